@@ -1,0 +1,1 @@
+//! Pond projects and the ripple-run command line.

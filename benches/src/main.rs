@@ -1,0 +1,3 @@
+//! Ripple against recomputation.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! An incremental dataflow engine that keeps Parquet tables fresh at the cost of the change.

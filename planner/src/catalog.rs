@@ -1,0 +1,78 @@
+//! The tables that a plan reads. A plan names them but holds no version, so it can be kept between runs.
+
+use std::{fmt::Debug, sync::Arc};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::{
+    catalog::{Session, TableProvider},
+    common::internal_datafusion_err,
+    logical_expr::{Expr, TableProviderFilterPushDown, TableType},
+    physical_plan::ExecutionPlan,
+};
+
+use crate::Result;
+
+/// Resolves table names while a definition is planned.
+pub trait Catalog {
+    /// Finds `pond.table`, or a bare `table`, in any letter case.
+    fn table(&self, pond: Option<&str>, table: &str) -> Result<Arc<SourceTable>>;
+}
+
+/// A table as a plan sees it: the provider of each of its `TableScan`s.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SourceTable {
+    /// The owning Pond, spelled as stored.
+    pub pond: String,
+    /// The table, spelled as stored.
+    pub table: String,
+    /// Its columns. All are nullable; text is `Utf8` and times are in microseconds.
+    pub schema: SchemaRef,
+    /// The columns of its primary key, in which NULL is an ordinary value. Empty if it has none.
+    pub pk: Vec<usize>,
+}
+
+/// Reads tables when DataFusion executes a plan.
+pub trait Scanner: Debug + Send + Sync {
+    /// The rows of `table`. `filters` only let it skip rows: DataFusion applies them again.
+    fn scan(
+        &self,
+        session: &dyn Session,
+        table: &SourceTable,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>>;
+}
+
+/// The session extension through which a [`SourceTable`] finds its [`Scanner`].
+#[derive(Debug)]
+pub struct BoundScanner(pub Arc<dyn Scanner>);
+
+#[async_trait::async_trait]
+impl TableProvider for SourceTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let scanner = session.config().get_extension::<BoundScanner>();
+        let scanner = scanner.ok_or_else(|| internal_datafusion_err!("this session cannot read tables"))?;
+        scanner.0.scan(session, self, projection, filters)
+    }
+}

@@ -1,0 +1,37 @@
+//! Why a definition could not be planned.
+
+use datafusion::error::DataFusionError;
+
+/// A planning result.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A fault in a definition. The message names the cause and the way forward.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The definition is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// The definition is past one of the documented limits.
+    #[error("{0}")]
+    Limit(String),
+    /// The [`Catalog`](crate::catalog::Catalog) failed, and its error passes through unchanged.
+    #[error(transparent)]
+    Catalog(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        Self::Invalid(error.find_root().message().into_owned())
+    }
+}
+
+/// `"; did you mean `x`?"` for the candidate nearest to a mistyped `name`, or nothing if none is near.
+pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let wanted = name.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&wanted, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= wanted.chars().count().div_ceil(3))
+        .min()
+        .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{nearest}`?"))
+}

@@ -1,0 +1,31 @@
+//! A checked definition, ready for either executor.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::catalog::SourceTable;
+
+/// A definition with its names resolved and its types known.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    /// Analysed but not optimised. Its columns carry the output's names.
+    pub logical: LogicalPlan,
+    /// Each table that it reads, once, in order of first mention.
+    pub sources: Vec<PlanSource>,
+    /// The output's pk columns, as given or implied by `aggregate`. Empty if it has none.
+    pub pk: Vec<usize>,
+    /// Changes when the definition is edited, but not when it is reformatted or a source's columns change.
+    pub fingerprint: String,
+    /// The function that makes the result differ between runs, if there is one.
+    pub volatile: Option<String>,
+}
+
+/// A table that a [`Plan`] reads.
+#[derive(Debug, Clone)]
+pub struct PlanSource {
+    /// The table.
+    pub table: Arc<SourceTable>,
+    /// The lowest threshold among its mentions; 1.0 means none.
+    pub p: f64,
+}

@@ -1,0 +1,112 @@
+//! What the user wrote: the builder's calls in order, not yet checked.
+
+use std::{fmt, sync::Arc};
+
+use datafusion::dataframe::DataFrame;
+
+use crate::metric::{Acc, Agg};
+
+/// A builder's calls, up to its terminal.
+#[derive(Debug, Clone)]
+pub struct Recipe {
+    /// Where the rows come from.
+    pub root: Root,
+    /// The calls after that, in order.
+    pub steps: Vec<Step>,
+}
+
+/// The start of a [`Recipe`].
+#[derive(Debug, Clone)]
+pub enum Root {
+    /// `pond.trickle(reference)`.
+    Trickle {
+        /// `pond.table`, or the bare name of one of the Pond's own tables.
+        reference: String,
+        /// The share of its rows that may change before the output is recomputed.
+        p: f64,
+    },
+    /// The table that a terminal just wrote. It has no threshold.
+    Chained {
+        /// Its bare name.
+        table: String,
+    },
+    /// `pond.query(sql)`.
+    Query {
+        /// One query.
+        sql: String,
+        /// The threshold of each table that it reads.
+        p: f64,
+    },
+}
+
+/// One call on a builder.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "each variant and field is the builder method or parameter of that name")]
+pub enum Step {
+    Alias(String),
+    Join { other: Box<Recipe>, on: Vec<(String, String)>, how: How },
+    Filter(String),
+    Mutate(Vec<(String, String)>),
+    Select(String),
+    Aggregate { by: Vec<String>, metrics: Vec<(String, Agg)> },
+    Along(String),
+    Accumulate { by: Vec<String>, metrics: Vec<(String, Acc)> },
+    Sql(String),
+    Frame(FrameFunction),
+}
+
+/// The kind of a join.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum How {
+    /// The pairs of rows that match.
+    #[default]
+    Inner,
+    /// The pairs, and each left row with no match, padded with NULLs.
+    Left,
+    /// The pairs, and each right row with no match, padded with NULLs.
+    Right,
+    /// The pairs, and the unmatched rows of both sides.
+    Full,
+    /// The left rows that have a match.
+    Semi,
+    /// The left rows that have none.
+    Anti,
+}
+
+/// A step written against DataFusion's `DataFrame`.
+#[derive(Clone)]
+pub struct FrameFunction(pub Arc<dyn Fn(DataFrame) -> datafusion::error::Result<DataFrame> + Send + Sync>);
+
+impl fmt::Debug for FrameFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FrameFunction")
+    }
+}
+
+/// What a [`Recipe`] is planned for.
+#[derive(Debug, Clone)]
+pub enum Terminal {
+    /// `schema`, `count` or a plain read: nothing is stored, so no pk is needed and any function is allowed.
+    Read,
+    /// A write to a table.
+    Write {
+        /// How the table takes the rows.
+        mode: WriteMode,
+        /// The pk as the user named it; empty if they did not.
+        pk: Vec<String>,
+        /// Whether the output is maintained, which forbids functions such as `now()` in fragments.
+        ivm: bool,
+    },
+}
+
+/// How a table takes a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WriteMode {
+    /// As the whole new state of a merge Trickle.
+    Merge,
+    /// As rows to add to an append Trickle.
+    Append,
+    /// As the new contents of a plain table.
+    Overwrite,
+}

@@ -1,0 +1,1 @@
+//! Ripple's table and index formats. Internal: use ripple-engine.
