@@ -4,12 +4,26 @@
 //! before the step, and one of positive weight is in it afterwards. So an expression that can fail never meets a row
 //! that a recompute would not have met.
 
+mod algebra;
+mod explain;
+mod lower;
+
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
-use datafusion::physical_expr::PhysicalExpr;
+use arrow::{array::RecordBatch, compute::SortOptions, datatypes::SchemaRef};
+use datafusion::{
+    common::NullHandling,
+    datasource::source_as_provider,
+    logical_expr::{Expr, LogicalPlan},
+    physical_expr::{PhysicalExpr, aggregate::LoweredAggregate, window::WindowExpr},
+};
 
-use crate::recipe::How;
+pub use self::{
+    algebra::rewrite,
+    explain::OperatorInfo,
+    lower::{Lowered, lower},
+};
+use crate::{catalog::SourceTable, recipe::How};
 
 /// A node's position in [`Circuit::nodes`].
 pub type NodeId = usize;
@@ -32,6 +46,8 @@ pub struct Node {
     pub operator: Operator,
     /// Its columns, all nullable and addressed by position. There may be none.
     pub schema: SchemaRef,
+    /// What it computes, for people.
+    pub label: String,
 }
 
 /// What a [`Node`] computes.
@@ -60,6 +76,33 @@ pub enum Operator {
     },
     /// A join on equal keys.
     Join(Join),
+    /// All rows of all inputs, whose columns have the same types.
+    Union {
+        /// The rows to add up. A node may be listed twice.
+        inputs: Vec<NodeId>,
+    },
+    /// Rows that never change, so only a first build gives them.
+    Values(RecordBatch),
+    /// A row for each element of some lists.
+    Unnest(Unnest),
+    /// Functions of whole partitions.
+    Recompute(Recompute),
+    /// The leading rows of each partition.
+    TopK(TopK),
+}
+
+impl Operator {
+    /// The nodes that it reads.
+    pub fn inputs(&self) -> Vec<NodeId> {
+        match self {
+            Self::Source { .. } | Self::Values(_) => vec![],
+            Self::Filter { input, .. } | Self::Project { input, .. } => vec![*input],
+            Self::Join(join) => vec![join.left, join.right],
+            Self::Union { inputs } => inputs.clone(),
+            Self::Unnest(unnest) => vec![unnest.input],
+            Self::Recompute(Recompute { rows, .. }) | Self::TopK(TopK { rows, .. }) => vec![rows.input],
+        }
+    }
 }
 
 /// A join on equal keys, or with no keys a cross join.
@@ -98,4 +141,91 @@ pub enum Equality {
     NotDistinct,
     /// The very same value: NULL matches NULL, and -0.0 does not match 0.0.
     Identical,
+}
+
+/// Opens lists side by side, padding the shorter ones with NULLs. It gives the kept columns, then the elements.
+#[derive(Debug, Clone)]
+pub struct Unnest {
+    /// The rows to open.
+    pub input: NodeId,
+    /// The columns repeated beside each element.
+    pub kept: Vec<usize>,
+    /// The columns that hold the lists.
+    pub lists: Vec<usize>,
+    /// Whether a NULL or empty list gives a row.
+    pub nulls: NullHandling,
+}
+
+/// A node's rows, indexed by partition and then in order. The remaining columns break ties.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Partitioned {
+    /// The rows.
+    pub input: NodeId,
+    /// The columns that the rows of a partition agree on. With none, there is one partition.
+    pub partition: Vec<usize>,
+    /// The order within a partition.
+    pub order: Vec<(usize, SortOptions)>,
+}
+
+/// Computes each changed partition as it was and as it is, and gives the difference.
+#[derive(Debug, Clone)]
+pub struct Recompute {
+    /// The partitions.
+    pub rows: Partitioned,
+    /// What to compute from each.
+    pub functions: Functions,
+}
+
+/// What a [`Recompute`] computes from a partition.
+#[derive(Debug, Clone)]
+pub enum Functions {
+    /// Each row, followed by these functions' values for it.
+    Window(Vec<Arc<dyn WindowExpr>>),
+    /// One row: the partition columns, then these aggregates. With no partition columns, the row is always there.
+    Aggregate(Vec<Arc<LoweredAggregate>>),
+}
+
+/// Keeps the rows of each partition that are numbered above `skip` and up to `end`.
+#[derive(Debug, Clone)]
+pub struct TopK {
+    /// The partitions.
+    pub rows: Partitioned,
+    /// How rows are numbered, from 1.
+    pub counting: Counting,
+    /// The last number left out.
+    pub skip: u64,
+    /// The last number kept, if there is a last.
+    pub end: Option<u64>,
+}
+
+/// A way to number the rows of a partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Counting {
+    /// As `row_number()` does.
+    Rows,
+    /// As `rank()` does: rows that tie share a number, and leave a gap after it.
+    Rank,
+    /// As `dense_rank()` does, with no gaps.
+    DenseRank,
+}
+
+impl Counting {
+    /// How a window call numbers rows, if that is what it does.
+    fn of(call: &Expr) -> Option<Self> {
+        let Expr::WindowFunction(call) = call else { return None };
+        match call.fun.name() {
+            "row_number" => Some(Self::Rows),
+            "rank" => Some(Self::Rank),
+            "dense_rank" => Some(Self::DenseRank),
+            _ => None,
+        }
+    }
+}
+
+/// The stored table that `plan` scans, if it is such a scan, and the position there of each column that it gives.
+fn source_table(plan: &LogicalPlan) -> Option<(SourceTable, Vec<usize>)> {
+    let LogicalPlan::TableScan(scan) = plan else { return None };
+    let table = source_as_provider(&scan.source).ok()?.downcast_ref::<SourceTable>()?.clone();
+    let positions = scan.projection.clone().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+    Some((table, positions))
 }

@@ -1,0 +1,74 @@
+//! Columns, numbered over a whole plan.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::{
+    common::{Column, ExprSchema, internal_datafusion_err},
+    logical_expr::{Expr, ExprSchemable},
+};
+
+use crate::Result;
+
+/// A column. Inside an [`Expr`] it is named `#` and its number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::circuit) struct Col(usize);
+
+pub(in crate::circuit) type ColSet = BTreeSet<Col>;
+
+impl Col {
+    pub fn name(self) -> String {
+        format!("#{}", self.0)
+    }
+
+    pub fn expr(self) -> Expr {
+        Expr::Column(Column::new_unqualified(self.name()))
+    }
+
+    /// The column that `expr` is, if it is nothing more.
+    pub fn of(expr: &Expr) -> Option<Self> {
+        Self::named(expr.try_as_col()?)
+    }
+
+    fn named(column: &Column) -> Option<Self> {
+        column.name.strip_prefix('#')?.parse().ok().map(Self)
+    }
+}
+
+/// Each column's type, and a name by which people know it.
+#[derive(Debug, Default)]
+pub(in crate::circuit) struct Columns(Vec<FieldRef>);
+
+impl Columns {
+    pub fn add(&mut self, name: &str, data_type: DataType) -> Col {
+        self.0.push(Arc::new(Field::new(name, data_type, true)));
+        Col(self.0.len() - 1)
+    }
+
+    /// A new column to hold `expr`, paired with it.
+    pub fn define(&mut self, name: &str, expr: Expr) -> Result<(Col, Expr)> {
+        let data_type = expr.get_type(self)?;
+        Ok((self.add(name, data_type), expr))
+    }
+
+    /// A new column of the same name and type.
+    pub fn copy(&mut self, column: Col) -> Col {
+        self.0.push(self.field(column).clone());
+        Col(self.0.len() - 1)
+    }
+
+    pub fn field(&self, column: Col) -> &FieldRef {
+        &self.0[column.0]
+    }
+
+    pub fn data_type(&self, column: Col) -> &DataType {
+        self.field(column).data_type()
+    }
+}
+
+impl ExprSchema for Columns {
+    fn field_from_column(&self, column: &Column) -> datafusion::error::Result<&FieldRef> {
+        let field = Col::named(column).and_then(|column| self.0.get(column.0));
+        field.ok_or_else(|| internal_datafusion_err!("column {column} is not bound"))
+    }
+}

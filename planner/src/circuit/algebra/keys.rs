@@ -1,0 +1,147 @@
+//! Proves that some columns are unique, from the sources' primary keys.
+//!
+//! Unique means what it means for a pk: no two rows agree, where NULL agrees with NULL.
+
+use datafusion::logical_expr::Expr;
+
+use super::{
+    Col, ColSet, Columns, JoinKind, Rel, columns_of,
+    scalar::{equated, underlying_column},
+};
+use crate::circuit::{Counting, source_table};
+
+impl Rel {
+    /// Whether no two rows can agree on all of `key`. With an empty key: whether there is at most one row.
+    pub fn is_unique(&self, key: &ColSet, columns: &Columns) -> bool {
+        Facts::of(self, columns).is_unique(key)
+    }
+}
+
+/// What is known of a relation's rows. The facts may mention columns that it no longer gives.
+#[derive(Default)]
+pub(super) struct Facts {
+    /// Columns that tell all rows apart, if any are known to.
+    identity: Option<ColSet>,
+    /// Two rows that agree on the first set of columns agree on the second.
+    dependencies: Vec<(ColSet, ColSet)>,
+}
+
+impl Facts {
+    pub fn is_unique(&self, key: &ColSet) -> bool {
+        let Some(identity) = &self.identity else { return false };
+        let mut known = key.clone();
+        let mut unused: Vec<_> = self.dependencies.iter().collect();
+        while let Some(position) = unused.iter().position(|(from, _)| from.is_subset(&known)) {
+            known.extend(&unused.swap_remove(position).1);
+        }
+        identity.is_subset(&known)
+    }
+
+    #[recursive::recursive]
+    pub fn of(rel: &Rel, columns: &Columns) -> Self {
+        let of = |input: &Rel| Self::of(input, columns);
+        let set = |columns: &[Col]| ColSet::from_iter(columns.iter().copied());
+        let mut facts = match rel {
+            Rel::Leaf { plan, columns } => {
+                let pk = source_table(plan).map(|(table, positions)| {
+                    let column = |key| Some(columns[positions.iter().position(|position| position == key)?]);
+                    table.pk.iter().map(column).collect::<Option<ColSet>>()
+                });
+                Self { identity: pk.flatten().filter(|pk| !pk.is_empty()), ..Self::default() }
+            }
+            Rel::Values { rows, .. } => Self { identity: (rows.len() <= 1).then(ColSet::new), ..Self::default() },
+            Rel::Rename { input, columns } => Self { identity: of(input).key_among(columns), ..Self::default() },
+            Rel::Filter { input, predicates } => of(input).with_equalities(predicates, columns),
+            Rel::Map { input, exprs } => {
+                let mut facts = of(input);
+                for (column, expr) in exprs {
+                    facts.equate(&column.expr(), expr, columns);
+                }
+                facts
+            }
+            Rel::Join { left, right, kind, on } => match kind {
+                JoinKind::Inner => of(left).beside(of(right)).with_equalities(on, columns),
+                JoinKind::Left => of(left).beside_padded(of(right).with_equalities(on, columns)),
+                JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => of(left),
+                // A row from each side can be NULL in both sides' keys.
+                JoinKind::Full => Self::default(),
+            },
+            Rel::Aggregate { input, by, .. } => Self { identity: Some(set(by)), ..of(input) },
+            Rel::Window { input, partition, calls, .. } => {
+                let numbers = calls.iter().filter(|(_, call)| Counting::of(call) == Some(Counting::Rows));
+                numbers.fold(of(input), |facts, (number, _)| facts.with_key(&set(partition) | &set(&[*number])))
+            }
+            Rel::TopK { input, partition, cut, .. } => {
+                let one_each = cut.counting == Counting::Rows && cut.end.is_some_and(|end| end - cut.skip <= 1);
+                if one_each { of(input).with_key(set(partition)) } else { of(input) }
+            }
+            Rel::Union { .. } | Rel::Unnest { .. } => Self::default(),
+        };
+        if let Some(identity) = &facts.identity {
+            facts.dependencies.push((identity.clone(), rel.columns()));
+        }
+        facts
+    }
+
+    fn with_key(mut self, key: ColSet) -> Self {
+        match &self.identity {
+            Some(identity) => self.dependencies.push((key, identity.clone())),
+            None => self.identity = Some(key),
+        }
+        self
+    }
+
+    fn with_equalities(mut self, predicates: &[Expr], columns: &Columns) -> Self {
+        for (a, b, _) in predicates.iter().filter_map(equated) {
+            self.equate(a, b, columns);
+        }
+        self
+    }
+
+    /// Notes that `a` equals `b` in every row.
+    fn equate(&mut self, a: &Expr, b: &Expr, columns: &Columns) {
+        for (from, to) in [(a, b), (b, a)] {
+            let Some(to) = underlying_column(to, columns) else { continue };
+            // -0.0 agrees with 0.0, but a function of them need not agree, as `1 / x` shows.
+            let read = columns_of([from]);
+            let exact = |column: &Col| {
+                let data_type = columns.data_type(*column);
+                !data_type.is_floating() && !data_type.is_nested()
+            };
+            if underlying_column(from, columns).is_some() || (read.iter().all(exact) && !from.is_volatile()) {
+                self.dependencies.push((read, [to].into()));
+            }
+        }
+    }
+
+    /// The facts of pairs of rows.
+    fn beside(mut self, mut other: Self) -> Self {
+        self.identity = self.identity.zip(other.identity).map(|(left, right)| &left | &right);
+        self.dependencies.append(&mut other.dependencies);
+        self
+    }
+
+    /// The facts of a left join. Padding looks like a right row of NULLs, so what holds of the matches holds only among
+    /// those of one left row, which has either matches or padding.
+    fn beside_padded(self, mut matches: Self) -> Self {
+        let Some(identity) = &self.identity else { return self };
+        for (from, _) in &mut matches.dependencies {
+            from.extend(identity);
+        }
+        self.beside(matches)
+    }
+
+    /// A minimal key among the `(new, old)` columns, under its new names.
+    fn key_among(&self, columns: &[(Col, Col)]) -> Option<ColSet> {
+        let mut key: ColSet = columns.iter().map(|(_, old)| *old).collect();
+        if !self.is_unique(&key) {
+            return None;
+        }
+        for (_, old) in columns.iter().rev() {
+            if key.remove(old) && !self.is_unique(&key) {
+                key.insert(*old);
+            }
+        }
+        Some(columns.iter().filter(|(_, old)| key.contains(old)).map(|(new, _)| *new).collect())
+    }
+}

@@ -1,0 +1,276 @@
+//! Moves filters towards the sources, so that indexes hold only rows that can reach the result.
+//!
+//! Only a predicate that cannot fail moves. In `a JOIN b USING (k) WHERE a.x % a.y = 0` the filter stays above the
+//! join, because a row of `a` with no partner must not raise an error.
+
+use std::{collections::HashMap, rc::Rc};
+
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, Operator,
+    utils::{conjunction, disjunction, split_binary, split_conjunction},
+};
+
+use super::{
+    Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail, columns_of,
+    join_order::join_along_conditions,
+    key_pair, renamed,
+    scalar::{underlying_column, whole_number},
+    substituted,
+};
+use crate::circuit::Counting;
+
+pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
+    let mut readers = HashMap::new();
+    let mut pending = vec![&rel];
+    while let Some(rel) = pending.pop() {
+        if let Rel::Rename { input, .. } = rel
+            && *readers.entry(Rc::as_ptr(input)).and_modify(|count| *count += 1).or_insert(1) > 1
+        {
+            continue;
+        }
+        pending.extend(rel.inputs());
+    }
+    Placer { columns, readers, placed: HashMap::new() }.push(rel, vec![])
+}
+
+struct Placer<'a> {
+    columns: &'a Columns,
+    /// How many nodes read each renamed relation. One reader's filters must not reach the others.
+    readers: HashMap<*const Rel, usize>,
+    placed: HashMap<*const Rel, Rc<Rel>>,
+}
+
+impl Placer<'_> {
+    /// `rel` filtered by `safe`, predicates that cannot fail.
+    #[recursive::recursive]
+    fn push(&mut self, rel: Rel, mut safe: Vec<Expr>) -> Rel {
+        match rel {
+            Rel::Filter { input, predicates } if is_inner_join(&input) => self.inner_joins(*input, safe, predicates),
+            Rel::Filter { input, predicates } => {
+                let (failing, mut own): (Vec<_>, Vec<_>) = factored(predicates).into_iter().partition(can_fail);
+                own.append(&mut safe);
+                self.push(*input, own).filter(failing)
+            }
+            Rel::Join { kind: JoinKind::Inner, .. } => self.inner_joins(rel, safe, vec![]),
+            Rel::Join { left, right, kind, on } => self.other_join(*left, *right, kind, factored(on), safe),
+            Rel::Map { input, exprs } => {
+                let copy_of = |column| {
+                    let (_, expr) = exprs.iter().find(|(defined, _)| *defined == column)?;
+                    (underlying_column(expr, self.columns).is_some() && !can_fail(expr)).then(|| expr.clone())
+                };
+                safe = safe.into_iter().map(|predicate| substituted(predicate, copy_of)).collect();
+                let below = take_within(&mut safe, &input.columns());
+                self.push(*input, below).map(exprs).filter(safe)
+            }
+            Rel::Aggregate { input, by, calls } => {
+                // With no groups there is a row even when the input is empty, so not even `false` may go below.
+                let below = if by.is_empty() { vec![] } else { take_within(&mut safe, &set(&by)) };
+                Rel::Aggregate { input: Box::new(self.push(*input, below)), by, calls }.filter(safe)
+            }
+            Rel::Window { input, partition, order, calls } => {
+                let input = self.push(*input, take_within(&mut safe, &set(&partition)));
+                let input = self.leading_only(input, &partition, &order, &calls, &safe);
+                Rel::Window { input: Box::new(input), partition, order, calls }.filter(safe)
+            }
+            Rel::TopK { input, partition, order, cut } => {
+                let input = self.push(*input, take_within(&mut safe, &set(&partition)));
+                Rel::TopK { input: Box::new(input), partition, order, cut }.filter(safe)
+            }
+            Rel::Unnest { input, lists, nulls } => {
+                let below = take_within(&mut safe, &input.columns());
+                Rel::Unnest { input: Box::new(self.push(*input, below)), lists, nulls }.filter(safe)
+            }
+            Rel::Union { inputs, columns } => {
+                let inputs = inputs.into_iter().map(|(input, given)| {
+                    let pairs: Vec<_> = columns.iter().copied().zip(given.iter().copied()).collect();
+                    (self.push(input, renamed(safe.clone(), &pairs)), given)
+                });
+                Rel::Union { inputs: inputs.collect(), columns }
+            }
+            Rel::Rename { input, columns } => self.rename(input, columns, safe),
+            Rel::Leaf { .. } | Rel::Values { .. } => rel.filter(safe),
+        }
+    }
+
+    fn rename(&mut self, input: Rc<Rel>, columns: Vec<(Col, Col)>, safe: Vec<Expr>) -> Rel {
+        let address = Rc::as_ptr(&input);
+        if self.readers.get(&address) == Some(&1) {
+            let input = self.push(Rc::unwrap_or_clone(input), renamed(safe, &columns));
+            let changes_names = columns.iter().any(|(new, old)| new != old);
+            return if changes_names { Rel::Rename { input: Rc::new(input), columns } } else { input };
+        }
+        let input = match self.placed.get(&address) {
+            Some(placed) => placed.clone(),
+            None => {
+                let placed = Rc::new(self.push(Rc::unwrap_or_clone(input), vec![]));
+                self.placed.entry(address).or_insert(placed).clone()
+            }
+        };
+        Rel::Rename { input, columns }.filter(safe)
+    }
+
+    /// An inner join, together with the cross joins beneath it and the filter above it.
+    fn inner_joins(&mut self, rel: Rel, mut safe: Vec<Expr>, filter: Vec<Expr>) -> Rel {
+        let (mut tables, mut conditions, mut pending) = (vec![], vec![], vec![rel]);
+        while let Some(rel) = pending.pop() {
+            let is_top = tables.is_empty() && pending.is_empty();
+            match rel {
+                Rel::Join { left, right, kind: JoinKind::Inner, on } if is_top || on.is_empty() => {
+                    conditions.extend(on);
+                    pending.extend([*right, *left]);
+                }
+                table => tables.push(table),
+            }
+        }
+        conditions.extend(filter);
+        conditions.append(&mut safe);
+        let mut conditions = factored(conditions);
+        let tables = tables.into_iter().map(|table| {
+            let own = take_for_side(&mut conditions, &table.columns());
+            self.push(table, own)
+        });
+        join_along_conditions(tables.collect(), conditions, self.columns)
+    }
+
+    fn other_join(&mut self, left: Rel, right: Rel, kind: JoinKind, mut on: Vec<Expr>, mut safe: Vec<Expr>) -> Rel {
+        if kind == JoinKind::Full {
+            return self.push(left, vec![]).join(self.push(right, vec![]), kind, on).filter(safe);
+        }
+        let (left_columns, right_columns) = (left.columns(), right.columns());
+        if kind == JoinKind::Left && safe.iter().any(|predicate| self.rejects_padding(predicate, &right_columns)) {
+            return self.push(left.join(right, JoinKind::Inner, on), safe);
+        }
+        let right = self.push(right, take_for_side(&mut on, &right_columns));
+        let mut below = take_within(&mut safe, &left_columns);
+        if kind != JoinKind::Semi {
+            return self.push(left, below).join(right, kind, on).filter(safe);
+        }
+        below.extend(take_for_side(&mut on, &left_columns));
+        let left = self.push(left, below);
+        let is_plain_key = |expr: &Expr| !can_fail(expr) && key_pair(expr, &left_columns, &right_columns).is_some();
+        if !on.is_empty() && on.iter().all(is_plain_key) {
+            sink_semi_join(left, &(&columns_of(&on) - &right_columns), right, on)
+        } else {
+            left.join(right, kind, on)
+        }
+    }
+
+    /// Whether `predicate` is never true when all of `padded` are NULL.
+    fn rejects_padding(&self, predicate: &Expr, padded: &ColSet) -> bool {
+        use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        let is_padded = |expr| underlying_column(expr, self.columns).is_some_and(|column| padded.contains(&column));
+        match predicate {
+            Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }) => {
+                is_padded(left) || is_padded(right)
+            }
+            Expr::IsNotNull(operand) => is_padded(operand),
+            _ => false,
+        }
+    }
+
+    /// Cuts a window's input to the rows that `row_number() <= k`, or the like, can keep. Every call must be a ranking,
+    /// which looks only at earlier rows: `count(*) OVER (..)` beside it would still need the rest.
+    fn leading_only(
+        &self,
+        input: Rel,
+        partition: &[Col],
+        order: &[SortCol],
+        calls: &[(Col, Expr)],
+        predicates: &[Expr],
+    ) -> Rel {
+        let rankings: Option<Vec<_>> =
+            calls.iter().map(|(column, call)| Some((*column, Counting::of(call)?))).collect();
+        let cuts = rankings.into_iter().flatten().flat_map(|(column, counting)| {
+            let ends = predicates.iter().filter_map(move |predicate| self.upper_bound(predicate, column));
+            ends.map(move |end| Cut { counting, skip: 0, end: Some(u64::try_from(end).unwrap_or(0)) })
+        });
+        match cuts.min_by_key(|cut| cut.end) {
+            Some(cut) => {
+                Rel::TopK { input: Box::new(input), partition: partition.to_vec(), order: order.to_vec(), cut }
+            }
+            None => input,
+        }
+    }
+
+    /// The greatest value of a whole-number `column` that `predicate` lets through.
+    fn upper_bound(&self, predicate: &Expr, column: Col) -> Option<i64> {
+        let is_column = |expr| underlying_column(expr, self.columns) == Some(column);
+        let (op, bound) = match predicate {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(left) => (*op, right),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(right) => (op.swap()?, left),
+            Expr::Between(between) if !between.negated && is_column(&between.expr) => (Operator::LtEq, &between.high),
+            _ => return None,
+        };
+        match op {
+            Operator::Eq | Operator::LtEq => whole_number(bound),
+            Operator::Lt => whole_number(bound)?.checked_sub(1),
+            _ => None,
+        }
+    }
+}
+
+fn is_inner_join(rel: &Rel) -> bool {
+    matches!(rel, Rel::Join { kind: JoinKind::Inner, .. })
+}
+
+fn set(columns: &[Col]) -> ColSet {
+    columns.iter().copied().collect()
+}
+
+/// Removes and returns the predicates that cannot fail and read only `columns`.
+pub(super) fn take_within(predicates: &mut Vec<Expr>, columns: &ColSet) -> Vec<Expr> {
+    predicates.extract_if(.., |predicate| is_safe_within(predicate, columns)).collect()
+}
+
+fn is_safe_within(predicate: &Expr, columns: &ColSet) -> bool {
+    !can_fail(predicate) && !predicate.is_volatile() && columns_of([predicate]).is_subset(columns)
+}
+
+/// As [`take_within`], and with what the other conditions imply for this side: `(a = 1 AND b = 2) OR (a = 3 AND b = 4)`
+/// stays, but gives `a = 1 OR a = 3`.
+fn take_for_side(conditions: &mut Vec<Expr>, side: &ColSet) -> Vec<Expr> {
+    let mut own = take_within(conditions, side);
+    own.extend(conditions.iter().filter_map(|condition| {
+        let implied = split_binary(condition, Operator::Or).into_iter().map(|alternative| {
+            conjunction(split_conjunction(alternative).into_iter().filter(|part| is_safe_within(part, side)).cloned())
+        });
+        disjunction(implied.collect::<Option<Vec<_>>>()?)
+    }));
+    own
+}
+
+/// Splits `(k AND a) OR (k AND b)` into `k` and `a OR b`, which may uncover a join key.
+fn factored(conditions: Vec<Expr>) -> Vec<Expr> {
+    let mut factors = vec![];
+    for condition in conditions.iter().flat_map(split_conjunction) {
+        let alternatives: Vec<_> = split_binary(condition, Operator::Or).into_iter().map(split_conjunction).collect();
+        let is_common = |part: &Expr| {
+            !can_fail(part) && !part.is_volatile() && alternatives.iter().all(|parts| parts.contains(&part))
+        };
+        let common: Vec<_> = alternatives[0].iter().filter(|part| is_common(part)).map(|&part| part.clone()).collect();
+        if alternatives.len() == 1 || common.is_empty() {
+            factors.push(condition.clone());
+            continue;
+        }
+        let rest = alternatives
+            .iter()
+            .map(|parts| conjunction(parts.iter().filter(|part| !common.contains(part)).map(|&part| part.clone())));
+        let rest = rest.collect::<Option<Vec<_>>>().and_then(disjunction);
+        factors.extend(common.into_iter().chain(rest));
+    }
+    factors
+}
+
+/// Applies a semi join to the smallest part of `left` that has its `keys`, as one would a filter.
+#[recursive::recursive]
+fn sink_semi_join(left: Rel, keys: &ColSet, right: Rel, on: Vec<Expr>) -> Rel {
+    match left {
+        Rel::Join { left: a, right: b, kind: JoinKind::Inner, on: own } if keys.is_subset(&a.columns()) => {
+            sink_semi_join(*a, keys, right, on).join(*b, JoinKind::Inner, own)
+        }
+        Rel::Join { left: a, right: b, kind: JoinKind::Inner, on: own } if keys.is_subset(&b.columns()) => {
+            a.join(sink_semi_join(*b, keys, right, on), JoinKind::Inner, own)
+        }
+        left => left.join(right, JoinKind::Semi, on),
+    }
+}

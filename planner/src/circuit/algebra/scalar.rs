@@ -1,0 +1,181 @@
+//! What the rewrites need to know about scalar expressions.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{RecordBatch, RecordBatchOptions},
+    datatypes::{DataType, Schema},
+};
+use datafusion::{
+    common::{
+        DFSchema, ScalarValue,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
+    logical_expr::{
+        BinaryExpr, Expr, ExprSchemable, Operator, SortExpr, binary_expr, execution_props::ExecutionProps,
+        physical_planning_context::PhysicalPlanningContext,
+    },
+    physical_expr::create_physical_expr,
+};
+
+use super::{Col, ColSet, Columns, SortCol};
+use crate::circuit::Equality;
+
+/// Whether evaluating `expr` could raise an error for some row.
+pub fn can_fail(expr: &Expr) -> bool {
+    let fails = |expr: &Expr| match expr {
+        Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+        Expr::ScalarFunction(_) | Expr::Negative(_) => true,
+        _ => false,
+    };
+    expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
+}
+
+/// The columns that `exprs` read.
+pub fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColSet {
+    let mut columns = ColSet::new();
+    for expr in exprs {
+        let visit = expr.apply(|expr| {
+            columns.extend(Col::of(expr));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        visit.expect("the visitor cannot fail");
+    }
+    columns
+}
+
+/// `expr` with each column for which `replacement` has an expression replaced.
+pub fn substituted(expr: Expr, replacement: impl Fn(Col) -> Option<Expr>) -> Expr {
+    let replace = |expr| match Col::of(&expr).and_then(&replacement) {
+        Some(new) => Ok(Transformed::yes(new)),
+        None => Ok(Transformed::no(expr)),
+    };
+    expr.transform_up(replace).expect("the rewriter cannot fail").data
+}
+
+/// `exprs` with the first column of each pair replaced by the second.
+pub fn renamed(exprs: Vec<Expr>, pairs: &[(Col, Col)]) -> Vec<Expr> {
+    let replacement = |column| pairs.iter().find(|(from, _)| *from == column).map(|(_, to)| to.expr());
+    exprs.into_iter().map(|expr| substituted(expr, replacement)).collect()
+}
+
+/// The value of an expression that reads no column, if it can be computed now.
+pub fn constant(expr: &Expr) -> Option<ScalarValue> {
+    if let Expr::Literal(value, _) = expr {
+        return Some(value.clone());
+    }
+    if expr.any_column_refs() || expr.is_volatile() {
+        return None;
+    }
+    let context = PhysicalPlanningContext::default();
+    let compiled = create_physical_expr(expr, &DFSchema::empty(), &ExecutionProps::new(), &context).ok()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(1));
+    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options).ok()?;
+    ScalarValue::try_from_array(&compiled.evaluate(&row).ok()?.into_array(1).ok()?, 0).ok()
+}
+
+/// The value of a constant whole number.
+pub fn whole_number(expr: &Expr) -> Option<i64> {
+    let value = constant(expr).filter(|value| value.data_type().is_integer())?;
+    value.cast_to(&DataType::Int64).ok()?.try_into().ok()
+}
+
+pub fn not_distinct(left: Expr, right: Expr) -> Expr {
+    binary_expr(left, Operator::IsNotDistinctFrom, right)
+}
+
+/// A window call with its partition and order put back.
+pub fn windowed(mut call: Expr, partition: &[Col], order: &[SortCol]) -> Expr {
+    if let Expr::WindowFunction(window) = &mut call {
+        window.params.partition_by = partition.iter().map(|column| column.expr()).collect();
+        window.params.order_by = sort_exprs(order);
+    }
+    call
+}
+
+pub fn sort_exprs(order: &[SortCol]) -> Vec<SortExpr> {
+    order.iter().map(|(column, options)| column.expr().sort(!options.descending, options.nulls_first)).collect()
+}
+
+/// The two sides of an equality.
+#[derive(Debug, Clone)]
+pub struct KeyPair {
+    pub left: Expr,
+    pub right: Expr,
+    pub equality: Equality,
+}
+
+/// The sides of `condition`, if it is `=` or `IS NOT DISTINCT FROM`.
+pub fn equated(condition: &Expr) -> Option<(&Expr, &Expr, Equality)> {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((left, right, Equality::Equal)),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::IsNotDistinctFrom, right }) => {
+            Some((left, right, Equality::NotDistinct))
+        }
+        _ => None,
+    }
+}
+
+/// `condition` as a join key, if it equates something of `left` with something of `right`.
+pub fn key_pair(condition: &Expr, left: &ColSet, right: &ColSet) -> Option<KeyPair> {
+    let (a, b, equality) = equated(condition)?;
+    [(a, b), (b, a)].into_iter().find(|(a, b)| reads_only(a, left) && reads_only(b, right)).map(|(a, b)| KeyPair {
+        left: a.clone(),
+        right: b.clone(),
+        equality,
+    })
+}
+
+fn reads_only(expr: &Expr, side: &ColSet) -> bool {
+    let used = columns_of([expr]);
+    !used.is_empty() && used.is_subset(side)
+}
+
+/// The column that `expr` is, beneath casts that keep distinct values distinct.
+pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
+    loop {
+        let operand = match expr {
+            Expr::Cast(cast) => &cast.expr,
+            Expr::ScalarFunction(call) if is_conversion(call.name()) && call.args.len() == 1 => &call.args[0],
+            _ => return Col::of(expr),
+        };
+        if !is_injective(&operand.get_type(columns).ok()?, &expr.get_type(columns).ok()?) {
+            return None;
+        }
+        expr = operand;
+    }
+}
+
+/// The dialect's casts are functions, and so is its merging of the floats that count as one key.
+fn is_conversion(function: &str) -> bool {
+    function.starts_with("as_") || function == "canonical"
+}
+
+/// Whether a cast never gives one value for two. It may still fail. BIGINT to DOUBLE does merge values, above 2^53.
+fn is_injective(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Decimal128, Float32, Float64, Timestamp};
+    match (from, to) {
+        (Decimal128(_, from), Decimal128(_, to)) => from <= to,
+        (_, Decimal128(_, scale)) => from.is_integer() && *scale >= 0,
+        (_, Float64) if from.is_integer() => from.primitive_width() <= Some(4),
+        (Float32, Float64) | (Date32, Timestamp(_, None)) => true,
+        _ => from == to || (from.is_integer() && to.is_integer()) || (from.is_string() && to.is_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn casts_that_can_merge_values_are_not_injective() {
+        use DataType::{Decimal128, Float32, Float64, Int32, Int64, Utf8};
+        for (from, to) in [(Int32, Int64), (Int32, Float64), (Int64, Decimal128(38, 0)), (Float32, Float64)] {
+            assert!(is_injective(&from, &to), "{from} to {to}");
+        }
+        let merging = [(Int64, Float64), (Int32, Float32), (Decimal128(9, 2), Decimal128(9, 1)), (Utf8, Int32)];
+        for (from, to) in merging.into_iter().chain([(Float64, Int64), (Decimal128(9, 2), Int64)]) {
+            assert!(!is_injective(&from, &to), "{from} to {to}");
+        }
+    }
+}

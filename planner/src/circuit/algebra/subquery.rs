@@ -1,0 +1,157 @@
+//! Turns each kind of subquery expression into joins.
+
+use std::{ops::Not, rc::Rc};
+
+use arrow::datatypes::DataType;
+use datafusion::{
+    common::{ScalarValue, tree_node::TreeNode},
+    logical_expr::{Expr, Operator, Subquery, binary_expr, expr::SetQuantifier, lit, when},
+};
+
+use super::{
+    Col, JoinKind, Rel,
+    bind::{Binder, Bound},
+    columns_of,
+    decorrelate::Outer,
+    only_row::only_row,
+    renamed,
+    scalar::not_distinct,
+};
+use crate::{Error, Result};
+
+pub(super) fn has_subquery(expr: &Expr) -> bool {
+    let is_subquery = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(_)) || Test::of(expr).is_some();
+    expr.exists(|expr| Ok(is_subquery(expr))).unwrap_or(true)
+}
+
+/// `EXISTS`, or a comparison with `ANY` row, or the negation of either. `IN` and `ALL` are such comparisons.
+struct Test<'a> {
+    subquery: &'a Subquery,
+    comparison: Option<(&'a Expr, Operator)>,
+    negated: bool,
+}
+
+impl<'a> Test<'a> {
+    fn of(expr: &'a Expr) -> Option<Self> {
+        let (subquery, comparison, negated) = match expr {
+            Expr::Exists(exists) => (&exists.subquery, None, exists.negated),
+            Expr::InSubquery(test) => (&test.subquery, Some((&*test.expr, Operator::Eq)), test.negated),
+            Expr::SetComparison(test) => match test.quantifier {
+                SetQuantifier::Any => (&test.subquery, Some((&*test.expr, test.op)), false),
+                SetQuantifier::All => (&test.subquery, Some((&*test.expr, test.op.negate()?)), true),
+            },
+            Expr::Not(inner) => return Self::of(inner).map(|test| Self { negated: !test.negated, ..test }),
+            _ => return None,
+        };
+        Some(Self { subquery, comparison, negated })
+    }
+}
+
+/// Rows to look for, and the conditions under which one matches an outer row.
+type Probe = (Rel, Vec<Expr>);
+
+impl<'a> Binder<'a> {
+    /// Keeps the rows for which every condition is true.
+    pub(super) fn restrict(&mut self, rows: &mut Outer, conditions: Vec<&'a Expr>) -> Result<()> {
+        let (with_subquery, plain): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|expr| has_subquery(expr));
+        let plain = plain.into_iter().map(|condition| self.expr(rows, condition)).collect::<Result<_>>()?;
+        rows.rel = rows.rel.take().filter(plain);
+        for condition in with_subquery {
+            let Some(test) = Test::of(condition) else {
+                let predicate = self.expr(rows, condition)?;
+                rows.rel = rows.rel.take().filter(vec![predicate]);
+                continue;
+            };
+            // A filter drops NULL as it drops false, so only a negated test must tell them apart.
+            let (found, unknown) = self.probes(rows, &test, test.negated)?;
+            let kind = if test.negated { JoinKind::Anti } else { JoinKind::Semi };
+            for (rel, on) in [found].into_iter().chain(unknown) {
+                rows.attach(rel, kind, on);
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of a subquery expression, over columns that this joins to `rows`.
+    pub(super) fn subquery(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+        if let Expr::ScalarSubquery(subquery) = expr {
+            return self.scalar(rows, subquery);
+        }
+        let test = Test::of(expr).ok_or_else(|| Error::Invalid(format!("`{expr}` is not a comparison")))?;
+        let (found, unknown) = self.probes(rows, &test, true)?;
+        let mut mark = |(rel, on): Probe| {
+            let mark = self.columns.add("found", DataType::Boolean);
+            rows.attach(rel, JoinKind::Mark(mark), on);
+            mark.expr()
+        };
+        let mut value = mark(found);
+        if let Some(unknown) = unknown {
+            value = value.or(when(mark(unknown), lit(ScalarValue::Boolean(None))).otherwise(lit(false))?);
+        }
+        Ok(if test.negated { value.not() } else { value })
+    }
+
+    /// The rows that make a test true and, if asked for, those that make it NULL when none makes it true.
+    ///
+    /// `x = ANY (S)` is NULL when S holds a NULL, or when x is NULL and S holds anything. That is one equi-join: each
+    /// row of S offers `true`, each NULL in it also offers `false`, and the outer row looks for `x IS NULL`.
+    fn probes(&mut self, rows: &mut Outer, test: &Test<'a>, with_unknown: bool) -> Result<(Probe, Option<Probe>)> {
+        let Bound { rel, output, .. } = self.plan(&test.subquery.subquery)?;
+        let (rel, mut on) = rows.uncorrelate(rel, &mut self.columns)?;
+        let Some((operand, op)) = test.comparison else { return Ok(((rel, on), None)) };
+        let (operand, value) = (self.expr(rows, operand)?, only_column(&output)?);
+        let comparison = binary_expr(operand.clone(), op, value.expr());
+        if !with_unknown {
+            on.push(comparison);
+            return Ok(((rel, on), None));
+        }
+
+        let linked = Vec::from_iter(&columns_of(&on) & &rel.columns());
+        let columns = linked.iter().chain((!linked.contains(&value)).then_some(&value));
+        let shared = Rel::Rename { input: Rc::new(rel), columns: columns.map(|&column| (column, column)).collect() };
+        let mut offers = vec![];
+        for (rel, offer) in [(shared.clone(), true), (shared.clone().filter(vec![value.expr().is_null()]), false)] {
+            let offer = self.columns.define("for_null", lit(offer))?;
+            let columns = linked.iter().copied().chain([offer.0]).collect();
+            offers.push((rel.map(vec![offer]), columns));
+        }
+        let copies: Vec<_> = linked.iter().map(|&column| (column, self.columns.copy(column))).collect();
+        let offer = self.columns.add("for_null", DataType::Boolean);
+        let columns = copies.iter().map(|(_, copy)| *copy).chain([offer]).collect();
+        let mut unknown_on = renamed(on.clone(), &copies);
+        unknown_on.push(not_distinct(operand.is_null(), offer.expr()));
+        on.push(comparison);
+        Ok(((shared, on), Some((Rel::Union { inputs: offers, columns }, unknown_on))))
+    }
+
+    fn scalar(&mut self, rows: &mut Outer, subquery: &'a Subquery) -> Result<Expr> {
+        let Bound { rel, output, .. } = self.plan(&subquery.subquery)?;
+        let value = only_column(&output)?;
+        if rel.is_unique(&rel.free_columns(), &self.columns) {
+            rows.join(rel, JoinKind::Left, vec![], &mut self.columns)?;
+            return Ok(value.expr());
+        }
+        // Too many rows are an error only for an outer row that asks for the value, so the check comes after the join.
+        let count = self.columns.define("rows", aggregate_call("count", lit(1_i64))?)?;
+        let least = self.columns.define("value", aggregate_call("min", value.expr())?)?;
+        let checked = only_row(least.0.expr(), count.0.expr());
+        let counted = Rel::Aggregate { input: Box::new(rel), by: vec![], calls: vec![count, least] };
+        rows.join(counted, JoinKind::Left, vec![], &mut self.columns)?;
+        Ok(checked)
+    }
+}
+
+fn only_column(output: &[Col]) -> Result<Col> {
+    match output {
+        [column] => Ok(*column),
+        _ => Err(Error::Invalid(format!("this subquery must give one column, not {}", output.len()))),
+    }
+}
+
+fn aggregate_call(name: &str, argument: Expr) -> Result<Expr> {
+    let function = datafusion::functions_aggregate::all_default_aggregate_functions()
+        .into_iter()
+        .find(|function| function.name() == name);
+    let function = function.ok_or_else(|| Error::Invalid(format!("the function `{name}` is missing")))?;
+    Ok(function.call(vec![argument]))
+}

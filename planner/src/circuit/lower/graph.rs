@@ -1,0 +1,252 @@
+//! The circuit under construction. Asking twice for the same operator on the same input gives the same node, so equal
+//! subplans are computed once and share their indexes.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt::Write,
+    sync::Arc,
+};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::{
+    common::DFSchema,
+    logical_expr::{Expr, ident, utils::conjunction},
+    physical_expr::{
+        PhysicalExpr,
+        expressions::{CastExpr, Column},
+    },
+};
+use twox_hash::XxHash3_128;
+
+use super::{Compile, Input};
+use crate::{
+    Error, Plan, Result,
+    circuit::{
+        Node, NodeId, Operator,
+        algebra::{Col, ColSet, Columns, can_fail, substituted},
+    },
+};
+
+/// A node, and where in it each column is.
+#[derive(Debug, Clone)]
+pub(super) struct Wire {
+    pub node: NodeId,
+    places: BTreeMap<Col, usize>,
+}
+
+impl Wire {
+    pub fn columns(&self) -> ColSet {
+        self.places.keys().copied().collect()
+    }
+
+    /// Its columns that are in `wanted`, in the node's order.
+    pub fn among(&self, wanted: &ColSet) -> Vec<Col> {
+        let mut columns: Vec<_> = self.places.keys().copied().filter(|column| wanted.contains(column)).collect();
+        columns.sort_by_key(|column| self.places[column]);
+        columns
+    }
+
+    pub fn position(&self, column: Col) -> Result<usize> {
+        let position = self.places.get(&column).copied();
+        position.ok_or_else(|| Error::Invalid(format!("internal error: column {} was pruned", column.name())))
+    }
+
+    pub fn positions(&self, columns: &[Col]) -> Result<Vec<usize>> {
+        columns.iter().map(|&column| self.position(column)).collect()
+    }
+
+    /// The same node, under the new names of `(new, old)` pairs.
+    pub fn renamed(&self, columns: &[(Col, Col)]) -> Self {
+        let places = columns.iter().filter_map(|(new, old)| Some((*new, *self.places.get(old)?)));
+        Self { node: self.node, places: places.collect() }
+    }
+}
+
+/// An operator that is not in the graph yet.
+pub(super) struct Draft {
+    label: String,
+    operator: Operator,
+    /// With its inputs and `exprs`, all that tells it from another operator.
+    parameters: String,
+    exprs: Vec<Expr>,
+}
+
+impl Draft {
+    pub fn new(label: String, parameters: String, operator: Operator) -> Self {
+        Self { label, operator, parameters, exprs: vec![] }
+    }
+
+    pub fn with_exprs(self, exprs: Vec<Expr>) -> Self {
+        Self { exprs, ..self }
+    }
+}
+
+pub(super) struct Graph<'a> {
+    pub columns: Columns,
+    compile: Compile<'a>,
+    nodes: Vec<Node>,
+    known: HashMap<(Vec<NodeId>, String, Vec<Expr>, Vec<DataType>), NodeId>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(compile: Compile<'a>, columns: Columns) -> Self {
+        Self { columns, compile, nodes: vec![], known: HashMap::new() }
+    }
+
+    /// Adds an operator that gives `columns`.
+    pub fn add(&mut self, draft: Draft, columns: Vec<Col>) -> Wire {
+        self.add_after(&[], draft, columns)
+    }
+
+    /// Adds an operator that gives all columns of `passed`, and then `added`.
+    pub fn add_after(&mut self, passed: &[&Wire], draft: Draft, added: Vec<Col>) -> Wire {
+        let (mut fields, mut places) = (vec![], BTreeMap::new());
+        for wire in passed {
+            places.extend(wire.places.iter().map(|(column, position)| (*column, fields.len() + position)));
+            fields.extend(self.nodes[wire.node].schema.fields().iter().map(|field| Field::clone(field)));
+        }
+        for column in added {
+            places.insert(column, fields.len());
+            fields.push(Field::clone(self.columns.field(column)));
+        }
+        let Draft { label, operator, parameters, exprs } = draft;
+        let types = fields.iter().map(|field| field.data_type().clone()).collect();
+        let node = *self.known.entry((operator.inputs(), parameters, exprs, types)).or_insert(self.nodes.len());
+        if node == self.nodes.len() {
+            self.nodes.push(Node { operator, schema: uniquely_named(fields), label });
+        }
+        Wire { node, places }
+    }
+
+    pub fn schema(&self, columns: &[Col]) -> SchemaRef {
+        uniquely_named(columns.iter().map(|&column| Field::clone(self.columns.field(column))).collect())
+    }
+
+    pub fn input(&self, wire: &Wire) -> Result<Input> {
+        Ok(Input { node: wire.node, schema: DFSchema::try_from(self.nodes[wire.node].schema.clone())? })
+    }
+
+    /// `expr` over the field names of `wire`'s node, which do not depend on who reads it.
+    pub fn local(&self, wire: &Wire, expr: Expr) -> Expr {
+        let schema = &self.nodes[wire.node].schema;
+        substituted(expr, |column| Some(ident(schema.field(*wire.places.get(&column)?).name())))
+    }
+
+    pub fn names(&self, wire: &Wire, columns: &[Col]) -> Result<String> {
+        let schema = &self.nodes[wire.node].schema;
+        Ok(wire.positions(columns)?.into_iter().map(|i| schema.field(i).name().as_str()).collect::<Vec<_>>().join(", "))
+    }
+
+    /// Predicates that cannot fail are tested first, and so guard the others.
+    pub fn filter(&mut self, input: Wire, mut predicates: Vec<Expr>) -> Result<Wire> {
+        predicates.sort_by_key(can_fail);
+        let Some(predicate) = conjunction(predicates) else { return Ok(input) };
+        let local = self.local(&input, predicate);
+        let predicate = self.evaluator(&self.input(&input)?, &local, &DataType::Boolean)?;
+        let operator = Operator::Filter { input: input.node, predicate };
+        let draft = Draft::new(format!("filter {}", local.human_display()), "filter".into(), operator);
+        Ok(self.add_after(&[&input], draft.with_exprs(vec![local]), vec![]))
+    }
+
+    /// Those of `input`'s columns that are in `kept`, and no others, followed by `computed`.
+    pub fn project(&mut self, input: &Wire, kept: &ColSet, computed: Vec<(Col, Expr)>) -> Result<Wire> {
+        let kept = input.among(kept);
+        let mut distinct = kept.clone();
+        distinct.dedup_by_key(|column| input.places[column]);
+        let aliases = kept.iter().map(|column| {
+            let first = distinct.partition_point(|other| input.places[other] < input.places[column]);
+            (*column, distinct[first])
+        });
+        let aliases: Vec<_> = aliases.chain(computed.iter().map(|(column, _)| (*column, *column))).collect();
+        let exprs = distinct.iter().map(|column| (*column, column.expr())).chain(computed).collect();
+        Ok(self.arrange(input, exprs)?.renamed(&aliases))
+    }
+
+    /// A node whose columns are exactly `exprs`: `input` itself, if it is one.
+    fn arrange(&mut self, input: &Wire, exprs: Vec<(Col, Expr)>) -> Result<Wire> {
+        let (columns, exprs): (Vec<Col>, Vec<_>) =
+            exprs.into_iter().map(|(column, expr)| (column, self.local(input, expr))).unzip();
+        let fields = self.nodes[input.node].schema.fields();
+        let unchanged = |((field, expr), column): ((&Arc<Field>, &Expr), &Col)| {
+            expr.try_as_col().is_some_and(|own| own.name == *field.name())
+                && field.data_type() == self.columns.data_type(*column)
+        };
+        if fields.len() == exprs.len() && fields.iter().zip(&exprs).zip(&columns).all(unchanged) {
+            return Ok(Wire { node: input.node, places: columns.into_iter().zip(0..).collect() });
+        }
+        let draft = self.projection(input, exprs, &self.schema(&columns))?;
+        Ok(self.add(draft, columns))
+    }
+
+    fn projection(&self, input: &Wire, exprs: Vec<Expr>, output: &Schema) -> Result<Draft> {
+        let source = self.input(input)?;
+        let named = || exprs.iter().zip(output.fields());
+        let compiled = named().map(|(expr, field)| self.evaluator(&source, expr, field.data_type()));
+        let operator = Operator::Project { input: input.node, exprs: compiled.collect::<Result<_>>()? };
+        let items = named().map(|(expr, field)| match expr.human_display().to_string() {
+            text if text == *field.name() => text,
+            text => format!("{text} AS {}", field.name()),
+        });
+        let label = format!("project {}", items.collect::<Vec<_>>().join(", "));
+        Ok(Draft::new(label, "project".into(), operator).with_exprs(exprs))
+    }
+
+    fn evaluator(&self, input: &Input, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+        let compiled = match expr {
+            Expr::Column(column) => Arc::new(Column::new(&column.name, input.position(expr)?)),
+            _ => (self.compile)(expr, &input.schema)?,
+        };
+        if compiled.data_type(input.schema.as_arrow())? == *data_type {
+            return Ok(compiled);
+        }
+        Ok(Arc::new(CastExpr::new(compiled, data_type.clone(), None)))
+    }
+
+    /// The rows of all `inputs`, each with its expressions for `columns`.
+    pub fn union(&mut self, inputs: Vec<(Wire, Vec<Expr>)>, columns: Vec<Col>) -> Result<Wire> {
+        let arranged = inputs
+            .into_iter()
+            .map(|(input, exprs)| Ok(self.arrange(&input, columns.iter().copied().zip(exprs).collect())?.node));
+        let operator = Operator::Union { inputs: arranged.collect::<Result<_>>()? };
+        Ok(self.add(Draft::new("union all".into(), "union".into(), operator), columns))
+    }
+
+    /// The nodes, ending with one that gives `output` as `schema` names it.
+    pub fn finish(mut self, result: &Wire, output: &[Col], schema: &DFSchema) -> Result<Vec<Node>> {
+        let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let is_last = result.node + 1 == self.nodes.len();
+        let in_place = result.positions(output)?.into_iter().eq(0..output.len());
+        if !(is_last && in_place && self.nodes[result.node].schema == schema) {
+            let exprs = output.iter().map(|column| self.local(result, column.expr())).collect();
+            let Draft { label, operator, .. } = self.projection(result, exprs, &schema)?;
+            self.nodes.push(Node { operator, schema, label });
+        }
+        Ok(self.nodes)
+    }
+}
+
+/// Expressions find their columns by name, so a repeated name gets a number.
+fn uniquely_named(fields: Vec<Field>) -> SchemaRef {
+    let mut taken = HashSet::new();
+    let fields = fields.into_iter().map(|field| {
+        let (mut name, mut number) = (field.name().clone(), 1);
+        while !taken.insert(name.clone()) {
+            number += 1;
+            name = format!("{}_{number}", field.name());
+        }
+        field.with_name(name)
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// The definition's fingerprint says what is computed. The rest says how, which can differ for one definition when a
+/// source's types or pk change, or when a new release plans it better.
+pub(super) fn fingerprint(nodes: &[Node], plan: &Plan, pk_is_unique: bool) -> String {
+    let mut text = format!("{} {pk_is_unique}", plan.fingerprint);
+    for node in nodes {
+        let columns: Vec<_> = node.schema.fields().iter().map(|field| field.data_type().to_string()).collect();
+        write!(text, "\n{:?} {:?} {columns:?}", node.label, node.operator.inputs()).expect("a String takes any text");
+    }
+    format!("{:032x}", XxHash3_128::oneshot(text.as_bytes()))
+}

@@ -1,0 +1,176 @@
+//! Builds every join from the one operator, which only compares keys.
+//!
+//! With a residual condition, whether a row has a match no longer follows from its key. So the pairs come from a
+//! filtered inner join, and a row's match is looked up among those pairs, by the columns that the condition reads:
+//!
+//! ```text
+//! pairs      = filter(left ⋈ right)
+//! left semi  = left ⋉ pairs
+//! left outer = pairs + pad(left ▷ pairs)
+//! ```
+
+use datafusion::{
+    common::ScalarValue,
+    logical_expr::{Expr, ExprSchemable, binary::comparison_coercion, lit},
+};
+
+use super::graph::{Draft, Graph, Wire};
+use crate::{
+    Error, Result,
+    circuit::{
+        Equality, Join, JoinKey, Operator,
+        algebra::{Col, ColSet, JoinKind, KeyPair, can_fail, columns_of, key_pair},
+    },
+    recipe::How,
+};
+
+impl Graph<'_> {
+    pub(super) fn join(
+        &mut self,
+        left: Wire,
+        right: Wire,
+        kind: JoinKind,
+        on: &[Expr],
+        needed: &ColSet,
+    ) -> Result<Wire> {
+        let (keys, residual) = split(on, &left.columns(), &right.columns(), kind);
+        let nothing = ColSet::new();
+        let pairs_up = matches!(kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full);
+        let given = if pairs_up { needed } else { &nothing };
+        if residual.is_empty() {
+            return self.on_keys((&left, needed), (&right, given), kind, &keys);
+        }
+
+        let compared = columns_of(on);
+        let carried = if kind == JoinKind::Inner { given | &columns_of(&residual) } else { given | &compared };
+        let pairs = self.on_keys((&left, &carried), (&right, &carried), JoinKind::Inner, &keys)?;
+        let pairs = self.filter(pairs, residual)?;
+        match kind {
+            JoinKind::Inner => Ok(pairs),
+            JoinKind::Left | JoinKind::Full => {
+                let mut parts =
+                    vec![pairs.clone(), self.among_pairs(&left, &pairs, &compared, JoinKind::Anti, needed)?];
+                if kind == JoinKind::Full {
+                    parts.push(self.among_pairs(&right, &pairs, &compared, JoinKind::Anti, needed)?);
+                }
+                self.padded_union(parts, pairs.among(needed))
+            }
+            _ => self.among_pairs(&left, &pairs, &compared, kind, needed),
+        }
+    }
+
+    /// A semi, anti or mark join of one side with the pairs in which it takes part.
+    fn among_pairs(
+        &mut self,
+        side: &Wire,
+        pairs: &Wire,
+        compared: &ColSet,
+        kind: JoinKind,
+        needed: &ColSet,
+    ) -> Result<Wire> {
+        let same = |column: Col| KeyPair { left: column.expr(), right: column.expr(), equality: Equality::Identical };
+        let keys: Vec<_> = side.among(compared).into_iter().map(same).collect();
+        self.on_keys((side, needed), (pairs, &ColSet::new()), kind, &keys)
+    }
+
+    /// Joins two sides, each with the columns that it must carry besides its keys.
+    fn on_keys(
+        &mut self,
+        left: (&Wire, &ColSet),
+        right: (&Wire, &ColSet),
+        kind: JoinKind,
+        keys: &[KeyPair],
+    ) -> Result<Wire> {
+        let (left_keys, right_keys): (Vec<_>, Vec<_>) =
+            keys.iter().map(|key| self.of_one_type(key)).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (left, left_keys) = self.keyed(left.0, left.1, left_keys)?;
+        let (right, right_keys) = self.keyed(right.0, right.1, right_keys)?;
+
+        let (mut columns, mut conditions) = (vec![], vec![]);
+        for ((a, b), key) in left_keys.into_iter().zip(right_keys).zip(keys) {
+            let symbol = match key.equality {
+                Equality::Equal => "=",
+                Equality::NotDistinct => "IS NOT DISTINCT FROM",
+                Equality::Identical => "is",
+            };
+            conditions.push(format!("{} {symbol} {}", self.names(&left, &[a])?, self.names(&right, &[b])?));
+            columns.push(JoinKey { left: left.position(a)?, right: right.position(b)?, equality: key.equality });
+        }
+        let condition = if keys.is_empty() { "true".into() } else { conditions.join(" AND ") };
+        let mut add = |how: How| {
+            let join = Join { left: left.node, right: right.node, how, keys: columns.clone() };
+            let label = format!("{} join on {condition}", format!("{how:?}").to_lowercase());
+            let passed: &[_] = if matches!(how, How::Semi | How::Anti) { &[&left] } else { &[&left, &right] };
+            self.add_after(passed, Draft::new(label, format!("{join:?}"), Operator::Join(join)), vec![])
+        };
+        Ok(match kind {
+            JoinKind::Inner => add(How::Inner),
+            JoinKind::Left => add(How::Left),
+            JoinKind::Full => add(How::Full),
+            JoinKind::Semi => add(How::Semi),
+            JoinKind::Anti => add(How::Anti),
+            JoinKind::Mark(mark) => {
+                let own = left.among(&left.columns());
+                let marked = |wire, found| (wire, own.iter().map(|column| column.expr()).chain([lit(found)]).collect());
+                let parts = vec![marked(add(How::Semi), true), marked(add(How::Anti), false)];
+                self.union(parts, own.iter().copied().chain([mark]).collect())?
+            }
+        })
+    }
+
+    fn of_one_type(&self, key: &KeyPair) -> Result<(Expr, Expr)> {
+        let (left, right) = (key.left.get_type(&self.columns)?, key.right.get_type(&self.columns)?);
+        let common = if left == right { Some(left.clone()) } else { comparison_coercion(&left, &right) };
+        let common = common.ok_or_else(|| Error::Invalid(format!("a join cannot compare {left} with {right}")))?;
+        Ok((key.left.clone().cast_to(&common, &self.columns)?, key.right.clone().cast_to(&common, &self.columns)?))
+    }
+
+    /// One side as it is indexed, and its key columns.
+    fn keyed(&mut self, side: &Wire, carried: &ColSet, keys: Vec<Expr>) -> Result<(Wire, Vec<Col>)> {
+        let (mut kept, mut computed, mut columns) = (carried.clone(), vec![], vec![]);
+        for key in keys {
+            let column = match Col::of(&key) {
+                Some(column) => column,
+                None => {
+                    let (column, key) = self.columns.define("key", key)?;
+                    computed.push((column, key));
+                    column
+                }
+            };
+            kept.insert(column);
+            columns.push(column);
+        }
+        Ok((self.project(side, &kept, computed)?, columns))
+    }
+
+    /// All rows of `parts`, with NULL for those of `columns` that a part lacks.
+    fn padded_union(&mut self, parts: Vec<Wire>, columns: Vec<Col>) -> Result<Wire> {
+        let parts = parts.into_iter().map(|part| {
+            let own = part.columns();
+            let exprs = columns.iter().map(|column| match own.contains(column) {
+                true => Ok(column.expr()),
+                false => Ok(lit(ScalarValue::try_from(self.columns.data_type(*column))?)),
+            });
+            Ok((part, exprs.collect::<Result<_>>()?))
+        });
+        let parts = parts.collect::<Result<_>>()?;
+        self.union(parts, columns)
+    }
+}
+
+/// The conditions that can be keys, and the rest. Where rows with no match count, a test of one side alone cannot be
+/// a filter on that side, but it can be a key: `test = true`.
+fn split(on: &[Expr], left: &ColSet, right: &ColSet, kind: JoinKind) -> (Vec<KeyPair>, Vec<Expr>) {
+    let (mut keys, mut residual) = (vec![], vec![]);
+    for condition in on {
+        let tests = |side| kind != JoinKind::Inner && !can_fail(condition) && columns_of([condition]).is_subset(side);
+        let equal = |left, right| KeyPair { left, right, equality: Equality::Equal };
+        match key_pair(condition, left, right) {
+            Some(key) => keys.push(key),
+            None if tests(left) => keys.push(equal(condition.clone(), lit(true))),
+            None if tests(right) => keys.push(equal(lit(true), condition.clone())),
+            None => residual.push(condition.clone()),
+        }
+    }
+    (keys, residual)
+}

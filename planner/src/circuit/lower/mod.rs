@@ -1,0 +1,205 @@
+//! From the algebra to a circuit, asking of each node only the columns that are needed above it.
+
+mod accumulate;
+mod aggregate;
+mod graph;
+mod join;
+mod partitioned;
+
+use std::{collections::HashMap, rc::Rc, sync::Arc};
+
+use arrow::array::{RecordBatch, RecordBatchOptions, new_empty_array};
+use datafusion::{
+    common::{DFSchema, ScalarValue},
+    logical_expr::{Expr, LogicalPlan},
+    physical_expr::PhysicalExpr,
+};
+
+use self::graph::{Draft, Graph, Wire};
+use super::{
+    Circuit, NodeId, Operator, Unnest,
+    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, constant},
+    source_table,
+};
+use crate::{Error, Plan, Result};
+
+/// Turns an expression over a schema into one that can be evaluated.
+pub type Compile<'a> = &'a dyn Fn(&Expr, &DFSchema) -> Result<Arc<dyn PhysicalExpr>>;
+
+/// What [`lower`] makes of a plan.
+#[derive(Debug, Clone)]
+pub enum Lowered {
+    /// The operators that maintain it.
+    Circuit(Circuit),
+    /// Why it must be recomputed when a source changes.
+    NotIncremental(String),
+}
+
+/// The circuit that maintains `plan`.
+pub fn lower(compile: Compile, plan: &Plan) -> Result<Lowered> {
+    let Query { rel, output, columns, .. } = Query::new(&plan.logical)?;
+    if let Some(cause) = obstacle(&rel) {
+        return Ok(Lowered::NotIncremental(cause));
+    }
+    let pk: ColSet = plan.pk.iter().map(|&position| output[position]).collect();
+    let pk_is_unique = !pk.is_empty() && rel.is_unique(&pk, &columns);
+
+    let needed: ColSet = output.iter().copied().collect();
+    let shared_needs = SharedNeeds::new(&rel, needed.clone());
+    let mut lowering = Lowering { graph: Graph::new(compile, columns), plan, shared_needs, shared: HashMap::new() };
+    let result = lowering.rel(&rel, &needed)?;
+    let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
+    let fingerprint = graph::fingerprint(&nodes, plan, pk_is_unique);
+    Ok(Lowered::Circuit(Circuit { nodes, pk_is_unique, fingerprint }))
+}
+
+/// What in `rel` no operator can maintain.
+fn obstacle(rel: &Rel) -> Option<String> {
+    let mut pending = vec![rel];
+    while let Some(rel) = pending.pop() {
+        match rel {
+            Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), .. } => {
+                return Some(format!("`{}` is a recursive query", query.name));
+            }
+            Rel::Leaf { plan, .. } if source_table(plan).is_none() => {
+                return Some(format!("no operator maintains `{}`", plan.display()));
+            }
+            _ => pending.extend(rel.inputs()),
+        }
+    }
+    None
+}
+
+/// The node that an aggregate or a window reads. The operands of its calls are columns of `schema`, or literals.
+struct Input {
+    node: NodeId,
+    schema: DFSchema,
+}
+
+impl Input {
+    fn position(&self, column: &Expr) -> Result<usize> {
+        let column = column.try_as_col().ok_or_else(|| Error::Invalid(format!("`{column}` is not a column")))?;
+        Ok(self.schema.index_of_column(column)?)
+    }
+}
+
+struct Lowering<'a> {
+    graph: Graph<'a>,
+    plan: &'a Plan,
+    shared_needs: SharedNeeds,
+    shared: HashMap<*const Rel, Wire>,
+}
+
+impl Lowering<'_> {
+    /// A node that gives those of `needed` that `rel` has, and perhaps more.
+    #[recursive::recursive]
+    fn rel(&mut self, rel: &Rel, needed: &ColSet) -> Result<Wire> {
+        let needs = rel.input_needs(needed);
+        let live = |exprs: &[(Col, Expr)]| -> Vec<_> {
+            exprs.iter().filter(|(column, _)| needed.contains(column)).cloned().collect()
+        };
+        match rel {
+            Rel::Leaf { plan, columns } => self.source(plan, columns, needed),
+            Rel::Values { columns, rows } => self.values(columns, rows, needed),
+            Rel::Rename { input, columns } => Ok(self.shared(input)?.renamed(columns)),
+            Rel::Filter { input, predicates } => {
+                let input = self.rel(input, &needs)?;
+                self.graph.filter(input, predicates.clone())
+            }
+            Rel::Map { input, exprs } => {
+                let (input, exprs) = (self.rel(input, &needs)?, live(exprs));
+                if exprs.is_empty() { Ok(input) } else { self.graph.project(&input, needed, exprs) }
+            }
+            Rel::Join { left, kind: JoinKind::Mark(mark), .. } if !needed.contains(mark) => self.rel(left, needed),
+            Rel::Join { left, right, kind, on } => {
+                let (left, right) = (self.rel(left, &needs)?, self.rel(right, &needs)?);
+                self.graph.join(left, right, *kind, on, needed)
+            }
+            Rel::Aggregate { input, by, calls } => match live(calls) {
+                calls if by.is_empty() && calls.is_empty() => self.rel(&Rel::unit(), needed),
+                calls => {
+                    let input = self.narrowed(input, &needs)?;
+                    self.graph.aggregate(&input, by, calls)
+                }
+            },
+            Rel::Window { input, partition, order, calls } => match live(calls) {
+                calls if calls.is_empty() => self.rel(input, &needs),
+                calls => {
+                    let input = self.narrowed(input, &needs)?;
+                    self.graph.window(&input, partition, order, calls)
+                }
+            },
+            Rel::TopK { input, partition, order, cut } => {
+                let input = self.narrowed(input, &needs)?;
+                self.graph.top_k(&input, partition, order, *cut)
+            }
+            Rel::Union { inputs, columns } => {
+                let inputs = inputs.iter().map(|(input, given)| {
+                    let given = given.iter().zip(columns).filter(|(_, column)| needed.contains(column));
+                    Ok((self.rel(input, &needs)?, given.map(|(given, _)| given.expr()).collect()))
+                });
+                let inputs = inputs.collect::<Result<_>>()?;
+                self.graph.union(inputs, columns.iter().copied().filter(|column| needed.contains(column)).collect())
+            }
+            Rel::Unnest { input, lists, nulls } => {
+                let input = self.rel(input, &needs)?;
+                let kept = input.among(needed);
+                let (elements, lists): (Vec<_>, Vec<_>) = lists.iter().copied().unzip();
+                let unnest = Unnest {
+                    input: input.node,
+                    kept: input.positions(&kept)?,
+                    lists: input.positions(&lists)?,
+                    nulls: *nulls,
+                };
+                let label = format!("unnest {}", self.graph.names(&input, &lists)?);
+                let draft = Draft::new(label, format!("{unnest:?}"), Operator::Unnest(unnest));
+                Ok(self.graph.add(draft, [kept, elements].concat()))
+            }
+        }
+    }
+
+    /// As [`Self::rel`], with no column to spare, for an operator that stores its input.
+    fn narrowed(&mut self, rel: &Rel, needed: &ColSet) -> Result<Wire> {
+        let input = self.rel(rel, needed)?;
+        self.graph.project(&input, needed, vec![])
+    }
+
+    fn shared(&mut self, rel: &Rc<Rel>) -> Result<Wire> {
+        if let Some(wire) = self.shared.get(&Rc::as_ptr(rel)) {
+            return Ok(wire.clone());
+        }
+        let wire = self.rel(rel, &self.shared_needs.of(rel))?;
+        self.shared.insert(Rc::as_ptr(rel), wire.clone());
+        Ok(wire)
+    }
+
+    fn source(&mut self, scan: &LogicalPlan, given: &[Col], needed: &ColSet) -> Result<Wire> {
+        let unknown = || Error::Invalid(format!("`{}` is not among the plan's sources", scan.display()));
+        let (table, positions) = source_table(scan).ok_or_else(unknown)?;
+        let source = self.plan.sources.iter().position(|source| *source.table == table).ok_or_else(unknown)?;
+        let (given, columns): (Vec<Col>, Vec<usize>) =
+            given.iter().zip(positions).filter(|(column, _)| needed.contains(column)).unzip();
+        let names: Vec<_> = columns.iter().map(|&column| table.schema.field(column).name().as_str()).collect();
+        let label = format!("read {}.{} ({})", table.pond, table.table, names.join(", "));
+        let identity = format!("{source} {names:?}");
+        Ok(self.graph.add(Draft::new(label, identity, Operator::Source { source, columns }), given))
+    }
+
+    fn values(&mut self, columns: &[Col], rows: &[Vec<Expr>], needed: &ColSet) -> Result<Wire> {
+        let (positions, columns): (Vec<usize>, Vec<Col>) =
+            columns.iter().enumerate().filter(|(_, column)| needed.contains(column)).unzip();
+        let schema = self.graph.schema(&columns);
+        let arrays = positions.iter().zip(schema.fields()).map(|(&position, field)| match rows {
+            [] => Ok(new_empty_array(field.data_type())),
+            _ => ScalarValue::iter_to_array(rows.iter().filter_map(|row| constant(&row[position]))),
+        });
+        let arrays = arrays.collect::<datafusion::error::Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let batch = RecordBatch::try_new_with_options(schema, arrays, &options)
+            .map_err(datafusion::error::DataFusionError::from)?;
+        let cells = rows.iter().flat_map(|row| positions.iter().map(|&position| row[position].clone())).collect();
+        let label = format!("{} constant rows", rows.len());
+        let draft = Draft::new(label.clone(), label, Operator::Values(batch)).with_exprs(cells);
+        Ok(self.graph.add(draft, columns))
+    }
+}
