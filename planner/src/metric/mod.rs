@@ -1,9 +1,31 @@
-//! The metrics of `aggregate` and `accumulate`.
+//! The metrics of `aggregate` and `accumulate`, and the SQL aggregates that share their arithmetic.
+//!
+//! An [`Agg`] or [`Acc`] is what the user wrote. It is planned as a call of an [`AggFunction`] or a [`RunningCall`], and
+//! each of those computes with one kernel. DataFusion and the circuit drive the same kernels, through [`Accumulators`]
+//! and [`Running`], which is why they agree bit for bit.
 
-/// A metric over a group.
-#[derive(Debug, Clone)]
-pub struct Agg {}
+pub mod acc;
+pub mod agg;
+mod canonical;
+mod exact;
+pub mod fold;
+mod function;
+mod grouped;
+mod kernel;
+mod plan;
+mod running;
+pub mod state;
+mod text;
+mod udaf;
+mod udwf;
 
-/// A running metric.
-#[derive(Debug, Clone)]
-pub struct Acc {}
+pub use acc::Acc;
+pub use agg::Agg;
+pub use function::AggFunction;
+pub use grouped::Accumulators;
+pub use kernel::Ranking;
+pub use plan::{Resolver, plan_accumulate, plan_aggregate, reads_whole_rows};
+pub use running::{Running, Start, Stretch};
+pub use text::ParseMetricError;
+pub use udaf::sql_functions;
+pub use udwf::RunningCall;

@@ -1,0 +1,141 @@
+//! Unbounded binary numbers, and their correct rounding to floats. They are made once per result, never per input row.
+
+use std::ops::{Mul, Sub};
+
+use num_bigint::{BigInt, Sign};
+use num_traits::{Euclid, ToPrimitive, Zero};
+
+/// `mantissa * 2^exponent`.
+#[derive(Debug, Clone)]
+pub struct Real {
+    pub(super) mantissa: BigInt,
+    pub(super) exponent: i32,
+}
+
+impl Real {
+    pub fn integer(value: impl Into<BigInt>) -> Self {
+        Self { mantissa: value.into(), exponent: 0 }
+    }
+
+    pub fn power_of_ten(power: u32) -> Self {
+        10u128.checked_pow(power).map_or_else(|| Self::integer(BigInt::from(10).pow(power)), Self::integer)
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.mantissa.is_zero()
+    }
+
+    pub fn is_negative(&self) -> bool {
+        self.mantissa.sign() == Sign::Minus
+    }
+
+    /// How many times `2^exponent` it is. That exponent is at most its own.
+    pub(super) fn in_units_of(self, exponent: i32) -> BigInt {
+        self.mantissa << (self.exponent - exponent)
+    }
+
+    /// The float nearest to `self / divisor`. The divisor is not zero.
+    pub fn over(&self, divisor: &Self) -> f64 {
+        let (bits, exponent, inexact) = self.leading_quotient(divisor);
+        let magnitude = round(bits | u128::from(inexact), exponent);
+        if !self.is_zero() && self.is_negative() != divisor.is_negative() { -magnitude } else { magnitude }
+    }
+
+    /// The float nearest to the square root of `|self / divisor|`. The divisor is not zero.
+    pub fn root_over(&self, divisor: &Self) -> f64 {
+        let (bits, exponent, inexact) = self.leading_quotient(divisor);
+        let root = bits.isqrt();
+        round(root | u128::from(inexact || root * root != bits), exponent / 2)
+    }
+
+    /// The first 120 to 122 bits of the quotient's magnitude, their exponent (which is even), and whether more follow.
+    fn leading_quotient(&self, divisor: &Self) -> (u128, i64, bool) {
+        let (above, below) = (self.mantissa.magnitude(), divisor.mantissa.magnitude());
+        let exponent = i64::from(self.exponent - divisor.exponent);
+        let mut shift = 120 + below.bits() as i64 - above.bits() as i64;
+        shift += (exponent - shift) & 1;
+        let (quotient, remainder) =
+            if shift >= 0 { (above << shift).div_rem_euclid(below) } else { above.div_rem_euclid(&(below << -shift)) };
+        (quotient.to_u128().expect("the shift leaves at most 122 bits"), exponent - shift, !remainder.is_zero())
+    }
+}
+
+impl Mul<&Real> for &Real {
+    type Output = Real;
+
+    fn mul(self, other: &Real) -> Real {
+        Real { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
+    }
+}
+
+impl Sub for Real {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        let exponent = self.exponent.min(other.exponent);
+        Self { mantissa: self.in_units_of(exponent) - other.in_units_of(exponent), exponent }
+    }
+}
+
+/// The float nearest to `mantissa * 2^exponent`, ties to even.
+///
+/// A caller that dropped lower bits sets the lowest bit in their stead. That rounds as they would have, provided the
+/// mantissa has at least 55 bits.
+pub(super) fn round(mantissa: u128, exponent: i64) -> f64 {
+    let Some(top) = mantissa.checked_ilog2().map(|bit| exponent + i64::from(bit)) else { return 0.0 };
+    if top > 1023 {
+        return f64::INFINITY;
+    }
+    let last_place = (top - 52).max(-1074);
+    let kept = match last_place - exponent {
+        dropped @ ..=0 => mantissa << -dropped,
+        dropped @ 1..=128 => {
+            let halves = mantissa >> (dropped - 1);
+            let above_half = i64::from(mantissa.trailing_zeros()) < dropped - 1;
+            (halves >> 1) + u128::from(halves & 1 == 1 && (above_half || halves & 2 == 2))
+        }
+        _ => 0,
+    };
+    // The leading bit carries into the exponent field, which also handles subnormals and rounding up to infinity.
+    f64::from_bits((((last_place + 1074) as u64) << 52) + kept as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::metric::exact::Number;
+
+    fn real(value: f64) -> Real {
+        let number = Number::float(value);
+        Real { mantissa: number.mantissa.into(), exponent: number.exponent }
+    }
+
+    fn finite() -> impl Strategy<Value = f64> {
+        use proptest::num::f64::{NEGATIVE, NORMAL, POSITIVE, SUBNORMAL};
+        prop_oneof![POSITIVE | NEGATIVE | NORMAL | SUBNORMAL, (1..100).prop_map(f64::from), 0.5..2.0]
+    }
+
+    proptest! {
+        /// IEEE 754 rounds each of these operations correctly, so the hardware is the judge.
+        #[test]
+        fn one_operation_rounds_as_the_hardware_does(a in finite(), b in finite()) {
+            let one = Real::integer(1);
+            prop_assert_eq!(real(a).over(&real(b)).to_bits(), (a / b).to_bits());
+            prop_assert_eq!((&real(a) * &real(b)).over(&one).to_bits(), (a * b).to_bits());
+            prop_assert_eq!((real(a) - real(b)).over(&one).to_bits(), (a - b).to_bits());
+            prop_assert_eq!(real(a).root_over(&one).to_bits(), a.abs().sqrt().to_bits());
+        }
+    }
+
+    #[test]
+    fn ties_go_to_even_at_both_ends_of_the_range() {
+        assert_eq!(round((1 << 53) + 1, 0), 9007199254740992.0);
+        assert_eq!(round((1 << 53) + 3, 0), 9007199254740996.0);
+        assert_eq!(round(1, -1075), 0.0);
+        assert_eq!(round(3, -1076), 5e-324);
+        assert_eq!(round((1 << 55) - 3, 969), f64::MAX);
+        assert_eq!(round((1 << 54) - 1, 970), f64::INFINITY);
+    }
+}

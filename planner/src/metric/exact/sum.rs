@@ -1,0 +1,242 @@
+//! A sum from which a term can be taken back without a trace.
+
+use datafusion::error::Result;
+use num_bigint::BigInt;
+use num_traits::ToPrimitive;
+
+use super::{Number, Real, real::round};
+use crate::metric::state::{put_bytes, put_int, take_bytes, take_int};
+
+/// The exact sum of weighted numbers, or of their products.
+///
+/// Its value is `narrow * 2^exponent` plus whatever is in `wide`. Most sums never need the second part: it takes the
+/// terms that do not fit beside the others in 128 bits, in place and at a constant cost.
+#[derive(Debug, Clone, Default)]
+pub struct ExactSum {
+    narrow: i128,
+    exponent: i32,
+    wide: Option<Box<Wide>>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Wide {
+    /// `digits[i]` counts units of `2^(64 * (first + i))`. Each takes 2^63 additions before it would need a carry.
+    digits: Vec<i128>,
+    first: i32,
+    /// How many terms are minus infinity, NaN and infinity.
+    not_finite: [i64; 3],
+}
+
+impl ExactSum {
+    #[inline]
+    pub fn add(&mut self, value: Number, weight: i64) {
+        self.add_product(value, Number::ONE, weight);
+    }
+
+    #[inline]
+    pub fn add_product(&mut self, a: Number, b: Number, weight: i64) {
+        let times = |a: i128, b: i128| Some(i128::from(i64::try_from(a).ok()?) * i128::from(i64::try_from(b).ok()?));
+        match times(a.mantissa, weight.into()).and_then(|weighted| times(weighted, b.mantissa)) {
+            Some(term) if a.is_finite() && b.is_finite() => self.add_term(term, a.exponent + b.exponent),
+            _ => self.add_large_product(a, b, weight),
+        }
+    }
+
+    fn add_large_product(&mut self, a: Number, b: Number, weight: i64) {
+        let sign = a.mantissa.signum() * b.mantissa.signum();
+        if !(a.is_finite() && b.is_finite()) {
+            self.wide.get_or_insert_default().not_finite[(sign + 1) as usize] += weight;
+            return;
+        }
+        for (a_part, a_shift) in thirds(a.mantissa) {
+            for (b_part, b_shift) in thirds(b.mantissa) {
+                for (weight_part, weight_shift) in thirds(weight.into()) {
+                    let exponent = a.exponent + b.exponent + a_shift + b_shift + weight_shift;
+                    self.add_term(a_part * b_part * weight_part, exponent);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn add_term(&mut self, term: i128, exponent: i32) {
+        match self.narrow.checked_add(term) {
+            Some(sum) if exponent == self.exponent => self.narrow = sum,
+            _ if term == 0 => {}
+            _ if self.narrow == 0 => (self.narrow, self.exponent) = (term, exponent),
+            _ => self.add_unaligned(term, exponent),
+        }
+    }
+
+    fn add_unaligned(&mut self, term: i128, exponent: i32) {
+        let low = exponent.min(self.exponent);
+        let aligned = shifted(self.narrow, self.exponent - low).zip(shifted(term, exponent - low));
+        match aligned.and_then(|(held, term)| held.checked_add(term)) {
+            Some(sum) => (self.narrow, self.exponent) = (sum, low),
+            None => self.wide.get_or_insert_default().add(term, exponent),
+        }
+    }
+
+    /// The sum, if an infinity or a NaN is among its terms.
+    pub fn not_finite(&self) -> Option<f64> {
+        match self.wide.as_ref()?.not_finite {
+            [0, 0, 0] => None,
+            [_, 0, 0] => Some(f64::NEG_INFINITY),
+            [0, 0, _] => Some(f64::INFINITY),
+            _ => Some(f64::NAN),
+        }
+    }
+
+    /// The sum of the finite terms.
+    pub fn to_real(&self) -> Real {
+        let narrow = Real { mantissa: self.narrow.into(), exponent: self.exponent };
+        let Some(wide) = &self.wide else { return narrow };
+        let negated = wide.digits.iter().rev().fold(BigInt::ZERO, |high, digit| (high << 64) - digit);
+        narrow - Real { mantissa: negated, exponent: 64 * wide.first }
+    }
+
+    /// The float nearest to the sum divided by `10^scale`.
+    pub fn to_float(&self, scale: u32) -> f64 {
+        if self.wide.is_some() || scale > 0 {
+            return self.not_finite().unwrap_or_else(|| self.to_real().over(&Real::power_of_ten(scale)));
+        }
+        let magnitude = round(self.narrow.unsigned_abs(), self.exponent.into());
+        if self.narrow < 0 { -magnitude } else { magnitude }
+    }
+
+    /// A sum of integers, if it fits.
+    pub fn to_integer(&self) -> Option<i128> {
+        if self.wide.is_none() {
+            return shifted(self.narrow, self.exponent);
+        }
+        self.to_real().in_units_of(0).to_i128()
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.wide.as_ref().map_or(0, |wide| size_of::<Wide>() + size_of_val(wide.digits.as_slice()))
+    }
+
+    /// Writes the odd mantissa in two's complement and its exponent, which do not depend on how the sum came about.
+    pub fn save(&self, out: &mut Vec<u8>) {
+        let exponent = if self.wide.is_some() {
+            let Real { mantissa, exponent } = self.to_real();
+            let zeros = mantissa.trailing_zeros();
+            put_bytes(out, &zeros.map_or_else(Vec::new, |zeros| (mantissa >> zeros).to_signed_bytes_le()));
+            zeros.map_or(0, |zeros| exponent + zeros as i32)
+        } else if self.narrow == 0 {
+            put_bytes(out, &[]);
+            0
+        } else {
+            let odd = self.narrow >> self.narrow.trailing_zeros();
+            let bits = 129 - (odd ^ (odd >> 127)).leading_zeros() as usize;
+            put_bytes(out, &odd.to_le_bytes()[..bits.div_ceil(8)]);
+            self.exponent + self.narrow.trailing_zeros() as i32
+        };
+        let counts = self.wide.as_ref().map(|wide| wide.not_finite).filter(|counts| *counts != [0; 3]);
+        put_int(out, exponent << 1 | i32::from(counts.is_some()));
+        counts.into_iter().flatten().for_each(|count| put_int(out, count));
+    }
+
+    /// Adds a saved sum.
+    pub fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
+        const CHUNK: usize = 15;
+        let mantissa = take_bytes(bytes)?;
+        let header: i32 = take_int(bytes)?;
+        for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
+            let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
+            let mut term = [if negative { 0xff } else { 0 }; 16];
+            term[..chunk.len()].copy_from_slice(chunk);
+            self.add_term(i128::from_le_bytes(term), (header >> 1) + (8 * CHUNK * i) as i32);
+        }
+        if header & 1 == 1 {
+            for count in &mut self.wide.get_or_insert_default().not_finite {
+                *count += take_int::<i64>(bytes)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Wide {
+    fn add(&mut self, term: i128, exponent: i32) {
+        let (digit, shift) = (exponent.div_euclid(64), exponent.rem_euclid(64));
+        if self.digits.is_empty() {
+            self.first = digit;
+        } else if digit < self.first {
+            self.digits.splice(..0, std::iter::repeat_n(0, (self.first - digit) as usize));
+            self.first = digit;
+        }
+        let at = (digit - self.first) as usize;
+        if self.digits.len() < at + 3 {
+            self.digits.resize(at + 3, 0);
+        }
+        let high = term >> (64 - shift);
+        self.digits[at] += i128::from((term << shift) as u64);
+        self.digits[at + 1] += i128::from(high as u64);
+        self.digits[at + 2] += high >> 64;
+    }
+}
+
+/// `value * 2^shift`, if it fits.
+fn shifted(value: i128, shift: i32) -> Option<i128> {
+    let result = value.checked_shl(shift.try_into().ok()?)?;
+    (result >> shift == value).then_some(result)
+}
+
+/// Signed pieces of `value` and their shifts, each small enough that a product of three fits in 128 bits.
+fn thirds(value: i128) -> impl Iterator<Item = (i128, i32)> {
+    const BITS: usize = 42;
+    let magnitude = value.unsigned_abs();
+    (0..128 - magnitude.leading_zeros() as i32)
+        .step_by(BITS)
+        .map(move |shift| (value.signum() * ((magnitude >> shift) & ((1 << BITS) - 1)) as i128, shift))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn number() -> impl Strategy<Value = Number> {
+        prop_oneof![
+            any::<f64>().prop_map(Number::float),
+            (-9.0..9.0).prop_map(Number::float),
+            any::<i128>().prop_map(Number::integer),
+            (-300..300i128).prop_map(Number::integer),
+        ]
+    }
+
+    fn saved(sum: &ExactSum) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        sum.save(&mut bytes);
+        bytes
+    }
+
+    proptest! {
+        #[test]
+        fn sums_are_exact_and_keep_no_history(
+            terms in prop::collection::vec((number(), number(), prop_oneof![-2..3i64, any::<i64>()]), 0..8),
+            visitor in prop_oneof![number(), Just(Number::float(f64::NAN))],
+        ) {
+            let (mut direct, mut roundabout) = (ExactSum::default(), ExactSum::default());
+            let mut model = BigInt::ZERO;
+            for &(a, b, weight) in &terms {
+                direct.add_product(a, b, weight);
+                model += (BigInt::from(a.mantissa) * b.mantissa * weight) << (a.exponent + b.exponent + 3000);
+            }
+            let model = Real { mantissa: model, exponent: -3000 };
+            prop_assert!((direct.to_real() - model).is_zero());
+
+            roundabout.add(visitor, 1);
+            for &(a, b, weight) in terms.iter().rev() {
+                let mut one = ExactSum::default();
+                one.add_product(b, a, weight);
+                roundabout.load(&mut saved(&one).as_slice()).unwrap();
+            }
+            roundabout.add(visitor, -1);
+            prop_assert_eq!(saved(&roundabout), saved(&direct));
+            prop_assert_eq!(roundabout.to_float(0).to_bits(), direct.to_float(0).to_bits());
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Values of any type as byte strings that compare as the values do.
+
+use arrow::{
+    array::{ArrayRef, new_null_array},
+    compute::SortOptions,
+    datatypes::DataType,
+    row::{RowConverter, RowParser, Rows, SortField},
+};
+use datafusion::error::Result;
+
+/// Arrow's row format for some columns. No encoding is empty, so an empty string can stand for "no value".
+pub struct ValueCodec {
+    converter: RowConverter,
+    parser: RowParser,
+    null: Vec<u8>,
+}
+
+impl ValueCodec {
+    pub fn new(types: &[DataType]) -> Result<Self> {
+        Self::ordered(types, false)
+    }
+
+    /// NULLs come last, and the first column may descend.
+    pub fn ordered(types: &[DataType], descending: bool) -> Result<Self> {
+        let fields = types.iter().enumerate().map(|(i, data_type)| {
+            let options = SortOptions { descending: descending && i == 0, nulls_first: false };
+            SortField::new_with_options(data_type.clone(), options)
+        });
+        let converter = RowConverter::new(fields.collect())?;
+        let nulls: Vec<_> = types.iter().map(|data_type| new_null_array(data_type, 1)).collect();
+        let null = converter.convert_columns(&nulls)?.row(0).data().to_vec();
+        Ok(Self { parser: converter.parser(), converter, null })
+    }
+
+    pub fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
+        Ok(self.converter.convert_columns(columns)?)
+    }
+
+    pub fn empty(&self) -> Rows {
+        self.converter.empty_rows(0, 0)
+    }
+
+    /// Appends an encoded value, or NULLs if `value` is empty.
+    pub fn push(&self, rows: &mut Rows, value: &[u8]) {
+        rows.push(self.parser.parse(if value.is_empty() { &self.null } else { value }));
+    }
+
+    pub fn decode(&self, rows: &Rows) -> Result<Vec<ArrayRef>> {
+        Ok(self.converter.convert_rows(rows)?)
+    }
+
+    pub fn decode_last(&self, rows: &Rows) -> Result<ArrayRef> {
+        Ok(self.decode(rows)?.pop().expect("a codec has at least one column"))
+    }
+}

@@ -1,0 +1,202 @@
+//! The builder's `aggregate` and `accumulate` steps as logical plans.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::{
+    common::{Column, DFSchema},
+    logical_expr::{
+        Aggregate, Expr, ExprSchemable, LogicalPlan, SortExpr, Window, WindowFrame, expr::WindowFunction, lit,
+    },
+};
+
+use super::{
+    Acc, Agg,
+    agg::AggSpec,
+    function::{AccFunction, AggFunction, Statistic},
+    kernel::Fold,
+    udwf::RunningCall,
+};
+use crate::{Error, Result, metric::canonical::canonical};
+
+/// Finds a column of the input by the name that the user gave, bare or qualified.
+pub type Resolver<'a> = &'a dyn Fn(&str) -> Result<Expr>;
+
+const RESERVED_PREFIX: &str = "_duckstring_";
+
+/// Whether a metric reads whole rows, so that the input's columns must be exactly the builder's.
+pub fn reads_whole_rows(metrics: &[(String, Agg)]) -> bool {
+    metrics.iter().any(|(_, metric)| matches!(metric.spec, AggSpec::Reduce(_)))
+}
+
+/// One row for each group: the `by` columns, then the metrics.
+pub fn plan_aggregate(
+    input: LogicalPlan,
+    by: Vec<(String, Expr)>,
+    along: Option<Expr>,
+    metrics: &[(String, Agg)],
+    resolve: Resolver,
+) -> Result<LogicalPlan> {
+    if by.is_empty() {
+        return invalid("`aggregate` needs `by`: name the columns to group by, or use a query for one overall row");
+    }
+    check_names("aggregate", by.iter().map(|(name, _)| name), metrics.iter().map(|(name, _)| name))?;
+    let keys = by.iter().map(|(_, key)| comparable(key.clone(), input.schema())).collect::<Result<Vec<_>>>()?;
+    let mut calls = Vec::new();
+    let mut input = input;
+    for (name, metric) in metrics {
+        let call = match &metric.spec {
+            AggSpec::BuiltIn(function, columns) => {
+                let args = columns.iter().map(|column| resolve(column)).collect::<Result<_>>()?;
+                aggregate_call(*function, args, input.schema()).map_err(|error| in_metric(name, error))?
+            }
+            AggSpec::Reduce(_) if metrics.len() > 1 => {
+                return invalid(
+                    "`reduce` must be the only metric of its `aggregate`; write the others to another table",
+                );
+            }
+            AggSpec::Reduce(fold) => {
+                let Some(along) = along.clone() else {
+                    return invalid("`reduce` folds rows in order; call `along` before `aggregate`");
+                };
+                let call;
+                (input, call) = plan_reduce(input, keys.clone(), along, name, fold)?;
+                call
+            }
+        };
+        calls.push(call.alias(name));
+    }
+    let keys = keys.into_iter().zip(by).map(|(key, (name, _))| key.alias(name)).collect();
+    Ok(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, calls)?))
+}
+
+/// The input's columns, then the metrics. `appends` says whether the terminal is `append`.
+pub fn plan_accumulate(
+    input: LogicalPlan,
+    by: Vec<Expr>,
+    along: Option<Expr>,
+    pk: &[String],
+    appends: bool,
+    metrics: &[(String, Acc)],
+    resolve: Resolver,
+) -> Result<LogicalPlan> {
+    let Some(along) = along else {
+        return invalid("`accumulate` needs an order; call `along` before it");
+    };
+    let schema = input.schema();
+    check_names("accumulate", schema.fields().iter().map(|field| field.name()), metrics.iter().map(|(name, _)| name))?;
+    let order = Order::new(schema, by, along.clone(), pk, appends)?;
+    let mut calls = Vec::new();
+    for (name, metric) in metrics {
+        let mut args: Vec<Expr> = metric.column.iter().map(|column| resolve(column)).collect::<Result<_>>()?;
+        if matches!(metric.function, AccFunction::Tema(_)) {
+            args.push(along.clone());
+        }
+        calls.push(order.call(name, metric.function.clone(), args).map_err(|error| in_metric(name, error))?);
+    }
+    Ok(LogicalPlan::Window(Window::try_new(calls, Arc::new(input))?))
+}
+
+fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
+    function.data_type(function.metric_name(), &types(&args, schema)?)?;
+    match function {
+        AggFunction::Count => args.push(lit(1i64)),
+        // The builder names x first, and SQL y.
+        AggFunction::Statistic(Statistic::Slope | Statistic::Intercept) => args.reverse(),
+        _ => {}
+    }
+    Ok(function.udaf().call(args))
+}
+
+/// A reduction is a running fold, and the aggregate that picks its output in each group's last row.
+fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold: &Fold) -> Result<(LogicalPlan, Expr)> {
+    let order = Order::new(input.schema(), by, along, &[], false)?;
+    let names = ["output", "position"].map(|name| format!("{RESERVED_PREFIX}{name}"));
+    let output = order.call(name, AccFunction::Fold(fold.clone()), Vec::new())?.unalias().alias(&names[0]);
+    let position = order.call(&names[1], AccFunction::Count, Vec::new())?;
+    let folded = LogicalPlan::Window(Window::try_new(vec![output, position], Arc::new(input))?);
+    Ok((folded, AggFunction::ArgMaxNull.udaf().call(names.map(|name| Column::new_unqualified(name).into()).into())))
+}
+
+/// The groups of a running metric, and a total order within each.
+struct Order<'a> {
+    schema: &'a DFSchema,
+    partition_by: Vec<Expr>,
+    order_by: Vec<SortExpr>,
+    appends: bool,
+}
+
+impl<'a> Order<'a> {
+    fn new(schema: &'a DFSchema, by: Vec<Expr>, along: Expr, pk: &[String], appends: bool) -> Result<Self> {
+        let columns = schema.columns();
+        let named = |name: &String| columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
+        let mut keys: Vec<Expr> =
+            [along].into_iter().chain(pk.iter().filter_map(named).cloned().map(Expr::from)).collect();
+        // With no pk, or one that holds a metric, the columns break ties, and last of all the signs of their zeros.
+        let is_total = !pk.is_empty() && keys.len() > pk.len();
+        let rest = columns.iter().filter(|_| !is_total || appends).cloned().map(Expr::from);
+        keys.extend(rest.clone());
+        // Only the circuit appends. It compares floats rightly by itself, and needs its rows just as they are stored.
+        let prepare = |key| if appends { Ok(key) } else { comparable(key, schema) };
+        let mut order_by = Vec::new();
+        for key in keys.into_iter().map(prepare).chain(rest.map(Ok)) {
+            let key = key?.sort(true, false);
+            if !order_by.contains(&key) {
+                order_by.push(key);
+            }
+        }
+        Ok(Self { schema, partition_by: by.into_iter().map(prepare).collect::<Result<_>>()?, order_by, appends })
+    }
+
+    fn call(&self, name: &str, function: AccFunction, mut args: Vec<Expr>) -> Result<Expr> {
+        if matches!(function, AccFunction::Fold(_)) {
+            args = self.schema.columns().into_iter().map(Expr::from).collect();
+        }
+        function.data_type(&types(&args, self.schema)?)?;
+        let columns = self.schema.fields().iter().map(|field| field.name().clone()).collect();
+        let call = RunningCall { function, metric: name.to_owned(), columns, appends: self.appends };
+        let mut window = WindowFunction::new(call.udwf(), args);
+        window.params.partition_by.clone_from(&self.partition_by);
+        window.params.order_by.clone_from(&self.order_by);
+        window.params.window_frame = WindowFrame::new(Some(true));
+        Ok(Expr::from(window).alias(name))
+    }
+}
+
+fn check_names<'a>(
+    step: &str,
+    kept: impl Iterator<Item = &'a String>,
+    metrics: impl ExactSizeIterator<Item = &'a String> + Clone,
+) -> Result<()> {
+    if metrics.len() == 0 {
+        return invalid(format!("`{step}` needs at least one metric, such as `count()`"));
+    }
+    if let Some(name) = metrics.clone().find(|name| name.is_empty() || name.to_lowercase().starts_with(RESERVED_PREFIX))
+    {
+        return invalid(format!(
+            "a metric cannot be named `{name}`: its name may not be empty or start `{RESERVED_PREFIX}`"
+        ));
+    }
+    let mut seen = hashbrown::HashSet::new();
+    match kept.chain(metrics).find(|name| !seen.insert(name.to_lowercase())) {
+        Some(name) => invalid(format!("`{step}` would give two columns named `{name}`; rename one of them")),
+        None => Ok(()),
+    }
+}
+
+fn comparable(key: Expr, schema: &DFSchema) -> Result<Expr> {
+    let data_type = key.get_type(schema)?;
+    Ok(canonical(key, &data_type))
+}
+
+fn types(args: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
+    args.iter().map(|arg| Ok(arg.get_type(schema)?)).collect()
+}
+
+fn in_metric(name: &str, error: Error) -> Error {
+    Error::Invalid(format!("the metric `{name}`: {error}"))
+}
+
+fn invalid<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::Invalid(message.into()))
+}
