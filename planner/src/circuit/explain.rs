@@ -1,8 +1,9 @@
 //! Describes a circuit's operators, their indexes, and what a change costs each.
 
+use datafusion::physical_expr::expressions::Column;
 use serde::Serialize;
 
-use super::{Circuit, Functions, Join, NodeId, Operator, Partitioned};
+use super::{Accumulate, Aggregate, AggregateCall, Circuit, Functions, Join, NodeId, Operator, Partitioned};
 use crate::recipe::How;
 
 /// One operator of a circuit.
@@ -44,6 +45,20 @@ impl Circuit {
                 let right = self.index(join.right, join.keys.iter().map(|key| key.right));
                 (vec![left, right], join_cost(join).into())
             }
+            Operator::Aggregate(aggregate) => {
+                (self.aggregate_indexes(aggregate), "the changed rows, and the state of their groups".into())
+            }
+            Operator::Accumulate(Accumulate { rows, appends: true, .. }) => {
+                (vec![self.group_states(rows.input, &rows.partition)], "the new rows".into())
+            }
+            Operator::Accumulate(Accumulate { rows, calls, .. }) => {
+                let mut indexes = vec![self.partitioned_index(rows)];
+                if calls.iter().any(|(call, _)| call.rows_in_state().is_none()) {
+                    return (indexes, "every row of each changed group".into());
+                }
+                indexes.push(self.group_states(rows.input, &rows.partition));
+                (indexes, "each changed group, from its earliest change on".into())
+            }
             Operator::Recompute(recompute) => {
                 let cost = match (&recompute.functions, recompute.rows.partition.is_empty()) {
                     (_, true) => "every row, since they form one partition",
@@ -60,6 +75,24 @@ impl Circuit {
         }
     }
 
+    fn aggregate_indexes(&self, Aggregate { input, by, calls }: &Aggregate) -> Vec<String> {
+        let indexed = calls.iter().filter(|call| call.operands.distinct || call.function.ranking().is_some());
+        let values = indexed.map(|AggregateCall { function, operands }| {
+            let columns = operands.args.iter().filter_map(|arg| arg.downcast_ref::<Column>().map(Column::index));
+            let purpose = if operands.distinct { "DISTINCT" } else { function.name() };
+            format!("#{input} values of ({}) for {purpose}", self.names(*input, &columns.collect::<Vec<_>>()))
+        });
+        [self.group_states(*input, by)].into_iter().chain(values).collect()
+    }
+
+    fn group_states(&self, input: NodeId, by: &[usize]) -> String {
+        format!("#{input} state by ({})", self.names(input, by))
+    }
+
+    fn names(&self, node: NodeId, columns: &[usize]) -> String {
+        columns.iter().map(|&i| self.nodes[node].schema.field(i).name().as_str()).collect::<Vec<_>>().join(", ")
+    }
+
     fn partitioned_index(&self, rows: &Partitioned) -> String {
         self.index(rows.input, rows.partition.iter().copied().chain(rows.order.iter().map(|(column, _)| *column)))
     }
@@ -67,8 +100,7 @@ impl Circuit {
     fn index(&self, input: NodeId, key: impl Iterator<Item = usize>) -> String {
         let fields = self.nodes[input].schema.fields();
         let key: Vec<_> = key.collect();
-        let names =
-            |columns: &[usize]| columns.iter().map(|&i| fields[i].name().as_str()).collect::<Vec<_>>().join(", ");
+        let names = |columns: &[usize]| self.names(input, columns);
         let rest: Vec<_> = (0..fields.len()).filter(|column| !key.contains(column)).collect();
         let payload = if rest.is_empty() { String::new() } else { format!(" with {}", names(&rest)) };
         format!("#{input} by ({}){payload}", names(&key))

@@ -7,6 +7,7 @@
 mod algebra;
 mod explain;
 mod lower;
+mod metrics;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use self::{
     algebra::rewrite,
     explain::OperatorInfo,
     lower::{Lowered, lower},
+    metrics::{Accumulate, Aggregate, AggregateCall, Operands},
 };
 use crate::{catalog::SourceTable, recipe::How};
 
@@ -85,6 +87,10 @@ pub enum Operator {
     Values(RecordBatch),
     /// A row for each element of some lists.
     Unnest(Unnest),
+    /// Metrics of groups.
+    Aggregate(Aggregate),
+    /// Running metrics.
+    Accumulate(Accumulate),
     /// Functions of whole partitions.
     Recompute(Recompute),
     /// The leading rows of each partition.
@@ -100,7 +106,10 @@ impl Operator {
             Self::Join(join) => vec![join.left, join.right],
             Self::Union { inputs } => inputs.clone(),
             Self::Unnest(unnest) => vec![unnest.input],
-            Self::Recompute(Recompute { rows, .. }) | Self::TopK(TopK { rows, .. }) => vec![rows.input],
+            Self::Aggregate(aggregate) => vec![aggregate.input],
+            Self::Accumulate(Accumulate { rows, .. })
+            | Self::Recompute(Recompute { rows, .. })
+            | Self::TopK(TopK { rows, .. }) => vec![rows.input],
         }
     }
 }

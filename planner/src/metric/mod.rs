@@ -6,7 +6,7 @@
 
 pub mod acc;
 pub mod agg;
-mod canonical;
+pub(crate) mod canonical;
 mod exact;
 pub mod fold;
 mod function;

@@ -134,7 +134,7 @@ impl<'a> Order<'a> {
             [along].into_iter().chain(pk.iter().filter_map(named).cloned().map(Expr::from)).collect();
         // With no pk, or one that holds a metric, the columns break ties, and last of all the signs of their zeros.
         let is_total = !pk.is_empty() && keys.len() > pk.len();
-        let rest = columns.iter().filter(|_| !is_total || appends).cloned().map(Expr::from);
+        let rest = columns.iter().filter(|_| !is_total).cloned().map(Expr::from);
         keys.extend(rest.clone());
         // Only the circuit appends. It compares floats rightly by itself, and needs its rows just as they are stored.
         let prepare = |key| if appends { Ok(key) } else { comparable(key, schema) };

@@ -30,7 +30,6 @@ pub struct RunningCall {
     pub(super) metric: String,
     /// The names of the builder's columns at this step.
     pub(super) columns: Arc<[String]>,
-    /// Whether its output is appended.
     pub(super) appends: bool,
 }
 
@@ -55,9 +54,9 @@ impl RunningCall {
         }
     }
 
-    /// If its output is appended, the names of that table's columns before the metrics.
-    pub fn appended_columns(&self) -> Option<&[String]> {
-        self.appends.then_some(&self.columns)
+    /// Whether its output is appended.
+    pub fn appends(&self) -> bool {
+        self.appends
     }
 
     pub(super) fn udwf(self) -> Arc<WindowUDF> {

@@ -4,7 +4,7 @@ use arrow::{
     array::{ArrayRef, AsArray},
     buffer::ScalarBuffer,
     compute::{CastOptions, cast, cast_with_options},
-    datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float64Type, Int64Type},
+    datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL128_MAX_SCALE, DataType, Decimal128Type, Float64Type, Int64Type},
 };
 use datafusion::error::Result;
 
@@ -90,7 +90,7 @@ impl Numbers {
 
 /// Whether arithmetic metrics take a column of this type.
 pub fn is_number(data_type: &DataType) -> bool {
-    data_type.is_null() || data_type.is_numeric() && decimal_scale(data_type) >= 0
+    data_type.is_null() || data_type.is_numeric() && (0..=DECIMAL128_MAX_SCALE).contains(&decimal_scale(data_type))
 }
 
 /// The digits after a decimal's point; 0 for other numbers.

@@ -38,7 +38,7 @@ impl Product {
             [_, 0, 0, 0] if self.scale == 0 => magnitude.to_float(),
             [ordinary, 0, 0, 0] => {
                 let mut scaled = magnitude.clone();
-                scaled.multiply(Number::integer(10), -ordinary * i64::from(self.scale));
+                scaled.multiply(Number::integer(10i128.pow(self.scale)), -ordinary);
                 scaled.to_float()
             }
             [_, _, 0, 0] => 0.0,

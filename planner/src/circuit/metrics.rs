@@ -1,0 +1,88 @@
+//! The operators that compute metrics from saved state.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, RecordBatch},
+    datatypes::DataType,
+};
+use datafusion::{
+    error::Result,
+    physical_expr::{PhysicalExpr, expressions::Column},
+};
+
+use super::{Circuit, NodeId, Operator, Partitioned};
+use crate::metric::{AggFunction, RunningCall, canonical::canonical_array};
+
+/// One row for each group: the `by` columns, then the calls. With no `by`, the one row is always there.
+///
+/// Groups are told apart by their exact values, so the plan has already merged the zeros of float keys.
+#[derive(Debug, Clone)]
+pub struct Aggregate {
+    /// The rows to group.
+    pub input: NodeId,
+    /// The columns that a group's rows agree on.
+    pub by: Vec<usize>,
+    /// What to compute for each group. With none, this is `DISTINCT`.
+    pub calls: Vec<AggregateCall>,
+}
+
+/// One aggregate of an [`Aggregate`].
+#[derive(Debug, Clone)]
+pub struct AggregateCall {
+    /// What it computes.
+    pub function: AggFunction,
+    /// What it reads.
+    pub operands: Operands,
+}
+
+/// The values that an aggregate reads from each row.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Operands {
+    /// Columns or literals.
+    pub args: Vec<Arc<dyn PhysicalExpr>>,
+    /// Their types.
+    pub types: Vec<DataType>,
+    /// Whether equal values count once.
+    pub distinct: bool,
+    /// A column that must be true for a row to count.
+    pub filter: Option<usize>,
+}
+
+impl Operands {
+    /// The arguments' values. For `DISTINCT`, values that compare equal are made identical.
+    pub fn evaluate(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let values = self.args.iter().map(|arg| arg.evaluate(rows)?.into_array(rows.num_rows()));
+        values
+            .map(|values| values.map(|values| if self.distinct { canonical_array(&values) } else { values }))
+            .collect()
+    }
+}
+
+/// Each row, followed by the running metrics of its partition up to that row.
+#[derive(Debug, Clone)]
+pub struct Accumulate {
+    /// The groups. The first column of their order is `along`.
+    pub rows: Partitioned,
+    /// Each metric and the columns that it reads.
+    pub calls: Vec<(RunningCall, Vec<usize>)>,
+    /// Whether rows may only be added, at the end of their groups. Ties in `along` then go by order of arrival first.
+    pub appends: bool,
+}
+
+impl Circuit {
+    /// If it ends by appending an accumulation, the output column that holds each of that operator's input columns.
+    pub fn appended_accumulation(&self) -> Option<Vec<usize>> {
+        let last = self.nodes.last()?;
+        let (node, given): (_, Vec<_>) = match &last.operator {
+            Operator::Project { input, exprs } => {
+                let columns = exprs.iter().map(|expr| expr.downcast_ref::<Column>().map(Column::index));
+                (&self.nodes[*input], columns.collect())
+            }
+            _ => (last, (0..last.schema.fields().len()).map(Some).collect()),
+        };
+        let Operator::Accumulate(Accumulate { rows, appends: true, .. }) = &node.operator else { return None };
+        let inputs = 0..self.nodes[rows.input].schema.fields().len();
+        inputs.map(|input| given.iter().position(|column| *column == Some(input))).collect()
+    }
+}
