@@ -1,0 +1,3 @@
+//! Keeping a Pond small and quick.
+
+pub(crate) mod policy;

@@ -1,0 +1,193 @@
+//! The bytes of a run's blocks. Malformed bytes give `None`, never a panic.
+//!
+//! - A **block** is a body, one byte that says whether the body is LZ4-compressed, and a CRC-32 of both. The CRC starts
+//!   from a value that depends on the file's name and the block's offset, so a sound block in the wrong place fails too.
+//! - A **leaf** body is entries in order. Each is the length it shares with the previous one; the length of the rest,
+//!   with two bits for a weight of 1, -1 or other; any other weight; and the rest. Numbers are LEB128.
+//! - A **branch** body is a count, a table of (end of fence, child offset, child length), and the fences. Every entry
+//!   under a child is at least its fence, and less than the next.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// A leaf is closed once it reaches this size.
+pub const LEAF_BYTES: usize = 4096;
+/// A branch is closed once it has this many children.
+pub const FAN_OUT: usize = 128;
+
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+const SLOT_BYTES: usize = 16;
+
+/// Where a block is in its file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockRef(pub u64, pub u32);
+
+fn checksum(seed: u32, offset: u64, bytes: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed ^ offset as u32);
+    hasher.update(bytes);
+    hasher.finalize().to_le_bytes()
+}
+
+/// Turns `body` into the block at `offset`. Returns whether it was compressed, which has to save a quarter.
+pub fn seal(body: &mut Vec<u8>, try_compress: bool, seed: u32, offset: u64) -> bool {
+    let packed = try_compress.then(|| lz4_flex::compress_prepend_size(body));
+    let packed = packed.filter(|packed| packed.len() * 4 <= body.len() * 3);
+    if let Some(packed) = &packed {
+        body.clone_from(packed);
+    }
+    body.push(if packed.is_some() { LZ4 } else { PLAIN });
+    let crc = checksum(seed, offset, body);
+    body.extend_from_slice(&crc);
+    packed.is_some()
+}
+
+/// The body of the block at `offset`.
+pub fn unseal(block: Bytes, seed: u32, offset: u64) -> Option<Bytes> {
+    let (covered, crc) = block.split_last_chunk::<4>()?;
+    let (codec, body) = (checksum(seed, offset, covered) == *crc).then_some(covered)?.split_last()?;
+    match *codec {
+        PLAIN => Some(block.slice(..body.len())),
+        LZ4 => {
+            let (size, packed) = lz4_flex::block::uncompressed_size(body).ok()?;
+            // LZ4 cannot grow anything further than this, so a larger claim must not be allocated.
+            (size <= packed.len() * 255).then(|| lz4_flex::decompress(packed, size).ok())?.map(Bytes::from)
+        }
+        _ => None,
+    }
+}
+
+/// Appends `entry` to a leaf whose previous entry shares its first `shared` bytes.
+#[inline]
+pub fn write_entry(leaf: &mut Vec<u8>, entry: &[u8], shared: usize, weight: i64) {
+    let tag = match weight {
+        1 => 0,
+        -1 => 1,
+        _ => 2,
+    };
+    write_number(leaf, shared as u64);
+    write_number(leaf, ((entry.len() - shared) as u64) << 2 | tag);
+    if tag == 2 {
+        write_number(leaf, ((weight << 1) ^ (weight >> 63)) as u64);
+    }
+    leaf.extend_from_slice(&entry[shared..]);
+}
+
+/// An entry as a leaf holds it.
+pub struct Stored<'a> {
+    /// How many bytes it shares with the previous entry.
+    pub shared: usize,
+    pub suffix: &'a [u8],
+    pub weight: i64,
+}
+
+/// Reads the entry at `position` of a leaf, and moves past it.
+#[inline]
+pub fn read_entry<'a>(leaf: &'a [u8], position: &mut usize) -> Option<Stored<'a>> {
+    let shared = read_number(leaf, position)? as usize;
+    let header = read_number(leaf, position)?;
+    let weight = match header & 3 {
+        2 => read_number(leaf, position).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))?,
+        tag => 1 - 2 * tag as i64,
+    };
+    let suffix = leaf.get(*position..)?.get(..(header >> 2) as usize)?;
+    *position += suffix.len();
+    Some(Stored { shared, suffix, weight })
+}
+
+#[inline]
+fn write_number(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+fn read_number(bytes: &[u8], position: &mut usize) -> Option<u64> {
+    let (mut value, mut shift) = (0, 0);
+    loop {
+        let byte = *bytes.get(*position)?;
+        *position += 1;
+        value |= u64::from(byte & 0x7F).checked_shl(shift)?;
+        if byte < 0x80 {
+            return Some(value);
+        }
+        shift += 7;
+    }
+}
+
+/// How many bytes `a` and `b` have in common at their start.
+#[inline]
+pub fn shared_len(a: &[u8], b: &[u8]) -> usize {
+    let mut len = 0;
+    while let (Some(x), Some(y)) = (a[len..].first_chunk::<8>(), b[len..].first_chunk::<8>()) {
+        match u64::from_le_bytes(*x) ^ u64::from_le_bytes(*y) {
+            0 => len += 8,
+            differing => return len + differing.trailing_zeros() as usize / 8,
+        }
+    }
+    len + a[len..].iter().zip(&b[len..]).take_while(|(x, y)| x == y).count()
+}
+
+/// The body of a branch over `children`, each with its fence.
+pub fn write_branch(children: &[(Vec<u8>, BlockRef)]) -> Vec<u8> {
+    let mut body = (children.len() as u32).to_le_bytes().to_vec();
+    let mut end = 0;
+    for (fence, BlockRef(offset, len)) in children {
+        end += fence.len() as u32;
+        body.extend(end.to_le_bytes().into_iter().chain(offset.to_le_bytes()).chain(len.to_le_bytes()));
+    }
+    body.extend(children.iter().flat_map(|(fence, _)| fence));
+    body
+}
+
+/// A branch whose table has been checked, so that reading it cannot fail.
+#[derive(Debug, Clone)]
+pub struct Branch {
+    table: Bytes,
+    fences: Bytes,
+}
+
+impl Branch {
+    pub fn parse(body: &Bytes) -> Option<Self> {
+        let table_end = (u32::from_le_bytes(*body.first_chunk()?) as usize).checked_mul(SLOT_BYTES)?.checked_add(4)?;
+        body.get(SLOT_BYTES..table_end)?;
+        let branch = Self { table: body.slice(4..table_end), fences: body.slice(table_end..) };
+        let ends = (0..branch.len()).map(|child| branch.fence_end(child));
+        ends.chain([branch.fences.len()]).is_sorted().then_some(branch)
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len() / SLOT_BYTES
+    }
+
+    fn field<const N: usize>(&self, child: usize, at: usize) -> [u8; N] {
+        let mut bytes = [0; N];
+        bytes.copy_from_slice(&self.table[child * SLOT_BYTES + at..][..N]);
+        bytes
+    }
+
+    fn fence_end(&self, child: usize) -> usize {
+        u32::from_le_bytes(self.field(child, 0)) as usize
+    }
+
+    pub fn fence(&self, child: usize) -> &[u8] {
+        &self.fences[child.checked_sub(1).map_or(0, |previous| self.fence_end(previous))..self.fence_end(child)]
+    }
+
+    pub fn child(&self, child: usize) -> BlockRef {
+        BlockRef(u64::from_le_bytes(self.field(child, 4)), u32::from_le_bytes(self.field(child, 12)))
+    }
+
+    /// The child under which `target` would be.
+    pub fn find(&self, target: &[u8]) -> usize {
+        let (mut low, mut high) = (0, self.len());
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            if self.fence(middle) <= target { low = middle } else { high = middle }
+        }
+        low
+    }
+}

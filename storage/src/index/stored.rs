@@ -1,0 +1,134 @@
+//! Indexes as a manifest names them, and how a change is added to one.
+
+use std::{
+    io::Write,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    INDEX_FORMAT, Sorted,
+    run::{Place, Run, RunWriter, Tree, seed_of},
+};
+use crate::{Env, Error, Result, compact::policy, row::Entries, staging::Staging, store::Folder};
+
+/// Runs up to this size share one file, so that a small change syncs few.
+const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
+
+/// A stored index. Every field has a default, so that a manifest with indexes of another format still opens.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Index {
+    format: u32,
+    /// Oldest first.
+    runs: Vec<StoredRun>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredRun {
+    file: String,
+    tree: Tree,
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        Self { format: INDEX_FORMAT, runs: Vec::new() }
+    }
+}
+
+impl Index {
+    /// Its entries. Files are opened only when a cursor needs them.
+    pub fn open(&self, env: &Env, folder: &Folder) -> Result<Sorted> {
+        if self.format != INDEX_FORMAT {
+            let message = format!("an index has format {}, and this release uses {INDEX_FORMAT}", self.format);
+            return Err(Error::StateLost(message));
+        }
+        let open = |StoredRun { file, tree }: &StoredRun| {
+            let (env, folder, file) = (env.clone(), folder.clone(), file.clone());
+            let place = Place::Stored { env, folder, file, blob: OnceLock::new() };
+            Arc::new(Run { tree: *tree, place, samples: Entries::default() })
+        };
+        Ok(Sorted { runs: self.runs.iter().map(open).collect() })
+    }
+
+    /// The files that hold it.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.runs.iter().map(|run| run.file.as_str())
+    }
+
+    /// Its size on disk.
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().map(|run| run.tree.bytes).sum()
+    }
+}
+
+/// Writes changes to any number of indexes, from any number of threads. They can be read once it is finished.
+#[derive(Debug)]
+pub struct IndexWriter<'a> {
+    env: &'a Env,
+    staging: &'a Staging,
+    shared_name: String,
+    shared: Mutex<Vec<u8>>,
+}
+
+impl<'a> IndexWriter<'a> {
+    /// A writer of files for the run that `staging` belongs to.
+    pub fn new(env: &'a Env, staging: &'a Staging) -> Self {
+        Self { env, staging, shared_name: staging.index_name(), shared: Mutex::default() }
+    }
+
+    /// `index` plus `change`, which becomes one new run, merged with as many of the newest as the policy says.
+    pub fn add(&self, index: &Index, change: &Sorted) -> Result<Index> {
+        if change.is_empty() {
+            return Ok(index.clone());
+        }
+        let sizes: Vec<u64> = index.runs.iter().map(|run| run.tree.bytes).collect();
+        self.merge(index, policy::index_runs_kept(&sizes, change.bytes()), change)
+    }
+
+    /// `index` as one run.
+    pub fn compact(&self, index: &Index) -> Result<Index> {
+        if index.runs.len() > 1 { self.merge(index, 0, &Sorted::default()) } else { Ok(index.clone()) }
+    }
+
+    fn merge(&self, index: &Index, kept: usize, change: &Sorted) -> Result<Index> {
+        let folder = self.staging.folder();
+        let merged = Sorted { runs: index.open(self.env, folder)?.runs.split_off(kept) }.plus(change);
+        let (file, tree) = if merged.bytes() <= SHARED_FILE_RUN_BYTES {
+            let mut shared = self.shared.lock();
+            let offset = shared.len() as u64;
+            (self.shared_name.clone(), self.write(&merged, &mut *shared, &self.shared_name, offset)?)
+        } else {
+            let file = self.staging.index_name();
+            let mut upload = self.staging.create(&file)?;
+            let tree = self.write(&merged, &mut upload, &file, 0)?;
+            upload.finish().map_err(|error| Error::io("write", &folder.locate(&file), error))?;
+            (file, tree)
+        };
+        let runs = index.runs[..kept].iter().cloned().chain(tree.map(|tree| StoredRun { file, tree }));
+        Ok(Index { format: INDEX_FORMAT, runs: runs.collect() })
+    }
+
+    fn write(&self, entries: &Sorted, out: impl Write, file: &str, offset: u64) -> Result<Option<Tree>> {
+        let failed = |error| Error::io("write", &self.staging.folder().locate(file), error);
+        let (mut cursor, mut writer) = (entries.cursor(), RunWriter::new(out, seed_of(file), offset));
+        while cursor.advance()? {
+            writer.push(cursor.entry(), cursor.change()).map_err(failed)?;
+        }
+        Ok(writer.finish().map_err(failed)?.1.map(|(tree, _)| tree))
+    }
+
+    /// Writes the shared file.
+    pub fn finish(self) -> Result<()> {
+        let bytes = self.shared.into_inner();
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let mut upload = self.staging.create(&self.shared_name)?;
+        let written = upload.write_all(&bytes).and_then(|()| upload.finish());
+        written.map_err(|error| Error::io("write", &self.staging.folder().locate(&self.shared_name), error))
+    }
+}

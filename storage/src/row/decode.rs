@@ -1,0 +1,242 @@
+//! Bytes back into one column's values. Malformed bytes give `None`, never a panic.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{
+        ArrayData, ArrayRef, AsArray, BinaryArray, Decimal256Array, Float64Array, Int64Array,
+        IntervalMonthDayNanoArray, ListArray, MapArray, NullArray, NullBufferBuilder, StringArray, StructArray,
+        make_array,
+    },
+    buffer::{Buffer, NullBuffer, OffsetBuffer},
+    compute::cast,
+    datatypes::{DataType, IntervalDayTime, IntervalMonthDayNano, IntervalUnit, i256},
+    error::ArrowError,
+};
+
+use super::{
+    shape::{INTERVAL_BIAS, Shape, ZERO, int_len, split_header, split_marker},
+    take_keeping_capacity as take,
+};
+
+#[derive(Debug)]
+pub struct ColumnDecoder {
+    values: Values,
+    nulls: NullBufferBuilder,
+}
+
+#[derive(Debug)]
+enum Values {
+    Int(Vec<i64>),
+    Wide(Vec<i128>),
+    Float(Vec<f64>),
+    Text(Strings),
+    Bytes(Strings),
+    List(Vec<usize>, Box<ColumnDecoder>),
+    Struct(Vec<ColumnDecoder>),
+}
+
+#[derive(Debug, Default)]
+struct Strings {
+    lengths: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl ColumnDecoder {
+    pub fn new(shape: &Shape) -> Self {
+        let values = match shape {
+            Shape::Int => Values::Int(Vec::new()),
+            Shape::Wide => Values::Wide(Vec::new()),
+            Shape::Float => Values::Float(Vec::new()),
+            Shape::Text => Values::Text(Strings::default()),
+            Shape::Bytes => Values::Bytes(Strings::default()),
+            Shape::List(item) => Values::List(Vec::new(), Box::new(Self::new(item))),
+            Shape::Struct(fields) => Values::Struct(fields.iter().map(Self::new).collect()),
+        };
+        Self { values, nulls: NullBufferBuilder::new(0) }
+    }
+
+    /// Takes the value that `bytes` starts with, and returns what follows it.
+    #[inline]
+    pub fn read<'a>(&mut self, bytes: &'a [u8], mask: u8) -> Option<&'a [u8]> {
+        let (header, rest) = split_header(bytes, mask)?;
+        let Some(header) = header else {
+            self.push_null();
+            return Some(rest);
+        };
+        self.nulls.append_non_null();
+        match &mut self.values {
+            Values::Int(values) => {
+                let (body, after) = rest.split_at_checked(int_len(header))?;
+                values.push(body.iter().fold(int_start(header), |value, byte| (value << 8) | i64::from(byte ^ mask)));
+                Some(after)
+            }
+            Values::Wide(values) => {
+                let (body, after) = rest.split_at_checked(int_len(header))?;
+                let start = i128::from(int_start(header));
+                values.push(body.iter().fold(start, |value, byte| (value << 8) | i128::from(byte ^ mask)));
+                Some(after)
+            }
+            Values::Float(values) => {
+                let (body, after) = rest.split_first_chunk::<8>()?;
+                let ordered = u64::from_be_bytes(*body) ^ u64::from_ne_bytes([mask; 8]);
+                values.push(f64::from_bits(if ordered >> 63 == 1 { ordered ^ (1 << 63) } else { !ordered }));
+                Some(after)
+            }
+            Values::Text(strings) => {
+                let len = memchr::memchr(mask, rest)?;
+                strings.bytes.extend(rest[..len].iter().map(|byte| (byte ^ mask).wrapping_sub(1)));
+                strings.lengths.push(len);
+                rest.get(len + 1..)
+            }
+            _ => self.read_compound(rest, mask),
+        }
+    }
+
+    #[inline(never)]
+    fn read_compound<'a>(&mut self, mut rest: &'a [u8], mask: u8) -> Option<&'a [u8]> {
+        let mut more;
+        match &mut self.values {
+            Values::Bytes(strings) => {
+                let start = strings.bytes.len();
+                loop {
+                    let len = memchr::memchr(mask, rest)?;
+                    strings.bytes.extend(rest[..len].iter().map(|byte| byte ^ mask));
+                    (more, rest) = split_marker(rest.get(len + 1..)?, mask)?;
+                    if !more {
+                        break;
+                    }
+                    strings.bytes.push(0);
+                }
+                strings.lengths.push(strings.bytes.len() - start);
+                Some(rest)
+            }
+            Values::List(lengths, items) => {
+                let mut len = 0;
+                loop {
+                    (more, rest) = split_marker(rest, mask)?;
+                    if !more {
+                        break;
+                    }
+                    rest = items.read(rest, mask)?;
+                    len += 1;
+                }
+                lengths.push(len);
+                Some(rest)
+            }
+            Values::Struct(fields) => fields.iter_mut().try_fold(rest, |rest, field| field.read(rest, mask)),
+            Values::Int(_) | Values::Wide(_) | Values::Float(_) | Values::Text(_) => None,
+        }
+    }
+
+    fn push_null(&mut self) {
+        self.nulls.append_null();
+        match &mut self.values {
+            Values::Int(values) => values.push(0),
+            Values::Wide(values) => values.push(0),
+            Values::Float(values) => values.push(0.0),
+            Values::Text(Strings { lengths, .. })
+            | Values::Bytes(Strings { lengths, .. })
+            | Values::List(lengths, _) => {
+                lengths.push(0);
+            }
+            Values::Struct(fields) => fields.iter_mut().for_each(Self::push_null),
+        }
+    }
+
+    /// Takes the values read so far, as an array of `data_type`.
+    pub fn finish(&mut self, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+        use DataType as T;
+        if let T::Dictionary(_, values) = data_type {
+            return cast(&self.finish(values)?, data_type);
+        }
+        let (len, nulls) = (self.nulls.len(), self.nulls.finish());
+        let array: ArrayRef = match (&mut self.values, data_type) {
+            (Values::Int(values), _) => ints(take(values), nulls, data_type)?,
+            (Values::Wide(values), _) => wide(take(values), nulls, data_type)?,
+            (Values::Float(values), _) => Arc::new(Float64Array::new(take(values).into(), nulls)),
+            (Values::Text(strings), _) => {
+                Arc::new(StringArray::try_new(offsets(&mut strings.lengths)?, take(&mut strings.bytes).into(), nulls)?)
+            }
+            (Values::Bytes(strings), _) => {
+                let bytes =
+                    BinaryArray::try_new(offsets(&mut strings.lengths)?, take(&mut strings.bytes).into(), nulls)?;
+                if matches!(data_type, T::Decimal256(..)) { decimals(&bytes, data_type) } else { Arc::new(bytes) }
+            }
+            (Values::List(lengths, items), T::Map(field, sorted)) => {
+                let entries = items.finish(field.data_type())?.as_struct().clone();
+                Arc::new(MapArray::try_new(field.clone(), offsets(lengths)?, entries, nulls, *sorted)?)
+            }
+            (Values::List(lengths, items), T::List(field) | T::LargeList(field) | T::FixedSizeList(field, _)) => {
+                Arc::new(ListArray::try_new(field.clone(), offsets(lengths)?, items.finish(field.data_type())?, nulls)?)
+            }
+            (Values::Struct(columns), T::Struct(fields)) => {
+                let columns = columns.iter_mut().zip(fields).map(|(column, field)| column.finish(field.data_type()));
+                Arc::new(StructArray::try_new_with_length(
+                    fields.clone(),
+                    columns.collect::<Result<_, _>>()?,
+                    nulls,
+                    len,
+                )?)
+            }
+            _ => return Err(ArrowError::SchemaError(format!("the values are not of type {data_type}"))),
+        };
+        cast(&array, data_type)
+    }
+}
+
+/// The value of an integer before its body is shifted in.
+#[inline]
+fn int_start(header: u8) -> i64 {
+    match (header, int_len(header)) {
+        (_, 0) => i64::from(header - ZERO),
+        (..ZERO, _) => -1,
+        _ => 0,
+    }
+}
+
+fn offsets(lengths: &mut Vec<usize>) -> Result<OffsetBuffer<i32>, ArrowError> {
+    let total: usize = lengths.iter().sum();
+    i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
+    Ok(OffsetBuffer::from_lengths(lengths.drain(..)))
+}
+
+fn ints(values: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    let len = values.len();
+    match data_type.primitive_width() {
+        _ if data_type.is_null() => Ok(Arc::new(NullArray::new(len))),
+        Some(4) => primitive(values.iter().map(|value| *value as i32).collect(), len, nulls, data_type),
+        Some(8) => primitive(values.into(), len, nulls, data_type),
+        _ => Ok(Arc::new(Int64Array::new(values.into(), nulls))),
+    }
+}
+
+fn wide(values: Vec<i128>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    let len = values.len();
+    let intervals = values.iter().map(|packed| packed ^ INTERVAL_BIAS);
+    let intervals =
+        intervals.map(|bits| IntervalMonthDayNano::new((bits >> 96) as i32, (bits >> 64) as i32, bits as i64));
+    let buffer = match data_type {
+        DataType::UInt64 => values.iter().map(|value| *value as u64).collect(),
+        DataType::Interval(IntervalUnit::YearMonth) => intervals.map(|interval| interval.months).collect(),
+        DataType::Interval(IntervalUnit::DayTime) => {
+            intervals.map(|at| IntervalDayTime::new(at.days, (at.nanoseconds / 1_000_000) as i32)).collect()
+        }
+        DataType::Interval(_) => return Ok(Arc::new(IntervalMonthDayNanoArray::new(intervals.collect(), nulls))),
+        _ => values.into(),
+    };
+    primitive(buffer, len, nulls, data_type)
+}
+
+fn primitive(values: Buffer, len: usize, nulls: Option<NullBuffer>, of: &DataType) -> Result<ArrayRef, ArrowError> {
+    Ok(make_array(ArrayData::builder(of.clone()).len(len).add_buffer(values).nulls(nulls).build()?))
+}
+
+fn decimals(bytes: &BinaryArray, data_type: &DataType) -> ArrayRef {
+    let value = |bytes: &[u8]| {
+        let mut bytes = <[u8; 32]>::try_from(bytes).ok()?;
+        bytes[0] ^= 0x80;
+        Some(i256::from_be_bytes(bytes))
+    };
+    Arc::new(bytes.iter().map(|bytes| value(bytes?)).collect::<Decimal256Array>().with_data_type(data_type.clone()))
+}

@@ -1,0 +1,194 @@
+//! One column's values into bytes.
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, BinaryArray, StringArray},
+    buffer::{NullBuffer, OffsetBuffer, ScalarBuffer},
+    compute::cast,
+    datatypes::{
+        ArrowNativeType, DataType, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
+    },
+};
+
+use super::{
+    KeyColumn,
+    shape::{END, INTERVAL_BIAS, LAST_SMALL, MORE, PRESENT, Shape, ZERO},
+};
+use crate::{Error, Result};
+
+pub struct ColumnEncoder {
+    values: Values,
+    nulls: Option<NullBuffer>,
+    null_byte: u8,
+    order: KeyColumn,
+}
+
+enum Values {
+    Int(ScalarBuffer<i64>),
+    Wide(ScalarBuffer<i128>),
+    Float(ScalarBuffer<f64>),
+    Text(StringArray),
+    Bytes(BinaryArray),
+    List(OffsetBuffer<i32>, Box<ColumnEncoder>),
+    Struct(Vec<ColumnEncoder>),
+}
+
+impl ColumnEncoder {
+    pub fn new(array: &ArrayRef, shape: &Shape, order: KeyColumn) -> Result<Self> {
+        use DataType as T;
+        if let T::Dictionary(_, values) = array.data_type() {
+            return Self::new(&cast(array, values)?, shape, order);
+        }
+        let inner = KeyColumn { signed_zero: order.signed_zero, ..KeyColumn::ascending(0) };
+        let list = |offsets: &OffsetBuffer<i32>, items: &ArrayRef, item: &Shape| -> Result<Values> {
+            Ok(Values::List(offsets.clone(), Box::new(Self::new(items, item, inner)?)))
+        };
+        let values = match (shape, array.data_type()) {
+            (Shape::Int, T::Null | T::Boolean | T::Int8 | T::Int16 | T::UInt8 | T::UInt16 | T::UInt32) => {
+                Values::Int(cast(array, &T::Int64)?.as_primitive::<Int64Type>().values().clone())
+            }
+            (Shape::Int, other) if other.primitive_width() == Some(4) => {
+                Values::Int(raw::<i32>(array).iter().map(|value| i64::from(*value)).collect())
+            }
+            (Shape::Int, other) if other.primitive_width() == Some(8) => Values::Int(raw(array)),
+            (Shape::Wide, T::UInt64) => {
+                Values::Wide(raw::<u64>(array).iter().map(|value| i128::from(*value)).collect())
+            }
+            (Shape::Wide, T::Decimal128(..)) => Values::Wide(raw(array)),
+            (Shape::Wide, T::Interval(_)) => Values::Wide(packed_intervals(array)?),
+            (Shape::Float, _) => {
+                Values::Float(cast(array, &T::Float64)?.as_primitive::<Float64Type>().values().clone())
+            }
+            (Shape::Text, _) => Values::Text(cast(array, &T::Utf8)?.as_string().clone()),
+            (Shape::Bytes, T::Decimal256(..)) => Values::Bytes(ordered_decimals(array)),
+            (Shape::Bytes, _) => Values::Bytes(cast(array, &T::Binary)?.as_binary().clone()),
+            (Shape::List(item), T::Map(..)) => {
+                let entries: ArrayRef = std::sync::Arc::new(array.as_map().entries().clone());
+                list(array.as_map().offsets(), &entries, item)?
+            }
+            (Shape::List(item), T::List(field) | T::LargeList(field) | T::FixedSizeList(field, _)) => {
+                let plain = cast(array, &T::List(field.clone()))?;
+                list(plain.as_list::<i32>().offsets(), plain.as_list::<i32>().values(), item)?
+            }
+            (Shape::Struct(fields), T::Struct(_)) => {
+                let columns = array.as_struct().columns().iter().zip(fields);
+                Values::Struct(columns.map(|(column, shape)| Self::new(column, shape, inner)).collect::<Result<_>>()?)
+            }
+            (_, other) => {
+                return Err(Error::Schema(format!("a column of type {other} does not match its declared type")));
+            }
+        };
+        let null_byte = if order.nulls_first == order.descending { 0xFF } else { 0 };
+        Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), null_byte, order })
+    }
+
+    #[inline]
+    pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.write(row, out);
+        if self.order.descending {
+            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        }
+    }
+
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>) {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return out.push(self.null_byte);
+        }
+        match &self.values {
+            Values::Int(values) => write_int(values[row], out),
+            Values::Wide(values) => match i64::try_from(values[row]) {
+                Ok(narrow) => write_int(narrow, out),
+                Err(_) => write_wide(values[row], out),
+            },
+            Values::Float(values) => write_float(values[row], self.order.signed_zero, out),
+            Values::Text(values) => {
+                out.push(PRESENT);
+                out.extend(values.value(row).bytes().map(|byte| byte.wrapping_add(1)));
+                out.push(0);
+            }
+            _ => self.write_compound(row, out),
+        }
+    }
+
+    #[inline(never)]
+    fn write_compound(&self, row: usize, out: &mut Vec<u8>) {
+        out.push(PRESENT);
+        match &self.values {
+            Values::Bytes(values) => {
+                for piece in values.value(row).split(|byte| *byte == 0) {
+                    out.extend_from_slice(piece);
+                    out.extend_from_slice(&[0, MORE]);
+                }
+                out.pop();
+                out.push(END);
+            }
+            Values::List(offsets, items) => {
+                for item in offsets[row].as_usize()..offsets[row + 1].as_usize() {
+                    out.push(MORE);
+                    items.write(item, out);
+                }
+                out.push(END);
+            }
+            Values::Struct(fields) => fields.iter().for_each(|field| field.write(row, out)),
+            Values::Int(_) | Values::Wide(_) | Values::Float(_) | Values::Text(_) => {}
+        }
+    }
+}
+
+/// The values of a primitive array of `T`'s width, whatever they stand for.
+fn raw<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
+    let data = array.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+fn packed_intervals(array: &ArrayRef) -> Result<ScalarBuffer<i128>> {
+    let intervals = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>().values().iter();
+    let packed = intervals.map(|interval| {
+        let (days, nanos) = (i128::from(interval.days as u32), i128::from(interval.nanoseconds as u64));
+        ((i128::from(interval.months) << 96) | (days << 64) | nanos) ^ INTERVAL_BIAS
+    });
+    Ok(packed.collect())
+}
+
+fn ordered_decimals(array: &ArrayRef) -> BinaryArray {
+    BinaryArray::from_iter_values(array.as_primitive::<Decimal256Type>().values().iter().map(|value| {
+        let mut bytes = value.to_be_bytes();
+        bytes[0] ^= 0x80;
+        bytes
+    }))
+}
+
+#[inline]
+fn write_int(value: i64, out: &mut Vec<u8>) {
+    if (0..=i64::from(LAST_SMALL - ZERO)).contains(&value) {
+        return out.push(ZERO + value as u8);
+    }
+    let len = 8 - ((value ^ (value >> 63)) | 1).leading_zeros() as u8 / 8;
+    let mut bytes = [if value < 0 { ZERO - len } else { LAST_SMALL + len }; 9];
+    bytes[1..].copy_from_slice(&(value << (64 - 8 * len)).to_be_bytes());
+    // A copy of fixed size, then a cut, beats a copy of varying size.
+    let end = out.len() + 1 + usize::from(len);
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
+}
+
+fn write_wide(value: i128, out: &mut Vec<u8>) {
+    let len = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
+    out.push(if value < 0 { ZERO - len } else { LAST_SMALL + len });
+    out.extend_from_slice(&value.to_be_bytes()[usize::from(16 - len)..]);
+}
+
+#[inline]
+fn write_float(value: f64, signed_zero: bool, out: &mut Vec<u8>) {
+    const THE_NAN: u64 = 0x7FF8 << 48;
+    let bits = match value {
+        _ if value.is_nan() => THE_NAN,
+        0.0 if !signed_zero => 0,
+        _ => value.to_bits(),
+    };
+    let ordered = if bits >> 63 == 1 { !bits } else { bits | 1 << 63 };
+    out.push(PRESENT);
+    out.extend_from_slice(&ordered.to_be_bytes());
+}

@@ -1,0 +1,82 @@
+//! A list of weighted byte strings in one allocation.
+
+/// Entries in the order pushed, each with a weight.
+#[derive(Debug, Clone, Default)]
+pub struct Entries {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    weights: Vec<i64>,
+}
+
+impl Entries {
+    /// Room for `entries` entries of `bytes` bytes in all.
+    pub fn with_capacity(entries: usize, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            ends: Vec::with_capacity(entries),
+            weights: Vec::with_capacity(entries),
+        }
+    }
+
+    /// Adds an entry.
+    #[inline]
+    pub fn push(&mut self, entry: &[u8], weight: i64) {
+        self.push_with(weight, |out| out.extend_from_slice(entry));
+    }
+
+    /// Adds the entry that `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+        self.weights.push(weight);
+    }
+
+    /// Adds all of `other`.
+    pub fn extend(&mut self, other: &Self) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&other.bytes);
+        self.ends.extend(other.ends.iter().map(|end| start + end));
+        self.weights.extend_from_slice(&other.weights);
+    }
+
+    /// The entry at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+        &self.bytes[start..self.ends[index]]
+    }
+
+    /// The weight at `index`.
+    #[inline]
+    pub fn weight(&self, index: usize) -> i64 {
+        self.weights[index]
+    }
+
+    /// Each entry with its weight.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], i64)> {
+        (0..self.len()).map(|index| (self.get(index), self.weights[index]))
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// The memory that the entries fill.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.len() * (size_of::<usize>() + size_of::<i64>())
+    }
+
+    /// Removes every entry, keeping the memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+        self.weights.clear();
+    }
+}

@@ -1,0 +1,85 @@
+//! The files that a run has written but not yet committed.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::{
+    Error, Result, Stamp,
+    store::{Folder, Upload},
+};
+
+/// Names and tracks a run's new files. Dropping it deletes those that were not [kept](Self::keep).
+///
+/// Each name starts with the one version that the run can commit as. Once that version exists, any such file that it
+/// does not name is garbage for certain; until then none is. That is what lets a build of any length land with no lease.
+#[derive(Debug)]
+pub struct Staging {
+    folder: Folder,
+    version: u64,
+    writer: u64,
+    stamp: Stamp,
+    count: AtomicU32,
+    files: Mutex<Vec<String>>,
+}
+
+impl Staging {
+    pub(crate) fn new(folder: Folder, version: u64, writer: u64, stamp: Stamp) -> Self {
+        Self { folder, version, writer, stamp, count: AtomicU32::new(0), files: Mutex::default() }
+    }
+
+    /// The Pond's folder.
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// The run's stamp.
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub(crate) fn data_name(&self, table: &str) -> String {
+        format!("data/{table}/{}.parquet", self.next_stem())
+    }
+
+    pub(crate) fn index_name(&self) -> String {
+        format!("state/{}.idx", self.next_stem())
+    }
+
+    fn next_stem(&self) -> String {
+        format!("{}-{:016x}-{}", self.version, self.writer, self.count.fetch_add(1, Relaxed))
+    }
+
+    /// The version that a file of this name was written for, or `None` if it is not one of ours.
+    pub(crate) fn version_of(name: &str) -> Option<u64> {
+        let stem = name.strip_suffix(".parquet").or_else(|| name.strip_suffix(".idx"))?;
+        let [version, writer, count] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
+        let ours = writer.len() == 16 && u64::from_str_radix(writer, 16).is_ok() && count.parse::<u32>().is_ok();
+        version.parse().ok().filter(|_| ours)
+    }
+
+    pub(crate) fn create(&self, file: &str) -> Result<Box<dyn Upload>> {
+        self.files.lock().push(file.to_owned());
+        let created = self.folder.store().create(&self.folder.path(file));
+        created.map_err(|error| Error::io("create", &self.folder.locate(file), error))
+    }
+
+    /// The paths of the new files that are `wanted`.
+    pub(crate) fn paths(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        self.files.lock().iter().filter(|file| wanted(file)).map(|file| self.folder.path(file)).collect()
+    }
+
+    /// Spares the `wanted` files when this is dropped.
+    pub(crate) fn keep(&self, wanted: impl Fn(&str) -> bool) {
+        self.files.lock().retain(|file| !wanted(file));
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        for file in self.files.get_mut().iter() {
+            // One that stays behind is collected after the next commit.
+            let _ = self.folder.store().delete(&self.folder.path(file));
+        }
+    }
+}

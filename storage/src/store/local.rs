@@ -1,0 +1,180 @@
+//! A folder on disk. `object_store`'s local store never syncs, so it cannot carry a commit.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File, Metadata, TryLockError},
+    io::{self, BufWriter, ErrorKind, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+
+use super::{Blob, Listed, Lock, Store, Upload};
+
+/// A [`Store`] in a folder, which is created on the first write.
+#[derive(Debug)]
+pub struct LocalStore {
+    root: PathBuf,
+}
+
+impl LocalStore {
+    /// The store at `root`.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Opens a file for writing, making its folders if they are missing.
+    fn writable(&self, path: &str, create_new: bool) -> io::Result<File> {
+        let path = self.root.join(path);
+        let open = || File::options().write(true).create(true).truncate(false).create_new(create_new).open(&path);
+        match open() {
+            Err(error) if error.kind() == ErrorKind::NotFound => create_folder(parent(&path)).and_then(|()| open()),
+            opened => opened,
+        }
+    }
+}
+
+impl Store for LocalStore {
+    fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
+        Ok(Arc::new(File::open(self.root.join(path))?))
+    }
+
+    fn read(&self, path: &str) -> io::Result<Bytes> {
+        fs::read(self.root.join(path)).map(Bytes::from)
+    }
+
+    fn stat(&self, path: &str) -> io::Result<Listed> {
+        listed(path.rsplit('/').next().unwrap_or(path).to_owned(), &fs::metadata(self.root.join(path))?)
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<Listed>> {
+        let mut found = Vec::new();
+        for entry in unless_missing(fs::read_dir(self.root.join(folder)))?.into_iter().flatten() {
+            let entry = entry?;
+            // A file may be collected while we list, and a name that is not UTF-8 is none of ours.
+            if let (Some(metadata), Ok(name)) =
+                (unless_missing(fs::metadata(entry.path()))?, entry.file_name().into_string())
+            {
+                found.push(listed(name, &metadata)?);
+            }
+        }
+        Ok(found)
+    }
+
+    fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
+        Ok(Box::new(BufWriter::with_capacity(256 << 10, self.writable(path, true)?)))
+    }
+
+    fn sync(&self, paths: &[String]) -> io::Result<()> {
+        let paths: Vec<PathBuf> = paths.iter().map(|path| self.root.join(path)).collect();
+        for path in &paths {
+            File::options().write(true).open(path)?.sync_all()?;
+        }
+        paths.iter().map(|path| parent(path)).collect::<BTreeSet<_>>().into_iter().try_for_each(sync_folder)
+    }
+
+    fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        let draft = format!("{path}.{:016x}.tmp", rand::random::<u64>());
+        let mut file = self.writable(&draft, true)?;
+        let (draft, path) = (self.root.join(draft), self.root.join(path));
+        // Unlike a rename, a link refuses to replace a rival's file.
+        let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::hard_link(&draft, &path));
+        // A draft that stays behind is collected with the other garbage.
+        let _ = fs::remove_file(draft);
+        linked.and_then(|()| sync_folder(parent(&path)))
+    }
+
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        // Truncating first would make ext4 flush the file on close.
+        let mut file = self.writable(path, false)?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)
+    }
+
+    fn delete(&self, path: &str) -> io::Result<()> {
+        unless_missing(fs::remove_file(self.root.join(path))).map(drop)
+    }
+
+    fn try_lock(&self, path: &str) -> io::Result<Option<Lock>> {
+        let file = self.writable(path, false)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            // Where locks are not supported, writers race instead, which is just as safe.
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(Box::new(file))),
+        }
+    }
+
+    fn locate(&self, path: &str) -> String {
+        self.root.join(path).display().to_string()
+    }
+}
+
+impl Blob for File {
+    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
+        let mut bytes = vec![0; len];
+        #[cfg(unix)]
+        std::os::unix::fs::FileExt::read_exact_at(self, &mut bytes, offset)?;
+        #[cfg(windows)]
+        if std::os::windows::fs::FileExt::seek_read(self, &mut bytes, offset)? < len {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(bytes.into())
+    }
+}
+
+impl Upload for BufWriter<File> {
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.flush()
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// As `create_dir_all`, but each new folder's name survives a crash.
+fn create_folder(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    create_folder(parent(folder))?;
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => sync_folder(parent(folder)),
+    }
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    // Only Unix can open a folder to sync it.
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+fn listed(name: String, metadata: &Metadata) -> io::Result<Listed> {
+    let modified = DateTime::<Utc>::from(metadata.modified()?);
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut facts = vec![metadata.len(), modified.timestamp() as u64, modified.timestamp_subsec_nanos().into()];
+    // A copy that keeps the size and the modification time still has a new inode or change time.
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        facts.extend([metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]);
+    }
+    let facts: Vec<u8> = facts.into_iter().flat_map(u64::to_le_bytes).collect();
+    let identity = twox_hash::XxHash3_64::oneshot(&facts);
+    Ok(Listed {
+        name,
+        is_folder: metadata.is_dir(),
+        bytes: metadata.len(),
+        modified: modified.timestamp_micros(),
+        identity,
+    })
+}

@@ -1,0 +1,107 @@
+//! Where a Catchment's files live.
+
+mod local;
+
+use std::{fmt::Debug, io, sync::Arc};
+
+use bytes::Bytes;
+
+pub use local::LocalStore;
+
+use crate::Stamp;
+
+/// Files under one root. Paths are relative, with `/` between their parts. A missing file is `NotFound`.
+pub trait Store: Debug + Send + Sync {
+    /// A file, for reading parts of it.
+    fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>>;
+    /// A whole small file, as it is now.
+    fn read(&self, path: &str) -> io::Result<Bytes>;
+    /// What is known of a file.
+    fn stat(&self, path: &str) -> io::Result<Listed>;
+    /// What is directly in a folder. A missing folder is empty.
+    fn list(&self, folder: &str) -> io::Result<Vec<Listed>>;
+    /// Starts a file whose name was never used. It may be lost in a crash until it is [synced](Self::sync).
+    fn create(&self, path: &str) -> io::Result<Box<dyn Upload>>;
+    /// Makes finished files, and their names, survive a crash.
+    fn sync(&self, paths: &[String]) -> io::Result<()>;
+    /// Creates a file whole and durably, or fails with `AlreadyExists`. Commits rest on this being atomic.
+    fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
+    /// Overwrites a small file, with no promise that it is whole or durable.
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
+    /// Removes a file. One that is already gone is no error.
+    fn delete(&self, path: &str) -> io::Result<()>;
+    /// Takes an advisory lock, or gives `None` while someone else holds it. A store without locks always grants one.
+    fn try_lock(&self, path: &str) -> io::Result<Option<Lock>>;
+    /// A path as a user would look for it.
+    fn locate(&self, path: &str) -> String;
+}
+
+/// An advisory lock, released on drop.
+pub type Lock = Box<dyn Debug + Send + Sync>;
+
+/// An open file.
+pub trait Blob: Debug + Send + Sync {
+    /// Exactly `len` bytes from `offset`, or `UnexpectedEof`.
+    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes>;
+}
+
+/// A file being written.
+pub trait Upload: io::Write + Send {
+    /// Makes all that was written readable.
+    fn finish(self: Box<Self>) -> io::Result<()>;
+}
+
+/// A file or folder in a listing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    /// The last part of its path.
+    pub name: String,
+    /// Whether it is a folder, for which the other fields mean nothing.
+    pub is_folder: bool,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was last written.
+    pub modified: Stamp,
+    /// A number that changes whenever the file is replaced.
+    pub identity: u64,
+}
+
+/// One Pond's folder in a store.
+#[derive(Debug, Clone)]
+pub struct Folder {
+    store: Arc<dyn Store>,
+    pond: Arc<str>,
+}
+
+impl Folder {
+    /// The folder of `pond`, whose name must already be checked.
+    pub(crate) fn new(store: Arc<dyn Store>, pond: &str) -> Self {
+        Self { store, pond: pond.into() }
+    }
+
+    /// The Pond's name, spelled as stored.
+    pub fn pond(&self) -> &str {
+        &self.pond
+    }
+
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    pub(crate) fn path(&self, file: &str) -> String {
+        format!("ponds/{}/{file}", self.pond)
+    }
+
+    pub(crate) fn open(&self, file: &str) -> io::Result<Arc<dyn Blob>> {
+        self.store.open(&self.path(file))
+    }
+
+    pub(crate) fn list(&self, folder: &str) -> crate::Result<Vec<Listed>> {
+        self.store.list(&self.path(folder)).map_err(|error| crate::Error::io("list", &self.locate(folder), error))
+    }
+
+    /// One of its files as a user would look for it.
+    pub fn locate(&self, file: &str) -> String {
+        self.store.locate(&self.path(file))
+    }
+}

@@ -1,0 +1,84 @@
+//! A piece of a Z-set.
+
+use arrow::{
+    array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions},
+    buffer::ScalarBuffer,
+    compute::FilterBuilder,
+    datatypes::{Int64Type, SchemaRef},
+    error::ArrowError,
+};
+
+/// How many rows operators and readers put in one batch.
+pub const BATCH_ROWS: usize = 8192;
+
+/// A batch is cut short at about this many bytes, so that wide rows fit in memory and in 32-bit offsets.
+pub const BATCH_BYTES: usize = 8 << 20;
+
+/// Rows, each with a weight: how many copies are added, or removed if it is negative.
+#[derive(Debug, Clone)]
+pub struct ZBatch {
+    /// The rows. There may be no columns.
+    pub rows: RecordBatch,
+    /// One weight for each row.
+    pub weights: ScalarBuffer<i64>,
+}
+
+impl ZBatch {
+    /// Rows from columns, one for each weight.
+    pub fn new(schema: SchemaRef, columns: Vec<ArrayRef>, weights: ScalarBuffer<i64>) -> Result<Self, ArrowError> {
+        Ok(Self { rows: batch(schema, columns, weights.len())?, weights })
+    }
+
+    /// `rows`, all with the same weight.
+    pub fn uniform(rows: RecordBatch, weight: i64) -> Self {
+        Self { weights: vec![weight; rows.num_rows()].into(), rows }
+    }
+
+    /// The number of weighted rows.
+    pub fn len(&self) -> usize {
+        self.weights.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.weights.is_empty()
+    }
+
+    /// The rows for which `keep` is true.
+    pub fn filter(&self, keep: &BooleanArray) -> Result<Self, ArrowError> {
+        let filter = FilterBuilder::new(keep).optimize().build();
+        let columns = self.rows.columns().iter().map(|column| filter.filter(column)).collect::<Result<_, _>>()?;
+        let weights = filter.filter(&Int64Array::new(self.weights.clone(), None))?;
+        Self::new(self.rows.schema(), columns, weights.as_primitive::<Int64Type>().values().clone())
+    }
+
+    /// Only these columns.
+    pub fn project(&self, columns: &[usize]) -> Result<Self, ArrowError> {
+        Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })
+    }
+
+    /// The change that undoes this one.
+    pub fn negate(self) -> Self {
+        Self { weights: self.weights.iter().map(|weight| -weight).collect(), rows: self.rows }
+    }
+
+    /// Each row as many times as its weight says, in bounded batches. Negative weights give nothing.
+    pub fn expand(self) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send {
+        let mut single = self.weights.iter().all(|weight| *weight == 1).then(|| self.rows.clone());
+        let weights = if single.is_some() { Vec::new() } else { self.weights.to_vec() };
+        let mut copies = (0u32..).zip(weights).flat_map(|(row, weight)| (0..weight).map(move |_| row));
+        std::iter::from_fn(move || {
+            if let Some(rows) = single.take() {
+                return Some(Ok(rows));
+            }
+            let rows = arrow::array::UInt32Array::from_iter_values(copies.by_ref().take(BATCH_ROWS));
+            let taken = || arrow::compute::take_arrays(self.rows.columns(), &rows, None);
+            (!rows.is_empty()).then(|| batch(self.rows.schema(), taken()?, rows.len()))
+        })
+    }
+}
+
+/// A batch that knows its length even when it has no columns.
+pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
+    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
+}
