@@ -1,19 +1,34 @@
 //! Ripple's table and index formats.
 //!
 //! This crate is internal to Ripple, and its API changes without notice. Link `ripple-engine` instead.
+//!
+//! A [`Snapshot`] is one version of a Pond, and gives a [`TableView`] of each table. A [`Transaction`] makes the next
+//! version: a [`TableWriter`] or an [`index::IndexWriter`] writes new files, and the commit names them in a
+//! [`manifest`]. Every call blocks, so the engine makes them on threads of its own.
 
-#![allow(dead_code)]
-
-mod compact;
+pub mod compact;
 mod env;
 mod error;
 pub mod index;
+pub mod manifest;
+pub mod names;
+mod parquet_file;
 pub mod row;
+pub mod schema;
+mod snapshot;
 mod staging;
 pub mod store;
+mod table;
+mod transaction;
 mod zbatch;
 
 pub use env::{Clock, Env, Reservation, STACK_BYTES, Stamp, SystemClock};
 pub use error::{Error, Result};
+pub use parquet_file::{Bounds, Pruner, Zones};
+pub use snapshot::Snapshot;
 pub use staging::Staging;
+pub use table::{
+    Batches, Changes, Draft, OnMismatch, Part, Scan, TableView, TableWriter, Target, Write, Written, repeated_key,
+};
+pub use transaction::Transaction;
 pub use zbatch::{BATCH_BYTES, BATCH_ROWS, ZBatch, batch};

@@ -1,3 +1,70 @@
-//! Keeping a Pond small and quick.
+//! Keeping a Pond small and quick: folding logs into bases, merging files, trimming history, collecting garbage.
+//!
+//! None of it changes a table's rows or position, so no consumer ever notices.
 
+mod fold;
+mod garbage;
+mod log;
 pub(crate) mod policy;
+mod retention;
+mod zorder;
+
+use std::sync::Arc;
+
+pub use garbage::{Collected, collect_garbage, has_stale_orphans};
+
+use crate::{
+    Env, Error, Result, TableView, Transaction,
+    index::{Index, IndexWriter},
+    manifest::{Output, Table},
+};
+
+/// Does what the policy says is due, as part of a commit.
+pub(crate) fn upkeep(env: &Env, txn: &Transaction) -> Result<()> {
+    let snapshot = txn.snapshot();
+    for (name, table) in &snapshot.manifest().tables {
+        let written = txn.base().manifest().tables.get(name) != Some(table);
+        if written || table.retention.micros.is_some() {
+            let view = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), false)?;
+            txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
+        }
+    }
+    Ok(())
+}
+
+/// Compacts the table `name` and its indexes as far as they go.
+pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
+    let snapshot = txn.snapshot();
+    let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
+    let view = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
+    let writer = IndexWriter::new(env, txn.staging());
+    // A lost index is left for the next write to find, report and rebuild.
+    let merge = |index: &Index| match writer.compact(index) {
+        Err(Error::StateLost(_)) => Ok(index.clone()),
+        merged => merged,
+    };
+    let table =
+        Table { key_index: view.table().key_index.as_ref().map(merge).transpose()?, ..Table::clone(view.table()) };
+    let mut output = snapshot.manifest().outputs.get(name).map(|output| Output::clone(output));
+    for index in output.iter_mut().flat_map(|output| output.indexes.values_mut()) {
+        *index = merge(index)?;
+    }
+    writer.finish()?;
+    txn.edit(|manifest| {
+        manifest.tables.insert(name.clone(), Arc::new(table));
+        manifest.outputs.extend(output.map(|output| (name.clone(), Arc::new(output))));
+    });
+    Ok(())
+}
+
+fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Result<TableView> {
+    if policy::should_fold(view.table(), thorough) {
+        view = fold::fold(env, txn.staging(), &view)?;
+    }
+    view = retention::trim(env, &view, txn.staging().stamp())?;
+    // The latest first, so that a merge does not move the ranges still to do.
+    for range in policy::segments_to_merge(view.table(), thorough).into_iter().rev() {
+        view = log::merge(env, txn.staging(), &view, range)?;
+    }
+    Ok(view)
+}

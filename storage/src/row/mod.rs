@@ -8,6 +8,7 @@
 mod decode;
 mod encode;
 mod entries;
+mod key_map;
 mod shape;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use arrow::{
 };
 
 pub use entries::Entries;
+pub use key_map::KeyMap;
 
 use self::{decode::ColumnDecoder, encode::ColumnEncoder, shape::Shape};
 use crate::{BATCH_BYTES, BATCH_ROWS, Error, Result, ZBatch};

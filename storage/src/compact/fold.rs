@@ -1,0 +1,81 @@
+//! Folding the pending log into the base. The log stays, as history.
+
+use std::sync::Arc;
+
+use super::zorder::ZOrder;
+use crate::{
+    Env, Error, Part, Result, Staging, TableView, ZBatch,
+    index::{Sorted, Sorter},
+    manifest::{DataFile, Table},
+    row::Layout,
+    table::write_in_order,
+};
+
+/// `view` with a base that holds its current rows, in the order that its clustering asks for.
+pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
+    let table = view.table();
+    let base = if !table.clustering.columns.is_empty() {
+        let (rows, layout) = clustered(env, view)?;
+        write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
+    } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 {
+        touched_files_only(env, staging, view)?
+    } else {
+        write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
+    };
+    let (base_order, folded) = (Some(table.clustering.clone()), table.log.len());
+    Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
+}
+
+/// A base in pk order is a row of files with disjoint keys. Those that no change falls in stay as they are.
+fn touched_files_only(env: &Env, staging: &Staging, view: &TableView) -> Result<Vec<DataFile>> {
+    let (table, layout) = (view.table(), view.layout()?);
+    let pending = view.with(Table { base: Vec::new(), ..Table::clone(table) }).sorted_rows(env)?;
+    let starts = env.parallel(table.base.iter().collect(), |file| first_key(env, view, &layout, file))?;
+
+    let (mut kept, mut touched, mut cursor) = (Vec::new(), Vec::new(), pending.cursor());
+    for (at, file) in table.base.iter().enumerate() {
+        cursor.seek_from(if at == 0 { &[] } else { &starts[at] }, 0)?;
+        if cursor.advance()? && starts.get(at + 1).is_none_or(|next| cursor.entry() < next.as_slice()) {
+            touched.push(file.clone());
+        } else {
+            kept.push((starts[at].clone(), file.clone()));
+        }
+    }
+    let rows = view.with(Table { base: touched, folded: table.log.len(), ..Table::clone(table) }).sorted_rows(env)?;
+    let cuts = kept.iter().map(|(start, _)| start.clone()).collect();
+    for file in write_in_order(env, staging, view, (&rows.plus(&pending), &layout), None, cuts)?.0 {
+        kept.push((first_key(env, view, &layout, &file)?, file));
+    }
+    kept.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(kept.into_iter().map(|(_, file)| file).collect())
+}
+
+fn first_key(env: &Env, view: &TableView, layout: &Layout, file: &DataFile) -> Result<Vec<u8>> {
+    let empty = || Error::damaged(&view.folder().locate(&file.path), "it has no rows");
+    let rows = view.reader(env, file).read(0, view.schema(), &[])?.next().ok_or_else(empty)??;
+    Ok(layout.encode_keys(&ZBatch::uniform(rows.slice(0, 1), 1))?.get(0).to_vec())
+}
+
+/// The current rows in their clustering's order, then by pk.
+fn clustered(env: &Env, view: &TableView) -> Result<(Sorted, Layout)> {
+    let clustering = &view.table().clustering;
+    let columns: Vec<usize> = clustering.columns.iter().filter_map(|name| view.schema().index_of(name).ok()).collect();
+    let then_by_pk = |first: &[usize]| [first, view.pk()].concat();
+    let parts = view.scan(env, &view.all_columns()).current();
+    if !clustering.interleave {
+        let layout = Layout::keyed(view.schema().clone(), &then_by_pk(&columns))?;
+        return Ok((Part::sort(env, parts, &layout, 1)?, layout));
+    }
+    let order = ZOrder::sample(env, view, &columns)?;
+    let fields = view.schema().fields().iter().cloned().chain([Arc::new(ZOrder::field())]);
+    let schema = Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()));
+    let (layout, sorter) =
+        (Layout::keyed(schema.clone(), &then_by_pk(&[schema.fields().len() - 1]))?, Sorter::new(env));
+    let push = |batch: Result<ZBatch>| {
+        let batch = batch?;
+        let columns = [batch.rows.columns(), &[order.keys(&batch)?]].concat();
+        sorter.push(&layout.encode(&ZBatch::new(schema.clone(), columns, batch.weights)?)?)
+    };
+    env.parallel(parts, |part| part.read().try_for_each(push))?;
+    Ok((sorter.finish()?, layout))
+}

@@ -1,0 +1,314 @@
+//! The manifest: everything that a Pond holds at one version. `docs/storage.md` describes its JSON.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
+
+/// The version of manifests and data files. Every later release reads this one.
+pub const FORMAT: u32 = 1;
+
+/// A Pond at one version.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Counts commits from 1. A Pond with none is at 0.
+    pub version: u64,
+    /// The run's stamp, taken when it began.
+    pub stamp: Stamp,
+    /// When it committed, which is when the files that it replaced start their grace period.
+    pub committed: Stamp,
+    /// A random number that tells this commit from a rival's.
+    pub writer: u64,
+    /// The `writer` of the version before.
+    pub parent: u64,
+    /// The tables, by name.
+    pub tables: BTreeMap<String, Arc<Table>>,
+    /// What maintains each table that is an output, by that table's name.
+    pub outputs: BTreeMap<String, Arc<Output>>,
+    /// How far each named reader has read each `pond.table`.
+    pub readers: BTreeMap<String, BTreeMap<String, Position>>,
+    /// Small values that callers commit with their runs.
+    pub notes: BTreeMap<String, String>,
+    /// What the run did, for its history.
+    pub report: serde_json::Value,
+}
+
+/// How a table takes changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Replaced whole, with no log.
+    Plain,
+    /// Only gains rows.
+    Append,
+    /// Takes any change.
+    Merge,
+    /// Only a log, of weights of either sign.
+    Ledger,
+}
+
+impl std::fmt::Display for Mode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Plain => "a plain table",
+            Self::Append => "an append Trickle",
+            Self::Merge => "a merge Trickle",
+            Self::Ledger => "a log",
+        })
+    }
+}
+
+/// A table. Its rows are `base` with the segments from `folded` on applied.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    /// How it takes changes.
+    pub mode: Mode,
+    /// Its columns. An older file may lack some, or hold them in a narrower type.
+    pub columns: Vec<Column>,
+    /// The names of its pk columns, if it has any.
+    pub pk: Vec<String>,
+    /// The number of current rows.
+    pub rows: u64,
+    /// The stamp of its first write.
+    pub created: Stamp,
+    /// Every change after this stamp is in the log. Any earlier one that is still there no longer counts as history.
+    pub horizon: Stamp,
+    /// The rows as of the last fold.
+    pub base: Vec<DataFile>,
+    /// The order of `base`, if it has one. A clustering with no columns means by pk.
+    pub base_order: Option<Clustering>,
+    /// The changes, oldest first.
+    pub log: Vec<Segment>,
+    /// How many of the oldest segments `base` already includes.
+    pub folded: usize,
+    /// How much history to keep.
+    pub retention: Retention,
+    /// The order that compaction gives `base`.
+    pub clustering: Clustering,
+    /// Its current rows by key, for writes that must look them up. Disposable.
+    pub key_index: Option<Index>,
+    /// Whether it only stands in for prior rows, and takes the mode and pk of whatever writes it next.
+    pub seed: bool,
+}
+
+/// The changes of one run, or of several that followed each other.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// The earliest stamp.
+    pub first: Stamp,
+    /// The latest stamp.
+    pub last: Stamp,
+    /// How many runs it holds.
+    pub runs: u64,
+    /// The sum of its runs' tallies.
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// The table's columns, a weight and a stamp.
+    pub files: Vec<DataFile>,
+}
+
+/// The size of a change.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// The sum of its positive weights.
+    pub added: u64,
+    /// The sum of its negative weights, without the sign.
+    pub removed: u64,
+    /// The rows that it touches, where an update is one.
+    pub touched: u64,
+}
+
+/// An immutable Parquet file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataFile {
+    /// Its path under the Pond's folder.
+    pub path: String,
+    /// Its rows.
+    pub rows: u64,
+    /// Its row groups.
+    pub row_groups: usize,
+    /// Its size.
+    pub bytes: u64,
+    /// Where its tail starts. The tail holds the footer, and the footer the checksums of all before the tail.
+    pub tail: u64,
+    /// The CRC-32 of its tail. A bare file, which another tool wrote, has none.
+    pub crc: Option<u32>,
+}
+
+/// How much history a table keeps. The stricter limit wins, and none keeps all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    /// The changes of this many of the newest runs that changed the table.
+    pub runs: Option<u64>,
+    /// The changes of the last so many microseconds.
+    pub micros: Option<i64>,
+}
+
+/// The order of a compacted base.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clustering {
+    /// The columns to order by. With none, the pk.
+    pub columns: Vec<String>,
+    /// Whether several columns are interleaved into a Z-order, and not sorted one after the other.
+    pub interleave: bool,
+    /// The bits of a Z-order key, over all columns. By default it follows the table's size.
+    pub bits: Option<u32>,
+}
+
+/// What it takes to continue an output from the change alone.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    /// The fingerprint of its definition.
+    pub definition: String,
+    /// The fingerprint of the circuit that `indexes` belong to, if it keeps state.
+    pub circuit: Option<String>,
+    /// The version of each `pond.table` that it last read.
+    pub sources: BTreeMap<String, Position>,
+    /// Its operators' state, by name. Disposable.
+    pub indexes: BTreeMap<String, Index>,
+}
+
+/// One version of a table's rows and columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The stamp of its latest change.
+    pub stamp: Stamp,
+    /// Tells apart tables that had one name in turn, and the versions of a bare file.
+    pub identity: u64,
+    /// A hash of its columns and pk.
+    pub schema: u64,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    format: u32,
+    crc: u32,
+    #[serde(borrow)]
+    pond: &'a RawValue,
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+        let failed = |error| Error::Storage(format!("cannot encode a manifest: {error}"));
+        let pond = serde_json::value::to_raw_value(self).map_err(failed)?;
+        let crc = crc32fast::hash(pond.get().as_bytes());
+        serde_json::to_vec(&Envelope { format: FORMAT, crc, pond: &pond }).map_err(failed)
+    }
+
+    /// The manifest in `bytes`, which came from `place` and should be of `version`.
+    pub(crate) fn decode(bytes: &[u8], version: u64, place: &str) -> Result<Self> {
+        let damaged = |error: serde_json::Error| Error::damaged(place, error);
+        let Header { format } = serde_json::from_slice(bytes).map_err(damaged)?;
+        if format != FORMAT {
+            return Err(Error::Storage(format!(
+                "{place} has format {format}, and this release reads format {FORMAT}; upgrade Ripple to open it"
+            )));
+        }
+        let Envelope { crc, pond, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+        if crc32fast::hash(pond.get().as_bytes()) != crc {
+            return Err(Error::damaged(place, "its checksum does not match"));
+        }
+        let manifest: Self = serde_json::from_str(pond.get()).map_err(damaged)?;
+        let inside = |file: &str| file.split('/').all(|part| !matches!(part, "" | "..") && !part.contains('\\'));
+        if manifest.version != version {
+            return Err(Error::damaged(place, format_args!("it holds version {}", manifest.version)));
+        }
+        if !manifest.tables.values().all(|table| table.is_coherent()) || !manifest.files().into_iter().all(inside) {
+            return Err(Error::damaged(place, "it contradicts itself"));
+        }
+        Ok(manifest)
+    }
+
+    /// The table called `name` in any letter case, with its name as stored.
+    pub fn table(&self, name: &str) -> Option<(&String, &Arc<Table>)> {
+        self.tables.get_key_value(name).or_else(|| self.tables.iter().find(|(stored, _)| names::same(stored, name)))
+    }
+
+    /// Every index, of tables and of operators.
+    pub fn indexes(&self) -> impl Iterator<Item = &Index> {
+        let keys = self.tables.values().filter_map(|table| table.key_index.as_ref());
+        keys.chain(self.outputs.values().flat_map(|output| output.indexes.values()))
+    }
+
+    /// Every file that it names.
+    pub fn files(&self) -> HashSet<&str> {
+        let data = self.tables.values().flat_map(|table| table.files()).map(|file| file.path.as_str());
+        data.chain(self.indexes().flat_map(Index::files)).collect()
+    }
+}
+
+impl Table {
+    /// A table with no rows and no options, first written at `created`.
+    pub fn empty(mode: Mode, columns: Vec<Column>, created: Stamp) -> Self {
+        let (pk, base, log, retention, clustering) = Default::default();
+        // A ledger logs even its first write.
+        let horizon = created - Stamp::from(mode == Mode::Ledger);
+        let (base_order, key_index) = (None, None);
+        Self {
+            mode,
+            columns,
+            pk,
+            rows: 0,
+            created,
+            horizon,
+            base,
+            base_order,
+            log,
+            folded: 0,
+            retention,
+            clustering,
+            key_index,
+            seed: false,
+        }
+    }
+
+    /// The stamp of its latest change.
+    pub fn changed(&self) -> Stamp {
+        self.log.last().map_or(self.horizon, |segment| segment.last.max(self.horizon))
+    }
+
+    /// The segments that `base` does not yet include.
+    pub fn pending(&self) -> &[Segment] {
+        &self.log[self.folded..]
+    }
+
+    /// Its base and log files.
+    pub fn files(&self) -> impl Iterator<Item = &DataFile> {
+        self.base.iter().chain(self.log.iter().flat_map(|segment| &segment.files))
+    }
+
+    fn is_coherent(&self) -> bool {
+        let is_column = |name: &String| self.columns.iter().any(|column| column.name == *name);
+        let sound_file = |file: &DataFile| file.tail <= file.bytes && file.row_groups as u64 <= file.rows;
+        self.folded <= self.log.len()
+            && self.pk.iter().chain(&self.clustering.columns).all(is_column)
+            && self.files().all(sound_file)
+    }
+}
+
+impl Segment {
+    /// The rows in its files.
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |sum, next| Self {
+            added: sum.added.saturating_add(next.added),
+            removed: sum.removed.saturating_add(next.removed),
+            touched: sum.touched.saturating_add(next.touched),
+        })
+    }
+}

@@ -1,0 +1,20 @@
+//! Parquet files that any tool can read, and whose damage we always notice.
+//!
+//! Parquet's own page checksums are optional and skip the footer. So the manifest holds a CRC-32 of each file's tail, and
+//! the footer, which lies in the tail, holds one for each block of the bytes before it.
+
+mod checked;
+mod prune;
+mod read;
+mod write;
+
+pub use prune::{Bounds, Pruner, Zones};
+pub(crate) use read::FileReader;
+pub(crate) use write::{FILE_ROWS, FileSeries, ROW_GROUP_ROWS};
+
+/// The size of a checksummed block.
+const BLOCK_BYTES: usize = 16 << 10;
+/// The footer's key for the blocks' checksums, as eight hexadecimal digits each.
+const CHECKSUMS_KEY: &str = "ripple.crc32";
+/// The footer's key, in the last file of a merged segment, for the stamps of the segment's runs.
+const STAMPS_KEY: &str = "ripple.stamps";

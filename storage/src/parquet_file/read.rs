@@ -1,0 +1,163 @@
+//! Reading data files, a row group at a time.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use bytes::Bytes;
+use parquet::{
+    arrow::{
+        ProjectionMask,
+        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelectionPolicy},
+    },
+    file::metadata::PageIndexPolicy,
+};
+
+use super::{
+    BLOCK_BYTES, CHECKSUMS_KEY, Pruner, STAMPS_KEY,
+    checked::{CheckedFile, unreadable},
+    prune::{self, Selection},
+};
+use crate::{
+    BATCH_BYTES, BATCH_ROWS, Env, Error, Result, Stamp,
+    manifest::DataFile,
+    schema::conform,
+    store::{Blob, Folder},
+};
+
+/// A data file. Its footer is read once, when first needed; it holds no descriptor between reads.
+#[derive(Debug)]
+pub struct FileReader {
+    env: Env,
+    folder: Folder,
+    file: DataFile,
+    /// A bare file stays open, since its name may be given to another at any time.
+    pinned: Option<Arc<dyn Blob>>,
+    footer: OnceLock<Result<Footer>>,
+}
+
+#[derive(Debug)]
+struct Footer {
+    tail: Bytes,
+    checksums: Option<Arc<[u32]>>,
+    metadata: ArrowReaderMetadata,
+}
+
+impl FileReader {
+    pub fn new(env: &Env, folder: &Folder, file: &DataFile, pinned: Option<Arc<dyn Blob>>) -> Self {
+        Self { env: env.clone(), folder: folder.clone(), file: file.clone(), pinned, footer: OnceLock::new() }
+    }
+
+    pub fn row_groups(&self) -> usize {
+        self.file.row_groups
+    }
+
+    pub fn metadata(&self) -> Result<&ArrowReaderMetadata> {
+        Ok(&self.footer()?.metadata)
+    }
+
+    /// The stamps that a merged segment recorded here, oldest first.
+    pub fn stamps(&self) -> Result<Vec<Stamp>> {
+        let stamps = footer_value(self.metadata()?, STAMPS_KEY).unwrap_or_default().split(',').map(str::parse);
+        stamps.collect::<Result<_, _>>().map_err(|_| self.undecodable(&"it does not list its stamps"))
+    }
+
+    /// Reads every byte against its checksum.
+    pub fn check(&self) -> Result<()> {
+        let file = self.checked()?;
+        let step = 64 * BLOCK_BYTES;
+        let mut starts = (0..file.tail_start).step_by(step);
+        starts.try_for_each(|start| file.read(start, step.min((file.tail_start - start) as usize)).map(drop))
+    }
+
+    /// The columns of `schema` in one row group, less any pages that a pruner rules out.
+    pub fn read(
+        self: &Arc<Self>,
+        row_group: usize,
+        schema: &SchemaRef,
+        pruners: &[Arc<dyn Pruner>],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let metadata = self.metadata()?;
+        let group = metadata
+            .metadata()
+            .row_groups()
+            .get(row_group)
+            .ok_or_else(|| self.undecodable(&"a row group is missing"))?;
+        let selection = prune::select(metadata, row_group, pruners);
+        let mut batches = None;
+        if !matches!(selection, Selection::Nothing) {
+            let present = schema.fields().iter().filter_map(|field| metadata.schema().index_of(field.name()).ok());
+            let row_bytes = group.total_byte_size().max(1) as usize / group.num_rows().max(1) as usize;
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.checked()?, metadata.clone())
+                .with_projection(ProjectionMask::roots(metadata.parquet_schema(), present))
+                .with_row_groups(vec![row_group])
+                .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS));
+            if let Selection::Pages(pages) = selection {
+                builder = builder.with_row_selection(pages).with_row_selection_policy(RowSelectionPolicy::Selectors);
+            }
+            batches = Some(builder.build().map_err(|error| self.undecodable(&error))?);
+        }
+        let (file, schema) = (self.clone(), schema.clone());
+        Ok(batches.into_iter().flatten().map(move |rows| conform(&rows.map_err(|e| file.undecodable(&e))?, &schema)))
+    }
+
+    fn place(&self) -> String {
+        self.folder.locate(&self.file.path)
+    }
+
+    /// Parquet turns our own errors into text; those already name the file.
+    fn undecodable(&self, error: &dyn std::fmt::Display) -> Error {
+        let (text, place) = (error.to_string(), self.place());
+        match text.rsplit_once("External: ") {
+            Some((_, ours)) if ours.contains(&place) => Error::Storage(ours.to_owned()),
+            _ if self.pinned.is_some() => {
+                Error::Storage(format!("{place} is not a sound Parquet file ({text}); write it again"))
+            }
+            _ => Error::damaged(&place, text),
+        }
+    }
+
+    fn open(&self, tail: Bytes, checksums: Option<Arc<[u32]>>) -> Result<CheckedFile> {
+        let place = self.place();
+        let blob = self.pinned.clone().map_or_else(|| self.folder.open(&self.file.path), Ok);
+        let blob = blob.map_err(|error| unreadable(&place, error))?;
+        Ok(CheckedFile {
+            env: self.env.clone(),
+            blob,
+            place: place.into(),
+            tail_start: self.file.tail,
+            tail,
+            checksums,
+        })
+    }
+
+    fn checked(&self) -> Result<CheckedFile> {
+        let footer = self.footer()?;
+        self.open(footer.tail.clone(), footer.checksums.clone())
+    }
+
+    fn footer(&self) -> Result<&Footer> {
+        self.footer.get_or_init(|| self.read_footer()).as_ref().map_err(Error::clone)
+    }
+
+    fn read_footer(&self) -> Result<Footer> {
+        let mut file = self.open(Bytes::new(), None)?;
+        let len = (self.file.bytes - self.file.tail) as usize;
+        self.env.count_read(len);
+        file.tail = file.blob.read(self.file.tail, len).map_err(|error| unreadable(&file.place, error))?;
+        if self.file.crc.is_some_and(|crc| crc != crc32fast::hash(&file.tail)) {
+            return Err(Error::damaged(&file.place, "the checksum of its footer does not match"));
+        }
+        let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
+        let metadata = ArrowReaderMetadata::load(&file, options).map_err(|error| self.undecodable(&error))?;
+        let checksums = self.file.crc.map(|_| {
+            let digits = footer_value(&metadata, CHECKSUMS_KEY).unwrap_or_default();
+            let crc = |at: usize| u32::from_str_radix(digits.get(at..at + 8)?, 16).ok();
+            (0..).step_by(8).map_while(crc).collect()
+        });
+        Ok(Footer { tail: file.tail, checksums, metadata })
+    }
+}
+
+fn footer_value<'a>(metadata: &'a ArrowReaderMetadata, key: &str) -> Option<&'a str> {
+    metadata.metadata().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+}

@@ -1,0 +1,159 @@
+//! Writing data files.
+
+use std::io::{self, Write};
+
+use arrow::{
+    array::RecordBatch,
+    datatypes::{DataType, SchemaRef},
+};
+use parquet::{
+    arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
+    basic::{Compression, Encoding},
+    file::{metadata::KeyValue, properties::WriterProperties},
+    schema::types::ColumnPath,
+};
+
+use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY};
+use crate::{Env, Error, Result, Staging, Stamp, manifest::DataFile, store::Upload};
+
+/// The rows in a full row group, which is the unit of parallel reads.
+pub const ROW_GROUP_ROWS: usize = 1 << 17;
+/// The rows in a full file, which is the unit of compaction.
+pub const FILE_ROWS: u64 = 1 << 20;
+
+/// Writes batches, in order, to as many files as they fill.
+pub struct FileSeries<'a> {
+    staging: &'a Staging,
+    table: String,
+    schema: SchemaRef,
+    row_group_bytes: usize,
+    open: Option<OpenFile>,
+    files: Vec<DataFile>,
+}
+
+struct OpenFile {
+    path: String,
+    writer: ArrowWriter<Checksummed>,
+    rows: u64,
+}
+
+impl<'a> FileSeries<'a> {
+    pub fn new(env: &Env, staging: &'a Staging, table: &str, schema: SchemaRef) -> Self {
+        let row_group_bytes = (env.memory_limit() / 16 / env.threads()).clamp(1 << 20, 128 << 20);
+        Self { staging, table: table.to_owned(), schema, row_group_bytes, open: None, files: Vec::new() }
+    }
+
+    pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        if self.open.as_ref().is_some_and(|file| file.rows >= FILE_ROWS) {
+            self.close(&[])?;
+        }
+        let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
+        file.writer.write(rows).map_err(|error| self.failed(&file.path, error))?;
+        file.rows += rows.num_rows() as u64;
+        self.open = Some(file);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<DataFile>> {
+        self.finish_with_stamps(&[])
+    }
+
+    /// Also records `stamps` in the last file's footer.
+    pub fn finish_with_stamps(mut self, stamps: &[Stamp]) -> Result<Vec<DataFile>> {
+        self.close(stamps)?;
+        Ok(self.files)
+    }
+
+    fn create(&self) -> Result<OpenFile> {
+        let path = self.staging.data_name(&self.table);
+        let out = Checksummed::new(self.staging.create(&path)?);
+        // Every stored type has a Parquet type of its own, so an embedded Arrow schema would add nothing.
+        let options = ArrowWriterOptions::new().with_properties(self.properties()).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(out, self.schema.clone(), options);
+        Ok(OpenFile { writer: writer.map_err(|error| self.failed(&path, error))?, path, rows: 0 })
+    }
+
+    fn properties(&self) -> WriterProperties {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .set_max_row_group_bytes(Some(self.row_group_bytes));
+        for field in self.schema.fields() {
+            let data_type = field.data_type();
+            let is_integer = data_type.is_integer()
+                || data_type.is_temporal()
+                || matches!(data_type, DataType::Decimal128(..=18, _));
+            let path = || ColumnPath::new(vec![field.name().clone()]);
+            // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
+            if is_integer || data_type.is_decimal() {
+                properties = properties.set_column_dictionary_enabled(path(), false);
+            }
+            if is_integer {
+                properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
+            }
+        }
+        properties.build()
+    }
+
+    fn close(&mut self, stamps: &[Stamp]) -> Result<()> {
+        let Some(OpenFile { path, mut writer, rows }) = self.open.take() else { return Ok(()) };
+        writer.flush().map_err(|error| self.failed(&path, error))?;
+        let row_groups = writer.flushed_row_groups().len();
+        let (tail, checksums) = writer.inner_mut().start_tail();
+        writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums));
+        if !stamps.is_empty() {
+            let stamps: Vec<_> = stamps.iter().map(Stamp::to_string).collect();
+            writer.append_key_value_metadata(KeyValue::new(STAMPS_KEY.into(), stamps.join(",")));
+        }
+        let out = writer.into_inner().map_err(|error| self.failed(&path, error))?;
+        out.upload.finish().map_err(|error| self.failed(&path, error))?;
+        self.files.push(DataFile { path, rows, row_groups, bytes: out.bytes, tail, crc: Some(out.hasher.finalize()) });
+        Ok(())
+    }
+
+    fn failed(&self, path: &str, error: impl std::fmt::Display) -> Error {
+        Error::io("write", &self.staging.folder().locate(path), error)
+    }
+}
+
+/// Passes bytes on, summing each whole block until the tail starts and everything after that together.
+struct Checksummed {
+    upload: Box<dyn Upload>,
+    bytes: u64,
+    hasher: crc32fast::Hasher,
+    blocks: Vec<u32>,
+    in_tail: bool,
+}
+
+impl Checksummed {
+    fn new(upload: Box<dyn Upload>) -> Self {
+        Self { upload, bytes: 0, hasher: crc32fast::Hasher::new(), blocks: Vec::new(), in_tail: false }
+    }
+
+    /// Where the tail starts, which is after the last whole block, and the blocks' checksums.
+    fn start_tail(&mut self) -> (u64, String) {
+        self.in_tail = true;
+        ((self.blocks.len() * BLOCK_BYTES) as u64, self.blocks.iter().map(|crc| format!("{crc:08x}")).collect())
+    }
+}
+
+impl Write for Checksummed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let room = BLOCK_BYTES - (self.bytes % BLOCK_BYTES as u64) as usize;
+        let bytes = &bytes[..bytes.len().min(room)];
+        self.upload.write_all(bytes)?;
+        self.hasher.update(bytes);
+        self.bytes += bytes.len() as u64;
+        if bytes.len() == room && !self.in_tail {
+            self.blocks.push(std::mem::take(&mut self.hasher).finalize());
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

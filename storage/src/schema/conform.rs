@@ -1,0 +1,84 @@
+//! Arrays of any Arrow form into the stored one, without losing a value.
+
+use arrow::{
+    array::{Array, ArrayData, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch, make_array, new_null_array},
+    compute::{CastOptions, cast_with_options},
+    datatypes::{DataType, Field, Float32Type, Float64Type, SchemaRef, TimeUnit},
+    error::ArrowError,
+};
+
+use super::position;
+use crate::{Error, Result};
+
+/// `rows` with the columns of `schema`, matched by name. A column that they lack holds NULL.
+pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let given = rows.schema_ref();
+    let column = |(at, field): (usize, &std::sync::Arc<Field>)| {
+        let in_place = given.fields().get(at).is_some_and(|there| there.name() == field.name());
+        match in_place.then_some(at).or_else(|| position(given, field.name())) {
+            Some(at) => conform_column(rows.column(at), field),
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        }
+    };
+    let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+    Ok(crate::batch(schema.clone(), columns, rows.num_rows())?)
+}
+
+/// `array` as the type of `field`, with all NaNs as one value.
+pub fn conform_column(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let refuse = |why: &dyn std::fmt::Display| Error::Schema(format!("cannot store column `{}`: {why}", field.name()));
+    let mut stored = array.clone();
+    if array.data_type() != field.data_type() {
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        stored = cast_with_options(array, field.data_type(), &strict).map_err(|error| refuse(&error))?;
+        if contains(array.data_type(), is_nanoseconds) {
+            let back = cast_with_options(&stored, array.data_type(), &strict).map_err(|error| refuse(&error))?;
+            if back.to_data() != array.to_data() {
+                return Err(refuse(&"it has times finer than a microsecond; round them, or store them as BIGINT"));
+            }
+        }
+    }
+    if contains(field.data_type(), DataType::is_floating) {
+        stored = make_array(one_nan(stored.to_data())?);
+    }
+    Ok(stored)
+}
+
+fn is_nanoseconds(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(TimeUnit::Nanosecond))
+}
+
+fn contains(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
+    use DataType as T;
+    match data_type {
+        T::List(inner) | T::LargeList(inner) | T::FixedSizeList(inner, _) | T::Map(inner, _) => {
+            contains(inner.data_type(), wanted)
+        }
+        T::ListView(inner) | T::LargeListView(inner) | T::RunEndEncoded(_, inner) => {
+            contains(inner.data_type(), wanted)
+        }
+        T::Struct(fields) => fields.iter().any(|field| contains(field.data_type(), wanted)),
+        T::Dictionary(_, values) => contains(values, wanted),
+        leaf => wanted(leaf),
+    }
+}
+
+/// A NaN's sign and payload depend on the processor and on the path that computed it.
+fn one_nan(data: ArrayData) -> Result<ArrayData, ArrowError> {
+    fn replace<T: ArrowPrimitiveType>(data: ArrayData, is_nan: fn(T::Native) -> bool, nan: T::Native) -> ArrayData {
+        let floats = PrimitiveArray::<T>::from(data);
+        if !floats.values().iter().any(|value| is_nan(*value)) {
+            return floats.into_data();
+        }
+        floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value }).into_data()
+    }
+    match data.data_type() {
+        DataType::Float32 => Ok(replace::<Float32Type>(data, f32::is_nan, f32::from_bits(0x7FC0 << 16))),
+        DataType::Float64 => Ok(replace::<Float64Type>(data, f64::is_nan, f64::from_bits(0x7FF8 << 48))),
+        _ if data.child_data().is_empty() => Ok(data),
+        _ => {
+            let children = data.child_data().iter().cloned().map(one_nan).collect::<Result<_, _>>()?;
+            data.into_builder().child_data(children).build()
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The columns that a table can hold, and how they may change.
+
+mod conform;
+mod types;
+
+use std::{collections::HashSet, sync::Arc};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+pub use conform::{conform, conform_column};
+pub use types::ColumnType;
+
+use crate::{
+    Error, Result,
+    names::{self, RESERVED_PREFIX, STAMP_COLUMN, WEIGHT_COLUMN},
+};
+
+/// The most columns in one table.
+const MAX_COLUMNS: usize = 4096;
+
+/// A named column, or a field of a struct. Any may hold NULL.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    /// Its name, spelled as first written.
+    pub name: String,
+    /// Its type.
+    #[serde(rename = "type")]
+    pub column_type: ColumnType,
+}
+
+impl Column {
+    fn field(&self) -> Field {
+        Field::new(&self.name, self.column_type.data_type(), true)
+    }
+}
+
+/// The Arrow schema of `columns`.
+pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()))
+}
+
+/// `schema` followed by a change log's weight and stamp.
+pub fn log_schema(schema: &Schema) -> SchemaRef {
+    let extra = [(WEIGHT_COLUMN, ColumnType::Bigint), (STAMP_COLUMN, ColumnType::Timestamptz)];
+    let extra = extra.map(|(name, column_type)| Arc::new(Field::new(name, column_type.data_type(), true)));
+    Arc::new(Schema::new(schema.fields().iter().cloned().chain(extra).collect::<Vec<_>>()))
+}
+
+/// The columns in which rows of `schema` would be stored.
+pub fn columns_of(schema: &Schema) -> Result<Vec<Column>> {
+    match schema.fields().len() {
+        0 => return Err(Error::Schema("the rows have no columns; a table needs at least one".into())),
+        count => check_width(count)?,
+    }
+    let mut seen = HashSet::new();
+    let column = |field: &Arc<Field>| {
+        let (name, folded) = (field.name(), field.name().to_lowercase());
+        let refuse = |why: String| Error::Schema(format!("column `{name}` {why}"));
+        if folded.starts_with(RESERVED_PREFIX) {
+            return Err(refuse(format!("starts with {RESERVED_PREFIX}, which is reserved; rename it or leave it out")));
+        }
+        if !seen.insert(folded) {
+            return Err(refuse("appears twice (names match in any letter case); rename one".into()));
+        }
+        let column_type = ColumnType::of(field.data_type()).map_err(refuse)?;
+        Ok(Column { name: name.clone(), column_type })
+    };
+    schema.fields().iter().map(column).collect()
+}
+
+fn check_width(count: usize) -> Result<()> {
+    if count > MAX_COLUMNS {
+        return Err(Error::Limit(format!(
+            "there are {count} columns, and the limit is {MAX_COLUMNS}; split the table"
+        )));
+    }
+    Ok(())
+}
+
+/// The position of the column called `name`, in any letter case.
+pub fn position(schema: &Schema, name: &str) -> Option<usize> {
+    let fields = schema.fields();
+    fields.iter().position(|f| f.name() == name).or_else(|| fields.iter().position(|f| names::same(f.name(), name)))
+}
+
+/// A table's columns once it has taken rows of `incoming`: new ones are added, and types widen where nothing is lost.
+pub(crate) fn evolve(table: &str, stored: &[Column], incoming: &Schema) -> Result<Vec<Column>> {
+    let refuse = |why: String| {
+        Error::Schema(format!(
+            "{why}; mend the rows, or replace the table's schema (`--replace-schema`, `replace_schema`)"
+        ))
+    };
+    let offered = columns_of(incoming)?;
+    let mut columns = Vec::with_capacity(offered.len());
+    let mut is_new = vec![true; offered.len()];
+    for Column { name, column_type: old } in stored {
+        let at =
+            position(incoming, name).ok_or_else(|| refuse(format!("the rows lack column `{name}` of `{table}`")))?;
+        is_new[at] = false;
+        let new = &offered[at].column_type;
+        let column_type = match () {
+            () if *incoming.field(at).data_type() == DataType::Null || new.widens_to(old) => old.clone(),
+            () if old.widens_to(new) => new.clone(),
+            () => return Err(refuse(format!("column `{name}` of `{table}` is {old}, but the rows have {new}"))),
+        };
+        columns.push(Column { name: name.clone(), column_type });
+    }
+    columns.extend(offered.into_iter().zip(is_new).filter_map(|(column, is_new)| is_new.then_some(column)));
+    check_width(columns.len())?;
+    Ok(columns)
+}

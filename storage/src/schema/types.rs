@@ -1,0 +1,203 @@
+//! The stored types. Each has one Arrow form, and DuckDB reads each from Parquet under the same name.
+
+use std::{fmt, sync::Arc};
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+use super::Column;
+
+const MAX_PRECISION: u8 = 38;
+/// A manifest must stay within the depth that JSON readers accept.
+const MAX_DEPTH: usize = 32;
+
+/// The type of a stored column.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[expect(missing_docs, reason = "each is the DuckDB type of that name")]
+pub enum ColumnType {
+    Boolean,
+    Tinyint,
+    Smallint,
+    Integer,
+    Bigint,
+    Utinyint,
+    Usmallint,
+    Uinteger,
+    Ubigint,
+    Float,
+    Double,
+    Decimal(u8, u8),
+    Varchar,
+    Blob,
+    Date,
+    Time,
+    Timestamp,
+    Timestamptz,
+    List(Box<ColumnType>),
+    Struct(Vec<Column>),
+    Map(Box<ColumnType>, Box<ColumnType>),
+}
+
+impl ColumnType {
+    /// The type that stores values of `data_type`, or why none does, as the rest of a sentence about the column.
+    pub fn of(data_type: &DataType) -> Result<Self, String> {
+        Self::nested(data_type, MAX_DEPTH)
+    }
+
+    fn nested(data_type: &DataType, depth_left: usize) -> Result<Self, String> {
+        use DataType as T;
+        let inner = |data_type: &DataType| match depth_left {
+            0 => Err(format!("nests more than {MAX_DEPTH} deep; flatten it")),
+            _ => Self::nested(data_type, depth_left - 1),
+        };
+        let refuse = |instead: &str| Err(format!("has type {data_type}, which a table cannot hold; {instead}"));
+        Ok(match data_type {
+            T::Boolean => Self::Boolean,
+            T::Int8 => Self::Tinyint,
+            T::Int16 => Self::Smallint,
+            T::Int32 | T::Null => Self::Integer,
+            T::Int64 => Self::Bigint,
+            T::UInt8 => Self::Utinyint,
+            T::UInt16 => Self::Usmallint,
+            T::UInt32 => Self::Uinteger,
+            T::UInt64 => Self::Ubigint,
+            T::Float16 | T::Float32 => Self::Float,
+            T::Float64 => Self::Double,
+            T::Decimal32(digits, scale)
+            | T::Decimal64(digits, scale)
+            | T::Decimal128(digits, scale)
+            | T::Decimal256(digits, scale) => match digits.saturating_add(scale.min(&0).unsigned_abs()) {
+                digits @ ..=MAX_PRECISION => Self::Decimal(digits, scale.max(&0).unsigned_abs()),
+                _ => return refuse("cast it to a DECIMAL of at most 38 digits, or to DOUBLE"),
+            },
+            T::Utf8 | T::LargeUtf8 | T::Utf8View => Self::Varchar,
+            T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) => Self::Blob,
+            T::Date32 | T::Date64 => Self::Date,
+            T::Time32(_) | T::Time64(_) => Self::Time,
+            T::Timestamp(_, None) => Self::Timestamp,
+            T::Timestamp(_, Some(_)) => Self::Timestamptz,
+            T::List(item)
+            | T::LargeList(item)
+            | T::FixedSizeList(item, _)
+            | T::ListView(item)
+            | T::LargeListView(item) => Self::List(Box::new(inner(item.data_type())?)),
+            T::Struct(fields) if !fields.is_empty() => {
+                let column = |f: &Arc<Field>| Ok(Column { name: f.name().clone(), column_type: inner(f.data_type())? });
+                Self::Struct(fields.iter().map(column).collect::<Result<_, String>>()?)
+            }
+            T::Map(entries, _) => match entries.data_type() {
+                T::Struct(pair) if pair.len() == 2 => {
+                    Self::Map(Box::new(inner(pair[0].data_type())?), Box::new(inner(pair[1].data_type())?))
+                }
+                _ => return refuse("cast it to VARCHAR"),
+            },
+            T::Dictionary(_, values) => inner(values)?,
+            T::RunEndEncoded(_, values) => inner(values.data_type())?,
+            T::Interval(_) | T::Duration(_) => {
+                return refuse("store it as a number, for instance with epoch(...) or date_diff(...)");
+            }
+            T::Struct(_) | T::Union(..) => return refuse("cast it to VARCHAR"),
+        })
+    }
+
+    /// Its Arrow form.
+    pub fn data_type(&self) -> DataType {
+        use DataType as T;
+        match self {
+            Self::Boolean => T::Boolean,
+            Self::Tinyint => T::Int8,
+            Self::Smallint => T::Int16,
+            Self::Integer => T::Int32,
+            Self::Bigint => T::Int64,
+            Self::Utinyint => T::UInt8,
+            Self::Usmallint => T::UInt16,
+            Self::Uinteger => T::UInt32,
+            Self::Ubigint => T::UInt64,
+            Self::Float => T::Float32,
+            Self::Double => T::Float64,
+            Self::Decimal(digits, scale) => T::Decimal128(*digits, *scale as i8),
+            Self::Varchar => T::Utf8,
+            Self::Blob => T::Binary,
+            Self::Date => T::Date32,
+            Self::Time => T::Time64(TimeUnit::Microsecond),
+            Self::Timestamp => T::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamptz => T::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::List(item) => T::new_list(item.data_type(), true),
+            Self::Struct(fields) => T::Struct(fields.iter().map(Column::field).collect()),
+            Self::Map(key, value) => {
+                let pair =
+                    vec![Field::new("key", key.data_type(), false), Field::new("value", value.data_type(), true)];
+                T::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+            }
+        }
+    }
+
+    /// Whether `wider` holds every value of this type exactly.
+    pub fn widens_to(&self, wider: &Self) -> bool {
+        let holds = |low: i128, high: i128| self.range().is_some_and(|(min, max)| low <= min && max <= high);
+        match (self, wider) {
+            _ if self == wider => true,
+            (Self::Float, Self::Double) => true,
+            (Self::Decimal(digits, scale), Self::Decimal(more_digits, more_scale)) => {
+                scale <= more_scale && digits.saturating_sub(*scale) <= more_digits.saturating_sub(*more_scale)
+            }
+            (_, Self::Decimal(digits, scale)) => {
+                let bound = 10i128.saturating_pow(digits.saturating_sub(*scale).into()) - 1;
+                holds(-bound, bound)
+            }
+            (_, Self::Float) => holds(-(1 << 24), 1 << 24),
+            (_, Self::Double) => holds(-(1 << 53), 1 << 53),
+            (Self::List(item), Self::List(wider)) => item.widens_to(wider),
+            (Self::Map(key, value), Self::Map(wider_key, wider)) => key.widens_to(wider_key) && value.widens_to(wider),
+            (Self::Struct(fields), Self::Struct(wider)) => {
+                let widens = |(a, b): (&Column, &Column)| a.name == b.name && a.column_type.widens_to(&b.column_type);
+                fields.len() == wider.len() && fields.iter().zip(wider).all(widens)
+            }
+            _ => wider.range().is_some_and(|(low, high)| holds(low, high)),
+        }
+    }
+
+    /// The least and greatest values of an integer type.
+    fn range(&self) -> Option<(i128, i128)> {
+        let data_type = self.data_type();
+        let bits = 8 * data_type.primitive_width().filter(|_| data_type.is_integer())?;
+        let low = if data_type.is_signed_integer() { -(1 << (bits - 1)) } else { 0 };
+        Some((low, low + (1 << bits) - 1))
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal(digits, scale) => write!(f, "DECIMAL({digits},{scale})"),
+            Self::List(item) => write!(f, "{item}[]"),
+            Self::Map(key, value) => write!(f, "MAP({key}, {value})"),
+            Self::Struct(fields) => {
+                let fields: Vec<_> =
+                    fields.iter().map(|field| format!("{} {}", field.name, field.column_type)).collect();
+                write!(f, "STRUCT({})", fields.join(", "))
+            }
+            simple => f.write_str(&format!("{simple:?}").to_uppercase()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ColumnType::*;
+
+    #[test]
+    fn only_lossless_changes_are_widenings() {
+        let lossless =
+            [(Integer, Bigint), (Uinteger, Bigint), (Integer, Double), (Bigint, Decimal(19, 0)), (Float, Double)];
+        let lossy =
+            [(Integer, Ubigint), (Bigint, Double), (Integer, Float), (Bigint, Decimal(20, 2)), (Integer, Varchar)];
+        for (narrow, wide) in lossless.into_iter().chain([(Decimal(10, 2), Decimal(12, 4))]) {
+            assert!(narrow.widens_to(&wide) && !wide.widens_to(&narrow), "{narrow} to {wide}");
+        }
+        for (a, b) in lossy.into_iter().chain([(Decimal(10, 2), Decimal(10, 4)), (Timestamp, Timestamptz)]) {
+            assert!(!a.widens_to(&b) && !b.widens_to(&a), "{a} to {b}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A table's history: the net change since a position, and its rows at an earlier time.
+
+use super::{Part, TableView, files::Tallier};
+use crate::{
+    Env, Error, Result, Stamp,
+    index::Sorted,
+    manifest::{Mode, Position, Segment, Tally},
+};
+
+/// The net change to a table since some position. No two of its rows cancel.
+#[derive(Debug, Clone)]
+pub struct Changes {
+    view: TableView,
+    since: Stamp,
+    /// The sum of several runs. One run's change is read straight from its segment.
+    net: Option<Sorted>,
+    tally: Tally,
+}
+
+impl TableView {
+    /// Whether the log leads from `position` to this version.
+    pub fn reaches(&self, env: &Env, position: Position) -> Result<bool> {
+        let Position { stamp, identity, .. } = position;
+        if self.table.mode == Mode::Plain || identity != self.position().identity || stamp < self.table.horizon {
+            return Ok(false);
+        }
+        // A stamp that this table never had comes from a commit that was lost, or from before a backup was restored.
+        match self.table.log.iter().find(|segment| stamp <= segment.last) {
+            _ if stamp == self.table.horizon => Ok(true),
+            Some(segment) if stamp == segment.last => Ok(true),
+            Some(segment) if stamp >= segment.first => Ok(self.stamps(env, segment)?.contains(&stamp)),
+            _ => Ok(false),
+        }
+    }
+
+    /// The stamps of the runs in `segment`, oldest first.
+    pub(crate) fn stamps(&self, env: &Env, segment: &Segment) -> Result<Vec<Stamp>> {
+        match segment.files.last() {
+            Some(file) if segment.runs > 1 => self.reader(env, file).stamps(),
+            _ => Ok(vec![segment.last]),
+        }
+    }
+
+    /// The net change after `since`, which the log must [reach](Self::reaches).
+    pub fn changes(&self, env: &Env, since: Stamp) -> Result<Changes> {
+        let segments: Vec<_> = self.table.log.iter().filter(|segment| segment.last > since).collect();
+        let whole = segments.iter().all(|segment| segment.first > since);
+        let one_run = segments.iter().map(|segment| segment.runs).sum::<u64>() <= 1;
+        if whole && (one_run || self.table.mode == Mode::Append) {
+            let tally = segments.iter().map(|segment| segment.tally).sum();
+            return Ok(Changes { view: self.clone(), since, net: None, tally });
+        }
+        let layout = self.layout()?;
+        let net = Part::sort(env, self.scan(env, &self.all_columns()).log(since), &layout, 1)?;
+        let tally = Tallier::of(&net, &layout)?;
+        Ok(Changes { view: self.clone(), since, net: Some(net), tally })
+    }
+
+    /// `columns` of the rows that it held at `time`: the current rows with the later changes undone.
+    pub fn rows_as_of(&self, env: &Env, time: Stamp, columns: &[usize]) -> Result<Vec<Part>> {
+        if time >= self.table.changed() {
+            return Ok(self.scan(env, columns).current());
+        }
+        self.check_history(time)?;
+        let layout = self.layout()?;
+        let undo = Part::sort(env, self.scan(env, &self.all_columns()).log(time), &layout, -1)?;
+        Ok(Part::of_sorted(env, &self.sorted_rows(env)?.plus(&undo), &layout, columns))
+    }
+
+    /// Fails unless its rows at `time` can still be read.
+    pub fn check_history(&self, time: Stamp) -> Result<()> {
+        if time >= self.table.horizon {
+            return Ok(());
+        }
+        let show = |stamp| chrono::DateTime::from_timestamp_micros(stamp).unwrap_or_default();
+        let (name, asked, oldest) = (self.full_name(), show(time), show(self.table.horizon));
+        Err(Error::Invalid(format!(
+            "`{name}` has no history for {asked}; its oldest retained version is from {oldest}"
+        )))
+    }
+}
+
+impl Changes {
+    /// Its size.
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    /// `columns` of its rows.
+    pub fn parts(&self, env: &Env, columns: &[usize]) -> Result<Vec<Part>> {
+        Ok(match &self.net {
+            Some(net) => Part::of_sorted(env, net, &self.view.layout()?, columns),
+            None => self.view.scan(env, columns).log(self.since),
+        })
+    }
+
+    /// Its rows, in the order of the table's layout.
+    pub fn sorted(&self, env: &Env) -> Result<Sorted> {
+        let sort = || Part::sort(env, self.parts(env, &self.view.all_columns())?, &self.view.layout()?, 1);
+        self.net.clone().map_or_else(sort, Ok)
+    }
+}

@@ -1,0 +1,192 @@
+//! A table opened for one write.
+
+use super::{
+    Part, TableView, Target,
+    files::write_in_order,
+    rules::{self, Rule},
+    target::Continuity,
+};
+use crate::{
+    Env, Error, Result, Staging, ZBatch,
+    index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted, Sorter},
+    manifest::{Clustering, DataFile, Mode, Segment, Table, Tally},
+    row::Layout,
+    schema::conform,
+};
+
+/// A table after a write, not yet in any manifest.
+#[derive(Debug, Clone)]
+pub struct Written {
+    /// The table.
+    pub view: TableView,
+    /// What the write changed.
+    pub tally: Tally,
+}
+
+/// A table whose mode, columns and pk are settled, and that takes one change.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    pub(super) env: &'a Env,
+    pub(super) staging: &'a Staging,
+    pub(super) view: TableView,
+    layout: Layout,
+    /// Whether this is its first write, which goes straight to the base.
+    pub(super) is_new: bool,
+    /// Whether it needs a new base, because the old one is ordered and its log read by another pk.
+    rekeyed: bool,
+    /// Its rows by key, where they had to be read from the table for want of an index.
+    unindexed: Option<Sorted>,
+}
+
+impl<'a> Draft<'a> {
+    /// Opens `target`, which is `stored` now. If its history has to start again, `keep_rows` says whether the stored
+    /// rows come along; a seed's always do.
+    pub fn open(
+        env: &'a Env,
+        staging: &'a Staging,
+        stored: Option<&TableView>,
+        target: &Target,
+        keep_rows: bool,
+    ) -> Result<Self> {
+        let (mut table, mut continuity) = target.settle(stored, staging.stamp())?;
+        let keep_rows = keep_rows || stored.is_some_and(|stored| stored.table.seed);
+        if continuity == Continuity::Rekey && keep_rows {
+            let Table { pk, retention, clustering, columns, mode, .. } = table;
+            table = Table { pk, retention, clustering, ..Table::empty(mode, columns, staging.stamp()) };
+            continuity = Continuity::Restart;
+        }
+        let name = stored.map_or(target.name.as_str(), TableView::name);
+        let view = TableView::new(staging.folder().clone(), name, table.into());
+        let (is_new, rekeyed) = (continuity == Continuity::Restart, continuity == Continuity::Rekey);
+        let draft = Self { env, staging, layout: view.layout()?, view, is_new, rekeyed, unindexed: None };
+        match stored {
+            Some(stored) if is_new && keep_rows => draft.adopt(stored),
+            _ => Ok(draft),
+        }
+    }
+
+    /// Takes the rows of `stored` as the first write.
+    fn adopt(self, stored: &TableView) -> Result<Self> {
+        let (env, staging, layout, sorter) = (self.env, self.staging, self.layout.clone(), Sorter::new(self.env));
+        let push = |batch: Result<ZBatch>| sorter.push(&layout.encode(&self.conform(batch?)?)?);
+        env.parallel(stored.scan(env, &stored.all_columns()).current(), |part| part.read().try_for_each(push))?;
+        let rows = sorter.finish()?;
+        rules::check_unique(env, &self.view, &rows)?;
+        let view = self.log(&rows, false)?.view;
+        Ok(Self { env, staging, view, layout, is_new: false, rekeyed: false, unindexed: Some(rows) })
+    }
+
+    /// The table before the change.
+    pub fn view(&self) -> &TableView {
+        &self.view
+    }
+
+    /// How its rows are sorted.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// `batch` in the table's columns.
+    pub fn conform(&self, batch: ZBatch) -> Result<ZBatch> {
+        Ok(ZBatch { rows: conform(&batch.rows, self.view.schema())?, weights: batch.weights })
+    }
+
+    /// Runs `read` on the table's rows by key. They come from its key index or, if that is lost, from the table.
+    pub fn with_rows<R>(&mut self, read: impl Fn(&Sorted) -> Result<R>) -> Result<R> {
+        if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
+            match index.open(self.env, self.view.folder()).and_then(|rows| read(&rows)) {
+                Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
+                done => return done,
+            }
+        }
+        let rows = self.unindexed.take().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
+        read(self.unindexed.insert(rows))
+    }
+
+    /// Works out the change that `rule` makes of `given`, and logs it.
+    pub(super) fn apply(mut self, rule: Rule, given: &Sorted, keep_index: bool) -> Result<Written> {
+        let (env, view) = (self.env, self.view.clone());
+        let change = self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given))?;
+        if !self.rekeyed {
+            return self.log(&change, keep_index);
+        }
+        let (staging, layout) = (self.staging, self.layout.clone());
+        let Written { view, tally } = self.log(&change, keep_index)?;
+        let (base, _) = write_in_order(env, staging, &view, (given, &layout), None, Vec::new())?;
+        let table = Table {
+            base,
+            base_order: Some(Clustering::default()),
+            folded: view.table.log.len(),
+            ..Table::clone(&view.table)
+        };
+        Ok(Written { view: view.with(table), tally })
+    }
+
+    /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
+    pub fn log(self, change: &Sorted, keep_index: bool) -> Result<Written> {
+        let mut table = Table::clone(&self.view.table);
+        let large = change.entries() >= PARALLEL_ENTRIES;
+        let index = || keep_index.then(|| self.index_after(change)).transpose();
+        let (key_index, tally) = self.env.both(large, index, || self.write_data(&mut table, change));
+        let tally = tally?;
+        table.key_index = key_index?;
+        Ok(self.finish(table, tally))
+    }
+
+    fn write_data(&self, table: &mut Table, change: &Sorted) -> Result<Tally> {
+        let write = |change: &Sorted, stamp| {
+            write_in_order(self.env, self.staging, &self.view, (change, &self.layout), stamp, Vec::new())
+        };
+        if self.is_new && table.mode != Mode::Ledger {
+            let tally;
+            (table.base, tally) = write(change, None)?;
+            table.base_order = Some(Clustering::default());
+            return Ok(tally);
+        }
+        let now = self.staging.stamp();
+        if table.pending().last().is_some_and(|segment| segment.first == now) {
+            // A run logs each row once, so this write is added to its earlier one.
+            let earlier =
+                self.view.with(Table { log: table.log.pop().into_iter().collect(), folded: 0, ..table.clone() });
+            let earlier =
+                Part::sort(self.env, earlier.scan(self.env, &earlier.all_columns()).log(now - 1), &self.layout, 1)?;
+            let (files, tally) = write(&earlier.plus(change), Some(now))?;
+            self.push_segment(table, files, tally);
+            return super::files::Tallier::of(change, &self.layout);
+        }
+        let (files, tally) = write(change, Some(now))?;
+        self.push_segment(table, files, tally);
+        Ok(tally)
+    }
+
+    pub(super) fn push_segment(&self, table: &mut Table, files: Vec<DataFile>, tally: Tally) {
+        let now = self.staging.stamp();
+        if !files.is_empty() {
+            table.log.push(Segment { first: now, last: now, runs: 1, tally, files });
+        }
+    }
+
+    pub(super) fn finish(&self, mut table: Table, tally: Tally) -> Written {
+        table.rows = match table.mode {
+            Mode::Ledger => table.log.iter().map(Segment::rows).sum(),
+            _ => table.rows.saturating_add(tally.added).saturating_sub(tally.removed),
+        };
+        Written { view: self.view.with(table), tally }
+    }
+
+    fn index_after(&self, change: &Sorted) -> Result<Index> {
+        let write = |index: &Index, change: &Sorted| {
+            let writer = IndexWriter::new(self.env, self.staging);
+            let index = writer.add(index, change)?;
+            writer.finish().map(|()| index)
+        };
+        if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
+            match write(index, change) {
+                Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
+                done => return done,
+            }
+        }
+        let rows = self.unindexed.clone().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
+        write(&Index::default(), &rows.plus(change))
+    }
+}

@@ -1,0 +1,93 @@
+//! Sorted entries into Parquet files.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
+
+use super::TableView;
+use crate::{
+    Env, Result, Staging, Stamp, ZBatch,
+    index::{KeyRange, PARALLEL_ENTRIES, Sorted},
+    manifest::{DataFile, Tally},
+    parquet_file::{FILE_ROWS, FileSeries},
+    row::Layout,
+    schema::log_schema,
+};
+
+/// Writes the table's rows in `sorted`, in order, as base files or, given a `stamp`, as a segment's. No file spans one of
+/// the `cuts`. `layout` may have columns after the table's, which are left out.
+pub(crate) fn write_in_order(
+    env: &Env,
+    staging: &Staging,
+    view: &TableView,
+    (sorted, layout): (&Sorted, &Layout),
+    stamp: Option<Stamp>,
+    mut cuts: Vec<Vec<u8>>,
+) -> Result<(Vec<DataFile>, Tally)> {
+    let threads = (sorted.entries() / (2 * PARALLEL_ENTRIES)).clamp(1, env.threads() as u64);
+    // Cuts come from a sample, so aim below a full file lest each range leave a sliver.
+    let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads);
+    cuts.extend(sorted.split(parts as usize, |entry| layout.key(entry)).into_iter().map(|range| range.start));
+    let (columns, logged) = (view.all_columns(), log_schema(view.schema()));
+    let write_range = |range: KeyRange| -> Result<_> {
+        let schema = if stamp.is_some() { logged.clone() } else { view.schema().clone() };
+        let mut files = FileSeries::new(env, staging, view.name(), schema);
+        let mut write = |batch: ZBatch| match (batch.project(&columns)?, stamp) {
+            (batch, Some(stamp)) => files.write(&with_log_columns(batch, stamp, &logged)?),
+            (batch, None) => batch.expand().try_for_each(|rows| files.write(&rows?)),
+        };
+        let (mut cursor, mut decoder, mut tallier) =
+            (sorted.cursor().within(range), layout.decoder(), Tallier::default());
+        while cursor.advance()? {
+            tallier.count(layout, cursor.entry(), cursor.change());
+            decoder.push(cursor.entry(), cursor.change())?;
+            if decoder.is_full() {
+                write(decoder.finish()?)?;
+            }
+        }
+        write(decoder.finish()?)?;
+        Ok((files.finish()?, tallier.tally))
+    };
+    let (files, tallies): (Vec<_>, Vec<_>) = env.parallel(KeyRange::between(cuts), write_range)?.into_iter().unzip();
+    Ok((files.concat(), tallies.into_iter().sum()))
+}
+
+pub(super) fn with_log_columns(
+    batch: ZBatch,
+    stamp: Stamp,
+    schema: &arrow::datatypes::SchemaRef,
+) -> Result<arrow::array::RecordBatch> {
+    let len = batch.len();
+    let stamps = TimestampMicrosecondArray::from_value(stamp, len).with_timezone("UTC");
+    let extra: [ArrayRef; 2] = [Arc::new(Int64Array::new(batch.weights, None)), Arc::new(stamps)];
+    Ok(crate::batch(schema.clone(), [batch.rows.columns(), &extra].concat(), len)?)
+}
+
+/// Measures a change whose entries come in order.
+#[derive(Default)]
+pub(super) struct Tallier {
+    tally: Tally,
+    key: Vec<u8>,
+}
+
+impl Tallier {
+    pub fn of(change: &Sorted, layout: &Layout) -> Result<Tally> {
+        let (mut cursor, mut tallier) = (change.cursor(), Self::default());
+        while cursor.advance()? {
+            tallier.count(layout, cursor.entry(), cursor.change());
+        }
+        Ok(tallier.tally)
+    }
+
+    #[inline]
+    fn count(&mut self, layout: &Layout, entry: &[u8], weight: i64) {
+        let Tally { added, removed, touched } = &mut self.tally;
+        let side = if weight > 0 { added } else { removed };
+        *side = side.saturating_add(weight.unsigned_abs());
+        // The second row of a key is the other half of an update.
+        if self.key.is_empty() || !entry.starts_with(&self.key) {
+            layout.key(entry).clone_into(&mut self.key);
+            *touched = touched.saturating_add(weight.unsigned_abs());
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Reading and writing one table.
+
+mod changes;
+mod draft;
+mod files;
+mod removals;
+mod rules;
+mod scan;
+mod target;
+mod writer;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+pub use changes::Changes;
+pub use draft::{Draft, Written};
+pub(crate) use files::write_in_order;
+pub use rules::repeated_key;
+pub use scan::{Batches, Part, Scan};
+pub(crate) use target::MAX_CLUSTER_BITS;
+pub use target::{OnMismatch, Target};
+pub use writer::{TableWriter, Write};
+
+use crate::{
+    Env, Error, Result, SystemClock,
+    manifest::{DataFile, Mode, Position, Table},
+    parquet_file::FileReader,
+    row::Layout,
+    schema,
+    store::{Blob, Folder},
+};
+
+/// One version of one table, which can be read for as long as its files are kept.
+#[derive(Debug, Clone)]
+pub struct TableView {
+    folder: Folder,
+    name: String,
+    table: Arc<Table>,
+    schema: SchemaRef,
+    pk: Vec<usize>,
+    /// A bare file, held open, and its identity.
+    bare: Option<(Arc<dyn Blob>, u64)>,
+}
+
+impl TableView {
+    pub(crate) fn new(folder: Folder, name: &str, table: Arc<Table>) -> Self {
+        let schema = schema::arrow_schema(&table.columns);
+        let pk = table.pk.iter().filter_map(|name| schema.index_of(name).ok()).collect();
+        Self { folder, name: name.to_owned(), table, schema, pk, bare: None }
+    }
+
+    /// The plain table in `data/{name}.parquet`.
+    pub(crate) fn bare(folder: Folder, name: &str) -> Result<Self> {
+        let path = format!("data/{name}.parquet");
+        let place = folder.locate(&path);
+        let failed = |error| Error::io("read", &place, error);
+        let stat = || folder.store().stat(&folder.path(&path)).map_err(failed);
+        let (listed, blob) = (stat()?, folder.open(&path).map_err(failed)?);
+        if stat()? != listed {
+            return Err(Error::Conflict(format!("{place} was replaced while it was being opened; run again")));
+        }
+        let mut file = DataFile { path, rows: 0, row_groups: 0, bytes: listed.bytes, tail: listed.bytes, crc: None };
+        let reader = FileReader::new(&Env::new(Arc::new(SystemClock), 1, 0), &folder, &file, Some(blob.clone()));
+        let metadata = reader.metadata()?;
+        file.rows = metadata.metadata().file_metadata().num_rows().unsigned_abs();
+        file.row_groups = metadata.metadata().num_row_groups();
+        let columns =
+            schema::columns_of(metadata.schema()).map_err(|error| Error::Storage(format!("{place}: {error}")))?;
+        let table = Table { rows: file.rows, base: vec![file], ..Table::empty(Mode::Plain, columns, listed.modified) };
+        Ok(Self { bare: Some((blob, listed.identity)), ..Self::new(folder, name, Arc::new(table)) })
+    }
+
+    /// The same table in another state.
+    pub(crate) fn with(&self, table: Table) -> Self {
+        Self::new(self.folder.clone(), &self.name, Arc::new(table))
+    }
+
+    /// Its Pond's folder.
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Its name, spelled as stored.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `pond.table`.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.folder.pond(), self.name)
+    }
+
+    /// Its entry in the manifest.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// Its columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The positions of its pk columns.
+    pub fn pk(&self) -> &[usize] {
+        &self.pk
+    }
+
+    /// The positions of all of its columns.
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.schema.fields().len()).collect()
+    }
+
+    /// Whether it is a Parquet file that another tool put there.
+    pub fn is_bare(&self) -> bool {
+        self.bare.is_some()
+    }
+
+    /// Which version this is.
+    pub fn position(&self) -> Position {
+        let columns = self.table.columns.iter().map(|column| format!("{:?} {},", column.name, column.column_type));
+        let shape: String = columns.chain(self.pk.iter().map(|column| format!("{column},"))).collect();
+        Position {
+            stamp: self.table.changed(),
+            identity: self.bare.as_ref().map_or(self.table.created as u64, |(_, identity)| identity >> 11),
+            schema: twox_hash::XxHash3_64::oneshot(shape.as_bytes()) >> 11,
+        }
+    }
+
+    /// Its rows as entries: keyed by pk, or without one by the whole row.
+    pub fn layout(&self) -> Result<Layout> {
+        match self.pk.as_slice() {
+            [] => Layout::whole_row(self.schema.clone()),
+            pk => Layout::keyed(self.schema.clone(), pk),
+        }
+    }
+
+    /// Reads every data file against its checksums.
+    pub fn check_files(&self, env: &Env) -> Result<()> {
+        env.parallel(self.table.files().collect(), |file| self.reader(env, file).check()).map(drop)
+    }
+
+    pub(crate) fn reader(&self, env: &Env, file: &DataFile) -> Arc<FileReader> {
+        Arc::new(FileReader::new(env, &self.folder, file, self.bare.as_ref().map(|(blob, _)| blob.clone())))
+    }
+}

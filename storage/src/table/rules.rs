@@ -1,0 +1,164 @@
+//! What each kind of write makes of the rows that it is given and those that are stored.
+
+use super::TableView;
+use crate::{
+    Env, Error, Result,
+    index::{Cursor, KeyRange, Sorted, Sorter},
+    row::{Entries, Layout},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rule {
+    /// The given rows are the whole new state.
+    Replace,
+    /// Each given row replaces any of its key.
+    Upsert,
+    /// Each given entry is the key of a row to remove.
+    Delete,
+    /// The given rows are a change, which must fit.
+    Change,
+    /// Each given row is added, unless it is there already.
+    Append,
+}
+
+/// The change that `rule` makes to `stored`. All but `Replace` read only the keys in `given`.
+pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &Sorted, given: &Sorted) -> Result<Sorted> {
+    if stored.is_empty() && matches!(rule, Rule::Replace | Rule::Upsert) {
+        return check_unique(env, view, given).map(|()| given.clone());
+    }
+    let (layout, sorter) = (view.layout()?, Sorter::new(env));
+    env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
+        let mut walk = Walk { view, layout: &layout, sorter: &sorter, change: Entries::default() };
+        match rule {
+            Rule::Replace => walk.difference(Cursor::new(stored, given).within(range)),
+            _ => walk.by_key(rule, stored.cursor(), given.cursor().within(range)),
+        }?;
+        sorter.push(&walk.change)
+    })?;
+    sorter.finish()
+}
+
+/// Fails if two of `rows` share a pk.
+pub(super) fn check_unique(env: &Env, view: &TableView, rows: &Sorted) -> Result<()> {
+    if view.pk().is_empty() {
+        return Ok(());
+    }
+    let layout = view.layout()?;
+    let check = |range: KeyRange| {
+        let (mut cursor, mut unique) = (rows.cursor().within(range), Unique::default());
+        while cursor.advance()? {
+            unique.check(view, &layout, cursor.entry(), cursor.change())?;
+        }
+        Ok(())
+    };
+    env.parallel(rows.split_for(env.threads(), |entry| layout.key(entry)), check).map(drop)
+}
+
+/// Watches rows that come in order for a repeated pk.
+#[derive(Default)]
+struct Unique {
+    key: Vec<u8>,
+}
+
+impl Unique {
+    #[inline]
+    fn check(&mut self, view: &TableView, layout: &Layout, entry: &[u8], copies: i64) -> Result<()> {
+        if view.pk().is_empty() || copies == 0 {
+            return Ok(());
+        }
+        if copies > 1 || (!self.key.is_empty() && entry.starts_with(&self.key)) {
+            return Err(repeated_key(view, layout, entry));
+        }
+        layout.key(entry).clone_into(&mut self.key);
+        Ok(())
+    }
+}
+
+/// The error for a second row with the pk of `entry`.
+#[cold]
+pub fn repeated_key(view: &TableView, layout: &Layout, entry: &[u8]) -> Error {
+    let (name, key) = (view.name(), layout.describe_key(entry));
+    Error::Delta(format!(
+        "`{name}` would hold more than one row with the pk {key}; remove the repeats, or add columns to the pk until it is unique"
+    ))
+}
+
+struct Walk<'a> {
+    view: &'a TableView,
+    layout: &'a Layout,
+    sorter: &'a Sorter,
+    change: Entries,
+}
+
+impl Walk<'_> {
+    fn emit(&mut self, entry: &[u8], weight: i64) -> Result<()> {
+        if weight != 0 {
+            self.change.push(entry, weight);
+        }
+        self.sorter.drain_if_full(&mut self.change)
+    }
+
+    fn difference(&mut self, mut both: Cursor) -> Result<()> {
+        let mut unique = Unique::default();
+        while both.advance()? {
+            unique.check(self.view, self.layout, both.entry(), both.change())?;
+            self.emit(both.entry(), both.change() - both.before())?;
+        }
+        Ok(())
+    }
+
+    fn by_key(&mut self, rule: Rule, mut stored: Cursor, mut given: Cursor) -> Result<()> {
+        let (view, layout) = (self.view, self.layout);
+        let (mut key, mut old) = (None, Vec::new());
+        given.next_key(&mut key, |entry| layout.key(entry))?;
+        while let Some(current) = &key {
+            stored.seek(current)?;
+            // With a pk there is one stored row at most; without one, the key is the row.
+            let copies = if stored.advance()? { stored.change() } else { 0 };
+            stored.entry().clone_into(&mut old);
+            // The rows that the key will have, and whether the write has brought one.
+            let (mut rows, mut brought) = (copies, None);
+            given.seek(current)?;
+            while given.advance()? {
+                let (entry, weight) = (given.entry(), given.change());
+                let held = if entry == old { copies } else { 0 };
+                if weight > 0 && !view.pk().is_empty() && rule != Rule::Delete {
+                    let repeats = weight > 1 && rule != Rule::Append;
+                    if repeats || brought.replace(entry.to_vec()).is_some() {
+                        return Err(repeated_key(view, layout, entry));
+                    }
+                }
+                match rule {
+                    Rule::Change if held.saturating_add(weight) < 0 => return Err(self.not_there(entry)),
+                    Rule::Change => {
+                        rows = rows.saturating_add(weight);
+                        self.emit(entry, weight)?;
+                    }
+                    Rule::Delete => self.emit(&old, -std::mem::take(&mut rows))?,
+                    _ if held > 0 => {}
+                    Rule::Append if copies > 0 => return Err(self.rewrites_history(entry, &old)),
+                    _ => self.emit(&old, -copies).and_then(|()| self.emit(entry, 1))?,
+                }
+            }
+            if let Some(entry) = brought.filter(|_| rows > 1) {
+                return Err(repeated_key(view, layout, &entry));
+            }
+            given.next_key(&mut key, |entry| layout.key(entry))?;
+        }
+        Ok(())
+    }
+
+    fn not_there(&self, entry: &[u8]) -> Error {
+        let (name, row) = (self.view.name(), self.layout.describe_row(entry));
+        Error::Delta(format!(
+            "the change removes a row that `{name}` does not hold ({row}); a removal must match the stored row in every column, so use `delete` to remove by key"
+        ))
+    }
+
+    fn rewrites_history(&self, entry: &[u8], old: &[u8]) -> Error {
+        let (name, new, old) = (self.view.name(), self.layout.describe_row(entry), self.layout.describe_row(old));
+        Error::Delta(format!(
+            "`{name}` is append-only and holds ({old}), so it cannot take ({new}); use a merge Trickle for rows that change"
+        ))
+    }
+}

@@ -1,0 +1,265 @@
+//! Reading a table's current rows, or its log, in parts that can run side by side.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampMicrosecondArray},
+    datatypes::{FieldRef, Int64Type, SchemaRef, TimestampMicrosecondType},
+};
+
+use super::{TableView, removals::Removals};
+use crate::{
+    Env, Error, Pruner, Result, Stamp, ZBatch, Zones,
+    index::{Sorted, Sorter},
+    manifest::{DataFile, Segment},
+    parquet_file::FileReader,
+    row::Layout,
+    schema::log_schema,
+};
+
+/// Weighted rows, read on demand.
+pub type Batches = Box<dyn Iterator<Item = Result<ZBatch>> + Send>;
+
+/// A share of a scan. It can be read any number of times.
+#[derive(Clone)]
+pub struct Part(Arc<dyn Fn() -> Result<Batches> + Send + Sync>);
+
+impl Part {
+    /// The part whose rows `open` gives.
+    pub fn new(open: impl Fn() -> Result<Batches> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(open))
+    }
+
+    /// Its rows.
+    pub fn read(&self) -> Batches {
+        flatten((self.0)())
+    }
+
+    /// `columns` of the rows in `sorted`, in parts for the threads of `env`.
+    pub fn of_sorted(env: &Env, sorted: &Sorted, layout: &Layout, columns: &[usize]) -> Vec<Self> {
+        let part = |range: crate::index::KeyRange| {
+            let (sorted, layout, columns) = (sorted.clone(), layout.clone(), columns.to_vec());
+            Self::new(move || {
+                let columns = columns.clone();
+                Ok(Box::new(sorted.batches(&layout, range.clone()).map(move |batch| Ok(batch?.project(&columns)?))))
+            })
+        };
+        sorted.split_for(env.threads(), |entry| entry).into_iter().map(part).collect()
+    }
+
+    /// The rows of `parts`, each weight times `sign`, sorted as `layout` says.
+    pub fn sort(env: &Env, parts: Vec<Self>, layout: &Layout, sign: i64) -> Result<Sorted> {
+        let sorter = Sorter::new(env);
+        let push = |batch: ZBatch| sorter.push(&layout.encode(&if sign < 0 { batch.negate() } else { batch })?);
+        env.parallel(parts, |part| part.read().try_for_each(|batch| push(batch?)))?;
+        sorter.finish()
+    }
+}
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Part")
+    }
+}
+
+fn flatten(opened: Result<Batches>) -> Batches {
+    opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+}
+
+/// What to read of a table.
+#[derive(Debug, Clone)]
+pub struct Scan {
+    env: Env,
+    view: TableView,
+    /// Positions among the table's columns followed by the weight and the stamp.
+    columns: Vec<usize>,
+    pruners: Vec<Arc<dyn Pruner>>,
+}
+
+/// A row group of a base or log file.
+#[derive(Debug, Clone)]
+struct Piece {
+    file: Arc<FileReader>,
+    row_group: usize,
+    in_log: bool,
+}
+
+/// Rows with all that a log says of them. A base row has weight 1 and the stamp of the table's first write.
+pub(super) struct Stamped {
+    /// The columns that were asked for.
+    pub rows: ZBatch,
+    /// The key's columns, if they were asked for.
+    pub keys: ZBatch,
+    /// The order of writes, in which the base comes before even a change from the same run.
+    pub stamps: TimestampMicrosecondArray,
+}
+
+impl TableView {
+    /// A scan of `columns`. The two positions after the table's own are each row's weight and stamp.
+    pub fn scan(&self, env: &Env, columns: &[usize]) -> Scan {
+        Scan { env: env.clone(), view: self.clone(), columns: columns.to_vec(), pruners: Vec::new() }
+    }
+
+    /// Its current rows, in the order of its [`layout`](Self::layout).
+    pub fn sorted_rows(&self, env: &Env) -> Result<Sorted> {
+        let scan = self.scan(env, &self.all_columns());
+        // Sorting cancels each removal against its row, so there is no need to look for them.
+        let pieces = scan.pieces(&self.table.base, self.table.pending());
+        Part::sort(env, scan.parts(pieces, |rows| Ok(rows.rows)), &self.layout()?, 1)
+    }
+}
+
+impl Scan {
+    /// Lets `pruner` skip row groups and pages. Other unwanted rows still come.
+    pub fn prune(mut self, pruner: Option<Arc<dyn Pruner>>) -> Self {
+        self.pruners.extend(pruner);
+        self
+    }
+
+    /// The changes after `since`, as logged: those of different runs may cancel.
+    pub fn log(mut self, since: Stamp) -> Vec<Part> {
+        let log = &self.view.table.log;
+        let pieces = self.pieces(&[], &log[log.partition_point(|segment| segment.last <= since)..]);
+        let stamp = log_schema(&self.view.schema).fields().last().into_iter().cloned().collect();
+        self.pruners.push(Arc::new(After { since, stamp }));
+        self.parts(pieces, move |Stamped { rows, stamps, .. }| {
+            Ok(rows.filter(&BooleanArray::from_unary(&stamps, |stamp| stamp > since))?)
+        })
+    }
+
+    /// The current rows. A weight above 1 stands for that many copies.
+    pub fn current(self) -> Vec<Part> {
+        let pieces = self.pieces(&self.view.table.base, self.view.table.pending());
+        let removed: u64 = self.view.table.pending().iter().map(|segment| segment.tally.removed).sum();
+        let passes = Removals::passes(&self.env, removed);
+        if removed == 0 {
+            return self.parts(pieces, |rows| Ok(rows.rows));
+        }
+        if passes > 1 || self.view.pk.is_empty() {
+            let scan = Arc::new(self);
+            return vec![Part::new(move || Ok(scan.clone().in_passes(pieces.clone(), passes)))];
+        }
+        let (scan, removals) = (Arc::new(self), Arc::new(OnceLock::new()));
+        let part = |piece: Piece| {
+            let (scan, removals) = (scan.clone(), removals.clone());
+            Part::new(move || {
+                let removals: &Result<Arc<Removals>> = removals.get_or_init(|| scan.removals(0, 1).map(Arc::new));
+                let removals = removals.clone()?;
+                Ok(Box::new(scan.read(&piece, true)?.map(move |rows| removals.survivors(rows?))))
+            })
+        };
+        pieces.into_iter().map(part).collect()
+    }
+
+    /// Reads everything once for each share of the keys, on one thread.
+    fn in_passes(self: Arc<Self>, pieces: Vec<Piece>, passes: u64) -> Batches {
+        let pass = move |pass: u64| -> Result<Batches> {
+            let (scan, removals) = (self.clone(), self.removals(pass, passes)?);
+            let rows = pieces.clone().into_iter().flat_map(move |piece| match scan.read(&piece, true) {
+                Ok(rows) => Box::new(rows) as Box<dyn Iterator<Item = _> + Send>,
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            });
+            Ok(Box::new(rows.map(move |rows| removals.survivors(rows?))))
+        };
+        Box::new((0..passes).flat_map(move |number| flatten(pass(number))))
+    }
+
+    fn removals(&self, pass: u64, passes: u64) -> Result<Removals> {
+        let scan = self.view.scan(&self.env, &[]);
+        let mut removals = Removals::new(&self.view, &self.key_columns(), pass, passes)?;
+        for segment in self.view.table.pending().iter().filter(|segment| segment.tally.removed > 0) {
+            for piece in scan.pieces(&[], std::slice::from_ref(segment)) {
+                scan.read(&piece, true)?.try_for_each(|rows| removals.note(&rows?))?;
+            }
+        }
+        Ok(removals)
+    }
+
+    fn key_columns(&self) -> Vec<usize> {
+        if self.view.pk.is_empty() { self.view.all_columns() } else { self.view.pk.clone() }
+    }
+
+    fn pieces(&self, base: &[DataFile], log: &[Segment]) -> Vec<Piece> {
+        let logged = log.iter().flat_map(|segment| &segment.files).map(|file| (file, true));
+        let pieces = base.iter().map(|file| (file, false)).chain(logged).flat_map(|(file, in_log)| {
+            let file = self.view.reader(&self.env, file);
+            (0..file.row_groups()).map(move |row_group| Piece { file: file.clone(), row_group, in_log })
+        });
+        pieces.collect()
+    }
+
+    fn parts(
+        self,
+        pieces: Vec<Piece>,
+        finish: impl Fn(Stamped) -> Result<ZBatch> + Copy + Send + Sync + 'static,
+    ) -> Vec<Part> {
+        // Small files are not worth a thread each.
+        let rows: u64 = self.view.table.files().map(|file| file.rows).sum();
+        let together = if rows < crate::index::PARALLEL_ENTRIES { usize::MAX } else { 1 };
+        let scan = Arc::new(self);
+        let part = |pieces: &[Piece]| {
+            let (scan, pieces) = (scan.clone(), pieces.to_vec());
+            Part::new(move || {
+                let scan = scan.clone();
+                let read = move |piece: Piece| -> Result<Batches> {
+                    Ok(Box::new(scan.read(&piece, false)?.map(move |rows| finish(rows?))))
+                };
+                Ok(Box::new(pieces.clone().into_iter().flat_map(move |piece| flatten(read(piece)))))
+            })
+        };
+        pieces.chunks(together).map(part).collect()
+    }
+
+    fn read(&self, piece: &Piece, with_keys: bool) -> Result<impl Iterator<Item = Result<Stamped>> + Send + use<>> {
+        let (full, width) = (log_schema(&self.view.schema), self.view.schema.fields().len());
+        let keys = if with_keys { self.key_columns() } else { Vec::new() };
+        let mut read: Vec<usize> = self.columns.iter().chain(&keys).copied().chain([width, width + 1]).collect();
+        read.sort_unstable();
+        read.dedup();
+        let among_read =
+            |columns: &[usize]| -> Vec<usize> { columns.iter().map(|c| read.partition_point(|r| r < c)).collect() };
+        let (columns, keys) = (among_read(&self.columns), among_read(&keys));
+        let schema: SchemaRef = Arc::new(full.project(&read)?);
+        let base_stamp = (!piece.in_log).then_some(self.view.table.created);
+        let batches = piece.file.read(piece.row_group, &schema, &self.pruners)?;
+        Ok(batches.map(move |rows| stamped(rows?, base_stamp, &columns, &keys)))
+    }
+}
+
+/// Splits `rows`, whose last two columns are the weight and the stamp.
+fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys: &[usize]) -> Result<Stamped> {
+    let (schema, mut arrays, len) = rows.into_parts();
+    let at = arrays.len() - 2;
+    if let Some(stamp) = base_stamp {
+        arrays[at] = Arc::new(Int64Array::from_value(1, len)) as ArrayRef;
+        arrays[at + 1] = Arc::new(TimestampMicrosecondArray::from_value(stamp, len).with_timezone("UTC"));
+    } else if arrays[at].null_count() + arrays[at + 1].null_count() > 0 {
+        return Err(Error::Storage("a log file lacks its weights or stamps; restore the Pond from a backup".into()));
+    }
+    let weights = arrays[at].as_primitive::<Int64Type>().values().clone();
+    let stamps = match base_stamp {
+        Some(_) => TimestampMicrosecondArray::from_value(Stamp::MIN, len),
+        None => arrays[at + 1].as_primitive::<TimestampMicrosecondType>().clone(),
+    };
+    let all = ZBatch::new(schema, arrays, weights)?;
+    Ok(Stamped { rows: all.project(columns)?, keys: all.project(keys)?, stamps })
+}
+
+/// Skips what was logged up to a stamp.
+#[derive(Debug)]
+struct After {
+    since: Stamp,
+    stamp: Vec<FieldRef>,
+}
+
+impl Pruner for After {
+    fn columns(&self) -> &[FieldRef] {
+        &self.stamp
+    }
+
+    fn keep(&self, zones: &Zones) -> Vec<bool> {
+        let Some(Some(bounds)) = zones.columns.first() else { return vec![true; zones.len] };
+        let latest = bounds.max.as_primitive::<TimestampMicrosecondType>();
+        latest.iter().map(|latest| latest.is_none_or(|latest| latest > self.since)).collect()
+    }
+}

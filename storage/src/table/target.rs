@@ -1,0 +1,159 @@
+//! Settling a table's mode, columns, pk and options before rows are written to it.
+
+use arrow::datatypes::SchemaRef;
+
+use super::TableView;
+use crate::{
+    Error, Result, Stamp,
+    manifest::{Clustering, Mode, Table},
+    names,
+    schema::{self, Column},
+};
+
+/// The most bits in a Z-order key.
+pub(crate) const MAX_CLUSTER_BITS: u32 = 63;
+
+/// The table that a write wants. An option left at `None` stays as the table has it.
+#[derive(Debug, Clone)]
+pub struct Target {
+    /// Its name.
+    pub name: String,
+    /// Its mode.
+    pub mode: Mode,
+    /// The columns of the rows to come.
+    pub schema: SchemaRef,
+    /// Its pk; empty for none.
+    pub pk: Option<Vec<String>>,
+    /// How many runs' changes to keep; `Some(None)` keeps all.
+    pub retain_runs: Option<Option<u64>>,
+    /// For how many microseconds to keep changes; `Some(None)` keeps all.
+    pub retain_micros: Option<Option<i64>>,
+    /// The order of its compacted base.
+    pub clustering: Option<Clustering>,
+    /// What to do if the stored table differs.
+    pub on_mismatch: OnMismatch,
+}
+
+/// What a write does when the stored table has another mode, pk or columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnMismatch {
+    /// Accepts new columns and lossless widenings, and refuses the rest.
+    Evolve,
+    /// Takes on exactly what the write has. The history starts again unless only the pk differs.
+    Replace,
+}
+
+/// How the stored table relates to the one that is wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Continuity {
+    /// There is none, or its history ends here.
+    Restart,
+    /// It goes on under another pk.
+    Rekey,
+    Continue,
+}
+
+impl Target {
+    /// A target with no options.
+    pub fn new(name: &str, mode: Mode, schema: SchemaRef) -> Self {
+        let (name, on_mismatch) = (name.to_owned(), OnMismatch::Evolve);
+        Self { name, mode, schema, pk: None, retain_runs: None, retain_micros: None, clustering: None, on_mismatch }
+    }
+
+    /// The table as it will be just before the new rows, in a run stamped `now`.
+    pub(super) fn settle(&self, stored: Option<&TableView>, now: Stamp) -> Result<(Table, Continuity)> {
+        let name = &self.name;
+        if let Some(bare) = stored.filter(|stored| stored.is_bare()) {
+            let place = bare.folder().locate(&format!("data/{}.parquet", bare.name()));
+            return Err(Error::Invalid(format!(
+                "`{name}` is the bare file {place}; replace or remove that file instead"
+            )));
+        }
+        let old = stored.map(|stored| &**stored.table());
+        let columns = match old {
+            Some(old) if self.on_mismatch == OnMismatch::Evolve => schema::evolve(name, &old.columns, &self.schema)?,
+            _ => schema::columns_of(&self.schema)?,
+        };
+        let remembered_pk = || old.map(|old| old.pk.clone()).filter(|_| self.mode != Mode::Plain).unwrap_or_default();
+        let pk = resolve(name, "pk", &self.pk.clone().unwrap_or_else(remembered_pk), &columns)?;
+        let continuity = old.map_or(Ok(Continuity::Restart), |old| self.continuity(old, &columns, &pk))?;
+
+        let mut table = match old.filter(|_| continuity != Continuity::Restart) {
+            Some(old) => old.clone(),
+            None => Table::empty(self.mode, Vec::new(), now),
+        };
+        if table.columns != columns || continuity == Continuity::Rekey {
+            table.key_index = None;
+        }
+        let (retention, clustering) = old.map(|old| (old.retention, old.clustering.clone())).unwrap_or_default();
+        table.retention.runs = self.retain_runs.unwrap_or(retention.runs);
+        table.retention.micros = self.retain_micros.unwrap_or(retention.micros);
+        table.clustering = check_clustering(name, self.clustering.clone().unwrap_or(clustering), &columns)?;
+        if continuity == Continuity::Rekey || table.pk.is_empty() {
+            table.pk = pk;
+        }
+        table.columns = columns;
+        Ok((table, continuity))
+    }
+
+    fn continuity(&self, old: &Table, columns: &[Column], pk: &[String]) -> Result<Continuity> {
+        let same_pk = old.pk.len() == pk.len() && pk.iter().all(|column| old.pk.contains(column));
+        let name = &self.name;
+        let refuse = |why: String| {
+            Err(Error::Invalid(format!(
+                "{why}. To change that, replace its schema (`--replace-schema`, `replace_schema`) or drop it"
+            )))
+        };
+        let describe = |pk: &[String]| match pk {
+            [] => "no pk".to_owned(),
+            _ => format!("the pk {}", names::list(pk.iter().map(String::as_str))),
+        };
+        match self.on_mismatch {
+            _ if old.seed => Ok(Continuity::Restart),
+            OnMismatch::Replace if old.mode != self.mode || old.columns != columns => Ok(Continuity::Restart),
+            OnMismatch::Replace if !same_pk => Ok(Continuity::Rekey),
+            OnMismatch::Evolve if old.mode != self.mode => {
+                refuse(format!("`{name}` is {}, and this write is for {}", old.mode, self.mode))
+            }
+            OnMismatch::Evolve if !same_pk => {
+                refuse(format!("`{name}` has {}, and this write has {}", describe(&old.pk), describe(pk)))
+            }
+            _ => Ok(Continuity::Continue),
+        }
+    }
+}
+
+/// `wanted`, spelled as the columns are.
+fn resolve(table: &str, option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<String>> {
+    let mut found: Vec<String> = Vec::new();
+    for name in wanted {
+        let Some(column) = columns.iter().find(|column| names::same(&column.name, name)) else {
+            let columns = names::list(columns.iter().map(|column| column.name.as_str()));
+            return Err(Error::Invalid(format!(
+                "the {option} of `{table}` names `{name}`, which is not among its columns: {columns}"
+            )));
+        };
+        if found.contains(&column.name) {
+            return Err(Error::Invalid(format!("the {option} of `{table}` names `{name}` twice; name it once")));
+        }
+        found.push(column.name.clone());
+    }
+    Ok(found)
+}
+
+fn check_clustering(table: &str, asked: Clustering, columns: &[Column]) -> Result<Clustering> {
+    let columns = resolve(table, "cluster_by", &asked.columns, columns)?;
+    let least = columns.len() as u32;
+    let interleave = asked.interleave && least > 1;
+    let refuse = |why: String| Err(Error::Invalid(format!("`{table}`: {why}")));
+    match asked.bits {
+        Some(_) if least == 0 => refuse("cluster_bits needs cluster_by; name the columns, or leave it out".into()),
+        Some(bits) if !(least..=MAX_CLUSTER_BITS).contains(&bits) => {
+            refuse(format!("cluster_bits is {bits}; for {least} columns, give from {least} to {MAX_CLUSTER_BITS}"))
+        }
+        _ if interleave && least > MAX_CLUSTER_BITS => {
+            refuse(format!("at most {MAX_CLUSTER_BITS} columns can be interleaved; name fewer in cluster_by"))
+        }
+        bits => Ok(Clustering { columns, interleave, bits: bits.filter(|_| interleave) }),
+    }
+}

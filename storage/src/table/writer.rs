@@ -1,0 +1,193 @@
+//! The writes that a table takes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{
+    Draft, Part, TableView, Target, Written,
+    files::{Tallier, with_log_columns},
+    rules::Rule,
+};
+use crate::{
+    Env, Error, Result, Staging, ZBatch,
+    index::Sorter,
+    manifest::{DataFile, Mode, Table, Tally},
+    parquet_file::FileSeries,
+    row::Layout,
+    schema::{conform, log_schema, position},
+};
+
+/// What the rows given to a [`TableWriter`] mean.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Write {
+    /// They replace a plain table.
+    Overwrite,
+    /// They are the whole new state of a merge table.
+    Replace,
+    /// They are a change to a merge table.
+    Change,
+    /// Each replaces any row of its pk.
+    Upsert,
+    /// Each holds the pk of a row to remove.
+    Delete,
+    /// They are added to an append table.
+    Append,
+}
+
+impl Write {
+    /// The mode of the tables that take it.
+    pub fn mode(self) -> Mode {
+        match self {
+            Self::Overwrite => Mode::Plain,
+            Self::Append => Mode::Append,
+            Self::Replace | Self::Change | Self::Upsert | Self::Delete => Mode::Merge,
+        }
+    }
+}
+
+/// One write to one table. It takes batches from any number of threads.
+pub struct TableWriter<'a> {
+    draft: Draft<'a>,
+    write: Write,
+    trusted: bool,
+    /// The layout of what is pushed: whole rows, or for a delete their keys.
+    layout: Layout,
+    input: Input<'a>,
+}
+
+enum Input<'a> {
+    /// Rows that have to be compared with others.
+    Sorted(Sorter),
+    /// Rows that go straight to Parquet, in one series of files for each thread.
+    Straight(Mutex<Vec<FileSeries<'a>>>),
+}
+
+impl<'a> TableWriter<'a> {
+    /// Starts a write to `target`, which is `stored` now.
+    ///
+    /// A `trusted` write comes from a circuit that has proved its pk unique and removes only rows that it added. It is
+    /// not checked, so the table needs no key index.
+    pub fn open(
+        env: &'a Env,
+        staging: &'a Staging,
+        stored: Option<&TableView>,
+        target: &Target,
+        write: Write,
+        trusted: bool,
+    ) -> Result<Self> {
+        let (given, mut target) = (target.schema.clone(), target.clone());
+        if write == Write::Delete {
+            let missing =
+                || Error::Invalid(format!("there is no table `{}` to delete from; load it first", target.name));
+            target.schema = stored.ok_or_else(missing)?.schema().clone();
+        }
+        let draft = Draft::open(env, staging, stored, &target, !matches!(write, Write::Overwrite | Write::Replace))?;
+        let view = draft.view();
+        if matches!(write, Write::Upsert | Write::Delete) && view.pk().is_empty() {
+            return Err(Error::Invalid(format!(
+                "`{}` has no pk, and this write finds rows by theirs; give it one",
+                view.name()
+            )));
+        }
+        let layout = if write == Write::Delete { key_layout(view, &given)? } else { draft.layout().clone() };
+        // The second write of a run has to be added to the first.
+        let written_in_run = view.table().pending().last().is_some_and(|segment| segment.last == staging.stamp());
+        let straight = match write {
+            Write::Overwrite => true,
+            Write::Append => view.pk().is_empty() && !written_in_run,
+            Write::Replace => trusted && draft.is_new,
+            Write::Change | Write::Upsert | Write::Delete => false,
+        };
+        let input = if straight { Input::Straight(Mutex::default()) } else { Input::Sorted(Sorter::new(env)) };
+        Ok(Self { draft, write, trusted, layout, input })
+    }
+
+    /// Adds rows.
+    pub fn push(&self, batch: ZBatch) -> Result<()> {
+        let batch = ZBatch { rows: conform(&batch.rows, self.layout.schema())?, weights: batch.weights };
+        let idle = match &self.input {
+            Input::Sorted(sorter) => return sorter.push(&self.layout.encode(&batch)?),
+            Input::Straight(idle) => idle,
+        };
+        let Draft { env, staging, view, .. } = &self.draft;
+        let schema = if self.logs_straight() { log_schema(view.schema()) } else { view.schema().clone() };
+        let files = idle.lock().pop();
+        let mut files = files.unwrap_or_else(|| FileSeries::new(env, staging, view.name(), schema.clone()));
+        for rows in batch.expand() {
+            let rows = rows?;
+            if self.logs_straight() {
+                files.write(&with_log_columns(ZBatch::uniform(rows, 1), staging.stamp(), &schema)?)?;
+            } else {
+                files.write(&rows)?;
+            }
+        }
+        idle.lock().push(files);
+        Ok(())
+    }
+
+    fn logs_straight(&self) -> bool {
+        self.write == Write::Append && !self.draft.is_new
+    }
+
+    /// Completes the write.
+    pub fn finish(self) -> Result<Written> {
+        let logs_straight = self.logs_straight();
+        let Self { draft, write, trusted, input, .. } = self;
+        let given = match input {
+            Input::Sorted(sorter) => sorter.finish()?,
+            Input::Straight(series) => {
+                let files = draft.env.parallel(series.into_inner(), FileSeries::finish)?.concat();
+                return finish_straight(&draft, files, logs_straight);
+            }
+        };
+        let rule = match write {
+            Write::Change if trusted => return draft.log(&given, false),
+            Write::Append if draft.view().pk().is_empty() => return draft.log(&given, false),
+            Write::Overwrite | Write::Replace => Rule::Replace,
+            Write::Change => Rule::Change,
+            Write::Upsert => Rule::Upsert,
+            Write::Delete => Rule::Delete,
+            Write::Append => Rule::Append,
+        };
+        draft.apply(rule, &given, !trusted)
+    }
+}
+
+/// The layout of a delete's rows, whose keys are those of the table's own.
+fn key_layout(view: &TableView, given: &arrow::datatypes::Schema) -> Result<Layout> {
+    let schema = Arc::new(view.schema().project(view.pk())?);
+    for column in view.pk().iter().map(|column| &view.table().columns[*column]) {
+        let (name, table, stored) = (&column.name, view.name(), &column.column_type);
+        let lacking =
+            || Error::Schema(format!("the rows to delete lack `{name}`, which is in the pk of `{table}`; add it"));
+        let offered = given.field(position(given, name).ok_or_else(lacking)?).data_type();
+        // A cast between kinds of value could round a key into another row's.
+        let fits = crate::schema::ColumnType::of(offered).is_ok_and(|offered| offered.widens_to(stored));
+        if !(fits || offered.is_null() || (offered.is_integer() && stored.data_type().is_integer())) {
+            return Err(Error::Schema(format!(
+                "`{name}` is {stored} in `{table}`, but {offered} in the rows to delete; cast it"
+            )));
+        }
+    }
+    Layout::keyed(schema, &Vec::from_iter(0..view.pk().len()))
+}
+
+fn finish_straight(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
+    let (env, old) = (draft.env, draft.view());
+    let rows = files.iter().map(|file| file.rows).sum();
+    let all_new = Tally { added: rows, removed: 0, touched: rows };
+    let mut table = Table { key_index: None, ..Table::clone(old.table()) };
+    if in_log {
+        draft.push_segment(&mut table, files, all_new);
+        return Ok(draft.finish(table, all_new));
+    }
+    let new = Table { base: files, base_order: None, horizon: draft.staging.stamp(), ..table.clone() };
+    if draft.is_new {
+        return Ok(draft.finish(new, all_new));
+    }
+    // A plain table that is given the same rows again is not republished.
+    let gone = Part::sort(env, old.scan(env, &old.all_columns()).current(), draft.layout(), -1)?;
+    let tally = Tallier::of(&old.with(new.clone()).sorted_rows(env)?.plus(&gone), draft.layout())?;
+    Ok(draft.finish(if tally == Tally::default() { table } else { new }, tally))
+}
