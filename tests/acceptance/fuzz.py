@@ -1,0 +1,154 @@
+#!/usr/bin/env python3
+"""Maintains random queries through random changes, and holds every result against DuckDB.
+
+Query N is the same in every call, and so are the changes that it meets, so `--first N --queries 1` repeats a failure.
+"""
+
+import argparse
+import collections
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from check import Mismatch, compare, expect
+from engines import POND, Refused, RippleRun
+from queries import COLUMNS, TABLES, Generator
+
+QUERIES_PER_POND = 50
+RUNS = 5
+MOST_ROWS = 2000
+PKS = dict(zip(TABLES, (["a"], ["a", "b"], ["id"])))
+ARROW_TYPES = {"INTEGER": pa.int32(), "VARCHAR": pa.string(), "DOUBLE": pa.float64()}
+SCHEMA = pa.schema([("id", pa.int32()), *((name, ARROW_TYPES[kind]) for name, kind in COLUMNS.items())])
+VALUES = {"INTEGER": [0, 1, 2, 3, 4], "VARCHAR": ["ash", "elm", "oak"], "DOUBLE": [-1.5, -0.0, 0.0, 0.25, 2.0]}
+
+
+def history(seed):
+    """The tables' contents at each run. Values are few, so that keys collide, and now and then a table is emptied."""
+    rng, states = random.Random(seed), []
+    tables = {ref: {} for ref in TABLES}
+    for run in range(RUNS):
+        for ref, rows in tables.items():
+            if run > 0 and rng.random() < 0.2:
+                continue
+            emptied = rng.random() < 0.08
+            for key in [key for key in rows if emptied or rng.random() < 0.2]:
+                del rows[key]
+            for _ in range(0 if emptied else rng.randint(1, 4) if rows else 12):
+                row = {name: rng.choice([*VALUES[kind], None]) for name, kind in COLUMNS.items()}
+                if rows and rng.random() < 0.3:
+                    row = rng.choice(list(rows.values())) | dict(rng.sample(list(row.items()), rng.randint(0, 1)))
+                row["id"] = rng.randrange(20)
+                rows[tuple(row[name] for name in PKS[ref])] = row
+        states.append({ref: pa.Table.from_pylist(list(rows.values()), SCHEMA) for ref, rows in tables.items()})
+    return states
+
+
+def oracle_for(state, optimised):
+    oracle = duckdb.connect(config={"threads": 1})
+    oracle.execute("CREATE SCHEMA src")
+    for ref, rows in state.items():
+        oracle.from_arrow(rows).create(ref)
+    if not optimised:
+        oracle.execute("PRAGMA disable_optimizer")
+    return oracle
+
+
+class Round:
+    """The queries that share one history, and so can share one Pond."""
+
+    def __init__(self, binary, number):
+        self.binary, self.states = binary, history(number)
+        self.oracles = [oracle_for(state, True) for state in self.states]
+        self.queries, self.answers = {}, {}
+
+    def add(self, number):
+        """Takes query `number`, unless DuckDB refuses it or its result is too big to be quick."""
+        sql, columns = Generator(number).query()
+        try:
+            answers = [oracle.sql(sql).to_arrow_table() for oracle in self.oracles]
+        except duckdb.Error:
+            return False
+        if max(answer.num_rows for answer in answers) > MOST_ROWS:
+            return False
+        self.queries[f"q{number}"], self.answers[f"q{number}"] = (sql, columns), answers
+        return True
+
+    def failures(self, names):
+        """What is wrong with each query. A refusal stops the whole Pond, so halving finds whose it is."""
+        try:
+            return self.play(names)
+        except Refused as error:
+            if len(names) == 1:
+                return {names[0]: str(error)}
+            found = self.failures(names[: len(names) // 2]) | self.failures(names[len(names) // 2 :])
+            return found or {names[0]: f"only beside the other queries of its Pond: {error}"}
+
+    def play(self, names):
+        failures = {}
+        with tempfile.TemporaryDirectory() as folder:
+            engine, file = RippleRun(self.binary, folder), Path(folder) / "source.parquet"
+            engine.define(TABLES, {name: {"query": self.queries[name][0], "p": 1.0} for name in names})
+            for run, state in enumerate(self.states):
+                for ref, rows in state.items():
+                    pq.write_table(rows, file)
+                    engine.load(ref, file, "merge", {"pk": PKS[ref]})
+                report = engine.run()
+                results = engine.query(" UNION ALL ".join(map(self.read_back, names)))
+                for name in names:
+                    try:
+                        expect(run == 0 or report[name]["strategy"] != "full", f"recomputed: {report[name]}")
+                        own = results.filter(pc.field("name") == name)
+                        compare(name, own.select(self.queries[name][1]), self.answers[name][run])
+                    except Mismatch as error:
+                        failures.setdefault(name, f"run {run + 1}: {error}")
+            # `verify` recomputes with DataFusion, so this judges the other executor too.
+            engine.call("verify", engine.pond)
+        return failures
+
+    def read_back(self, name):
+        own = self.queries[name][1]
+        items = (f"CAST({column if column in own else 'NULL'} AS {kind}) AS {column}" for column, kind in COLUMNS.items())
+        return f"SELECT '{name}' AS name, {', '.join(items)} FROM {POND}.{name}"
+
+    def duckdb_contradicts_itself(self, name):
+        """Whether its answer changes when its optimiser is off. Then it is no judge."""
+        try:
+            for state, answer in zip(self.states, self.answers[name]):
+                compare(name, oracle_for(state, False).sql(self.queries[name][0]).to_arrow_table(), answer)
+        except Mismatch:
+            return True
+        except duckdb.Error:
+            pass
+        return False
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", help="the path of ripple-run")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first query")
+    parser.add_argument("--queries", type=int, default=100, help="how many to generate")
+    args = parser.parse_args()
+    rounds, counts = collections.defaultdict(list), collections.Counter()
+    for number in range(args.first, args.first + args.queries):
+        rounds[number // QUERIES_PER_POND].append(number)
+    for round_number, numbers in rounds.items():
+        played = Round(args.engine, round_number)
+        names = [f"q{number}" for number in numbers if played.add(number)]
+        failures = played.failures(names) if names else {}
+        counts.update(agreed=len(names) - len(failures), skipped=len(numbers) - len(names))
+        for name, failure in failures.items():
+            verdict = "unjudged" if played.duckdb_contradicts_itself(name) else "failed"
+            counts[verdict] += 1
+            print(f"{verdict.upper()} {name}: {failure}\n  {played.queries[name][0]}", flush=True)
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("agreed", "failed", "unjudged", "skipped")))
+    return 1 if counts["failed"] or not counts["agreed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
