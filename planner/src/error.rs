@@ -1,5 +1,6 @@
 //! Why a definition could not be planned.
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
 /// A planning result.
@@ -17,6 +18,29 @@ pub enum Error {
     /// The [`Catalog`](crate::catalog::Catalog) failed, and its error passes through unchanged.
     #[error(transparent)]
     Catalog(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+pub(crate) use invalid;
+
+impl Error {
+    /// The same kind of error, with its message rewritten.
+    pub(crate) fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Invalid(message) => Self::Invalid(reword(message)),
+            Self::Limit(message) => Self::Limit(reword(message)),
+            catalog @ Self::Catalog(_) => catalog,
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
 }
 
 impl From<DataFusionError> for Error {

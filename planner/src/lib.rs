@@ -2,12 +2,22 @@
 //!
 //! This crate is internal to Ripple, and its API changes without notice. Link `ripple-engine` instead.
 
+mod builder;
 pub mod catalog;
 pub mod circuit;
+mod determinism;
+mod dialect;
 mod error;
+mod fingerprint;
 pub mod metric;
 mod plan;
+mod planner;
 pub mod recipe;
+mod session;
+mod sql;
 
+pub use dialect::types::{duckdb_type_name, ibis_type_name};
 pub use error::{Error, Result, did_you_mean};
 pub use plan::{Plan, PlanSource};
+pub use planner::Planner;
+pub use sql::tables_read;

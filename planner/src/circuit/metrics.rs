@@ -12,7 +12,8 @@ use datafusion::{
 };
 
 use super::{Circuit, NodeId, Operator, Partitioned};
-use crate::metric::{AggFunction, RunningCall, canonical::canonical_array};
+use crate::dialect::canonical_array;
+use crate::metric::{AggFunction, RunningCall};
 
 /// One row for each group: the `by` columns, then the calls. With no `by`, the one row is always there.
 ///

@@ -6,7 +6,6 @@
 
 pub mod acc;
 pub mod agg;
-pub(crate) mod canonical;
 mod exact;
 pub mod fold;
 mod function;

@@ -17,7 +17,7 @@ use super::{
     kernel::Fold,
     udwf::RunningCall,
 };
-use crate::{Error, Result, metric::canonical::canonical};
+use crate::{Error, Result, dialect::canonical};
 
 /// Finds a column of the input by the name that the user gave, bare or qualified.
 pub type Resolver<'a> = &'a dyn Fn(&str) -> Result<Expr>;

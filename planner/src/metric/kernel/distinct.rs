@@ -4,7 +4,7 @@ use arrow::{array::ArrayRef, datatypes::DataType, row::Rows};
 use datafusion::error::Result;
 
 use super::{Kernel, Multiset, values::ValueCodec};
-use crate::metric::canonical::canonical_array;
+use crate::dialect::canonical_array;
 
 /// Passes a value on when its first copy arrives, and takes it back when its last one leaves.
 pub struct Distinct<K> {

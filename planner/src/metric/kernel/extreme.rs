@@ -7,7 +7,7 @@ use datafusion::error::Result;
 
 use super::{Kernel, Multiset, complete_rows, values::ValueCodec};
 use crate::{
-    metric::canonical::canonical_array,
+    dialect::canonical_array,
     metric::state::{put_bytes, take_bytes},
 };
 

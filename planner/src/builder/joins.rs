@@ -1,0 +1,178 @@
+//! The builder's sources, their names, and the joins between them.
+
+use std::{fmt, str::FromStr};
+
+use super::{Build, stages::check_right_side};
+use crate::{
+    Error, Result,
+    dialect::coerce::common_type,
+    did_you_mean,
+    error::invalid,
+    recipe::{How, Recipe, Root, Step},
+    sql::{Named, Relation, limits, same_name},
+};
+
+const KINDS: [(How, &str); 6] = [
+    (How::Inner, "inner"),
+    (How::Left, "left"),
+    (How::Right, "right"),
+    (How::Full, "full"),
+    (How::Semi, "semi"),
+    (How::Anti, "anti"),
+];
+
+impl FromStr for How {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        KINDS.iter().find(|(_, name)| same_name(name, text)).map(|(how, _)| *how).ok_or_else(|| {
+            let names = KINDS.map(|(_, name)| name);
+            invalid!(
+                "`{text}` is not a kind of join, which is one of {}{}",
+                names.join(", "),
+                did_you_mean(text, names)
+            )
+        })
+    }
+}
+
+impl fmt::Display for How {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(KINDS.iter().find(|(how, _)| how == self).map_or("", |(_, name)| name))
+    }
+}
+
+/// The column that a step names outside SQL: `column` or `source.column`, taken literally.
+pub(super) fn find_column(rows: &Relation, name: &str) -> Result<usize> {
+    if let Some(position) = rows.find(&[], name)? {
+        return Ok(position);
+    }
+    match name.split_once('.') {
+        Some((source, column)) => rows.find(&[source], column)?.ok_or_else(|| rows.no_such_column(&[source], column)),
+        None => Err(rows.no_such_column(&[], name)),
+    }
+}
+
+/// The aliases given to a recipe's first source: those before its first join or query.
+fn aliases(recipe: &Recipe) -> impl Iterator<Item = &String> {
+    let early =
+        recipe.steps.iter().take_while(|step| !matches!(step, Step::Join { .. } | Step::Sql(_) | Step::Frame(_)));
+    early.filter_map(|step| if let Step::Alias(alias) = step { Some(alias) } else { None })
+}
+
+/// Lists the names of each source, left to right.
+fn name_sources(recipe: &Recipe, names: &mut Vec<Vec<String>>) -> Result<()> {
+    if names.len() >= limits::MAX_NESTING {
+        return Err(Error::Limit(format!(
+            "a builder joins at most {} sources; write some to a table first",
+            names.len()
+        )));
+    }
+    let mut own: Vec<_> = aliases(recipe).cloned().collect();
+    own.dedup_by(|a, b| same_name(a, b));
+    if own.is_empty() {
+        own.push(format!("s{}", names.len()));
+    }
+    if let Some(name) = own.iter().find(|name| names.iter().flatten().any(|taken| same_name(taken, name))) {
+        return Err(invalid!("two sources are called `{name}`; give each its own alias"));
+    }
+    names.push(own);
+    recipe.steps.iter().try_for_each(|step| match step {
+        Step::Join { other, .. } => check_right_side(other).and_then(|()| name_sources(other, names)),
+        _ => Ok(()),
+    })
+}
+
+impl Build<'_> {
+    pub(super) fn joins(&mut self, recipe: &Recipe) -> Result<Relation> {
+        let mut names = Vec::new();
+        name_sources(recipe, &mut names)?;
+        // An aliased source still answers to its number, unless another has taken that as its alias.
+        for position in 0..names.len() {
+            let number = format!("s{position}");
+            if !names.iter().flatten().any(|taken| same_name(taken, &number)) {
+                names[position].push(number);
+            }
+        }
+        let rows = self.join_tree(recipe, &mut names.into_iter());
+        self.binder.p = if let Root::Trickle { p, .. } = recipe.root { p } else { 1.0 };
+        rows
+    }
+
+    fn join_tree(&mut self, recipe: &Recipe, names: &mut impl Iterator<Item = Vec<String>>) -> Result<Relation> {
+        let mut rows = self.source_rows(&recipe.root, &names.next().unwrap_or_default())?;
+        let mut computed: Vec<&str> = Vec::new();
+        for step in &recipe.steps {
+            match step {
+                Step::Mutate(columns) => computed.extend(columns.iter().map(|(name, _)| name.as_str())),
+                Step::Join { other, on, how } => {
+                    let right = self.join_tree(other, names)?;
+                    let keys = keys(&rows, &right, on, &computed)
+                        .map_err(|error| error.reworded(|text| format!("in `join`: {text}")))?;
+                    let spelled = keys.iter().flat_map(|&(l, r)| [&rows.columns[l], &right.columns[r]]);
+                    self.fingerprint.add(&how.to_string(), spelled.map(|key| key.qualified_name().to_lowercase()));
+                    rows = rows.join(right, *how, &keys, None)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(rows)
+    }
+
+    fn source_rows(&mut self, root: &Root, names: &[String]) -> Result<Relation> {
+        let (reference, p) = match root {
+            Root::Trickle { reference, p } => (reference.as_str(), *p),
+            Root::Chained { table } => (table.as_str(), 1.0),
+            Root::Query { .. } => unreachable!("a query is never joined"),
+        };
+        self.set_threshold(p)?;
+        let mut rows = match reference.split_once('.') {
+            Some((pond, table)) => self.binder.scan(Some(pond), table)?,
+            None => self.binder.scan(None, reference)?,
+        };
+        let table = rows.columns.iter().take(1).flat_map(|column| &column.table);
+        self.fingerprint.add("trickle", table.chain(names).map(|name| name.to_lowercase()));
+        let columns = std::mem::take(&mut rows.columns);
+        for (position, name) in names.iter().enumerate() {
+            let named = |column: &Named| Named { table: vec![name.clone()], hidden: position > 0, ..column.clone() };
+            rows.columns.extend(columns.iter().map(named));
+        }
+        Ok(rows)
+    }
+}
+
+fn keys(left: &Relation, right: &Relation, on: &[(String, String)], computed: &[&str]) -> Result<Vec<(usize, usize)>> {
+    if on.is_empty() {
+        return Err(invalid!("`on` names no column; for a cross join use a query"));
+    }
+    let key = |(left_name, right_name): &(String, String)| {
+        if computed.iter().any(|name| same_name(name, left_name)) {
+            return Err(invalid!(
+                "`{left_name}` is computed, so it cannot be a key; write it with a terminal and chain the join"
+            ));
+        }
+        let find = |rows: &Relation, name: &str, other: &Relation, side: &str| {
+            // One name for both sides may be qualified by a source of either.
+            let name = match name.split_once('.') {
+                Some((source, bare))
+                    if left_name == right_name && other.columns.iter().any(|c| c.belongs_to(&[source])) =>
+                {
+                    bare
+                }
+                _ => name,
+            };
+            find_column(rows, name).map_err(|error| error.reworded(|text| format!("on the {side} side, {text}")))
+        };
+        let (l, r) = (find(left, left_name, right, "left")?, find(right, right_name, left, "right")?);
+        common_type([&left.columns[l].value, &right.columns[r].value], &format!("the key `{left_name}`"))?;
+        // Every name of one column gives the same definition.
+        let first = |rows: &Relation, at: usize| {
+            let same = |column: &Named| {
+                !column.hidden && column.name == rows.columns[at].name && column.value == rows.columns[at].value
+            };
+            rows.columns.iter().position(same).unwrap_or(at)
+        };
+        Ok((first(left, l), first(right, r)))
+    };
+    on.iter().map(key).collect()
+}

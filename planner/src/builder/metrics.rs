@@ -1,0 +1,70 @@
+//! `aggregate` and `accumulate`: resolves their columns, and leaves the rest to [`crate::metric`].
+
+use datafusion::{
+    common::Column,
+    logical_expr::{Expr, LogicalPlan},
+};
+
+use super::{
+    Build,
+    joins::find_column,
+    output::check_clashes,
+    stages::{Stages, method},
+};
+use crate::{
+    Result,
+    error::invalid,
+    metric::{plan_accumulate, plan_aggregate, reads_whole_rows},
+    recipe::{Step, Terminal, WriteMode},
+    sql::Relation,
+};
+
+impl Build<'_> {
+    pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
+        let Some(step) = stages.metrics else { return Ok(rows) };
+        let plan = self.plan_metrics(&rows, step, stages.along);
+        Ok(Relation::of(plan.map_err(|error| error.reworded(|text| format!("in `{}`: {text}", method(step))))?))
+    }
+
+    fn plan_metrics(&mut self, rows: &Relation, step: &Step, along: Option<&str>) -> Result<LogicalPlan> {
+        let whole_rows = !matches!(step, Step::Aggregate { metrics, .. } if !reads_whole_rows(metrics));
+        let input =
+            if whole_rows { check_clashes(rows).and_then(|()| rows.clone().into_plan())? } else { rows.plan.clone() };
+        let resolve = |name: &str| -> Result<Expr> {
+            let column = &rows.columns[find_column(rows, name)?];
+            match rows.visible().find(|output| output.value == column.value) {
+                _ if !whole_rows => Ok(column.value.expr.clone()),
+                Some(output) => Ok(Column::new_unqualified(&output.name).into()),
+                None => Err(invalid!("`{name}` is not among the output's columns; add it with `mutate` or `select`")),
+            }
+        };
+        let along = along.filter(|_| whole_rows);
+        self.fingerprint.add("along", along.map(str::to_lowercase));
+        let along = along.map(resolve).transpose()?;
+        let (mode, pk) = match self.terminal {
+            Terminal::Write { mode, pk, .. } => (Some(*mode), &pk[..]),
+            Terminal::Read => (None, &[][..]),
+        };
+        let (Step::Aggregate { by, .. } | Step::Accumulate { by, .. }) = step else { return Ok(input) };
+        self.fingerprint.add(method(step), by.iter().map(|name| name.to_lowercase()));
+        let keys = by.iter().map(|name| Ok((rows.columns[find_column(rows, name)?].name.clone(), resolve(name)?)));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        match step {
+            Step::Aggregate { .. } if mode == Some(WriteMode::Append) => {
+                Err(invalid!("a group's row changes with its members, so it cannot be appended; finish with `merge`"))
+            }
+            Step::Aggregate { metrics, .. } => {
+                self.fingerprint
+                    .add("metrics", metrics.iter().flat_map(|(name, metric)| [name.clone(), metric.to_string()]));
+                plan_aggregate(input, keys, along, metrics, &resolve)
+            }
+            Step::Accumulate { metrics, .. } => {
+                self.fingerprint
+                    .add("metrics", metrics.iter().flat_map(|(name, metric)| [name.clone(), metric.to_string()]));
+                let keys = keys.into_iter().map(|(_, key)| key).collect();
+                plan_accumulate(input, keys, along, pk, mode == Some(WriteMode::Append), metrics, &resolve)
+            }
+            _ => Ok(input),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A builder's [`Recipe`] as one logical plan.
+//!
+//! The steps are first sorted into [`Stages`], which is where a step out of place is refused. The plan is then built in
+//! a fixed order, whatever the order of the calls: all joins, the row-wise steps, the metrics, and any `sql` steps.
+
+mod joins;
+mod metrics;
+mod output;
+mod shape;
+mod stages;
+
+use datafusion::dataframe::DataFrame;
+
+use self::stages::Stages;
+use crate::{
+    Plan, Planner, Result,
+    catalog::Catalog,
+    error::invalid,
+    fingerprint::Fingerprint,
+    recipe::{FrameFunction, Recipe, Root, Step, Terminal},
+    sql::{Binder, Relation, limits, parse::Source},
+};
+
+/// The state of planning one recipe.
+struct Build<'a> {
+    binder: Binder<'a>,
+    fingerprint: Fingerprint,
+    terminal: &'a Terminal,
+}
+
+pub(crate) fn plan(planner: &Planner, recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<Plan> {
+    let stages = Stages::of(recipe)?;
+    let mut build = Build { binder: Binder::new(catalog), fingerprint: Fingerprint::default(), terminal };
+    let mut rows = match &recipe.root {
+        Root::Query { sql, p } => {
+            build.set_threshold(*p)?;
+            build.query(sql, None)?
+        }
+        _ => {
+            let joined = build.joins(recipe)?;
+            let shaped = stages.shaping.iter().try_fold(joined, |rows, step| build.shape(rows, step))?;
+            build.metrics(shaped, &stages)?
+        }
+    };
+    for &(step, alias) in &stages.queries {
+        output::check_clashes(&rows)?;
+        rows = match step {
+            Step::Frame(function) => build.frame(planner, rows, function)?,
+            Step::Sql(sql) => build
+                .query(sql, Some((alias, rows)))
+                .map_err(|error| error.reworded(|text| format!("in `sql`: {text}")))?,
+            _ => rows,
+        };
+    }
+    build.finish(rows, recipe, &stages)
+}
+
+impl Build<'_> {
+    fn set_threshold(&mut self, p: f64) -> Result<()> {
+        if !(0.0..=1.0).contains(&p) {
+            return Err(invalid!("`p` is a share of a table's rows, from 0 to 1, not {p}; 1 means no threshold"));
+        }
+        self.binder.p = p;
+        Ok(())
+    }
+
+    /// Splits SQL into tokens, and makes them part of the definition.
+    fn source(&mut self, step: &str, sql: &str) -> Result<Source> {
+        let source = Source::new(sql)?;
+        self.fingerprint.add(step, source.normal_form());
+        self.binder.source_bytes += source.bytes;
+        Ok(source)
+    }
+
+    fn query(&mut self, sql: &str, given: Option<(&str, Relation)>) -> Result<Relation> {
+        let source = self.source("sql", sql)?;
+        self.binder.whole_query(&*source.query()?, given)
+    }
+
+    fn frame(&mut self, planner: &Planner, rows: Relation, function: &FrameFunction) -> Result<Relation> {
+        let input = rows.into_plan()?;
+        let state = planner.frame_session();
+        let result = function.0(DataFrame::new(state.clone(), input.clone()))
+            .and_then(|frame| {
+                state.analyzer().execute_and_check(frame.into_unoptimized_plan(), state.config_options(), |_, _| {})
+            })
+            .map_err(|error| invalid!("in `frame`: {}", crate::Error::from(error)))?;
+        limits::check_plan(&result)?;
+        self.fingerprint.add_plan(&result, &input)?;
+        let mut rows = Relation::of(result);
+        rows.columns.iter_mut().for_each(|column| column.value = column.value.clone().standardised());
+        rows.number_repeats();
+        Ok(rows)
+    }
+}

@@ -1,0 +1,96 @@
+//! What a terminal requires of the result: its names, its types and its pk.
+
+use hashbrown::HashMap;
+
+use super::{Build, stages::Stages};
+use crate::{
+    Plan, Result,
+    determinism::volatile_function_in,
+    dialect::types::INTEGER,
+    did_you_mean,
+    error::invalid,
+    recipe::{Recipe, Root, Step, Terminal, WriteMode},
+    sql::{Relation, limits, same_name},
+};
+
+const RESERVED_PREFIX: &str = "_duckstring_";
+
+/// Checks the name of a column that is to be stored.
+pub(super) fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.to_lowercase().starts_with(RESERVED_PREFIX) {
+        return Err(invalid!(
+            "a column cannot be named `{name}`: a name may not be empty, and `{RESERVED_PREFIX}` is for the change log; rename it"
+        ));
+    }
+    Ok(())
+}
+
+/// Requires that no two columns have one name.
+pub(super) fn check_clashes(rows: &Relation) -> Result<()> {
+    let mut seen = HashMap::new();
+    for column in rows.visible() {
+        if let Some(first) = seen.insert(column.name.to_lowercase(), column) {
+            let (first, second) = (first.qualified_name(), column.qualified_name());
+            return Err(invalid!(
+                "the output has two columns named `{}` ({first} and {second}); use `select` to keep one, or to rename one with AS",
+                column.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Build<'_> {
+    pub(super) fn finish(mut self, mut rows: Relation, recipe: &Recipe, stages: &Stages) -> Result<Plan> {
+        check_clashes(&rows)?;
+        for column in rows.columns.iter_mut().filter(|column| column.value.ty.is_null()) {
+            column.value = column.value.clone().cast(&INTEGER)?;
+        }
+        let names: Vec<_> = rows.visible().map(|column| column.name.as_str()).collect();
+        let groups = match stages.metrics {
+            Some(Step::Aggregate { by, .. }) => (0..by.len()).collect(),
+            _ => vec![],
+        };
+        let pk = match self.terminal {
+            Terminal::Read => groups,
+            Terminal::Write { mode, pk, .. } => {
+                names.iter().try_for_each(|name| check_name(name))?;
+                let pk = if pk.is_empty() { groups } else { positions(pk, &names)? };
+                if pk.is_empty() && *mode == WriteMode::Merge && !matches!(recipe.root, Root::Query { .. }) {
+                    return Err(invalid!(
+                        "`merge` needs a pk: the columns, among {}, that tell rows apart",
+                        names.join(", ")
+                    ));
+                }
+                self.fingerprint.add(&format!("{mode:?}"), pk.iter().map(|&position| names[position].to_lowercase()));
+                pk
+            }
+        };
+        // A table has no order, so only a read pays for one.
+        if !rows.order.is_empty() && matches!(self.terminal, Terminal::Read) {
+            rows = rows.sorted();
+        }
+        let logical = rows.into_plan()?;
+        limits::check_plan(&logical)?;
+        let (volatile, fingerprint) = (volatile_function_in(&logical), self.fingerprint.finish());
+        Ok(Plan { logical, sources: self.binder.sources, pk, fingerprint, volatile })
+    }
+}
+
+fn positions(pk: &[String], names: &[&str]) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for wanted in pk {
+        let Some(position) = names.iter().position(|name| same_name(name, wanted)) else {
+            let hint = match did_you_mean(wanted, names.iter().copied()) {
+                none if none.is_empty() => format!("; select it, or choose from {}", names.join(", ")),
+                hint => hint,
+            };
+            return Err(invalid!("the pk column `{wanted}` is not in the output{hint}"));
+        };
+        if positions.contains(&position) {
+            return Err(invalid!("the pk names `{wanted}` twice"));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}

@@ -1,0 +1,34 @@
+//! Finds the functions whose values differ between runs. `now()` is one, though it holds still within a query.
+
+use datafusion::{
+    common::tree_node::{TreeNode, TreeNodeRecursion},
+    logical_expr::{Expr, LogicalPlan, Volatility},
+};
+
+/// The first such function in `expr`, as `name()`.
+pub(crate) fn volatile_function(expr: &Expr) -> Option<String> {
+    let mut found = None;
+    let search = expr.exists(|part| {
+        let (name, signature) = match part {
+            Expr::ScalarFunction(call) => (call.name(), call.func.signature().clone()),
+            Expr::AggregateFunction(call) => (call.func.name(), call.func.signature().clone()),
+            Expr::WindowFunction(call) => (call.fun.name(), call.fun.signature()),
+            _ => return Ok(false),
+        };
+        found = (signature.volatility != Volatility::Immutable).then(|| format!("{name}()"));
+        Ok(found.is_some())
+    });
+    search.ok().and(found)
+}
+
+/// The first such function anywhere in `plan`, its subqueries included.
+pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {
+    let mut found = None;
+    let search = plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            found = volatile_function(expr);
+            Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        })
+    });
+    search.ok().and(found)
+}

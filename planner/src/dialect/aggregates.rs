@@ -1,0 +1,225 @@
+//! The aggregate functions, by DuckDB's names.
+//!
+//! Those that the builder's metrics also offer are the very same functions. The others are written in terms of those,
+//! or of a group's values gathered into a list.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::{
+    array::AsArray,
+    datatypes::{DataType, Decimal128Type, Float64Type},
+};
+use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::AggregateUDF};
+
+use super::{
+    Call, Value,
+    arithmetic::negate,
+    functions::{call, list},
+    logic,
+    types::{self, BIGINT, BOOLEAN, DOUBLE, INTEGER, TEXT, TIMESTAMP, digits, is_moment, is_whole, list_of},
+};
+use crate::{Result, error::invalid, metric};
+
+/// What an aggregate needs computed over its rows.
+pub(crate) enum Fold {
+    /// A function whose result does not depend on the order of the rows.
+    Unordered { function: Arc<AggregateUDF>, args: Vec<Value>, returns: DataType, distinct: bool },
+    /// The value in the first row.
+    First { value: Value, skip_nulls: bool },
+    /// The value in the last row.
+    Last { value: Value, skip_nulls: bool },
+    /// Every row's value, in order. NULL if there are no rows.
+    List(Value),
+}
+
+impl Fold {
+    /// One of the metrics' functions.
+    pub fn metric(name: &str, args: impl Into<Vec<Value>>, distinct: bool) -> Result<Self> {
+        let function = find_metric(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?.clone();
+        let typed = |arg: Value| if arg.ty.is_null() { arg.cast(&INTEGER) } else { Ok(arg) };
+        let args = args.into().into_iter().map(typed).collect::<Result<Vec<_>>>()?;
+        let returns = function.return_type(&args.iter().map(|arg| arg.ty.clone()).collect::<Vec<_>>())?;
+        Ok(Self::Unordered { function, args, returns, distinct })
+    }
+
+    /// Every row's value, in whatever order the rows arrive.
+    pub fn bag(value: Value) -> Self {
+        Self::Unordered {
+            function: array_agg_udaf(),
+            returns: list_of(value.ty.clone()),
+            args: vec![value],
+            distinct: false,
+        }
+    }
+}
+
+/// The rows that a call aggregates: a group, or a window's frame.
+pub(crate) struct Group<'a> {
+    /// Whether the call says `DISTINCT`.
+    pub distinct: bool,
+    /// Has a fold computed, and gives the column that holds its result.
+    pub compute: &'a mut dyn FnMut(Fold) -> Result<Value>,
+}
+
+type Bind = fn(Call, &mut Group) -> Result<Value>;
+
+static METRICS: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(metric::sql_functions);
+
+const FUNCTIONS: &[(&str, Bind)] = &[
+    ("count count_star", |c, g| g.metric("count", c.or_default(0, Value::constant(1_i64)).exactly::<1>()?)),
+    ("approx_count_distinct", |c, g| Group { distinct: true, compute: g.compute }.metric("count", c.exactly::<1>()?)),
+    ("sum", |c, g| g.metric("sum", if *c.ty(0) == BOOLEAN { c.of(&[INTEGER])?.args } else { c.args })),
+    ("avg mean", |c, g| match c.ty(0).clone() {
+        ty if is_moment(&ty) => from_micros(g.metric("avg", [call("epoch_us", c.args)?])?, &ty),
+        _ => g.metric("avg", c.args),
+    }),
+    ("geomean geometric_mean", |c, g| call("exp", [g.metric("avg", [call("ln", c.args)?])?])),
+    ("first arbitrary", |c, g| c.exactly().and_then(|[value]| (g.compute)(Fold::First { value, skip_nulls: false }))),
+    ("any_value", |c, g| c.exactly().and_then(|[value]| (g.compute)(Fold::First { value, skip_nulls: true }))),
+    ("last", |c, g| c.exactly().and_then(|[value]| (g.compute)(Fold::Last { value, skip_nulls: false }))),
+    ("list array_agg", |c, g| c.exactly().and_then(|[value]| g.list(value, true))),
+    ("string_agg listagg group_concat", |c, g| {
+        let [value, separator] = c.or_default(1, Value::constant(",")).exactly()?;
+        constant(&separator, "separator of `string_agg`")?;
+        call("array_to_string", [g.list(value.cast(&TEXT)?, true)?, separator])
+    }),
+    ("mode", mode),
+    ("median", |c, g| {
+        let continuous = c.ty(0).is_numeric() || is_moment(c.ty(0));
+        c.exactly().and_then(|[value]| quantile(Call::new(c.name, [value, Value::constant(0.5)]), g, continuous))
+    }),
+    ("quantile_cont", |c, g| quantile(c, g, true)),
+    ("quantile_disc quantile", |c, g| quantile(c, g, false)),
+    ("mad", |c, g| {
+        let sorted = g.sorted(c.of(&[DOUBLE])?.args.remove(0))?;
+        Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
+            let values = r.list(0);
+            let values = values.as_primitive::<Float64Type>().values();
+            let middle = interpolate(values, 0.5)?;
+            let mut distances: Vec<_> = values.iter().map(|value| (value - middle).abs()).collect();
+            distances.sort_by(f64::total_cmp);
+            interpolate(&distances, 0.5)
+        })
+    }),
+];
+
+fn metric_names(function: &'static AggregateUDF) -> impl Iterator<Item = &'static str> {
+    function.aliases().iter().map(String::as_str).chain([function.name()])
+}
+
+fn find_metric(name: &str) -> Option<&'static Arc<AggregateUDF>> {
+    METRICS.iter().find(|function| metric_names(function).any(|known| known == name))
+}
+
+/// The name of every aggregate function.
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    FUNCTIONS.iter().flat_map(|(names, _)| names.split(' ')).chain(METRICS.iter().flat_map(|f| metric_names(f)))
+}
+
+/// The aggregate of a lowercase name.
+pub(crate) fn find(name: &str) -> Option<Bind> {
+    let own = FUNCTIONS.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
+    own.map(|(_, bind)| *bind).or_else(|| find_metric(name).map(|_| (|c, g| g.metric(&c.name, c.args)) as Bind))
+}
+
+impl Group<'_> {
+    fn metric(&mut self, name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
+        (self.compute)(Fold::metric(name, args, self.distinct)?)
+    }
+
+    /// The values as a list, which is NULL if there are no rows.
+    fn list(&mut self, value: Value, ordered: bool) -> Result<Value> {
+        let values = (self.compute)(if ordered { Fold::List(value) } else { Fold::bag(value) })?;
+        if self.distinct { list::distinct(values) } else { Ok(values) }
+    }
+
+    /// The values that are not NULL, in order. Zeros lose their sign, which would otherwise show the order of arrival.
+    fn sorted(&mut self, value: Value) -> Result<Value> {
+        call("list_sort", [list::without_nulls(self.list(value.canonical(), false)?)?])
+    }
+}
+
+fn constant(value: &Value, what: &str) -> Result<()> {
+    value.as_constant().map(|_| ()).ok_or_else(|| invalid!("the {what} must be a constant"))
+}
+
+/// The timestamp at a number of microseconds, for a result computed from values of type `ty`.
+fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
+    call("make_timestamp", [micros.cast(&BIGINT)?])?.cast(if *ty == types::DATE { &TIMESTAMP } else { ty })
+}
+
+/// The most frequent value. Among equals it is the one that comes first.
+fn mode(c: Call, group: &mut Group) -> Result<Value> {
+    let [value] = c.exactly()?;
+    let values = list::without_nulls(group.list(value.clone(), true)?)?;
+    list::choose(Call::new("mode", [values]), value.ty, |_, compare, _, items| {
+        let mut items: Vec<_> = items.collect();
+        items.sort_by(|&a, &b| compare(a, b));
+        let runs = items.chunk_by(|&a, &b| compare(a, b).is_eq());
+        runs.min_by_key(|run| (std::cmp::Reverse(run.len()), run[0])).map(|run| run[0])
+    })
+}
+
+/// A quantile, or a list of them. A negative fraction counts from the top.
+fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
+    let [value, fractions] = c.exactly()?;
+    constant(&fractions, &format!("fraction of `{}`", c.name))?;
+    let value = match &value.ty {
+        ty if !continuous || digits(ty).is_some() && !is_whole(ty) => value,
+        ty if is_moment(ty) => call("epoch_us", [value])?.cast(&types::decimal(19, 0))?,
+        _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
+    };
+    let (item, sorted) = (value.ty.clone(), group.sorted(value)?);
+    let one = |fraction: Value| {
+        let fraction = fraction.cast(&DOUBLE)?;
+        let at = match fraction.as_constant() {
+            Some(datafusion::common::ScalarValue::Float64(Some(at))) if at.abs() <= 1.0 => *at,
+            _ => return Err(invalid!("the fraction of `{}` must be between 0 and 1", c.name)),
+        };
+        let (sorted, at) = if at < 0.0 { (call("list_reverse", [sorted.clone()])?, -at) } else { (sorted.clone(), at) };
+        let result = pick_quantile(Call::new(&c.name, [sorted, fraction]), item.clone(), at, continuous)?;
+        if continuous && is_moment(c.ty(0)) { from_micros(result, c.ty(0)) } else { Ok(result) }
+    };
+    let Some(count) = call("array_length", [fractions.clone()]).ok().and_then(|length| length.as_integer()) else {
+        return one(fractions);
+    };
+    let each = (1..=count).map(|index| one(call("list_extract", [fractions.clone(), Value::constant(index)])?));
+    let each = each.collect::<Result<Vec<_>>>()?;
+    let present = each.first().map_or(Value::constant(false), Value::is_not_null);
+    logic::case(vec![(present, call("list_value", each)?)], None)
+}
+
+fn pick_quantile(call: Call, item: DataType, at: f64, continuous: bool) -> Result<Value> {
+    match item {
+        _ if !continuous => list::choose(call, item, move |_, _, _, mut items| {
+            let count = items.len() as f64;
+            items.nth(((count - (count - at * count).floor()) as usize).saturating_sub(1))
+        }),
+        DOUBLE => call.map_or_null(item, move |r| interpolate(r.list(0).as_primitive::<Float64Type>().values(), at)),
+        _ => call.map_or_null(item, move |r| {
+            let values = r.list(0);
+            let (low, high, share) = neighbours(values.as_primitive::<Decimal128Type>().values(), at)?;
+            Some(if low == high { low } else { (low as f64 * (1.0 - share) + high as f64 * share) as i128 })
+        }),
+    }
+}
+
+/// The two values around a quantile, and how far it lies from the first towards the second.
+fn neighbours<T: Copy>(sorted: &[T], at: f64) -> Option<(T, T, f64)> {
+    let rank = sorted.len().checked_sub(1)? as f64 * at;
+    Some((sorted[rank.floor() as usize], sorted[rank.ceil() as usize], rank.fract()))
+}
+
+fn interpolate(sorted: &[f64], at: f64) -> Option<f64> {
+    let (low, high, share) = neighbours(sorted, at)?;
+    Some(if share == 0.0 { low } else { low * (1.0 - share) + high * share })
+}
+
+/// The function and fraction that an aggregate `WITHIN GROUP (ORDER BY value)` stands for.
+pub(crate) fn within_group(mut call: Call, value: Value, descending: bool) -> Result<Call> {
+    if descending && let [fraction] = &mut call.args[..] {
+        *fraction = negate(fraction.clone())?;
+    }
+    call.args.insert(0, value);
+    Ok(Call::new(call.name.replace("percentile", "quantile"), call.args))
+}

@@ -1,0 +1,107 @@
+//! Calendar arithmetic on microseconds since 1970, in UTC.
+
+use arrow::datatypes::IntervalMonthDayNano as Interval;
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
+
+pub(super) const SECOND: i64 = 1_000_000;
+pub(super) const MINUTE: i64 = 60 * SECOND;
+pub(super) const HOUR: i64 = 60 * MINUTE;
+pub(super) const DAY: i64 = 24 * HOUR;
+
+/// `None` beyond the calendar's range, where DuckDB's infinities lie.
+pub(super) fn civil(micros: i64) -> Option<NaiveDateTime> {
+    Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
+}
+
+pub(super) fn micros(moment: NaiveDateTime) -> i64 {
+    moment.and_utc().timestamp_micros()
+}
+
+pub(super) fn midnight(date: NaiveDate) -> i64 {
+    micros(date.and_time(NaiveTime::MIN))
+}
+
+/// The day that holds a moment. Every `i64` of microseconds has one.
+pub(super) fn day_of(micros: i64) -> i32 {
+    micros.div_euclid(DAY) as i32
+}
+
+/// Months since the start of year 0.
+pub(super) fn month_number(micros: i64) -> Option<i64> {
+    let date = civil(micros)?;
+    Some(i64::from(date.year()) * 12 + i64::from(date.month0()))
+}
+
+/// The inverse of [`month_number`].
+pub(super) fn month_start(month: i64) -> Option<i64> {
+    let year = month.div_euclid(12).try_into().ok()?;
+    Some(midnight(NaiveDate::from_ymd_opt(year, month.rem_euclid(12) as u32 + 1, 1)?))
+}
+
+pub(super) fn interval(months: i64, days: i64, micros: i64) -> Option<Interval> {
+    Some(Interval::new(months.try_into().ok()?, days.try_into().ok()?, micros.checked_mul(1000)?))
+}
+
+/// An interval's months, days and microseconds.
+pub(super) fn fields(interval: Interval) -> (i64, i64, i64) {
+    (interval.months.into(), interval.days.into(), interval.nanoseconds / 1000)
+}
+
+/// Adds months, stopping at the end of a shorter month, then days, then time.
+pub(super) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
+    let (months, days, time) = fields(interval);
+    if months != 0 {
+        let (start, step) = (civil(moment)?, Months::new(interval.months.unsigned_abs()));
+        moment = micros(if months > 0 { start.checked_add_months(step)? } else { start.checked_sub_months(step)? });
+    }
+    moment.checked_add(days.checked_mul(DAY)?)?.checked_add(time)
+}
+
+/// Scales an interval. A part of a month becomes days, and a part of a day becomes time.
+pub(super) fn scale(by: Interval, scale: impl Fn(f64) -> f64) -> Option<Interval> {
+    let six_places = |x: f64| (x * 1e6).round_ties_even() / 1e6;
+    let (months, days, time) = fields(by);
+    let (months, days, time) = (scale(months as f64), scale(days as f64), scale(time as f64));
+    let spare_days = six_places(months.fract() * 30.0);
+    let spare_seconds = six_places((days.fract() + spare_days.fract()) * 86_400.0);
+    let days = days.trunc() + spare_days.trunc() + (spare_seconds / 86_400.0).trunc();
+    let time = (time + spare_seconds % 86_400.0 * 1e6).round_ties_even();
+    (months + days + time).is_finite().then(|| interval(months as i64, days as i64, time as i64))?
+}
+
+/// A length of time that can be named in an interval, or counted and truncated to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unit {
+    Months(i64),
+    Days(i64),
+    Micros(i64),
+}
+
+impl Unit {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name.to_lowercase().as_str() {
+            "millennium" | "millennia" | "millenniums" | "mil" | "mils" => Self::Months(12_000),
+            "century" | "centuries" | "cent" | "c" => Self::Months(1200),
+            "decade" | "decades" | "dec" | "decs" => Self::Months(120),
+            "year" | "years" | "y" | "yr" | "yrs" => Self::Months(12),
+            "quarter" | "quarters" => Self::Months(3),
+            "month" | "months" | "mon" | "mons" => Self::Months(1),
+            "week" | "weeks" | "w" | "weekofyear" => Self::Days(7),
+            "day" | "days" | "d" | "dayofmonth" => Self::Days(1),
+            "hour" | "hours" | "h" | "hr" | "hrs" => Self::Micros(HOUR),
+            "minute" | "minutes" | "m" | "min" | "mins" => Self::Micros(MINUTE),
+            "second" | "seconds" | "s" | "sec" | "secs" => Self::Micros(SECOND),
+            "millisecond" | "milliseconds" | "ms" | "msec" | "msecs" => Self::Micros(1000),
+            "microsecond" | "microseconds" | "us" | "usec" | "usecs" => Self::Micros(1),
+            _ => return None,
+        })
+    }
+
+    pub fn times(self, count: i64) -> Option<Interval> {
+        match self {
+            Self::Months(months) => interval(months.checked_mul(count)?, 0, 0),
+            Self::Days(days) => interval(0, days.checked_mul(count)?, 0),
+            Self::Micros(micros) => interval(0, 0, micros.checked_mul(count)?),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A call being bound: checks its arguments and attaches the code that computes it.
+
+use arrow::{array::ArrayRef, datatypes::DataType};
+
+use super::{
+    Value,
+    kernel::{Kernel, Operands},
+    rows::{Outcome, Output, Row, map_rows},
+    types::duckdb_type_name,
+};
+use crate::{Error, Result, error::invalid};
+
+/// A function or operator, and the values that it is applied to.
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub name: String,
+    pub args: Vec<Value>,
+}
+
+impl Call {
+    pub fn new(name: impl Into<String>, args: impl Into<Vec<Value>>) -> Self {
+        Self { name: name.into(), args: args.into() }
+    }
+
+    /// The type of an argument; NULL's if there is none.
+    pub fn ty(&self, index: usize) -> &DataType {
+        self.args.get(index).map_or(&DataType::Null, |arg| &arg.ty)
+    }
+
+    /// The error for arguments that are not what the function `takes`.
+    pub fn mismatch(&self, takes: &str) -> Error {
+        let given: Vec<_> = self.args.iter().map(Value::type_name).collect();
+        invalid!(
+            "`{}` takes {takes}, but was given ({}); check the arguments, or add a cast",
+            self.name,
+            given.join(", ")
+        )
+    }
+
+    /// Exactly `N` arguments.
+    pub fn exactly<const N: usize>(&self) -> Result<[Value; N]> {
+        let plural = if N == 1 { "" } else { "s" };
+        self.args.clone().try_into().map_err(|_| self.mismatch(&format!("{N} argument{plural}")))
+    }
+
+    /// Supplies the argument at `index` if the call stops just short of it.
+    pub fn or_default(mut self, index: usize, default: Value) -> Self {
+        if self.args.len() == index {
+            self.args.push(default);
+        }
+        self
+    }
+
+    /// Requires one argument of each type, and applies the casts that need no asking.
+    pub fn of(self, types: &[DataType]) -> Result<Self> {
+        if self.args.len() != types.len() || self.args.iter().zip(types).any(|(arg, ty)| !arg.converts_to(ty)) {
+            let names: Vec<_> = types.iter().map(duckdb_type_name).collect();
+            return Err(self.mismatch(&format!("({})", names.join(", "))));
+        }
+        let args = self.args.into_iter().zip(types).map(|(arg, ty)| arg.cast(ty));
+        Ok(Self { name: self.name, args: args.collect::<Result<_>>()? })
+    }
+
+    /// An argument that must be a constant string.
+    pub fn constant_text(&self, index: usize, what: &str) -> Result<String> {
+        let text = self.args.get(index).and_then(Value::as_text).map(str::to_owned);
+        text.ok_or_else(|| invalid!("the {what} of `{}` must be a constant string", self.name))
+    }
+
+    /// Computes the call a batch at a time.
+    pub(super) fn batches(
+        self,
+        returns: DataType,
+        can_fail: bool,
+        run: impl Fn(&Operands) -> datafusion::error::Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let kernel = Kernel::new(self.name, returns.clone(), can_fail, Box::new(run));
+        Ok(Value::new(kernel.call(self.args.into_iter().map(|arg| arg.expr).collect()), returns))
+    }
+
+    /// Computes the call a row at a time, giving NULL where an argument is NULL.
+    pub(super) fn rows<T: Output>(
+        self,
+        returns: DataType,
+        can_fail: bool,
+        f: impl Fn(&Row) -> Outcome<Option<T>> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.batches(returns.clone(), can_fail, move |operands| map_rows(operands, &returns, &f))
+    }
+
+    /// [`Self::rows`] for a function that always has a value.
+    pub(super) fn map<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> T + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, false, move |row| Ok(Some(f(row))))
+    }
+
+    /// [`Self::rows`] for a function that may give NULL.
+    pub(super) fn map_or_null<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, false, move |row| Ok(f(row)))
+    }
+
+    /// [`Self::rows`] for a function that may fail.
+    pub(super) fn try_map<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Outcome<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, true, move |row| f(row).map(Some))
+    }
+
+    /// [`Self::rows`] for a function that fails only when its result is out of range.
+    pub(super) fn checked<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let message = format!("the result of `{}` is out of range for {}", self.name, duckdb_type_name(&returns));
+        self.try_map(returns, move |row| f(row).ok_or_else(|| message.clone()))
+    }
+}

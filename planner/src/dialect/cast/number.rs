@@ -1,0 +1,76 @@
+//! Casts between numbers. Floats round to even integers; decimals round half away from zero.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array},
+    compute::cast,
+    datatypes::{DataType, Decimal128Type, Float32Type, Float64Type},
+    error::ArrowError,
+};
+
+use crate::dialect::types::{BOOLEAN, DOUBLE, HUGEINT, digits};
+
+/// Casts between booleans, integers, decimals and floats. A value that does not fit becomes NULL.
+pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    match (array.data_type(), to) {
+        (DataType::Decimal128(_, scale), _) => from_decimal(array.as_primitive(), scale.cast_unsigned(), to),
+        (&BOOLEAN, DataType::Decimal128(..)) => convert(&cast(array, &DataType::Int8)?, to),
+        (DataType::Float32, _) if digits(to).is_some() => convert(&cast(array, &DOUBLE)?, to),
+        (&DOUBLE, DataType::Float32) => Ok(Arc::new(
+            (array.as_primitive::<Float64Type>())
+                .unary_opt::<_, Float32Type>(|x| Some(x as f32).filter(|narrow| narrow.is_finite() == x.is_finite())),
+        )),
+        (&DOUBLE, DataType::Decimal128(precision, scale)) => {
+            let round = if *to == HUGEINT { f64::round_ties_even } else { f64::round };
+            let (factor, limit) = (power_of_ten(scale.cast_unsigned()) as f64, power_of_ten(*precision) as f64);
+            let scaled = |x: f64| Some(round(x * factor)).filter(|x| x.abs() < limit).map(|x| x as i128);
+            let decimals: Decimal128Array = array.as_primitive::<Float64Type>().unary_opt(scaled);
+            Ok(Arc::new(decimals.with_data_type(to.clone())))
+        }
+        (&DOUBLE, _) if to.is_integer() => {
+            cast(&array.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even), to)
+        }
+        (_, DataType::Decimal128(..)) => from_decimal(cast(array, &HUGEINT)?.as_primitive(), 0, to),
+        _ => cast(array, to),
+    }
+}
+
+fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let one = power_of_ten(scale);
+    // Past the integers that a float holds exactly, the whole and the fraction are converted apart.
+    macro_rules! to_float {
+        ($arrow:ty, $float:ty) => {
+            Arc::new(array.unary::<_, $arrow>(|value| match value.unsigned_abs() >> <$float>::MANTISSA_DIGITS {
+                0 => value as i64 as $float / one as $float,
+                _ => (value / one) as $float + (value % one) as $float / one as $float,
+            }))
+        };
+    }
+    Ok(match *to {
+        BOOLEAN => Arc::new(BooleanArray::from_unary(array, |value| value != 0)),
+        DOUBLE => to_float!(Float64Type, f64),
+        DataType::Float32 => to_float!(Float32Type, f32),
+        DataType::Decimal128(precision, to_scale) => {
+            let (limit, convert) = (power_of_ten(precision), rescale(i32::from(to_scale) - i32::from(scale)));
+            let values = array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|v| v.abs() < limit));
+            Arc::new(values.with_data_type(to.clone()))
+        }
+        _ => cast(&from_decimal(array, scale, &HUGEINT)?, to)?,
+    })
+}
+
+fn power_of_ten(exponent: u8) -> i128 {
+    10_i128.pow(exponent.into())
+}
+
+/// A function that multiplies by ten to the power of `shift`, rounding half away from zero.
+pub(in crate::dialect) fn rescale(shift: i32) -> impl Fn(i128) -> Option<i128> {
+    let factor = 10_i128.checked_pow(shift.unsigned_abs());
+    move |value| match factor {
+        _ if shift == 0 || value == 0 => Some(value),
+        Some(factor) if shift > 0 => value.checked_mul(factor),
+        Some(factor) => Some(value.checked_add(value.signum() * (factor / 2))? / factor),
+        None => (shift < 0).then_some(0),
+    }
+}

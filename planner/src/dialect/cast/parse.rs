@@ -1,0 +1,211 @@
+//! Casts from text.
+
+use arrow::{
+    array::{ArrayRef, timezone::Tz},
+    datatypes::{DataType, IntervalMonthDayNano as Interval},
+};
+use chrono::{NaiveDate, TimeZone};
+use datafusion::error::Result;
+
+use super::{number, refuse_losses, rescale};
+use crate::dialect::{
+    calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit},
+    kernel::Operands,
+    rows::{Output, map_rows},
+    types::{BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTERVAL, TIME, decimal, digits},
+};
+
+pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
+    fn each<T: Output>(array: &ArrayRef, to: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<ArrayRef> {
+        map_rows(&Operands::single(array), to, &|row| Ok(parse(row.text(0))))
+    }
+    let parsed = match *to {
+        BOOLEAN => each(array, to, boolean)?,
+        BLOB => each(array, to, blob)?,
+        DOUBLE => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f64>().ok())?,
+        DataType::Float32 => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f32>().ok())?,
+        DATE => each(array, to, |text| Some(calendar::day_of(moment(text)?.0)))?,
+        TIME => each(array, to, time)?,
+        INTERVAL => each(array, to, interval)?,
+        DataType::Timestamp(_, None) => each(array, to, |text| Some(moment(text)?.0))?,
+        DataType::Timestamp(..) => each(array, to, |text| moment(text).map(|(local, offset)| local - offset))?,
+        _ => {
+            let scale = digits(to).map_or(0, |(_, scale)| scale);
+            let whole = to.is_integer() || *to == HUGEINT;
+            let read = |text: &str| radix_integer(text).filter(|_| whole).or_else(|| unscaled(text, scale));
+            number::convert(&each(array, &decimal(38, scale), read)?, to)?
+        }
+    };
+    refuse_losses(array, parsed, lenient)
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "1" => Some(true),
+        "false" | "f" | "no" | "n" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// ASCII, with any other byte written as `\xHH`.
+fn blob(text: &str) -> Option<Vec<u8>> {
+    let mut pieces = text.is_ascii().then(|| text.split('\\'))?;
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        bytes.push(u8::from_str_radix(piece.strip_prefix('x')?.get(..2)?, 16).ok()?);
+        bytes.extend(&piece.as_bytes()[3..]);
+    }
+    Some(bytes)
+}
+
+/// An underscore may stand between two digits.
+fn without_underscores(text: &str) -> Option<std::borrow::Cow<'_, str>> {
+    if !text.contains('_') {
+        return Some(text.into());
+    }
+    let digit = |index: usize| text.as_bytes().get(index).is_some_and(u8::is_ascii_digit);
+    text.match_indices('_')
+        .all(|(at, _)| at > 0 && digit(at - 1) && digit(at + 1))
+        .then(|| text.replace('_', "").into())
+}
+
+fn radix_integer(text: &str) -> Option<i128> {
+    let (prefix, digits) = text.trim_ascii_start().split_at_checked(2)?;
+    let radix = match prefix {
+        "0x" | "0X" => 16,
+        "0b" | "0B" => 2,
+        _ => return None,
+    };
+    i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']))
+}
+
+/// A number, rounded to `scale` places, without its point.
+fn unscaled(text: &str, scale: u8) -> Option<i128> {
+    let text = without_underscores(text.trim_ascii())?;
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
+        None => (&*text, 0),
+    };
+    let unsigned = mantissa.strip_prefix(['+', '-']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = || whole.bytes().chain(fraction.bytes());
+    if digits().next().is_none() || !digits().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    // The first digit past the last place decides the rounding alone.
+    let places = i32::try_from(whole.len()).ok()? + i32::from(exponent) + i32::from(scale);
+    let Ok(kept) = usize::try_from(places) else { return Some(0) };
+    let value =
+        digits().take(kept).try_fold(0_i128, |n, digit| n.checked_mul(10)?.checked_add((digit - b'0').into()))?;
+    let value = match digits().nth(kept) {
+        Some(next) => value.checked_add((next >= b'5').into())?,
+        None => rescale(places - digits().count() as i32)(value)?,
+    };
+    Some(if mantissa.starts_with('-') { -value } else { value })
+}
+
+/// Takes up to `most` digits from the front of `text`.
+fn take_number(text: &mut &str, most: usize) -> Option<i64> {
+    let length = text.bytes().take(most).take_while(u8::is_ascii_digit).count();
+    let (digits, rest) = text.split_at(length);
+    *text = rest;
+    digits.parse().ok()
+}
+
+fn take_char(text: &mut &str, choices: &[char]) -> Option<char> {
+    let first = text.chars().next().filter(|first| choices.contains(first))?;
+    *text = &text[first.len_utf8()..];
+    Some(first)
+}
+
+/// Takes `H:M[:S[.fraction]]`, as microseconds.
+fn take_clock(text: &mut &str) -> Option<i64> {
+    let hours = take_number(text, 9)?;
+    take_char(text, &[':'])?;
+    let mut micros = hours * HOUR + take_number(text, 2).filter(|minutes| *minutes < 60)? * MINUTE;
+    if take_char(text, &[':']).is_some() {
+        micros += take_number(text, 2).filter(|seconds| *seconds < 60)? * SECOND;
+        if take_char(text, &['.']).is_some() {
+            let before = text.len();
+            micros += take_number(text, 6).unwrap_or(0) * 10_i64.pow(6 - (before - text.len()) as u32);
+            *text = text.trim_start_matches(|c: char| c.is_ascii_digit());
+        }
+    }
+    Some(micros)
+}
+
+/// A date with an optional time and zone: its local time, and the zone's offset from UTC.
+fn moment(text: &str) -> Option<(i64, i64)> {
+    let mut text = text.trim_ascii();
+    let text = &mut text;
+    let year = text.bytes().nth(1).filter(u8::is_ascii_digit).and_then(|_| take_number(text, 6))?;
+    let separator = take_char(text, &['-', '/', '\\', ' '])?;
+    let month = take_number(text, 2)?;
+    take_char(text, &[separator])?;
+    let mut local =
+        calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, take_number(text, 2)? as u32)?);
+    if take_char(text, &[' ', 'T']).is_none() {
+        return text.is_empty().then_some((local, 0));
+    }
+    *text = text.trim_ascii_start();
+    local += take_clock(text).filter(|clock| *clock <= DAY)?;
+    Some((local, offset(text, local)?))
+}
+
+fn offset(zone: &str, local: i64) -> Option<i64> {
+    if matches!(zone, "" | "Z") {
+        return Some(0);
+    }
+    let zone: Tz = zone.trim_ascii_start().parse().ok()?;
+    Some(local - zone.from_local_datetime(&calendar::civil(local)?).latest()?.timestamp_micros())
+}
+
+fn time(text: &str) -> Option<i64> {
+    let mut rest = text.trim_ascii();
+    let clock = take_clock(&mut rest).filter(|clock| *clock <= DAY && offset(rest, 0).is_some());
+    clock.or_else(|| Some(moment(text)?.0.rem_euclid(DAY)))
+}
+
+/// Amounts with units, such as `1 year 2.5 days`, then an optional clock time and `ago`.
+fn interval(text: &str) -> Option<Interval> {
+    let text = text.trim_ascii().trim_start_matches('@');
+    let (mut rest, ago) = text.strip_suffix(" ago").map_or((text, false), |rest| (rest, true));
+    let mut total = None;
+    while let Some(term) = Some(rest.trim_ascii_start()).filter(|term| !term.is_empty()) {
+        rest = term;
+        let sign = if take_char(&mut rest, &['-']).is_some() { -1 } else { 1 };
+        let mut after_clock = rest;
+        let amount = if let Some(clock) = take_clock(&mut after_clock) {
+            rest = after_clock;
+            calendar::interval(0, 0, sign * clock)?
+        } else {
+            let (number, after) =
+                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
+            let after = after.trim_ascii_start();
+            let (unit, after) = after.split_at(after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len()));
+            rest = after;
+            let bare_seconds = unit.is_empty() && after.is_empty() && total.is_none();
+            amount(sign.into(), number, if bare_seconds { Unit::Micros(SECOND) } else { Unit::named(unit)? })?
+        };
+        total = Some(amount.checked_add(total.unwrap_or(Interval::ZERO))?);
+    }
+    if ago { total?.checked_neg() } else { total }
+}
+
+/// A fraction of a unit spills into the next smaller field: of a year into whole months, of a month into whole days.
+fn amount(sign: i128, number: &str, unit: Unit) -> Option<Interval> {
+    const ONE: i128 = 1_000_000;
+    let millionths = sign * unscaled(number, 6)?;
+    let (months, days, micros) = match unit {
+        Unit::Months(months) => {
+            let total = millionths.checked_mul(months.into())?;
+            (total / ONE, if months < 12 { total % ONE * 30 / ONE } else { 0 }, 0)
+        }
+        Unit::Days(days) => {
+            let total = millionths.checked_mul(days.into())?;
+            (0, total / ONE, total % ONE * i128::from(DAY) / ONE)
+        }
+        Unit::Micros(micros) => (0, 0, millionths.checked_mul(micros.into())? / ONE),
+    };
+    calendar::interval(months.try_into().ok()?, days.try_into().ok()?, micros.try_into().ok()?)
+}

@@ -1,0 +1,120 @@
+//! Casts to text.
+
+use std::fmt::Debug;
+
+use arrow::{
+    array::{Array, AsArray},
+    datatypes::{
+        DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+        Time64MicrosecondType, TimestampMicrosecondType,
+    },
+    util::display::array_value_to_string,
+};
+use chrono::Datelike;
+
+use crate::dialect::{
+    calendar::{self, DAY, HOUR, MINUTE, SECOND},
+    rows::Outcome,
+    types::{BLOB, DATE, INTERVAL, TEXT, TIME, duckdb_type_name},
+};
+
+/// One value, as DuckDB writes it.
+pub(in crate::dialect) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
+    if array.data_type().is_null() || array.is_null(row) {
+        return Ok("NULL".to_owned());
+    }
+    Ok(match array.data_type() {
+        &TEXT => array.as_string::<i32>().value(row).to_owned(),
+        DataType::Float32 => float(array.as_primitive::<Float32Type>().value(row)),
+        DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
+        DataType::Decimal128(precision, scale) => {
+            let text = array.as_primitive::<Decimal128Type>().value_as_string(row);
+            if *precision == scale.cast_unsigned() { text.replacen("0.", ".", 1) } else { text }
+        }
+        &DATE => date(i64::from(array.as_primitive::<Date32Type>().value(row)).saturating_mul(DAY)),
+        &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row)),
+        DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, zone) => {
+            let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
+            let offset = if zone.is_some() { "+00" } else { "" };
+            match calendar::civil(micros) {
+                Some(_) => format!("{} {}{offset}", date(micros), clock(micros.rem_euclid(DAY))),
+                None => date(micros),
+            }
+        }
+        &INTERVAL => interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row)),
+        &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
+        DataType::List(_) => {
+            let items = array.as_list::<i32>().value(row);
+            format!("[{}]", (0..items.len()).map(|item| member(&items, item)).collect::<Outcome<Vec<_>>>()?.join(", "))
+        }
+        DataType::Struct(fields) => {
+            let members = fields.iter().zip(array.as_struct().columns());
+            let members =
+                members.map(|(field, column)| Ok(format!("{}: {}", quote(field.name()), member(column, row)?)));
+            format!("{{{}}}", members.collect::<Outcome<Vec<_>>>()?.join(", "))
+        }
+        ty if ty.is_integer() || *ty == DataType::Boolean => {
+            array_value_to_string(array, row).map_err(|e| e.to_string())?
+        }
+        ty => return Err(format!("{} cannot be cast to VARCHAR", duckdb_type_name(ty))),
+    })
+}
+
+/// The shortest digits that read back the same. Rust switches to an exponent where DuckDB does, but spells it otherwise.
+fn float(value: impl Debug) -> String {
+    let text = format!("{value:?}").to_lowercase();
+    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => text,
+    }
+}
+
+fn date(micros: i64) -> String {
+    match calendar::civil(micros) {
+        Some(day) if day.year() > 0 => format!("{:04}-{:02}-{:02}", day.year(), day.month(), day.day()),
+        Some(day) => format!("{:04}-{:02}-{:02} (BC)", 1 - day.year(), day.month(), day.day()),
+        None if micros > 0 => "infinity".to_owned(),
+        None => "-infinity".to_owned(),
+    }
+}
+
+fn clock(micros: i64) -> String {
+    let whole = format!("{:02}:{:02}:{:02}", micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
+    match micros % SECOND {
+        0 => whole,
+        fraction => format!("{whole}.{fraction:06}").trim_end_matches('0').to_owned(),
+    }
+}
+
+fn interval(interval: IntervalMonthDayNano) -> String {
+    let (months, days, micros) = calendar::fields(interval);
+    let counts = [(months / 12, "year"), (months % 12, "month"), (days, "day")].into_iter().filter(|(n, _)| *n != 0);
+    let mut parts: Vec<_> =
+        counts.map(|(n, unit)| format!("{n} {unit}{}", if n.abs() == 1 { "" } else { "s" })).collect();
+    if micros != 0 || parts.is_empty() {
+        parts.push(format!("{}{}", if micros < 0 { "-" } else { "" }, clock(micros.abs())));
+    }
+    parts.join(" ")
+}
+
+fn byte(byte: &u8) -> String {
+    match byte {
+        b' '..=b'~' if !b"\\'\"".contains(byte) => char::from(*byte).to_string(),
+        _ => format!("\\x{byte:02X}"),
+    }
+}
+
+/// A value inside a list or struct, quoted if it could be taken for something else.
+fn member(array: &dyn Array, row: usize) -> Outcome<String> {
+    let text = print(array, row)?;
+    let confusing = text.is_empty()
+        || text.eq_ignore_ascii_case("null")
+        || text.trim_ascii() != text
+        || text.contains(['"', '\'', '(', ')', ',', ':', '=', '[', ']', '{', '}']);
+    let plain = array.data_type().is_nested() || array.data_type().is_null() || array.is_null(row);
+    Ok(if confusing && !plain { quote(&text) } else { text })
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
+}

@@ -1,0 +1,147 @@
+//! Comparisons, and the keys that joins, groups and sorts use.
+//!
+//! Arrow orders floats by their bits and intervals field by field. Every key therefore passes through
+//! [`canonical`], after which equal values have equal bits.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, ListArray, StructArray},
+    datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType},
+};
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
+
+use super::{
+    Value,
+    calendar::DAY,
+    coerce::common_type,
+    kernel::Kernel,
+    logic,
+    types::{BOOLEAN, INTERVAL, TEXT, digits, is_moment},
+};
+use crate::Result;
+
+/// `expr`, of type `ty`, with -0.0 as 0.0 and all NaNs as one value, the greatest. Other types pass unchanged.
+pub(crate) fn canonical(expr: Expr, ty: &DataType) -> Expr {
+    if holds_floats(ty) { key("canonical", expr, ty, canonical_array) } else { expr }
+}
+
+fn key(name: &str, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
+    Kernel::new(name.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
+        .call(vec![expr])
+}
+
+/// Values in a form whose order in Arrow is their order in SQL.
+pub(super) fn comparable_array(array: &ArrayRef) -> ArrayRef {
+    match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
+        Some(intervals) => Arc::new(intervals.unary::<_, IntervalMonthDayNanoType>(in_days)),
+        None => canonical_array(array),
+    }
+}
+
+fn holds_floats(ty: &DataType) -> bool {
+    match ty {
+        DataType::List(item) => holds_floats(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
+        _ => matches!(ty, DataType::Float32 | DataType::Float64),
+    }
+}
+
+/// [`canonical`] for an array.
+pub(crate) fn canonical_array(array: &ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::Float32 => Arc::new(
+            array
+                .as_primitive::<Float32Type>()
+                .unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
+        ),
+        DataType::Float64 => Arc::new(
+            array
+                .as_primitive::<Float64Type>()
+                .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
+        ),
+        ty if !holds_floats(ty) => array.clone(),
+        DataType::List(_) => {
+            let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::new(item, offsets, canonical_array(&values), nulls))
+        }
+        _ => {
+            let (fields, columns, nulls) = array.as_struct().clone().into_parts();
+            Arc::new(StructArray::new(fields, columns.iter().map(canonical_array).collect(), nulls))
+        }
+    }
+}
+
+/// Intervals compare as if every month had 30 days.
+fn in_days(interval: IntervalMonthDayNano) -> IntervalMonthDayNano {
+    let IntervalMonthDayNano { months, days, nanoseconds } = interval;
+    let days = i64::from(months) * 30 + i64::from(days) + nanoseconds.div_euclid(DAY * 1000);
+    IntervalMonthDayNano::new(
+        0,
+        days.clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+        nanoseconds.rem_euclid(DAY * 1000),
+    )
+}
+
+impl Value {
+    /// What stands for this value in a comparison or a sort.
+    pub fn comparable(self) -> Self {
+        if self.ty == INTERVAL {
+            return Self::new(key("in_days", self.expr, &INTERVAL, comparable_array), INTERVAL);
+        }
+        self.canonical()
+    }
+
+    /// What stands for this value in a group.
+    pub fn canonical(self) -> Self {
+        if holds_floats(&self.ty) { Self::new(canonical(self.expr, &self.ty), self.ty) } else { self }
+    }
+
+    /// This value as one of type `ty`, if it is a constant that loses nothing that way.
+    fn narrowed(&self, ty: &DataType) -> Option<Self> {
+        let exact = |ty| digits(ty).is_some() || is_moment(ty);
+        let constant = self.as_constant().filter(|_| exact(ty) && exact(&self.ty))?;
+        let narrow = self.clone().cast(ty).ok()?;
+        (narrow.clone().cast(&self.ty).ok()?.as_constant() == Some(constant)).then_some(narrow)
+    }
+}
+
+/// Brings values to one type so that they can be compared with the first. Text gives way to any other type.
+pub(crate) fn operands(mut values: Vec<Value>) -> Result<Vec<Value>> {
+    // Narrowing a constant leaves the column bare, so that a scan can skip rows by it.
+    if let Some(column) = values.iter().find(|value| value.as_constant().is_none()).map(|value| value.ty.clone()) {
+        for value in values.iter_mut().filter(|value| value.ty != column) {
+            if let Some(narrow) = value.narrowed(&column) {
+                *value = narrow;
+            }
+        }
+    }
+    let ty = match common_type(values.iter().filter(|value| value.ty != TEXT), "a comparison")? {
+        DataType::Null => TEXT,
+        ty => ty,
+    };
+    values.into_iter().map(|value| Ok(value.cast(&ty)?.comparable())).collect()
+}
+
+/// The two sides of a comparison, ready for it.
+pub(crate) fn pair(left: Value, right: Value) -> Result<(Expr, Expr)> {
+    let mut sides = operands(vec![left, right])?;
+    let right = sides.swap_remove(1);
+    Ok((sides.swap_remove(0).expr, right.expr))
+}
+
+pub(crate) fn compare(left: Value, op: Operator, right: Value) -> Result<Value> {
+    let (left, right) = pair(left, right)?;
+    Ok(Value::new(binary_expr(left, op, right), BOOLEAN))
+}
+
+/// `value IN (list)`.
+pub(crate) fn in_list(value: Value, list: Vec<Value>) -> Result<Value> {
+    let mut items = operands([value].into_iter().chain(list).collect())?;
+    let value = items.remove(0);
+    if items.len() > 1 && !value.ty.is_nested() && items.iter().all(|item| item.as_constant().is_some()) {
+        return Ok(Value::new(value.expr.in_list(items.into_iter().map(|item| item.expr).collect(), false), BOOLEAN));
+    }
+    let tests = items.into_iter().map(|item| Value::new(value.expr.clone().eq(item.expr), BOOLEAN));
+    logic::connect(Operator::Or, tests.collect())
+}

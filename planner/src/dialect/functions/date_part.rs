@@ -1,0 +1,145 @@
+//! Functions that name a part of a date: `date_part`, `date_trunc`, `date_diff` and their shorthands.
+
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
+
+use super::{Function, time::moment_type};
+use crate::{
+    Error, Result,
+    dialect::{
+        Call, Value,
+        calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, civil, month_number, month_start},
+        types::{BIGINT, DOUBLE, INTERVAL, TEXT, TIME},
+    },
+    error::invalid,
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("year month day hour minute second millisecond microsecond quarter week decade century millennium", part),
+    ("dayofmonth dayofweek weekday isodow dayofyear weekofyear isoyear yearweek epoch", part),
+    ("date_part datepart", |c| {
+        let [_, value] = c.exactly()?;
+        part(Call::new(c.constant_text(0, "part")?.to_lowercase(), [value]))
+    }),
+    ("date_trunc datetrunc", truncate),
+    ("date_diff datediff", |c| between(c, boundaries)),
+    ("date_sub datesub", |c| between(c, whole_units)),
+];
+
+fn unknown(part: &str) -> Error {
+    invalid!("'{part}' is not a part of this value; use one such as year, quarter, month, week, day, hour or minute")
+}
+
+/// The part that the call is named for.
+fn part(call: Call) -> Result<Value> {
+    let unit = Unit::named(&call.name);
+    if *call.ty(0) == INTERVAL {
+        return interval_part(call.of(&[INTERVAL])?, unit);
+    }
+    let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
+    let call = call.of(std::slice::from_ref(&ty))?;
+    let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
+        (_, "epoch") => return call.map(DOUBLE, |r| r.int(0) as f64 / 1e6),
+        (Some(Unit::Micros(length)), _) => {
+            return call.map(BIGINT, move |r| clock_part(r.int(0).rem_euclid(DAY), length));
+        }
+        _ if ty == TIME => return Err(unknown(&call.name)),
+        (Some(Unit::Days(1)), _) => |t| t.day().into(),
+        (Some(Unit::Days(_)), _) => |t| t.iso_week().week().into(),
+        (Some(Unit::Months(1)), _) => |t| t.month().into(),
+        (Some(Unit::Months(3)), _) => |t| t.quarter().into(),
+        (Some(Unit::Months(12)), _) => |t| t.year().into(),
+        (Some(Unit::Months(120)), _) => |t| (t.year() / 10).into(),
+        (Some(Unit::Months(1200)), _) => |t| era(t.year(), 100),
+        (Some(Unit::Months(_)), _) => |t| era(t.year(), 1000),
+        (_, "dow" | "dayofweek" | "weekday") => |t| t.weekday().num_days_from_sunday().into(),
+        (_, "isodow") => |t| t.weekday().number_from_monday().into(),
+        (_, "doy" | "dayofyear") => |t| t.ordinal().into(),
+        (_, "isoyear") => |t| t.iso_week().year().into(),
+        (_, "yearweek") => |t| i64::from(t.iso_week().year()) * 100 + i64::from(t.iso_week().week()),
+        (_, other) => return Err(unknown(other)),
+    };
+    call.map_or_null(BIGINT, move |r| civil(r.int(0)).map(of_date))
+}
+
+/// Centuries and millennia are numbered from 1, and have no 0.
+fn era(year: i32, length: i32) -> i64 {
+    (if year > 0 { (year - 1) / length + 1 } else { year / length - 1 }).into()
+}
+
+/// Milliseconds and microseconds include the seconds.
+fn clock_part(micros: i64, length: i64) -> i64 {
+    match length {
+        HOUR => micros / HOUR,
+        MINUTE => micros % HOUR / MINUTE,
+        _ => micros % MINUTE / length,
+    }
+}
+
+fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
+    match unit {
+        None if call.name == "epoch" => call.map(DOUBLE, |r| {
+            let (months, days, micros) = calendar::fields(r.interval(0));
+            let days = (months / 12) as f64 * 365.25 + (months % 12 * 30 + days) as f64;
+            days * 86_400.0 + micros as f64 / SECOND as f64
+        }),
+        None | Some(Unit::Days(7)) => Err(unknown(&call.name)),
+        Some(unit) => call.map(BIGINT, move |r| match (unit, calendar::fields(r.interval(0))) {
+            (Unit::Months(1), (months, ..)) => months % 12,
+            (Unit::Months(3), (months, ..)) => months % 12 / 3 + 1,
+            (Unit::Months(length), (months, ..)) => months / length,
+            (Unit::Days(_), (_, days, _)) => days,
+            (Unit::Micros(length), (.., micros)) => clock_part(micros, length),
+        }),
+    }
+}
+
+fn unit(call: &Call) -> Result<Unit> {
+    let name = call.constant_text(0, "part")?;
+    Unit::named(&name).ok_or_else(|| unknown(&name))
+}
+
+fn truncate(call: Call) -> Result<Value> {
+    let ty = moment_type(&call.args);
+    let call = call.of(&[TEXT, ty.clone()])?;
+    let iso_year = call.constant_text(0, "part")?.eq_ignore_ascii_case("isoyear");
+    let unit = if iso_year { None } else { Some(unit(&call)?) };
+    let start = move |moment: i64| match unit {
+        None => {
+            Some(calendar::midnight(NaiveDate::from_isoywd_opt(civil(moment)?.iso_week().year(), 1, Weekday::Mon)?))
+        }
+        Some(Unit::Months(length)) => month_start(month_number(moment)?.div_euclid(length) * length),
+        // 1970 began on a Thursday, three days into its week.
+        Some(Unit::Days(7)) => moment.checked_sub(moment.checked_add(3 * DAY)?.rem_euclid(7 * DAY)),
+        Some(Unit::Days(_)) => moment.checked_sub(moment.rem_euclid(DAY)),
+        Some(Unit::Micros(length)) => moment.checked_sub(moment.rem_euclid(length)),
+    };
+    call.map(ty, move |r| start(r.int(1)).unwrap_or(r.int(1)))
+}
+
+fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
+    let ty = if *call.ty(1) == TIME { TIME } else { moment_type(&call.args) };
+    let unit = unit(&call)?;
+    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.int(1), r.int(2)))
+}
+
+/// How many of a unit's boundaries lie between two moments. Weeks are whole runs of seven days.
+fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    match unit {
+        Unit::Months(length) => Some(month_number(to)?.div_euclid(length) - month_number(from)?.div_euclid(length)),
+        Unit::Days(length) => Some((to.div_euclid(DAY) - from.div_euclid(DAY)) / length),
+        Unit::Micros(length) => to.div_euclid(length).checked_sub(from.div_euclid(length)),
+    }
+}
+
+fn whole_units(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    match unit {
+        _ if from > to => Some(-whole_units(unit, to, from)?),
+        Unit::Months(length) => {
+            let months = month_number(to)? - month_number(from)?;
+            let overshoots = calendar::add(from, calendar::interval(months, 0, 0)?)? > to;
+            Some((months - i64::from(overshoots)) / length)
+        }
+        Unit::Days(length) => Some(to.checked_sub(from)? / (length * DAY)),
+        Unit::Micros(length) => Some(to.checked_sub(from)? / length),
+    }
+}

@@ -1,0 +1,96 @@
+//! Functions of values of any type.
+
+use std::{cmp::Ordering, sync::Arc};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, BooleanArray, StructArray, make_array, make_comparator},
+    buffer::NullBuffer,
+    compute::{SortOptions, kernels::zip::zip},
+    datatypes::{DataType, Field, Fields},
+};
+use datafusion::logical_expr::Operator;
+
+use super::Function;
+use crate::{
+    Result,
+    dialect::{
+        Call, Value,
+        coerce::unify,
+        compare::{comparable_array, compare},
+        logic,
+        types::TEXT,
+    },
+    did_you_mean,
+    error::invalid,
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("coalesce", |c| logic::coalesce(c.args)),
+    ("ifnull", |c| logic::coalesce(c.exactly::<2>()?.into())),
+    ("if", |c| c.exactly().and_then(|[when, then, otherwise]| logic::case(vec![(when, then)], Some(otherwise)))),
+    ("nullif", |c| {
+        let [value, unwanted] = c.exactly()?;
+        let equal = compare(value.clone(), Operator::Eq, unwanted)?;
+        logic::case(vec![(equal, Value::null(&value.ty)?)], Some(value))
+    }),
+    ("greatest", |c| extreme(c, Ordering::Greater)),
+    ("least", |c| extreme(c, Ordering::Less)),
+    ("typeof", |c| c.exactly().map(|[value]| Value::constant(value.type_name().as_str()))),
+    ("error", |c| {
+        c.of(&[TEXT])?.batches(DataType::Null, true, |operands| {
+            match operands.arrays[0].as_string::<i32>().iter().flatten().next() {
+                Some(message) => datafusion::common::exec_err!("{message}"),
+                None => Ok(arrow::array::new_null_array(&DataType::Null, operands.rows)),
+            }
+        })
+    }),
+    ("struct_pack", pack),
+    ("struct_extract", extract),
+];
+
+/// The argument that is `wanted` of all the others. NULLs are passed over.
+fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
+    let args = unify(call.args, &call.name)?;
+    let ty = args.first().ok_or_else(|| invalid!("`{}` takes at least one argument", call.name))?.ty.clone();
+    let order = SortOptions { descending: false, nulls_first: wanted == Ordering::Greater };
+    Call::new(call.name, args).batches(ty, false, move |operands| {
+        let mut best = operands.array(0)?;
+        for index in 1..operands.arrays.len() {
+            let next = operands.array(index)?;
+            let compare = make_comparator(&comparable_array(&next), &comparable_array(&best), order)?;
+            let wins: BooleanArray = (0..operands.rows).map(|row| compare(row, row) == wanted).collect();
+            best = zip(&wins, &next, &best)?;
+        }
+        Ok(best)
+    })
+}
+
+/// A struct, from arguments that alternate between a field's name and its value.
+fn pack(call: Call) -> Result<Value> {
+    let field = |pair: &[Value]| Some(Field::new(pair[0].as_text()?, pair.get(1)?.ty.clone(), true));
+    let fields = call.args.chunks(2).map(field).collect::<Option<Fields>>().filter(|fields| !fields.is_empty());
+    let fields = fields.ok_or_else(|| call.mismatch("named arguments, such as `a := 1`"))?;
+    call.batches(DataType::Struct(fields.clone()), false, move |operands| {
+        let columns = (0..fields.len()).map(|field| operands.array(2 * field + 1)).collect::<Result<_, _>>()?;
+        Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?) as ArrayRef)
+    })
+}
+
+fn extract(call: Call) -> Result<Value> {
+    let DataType::Struct(fields) = call.ty(0).clone() else {
+        return Err(call.mismatch("a struct and the name of one of its fields"));
+    };
+    let name = call.constant_text(1, "field name")?;
+    let Some(index) = fields.iter().position(|field| field.name().eq_ignore_ascii_case(&name)) else {
+        let hint = did_you_mean(&name, fields.iter().map(|field| field.name().as_str()));
+        return Err(invalid!("{} has no field `{name}`{hint}", call.args[0].type_name()));
+    };
+    call.batches(fields[index].data_type().clone(), false, move |operands| {
+        let (parent, field) = (&operands.arrays[0], operands.arrays[0].as_struct().column(index));
+        if field.data_type().is_null() {
+            return Ok(field.clone());
+        }
+        let nulls = NullBuffer::union(parent.nulls(), field.nulls());
+        Ok(make_array(field.to_data().into_builder().nulls(nulls).build()?))
+    })
+}

@@ -1,0 +1,323 @@
+//! Functions of lists. Each picks positions among its argument's items, so it serves items of every type.
+
+use std::{ops::Range, sync::Arc};
+
+use arrow::{
+    array::{
+        Array, ArrayRef, AsArray, DynComparator, Int64Array, ListArray, UInt32Array, make_comparator, new_empty_array,
+    },
+    buffer::{NullBuffer, OffsetBuffer},
+    compute::{SortOptions, interleave, take},
+    datatypes::{DataType, Field, Int64Type, IntervalMonthDayNanoType},
+};
+use datafusion::common::{Result as Computed, exec_err};
+
+use super::{Function, call, text, time::moment_type};
+use crate::{
+    Result,
+    dialect::{
+        Call, Value, calendar,
+        coerce::{common_type, unify},
+        compare::comparable_array,
+        kernel::Operands,
+        logic,
+        types::{BIGINT, INTERVAL, TEXT, list_of},
+    },
+};
+
+/// The most items that `range` gives for one batch of rows.
+const MAX_SERIES: usize = 1 << 26;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("list_value list_pack", build),
+    ("array_length", |c| listed(c, &[])?.0.map(BIGINT, |r| r.list(0).len() as i64)),
+    ("list_extract list_element array_extract", extract),
+    ("list_first", |c| extract(c.or_default(1, Value::constant(1_i64)))),
+    ("list_last", |c| extract(c.or_default(1, Value::constant(-1_i64)))),
+    ("list_slice array_slice", slice),
+    ("list_concat list_cat array_concat array_cat", |c| concat(c, true)),
+    ("list_append array_append", |c| c.exactly().and_then(|[list, item]| call("list_concat", [list, single(item)?]))),
+    ("list_prepend array_prepend", |c| c.exactly().and_then(|[item, list]| call("list_concat", [single(item)?, list]))),
+    ("list_position list_indexof array_position", position),
+    ("list_contains list_has array_contains array_has", |c| {
+        let [list, item] = c.exactly()?;
+        let known =
+            logic::connect(datafusion::logical_expr::Operator::And, vec![list.is_not_null(), item.is_not_null()])?;
+        logic::case(vec![(known, position(Call::new("list_position", c.args))?.is_not_null())], None)
+    }),
+    ("list_reverse array_reverse", |c| rearrange(c, |_, _, items| items.reverse())),
+    ("list_sort array_sort", sort),
+    ("list_reverse_sort array_reverse_sort", |c| sort(c.or_default(1, Value::constant("DESC")))),
+    ("list_distinct array_distinct", |c| distinct(without_nulls(c.exactly::<1>()?[0].clone())?)),
+    ("list_unique array_unique", |c| call("array_length", [call("list_distinct", c.args)?])),
+    ("list_min", |c| call("list_first", [call("list_sort", c.exactly::<1>()?)?])),
+    ("list_max", |c| call("list_first", [call("list_reverse_sort", c.exactly::<1>()?)?])),
+    ("array_to_string", |c| {
+        let [list, separator] = c.exactly()?;
+        Call::new(c.name, [list.cast(&list_of(TEXT))?, separator]).of(&[list_of(TEXT), TEXT])?.map_or_null(TEXT, |r| {
+            let items = r.list(0);
+            let texts: Vec<_> = items.as_string::<i32>().iter().flatten().collect();
+            (items.is_empty() || !texts.is_empty()).then(|| texts.join(r.text(1)))
+        })
+    }),
+    ("range", |c| series(c, false)),
+    ("generate_series", |c| series(c, true)),
+];
+
+/// Requires a list, then one argument of each type in `rest`. Also gives the type of the list's items.
+fn listed(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
+    let item = match call.ty(0) {
+        DataType::List(item) => item.data_type().clone(),
+        DataType::Null => DataType::Null,
+        _ => return Err(call.mismatch("a list")),
+    };
+    Ok((call.of(&[&[list_of(item.clone())], rest].concat())?, item))
+}
+
+/// Where a position that counts from 1, or back from -1, falls among `length` items.
+pub(super) fn index_of(position: i64, length: usize) -> Option<usize> {
+    let index = if position < 0 { position + length as i64 } else { position - 1 };
+    usize::try_from(index).ok().filter(|index| *index < length)
+}
+
+/// The positions of a row's items among all the items of `lists`.
+fn items_of(lists: &ListArray, row: usize) -> Option<Range<usize>> {
+    lists.is_valid(row).then(|| lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize)
+}
+
+fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
+    array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row))
+}
+
+/// Orders items as SQL does, with NULLs last.
+fn comparator(left: &ArrayRef, right: &ArrayRef) -> Computed<DynComparator> {
+    let options = SortOptions { descending: false, nulls_first: false };
+    Ok(make_comparator(&comparable_array(left), &comparable_array(right), options)?)
+}
+
+fn lists_of(items: ArrayRef, lengths: &[Option<usize>]) -> Computed<ArrayRef> {
+    let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
+    let nulls: NullBuffer = lengths.iter().map(Option::is_some).collect();
+    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, offsets, items, Some(nulls))?))
+}
+
+/// A list for each row, of the items that `pick` names by their source and their position in it.
+fn gather(
+    sources: &[&dyn Array],
+    rows: usize,
+    mut pick: impl FnMut(usize) -> Option<Vec<(usize, usize)>>,
+) -> Computed<ArrayRef> {
+    let mut picked = Vec::new();
+    let lengths: Vec<_> =
+        (0..rows).map(|row| pick(row).inspect(|items| picked.extend(items)).map(|i| i.len())).collect();
+    lists_of(
+        if sources.is_empty() { new_empty_array(&DataType::Null) } else { interleave(sources, &picked)? },
+        &lengths,
+    )
+}
+
+fn arrays(operands: &Operands) -> Computed<Vec<ArrayRef>> {
+    (0..operands.arrays.len()).map(|index| operands.array(index)).collect()
+}
+
+fn build(call: Call) -> Result<Value> {
+    let items = Call::new("list_value", unify(call.args, "a list")?);
+    let ty = list_of(items.ty(0).clone());
+    items.batches(ty, false, |operands| {
+        let columns = arrays(operands)?;
+        let sources: Vec<_> = columns.iter().map(AsRef::as_ref).collect();
+        gather(&sources, operands.rows, |row| Some((0..sources.len()).map(|source| (source, row)).collect()))
+    })
+}
+
+fn single(item: Value) -> Result<Value> {
+    call("list_value", [item])
+}
+
+/// Joins lists end to end. A NULL one is skipped, or else makes the result NULL.
+pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
+    let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("lists")) };
+    let types = vec![ty.clone(); call.args.len()];
+    call.of(&types)?.batches(ty, false, move |operands| {
+        let columns = arrays(operands)?;
+        let sources: Vec<_> = columns.iter().map(|lists| lists.as_list::<i32>().values().as_ref()).collect();
+        gather(&sources, operands.rows, |row| {
+            let items = columns.iter().enumerate().flat_map(|(source, lists)| {
+                items_of(lists.as_list(), row).unwrap_or_default().map(move |item| (source, item))
+            });
+            (skip_nulls || columns.iter().all(|lists| lists.is_valid(row))).then(|| items.collect())
+        })
+    })
+}
+
+/// One item of each list, by its position among all the items.
+pub(in crate::dialect) fn choose(
+    call: Call,
+    item: DataType,
+    pick: impl Fn(&Operands, &DynComparator, usize, Range<usize>) -> Option<usize> + Send + Sync + 'static,
+) -> Result<Value> {
+    call.batches(item, false, move |operands| {
+        let operands = Operands { arrays: arrays(operands)?, rows: operands.rows };
+        let lists = operands.arrays[0].as_list::<i32>();
+        let compare = comparator(lists.values(), lists.values())?;
+        let picked = (0..operands.rows).map(|row| Some(pick(&operands, &compare, row, items_of(lists, row)?)? as u32));
+        Ok(take(lists.values(), &picked.collect::<UInt32Array>(), None)?)
+    })
+}
+
+fn extract(c: Call) -> Result<Value> {
+    match c.ty(0) {
+        DataType::Struct(_) => call("struct_extract", c.args),
+        &TEXT => call("substr", c.or_default(2, Value::constant(1_i64)).args),
+        _ => {
+            let (call, item) = listed(c, &[BIGINT])?;
+            choose(call, item, |operands, _, row, items| {
+                Some(items.start + index_of(integer(&operands.arrays[1], row)?, items.len())?)
+            })
+        }
+    }
+}
+
+fn slice(call: Call) -> Result<Value> {
+    let bounds = |first: i64, last: i64, length: i64| {
+        let start = if first < 0 { length + first } else { first - 1 };
+        (start.clamp(0, length), if last < 0 { length + last + 1 } else { last }.clamp(0, length))
+    };
+    if *call.ty(0) == TEXT {
+        return call.of(&[TEXT, BIGINT, BIGINT])?.map(TEXT, move |r| {
+            let (start, end) = bounds(r.int(1), r.int(2), text::length(r.text(0)));
+            text::characters(r.text(0), start, end)
+        });
+    }
+    let (call, item) = listed(call, &[BIGINT, BIGINT])?;
+    call.batches(list_of(item), false, move |operands| {
+        let columns = arrays(operands)?;
+        let lists = columns[0].as_list::<i32>();
+        gather(&[lists.values()], operands.rows, |row| {
+            let items = items_of(lists, row)?;
+            let (start, end) = bounds(integer(&columns[1], row)?, integer(&columns[2], row)?, items.len() as i64);
+            Some((start..end).map(|index| (0, items.start + index as usize)).collect())
+        })
+    })
+}
+
+fn position(call: Call) -> Result<Value> {
+    let [list, wanted] = call.exactly()?;
+    let (_, item) = listed(Call::new(&call.name, [list]), &[])?;
+    let ty = common_type([&Value::null(&item)?, &wanted], &call.name)?;
+    call.of(&[list_of(ty.clone()), ty])?.batches(BIGINT, false, |operands| {
+        let columns = arrays(operands)?;
+        let lists = columns[0].as_list::<i32>();
+        let compare = comparator(lists.values(), &columns[1])?;
+        let find = |row| Some(items_of(lists, row)?.position(|item| compare(item, row).is_eq())? as i64 + 1);
+        Ok(Arc::new((0..operands.rows).map(find).collect::<Int64Array>()) as ArrayRef)
+    })
+}
+
+/// Drops or reorders each list's items. `edit` is given a comparator, all the items' NULLs, and one list's positions.
+fn rearrange(
+    call: Call,
+    edit: impl Fn(&DynComparator, &dyn Fn(usize) -> bool, &mut Vec<usize>) + Send + Sync + 'static,
+) -> Result<Value> {
+    let (call, item) = listed(call, &[])?;
+    call.batches(list_of(item), false, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let (compare, nulls) = (comparator(lists.values(), lists.values())?, lists.values().logical_nulls());
+        gather(&[lists.values()], operands.rows, |row| {
+            let mut items = items_of(lists, row)?.collect();
+            edit(&compare, &|item| nulls.as_ref().is_some_and(|nulls| nulls.is_null(item)), &mut items);
+            Some(items.into_iter().map(|item| (0, item)).collect())
+        })
+    })
+}
+
+fn sort(call: Call) -> Result<Value> {
+    let mut call = call.or_default(1, Value::constant("ASC")).or_default(2, Value::constant("NULLS LAST"));
+    let options = format!("{} {}", call.constant_text(1, "order")?, call.constant_text(2, "order")?).to_lowercase();
+    let (descending, nulls_first) = match options.split_once(" nulls ") {
+        Some((order @ ("asc" | "desc"), nulls @ ("first" | "last"))) => (order == "desc", nulls == "first"),
+        _ => return Err(call.mismatch("a list, 'ASC' or 'DESC', and 'NULLS FIRST' or 'NULLS LAST'")),
+    };
+    call.args.truncate(1);
+    rearrange(
+        Call::new(format!("list_sort_{}", options.replace(' ', "_")), call.args),
+        move |compare, is_null, items| {
+            items.sort_by(|&a, &b| {
+                let by_null = (is_null(a) != nulls_first).cmp(&(is_null(b) != nulls_first));
+                by_null.then_with(|| if descending { compare(b, a) } else { compare(a, b) })
+            });
+        },
+    )
+}
+
+pub(crate) fn without_nulls(list: Value) -> Result<Value> {
+    rearrange(Call::new("list_without_nulls", [list]), |_, is_null, items| items.retain(|&item| !is_null(item)))
+}
+
+/// The first of each value, in their order.
+pub(in crate::dialect) fn distinct(list: Value) -> Result<Value> {
+    rearrange(Call::new("list_distinct", [list]), |compare, _, items| {
+        items.sort_by(|&a, &b| compare(a, b));
+        items.dedup_by(|a, b| compare(*a, *b).is_eq());
+        items.sort_unstable();
+    })
+}
+
+/// Each list's items, in the order of the matching items of `ranks`.
+pub(crate) fn by_rank(list: Value, ranks: Value) -> Result<Value> {
+    Call::new("list_by_rank", [list.clone(), ranks]).batches(list.ty, false, |operands| {
+        let columns = arrays(operands)?;
+        let (lists, ranks) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
+        let compare = comparator(ranks.values(), ranks.values())?;
+        gather(&[lists.values()], operands.rows, |row| {
+            let mut pairs: Vec<_> = items_of(ranks, row)?.zip(items_of(lists, row)?).collect();
+            pairs.sort_by(|a, b| compare(a.0, b.0));
+            Some(pairs.into_iter().map(|(_, item)| (0, item)).collect())
+        })
+    })
+}
+
+/// The start, stop and step of a `range` or `generate_series`, with the defaults filled in.
+fn series_bounds(mut call: Call) -> Result<Call> {
+    if call.args.iter().any(|arg| arg.ty.is_temporal()) {
+        let ty = moment_type(&call.args);
+        return call.of(&[ty.clone(), ty, INTERVAL]);
+    }
+    if call.args.len() == 1 {
+        call.args.insert(0, Value::constant(0_i64));
+    }
+    call.or_default(2, Value::constant(1_i64)).of(&[BIGINT, BIGINT, BIGINT])
+}
+
+fn series(call: Call, inclusive: bool) -> Result<Value> {
+    let call = series_bounds(call)?;
+    let ty = call.ty(0).clone();
+    call.batches(list_of(ty.clone()), true, move |operands| {
+        let columns = arrays(operands)?;
+        let (starts, stops) =
+            (arrow::compute::cast(&columns[0], &BIGINT)?, arrow::compute::cast(&columns[1], &BIGINT)?);
+        let (mut values, mut lengths) = (Vec::new(), Vec::new());
+        for row in 0..operands.rows {
+            let (Some(start), Some(stop), true) =
+                (integer(&starts, row), integer(&stops, row), columns[2].is_valid(row))
+            else {
+                lengths.push(None);
+                continue;
+            };
+            let next = |value: &i64| match columns[2].as_primitive_opt::<IntervalMonthDayNanoType>() {
+                Some(steps) => calendar::add(*value, steps.value(row)),
+                None => value.checked_add(integer(&columns[2], row)?),
+            };
+            let (direction, before) = (next(&0).unwrap_or(0).cmp(&0), values.len());
+            let within =
+                |value: &i64| direction.is_ne() && (stop.cmp(value) == direction || inclusive && stop == *value);
+            values.extend(std::iter::successors(Some(start), next).take_while(within).take(MAX_SERIES + 1 - before));
+            if values.len() > MAX_SERIES {
+                return exec_err!("a series may hold at most {MAX_SERIES} values");
+            }
+            lengths.push(Some(values.len() - before));
+        }
+        lists_of(arrow::compute::cast(&Int64Array::from(values), &ty)?, &lengths)
+    })
+}

@@ -1,0 +1,158 @@
+//! `LIKE` and regular expressions.
+
+use regex::{Captures, Regex, RegexBuilder};
+
+use super::Function;
+use crate::{
+    Error, Result,
+    dialect::{
+        Call, Value,
+        rows::{Outcome, Output, Row},
+        types::{BIGINT, BOOLEAN, TEXT, list_of},
+    },
+    error::invalid,
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("regexp_matches", |c| matching(c, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_full_match", |c| matching(c, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_replace", |c| {
+        matching(c, &[TEXT], TEXT, |regex, r| {
+            let limit = usize::from(!r.text(3).contains('g'));
+            regex.replacen(r.text(0), limit, |found: &Captures| expand(r.text(2), found)).into_owned()
+        })
+    }),
+    ("regexp_extract", |c| {
+        matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], TEXT, |regex, r| {
+            regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
+        })
+    }),
+    ("regexp_extract_all", |c| {
+        matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], list_of(TEXT), |regex, r| {
+            regex.captures_iter(r.text(0)).map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
+        })
+    }),
+    ("regexp_split_to_array string_split_regex str_split_regex", |c| {
+        matching(c, &[], list_of(TEXT), |regex, r| {
+            let (text, mut start, mut parts) = (r.text(0), 0, Vec::new());
+            for found in regex.find_iter(text) {
+                if !found.is_empty() || (1..text.len()).contains(&found.start()) {
+                    parts.push(Some(text[start..found.start()].to_owned()));
+                    start = found.end();
+                }
+            }
+            parts.push(Some(text[start..].to_owned()));
+            parts
+        })
+    }),
+];
+
+/// `text LIKE pattern`. No character escapes another unless `escape` names one.
+pub(crate) fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool) -> Result<Value> {
+    let [text, pattern] = Call::new("LIKE", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
+    let escape = escape.map_or(String::new(), String::from);
+    let pattern =
+        Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
+            .rows(TEXT, !escape.is_empty(), |r| with_backslashes(r.text(0), r.text(1)).map(Some))?;
+    Ok(Value::new(if ignore_case { text.expr.ilike(pattern.expr) } else { text.expr.like(pattern.expr) }, BOOLEAN))
+}
+
+/// The pattern as Arrow reads it, where a backslash always escapes.
+fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
+    let (mut chars, mut result) = (pattern.chars(), String::new());
+    while let Some(mut c) = chars.next() {
+        let escaped = escape.starts_with(c);
+        if escaped {
+            c = chars.next().ok_or("a LIKE pattern must not end with its escape character")?;
+        }
+        if c == '\\' || escaped && matches!(c, '%' | '_') {
+            result.push('\\');
+        }
+        result.push(c);
+    }
+    Ok(result)
+}
+
+/// Binds a function of a text, a pattern, `extra` arguments and optional flags. A constant pattern is compiled once.
+fn matching<T: Output>(
+    call: Call,
+    extra: &[arrow::datatypes::DataType],
+    returns: arrow::datatypes::DataType,
+    f: fn(&Regex, &Row) -> T,
+) -> Result<Value> {
+    let last = 2 + extra.len();
+    let call = call.or_default(last, Value::constant("")).of(&[&[TEXT, TEXT], extra, &[TEXT]].concat())?;
+    let (flags, whole) = (call.constant_text(last, "options")?, call.name == "regexp_full_match");
+    if let Some(flag) = flags.chars().find(|flag| !"cilmnpsg".contains(*flag)) {
+        return Err(invalid!("`{flag}` is not an option of `{}`; use c, i, l, m, n, p, s or g", call.name));
+    }
+    match call.args[1].as_text() {
+        Some(pattern) => {
+            let regex = compile(pattern, &flags, whole).map_err(Error::Invalid)?;
+            call.map(returns, move |row| f(&regex, row))
+        }
+        None => call.try_map(returns, move |row| Ok(f(&compile(row.text(1), &flags, whole)?, row))),
+    }
+}
+
+fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
+    let source = if flags.contains('l') { regex::escape(pattern) } else { from_re2(pattern) };
+    let last_of = |choices: &[char]| flags.chars().rfind(|flag| choices.contains(flag));
+    RegexBuilder::new(&if whole { format!(r"\A(?:{source})\z") } else { source })
+        .case_insensitive(last_of(&['c', 'i']) == Some('i'))
+        .dot_matches_new_line(last_of(&['m', 'n', 'p', 's']) == Some('s'))
+        .build()
+        .map_err(|error| {
+            let error = error.to_string();
+            format!("'{pattern}' is not a regular expression ({})", error.lines().last().unwrap_or_default())
+        })
+}
+
+/// DuckDB's patterns are RE2's, whose shorthand classes are ASCII and whose brackets neither nest nor combine.
+fn from_re2(pattern: &str) -> String {
+    let (mut chars, mut result, mut in_class) = (pattern.chars().peekable(), String::new(), false);
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => match chars.next() {
+                Some('d') => result += "[0-9]",
+                Some('D') => result += "[^0-9]",
+                Some('w') => result += "[0-9A-Za-z_]",
+                Some('W') => result += "[^0-9A-Za-z_]",
+                Some('s') => result += r"[\t\n\f\r ]",
+                Some('S') => result += r"[^\t\n\f\r ]",
+                Some(edge @ ('b' | 'B')) => result += &format!(r"(?-u:\{edge})"),
+                Some(plain @ ('<' | '>')) => result.push(plain),
+                other => result.extend(['\\'].into_iter().chain(other)),
+            },
+            '[' if !in_class => {
+                in_class = true;
+                result.extend([Some('['), chars.next_if_eq(&'^'), chars.next_if_eq(&']')].into_iter().flatten());
+            }
+            '[' if chars.peek() == Some(&':') => {
+                result.extend(['['].into_iter().chain(chars.by_ref().take_while(|c| *c != ']')).chain([']']));
+            }
+            '[' | '&' | '~' if in_class => result.extend(['\\', c]),
+            _ => {
+                in_class &= c != ']';
+                result.push(c);
+            }
+        }
+    }
+    result
+}
+
+fn group(found: &Captures, index: i64) -> Option<String> {
+    Some(found.get(index.try_into().ok()?)?.as_str().to_owned())
+}
+
+/// A replacement, in which `\1` stands for a group.
+fn expand(replacement: &str, found: &Captures) -> String {
+    let (mut chars, mut result) = (replacement.chars(), String::new());
+    while let Some(c) = chars.next() {
+        match if c == '\\' { chars.next() } else { None } {
+            Some(digit @ '0'..='9') => result.extend(group(found, i64::from(digit as u8 - b'0'))),
+            escaped => result.push(escaped.unwrap_or(c)),
+        }
+    }
+    result
+}

@@ -1,0 +1,159 @@
+//! Functions that make, convert and bucket dates and times.
+
+use arrow::{array::timezone::Tz, datatypes::DataType};
+use chrono::{Datelike, NaiveDate, Offset, TimeZone};
+use datafusion::{functions::datetime::expr_fn::now, logical_expr::cast};
+
+use super::{Function, call, strftime};
+use crate::{
+    Result,
+    dialect::{
+        Call, Value,
+        calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start},
+        rows::Row,
+        types::{BIGINT, DATE, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, is_whole, timestamptz},
+    },
+    error::invalid,
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("now current_timestamp get_current_timestamp transaction_timestamp", |c| current(&c, &timestamptz())),
+    ("current_date today", |c| current(&c, &DATE)),
+    ("localtimestamp current_localtimestamp", |c| current(&c, &TIMESTAMP)),
+    ("localtime current_localtime", |c| current(&c, &TIME)),
+    ("date", |c| c.exactly().and_then(|[value]| value.cast(&DATE))),
+    ("dayname", |c| call("strftime", c.or_default(1, Value::constant("%A")).args)),
+    ("monthname", |c| call("strftime", c.or_default(1, Value::constant("%B")).args)),
+    ("last_day", |c| moments(c, 1)?.map_or_null(DATE, |r| Some(day_of(month_start(month_number(r.int(0))? + 1)?) - 1))),
+    ("days_in_month", |c| call("day", [call("last_day", c.args)?])),
+    ("make_date", |c| c.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |r| date(r).map(day_of))),
+    ("make_time", |c| c.of(&[BIGINT, BIGINT, DOUBLE])?.checked(TIME, |r| clock(r, 0))),
+    ("make_timestamp", |c| match c.args.len() {
+        1 => c.of(&[BIGINT])?.map(TIMESTAMP, |r| r.int(0)),
+        _ => c
+            .of(&[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?
+            .checked(TIMESTAMP, |r| Some(date(r)? + clock(r, 3)?)),
+    }),
+    ("to_timestamp", |c| c.of(&[DOUBLE])?.checked(timestamptz(), |r| whole(r.float(0) * 1e6))),
+    ("epoch_ms make_timestamp_ms", |c| match is_whole(c.ty(0)) {
+        true => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| r.int(0).checked_mul(1000)),
+        false => moments(c, 1)?.map(BIGINT, |r| r.int(0).saturating_add(500 * r.int(0).signum()) / 1000),
+    }),
+    ("epoch_us", |c| moments(c, 1)?.map(BIGINT, |r| r.int(0))),
+    ("epoch_ns", |c| moments(c, 1)?.checked(BIGINT, |r| r.int(0).checked_mul(1000))),
+    ("to_millennia to_centuries to_decades to_years to_quarters to_months to_weeks to_days", to_interval),
+    ("to_hours to_minutes to_seconds to_milliseconds to_microseconds", to_interval),
+    ("age", |c| moments(c, 2)?.map_or_null(INTERVAL, |r| age(r.int(0), r.int(1)))),
+    ("time_bucket", time_bucket),
+    ("timezone", at_time_zone),
+    ("strftime", strftime::strftime),
+    ("strptime try_strptime", strftime::strptime),
+];
+
+/// The type in which a call's dates and timestamps are read. With every zone UTC, they differ only in name.
+pub(super) fn moment_type(args: &[Value]) -> DataType {
+    let zoned = args.iter().any(|arg| matches!(arg.ty, DataType::Timestamp(_, Some(_))));
+    if zoned { timestamptz() } else { TIMESTAMP }
+}
+
+fn moments(call: Call, count: usize) -> Result<Call> {
+    let types = vec![moment_type(&call.args); count];
+    call.of(&types)
+}
+
+fn current(call: &Call, ty: &DataType) -> Result<Value> {
+    call.exactly::<0>()?;
+    Value::new(cast(now(), timestamptz()), timestamptz()).cast(ty)
+}
+
+fn whole(x: f64) -> Option<i64> {
+    (x.abs() < i64::MAX as f64).then(|| x.round_ties_even() as i64)
+}
+
+fn date(row: &Row) -> Option<i64> {
+    let (year, month, day) = (row.int(0).try_into().ok()?, row.int(1).try_into().ok()?, row.int(2).try_into().ok()?);
+    NaiveDate::from_ymd_opt(year, month, day).map(calendar::midnight)
+}
+
+fn clock(row: &Row, first: usize) -> Option<i64> {
+    let (hour, minute, second) = (row.int(first), row.int(first + 1), row.float(first + 2));
+    let valid = (0..24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&second);
+    valid.then(|| hour * HOUR + minute * MINUTE + (second * 1e6).round() as i64)
+}
+
+fn to_interval(call: Call) -> Result<Value> {
+    match Unit::named(call.name.trim_start_matches("to_")) {
+        Some(Unit::Micros(length @ (1000 | calendar::SECOND))) => {
+            call.of(&[DOUBLE])?.checked(INTERVAL, move |r| calendar::interval(0, 0, whole(r.float(0) * length as f64)?))
+        }
+        unit => call.of(&[BIGINT])?.checked(INTERVAL, move |r| unit?.times(r.int(0))),
+    }
+}
+
+/// Subtracts field by field, borrowing days from the month of the earlier moment.
+fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNano> {
+    if later < earlier {
+        return age(earlier, later)?.checked_neg();
+    }
+    let (start, end) = (civil(earlier)?, civil(later)?);
+    let time = later.rem_euclid(DAY) - earlier.rem_euclid(DAY);
+    let days = i64::from(end.day()) - i64::from(start.day()) - i64::from(time < 0);
+    let months = month_number(later)? - month_number(earlier)? - i64::from(days < 0);
+    let borrowed = if days < 0 { start.num_days_in_month().into() } else { 0 };
+    calendar::interval(months, days + borrowed, time.rem_euclid(DAY))
+}
+
+fn time_bucket(call: Call) -> Result<Value> {
+    /// Monday 3 January 2000, from which buckets of days, and in its month buckets of months, are counted.
+    const ORIGIN: i64 = 10_959 * DAY;
+    let (ty, shifted) = (moment_type(&call.args), *call.ty(2) == INTERVAL);
+    let of_dates = call.args.iter().skip(1).all(|arg| arg.ty == DATE || arg.ty == INTERVAL);
+    let origin = Value::constant(datafusion::common::ScalarValue::TimestampMicrosecond(Some(ORIGIN), None));
+    let call = call.or_default(2, origin).of(&[INTERVAL, ty.clone(), if shifted { INTERVAL } else { ty.clone() }])?;
+    let bucket = |width, moment: i64, origin: i64| match calendar::fields(width) {
+        (0, days, micros) => {
+            let width = Some(days.checked_mul(DAY)?.checked_add(micros)?).filter(|width| *width > 0)?;
+            moment.checked_sub(moment.checked_sub(origin)?.rem_euclid(width))
+        }
+        (months @ 1.., 0, 0) => {
+            let month = month_number(moment)?;
+            month_start(month - (month - month_number(origin)?).rem_euclid(months))
+        }
+        _ => None,
+    };
+    let start = call.try_map(ty, move |r| {
+        let start = match shifted.then(|| r.interval(2)) {
+            Some(shift) => (shift.checked_neg().and_then(|back| calendar::add(r.int(1), back)))
+                .and_then(|moment| calendar::add(bucket(r.interval(0), moment, ORIGIN)?, shift)),
+            None => bucket(r.interval(0), r.int(1), r.int(2)),
+        };
+        start.ok_or_else(|| "`time_bucket` takes a positive width, either of months or of days and time".to_owned())
+    })?;
+    if of_dates { start.cast(&DATE) } else { Ok(start) }
+}
+
+/// `AT TIME ZONE`: an instant's local time in a zone, or the instant of a local time there.
+fn at_time_zone(call: Call) -> Result<Value> {
+    let ty = if *call.ty(1) == DATE { timestamptz() } else { moment_type(&call.args) };
+    let call = call.of(&[TEXT, ty.clone()])?;
+    // Arrow would also take an offset, whose sign SQL reads the other way.
+    let named = |name: &str| name.parse::<Tz>().ok().filter(|_| !name.starts_with(['+', '-']));
+    let unknown = |name: &str| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'");
+    if let Some(name) = call.args[0].as_text().filter(|name| named(name).is_none()) {
+        return Err(invalid!("{}", unknown(name)));
+    }
+    let to_local = ty != TIMESTAMP;
+    call.rows(if to_local { TIMESTAMP } else { timestamptz() }, true, move |r| {
+        let (zone, moment) = (named(r.text(0)).ok_or_else(|| unknown(r.text(0)))?, r.int(1));
+        let offset =
+            |at| Some(i64::from(zone.offset_from_utc_datetime(&civil(at)?).fix().local_minus_utc()) * 1_000_000);
+        Ok(match to_local {
+            true => offset(moment).map(|offset| moment + offset),
+            // A local time that the clocks skipped takes the offset from before they changed.
+            false => civil(moment).and_then(|local| match zone.from_local_datetime(&local).latest() {
+                Some(instant) => Some(instant.timestamp_micros()),
+                None => Some(moment - offset(moment - DAY)?),
+            }),
+        })
+    })
+}

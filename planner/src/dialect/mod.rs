@@ -1,0 +1,24 @@
+//! DuckDB's types, operators and functions, as typed DataFusion expressions.
+//!
+//! Nothing here leans on DataFusion's coercion or on its functions' names. Each operation checks its operands, casts
+//! them itself, and yields an expression whose value is DuckDB's, so a function that is not listed cannot be called.
+
+pub(crate) mod aggregates;
+pub(crate) mod arithmetic;
+mod calendar;
+mod call;
+mod cast;
+pub(crate) mod coerce;
+pub(crate) mod compare;
+pub(crate) mod functions;
+mod guard;
+mod kernel;
+pub(crate) mod logic;
+mod rows;
+pub(crate) mod types;
+mod value;
+
+pub(crate) use call::Call;
+pub(crate) use compare::{canonical, canonical_array};
+pub(crate) use guard::{can_fail, guard_conditions};
+pub(crate) use value::Value;

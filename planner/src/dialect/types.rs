@@ -1,0 +1,218 @@
+//! DuckDB's types as Arrow types, and their names.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
+
+use crate::{Result, error::invalid};
+
+pub(crate) const BOOLEAN: DataType = DataType::Boolean;
+pub(crate) const INTEGER: DataType = DataType::Int32;
+pub(crate) const BIGINT: DataType = DataType::Int64;
+/// Arrow has no 128-bit integer, so this decimal stands for one and divides like one.
+pub(crate) const HUGEINT: DataType = DataType::Decimal128(MAX_DIGITS, 0);
+pub(crate) const DOUBLE: DataType = DataType::Float64;
+pub(crate) const TEXT: DataType = DataType::Utf8;
+pub(crate) const BLOB: DataType = DataType::Binary;
+pub(crate) const DATE: DataType = DataType::Date32;
+pub(crate) const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
+/// The most digits that a decimal holds.
+pub(crate) const MAX_DIGITS: u8 = 38;
+
+pub(crate) fn timestamptz() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+pub(crate) fn list_of(item: DataType) -> DataType {
+    DataType::new_list(item, true)
+}
+
+/// The precision and scale of the narrowest decimal that holds every value of an integer or decimal type.
+pub(crate) fn digits(ty: &DataType) -> Option<(u8, u8)> {
+    Some(match ty {
+        DataType::Int8 | DataType::UInt8 => (3, 0),
+        DataType::Int16 | DataType::UInt16 => (5, 0),
+        DataType::Int32 | DataType::UInt32 => (10, 0),
+        DataType::Int64 => (19, 0),
+        DataType::UInt64 => (20, 0),
+        DataType::Decimal128(precision, scale) => (*precision, u8::try_from(*scale).ok()?),
+        _ => return None,
+    })
+}
+
+/// A decimal type, with its precision cut to what fits.
+pub(crate) fn decimal(precision: u8, scale: u8) -> DataType {
+    DataType::Decimal128(precision.clamp(1, MAX_DIGITS), scale.cast_signed())
+}
+
+pub(crate) fn is_whole(ty: &DataType) -> bool {
+    ty.is_integer() || *ty == HUGEINT
+}
+
+/// Whether `ty` is a date or a timestamp.
+pub(crate) fn is_moment(ty: &DataType) -> bool {
+    matches!(ty, DataType::Date32 | DataType::Timestamp(..))
+}
+
+/// The one layout that the dialect uses for values of this type.
+pub(crate) fn standard(ty: &DataType) -> DataType {
+    match ty {
+        DataType::Utf8View | DataType::LargeUtf8 => TEXT,
+        DataType::BinaryView | DataType::LargeBinary => BLOB,
+        DataType::Date64 => DATE,
+        DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Timestamp(_, None) => TIMESTAMP,
+        DataType::Timestamp(_, Some(_)) => timestamptz(),
+        DataType::Duration(_) | DataType::Interval(_) => INTERVAL,
+        DataType::Dictionary(_, values) => standard(values),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            list_of(standard(item.data_type()))
+        }
+        other => other.clone(),
+    }
+}
+
+/// The type that SQL names.
+pub(crate) fn from_sql(ty: &ast::DataType) -> Result<DataType> {
+    use ast::DataType as Sql;
+    Ok(match ty {
+        Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) => match *size {
+            ExactNumberInfo::None => decimal(18, 3),
+            ExactNumberInfo::Precision(precision @ 1..=38) => decimal(precision as u8, 0),
+            ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale)
+                if (0..=precision as i64).contains(&scale) =>
+            {
+                decimal(precision as u8, scale as u8)
+            }
+            _ => return Err(invalid!("{ty} is not a type: a decimal has 1 to 38 digits, and a scale within them")),
+        },
+        Sql::Float(ExactNumberInfo::Precision(bits)) if *bits > 24 => DOUBLE,
+        Sql::Float(_) => DataType::Float32,
+        Sql::Varchar(_) | Sql::Char(_) | Sql::Character(_) | Sql::CharacterVarying(_) | Sql::Nvarchar(_) => TEXT,
+        Sql::Timestamp(None | Some(4..=6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => TIMESTAMP,
+        Sql::Timestamp(None, _) => timestamptz(),
+        Sql::Array(ArrayElemTypeDef::SquareBracket(item, None)) => list_of(from_sql(item)?),
+        Sql::Struct(fields, _) => {
+            let field = |field: &ast::StructField| {
+                let name = field.field_name.as_ref().map_or("", |name| &name.value);
+                Ok(Arc::new(Field::new(name, from_sql(&field.field_type)?, true)))
+            };
+            DataType::Struct(fields.iter().map(field).collect::<Result<_>>()?)
+        }
+        _ => match ty.to_string().to_uppercase().as_str() {
+            "BOOLEAN" | "BOOL" | "LOGICAL" => BOOLEAN,
+            "TINYINT" | "INT1" => DataType::Int8,
+            "SMALLINT" | "INT2" | "INT16" | "SHORT" => DataType::Int16,
+            "INTEGER" | "INT" | "INT4" | "INT32" | "SIGNED" => INTEGER,
+            "BIGINT" | "INT8" | "INT64" | "LONG" => BIGINT,
+            "HUGEINT" | "INT128" => HUGEINT,
+            "UTINYINT" | "UINT8" => DataType::UInt8,
+            "USMALLINT" | "UINT16" => DataType::UInt16,
+            "UINTEGER" | "UINT32" => DataType::UInt32,
+            "UBIGINT" | "UINT64" => DataType::UInt64,
+            "REAL" | "FLOAT4" => DataType::Float32,
+            "DOUBLE" | "DOUBLE PRECISION" | "FLOAT8" => DOUBLE,
+            "TEXT" | "STRING" | "BPCHAR" => TEXT,
+            "BLOB" | "BYTEA" | "BINARY" | "VARBINARY" => BLOB,
+            "DATE" => DATE,
+            "TIME" | "TIME WITHOUT TIME ZONE" => TIME,
+            "DATETIME" | "TIMESTAMP_US" => TIMESTAMP,
+            "INTERVAL" => INTERVAL,
+            _ => {
+                return Err(invalid!(
+                    "the type {ty} is not supported; use BOOLEAN, an integer type, DECIMAL, FLOAT, DOUBLE, VARCHAR, \
+                     BLOB, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, INTERVAL, or a list or struct of them"
+                ));
+            }
+        },
+    })
+}
+
+/// DuckDB's name for a type.
+pub fn duckdb_type_name(ty: &DataType) -> String {
+    let name = match standard(ty) {
+        DataType::Null => "\"NULL\"",
+        DataType::Boolean => "BOOLEAN",
+        DataType::Int8 => "TINYINT",
+        DataType::Int16 => "SMALLINT",
+        DataType::Int32 => "INTEGER",
+        DataType::Int64 => "BIGINT",
+        DataType::UInt8 => "UTINYINT",
+        DataType::UInt16 => "USMALLINT",
+        DataType::UInt32 => "UINTEGER",
+        DataType::UInt64 => "UBIGINT",
+        DataType::Float16 | DataType::Float32 => "FLOAT",
+        DataType::Float64 => "DOUBLE",
+        DataType::Utf8 => "VARCHAR",
+        DataType::Binary | DataType::FixedSizeBinary(_) => "BLOB",
+        DataType::Date32 => "DATE",
+        DataType::Time64(_) => "TIME",
+        DataType::Timestamp(_, None) => "TIMESTAMP",
+        DataType::Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE",
+        DataType::Interval(_) => "INTERVAL",
+        DataType::Decimal32(precision, scale)
+        | DataType::Decimal64(precision, scale)
+        | DataType::Decimal128(precision, scale)
+        | DataType::Decimal256(precision, scale) => return format!("DECIMAL({precision},{scale})"),
+        DataType::List(item) => return format!("{}[]", duckdb_type_name(item.data_type())),
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|f| format!("{} {}", quoted(f.name()), duckdb_type_name(f.data_type())));
+            return format!("STRUCT({})", fields.collect::<Vec<_>>().join(", "));
+        }
+        DataType::Map(entries, _) => {
+            let parts = map_parts(&entries).map(duckdb_type_name);
+            return format!("MAP({})", parts.collect::<Vec<_>>().join(", "));
+        }
+        other => return other.to_string(),
+    };
+    name.to_owned()
+}
+
+/// The Ibis type string for a type.
+///
+/// # Errors
+///
+/// If Ibis has no such type.
+pub fn ibis_type_name(ty: &DataType) -> Result<String> {
+    Ok(match standard(ty) {
+        plain if plain.is_integer() || plain.is_floating() || matches!(plain, DataType::Null | DataType::Boolean) => {
+            plain.to_string().to_lowercase()
+        }
+        DataType::Utf8 => "string".to_owned(),
+        DataType::Binary | DataType::FixedSizeBinary(_) => "binary".to_owned(),
+        DataType::Date32 => "date".to_owned(),
+        DataType::Time64(_) => "time".to_owned(),
+        DataType::Timestamp(_, None) => "timestamp".to_owned(),
+        DataType::Timestamp(_, Some(zone)) => format!("timestamp('{zone}')"),
+        DataType::Decimal128(precision, scale) => format!("decimal({precision}, {scale})"),
+        DataType::List(item) => format!("array<{}>", ibis_type_name(item.data_type())?),
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|f| Ok(format!("{}: {}", f.name(), ibis_type_name(f.data_type())?)));
+            format!("struct<{}>", fields.collect::<Result<Vec<_>>>()?.join(", "))
+        }
+        DataType::Map(entries, _) => {
+            format!("map<{}>", map_parts(&entries).map(ibis_type_name).collect::<Result<Vec<_>>>()?.join(", "))
+        }
+        other => return Err(invalid!("Ibis has no equivalent of {}; cast the column first", duckdb_type_name(&other))),
+    })
+}
+
+/// The key and value types of a map.
+fn map_parts(entries: &Field) -> impl Iterator<Item = &DataType> {
+    let fields = match entries.data_type() {
+        DataType::Struct(fields) => &fields[..],
+        _ => &[],
+    };
+    fields.iter().map(|field| field.data_type())
+}
+
+/// A name, in double quotes unless it is a plain word.
+pub(crate) fn quoted(name: &str) -> String {
+    let plain =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}

@@ -1,0 +1,145 @@
+//! Function calls: finds what kind of function a name is, and gathers its arguments.
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{
+    DuplicateTreatment, Expr as Sql, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+    NullTreatment, OrderByExpr,
+};
+
+use super::{Binder, Clause, Context, context::Feature, unsupported, window};
+use crate::{
+    Error, Result,
+    dialect::{Call, Value, aggregates, functions},
+    did_you_mean,
+    error::invalid,
+};
+
+/// A call as it was written.
+pub(super) struct Syntax<'a> {
+    pub name: String,
+    /// What stands before the dot in `x.function(…)`.
+    receiver: Option<Value>,
+    args: &'a [FunctionArg],
+    pub distinct: bool,
+    pub order_by: &'a [OrderByExpr],
+    pub ignore_nulls: bool,
+    pub function: &'a Function,
+}
+
+impl<'a> Syntax<'a> {
+    fn new(function: &'a Function, name: String, receiver: Option<Value>) -> Result<Self> {
+        let ignore_nulls = function.null_treatment == Some(NullTreatment::IgnoreNulls);
+        let mut syntax = Self { name, receiver, args: &[], distinct: false, order_by: &[], ignore_nulls, function };
+        match (&function.parameters, &function.args) {
+            (FunctionArguments::None, FunctionArguments::None) => {}
+            (FunctionArguments::None, FunctionArguments::List(list)) => {
+                syntax.args = &list.args;
+                syntax.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+                for clause in &list.clauses {
+                    match clause {
+                        FunctionArgumentClause::OrderBy(keys) => syntax.order_by = keys,
+                        FunctionArgumentClause::IgnoreOrRespectNulls(nulls) => {
+                            syntax.ignore_nulls = *nulls == NullTreatment::IgnoreNulls;
+                        }
+                        other => return Err(unsupported(other)),
+                    }
+                }
+            }
+            _ => return Err(unsupported(function)),
+        }
+        Ok(syntax)
+    }
+
+    /// Whether it has anything that only an aggregate or a window function can have.
+    fn is_decorated(&self) -> bool {
+        let Function { filter, over, within_group, .. } = self.function;
+        self.distinct
+            || self.ignore_nulls
+            || filter.is_some()
+            || over.is_some()
+            || self.order_by.len() + within_group.len() > 0
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn function(
+        &mut self,
+        function: &Function,
+        mut receiver: Option<Value>,
+        cx: &mut Context,
+    ) -> Result<Value> {
+        let idents: Vec<_> = function.name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
+        let (name, before) = idents.split_last().ok_or_else(|| unsupported(function))?;
+        if !before.is_empty() {
+            receiver = Some(self.column(before, cx)?);
+        }
+        let syntax = Syntax::new(function, name.value.to_lowercase(), receiver)?;
+        match syntax.name.as_str() {
+            name if window::NAMES.contains(&name) => self.window(&syntax, cx),
+            name if aggregates::find(name).is_some() || !function.within_group.is_empty() => match function.over {
+                Some(_) => self.window(&syntax, cx),
+                None => self.aggregate(&syntax, cx),
+            },
+            name if syntax.is_decorated() && (functions::find(name).is_some() || name == "unnest") => {
+                Err(invalid!("`{name}` is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER"))
+            }
+            "grouping" | "grouping_id" => self.grouping(&syntax, cx),
+            "unnest" => self.unnest(&syntax, cx),
+            name => functions::find(name).ok_or_else(|| no_such_function(name))?(self.arguments(&syntax, cx)?),
+        }
+    }
+
+    pub(super) fn arguments(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Call> {
+        let mut values = Vec::from_iter(syntax.receiver.clone());
+        for arg in syntax.args {
+            match (arg, syntax.name.as_str()) {
+                (FunctionArg::Unnamed(FunctionArgExpr::Wildcard), "count") if !syntax.distinct => {}
+                (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(sql), .. }, "struct_pack")
+                | (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql @ Sql::Identifier(name))), "struct_pack") => {
+                    values.extend([Value::constant(&*name.value), self.expr(sql, cx)?]);
+                }
+                (FunctionArg::Unnamed(FunctionArgExpr::Expr(Sql::Tuple(row))), "count") => {
+                    let fields = self.exprs(row, cx)?.into_iter().enumerate();
+                    let fields = fields.flat_map(|(position, value)| [Value::constant(&*position.to_string()), value]);
+                    values.push(functions::call("struct_pack", fields.collect::<Vec<_>>())?);
+                }
+                (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)), _) => values.push(self.expr(sql, cx)?),
+                _ => return Err(invalid!("`{}` cannot take `{arg}` as an argument", syntax.name)),
+            }
+        }
+        Ok(Call::new(&syntax.name, values))
+    }
+
+    fn unnest(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
+        cx.allow(Feature::Unnest)?;
+        let call = self.arguments(syntax, cx)?;
+        let [Value { expr, ty: DataType::List(item), .. }] = call.exactly()? else {
+            return Err(call.mismatch("a list"));
+        };
+        if cx.features(&expr).contains(&Feature::Unnest) {
+            cx.within(Clause::Row("`unnest`"), |cx| cx.allow(Feature::Unnest))?;
+        }
+        let column = self.column_for(expr, "unnest", &mut cx.unnests);
+        Ok(Value::column(column, item.data_type().clone()))
+    }
+
+    /// The column that will hold the result of `call`. Equal calls share one.
+    pub(super) fn column_for<T: PartialEq>(
+        &mut self,
+        call: T,
+        hint: &str,
+        calls: &mut Vec<(T, datafusion::common::Column)>,
+    ) -> datafusion::common::Column {
+        if let Some((_, column)) = calls.iter().find(|(known, _)| *known == call) {
+            return column.clone();
+        }
+        let column = self.fresh(hint);
+        calls.push((call, column.clone()));
+        column
+    }
+}
+
+pub(super) fn no_such_function(name: &str) -> Error {
+    let known = functions::names().chain(aggregates::names()).chain(window::NAMES.iter().copied());
+    invalid!("the function `{name}` does not exist or is not supported{}", did_you_mean(name, known))
+}

@@ -1,0 +1,128 @@
+//! Where an expression stands: which names it sees and what it may hold.
+
+use datafusion::{common::Column, logical_expr::Expr};
+use sqlparser::ast::NamedWindowDefinition;
+
+use super::{Named, Relation, same_name, window::WindowCall};
+use crate::{Result, dialect::Value, error::invalid};
+
+/// The part of a query that an expression belongs to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Clause {
+    /// The select list, `QUALIFY`, `ORDER BY` or `DISTINCT ON`, which may hold anything.
+    Select,
+    /// `HAVING`, where an alias hides a column that is not grouped.
+    Having,
+    /// The arguments or `OVER` clause of a window function.
+    Window,
+    /// Somewhere that is evaluated for each row, by its name.
+    Row(&'static str),
+    /// One of the builder's fragments.
+    Fragment,
+}
+
+/// Something that needs more than the current row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Feature {
+    Aggregate,
+    Window,
+    Unnest,
+    Subquery,
+}
+
+/// The surroundings of the expressions of one `SELECT`, and the calls in them that a later node must compute.
+pub(crate) struct Context<'a> {
+    pub(super) input: &'a Relation,
+    pub(super) clause: Clause,
+    /// The select list's aliases so far.
+    pub(super) aliases: Vec<Named>,
+    pub(super) group_keys: Vec<Value>,
+    pub(super) named_windows: &'a [NamedWindowDefinition],
+    pub(super) aggregates: Vec<(Expr, Column)>,
+    /// The arguments of each call to `grouping`.
+    pub(super) groupings: Vec<(Vec<Expr>, Column)>,
+    pub(super) windows: Vec<WindowCall>,
+    pub(super) unnests: Vec<(Expr, Column)>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(input: &'a Relation, clause: Clause) -> Self {
+        Self {
+            input,
+            clause,
+            aliases: vec![],
+            group_keys: vec![],
+            named_windows: &[],
+            aggregates: vec![],
+            groupings: vec![],
+            windows: vec![],
+            unnests: vec![],
+        }
+    }
+
+    /// Runs `bind` as part of another clause.
+    pub(super) fn within<T>(&mut self, clause: Clause, bind: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.clause, clause);
+        let bound = bind(self);
+        self.clause = before;
+        bound
+    }
+
+    pub(super) fn allow(&self, feature: Feature) -> Result<()> {
+        let what = match feature {
+            Feature::Aggregate => "an aggregate",
+            Feature::Window => "a window function",
+            Feature::Unnest => "`unnest`",
+            Feature::Subquery => "a subquery",
+        };
+        let place = match (self.clause, feature) {
+            (Clause::Fragment, Feature::Aggregate) => {
+                return Err(invalid!("this step works row by row, so it cannot hold {what}; use `aggregate` or `sql`"));
+            }
+            (Clause::Fragment, _) => {
+                return Err(invalid!("this step works row by row, so it cannot hold {what}; use `sql`"));
+            }
+            (Clause::Select, _) | (_, Feature::Subquery) | (Clause::Having | Clause::Window, Feature::Aggregate) => {
+                return Ok(());
+            }
+            (Clause::Row("WHERE"), Feature::Aggregate) => return Err(invalid!("WHERE cannot hold {what}; use HAVING")),
+            (Clause::Row("WHERE") | Clause::Having, Feature::Window) => {
+                return Err(invalid!("WHERE and HAVING cannot hold {what}; use QUALIFY"));
+            }
+            (Clause::Having, _) => "HAVING",
+            (Clause::Window, _) => "a window function",
+            (Clause::Row(place), _) => place,
+        };
+        Err(invalid!("{place} cannot hold {what}; compute it in a subquery"))
+    }
+
+    /// What `expr` is computed from that needs more than the current row.
+    pub(super) fn features(&self, expr: &Expr) -> Vec<Feature> {
+        let used = expr.column_refs();
+        let aggregates = self.aggregates.iter().map(|call| &call.1).chain(self.groupings.iter().map(|call| &call.1));
+        let calls = (aggregates.map(|column| (column, Feature::Aggregate)))
+            .chain(self.windows.iter().map(|call| (&call.column, Feature::Window)))
+            .chain(self.unnests.iter().map(|call| (&call.1, Feature::Unnest)));
+        calls.filter(|(column, _)| used.contains(column)).map(|(_, feature)| feature).collect()
+    }
+
+    /// An output of the select list, used again in this clause.
+    pub(super) fn reuse(&self, output: &Named) -> Result<Value> {
+        self.features(&output.value.expr).into_iter().try_for_each(|feature| self.allow(feature))?;
+        Ok(output.value.clone())
+    }
+
+    /// The column or alias called `table.name` in this query.
+    pub(super) fn find(&self, table: &[&str], name: &str) -> Result<Option<Value>> {
+        let alias = self.aliases.iter().rfind(|alias| table.is_empty() && same_name(&alias.name, name));
+        let column = self.input.find(table, name).map(|found| found.map(|at| self.input.columns[at].value.clone()));
+        match (column, alias) {
+            (Ok(Some(column)), _) if self.clause != Clause::Having || self.group_keys.contains(&column) => {
+                Ok(Some(column))
+            }
+            (Err(ambiguous), _) if self.clause != Clause::Having => Err(ambiguous),
+            (_, Some(alias)) => self.reuse(alias).map(Some),
+            (column, None) => column,
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Scalar expressions.
+
+use datafusion::logical_expr::Operator;
+use sqlparser::ast::{
+    self, AccessExpr, CastKind, CeilFloorKind, DateTimeField, Expr as Sql, Ident, Spanned, Subscript, TrimWhereField,
+};
+
+use super::{Binder, Context, limits, literal::literal, unsupported};
+use crate::{
+    Error, Result,
+    dialect::{
+        Value,
+        compare::compare,
+        functions::{call, pattern::like},
+        logic,
+        types::{self, DOUBLE, INTERVAL},
+    },
+    error::invalid,
+};
+
+impl Binder<'_> {
+    /// Binds an expression. An error says where in the SQL it arose.
+    pub fn expr(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
+        if let Sql::Nested(inner) = sql {
+            return self.expr(inner, cx);
+        }
+        if self.expression_depth > limits::MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        self.expression_depth += 1;
+        let bound = self.bind(sql, cx);
+        self.expression_depth -= 1;
+        let value = bound.map_err(|error| self.place(error, sql))?;
+        limits::check_expression(&value.expr, self.source_bytes)?;
+        Ok(value)
+    }
+
+    /// Adds the position of `node` to an error that has none yet.
+    pub(super) fn place(&mut self, error: Error, node: &impl Spanned) -> Error {
+        if self.placed || !matches!(error, Error::Invalid(_)) {
+            return error;
+        }
+        let start = node.span().start;
+        self.placed = start.line > 0;
+        if self.placed {
+            error.reworded(|text| format!("{text} (line {}, column {})", start.line, start.column))
+        } else {
+            error
+        }
+    }
+
+    pub(super) fn exprs<'s>(
+        &mut self,
+        list: impl IntoIterator<Item = &'s Sql>,
+        cx: &mut Context,
+    ) -> Result<Vec<Value>> {
+        list.into_iter().map(|sql| self.expr(sql, cx)).collect()
+    }
+
+    fn bind(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
+        match sql {
+            Sql::Identifier(name) => self.column(std::slice::from_ref(name), cx),
+            Sql::CompoundIdentifier(parts) => self.column(parts, cx),
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, cx),
+            Sql::Value(value) => literal(&value.value),
+            Sql::TypedString(typed) => literal(&typed.value.value)?.cast(&types::from_sql(&typed.data_type)?),
+            Sql::Interval(interval) => self.interval(interval, cx),
+            Sql::Function(function) => self.function(function, None, cx),
+            Sql::Cast { kind, expr, data_type, array: false, format: None } => {
+                let (value, ty) = (self.expr(expr, cx)?, types::from_sql(data_type)?);
+                if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
+                    value.try_cast(&ty)
+                } else {
+                    value.cast(&ty)
+                }
+            }
+            Sql::Case { operand, conditions, else_result, .. } => {
+                let operand = operand.as_ref().map(|operand| self.expr(operand, cx)).transpose()?;
+                let mut branches = Vec::new();
+                for branch in conditions {
+                    let when = match (&operand, self.expr(&branch.condition, cx)?) {
+                        (Some(operand), candidate) => compare(operand.clone(), Operator::Eq, candidate)?,
+                        (None, condition) => condition,
+                    };
+                    branches.push((when, self.expr(&branch.result, cx)?));
+                }
+                logic::case(branches, else_result.as_ref().map(|result| self.expr(result, cx)).transpose()?)
+            }
+            Sql::Like { negated, any: false, expr, pattern, escape_char }
+            | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
+                let escape = escape_char.as_ref().map(|escape| literal(&escape.value)).transpose()?;
+                let mut escape = escape.as_ref().and_then(Value::as_text).unwrap_or_default().chars();
+                let (escape, None) = (escape.next(), escape.next()) else {
+                    return Err(invalid!("ESCAPE takes one character"));
+                };
+                let ignore_case = matches!(sql, Sql::ILike { .. });
+                like(self.expr(expr, cx)?, self.expr(pattern, cx)?, escape, ignore_case)?.negated_if(*negated)
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char: None } => {
+                call("regexp_full_match", self.exprs([&**expr, pattern], cx)?)?.negated_if(*negated)
+            }
+            Sql::AtTimeZone { timestamp, time_zone } => call("timezone", self.exprs([&**time_zone, timestamp], cx)?),
+            Sql::Extract { field, expr, .. } => {
+                call("date_part", [Value::literal(&*field_name(field)), self.expr(expr, cx)?])
+            }
+            Sql::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                call("ceil", [self.expr(expr, cx)?])
+            }
+            Sql::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                call("floor", [self.expr(expr, cx)?])
+            }
+            Sql::Position { expr, r#in } => call("strpos", self.exprs([&**r#in, expr], cx)?),
+            Sql::Substring { expr, substring_from, substring_for, .. } => {
+                let mut args = vec![self.expr(expr, cx)?, self.or_constant(substring_from.as_deref(), 1, cx)?];
+                args.extend(self.exprs(substring_for.as_deref(), cx)?);
+                call("substr", args)
+            }
+            Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    Some(TrimWhereField::Both) | None => "trim",
+                };
+                let args = [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten());
+                call(name, self.exprs(args, cx)?)
+            }
+            Sql::Array(list) => call("list_value", self.exprs(&list.elem, cx)?),
+            Sql::Dictionary(fields) => {
+                let pair = |field: &ast::DictionaryField| {
+                    Ok([Value::constant(&*field.key.value), self.expr(&field.value, cx)?])
+                };
+                call("struct_pack", fields.iter().map(pair).collect::<Result<Vec<_>>>()?.concat())
+            }
+            Sql::Subquery(_) | Sql::Exists { .. } | Sql::InSubquery { .. } | Sql::AnyOp { .. } | Sql::AllOp { .. } => {
+                self.subquery(sql, cx)
+            }
+            _ => self.operator(sql, cx),
+        }
+    }
+
+    fn or_constant(&mut self, sql: Option<&Sql>, default: i64, cx: &mut Context) -> Result<Value> {
+        sql.map_or(Ok(Value::constant(default)), |sql| self.expr(sql, cx))
+    }
+
+    /// `column`, `table.column` or `pond.table.column`, then any struct fields.
+    pub(super) fn column(&mut self, idents: &[Ident], cx: &mut Context) -> Result<Value> {
+        let parts: Vec<_> = idents.iter().map(|part| part.value.as_str()).collect();
+        if parts.len() > limits::MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        let splits = || (0..parts.len().min(3)).rev();
+        let mut found = None;
+        for outer in [None].into_iter().chain(self.outer.iter().rev().map(Some)) {
+            for split in splits() {
+                let (table, name) = (&parts[..split], parts[split]);
+                let value = match outer {
+                    None => cx.find(table, name)?,
+                    Some(outer) => outer
+                        .find(table, name)?
+                        .map(|at| outer.seen_from_within(&outer.columns[at].value))
+                        .transpose()?,
+                };
+                if let Some(value) = value.filter(|value| split + 1 == parts.len() || value.ty.is_nested()) {
+                    found = Some((value, split));
+                    break;
+                }
+            }
+            if found.is_some() {
+                break;
+            }
+        }
+        match (found, idents) {
+            (Some((value, split)), _) => parts[split + 1..]
+                .iter()
+                .try_fold(value, |value, field| call("struct_extract", [value, Value::constant(*field)])),
+            (None, [Ident { quote_style: Some('"'), value, .. }]) => {
+                let error = cx.input.no_such_column(&[], value);
+                Err(error.reworded(|text| format!("{text} (text goes in single quotes)")))
+            }
+            (None, _) => Err(cx.input.no_such_column(&parts[..parts.len() - 1], parts[parts.len() - 1])),
+        }
+    }
+
+    /// `x[1]`, `x[1:2]`, `x.field` and `x.function(…)`.
+    fn access(&mut self, root: &Sql, mut chain: &[AccessExpr], cx: &mut Context) -> Result<Value> {
+        let mut value = match root {
+            Sql::Identifier(first) => {
+                let mut parts = vec![first.clone()];
+                while let [AccessExpr::Dot(Sql::Identifier(part)), rest @ ..] = chain {
+                    parts.push(part.clone());
+                    chain = rest;
+                }
+                self.column(&parts, cx)?
+            }
+            _ => self.expr(root, cx)?,
+        };
+        for step in chain {
+            value = match step {
+                AccessExpr::Dot(Sql::Identifier(field)) => {
+                    call("struct_extract", [value, Value::constant(&*field.value)])?
+                }
+                AccessExpr::Dot(Sql::Function(function)) => self.function(function, Some(value), cx)?,
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    call("list_extract", [value, self.expr(index, cx)?])?
+                }
+                AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
+                    let first = self.or_constant(lower_bound.as_ref(), 1, cx)?;
+                    call("list_slice", [value, first, self.or_constant(upper_bound.as_ref(), -1, cx)?])?
+                }
+                other => return Err(unsupported(other)),
+            };
+            limits::check_expression(&value.expr, self.source_bytes)?;
+        }
+        Ok(value)
+    }
+
+    fn interval(&mut self, interval: &ast::Interval, cx: &mut Context) -> Result<Value> {
+        if interval.last_field.is_some() {
+            return Err(unsupported(interval));
+        }
+        let amount = self.expr(&interval.value, cx)?;
+        let Some(unit) = &interval.leading_field else { return amount.cast(&INTERVAL) };
+        let function = match field_name(unit).trim_end_matches('s') {
+            "century" | "centurie" => "to_centuries".to_owned(),
+            "millennium" | "millenium" | "millennia" => "to_millennia".to_owned(),
+            unit => format!("to_{unit}s"),
+        };
+        if matches!(function.as_str(), "to_seconds" | "to_milliseconds") || amount.ty.is_integer() {
+            return call(&function, [amount]);
+        }
+        call(&function, [call("trunc", [amount.cast(&DOUBLE)?])?.cast(&types::BIGINT)?])
+    }
+}
+
+fn field_name(field: &DateTimeField) -> String {
+    match field {
+        DateTimeField::Custom(name) => name.value.to_lowercase(),
+        known => known.to_string().to_lowercase(),
+    }
+}

@@ -1,0 +1,259 @@
+//! The `FROM` clause.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::{
+    common::{Column, NullHandling, TableReference, UnnestOptions},
+    datasource::provider_as_source,
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
+};
+use sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor,
+    TableWithJoins,
+};
+
+use super::{Binder, Clause, Context, Named, Relation, limits, relation::extension, same_name, unsupported};
+use crate::{
+    PlanSource, Result,
+    dialect::{Call, Value, functions::call},
+    error::invalid,
+    recipe::How,
+};
+
+pub(super) fn name_parts(name: &ObjectName) -> Vec<&str> {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect()
+}
+
+impl Relation {
+    /// Puts the visible columns under one table name, and renames the first of them.
+    pub(super) fn aliased(mut self, alias: &TableAlias) -> Result<Self> {
+        self.columns.retain(|column| !column.hidden);
+        if alias.columns.len() > self.columns.len() {
+            return Err(invalid!(
+                "`{}` names {} columns, but has {}",
+                alias.name,
+                alias.columns.len(),
+                self.columns.len()
+            ));
+        }
+        self.columns.iter_mut().zip(&alias.columns).for_each(|(column, new)| column.name.clone_from(&new.name.value));
+        self.columns.iter_mut().for_each(|column| column.table = vec![alias.name.value.clone()]);
+        self.number_repeats();
+        Ok(self)
+    }
+}
+
+/// Repeats each row for the items of its lists, side by side. Each column named is left holding an item.
+pub(super) fn unnested(input: LogicalPlan, lists: Vec<(Expr, Column)>) -> Result<LogicalPlan> {
+    let (lists, items): (Vec<_>, _) = lists.into_iter().map(|(list, item)| (list.alias(&item.name), item)).unzip();
+    let options = UnnestOptions::new().with_null_handling(NullHandling::Drop);
+    Ok(LogicalPlanBuilder::new(extension(input, lists)?).unnest_columns_with_options(items, options)?.build()?)
+}
+
+impl Binder<'_> {
+    /// Reads one of the catalog's tables.
+    pub fn scan(&mut self, pond: Option<&str>, name: &str) -> Result<Relation> {
+        let table = self.catalog.table(pond, name)?;
+        match self.sources.iter_mut().find(|known| known.table.pond == table.pond && known.table.table == table.table) {
+            Some(known) => known.p = known.p.min(self.p),
+            None => self.sources.push(PlanSource { table: Arc::clone(&table), p: self.p }),
+        }
+        let reference = TableReference::partial(table.pond.as_str(), table.table.as_str());
+        let scan = LogicalPlanBuilder::scan(reference, provider_as_source(table.clone()), None)?.build()?;
+        let mut relation = self.instance(Relation::of(scan), &table.table)?;
+        relation.columns.iter_mut().for_each(|column| column.table = vec![table.pond.clone(), table.table.clone()]);
+        relation.key_width = table.pk.iter().max().map(|last| last + 1);
+        Ok(relation)
+    }
+
+    pub(super) fn from(&mut self, tables: &[TableWithJoins]) -> Result<Relation> {
+        if tables.iter().map(|table| 1 + table.joins.len()).sum::<usize>() > limits::MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        let Some((first, rest)) = tables.split_first() else { return Ok(Relation::unit()) };
+        let first = self.factor(&first.relation).and_then(|relation| self.joins(relation, &first.joins))?;
+        rest.iter().try_fold(first, |left, table| {
+            // A comma binds less tightly than JOIN, which matters only to joins that keep their right side's rows.
+            if table.joins.iter().any(|join| {
+                matches!(
+                    kind(join),
+                    Ok((How::Right | How::Full, _) | (_, JoinConstraint::Using(_) | JoinConstraint::Natural))
+                )
+            }) {
+                let right = self.inside(&left, |binder| binder.from(std::slice::from_ref(table)))?;
+                return left.join(right, How::Inner, &[], None);
+            }
+            let crossed = self.join(left, &table.relation, How::Inner, &JoinConstraint::None)?;
+            self.joins(crossed, &table.joins)
+        })
+    }
+
+    fn joins(&mut self, first: Relation, joins: &[ast::Join]) -> Result<Relation> {
+        joins.iter().try_fold(first, |left, join| {
+            let (how, constraint) = kind(join)?;
+            self.join(left, &join.relation, how, constraint)
+        })
+    }
+
+    fn join(
+        &mut self,
+        left: Relation,
+        factor: &TableFactor,
+        how: How,
+        constraint: &JoinConstraint,
+    ) -> Result<Relation> {
+        if let (How::Inner, JoinConstraint::None, Some(function)) = (how, constraint, TableFunction::of(factor)) {
+            return self.table_function(left, &function).map_err(|error| self.place(error, factor));
+        }
+        let right = self.inside(&left, |binder| binder.factor(factor))?;
+        let names: Vec<&str> = match constraint {
+            JoinConstraint::None => vec![],
+            JoinConstraint::On(sql) => {
+                let both = left.clone().join(right.clone(), How::Inner, &[], None)?;
+                let condition = self.condition(sql, &mut Context::new(&both, Clause::Row("ON")))?;
+                return left.join(right, how, &[], Some(condition.expr));
+            }
+            JoinConstraint::Using(names) => names.iter().flat_map(name_parts).collect(),
+            JoinConstraint::Natural => {
+                let is_shared = |name: &&str| right.visible().any(|column| same_name(&column.name, name));
+                let shared: Vec<_> = left.visible().map(|column| column.name.as_str()).filter(is_shared).collect();
+                if shared.is_empty() {
+                    return Err(invalid!("the sides of this NATURAL JOIN share no column; use CROSS JOIN or ON"));
+                }
+                shared
+            }
+        };
+        let find = |side: &Relation, name| side.find(&[], name)?.ok_or_else(|| side.no_such_column(&[], name));
+        let keys =
+            names.into_iter().map(|name| Ok((find(&left, name)?, find(&right, name)?))).collect::<Result<Vec<_>>>();
+        let keys = keys.map_err(|error| self.place(error.reworded(|text| format!("in USING: {text}")), factor))?;
+        left.join(right, how, &keys, None)
+    }
+
+    fn factor(&mut self, factor: &TableFactor) -> Result<Relation> {
+        if let Some(function) = TableFunction::of(factor) {
+            return self.table_function(Relation::unit(), &function).map_err(|error| self.place(error, factor));
+        }
+        let (relation, alias) = match factor {
+            TableFactor::Table { name, alias, sample: None, with_ordinality: false, with_hints, .. }
+                if with_hints.is_empty() =>
+            {
+                (self.table(name)?, alias)
+            }
+            TableFactor::Derived { subquery, alias, sample: None, .. } => {
+                let mut relation = self.query(subquery)?;
+                relation.number_repeats();
+                (relation, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                (self.from(std::slice::from_ref(table_with_joins))?, alias)
+            }
+            other => return Err(self.place(unsupported(other), other)),
+        };
+        match alias {
+            Some(alias) => relation.aliased(alias),
+            None => Ok(relation),
+        }
+    }
+
+    fn table(&mut self, name: &ObjectName) -> Result<Relation> {
+        match name_parts(name)[..] {
+            [table] => match self.named.iter().rfind(|(known, _)| same_name(known, table)).cloned() {
+                Some((name, relation)) => self.instance(relation, &name),
+                None => self.scan(None, table),
+            },
+            [pond, table] => self.scan(Some(pond), table),
+            _ => Err(invalid!("`{name}` is not a table's name; write `pond.table`")),
+        }
+    }
+
+    /// Each row of `left`, once for each row that the function gives for it.
+    fn table_function(&mut self, left: Relation, function: &TableFunction) -> Result<Relation> {
+        let name = function.name.as_str();
+        if !["unnest", "range", "generate_series"].contains(&name) {
+            return Err(invalid!(
+                "`{name}` is not a table function here: there are range, generate_series and unnest; load a file as a table"
+            ));
+        }
+        let args = function.args.iter().map(|arg| arg.ok_or_else(|| invalid!("`{name}` takes only plain arguments")));
+        let args = self.exprs(args.collect::<Result<Vec<_>>>()?, &mut Context::new(&left, Clause::Row("FROM")))?;
+        let [list] = if name == "unnest" { Call::new(name, args).exactly()? } else { [call(name, args)?] };
+        let mut lists = vec![(name, list.clone())];
+        if function.with_ordinality {
+            lists.push((
+                "ordinality",
+                call("generate_series", [Value::constant(1_i64), call("array_length", [list])?])?,
+            ));
+        }
+        let (mut columns, mut pending) = (Vec::new(), Vec::new());
+        for (column_name, list) in lists {
+            let DataType::List(item) = &list.ty else { return Err(Call::new(name, [list]).mismatch("a list")) };
+            let column = self.fresh(column_name);
+            columns.push(Named {
+                table: vec![name.to_owned()],
+                ..Named::new(column_name, Value::column(column.clone(), item.data_type().clone()))
+            });
+            pending.push((list.expr, column));
+        }
+        let mut items = Relation::new(unnested(left.plan, pending)?, columns);
+        if let Some(alias) = function.alias {
+            items = items.aliased(alias)?;
+        }
+        items.columns.splice(..0, left.columns);
+        Ok(items)
+    }
+}
+
+fn kind(join: &ast::Join) -> Result<(How, &JoinConstraint)> {
+    let (how, constraint) = match &join.join_operator {
+        JoinOperator::CrossJoin(constraint) => return Ok((How::Inner, constraint)),
+        JoinOperator::Join(constraint) | JoinOperator::Inner(constraint) => (How::Inner, constraint),
+        JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => (How::Left, constraint),
+        JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => (How::Right, constraint),
+        JoinOperator::FullOuter(constraint) => (How::Full, constraint),
+        JoinOperator::Semi(constraint) | JoinOperator::LeftSemi(constraint) => (How::Semi, constraint),
+        JoinOperator::Anti(constraint) | JoinOperator::LeftAnti(constraint) => (How::Anti, constraint),
+        _ => return Err(unsupported(join)),
+    };
+    if *constraint == JoinConstraint::None {
+        return Err(invalid!("`{}` needs ON or USING; or write CROSS JOIN", join.to_string().trim()));
+    }
+    Ok((how, constraint))
+}
+
+/// A function in place of a table, in any of the three ways that it parses.
+struct TableFunction<'a> {
+    name: String,
+    /// `None` for a named argument or a `*`.
+    args: Vec<Option<&'a ast::Expr>>,
+    with_ordinality: bool,
+    alias: Option<&'a TableAlias>,
+}
+
+impl<'a> TableFunction<'a> {
+    fn of(factor: &'a TableFactor) -> Option<Self> {
+        let plain = |arg: &'a FunctionArg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)) => Some(sql),
+            _ => None,
+        };
+        let (name, args, with_ordinality, alias) = match factor {
+            TableFactor::Table {
+                name,
+                args: Some(ast::TableFunctionArgs { args, .. }),
+                with_ordinality,
+                alias,
+                sample: None,
+                ..
+            }
+            | TableFactor::Function { name, args, with_ordinality, alias, .. } => {
+                (name.to_string().to_lowercase(), args.iter().map(plain).collect(), with_ordinality, alias)
+            }
+            TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality, alias, .. } => {
+                ("unnest".to_owned(), array_exprs.iter().map(Some).collect(), with_ordinality, alias)
+            }
+            _ => return None,
+        };
+        Some(Self { name, args, with_ordinality: *with_ordinality, alias: alias.as_ref() })
+    }
+}

@@ -1,0 +1,220 @@
+//! `GROUP BY`. Grouping sets become a union of plain aggregates.
+
+use std::sync::Arc;
+
+use datafusion::{
+    common::{
+        Column,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
+    logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr, Union, lit},
+};
+use sqlparser::ast::{Expr as Sql, GroupByExpr};
+
+use super::{
+    Binder, Context, Named, Relation,
+    order::by_position,
+    relation::{projection, values_of},
+    unsupported,
+};
+use crate::{Error, Result, dialect::Value, error::invalid, metric::AggFunction};
+
+const MAX_SETS: usize = 1024;
+
+/// Each grouping set, as positions among the group keys.
+pub(super) type Sets = Vec<Vec<usize>>;
+
+/// `count(value)`.
+pub(super) fn count(value: Expr) -> Expr {
+    AggFunction::Count.udaf().call(vec![value])
+}
+
+/// Grouped rows, and how to compute from them what was written in terms of the input.
+pub(super) struct Grouped<'a> {
+    pub rows: Relation,
+    input: &'a Relation,
+    /// Each key's expression over the input, and its column in `rows`.
+    keys: Vec<(Expr, Expr)>,
+}
+
+impl Binder<'_> {
+    /// Binds the keys into `cx`. `None` if there is no `GROUP BY`.
+    pub(super) fn group_by(
+        &mut self,
+        group_by: &GroupByExpr,
+        outputs: &[Named],
+        cx: &mut Context,
+    ) -> Result<Option<Sets>> {
+        let entries = match group_by {
+            GroupByExpr::All(modifiers) if modifiers.is_empty() => {
+                let plain = outputs.iter().filter(|output| cx.features(&output.value.expr).is_empty());
+                let plain: Vec<_> = plain.filter(|output| output.value.as_constant().is_none()).collect();
+                return Ok(Some(vec![
+                    plain.into_iter().map(|output| key_position(output.value.clone(), cx)).collect(),
+                ]));
+            }
+            GroupByExpr::Expressions(entries, modifiers) if modifiers.is_empty() => entries,
+            other => return Err(unsupported(other)),
+        };
+        let mut sets = vec![vec![]];
+        for entry in entries {
+            let choices = self.choices(entry, outputs, cx)?;
+            check_sets(sets.len() * choices.len())?;
+            sets = sets.iter().flat_map(|set| choices.iter().map(move |choice| [&set[..], choice].concat())).collect();
+        }
+        Ok((!entries.is_empty()).then_some(sets))
+    }
+
+    /// The sets that one entry of `GROUP BY` stands for.
+    fn choices(&mut self, entry: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Sets> {
+        let mut keys = |keys: &[Sql]| -> Result<Vec<usize>> {
+            let key = |sql| {
+                let value = match by_position(sql, outputs)? {
+                    Some(output) => cx.reuse(output)?,
+                    None => self.expr(sql, cx)?,
+                };
+                Ok(key_position(value, cx))
+            };
+            keys.iter().map(key).collect()
+        };
+        match entry {
+            Sql::Tuple(set) => Ok(vec![keys(set)?]),
+            Sql::GroupingSets(sets) => sets.iter().map(|set| keys(set)).collect(),
+            Sql::Rollup(parts) | Sql::Cube(parts) => {
+                let parts = parts.iter().map(|part| keys(part)).collect::<Result<Sets>>()?;
+                if matches!(entry, Sql::Rollup(_)) {
+                    check_sets(parts.len())?;
+                    return Ok((0..=parts.len()).rev().map(|length| parts[..length].concat()).collect());
+                }
+                check_sets(1 << parts.len().min(31))?;
+                let subset = |bits: usize| {
+                    (0..parts.len()).filter(|at| bits >> at & 1 == 1).flat_map(|at| parts[at].clone()).collect()
+                };
+                Ok((0..1 << parts.len()).rev().map(subset).collect())
+            }
+            key => Ok(vec![keys(std::slice::from_ref(key))?]),
+        }
+    }
+
+    /// Computes the aggregates that `cx` has gathered over `plan`, the filtered input.
+    pub(super) fn group<'a>(&mut self, plan: LogicalPlan, sets: &Sets, cx: &Context<'a>) -> Result<Grouped<'a>> {
+        let names: Vec<_> = cx.group_keys.iter().map(|_| self.fresh("key")).collect();
+        let mut calls: Vec<_> = cx.aggregates.iter().map(|(call, column)| call.clone().alias(&column.name)).collect();
+        if calls.is_empty() && sets.iter().any(Vec::is_empty) {
+            calls.push(count(lit(1_i64)).alias(self.fresh("count").name));
+        }
+        let input = Arc::new(plan);
+        let mut branches = Vec::new();
+        for set in sets {
+            let keys = || cx.group_keys.iter().zip(&names).enumerate().map(|(at, key)| (set.contains(&at), key));
+            let by =
+                keys().filter(|(used, _)| *used).map(|(_, (key, name))| key.clone().canonical().expr.alias(&name.name));
+            let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), by.collect(), calls.clone())?);
+            let key = |(used, (key, name)): (bool, (&Value, &Column))| {
+                Ok(if used { Expr::Column(name.clone()) } else { Value::null(&key.ty)?.expr.alias(&name.name) })
+            };
+            let mut columns = keys().map(key).collect::<Result<Vec<_>>>()?;
+            for (arguments, column) in &cx.groupings {
+                columns.push(lit(grouping_bits(arguments, &cx.group_keys, set)?).alias(&column.name));
+            }
+            columns.extend(cx.aggregates.iter().map(|(_, column)| Expr::Column(column.clone())));
+            branches.push(Arc::new(projection(groups, columns)?));
+        }
+        let groups = match branches.len() {
+            1 => Arc::unwrap_or_clone(branches.remove(0)),
+            _ => LogicalPlan::Union(Union::try_new_with_loose_types(branches)?),
+        };
+        // A key that is a plain column takes that column's name again, by which subqueries refer to it.
+        let mut columns: Vec<_> = values_of(&groups).map(|value| value.expr).collect();
+        for (column, key) in columns.iter_mut().zip(&cx.group_keys) {
+            if let Expr::Column(original) = &key.expr {
+                *column = column.clone().alias_qualified(original.relation.clone(), &original.name);
+            }
+        }
+        let mut rows = Relation::of(projection(groups, columns)?);
+        rows.key_width = (sets.len() == 1).then_some(names.len());
+        let keys = cx.group_keys.iter().zip(&rows.columns).filter(|(key, _)| key.as_constant().is_none());
+        let keys = keys.map(|(key, column)| (key.expr.clone(), column.value.expr.clone())).collect();
+        Ok(Grouped { rows, input: cx.input, keys })
+    }
+
+    /// One row for each combination of the visible columns, which are all that `relation.order` may use.
+    pub(super) fn distinct(&mut self, relation: Relation, calls: Vec<Expr>) -> Result<Relation> {
+        let Relation { plan, mut columns, mut order, .. } = relation;
+        let mut keys = Vec::new();
+        for column in &mut columns {
+            let before = column.value.expr.clone();
+            column.value = column.value.clone().canonical();
+            keys.push(self.define(&column.name, &mut column.value));
+            let renamed = [(before, column.value.expr.clone())];
+            order.iter_mut().try_for_each(|key: &mut SortExpr| substitute(&mut key.expr, &renamed))?;
+        }
+        Ok(Relation {
+            order,
+            ..Relation::new(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(plan), keys, calls)?), columns)
+        })
+    }
+}
+
+fn key_position(key: Value, cx: &mut Context) -> usize {
+    cx.group_keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
+        cx.group_keys.push(key);
+        cx.group_keys.len() - 1
+    })
+}
+
+fn check_sets(count: usize) -> Result<()> {
+    if count > MAX_SETS {
+        return Err(Error::Limit(format!(
+            "this GROUP BY has more than {MAX_SETS} grouping sets; list those that you need"
+        )));
+    }
+    Ok(())
+}
+
+fn grouping_bits(arguments: &[Expr], keys: &[Value], set: &[usize]) -> Result<i64> {
+    arguments.iter().try_fold(0, |bits, argument| match keys.iter().position(|key| key.expr == *argument) {
+        Some(key) => Ok(bits << 1 | i64::from(!set.contains(&key))),
+        None => Err(invalid!("each argument of `grouping` must be in the GROUP BY")),
+    })
+}
+
+/// Replaces each largest part of `expr` that is the first of a pair by the second.
+fn substitute(expr: &mut Expr, pairs: &[(Expr, Expr)]) -> Result<()> {
+    let replaced = std::mem::take(expr).transform_down(|part| match pairs.iter().find(|(old, _)| *old == part) {
+        Some((_, new)) => Ok(Transformed::new(new.clone(), true, TreeNodeRecursion::Jump)),
+        None => Ok(Transformed::no(part)),
+    });
+    *expr = replaced?.data;
+    Ok(())
+}
+
+impl Grouped<'_> {
+    /// Makes `expr` read the groups' keys, and requires that it read nothing else of the input.
+    pub fn rebase(&self, expr: &mut Expr) -> Result<()> {
+        substitute(expr, &self.keys)?;
+        let mut used: Vec<_> = expr.column_refs().into_iter().cloned().collect();
+        expr.apply(|part| {
+            let subquery = match part {
+                Expr::ScalarSubquery(subquery) => subquery,
+                Expr::Exists(test) => &test.subquery,
+                Expr::InSubquery(test) => &test.subquery,
+                Expr::SetComparison(test) => &test.subquery,
+                _ => return Ok(TreeNodeRecursion::Continue),
+            };
+            used.extend(subquery.outer_ref_columns.iter().filter_map(|outer| match outer {
+                Expr::OuterReferenceColumn(_, column) => Some(column.clone()),
+                _ => None,
+            }));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let is_lost = |column: &Column| used.contains(column) && !self.rows.plan.schema().has_column(column);
+        match self.input.columns.iter().find(|named| named.value.expr.try_as_col().is_some_and(is_lost)) {
+            Some(lost) => Err(invalid!(
+                "`{0}` must be in the GROUP BY or inside an aggregate; if any of its values will do, use any_value({0})",
+                lost.name
+            )),
+            None => Ok(()),
+        }
+    }
+}

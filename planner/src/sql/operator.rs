@@ -1,0 +1,149 @@
+//! Prefix, infix and postfix operators.
+
+use datafusion::logical_expr::Operator;
+use sqlparser::ast::{BinaryOperator as Infix, Expr as Sql, UnaryOperator};
+
+use super::{Binder, Context, unsupported};
+use crate::{
+    Result,
+    dialect::{
+        Call, Value,
+        arithmetic::{Op, bitwise, negate},
+        compare::{compare, in_list},
+        functions::{call, pattern::like},
+        logic::connect,
+    },
+    error::invalid,
+};
+
+pub(super) fn comparison(op: &Infix) -> Option<Operator> {
+    Some(match op {
+        Infix::Eq => Operator::Eq,
+        Infix::NotEq => Operator::NotEq,
+        Infix::Lt => Operator::Lt,
+        Infix::LtEq => Operator::LtEq,
+        Infix::Gt => Operator::Gt,
+        Infix::GtEq => Operator::GtEq,
+        _ => return None,
+    })
+}
+
+/// The operands of `a op b op c …`, which the parser nests to the left.
+pub(super) fn chain<'a>(mut sql: &'a Sql, wanted: &Infix) -> Vec<&'a Sql> {
+    let mut operands = Vec::new();
+    while let Sql::BinaryOp { left, op, right } = sql
+        && op == wanted
+    {
+        operands.push(&**right);
+        sql = left;
+    }
+    operands.push(sql);
+    operands.reverse();
+    operands
+}
+
+impl Binder<'_> {
+    pub(super) fn operator(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
+        let mut is =
+            |operand: &Sql, op, truth| compare(self.expr(operand, cx)?.condition()?, op, Value::constant(truth));
+        match sql {
+            Sql::IsTrue(operand) => is(operand, Operator::IsNotDistinctFrom, true),
+            Sql::IsFalse(operand) => is(operand, Operator::IsNotDistinctFrom, false),
+            Sql::IsNotTrue(operand) => is(operand, Operator::IsDistinctFrom, true),
+            Sql::IsNotFalse(operand) => is(operand, Operator::IsDistinctFrom, false),
+            Sql::IsNull(operand) | Sql::IsUnknown(operand) => Ok(self.expr(operand, cx)?.is_null()),
+            Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => Ok(self.expr(operand, cx)?.is_not_null()),
+            Sql::IsDistinctFrom(left, right) => self.compare(left, Operator::IsDistinctFrom, right, cx),
+            Sql::IsNotDistinctFrom(left, right) => self.compare(left, Operator::IsNotDistinctFrom, right, cx),
+            Sql::Between { expr, negated, low, high } => {
+                let bounds =
+                    vec![self.compare(expr, Operator::GtEq, low, cx)?, self.compare(expr, Operator::LtEq, high, cx)?];
+                connect(Operator::And, bounds)?.negated_if(*negated)
+            }
+            Sql::InList { expr, list, negated } if matches!(**expr, Sql::Tuple(_)) => {
+                let tests = list.iter().map(|row| self.compare(expr, Operator::Eq, row, cx));
+                connect(Operator::Or, tests.collect::<Result<_>>()?)?.negated_if(*negated)
+            }
+            Sql::InList { expr, list, negated } => {
+                in_list(self.expr(expr, cx)?, self.exprs(list, cx)?)?.negated_if(*negated)
+            }
+            Sql::UnaryOp { op, expr } => {
+                let operand = self.expr(expr, cx)?;
+                match op {
+                    UnaryOperator::Not => operand.not(),
+                    UnaryOperator::Minus => negate(operand),
+                    UnaryOperator::Plus if operand.ty.is_numeric() || operand.ty.is_null() => Ok(operand),
+                    UnaryOperator::BitwiseNot => bitwise(Call::new("~", [operand])),
+                    _ => Err(unsupported(sql)),
+                }
+            }
+            Sql::BinaryOp { op: op @ Infix::And, .. } => connect(Operator::And, self.exprs(chain(sql, op), cx)?),
+            Sql::BinaryOp { op: op @ Infix::Or, .. } => connect(Operator::Or, self.exprs(chain(sql, op), cx)?),
+            Sql::BinaryOp { op: op @ Infix::StringConcat, .. } => call("||", self.exprs(chain(sql, op), cx)?),
+            Sql::BinaryOp { left, op, right } => match comparison(op) {
+                Some(op) => self.compare(left, op, right, cx),
+                None => infix(self.expr(left, cx)?, op, self.expr(right, cx)?),
+            },
+            _ => Err(unsupported(sql)),
+        }
+    }
+
+    fn compare(&mut self, left: &Sql, op: Operator, right: &Sql, cx: &mut Context) -> Result<Value> {
+        match (left, right) {
+            (Sql::Tuple(left), Sql::Tuple(right)) => compare_rows(&self.exprs(left, cx)?, op, &self.exprs(right, cx)?),
+            _ => compare(self.expr(left, cx)?, op, self.expr(right, cx)?),
+        }
+    }
+}
+
+/// `(a, b) op (c, d)`.
+pub(super) fn compare_rows(left: &[Value], op: Operator, right: &[Value]) -> Result<Value> {
+    if left.len() != right.len() || left.is_empty() {
+        return Err(invalid!("a row of {} values cannot be compared with one of {}", left.len(), right.len()));
+    }
+    let each = |op, count| left.iter().zip(right).take(count).map(move |(a, b)| compare(a.clone(), op, b.clone()));
+    match op {
+        Operator::Eq | Operator::IsNotDistinctFrom => {
+            connect(Operator::And, each(op, left.len()).collect::<Result<_>>()?)
+        }
+        Operator::NotEq | Operator::IsDistinctFrom => {
+            connect(Operator::Or, each(op, left.len()).collect::<Result<_>>()?)
+        }
+        _ if left.len() > super::limits::MAX_NESTING => Err(super::limits::too_deep()),
+        _ => {
+            // The first pair that differs decides.
+            let strict = if matches!(op, Operator::Lt | Operator::LtEq) { Operator::Lt } else { Operator::Gt };
+            let decides = |at: usize| {
+                let last = compare(left[at].clone(), if at + 1 == left.len() { op } else { strict }, right[at].clone());
+                connect(Operator::And, each(Operator::Eq, at).chain([last]).collect::<Result<_>>()?)
+            };
+            connect(Operator::Or, (0..left.len()).map(decides).collect::<Result<_>>()?)
+        }
+    }
+}
+
+fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
+    match op {
+        Infix::Plus => Op::Add.apply(left, right),
+        Infix::Minus => Op::Subtract.apply(left, right),
+        Infix::Multiply => Op::Multiply.apply(left, right),
+        Infix::Divide => Op::Divide.apply(left, right),
+        Infix::DuckIntegerDivide => Op::IntegerDivide.apply(left, right),
+        Infix::Modulo => Op::Remainder.apply(left, right),
+        // sqlparser's name for `^`.
+        Infix::BitwiseXor => call("pow", [left, right]),
+        Infix::BitwiseAnd | Infix::BitwiseOr | Infix::PGBitwiseShiftLeft | Infix::PGBitwiseShiftRight => {
+            bitwise(Call::new(op.to_string(), [left, right]))
+        }
+        Infix::PGRegexMatch | Infix::PGRegexNotMatch => {
+            call("regexp_matches", [left, right])?.negated_if(*op == Infix::PGRegexNotMatch)
+        }
+        Infix::PGLikeMatch | Infix::PGNotLikeMatch => {
+            like(left, right, None, false)?.negated_if(*op == Infix::PGNotLikeMatch)
+        }
+        Infix::PGILikeMatch | Infix::PGNotILikeMatch => {
+            like(left, right, None, true)?.negated_if(*op == Infix::PGNotILikeMatch)
+        }
+        _ => Err(unsupported(op)),
+    }
+}

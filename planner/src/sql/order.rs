@@ -1,0 +1,129 @@
+//! `ORDER BY` and `LIMIT`, and the rule for ties: an operator's input columns decide, left to right.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
+use hashbrown::HashSet;
+use sqlparser::ast::{self, Expr as Sql, LimitClause, OrderBy, OrderByExpr, OrderByKind, OrderByOptions};
+
+use super::{Binder, Clause, Context, Named, Relation, same_name, unsupported};
+use crate::{
+    Result,
+    dialect::{Value, types::BIGINT},
+    error::invalid,
+};
+
+/// NULLs sort last in both directions.
+pub(super) fn sort_key(value: Value, options: OrderByOptions) -> SortExpr {
+    value.comparable().expr.sort(options.asc.unwrap_or(true), options.nulls_first.unwrap_or(false))
+}
+
+/// Keys that order any two rows which differ in `values`. Last come the differences that comparisons ignore, as -0.0's.
+pub(super) fn tie_breakers<'a>(values: impl Iterator<Item = &'a Value> + Clone) -> Vec<SortExpr> {
+    let values = values.filter(|value| !matches!(value.ty, DataType::Null | DataType::Map(..)));
+    let keys =
+        values.clone().map(|value| value.clone().comparable().expr).chain(values.map(|value| value.expr.clone()));
+    keys.map(|key| key.sort(true, false)).collect()
+}
+
+/// `order` and then `ties`, without the keys that can decide nothing.
+pub(super) fn total_order(order: Vec<SortExpr>, ties: Vec<SortExpr>) -> Vec<SortExpr> {
+    let mut seen = HashSet::new();
+    order
+        .into_iter()
+        .chain(ties)
+        .filter(|key| key.expr.as_literal().is_none() && seen.insert(key.expr.clone()))
+        .collect()
+}
+
+impl Relation {
+    /// A total order of the rows: the one asked for, then by the columns.
+    pub(super) fn ties(&self) -> Vec<SortExpr> {
+        let columns = self.columns.iter().take(self.key_width.unwrap_or(usize::MAX));
+        total_order(self.order.clone(), tie_breakers(columns.map(|column| &column.value)))
+    }
+
+    /// Puts the rows in their total order.
+    pub fn sorted(mut self) -> Self {
+        let keys = self.ties();
+        if !keys.is_empty() {
+            self.plan = LogicalPlan::Sort(Sort { expr: keys, input: Arc::new(self.plan), fetch: None });
+        }
+        self
+    }
+}
+
+/// The output that a bare number stands for.
+pub(super) fn by_position<'a>(sql: &Sql, outputs: &'a [Named]) -> Result<Option<&'a Named>> {
+    let Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), .. }) = sql else { return Ok(None) };
+    let output = number.parse::<usize>().ok().and_then(|position| outputs.get(position.checked_sub(1)?));
+    output.map(Some).ok_or_else(|| invalid!("there is no column {number}: the select list has {}", outputs.len()))
+}
+
+impl Binder<'_> {
+    pub(super) fn sort_keys(&mut self, keys: &[OrderByExpr], cx: &mut Context) -> Result<Vec<SortExpr>> {
+        keys.iter().map(|key| Ok(sort_key(self.expr(&key.expr, cx)?, key.options))).collect()
+    }
+
+    /// An entry of `ORDER BY` or `DISTINCT ON`, where a bare name or number means one of the `outputs` first.
+    pub(super) fn output_or_expr(&mut self, sql: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Value> {
+        let output = match sql {
+            Sql::Identifier(name) => outputs.iter().find(|output| same_name(&output.name, &name.value)),
+            Sql::Value(value) if value.value.clone().into_string().is_some() => {
+                return Err(invalid!(
+                    "sorting by the text {value} has no effect; a column's name goes in double quotes"
+                ));
+            }
+            _ => by_position(sql, outputs)?,
+        };
+        output.map_or_else(|| self.expr(sql, cx), |output| Ok(output.value.clone()))
+    }
+
+    pub(super) fn order_by(
+        &mut self,
+        order_by: &OrderBy,
+        outputs: &[Named],
+        cx: &mut Context,
+    ) -> Result<Vec<SortExpr>> {
+        match &order_by.kind {
+            OrderByKind::All(options) => {
+                Ok(outputs.iter().map(|output| sort_key(output.value.clone(), *options)).collect())
+            }
+            OrderByKind::Expressions(keys) => {
+                keys.iter().map(|key| Ok(sort_key(self.output_or_expr(&key.expr, outputs, cx)?, key.options))).collect()
+            }
+        }
+    }
+
+    pub(super) fn limit(&mut self, relation: Relation, query: &ast::Query) -> Result<Relation> {
+        let (mut count, offset) = match &query.limit_clause {
+            None => (None, None),
+            Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+                (self.row_count(limit.as_ref())?, self.row_count(offset.as_ref().map(|offset| &offset.value))?)
+            }
+            Some(other) => return Err(unsupported(other)),
+        };
+        match &query.fetch {
+            Some(fetch) if fetch.with_ties || fetch.percent || count.is_some() => return Err(unsupported(fetch)),
+            Some(fetch) => count = self.row_count(fetch.quantity.as_ref())?.or(Some(Box::new(lit(1_i64)))),
+            None => {}
+        }
+        if count.is_none() && offset.is_none() {
+            return Ok(relation);
+        }
+        let mut sorted = relation.sorted();
+        sorted.plan = LogicalPlan::Limit(Limit { skip: offset, fetch: count, input: Arc::new(sorted.plan) });
+        Ok(sorted)
+    }
+
+    fn row_count(&mut self, sql: Option<&Sql>) -> Result<Option<Box<Expr>>> {
+        let Some(sql) = sql else { return Ok(None) };
+        let count = self.expr(sql, &mut Context::new(&Relation::unit(), Clause::Row("LIMIT")))?.cast(&BIGINT)?;
+        match count.as_integer() {
+            Some(count @ 0..) => Ok(Some(Box::new(lit(count)))),
+            None if count.as_constant().is_some() => Ok(None),
+            _ => Err(self.place(invalid!("LIMIT and OFFSET each take a constant whole number, 0 or more"), sql)),
+        }
+    }
+}

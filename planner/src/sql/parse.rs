@@ -1,0 +1,87 @@
+//! Text to syntax trees. Each entry point reads exactly one thing, so a fragment can never become more than that.
+
+use sqlparser::{
+    ast::{Expr, Query, SelectItem},
+    keywords::Keyword,
+    parser::{Parser, ParserError},
+    tokenizer::{Token, TokenWithSpan, Tokenizer},
+};
+
+use super::{
+    grammar::{Grammar, respell},
+    limits,
+};
+use crate::{Result, error::invalid};
+
+/// SQL that has been split into tokens and found to be within the limits.
+pub(crate) struct Source {
+    tokens: Vec<TokenWithSpan>,
+    pub bytes: usize,
+}
+
+impl Source {
+    pub fn new(sql: &str) -> Result<Self> {
+        limits::check_length(sql)?;
+        let text = sql.trim_start_matches('\u{feff}');
+        let tokens = Tokenizer::new(&Grammar::for_length(0), text).tokenize_with_location();
+        let mut tokens = tokens.map_err(|error| syntax_error(&error.to_string()))?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
+        limits::check_tokens(&tokens)?;
+        Ok(Self { tokens: respell(tokens)?, bytes: sql.len() })
+    }
+
+    /// The tokens that carry meaning, spelled one way: the same however the text is laid out, cased or commented.
+    pub fn normal_form(&self) -> impl Iterator<Item = String> {
+        self.tokens.iter().filter_map(|token| match &token.token {
+            Token::Word(word) if word.keyword == Keyword::AS => None,
+            Token::Word(word) => Some(word.value.to_lowercase()),
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Some(format!("'{text}")),
+            other => Some(other.to_string()),
+        })
+    }
+
+    pub fn query(self) -> Result<Box<Query>> {
+        let starts_query = |token: &Token| match token {
+            Token::Word(word) => {
+                [Keyword::SELECT, Keyword::FROM, Keyword::WITH, Keyword::VALUES].contains(&word.keyword)
+            }
+            other => *other == Token::LParen,
+        };
+        match self.tokens.first().map(|first| &first.token) {
+            Some(first) if starts_query(first) => self.parse("query", |parser| parser.parse_query()),
+            Some(first) => {
+                Err(invalid!("SQL here can only read, so it starts with SELECT, FROM, WITH or VALUES, not `{first}`"))
+            }
+            None => Err(invalid!("the query is empty")),
+        }
+    }
+
+    pub fn expression(self) -> Result<Expr> {
+        self.parse("expression", |parser| parser.parse_expr())
+    }
+
+    pub fn select_list(self) -> Result<Vec<SelectItem>> {
+        self.parse("select list", |parser| parser.parse_projection())
+    }
+
+    fn parse<T>(self, what: &str, parse: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
+        let grammar = Grammar::for_length(self.bytes);
+        let parser = Parser::new(&grammar).with_recursion_limit(6 * limits::MAX_NESTING);
+        let mut parser = parser.with_tokens_with_locations(self.tokens);
+        let parsed = parse(&mut parser).and_then(|parsed| match parser.peek_token() {
+            end if end.token == Token::EOF => Ok(parsed),
+            more => parser.expected(&format!("the end of one {what}"), more),
+        });
+        parsed.map_err(|error| match error {
+            ParserError::RecursionLimitExceeded => limits::too_deep(),
+            ParserError::TokenizerError(message) | ParserError::ParserError(message) => syntax_error(&message),
+        })
+    }
+}
+
+fn syntax_error(message: &str) -> crate::Error {
+    let message =
+        message.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");
+    invalid!("syntax error: {}", message.replace("Line:", "line").replace("Column:", "column"))
+}

@@ -1,0 +1,148 @@
+//! Whole queries: `WITH`, `VALUES`, and what follows the body.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::{
+    common::{DFSchema, TableReference, tree_node::TreeNode},
+    datasource::{cte_worktable::CteWorkTable, provider_as_source},
+    logical_expr::{LogicalPlan, LogicalPlanBuilder, RecursiveQuery, Values},
+};
+use sqlparser::ast::{self, Cte, OrderBy, Query, SetExpr, SetOperator, SetQuantifier};
+
+use super::{
+    Binder, Clause, Context, Named, Relation, limits,
+    relation::{projection, values_of},
+    same_name,
+    set_operation::check_width,
+    unsupported,
+};
+use crate::{
+    Result,
+    dialect::{Value, coerce::unify},
+    error::invalid,
+};
+
+impl Binder<'_> {
+    /// Binds a query that may read `given` by its name, as well as the catalog's tables.
+    pub fn whole_query(&mut self, query: &Query, given: Option<(&str, Relation)>) -> Result<Relation> {
+        if let Some((name, mut rows)) = given {
+            rows.columns.retain(|column| !column.hidden);
+            let mut rows = self.project(rows.plan, rows.columns, rows.order)?;
+            rows.columns.iter_mut().for_each(|column| column.table = vec![name.to_owned()]);
+            self.named = vec![(name.to_owned(), rows)];
+        }
+        let mut result = self.query(query)?;
+        result.number_repeats();
+        Ok(result)
+    }
+
+    pub(super) fn query(&mut self, query: &Query) -> Result<Relation> {
+        if !query.locks.is_empty() || query.for_clause.is_some() {
+            return Err(unsupported("FOR"));
+        }
+        let known = self.named.len();
+        for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let name = &cte.alias.name.value;
+            if self.named[known..].iter().any(|(other, _)| same_name(other, name)) {
+                return Err(self.place(invalid!("WITH names `{name}` twice"), cte));
+            }
+            let rows = match query.with.as_ref().is_some_and(|with| with.recursive) {
+                true => self.recursive(cte)?,
+                false => self.query(&cte.query)?,
+            };
+            let rows = self.project(rows.plan, rows.columns, rows.order)?.aliased(&cte.alias)?;
+            limits::check_plan(&rows.plan)?;
+            self.named.push((name.clone(), rows));
+        }
+        let rows = self.body(&query.body, query.order_by.as_ref())?;
+        self.named.truncate(known);
+        self.limit(rows, query)
+    }
+
+    pub(super) fn body(&mut self, body: &SetExpr, order_by: Option<&OrderBy>) -> Result<Relation> {
+        let mut rows = match body {
+            SetExpr::Select(select) => return self.select(select, order_by),
+            SetExpr::Query(query) => self.query(query)?,
+            SetExpr::Values(values) => self.values(values)?,
+            SetExpr::SetOperation { .. } => self.set_operation(body)?,
+            _ => return Err(invalid!("SQL here can only read; write tables with a terminal or `load`")),
+        };
+        if let Some(order_by) = order_by {
+            let order =
+                self.order_by(order_by, &rows.columns, &mut Context::new(&rows, Clause::Row("this ORDER BY")))?;
+            rows = self.project(rows.plan, rows.columns, order)?;
+        }
+        Ok(rows)
+    }
+
+    fn values(&mut self, values: &ast::Values) -> Result<Relation> {
+        let unit = Relation::unit();
+        let mut columns = vec![Vec::new(); values.rows.first().map_or(0, |row| row.len())];
+        limits::check_columns(columns.len())?;
+        for row in &values.rows {
+            if row.len() != columns.len() || row.is_empty() {
+                return Err(invalid!(
+                    "every row of VALUES needs {} values, but one has {}",
+                    columns.len().max(1),
+                    row.len()
+                ));
+            }
+            let row = self.exprs(row.iter(), &mut Context::new(&unit, Clause::Row("VALUES")))?;
+            columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+        }
+        let (mut fields, mut rows) = (Vec::new(), vec![Vec::new(); values.rows.len()]);
+        for column in columns {
+            let column = unify(column, "a column of VALUES")?;
+            fields.push(Field::new(self.fresh("col").name, column[0].ty.clone(), true));
+            rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
+        }
+        let plan =
+            LogicalPlan::Values(Values { schema: Arc::new(DFSchema::try_from(Schema::new(fields))?), values: rows });
+        let columns = values_of(&plan).enumerate().map(|(at, value)| Named::new(format!("col{at}"), value)).collect();
+        Ok(Relation::new(plan, columns))
+    }
+
+    /// A query of `WITH RECURSIVE`, which need not use its own name. Its first part settles its columns' types.
+    fn recursive(&mut self, cte: &Cte) -> Result<Relation> {
+        let Query { body, with: None, order_by: None, limit_clause: None, fetch: None, .. } = &*cte.query else {
+            return self.query(&cte.query);
+        };
+        let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = &**body else {
+            return self.query(&cte.query);
+        };
+        let is_distinct = *set_quantifier != SetQuantifier::All;
+        let seed = self.body(left, None)?;
+        let seed = self.project(seed.plan, seed.columns, vec![])?.aliased(&cte.alias)?;
+        let name = self.fresh(&cte.alias.name.value).name;
+        let fields = seed.plan.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let work = CteWorkTable::new(&name, Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let scan =
+            LogicalPlanBuilder::scan(TableReference::bare(name.as_str()), provider_as_source(Arc::new(work)), None)?
+                .build()?;
+        let columns = seed
+            .columns
+            .iter()
+            .zip(values_of(&scan))
+            .map(|(column, value)| Named { value, ..column.clone() })
+            .collect();
+        self.named.push((cte.alias.name.value.clone(), Relation::new(scan.clone(), columns)));
+        let step = self.body(right, None);
+        self.named.pop();
+        let step = step?;
+        if !step.plan.exists(|node| Ok(*node == scan))? {
+            return self.query(&cte.query);
+        }
+        check_width(&seed, &step)?;
+        let conform = |side: &Relation| {
+            let expr = |(own, (first, field)): (&Named, (&Named, &Arc<Field>))| {
+                let value: Value = own.value.clone().cast(&first.value.ty)?;
+                Ok(if is_distinct { value.canonical() } else { value }.expr.alias(field.name()))
+            };
+            let exprs = side.columns.iter().zip(seed.columns.iter().zip(seed.plan.schema().fields())).map(expr);
+            projection(side.plan.clone(), exprs.collect::<Result<_>>()?).map(Arc::new)
+        };
+        let query = RecursiveQuery::try_new(name, conform(&seed)?, conform(&step)?, is_distinct)?;
+        Ok(Relation::new(LogicalPlan::RecursiveQuery(query), seed.columns))
+    }
+}

@@ -1,0 +1,147 @@
+//! One `SELECT`: binds its clauses, then stacks their nodes in the order that SQL evaluates them.
+
+use datafusion::logical_expr::{Expr, Operator, SortExpr};
+use sqlparser::ast::{
+    BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select, SelectFlavor, SelectItem,
+};
+
+use super::{
+    Binder, Clause, Context, Named, Relation, from::unnested, operator::chain, order::sort_key, over::Over, unsupported,
+};
+use crate::{
+    Result,
+    dialect::{Value, compare::compare, logic::connect},
+};
+
+/// Everything in a `SELECT` that is evaluated after its grouping.
+struct Results {
+    outputs: Vec<Named>,
+    having: Option<Value>,
+    qualify: Option<Value>,
+    order: Vec<SortExpr>,
+    /// The keys of `DISTINCT ON`.
+    first_of: Option<Vec<Expr>>,
+}
+
+impl Results {
+    fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let values =
+            self.outputs.iter_mut().map(|output| &mut output.value).chain(&mut self.having).chain(&mut self.qualify);
+        (values.map(|value| &mut value.expr))
+            .chain(self.order.iter_mut().map(|key| &mut key.expr))
+            .chain(self.first_of.iter_mut().flatten())
+    }
+
+    /// Whether every sort key is one of the outputs.
+    fn sorts_by_outputs(&self) -> bool {
+        let keys: Vec<_> =
+            self.outputs.iter().map(|output| sort_key(output.value.clone(), OrderByOptions::default()).expr).collect();
+        self.order.iter().all(|key| keys.contains(&key.expr))
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn select(&mut self, select: &Select, order_by: Option<&OrderBy>) -> Result<Relation> {
+        check_clauses(select)?;
+        let input = self.from(&select.from)?;
+        let mut cx = Context::new(&input, Clause::Select);
+        cx.named_windows = &select.named_window;
+        let everything = [SelectItem::Wildcard(Default::default())];
+        let items = if select.flavor == SelectFlavor::FromFirstNoSelect { &everything[..] } else { &select.projection };
+        let outputs = self.select_list(items, &mut cx)?;
+        let mut rows = match self.clause(select.selection.as_ref(), Clause::Row("WHERE"), &mut cx)? {
+            Some(condition) => input.clone().filter(condition)?,
+            None => input.clone(),
+        };
+        let sets = cx.within(Clause::Row("GROUP BY"), |cx| self.group_by(&select.group_by, &outputs, cx))?;
+        let mut results = self.results(select, order_by, outputs, &mut cx)?;
+
+        if sets.is_some() || results.having.is_some() || cx.aggregates.len() + cx.groupings.len() > 0 {
+            let grouped = self.group(rows.plan, &sets.unwrap_or_else(|| vec![vec![]]), &cx)?;
+            let calls =
+                cx.windows.iter_mut().map(|call| &mut call.expr).chain(cx.unnests.iter_mut().map(|call| &mut call.0));
+            results.exprs().chain(calls).try_for_each(|expr| grouped.rebase(expr))?;
+            rows = grouped.rows;
+        }
+        rows = results.having.take().into_iter().try_fold(rows, Relation::filter)?;
+        rows = rows.with_windows(cx.windows)?;
+        rows = results.qualify.take().into_iter().try_fold(rows, Relation::filter)?;
+        if !cx.unnests.is_empty() {
+            rows = Relation::of(unnested(rows.plan, cx.unnests)?);
+        }
+        self.finish(rows, results, select.distinct == Some(Distinct::Distinct))
+    }
+
+    fn results(
+        &mut self,
+        select: &Select,
+        order_by: Option<&OrderBy>,
+        outputs: Vec<Named>,
+        cx: &mut Context,
+    ) -> Result<Results> {
+        let having = self.clause(select.having.as_ref(), Clause::Having, cx)?;
+        let qualify = self.clause(select.qualify.as_ref(), Clause::Select, cx)?;
+        let order = order_by.map_or(Ok(vec![]), |order_by| self.order_by(order_by, &outputs, cx))?;
+        let first_of = match &select.distinct {
+            Some(Distinct::On(keys)) => {
+                let key = |sql| Ok(self.output_or_expr(sql, &outputs, cx)?.comparable().expr);
+                Some(keys.iter().map(key).collect::<Result<_>>()?)
+            }
+            _ => None,
+        };
+        Ok(Results { outputs, having, qualify, order, first_of })
+    }
+
+    /// Removes repeats if asked to, and computes the outputs.
+    fn finish(&mut self, mut rows: Relation, mut results: Results, distinct: bool) -> Result<Relation> {
+        results.outputs.iter_mut().for_each(|output| output.table.clear());
+        if distinct && results.sorts_by_outputs() {
+            return self
+                .distinct(Relation { order: results.order, ..Relation::new(rows.plan, results.outputs) }, vec![]);
+        }
+        if distinct {
+            results.outputs.iter_mut().for_each(|output| output.value = output.value.clone().canonical());
+            results.first_of = Some(results.outputs.iter().map(|output| output.value.expr.clone()).collect());
+        }
+        if let Some(keys) = results.first_of {
+            let mut cx = Context::new(&rows, Clause::Select);
+            let number = self.row_number(&Over::in_order(keys, results.order.clone()), &mut cx)?;
+            let windows = cx.windows;
+            rows = rows.with_windows(windows)?.filter(compare(number, Operator::Eq, Value::literal(1))?)?;
+        }
+        let order = if results.order.is_empty() { rows.order } else { results.order };
+        self.project(rows.plan, results.outputs, order)
+    }
+
+    fn clause(&mut self, sql: Option<&Sql>, clause: Clause, cx: &mut Context) -> Result<Option<Value>> {
+        sql.map(|sql| cx.within(clause, |cx| self.condition(sql, cx))).transpose()
+    }
+
+    /// A condition that only keeps or drops rows, so that NULL is as good as false.
+    pub fn condition(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
+        let term = |term: &Sql| {
+            let value = match term {
+                Sql::InSubquery { expr, subquery, negated: false } if let Sql::Tuple(row) = &**expr => {
+                    self.row_in(row, subquery, false, cx)
+                }
+                _ => self.expr(term, cx).and_then(Value::condition),
+            };
+            value.map_err(|error| self.place(error, term))
+        };
+        connect(Operator::And, chain(sql, &BinaryOperator::And).into_iter().map(term).collect::<Result<_>>()?)
+    }
+}
+
+/// sqlparser accepts other systems' clauses in any dialect. None may be ignored in silence.
+fn check_clauses(select: &Select) -> Result<()> {
+    let foreign = [
+        ("TOP", select.top.is_some()),
+        ("INTO", select.into.is_some()),
+        ("LATERAL VIEW", !select.lateral_views.is_empty()),
+        ("CONNECT BY", !select.connect_by.is_empty()),
+        ("CLUSTER BY", !select.cluster_by.is_empty()),
+        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
+        ("SORT BY", !select.sort_by.is_empty()),
+    ];
+    foreign.iter().find(|(_, present)| *present).map_or(Ok(()), |(clause, _)| Err(unsupported(clause)))
+}

@@ -1,0 +1,138 @@
+//! `UNION`, `INTERSECT` and `EXCEPT`. The last two count each row's copies on either side.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{LogicalPlan, Operator, Union};
+use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
+
+use super::{
+    Binder, Named, Relation, from::unnested, group::count, limits, relation::projection, same_name, unsupported,
+};
+use crate::{
+    Result,
+    dialect::{
+        Value,
+        arithmetic::Op,
+        coerce::wider,
+        compare::compare,
+        functions::call,
+        logic::connect,
+        types::{BIGINT, TEXT, duckdb_type_name},
+    },
+    error::invalid,
+};
+
+impl Binder<'_> {
+    pub(super) fn set_operation(&mut self, mut body: &SetExpr) -> Result<Relation> {
+        // The parser nests a chain of operations to the left.
+        let mut steps = Vec::new();
+        while let SetExpr::SetOperation { left, op, set_quantifier, right } = body {
+            steps.push((*op, *set_quantifier, &**right));
+            body = left;
+        }
+        steps.reverse();
+        let runs: Vec<_> = steps.chunk_by(|a, b| a.0 == SetOperator::Union && (a.0, a.1) == (b.0, b.1)).collect();
+        if runs.len() > limits::MAX_NESTING {
+            return Err(limits::too_deep());
+        }
+        let mut result = self.body(body, None)?;
+        for run in runs {
+            let (op, quantifier, _) = run[0];
+            let sides = [Ok(result)].into_iter().chain(run.iter().map(|(.., side)| self.body(side, None)));
+            let mut sides = sides.collect::<Result<Vec<_>>>()?;
+            if matches!(quantifier, SetQuantifier::ByName | SetQuantifier::AllByName | SetQuantifier::DistinctByName) {
+                align_by_name(&mut sides)?;
+            }
+            let all = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
+            result = match op {
+                SetOperator::Union if all => self.union_all(sides)?,
+                SetOperator::Union => self.union_all(sides).and_then(|rows| self.distinct(rows, vec![]))?,
+                SetOperator::Intersect | SetOperator::Except => self.by_counts(sides, op, all)?,
+                SetOperator::Minus => return Err(unsupported(op)),
+            };
+        }
+        Ok(result)
+    }
+
+    pub(super) fn union_all(&mut self, sides: Vec<Relation>) -> Result<Relation> {
+        let mut columns = Vec::new();
+        for (position, column) in sides[0].columns.iter().enumerate() {
+            let ty = sides.iter().try_fold(DataType::Null, |ty, side| {
+                check_width(&sides[0], side)?;
+                match &side.columns[position].value.ty {
+                    other if ty == TEXT || *other == TEXT => Ok(TEXT),
+                    other => wider(&ty, other).ok_or_else(|| {
+                        let (one, other) = (duckdb_type_name(&ty), duckdb_type_name(other));
+                        invalid!(
+                            "`{}` is {one} on one side of a set operation and {other} on another; cast one",
+                            column.name
+                        )
+                    }),
+                }
+            })?;
+            columns.push((self.fresh(&column.name), ty, column.name.clone()));
+        }
+        let branch = |side: Relation| {
+            let exprs = side
+                .columns
+                .into_iter()
+                .zip(&columns)
+                .map(|(own, (column, ty, _))| Ok(own.value.cast(ty)?.expr.alias(&column.name)));
+            projection(side.plan, exprs.collect::<Result<_>>()?).map(Arc::new)
+        };
+        let union = Union::try_new_with_loose_types(sides.into_iter().map(branch).collect::<Result<_>>()?)?;
+        let columns = columns.into_iter().map(|(column, ty, name)| Named::new(name, Value::column(column, ty)));
+        Ok(Relation::new(LogicalPlan::Union(union), columns.collect()))
+    }
+
+    fn by_counts(&mut self, mut sides: Vec<Relation>, op: SetOperator, all: bool) -> Result<Relation> {
+        check_width(&sides[0], &sides[1])?;
+        for (own, side) in sides.iter_mut().enumerate() {
+            side.columns
+                .extend([0, 1].map(|marked| Named::new("side", Value::constant(Some(true).filter(|_| marked == own)))));
+        }
+        let mut rows = self.union_all(sides)?;
+        let marks = rows.columns.split_off(rows.columns.len() - 2);
+        let mut counts: Vec<_> = marks.into_iter().map(|mark| Value::new(count(mark.value.expr), BIGINT)).collect();
+        let calls = counts.iter_mut().map(|count| self.define("copies", count)).collect();
+        let mut rows = self.distinct(rows, calls)?;
+        let (left, right) = (counts[0].clone(), counts[1].clone());
+        if !all {
+            let has = |count, op| compare(count, op, Value::literal(0));
+            let in_right = has(right, if op == SetOperator::Except { Operator::Eq } else { Operator::Gt })?;
+            return rows.filter(connect(Operator::And, vec![has(left, Operator::Gt)?, in_right])?);
+        }
+        let copies = if op == SetOperator::Except { Op::Subtract.apply(left, right)? } else { call("least", counts)? };
+        rows.plan = unnested(rows.plan, vec![(call("range", [copies])?.expr, self.fresh("copy"))])?;
+        Ok(rows)
+    }
+}
+
+pub(super) fn check_width(first: &Relation, other: &Relation) -> Result<()> {
+    match (first.columns.len(), other.columns.len()) {
+        (a, b) if a == b => Ok(()),
+        (a, b) => Err(invalid!(
+            "the sides of a set operation give {a} and {b} columns; make them match, or use UNION BY NAME"
+        )),
+    }
+}
+
+/// Gives every side every column that any has, in order of first appearance.
+fn align_by_name(sides: &mut [Relation]) -> Result<()> {
+    let mut names: Vec<String> = Vec::new();
+    for column in sides.iter().flat_map(|side| &side.columns) {
+        if !names.iter().any(|known| same_name(known, &column.name)) {
+            names.push(column.name.clone());
+            limits::check_columns(names.len())?;
+        }
+    }
+    for side in sides {
+        let column = |name: &String| {
+            let own = side.find(&[], name)?.map(|position| side.columns[position].value.clone());
+            Ok(Named::new(name, own.map_or_else(|| Value::null(&DataType::Null), Ok)?))
+        };
+        side.columns = names.iter().map(column).collect::<Result<_>>()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The tables that a query names, found without a catalog.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{Query, TableFactor, Visit, Visitor};
+
+use super::{from::name_parts, limits::with_deep_stack, parse::Source, same_name};
+use crate::Result;
+
+/// Each table that `sql` reads, as `pond.table` or a bare name, once and in order of first mention.
+///
+/// # Errors
+///
+/// If `sql` is not one query.
+pub fn tables_read(sql: &str) -> Result<Vec<String>> {
+    with_deep_stack(|| {
+        let mut finder = Finder::default();
+        let _ = Source::new(sql)?.query()?.visit(&mut finder);
+        Ok(finder.tables)
+    })
+}
+
+#[derive(Default)]
+struct Finder {
+    /// For each query being visited, the names that its `WITH` gives, and how many of them are in force yet.
+    scopes: Vec<(Vec<String>, usize)>,
+    tables: Vec<String>,
+}
+
+impl Visitor for Finder {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone());
+        let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
+        self.scopes.push((names.collect(), recursive.into()));
+        ControlFlow::Continue(())
+    }
+
+    /// A query's first subqueries are its named ones, and each name is in force once its query has ended.
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        if let Some((_, in_force)) = self.scopes.last_mut() {
+            *in_force += 1;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, args: None, .. } = factor {
+            let name = name_parts(name).join(".");
+            let named = self.scopes.iter().flat_map(|(names, in_force)| names.iter().take(*in_force));
+            if !named.chain(&self.tables).any(|known| same_name(known, &name)) {
+                self.tables.push(name);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
