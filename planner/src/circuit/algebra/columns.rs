@@ -8,7 +8,7 @@ use datafusion::{
     logical_expr::{Expr, ExprSchemable},
 };
 
-use crate::Result;
+use crate::{Result, circuit::Counting};
 
 /// A column. Inside an [`Expr`] it is named `#` and its number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,28 +37,36 @@ impl Col {
 
 /// Each column's type, and a name by which people know it.
 #[derive(Debug, Default)]
-pub(in crate::circuit) struct Columns(Vec<FieldRef>);
+pub(in crate::circuit) struct Columns {
+    fields: Vec<FieldRef>,
+    /// The results of `row_number`, `rank` and `dense_rank`.
+    pub rankings: ColSet,
+}
 
 impl Columns {
     pub fn add(&mut self, name: &str, data_type: DataType) -> Col {
-        self.0.push(Arc::new(Field::new(name, data_type, true)));
-        Col(self.0.len() - 1)
+        // The binder's names end in a serial number, which would only clutter `explain`.
+        let name = name.split('#').next().unwrap_or(name);
+        self.fields.push(Arc::new(Field::new(name, data_type, true)));
+        Col(self.fields.len() - 1)
     }
 
     /// A new column to hold `expr`, paired with it.
     pub fn define(&mut self, name: &str, expr: Expr) -> Result<(Col, Expr)> {
         let data_type = expr.get_type(self)?;
-        Ok((self.add(name, data_type), expr))
+        let column = self.add(name, data_type);
+        self.rankings.extend(Counting::of(&expr).map(|_| column));
+        Ok((column, expr))
     }
 
     /// A new column of the same name and type.
     pub fn copy(&mut self, column: Col) -> Col {
-        self.0.push(self.field(column).clone());
-        Col(self.0.len() - 1)
+        self.fields.push(self.field(column).clone());
+        Col(self.fields.len() - 1)
     }
 
     pub fn field(&self, column: Col) -> &FieldRef {
-        &self.0[column.0]
+        &self.fields[column.0]
     }
 
     pub fn data_type(&self, column: Col) -> &DataType {
@@ -68,7 +76,7 @@ impl Columns {
 
 impl ExprSchema for Columns {
     fn field_from_column(&self, column: &Column) -> datafusion::error::Result<&FieldRef> {
-        let field = Col::named(column).and_then(|column| self.0.get(column.0));
+        let field = Col::named(column).and_then(|column| self.fields.get(column.0));
         field.ok_or_else(|| internal_datafusion_err!("column {column} is not bound"))
     }
 }

@@ -5,7 +5,7 @@
 use datafusion::logical_expr::Expr;
 
 use super::{
-    Col, ColSet, Columns, JoinKind, Rel, columns_of,
+    Col, ColSet, Columns, JoinKind, Rel, SortCol, columns_of,
     scalar::{equated, underlying_column},
 };
 use crate::circuit::{Counting, source_table};
@@ -14,6 +14,15 @@ impl Rel {
     /// Whether no two rows can agree on all of `key`. With an empty key: whether there is at most one row.
     pub fn is_unique(&self, key: &ColSet, columns: &Columns) -> bool {
         Facts::of(self, columns).is_unique(key)
+    }
+
+    /// Ends `order` where it has told all rows of a partition apart. The tie-breakers after that are all the other
+    /// columns, which would be indexed for nothing.
+    pub(super) fn drop_idle_keys(&self, partition: &[Col], order: &mut Vec<SortCol>, columns: &Columns) {
+        let (facts, mut key) = (Facts::of(self, columns), ColSet::from_iter(partition.iter().copied()));
+        if let Some(last) = order.iter().position(|(column, _)| key.insert(*column) && facts.is_unique(&key)) {
+            order.truncate(last + 1);
+        }
     }
 }
 

@@ -29,10 +29,10 @@ use datafusion::{
 pub(super) use self::{
     columns::{Col, ColSet, Columns},
     needs::SharedNeeds,
-    scalar::{KeyPair, can_fail, columns_of, constant, key_pair, renamed, substituted, windowed},
+    scalar::{KeyPair, columns_of, constant, key_pair, renamed, substituted, windowed},
 };
 use super::Counting;
-use crate::Result;
+use crate::{Result, dialect::can_fail};
 
 /// A whole plan with no subqueries left, its filters placed and its joins ordered.
 pub(super) struct Query {

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Operator,
+    BinaryExpr, Expr, Operator, WindowFunctionDefinition,
     utils::{conjunction, disjunction, split_binary, split_conjunction},
 };
 
@@ -17,7 +17,7 @@ use super::{
     scalar::{underlying_column, whole_number},
     substituted,
 };
-use crate::circuit::Counting;
+use crate::{circuit::Counting, metric::RunningCall};
 
 pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
     let mut readers = HashMap::new();
@@ -67,13 +67,17 @@ impl Placer<'_> {
                 let below = if by.is_empty() { vec![] } else { take_within(&mut safe, &set(&by)) };
                 Rel::Aggregate { input: Box::new(self.push(*input, below)), by, calls }.filter(safe)
             }
-            Rel::Window { input, partition, order, calls } => {
+            Rel::Window { input, partition, mut order, calls } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
+                if !calls.iter().any(|(_, call)| is_running_metric(call)) {
+                    input.drop_idle_keys(&partition, &mut order, self.columns);
+                }
                 let input = self.leading_only(input, &partition, &order, &calls, &safe);
                 Rel::Window { input: Box::new(input), partition, order, calls }.filter(safe)
             }
-            Rel::TopK { input, partition, order, cut } => {
+            Rel::TopK { input, partition, mut order, cut } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
+                input.drop_idle_keys(&partition, &mut order, self.columns);
                 Rel::TopK { input: Box::new(input), partition, order, cut }.filter(safe)
             }
             Rel::Unnest { input, lists, nulls } => {
@@ -211,6 +215,12 @@ impl Placer<'_> {
 
 fn is_inner_join(rel: &Rel) -> bool {
     matches!(rel, Rel::Join { kind: JoinKind::Inner, .. })
+}
+
+/// The operator of the builder's `accumulate` finds the output's columns in its order, so all of that must stay.
+fn is_running_metric(call: &Expr) -> bool {
+    let Expr::WindowFunction(call) = call else { return false };
+    matches!(&call.fun, WindowFunctionDefinition::WindowUDF(function) if RunningCall::of_udwf(function).is_some())
 }
 
 fn set(columns: &[Col]) -> ColSet {

@@ -21,16 +21,6 @@ use datafusion::{
 use super::{Col, ColSet, Columns, SortCol};
 use crate::circuit::Equality;
 
-/// Whether evaluating `expr` could raise an error for some row.
-pub fn can_fail(expr: &Expr) -> bool {
-    let fails = |expr: &Expr| match expr {
-        Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
-        Expr::ScalarFunction(_) | Expr::Negative(_) => true,
-        _ => false,
-    };
-    expr.exists(|expr| Ok(fails(expr))).unwrap_or(true)
-}
-
 /// The columns that `exprs` read.
 pub fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColSet {
     let mut columns = ColSet::new();
@@ -137,6 +127,10 @@ pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
         let operand = match expr {
             Expr::Cast(cast) => &cast.expr,
             Expr::ScalarFunction(call) if is_conversion(call.name()) && call.args.len() == 1 => &call.args[0],
+            // Rankings are unsigned, and too small for this cast to lose any.
+            Expr::ScalarFunction(call) if call.name() == "try_as_bigint" => {
+                return Col::of(call.args.first()?).filter(|column| columns.rankings.contains(column));
+            }
             _ => return Col::of(expr),
         };
         if !is_injective(&operand.get_type(columns).ok()?, &expr.get_type(columns).ok()?) {

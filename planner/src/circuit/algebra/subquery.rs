@@ -17,7 +17,7 @@ use super::{
     renamed,
     scalar::not_distinct,
 };
-use crate::{Error, Result};
+use crate::{Error, Result, metric::AggFunction};
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {
     let is_subquery = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(_)) || Test::of(expr).is_some();
@@ -132,8 +132,8 @@ impl<'a> Binder<'a> {
             return Ok(value.expr());
         }
         // Too many rows are an error only for an outer row that asks for the value, so the check comes after the join.
-        let count = self.columns.define("rows", aggregate_call("count", lit(1_i64))?)?;
-        let least = self.columns.define("value", aggregate_call("min", value.expr())?)?;
+        let count = self.columns.define("rows", AggFunction::Count.udaf().call(vec![lit(1_i64)]))?;
+        let least = self.columns.define("value", AggFunction::Min.udaf().call(vec![value.expr()]))?;
         let checked = only_row(least.0.expr(), count.0.expr());
         let counted = Rel::Aggregate { input: Box::new(rel), by: vec![], calls: vec![count, least] };
         rows.join(counted, JoinKind::Left, vec![], &mut self.columns)?;
@@ -146,12 +146,4 @@ fn only_column(output: &[Col]) -> Result<Col> {
         [column] => Ok(*column),
         _ => Err(Error::Invalid(format!("this subquery must give one column, not {}", output.len()))),
     }
-}
-
-fn aggregate_call(name: &str, argument: Expr) -> Result<Expr> {
-    let function = datafusion::functions_aggregate::all_default_aggregate_functions()
-        .into_iter()
-        .find(|function| function.name() == name);
-    let function = function.ok_or_else(|| Error::Invalid(format!("the function `{name}` is missing")))?;
-    Ok(function.call(vec![argument]))
 }

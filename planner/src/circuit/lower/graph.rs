@@ -23,8 +23,9 @@ use crate::{
     Error, Plan, Result,
     circuit::{
         Node, NodeId, Operator,
-        algebra::{Col, ColSet, Columns, can_fail, substituted},
+        algebra::{Col, ColSet, Columns, substituted},
     },
+    dialect::can_fail,
 };
 
 /// A node, and where in it each column is.
@@ -241,9 +242,10 @@ fn uniquely_named(fields: Vec<Field>) -> SchemaRef {
 }
 
 /// The definition's fingerprint says what is computed. The rest says how, which can differ for one definition when a
-/// source's types or pk change, or when a new release plans it better.
+/// source's types or pk change, or when a new release plans it better. Aggregates store values in
+/// Arrow's row format, which is stable only within a version.
 pub(super) fn fingerprint(nodes: &[Node], plan: &Plan, pk_is_unique: bool) -> String {
-    let mut text = format!("{} {pk_is_unique}", plan.fingerprint);
+    let mut text = format!("{} {pk_is_unique} {}", plan.fingerprint, arrow::ARROW_VERSION);
     for node in nodes {
         let columns: Vec<_> = node.schema.fields().iter().map(|field| field.data_type().to_string()).collect();
         write!(text, "\n{:?} {:?} {columns:?}", node.label, node.operator.inputs()).expect("a String takes any text");

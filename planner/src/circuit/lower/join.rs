@@ -19,8 +19,9 @@ use crate::{
     Error, Result,
     circuit::{
         Equality, Join, JoinKey, Operator,
-        algebra::{Col, ColSet, JoinKind, KeyPair, can_fail, columns_of, key_pair},
+        algebra::{Col, ColSet, JoinKind, KeyPair, columns_of, key_pair},
     },
+    dialect::can_fail,
     recipe::How,
 };
 
