@@ -28,7 +28,8 @@ pub use parquet_file::{Bounds, Pruner, Zones};
 pub use snapshot::Snapshot;
 pub use staging::Staging;
 pub use table::{
-    Batches, Changes, Draft, OnMismatch, Part, Scan, TableView, TableWriter, Target, Write, Written, repeated_key,
+    Batches, Changes, Checks, Draft, OnMismatch, Part, Scan, TableView, TableWriter, Target, Write, Written,
+    repeated_key,
 };
 pub use transaction::Transaction;
 pub use zbatch::{BATCH_BYTES, BATCH_ROWS, ZBatch, batch};

@@ -67,8 +67,8 @@ impl Transaction {
         *self.next.lock() != self.base.manifest
     }
 
-    /// Compacts what is due, publishes the next version with `report`, and collects what has been garbage for `grace`.
-    pub fn commit(self, report: serde_json::Value, grace: Duration) -> Result<Snapshot> {
+    /// Compacts what is due, and publishes the next version with `report`.
+    pub fn commit(self, report: serde_json::Value) -> Result<Snapshot> {
         compact::upkeep(&self.env, &self)?;
         let (folder, base) = (&self.base.folder, &self.base.manifest);
         let manifest = Manifest {
@@ -94,13 +94,8 @@ impl Transaction {
         })??;
 
         let committed = Snapshot { folder: folder.clone(), manifest: Arc::new(manifest) };
-        // The commit stands whatever happens from here on.
+        // Without the hint, the next reader only has to look further.
         let _ = write_hint(folder, committed.manifest.version);
-        if compact::policy::should_collect(base, &committed.manifest, grace)
-            && let Err(error) = compact::collect_garbage(&self.env, &committed, grace)
-        {
-            tracing::warn!(%error, "garbage stays until a later run");
-        }
         Ok(committed)
     }
 

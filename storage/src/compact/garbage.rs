@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use super::policy::KEPT_MANIFESTS;
+use super::policy::{KEPT_MANIFESTS, should_collect};
 use crate::{
     Env, Error, Result, Snapshot, Staging, Stamp,
     manifest::Manifest,
@@ -22,6 +22,15 @@ pub struct Collected {
     pub files: u64,
     /// Their size.
     pub bytes: u64,
+}
+
+/// Collects garbage if the commit from `previous` to `head` is due to. The commit stands whatever happens here.
+pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) {
+    if should_collect(previous.manifest(), head.manifest(), grace)
+        && let Err(error) = collect_garbage(env, head, grace)
+    {
+        tracing::warn!(%error, "garbage stays until a later run");
+    }
 }
 
 /// Deletes the garbage of the Pond that has reached at least `head`.

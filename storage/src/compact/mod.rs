@@ -11,7 +11,7 @@ mod zorder;
 
 use std::sync::Arc;
 
-pub use garbage::{Collected, collect_garbage, has_stale_orphans};
+pub use garbage::{Collected, collect_garbage, collect_if_due, has_stale_orphans};
 
 use crate::{
     Env, Error, Result, TableView, Transaction,

@@ -41,6 +41,8 @@ pub struct Cursor {
     /// The runs that have entries left, each with the first bytes of its next one, as a heap with the least on top.
     heap: Vec<(u64, usize)>,
     range: KeyRange,
+    /// Whether seeks read all that they pass.
+    scans: bool,
     /// The last seek's target, or `None` before any.
     target: Option<Vec<u8>>,
     /// How much of the target an entry must start with.
@@ -60,6 +62,7 @@ impl Cursor {
             before_runs: before.runs.len(),
             heap: Vec::new(),
             range: KeyRange::default(),
+            scans: false,
             target: None,
             bound: 0,
             moved: false,
@@ -74,6 +77,11 @@ impl Cursor {
         Self { range, ..self }
     }
 
+    /// The same cursor, reading its runs from start to end in place of descending to each key.
+    pub fn scanning(self, scans: bool) -> Self {
+        Self { scans, ..self }
+    }
+
     /// Makes [`advance`](Self::advance) give the entries that start with `prefix`.
     pub fn seek(&mut self, prefix: &[u8]) -> Result<()> {
         self.seek_from(prefix, prefix.len())
@@ -81,6 +89,9 @@ impl Cursor {
 
     /// Makes [`advance`](Self::advance) give the entries from `from` on that share its first `prefix_len` bytes.
     pub fn seek_from(&mut self, from: &[u8], prefix_len: usize) -> Result<()> {
+        if self.scans && self.target.is_none() && !from.is_empty() {
+            self.seek(&[])?;
+        }
         let direction = match &self.target {
             Some(last) if **last == *from => Direction::Again,
             Some(last) if **last < *from && !(self.moved && *self.entry >= *from) => Direction::Forward,
@@ -96,6 +107,9 @@ impl Cursor {
         target.extend_from_slice(from);
         self.heap.clear();
         for (index, run) in self.runs.iter_mut().enumerate() {
+            if self.scans && direction == Direction::Forward {
+                run.walk_towards(from)?;
+            }
             run.seek(from.max(&self.range.start), direction)?;
             if run.is_valid() {
                 self.heap.push((head(run.entry()), index));

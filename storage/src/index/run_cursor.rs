@@ -91,6 +91,14 @@ impl RunCursor {
         Ok(())
     }
 
+    /// Reads every leaf on the way to the one that holds `target`.
+    pub fn walk_towards(&mut self, target: &[u8]) -> Result<()> {
+        while self.at.valid && !self.leaf_reaches(target) && self.next_leaf()? {
+            self.advance()?;
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn advance(&mut self) -> Result<()> {
         if self.at.next >= self.leaf.len() && !self.next_leaf()? {

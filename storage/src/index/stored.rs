@@ -54,6 +54,13 @@ impl Index {
         Ok(Sorted { runs: self.runs.iter().map(open).collect() })
     }
 
+    /// Reads every block against its checksum.
+    pub fn check(&self, env: &Env, folder: &Folder) -> Result<()> {
+        let mut cursor = self.open(env, folder)?.cursor();
+        while cursor.advance()? {}
+        Ok(())
+    }
+
     /// The files that hold it.
     pub fn files(&self) -> impl Iterator<Item = &str> {
         self.runs.iter().map(|run| run.file.as_str())

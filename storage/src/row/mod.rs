@@ -128,6 +128,16 @@ impl Layout {
         &entry[..entry.len() - rest.len()]
     }
 
+    /// How many fields an entry has. A float in the key takes two.
+    pub fn fields(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// Whether the key column at `field` of `entry` is NULL.
+    pub fn is_null(&self, entry: &[u8], field: usize) -> bool {
+        matches!(shape::split_header(&entry[self.prefix(entry, field).len()..], 0), Some((None, _)))
+    }
+
     /// A builder of batches from entries.
     pub fn decoder(&self) -> Decoder {
         // A column that is stored twice is read from its last field, which has the sign of a zero.

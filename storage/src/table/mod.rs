@@ -20,7 +20,7 @@ pub use rules::repeated_key;
 pub use scan::{Batches, Part, Scan};
 pub(crate) use target::MAX_CLUSTER_BITS;
 pub use target::{OnMismatch, Target};
-pub use writer::{TableWriter, Write};
+pub use writer::{Checks, TableWriter, Write};
 
 use crate::{
     Env, Error, Result, SystemClock,
@@ -44,7 +44,8 @@ pub struct TableView {
 }
 
 impl TableView {
-    pub(crate) fn new(folder: Folder, name: &str, table: Arc<Table>) -> Self {
+    /// `table`, called `name` in the Pond at `folder`.
+    pub fn new(folder: Folder, name: &str, table: Arc<Table>) -> Self {
         let schema = schema::arrow_schema(&table.columns);
         let pk = table.pk.iter().filter_map(|name| schema.index_of(name).ok()).collect();
         Self { folder, name: name.to_owned(), table, schema, pk, bare: None }
@@ -72,7 +73,7 @@ impl TableView {
     }
 
     /// The same table in another state.
-    pub(crate) fn with(&self, table: Table) -> Self {
+    pub fn with(&self, table: Table) -> Self {
         Self::new(self.folder.clone(), &self.name, Arc::new(table))
     }
 
@@ -111,9 +112,11 @@ impl TableView {
         (0..self.schema.fields().len()).collect()
     }
 
-    /// Whether it is a Parquet file that another tool put there.
-    pub fn is_bare(&self) -> bool {
-        self.bare.is_some()
+    /// Refuses to change a Parquet file that another tool put there.
+    pub fn check_not_bare(&self) -> Result<()> {
+        let Some(file) = self.table.base.first().filter(|_| self.bare.is_some()) else { return Ok(()) };
+        let (name, place) = (&self.name, self.folder.locate(&file.path));
+        Err(Error::Invalid(format!("`{name}` is the bare file {place}; replace or remove that file instead")))
     }
 
     /// Which version this is.

@@ -117,13 +117,18 @@ impl Scan {
     }
 
     /// The changes after `since`, as logged: those of different runs may cancel.
-    pub fn log(mut self, since: Stamp) -> Vec<Part> {
+    pub fn log(self, since: Stamp) -> Vec<Part> {
+        self.log_between(since, Stamp::MAX)
+    }
+
+    /// As [`log`](Self::log), up to and including `until`.
+    pub fn log_between(mut self, since: Stamp, until: Stamp) -> Vec<Part> {
         let log = &self.view.table.log;
         let pieces = self.pieces(&[], &log[log.partition_point(|segment| segment.last <= since)..]);
         let stamp = log_schema(&self.view.schema).fields().last().into_iter().cloned().collect();
         self.pruners.push(Arc::new(After { since, stamp }));
         self.parts(pieces, move |Stamped { rows, stamps, .. }| {
-            Ok(rows.filter(&BooleanArray::from_unary(&stamps, |stamp| stamp > since))?)
+            Ok(rows.filter(&BooleanArray::from_unary(&stamps, |stamp| since < stamp && stamp <= until))?)
         })
     }
 

@@ -63,12 +63,7 @@ impl Target {
     /// The table as it will be just before the new rows, in a run stamped `now`.
     pub(super) fn settle(&self, stored: Option<&TableView>, now: Stamp) -> Result<(Table, Continuity)> {
         let name = &self.name;
-        if let Some(bare) = stored.filter(|stored| stored.is_bare()) {
-            let place = bare.folder().locate(&format!("data/{}.parquet", bare.name()));
-            return Err(Error::Invalid(format!(
-                "`{name}` is the bare file {place}; replace or remove that file instead"
-            )));
-        }
+        stored.map_or(Ok(()), TableView::check_not_bare)?;
         let old = stored.map(|stored| &**stored.table());
         let columns = match old {
             Some(old) if self.on_mismatch == OnMismatch::Evolve => schema::evolve(name, &old.columns, &self.schema)?,

@@ -46,11 +46,22 @@ impl Write {
     }
 }
 
+/// How far a write's rows are checked against the table's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    /// Not at all: a circuit has proved their pk unique, and removes only rows that it added.
+    None,
+    /// By reading the table, which is left without a key index.
+    Scan,
+    /// Through the table's key index, which is kept for the next write.
+    Indexed,
+}
+
 /// One write to one table. It takes batches from any number of threads.
 pub struct TableWriter<'a> {
     draft: Draft<'a>,
     write: Write,
-    trusted: bool,
+    checks: Checks,
     /// The layout of what is pushed: whole rows, or for a delete their keys.
     layout: Layout,
     input: Input<'a>,
@@ -65,16 +76,13 @@ enum Input<'a> {
 
 impl<'a> TableWriter<'a> {
     /// Starts a write to `target`, which is `stored` now.
-    ///
-    /// A `trusted` write comes from a circuit that has proved its pk unique and removes only rows that it added. It is
-    /// not checked, so the table needs no key index.
     pub fn open(
         env: &'a Env,
         staging: &'a Staging,
         stored: Option<&TableView>,
         target: &Target,
         write: Write,
-        trusted: bool,
+        checks: Checks,
     ) -> Result<Self> {
         let (given, mut target) = (target.schema.clone(), target.clone());
         if write == Write::Delete {
@@ -96,11 +104,11 @@ impl<'a> TableWriter<'a> {
         let straight = match write {
             Write::Overwrite => true,
             Write::Append => view.pk().is_empty() && !written_in_run,
-            Write::Replace => trusted && draft.is_new,
+            Write::Replace => checks == Checks::None && draft.is_new,
             Write::Change | Write::Upsert | Write::Delete => false,
         };
         let input = if straight { Input::Straight(Mutex::default()) } else { Input::Sorted(Sorter::new(env)) };
-        Ok(Self { draft, write, trusted, layout, input })
+        Ok(Self { draft, write, checks, layout, input })
     }
 
     /// Adds rows.
@@ -133,7 +141,7 @@ impl<'a> TableWriter<'a> {
     /// Completes the write.
     pub fn finish(self) -> Result<Written> {
         let logs_straight = self.logs_straight();
-        let Self { draft, write, trusted, input, .. } = self;
+        let Self { draft, write, checks, input, .. } = self;
         let given = match input {
             Input::Sorted(sorter) => sorter.finish()?,
             Input::Straight(series) => {
@@ -142,7 +150,7 @@ impl<'a> TableWriter<'a> {
             }
         };
         let rule = match write {
-            Write::Change if trusted => return draft.log(&given, false),
+            Write::Change if checks == Checks::None => return draft.log(&given, false),
             Write::Append if draft.view().pk().is_empty() => return draft.log(&given, false),
             Write::Overwrite | Write::Replace => Rule::Replace,
             Write::Change => Rule::Change,
@@ -150,7 +158,7 @@ impl<'a> TableWriter<'a> {
             Write::Delete => Rule::Delete,
             Write::Append => Rule::Append,
         };
-        draft.apply(rule, &given, !trusted)
+        draft.apply(rule, &given, checks == Checks::Indexed)
     }
 }
 

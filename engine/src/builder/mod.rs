@@ -1,0 +1,222 @@
+//! The builder: joins, filters, computed columns, aggregates and running values, kept up to date from changes.
+
+mod terminal;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::dataframe::DataFrame;
+use futures::executor::block_on_stream;
+use ripple_planner::{
+    duckdb_type_name, ibis_type_name,
+    metric::{Acc, Agg},
+    recipe::{FrameFunction, How, Recipe, Root, Step, Terminal},
+};
+
+pub use self::terminal::{Append, Merge, Overwrite};
+use crate::{Columns, Error, On, Pond, Result, Rows, pond::Run, source::Bound};
+
+/// A table described over other tables. Start one with [`Pond::trickle`] or [`Pond::query`], and finish it with
+/// [`merge`](Self::merge) or [`append`](Self::append).
+///
+/// Nothing runs, and nothing is checked, until a terminal is awaited; a misuse is then an
+/// [`ErrorKind::Build`](crate::ErrorKind::Build). Builders are values, so a shared start can be cloned and branched.
+///
+/// Expressions are in DuckDB's dialect. Sources are called `s0`, `s1` and so on from left to right, unless they have an
+/// [`alias`](Self::alias); a bare column name works wherever it is unambiguous.
+#[derive(Debug, Clone)]
+pub struct Builder {
+    pond: Pond,
+    recipe: Recipe,
+    /// Whether the terminal that made it changed its table.
+    changed: Option<bool>,
+    /// The first misuse that the recipe cannot show.
+    fault: Option<Error>,
+}
+
+/// A builder that has its groups and awaits its metrics. Made by [`Builder::group_by`].
+#[derive(Debug, Clone)]
+#[must_use = "call `aggregate` on it"]
+pub struct Grouped {
+    builder: Builder,
+    by: Vec<String>,
+}
+
+/// A builder's output columns.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OutputSchema {
+    arrow: SchemaRef,
+}
+
+impl Builder {
+    pub(crate) fn new(pond: Pond, root: Root) -> Self {
+        Self { pond, recipe: Recipe { root, steps: Vec::new() }, changed: None, fault: None }
+    }
+
+    fn then(mut self, step: Step) -> Self {
+        self.recipe.steps.push(step);
+        self
+    }
+
+    fn fail(mut self, message: &str) -> Self {
+        self.fault.get_or_insert_with(|| Error::build(message));
+        self
+    }
+
+    /// Recomputes the output in full when a run's changes touch more than `p` of the rows of this builder's first
+    /// source, or for a whole query of any of its tables. An update touches one row. The default is 0.3; 1.0 never does.
+    pub fn p(mut self, p: f64) -> Self {
+        match &mut self.recipe.root {
+            Root::Trickle { p: threshold, .. } | Root::Query { p: threshold, .. } => *threshold = p,
+            Root::Chained { .. } => {
+                return self.fail("the table that a chain continues from has no threshold; leave out `p`");
+            }
+        }
+        self
+    }
+
+    /// Names the source, so that expressions can say `name.column`. A [`sql`](Self::sql) step selects from this name.
+    pub fn alias(self, name: impl Into<String>) -> Self {
+        self.then(Step::Alias(name.into()))
+    }
+
+    /// Joins `other`, a source or itself a chain of joins, on equal keys: a name that both sides have, several such
+    /// names, or [`On::pairs`]. NULL keys match nothing. A key with one name on both sides comes out once.
+    pub fn join(mut self, other: Self, on: impl Into<On>, how: How) -> Self {
+        if !self.pond.is_same_run(&other.pond) {
+            return self.fail("the two sides of a join belong to different runs; start both from one Pond");
+        }
+        self.fault = self.fault.or(other.fault);
+        self.then(Step::Join { other: Box::new(other.recipe), on: on.into().0, how })
+    }
+
+    /// Keeps the rows for which `predicate` is true. Like `mutate` and `select`, it applies after all of the joins.
+    pub fn filter(self, predicate: impl Into<String>) -> Self {
+        self.then(Step::Filter(predicate.into()))
+    }
+
+    /// Adds columns, each a name and an expression. One that has an existing column's name takes its place. The columns
+    /// of one call cannot refer to each other.
+    pub fn mutate(self, columns: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        self.then(Step::Mutate(named(columns, Into::into)))
+    }
+
+    /// Sets the output's columns with a SQL select list.
+    pub fn select(self, projection: impl Into<String>) -> Self {
+        self.then(Step::Select(projection.into()))
+    }
+
+    /// Gives one row for each group of `by`, with [`agg`](crate::agg) metrics. Only [`merge`](Self::merge) can follow,
+    /// and its pk defaults to `by`.
+    pub fn aggregate(self, by: impl Columns, metrics: impl IntoIterator<Item = (impl Into<String>, Agg)>) -> Self {
+        self.then(Step::Aggregate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
+    }
+
+    /// `group_by(by).aggregate(metrics)` is the same as `aggregate(by, metrics)`.
+    pub fn group_by(self, by: impl Columns) -> Grouped {
+        Grouped { builder: self, by: by.into_names() }
+    }
+
+    /// Declares the column that orders each group, for [`accumulate`](Self::accumulate) and `agg::reduce`.
+    pub fn along(self, column: impl Into<String>) -> Self {
+        self.then(Step::Along(column.into()))
+    }
+
+    /// Adds [`acc`](crate::acc) metrics to every row, running in [`along`](Self::along) order within each group of
+    /// `by`. Pass `()` for one group.
+    pub fn accumulate(self, by: impl Columns, metrics: impl IntoIterator<Item = (impl Into<String>, Acc)>) -> Self {
+        self.then(Step::Accumulate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
+    }
+
+    /// Runs any query over the result so far, which it selects from by the builder's [`alias`](Self::alias).
+    pub fn sql(self, query: impl Into<String>) -> Self {
+        self.then(Step::Sql(query.into()))
+    }
+
+    /// As [`sql`](Self::sql), written against DataFusion's `DataFrame`. `transform` only describes: it must not collect.
+    pub fn frame(
+        self,
+        transform: impl Fn(DataFrame) -> datafusion::error::Result<DataFrame> + Send + Sync + 'static,
+    ) -> Self {
+        self.then(Step::Frame(FrameFunction(std::sync::Arc::new(transform))))
+    }
+
+    /// The output's columns, without computing or writing anything.
+    pub async fn schema(&self) -> Result<OutputSchema> {
+        self.read(|_, bound, _| Ok(OutputSchema { arrow: bound.schema() })).await
+    }
+
+    /// The output's columns, each with its Ibis type string.
+    pub async fn to_ibis_schema(&self) -> Result<Vec<(String, String)>> {
+        let schema = self.schema().await?.arrow;
+        schema.fields().iter().map(|field| Ok((field.name().clone(), ibis_type_name(field.data_type())?))).collect()
+    }
+
+    /// The result's rows, computed now from nothing. Nothing is written.
+    pub async fn rows(&self) -> Result<Rows> {
+        self.read(|run, bound, _| {
+            let env = run.shared.env.metered();
+            Ok(run.shared.rows(&env, &bound)?.metered_by(env))
+        })
+        .await
+    }
+
+    /// How many rows the result has now. For a bare source or a table just written, that is read from the manifest;
+    /// after `aggregate`, the groups are counted without their metrics.
+    pub async fn count(&self) -> Result<u64> {
+        self.read(|run, mut bound, recipe| {
+            let is_bare = !matches!(recipe.root, Root::Query { .. })
+                && recipe.steps.iter().all(|step| matches!(step, Step::Alias(_)));
+            if let (true, [source]) = (is_bare, &bound.ordered()?[..])
+                && !source.is_log
+            {
+                return Ok(source.size());
+            }
+            // With no column wanted, DataFusion computes none that does not decide which rows there are.
+            let plan = std::sync::Arc::make_mut(&mut bound.plan);
+            let nothing: [datafusion::logical_expr::Expr; 0] = [];
+            plan.logical =
+                datafusion::logical_expr::LogicalPlanBuilder::from(plan.logical.clone()).project(nothing)?.build()?;
+            block_on_stream(run.shared.rows(&run.shared.env, &bound)?).map(|rows| Ok(rows?.num_rows() as u64)).sum()
+        })
+        .await
+    }
+
+    /// Whether the terminal that returned this builder changed its table. False for any other builder.
+    pub fn was_changed(&self) -> bool {
+        self.changed == Some(true)
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Run, Bound, &Recipe) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let recipe = self.checked_recipe()?;
+        self.pond.work(move |run, ripple| read(run, run.bind(ripple, &recipe, &Terminal::Read)?, &recipe)).await
+    }
+
+    fn checked_recipe(&self) -> Result<Recipe> {
+        self.fault.clone().map_or_else(|| Ok(self.recipe.clone()), Err)
+    }
+}
+
+impl Grouped {
+    /// Gives one row for each group, as [`Builder::aggregate`] does.
+    pub fn aggregate(self, metrics: impl IntoIterator<Item = (impl Into<String>, Agg)>) -> Builder {
+        self.builder.aggregate(self.by, metrics)
+    }
+}
+
+impl OutputSchema {
+    /// Each column's name and DuckDB type name, such as `("revenue", "DECIMAL(18,2)")`.
+    pub fn columns(&self) -> Vec<(String, String)> {
+        self.arrow.fields().iter().map(|field| (field.name().clone(), duckdb_type_name(field.data_type()))).collect()
+    }
+
+    /// The same columns as an Arrow schema.
+    pub fn arrow(&self) -> &SchemaRef {
+        &self.arrow
+    }
+}
+
+fn named<T, U>(items: impl IntoIterator<Item = (impl Into<String>, T)>, convert: impl Fn(T) -> U) -> Vec<(String, U)> {
+    items.into_iter().map(|(name, item)| (name.into(), convert(item))).collect()
+}

@@ -1,0 +1,119 @@
+//! The calls that end a builder by writing its result.
+
+use ripple_planner::recipe::{Root, WriteMode};
+
+use super::Builder;
+use crate::{
+    Reason, Result,
+    job::awaitable,
+    refresh::{self, Request},
+    table_options::table_options,
+};
+
+/// A write of a builder's result to a merge Trickle. Awaiting it gives a builder rooted at that table.
+#[derive(Debug)]
+#[must_use = "a terminal does nothing until it is awaited"]
+pub struct Merge {
+    builder: Builder,
+    request: Request,
+}
+
+/// A write of a builder's new rows to an append Trickle. Awaiting it gives a builder rooted at that table.
+#[derive(Debug)]
+#[must_use = "a terminal does nothing until it is awaited"]
+pub struct Append {
+    builder: Builder,
+    request: Request,
+}
+
+/// A write of a builder's result to a plain table. Awaiting it gives a builder rooted at that table.
+#[derive(Debug)]
+#[must_use = "a terminal does nothing until it is awaited"]
+pub struct Overwrite {
+    builder: Builder,
+    request: Request,
+}
+
+impl Builder {
+    /// Brings the merge Trickle `table` up to date with the result, logging only the rows that changed. It needs a
+    /// [`pk`](Merge::pk), except after `aggregate` or for a whole query.
+    pub fn merge(self, table: impl Into<String>) -> Merge {
+        Merge { builder: self, request: Request::new(table.into(), WriteMode::Merge) }
+    }
+
+    /// Adds the result's new rows to the append Trickle `table`. A row identical to a stored one is skipped. A row that
+    /// leaves the result, or a new one whose pk is stored with other values, is a conflict.
+    pub fn append(self, table: impl Into<String>) -> Append {
+        Append { builder: self, request: Request::new(table.into(), WriteMode::Append) }
+    }
+
+    /// Recomputes the result into the plain table `table` whenever a source has changed.
+    pub fn overwrite(self, table: impl Into<String>) -> Overwrite {
+        Overwrite { builder: self, request: Request::new(table.into(), WriteMode::Overwrite) }
+    }
+
+    async fn finish(self, request: Request) -> Result<Self> {
+        let recipe = self.checked_recipe()?;
+        let report = self.pond.work(move |run, ripple| refresh::refresh(run, ripple, &recipe, &request)).await?;
+        let changed = report.added + report.removed > 0 || report.reason == Some(Reason::FirstRun);
+        Ok(Self { changed: Some(changed), ..Self::new(self.pond, Root::Chained { table: report.table }) })
+    }
+}
+
+/// Makes a terminal awaitable, and gives it the options that all share.
+macro_rules! terminal {
+    ($name:ident: $($option:ident),+) => {
+        awaitable!($name => Builder);
+
+        impl $name {
+            table_options!($($option),+);
+
+            async fn run(self) -> Result<Builder> {
+                self.builder.finish(self.request).await
+            }
+        }
+    };
+}
+
+/// The options of the terminals that are maintained.
+macro_rules! maintained {
+    ($($name:ident),+) => {$(
+        impl $name {
+            /// With `false`, recomputes the whole result on every run and keeps no operator state. Expressions may then
+            /// call functions such as `now()`.
+            pub fn ivm(mut self, ivm: bool) -> Self {
+                self.request.ivm = ivm;
+                self
+            }
+
+            /// With `false`, each join scans the other side's index in place of probing it for the changed keys.
+            pub fn key_filter(mut self, key_filter: bool) -> Self {
+                self.request.key_filter = key_filter;
+                self
+            }
+        }
+    )+};
+}
+
+terminal!(Merge: pk, retention, clustering, replace_schema);
+terminal!(Append: pk, retention, replace_schema);
+terminal!(Overwrite: clustering, replace_schema);
+maintained!(Merge, Append);
+
+impl Append {
+    /// With `true`, the default, a conflict is an [`ErrorKind::Delta`](crate::ErrorKind::Delta) and nothing is written.
+    /// With `false`, the conflicting rows are dropped and history stays as it was.
+    pub fn fail_on_conflict(mut self, fail: bool) -> Self {
+        self.request.fail_on_conflict = fail;
+        self
+    }
+
+    /// Whether dropped rows are published in `{table}__droplog`, as they are by default.
+    ///
+    /// With this and `fail_on_conflict` both off, and the first source's own pk as the output's, a change to another
+    /// source costs nothing for the rows that are already appended.
+    pub fn log_drops(mut self, log: bool) -> Self {
+        self.request.log_drops = log;
+        self
+    }
+}

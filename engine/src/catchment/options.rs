@@ -1,0 +1,126 @@
+//! The settings of a Catchment.
+
+use std::{fmt, path::Path, sync::Arc, time::Duration};
+
+use ripple_planner::Planner;
+use ripple_storage::{
+    Clock, Env, SystemClock,
+    store::{LocalStore, Store},
+};
+
+use super::{Catchment, Shared};
+use crate::{Error, ErrorKind, Result, full::FullExecutor, job};
+
+/// Settings to open a [`Catchment`] with. They belong to this process, and are not stored.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct CatchmentOptions {
+    threads: Option<usize>,
+    memory_limit: usize,
+    grace: Duration,
+    wait_for_turn: Duration,
+    progress: OnProgress,
+}
+
+/// How far a long write has come.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The table being written.
+    pub table: &'a str,
+    /// The rows computed or taken in so far.
+    pub rows: u64,
+}
+
+type ProgressFn = dyn Fn(Progress<'_>) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct OnProgress(Option<Arc<ProgressFn>>);
+
+impl OnProgress {
+    /// A function that counts rows towards `table`, from any thread.
+    pub fn counter<'a>(&'a self, table: &'a str) -> impl Fn(usize) + Sync + 'a {
+        let total = std::sync::atomic::AtomicU64::new(0);
+        move |rows| {
+            if let Some(report) = &self.0 {
+                let rows = total.fetch_add(rows as u64, std::sync::atomic::Ordering::Relaxed) + rows as u64;
+                report(Progress { table, rows });
+            }
+        }
+    }
+}
+
+impl fmt::Debug for OnProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
+    }
+}
+
+impl Default for CatchmentOptions {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            memory_limit: usize::try_from(4u64 << 30).unwrap_or(1 << 30),
+            grace: Duration::from_secs(3600),
+            wait_for_turn: Duration::from_secs(10),
+            progress: OnProgress::default(),
+        }
+    }
+}
+
+impl CatchmentOptions {
+    /// How many threads large work may use. The default is one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// About how many bytes of memory to work in, 4 GiB by default. What does not fit spills to the temporary folder.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// How long a file is kept after the last version that needed it, an hour by default. No read may take longer.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// How long [`Catchment::begin`] waits for another run of the same Pond to end, 10 seconds by default. After that
+    /// it goes ahead, and whichever run commits second gets an [`ErrorKind::Conflict`].
+    pub fn wait_for_turn(self, wait: Duration) -> Self {
+        Self { wait_for_turn: wait, ..self }
+    }
+
+    /// Calls `report` as rows go into a table. It runs on the engine's threads, so keep it short.
+    pub fn on_progress(self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self { progress: OnProgress(Some(Arc::new(report))), ..self }
+    }
+
+    /// Opens the Catchment at `root`, as [`Catchment::open`] does.
+    pub async fn open(self, root: impl AsRef<Path>) -> Result<Catchment> {
+        let root = root.as_ref().to_owned();
+        job::run(move || {
+            let refuse = |why: &str| {
+                Error::new(ErrorKind::Storage, format!("cannot open {} as a Catchment: {why}", root.display()))
+            };
+            if root.to_string_lossy().contains("://") {
+                return Err(refuse("it is a URL; give a folder"));
+            }
+            if root.metadata().is_ok_and(|found| !found.is_dir()) {
+                return Err(refuse("it is a file; give a folder"));
+            }
+            // The process may change its directory later.
+            let root = std::path::absolute(&root).map_err(|error| refuse(&error.to_string()))?;
+            Ok(self.open_store(Arc::new(LocalStore::new(root)), Arc::new(SystemClock)))
+        })
+        .await
+    }
+
+    /// Opens a Catchment over a store and a clock that a test controls. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Catchment {
+        let Self { threads, memory_limit, grace, wait_for_turn, progress } = self;
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let (env, planner, full) = (Env::new(clock, threads, memory_limit), Planner::new(), FullExecutor::default());
+        Catchment { shared: Arc::new(Shared { store, env, planner, full, grace, wait_for_turn, progress }) }
+    }
+}

@@ -1,0 +1,74 @@
+//! Read-only queries over a whole Catchment.
+
+use std::{collections::HashMap, sync::Arc};
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use ripple_planner::recipe::{Recipe, Root, Terminal};
+use ripple_storage::{Snapshot, store::Store};
+
+use super::Catchment;
+use crate::{
+    Error, Result, Rows,
+    job::{self, awaitable},
+    source::Source,
+};
+
+/// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
+#[derive(Debug)]
+#[must_use = "a query does nothing until it is awaited"]
+pub struct Query {
+    catchment: Catchment,
+    sql: String,
+    as_of: Option<DateTime<Utc>>,
+    default_pond: Option<String>,
+}
+
+awaitable!(Query => Rows);
+
+impl Query {
+    pub(super) fn new(catchment: Catchment, sql: String) -> Self {
+        Self { catchment, sql, as_of: None, default_pond: None }
+    }
+
+    /// Reads each table as it was after the last run stamped by `time`. A table that no longer has that history is an error.
+    pub fn as_of(self, time: DateTime<Utc>) -> Self {
+        Self { as_of: Some(time), ..self }
+    }
+
+    /// Lets the query name the tables of `pond` by their bare names.
+    pub fn default_pond(self, pond: impl Into<String>) -> Self {
+        Self { default_pond: Some(pond.into()), ..self }
+    }
+
+    async fn run(self) -> Result<Rows> {
+        job::run(move || self.execute().map_err(Error::in_query)).await
+    }
+
+    fn execute(self) -> Result<Rows> {
+        let (shared, pinned) = (&self.catchment.shared, Pinned::default());
+        let resolve = |pond: Option<&str>, table: &str| {
+            let unqualified =
+                || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
+            let pond = pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)?;
+            Source::get(&shared.store, &pond, table)?.at(self.as_of)
+        };
+        let recipe = Recipe { root: Root::Query { sql: self.sql.clone(), p: 1.0 }, steps: Vec::new() };
+        let env = shared.env.metered();
+        Ok(shared.rows(&env, &shared.bind(&recipe, &Terminal::Read, &resolve)?)?.metered_by(env))
+    }
+}
+
+/// The version of each Pond that a reader first saw, and sees from then on.
+#[derive(Debug, Default)]
+pub(crate) struct Pinned(Mutex<HashMap<String, Snapshot>>);
+
+impl Pinned {
+    pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
+        let (mut pinned, key) = (self.0.lock(), pond.to_lowercase());
+        if let Some(snapshot) = pinned.get(&key) {
+            return Ok(snapshot.clone());
+        }
+        Ok(pinned.entry(key).or_insert(Snapshot::latest(store, pond)?).clone())
+    }
+}

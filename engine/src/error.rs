@@ -1,0 +1,159 @@
+//! The one error type, sorted by what the caller does next.
+
+use std::fmt;
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+/// The result of a call on the engine.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its message names the cause and the way forward. Whatever failed changed nothing.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    /// Set for a lost index, which the engine answers with a recompute.
+    state_lost: bool,
+}
+
+/// What kind of thing went wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A `BuildError`: a definition or call is wrong. Mend the code.
+    #[doc(alias = "BuildError")]
+    Build,
+    /// A `DeltaError`: a change does not fit its table, such as a repeated pk or a missing column. Mend the data.
+    #[doc(alias = "DeltaError")]
+    Delta,
+    /// Rows could not be read from where the caller had them.
+    Input,
+    /// A query is wrong, or an expression failed on some row.
+    Query,
+    /// Another writer committed first. Run again.
+    Conflict,
+    /// The store failed, or a file in it is damaged.
+    Storage,
+    /// A documented limit was passed.
+    Limit,
+}
+
+impl Error {
+    /// An error of your own, for instance to fail a Ripple or a stream of [`Rows`](crate::Rows).
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), state_lost: false }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The same error, with `place` and a colon in front of its message.
+    #[must_use]
+    pub fn context(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn build(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Build, message)
+    }
+
+    pub(crate) fn delta(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Delta, message)
+    }
+
+    pub(crate) fn state_lost(message: impl Into<String>) -> Self {
+        Self { state_lost: true, ..Self::new(ErrorKind::Storage, message) }
+    }
+
+    pub(crate) fn is_state_lost(&self) -> bool {
+        self.state_lost
+    }
+
+    /// Outside a Pond there is no definition to be wrong, only the query.
+    pub(crate) fn in_query(self) -> Self {
+        if self.kind == ErrorKind::Build { Self { kind: ErrorKind::Query, ..self } } else { self }
+    }
+
+    /// For a panic in a user's function or in a library, which must not reach the host.
+    pub(crate) fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
+        let text = text.unwrap_or("no message");
+        Self::new(
+            ErrorKind::Query,
+            format!("the work panicked ({text}); if that was not in your own function, please report it"),
+        )
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    /// The word that `ripple-run` prints, such as `build`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[doc(hidden)]
+impl From<ripple_storage::Error> for Error {
+    fn from(error: ripple_storage::Error) -> Self {
+        use ripple_storage::Error as E;
+        match error {
+            E::Invalid(message) => Self::build(message),
+            E::Schema(message) | E::Delta(message) => Self::delta(message),
+            E::Limit(message) => Self::new(ErrorKind::Limit, message),
+            E::Conflict(message) => Self::new(ErrorKind::Conflict, message),
+            E::StateLost(message) => Self::state_lost(message),
+            E::Storage(message) => Self::new(ErrorKind::Storage, message),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<ripple_planner::Error> for Error {
+    fn from(error: ripple_planner::Error) -> Self {
+        use ripple_planner::Error as E;
+        match error {
+            E::Invalid(message) => Self::build(message),
+            E::Limit(message) => Self::new(ErrorKind::Limit, message),
+            E::Catalog(ours) => ours.downcast_ref().cloned().unwrap_or_else(|| Self::build(ours.to_string())),
+        }
+    }
+}
+
+impl From<ripple_planner::metric::ParseMetricError> for Error {
+    fn from(error: ripple_planner::metric::ParseMetricError) -> Self {
+        Self::build(error.to_string())
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error.find_root() {
+            DataFusionError::External(ours) if let Some(ours) = ours.downcast_ref::<Self>() => ours.clone(),
+            DataFusionError::ResourcesExhausted(what) => {
+                let what = what.lines().last().unwrap_or_default();
+                Self::new(
+                    ErrorKind::Limit,
+                    format!("the query needs more memory than it may use ({what}); raise the memory limit"),
+                )
+            }
+            DataFusionError::ArrowError(error, _) => Self::new(ErrorKind::Query, error.to_string()),
+            root => Self::new(ErrorKind::Query, root.message()),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}

@@ -1,0 +1,133 @@
+//! The executor that keeps no state: DataFusion, for queries, `verify`, `ivm` off and plans that cannot be maintained.
+
+mod prune;
+mod scan;
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+};
+
+use arrow::array::RecordBatch;
+use datafusion::{
+    error::DataFusionError,
+    execution::{
+        SendableRecordBatchStream, SessionState,
+        memory_pool::FairSpillPool,
+        runtime_env::{RuntimeEnv, RuntimeEnvBuilder},
+    },
+    logical_expr::LogicalPlan,
+    physical_plan::execute_stream,
+    prelude::SessionConfig,
+};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use ripple_planner::{Planner, catalog::BoundScanner};
+use ripple_storage::{Env, STACK_BYTES, ZBatch};
+use tokio::{runtime::Runtime, sync::mpsc};
+
+use crate::{Error, ErrorKind, Result, Rows, operator::Sink, source::Bound};
+
+/// DataFusion's threads and memory, started on first use.
+#[derive(Debug, Default)]
+pub(crate) struct FullExecutor {
+    started: OnceLock<Result<Arc<Started>>>,
+}
+
+#[derive(Debug)]
+struct Started {
+    /// `None` only while it is dropped.
+    runtime: Option<Runtime>,
+    resources: Arc<RuntimeEnv>,
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        // A plain drop would block, and panic inside the caller's runtime.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl FullExecutor {
+    /// The rows of `bound`'s plan. The work stops when they are dropped.
+    pub fn rows(&self, env: &Env, planner: &Planner, bound: &Bound) -> Result<Rows> {
+        let started = self.started.get_or_init(|| start(env)).clone()?;
+        let session = |hash_joins: bool| {
+            let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };
+            let mut config = SessionConfig::new().with_target_partitions(env.threads());
+            config.options_mut().optimizer.prefer_hash_join = hash_joins;
+            planner.session(config.with_extension(Arc::new(BoundScanner(Arc::new(scanner)))), started.resources.clone())
+        };
+        let (hashing, sorting, plan) = (session(true), session(false), bound.plan.logical.clone());
+        let schema = nullable(bound);
+        let (sender, mut receiver) = mpsc::channel(4);
+        let (output, reporter) = (schema.clone(), sender.clone());
+        let work = async move {
+            // A hash join cannot spill. It fills its table before it gives a row, so there is still time to change plan.
+            let mut batches = match first_batch(&hashing, &plan).await {
+                Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                    first_batch(&sorting, &plan).await
+                }
+                started => started,
+            }?;
+            while let Some(batch) = batches.try_next().await? {
+                let batch = ripple_storage::batch(output.clone(), batch.columns().to_vec(), batch.num_rows())?;
+                if sender.send(Ok(batch)).await.is_err() {
+                    break;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        let report = async move {
+            let outcome = tokio::select! {
+                outcome = AssertUnwindSafe(work).catch_unwind() => outcome,
+                () = reporter.closed() => return,
+            };
+            if let Err(error) = outcome.unwrap_or_else(|payload| Err(Error::panicked(&*payload))) {
+                // Nobody is left to tell if this fails.
+                let _ = reporter.send(Err(error)).await;
+            }
+        };
+        drop(started.runtime.as_ref().map(|runtime| runtime.spawn(report)));
+        let batches = stream::poll_fn(move |context| {
+            let _outlives_the_catchment = &started;
+            receiver.poll_recv(context)
+        });
+        Ok(Rows::from_stream(schema, batches))
+    }
+
+    /// Gives the rows of `bound`'s plan to `sink`, on this thread.
+    pub fn push(&self, env: &Env, planner: &Planner, bound: &Bound, sink: &Sink) -> Result<()> {
+        let mut batches = futures::executor::block_on_stream(self.rows(env, planner, bound)?);
+        batches.try_for_each(|rows| sink(ZBatch::uniform(rows?, 1)))
+    }
+}
+
+/// DataFusion's idea of which columns may be NULL differs between its logical and physical plans.
+fn nullable(bound: &Bound) -> arrow::datatypes::SchemaRef {
+    let schema = bound.schema();
+    let fields =
+        schema.fields().iter().map(|field| arrow::datatypes::Field::new(field.name(), field.data_type().clone(), true));
+    Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn start(env: &Env) -> Result<Arc<Started>> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(env.threads()).thread_name("ripple-query").thread_stack_size(STACK_BYTES);
+    let refused =
+        |error| Error::new(ErrorKind::Limit, format!("cannot start the query threads: {error}; ask for fewer"));
+    let pool = Arc::new(FairSpillPool::new((env.memory_limit() / 2).max(64 << 20)));
+    let resources = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?;
+    Ok(Arc::new(Started { runtime: Some(builder.build().map_err(refused)?), resources }))
+}
+
+/// Runs `plan` until it has given a batch or ended, and returns all of its batches.
+async fn first_batch(
+    session: &SessionState,
+    plan: &LogicalPlan,
+) -> Result<impl futures::Stream<Item = Result<RecordBatch, DataFusionError>> + Unpin + use<>, DataFusionError> {
+    let mut batches: SendableRecordBatchStream =
+        execute_stream(session.create_physical_plan(plan).await?, session.task_ctx())?;
+    let first = batches.try_next().await?;
+    let rest = batches.take(if first.is_some() { usize::MAX } else { 0 });
+    Ok(stream::iter(first.map(Ok)).chain(rest))
+}

@@ -1,0 +1,109 @@
+//! Our tables as leaves of DataFusion's plans.
+
+use std::{fmt, sync::Arc};
+
+use datafusion::{
+    catalog::Session,
+    common::{Statistics, stats::Precision, tree_node::TreeNodeRecursion},
+    error::Result,
+    execution::{SendableRecordBatchStream, TaskContext},
+    logical_expr::Expr,
+    physical_expr::{EquivalenceProperties, PhysicalExpr},
+    physical_plan::{
+        DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+        execution_plan::{Boundedness, EmissionType},
+        stream::RecordBatchStreamAdapter,
+    },
+};
+use ripple_planner::catalog::{Scanner, SourceTable};
+use ripple_storage::{BATCH_ROWS, Env, Part};
+
+use super::prune::pruner;
+use crate::{rows::expand, source::Bound};
+
+#[derive(Debug)]
+pub struct TableScanner {
+    pub env: Env,
+    pub bound: Bound,
+}
+
+impl Scanner for TableScanner {
+    fn scan(
+        &self,
+        session: &dyn Session,
+        table: &SourceTable,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let source = self.bound.source(table)?;
+        let columns = projection.cloned().unwrap_or_else(|| source.all_columns());
+        let parts = source.parts(&self.env, &columns, pruner(session, &table.schema, filters))?;
+        // A small table is read in the order in which it is stored.
+        let partitions = if source.size() > BATCH_ROWS as u64 { self.env.threads().min(parts.len()).max(1) } else { 1 };
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(Arc::new(table.schema.project(&columns)?)),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Ok(Arc::new(TableScan {
+            name: source.name(),
+            parts,
+            rows: source.size() as usize,
+            properties: Arc::new(properties),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct TableScan {
+    name: String,
+    /// Dealt out to the partitions in turn.
+    parts: Vec<Part>,
+    rows: usize,
+    properties: Arc<PlanProperties>,
+}
+
+impl ExecutionPlan for TableScan {
+    fn name(&self) -> &str {
+        "TableScan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let share = self.parts.iter().skip(partition).step_by(self.properties.partitioning.partition_count());
+        // Reads block, which is harmless: these threads are ours and have nothing else to wait for.
+        let batches = expand(share.cloned().collect()).map(|rows| Ok(rows?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+    }
+
+    /// The size lets DataFusion hash the smaller side of a join.
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let shares = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(self.rows / shares))))
+    }
+}
+
+impl DisplayAs for TableScan {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "TableScan: {}", self.name)
+    }
+}

@@ -1,0 +1,64 @@
+//! Blocking work as futures. It runs on threads of our own, so it needs no runtime and never stalls the caller's.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use futures::channel::oneshot;
+use ripple_storage::STACK_BYTES;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Starts `work` on a new thread, which inherits the current `tracing` span.
+pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let span = tracing::Span::current();
+    let thread = std::thread::Builder::new().name("ripple".into()).stack_size(STACK_BYTES);
+    let refused =
+        |error| Error::new(ErrorKind::Limit, format!("cannot start a thread: {error}; run fewer jobs at once"));
+    thread.spawn(move || span.in_scope(work)).map(drop).map_err(refused)
+}
+
+/// The result of `work`, with a panic as an error.
+pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::panicked(&*payload)))
+}
+
+/// The result of `work`. Once polled, it runs to its end even if the future is dropped.
+pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    detach(move || drop(sender.send(guard(work))))?;
+    receiver.await.unwrap_or_else(|_| Err(Error::panicked(&"a thread ended early")))
+}
+
+/// Makes a call with options awaitable. Its `run` method does the work.
+macro_rules! awaitable {
+    ($call:ty => $output:ty) => {
+        impl std::future::IntoFuture for $call {
+            type Output = $crate::Result<$output>;
+            type IntoFuture = futures::future::BoxFuture<'static, Self::Output>;
+
+            fn into_future(self) -> Self::IntoFuture {
+                Box::pin(self.run())
+            }
+        }
+    };
+}
+pub(crate) use awaitable;
+
+/// Blocking use of the engine, for programs with no async runtime.
+///
+/// ```
+/// use ripple_engine::{Catchment, Wait};
+/// # let folder = std::env::temp_dir().join("ripple-wait-example");
+///
+/// let catchment = Catchment::open(&folder).wait()?;
+/// let rows = catchment.query("SELECT 6 * 7 AS answer").wait()?.collect().wait()?;
+/// assert_eq!(rows[0].num_rows(), 1);
+/// # Ok::<(), ripple_engine::Error>(())
+/// ```
+pub trait Wait: IntoFuture + Sized {
+    /// Blocks this thread until the call is done. In async code, use `.await` instead.
+    fn wait(self) -> Self::Output {
+        futures::executor::block_on(self.into_future())
+    }
+}
+
+impl<T: IntoFuture> Wait for T {}

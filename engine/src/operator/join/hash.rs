@@ -1,0 +1,112 @@
+//! A first build whose smaller side fits in memory. The other side streams past it on the way into its own index, which
+//! saves reading that side back.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use ripple_storage::{
+    BATCH_BYTES, BATCH_ROWS, Env, Reservation, ZBatch,
+    index::too_many_copies,
+    row::{Entries, KeyMap, Layout},
+};
+
+use super::{
+    LEFT, Rules,
+    output::{NO_ROW, Picks},
+};
+use crate::{
+    Result,
+    operator::{Arranged, Sink},
+};
+
+/// Past this, a table's cache misses cost more than merging, and its text might not fit one array.
+const MAX_TABLE_BYTES: usize = 512 << 20;
+
+pub struct Table<'a> {
+    rules: &'a Rules<'a>,
+    side: usize,
+    rows: ZBatch,
+    /// The keys that can match.
+    keys: KeyMap,
+    /// The rows of each key, and whether any row has matched them.
+    groups: Vec<(std::ops::Range<u32>, AtomicBool)>,
+    /// How many of the widest rows fit a batch.
+    batch_rows: usize,
+    _memory: Reservation,
+}
+
+impl<'a> Table<'a> {
+    /// All rows of `side`, or `None` if they do not fit.
+    pub fn build(env: &Env, rules: &'a Rules, side: usize, input: &Arranged) -> Result<Option<Self>> {
+        let layout = &input.layout;
+        let per_row = 64 + 8 * layout.fields();
+        let size = input.change.entries() as usize * per_row + 2 * input.change.bytes() as usize;
+        let Some(memory) = (size <= MAX_TABLE_BYTES).then(|| env.reserve(size)).flatten() else { return Ok(None) };
+
+        let (mut cursor, mut decoder) = (input.change.cursor(), layout.decoder());
+        let (mut keys, mut groups, mut widest, mut bytes) = (KeyMap::default(), Vec::new(), 1, 0);
+        while cursor.advance()? {
+            let (entry, row) = (cursor.entry(), decoder.len() as u32);
+            (widest, bytes) = (widest.max(entry.len()), bytes + entry.len());
+            // Rows that share long prefixes are much larger than their run.
+            if bytes > size {
+                return Ok(None);
+            }
+            decoder.push(entry, cursor.change())?;
+            if rules.can_match(layout, entry) {
+                let number = keys.insert(layout.key(entry));
+                groups.resize_with(keys.len(), || (row..row, AtomicBool::new(false)));
+                groups[number].0.end = row + 1;
+            }
+        }
+        let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
+        Ok(Some(Self { rules, side, rows: decoder.finish()?, keys, groups, batch_rows, _memory: memory }))
+    }
+
+    /// Joins a batch of the other side, whose `entries` are in `layout`.
+    pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
+        let (other, mut picks, mut bytes) = (1 - self.side, Picks::default(), 0);
+        for (row, (entry, weight)) in (0..).zip(entries.iter()) {
+            let group = self.keys.find(layout.key(entry)).map(|number| &self.groups[number]);
+            if self.rules.kept_if_matched[other] == Some(group.is_some()) {
+                picks.push(other, row, NO_ROW, weight);
+            }
+            let Some((partners, matched)) = group else { continue };
+            if self.rules.kept_if_matched[self.side].is_some() && !matched.load(Relaxed) {
+                matched.store(true, Relaxed);
+            }
+            for partner in partners.clone().take_while(|_| self.rules.pairs) {
+                let weight = weight.checked_mul(self.rows.weights[partner as usize]).ok_or_else(too_many_copies)?;
+                picks.push(other, row, partner, weight);
+                bytes += entry.len();
+                if picks.len() >= self.batch_rows || bytes >= BATCH_BYTES {
+                    self.emit(&mut picks, &batch.rows, sink)?;
+                    bytes = 0;
+                }
+            }
+        }
+        self.emit(&mut picks, &batch.rows, sink)
+    }
+
+    /// Gives its own rows that are kept by themselves, now that all of the other side has passed.
+    pub fn finish(self, other: &SchemaRef, sink: &Sink) -> Result<()> {
+        let Some(wanted) = self.rules.kept_if_matched[self.side] else { return Ok(()) };
+        let mut matched = vec![false; self.rows.len()];
+        for (rows, _) in self.groups.iter().filter(|(_, matched)| matched.load(Relaxed)) {
+            matched[rows.start as usize..rows.end as usize].fill(true);
+        }
+        let (mut picks, nothing) = (Picks::default(), RecordBatch::new_empty(other.clone()));
+        for row in (0..self.rows.len()).filter(|row| matched[*row] == wanted) {
+            picks.push(self.side, row as u32, NO_ROW, self.rows.weights[row]);
+            if picks.len() >= self.batch_rows {
+                self.emit(&mut picks, &nothing, sink)?;
+            }
+        }
+        self.emit(&mut picks, &nothing, sink)
+    }
+
+    fn emit(&self, picks: &mut Picks, other: &RecordBatch, sink: &Sink) -> Result<()> {
+        let sides = if self.side == LEFT { [&self.rows.rows, other] } else { [other, &self.rows.rows] };
+        sink(picks.finish(self.rules, sides)?)
+    }
+}

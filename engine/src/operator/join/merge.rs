@@ -1,0 +1,266 @@
+//! The join over indexes: one changed key after another, in order, with a bounded number of rows in memory.
+
+use ripple_storage::{
+    BATCH_BYTES, BATCH_ROWS,
+    index::{Cursor, KeyRange, too_many_copies},
+    row::{Decoder, Entries, Layout},
+};
+
+use super::{
+    LEFT, RIGHT, Rules,
+    output::{NO_ROW, Picks},
+};
+use crate::{
+    Result,
+    operator::{Arranged, Sink, Step},
+};
+
+pub fn join(step: &Step, rules: &Rules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
+    // Both sides' keys have the same bytes, so either layout can cut them.
+    let layout = &inputs[LEFT].layout;
+    let ranges =
+        inputs[LEFT].change.plus(&inputs[RIGHT].change).split_for(step.env.threads(), |entry| layout.key(entry));
+    let join_range = |range: KeyRange| {
+        let sides = inputs.map(|input| Side::new(input, &range, step.key_filter));
+        let decoders = inputs.map(|input| input.layout.decoder());
+        let output = Output { rules, sink, decoders, picks: Picks::default(), bytes: 0, held: Held::default() };
+        Merge { rules, layout, sides, output }.run()
+    };
+    step.env.parallel(ranges, join_range).map(drop)
+}
+
+struct Side {
+    changes: Cursor,
+    /// The index with the change, unless the index is empty.
+    all: Option<Cursor>,
+    /// The next key with a change.
+    next: Option<Vec<u8>>,
+}
+
+/// Which of a key's rows to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Which {
+    All,
+    /// Those that changed, with their weights before and after.
+    Changed,
+    Unchanged,
+    /// Those that changed, as if they had weighed nothing before. This does not touch the index, and is enough wherever
+    /// the other side is the same before and after.
+    ChangeAlone,
+}
+
+impl Side {
+    fn new(input: &Arranged, range: &KeyRange, key_filter: bool) -> Self {
+        let all = || Cursor::new(&input.before, &input.change).within(range.clone()).scanning(!key_filter);
+        Self {
+            changes: input.change.cursor().within(range.clone()),
+            all: (!input.before.is_empty()).then(all),
+            next: None,
+        }
+    }
+
+    fn seek(&mut self, key: &[u8], which: Which) -> Result<Reader<'_>> {
+        let cursor = self.all.as_mut().filter(|_| which != Which::ChangeAlone).unwrap_or(&mut self.changes);
+        cursor.seek(key)?;
+        Ok(Reader { cursor, which })
+    }
+
+    /// Whether `key` had any row, and whether it has any now. It reads no further than the first unchanged one.
+    fn presence(&mut self, key: &[u8]) -> Result<[bool; 2]> {
+        let cannot_have_had = self.all.is_none();
+        let (mut rows, mut had, mut has) = (self.seek(key, Which::All)?, false, false);
+        while !(has && (had || cannot_have_had)) && rows.advance()? {
+            (had, has) = (had || rows.cursor.before() > 0, has || rows.cursor.after() > 0);
+        }
+        Ok([had, has])
+    }
+}
+
+struct Reader<'a> {
+    cursor: &'a mut Cursor,
+    which: Which,
+}
+
+impl Reader<'_> {
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        while self.cursor.advance()? {
+            match (self.which, self.cursor.change() != 0) {
+                (Which::Changed, false) | (Which::Unchanged, true) => {}
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+}
+
+struct Merge<'a> {
+    rules: &'a Rules<'a>,
+    layout: &'a Layout,
+    sides: [Side; 2],
+    output: Output<'a>,
+}
+
+impl Merge<'_> {
+    fn run(mut self) -> Result<()> {
+        let (layout, mut key, mut changed) = (self.layout, Vec::new(), [true; 2]);
+        loop {
+            for (side, _) in self.sides.iter_mut().zip(changed).filter(|(_, changed)| *changed) {
+                side.changes.next_key(&mut side.next, |entry| layout.key(entry))?;
+            }
+            let Some(least) = self.sides.iter().filter_map(|side| side.next.as_ref()).min() else { break };
+            key.clone_from(least);
+            changed = self.sides.each_ref().map(|side| side.next.as_ref() == Some(&key));
+            let can_match = self.rules.can_match(layout, &key);
+            if self.rules.pairs && can_match {
+                self.pairs(&key, changed)?;
+            }
+            for side in [LEFT, RIGHT] {
+                self.kept_alone(&key, side, changed[side], can_match)?;
+            }
+        }
+        self.output.flush()
+    }
+
+    /// Gives the pairs in which either row changed. A side is read in full only if the other has a change.
+    fn pairs(&mut self, key: &[u8], changed: [bool; 2]) -> Result<()> {
+        match changed {
+            [true, false] => self.product(key, LEFT, Which::ChangeAlone, Which::All),
+            [false, _] => self.product(key, RIGHT, Which::ChangeAlone, Which::All),
+            [true, true] => {
+                self.product(key, LEFT, Which::Changed, Which::All)?;
+                if self.sides[LEFT].all.is_none() {
+                    return Ok(());
+                }
+                self.product(key, RIGHT, Which::Changed, Which::Unchanged)
+            }
+        }
+    }
+
+    /// Pairs the `own` rows of `side`, a batch at a time, with the `others` of the other side.
+    fn product(&mut self, key: &[u8], side: usize, own: Which, others: Which) -> Result<()> {
+        let [left, right] = &mut self.sides;
+        let (outer, inner) = if side == LEFT { (left, right) } else { (right, left) };
+        let mut outer = outer.seek(key, own)?;
+        while self.output.held.fill(&mut outer)? {
+            let mut inner = inner.seek(key, others)?;
+            while inner.advance()? {
+                self.output.pair_with_held(side, inner.cursor)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the change to the rows of `side` that are kept by themselves. Unchanged ones are read only when the other
+    /// side gains its first row of this key, or loses its last.
+    fn kept_alone(&mut self, key: &[u8], side: usize, changed: bool, can_match: bool) -> Result<()> {
+        let Some(wanted) = self.rules.kept_if_matched[side] else { return Ok(()) };
+        let matched = if can_match { self.sides[1 - side].presence(key)? } else { [false; 2] };
+        let [was_kept, is_kept] = matched.map(|matched| i64::from(matched == wanted));
+        let which = match (was_kept, is_kept) {
+            (1, 1) if changed => Which::ChangeAlone,
+            _ if was_kept == is_kept => return Ok(()),
+            _ => Which::All,
+        };
+        let mut rows = self.sides[side].seek(key, which)?;
+        while rows.advance()? {
+            let weight = rows.cursor.after() * is_kept - rows.cursor.before() * was_kept;
+            self.output.alone(side, rows.cursor.entry(), weight)?;
+        }
+        Ok(())
+    }
+}
+
+/// Some rows of one key and side, while the other side's stream past them.
+#[derive(Default)]
+struct Held {
+    /// Each with its weight afterwards.
+    entries: Entries,
+    before: Vec<i64>,
+    /// Where each is in its side's decoder, once a pair has needed it.
+    decoded: Vec<u32>,
+}
+
+impl Held {
+    /// Takes the next batch of `rows`, and says whether there were any.
+    fn fill(&mut self, rows: &mut Reader) -> Result<bool> {
+        self.entries.clear();
+        self.before.clear();
+        while self.entries.len() < BATCH_ROWS && self.entries.size() < BATCH_BYTES && rows.advance()? {
+            self.entries.push(rows.cursor.entry(), rows.cursor.after());
+            self.before.push(rows.cursor.before());
+        }
+        self.decoded.clear();
+        self.decoded.resize(self.entries.len(), NO_ROW);
+        Ok(!self.entries.is_empty())
+    }
+}
+
+struct Output<'a> {
+    rules: &'a Rules<'a>,
+    sink: &'a Sink<'a>,
+    decoders: [Decoder; 2],
+    picks: Picks,
+    /// The size of the rows picked.
+    bytes: usize,
+    held: Held,
+}
+
+impl Output<'_> {
+    /// Pairs each held row, which is of `side`, with the row at `other`.
+    #[inline]
+    fn pair_with_held(&mut self, side: usize, other: &Cursor) -> Result<()> {
+        let mut other_row = NO_ROW;
+        for at in 0..self.held.entries.len() {
+            let after = i128::from(self.held.entries.weight(at)) * i128::from(other.after());
+            let weight = after - i128::from(self.held.before[at]) * i128::from(other.before());
+            if weight == 0 {
+                continue;
+            }
+            let entry = self.held.entries.get(at);
+            if self.held.decoded[at] == NO_ROW {
+                self.held.decoded[at] = decode(&mut self.decoders[side], entry)?;
+            }
+            if other_row == NO_ROW {
+                other_row = decode(&mut self.decoders[1 - side], other.entry())?;
+            }
+            self.picks.push(side, self.held.decoded[at], other_row, weight.try_into().map_err(|_| too_many_copies())?);
+            if self.flush_if_full(entry.len() + other.entry().len())? {
+                other_row = NO_ROW;
+            }
+        }
+        Ok(())
+    }
+
+    fn alone(&mut self, side: usize, entry: &[u8], weight: i64) -> Result<()> {
+        if weight != 0 {
+            self.picks.push(side, decode(&mut self.decoders[side], entry)?, NO_ROW, weight);
+            self.flush_if_full(entry.len())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self, added_bytes: usize) -> Result<bool> {
+        self.bytes += added_bytes;
+        let is_full = self.picks.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES;
+        if is_full {
+            self.flush()?;
+        }
+        Ok(is_full)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let (left, right) = (self.decoders[LEFT].finish()?, self.decoders[RIGHT].finish()?);
+        self.bytes = 0;
+        self.held.decoded.fill(NO_ROW);
+        (self.sink)(self.picks.finish(self.rules, [&left.rows, &right.rows])?)
+    }
+}
+
+/// Adds `entry` to `decoder`, and returns its position there.
+#[inline]
+fn decode(decoder: &mut Decoder, entry: &[u8]) -> Result<u32> {
+    decoder.push(entry, 1)?;
+    Ok(decoder.len() as u32 - 1)
+}

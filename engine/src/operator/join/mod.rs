@@ -1,0 +1,87 @@
+//! Joins on equal keys. The state is each side's rows, indexed by key.
+//!
+//! For a left row `l` and a right row `r` of one key, the change to their pair is
+//!
+//! ```text
+//! after(l) * after(r) - before(l) * before(r)
+//! ```
+//!
+//! That is `Δleft ⋈ right_before + left_after ⋈ Δright` with its terms already added up, so a new row is never paired
+//! with an old one only for the pair to be taken back. A row that is kept for having no match (in an outer or anti join)
+//! or for having one (in a semi join) changes by
+//!
+//! ```text
+//! after(row) * [it is kept afterwards] - before(row) * [it was kept]
+//! ```
+
+mod hash;
+mod merge;
+mod output;
+
+use arrow::datatypes::SchemaRef;
+use ripple_planner::{
+    circuit::{Equality, Join, NodeId},
+    recipe::How,
+};
+use ripple_storage::row::{KeyColumn, Layout};
+
+use super::{Sink, Step};
+use crate::Result;
+
+/// An index into the arrays that hold something for each side.
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+/// What a join gives.
+struct Rules<'a> {
+    spec: &'a Join,
+    schema: &'a SchemaRef,
+    /// Whether it gives the pairs that match.
+    pairs: bool,
+    /// For each side: `Some(true)` keeps a row by itself while it has a match, and `Some(false)` while it has none.
+    kept_if_matched: [Option<bool>; 2],
+}
+
+impl Rules<'_> {
+    /// Whether `key` can equal any other.
+    fn can_match(&self, layout: &Layout, key: &[u8]) -> bool {
+        let mut columns = self.spec.keys.iter().enumerate();
+        !columns.any(|(field, column)| column.equality == Equality::Equal && layout.is_null(key, field))
+    }
+
+    fn input(&self, side: usize) -> (NodeId, Vec<KeyColumn>) {
+        let key = self.spec.keys.iter().map(|key| KeyColumn {
+            signed_zero: key.equality == Equality::Identical,
+            ..KeyColumn::ascending([key.left, key.right][side])
+        });
+        ([self.spec.left, self.spec.right][side], key.collect())
+    }
+}
+
+pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
+    let (pairs, kept_if_matched) = match spec.how {
+        How::Left => (true, [Some(false), None]),
+        How::Right => (true, [None, Some(false)]),
+        How::Full => (true, [Some(false), Some(false)]),
+        How::Semi => (false, [Some(true), None]),
+        How::Anti => (false, [Some(false), None]),
+        _ => (true, [None, None]),
+    };
+    let rules = Rules { spec, schema, pairs, kept_if_matched };
+    let arrange = |side: usize| {
+        let (node, key) = rules.input(side);
+        step.arrange(node, &key)
+    };
+    if step.is_first {
+        let small = if step.size(spec.left) < step.size(spec.right) { LEFT } else { RIGHT };
+        let (built, (node, key)) = (arrange(small)?, rules.input(1 - small));
+        if !step.is_arranged(node, &key)
+            && let Some(table) = hash::Table::build(step.env, &rules, small, &built)?
+        {
+            let layout = Layout::new(step.circuit.nodes[node].schema.clone(), &key)?;
+            step.arrange_watching(node, &key, &|batch, entries| table.probe(&layout, batch, entries, sink))?;
+            return table.finish(layout.schema(), sink);
+        }
+    }
+    merge::join(step, &rules, [&arrange(LEFT)?, &arrange(RIGHT)?], sink)
+}

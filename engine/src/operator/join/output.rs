@@ -1,0 +1,56 @@
+//! A join's output, as positions among rows of its two sides.
+
+use arrow::{
+    array::{ArrayRef, RecordBatch, UInt32Array, new_null_array},
+    buffer::NullBuffer,
+    compute::take_arrays,
+};
+use ripple_storage::ZBatch;
+
+use super::{LEFT, RIGHT, Rules};
+use crate::Result;
+
+/// Stands for the NULLs beside a row with no match.
+pub const NO_ROW: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Picks {
+    rows: [Vec<u32>; 2],
+    weights: Vec<i64>,
+}
+
+impl Picks {
+    /// Adds `row` of `side` beside `other` of the other side.
+    #[inline]
+    pub fn push(&mut self, side: usize, row: u32, other: u32, weight: i64) {
+        self.rows[side].push(row);
+        self.rows[1 - side].push(other);
+        self.weights.push(weight);
+    }
+
+    pub fn len(&self) -> usize {
+        self.weights.len()
+    }
+
+    /// Takes the picks as a batch, with their values from `sides`.
+    pub fn finish(&mut self, rules: &Rules, sides: [&RecordBatch; 2]) -> Result<ZBatch> {
+        let Self { rows: [left, right], weights } = std::mem::take(self);
+        let mut columns = gather(sides[LEFT], left)?;
+        if rules.pairs {
+            columns.extend(gather(sides[RIGHT], right)?);
+        }
+        Ok(ZBatch::new(rules.schema.clone(), columns, weights.into())?)
+    }
+}
+
+fn gather(side: &RecordBatch, rows: Vec<u32>) -> Result<Vec<ArrayRef>> {
+    if side.num_rows() == 0 {
+        return Ok(side.columns().iter().map(|column| new_null_array(column.data_type(), rows.len())).collect());
+    }
+    if rows.iter().copied().eq(0..side.num_rows() as u32) {
+        return Ok(side.columns().to_vec());
+    }
+    let present = rows.contains(&NO_ROW).then(|| rows.iter().map(|row| *row != NO_ROW).collect::<NullBuffer>());
+    let rows = rows.into_iter().map(|row| if row == NO_ROW { 0 } else { row }).collect();
+    Ok(take_arrays(side.columns(), &UInt32Array::new(rows, present), None)?)
+}

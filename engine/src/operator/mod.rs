@@ -1,0 +1,185 @@
+//! The circuit's executor and its Z-set operators.
+//!
+//! A [`Step`] turns a change to the sources into the change to the output. A first build is the same step, from empty
+//! state, with every source row as the change.
+//!
+//! Batches are pushed: a node is given a [`Sink`], and calls it from as many threads as it likes, in any order. A
+//! stateful operator first [arranges](Step::arrange) its input's change, then walks it beside the stored index.
+
+mod join;
+mod rowwise;
+mod state;
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use ripple_planner::circuit::{Circuit, NodeId, Operator};
+use ripple_storage::{
+    Env, Part, ZBatch,
+    index::{Sorted, Sorter},
+    row::{Entries, KeyColumn, Layout},
+};
+
+pub(crate) use self::state::State;
+use crate::Result;
+
+/// Takes a node's change, a batch at a time.
+pub(crate) type Sink<'a> = dyn Fn(ZBatch) -> Result<()> + Sync + 'a;
+
+/// Where a step's changes come from.
+pub(crate) trait Feed: Sync {
+    /// `columns` of the change to the plan's source at `source`, for the node that reads them.
+    fn change(&self, node: NodeId, source: usize, columns: &[usize]) -> Result<Vec<Part>>;
+    /// About how many rows that change has.
+    fn size(&self, source: usize) -> u64;
+}
+
+/// One pass of a change through a circuit.
+pub(crate) struct Step<'a> {
+    pub env: &'a Env,
+    pub circuit: &'a Circuit,
+    /// The operators' indexes. Operators read them as they were before this step, and record their changes there.
+    pub state: &'a State,
+    /// Whether the state starts empty, and the change is every row.
+    pub is_first: bool,
+    /// Whether joins probe their indexes, or scan them.
+    pub key_filter: bool,
+    feed: &'a dyn Feed,
+    /// How many nodes read each node.
+    readers: Vec<usize>,
+    /// The changes of nodes with several readers.
+    shared: Mutex<HashMap<NodeId, Sorted>>,
+}
+
+/// A node's rows in an index, and this step's change to them.
+pub(crate) struct Arranged {
+    pub layout: Layout,
+    pub before: Sorted,
+    pub change: Sorted,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(env: &'a Env, circuit: &'a Circuit, state: &'a State, feed: &'a dyn Feed, key_filter: bool) -> Self {
+        let (is_first, readers) = (state.is_fresh(), readers(circuit));
+        Self { env, circuit, state, is_first, key_filter, feed, readers, shared: Mutex::default() }
+    }
+
+    /// Gives `sink` the change to the output.
+    pub fn run(self, sink: &Sink) -> Result<()> {
+        self.push(self.circuit.nodes.len() - 1, sink)?;
+        self.state.end_step();
+        Ok(())
+    }
+
+    /// Gives `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
+    pub fn push(&self, node: NodeId, sink: &Sink) -> Result<()> {
+        let sink = &|batch: ZBatch| if batch.is_empty() { Ok(()) } else { sink(batch) };
+        if self.readers[node] < 2 || self.is_stateless(node) {
+            return self.compute(node, sink);
+        }
+        let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
+        let kept = self.shared.lock().get(&node).cloned();
+        let change = kept.map_or_else(|| self.sort(&layout, |sink| self.compute(node, sink), &|_, _| Ok(())), Ok)?;
+        self.shared.lock().insert(node, change.clone());
+        let columns = Vec::from_iter(0..layout.schema().fields().len());
+        self.drain(Part::of_sorted(self.env, &change, &layout, &columns), sink)
+    }
+
+    /// Sorts the change to `node` by `key`, and records it in the index of that node and key, which operators share.
+    pub fn arrange(&self, node: NodeId, key: &[KeyColumn]) -> Result<Arranged> {
+        self.arrange_watching(node, key, &|_, _| Ok(()))
+    }
+
+    /// As [`arrange`](Self::arrange), showing `watch` each batch and its entries on the way, unless another operator has
+    /// [arranged](Self::is_arranged) them already.
+    fn arrange_watching(&self, node: NodeId, key: &[KeyColumn], watch: &Watch) -> Result<Arranged> {
+        let (name, layout) = (index_name(node, key), Layout::new(self.circuit.nodes[node].schema.clone(), key)?);
+        let change = match self.state.recorded(&name) {
+            Some(change) => change,
+            None => {
+                let change = self.sort(&layout, |sink| self.push(node, sink), watch)?;
+                self.state.record(&name, change.clone());
+                change
+            }
+        };
+        Ok(Arranged { layout, before: self.state.before(&name)?, change })
+    }
+
+    fn is_arranged(&self, node: NodeId, key: &[KeyColumn]) -> bool {
+        self.state.recorded(&index_name(node, key)).is_some()
+    }
+
+    fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &Watch) -> Result<Sorted> {
+        let sorter = Sorter::new(self.env);
+        produce(&|batch| {
+            let entries = layout.encode(&batch)?;
+            sorter.push(&entries)?;
+            watch(&batch, &entries)
+        })?;
+        Ok(sorter.finish()?)
+    }
+
+    fn drain(&self, parts: Vec<Part>, sink: &Sink) -> Result<()> {
+        self.env.parallel(parts, |part| part.read().try_for_each(|batch| sink(batch?))).map(drop)
+    }
+
+    fn compute(&self, id: NodeId, sink: &Sink) -> Result<()> {
+        let node = &self.circuit.nodes[id];
+        match &node.operator {
+            Operator::Source { source, columns } => self.drain(self.feed.change(id, *source, columns)?, sink),
+            Operator::Filter { input, predicate } => {
+                self.push(*input, &|batch| sink(rowwise::filter(batch, predicate)?))
+            }
+            Operator::Project { input, exprs } => {
+                self.push(*input, &|batch| sink(rowwise::project(batch, exprs, &node.schema)?))
+            }
+            Operator::Join(spec) => join::step(self, spec, &node.schema, sink),
+            Operator::Union { inputs } => inputs.iter().try_for_each(|input| {
+                self.push(*input, &|batch| {
+                    sink(ZBatch::new(node.schema.clone(), batch.rows.columns().to_vec(), batch.weights)?)
+                })
+            }),
+            Operator::Values(rows) if self.is_first => sink(ZBatch::uniform(rows.clone(), 1)),
+            Operator::Values(_) => Ok(()),
+            _ => Err(crate::Error::build(format!("`{}` cannot be maintained", node.label))),
+        }
+    }
+
+    /// Whether `node` only filters and computes from a source, so that reading it again is cheaper than keeping it.
+    fn is_stateless(&self, node: NodeId) -> bool {
+        match &self.circuit.nodes[node].operator {
+            Operator::Source { .. } | Operator::Values(_) => true,
+            Operator::Filter { input, .. } | Operator::Project { input, .. } => self.is_stateless(*input),
+            _ => false,
+        }
+    }
+
+    /// A guess at the rows in the change to `node`: those of the largest source under it.
+    fn size(&self, node: NodeId) -> u64 {
+        let mut sizes: Vec<u64> = Vec::new();
+        for node in &self.circuit.nodes[..=node] {
+            sizes.push(match &node.operator {
+                Operator::Source { source, .. } => self.feed.size(*source),
+                other => other.inputs().iter().map(|input| sizes[*input]).max().unwrap_or(0),
+            });
+        }
+        sizes[node]
+    }
+}
+
+type Watch<'a> = dyn Fn(&ZBatch, &Entries) -> Result<()> + Sync + 'a;
+
+/// How many nodes read each node of `circuit`.
+pub(crate) fn readers(circuit: &Circuit) -> Vec<usize> {
+    let mut readers = vec![0; circuit.nodes.len()];
+    circuit.nodes.iter().flat_map(|node| node.operator.inputs()).for_each(|input| readers[input] += 1);
+    readers
+}
+
+fn index_name(node: NodeId, key: &[KeyColumn]) -> String {
+    let column = |KeyColumn { column, descending, nulls_first, signed_zero }: &KeyColumn| {
+        let flags = [(descending, "d"), (nulls_first, "n"), (signed_zero, "z")];
+        format!("{column}{}", flags.into_iter().filter_map(|(set, flag)| set.then_some(flag)).collect::<String>())
+    };
+    format!("{node} by {}", key.iter().map(column).collect::<Vec<_>>().join(","))
+}

@@ -1,0 +1,163 @@
+//! One run of a Pond.
+
+mod begin;
+mod read;
+mod run;
+mod write;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use ripple_planner::recipe::Root;
+use ripple_storage::names;
+
+pub(crate) use self::run::{Run, Update};
+pub use self::{
+    begin::{Begin, Purpose},
+    read::{Delta, ReadDelta, ReadTable},
+    write::Write,
+};
+use crate::{Builder, Columns, Error, Report, Result, TableInfo, TableReport, job, source::split_reference};
+
+/// The share of a source's rows that may change before an output is recomputed, unless its builder says otherwise.
+const DEFAULT_P: f64 = 0.3;
+
+/// One run of a Pond, made by [`Catchment::begin`](crate::Catchment::begin).
+///
+/// All of its writes land together at [`commit`](Self::commit). If it is dropped first, with all of its clones and
+/// builders, it leaves no trace. It reads one pinned version of each Source, and its own writes. Clones belong to the
+/// same run, and may work side by side.
+///
+/// Its own tables go by their bare names, and those of other Ponds by `pond.table`.
+#[derive(Debug, Clone)]
+pub struct Pond {
+    name: Arc<str>,
+    /// Empty once the run has ended. Each call holds a read lock, so a commit waits for those in flight.
+    run: Arc<RwLock<Option<Run>>>,
+    ripple: Arc<str>,
+}
+
+impl Pond {
+    fn new(run: Run) -> Self {
+        Self { name: run.name().into(), run: Arc::new(RwLock::new(Some(run))), ripple: "".into() }
+    }
+
+    /// The Pond's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same run, as the Ripple called `name`. Each Ripple has its own position for
+    /// [`read_delta`](Self::read_delta) and [`sources_changed`](Self::sources_changed).
+    #[must_use]
+    pub fn ripple(&self, name: &str) -> Self {
+        Self { ripple: name.into(), ..self.clone() }
+    }
+
+    /// Starts a builder on a table: an append or merge Trickle, or a plain table.
+    pub fn trickle(&self, reference: impl Into<String>) -> Builder {
+        Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: DEFAULT_P })
+    }
+
+    /// Starts a builder on a whole query in DuckDB's dialect, which names its tables directly. Finish it with a
+    /// terminal. Its output needs no pk, and without one may hold duplicate rows.
+    pub fn query(&self, sql: impl Into<String>) -> Builder {
+        Builder::new(self.clone(), Root::Query { sql: sql.into(), p: DEFAULT_P })
+    }
+
+    /// The table `reference` as this run sees it, if there is one.
+    pub async fn table_info(&self, reference: &str) -> Result<Option<TableInfo>> {
+        let reference = reference.to_owned();
+        self.work(move |run, _| {
+            let (pond, table) = split_reference(&reference);
+            TableInfo::find(&run.snapshot_of(pond, table)?, table)
+        })
+        .await
+    }
+
+    /// Whether any table that this Ripple has ever read has changed since it last read it or asked. True the first time.
+    pub async fn sources_changed(&self) -> Result<bool> {
+        self.work(|run, ripple| run.sources_changed(ripple)).await
+    }
+
+    /// Marks the run as having had nothing to do. It never undoes a write, and consumers find nothing to do after a run
+    /// that changed nothing whether or not it says so.
+    pub fn skip(&self) {
+        self.peek(Run::skip);
+    }
+
+    /// Lists `table` in the report as unchanged, unless the run writes it.
+    pub fn keep(&self, table: &str) {
+        self.peek(|run| {
+            if let Some((name, table)) = run.txn.snapshot().manifest().table(table) {
+                run.report(TableReport::unchanged(name, table.mode, table.rows));
+            }
+        });
+    }
+
+    /// The value that [`set_note`](Self::set_note) last gave `key`, in this run or a committed one.
+    pub fn note(&self, key: &str) -> Option<String> {
+        self.peek(|run| run.txn.snapshot().manifest().notes.get(key).cloned())?
+    }
+
+    /// Stores a small value with this run's commit, such as the offset of a feed that it has taken in. Every later
+    /// version carries it.
+    pub fn set_note(&self, key: impl Into<String>, value: impl Into<String>) {
+        self.peek(|run| run.txn.edit(|manifest| manifest.notes.insert(key.into(), value.into())));
+    }
+
+    /// Gives up the operator state of every output but `tables`. The others keep their rows, and would be recomputed if
+    /// they were ever defined again.
+    pub fn retain_outputs(&self, tables: impl Columns) {
+        let kept = tables.into_names();
+        self.peek(|run| {
+            run.txn.edit(|manifest| {
+                let removed =
+                    manifest.outputs.iter_mut().filter(|(name, _)| !kept.iter().any(|kept| names::same(kept, name)));
+                for output in removed.map(|(_, output)| Arc::make_mut(output)) {
+                    (output.circuit, output.indexes) = Default::default();
+                }
+            });
+        });
+    }
+
+    /// Removes a table with its history and state, and says whether there was one.
+    pub async fn drop_table(&self, table: &str) -> Result<bool> {
+        let table = table.to_owned();
+        self.work(move |run, _| run.drop_table(&table)).await
+    }
+
+    /// Publishes everything that the run wrote, atomically and durably.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) if another run of this Pond committed first; begin again.
+    pub async fn commit(self) -> Result<Report> {
+        job::run(move || {
+            let run = self.run.write().take();
+            run.ok_or_else(|| self.ended())?.commit()
+        })
+        .await
+    }
+
+    /// Does `work` on one of the engine's threads. It is given the run and the Ripple's name.
+    pub(crate) async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Run, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pond = self.clone();
+        job::run(move || pond.peek(|run| work(run, &pond.ripple)).unwrap_or_else(|| Err(pond.ended()))).await
+    }
+
+    fn peek<T>(&self, look: impl FnOnce(&Run) -> T) -> Option<T> {
+        // One call may be waiting for another, which must not queue behind a commit.
+        self.run.read_recursive().as_ref().map(look)
+    }
+
+    pub(crate) fn is_same_run(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.run, &other.run)
+    }
+
+    fn ended(&self) -> Error {
+        Error::build(format!("this run of Pond `{}` has been committed; begin another", self.name))
+    }
+}

@@ -1,0 +1,217 @@
+//! Reading a table's rows, or its change, inside a run.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, BooleanArray, Int64Array},
+    datatypes::{DataType, Field, Schema},
+};
+use chrono::{DateTime, Utc};
+use ripple_storage::{Changes, Env, Part, ZBatch, index::Sorted, names::WEIGHT_COLUMN, row::Layout};
+
+use super::Pond;
+use crate::{
+    Result, Rows,
+    job::awaitable,
+    source::{Source, split_reference},
+};
+
+/// A read that starts when awaited, and gives the table's [`Rows`]. Made by [`Pond::read_table`].
+#[derive(Debug)]
+#[must_use = "a read does nothing until it is awaited"]
+pub struct ReadTable {
+    pond: Pond,
+    reference: String,
+    as_of: Option<DateTime<Utc>>,
+}
+
+awaitable!(ReadTable => Rows);
+
+/// A read that starts when awaited, and gives a [`Delta`]. Made by [`Pond::read_delta`].
+#[derive(Debug)]
+#[must_use = "a read does nothing until it is awaited"]
+pub struct ReadDelta {
+    pond: Pond,
+    reference: String,
+    reader: Option<String>,
+}
+
+awaitable!(ReadDelta => Delta);
+
+impl Pond {
+    /// Streams the current rows of a table, in no particular order.
+    pub fn read_table(&self, reference: impl Into<String>) -> ReadTable {
+        ReadTable { pond: self.clone(), reference: reference.into(), as_of: None }
+    }
+
+    /// The net change to a table since this Ripple last read it so. The new position is saved by the run's commit.
+    pub fn read_delta(&self, reference: impl Into<String>) -> ReadDelta {
+        ReadDelta { pond: self.clone(), reference: reference.into(), reader: None }
+    }
+}
+
+impl ReadTable {
+    /// Reads the table as it was after the last run stamped by `time`, which its history must still reach.
+    pub fn as_of(self, time: DateTime<Utc>) -> Self {
+        Self { as_of: Some(time), ..self }
+    }
+
+    async fn run(self) -> Result<Rows> {
+        let Self { pond, reference, as_of } = self;
+        pond.work(move |run, ripple| {
+            let (pond, table) = split_reference(&reference);
+            let (source, env) = (run.source(pond, table)?.at(as_of)?, run.shared.env.metered());
+            run.note_read(ripple, &source);
+            Ok(Rows::from_parts(source.schema(), source.parts(&env, &source.all_columns(), None)?).metered_by(env))
+        })
+        .await
+    }
+}
+
+impl ReadDelta {
+    /// Keeps the position under `name`, in place of the Ripple's.
+    pub fn reader(self, name: impl Into<String>) -> Self {
+        Self { reader: Some(name.into()), ..self }
+    }
+
+    async fn run(self) -> Result<Delta> {
+        let Self { pond, reference, reader } = self;
+        pond.work(move |run, ripple| {
+            let (pond, table) = split_reference(&reference);
+            let (source, env) = (run.consume(pond, table)?, run.shared.env.metered());
+            let reader = format!("delta:{}", reader.as_deref().unwrap_or(ripple));
+            let change = match run.position(&reader, &source) {
+                Some(last) if last == source.position() => Change::Nothing,
+                Some(last)
+                    if last.schema == source.position().schema
+                        && source.is_trickle()
+                        && source.view.reaches(&env, last)? =>
+                {
+                    Change::Logged(source.view.changes(&env, last.stamp)?)
+                }
+                _ => Change::Everything,
+            };
+            run.set_position(&reader, &source);
+            run.note_read(ripple, &source);
+            Ok(Delta { env, source, change })
+        })
+        .await
+    }
+}
+
+/// The net change to a table since a reader last read it. Each method streams it afresh.
+#[derive(Debug, Clone)]
+pub struct Delta {
+    env: Env,
+    source: Source,
+    change: Change,
+}
+
+#[derive(Debug, Clone)]
+enum Change {
+    Nothing,
+    Logged(Changes),
+    Everything,
+}
+
+impl Delta {
+    /// Whether this is all of the table's rows in place of a change: on a first read, after a plain table was
+    /// republished or the columns changed, or when the reader has fallen behind the retained history. The reader should
+    /// then discard what it had.
+    pub fn is_full(&self) -> bool {
+        matches!(self.change, Change::Everything)
+    }
+
+    /// Whether there is nothing for the reader to do.
+    pub fn is_empty(&self) -> bool {
+        match &self.change {
+            Change::Nothing => true,
+            Change::Logged(changes) => changes.tally().touched == 0,
+            Change::Everything => false,
+        }
+    }
+
+    /// The table's columns and `_duckstring_d`: positive for rows added, negative for rows removed.
+    pub fn zset(&self) -> Rows {
+        let columns = self.source.schema();
+        let fields =
+            columns.fields().iter().cloned().chain([Arc::new(Field::new(WEIGHT_COLUMN, DataType::Int64, true))]);
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let weighted = schema.clone();
+        self.rows(schema, Self::parts, move |batch| {
+            let (len, weights) = (batch.len(), Arc::new(Int64Array::new(batch.weights, None)) as ArrayRef);
+            Ok(ZBatch::uniform(
+                ripple_storage::batch(weighted.clone(), [batch.rows.columns(), &[weights]].concat(), len)?,
+                1,
+            ))
+        })
+    }
+
+    /// The rows that are new, or are the new version of their pk.
+    pub fn upserts(&self) -> Rows {
+        self.rows(self.source.schema(), Self::parts, Ok)
+    }
+
+    /// The last version of each row whose pk is gone. Without a pk, every removed row.
+    pub fn deletes(&self) -> Rows {
+        self.rows(self.source.schema(), Self::deleted, Ok)
+    }
+
+    fn parts(&self) -> Result<Vec<Part>> {
+        let columns = self.source.all_columns();
+        match &self.change {
+            Change::Nothing => Ok(Vec::new()),
+            Change::Logged(changes) => Ok(changes.parts(&self.env, &columns)?),
+            Change::Everything => self.source.parts(&self.env, &columns, None),
+        }
+    }
+
+    fn deleted(&self) -> Result<Vec<Part>> {
+        let Change::Logged(changes) = &self.change else { return Ok(Vec::new()) };
+        let (change, layout) = (changes.sorted(&self.env)?, self.source.view.layout()?);
+        Ok(vec![Part::new(move || {
+            let (batches, change, layout) =
+                (change.batches(&layout, Default::default()), change.clone(), layout.clone());
+            Ok(Box::new(batches.map(move |batch| without_successor(batch?, &change, &layout))))
+        })])
+    }
+
+    /// The rows of positive weight that `shape` makes of `parts`, which are opened only once the rows are pulled.
+    fn rows(
+        &self,
+        schema: arrow::datatypes::SchemaRef,
+        parts: fn(&Self) -> Result<Vec<Part>>,
+        shape: impl Fn(ZBatch) -> ripple_storage::Result<ZBatch> + Clone + Send + Sync + 'static,
+    ) -> Rows {
+        let delta = self.clone();
+        let shaped = move |part: Part| {
+            let shape = shape.clone();
+            Part::new(move || {
+                let shape = shape.clone();
+                Ok(Box::new(part.read().map(move |batch| shape(batch?))))
+            })
+        };
+        let batches = std::iter::once_with(move || parts(&delta)).flat_map(move |parts| -> crate::rows::BatchIter {
+            match parts {
+                Ok(parts) => Box::new(crate::rows::expand(parts.into_iter().map(&shaped).collect())),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            }
+        });
+        Rows::from_iter(schema, batches).metered_by(self.env.clone())
+    }
+}
+
+/// The removals in `batch` whose key gains no row in `change`, with their weights made positive.
+fn without_successor(batch: ZBatch, change: &Sorted, layout: &Layout) -> ripple_storage::Result<ZBatch> {
+    let mut cursor = change.cursor();
+    let mut is_gone = |(key, weight): (&[u8], i64)| -> ripple_storage::Result<bool> {
+        cursor.seek(key)?;
+        let mut gone = weight < 0;
+        while gone && cursor.advance()? {
+            gone = cursor.change() < 0;
+        }
+        Ok(gone)
+    };
+    let gone: Vec<bool> = layout.encode_keys(&batch)?.iter().map(&mut is_gone).collect::<Result<_, _>>()?;
+    Ok(batch.filter(&BooleanArray::from(gone))?.negate())
+}

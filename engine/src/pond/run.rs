@@ -1,0 +1,284 @@
+//! What the calls of one run share: its transaction, its pinned Sources, and who has read or written what.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use ripple_planner::{
+    did_you_mean,
+    recipe::{Recipe, Terminal},
+};
+use ripple_storage::{
+    Env, Snapshot, TableView, Transaction,
+    compact::collect_if_due,
+    manifest::{Output, Position},
+    names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    store::Store,
+};
+
+use super::begin::{Purpose, Settings};
+use crate::{
+    Error, Report, Result, Strategy, TableReport,
+    catchment::{Pinned, Shared},
+    report::time_of,
+    source::{Bound, Source, split_reference},
+};
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub shared: Arc<Shared>,
+    pub settings: Settings,
+    pub txn: Transaction,
+    pinned: Pinned,
+    progress: Mutex<Progress>,
+}
+
+/// Tables are keyed by their names in lower case.
+#[derive(Debug, Default)]
+struct Progress {
+    /// Own tables whose position a builder or `read_delta` has taken. A later write would share its stamp, and be missed.
+    consumed: HashSet<String>,
+    /// Writes to one table take turns.
+    turns: HashMap<String, Arc<Mutex<()>>>,
+    /// The definition that has written each output.
+    defined: HashMap<String, String>,
+    tables: Vec<TableReport>,
+    skipped: bool,
+}
+
+/// The result of one write, to be put in the run's manifest as a whole.
+pub(crate) struct Update {
+    /// The table, then any logs beside it.
+    pub tables: Vec<TableView>,
+    /// What maintains it from now on.
+    pub output: Option<Output>,
+    pub report: TableReport,
+}
+
+impl Run {
+    pub(super) fn begin(shared: Arc<Shared>, pond: &str, settings: Settings) -> Result<Self> {
+        let wait = (settings.purpose == Purpose::Write).then_some(shared.wait_for_turn);
+        let txn = Transaction::begin(&shared.env, &shared.store, pond, wait)?;
+        Ok(Self { shared, settings, txn, pinned: Pinned::default(), progress: Mutex::default() })
+    }
+
+    pub fn name(&self) -> &str {
+        self.txn.base().folder().pond()
+    }
+
+    fn is_own(&self, pond: Option<&str>) -> bool {
+        pond.is_none_or(|pond| names::same(pond, self.name()))
+    }
+
+    fn store_of(&self, pond: Option<&str>) -> &Arc<dyn Store> {
+        let elsewhere = self.settings.sources_from.as_ref().filter(|_| !self.is_own(pond));
+        elsewhere.map_or(&self.shared.store, |catchment| &catchment.shared.store)
+    }
+
+    /// The version of `pond` that this run reads `table` from.
+    pub fn snapshot_of(&self, pond: Option<&str>, table: &str) -> Result<Snapshot> {
+        let Some(name) = pond.filter(|_| !self.is_own(pond)) else { return Ok(self.txn.snapshot()) };
+        if let Some(declared) = &self.settings.sources
+            && !declared.iter().any(|source| names::same(source, name))
+        {
+            let near = did_you_mean(name, declared.iter().map(String::as_str));
+            return Err(Error::build(format!(
+                "cannot read `{name}.{table}`: Pond `{}` does not declare `{name}` as a Source; add it to [sources]{near}",
+                self.name()
+            )));
+        }
+        self.pinned.get(self.store_of(pond), name)
+    }
+
+    pub fn source(&self, pond: Option<&str>, table: &str) -> Result<Source> {
+        Source::get(self.store_of(pond), &self.snapshot_of(pond, table)?, table)
+    }
+
+    /// As [`source`](Self::source), for a reader that will remember its position.
+    pub fn consume(&self, pond: Option<&str>, table: &str) -> Result<Source> {
+        // Holding the lock keeps a write from landing between the two steps.
+        let mut progress = self.progress.lock();
+        let source = self.source(pond, table)?;
+        if self.is_own(pond) {
+            let name = source.view.name();
+            progress.consumed.insert(names::strip_suffix(name, DROPLOG_SUFFIX).unwrap_or(name).to_lowercase());
+        }
+        Ok(source)
+    }
+
+    /// Plans `recipe` for the Ripple `ripple`.
+    pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<Bound> {
+        let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
+        let bound = self.shared.bind(recipe, terminal, &|pond, table| find(self, pond, table))?;
+        bound.sources.values().for_each(|source| self.note_read(ripple, source));
+        Ok(bound)
+    }
+
+    /// Remembers for `sources_changed` that `ripple` has seen this version of `source`.
+    pub fn note_read(&self, ripple: &str, source: &Source) {
+        self.set_position(&ripple_reader(ripple), source);
+    }
+
+    pub fn set_position(&self, reader: &str, source: &Source) {
+        self.txn.edit(|manifest| {
+            manifest.readers.entry(reader.to_owned()).or_default().insert(source.name(), source.position())
+        });
+    }
+
+    /// How far `reader` had read `source` when the run began.
+    pub fn position(&self, reader: &str, source: &Source) -> Option<Position> {
+        self.txn.base().manifest().readers.get(reader)?.get(&source.name()).copied()
+    }
+
+    pub(super) fn sources_changed(&self, ripple: &str) -> Result<bool> {
+        let reader = ripple_reader(ripple);
+        let Some(seen) = self.txn.base().manifest().readers.get(&reader) else { return Ok(true) };
+        let mut changed = false;
+        for (reference, position) in seen {
+            let (pond, table) = split_reference(reference);
+            let found = match self.snapshot_of(pond, table) {
+                Err(undeclared) if undeclared.kind() == crate::ErrorKind::Build => None,
+                snapshot => Source::find(&snapshot?, table)?,
+            };
+            changed |= found.as_ref().map(Source::position) != Some(*position);
+            match found {
+                Some(source) => self.set_position(&reader, &source),
+                None => drop(self.txn.edit(|manifest| manifest.readers.get_mut(&reader)?.remove(reference))),
+            }
+        }
+        Ok(changed)
+    }
+
+    pub(super) fn skip(&self) {
+        self.progress.lock().skipped = true;
+    }
+
+    /// Refuses a second definition of one output, since the two would undo each other on every run.
+    pub fn claim(&self, table: &str, definition: &str) -> Result<()> {
+        if self.progress.lock().defined.entry(table.to_lowercase()).or_insert_with(|| definition.to_owned())
+            != definition
+        {
+            return Err(Error::build(format!(
+                "two different builders write `{table}` in this run; give each a table of its own, or combine them with UNION ALL"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Does one write to `table`. `write` is given a metered environment and the table as it is now.
+    pub fn write(
+        &self,
+        table: &str,
+        write: impl FnOnce(&Env, Option<&TableView>) -> Result<Update>,
+    ) -> Result<TableReport> {
+        let (start, env) = (Instant::now(), self.shared.env.metered());
+        let _span = tracing::info_span!("write", pond = self.name(), table).entered();
+        let turn = self.turn(table)?;
+        let _turn = turn.lock();
+        let Update { tables, output, mut report } = write(&env, self.txn.snapshot().table(table)?.as_ref())?;
+        (report.bytes_read, report.elapsed_ms) = (env.bytes_read(), start.elapsed().as_micros() as f64 / 1e3);
+
+        let progress = self.progress.lock();
+        check_unconsumed(&progress, table)?;
+        self.txn.edit(|manifest| {
+            manifest.tables.extend(tables.iter().map(|view| (view.name().to_owned(), view.table().clone())));
+            match output {
+                Some(output) => manifest.outputs.insert(report.table.clone(), Arc::new(output)),
+                None => manifest.outputs.remove(&report.table),
+            }
+        });
+        drop(progress);
+        self.report(report.clone());
+        Ok(report)
+    }
+
+    fn turn(&self, table: &str) -> Result<Arc<Mutex<()>>> {
+        if let (Some(_), bare) = split_reference(table) {
+            return Err(Error::build(format!(
+                "cannot write `{table}`: a Pond writes only its own tables, by bare names such as `{bare}`"
+            )));
+        }
+        names::check_writable(table)?;
+        let mut progress = self.progress.lock();
+        check_unconsumed(&progress, table)?;
+        Ok(progress.turns.entry(table.to_lowercase()).or_default().clone())
+    }
+
+    pub(super) fn drop_table(&self, table: &str) -> Result<bool> {
+        let turn = self.turn(table)?;
+        let _turn = turn.lock();
+        let Some(view) = self.txn.snapshot().table(table)? else { return Ok(false) };
+        view.check_not_bare()?;
+        self.txn.edit(|manifest| {
+            for suffix in ["", DROPLOG_SUFFIX, OFFSET_SUFFIX] {
+                manifest.tables.remove(&format!("{}{suffix}", view.name()));
+            }
+            manifest.outputs.remove(view.name());
+        });
+        self.progress.lock().tables.retain(|report| report.table != view.name());
+        Ok(true)
+    }
+
+    /// Adds a write to the report. Several to one table add up.
+    pub fn report(&self, next: TableReport) {
+        let tables = &mut self.progress.lock().tables;
+        let Some(sum) = tables.iter_mut().find(|report| report.table == next.table) else { return tables.push(next) };
+        if sum.strategy != Strategy::Full && next.strategy != Strategy::Unchanged {
+            (sum.strategy, sum.reason, sum.detail) = (next.strategy, next.reason, next.detail);
+        }
+        (sum.mode, sum.rows) = (next.mode, next.rows);
+        (sum.bytes_read, sum.elapsed_ms) = (sum.bytes_read + next.bytes_read, sum.elapsed_ms + next.elapsed_ms);
+        (sum.added, sum.removed) = (sum.added + next.added, sum.removed + next.removed);
+        // Where the run has a log, that says what is left once its writes have cancelled.
+        let (snapshot, now) = (self.txn.snapshot(), self.txn.staging().stamp());
+        match snapshot.manifest().tables.get(&sum.table) {
+            Some(table) if table.created == now => (sum.added, sum.removed) = (table.rows, 0),
+            Some(table) if table.mode != ripple_storage::manifest::Mode::Plain => {
+                let net = table
+                    .log
+                    .last()
+                    .filter(|segment| segment.last == now)
+                    .map(|segment| segment.tally)
+                    .unwrap_or_default();
+                (sum.added, sum.removed) = (net.added, net.removed);
+            }
+            _ => {}
+        }
+    }
+
+    /// What the run has done to its own `table` so far.
+    pub fn strategy_of(&self, table: &str) -> Option<Strategy> {
+        self.progress.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)
+    }
+
+    pub(super) fn commit(self) -> Result<Report> {
+        let _span = tracing::info_span!("commit", pond = self.name()).entered();
+        let (pond, base) = (self.name().to_owned(), self.txn.base().clone());
+        let Progress { tables, skipped, .. } = self.progress.into_inner();
+        let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
+        let stamp = time_of(self.txn.staging().stamp());
+        let mut report = Report { pond, version: base.manifest().version, stamp, skipped, tables };
+        if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
+            report.version += 1;
+            let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
+            collect_if_due(&self.shared.env, &base, &head, self.shared.grace);
+        }
+        Ok(report)
+    }
+}
+
+fn ripple_reader(ripple: &str) -> String {
+    format!("ripple:{ripple}")
+}
+
+fn check_unconsumed(progress: &Progress, table: &str) -> Result<()> {
+    if progress.consumed.contains(&table.to_lowercase()) {
+        return Err(Error::build(format!(
+            "cannot write `{table}`: a builder or read_delta has already read it in this run; write it before it is read"
+        )));
+    }
+    Ok(())
+}

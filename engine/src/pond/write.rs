@@ -1,0 +1,215 @@
+//! Writing rows to a table directly.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{Array, AsArray, RecordBatch},
+    compute::{CastOptions, cast_with_options},
+    datatypes::{DataType, Int64Type, Schema, SchemaRef},
+};
+use ripple_storage::{
+    Checks, Draft, Env, TableView, TableWriter, Target, Write as Kind, Written, ZBatch,
+    manifest::{Table, Tally},
+    names::{self, STAMP_COLUMN, WEIGHT_COLUMN},
+    schema::position,
+};
+
+use super::{Pond, Purpose, Run, Update};
+use crate::{
+    Error, ErrorKind, Reason, Result, Rows, Strategy, TableReport,
+    job::awaitable,
+    rows::BatchIter,
+    table_options::{TableOptions, table_options},
+};
+
+/// A write that runs when awaited, and says whether it changed the table.
+///
+/// Columns match by name. A new column is accepted, and so is a lossless widening; a missing column or any other change
+/// of type is an [`ErrorKind::Delta`]. The table remembers its pk and options, so later writes need not repeat them.
+#[derive(Debug)]
+#[must_use = "a write does nothing until it is awaited"]
+pub struct Write {
+    pond: Pond,
+    rows: Rows,
+    request: Request,
+}
+
+awaitable!(Write => bool);
+
+#[derive(Debug)]
+struct Request {
+    table: String,
+    kind: Kind,
+    is_seed: bool,
+    options: TableOptions,
+}
+
+impl Pond {
+    /// Replaces the plain table `table`. The same rows again do not republish it.
+    pub fn write_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        self.write(Kind::Overwrite, table, rows)
+    }
+
+    /// Takes `rows` as the whole new state of the merge Trickle `table`, and logs their difference from the old.
+    pub fn merge_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        self.write(Kind::Replace, table, rows)
+    }
+
+    /// Adds `rows` to the append Trickle `table`. With a pk, a row identical to a stored one is skipped, and a different
+    /// one is an [`ErrorKind::Delta`].
+    pub fn append_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        self.write(Kind::Append, table, rows)
+    }
+
+    /// Inserts `rows` into the merge Trickle `table`, each in place of any row with its pk. The cost follows `rows`.
+    pub fn upsert(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        self.write(Kind::Upsert, table, rows)
+    }
+
+    /// Removes from the merge Trickle `table` the rows whose pk is in `keys`. Other columns, and keys that are not in
+    /// the table, are ignored.
+    pub fn delete(&self, table: impl Into<String>, keys: impl Into<Rows>) -> Write {
+        self.write(Kind::Delete, table, keys)
+    }
+
+    /// Applies `rows`, weighted by their `_duckstring_d` column, to the merge Trickle `table`. Removing a row that is
+    /// not there is an [`ErrorKind::Delta`].
+    pub fn apply_zset(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        self.write(Kind::Change, table, rows)
+    }
+
+    /// Makes `rows` the prior state of a new table, in the mode and with the pk of whatever writes it next.
+    pub fn seed_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        let mut write = self.write_table(table, rows);
+        write.request.is_seed = true;
+        write
+    }
+
+    fn write(&self, kind: Kind, table: impl Into<String>, rows: impl Into<Rows>) -> Write {
+        let request = Request { table: table.into(), kind, is_seed: false, options: TableOptions::default() };
+        Write { pond: self.clone(), rows: rows.into(), request }
+    }
+}
+
+impl Write {
+    table_options!(pk, retention, clustering, replace_schema);
+
+    async fn run(self) -> Result<bool> {
+        let Self { pond, rows, request } = self;
+        let schema = rows.schema();
+        let (batches, pump) = rows.into_blocking();
+        let write = pond.work(move |run, _| {
+            let report =
+                run.write(&request.table, |env, stored| request.execute(run, env, stored, &schema, batches))?;
+            Ok(report.strategy != Strategy::Unchanged)
+        });
+        // A write that fails early must not wait for a stream that may never end.
+        match futures::future::select(std::pin::pin!(write), pump).await {
+            futures::future::Either::Left((written, _)) => written,
+            futures::future::Either::Right(((), write)) => write.await,
+        }
+    }
+}
+
+impl Request {
+    fn execute(
+        &self,
+        run: &Run,
+        env: &Env,
+        stored: Option<&TableView>,
+        schema: &SchemaRef,
+        batches: BatchIter,
+    ) -> Result<Update> {
+        let (columns, weights) = self.split_weights(schema)?;
+        let target = Target::new(&self.table, self.kind.mode(), Arc::new(schema.project(&columns)?));
+        let target = self.options.apply(target);
+        if self.kind == Kind::Overwrite && target.pk.as_ref().is_some_and(|pk| !pk.is_empty()) {
+            return Err(Error::build(format!(
+                "`{}` is written as a plain table, which has no pk; leave it out, or write a merge Trickle",
+                self.table
+            )));
+        }
+        let staging = run.txn.staging();
+        let Written { mut view, tally } = if run.settings.purpose == Purpose::Write {
+            let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
+            let count = run.shared.progress.counter(&self.table);
+            for batch in batches {
+                let batch = batch?;
+                check_shape(&batch, schema)?;
+                count(batch.num_rows());
+                writer.push(weigh(&batch, &columns, weights)?)?;
+            }
+            writer.finish()?
+        } else {
+            // What reads the table next still needs its columns.
+            let blank = || Draft::open(env, staging, None, &target, false).map(|draft| draft.view().clone());
+            Written { view: stored.cloned().map_or_else(blank, Ok)?, tally: Tally::default() }
+        };
+        if self.is_seed {
+            view = view.with(Table { seed: true, ..Table::clone(view.table()) });
+        }
+
+        let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
+        (report.added, report.removed) = (tally.added, tally.removed);
+        let changed = tally != Tally::default() || stored.is_some_and(|stored| stored.schema() != view.schema());
+        (report.strategy, report.reason) = match stored.map(|stored| stored.table().created == view.table().created) {
+            None => (Strategy::Full, Some(Reason::FirstRun)),
+            Some(false) => (Strategy::Full, Some(Reason::SchemaChanged)),
+            _ if !changed => (Strategy::Unchanged, None),
+            _ if self.kind == Kind::Overwrite => (Strategy::Full, Some(Reason::NotIncremental)),
+            _ => (Strategy::Incremental, None),
+        };
+        // Once an output's rows are changed by hand, its state no longer describes them.
+        let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
+        let output = output.filter(|_| report.strategy == Strategy::Unchanged);
+        Ok(Update { tables: vec![view], output, report })
+    }
+
+    /// The columns of `schema` that are the table's, and the one that holds the weights of a Z-set.
+    fn split_weights(&self, schema: &Schema) -> Result<(Vec<usize>, Option<usize>)> {
+        let mut columns = Vec::from_iter(0..schema.fields().len());
+        if self.kind != Kind::Change {
+            return Ok((columns, None));
+        }
+        let refuse = |why: &str| {
+            Error::delta(format!("the change to `{}` {why}: 1 for a row to add, -1 for one to remove", self.table))
+        };
+        let weights =
+            position(schema, WEIGHT_COLUMN).ok_or_else(|| refuse("has no `_duckstring_d` column; add one"))?;
+        if !matches!(schema.field(weights).data_type(), kind if kind.is_integer() || matches!(kind, DataType::Decimal128(_, 0) | DataType::Null))
+        {
+            return Err(refuse("has a `_duckstring_d` column that is not an integer; make it one"));
+        }
+        // Leaving out the stamp lets a change log be replayed as it is.
+        columns.retain(|column| *column != weights && !names::same(schema.field(*column).name(), STAMP_COLUMN));
+        Ok((columns, Some(weights)))
+    }
+}
+
+/// A batch unlike its stream's schema would otherwise have columns dropped, filled or cast in silence.
+fn check_shape(batch: &RecordBatch, schema: &Schema) -> Result<()> {
+    let (given, declared) = (batch.schema_ref().fields(), schema.fields());
+    let same = |(a, b): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
+        a.name() == b.name() && a.data_type().equals_datatype(b.data_type())
+    };
+    if given.len() == declared.len() && given.iter().zip(declared).all(same) {
+        return Ok(());
+    }
+    let message = format!(
+        "a batch has the columns ({}), but its rows declared ({schema}); give every batch one schema",
+        batch.schema()
+    );
+    Err(Error::new(ErrorKind::Input, message))
+}
+
+fn weigh(batch: &RecordBatch, columns: &[usize], weights: Option<usize>) -> Result<ZBatch> {
+    let rows = batch.project(columns)?;
+    let Some(weights) = weights else { return Ok(ZBatch::uniform(rows, 1)) };
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let weights = cast_with_options(batch.column(weights), &DataType::Int64, &strict).ok();
+    let weights = weights
+        .filter(|weights| weights.null_count() == 0)
+        .map(|weights| weights.as_primitive::<Int64Type>().values().clone());
+    let unusable = || Error::delta("a `_duckstring_d` is NULL or too large; give every row a weight, such as 1 or -1");
+    Ok(ZBatch { rows, weights: weights.filter(|weights| !weights.contains(&i64::MIN)).ok_or_else(unusable)? })
+}

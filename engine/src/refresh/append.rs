@@ -1,0 +1,234 @@
+//! The `append` terminal.
+//!
+//! A table that only gains rows drifts from the result that feeds it, by the rows that were dropped or seeded. That
+//! difference, `result - table`, is kept in a hidden ledger, the *offset*. A recompute adds it to the table to get the
+//! last result, and subtracts that from the new one. From there it is handled as the same change that the incremental
+//! path would have seen, so both append, drop and refuse the same rows.
+
+use std::sync::Arc;
+
+use ripple_planner::circuit::Circuit;
+use ripple_storage::{
+    Draft, Env, Part, TableView, Target, ZBatch,
+    index::{Cursor, Sorted, Sorter},
+    manifest::Mode,
+    names::{DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    repeated_key,
+    row::{Entries, Layout},
+};
+
+use super::{Computed, Refresh, feed::SourceFeed};
+use crate::{Reason, Result, operator::State};
+
+type StorageResult<T> = ripple_storage::Result<T>;
+
+/// What becomes of a change to the result.
+pub(super) struct Outcome {
+    pub appended: Sorted,
+    dropped: Sorted,
+    /// The change less the appended rows.
+    drift: Sorted,
+}
+
+impl Refresh<'_> {
+    pub(super) fn append(
+        &self,
+        circuit: Option<&Circuit>,
+        state: &State,
+        feed: &SourceFeed,
+        recompute: Option<Reason>,
+    ) -> Result<Computed> {
+        let mut draft = self.draft()?;
+        if let Some(circuit) = circuit
+            && let Some(path) = self.enrich_once(circuit)
+        {
+            return path.run(self, circuit, draft, state, feed);
+        }
+        let result = self.collect(&draft, |sink| self.produce(circuit, state, feed, sink))?;
+        let (table, layout) = (draft.view().clone(), draft.layout().clone());
+        let starts_over =
+            recompute == Some(Reason::FirstRun) || table.table().created == self.run.txn.staging().stamp();
+        let mut offset = self.ledger(&table, OFFSET_SUFFIX, starts_over)?;
+
+        // `shift` corrects the offset without counting as a change to the result.
+        let (change, shift) = match recompute {
+            None => (result, Sorted::default()),
+            // The stored rows are no earlier result, so those that this one lacks are not conflicts.
+            Some(_) if starts_over => {
+                (result, Part::sort(self.env, table.scan(self.env, &table.all_columns()).current(), &layout, -1)?)
+            }
+            Some(_) => {
+                let drift =
+                    Part::sort(self.env, offset.view().scan(self.env, &table.all_columns()).log(i64::MIN), &layout, 1)?;
+                let last = table.sorted_rows(self.env)?.plus(&drift);
+                let added_columns =
+                    table.schema().fields().len() - self.stored.map_or(0, |stored| stored.schema().fields().len());
+                let shift = fill_new_columns(self.env, &layout, added_columns, &last, &result)?;
+                (difference(self.env, &last.plus(&shift), &result)?, shift)
+            }
+        };
+        let judge =
+            Judge { env: self.env, table: &table, layout: &layout, fail_on_conflict: self.request.fail_on_conflict };
+        let outcome = if table.pk().is_empty() {
+            offset.with_rows(|offset| judge.without_pk(&offset.plus(&shift), &change))
+        } else {
+            draft.with_rows(|stored| judge.with_pk(stored, &change))
+        }?;
+
+        let (keeps_state, drift) = (self.request.ivm, outcome.drift.plus(&shift));
+        let mut ledgers = Vec::new();
+        if !drift.is_empty() || self.has_ledger(&table, OFFSET_SUFFIX) {
+            ledgers.push(offset.log(&drift, keeps_state && table.pk().is_empty())?.view);
+        }
+        if self.request.log_drops && (!outcome.dropped.is_empty() || self.has_ledger(&table, DROPLOG_SUFFIX)) {
+            ledgers.push(self.ledger(&table, DROPLOG_SUFFIX, false)?.log(&outcome.dropped, false)?.view);
+        }
+        let append = || draft.log(&outcome.appended, keeps_state && !table.pk().is_empty());
+        let (written, indexes) = self.env.both(state.is_large(), append, || self.save(circuit, state));
+        Ok(Computed { written: written?, ledgers, indexes: indexes? })
+    }
+
+    /// What `produce` gives, as entries of the table.
+    pub(super) fn collect(
+        &self,
+        draft: &Draft,
+        produce: impl FnOnce(&crate::operator::Sink) -> Result<()>,
+    ) -> Result<Sorted> {
+        let sorter = Sorter::new(self.env);
+        produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&draft.conform(batch)?)?)?))?;
+        Ok(sorter.finish()?)
+    }
+
+    fn has_ledger(&self, table: &TableView, suffix: &str) -> bool {
+        self.run.txn.snapshot().manifest().tables.contains_key(&format!("{}{suffix}", table.name()))
+    }
+
+    /// The ledger beside `table`, with its columns and pk. The drop log follows its retention too.
+    fn ledger(&self, table: &TableView, suffix: &str, afresh: bool) -> Result<Draft<'_>> {
+        let name = format!("{}{suffix}", table.name());
+        let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !afresh).cloned();
+        let stored = stored.map(|ledger| TableView::new(table.folder().clone(), &name, ledger));
+        let mut target = Target::new(&name, Mode::Ledger, Arc::clone(table.schema()));
+        (target.pk, target.on_mismatch) = (Some(table.table().pk.clone()), self.target.on_mismatch);
+        if suffix == DROPLOG_SUFFIX {
+            (target.retain_runs, target.retain_micros) = (self.target.retain_runs, self.target.retain_micros);
+        }
+        Ok(Draft::open(self.env, self.run.txn.staging(), stored.as_ref(), &target, false)?)
+    }
+}
+
+/// Entries on their way into a sorter.
+struct Collector {
+    sorter: Sorter,
+    entries: Entries,
+}
+
+impl Collector {
+    fn new(env: &Env) -> Self {
+        Self { sorter: Sorter::new(env), entries: Entries::default() }
+    }
+
+    fn push(&mut self, entry: &[u8], weight: i64) -> StorageResult<()> {
+        if weight != 0 {
+            self.entries.push(entry, weight);
+        }
+        self.sorter.drain_if_full(&mut self.entries)
+    }
+
+    fn finish(self) -> StorageResult<Sorted> {
+        self.sorter.push(&self.entries)?;
+        self.sorter.finish()
+    }
+}
+
+/// `new - old`.
+fn difference(env: &Env, old: &Sorted, new: &Sorted) -> StorageResult<Sorted> {
+    let (mut both, mut difference) = (Cursor::new(old, new), Collector::new(env));
+    while both.advance()? {
+        difference.push(both.entry(), both.change() - both.before())?;
+    }
+    difference.finish()
+}
+
+/// The change that gives the rows of the `last` result the values that `result` has in the table's `added` last columns.
+/// Stored rows hold NULL there, and differing in that alone is no conflict.
+fn fill_new_columns(env: &Env, layout: &Layout, added: usize, last: &Sorted, result: &Sorted) -> StorageResult<Sorted> {
+    let (mut old, mut new, mut shift) = (last.cursor(), result.cursor(), Collector::new(env));
+    while added > 0 && old.advance()? {
+        let mut unmatched = old.change();
+        new.seek(layout.prefix(old.entry(), layout.fields() - added))?;
+        while unmatched > 0 && new.advance()? {
+            let copies = unmatched.min(new.change());
+            unmatched -= copies;
+            shift.push(new.entry(), copies)?;
+            shift.push(old.entry(), -copies)?;
+        }
+    }
+    shift.finish()
+}
+
+/// Sorts a change to the result into rows to append, rows that are there already, and conflicts.
+pub(super) struct Judge<'a> {
+    pub env: &'a Env,
+    pub table: &'a TableView,
+    pub layout: &'a Layout,
+    pub fail_on_conflict: bool,
+}
+
+impl Judge<'_> {
+    pub fn with_pk(&self, stored: &Sorted, change: &Sorted) -> StorageResult<Outcome> {
+        let (mut stored, mut added_key) = (stored.cursor(), Vec::new());
+        self.judge(change, |entry, weight| {
+            let key = self.layout.key(entry);
+            if std::mem::replace(&mut added_key, key.to_vec()) == key {
+                return Err(repeated_key(self.table, self.layout, entry));
+            }
+            stored.seek(key)?;
+            Ok(match stored.advance()? {
+                false => (1, 0),
+                true if stored.entry() == entry => (0, 0),
+                true => (0, weight),
+            })
+        })
+    }
+
+    /// A row is there already to the extent that the table has more copies than the result had.
+    fn without_pk(&self, offset: &Sorted, change: &Sorted) -> StorageResult<Outcome> {
+        let mut offset = offset.cursor();
+        self.judge(change, |entry, weight| {
+            offset.seek(entry)?;
+            let spare = if offset.advance()? { -offset.change() } else { 0 };
+            Ok((weight - spare.clamp(0, weight), 0))
+        })
+    }
+
+    /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
+    fn judge(
+        &self,
+        change: &Sorted,
+        mut take: impl FnMut(&[u8], i64) -> StorageResult<(i64, i64)>,
+    ) -> StorageResult<Outcome> {
+        let ([mut appended, mut dropped, mut drift], mut change) =
+            ([(); 3].map(|()| Collector::new(self.env)), change.cursor());
+        while change.advance()? {
+            let (entry, weight) = (change.entry(), change.change());
+            let (taken, conflicting) = if weight > 0 { take(entry, weight)? } else { (0, weight) };
+            if conflicting != 0 && self.fail_on_conflict {
+                return Err(self.conflict(entry, weight));
+            }
+            appended.push(entry, taken)?;
+            dropped.push(entry, conflicting)?;
+            drift.push(entry, weight - taken)?;
+        }
+        Ok(Outcome { appended: appended.finish()?, dropped: dropped.finish()?, drift: drift.finish()? })
+    }
+
+    fn conflict(&self, entry: &[u8], weight: i64) -> ripple_storage::Error {
+        let (name, row) = (self.table.name(), self.layout.describe_row(entry));
+        let what =
+            if weight < 0 { "was changed or removed in the result" } else { "has the pk of a different stored row" };
+        ripple_storage::Error::Delta(format!(
+            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change, or set fail_on_conflict = false to keep history as it is"
+        ))
+    }
+}

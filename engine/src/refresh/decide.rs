@@ -1,0 +1,106 @@
+//! Choosing between doing nothing, following the change, and recomputing.
+
+use ripple_storage::{Changes, manifest::Output};
+
+use super::{Refresh, feed::SourceFeed};
+use crate::{Reason, Result, source::Source};
+
+pub enum Decision<'a> {
+    Unchanged,
+    Incremental(SourceFeed<'a>),
+    Full(Fallback),
+}
+
+/// Why an output is recomputed in full.
+pub struct Fallback {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+fn full<'a>(reason: Reason, detail: impl Into<String>) -> Result<Decision<'a>> {
+    Ok(Decision::Full(Fallback { reason, detail: detail.into() }))
+}
+
+impl Refresh<'_> {
+    /// The tests come in the order of [`Reason`], so the first that applies is the one reported.
+    pub(super) fn decide(&self) -> Result<Decision<'_>> {
+        let Some(previous) = self.previous else { return full(Reason::FirstRun, "it has not been built before") };
+        if !self.request.ivm {
+            return full(Reason::IvmOff, "its terminal has ivm off");
+        }
+        if !self.run.settings.ivm {
+            return full(Reason::IvmOff, "this run has ivm off");
+        }
+        let sources = self.bound.ordered()?;
+        let last = |source: &Source| previous.sources.get(&source.name()).copied();
+        if previous.definition != self.definition || sources.iter().any(|source| last(source).is_none()) {
+            return full(Reason::DefinitionChanged, "its definition was edited");
+        }
+        if let Some(source) =
+            sources.iter().find(|source| last(source).is_some_and(|last| last.schema != source.position().schema))
+        {
+            return full(Reason::SchemaChanged, format!("{}: its columns or pk changed", source.name()));
+        }
+        if self.has_other_columns() {
+            return full(Reason::SchemaChanged, "its own columns changed");
+        }
+        if let Some(function) = &self.bound.plan.volatile {
+            return full(Reason::NotDeterministic, format!("{function} differs between runs"));
+        }
+        if sources.iter().all(|source| last(source) == Some(source.position())) {
+            return Ok(Decision::Unchanged);
+        }
+        self.follow_changes(previous, &sources)
+    }
+
+    /// Whether the result no longer has the columns of the stored table, as when a release corrects a type.
+    pub(super) fn has_other_columns(&self) -> bool {
+        let wanted = ripple_storage::schema::columns_of(&self.target.schema).ok();
+        let follows_definition = self.target.on_mismatch == ripple_storage::OnMismatch::Replace;
+        follows_definition && self.stored.map(|stored| &stored.table().columns) != wanted.as_ref()
+    }
+
+    fn follow_changes<'a>(&'a self, previous: &Output, sources: &[&'a Source]) -> Result<Decision<'a>> {
+        let circuit = match self.circuit()? {
+            Ok(circuit) => circuit,
+            Err(cause) => return full(Reason::NotIncremental, cause),
+        };
+        let since =
+            |source: &Source| previous.sources.get(&source.name()).copied().filter(|last| *last != source.position());
+        for source in sources.iter().filter(|source| source.is_trickle()) {
+            if since(source).map(|last| source.view.reaches(self.env, last)).transpose()? == Some(false) {
+                return full(
+                    Reason::BehindRetention,
+                    format!("{}: its log no longer goes back to the last read", source.name()),
+                );
+            }
+        }
+        if let Some(source) = sources.iter().find(|source| !source.is_trickle() && since(source).is_some()) {
+            return full(Reason::PlainSource, format!("{}: it has no change log, and was republished", source.name()));
+        }
+
+        let first_source_only = self.enrich_once(circuit).is_some();
+        let mut changes: Vec<Option<Changes>> = Vec::new();
+        for (source, planned) in sources.iter().zip(&self.bound.plan.sources) {
+            let change = since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose()?;
+            let (touched, rows, p) =
+                (change.as_ref().map_or(0, |change| change.tally().touched), source.size(), planned.p);
+            let has_threshold = p < 1.0 && self.run.settings.thresholds && (changes.is_empty() || !first_source_only);
+            if has_threshold && touched as f64 > p * rows as f64 {
+                let share = match rows {
+                    0 => "all".to_owned(),
+                    _ => format!("{}%", (100 * u128::from(touched)).div_ceil(rows.into())),
+                };
+                return full(Reason::Threshold, format!("{}: {share} of its rows changed, p is {p}", source.name()));
+            }
+            changes.push(change);
+        }
+        match &previous.circuit {
+            None => full(Reason::StateLost, "it has no operator state"),
+            Some(stored) if *stored != circuit.fingerprint => {
+                full(Reason::StateLost, "its operator state is of another version")
+            }
+            Some(_) => Ok(Decision::Incremental(SourceFeed::Changes(self.env, changes))),
+        }
+    }
+}

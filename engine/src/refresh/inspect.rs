@@ -1,0 +1,114 @@
+//! What a terminal does in a run that writes nothing: explain itself, or verify its table.
+
+use ripple_planner::recipe::WriteMode;
+use ripple_storage::{
+    Draft, TableView, ZBatch,
+    index::{Cursor, Sorter},
+    schema::conform,
+};
+
+use super::{Refresh, decide::Decision};
+use crate::{Result, Strategy, TableReport, Verdict, pond::Update, source::Bound};
+
+/// How many differing rows a verdict shows.
+const SAMPLE_ROWS: usize = 10;
+
+impl Refresh<'_> {
+    pub(super) fn explain(&self) -> Result<Update> {
+        let view = self.as_readers_would_see_it()?;
+        let mut report = match self.decide()? {
+            Decision::Unchanged => self.report(&view, None),
+            Decision::Incremental(_) => self.report(&view, Some(None)),
+            Decision::Full(fallback) => self.report(&view, Some(Some(fallback))),
+        };
+        if report.strategy == Strategy::Unchanged
+            && let Some(upstream) = self.refreshed_upstream()?
+        {
+            (report.strategy, report.detail) = (Strategy::Incremental, Some(format!("if `{upstream}` changes")));
+        }
+        report.operators = self.kept_circuit()?.map(|circuit| circuit.explain()).unwrap_or_default();
+        Ok(self.looked_at(view, report))
+    }
+
+    /// One of the Pond's own tables that this output reads and that the run would refresh first.
+    fn refreshed_upstream(&self) -> Result<Option<&str>> {
+        let own = self.bound.ordered()?.into_iter().filter(|source| source.view.folder().pond() == self.run.name());
+        let is_refreshed =
+            |table: &&str| self.run.strategy_of(table).is_some_and(|strategy| strategy != Strategy::Unchanged);
+        Ok(own.map(|source| source.view.name()).find(is_refreshed))
+    }
+
+    pub(super) fn verify(&self) -> Result<Update> {
+        let view = self.as_readers_would_see_it()?;
+        let mut report = self.report(&view, None);
+        report.verdict = Some(match self.as_last_read()? {
+            Ok(bound) => self.compare(&view, &bound)?,
+            Err(why) => Verdict::Skipped { why },
+        });
+        Ok(self.looked_at(view, report))
+    }
+
+    /// The plan over the source versions that the output last read, or why it cannot be recomputed.
+    fn as_last_read(&self) -> Result<Result<Bound, String>> {
+        let Some(previous) = self.previous else { return Ok(Err("it has not been built".into())) };
+        if self.request.mode == WriteMode::Append {
+            return Ok(Err("an append output holds rows that its sources may no longer give".into()));
+        }
+        if previous.definition != self.definition || self.has_other_columns() {
+            return Ok(Err("its definition or columns have changed since it was last run".into()));
+        }
+        if let Some(function) = &self.bound.plan.volatile {
+            return Ok(Err(format!("{function} differs between runs")));
+        }
+        let mut bound = self.bound.clone();
+        for (name, source) in &mut bound.sources {
+            match previous.sources.get(name) {
+                Some(last) if *last == source.position() => {}
+                Some(last)
+                    if last.schema == source.position().schema
+                        && source.is_trickle()
+                        && source.view.reaches(self.env, *last)? =>
+                {
+                    source.as_of = Some(last.stamp);
+                }
+                _ => return Ok(Err(format!("{name} no longer has the version that was last read"))),
+            }
+        }
+        Ok(Ok(bound))
+    }
+
+    fn compare(&self, stored: &TableView, bound: &Bound) -> Result<Verdict> {
+        let (shared, layout, sorter) = (&self.run.shared, stored.layout()?, Sorter::new(self.env));
+        let count = shared.progress.counter(stored.name());
+        shared.full.push(self.env, &shared.planner, bound, &|batch| {
+            count(batch.len());
+            Ok(sorter.push(&layout.encode(&ZBatch { rows: conform(&batch.rows, stored.schema())?, ..batch })?)?)
+        })?;
+        // The table is read the way that queries read it, so that a fault there shows too.
+        let rows =
+            ripple_storage::Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
+        let mut both = Cursor::new(&rows, &sorter.finish()?);
+        let (mut missing, mut extra, mut sample) = (0, 0, Vec::new());
+        while both.advance()? {
+            let lacking = both.change() - both.before();
+            let (total, word) = if lacking > 0 { (&mut missing, "missing") } else { (&mut extra, "extra") };
+            *total += lacking.unsigned_abs();
+            if lacking != 0 && sample.len() < SAMPLE_ROWS {
+                sample.push(format!("{word}: {}", layout.describe_row(both.entry())));
+            }
+        }
+        Ok(if sample.is_empty() { Verdict::Matches } else { Verdict::Differs { missing, extra, sample } })
+    }
+
+    /// The stored table or, if a run would give it other columns, an empty one with those, for later builders to plan on.
+    fn as_readers_would_see_it(&self) -> Result<TableView> {
+        match self.stored.filter(|stored| !stored.table().seed && !self.has_other_columns()) {
+            Some(stored) => Ok(stored.clone()),
+            None => Ok(Draft::open(self.env, self.run.txn.staging(), None, &self.target, false)?.view().clone()),
+        }
+    }
+
+    fn looked_at(&self, view: TableView, report: TableReport) -> Update {
+        Update { tables: vec![view], output: self.previous.cloned(), report }
+    }
+}

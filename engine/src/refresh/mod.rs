@@ -1,0 +1,271 @@
+//! Bringing one output up to date: what a terminal does.
+
+mod append;
+mod decide;
+mod enrich_once;
+mod feed;
+mod inspect;
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use ripple_planner::{
+    circuit::{self, Circuit, Lowered},
+    recipe::{Recipe, Terminal, WriteMode},
+};
+use ripple_storage::{
+    Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written,
+    index::Index,
+    manifest::{Mode, Output},
+    schema::columns_of,
+};
+
+use self::{
+    decide::{Decision, Fallback},
+    feed::SourceFeed,
+};
+use crate::{
+    Error, Purpose, Reason, Result, Strategy, TableReport,
+    operator::{Sink, State, Step},
+    pond::{Run, Update},
+    source::Bound,
+    table_options::TableOptions,
+};
+
+/// A terminal and its options.
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    pub table: String,
+    pub mode: WriteMode,
+    pub options: TableOptions,
+    pub ivm: bool,
+    pub key_filter: bool,
+    pub fail_on_conflict: bool,
+    pub log_drops: bool,
+}
+
+impl Request {
+    pub fn new(table: String, mode: WriteMode) -> Self {
+        Self {
+            table,
+            mode,
+            options: TableOptions::default(),
+            ivm: true,
+            key_filter: true,
+            fail_on_conflict: true,
+            log_drops: true,
+        }
+    }
+}
+
+/// Does what the run's purpose asks for the output of `recipe`.
+pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
+    let pk = request.options.pk.clone().unwrap_or_default();
+    let ivm = request.ivm && request.mode != WriteMode::Overwrite;
+    let bound = run.bind(ripple, recipe, &Terminal::Write { mode: request.mode, pk, ivm })?;
+    let conflicts = (request.mode == WriteMode::Append).then_some((request.fail_on_conflict, request.log_drops));
+    let definition = format!("{} {:?} {conflicts:?}", bound.plan.fingerprint, request.mode);
+    run.claim(&request.table, &definition)?;
+
+    run.write(&request.table, |env, stored| {
+        let previous = stored.and_then(|stored| run.txn.snapshot().manifest().outputs.get(stored.name()).cloned());
+        let target = target(request, &bound, stored, previous.is_some())?;
+        let previous = previous.as_deref();
+        let output = Refresh {
+            run,
+            env,
+            request,
+            bound: &bound,
+            definition,
+            target,
+            stored,
+            previous,
+            lowered: OnceLock::new(),
+        };
+        match run.settings.purpose {
+            Purpose::Write => output.write(),
+            Purpose::Explain => output.explain(),
+            Purpose::Verify => output.verify(),
+        }
+    })
+}
+
+/// The table that `request` writes.
+fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_output: bool) -> Result<Target> {
+    let schema = bound.schema();
+    // The definition chose these columns, so it is the definition that has to be mended.
+    columns_of(&schema).map_err(|error| match error {
+        ripple_storage::Error::Schema(why) => Error::build(format!("cannot write `{}`: {why}", request.table)),
+        other => other.into(),
+    })?;
+    let mode = match request.mode {
+        WriteMode::Merge => Mode::Merge,
+        WriteMode::Append => Mode::Append,
+        WriteMode::Overwrite => Mode::Plain,
+    };
+    let mut target = request.options.define(Target::new(&request.table, mode, schema.clone()));
+    target.pk = Some(bound.plan.pk.iter().map(|column| schema.field(*column).name().clone()).collect());
+    // Whatever can be recomputed simply follows its definition. Appended rows cannot be, and are never lost unasked.
+    let old_mode = stored.map_or(mode, |stored| stored.table().mode);
+    if mode != Mode::Append && old_mode != Mode::Append && (is_output || old_mode == mode) {
+        target.on_mismatch = OnMismatch::Replace;
+    }
+    Ok(target)
+}
+
+/// One output during one run.
+struct Refresh<'a> {
+    run: &'a Run,
+    env: &'a Env,
+    request: &'a Request,
+    bound: &'a Bound,
+    definition: String,
+    target: Target,
+    stored: Option<&'a TableView>,
+    previous: Option<&'a Output>,
+    /// Lowered only once it is needed, so that an unchanged output costs little.
+    lowered: OnceLock<Result<Lowered>>,
+}
+
+/// What computing an output leaves behind.
+struct Computed {
+    written: Written,
+    /// The logs beside an append table.
+    ledgers: Vec<TableView>,
+    /// The state for the next run, if any is kept.
+    indexes: Option<BTreeMap<String, Index>>,
+}
+
+impl Refresh<'_> {
+    /// The circuit that can maintain the output, or why there is none.
+    fn circuit(&self) -> Result<Result<&Circuit, &str>> {
+        let lower = || match (&self.bound.plan.volatile, self.request.mode) {
+            (Some(function), _) => Ok(Lowered::NotIncremental(format!("{function} differs between runs"))),
+            (_, WriteMode::Overwrite) => Ok(Lowered::NotIncremental("a plain table is replaced whole".into())),
+            _ => Ok(circuit::lower(&|expr, schema| self.run.shared.planner.compile(expr, schema), &self.bound.plan)?),
+        };
+        Ok(match self.lowered.get_or_init(lower).as_ref().map_err(Error::clone)? {
+            Lowered::Circuit(circuit) => Ok(circuit),
+            Lowered::NotIncremental(cause) => Err(cause),
+        })
+    }
+
+    /// The circuit, if the output keeps state for one.
+    fn kept_circuit(&self) -> Result<Option<&Circuit>> {
+        Ok(if self.request.ivm { self.circuit()?.ok() } else { None })
+    }
+
+    fn write(&self) -> Result<Update> {
+        let fallback = match self.decide()? {
+            Decision::Unchanged => return self.unchanged(),
+            Decision::Full(fallback) => fallback,
+            Decision::Incremental(feed) => match self.compute(&feed, None) {
+                Err(error) if error.is_state_lost() => {
+                    Fallback { reason: Reason::StateLost, detail: error.to_string() }
+                }
+                computed => return self.update(computed?, None),
+            },
+        };
+        let Fallback { reason, detail } = &fallback;
+        if self.run.settings.require_incremental && *reason != Reason::FirstRun {
+            return Err(Error::delta(format!(
+                "`{}` would be recomputed in full ({reason}: {detail}), but this run must be incremental; run it once without that requirement",
+                self.request.table
+            )));
+        }
+        tracing::info!(%reason, detail, "recomputing in full");
+        self.update(self.compute(&SourceFeed::everything(self.env, self.bound)?, Some(*reason))?, Some(fallback))
+    }
+
+    /// Computes and writes the change or, for a `recompute`, the whole result.
+    fn compute(&self, feed: &SourceFeed, recompute: Option<Reason>) -> Result<Computed> {
+        let stored_state = self.previous.filter(|_| recompute.is_none()).map(|output| &output.indexes);
+        let state = State::new(self.env, self.run.txn.staging().folder(), stored_state);
+        let circuit = self.kept_circuit()?;
+        if self.request.mode == WriteMode::Append {
+            return self.append(circuit, &state, feed, recompute);
+        }
+        let write = match self.request.mode {
+            WriteMode::Overwrite => Write::Overwrite,
+            _ if recompute.is_some() => Write::Replace,
+            _ => Write::Change,
+        };
+        let checks = match circuit {
+            _ if self.bound.plan.pk.is_empty() => Checks::None,
+            Some(circuit) if circuit.pk_is_unique => Checks::None,
+            Some(_) => Checks::Indexed,
+            None => Checks::Scan,
+        };
+        let writer = TableWriter::open(self.env, self.run.txn.staging(), self.stored, &self.target, write, checks)?;
+        self.produce(circuit, &state, feed, &|batch| Ok(writer.push(batch)?))?;
+        let (written, indexes) = self.env.both(state.is_large(), || writer.finish(), || self.save(circuit, &state));
+        Ok(Computed { written: written?, ledgers: Vec::new(), indexes: indexes? })
+    }
+
+    /// Gives `sink` what `circuit` makes of `feed` or, without one, the whole result.
+    fn produce(
+        &self,
+        circuit: Option<&Circuit>,
+        state: &State,
+        feed: &dyn crate::operator::Feed,
+        sink: &Sink,
+    ) -> Result<()> {
+        let shared = &self.run.shared;
+        let count = shared.progress.counter(&self.request.table);
+        let sink = &|batch: ripple_storage::ZBatch| {
+            count(batch.len());
+            // A circuit addresses columns by position, and need not know their names.
+            sink(ripple_storage::ZBatch::new(self.output_schema(&batch), batch.rows.columns().to_vec(), batch.weights)?)
+        };
+        match circuit {
+            Some(circuit) => Step::new(self.env, circuit, state, feed, self.request.key_filter).run(sink),
+            None => shared.full.push(self.env, &shared.planner, self.bound, sink),
+        }
+    }
+
+    fn output_schema(&self, batch: &ripple_storage::ZBatch) -> arrow::datatypes::SchemaRef {
+        let named = self.target.schema.fields().iter().zip(batch.rows.columns());
+        let fields =
+            named.map(|(field, column)| arrow::datatypes::Field::new(field.name(), column.data_type().clone(), true));
+        std::sync::Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    fn save(&self, circuit: Option<&Circuit>, state: &State) -> Result<Option<BTreeMap<String, Index>>> {
+        circuit.map(|_| state.write(self.run.txn.staging())).transpose()
+    }
+
+    fn update(&self, Computed { written, ledgers, indexes }: Computed, fallback: Option<Fallback>) -> Result<Update> {
+        let Written { view, tally } = written;
+        let mut report = self.report(&view, Some(fallback));
+        (report.added, report.removed) = (tally.added, tally.removed);
+        let output = Output {
+            definition: self.definition.clone(),
+            circuit: self.kept_circuit()?.filter(|_| indexes.is_some()).map(|circuit| circuit.fingerprint.clone()),
+            sources: self.bound.sources.iter().map(|(name, source)| (name.clone(), source.position())).collect(),
+            indexes: indexes.unwrap_or_default(),
+        };
+        Ok(Update { tables: [view].into_iter().chain(ledgers).collect(), output: Some(output), report })
+    }
+
+    /// Retention and clustering are outside the definition, so they apply even when there is nothing to compute.
+    fn unchanged(&self) -> Result<Update> {
+        let view = self.draft()?.view().clone();
+        Ok(Update { report: self.report(&view, None), tables: vec![view], output: self.previous.cloned() })
+    }
+
+    fn draft(&self) -> Result<Draft<'_>> {
+        Ok(Draft::open(self.env, self.run.txn.staging(), self.stored, &self.target, true)?)
+    }
+
+    /// The entry for `view`: unchanged, or refreshed with or without a fallback.
+    fn report(&self, view: &TableView, refreshed: Option<Option<Fallback>>) -> TableReport {
+        let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
+        match refreshed {
+            None => {}
+            Some(None) => report.strategy = Strategy::Incremental,
+            Some(Some(Fallback { reason, detail })) => {
+                (report.strategy, report.reason, report.detail) = (Strategy::Full, Some(reason), Some(detail));
+            }
+        }
+        report
+    }
+}

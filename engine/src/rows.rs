@@ -1,0 +1,155 @@
+//! Rows on their way into or out of the engine.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use arrow::{
+    array::{RecordBatch, RecordBatchReader},
+    datatypes::SchemaRef,
+};
+use futures::{
+    FutureExt, Stream, StreamExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use ripple_storage::{Env, Part};
+use tokio::sync::mpsc;
+
+use crate::{Error, ErrorKind, Result, job};
+
+pub(crate) type BatchIter = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A stream of Arrow batches with a known schema. Reads give one, and writes take anything that converts into one.
+pub struct Rows {
+    schema: SchemaRef,
+    source: Source,
+    meter: Option<Env>,
+}
+
+enum Source {
+    /// May block, so it is pulled only on our threads.
+    Blocking(BatchIter),
+    Stream(BoxStream<'static, Result<RecordBatch>>),
+}
+
+impl Rows {
+    /// Batches that are already in memory. There may be none.
+    pub fn from_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self::from_iter(schema, batches.into_iter().map(Ok))
+    }
+
+    /// Batches from an iterator. It is pulled on one of the engine's threads, so it may block.
+    pub fn from_iter(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Self {
+        Self { schema, source: Source::Blocking(Box::new(batches)), meter: None }
+    }
+
+    /// Batches from one of Arrow's or Parquet's readers, whose errors become [`ErrorKind::Input`].
+    pub fn from_reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        let failed = |error| Error::new(ErrorKind::Input, format!("cannot read the rows: {error}"));
+        Self::from_iter(reader.schema(), reader.map(move |batch| batch.map_err(failed)))
+    }
+
+    /// Batches from a stream, which is polled by the task that awaits the write.
+    pub fn from_stream(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
+        Self { schema, source: Source::Stream(batches.boxed()), meter: None }
+    }
+
+    /// The rows of `parts`, each as many times as its weight says.
+    pub(crate) fn from_parts(schema: SchemaRef, parts: Vec<Part>) -> Self {
+        Self::from_iter(schema, expand(parts))
+    }
+
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    pub(crate) fn metered_by(self, env: Env) -> Self {
+        Self { meter: Some(env), ..self }
+    }
+
+    /// How many bytes of stored files have been read for these rows so far.
+    pub fn bytes_read(&self) -> u64 {
+        self.meter.as_ref().map_or(0, Env::bytes_read)
+    }
+
+    /// All remaining batches.
+    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
+        self.try_collect().await
+    }
+
+    /// The batches for one of our threads, and a future that the caller must poll meanwhile.
+    pub(crate) fn into_blocking(self) -> (BatchIter, BoxFuture<'static, ()>) {
+        let mut batches = match self.source {
+            Source::Blocking(batches) => return (batches, async {}.boxed()),
+            Source::Stream(batches) => batches,
+        };
+        // The end is sent as `None`, so that a write whose future was dropped does not take half the rows for all.
+        let (sender, mut receiver) = mpsc::channel(2);
+        let pump = async move {
+            loop {
+                let next = batches.next().await;
+                let is_end = next.is_none();
+                if sender.send(next).await.is_err() || is_end {
+                    return;
+                }
+            }
+        };
+        let abandoned = || Some(Err(Error::new(ErrorKind::Input, "the write was abandoned before its rows ended")));
+        (Box::new(std::iter::from_fn(move || receiver.blocking_recv().unwrap_or_else(abandoned))), pump.boxed())
+    }
+}
+
+/// The rows of `parts` in turn, each as many times as its weight says.
+pub(crate) fn expand(parts: Vec<Part>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    parts.into_iter().flat_map(|part| part.read()).flat_map(|batch| -> BatchIter {
+        match batch {
+            Ok(batch) if batch.is_empty() => Box::new(std::iter::empty()),
+            Ok(batch) => Box::new(batch.expand().map(|rows| Ok(rows?))),
+            Err(error) => Box::new(std::iter::once(Err(error.into()))),
+        }
+    })
+}
+
+/// `batches`, pulled on a thread that ends with them, after an error, or when the stream is dropped.
+fn pull_on_thread(mut batches: BatchIter) -> BoxStream<'static, Result<RecordBatch>> {
+    let (sender, mut receiver) = mpsc::channel(2);
+    let started = job::detach(move || {
+        while let Some(next) = job::guard(|| batches.next().transpose()).transpose() {
+            let failed = next.is_err();
+            if sender.blocking_send(next).is_err() || failed {
+                return;
+            }
+        }
+    });
+    stream::iter(started.err().map(Err)).chain(stream::poll_fn(move |context| receiver.poll_recv(context))).boxed()
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut batches = match std::mem::replace(&mut self.source, Source::Stream(stream::empty().boxed())) {
+            Source::Blocking(batches) => pull_on_thread(batches),
+            Source::Stream(batches) => batches,
+        };
+        let next = batches.poll_next_unpin(context);
+        self.source = Source::Stream(batches);
+        next
+    }
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self::from_batches(batch.schema(), vec![batch])
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

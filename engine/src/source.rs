@@ -1,0 +1,211 @@
+//! Tables as readers see them, and finding one by name.
+
+use std::{collections::HashMap, sync::Arc};
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use ripple_planner::{
+    catalog::{Catalog, SourceTable},
+    did_you_mean,
+};
+use ripple_storage::{
+    Env, Part, Pruner, Snapshot, Stamp, TableView, ZBatch,
+    manifest::{Mode, Position, Table},
+    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    schema::log_schema,
+    store::Store,
+};
+
+use crate::{Error, Result};
+
+/// A table's rows, or its log, at one version.
+#[derive(Debug, Clone)]
+pub(crate) struct Source {
+    pub view: TableView,
+    /// Whether it is the table's log, with weights and stamps as columns.
+    pub is_log: bool,
+    /// The earlier time to read it at.
+    pub as_of: Option<Stamp>,
+}
+
+impl Source {
+    /// The table `name` of `pond`, or its change log or drop log.
+    pub fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
+        let source = |view: TableView, is_log: bool| Self { view, is_log, as_of: None };
+        if let Some(table) = names::strip_suffix(name, CHANGELOG_SUFFIX) {
+            return match pond.table(table)? {
+                Some(view) if view.table().mode == Mode::Plain => Err(Error::build(format!(
+                    "`{}` is a plain table, which has no change log; read the table itself",
+                    view.full_name()
+                ))),
+                found => Ok(found.map(|view| source(view, true))),
+            };
+        }
+        if let Some(table) = names::strip_suffix(name, DROPLOG_SUFFIX) {
+            // An append table that has dropped nothing has an empty drop log.
+            let empty = |view: TableView| {
+                let ledger = Table::empty(Mode::Ledger, view.table().columns.clone(), view.table().created);
+                TableView::new(view.folder().clone(), &format!("{}{DROPLOG_SUFFIX}", view.name()), ledger.into())
+            };
+            let appended = pond.table(table)?.filter(|view| view.table().mode == Mode::Append);
+            return Ok(pond.table(name)?.or_else(|| appended.map(empty)).map(|view| source(view, true)));
+        }
+        let hidden = names::strip_suffix(name, OFFSET_SUFFIX).is_some();
+        Ok(pond.table(name)?.filter(|_| !hidden).map(|view| source(view, false)))
+    }
+
+    /// As [`find`](Self::find), with an error that says what there is instead.
+    pub fn get(store: &Arc<dyn Store>, pond: &Snapshot, name: &str) -> Result<Self> {
+        if let Some(source) = Self::find(pond, name)? {
+            return Ok(source);
+        }
+        let (owner, tables) = (pond.folder().pond(), pond.table_names()?);
+        let hint = if tables.is_empty() {
+            let near =
+                did_you_mean(owner, Snapshot::ponds(store)?.iter().map(String::as_str).filter(|pond| *pond != owner));
+            let root = store.locate("");
+            format!(
+                "{root} holds no table of Pond `{owner}`{}",
+                or_else(near, "; load the table or run that Pond first")
+            )
+        } else {
+            let near = did_you_mean(name, tables.iter().map(String::as_str));
+            format!(
+                "Pond `{owner}` has {}{}",
+                names::list(tables.iter().map(String::as_str).take(20)),
+                or_else(near, "")
+            )
+        };
+        Err(Error::build(format!("there is no table `{owner}.{name}`: {hint}")))
+    }
+
+    /// The same table at an earlier `time`, if one is given.
+    pub fn at(self, time: Option<chrono::DateTime<chrono::Utc>>) -> Result<Self> {
+        let as_of = time.map(|time| time.timestamp_micros());
+        as_of.filter(|_| !self.is_log).map_or(Ok(()), |time| self.view.check_history(time))?;
+        Ok(Self { as_of, ..self })
+    }
+
+    /// Its name within its Pond.
+    pub fn table_name(&self) -> String {
+        let is_changelog = self.is_log && self.view.table().mode != Mode::Ledger;
+        format!("{}{}", self.view.name(), if is_changelog { CHANGELOG_SUFFIX } else { "" })
+    }
+
+    /// `pond.table`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.view.folder().pond(), self.table_name())
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        if self.is_log { log_schema(self.view.schema()) } else { self.view.schema().clone() }
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.schema().fields().len()).collect()
+    }
+
+    /// Whether it has a log of its own that says how it changed.
+    pub fn is_trickle(&self) -> bool {
+        !self.is_log && self.view.table().mode != Mode::Plain
+    }
+
+    /// About how many rows it has.
+    pub fn size(&self) -> u64 {
+        let table = self.view.table();
+        if self.is_log { table.log.iter().map(|segment| segment.rows()).sum() } else { table.rows }
+    }
+
+    pub fn position(&self) -> Position {
+        let position = self.view.position();
+        // Retention changes a log's rows without any write.
+        if self.is_log { Position { identity: self.view.table().horizon as u64, ..position } } else { position }
+    }
+
+    /// `columns` of its rows, less some that `pruner` rules out.
+    pub fn parts(&self, env: &Env, columns: &[usize], pruner: Option<Arc<dyn Pruner>>) -> Result<Vec<Part>> {
+        let as_of = self.as_of.filter(|time| *time < self.view.table().changed());
+        match (self.is_log, as_of) {
+            (false, None) => Ok(self.view.scan(env, columns).prune(pruner).current()),
+            (false, Some(time)) => Ok(self.view.rows_as_of(env, time, columns)?),
+            (true, _) => {
+                let parts = self
+                    .view
+                    .scan(env, columns)
+                    .prune(pruner)
+                    .log_between(self.view.table().horizon, as_of.unwrap_or(Stamp::MAX));
+                // Here a weight is a column like any other, and each logged row is there once.
+                let once = |part: Part| {
+                    Part::new(move || Ok(Box::new(part.read().map(|batch| Ok(ZBatch::uniform(batch?.rows, 1))))))
+                };
+                Ok(parts.into_iter().map(once).collect())
+            }
+        }
+    }
+
+    fn describe(&self) -> SourceTable {
+        let pk = if self.is_log { Vec::new() } else { self.view.pk().to_vec() };
+        SourceTable { pond: self.view.folder().pond().to_owned(), table: self.table_name(), schema: self.schema(), pk }
+    }
+}
+
+fn or_else(text: String, otherwise: &str) -> String {
+    if text.is_empty() { otherwise.to_owned() } else { text }
+}
+
+/// The two parts of `pond.table`, or of a bare `table`.
+pub(crate) fn split_reference(reference: &str) -> (Option<&str>, &str) {
+    reference.split_once('.').map_or((None, reference), |(pond, table)| (Some(pond), table))
+}
+
+/// The sources of one plan, by `pond.table`.
+pub(crate) type Sources = HashMap<String, Source>;
+
+/// The planner's catalog. It remembers what it found, so that a plan runs on the very versions it was checked against.
+pub(crate) struct Lookup<'a> {
+    resolve: &'a dyn Fn(Option<&str>, &str) -> Result<Source>,
+    found: Mutex<Sources>,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(resolve: &'a dyn Fn(Option<&str>, &str) -> Result<Source>) -> Self {
+        Self { resolve, found: Mutex::default() }
+    }
+
+    pub fn into_sources(self) -> Sources {
+        self.found.into_inner()
+    }
+}
+
+impl Catalog for Lookup<'_> {
+    fn table(&self, pond: Option<&str>, table: &str) -> ripple_planner::Result<Arc<SourceTable>> {
+        let source = (self.resolve)(pond, table).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?;
+        Ok(Arc::new(self.found.lock().entry(source.name()).or_insert(source).describe()))
+    }
+}
+
+/// A plan and the tables that it reads.
+#[derive(Debug, Clone)]
+pub(crate) struct Bound {
+    pub plan: Arc<ripple_planner::Plan>,
+    pub sources: Sources,
+}
+
+impl Bound {
+    /// The table behind one of the plan's.
+    pub fn source(&self, table: &SourceTable) -> Result<&Source> {
+        let name = format!("{}.{}", table.pond, table.table);
+        self.sources
+            .get(&name)
+            .ok_or_else(|| Error::build(format!("the plan reads `{name}`, which is not one of its sources")))
+    }
+
+    /// Its sources, in the plan's order.
+    pub fn ordered(&self) -> Result<Vec<&Source>> {
+        self.plan.sources.iter().map(|source| self.source(&source.table)).collect()
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.plan.logical.schema().inner().clone()
+    }
+}

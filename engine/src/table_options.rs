@@ -1,0 +1,99 @@
+//! The options that every write to a table can carry.
+
+use std::time::Duration;
+
+use ripple_storage::{OnMismatch, Target, manifest::Clustering};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct TableOptions {
+    pub pk: Option<Vec<String>>,
+    pub retain_n: Option<u64>,
+    pub retain_t: Option<Duration>,
+    pub cluster_by: Option<Vec<String>>,
+    pub interleave: Option<bool>,
+    pub cluster_bits: Option<u32>,
+    pub replace_schema: bool,
+}
+
+impl TableOptions {
+    /// `target` with these options. One that was not given stays as the table has it.
+    pub fn apply(&self, target: Target) -> Target {
+        let clustered = self.cluster_by.is_some() || self.cluster_bits.is_some();
+        Target {
+            pk: self.pk.clone(),
+            retain_runs: self.retain_n.map(Some),
+            retain_micros: self.retain_t.map(|time| Some(time.as_micros().try_into().unwrap_or(i64::MAX))),
+            clustering: clustered.then(|| Clustering {
+                columns: self.cluster_by.clone().unwrap_or_default(),
+                interleave: self.interleave.unwrap_or(true),
+                bits: self.cluster_bits,
+            }),
+            on_mismatch: if self.replace_schema { OnMismatch::Replace } else { OnMismatch::Evolve },
+            ..target
+        }
+    }
+
+    /// As [`apply`](Self::apply) for an output, whose definition says everything: what it leaves out is off.
+    pub fn define(&self, target: Target) -> Target {
+        let Target { retain_runs, retain_micros, clustering, .. } = self.apply(target.clone());
+        Target {
+            retain_runs: Some(retain_runs.flatten()),
+            retain_micros: Some(retain_micros.flatten()),
+            clustering: Some(clustering.unwrap_or_default()),
+            ..self.apply(target)
+        }
+    }
+}
+
+/// The setters of [`TableOptions`], for a call that holds them at `self.request.options`.
+macro_rules! table_options {
+    ($($option:ident),+) => { $(table_options!(@$option);)+ };
+    (@pk) => {
+        /// The primary key. NULL is an ordinary value in it, and a repeat is an [`ErrorKind::Delta`](crate::ErrorKind::Delta).
+        pub fn pk(mut self, columns: impl $crate::Columns) -> Self {
+            self.request.options.pk = Some(columns.into_names());
+            self
+        }
+    };
+    (@retention) => {
+        /// Keeps the changes of only the newest `runs` runs that changed the table. Its rows are never trimmed.
+        pub fn retain_n(mut self, runs: u64) -> Self {
+            self.request.options.retain_n = Some(runs);
+            self
+        }
+
+        /// Keeps the changes of only the last `time`. With `retain_n` too, the stricter wins.
+        pub fn retain_t(mut self, time: std::time::Duration) -> Self {
+            self.request.options.retain_t = Some(time);
+            self
+        }
+    };
+    (@clustering) => {
+        /// Orders the compacted base by these columns in place of the pk, so that filters on them skip most of it.
+        pub fn cluster_by(mut self, columns: impl $crate::Columns) -> Self {
+            self.request.options.cluster_by = Some(columns.into_names());
+            self
+        }
+
+        /// Whether several `cluster_by` columns make a Z-order, as by default, or a plain sort.
+        pub fn interleave(mut self, interleave: bool) -> Self {
+            self.request.options.interleave = Some(interleave);
+            self
+        }
+
+        /// The bits of the Z-order key, from the number of columns up to 63. By default they follow the table's size.
+        pub fn cluster_bits(mut self, bits: u32) -> Self {
+            self.request.options.cluster_bits = Some(bits);
+            self
+        }
+    };
+    (@replace_schema) => {
+        /// Lets the table take on this write's columns, mode and pk where that would otherwise be refused. Rows that
+        /// stay are cast, and lose any column that the write lacks. The table's history starts again.
+        pub fn replace_schema(mut self, replace: bool) -> Self {
+            self.request.options.replace_schema = replace;
+            self
+        }
+    };
+}
+pub(crate) use table_options;
