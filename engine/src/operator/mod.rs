@@ -7,8 +7,12 @@
 //! stateful operator first [arranges](Step::arrange) its input's change, then walks it beside the stored index.
 
 mod join;
+mod partitions;
+mod recompute;
 mod rowwise;
 mod state;
+mod top_k;
+mod unnest;
 
 use std::collections::HashMap;
 
@@ -141,6 +145,9 @@ impl<'a> Step<'a> {
             }),
             Operator::Values(rows) if self.is_first => sink(ZBatch::uniform(rows.clone(), 1)),
             Operator::Values(_) => Ok(()),
+            Operator::Unnest(spec) => self.push(spec.input, &|batch| unnest::unnest(&batch, spec, &node.schema, sink)),
+            Operator::Recompute(spec) => recompute::step(self, spec, &node.schema, sink),
+            Operator::TopK(spec) => top_k::step(self, spec, sink),
             _ => Err(crate::Error::build(format!("`{}` cannot be maintained", node.label))),
         }
     }

@@ -141,7 +141,7 @@ impl Refresh<'_> {
         let lower = || match (&self.bound.plan.volatile, self.request.mode) {
             (Some(function), _) => Ok(Lowered::NotIncremental(format!("{function} differs between runs"))),
             (_, WriteMode::Overwrite) => Ok(Lowered::NotIncremental("a plain table is replaced whole".into())),
-            _ => Ok(circuit::lower(&|expr, schema| self.run.shared.planner.compile(expr, schema), &self.bound.plan)?),
+            _ => Ok(circuit::lower(&self.run.shared.planner, &self.bound.plan)?),
         };
         Ok(match self.lowered.get_or_init(lower).as_ref().map_err(Error::clone)? {
             Lowered::Circuit(circuit) => Ok(circuit),

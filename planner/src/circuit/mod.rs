@@ -8,6 +8,8 @@ mod algebra;
 mod explain;
 mod lower;
 mod metrics;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

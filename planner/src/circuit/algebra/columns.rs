@@ -35,6 +35,11 @@ impl Col {
     }
 }
 
+/// A name from a plan, without the serial number that made it unique there.
+pub(in crate::circuit) fn plain_name(name: &str) -> &str {
+    name.rsplit_once('#').filter(|(_, serial)| serial.parse::<u64>().is_ok()).map_or(name, |(plain, _)| plain)
+}
+
 /// Each column's type, and a name by which people know it.
 #[derive(Debug, Default)]
 pub(in crate::circuit) struct Columns {
@@ -45,9 +50,7 @@ pub(in crate::circuit) struct Columns {
 
 impl Columns {
     pub fn add(&mut self, name: &str, data_type: DataType) -> Col {
-        // The binder's names end in a serial number, which would only clutter `explain`.
-        let name = name.split('#').next().unwrap_or(name);
-        self.fields.push(Arc::new(Field::new(name, data_type, true)));
+        self.fields.push(Arc::new(Field::new(plain_name(name), data_type, true)));
         Col(self.fields.len() - 1)
     }
 

@@ -27,7 +27,7 @@ use datafusion::{
 };
 
 pub(super) use self::{
-    columns::{Col, ColSet, Columns},
+    columns::{Col, ColSet, Columns, plain_name},
     needs::SharedNeeds,
     scalar::{KeyPair, columns_of, constant, key_pair, renamed, substituted, windowed},
 };

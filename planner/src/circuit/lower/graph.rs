@@ -18,9 +18,9 @@ use datafusion::{
 };
 use twox_hash::XxHash3_128;
 
-use super::{Compile, Input};
+use super::Input;
 use crate::{
-    Error, Plan, Result,
+    Error, Plan, Planner, Result,
     circuit::{
         Node, NodeId, Operator,
         algebra::{Col, ColSet, Columns, substituted},
@@ -84,14 +84,14 @@ impl Draft {
 
 pub(super) struct Graph<'a> {
     pub columns: Columns,
-    compile: Compile<'a>,
+    planner: &'a Planner,
     nodes: Vec<Node>,
     known: HashMap<(Vec<NodeId>, String, Vec<Expr>, Vec<DataType>), NodeId>,
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(compile: Compile<'a>, columns: Columns) -> Self {
-        Self { columns, compile, nodes: vec![], known: HashMap::new() }
+    pub fn new(planner: &'a Planner, columns: Columns) -> Self {
+        Self { columns, planner, nodes: vec![], known: HashMap::new() }
     }
 
     /// Adds an operator that gives `columns`.
@@ -195,7 +195,7 @@ impl<'a> Graph<'a> {
     fn evaluator(&self, input: &Input, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
         let compiled = match expr {
             Expr::Column(column) => Arc::new(Column::new(&column.name, input.position(expr)?)),
-            _ => (self.compile)(expr, &input.schema)?,
+            _ => self.planner.compile(expr, &input.schema)?,
         };
         if compiled.data_type(input.schema.as_arrow())? == *data_type {
             return Ok(compiled);

@@ -6,25 +6,21 @@ mod graph;
 mod join;
 mod partitioned;
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{collections::HashMap, rc::Rc};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_empty_array};
 use datafusion::{
     common::{DFSchema, ScalarValue},
     logical_expr::{Expr, LogicalPlan},
-    physical_expr::PhysicalExpr,
 };
 
 use self::graph::{Draft, Graph, Wire};
 use super::{
     Circuit, NodeId, Operator, Unnest,
-    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, constant},
+    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, constant, plain_name},
     source_table,
 };
-use crate::{Error, Plan, Result};
-
-/// Turns an expression over a schema into one that can be evaluated.
-pub type Compile<'a> = &'a dyn Fn(&Expr, &DFSchema) -> Result<Arc<dyn PhysicalExpr>>;
+use crate::{Error, Plan, Planner, Result};
 
 /// What [`lower`] makes of a plan.
 #[derive(Debug, Clone)]
@@ -36,7 +32,7 @@ pub enum Lowered {
 }
 
 /// The circuit that maintains `plan`.
-pub fn lower(compile: Compile, plan: &Plan) -> Result<Lowered> {
+pub fn lower(planner: &Planner, plan: &Plan) -> Result<Lowered> {
     let Query { rel, output, columns, .. } = Query::new(&plan.logical)?;
     if let Some(cause) = obstacle(&rel) {
         return Ok(Lowered::NotIncremental(cause));
@@ -46,7 +42,7 @@ pub fn lower(compile: Compile, plan: &Plan) -> Result<Lowered> {
 
     let needed: ColSet = output.iter().copied().collect();
     let shared_needs = SharedNeeds::new(&rel, needed.clone());
-    let mut lowering = Lowering { graph: Graph::new(compile, columns), plan, shared_needs, shared: HashMap::new() };
+    let mut lowering = Lowering { graph: Graph::new(planner, columns), plan, shared_needs, shared: HashMap::new() };
     let result = lowering.rel(&rel, &needed)?;
     let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
     let fingerprint = graph::fingerprint(&nodes, plan, pk_is_unique);
@@ -59,7 +55,7 @@ fn obstacle(rel: &Rel) -> Option<String> {
     while let Some(rel) = pending.pop() {
         match rel {
             Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), .. } => {
-                return Some(format!("`{}` is a recursive query", query.name));
+                return Some(format!("`{}` is a recursive query", plain_name(&query.name)));
             }
             Rel::Leaf { plan, .. } if source_table(plan).is_none() => {
                 return Some(format!("no operator maintains `{}`", plan.display()));

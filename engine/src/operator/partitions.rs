@@ -1,0 +1,74 @@
+//! Visits the partitions that a change touches.
+
+use ripple_planner::circuit::Partitioned;
+use ripple_storage::{
+    index::{Cursor, KeyRange},
+    row::{KeyColumn, Layout},
+};
+
+use super::{Arranged, Step};
+use crate::Result;
+
+/// A node's rows by partition and order, before and after this step.
+pub struct Partitions {
+    rows: Arranged,
+    /// How many of the key's columns name the partition.
+    width: usize,
+}
+
+impl Partitions {
+    pub fn arrange(step: &Step, spec: &Partitioned) -> Result<Self> {
+        // The planner has merged the two zeros in any sort key where they should tie.
+        let order = spec.order.iter().map(|&(column, options)| KeyColumn {
+            column,
+            descending: options.descending,
+            nulls_first: options.nulls_first,
+            signed_zero: true,
+        });
+        let key: Vec<_> = spec.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect();
+        Ok(Self { rows: step.arrange(spec.input, &key)?, width: spec.partition.len() })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.rows.layout
+    }
+
+    pub fn is_unchanged(&self) -> Result<bool> {
+        Ok(!self.rows.change.cursor().advance()?)
+    }
+
+    /// Shares the changed partitions between threads, and runs `work` on each share.
+    pub fn in_parallel(&self, step: &Step, work: impl Fn(Changed) -> Result<()> + Sync) -> Result<()> {
+        let ranges = self.rows.change.split_for(step.env.threads(), |entry| self.layout().prefix(entry, self.width));
+        step.env.parallel(ranges, |range| work(self.changed(range))).map(drop)
+    }
+
+    fn changed(&self, range: KeyRange) -> Changed<'_> {
+        let Arranged { before, change, .. } = &self.rows;
+        Changed {
+            partitions: self,
+            change: change.cursor().within(range),
+            key: None,
+            rows: Cursor::new(before, change),
+        }
+    }
+}
+
+/// Some changed partitions, in key order.
+pub struct Changed<'a> {
+    partitions: &'a Partitions,
+    change: Cursor,
+    key: Option<Vec<u8>>,
+    rows: Cursor,
+}
+
+impl Changed<'_> {
+    /// A cursor over the rows of the next partition. Rows that the caller does not ask for are not read.
+    pub fn next_partition(&mut self) -> Result<Option<&mut Cursor>> {
+        let Partitions { rows, width } = self.partitions;
+        self.change.next_key(&mut self.key, |entry| rows.layout.prefix(entry, *width))?;
+        let Some(key) = &self.key else { return Ok(None) };
+        self.rows.seek(key)?;
+        Ok(Some(&mut self.rows))
+    }
+}

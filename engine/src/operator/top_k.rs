@@ -1,0 +1,77 @@
+//! The leading rows of each partition. The state is all rows, indexed by partition and order.
+//!
+//! One walk from the start of a changed partition numbers its rows both as they were and as they are, and ends when
+//! both numberings have passed the last place. A row changes by `kept(after) - kept(before)`.
+
+use ripple_planner::circuit::{Counting, TopK};
+
+use super::{Sink, Step, partitions::Partitions};
+use crate::Result;
+
+pub fn step(step: &Step, spec: &TopK, sink: &Sink) -> Result<()> {
+    let partitions = Partitions::arrange(step, &spec.rows)?;
+    let layout = partitions.layout();
+    partitions.in_parallel(step, |mut changed| {
+        let (mut output, mut peers) = (layout.decoder(), Vec::new());
+        while let Some(rows) = changed.next_partition()? {
+            let [mut before, mut after] = [Places::new(spec), Places::new(spec)];
+            peers.clear();
+            while rows.advance()? {
+                if spec.counting == Counting::Rows || layout.key(rows.entry()) != peers {
+                    layout.key(rows.entry()).clone_into(&mut peers);
+                    before.end_tie();
+                    after.end_tie();
+                }
+                if before.is_past_end() && after.is_past_end() {
+                    break;
+                }
+                let change = after.kept(rows.after()) - before.kept(rows.before());
+                if change != 0 {
+                    output.push(rows.entry(), change)?;
+                }
+                if output.is_full() {
+                    sink(output.finish()?)?;
+                }
+            }
+        }
+        sink(output.finish()?)
+    })
+}
+
+/// Numbers one version of a partition's rows.
+struct Places<'a> {
+    spec: &'a TopK,
+    /// The places taken by rows that come before the current tie.
+    taken: u64,
+    /// The rows seen in the current tie.
+    tied: u64,
+}
+
+impl<'a> Places<'a> {
+    fn new(spec: &'a TopK) -> Self {
+        Self { spec, taken: 0, tied: 0 }
+    }
+
+    fn end_tie(&mut self) {
+        let tied = std::mem::take(&mut self.tied);
+        let places = if self.spec.counting == Counting::DenseRank { tied.min(1) } else { tied };
+        self.taken = self.taken.saturating_add(places);
+    }
+
+    fn is_past_end(&self) -> bool {
+        self.spec.end.is_some_and(|end| self.taken >= end)
+    }
+
+    /// How many of the next row's `copies` are kept.
+    fn kept(&mut self, copies: i64) -> i64 {
+        self.tied = self.tied.saturating_add(copies.unsigned_abs());
+        match self.spec.counting {
+            Counting::Rows => {
+                let last = self.taken.saturating_add(self.tied).min(self.spec.end.unwrap_or(u64::MAX));
+                last.saturating_sub(self.taken.max(self.spec.skip)).cast_signed()
+            }
+            _ if self.taken < self.spec.skip || self.is_past_end() => 0,
+            _ => copies,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The shapes that lowering chooses. Whether they give the right rows is judged end to end, against DuckDB.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::{Circuit, Lowered, Operator, lower};
+use crate::{
+    Planner, Result,
+    catalog::{Catalog, SourceTable},
+    recipe::{Recipe, Root, Terminal, WriteMode},
+};
+
+/// Any table has the BIGINT columns `id, k, v, w`, and is keyed by `id` unless it is called `bag`.
+struct AnyTable;
+
+impl Catalog for AnyTable {
+    fn table(&self, _: Option<&str>, table: &str) -> Result<Arc<SourceTable>> {
+        let fields = ["id", "k", "v", "w"].map(|name| Field::new(name, DataType::Int64, true));
+        let (schema, pk) = (Arc::new(Schema::new(fields.to_vec())), if table == "bag" { vec![] } else { vec![0] });
+        Ok(Arc::new(SourceTable { pond: "src".into(), table: table.into(), schema, pk }))
+    }
+}
+
+fn lowered(sql: &str, pk: &[&str]) -> Lowered {
+    let recipe = Recipe { root: Root::Query { sql: sql.into(), p: 1.0 }, steps: vec![] };
+    let terminal =
+        Terminal::Write { mode: WriteMode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
+    let planner = Planner::new();
+    lower(&planner, &planner.plan(&recipe, &terminal, &AnyTable).unwrap()).unwrap()
+}
+
+fn circuit(sql: &str, pk: &[&str]) -> Circuit {
+    match lowered(sql, pk) {
+        Lowered::Circuit(circuit) => circuit,
+        Lowered::NotIncremental(cause) => panic!("{sql}: {cause}"),
+    }
+}
+
+/// The circuit as an expression, without its projections: `inner(filter(a), b)`.
+fn shape(sql: &str) -> String {
+    let mut shapes: Vec<String> = vec![];
+    for node in circuit(sql, &[]).nodes {
+        let inputs = node.operator.inputs().iter().map(|input| shapes[*input].as_str()).collect::<Vec<_>>().join(", ");
+        let words: Vec<_> = node.label.split([' ', '.']).collect();
+        shapes.push(match &node.operator {
+            Operator::Source { .. } => words[2].to_owned(),
+            Operator::Project { .. } => inputs,
+            Operator::Join(join) if join.keys.is_empty() => format!("keyless_{}({inputs})", words[0]),
+            _ => format!("{}({inputs})", words[0]),
+        });
+    }
+    shapes.pop().unwrap()
+}
+
+fn indexes(sql: &str) -> Vec<String> {
+    circuit(sql, &[]).explain().into_iter().flat_map(|operator| operator.indexes).collect()
+}
+
+#[track_caller]
+fn assert_shapes(cases: &[(&str, &str)]) {
+    let wrong = cases.iter().map(|(sql, wanted)| (sql, shape(sql), wanted)).filter(|(_, got, wanted)| got != *wanted);
+    assert_eq!(wrong.collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn each_side_is_indexed_with_only_the_columns_needed_above() {
+    let sql = "SELECT a.v FROM a JOIN b ON a.k = b.id WHERE a.w > 0 AND b.v > 0";
+    assert_eq!(indexes(sql), ["#4 by (k) with v", "#5 by (id)"]);
+}
+
+#[test]
+fn tie_breakers_after_a_unique_key_are_not_indexed() {
+    assert_eq!(indexes("SELECT lag(v) OVER (ORDER BY id) AS x FROM a"), ["#0 by (id) with v"]);
+    assert_eq!(indexes("SELECT lag(v) OVER (ORDER BY id) AS x FROM bag"), ["#0 by (id, k, v, w)"]);
+}
+
+#[test]
+fn filters_move_down_only_if_they_cannot_fail_and_lose_no_padding() {
+    assert_shapes(&[
+        ("SELECT a.v FROM a JOIN b USING (k) WHERE a.w > 0", "inner(filter(a), b)"),
+        ("SELECT a.v FROM a JOIN b USING (k) WHERE a.v % a.w > 0", "filter(inner(a, b))"),
+        ("SELECT a.v FROM a JOIN b ON a.k = b.k AND a.v % a.w > 0", "filter(inner(a, b))"),
+        ("SELECT a.v FROM a LEFT JOIN b ON a.k = b.k AND b.v > 0 AND a.v > 0", "left(a, filter(b))"),
+        ("SELECT a.v FROM a LEFT JOIN b USING (k) WHERE b.v IS NULL", "filter(left(a, b))"),
+        ("SELECT a.v FROM a LEFT JOIN b USING (k) WHERE b.v > 0", "inner(a, filter(b))"),
+        ("SELECT * FROM (FROM a ORDER BY v LIMIT 3) WHERE k > 0", "filter(keep(a))"),
+        ("SELECT * FROM (SELECT k, sum(v) AS s FROM a GROUP BY k) WHERE k > 0", "aggregate(filter(a))"),
+    ]);
+}
+
+#[test]
+fn comma_listed_tables_join_along_their_predicates() {
+    assert_shapes(&[
+        ("SELECT a.v FROM a, b, c WHERE a.k = c.k AND b.v = c.v", "inner(inner(a, c), b)"),
+        ("SELECT a.v FROM a, b, c WHERE a.k = b.id AND b.k = c.id", "inner(a, inner(b, c))"),
+        ("SELECT a.v FROM a, b, c WHERE b.k = c.k", "keyless_inner(a, inner(b, c))"),
+        (
+            "SELECT a.v FROM a, b WHERE (a.k = b.k AND a.v = 1 AND b.v = 2) OR (a.k = b.k AND a.v = 3 AND b.v = 4)",
+            "filter(inner(filter(a), filter(b)))",
+        ),
+    ]);
+}
+
+#[test]
+fn subqueries_become_joins_on_their_correlation() {
+    assert_shapes(&[
+        ("SELECT v FROM a WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.v > 0)", "semi(a, filter(b))"),
+        ("SELECT v FROM a WHERE k NOT IN (SELECT k FROM b)", "anti(anti(a, b), union(b, filter(b)))"),
+        (
+            "SELECT v FROM a WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.v < a.v)",
+            "semi(a, filter(inner(a, b)))",
+        ),
+        ("SELECT (SELECT v FROM b WHERE b.id = a.k) AS x FROM a", "left(a, b)"),
+        ("SELECT (SELECT count(*) FROM b WHERE b.k = a.k) AS x FROM a", "left(a, aggregate(filter(b)))"),
+        ("SELECT v FROM a WHERE v = (SELECT max(v) FROM b)", "inner(a, aggregate(b))"),
+        // The division must meet only the rows of `b` that some row of `a` asks for.
+        (
+            "SELECT (SELECT sum(b.v % b.w) FROM b WHERE b.k = a.k) AS x FROM a",
+            "left(a, aggregate(inner(distinct(a), b)))",
+        ),
+    ]);
+}
+
+#[test]
+fn a_filtered_ranking_reads_only_the_leading_rows() {
+    let over = "OVER (PARTITION BY k ORDER BY v)";
+    assert_shapes(&[
+        (&format!("SELECT id FROM a QUALIFY row_number() {over} <= 3"), "filter(window(keep(a)))"),
+        (&format!("SELECT * FROM (SELECT id, rank() {over} AS r FROM a) WHERE r = 1"), "filter(window(keep(a)))"),
+        ("SELECT DISTINCT ON (k) id FROM a ORDER BY k, v", "filter(window(keep(a)))"),
+        (&format!("SELECT id FROM a QUALIFY row_number() {over} > 3"), "filter(window(a))"),
+        (&format!("SELECT id, sum(w) {over} AS s FROM a QUALIFY rank() {over} <= 3"), "filter(window(a))"),
+    ]);
+}
+
+#[test]
+fn a_repeated_cte_is_computed_once_whatever_each_use_takes_of_it() {
+    let sql = "WITH t AS (SELECT k, sum(v) AS s, max(w) AS m FROM a GROUP BY k)
+               SELECT x.s, y.m FROM t x JOIN t y ON x.s = y.k WHERE x.k > 0";
+    assert_eq!(circuit(sql, &[]).nodes.iter().filter(|node| node.label.starts_with("aggregate")).count(), 1);
+}
+
+#[test]
+fn operators_that_need_the_same_index_name_the_same_one() {
+    let used = indexes("SELECT x.v AS x, y.v AS y FROM a LEFT JOIN b x ON a.k = x.id LEFT JOIN b y ON a.w = y.id");
+    assert_eq!((used.len(), &used[1]), (4, &used[3]));
+}
+
+#[test]
+fn keys_are_proved_only_where_they_hold() {
+    let cases = [
+        (true, "SELECT id AS x FROM a WHERE v > 0"),
+        (false, "SELECT id AS x FROM bag"),
+        (true, "SELECT a.id AS x FROM a JOIN b ON a.k = b.id"),
+        (true, "SELECT a.id AS x FROM a LEFT JOIN b ON a.k = b.id LEFT JOIN c ON b.k = c.id"),
+        (true, "SELECT b.id AS x FROM a JOIN b ON a.id = b.id"),
+        (true, "SELECT a.id AS x FROM a SEMI JOIN bag ON a.k = bag.k"),
+        (false, "SELECT a.id AS x FROM a JOIN b ON a.k = b.k"),
+        (false, "SELECT b.id AS x FROM a LEFT JOIN b ON a.id = b.id"),
+        (false, "SELECT a.id AS x FROM a RIGHT JOIN b ON a.id = b.id"),
+        (false, "SELECT coalesce(a.id, b.id) AS x FROM a FULL JOIN b ON a.id = b.id"),
+        (false, "SELECT a.id AS x FROM a JOIN b ON a.k = b.id // 2"),
+        (false, "SELECT a.id AS x FROM a JOIN b ON a.k::DOUBLE = b.id::DOUBLE"),
+        (true, "SELECT id::DECIMAL(38, 0) AS x FROM a"),
+        (false, "SELECT id::DOUBLE AS x FROM a"),
+        (false, "SELECT TRY_CAST(id AS TINYINT) AS x FROM a"),
+        (true, "SELECT k AS x, count(*) AS n FROM bag GROUP BY k"),
+        (false, "SELECT k AS x, count(*) AS n FROM bag GROUP BY k, v"),
+        (false, "SELECT k AS x, count(*) AS n FROM bag GROUP BY ROLLUP (k)"),
+        (true, "SELECT row_number() OVER (ORDER BY v) AS x FROM bag"),
+        (false, "SELECT rank() OVER (ORDER BY v) AS x FROM bag"),
+        (true, "SELECT DISTINCT ON (k) k AS x, v FROM bag"),
+        (false, "SELECT id AS x FROM a UNION ALL SELECT id FROM b"),
+        (false, "SELECT id AS x, unnest([v, w]) AS y FROM a"),
+    ];
+    let wrong = cases.iter().filter(|(unique, sql)| circuit(sql, &["x"]).pk_is_unique != *unique);
+    assert_eq!(wrong.collect::<Vec<_>>(), [] as [&(bool, &str); 0]);
+}
+
+#[test]
+fn the_fingerprint_follows_the_definition_but_not_its_layout() {
+    let fingerprint = |sql| circuit(sql, &[]).fingerprint;
+    assert_eq!(fingerprint("SELECT v FROM a WHERE k > 1"), fingerprint("select v\nfrom a -- all\nwhere k>1"));
+    assert_ne!(fingerprint("SELECT v FROM a WHERE k > 1"), fingerprint("SELECT v FROM a WHERE k > 2"));
+}
+
+#[test]
+fn recursion_is_named_as_the_cause_of_a_recompute() {
+    let sql = "WITH RECURSIVE up AS (SELECT id FROM a UNION SELECT k FROM a JOIN up USING (id)) FROM up";
+    let Lowered::NotIncremental(cause) = lowered(sql, &[]) else { panic!("a recursion was lowered") };
+    assert_eq!(cause, "`up` is a recursive query");
+}
