@@ -52,6 +52,14 @@ impl ZBatch {
         Self::new(self.rows.schema(), columns, weights.as_primitive::<Int64Type>().values().clone())
     }
 
+    /// The rows whose weight is not zero.
+    pub fn without_zeros(self) -> Result<Self, ArrowError> {
+        if !self.weights.contains(&0) {
+            return Ok(self);
+        }
+        self.filter(&self.weights.iter().map(|weight| *weight != 0).collect::<Vec<_>>().into())
+    }
+
     /// Only these columns.
     pub fn project(&self, columns: &[usize]) -> Result<Self, ArrowError> {
         Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })

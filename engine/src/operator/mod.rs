@@ -6,6 +6,8 @@
 //! Batches are pushed: a node is given a [`Sink`], and calls it from as many threads as it likes, in any order. A
 //! stateful operator first [arranges](Step::arrange) its input's change, then walks it beside the stored index.
 
+mod accumulate;
+mod aggregate;
 mod join;
 mod partitions;
 mod recompute;
@@ -36,6 +38,10 @@ pub(crate) trait Feed: Sync {
     fn change(&self, node: NodeId, source: usize, columns: &[usize]) -> Result<Vec<Part>>;
     /// About how many rows that change has.
     fn size(&self, source: usize) -> u64;
+    /// When an appended accumulation is recomputed: the rows that it has appended, as its input, each with its stamp.
+    fn appended(&self) -> Vec<Part> {
+        Vec::new()
+    }
 }
 
 /// One pass of a change through a circuit.
@@ -138,6 +144,8 @@ impl<'a> Step<'a> {
                 self.push(*input, &|batch| sink(rowwise::project(batch, exprs, &node.schema)?))
             }
             Operator::Join(spec) => join::step(self, spec, &node.schema, sink),
+            Operator::Aggregate(spec) => aggregate::step(self, id, spec, sink),
+            Operator::Accumulate(spec) => accumulate::step(self, id, spec, sink),
             Operator::Union { inputs } => inputs.iter().try_for_each(|input| {
                 self.push(*input, &|batch| {
                     sink(ZBatch::new(node.schema.clone(), batch.rows.columns().to_vec(), batch.weights)?)
@@ -148,7 +156,6 @@ impl<'a> Step<'a> {
             Operator::Unnest(spec) => self.push(spec.input, &|batch| unnest::unnest(&batch, spec, &node.schema, sink)),
             Operator::Recompute(spec) => recompute::step(self, spec, &node.schema, sink),
             Operator::TopK(spec) => top_k::step(self, spec, sink),
-            _ => Err(crate::Error::build(format!("`{}` cannot be maintained", node.label))),
         }
     }
 

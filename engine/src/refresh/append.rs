@@ -17,7 +17,7 @@ use ripple_storage::{
     row::{Entries, Layout},
 };
 
-use super::{Computed, Refresh, feed::SourceFeed};
+use super::{Computed, Refresh, accumulated::WithHistory, feed::SourceFeed};
 use crate::{Reason, Result, operator::State};
 
 type StorageResult<T> = ripple_storage::Result<T>;
@@ -44,10 +44,16 @@ impl Refresh<'_> {
         {
             return path.run(self, circuit, draft, state, feed);
         }
-        let result = self.collect(&draft, |sink| self.produce(circuit, state, feed, sink))?;
         let (table, layout) = (draft.view().clone(), draft.layout().clone());
         let starts_over =
             recompute == Some(Reason::FirstRun) || table.table().created == self.run.txn.staging().stamp();
+        let unkept = if circuit.is_none() { self.unkept_accumulation()? } else { None };
+        let producer = circuit.or(unkept.as_ref());
+        let accumulated = producer.and_then(Circuit::appended_accumulation);
+        let history = accumulated.as_ref().filter(|_| recompute.is_some() && !starts_over);
+        let feed =
+            WithHistory { feed, appended: history.map_or_else(Vec::new, |columns| self.history(&table, columns)) };
+        let result = self.collect(&draft, |sink| self.produce(producer, state, &feed, sink))?;
         let mut offset = self.ledger(&table, OFFSET_SUFFIX, starts_over)?;
 
         // `shift` corrects the offset without counting as a change to the result.
@@ -67,8 +73,10 @@ impl Refresh<'_> {
                 (difference(self.env, &last.plus(&shift), &result)?, shift)
             }
         };
-        let judge =
-            Judge { env: self.env, table: &table, layout: &layout, fail_on_conflict: self.request.fail_on_conflict };
+        // Running values go on from the rows before them, so none of those may be dropped, unless by an edit.
+        let was_edited = matches!(recompute, Some(Reason::DefinitionChanged | Reason::SchemaChanged));
+        let fail_on_conflict = self.request.fail_on_conflict || accumulated.is_some() && !was_edited;
+        let judge = Judge { env: self.env, table: &table, layout: &layout, fail_on_conflict };
         let outcome = if table.pk().is_empty() {
             offset.with_rows(|offset| judge.without_pk(&offset.plus(&shift), &change))
         } else {

@@ -1,5 +1,6 @@
 //! Bringing one output up to date: what a terminal does.
 
+mod accumulated;
 mod append;
 mod decide;
 mod enrich_once;
@@ -141,12 +142,16 @@ impl Refresh<'_> {
         let lower = || match (&self.bound.plan.volatile, self.request.mode) {
             (Some(function), _) => Ok(Lowered::NotIncremental(format!("{function} differs between runs"))),
             (_, WriteMode::Overwrite) => Ok(Lowered::NotIncremental("a plain table is replaced whole".into())),
-            _ => Ok(circuit::lower(&self.run.shared.planner, &self.bound.plan)?),
+            _ => self.lower(),
         };
         Ok(match self.lowered.get_or_init(lower).as_ref().map_err(Error::clone)? {
             Lowered::Circuit(circuit) => Ok(circuit),
             Lowered::NotIncremental(cause) => Err(cause),
         })
+    }
+
+    fn lower(&self) -> Result<Lowered> {
+        Ok(circuit::lower(&self.run.shared.planner, &self.bound.plan)?)
     }
 
     /// The circuit, if the output keeps state for one.

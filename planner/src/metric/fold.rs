@@ -10,7 +10,7 @@ use arrow::{
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 
 use super::exact::scale;
-use crate::did_you_mean;
+use crate::{did_you_mean, duckdb_type_name};
 
 /// A value, NULL (`None`), or the error that fails the run.
 pub type FoldResult<T> = Result<Option<T>, FoldError>;
@@ -53,7 +53,7 @@ impl<'a> Row<'a> {
         if known.is_none() {
             let (array, _) = self.column(column)?;
             if !T::reads(array.data_type()) {
-                let (found, wanted) = (array.data_type(), std::any::type_name::<T>());
+                let (found, wanted) = (duckdb_type_name(array.data_type()), std::any::type_name::<T>());
                 return Err(format!("the column `{column}` holds {found}, which cannot be read as {wanted}").into());
             }
             let exactly = CastOptions { safe: false, ..CastOptions::default() };

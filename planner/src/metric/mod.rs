@@ -23,7 +23,7 @@ pub use agg::Agg;
 pub use function::AggFunction;
 pub use grouped::Accumulators;
 pub use kernel::Ranking;
-pub use plan::{Resolver, plan_accumulate, plan_aggregate, reads_whole_rows};
+pub use plan::{Resolver, appends_accumulation, plan_accumulate, plan_aggregate, reads_whole_rows};
 pub use running::{Running, Start, Stretch};
 pub use text::ParseMetricError;
 pub use udaf::sql_functions;

@@ -97,6 +97,13 @@ pub fn plan_accumulate(
     Ok(LogicalPlan::Window(Window::try_new(calls, Arc::new(input))?))
 }
 
+/// Whether `plan` holds an accumulation that was planned for `append`.
+pub fn appends_accumulation(plan: &LogicalPlan) -> bool {
+    let appends = |call: &Expr| RunningCall::of(call).is_some_and(|(call, _)| call.appends);
+    matches!(plan, LogicalPlan::Window(window) if window.window_expr.iter().any(appends))
+        || plan.inputs().into_iter().any(appends_accumulation)
+}
+
 fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
     function.data_type(function.metric_name(), &types(&args, schema)?)?;
     match function {

@@ -12,7 +12,9 @@ use arrow::{
 use datafusion::{
     error::Result,
     logical_expr::{
-        PartitionEvaluator, Signature, TypeSignature, Volatility, WindowUDF, WindowUDFImpl,
+        Expr, PartitionEvaluator, Signature, TypeSignature, Volatility, WindowFunctionDefinition, WindowUDF,
+        WindowUDFImpl,
+        expr::WindowFunctionParams,
         function::{PartitionEvaluatorArgs, WindowUDFFieldArgs},
     },
 };
@@ -34,9 +36,15 @@ pub struct RunningCall {
 }
 
 impl RunningCall {
-    /// The call behind `udwf`, if it is one of ours.
-    pub fn of_udwf(udwf: &WindowUDF) -> Option<&Self> {
-        udwf.inner().downcast_ref::<Udwf>().map(|udwf| &udwf.call)
+    /// The call and its operands, if `expr` is one of ours.
+    pub fn of(expr: &Expr) -> Option<(&Self, &WindowFunctionParams)> {
+        let window = match expr {
+            Expr::Alias(alias) => return Self::of(&alias.expr),
+            Expr::WindowFunction(window) => window,
+            _ => return None,
+        };
+        let WindowFunctionDefinition::WindowUDF(udwf) = &window.fun else { return None };
+        udwf.inner().downcast_ref::<Udwf>().map(|udwf| (&udwf.call, &window.params))
     }
 
     /// The metric, ready for arguments of these types.

@@ -158,7 +158,8 @@ impl Layout {
         self.describe_columns(entry, 0..self.schema.fields().len())
     }
 
-    fn describe_columns(&self, entry: &[u8], columns: impl Iterator<Item = usize>) -> String {
+    /// Some columns of `entry` for a message.
+    pub fn describe_columns(&self, entry: &[u8], columns: impl Iterator<Item = usize>) -> String {
         let mut decoder = self.decoder();
         let Ok(row) = decoder.push(entry, 1).and_then(|()| decoder.finish()) else {
             return "an unreadable row".into();

@@ -6,7 +6,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Operator, WindowFunctionDefinition,
+    BinaryExpr, Expr, Operator,
     utils::{conjunction, disjunction, split_binary, split_conjunction},
 };
 
@@ -217,10 +217,9 @@ fn is_inner_join(rel: &Rel) -> bool {
     matches!(rel, Rel::Join { kind: JoinKind::Inner, .. })
 }
 
-/// The operator of the builder's `accumulate` finds the output's columns in its order, so all of that must stay.
+/// The operator of the builder's `accumulate` needs `along` first in its order, so that order must stay.
 fn is_running_metric(call: &Expr) -> bool {
-    let Expr::WindowFunction(call) = call else { return false };
-    matches!(&call.fun, WindowFunctionDefinition::WindowUDF(function) if RunningCall::of_udwf(function).is_some())
+    RunningCall::of(call).is_some()
 }
 
 fn set(columns: &[Col]) -> ColSet {

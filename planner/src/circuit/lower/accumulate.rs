@@ -1,7 +1,7 @@
 //! Lowers the running metrics of `accumulate`.
 
 use arrow::compute::SortOptions;
-use datafusion::logical_expr::{Expr, SortExpr, WindowFunctionDefinition};
+use datafusion::logical_expr::{Expr, SortExpr};
 
 use super::Input;
 use crate::{
@@ -15,11 +15,9 @@ pub(super) fn lower(input: &Input, calls: &[Expr]) -> Result<Option<Operator>> {
     let positions = |columns: &[Expr]| columns.iter().map(|column| input.position(column)).collect::<Result<Vec<_>>>();
     let (mut lowered, mut over) = (Vec::new(), None);
     for call in calls {
-        let Expr::WindowFunction(window) = call else { return Ok(None) };
-        let WindowFunctionDefinition::WindowUDF(function) = &window.fun else { return Ok(None) };
-        let Some(call) = RunningCall::of_udwf(function) else { return Ok(None) };
-        lowered.push((call.clone(), positions(&window.params.args)?));
-        over = Some((&window.params, call.appends()));
+        let Some((call, operands)) = RunningCall::of(call) else { return Ok(None) };
+        lowered.push((call.clone(), positions(&operands.args)?));
+        over = Some((operands, call.appends()));
     }
     let Some((over, appends)) = over else { return Ok(None) };
     let key = |key: &SortExpr| Ok((input.position(&key.expr)?, SortOptions::new(!key.asc, key.nulls_first)));

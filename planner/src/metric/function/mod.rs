@@ -10,10 +10,12 @@ pub(super) use aggregate::FUNCTIONS;
 pub use aggregate::{AggFunction, Statistic};
 pub use running::AccFunction;
 
+use crate::duckdb_type_name;
+
 /// Fails unless every argument is of the kind that `name` takes.
 fn require(name: &str, args: &[DataType], kind: &str, accepts: impl Fn(&DataType) -> bool) -> Result<()> {
     match args.iter().find(|arg| !arg.is_null() && !accepts(arg)) {
-        Some(arg) => plan_err!("`{name}` takes {kind}, not {arg}; cast the value first"),
+        Some(arg) => plan_err!("`{name}` takes {kind}, not {}; cast the value first", duckdb_type_name(arg)),
         None => Ok(()),
     }
 }

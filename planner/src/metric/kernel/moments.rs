@@ -122,7 +122,7 @@ impl Group<'_> {
     fn statistic(&self, statistic: Statistic) -> Option<f64> {
         let n = i128::from(self.count);
         let pairs = |of| Some(n * (n - i128::from(of == Of::Sample))).filter(|pairs| *pairs != 0);
-        let lacks_spread = |term| self.spread(term).is_some_and(|spread| spread.is_zero());
+        let lacks_spread = |term| n == 1 || self.spread(term).is_some_and(|spread| spread.is_zero());
         let finite = match statistic {
             Statistic::Mean | Statistic::MeanY => Some(self.mean(A)),
             Statistic::MeanX => Some(self.mean(B)),

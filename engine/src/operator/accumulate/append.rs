@@ -1,0 +1,172 @@
+//! Accumulation into an append table, where rows only ever join the end of their groups.
+//!
+//! No rows are indexed: each group keeps its latest `along` value and the state after it. Rows are sorted by group,
+//! `along`, arrival and pk. A row's arrival is the stamp of the run that appended it, and later than any stamp if it is
+//! new. A recompute has no state, so it looks each row's arrival up in the table.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, Int64Array},
+    compute::cast,
+    datatypes::{DataType, Field, Schema},
+};
+use ripple_planner::{
+    circuit::Partitioned,
+    metric::state::{put_bytes, take_bytes},
+};
+use ripple_storage::{
+    Stamp, ZBatch,
+    index::{KeyRange, Sorted, Sorter},
+    row::{Entries, KeyColumn, Layout},
+};
+
+use super::replay::{Replay, Shared};
+use crate::{
+    Error, Result,
+    operator::{Arranged, Step},
+};
+
+/// The order of rows that are appended.
+pub struct Arrivals<'a> {
+    rows: &'a Partitioned,
+    /// Of the input's columns and then the arrival.
+    layout: Layout,
+    /// Of an arrival alone.
+    arrival: Layout,
+    /// The arrival of a new row, encoded.
+    new: Vec<u8>,
+}
+
+impl<'a> Arrivals<'a> {
+    /// `key` is the group, `along` and the pk.
+    pub fn new(step: &Step, rows: &'a Partitioned, mut key: Vec<KeyColumn>) -> Result<Self> {
+        let input = step.circuit.nodes[rows.input].schema.fields();
+        let field = Arc::new(Field::new("arrival", DataType::Int64, true));
+        key.insert(rows.partition.len() + 1, KeyColumn::ascending(input.len()));
+        let layout = Layout::new(Arc::new(Schema::new([&input[..], std::slice::from_ref(&field)].concat())), &key)?;
+        let arrival = Layout::whole_row(Arc::new(Schema::new([field])))?;
+        let new = arrival.encode(&ZBatch::new(arrival.schema().clone(), vec![new_arrivals(1)], vec![1].into())?)?;
+        Ok(Self { rows, layout, arrival, new: new.get(0).to_vec() })
+    }
+
+    /// The step's rows in order.
+    pub fn arrange(&self, step: &Step) -> Result<Arranged> {
+        let sorter = Sorter::new(step.env);
+        step.push(self.rows.input, &|batch| {
+            Ok(sorter.push(&self.layout.encode(&self.as_new(batch.rows.columns(), &batch)?)?)?)
+        })?;
+        let (rows, history) = (sorter.finish()?, self.history(step)?);
+        let change = if history.is_empty() { rows } else { self.backdated(step, &rows, &history)? };
+        Ok(Arranged { layout: self.layout.clone(), before: Sorted::default(), change })
+    }
+
+    fn as_new(&self, columns: &[ArrayRef], batch: &ZBatch) -> Result<ZBatch> {
+        let schema = self.layout.schema();
+        let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        let columns = columns.chain([Ok(new_arrivals(batch.len()))]).collect::<Result<_, _>>()?;
+        Ok(ZBatch::new(schema.clone(), columns, batch.weights.clone())?)
+    }
+
+    /// For each row in the table, the key that it would have if it were new, followed by its arrival.
+    fn history(&self, step: &Step) -> Result<Sorted> {
+        let sorter = Sorter::new(step.env);
+        step.drain(step.feed.appended(), &|batch| {
+            let (stamps, columns) = batch.rows.columns().split_last().expect("the stamp follows the columns");
+            let stamps = vec![cast(stamps, &DataType::Int64)?];
+            let arrivals =
+                self.arrival.encode(&ZBatch::new(self.arrival.schema().clone(), stamps, batch.weights.clone())?)?;
+            let mut entries = Entries::default();
+            for (row, (key, weight)) in self.layout.encode_keys(&self.as_new(columns, &batch)?)?.iter().enumerate() {
+                entries.push_with(weight, |entry| entry.extend(key.iter().chain(arrivals.get(row))));
+            }
+            Ok(sorter.push(&entries)?)
+        })?;
+        Ok(sorter.finish()?)
+    }
+
+    /// `rows`, with the arrivals of those that are in the table already.
+    fn backdated(&self, step: &Step, rows: &Sorted, history: &Sorted) -> Result<Sorted> {
+        let sorter = Sorter::new(step.env);
+        step.env.parallel(rows.split_for(step.env.threads(), |entry| entry), |range| {
+            let (mut rows, mut history, mut entries) =
+                (rows.cursor().within(range), history.cursor(), Entries::default());
+            while rows.advance()? {
+                let (entry, mut copies) = (rows.entry(), rows.change());
+                let (key, place) = (self.layout.key(entry), self.place(entry));
+                history.seek(key)?;
+                while copies > 0 && history.advance()? {
+                    let stored = copies.min(history.change());
+                    let parts = [place, &history.entry()[key.len()..], &entry[place.len() + self.new.len()..]];
+                    entries.push_with(stored, |entry| parts.iter().for_each(|part| entry.extend_from_slice(part)));
+                    copies -= stored;
+                }
+                if copies != 0 {
+                    entries.push(entry, copies);
+                }
+                sorter.drain_if_full(&mut entries)?;
+            }
+            sorter.push(&entries)
+        })?;
+        Ok(sorter.finish()?)
+    }
+
+    /// The part of an entry that holds its group and `along`.
+    fn place<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
+        self.layout.prefix(entry, self.rows.partition.len() + 1)
+    }
+
+    /// Extends the groups in `range` from their stored `tails`.
+    pub fn extend(&self, shared: &Shared, rows: &Sorted, tails: &Sorted, range: KeyRange) -> Result<()> {
+        let (mut rows, mut tails) = (rows.cursor().within(range), tails.cursor());
+        let (mut replay, mut dropped) = (Replay::new(shared)?, Entries::default());
+        let (mut group, mut latest_place, mut first_new) = (Vec::new(), Vec::new(), Vec::new());
+        let mut more = rows.advance()?;
+        while more {
+            self.layout.prefix(rows.entry(), self.rows.partition.len()).clone_into(&mut group);
+            latest_place.clone_from(&group);
+            first_new.clear();
+            tails.seek(&group)?;
+            let mut state: &[u8] = &[];
+            if tails.advance()? {
+                dropped.push(tails.entry(), -1);
+                state = &tails.entry()[group.len()..];
+                latest_place.extend_from_slice(take_bytes(&mut state)?);
+            }
+            replay.begin(state)?;
+            while more && rows.entry().starts_with(&group) {
+                let (entry, place) = (rows.entry(), self.place(rows.entry()));
+                let is_new = entry[place.len()..].starts_with(&self.new);
+                if rows.change() < 0 {
+                    return Err(self.refused(entry, "was changed or removed"));
+                } else if is_new && first_new.is_empty() {
+                    entry.clone_into(&mut first_new);
+                }
+                if *place < *latest_place || !is_new && !first_new.is_empty() {
+                    return Err(self.refused(&first_new, "is older than its group's latest"));
+                }
+                place.clone_into(&mut latest_place);
+                replay.push(entry, rows.change(), 1)?;
+                more = rows.advance()?;
+            }
+            let mut tail = group.clone();
+            put_bytes(&mut tail, &latest_place[group.len()..]);
+            replay.save(tail);
+            shared.saved.drain_if_full(&mut dropped)?;
+        }
+        shared.saved.push(&dropped)?;
+        replay.flush()
+    }
+
+    fn refused(&self, entry: &[u8], problem: &str) -> Error {
+        let row = self.layout.describe_columns(entry, 0..self.layout.schema().fields().len() - 1);
+        Error::delta(format!(
+            "the row ({row}) {problem}, but an appended accumulation takes only new rows in `along` order; \
+             finish with `merge` to allow any change"
+        ))
+    }
+}
+
+fn new_arrivals(rows: usize) -> ArrayRef {
+    Arc::new(Int64Array::from_value(Stamp::MAX, rows))
+}

@@ -1,0 +1,181 @@
+//! Accumulation under any change.
+//!
+//! The rows are indexed by group and order. A changed group is replayed twice, as it was and as it is, from the last
+//! checkpoint before its first change. Checkpoints lie at regular steps and at the group's end, so new rows at the end
+//! replay nothing. A short group has none, since reading its rows costs less than keeping one.
+
+use ripple_planner::metric::state::{put_bytes, put_int, take_bytes, take_int};
+use ripple_storage::{
+    index::{Cursor, KeyRange, Sorted},
+    row::Entries,
+};
+
+use super::replay::{Replay, Shared};
+use crate::{Error, Result};
+
+/// A group of fewer rows has no checkpoint.
+const SHORT_GROUP: i64 = 32;
+/// The least number of rows between regular checkpoints.
+const STRIDE: usize = 1024;
+
+/// The state after a group's first `position` rows. It is stored after the group's key, latest first.
+#[derive(Default)]
+struct Checkpoint<'a> {
+    position: i64,
+    /// Whether it is there only because the group ends there.
+    is_tail: bool,
+    /// The entry of the last of those rows, without the group's key.
+    last_row: &'a [u8],
+    state: &'a [u8],
+}
+
+impl<'a> Checkpoint<'a> {
+    fn read(bytes: &'a [u8]) -> Result<Self> {
+        let (position, mut rest) = bytes.split_first_chunk().unwrap_or((&[0; 8], &[]));
+        let is_tail = take_int::<u8>(&mut rest)? != 0;
+        Ok(Self { position: !i64::from_be_bytes(*position), is_tail, last_row: take_bytes(&mut rest)?, state: rest })
+    }
+
+    fn entry(&self, group: &[u8]) -> Vec<u8> {
+        let mut entry = [group, &(!self.position).to_be_bytes()].concat();
+        put_int(&mut entry, self.is_tail);
+        put_bytes(&mut entry, self.last_row);
+        entry.extend_from_slice(self.state);
+        entry
+    }
+}
+
+/// Brings the groups in one range of keys up to date.
+pub struct Merger<'a> {
+    shared: &'a Shared<'a>,
+    old: Replay<'a>,
+    new: Replay<'a>,
+    /// The rows between checkpoints; `None` if the state cannot be saved.
+    stride: Option<i64>,
+    group: Vec<u8>,
+    /// How many of the group's rows, as it now is, have been folded, and the last of them.
+    position: i64,
+    last_row: Vec<u8>,
+    /// The position of the latest checkpoint that stays.
+    saved_at: i64,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(shared: &'a Shared<'a>) -> Result<Self> {
+        let held: Option<Vec<_>> = shared.accumulate.calls.iter().map(|(call, _)| call.rows_in_state()).collect();
+        // Checkpoints stay small beside the rows even when each holds a long window.
+        let stride = held.map(|held| held.into_iter().fold(STRIDE, |stride, rows| stride.max(rows.saturating_mul(8))));
+        Ok(Self {
+            shared,
+            old: Replay::new(shared)?,
+            new: Replay::new(shared)?,
+            stride: stride.map(|stride| i64::try_from(stride).unwrap_or(i64::MAX)),
+            group: Vec::new(),
+            position: 0,
+            last_row: Vec::new(),
+            saved_at: 0,
+        })
+    }
+
+    /// With no rows before, one pass over the change does it.
+    pub fn build(mut self, change: &Sorted, range: KeyRange) -> Result<()> {
+        let mut rows = change.cursor().within(range);
+        let mut more = rows.advance()?;
+        while more {
+            self.enter(rows.entry());
+            self.resume(&Checkpoint::default())?;
+            while more && rows.entry().starts_with(&self.group) {
+                self.fold(&rows, 1)?;
+                more = rows.advance()?;
+            }
+            self.leave();
+        }
+        self.new.flush()
+    }
+
+    pub fn update(mut self, before: &Sorted, change: &Sorted, checkpoints: &Sorted, range: KeyRange) -> Result<()> {
+        let (mut changes, mut rows) = (change.cursor().within(range), Cursor::new(before, change));
+        let (mut checkpoints, mut dropped) = (checkpoints.cursor(), Entries::default());
+        let mut more = changes.advance()?;
+        while more {
+            self.enter(changes.entry());
+            let from = self.rewind(&mut checkpoints, &changes.entry()[self.group.len()..], &mut dropped)?;
+            rows.seek_from(&from, self.group.len())?;
+            let mut weight = 0;
+            while rows.advance()? {
+                if rows.change() != 0 {
+                    weight = 1;
+                }
+                self.old.push(rows.entry(), rows.before(), -weight)?;
+                self.fold(&rows, weight)?;
+            }
+            self.leave();
+            self.shared.saved.drain_if_full(&mut dropped)?;
+            while more && changes.entry().starts_with(&self.group) {
+                more = changes.advance()?;
+            }
+        }
+        self.shared.saved.push(&dropped)?;
+        self.old.flush()?;
+        self.new.flush()
+    }
+
+    fn enter(&mut self, entry: &[u8]) {
+        self.shared.layout.prefix(entry, self.shared.accumulate.rows.partition.len()).clone_into(&mut self.group);
+    }
+
+    /// Drops the checkpoints that `first_change` spoils and resumes from the latest one left. Returns where to read on.
+    fn rewind(&mut self, checkpoints: &mut Cursor, first_change: &[u8], dropped: &mut Entries) -> Result<Vec<u8>> {
+        checkpoints.seek(&self.group)?;
+        while checkpoints.advance()? {
+            let checkpoint = Checkpoint::read(&checkpoints.entry()[self.group.len()..])?;
+            let is_sound = checkpoint.last_row < first_change;
+            if !is_sound || checkpoint.is_tail {
+                dropped.push(checkpoints.entry(), -1);
+            }
+            if is_sound {
+                self.resume(&checkpoint)?;
+                return Ok([&self.group, checkpoint.last_row, &[0]].concat());
+            }
+        }
+        self.resume(&Checkpoint::default())?;
+        Ok(self.group.clone())
+    }
+
+    fn resume(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.position = checkpoint.position;
+        self.saved_at = if checkpoint.is_tail { 0 } else { checkpoint.position };
+        checkpoint.last_row.clone_into(&mut self.last_row);
+        self.old.begin(checkpoint.state)?;
+        self.new.begin(checkpoint.state)
+    }
+
+    #[inline]
+    fn fold(&mut self, row: &Cursor, weight: i64) -> Result<()> {
+        let copies = row.after();
+        if copies < 0 {
+            return Err(Error::state_lost("a row was removed that an index lacks"));
+        }
+        self.new.push(row.entry(), copies, weight)?;
+        self.position += copies;
+        if let Some(stride) = self.stride.filter(|_| copies > 0 && self.position >= SHORT_GROUP) {
+            row.entry()[self.group.len()..].clone_into(&mut self.last_row);
+            if self.position % stride < copies {
+                self.save(false);
+            }
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self) {
+        if self.stride.is_some() && self.position >= SHORT_GROUP && self.position != self.saved_at {
+            self.save(true);
+        }
+    }
+
+    fn save(&mut self, is_tail: bool) {
+        let checkpoint = Checkpoint { position: self.position, is_tail, last_row: &self.last_row, state: &[] };
+        self.new.save(checkpoint.entry(&self.group));
+        self.saved_at = self.position;
+    }
+}

@@ -1,0 +1,46 @@
+//! Running metrics: each row, followed by the fold of its group up to that row.
+//!
+//! ```text
+//! out = replay(rows_after(g)) - replay(rows_before(g))     for each changed group g, from its first changed row on
+//! ```
+//!
+//! A replay starts from a saved state, so that it need not go back to the group's first row. [`merge`] takes any change,
+//! and [`append`] only new rows at the end, for which it needs far less state.
+
+mod append;
+mod merge;
+mod replay;
+
+use ripple_planner::circuit::{Accumulate, NodeId};
+use ripple_storage::{index::Sorter, row::KeyColumn};
+
+use self::{append::Arrivals, merge::Merger, replay::Shared};
+use super::{Arranged, Sink, Step};
+use crate::Result;
+
+pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
+    let (env, rows) = (step.env, &accumulate.rows);
+    let order = rows.order.iter().map(|&(column, options)| KeyColumn {
+        descending: options.descending,
+        nulls_first: options.nulls_first,
+        ..KeyColumn::ascending(column)
+    });
+    let key: Vec<_> = rows.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect();
+    let arrivals = accumulate.appends.then(|| Arrivals::new(step, rows, key.clone())).transpose()?;
+    let Arranged { layout, before, change } = match &arrivals {
+        Some(arrivals) => arrivals.arrange(step)?,
+        None => step.arrange(rows.input, &key)?,
+    };
+
+    let name = format!("{id} saved");
+    let saved = step.state.before(&name)?;
+    let ranges = change.split_for(env.threads(), |entry| layout.prefix(entry, rows.partition.len()));
+    let shared = Shared { accumulate, layout, output: &step.circuit.nodes[id].schema, saved: Sorter::new(env), sink };
+    env.parallel(ranges, |range| match &arrivals {
+        Some(arrivals) => arrivals.extend(&shared, &change, &saved, range),
+        None if before.is_empty() => Merger::new(&shared)?.build(&change, range),
+        None => Merger::new(&shared)?.update(&before, &change, &saved, range),
+    })?;
+    step.state.record(&name, shared.saved.finish()?);
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Runs the metrics over entries that come in order, a batch at a time.
+
+use arrow::datatypes::SchemaRef;
+use ripple_planner::{
+    circuit::Accumulate,
+    metric::{Running, Start, Stretch},
+};
+use ripple_storage::{
+    BATCH_BYTES, ZBatch,
+    index::Sorter,
+    row::{Decoder, Entries, Layout},
+};
+
+use crate::{Result, operator::Sink};
+
+/// What every [`Replay`] of one step shares.
+pub struct Shared<'a> {
+    pub accumulate: &'a Accumulate,
+    /// Of the input's columns, and perhaps more after them.
+    pub layout: Layout,
+    pub output: &'a SchemaRef,
+    /// The change to the index of saved states.
+    pub saved: Sorter,
+    pub sink: &'a Sink<'a>,
+}
+
+/// One pass over groups. Many short groups share a batch, and a long one takes many.
+pub struct Replay<'a> {
+    shared: &'a Shared<'a>,
+    metrics: Vec<Box<dyn Running>>,
+    rows: Decoder,
+    /// The stretches of `rows` that have ended, and the one that has not.
+    closed: Vec<Pending>,
+    open: Pending,
+    /// The size of the states that they start from.
+    state_bytes: usize,
+}
+
+/// A [`Stretch`] that owns what it starts from.
+#[derive(Default)]
+struct Pending {
+    /// `None` goes on from the stretch before, and an empty state begins a group.
+    start: Option<Vec<u8>>,
+    rows: usize,
+    saved: Option<Vec<u8>>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(shared: &'a Shared<'a>) -> Result<Self> {
+        let schema = shared.layout.schema();
+        let metrics = shared.accumulate.calls.iter().map(|(call, args)| {
+            call.start(&args.iter().map(|arg| schema.field(*arg).data_type().clone()).collect::<Vec<_>>())
+        });
+        let metrics = metrics.collect::<Result<_, _>>()?;
+        let rows = shared.layout.decoder();
+        Ok(Self { shared, metrics, rows, closed: Vec::new(), open: Pending::default(), state_bytes: 0 })
+    }
+
+    /// Starts on a group from a saved state, or from its beginning if `state` is empty.
+    pub fn begin(&mut self, state: &[u8]) -> Result<()> {
+        self.close();
+        if self.state_bytes >= BATCH_BYTES {
+            self.flush()?;
+        }
+        self.state_bytes += state.len();
+        self.open.start = Some(state.to_vec());
+        Ok(())
+    }
+
+    /// Folds `copies` of a row, and gives each result with `weight`. Weight 0 only advances the state.
+    #[inline]
+    pub fn push(&mut self, entry: &[u8], copies: i64, weight: i64) -> Result<()> {
+        for _ in 0..copies {
+            self.rows.push(entry, weight)?;
+            self.open.rows += 1;
+            if self.rows.is_full() {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the state as it now is, in an entry that starts with `prefix`.
+    pub fn save(&mut self, prefix: Vec<u8>) {
+        self.open.saved = Some(prefix);
+        self.close();
+    }
+
+    fn close(&mut self) {
+        let ended = std::mem::take(&mut self.open);
+        if ended.rows > 0 || ended.saved.is_some() {
+            self.closed.push(ended);
+        }
+    }
+
+    /// Gives the results that are still held.
+    pub fn flush(&mut self) -> Result<()> {
+        self.close();
+        self.state_bytes = 0;
+        if self.closed.is_empty() {
+            return Ok(());
+        }
+        let ZBatch { rows, weights } = self.rows.finish()?;
+        let mut stretches: Vec<_> = self.closed.iter_mut().map(Pending::stretch).collect();
+        let Shared { accumulate, output, saved, sink, .. } = self.shared;
+        let mut columns = rows.columns()[..output.fields().len() - self.metrics.len()].to_vec();
+        for (metric, (_, args)) in self.metrics.iter_mut().zip(&accumulate.calls) {
+            let args: Vec<_> = args.iter().map(|arg| rows.column(*arg).clone()).collect();
+            columns.push(metric.run(&args, &mut stretches)?);
+        }
+        let mut entries = Entries::default();
+        stretches.into_iter().filter_map(|stretch| stretch.saved).for_each(|entry| entries.push(&entry, 1));
+        saved.push(&entries)?;
+        self.closed.clear();
+        sink(ZBatch::new(SchemaRef::clone(output), columns, weights)?.without_zeros()?)
+    }
+}
+
+impl Pending {
+    fn stretch(&mut self) -> Stretch<'_> {
+        let start = match self.start.as_deref() {
+            None => Start::Carried,
+            Some([]) => Start::Empty,
+            Some(state) => Start::Saved(state),
+        };
+        Stretch { start, rows: self.rows, saved: self.saved.take() }
+    }
+}

@@ -1,0 +1,48 @@
+//! The part of some groups' state that can be added and subtracted.
+
+use ripple_planner::{
+    circuit::Aggregate,
+    metric::{
+        Accumulators,
+        state::{put_int, take_int},
+    },
+};
+
+use crate::Result;
+
+/// For groups numbered from 0: how many rows each has, and its accumulators.
+pub struct States {
+    pub rows: Vec<i64>,
+    /// One for each call; `None` for an extreme.
+    pub calls: Vec<Option<Box<dyn Accumulators>>>,
+}
+
+impl States {
+    pub fn new(aggregate: &Aggregate) -> Result<Self> {
+        let calls = aggregate.calls.iter().map(|call| {
+            call.function.ranking().is_none().then(|| call.function.accumulators(&call.operands.types)).transpose()
+        });
+        Ok(Self { rows: Vec::new(), calls: calls.collect::<Result<_, _>>()? })
+    }
+
+    pub fn resize(&mut self, groups: usize) {
+        self.rows.resize(groups, 0);
+        self.calls.iter_mut().flatten().for_each(|call| call.resize(groups));
+    }
+
+    pub fn save(&self, group: usize, out: &mut Vec<u8>) -> Result<()> {
+        put_int(out, self.rows[group]);
+        Ok(self.calls.iter().flatten().try_for_each(|call| call.save(group, out))?)
+    }
+
+    /// Adds a saved state to a group, and returns the bytes that follow it.
+    pub fn load<'a>(&mut self, group: usize, mut bytes: &'a [u8]) -> Result<&'a [u8]> {
+        self.rows[group] += take_int::<i64>(&mut bytes)?;
+        self.calls.iter_mut().flatten().try_for_each(|call| call.load(group, &mut bytes))?;
+        Ok(bytes)
+    }
+
+    pub fn size(&self) -> usize {
+        size_of_val(self.rows.as_slice()) + self.calls.iter().flatten().map(|call| call.size()).sum::<usize>()
+    }
+}

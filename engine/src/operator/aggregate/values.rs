@@ -1,0 +1,145 @@
+//! The values that an extreme or a `DISTINCT` must remember, as an index of each group's key followed by a value.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, new_null_array},
+    datatypes::{DataType, Field, Schema},
+};
+use ripple_planner::{
+    circuit::{AggregateCall, Operands},
+    metric::Ranking,
+};
+use ripple_storage::{
+    Env, ZBatch,
+    index::{Cursor, Sorted, Sorter},
+    row::{Decoder, Entries, KeyColumn, Layout},
+};
+
+use crate::Result;
+
+/// What one index holds. Calls that agree on this share the index.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Values<'a> {
+    pub operands: &'a Operands,
+    /// `None` for `DISTINCT`.
+    pub ranking: Option<Ranking>,
+}
+
+impl<'a> Values<'a> {
+    /// `None` if the call needs no index.
+    pub fn of(call: &'a AggregateCall) -> Option<Self> {
+        let values = Self { operands: &call.operands, ranking: call.function.ranking() };
+        (values.ranking.is_some() || call.operands.distinct).then_some(values)
+    }
+}
+
+/// Collects the change to one index.
+pub struct ValueSorter<'a> {
+    pub values: Values<'a>,
+    layout: Layout,
+    sorter: Sorter,
+}
+
+impl<'a> ValueSorter<'a> {
+    pub fn new(values: Values<'a>, env: &Env) -> Result<Self> {
+        let types = &values.operands.types;
+        let types = values.ranking.map_or_else(|| types.clone(), |ranking| ranking.column_types(types));
+        let descending = values.ranking.is_some_and(|ranking| ranking.descending);
+        let key =
+            |column| KeyColumn { column, descending: descending && column == 0, nulls_first: false, signed_zero: true };
+        let key: Vec<_> = (0..types.len()).map(key).collect();
+        let field = |data_type: DataType| Field::new("value", data_type, true);
+        let layout = Layout::new(Arc::new(Schema::new(types.into_iter().map(field).collect::<Vec<_>>())), &key)?;
+        Ok(Self { values, layout, sorter: Sorter::new(env) })
+    }
+
+    /// Adds the values in `args` under their groups' `keys`.
+    pub fn push(&self, keys: &Entries, args: Vec<ArrayRef>, weights: &[i64]) -> Result<()> {
+        let (competing, columns) = match self.values.ranking {
+            Some(ranking) => (ranking.competing(&args), ranking.columns(&args)),
+            None => (None, args),
+        };
+        let values =
+            self.layout.encode(&ZBatch::new(self.layout.schema().clone(), columns, weights.to_vec().into())?)?;
+        let mut entries = Entries::with_capacity(keys.len(), 16 * keys.len());
+        for (row, (value, weight)) in values.iter().enumerate() {
+            if weight != 0 && competing.as_ref().is_none_or(|competing| competing.is_valid(row)) {
+                entries.push_with(weight, |entry| {
+                    entry.extend_from_slice(keys.get(row));
+                    entry.extend_from_slice(value);
+                });
+            }
+        }
+        Ok(self.sorter.push(&entries)?)
+    }
+
+    pub fn finish(self, before: Sorted) -> Result<ValueIndex<'a>> {
+        Ok(ValueIndex { values: self.values, layout: self.layout, before, change: self.sorter.finish()? })
+    }
+}
+
+/// An index and this step's change to it.
+pub struct ValueIndex<'a> {
+    pub values: Values<'a>,
+    /// Of an entry's value, after the group's key.
+    pub layout: Layout,
+    pub before: Sorted,
+    pub change: Sorted,
+}
+
+/// Finds the winners of groups that come in order, and collects those of before and after as two columns.
+pub struct Winners {
+    changes: Cursor,
+    all: Cursor,
+    /// The value of a group in which no row competes.
+    none: Vec<u8>,
+    columns: [Decoder; 2],
+}
+
+impl Winners {
+    pub fn new(index: &ValueIndex) -> Result<Self> {
+        let ValueIndex { layout, before, change, .. } = index;
+        let nulls = layout.schema().fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        let none = layout.encode(&ZBatch::new(layout.schema().clone(), nulls, vec![1].into())?)?.get(0).to_vec();
+        let columns = [layout.decoder(), layout.decoder()];
+        Ok(Self { changes: change.cursor(), all: Cursor::new(before, change), none, columns })
+    }
+
+    /// The winning value of the group `key` now, given the one before. An empty value means that there is none.
+    ///
+    /// The stored index is read only if the old winner's own count changed, and then from there on.
+    pub fn next<'a>(&'a mut self, key: &[u8], old: &'a [u8]) -> Result<&'a [u8]> {
+        self.changes.seek(key)?;
+        let changed = self.changes.advance()?.then(|| &self.changes.entry()[key.len()..]);
+        let new = match changed {
+            Some(changed) if old.is_empty() || changed < old => changed,
+            Some(changed) if changed == old => {
+                self.all.seek_from(self.changes.entry(), key.len())?;
+                loop {
+                    if !self.all.advance()? {
+                        break &[][..];
+                    } else if self.all.after() > 0 {
+                        break &self.all.entry()[key.len()..];
+                    }
+                }
+            }
+            _ => old,
+        };
+        for (column, value) in self.columns.iter_mut().zip([old, new]) {
+            column.push(if value.is_empty() { &self.none } else { value }, 1)?;
+        }
+        Ok(new)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.columns.iter().any(Decoder::is_full)
+    }
+
+    /// Takes the results of the groups so far, before and after.
+    pub fn finish(&mut self) -> Result<[ArrayRef; 2]> {
+        let results =
+            |column: &mut Decoder| column.finish().map(|batch| batch.rows.column(batch.rows.num_columns() - 1).clone());
+        Ok([results(&mut self.columns[0])?, results(&mut self.columns[1])?])
+    }
+}
