@@ -57,7 +57,7 @@ pub(crate) use awaitable;
 pub trait Wait: IntoFuture + Sized {
     /// Blocks this thread until the call is done. In async code, use `.await` instead.
     fn wait(self) -> Self::Output {
-        futures::executor::block_on(self.into_future())
+        pollster::block_on(self.into_future())
     }
 }
 

@@ -1,1 +1,7 @@
 //! End-to-end tests of the public APIs.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
+#![allow(dead_code)]
+
+mod support;
+mod tables;
