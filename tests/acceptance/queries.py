@@ -175,6 +175,9 @@ class Generator:
                 conditions += [self.link(local, [alias])] if self.chance(0.9) else []
             else:
                 text += f" {kind} JOIN {other} ON {self.link(local, [alias])}"
+                if depth > 0 and self.chance(0.1):
+                    sides = self.pick(local, [alias], [alias] if kind == "FULL" else [*local, alias])
+                    text += f" AND {self.subquery_test(1, sides)}"
             local = local if kind in ("SEMI", "ANTI") else [*local, alias]
         if outer and self.chance(correlate):
             conditions.append(self.link(local, outer))

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 
 use super::{Circuit, Lowered, Operator, lower};
 use crate::{
-    Planner, Result,
+    Error, Planner, Result,
     catalog::{Catalog, SourceTable},
     recipe::{Recipe, Root, Terminal, WriteMode},
 };
@@ -22,16 +22,16 @@ impl Catalog for AnyTable {
     }
 }
 
-fn lowered(sql: &str, pk: &[&str]) -> Lowered {
+fn try_lower(sql: &str, pk: &[&str]) -> Result<Lowered> {
     let recipe = Recipe { root: Root::Query { sql: sql.into(), p: 1.0 }, steps: vec![] };
     let terminal =
         Terminal::Write { mode: WriteMode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
     let planner = Planner::new();
-    lower(&planner, &planner.plan(&recipe, &terminal, &AnyTable).unwrap()).unwrap()
+    lower(&planner, &planner.plan(&recipe, &terminal, &AnyTable)?)
 }
 
 fn circuit(sql: &str, pk: &[&str]) -> Circuit {
-    match lowered(sql, pk) {
+    match try_lower(sql, pk).unwrap() {
         Lowered::Circuit(circuit) => circuit,
         Lowered::NotIncremental(cause) => panic!("{sql}: {cause}"),
     }
@@ -188,6 +188,13 @@ fn the_fingerprint_follows_the_definition_but_not_its_layout() {
 #[test]
 fn recursion_is_named_as_the_cause_of_a_recompute() {
     let sql = "WITH RECURSIVE up AS (SELECT id FROM a UNION SELECT k FROM a JOIN up USING (id)) FROM up";
-    let Lowered::NotIncremental(cause) = lowered(sql, &[]) else { panic!("a recursion was lowered") };
+    let Lowered::NotIncremental(cause) = try_lower(sql, &[]).unwrap() else { panic!("a recursion was lowered") };
     assert_eq!(cause, "`up` is a recursive query");
+}
+
+#[test]
+fn subqueries_that_would_multiply_without_end_are_refused() {
+    let nest = |inner: String, _| format!("SELECT k FROM a WHERE k NOT IN ({inner})");
+    let error = try_lower(&(0..20).fold("SELECT k FROM a".into(), nest), &[]).unwrap_err();
+    assert!(matches!(&error, Error::Limit(message) if message.contains("subqueries")), "{error}");
 }

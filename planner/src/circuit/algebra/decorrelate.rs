@@ -97,7 +97,7 @@ impl Outer {
             }
         };
         self.base = Some(base.clone());
-        let may_exceed = !right.contains(&|rel| rel.exprs().into_iter().any(can_fail));
+        let may_exceed = !right.nodes().flat_map(Rel::exprs).any(can_fail);
         Domain { base, keys: keys.into_iter().collect(), may_exceed, columns }
     }
 }

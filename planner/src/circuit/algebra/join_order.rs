@@ -4,11 +4,16 @@
 //! of one side, which cannot multiply rows. So a snowflake folds from its tips inwards, filtered arms first, and the
 //! fact table's rows are indexed as few times as they can be.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use datafusion::logical_expr::Expr;
 
-use super::{ColSet, Columns, JoinKind, Rel, key_pair, keys::Facts, push_down::take_within, scalar::underlying_column};
+use super::{
+    ColSet, Columns, JoinKind, Rel, columns_of, key_pair,
+    keys::Facts,
+    push_down::take_within,
+    scalar::{equated, underlying_column},
+};
 
 /// The inner join of `tables` under `conditions`, with a cross join only where no equality links them.
 pub(super) fn join_along_conditions(tables: Vec<Rel>, mut conditions: Vec<Expr>, columns: &Columns) -> Rel {
@@ -28,21 +33,25 @@ pub(super) fn join_along_conditions(tables: Vec<Rel>, mut conditions: Vec<Expr>,
 /// The positions, in order, of the two parts to join next.
 fn best_pair(parts: &[Rel], conditions: &[Expr], columns: &Columns) -> (usize, usize) {
     let given: Vec<_> = parts.iter().map(Rel::columns).collect();
+    let owner = |expr: &Expr| {
+        let read = columns_of([expr]);
+        given.iter().position(|own| !read.is_empty() && read.is_subset(own))
+    };
+    // For each part and each of its neighbours, the part's columns that a join with that neighbour would fix.
+    let mut links = vec![BTreeMap::<usize, ColSet>::new(); parts.len()];
+    for (own, other) in conditions.iter().filter_map(equated).flat_map(|(a, b, _)| [(a, b), (b, a)]) {
+        if let Some((part, neighbour)) = owner(own).zip(owner(other)).filter(|(part, neighbour)| part != neighbour) {
+            links[part].entry(neighbour).or_default().extend(underlying_column(own, columns));
+        }
+    }
     let mut candidates = vec![];
-    for (position, part) in parts.iter().enumerate() {
-        // For each neighbour, the columns of this part that a join with it would fix.
-        let links = (0..parts.len()).filter(|other| *other != position).filter_map(|other| {
-            let keys = conditions.iter().filter_map(|condition| key_pair(condition, &given[position], &given[other]));
-            let keys: Vec<_> = keys.map(|key| underlying_column(&key.left, columns)).collect();
-            (!keys.is_empty()).then(|| (other, ColSet::from_iter(keys.into_iter().flatten())))
-        });
-        let links: Vec<_> = links.collect();
+    for (position, (part, links)) in parts.iter().zip(&links).enumerate() {
         let facts = Facts::of(part, columns);
-        let is_filtered = part.contains(&|rel| matches!(rel, Rel::Filter { .. }));
-        for (other, key) in &links {
+        let is_filtered = part.nodes().any(|rel| matches!(rel, Rel::Filter { .. }));
+        for (&other, key) in links {
             let is_lookup = facts.is_unique(key);
             let merit = (is_lookup, is_lookup && links.len() == 1, is_filtered);
-            candidates.push((Reverse(merit), (position.min(*other), position.max(*other))));
+            candidates.push((Reverse(merit), (position.min(other), position.max(other))));
         }
     }
     candidates.into_iter().min().map_or((0, 1), |(_, pair)| pair)

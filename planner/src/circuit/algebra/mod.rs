@@ -6,16 +6,13 @@
 //! which it does not define.
 
 mod bind;
-mod bind_unnest;
 mod columns;
 mod decorrelate;
 mod join_order;
 mod keys;
 mod needs;
-mod only_row;
 mod push_down;
 mod scalar;
-mod subquery;
 mod unbind;
 
 use std::rc::Rc;
@@ -196,9 +193,9 @@ impl Rel {
         free
     }
 
-    /// Whether `test` holds for this node or one beneath it.
-    #[recursive::recursive]
-    pub fn contains(&self, test: &dyn Fn(&Self) -> bool) -> bool {
-        test(self) || self.inputs().into_iter().any(|input| input.contains(test))
+    /// This node and all beneath it. A shared one comes once for each reader.
+    pub fn nodes(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|rel| pending.extend(rel.inputs())))
     }
 }

@@ -51,19 +51,15 @@ pub fn lower(planner: &Planner, plan: &Plan) -> Result<Lowered> {
 
 /// What in `rel` no operator can maintain.
 fn obstacle(rel: &Rel) -> Option<String> {
-    let mut pending = vec![rel];
-    while let Some(rel) = pending.pop() {
-        match rel {
-            Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), .. } => {
-                return Some(format!("`{}` is a recursive query", plain_name(&query.name)));
-            }
-            Rel::Leaf { plan, .. } if source_table(plan).is_none() => {
-                return Some(format!("no operator maintains `{}`", plan.display()));
-            }
-            _ => pending.extend(rel.inputs()),
+    rel.nodes().find_map(|rel| match rel {
+        Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), .. } => {
+            Some(format!("`{}` is a recursive query", plain_name(&query.name)))
         }
-    }
-    None
+        Rel::Leaf { plan, .. } if source_table(plan).is_none() => {
+            Some(format!("no operator maintains `{}`", plan.display()))
+        }
+        _ => None,
+    })
 }
 
 /// The node that an aggregate or a window reads. The operands of its calls are columns of `schema`, or literals.

@@ -8,20 +8,29 @@ use datafusion::{
     logical_expr::{Expr, Operator, Subquery, binary_expr, expr::SetQuantifier, lit, when},
 };
 
-use super::{
-    Col, JoinKind, Rel,
-    bind::{Binder, Bound},
-    columns_of,
-    decorrelate::Outer,
-    only_row::only_row,
-    renamed,
-    scalar::not_distinct,
+use super::{Binder, Bound, only_row::only_row};
+use crate::{
+    Error, Result,
+    circuit::algebra::{Col, JoinKind, Rel, columns_of, decorrelate::Outer, renamed, scalar::not_distinct},
+    metric::AggFunction,
 };
-use crate::{Error, Result, metric::AggFunction};
 
-pub(super) fn has_subquery(expr: &Expr) -> bool {
-    let is_subquery = |expr: &Expr| matches!(expr, Expr::ScalarSubquery(_)) || Test::of(expr).is_some();
-    expr.exists(|expr| Ok(is_subquery(expr))).unwrap_or(true)
+/// A subquery's rewrite can read its own rows, or the outer ones, several times. Nested, that multiplies.
+const MAX_NODES: usize = 10_000;
+
+/// The subquery that `expr` itself reads, if it reads one.
+pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&test.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery),
+        _ => None,
+    }
+}
+
+fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|expr| Ok(subquery_of(expr).is_some())).unwrap_or(true)
 }
 
 /// `EXISTS`, or a comparison with `ANY` row, or the negation of either. `IN` and `ALL` are such comparisons.
@@ -96,7 +105,7 @@ impl<'a> Binder<'a> {
     /// `x = ANY (S)` is NULL when S holds a NULL, or when x is NULL and S holds anything. That is one equi-join: each
     /// row of S offers `true`, each NULL in it also offers `false`, and the outer row looks for `x IS NULL`.
     fn probes(&mut self, rows: &mut Outer, test: &Test<'a>, with_unknown: bool) -> Result<(Probe, Option<Probe>)> {
-        let Bound { rel, output, .. } = self.plan(&test.subquery.subquery)?;
+        let Bound { rel, output, .. } = self.nested(rows, test.subquery)?;
         let (rel, mut on) = rows.uncorrelate(rel, &mut self.columns)?;
         let Some((operand, op)) = test.comparison else { return Ok(((rel, on), None)) };
         let (operand, value) = (self.expr(rows, operand)?, only_column(&output)?);
@@ -124,8 +133,18 @@ impl<'a> Binder<'a> {
         Ok(((shared, on), Some((Rel::Union { inputs: offers, columns }, unknown_on))))
     }
 
+    fn nested(&mut self, rows: &Outer, subquery: &'a Subquery) -> Result<Bound> {
+        let bound = self.plan(&subquery.subquery)?;
+        if rows.rel.nodes().chain(bound.rel.nodes()).nth(MAX_NODES).is_some() {
+            return Err(Error::Limit(format!(
+                "the subqueries of this query expand to over {MAX_NODES} steps; write some of them to tables of their own"
+            )));
+        }
+        Ok(bound)
+    }
+
     fn scalar(&mut self, rows: &mut Outer, subquery: &'a Subquery) -> Result<Expr> {
-        let Bound { rel, output, .. } = self.plan(&subquery.subquery)?;
+        let Bound { rel, output, .. } = self.nested(rows, subquery)?;
         let value = only_column(&output)?;
         if rel.is_unique(&rel.free_columns(), &self.columns) {
             rows.join(rel, JoinKind::Left, vec![], &mut self.columns)?;

@@ -1,25 +1,29 @@
 //! From DataFusion's logical plan to the algebra.
 
-use std::{collections::HashMap, rc::Rc};
+mod calls;
+mod join;
+mod only_row;
+mod subquery;
+mod unnest;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
 
 use arrow::compute::SortOptions;
 use datafusion::{
     common::{
-        Column, DFSchemaRef, NullEquality,
-        tree_node::{Transformed, TreeNode},
+        Column, DFSchemaRef, ScalarValue,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
     },
     logical_expr::{
-        Aggregate, Distinct, Expr, ExprSchemable, Join, JoinType, Limit, LogicalPlan, SortExpr, Values, Window, lit,
-        utils::split_conjunction,
+        Distinct, Expr, ExprSchemable, Limit, LogicalPlan, SortExpr, Values, lit, utils::split_conjunction,
     },
 };
 
-use super::{
-    Col, Columns, Cut, JoinKind, Query, Rel, SortCol, constant,
-    decorrelate::Outer,
-    scalar::{not_distinct, whole_number},
-    subquery::has_subquery,
-};
+use self::{calls::grouped, subquery::subquery_of};
+use super::{Col, ColSet, Columns, Cut, Query, Rel, SortCol, constant, decorrelate::Outer, scalar::whole_number};
 use crate::{Error, Result, circuit::Counting};
 
 pub(super) fn bind(plan: &LogicalPlan) -> Result<Query> {
@@ -29,16 +33,16 @@ pub(super) fn bind(plan: &LogicalPlan) -> Result<Query> {
 }
 
 /// A plan node in the algebra.
-pub(super) struct Bound {
-    pub rel: Rel,
+struct Bound {
+    rel: Rel,
     /// The column for each field of the node's schema.
-    pub output: Vec<Col>,
+    output: Vec<Col>,
     /// The order that a `Sort` beneath it asked for. It takes effect at a `Limit`, or at the top.
-    pub order: Vec<SortCol>,
+    order: Vec<SortCol>,
 }
 
 impl Bound {
-    pub fn unordered(rel: Rel, output: Vec<Col>) -> Self {
+    fn unordered(rel: Rel, output: Vec<Col>) -> Self {
         Self { rel, output, order: vec![] }
     }
 }
@@ -47,8 +51,8 @@ impl Bound {
 type Scope = (DFSchemaRef, Vec<Col>);
 
 #[derive(Default)]
-pub(super) struct Binder<'a> {
-    pub columns: Columns,
+struct Binder<'a> {
+    columns: Columns,
     /// What names can refer to, innermost last.
     scopes: Vec<Scope>,
     /// Named subplans bound so far, so that a CTE is bound once however often it is used.
@@ -57,7 +61,7 @@ pub(super) struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     #[recursive::recursive]
-    pub fn plan(&mut self, plan: &'a LogicalPlan) -> Result<Bound> {
+    fn plan(&mut self, plan: &'a LogicalPlan) -> Result<Bound> {
         match plan {
             LogicalPlan::Projection(projection) => self.over(&projection.input, |binder, rows, bound| {
                 let names = projection.schema.fields().iter().map(|field| field.name().as_str());
@@ -126,7 +130,7 @@ impl<'a> Binder<'a> {
     }
 
     fn null(&self, column: Col) -> Result<Expr> {
-        Ok(lit(datafusion::common::ScalarValue::try_from(self.columns.data_type(column))?))
+        Ok(lit(ScalarValue::try_from(self.columns.data_type(column))?))
     }
 
     fn resolve(&self, name: &Column) -> Result<Col> {
@@ -136,21 +140,28 @@ impl<'a> Binder<'a> {
     }
 
     /// `expr` over numbered columns. Its subqueries are joined to `rows`.
+    fn expr(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+        self.expr_with(expr, &mut |binder, subquery| binder.subquery(rows, subquery))
+    }
+
     #[recursive::recursive]
-    pub fn expr(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+    fn expr_with(
+        &mut self,
+        expr: &'a Expr,
+        subquery: &mut dyn FnMut(&mut Self, &'a Expr) -> Result<Expr>,
+    ) -> Result<Expr> {
         match expr {
             Expr::Column(name) | Expr::OuterReferenceColumn(_, name) => Ok(self.resolve(name)?.expr()),
-            Expr::Alias(alias) => self.expr(rows, &alias.expr),
-            Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) => {
-                self.subquery(rows, expr)
-            }
+            Expr::Alias(alias) => self.expr_with(&alias.expr, subquery),
+            _ if subquery_of(expr).is_some() => subquery(self, expr),
             _ => {
                 let mut children = vec![];
                 expr.apply_children(|child| {
                     children.push(child);
-                    Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+                    Ok(TreeNodeRecursion::Continue)
                 })?;
-                let bound = children.into_iter().map(|child| self.expr(rows, child)).collect::<Result<Vec<_>>>()?;
+                let bound =
+                    children.into_iter().map(|child| self.expr_with(child, subquery)).collect::<Result<Vec<_>>>()?;
                 let mut bound = bound.into_iter();
                 Ok(expr.clone().map_children(|child| Ok(Transformed::yes(bound.next().unwrap_or(child))))?.data)
             }
@@ -173,71 +184,6 @@ impl<'a> Binder<'a> {
         Ok(columns.into_iter().zip(options).collect())
     }
 
-    /// Aggregate or window calls, with each operand made a column of `rows` or a literal.
-    fn calls(&mut self, rows: &mut Outer, calls: Vec<(Expr, &str)>) -> Result<Vec<(Col, Expr)>> {
-        let mut computed = Computed::over(rows);
-        let mut defined = vec![];
-        for (mut call, name) in calls {
-            let (arguments, others) = operands(&mut call);
-            let arguments = arguments.iter_mut().map(|argument| (constant(argument), argument));
-            for (value, operand) in arguments.chain(others.into_iter().map(|other| (None, other))) {
-                *operand = match value {
-                    Some(value) => lit(value),
-                    None => computed.column(&mut self.columns, "argument", operand.clone())?.expr(),
-                };
-            }
-            defined.push(self.columns.define(name, call)?);
-        }
-        computed.add_to(rows);
-        Ok(defined)
-    }
-
-    fn aggregate(&mut self, aggregate: &'a Aggregate) -> Result<Bound> {
-        self.over(&aggregate.input, |binder, rows, bound| {
-            let mut names = aggregate.schema.fields().iter().map(|field| field.name().as_str());
-            let by = binder.compute(rows, aggregate.group_expr.iter().zip(&mut names))?;
-            let calls = aggregate.aggr_expr.iter().zip(names).map(|(call, name)| Ok((binder.expr(rows, call)?, name)));
-            let calls = calls.collect::<Result<_>>()?;
-            let calls = binder.calls(rows, calls)?;
-            bound.output = by.iter().chain(calls.iter().map(|(column, _)| column)).copied().collect();
-            bound.order.clear();
-            rows.rel = grouped(rows.rel.take(), &by, calls);
-            Ok(())
-        })
-    }
-
-    fn window(&mut self, window: &'a Window) -> Result<Bound> {
-        self.over(&window.input, |binder, rows, bound| {
-            let names = window.schema.fields().iter().skip(bound.output.len()).map(|field| field.name().as_str());
-            let mut pending = vec![];
-            for (position, (mut call, name)) in window.window_expr.iter().zip(names).enumerate() {
-                while let Expr::Alias(alias) = call {
-                    call = &alias.expr;
-                }
-                let Expr::WindowFunction(function) = call else {
-                    return Err(Error::Invalid(format!("`{call}` is not a window function")));
-                };
-                pending.push((position, (&function.params.partition_by, &function.params.order_by), call, name));
-            }
-            let mut results = vec![];
-            while let Some(&(_, over, ..)) = pending.first() {
-                let partition = binder.compute(rows, over.0.iter().map(|expr| (expr, "partition")))?;
-                let order = binder.sort_keys(rows, over.1)?;
-                let (mut positions, mut calls) = (vec![], vec![]);
-                for (position, _, call, name) in pending.extract_if(.., |(_, other, ..)| *other == over) {
-                    positions.push(position);
-                    calls.push((super::windowed(binder.expr(rows, call)?, &[], &[]), name));
-                }
-                let calls = binder.calls(rows, calls)?;
-                results.extend(positions.into_iter().zip(calls.iter().map(|(column, _)| *column)));
-                rows.rel = Rel::Window { input: Box::new(rows.rel.take()), partition, order, calls };
-            }
-            results.sort();
-            bound.output.extend(results.into_iter().map(|(_, column)| column));
-            Ok(())
-        })
-    }
-
     fn limit(&mut self, limit: &'a Limit) -> Result<Bound> {
         let count = |expr: &Option<Box<Expr>>| match expr.as_deref() {
             Some(expr) if constant(expr).is_none_or(|value| !value.is_null()) => {
@@ -249,75 +195,6 @@ impl<'a> Binder<'a> {
             _ => Ok(None),
         };
         Ok(leading_rows(self.plan(&limit.input)?, count(&limit.skip)?.unwrap_or(0), count(&limit.fetch)?))
-    }
-
-    fn join(&mut self, join: &'a Join) -> Result<Bound> {
-        let left = self.plan(&join.left)?;
-        let left_scope = (join.left.schema().clone(), left.output.clone());
-        self.scopes.push(left_scope.clone());
-        let right = self.plan(&join.right)?;
-        let right_scope = (join.right.schema().clone(), right.output.clone());
-        let (mut left_rows, mut right_rows) = (Outer::new(left.rel), Outer::new(right.rel));
-
-        // The two sides of a key may use the same name, each for its own column.
-        let lefts = join.on.iter().map(|(key, _)| self.expr(&mut left_rows, key)).collect::<Result<Vec<_>>>()?;
-        self.scopes.push(right_scope);
-        let mut on = vec![];
-        for (left, (_, right)) in lefts.into_iter().zip(&join.on) {
-            let right = self.expr(&mut right_rows, right)?;
-            on.push(match join.null_equality {
-                NullEquality::NullEqualsNothing => left.eq(right),
-                NullEquality::NullEqualsNull => not_distinct(left, right),
-            });
-        }
-
-        use JoinType::{Full, Inner, Left, LeftAnti, LeftMark, LeftSemi, Right, RightAnti, RightMark, RightSemi};
-        let mut output = match join.join_type {
-            Inner | Left | Right | Full => [left.output, right.output].concat(),
-            LeftSemi | LeftAnti | LeftMark => left.output,
-            RightSemi | RightAnti | RightMark => right.output,
-        };
-        let kind = match join.join_type {
-            Inner => JoinKind::Inner,
-            Left | Right => JoinKind::Left,
-            Full => JoinKind::Full,
-            LeftSemi | RightSemi => JoinKind::Semi,
-            LeftAnti | RightAnti => JoinKind::Anti,
-            LeftMark | RightMark => {
-                let mark = self.columns.add("mark", arrow::datatypes::DataType::Boolean);
-                output.push(mark);
-                JoinKind::Mark(mark)
-            }
-        };
-        let swapped = matches!(join.join_type, Right | RightSemi | RightAnti | RightMark);
-        let (mut kept, mut other) = if swapped { (right_rows, left_rows) } else { (left_rows, right_rows) };
-
-        // A subquery in the condition filters the other side, which then depends on the kept one as if it were LATERAL.
-        let conditions = join.filter.iter().flat_map(split_conjunction);
-        let (with_subquery, plain): (Vec<_>, Vec<_>) = conditions.partition(|condition| has_subquery(condition));
-        for condition in plain {
-            on.push(self.expr(&mut other, condition)?);
-        }
-        if kind == JoinKind::Full && !with_subquery.is_empty() {
-            return Err(Error::Invalid(
-                "the condition of a FULL JOIN cannot hold a subquery; compute it as a column of one side".into(),
-            ));
-        }
-        let after_join = if kind == JoinKind::Inner {
-            with_subquery
-        } else {
-            self.restrict(&mut other, with_subquery)?;
-            vec![]
-        };
-        let refers = |from: &Outer, to: &Outer| !from.rel.free_columns().is_disjoint(&to.rel.columns());
-        if (swapped && refers(&kept, &other)) || (kind == JoinKind::Full && refers(&other, &kept)) {
-            return Err(Error::Invalid("a LATERAL subquery needs an inner or a left join".into()));
-        }
-        kept.join(other.rel, kind, on, &mut self.columns)?;
-        let mut rows = Outer::new(kept.rel);
-        self.restrict(&mut rows, after_join)?;
-        self.scopes.truncate(self.scopes.len() - 2);
-        Ok(Bound::unordered(rows.rel, output))
     }
 
     fn union(&mut self, plan: &LogicalPlan, inputs: Vec<Bound>) -> Bound {
@@ -363,13 +240,13 @@ impl<'a> Binder<'a> {
                 let stateless = |rel: &Rel| {
                     matches!(rel, Rel::Leaf { .. } | Rel::Filter { .. } | Rel::Map { .. } | Rel::Union { .. })
                 };
-                if !bound.rel.contains(&|rel| !stateless(rel)) || !bound.rel.free_columns().is_empty() {
+                if bound.rel.nodes().all(stateless) || !bound.rel.free_columns().is_empty() {
                     return Ok(bound);
                 }
                 self.named.entry(plan).or_insert((Rc::new(bound.rel), bound.output, bound.order)).clone()
             }
         };
-        let mut copies = std::collections::BTreeMap::new();
+        let mut copies = BTreeMap::new();
         let mut copy = |old: Col| *copies.entry(old).or_insert_with(|| self.columns.copy(old));
         let output = output.into_iter().map(&mut copy).collect();
         let order = order.into_iter().map(|(column, options)| (copy(column), options)).collect();
@@ -380,7 +257,7 @@ impl<'a> Binder<'a> {
 
 /// Expressions on their way to becoming columns of some rows.
 struct Computed {
-    present: super::ColSet,
+    present: ColSet,
     exprs: Vec<(Col, Expr)>,
 }
 
@@ -404,22 +281,6 @@ impl Computed {
     fn add_to(self, rows: &mut Outer) {
         rows.rel = rows.rel.take().map(self.exprs);
     }
-}
-
-/// A call's arguments, and the expressions of its FILTER and ORDER BY.
-fn operands(call: &mut Expr) -> (&mut [Expr], Vec<&mut Expr>) {
-    let (arguments, filter, order) = match call {
-        Expr::AggregateFunction(call) => (&mut call.params.args, &mut call.params.filter, &mut call.params.order_by),
-        Expr::WindowFunction(call) => (&mut call.params.args, &mut call.params.filter, &mut call.params.order_by),
-        _ => return (&mut [], vec![]),
-    };
-    (arguments, filter.as_deref_mut().into_iter().chain(order.iter_mut().map(|key| &mut key.expr)).collect())
-}
-
-fn grouped(input: Rel, by: &[Col], calls: Vec<(Col, Expr)>) -> Rel {
-    let mut seen = super::ColSet::new();
-    let by = by.iter().copied().filter(|column| seen.insert(*column)).collect();
-    Rel::Aggregate { input: Box::new(input), by, calls }
 }
 
 fn leading_rows(mut bound: Bound, skip: u64, fetch: Option<u64>) -> Bound {

@@ -3,11 +3,8 @@
 use arrow::datatypes::DataType;
 use datafusion::{functions::core::expr_fn::get_field, logical_expr::Unnest};
 
-use super::{
-    Rel,
-    bind::{Binder, Bound},
-};
-use crate::{Error, Result};
+use super::{Binder, Bound};
+use crate::{Error, Result, circuit::algebra::Rel};
 
 impl<'a> Binder<'a> {
     pub(super) fn unnest(&mut self, unnest: &'a Unnest) -> Result<Bound> {
