@@ -15,6 +15,8 @@ mod planner;
 pub mod recipe;
 mod session;
 mod sql;
+#[cfg(test)]
+mod tests;
 
 pub use dialect::types::{duckdb_type_name, ibis_type_name};
 pub use error::{Error, Result, did_you_mean};

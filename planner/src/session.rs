@@ -19,10 +19,15 @@ use datafusion::{
         utils::merge_schema,
     },
     optimizer::{
-        AnalyzerRule, analyzer::type_coercion::TypeCoercion, optimize_projections::OptimizeProjections,
-        push_down_limit::PushDownLimit, replace_distinct_aggregate::ReplaceDistinctWithAggregate,
+        AnalyzerRule, analyzer::type_coercion::TypeCoercion, eliminate_limit::EliminateLimit,
+        optimize_projections::OptimizeProjections, push_down_limit::PushDownLimit,
+        replace_distinct_aggregate::ReplaceDistinctWithAggregate,
     },
-    physical_optimizer::optimizer::PhysicalOptimizer,
+    physical_optimizer::{PhysicalOptimizerRule, optimizer::PhysicalOptimizer},
+    physical_plan::{
+        ExecutionPlan,
+        projection::{ProjectionExec, all_columns, remove_unnecessary_projections},
+    },
     prelude::SessionConfig,
 };
 
@@ -37,12 +42,16 @@ pub(crate) fn state(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Sess
     options.optimizer.enable_topk_aggregation = false;
     let mut physical = PhysicalOptimizer::new().rules;
     physical.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+    for rule in physical.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
+        *rule = Arc::new(DropUnusedColumns);
+    }
     SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
         .with_analyzer_rules(vec![Arc::new(Rewrite), Arc::new(TypeCoercion::new()), Arc::new(MakeExecutable)])
         .with_optimizer_rules(vec![
             Arc::new(ReplaceDistinctWithAggregate::new()),
+            Arc::new(EliminateLimit::new()),
             Arc::new(PushDownLimit::new()),
             Arc::new(OptimizeProjections::new()),
         ])
@@ -59,7 +68,7 @@ pub(crate) fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transf
         }),
         other => Ok(Transformed::no(other)),
     });
-    expanded?.transform_data(guard_conditions)
+    expanded?.transform_data(|expr| guard_conditions(expr, context.schema()))
 }
 
 /// Turns subqueries into joins, places filters and orders joins.
@@ -111,5 +120,28 @@ impl AnalyzerRule for MakeExecutable {
             })
         });
         Ok(prepared?.data)
+    }
+}
+
+/// DataFusion's projection pushdown, for projections that compute nothing. It would move the others below filters.
+#[derive(Debug)]
+struct DropUnusedColumns;
+
+impl PhysicalOptimizerRule for DropUnusedColumns {
+    fn name(&self) -> &str {
+        "drop_unused_columns"
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let only_picks = |node: &ProjectionExec| all_columns(node.expr()) && !node.input().is::<ProjectionExec>();
+        let pushed = plan.transform_down(|node| match node.downcast_ref().is_some_and(only_picks) {
+            true => remove_unnecessary_projections(node),
+            false => Ok(Transformed::no(node)),
+        });
+        Ok(pushed?.data)
+    }
+
+    fn schema_check(&self) -> bool {
+        true
     }
 }

@@ -13,7 +13,7 @@ use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::A
 
 use super::{
     Call, Value,
-    arithmetic::negate,
+    arithmetic::{Op, negate},
     functions::{call, list},
     logic,
     types::{self, BIGINT, BOOLEAN, DOUBLE, INTEGER, TEXT, TIMESTAMP, digits, is_moment, is_whole, list_of},
@@ -90,6 +90,13 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     }),
     ("quantile_cont", |c, g| quantile(c, g, true)),
     ("quantile_disc quantile", |c, g| quantile(c, g, false)),
+    ("sem", |c, g| {
+        Op::Divide.apply(g.metric("stddev_pop", c.args.clone())?, call("sqrt", [g.metric("count", c.args)?])?)
+    }),
+    ("skewness", |c, g| shape(c, g, 3, |n, skew| (n * (n - 1.0)).sqrt() / (n - 2.0) * skew)),
+    ("kurtosis", |c, g| {
+        shape(c, g, 4, |n, tails| (n - 1.0) * ((n + 1.0) * tails - 3.0 * (n - 1.0)) / ((n - 2.0) * (n - 3.0)))
+    }),
     ("mad", |c, g| {
         let sorted = g.sorted(c.of(&[DOUBLE])?.args.remove(0))?;
         Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
@@ -146,6 +153,19 @@ fn constant(value: &Value, what: &str) -> Result<()> {
 /// The timestamp at a number of microseconds, for a result computed from values of type `ty`.
 fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
     call("make_timestamp", [micros.cast(&BIGINT)?])?.cast(if *ty == types::DATE { &TIMESTAMP } else { ty })
+}
+
+/// A standardised central moment, which `adjust` corrects for the size of the sample.
+fn shape(c: Call, group: &mut Group, power: i32, adjust: fn(f64, f64) -> f64) -> Result<Value> {
+    let mut c = c.of(&[DOUBLE])?;
+    Call::new(c.name, [group.sorted(c.args.remove(0))?]).map_or_null(DOUBLE, move |r| {
+        let values = r.list(0);
+        let values = values.as_primitive::<Float64Type>().values();
+        let (count, varies) = (values.len() as f64, values.first() != values.last());
+        let mean = values.iter().sum::<f64>() / count;
+        let moment = |power| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>() / count;
+        (varies && count >= power.into()).then(|| adjust(count, moment(power) / moment(2).sqrt().powi(power)))
+    })
 }
 
 /// The most frequent value. Among equals it is the one that comes first.

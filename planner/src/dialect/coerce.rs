@@ -14,7 +14,10 @@ impl Value {
     /// Whether it may be passed where `ty` is expected.
     pub fn converts_to(&self, ty: &DataType) -> bool {
         // Counts and positions are BIGINT here, and a value that does not fit fails when it is cast.
-        self.is_untyped() || is_whole(&self.ty) && *ty == types::BIGINT || wider(&self.ty, ty).as_ref() == Some(ty)
+        self.is_untyped()
+            || self.fits(ty)
+            || is_whole(&self.ty) && *ty == types::BIGINT
+            || wider(&self.ty, ty).as_ref() == Some(ty)
     }
 
     /// Whether it is an integer literal that an integer type holds.

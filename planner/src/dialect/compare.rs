@@ -6,18 +6,20 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, ListArray, StructArray},
+    array::{Array, ArrayRef, AsArray, DynComparator, Int32Array, ListArray, StructArray, make_comparator},
+    compute::SortOptions,
     datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType},
+    error::ArrowError,
 };
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::{
-    Value,
+    Call, Value,
     calendar::DAY,
     coerce::common_type,
     kernel::Kernel,
     logic,
-    types::{BOOLEAN, INTERVAL, TEXT, digits, is_moment},
+    types::{BOOLEAN, INTEGER, INTERVAL, TEXT, digits, is_moment},
 };
 use crate::Result;
 
@@ -32,7 +34,7 @@ fn key(name: &str, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef
 }
 
 /// Values in a form whose order in Arrow is their order in SQL.
-pub(super) fn comparable_array(array: &ArrayRef) -> ArrayRef {
+fn comparable_array(array: &ArrayRef) -> ArrayRef {
     match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
         Some(intervals) => Arc::new(intervals.unary::<_, IntervalMonthDayNanoType>(in_days)),
         None => canonical_array(array),
@@ -131,8 +133,27 @@ pub(crate) fn pair(left: Value, right: Value) -> Result<(Expr, Expr)> {
 }
 
 pub(crate) fn compare(left: Value, op: Operator, right: Value) -> Result<Value> {
-    let (left, right) = pair(left, right)?;
+    let mut sides = operands(vec![left, right])?;
+    if sides[0].ty.is_nested() && matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        sides = vec![nested_order(sides)?, Value::constant(0)];
+    }
+    let (right, left) = (sides.remove(1).expr, sides.remove(0).expr);
     Ok(Value::new(binary_expr(left, op, right), BOOLEAN))
+}
+
+/// -1, 0 or 1, as one list or struct orders against another. DataFusion would put their inner NULLs first.
+fn nested_order(sides: Vec<Value>) -> Result<Value> {
+    Call::new("compare", sides).batches(INTEGER, false, |operands| {
+        let (left, right) = (operands.array(0)?, operands.array(1)?);
+        let compare = comparator(&left, &right)?;
+        let order = |row| (left.is_valid(row) && right.is_valid(row)).then(|| compare(row, row) as i32);
+        Ok(Arc::new((0..operands.rows).map(order).collect::<Int32Array>()) as ArrayRef)
+    })
+}
+
+/// Orders values as SQL does, with NULLs last.
+pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator, ArrowError> {
+    make_comparator(&comparable_array(left), &comparable_array(right), SortOptions::new(false, false))
 }
 
 /// `value IN (list)`.

@@ -122,6 +122,11 @@ impl Operands {
         }
     }
 
+    /// Every operand, with one value for each row.
+    pub fn expanded(&self) -> Result<Vec<ArrayRef>> {
+        (0..self.arrays.len()).map(|index| self.array(index)).collect()
+    }
+
     /// An operand as Arrow's kernels take it, which spares repeating a constant.
     pub fn datum(&self, index: usize) -> Box<dyn Datum> {
         match self.arrays[index].clone() {

@@ -18,7 +18,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::kernel::Operands;
 
 /// A row's result, or why it has none.
-pub(super) type Outcome<T> = std::result::Result<T, String>;
+pub(crate) type Outcome<T> = std::result::Result<T, String>;
 
 /// One row of a kernel's operands. The binder has cast each to the type that the kernel reads it as.
 pub(super) struct Row<'a> {

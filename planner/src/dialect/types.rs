@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
 
-use crate::{Result, error::invalid};
+use crate::{Result, error::invalid, sql::limits};
 
 pub(crate) const BOOLEAN: DataType = DataType::Boolean;
 pub(crate) const INTEGER: DataType = DataType::Int32;
@@ -79,6 +79,9 @@ pub(crate) fn standard(ty: &DataType) -> DataType {
 /// The type that SQL names.
 pub(crate) fn from_sql(ty: &ast::DataType) -> Result<DataType> {
     use ast::DataType as Sql;
+    if ty.to_string().matches(['[', '(']).count() > limits::MAX_NESTING {
+        return Err(limits::too_deep());
+    }
     Ok(match ty {
         Sql::Decimal(size) | Sql::Numeric(size) | Sql::Dec(size) => match *size {
             ExactNumberInfo::None => decimal(18, 3),

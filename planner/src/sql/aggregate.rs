@@ -68,7 +68,7 @@ impl Binder<'_> {
             return Err(invalid!("`{}` reads only the outer query's columns; compute it in that query", syntax.name));
         }
         operands.apply(syntax.distinct, &mut |fold| {
-            let mut conditions = Vec::from_iter(operands.filter.clone());
+            let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&operands.filter).cloned());
             let order = match fold {
                 Fold::Unordered { .. } => vec![],
                 _ => total_order(operands.order.clone(), cx.input.ties()),

@@ -6,7 +6,7 @@ use sqlparser::ast::{
     NullTreatment, OrderByExpr,
 };
 
-use super::{Binder, Clause, Context, context::Feature, unsupported, window};
+use super::{Binder, Clause, Context, context::Feature, lambda, unsupported, window};
 use crate::{
     Error, Result,
     dialect::{Call, Value, aggregates, functions},
@@ -18,8 +18,8 @@ use crate::{
 pub(super) struct Syntax<'a> {
     pub name: String,
     /// What stands before the dot in `x.function(…)`.
-    receiver: Option<Value>,
-    args: &'a [FunctionArg],
+    pub receiver: Option<Value>,
+    pub args: &'a [FunctionArg],
     pub distinct: bool,
     pub order_by: &'a [OrderByExpr],
     pub ignore_nulls: bool,
@@ -84,6 +84,13 @@ impl Binder<'_> {
                 Err(invalid!("`{name}` is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER"))
             }
             "grouping" | "grouping_id" => self.grouping(&syntax, cx),
+            name if lambda::NAMES.contains(&name) => self.lambda_call(&syntax, cx),
+            "columns" => match (cx.each_column.clone(), syntax.args) {
+                (Some((choice, column)), [written]) if written.to_string() == choice => Ok(cx.captured(column)),
+                _ => Err(invalid!(
+                    "COLUMNS(…) can stand only in an entry of the select list that has no alias, with one choice of columns"
+                )),
+            },
             "unnest" => self.unnest(&syntax, cx),
             name => functions::find(name).ok_or_else(|| no_such_function(name))?(self.arguments(&syntax, cx)?),
         }
@@ -99,9 +106,7 @@ impl Binder<'_> {
                     values.extend([Value::constant(&*name.value), self.expr(sql, cx)?]);
                 }
                 (FunctionArg::Unnamed(FunctionArgExpr::Expr(Sql::Tuple(row))), "count") => {
-                    let fields = self.exprs(row, cx)?.into_iter().enumerate();
-                    let fields = fields.flat_map(|(position, value)| [Value::constant(&*position.to_string()), value]);
-                    values.push(functions::call("struct_pack", fields.collect::<Vec<_>>())?);
+                    values.push(super::operator::row(self.exprs(row, cx)?)?);
                 }
                 (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)), _) => values.push(self.expr(sql, cx)?),
                 _ => return Err(invalid!("`{}` cannot take `{arg}` as an argument", syntax.name)),
@@ -140,6 +145,6 @@ impl Binder<'_> {
 }
 
 pub(super) fn no_such_function(name: &str) -> Error {
-    let known = functions::names().chain(aggregates::names()).chain(window::NAMES.iter().copied());
+    let known = functions::names().chain(aggregates::names()).chain(window::NAMES.iter().chain(lambda::NAMES).copied());
     invalid!("the function `{name}` does not exist or is not supported{}", did_you_mean(name, known))
 }

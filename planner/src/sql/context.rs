@@ -3,7 +3,7 @@
 use datafusion::{common::Column, logical_expr::Expr};
 use sqlparser::ast::NamedWindowDefinition;
 
-use super::{Named, Relation, same_name, window::WindowCall};
+use super::{Named, Relation, lambda::Frame, same_name, window::WindowCall};
 use crate::{Result, dialect::Value, error::invalid};
 
 /// The part of a query that an expression belongs to.
@@ -19,6 +19,8 @@ pub(crate) enum Clause {
     Row(&'static str),
     /// One of the builder's fragments.
     Fragment,
+    /// The body of a lambda or of `try`.
+    Lambda,
 }
 
 /// Something that needs more than the current row.
@@ -43,6 +45,12 @@ pub(crate) struct Context<'a> {
     pub(super) groupings: Vec<(Vec<Expr>, Column)>,
     pub(super) windows: Vec<WindowCall>,
     pub(super) unnests: Vec<(Expr, Column)>,
+    /// The lambdas being bound, innermost last.
+    pub(super) frames: Vec<Frame>,
+    /// The text of a `COLUMNS(…)`, and the column that it stands for just now.
+    pub(super) each_column: Option<(String, Value)>,
+    /// A condition that `PIVOT` adds to every aggregate's `FILTER`.
+    pub(super) aggregate_only: Option<Value>,
 }
 
 impl<'a> Context<'a> {
@@ -57,6 +65,9 @@ impl<'a> Context<'a> {
             groupings: vec![],
             windows: vec![],
             unnests: vec![],
+            frames: vec![],
+            each_column: None,
+            aggregate_only: None,
         }
     }
 
@@ -82,6 +93,7 @@ impl<'a> Context<'a> {
             (Clause::Fragment, _) => {
                 return Err(invalid!("this step works row by row, so it cannot hold {what}; use `sql`"));
             }
+            (Clause::Lambda, _) => "a lambda or `try`",
             (Clause::Select, _) | (_, Feature::Subquery) | (Clause::Having | Clause::Window, Feature::Aggregate) => {
                 return Ok(());
             }

@@ -66,6 +66,9 @@ impl Binder<'_> {
             Sql::TypedString(typed) => literal(&typed.value.value)?.cast(&types::from_sql(&typed.data_type)?),
             Sql::Interval(interval) => self.interval(interval, cx),
             Sql::Function(function) => self.function(function, None, cx),
+            Sql::Cast {
+                kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type: ast::DataType::JSON, ..
+            } => self.expr(expr, cx)?.cast(&types::TEXT),
             Sql::Cast { kind, expr, data_type, array: false, format: None } => {
                 let (value, ty) = (self.expr(expr, cx)?, types::from_sql(data_type)?);
                 if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
@@ -148,37 +151,38 @@ impl Binder<'_> {
         if parts.len() > limits::MAX_NESTING {
             return Err(limits::too_deep());
         }
-        let splits = || (0..parts.len().min(3)).rev();
-        let mut found = None;
-        for outer in [None].into_iter().chain(self.outer.iter().rev().map(Some)) {
-            for split in splits() {
-                let (table, name) = (&parts[..split], parts[split]);
-                let value = match outer {
-                    None => cx.find(table, name)?,
-                    Some(outer) => outer
-                        .find(table, name)?
-                        .map(|at| outer.seen_from_within(&outer.columns[at].value))
-                        .transpose()?,
-                };
-                if let Some(value) = value.filter(|value| split + 1 == parts.len() || value.ty.is_nested()) {
-                    found = Some((value, split));
-                    break;
-                }
-            }
-            if found.is_some() {
-                break;
-            }
-        }
+        let found = match cx.parameter(parts[0]) {
+            Some(parameter) => Some((parameter, 1)),
+            None => self.resolve(&parts, cx)?.map(|(column, used)| (cx.captured(column), used)),
+        };
         match (found, idents) {
-            (Some((value, split)), _) => parts[split + 1..]
+            (Some((value, used)), _) => parts[used..]
                 .iter()
                 .try_fold(value, |value, field| call("struct_extract", [value, Value::constant(*field)])),
             (None, [Ident { quote_style: Some('"'), value, .. }]) => {
-                let error = cx.input.no_such_column(&[], value);
-                Err(error.reworded(|text| format!("{text} (text goes in single quotes)")))
+                Err(cx.input.no_such_column(&[], value).reworded(|text| format!("{text} (text goes in single quotes)")))
             }
             (None, _) => Err(cx.input.no_such_column(&parts[..parts.len() - 1], parts[parts.len() - 1])),
         }
+    }
+
+    /// The column that `parts` begin with, in the nearest query that has one, and how many of them name it.
+    fn resolve(&self, parts: &[&str], cx: &Context) -> Result<Option<(Value, usize)>> {
+        for outer in [None].into_iter().chain(self.outer.iter().rev().map(Some)) {
+            for used in (1..=parts.len().min(3)).rev() {
+                let (table, name) = (&parts[..used - 1], parts[used - 1]);
+                let value = match outer {
+                    None => cx.find(table, name)?,
+                    Some(rows) => {
+                        rows.find(table, name)?.map(|at| rows.seen_from_within(&rows.columns[at].value)).transpose()?
+                    }
+                };
+                if let Some(value) = value.filter(|value| used == parts.len() || value.ty.is_nested()) {
+                    return Ok(Some((value, used)));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// `x[1]`, `x[1:2]`, `x.field` and `x.function(…)`.

@@ -84,7 +84,7 @@ impl Binder<'_> {
                 let right = self.inside(&left, |binder| binder.from(std::slice::from_ref(table)))?;
                 return left.join(right, How::Inner, &[], None);
             }
-            let crossed = self.join(left, &table.relation, How::Inner, &JoinConstraint::None)?;
+            let crossed = self.join(left, &table.relation, How::Inner, &JoinConstraint::None, false)?;
             self.joins(crossed, &table.joins)
         })
     }
@@ -92,7 +92,7 @@ impl Binder<'_> {
     fn joins(&mut self, first: Relation, joins: &[ast::Join]) -> Result<Relation> {
         joins.iter().try_fold(first, |left, join| {
             let (how, constraint) = kind(join)?;
-            self.join(left, &join.relation, how, constraint)
+            self.join(left, &join.relation, how, constraint, join.global)
         })
     }
 
@@ -102,18 +102,24 @@ impl Binder<'_> {
         factor: &TableFactor,
         how: How,
         constraint: &JoinConstraint,
+        as_of: bool,
     ) -> Result<Relation> {
         if let (How::Inner, JoinConstraint::None, Some(function)) = (how, constraint, TableFunction::of(factor)) {
             return self.table_function(left, &function).map_err(|error| self.place(error, factor));
         }
         let right = self.inside(&left, |binder| binder.factor(factor))?;
         let names: Vec<&str> = match constraint {
-            JoinConstraint::None => vec![],
             JoinConstraint::On(sql) => {
                 let both = left.clone().join(right.clone(), How::Inner, &[], None)?;
                 let condition = self.condition(sql, &mut Context::new(&both, Clause::Row("ON")))?;
-                return left.join(right, how, &[], Some(condition.expr));
+                let (right, condition) =
+                    if as_of { self.nearest(right, condition.expr)? } else { (right, condition.expr) };
+                return left.join(right, how, &[], Some(condition));
             }
+            _ if as_of => {
+                return Err(invalid!("an ASOF JOIN takes ON, such as `ON a.key = b.key AND a.time >= b.time`"));
+            }
+            JoinConstraint::None => vec![],
             JoinConstraint::Using(names) => names.iter().flat_map(name_parts).collect(),
             JoinConstraint::Natural => {
                 let is_shared = |name: &&str| right.visible().any(|column| same_name(&column.name, name));
@@ -149,6 +155,21 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 (self.from(std::slice::from_ref(table_with_joins))?, alias)
             }
+            TableFactor::Pivot {
+                table,
+                aggregate_functions,
+                value_column,
+                value_source: ast::PivotValueSource::List(values),
+                default_on_null: None,
+                alias,
+            } if let [key] = &value_column[..] => {
+                (self.factor(table).and_then(|rows| self.pivot(&rows, aggregate_functions, key, values))?, alias)
+            }
+            TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => (
+                self.factor(table)
+                    .and_then(|rows| self.unpivot(&rows, (value, name), columns, null_inclusion.as_ref()))?,
+                alias,
+            ),
             other => return Err(self.place(unsupported(other), other)),
         };
         match alias {

@@ -1,16 +1,17 @@
 //! DuckDB's grammar, where sqlparser's version of it falls short.
 
-use std::{any::TypeId, cell::Cell};
+use std::{any::TypeId, cell::Cell, ops::ControlFlow};
 
 use sqlparser::{
-    ast::{Expr, UnaryOperator},
+    ast::{
+        Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, UnaryOperator,
+        visit_expressions,
+    },
     dialect::{Dialect, DuckDbDialect, Precedence},
     keywords::Keyword,
     parser::{Parser, ParserError},
-    tokenizer::{Token, TokenWithSpan},
+    tokenizer::Token,
 };
-
-use crate::Result;
 
 // How tightly operators bind, from the loosest.
 const IS: u8 = 17;
@@ -30,6 +31,16 @@ pub(super) struct Grammar {
 impl Grammar {
     pub fn for_length(bytes: usize) -> Self {
         Self { fuel: Cell::new(50_000 + 4 * bytes) }
+    }
+
+    fn spend_one(&self) -> Result<(), ParserError> {
+        self.fuel.get().checked_sub(1).map(|left| self.fuel.set(left)).ok_or(ParserError::RecursionLimitExceeded)
+    }
+
+    /// Pays for copying `operand`, which an operator of our own has to do.
+    fn spend(&self, operand: &Expr) -> Result<(), ParserError> {
+        let each = |_: &Expr| self.spend_one().map_or_else(ControlFlow::Break, ControlFlow::Continue);
+        visit_expressions(operand, each).break_value().map_or(Ok(()), Err)
     }
 }
 
@@ -100,14 +111,28 @@ impl Dialect for Grammar {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let Some(fuel) = self.fuel.get().checked_sub(1) else { return Some(Err(ParserError::RecursionLimitExceeded)) };
-        self.fuel.set(fuel);
+        if let Err(exhausted) = self.spend_one() {
+            return Some(Err(exhausted));
+        }
+        let [first, second, third] = parser.peek_tokens_ref().map(|token| &token.token);
+        if matches!((first, second, third), (Token::Word(word), Token::Word(_), Token::Colon | Token::Comma) if word.keyword == Keyword::LAMBDA)
+            && let Ok(Some(lambda)) = parser.maybe_parse(lambda)
+        {
+            return Some(Ok(lambda));
+        }
         let negate = |operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) };
         parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(SIGN).map(negate))
     }
 
-    /// sqlparser would let the right side of `IS DISTINCT FROM` swallow a following `AND`.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+        let negated = parser.peek_keyword(Keyword::NOT);
+        let [word, after] = [0, 1].map(|ahead| &parser.peek_nth_token_ref(usize::from(negated) + ahead).token);
+        if matches!(word, Token::Word(word) if word.keyword == Keyword::IN) && *after != Token::LParen {
+            (0..=usize::from(negated)).for_each(|_| parser.advance_token());
+            let within = |list| Expr::InUnnest { expr: Box::new(left.clone()), array_expr: Box::new(list), negated };
+            return Some(self.spend(left).and_then(|()| parser.parse_subexpr(MEMBERSHIP)).map(within));
+        }
+        // sqlparser would let the right side of these swallow a following `AND`.
         let operator = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
@@ -115,42 +140,20 @@ impl Dialect for Grammar {
         } else {
             return None;
         };
-        if matches!(left, Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..)) {
-            return Some(parser.expected("brackets around the first IS DISTINCT FROM", parser.peek_token()));
-        }
-        Some(parser.parse_subexpr(IS).map(|right| operator(Box::new(left.clone()), Box::new(right))))
+        Some(
+            self.spend(left)
+                .and_then(|()| parser.parse_subexpr(IS))
+                .map(|right| operator(Box::new(left.clone()), Box::new(right))),
+        )
     }
 }
 
-fn is_word(token: &Token, word: &str) -> bool {
-    matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
-}
-
-/// Respells what sqlparser cannot read, and refuses what it would misread. `tokens` hold no whitespace.
-pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
-    let mut result: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    let mut tokens = tokens.into_iter().peekable();
-    while let Some(token) = tokens.next() {
-        let keyword = |word| TokenWithSpan::new(Token::make_keyword(word), token.span);
-        let before = |back: usize| result.len().checked_sub(back).map_or(&Token::EOF, |index| &result[index].token);
-        let next = tokens.peek().map_or(&Token::EOF, |next| &next.token);
-        match &token.token {
-            Token::Mul if *next == Token::Mul => {
-                tokens.next();
-                result.push(TokenWithSpan::new(Token::Caret, token.span));
-            }
-            Token::LParen if is_word(before(1), "filter") && *before(2) == Token::RParen && !is_word(next, "where") => {
-                result.extend([token.clone(), keyword("WHERE")]);
-            }
-            // These two would be taken for aliases.
-            word if is_word(word, "isnull") && *next != Token::LParen => {
-                result.extend([keyword("IS"), keyword("NULL")])
-            }
-            word if is_word(word, "positional") && is_word(next, "join") => {
-                return Err(super::unsupported("POSITIONAL JOIN"));
-            }
-            _ => result.push(token),
-        }
-    }
-    Ok(result)
+/// `lambda x, i: body`.
+fn lambda(parser: &mut Parser) -> Result<Expr, ParserError> {
+    parser.expect_keyword(Keyword::LAMBDA)?;
+    let names = parser.parse_comma_separated(Parser::parse_identifier)?;
+    parser.expect_token(&Token::Colon)?;
+    let params = names.into_iter().map(|name| LambdaFunctionParameter { name, data_type: None }).collect();
+    let (params, body) = (OneOrManyWithParens::Many(params), Box::new(parser.parse_expr()?));
+    Ok(Expr::Lambda(LambdaFunction { params, body, syntax: LambdaSyntax::LambdaKeyword }))
 }

@@ -7,14 +7,14 @@ use datafusion::{
         Column,
         tree_node::{Transformed, TreeNode, TreeNodeRecursion},
     },
-    logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr, Union, lit},
+    logical_expr::{Aggregate, Expr, LogicalPlan, SortExpr, lit},
 };
 use sqlparser::ast::{Expr as Sql, GroupByExpr};
 
 use super::{
     Binder, Context, Named, Relation,
     order::by_position,
-    relation::{projection, values_of},
+    relation::{projection, union, values_of},
     unsupported,
 };
 use crate::{Error, Result, dialect::Value, error::invalid, metric::AggFunction};
@@ -120,10 +120,7 @@ impl Binder<'_> {
             columns.extend(cx.aggregates.iter().map(|(_, column)| Expr::Column(column.clone())));
             branches.push(Arc::new(projection(groups, columns)?));
         }
-        let groups = match branches.len() {
-            1 => Arc::unwrap_or_clone(branches.remove(0)),
-            _ => LogicalPlan::Union(Union::try_new_with_loose_types(branches)?),
-        };
+        let groups = union(branches)?;
         // A key that is a plain column takes that column's name again, by which subqueries refer to it.
         let mut columns: Vec<_> = values_of(&groups).map(|value| value.expr).collect();
         for (column, key) in columns.iter_mut().zip(&cx.group_keys) {

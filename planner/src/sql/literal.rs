@@ -17,9 +17,7 @@ pub(super) fn literal(value: &ast::Value) -> Result<Value> {
         ast::Value::Null => Ok(Value::constant(ScalarValue::Null)),
         ast::Value::Boolean(value) => Ok(Value::constant(*value)),
         ast::Value::Number(digits, false) => number(&digits.replace('_', "")),
-        ast::Value::SingleQuotedString(text) | ast::Value::EscapedStringLiteral(text) => {
-            Ok(Value::literal(text.as_str()))
-        }
+        ast::Value::SingleQuotedString(text) => Ok(Value::literal(text.as_str())),
         ast::Value::DollarQuotedString(text) => Ok(Value::literal(text.value.as_str())),
         other => Err(unsupported(other)),
     }

@@ -5,6 +5,7 @@
 //! union, unnest), with every cast and every tie-break spelled out, which leaves the two executors nothing to decide.
 
 mod aggregate;
+mod as_of;
 mod call;
 mod context;
 mod expr;
@@ -12,6 +13,7 @@ mod from;
 mod grammar;
 mod group;
 pub(crate) mod join;
+mod lambda;
 pub(crate) mod limits;
 mod literal;
 mod naming;
@@ -19,11 +21,14 @@ mod operator;
 mod order;
 mod over;
 pub(crate) mod parse;
+mod pivot;
 mod query;
 mod relation;
+mod respell;
 mod select;
 mod select_list;
 mod set_operation;
+mod star;
 mod subquery;
 mod tables_read;
 mod window;

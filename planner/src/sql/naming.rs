@@ -91,6 +91,7 @@ fn spell(sql: &Sql) -> String {
             let args = [Some(expr), substring_from.as_ref(), substring_for.as_ref()].into_iter().flatten();
             call(if *shorthand { "substr" } else { "substring" }, args.map(AsRef::as_ref))
         }
+        Sql::TypedString(typed) => format!("CAST({} AS {})", typed.value, typed.data_type),
         Sql::Array(items) => call("list_value", &items.elem),
         Sql::Function(function) => spell_function(function),
         other => other.to_string(),

@@ -9,7 +9,7 @@ use crate::{
     dialect::{
         Call, Value,
         arithmetic::{Op, bitwise, negate},
-        compare::{compare, in_list},
+        compare::{compare, in_list, operands},
         functions::{call, pattern::like},
         logic::connect,
     },
@@ -67,6 +67,9 @@ impl Binder<'_> {
             Sql::InList { expr, list, negated } => {
                 in_list(self.expr(expr, cx)?, self.exprs(list, cx)?)?.negated_if(*negated)
             }
+            Sql::InUnnest { expr, array_expr, negated } => {
+                call("contains", self.exprs([&**array_expr, expr], cx)?)?.negated_if(*negated)
+            }
             Sql::UnaryOp { op, expr } => {
                 let operand = self.expr(expr, cx)?;
                 match op {
@@ -90,36 +93,37 @@ impl Binder<'_> {
 
     fn compare(&mut self, left: &Sql, op: Operator, right: &Sql, cx: &mut Context) -> Result<Value> {
         match (left, right) {
-            (Sql::Tuple(left), Sql::Tuple(right)) => compare_rows(&self.exprs(left, cx)?, op, &self.exprs(right, cx)?),
+            (Sql::Tuple(left), Sql::Tuple(right)) => compare_rows(self.exprs(left, cx)?, op, self.exprs(right, cx)?),
             _ => compare(self.expr(left, cx)?, op, self.expr(right, cx)?),
         }
     }
 }
 
-/// `(a, b) op (c, d)`.
-pub(super) fn compare_rows(left: &[Value], op: Operator, right: &[Value]) -> Result<Value> {
+/// The pairs of values that two rows are compared by.
+pub(super) fn paired(left: Vec<Value>, right: Vec<Value>) -> Result<impl Iterator<Item = (Value, Value)>> {
     if left.len() != right.len() || left.is_empty() {
         return Err(invalid!("a row of {} values cannot be compared with one of {}", left.len(), right.len()));
     }
-    let each = |op, count| left.iter().zip(right).take(count).map(move |(a, b)| compare(a.clone(), op, b.clone()));
-    match op {
-        Operator::Eq | Operator::IsNotDistinctFrom => {
-            connect(Operator::And, each(op, left.len()).collect::<Result<_>>()?)
-        }
-        Operator::NotEq | Operator::IsDistinctFrom => {
-            connect(Operator::Or, each(op, left.len()).collect::<Result<_>>()?)
-        }
-        _ if left.len() > super::limits::MAX_NESTING => Err(super::limits::too_deep()),
-        _ => {
-            // The first pair that differs decides.
-            let strict = if matches!(op, Operator::Lt | Operator::LtEq) { Operator::Lt } else { Operator::Gt };
-            let decides = |at: usize| {
-                let last = compare(left[at].clone(), if at + 1 == left.len() { op } else { strict }, right[at].clone());
-                connect(Operator::And, each(Operator::Eq, at).chain([last]).collect::<Result<_>>()?)
-            };
-            connect(Operator::Or, (0..left.len()).map(decides).collect::<Result<_>>()?)
-        }
+    Ok(left.into_iter().zip(right))
+}
+
+/// `(a, b) op (c, d)`. As within any struct, NULL equals NULL and is greater than every value.
+fn compare_rows(left: Vec<Value>, op: Operator, right: Vec<Value>) -> Result<Value> {
+    let pairs = paired(left, right)?;
+    if matches!(op, Operator::Eq | Operator::IsNotDistinctFrom | Operator::NotEq | Operator::IsDistinctFrom) {
+        let same = pairs.map(|(left, right)| compare(left, Operator::IsNotDistinctFrom, right));
+        return connect(Operator::And, same.collect::<Result<_>>()?)?
+            .negated_if(matches!(op, Operator::NotEq | Operator::IsDistinctFrom));
     }
+    let sides = pairs.map(|(left, right)| operands(vec![left, right])).collect::<Result<Vec<_>>>()?;
+    let side = |side: usize| row(sides.iter().map(|pair| pair[side].clone()).collect());
+    compare(side(0)?, op, side(1)?)
+}
+
+/// `(a, b)` as a struct.
+pub(super) fn row(values: Vec<Value>) -> Result<Value> {
+    let fields = values.into_iter().enumerate().flat_map(|(at, value)| [Value::constant(&*at.to_string()), value]);
+    call("struct_pack", fields.collect::<Vec<_>>())
 }
 
 fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
@@ -135,6 +139,8 @@ fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
         Infix::BitwiseAnd | Infix::BitwiseOr | Infix::PGBitwiseShiftLeft | Infix::PGBitwiseShiftRight => {
             bitwise(Call::new(op.to_string(), [left, right]))
         }
+        Infix::Arrow => call("json_extract", [left, right]),
+        Infix::LongArrow => call("json_extract_string", [left, right]),
         Infix::PGRegexMatch | Infix::PGRegexNotMatch => {
             call("regexp_matches", [left, right])?.negated_if(*op == Infix::PGRegexNotMatch)
         }

@@ -7,10 +7,7 @@ use sqlparser::{
     tokenizer::{Token, TokenWithSpan, Tokenizer},
 };
 
-use super::{
-    grammar::{Grammar, respell},
-    limits,
-};
+use super::{grammar::Grammar, limits, respell::respell};
 use crate::{Result, error::invalid};
 
 /// SQL that has been split into tokens and found to be within the limits.
@@ -36,7 +33,7 @@ impl Source {
         self.tokens.iter().filter_map(|token| match &token.token {
             Token::Word(word) if word.keyword == Keyword::AS => None,
             Token::Word(word) => Some(word.value.to_lowercase()),
-            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Some(format!("'{text}")),
+            Token::SingleQuotedString(text) => Some(format!("'{text}")),
             other => Some(other.to_string()),
         })
     }
@@ -50,6 +47,9 @@ impl Source {
         };
         match self.tokens.first().map(|first| &first.token) {
             Some(first) if starts_query(first) => self.parse("query", |parser| parser.parse_query()),
+            Some(Token::Word(word)) if matches!(word.keyword, Keyword::PIVOT | Keyword::UNPIVOT) => Err(invalid!(
+                "a query's columns cannot depend on its data; write `FROM t {word} (… FOR column IN (…))`"
+            )),
             Some(first) => {
                 Err(invalid!("SQL here can only read, so it starts with SELECT, FROM, WITH or VALUES, not `{first}`"))
             }

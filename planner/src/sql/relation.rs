@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::{
     common::{Column, DFSchema},
-    logical_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection, SortExpr, SubqueryAlias},
+    logical_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection, SortExpr, SubqueryAlias, Union},
 };
 use hashbrown::HashSet;
 
@@ -144,6 +144,14 @@ pub(super) fn values_of(plan: &LogicalPlan) -> impl Iterator<Item = Value> {
 
 pub(super) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?))
+}
+
+/// All rows of one or more plans with the same columns.
+pub(super) fn union(mut branches: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+    Ok(match branches.len() {
+        1 => Arc::unwrap_or_clone(branches.remove(0)),
+        _ => LogicalPlan::Union(Union::try_new_with_loose_types(branches)?),
+    })
 }
 
 /// Adds columns to a plan's own.

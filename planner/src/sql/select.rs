@@ -1,9 +1,7 @@
 //! One `SELECT`: binds its clauses, then stacks their nodes in the order that SQL evaluates them.
 
 use datafusion::logical_expr::{Expr, Operator, SortExpr};
-use sqlparser::ast::{
-    BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select, SelectFlavor, SelectItem,
-};
+use sqlparser::ast::{BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select};
 
 use super::{
     Binder, Clause, Context, Named, Relation, from::unnested, operator::chain, order::sort_key, over::Over, unsupported,
@@ -46,9 +44,7 @@ impl Binder<'_> {
         let input = self.from(&select.from)?;
         let mut cx = Context::new(&input, Clause::Select);
         cx.named_windows = &select.named_window;
-        let everything = [SelectItem::Wildcard(Default::default())];
-        let items = if select.flavor == SelectFlavor::FromFirstNoSelect { &everything[..] } else { &select.projection };
-        let outputs = self.select_list(items, &mut cx)?;
+        let outputs = self.select_list(&select.projection, &mut cx)?;
         let mut rows = match self.clause(select.selection.as_ref(), Clause::Row("WHERE"), &mut cx)? {
             Some(condition) => input.clone().filter(condition)?,
             None => input.clone(),

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{LogicalPlan, Operator, Union};
+use datafusion::logical_expr::Operator;
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
 use super::{
-    Binder, Named, Relation, from::unnested, group::count, limits, relation::projection, same_name, unsupported,
+    Binder, Named, Relation,
+    from::unnested,
+    group::count,
+    limits,
+    relation::{projection, union},
+    same_name, unsupported,
 };
 use crate::{
     Result,
@@ -81,9 +86,9 @@ impl Binder<'_> {
                 .map(|(own, (column, ty, _))| Ok(own.value.cast(ty)?.expr.alias(&column.name)));
             projection(side.plan, exprs.collect::<Result<_>>()?).map(Arc::new)
         };
-        let union = Union::try_new_with_loose_types(sides.into_iter().map(branch).collect::<Result<_>>()?)?;
+        let plan = union(sides.into_iter().map(branch).collect::<Result<_>>()?)?;
         let columns = columns.into_iter().map(|(column, ty, name)| Named::new(name, Value::column(column, ty)));
-        Ok(Relation::new(LogicalPlan::Union(union), columns.collect()))
+        Ok(Relation::new(plan, columns.collect()))
     }
 
     fn by_counts(&mut self, mut sides: Vec<Relation>, op: SetOperator, all: bool) -> Result<Relation> {

@@ -18,7 +18,7 @@ use sqlparser::ast::{self, Expr as Sql};
 use super::{
     Binder, Context, Named, Relation,
     context::Feature,
-    operator::{compare_rows, comparison},
+    operator::{comparison, paired},
     unsupported,
 };
 use crate::{
@@ -133,8 +133,8 @@ impl Binder<'_> {
         let row =
             self.exprs(row, cx)?.iter().map(|value| cx.input.seen_from_within(value)).collect::<Result<Vec<_>>>()?;
         let rows = self.nested(query, cx)?;
-        let equal =
-            compare_rows(&row, Operator::Eq, &rows.visible().map(|column| column.value.clone()).collect::<Vec<_>>())?;
+        let pairs = paired(row, rows.visible().map(|column| column.value.clone()).collect())?;
+        let equal = connect(Operator::And, pairs.map(|(a, b)| compare(a, Operator::Eq, b)).collect::<Result<_>>()?)?;
         let found = self.exists(rows.clone().filter(equal.clone())?, false, cx)?;
         if !exact {
             return Ok(found);

@@ -127,7 +127,7 @@ impl Binder<'_> {
     }
 
     /// `lag` or `lead`.
-    fn offset(&mut self, call: Call, over: &Over, cx: &mut Context) -> Result<Value> {
+    pub(super) fn offset(&mut self, call: Call, over: &Over, cx: &mut Context) -> Result<Value> {
         let call = call.or_default(1, Value::constant(1_i64)).or_default(2, Value::constant(ScalarValue::Null));
         let [value, distance, default] = call.exactly()?;
         let distance = distance.as_integer().and_then(|distance| i32::try_from(distance).ok());

@@ -11,7 +11,8 @@ use arrow::{
     datatypes::DataType,
 };
 
-pub(super) use self::{number::rescale, print::print};
+pub(super) use self::number::rescale;
+pub(crate) use self::print::print;
 use super::{
     Call, Value,
     calendar::{DAY, day_of},

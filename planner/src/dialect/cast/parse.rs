@@ -24,7 +24,7 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
         BLOB => each(array, to, blob)?,
         DOUBLE => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f64>().ok())?,
         DataType::Float32 => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f32>().ok())?,
-        DATE => each(array, to, |text| Some(calendar::day_of(moment(text)?.0)))?,
+        DATE => each(array, to, |text| moment(text).and(take_date(&mut text.trim_ascii())).map(calendar::day_of))?,
         TIME => each(array, to, time)?,
         INTERVAL => each(array, to, interval)?,
         DataType::Timestamp(_, None) => each(array, to, |text| Some(moment(text)?.0))?,
@@ -134,16 +134,20 @@ fn take_clock(text: &mut &str) -> Option<i64> {
     Some(micros)
 }
 
-/// A date with an optional time and zone: its local time, and the zone's offset from UTC.
-fn moment(text: &str) -> Option<(i64, i64)> {
-    let mut text = text.trim_ascii();
-    let text = &mut text;
+/// Takes `Y-M-D`, as microseconds.
+fn take_date(text: &mut &str) -> Option<i64> {
     let year = text.bytes().nth(1).filter(u8::is_ascii_digit).and_then(|_| take_number(text, 6))?;
     let separator = take_char(text, &['-', '/', '\\', ' '])?;
     let month = take_number(text, 2)?;
     take_char(text, &[separator])?;
-    let mut local =
-        calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, take_number(text, 2)? as u32)?);
+    Some(calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, take_number(text, 2)? as u32)?))
+}
+
+/// A date with an optional time and zone: its local time, and the zone's offset from UTC.
+fn moment(text: &str) -> Option<(i64, i64)> {
+    let mut text = text.trim_ascii();
+    let text = &mut text;
+    let mut local = take_date(text)?;
     if take_char(text, &[' ', 'T']).is_none() {
         return text.is_empty().then_some((local, 0));
     }
@@ -192,14 +196,19 @@ fn interval(text: &str) -> Option<Interval> {
     if ago { total?.checked_neg() } else { total }
 }
 
-/// A fraction of a unit spills into the next smaller field: of a year into whole months, of a month into whole days.
+/// A fraction of a unit spills into the smaller fields, though a year's only into whole months.
 fn amount(sign: i128, number: &str, unit: Unit) -> Option<Interval> {
     const ONE: i128 = 1_000_000;
     let millionths = sign * unscaled(number, 6)?;
     let (months, days, micros) = match unit {
         Unit::Months(months) => {
             let total = millionths.checked_mul(months.into())?;
-            (total / ONE, if months < 12 { total % ONE * 30 / ONE } else { 0 }, 0)
+            let days = total % ONE * 30;
+            if months < 12 {
+                (total / ONE, days / ONE, days % ONE * i128::from(DAY) / ONE)
+            } else {
+                (rescale(-6)(total)?, 0, 0)
+            }
         }
         Unit::Days(days) => {
             let total = millionths.checked_mul(days.into())?;

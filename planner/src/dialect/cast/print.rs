@@ -19,7 +19,7 @@ use crate::dialect::{
 };
 
 /// One value, as DuckDB writes it.
-pub(in crate::dialect) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
+pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
     if array.data_type().is_null() || array.is_null(row) {
         return Ok("NULL".to_owned());
     }

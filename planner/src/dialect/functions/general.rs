@@ -3,9 +3,9 @@
 use std::{cmp::Ordering, sync::Arc};
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, BooleanArray, StructArray, make_array, make_comparator},
+    array::{Array, ArrayRef, AsArray, BooleanArray, StructArray, make_array},
     buffer::NullBuffer,
-    compute::{SortOptions, kernels::zip::zip},
+    compute::{is_null, kernels::zip::zip},
     datatypes::{DataType, Field, Fields},
 };
 use datafusion::logical_expr::Operator;
@@ -16,7 +16,7 @@ use crate::{
     dialect::{
         Call, Value,
         coerce::unify,
-        compare::{comparable_array, compare},
+        compare::{comparator, compare},
         logic,
         types::TEXT,
     },
@@ -52,13 +52,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
     let args = unify(call.args, &call.name)?;
     let ty = args.first().ok_or_else(|| invalid!("`{}` takes at least one argument", call.name))?.ty.clone();
-    let order = SortOptions { descending: false, nulls_first: wanted == Ordering::Greater };
     Call::new(call.name, args).batches(ty, false, move |operands| {
         let mut best = operands.array(0)?;
         for index in 1..operands.arrays.len() {
             let next = operands.array(index)?;
-            let compare = make_comparator(&comparable_array(&next), &comparable_array(&best), order)?;
-            let wins: BooleanArray = (0..operands.rows).map(|row| compare(row, row) == wanted).collect();
+            let (compare, absent) = (comparator(&next, &best)?, (is_null(&next)?, is_null(&best)?));
+            let wins = |row| !absent.0.value(row) && (absent.1.value(row) || compare(row, row) == wanted);
+            let wins: BooleanArray = (0..operands.rows).map(wins).collect();
             best = zip(&wins, &next, &best)?;
         }
         Ok(best)

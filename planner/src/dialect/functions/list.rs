@@ -3,11 +3,9 @@
 use std::{ops::Range, sync::Arc};
 
 use arrow::{
-    array::{
-        Array, ArrayRef, AsArray, DynComparator, Int64Array, ListArray, UInt32Array, make_comparator, new_empty_array,
-    },
+    array::{Array, ArrayRef, AsArray, DynComparator, Int64Array, ListArray, UInt32Array, new_empty_array},
     buffer::{NullBuffer, OffsetBuffer},
-    compute::{SortOptions, interleave, take},
+    compute::{interleave, is_null, nullif, take},
     datatypes::{DataType, Field, Int64Type, IntervalMonthDayNanoType},
 };
 use datafusion::common::{Result as Computed, exec_err};
@@ -16,13 +14,16 @@ use super::{Function, call, text, time::moment_type};
 use crate::{
     Result,
     dialect::{
-        Call, Value, calendar,
+        Call, Value,
+        aggregates::Fold,
+        calendar,
         coerce::{common_type, unify},
-        compare::comparable_array,
+        compare::comparator,
         kernel::Operands,
         logic,
-        types::{BIGINT, INTERVAL, TEXT, list_of},
+        types::{BIGINT, BOOLEAN, INTERVAL, TEXT, list_of},
     },
+    metric::AggFunction,
 };
 
 /// The most items that `range` gives for one batch of rows.
@@ -50,6 +51,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_reverse_sort array_reverse_sort", |c| sort(c.or_default(1, Value::constant("DESC")))),
     ("list_distinct array_distinct", |c| distinct(without_nulls(c.exactly::<1>()?[0].clone())?)),
     ("list_unique array_unique", |c| call("array_length", [call("list_distinct", c.args)?])),
+    ("list_aggregate list_aggr array_aggregate", |c| {
+        let [list, _] = c.exactly()?;
+        aggregate(Call::new(format!("list_{}", c.constant_text(1, "aggregate")?.to_lowercase()), [list]))
+    }),
+    ("list_sum list_avg list_count list_product list_bool_and list_bool_or list_stddev_samp list_var_samp", aggregate),
+    ("list_has_any array_has_any", |c| overlap(c, |mut found| found.any(|found| found))),
+    ("list_has_all array_has_all", |c| overlap(c, |mut found| found.all(|found| found))),
     ("list_min", |c| call("list_first", [call("list_sort", c.exactly::<1>()?)?])),
     ("list_max", |c| call("list_first", [call("list_reverse_sort", c.exactly::<1>()?)?])),
     ("array_to_string", |c| {
@@ -81,7 +89,7 @@ pub(super) fn index_of(position: i64, length: usize) -> Option<usize> {
 }
 
 /// The positions of a row's items among all the items of `lists`.
-fn items_of(lists: &ListArray, row: usize) -> Option<Range<usize>> {
+pub(in crate::dialect) fn items_of(lists: &ListArray, row: usize) -> Option<Range<usize>> {
     lists.is_valid(row).then(|| lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize)
 }
 
@@ -89,13 +97,7 @@ fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
     array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row))
 }
 
-/// Orders items as SQL does, with NULLs last.
-fn comparator(left: &ArrayRef, right: &ArrayRef) -> Computed<DynComparator> {
-    let options = SortOptions { descending: false, nulls_first: false };
-    Ok(make_comparator(&comparable_array(left), &comparable_array(right), options)?)
-}
-
-fn lists_of(items: ArrayRef, lengths: &[Option<usize>]) -> Computed<ArrayRef> {
+pub(in crate::dialect) fn lists_of(items: ArrayRef, lengths: &[Option<usize>]) -> Computed<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
     let nulls: NullBuffer = lengths.iter().map(Option::is_some).collect();
     let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
@@ -117,15 +119,11 @@ fn gather(
     )
 }
 
-fn arrays(operands: &Operands) -> Computed<Vec<ArrayRef>> {
-    (0..operands.arrays.len()).map(|index| operands.array(index)).collect()
-}
-
 fn build(call: Call) -> Result<Value> {
     let items = Call::new("list_value", unify(call.args, "a list")?);
     let ty = list_of(items.ty(0).clone());
     items.batches(ty, false, |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let sources: Vec<_> = columns.iter().map(AsRef::as_ref).collect();
         gather(&sources, operands.rows, |row| Some((0..sources.len()).map(|source| (source, row)).collect()))
     })
@@ -140,7 +138,7 @@ pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
     let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("lists")) };
     let types = vec![ty.clone(); call.args.len()];
     call.of(&types)?.batches(ty, false, move |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let sources: Vec<_> = columns.iter().map(|lists| lists.as_list::<i32>().values().as_ref()).collect();
         gather(&sources, operands.rows, |row| {
             let items = columns.iter().enumerate().flat_map(|(source, lists)| {
@@ -158,7 +156,7 @@ pub(in crate::dialect) fn choose(
     pick: impl Fn(&Operands, &DynComparator, usize, Range<usize>) -> Option<usize> + Send + Sync + 'static,
 ) -> Result<Value> {
     call.batches(item, false, move |operands| {
-        let operands = Operands { arrays: arrays(operands)?, rows: operands.rows };
+        let operands = Operands { arrays: operands.expanded()?, rows: operands.rows };
         let lists = operands.arrays[0].as_list::<i32>();
         let compare = comparator(lists.values(), lists.values())?;
         let picked = (0..operands.rows).map(|row| Some(pick(&operands, &compare, row, items_of(lists, row)?)? as u32));
@@ -192,7 +190,7 @@ fn slice(call: Call) -> Result<Value> {
     }
     let (call, item) = listed(call, &[BIGINT, BIGINT])?;
     call.batches(list_of(item), false, move |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();
         gather(&[lists.values()], operands.rows, |row| {
             let items = items_of(lists, row)?;
@@ -207,11 +205,45 @@ fn position(call: Call) -> Result<Value> {
     let (_, item) = listed(Call::new(&call.name, [list]), &[])?;
     let ty = common_type([&Value::null(&item)?, &wanted], &call.name)?;
     call.of(&[list_of(ty.clone()), ty])?.batches(BIGINT, false, |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();
         let compare = comparator(lists.values(), &columns[1])?;
         let find = |row| Some(items_of(lists, row)?.position(|item| compare(item, row).is_eq())? as i64 + 1);
         Ok(Arc::new((0..operands.rows).map(find).collect::<Int64Array>()) as ArrayRef)
+    })
+}
+
+/// Whether each item of the second list, other than NULL, is in the first.
+type Found<'a> = Box<dyn Iterator<Item = bool> + 'a>;
+
+fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
+    let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("two lists")) };
+    call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |r| {
+        let (have, wanted) = (r.list(0), r.list(1));
+        let compare = comparator(&have, &wanted).map_err(|error| error.to_string())?;
+        let wanted = (0..wanted.len()).filter(|&item| wanted.is_valid(item));
+        Ok(decide(Box::new(wanted.map(|item| (0..have.len()).any(|own| compare(own, item).is_eq())))))
+    })
+}
+
+/// `list_sum` and the like: one of the metrics, with each list as a group.
+fn aggregate(call: Call) -> Result<Value> {
+    let (call, item) = listed(call, &[])?;
+    let fold = Fold::metric(call.name.trim_start_matches("list_"), [Value::null(&item)?], false)?;
+    let Fold::Unordered { function, args, returns, .. } = fold else { return Err(call.mismatch("another aggregate")) };
+    let function = AggFunction::of_udaf(&function).ok_or_else(|| call.mismatch("another aggregate"))?;
+    let item = args[0].ty.clone();
+    call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let (mut groups, mut weights) = (vec![0; lists.values().len()], vec![0; lists.values().len()]);
+        for (row, items) in (0..lists.len()).filter_map(|row| Some((row, items_of(lists, row)?))) {
+            groups[items.clone()].fill(row);
+            weights[items].fill(1);
+        }
+        let mut accumulators = function.accumulators(std::slice::from_ref(&item))?;
+        accumulators.resize(lists.len().max(1));
+        accumulators.update(std::slice::from_ref(lists.values()), &groups, &weights)?;
+        Ok(nullif(&accumulators.evaluate(0..lists.len())?, &is_null(lists)?)?)
     })
 }
 
@@ -267,7 +299,7 @@ pub(in crate::dialect) fn distinct(list: Value) -> Result<Value> {
 /// Each list's items, in the order of the matching items of `ranks`.
 pub(crate) fn by_rank(list: Value, ranks: Value) -> Result<Value> {
     Call::new("list_by_rank", [list.clone(), ranks]).batches(list.ty, false, |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let (lists, ranks) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
         let compare = comparator(ranks.values(), ranks.values())?;
         gather(&[lists.values()], operands.rows, |row| {
@@ -294,7 +326,7 @@ fn series(call: Call, inclusive: bool) -> Result<Value> {
     let call = series_bounds(call)?;
     let ty = call.ty(0).clone();
     call.batches(list_of(ty.clone()), true, move |operands| {
-        let columns = arrays(operands)?;
+        let columns = operands.expanded()?;
         let (starts, stops) =
             (arrow::compute::cast(&columns[0], &BIGINT)?, arrow::compute::cast(&columns[1], &BIGINT)?);
         let (mut values, mut lengths) = (Vec::new(), Vec::new());

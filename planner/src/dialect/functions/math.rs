@@ -64,6 +64,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("divide", |c| operator(&c, Op::IntegerDivide)),
     ("mod", |c| operator(&c, Op::Remainder)),
     ("fdiv", |c| call("floor", [operator(&c, Op::Divide)?])),
+    ("fmod", |c| floats(c, |x, y| x - y * (x / y).floor())),
+    ("factorial", |c| {
+        c.of(&[BIGINT])?
+            .checked(HUGEINT, |r| (0..=33).contains(&r.int(0)).then(|| (1..=i128::from(r.int(0))).product::<i128>()))
+    }),
     ("xor", bitwise),
     ("gcd greatest_common_divisor", |c| c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| gcd(r.int(0), r.int(1)))),
     ("lcm least_common_multiple", |c| {

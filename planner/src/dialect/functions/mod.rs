@@ -3,6 +3,7 @@
 mod date_part;
 mod format;
 mod general;
+mod json;
 pub(crate) mod list;
 mod math;
 pub(crate) mod pattern;
@@ -25,6 +26,7 @@ fn all() -> impl Iterator<Item = &'static Function> {
         date_part::FUNCTIONS,
         pattern::FUNCTIONS,
         list::FUNCTIONS,
+        json::FUNCTIONS,
     ];
     topics.into_iter().flatten()
 }

@@ -29,13 +29,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("regexp_extract_all", |c| {
         matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], list_of(TEXT), |regex, r| {
-            regex.captures_iter(r.text(0)).map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
+            each_match(regex, r.text(0)).map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
         })
     }),
     ("regexp_split_to_array string_split_regex str_split_regex", |c| {
         matching(c, &[], list_of(TEXT), |regex, r| {
             let (text, mut start, mut parts) = (r.text(0), 0, Vec::new());
-            for found in regex.find_iter(text) {
+            for found in each_match(regex, text).map(|found| found.get_match()) {
                 if !found.is_empty() || (1..text.len()).contains(&found.start()) {
                     parts.push(Some(text[start..found.start()].to_owned()));
                     start = found.end();
@@ -89,6 +89,9 @@ fn matching<T: Output>(
     match call.args[1].as_text() {
         Some(pattern) => {
             let regex = compile(pattern, &flags, whole).map_err(Error::Invalid)?;
+            if call.name == "regexp_replace" {
+                call.args[2].as_text().map_or(Ok(()), |replacement| check_replacement(replacement, &regex))?;
+            }
             call.map(returns, move |row| f(&regex, row))
         }
         None => call.try_map(returns, move |row| Ok(f(&compile(row.text(1), &flags, whole)?, row))),
@@ -141,8 +144,31 @@ fn from_re2(pattern: &str) -> String {
     result
 }
 
+/// Unlike the regex crate's own search, this also finds an empty match that directly follows another match.
+fn each_match<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Captures<'a>> {
+    std::iter::successors(regex.captures(text), move |last| {
+        let end = last.get_match().end();
+        regex.captures_at(
+            text,
+            if last.get_match().is_empty() { end + text[end..].chars().next()?.len_utf8() } else { end },
+        )
+    })
+}
+
 fn group(found: &Captures, index: i64) -> Option<String> {
     Some(found.get(index.try_into().ok()?)?.as_str().to_owned())
+}
+
+fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
+    let names_group = |rest: &str| {
+        rest.chars().next().and_then(|c| c.to_digit(10)).is_some_and(|n| (n as usize) < regex.captures_len())
+    };
+    if !replacement.replace(r"\\", "").split('\\').skip(1).all(names_group) {
+        return Err(invalid!(
+            "in the replacement '{replacement}', a backslash must come before another or the number of a group"
+        ));
+    }
+    Ok(())
 }
 
 /// A replacement, in which `\1` stands for a group.

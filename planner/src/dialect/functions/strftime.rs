@@ -77,7 +77,10 @@ fn read(text: &str, items: &[Item]) -> Option<i64> {
         None if by_week => parsed.to_naive_date().ok()?,
         None => chrono::NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1))?,
     };
-    let hour = 12 * parsed.hour_div_12().unwrap_or(0) + parsed.hour_mod_12().unwrap_or(0);
+    let hour = match (parsed.hour_div_12(), parsed.hour_mod_12()) {
+        (None, Some(0)) => 12,
+        (half, hour) => 12 * half.unwrap_or(0) + hour.unwrap_or(0),
+    };
     let (minute, second) = (parsed.minute().unwrap_or(0), parsed.second().unwrap_or(0));
     let local = date.and_hms_micro_opt(hour, minute, second, parsed.nanosecond().unwrap_or(0) / 1000)?;
     Some(calendar::micros(local) - i64::from(parsed.offset().unwrap_or(0)) * calendar::SECOND)

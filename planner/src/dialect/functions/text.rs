@@ -120,9 +120,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("unicode ord", |c| c.of(&[TEXT])?.map(INTEGER, |r| r.text(0).chars().next().map_or(-1, |c| c as i32))),
     ("chr", |c| c.of(&[BIGINT])?.checked(TEXT, |r| Some(char::from_u32(r.int(0).try_into().ok()?)?.to_string()))),
     ("levenshtein editdist3", |c| {
-        let bytes = |text: &str| text.as_bytes().to_vec();
-        c.of(&[TEXT, TEXT])?
-            .map(BIGINT, move |r| strsim::generic_levenshtein(&bytes(r.text(0)), &bytes(r.text(1))) as i64)
+        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::levenshtein(r.text(0), r.text(1)) as i64)
+    }),
+    ("url_encode", |c| {
+        let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02X}"),
+        };
+        c.of(&[TEXT])?.map(TEXT, move |r| r.text(0).bytes().map(escape).collect::<String>())
     }),
     ("encode", |c| c.of(&[TEXT])?.map(BLOB, |r| r.text(0).as_bytes().to_vec())),
     ("decode", |c| c.of(&[BLOB])?.checked(TEXT, |r| String::from_utf8(r.blob(0).to_vec()).ok())),

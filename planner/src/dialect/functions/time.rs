@@ -134,10 +134,12 @@ fn time_bucket(call: Call) -> Result<Value> {
 
 /// `AT TIME ZONE`: an instant's local time in a zone, or the instant of a local time there.
 fn at_time_zone(call: Call) -> Result<Value> {
-    let ty = if *call.ty(1) == DATE { timestamptz() } else { moment_type(&call.args) };
+    let ty = moment_type(&call.args);
     let call = call.of(&[TEXT, ty.clone()])?;
     // Arrow would also take an offset, whose sign SQL reads the other way.
-    let named = |name: &str| name.parse::<Tz>().ok().filter(|_| !name.starts_with(['+', '-']));
+    let named = |name: &str| {
+        name.parse::<Tz>().or_else(|_| name.to_uppercase().parse()).ok().filter(|_| !name.starts_with(['+', '-']))
+    };
     let unknown = |name: &str| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'");
     if let Some(name) = call.args[0].as_text().filter(|name| named(name).is_none()) {
         return Err(invalid!("{}", unknown(name)));

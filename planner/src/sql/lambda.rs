@@ -1,0 +1,94 @@
+//! The functions that evaluate an expression themselves: `list_transform`, `list_filter` and `try`.
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr};
+
+use super::{Binder, Clause, Context, Named, call::Syntax, same_name};
+use crate::{
+    Result,
+    dialect::{Value, closure::Closure, types::BIGINT},
+    error::invalid,
+};
+
+pub(super) const NAMES: &[&str] =
+    &["try", "list_transform", "list_apply", "array_transform", "list_filter", "array_filter"];
+
+/// The inputs of a body being bound: its parameters, then each value that it takes from around it.
+pub(super) struct Frame {
+    parameters: Vec<Named>,
+    captured: Vec<Value>,
+}
+
+impl Frame {
+    /// The input that stands for `value` within the body.
+    fn capture(&mut self, value: Value) -> Value {
+        let position = self.captured.iter().position(|known| *known == value).unwrap_or(self.captured.len());
+        let input = Closure::input(self.parameters.len() + position, value.ty.clone());
+        if position == self.captured.len() {
+            self.captured.push(value);
+        }
+        input
+    }
+}
+
+impl Context<'_> {
+    /// The lambda parameter of this name.
+    pub(super) fn parameter(&mut self, name: &str) -> Option<Value> {
+        let find = |(level, frame): (usize, &Frame)| {
+            frame
+                .parameters
+                .iter()
+                .find(|parameter| same_name(&parameter.name, name))
+                .map(|found| (level, found.value.clone()))
+        };
+        let (level, value) = self.frames.iter().enumerate().rev().find_map(find)?;
+        Some(self.frames[level + 1..].iter_mut().fold(value, |value, frame| frame.capture(value)))
+    }
+
+    /// A column, as the innermost body sees it.
+    pub(super) fn captured(&mut self, column: Value) -> Value {
+        self.frames.iter_mut().fold(column, |value, frame| frame.capture(value))
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn lambda_call(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
+        let plain = syntax.args.iter().filter_map(|arg| match arg {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)) => Some(sql),
+            _ => None,
+        });
+        let (list, lambda) = match (syntax.name.as_str(), syntax.receiver.clone(), &plain.collect::<Vec<_>>()[..]) {
+            ("try", None, [body]) => return self.closure(vec![], body, cx, Ok)?.or_null(),
+            ("try", ..) => return Err(invalid!("`try` takes one expression")),
+            (_, Some(list), [Sql::Lambda(lambda)]) => (list, lambda),
+            (_, None, [list, Sql::Lambda(lambda)]) => (self.expr(list, cx)?, lambda),
+            (name, ..) => return Err(invalid!("`{name}` takes a list and a lambda, such as `lambda x: x + 1`")),
+        };
+        let DataType::List(item) = &list.ty else {
+            return Err(invalid!("`{}` takes a list, not {}", syntax.name, list.type_name()));
+        };
+        // The second parameter is the item's position. One that is not named gets a name that nothing can match.
+        let mut names = lambda.params.iter().map(|parameter| parameter.name.value.as_str());
+        let parameters = [item.data_type().clone(), BIGINT].into_iter().enumerate();
+        let parameters =
+            parameters.map(|(at, ty)| Named::new(names.next().unwrap_or_default(), Closure::input(at, ty))).collect();
+        if syntax.name.ends_with("filter") {
+            self.closure(parameters, &lambda.body, cx, Value::condition)?.filter(list)
+        } else {
+            self.closure(parameters, &lambda.body, cx, Ok)?.transform(list)
+        }
+    }
+
+    fn closure(
+        &mut self,
+        parameters: Vec<Named>,
+        body: &Sql,
+        cx: &mut Context,
+        finish: fn(Value) -> Result<Value>,
+    ) -> Result<Closure> {
+        cx.frames.push(Frame { parameters, captured: vec![] });
+        let body = cx.within(Clause::Lambda, |cx| self.expr(body, cx));
+        let Frame { parameters, captured } = cx.frames.pop().expect("it was pushed above");
+        Closure::new(finish(body?)?, parameters.into_iter().map(|parameter| parameter.value.ty).collect(), captured)
+    }
+}

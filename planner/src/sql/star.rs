@@ -1,0 +1,127 @@
+//! `*` with its options, and `COLUMNS(…)`, which repeats an expression for several columns.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    ExcludeSelectItem, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, RenameSelectItem,
+    WildcardAdditionalOptions, visit_expressions,
+};
+
+use super::{Binder, Clause, Context, Named, from::name_parts, same_name};
+use crate::{
+    Result,
+    dialect::{Value, functions::call},
+    error::invalid,
+};
+
+/// The argument of the first `COLUMNS(…)` in `sql`, unless a subquery comes before it.
+fn columns_argument(sql: &Sql) -> Option<FunctionArgExpr> {
+    let found = visit_expressions(sql, |part| match part {
+        Sql::Function(function) if function.name.to_string().eq_ignore_ascii_case("columns") => match &function.args {
+            FunctionArguments::List(list) if let [FunctionArg::Unnamed(arg)] = &list.args[..] => {
+                ControlFlow::Break(Some(arg.clone()))
+            }
+            _ => ControlFlow::Break(None),
+        },
+        Sql::Subquery(_) | Sql::Exists { .. } | Sql::InSubquery { .. } => ControlFlow::Break(None),
+        _ => ControlFlow::Continue(()),
+    });
+    found.break_value().flatten()
+}
+
+impl Binder<'_> {
+    /// If `sql` holds `COLUMNS(…)`, its value for each column that this chooses, under that column's name.
+    pub(super) fn for_each_column(&mut self, sql: &Sql, cx: &mut Context) -> Result<Option<Vec<Named>>> {
+        let Some(argument) = columns_argument(sql) else { return Ok(None) };
+        let mut columns = match &argument {
+            FunctionArgExpr::WildcardWithOptions(options) => self.star(&[], options, cx)?,
+            FunctionArgExpr::QualifiedWildcard(table) => self.star(&name_parts(table), &Default::default(), cx)?,
+            FunctionArgExpr::Wildcard => self.star(&[], &Default::default(), cx)?,
+            FunctionArgExpr::Expr(choice) => self.chosen(choice, cx)?,
+        };
+        if columns.is_empty() {
+            return Err(invalid!("COLUMNS({argument}) matches no column"));
+        }
+        for column in &mut columns {
+            cx.each_column = Some((argument.to_string(), column.value.clone()));
+            *column = Named::new(&column.name, self.expr(sql, cx)?);
+        }
+        cx.each_column = None;
+        Ok(Some(columns))
+    }
+
+    /// The columns in a list of names, or whose names a pattern matches.
+    fn chosen(&mut self, choice: &Sql, cx: &Context) -> Result<Vec<Named>> {
+        let choice = self.expr(choice, &mut Context::new(&super::Relation::unit(), Clause::Row("COLUMNS")))?;
+        let mut columns = Vec::new();
+        for column in cx.input.visible() {
+            let name = Value::constant(&*column.name);
+            let chosen = match choice.ty.is_nested() {
+                true => call("list_contains", [choice.clone(), name])?,
+                false => call("regexp_matches", [name, choice.clone()])?,
+            };
+            columns.extend((chosen == Value::constant(true)).then(|| column.clone()));
+        }
+        Ok(columns)
+    }
+
+    pub(super) fn star(
+        &mut self,
+        table: &[&str],
+        options: &WildcardAdditionalOptions,
+        cx: &mut Context,
+    ) -> Result<Vec<Named>> {
+        let mut columns: Vec<_> = cx.input.columns.iter().filter(|column| column.belongs_to(table)).cloned().collect();
+        if columns.is_empty() {
+            columns = struct_fields(table, cx)?;
+        }
+        let check = |columns: &[Named], table: &[&str], name: &str| {
+            let listed = columns.iter().any(|column| same_name(&column.name, name));
+            if listed { Ok(()) } else { Err(cx.input.no_such_column(table, name)) }
+        };
+        let excluded = match &options.opt_exclude {
+            Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+            Some(ExcludeSelectItem::Multiple(names)) => names,
+            None => &[],
+        };
+        for parts in excluded.iter().map(name_parts) {
+            let Some((name, table)) = parts.split_last() else { continue };
+            check(&cx.input.columns, table, name).or_else(|_| check(&columns, table, name))?;
+            columns.retain(|column| !(same_name(&column.name, name) && (table.is_empty() || column.belongs_to(table))));
+        }
+        let replaced = || options.opt_replace.iter().flat_map(|replace| &replace.items);
+        let renamed = match &options.opt_rename {
+            Some(RenameSelectItem::Single(rename)) => std::slice::from_ref(rename),
+            Some(RenameSelectItem::Multiple(renames)) => renames,
+            None => &[],
+        };
+        let named = replaced().map(|item| &item.column_name).chain(renamed.iter().map(|rename| &rename.ident));
+        named.into_iter().try_for_each(|name| check(&columns, &[], &name.value))?;
+        for column in &mut columns {
+            column.hidden = false;
+            if let Some(item) = replaced().find(|item| same_name(&item.column_name.value, &column.name)) {
+                *column = Named::new(&item.column_name.value, self.expr(&item.expr, cx)?);
+            }
+            if let Some(rename) = renamed.iter().find(|rename| same_name(&rename.ident.value, &column.name)) {
+                *column = Named::new(&rename.alias.value, column.value.clone());
+            }
+        }
+        Ok(columns)
+    }
+}
+
+/// `column.*`, where `path` names no table.
+fn struct_fields(path: &[&str], cx: &Context) -> Result<Vec<Named>> {
+    let (name, table) = path.split_last().ok_or_else(|| invalid!("`*` needs a FROM clause"))?;
+    match cx.find(table, name)? {
+        Some(ref value @ Value { ty: arrow::datatypes::DataType::Struct(ref fields), .. }) => {
+            let field =
+                |name: &str| Ok(Named::new(name, call("struct_extract", [value.clone(), Value::constant(name)])?));
+            fields.iter().map(|member| field(member.name())).collect()
+        }
+        _ => {
+            let tables = cx.input.columns.iter().filter_map(|column| Some(column.table.last()?.as_str()));
+            Err(invalid!("there is no table `{}` here{}", path.join("."), crate::did_you_mean(name, tables)))
+        }
+    }
+}
