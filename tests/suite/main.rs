@@ -3,5 +3,6 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 #![allow(dead_code)]
 
+mod queries;
 mod support;
 mod tables;

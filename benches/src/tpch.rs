@@ -1,0 +1,170 @@
+//! The 22 TPC-H queries, maintained while orders come and go, against stock DataFusion running each from Parquet.
+
+use std::{
+    error::Error,
+    fs::File,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use ripple_engine::{
+    Catchment, Rows, Strategy,
+    arrow::array::RecordBatchReader,
+    datafusion::{
+        parquet::{
+            arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReader},
+            basic::Compression,
+            file::properties::WriterProperties,
+        },
+        prelude::{ParquetReadOptions, SessionContext},
+    },
+};
+use tpchgen::generators::{
+    CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator, PartSuppGenerator,
+    RegionGenerator, SupplierGenerator,
+};
+use tpchgen_arrow::{
+    CustomerArrow, LineItemArrow, NationArrow, OrderArrow, PartArrow, PartSuppArrow, RegionArrow, SupplierArrow,
+};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Timed runs of each query, on each side. The median counts.
+const ROUNDS: usize = 5;
+
+/// A round deletes one such slice of the orders and restores the previous one: 0.1% in all.
+const SLICES: usize = 2000;
+
+const ORDERS_PK: &[&str] = &["o_orderkey"];
+const LINEITEM_PK: &[&str] = &["l_orderkey", "l_linenumber"];
+
+struct Query {
+    name: String,
+    sql: String,
+    bare: Vec<Duration>,
+    first_build: Duration,
+    maintained: Vec<Duration>,
+    /// Whether it reads orders or their lines.
+    is_touched: bool,
+}
+
+/// Runs the benchmark at a scale factor, and prints its table.
+pub async fn run(scale: f64) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (catchment, stock) = (Catchment::open(folder.path().join("catchment")).await?, SessionContext::new());
+    load(&catchment, &stock, folder.path(), scale).await?;
+
+    let mut queries = Vec::new();
+    for number in 1..=22 {
+        let name = format!("q{number:02}");
+        let sql = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tpch/{name}.sql")))?;
+        let mut bare = Vec::new();
+        for _ in 0..ROUNDS {
+            let start = Instant::now();
+            stock.sql(&sql).await?.collect().await?;
+            bare.push(start.elapsed());
+        }
+        let (first_build, _) = refresh(&catchment, &name, &sql).await?;
+        queries.push(Query { name, sql, bare, first_build, maintained: Vec::new(), is_touched: false });
+    }
+
+    // Round 0 has nothing to restore, so it is not timed.
+    for round in 0..=ROUNDS {
+        change(&catchment, &stock, round).await?;
+        for query in &mut queries {
+            let (elapsed, strategy) = refresh(&catchment, &query.name, &query.sql).await?;
+            if strategy == Strategy::Full {
+                return Err(format!("{} was recomputed in full", query.name).into());
+            }
+            query.is_touched |= strategy == Strategy::Incremental;
+            query.maintained.extend((round > 0).then_some(elapsed));
+        }
+    }
+    print(&queries, scale);
+    Ok(())
+}
+
+/// Generates each table as a Parquet file for DataFusion, and loads that into the Pond `tpch`.
+async fn load(catchment: &Catchment, stock: &SessionContext, folder: &Path, scale: f64) -> Result<()> {
+    let tables: [(&str, &[&str], Box<dyn RecordBatchReader>); 8] = [
+        ("region", &["r_regionkey"], Box::new(RegionArrow::new(RegionGenerator::new(scale, 1, 1)))),
+        ("nation", &["n_nationkey"], Box::new(NationArrow::new(NationGenerator::new(scale, 1, 1)))),
+        ("supplier", &["s_suppkey"], Box::new(SupplierArrow::new(SupplierGenerator::new(scale, 1, 1)))),
+        ("customer", &["c_custkey"], Box::new(CustomerArrow::new(CustomerGenerator::new(scale, 1, 1)))),
+        ("part", &["p_partkey"], Box::new(PartArrow::new(PartGenerator::new(scale, 1, 1)))),
+        ("partsupp", &["ps_partkey", "ps_suppkey"], Box::new(PartSuppArrow::new(PartSuppGenerator::new(scale, 1, 1)))),
+        ("orders", ORDERS_PK, Box::new(OrderArrow::new(OrderGenerator::new(scale, 1, 1)))),
+        ("lineitem", LINEITEM_PK, Box::new(LineItemArrow::new(LineItemGenerator::new(scale, 1, 1)))),
+    ];
+    stock.sql("CREATE SCHEMA tpch").await?;
+    let pond = catchment.begin("tpch").await?;
+    for (table, pk, batches) in tables {
+        let path = folder.join(format!("{table}.parquet"));
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let mut writer = ArrowWriter::try_new(File::create(&path)?, batches.schema(), Some(properties))?;
+        for batch in batches {
+            writer.write(&batch?)?;
+        }
+        writer.close()?;
+        stock.register_parquet(format!("tpch.{table}"), path.to_string_lossy(), ParquetReadOptions::new()).await?;
+        let rows = Rows::from_reader(ParquetRecordBatchReader::try_new(File::open(&path)?, 8192)?);
+        pond.merge_table(table, rows).pk(pk).await?;
+    }
+    pond.commit().await?;
+    Ok(())
+}
+
+/// Deletes the orders of slice `round` with their lines, and restores those of the round before.
+async fn change(catchment: &Catchment, stock: &SessionContext, round: usize) -> Result<()> {
+    let pond = catchment.begin("tpch").await?;
+    for (table, pk) in [("orders", ORDERS_PK), ("lineitem", LINEITEM_PK)] {
+        let slice = async |columns: &str, number: usize| -> Result<Rows> {
+            // Order keys come in runs of eight. The multiplier scatters each slice over all of them.
+            let chosen = format!("{} * 2654435761 / 256 % {SLICES} = {number}", pk[0]);
+            let rows = stock.sql(&format!("SELECT {columns} FROM tpch.{table} WHERE {chosen}")).await?;
+            Ok(Rows::from_batches(Arc::clone(rows.schema().inner()), rows.collect().await?))
+        };
+        pond.delete(table, slice(&pk.join(", "), round).await?).await?;
+        if let Some(previous) = round.checked_sub(1) {
+            pond.upsert(table, slice("*", previous).await?).await?;
+        }
+    }
+    pond.commit().await?;
+    Ok(())
+}
+
+/// One whole run of a Pond that holds just this query, planning and the synced commit included.
+async fn refresh(catchment: &Catchment, name: &str, sql: &str) -> Result<(Duration, Strategy)> {
+    let start = Instant::now();
+    let pond = catchment.begin(name).await?;
+    pond.query(sql).merge("result").await?;
+    let report = pond.commit().await?;
+    Ok((start.elapsed(), report.table("result").ok_or("the run reported no result")?.strategy))
+}
+
+fn median_ms(times: &[Duration]) -> f64 {
+    let mut times = times.to_vec();
+    times.sort();
+    times[times.len() / 2].as_secs_f64() * 1e3
+}
+
+fn print(queries: &[Query], scale: f64) {
+    let speed_up = |query: &Query| median_ms(&query.bare) / median_ms(&query.maintained);
+    println!("\nTPC-H at scale factor {scale}, with 0.1% of orders and their lines changed\n");
+    println!("| Query | First build, ms | DataFusion, ms | Incremental run, ms | Speed-up |\n|---|--:|--:|--:|--:|");
+    for query in queries {
+        let (name, mark) = (&query.name, if query.is_touched { "" } else { " (sources unchanged)" });
+        let (first, bare, run) = (query.first_build.as_millis(), median_ms(&query.bare), median_ms(&query.maintained));
+        println!("| {name}{mark} | {first} | {bare:.1} | {run:.1} | {:.1} |", speed_up(query));
+    }
+    let geometric_mean = |chosen: Vec<&Query>| {
+        let mean = chosen.iter().map(|query| speed_up(query).ln()).sum::<f64>() / chosen.len() as f64;
+        format!("{:.1} over {} queries", mean.exp(), chosen.len())
+    };
+    println!(
+        "\nGeometric mean of the speed-ups: {}; {} whose sources changed",
+        geometric_mean(queries.iter().collect()),
+        geometric_mean(queries.iter().filter(|query| query.is_touched).collect()),
+    );
+}

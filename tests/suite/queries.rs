@@ -1,0 +1,136 @@
+//! Whole queries: what a change costs them, and what they do at the edges. `acceptance/fuzz.py` judges their rows widely.
+
+use ripple_engine::{Catchment, ErrorKind, Pond, Reason, Report, Result, Strategy};
+
+use crate::support::{Lake, assert_refused, outcome};
+
+fn try_maintain(lake: &Lake, sql: &str) -> Result<Report> {
+    lake.try_run("out", async |pond| pond.query(sql).p(1.0).merge("result").await)
+}
+
+/// Refreshes `out.result`, checks that DataFusion agrees, and gives its rows.
+#[track_caller]
+fn maintain(lake: &Lake, sql: &str) -> Vec<String> {
+    let report = try_maintain(lake, sql).unwrap();
+    assert!(matches!(outcome(&report).1, None | Some(Reason::FirstRun | Reason::DefinitionChanged)), "{report:?}");
+    let rows = lake.read("FROM out.result");
+    assert_eq!(rows, lake.read(sql));
+    rows
+}
+
+#[test]
+fn a_one_row_change_reads_about_the_same_at_ten_times_the_rows() {
+    let queries = [
+        "SELECT id FROM src.t ORDER BY v DESC, id LIMIT 5",
+        "SELECT id FROM src.t QUALIFY rank() OVER (PARTITION BY id % 2 ORDER BY v) <= 3",
+        "SELECT id, lag(v) OVER (PARTITION BY k ORDER BY id) AS before FROM src.t",
+        "SELECT k, median(v) AS middle FROM src.t GROUP BY k",
+        "SELECT id FROM src.t WHERE v NOT IN (SELECT id FROM src.t)",
+        "SELECT id FROM src.t a WHERE NOT EXISTS (SELECT 1 FROM src.t b WHERE b.k = a.k AND b.v > a.v)",
+        "SELECT id, (SELECT sum(b.v % 7) FROM src.t b WHERE b.k = a.k) AS total FROM src.t a",
+    ];
+    let ripples = async |pond: &Pond| {
+        for (number, sql) in queries.iter().enumerate() {
+            pond.query(*sql).merge(format!("q{number}")).await?;
+        }
+        Ok(())
+    };
+    let [small, large] = [3_000, 30_000].map(|rows| {
+        let lake = Lake::new();
+        let table = format!("SELECT range AS id, range // 4 AS k, range * 7919 % 1000003 AS v FROM range({rows})");
+        lake.merge("t", "id", &table);
+        lake.run("out", ripples);
+        lake.upsert("t", "SELECT 1001 AS id, 250 AS k, 2000000 AS v");
+        lake.run("out", ripples).tables
+    });
+    for ((small, large), sql) in small.iter().zip(&large).zip(queries) {
+        assert_eq!(large.strategy, Strategy::Incremental, "{sql}");
+        assert!(large.bytes_read < small.bytes_read * 3, "{sql}: {} against {}", large.bytes_read, small.bytes_read);
+    }
+}
+
+#[test]
+fn a_limit_cuts_through_copies_of_one_row() {
+    let (lake, sql) = (Lake::new(), "SELECT v FROM (SELECT v FROM src.t) ORDER BY v LIMIT 3 OFFSET 1");
+    lake.merge("t", "id", "FROM (VALUES (1, 5), (2, 5), (3, 5), (4, 7), (5, 7), (6, 9)) t(id, v)");
+    assert_eq!(maintain(&lake, sql), ["5", "5", "7"]);
+    lake.delete("t", "FROM (VALUES (1), (2)) t(id)");
+    assert_eq!(maintain(&lake, sql), ["7", "7", "9"]);
+    lake.upsert("t", "FROM (VALUES (1, 0), (2, 0)) t(id, v)");
+    assert_eq!(maintain(&lake, sql), ["0", "5", "7"]);
+}
+
+#[test]
+fn ties_go_to_the_leftmost_columns_whatever_arrived_first() {
+    let (lake, sql) = (Lake::new(), "SELECT DISTINCT ON (k) k, name FROM src.t");
+    lake.merge("t", "id", "FROM (VALUES ('pear', 1, 1), ('fig', 2, 1)) t(name, id, k)");
+    assert_eq!(maintain(&lake, sql), ["1|fig"]);
+    lake.upsert("t", "SELECT 'apple' AS name, 3 AS id, 1 AS k");
+    assert_eq!(maintain(&lake, sql), ["1|apple"]);
+}
+
+#[test]
+fn a_median_of_everything_has_its_row_even_with_no_input() {
+    let (lake, sql) = (Lake::new(), "SELECT median(v) AS middle, count(*) AS n FROM src.t WHERE v > 0");
+    lake.merge("t", "id", "SELECT 1 AS id, 0 AS v");
+    assert_eq!(maintain(&lake, sql), ["NULL|0"]);
+    lake.upsert("t", "FROM (VALUES (2, 1), (3, 4)) t(id, v)");
+    assert_eq!(maintain(&lake, sql), ["2.5|2"]);
+    lake.delete("t", "FROM (VALUES (2), (3)) t(id)");
+    assert_eq!(maintain(&lake, sql), ["NULL|0"]);
+}
+
+#[test]
+fn a_scalar_subquery_of_several_rows_fails_only_while_a_row_asks_for_it() {
+    let (lake, sql) = (Lake::new(), "SELECT id, (SELECT v FROM src.b WHERE b.k = a.k) AS v FROM src.a");
+    lake.merge("a", "id", "SELECT 1 AS id, 1 AS k");
+    lake.merge("b", "id", "FROM (VALUES (1, 1, 10), (2, 2, 20), (3, 2, 21)) t(id, k, v)");
+    assert_eq!(maintain(&lake, sql), ["1|10"]);
+    lake.upsert("a", "SELECT 2 AS id, 2 AS k");
+    assert_refused(try_maintain(&lake, sql), ErrorKind::Query, &["gave 2 rows", "LIMIT 1"]);
+    lake.delete("b", "SELECT 2 AS id");
+    assert_eq!(maintain(&lake, sql), ["1|10", "2|21"]);
+}
+
+#[test]
+fn a_subquery_raises_no_error_for_rows_that_no_outer_row_selects() {
+    let lake = Lake::new();
+    lake.merge("a", "id", "SELECT 1 AS id, 1 AS k");
+    lake.merge("b", "id", "FROM (VALUES (1, 1, 4), (2, 2, 0)) t(id, k, v)");
+    for subquery in [
+        "(SELECT sum(9 % v) FROM src.b WHERE b.k = a.k) = 1",
+        "EXISTS (SELECT 1 FROM src.b WHERE 9 % v = 1 AND b.k = a.k)",
+        "1 IN (SELECT 9 % v FROM src.b WHERE b.k = a.k)",
+    ] {
+        assert_eq!(maintain(&lake, &format!("SELECT id FROM src.a WHERE {subquery}")), ["1"]);
+    }
+}
+
+#[test]
+fn unnest_pads_the_shorter_list_and_takes_elements_back() {
+    let (lake, sql) = (Lake::new(), "SELECT id, unnest(x) AS x, unnest(y) AS y FROM src.t");
+    lake.merge("t", "id", "FROM (VALUES (1, [1, 1], ['a']), (2, [], NULL), (3, NULL, ['b'])) t(id, x, y)");
+    assert_eq!(maintain(&lake, sql), ["1|1|NULL", "1|1|a", "3|NULL|b"]);
+    lake.upsert("t", "SELECT 1 AS id, [2] AS x, ['a'] AS y");
+    assert_eq!(maintain(&lake, sql), ["1|2|a", "3|NULL|b"]);
+}
+
+#[test]
+fn a_recursion_is_recomputed_and_says_so() {
+    let sql = "WITH RECURSIVE up AS (SELECT 1 AS id UNION SELECT boss FROM src.t JOIN up USING (id)) SELECT id FROM up";
+    let lake = Lake::new();
+    lake.merge("t", "id", "FROM (VALUES (1, 2), (3, 4)) t(id, boss)");
+    assert_eq!(maintain(&lake, sql), ["1", "2"]);
+    lake.upsert("t", "SELECT 2 AS id, 3 AS boss");
+    let report = try_maintain(&lake, sql).unwrap();
+    assert_eq!(outcome(&report), (Strategy::Full, Some(Reason::NotIncremental), 2, 0));
+    assert!(report.tables[0].detail.as_ref().unwrap().contains("`up` is a recursive query"));
+}
+
+#[test]
+fn a_partition_too_big_for_memory_is_refused() {
+    let lake = Lake::with(Catchment::options().memory_limit(32 << 20));
+    lake.merge("t", "id", "SELECT range AS id, 1 AS v FROM range(3000)");
+    let result = try_maintain(&lake, "SELECT median(a.v) AS middle FROM src.t a, src.t b");
+    assert_refused(result, ErrorKind::Limit, &["does not fit in memory", "partition by more columns"]);
+}
