@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 #![allow(dead_code)]
 
+mod metrics;
 mod queries;
 mod support;
 mod tables;
