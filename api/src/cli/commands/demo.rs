@@ -1,0 +1,172 @@
+//! `demo`: the product's own commands, played over made-up orders.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use chrono::DateTime;
+use clap::{Args, Parser};
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use ripple_engine::{Catchment, Error, ErrorKind, Report};
+use serde_json::json;
+
+use super::{
+    init::{scaffold, shell_word},
+    load::Load,
+};
+use crate::{
+    cli::{DEFAULT_ROOT, Outcome, Session, Stop, report},
+    output::{Format, Style, text::number},
+    project::{Definition, Project, Run},
+};
+
+const MANIFEST: &str = include_str!("../../../templates/demo/pond.toml");
+const PONDS: [&str; 3] = ["orders", "catalog", "sales"];
+const CATEGORIES: [&str; 5] = ["garden", "kitchen", "office", "sport", "toys"];
+const LINES_PER_PRODUCT: u32 = 20;
+const STORES: u32 = 200;
+const NEW_LINES: u32 = 20;
+/// 2026-01-01.
+const OPENING: i64 = 1_767_225_600;
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ripple-run demo\n  ripple-run demo big --rows 5000000")]
+pub struct Demo {
+    /// The folder to write to [default: a new ripple-demo]
+    dir: Option<PathBuf>,
+    /// The number of order lines
+    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(200..=20_000_000))]
+    rows: u32,
+}
+
+/// `load`'s flags, so that the demo does exactly what it prints.
+#[derive(Parser)]
+struct LoadLine {
+    #[command(flatten)]
+    load: Load,
+}
+
+struct Stage<'a> {
+    session: &'a Session,
+    dir: PathBuf,
+    catchment: Catchment,
+}
+
+impl Demo {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let dir = self.dir.clone().unwrap_or_else(unused_folder);
+        let root = session.given_root().map_or_else(|| dir.join(DEFAULT_ROOT), PathBuf::from);
+        let catchment = session.local().open(&root).await?;
+        if let Some(taken) = catchment.ponds().await?.iter().find(|pond| PONDS.contains(&pond.as_str())) {
+            let message = format!("the Catchment has a Pond `{taken}` already; give the demo another folder or --root");
+            return Err(Error::new(ErrorKind::Build, message).into());
+        }
+        self.write_files(&dir)?;
+        let stage = Stage { session, dir, catchment };
+        let sales = Definition::new(&Project::at(&stage.dir))?;
+        let (folder, lines) = (shell_word(&stage.dir), number(self.rows.into()));
+
+        stage.say(&format!("{folder}/pond.toml joins order lines to products, and keeps totals and running sums."))?;
+        stage.say(&format!("\n1. Load {lines} order lines and their products, and build the tables.\n"))?;
+        stage.load("orders.order_line", "order_lines.csv", "--mode append --pk order_id").await?;
+        stage
+            .load("catalog.product", "products.csv", "--mode merge --pk product_id --types unit_price=DECIMAL(10,2)")
+            .await?;
+        let (first, _) = stage.run(&sales, true).await?;
+
+        stage
+            .say(&format!("\n2. Add {NEW_LINES} lines and change one price. The run works from those rows alone.\n"))?;
+        stage.load("orders.order_line", "new_lines.csv", "").await?;
+        stage.load("catalog.product", "new_price.csv", "--mode upsert").await?;
+        let (second, quick) = stage.run(&sales, true).await?;
+
+        stage.say("\n3. Recompute everything, to compare. It finds no row to add or remove.\n")?;
+        let (third, slow) = stage.run(&sales, false).await?;
+        if session.global.json {
+            return session
+                .answer(json!({ "dir": stage.dir.to_string_lossy(), "runs": [first, second, third] }), String::new);
+        }
+
+        let cost = |run: &Report, ms| {
+            let read = report::size(run.tables.iter().map(|table| table.bytes_read).sum());
+            format!("{} and read {read}", report::duration(ms))
+        };
+        stage.say(&format!(
+            "\nThe incremental run took {}; the recompute took {}.",
+            cost(&second, quick),
+            cost(&third, slow)
+        ))?;
+        let sql = "FROM sales.category_revenue ORDER BY revenue DESC";
+        stage.say(&format!("\n$ ripple-run query '{sql}'"))?;
+        Style::from(Format::Table)
+            .stream(stage.catchment.query(sql).await?, |bytes| session.console.write(bytes))
+            .await?;
+        let next = ["ls", "explain", "verify", "query 'FROM sales.priced_line__changelog'"].join("\n  ripple-run ");
+        stage.say(&format!("\nNext:\n  cd {folder}\n  ripple-run {next}"))
+    }
+
+    fn write_files(&self, dir: &Path) -> Result<(), Error> {
+        let (mut random, products) = (StdRng::seed_from_u64(1), self.rows / LINES_PER_PRODUCT);
+        let mut lines = |ids: Range<u32>| {
+            let line = |id: u32| {
+                let (product, store) = (random.random_range(0..products), random.random_range(0..STORES));
+                let at = DateTime::from_timestamp(OPENING + i64::from(id) * 30, 0).unwrap_or_default().naive_utc();
+                format!("{id},{product},{store},{},{at}\n", random.random_range(1..=9))
+            };
+            "order_id,product_id,store_id,quantity,ordered_at\n".to_owned() + &ids.map(line).collect::<String>()
+        };
+        let (old_lines, new_lines) = (lines(0..self.rows), lines(self.rows..self.rows + NEW_LINES));
+        let mut priced = |ids: Range<u32>| {
+            let product = |id: u32| {
+                let (category, cents) = (CATEGORIES[id as usize % CATEGORIES.len()], random.random_range(100..10_000));
+                format!("{id},{category},{}.{:02}\n", cents / 100, cents % 100)
+            };
+            "product_id,category,unit_price\n".to_owned() + &ids.map(product).collect::<String>()
+        };
+        scaffold(
+            dir,
+            &[
+                (crate::manifest::FILE_NAME, MANIFEST),
+                ("order_lines.csv", &old_lines),
+                ("products.csv", &priced(0..products)),
+                ("new_lines.csv", &new_lines),
+                ("new_price.csv", &priced(7..8)),
+            ],
+        )
+    }
+}
+
+fn unused_folder() -> PathBuf {
+    let numbered = (2..u32::MAX).map(|number| format!("ripple-demo-{number}"));
+    std::iter::once("ripple-demo".to_owned())
+        .chain(numbered)
+        .map(PathBuf::from)
+        .find(|dir| !dir.exists())
+        .unwrap_or_default()
+}
+
+impl Stage<'_> {
+    fn say(&self, text: &str) -> Outcome {
+        if self.session.global.json { Ok(()) } else { self.session.console.print(text) }
+    }
+
+    async fn load(&self, table: &str, file: &str, flags: &str) -> Outcome {
+        let words: Vec<_> = ["load", table, file].into_iter().chain(flags.split_whitespace()).collect();
+        let typed: Vec<_> = words.iter().map(|word| shell_word(Path::new(word))).collect();
+        self.say(&format!("$ ripple-run {}", typed.join(" ")))?;
+        let load = Load { files: vec![self.dir.join(file)], ..LoadLine::parse_from(words).load };
+        self.say(&report::load(&load.write(self.session, &self.catchment).await?))
+    }
+
+    /// Gives the run's report, and its time in milliseconds.
+    async fn run(&self, pond: &Definition, ivm: bool) -> Result<(Report, f64), Stop> {
+        self.say(if ivm { "$ ripple-run run" } else { "$ ripple-run run --no-ivm" })?;
+        let start = Instant::now();
+        let report = Run { ivm, ..Run::new(self.session.observer()) }.execute(pond, &self.catchment).await?;
+        let elapsed = start.elapsed().as_secs_f64() * 1e3;
+        self.say(&report::tables(&report))?;
+        Ok((report, elapsed))
+    }
+}

@@ -1,0 +1,96 @@
+//! `explain`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use ripple_engine::{OperatorInfo, Purpose, Report, TableReport};
+use serde_json::json;
+
+use crate::{
+    cli::{Outcome, Session, report},
+    output::text::printable,
+    project::Run,
+};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Mermaid,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ripple-run explain\n  ripple-run explain sales --format mermaid > sales.mmd")]
+pub struct Explain {
+    /// The Pond's folder [default: this one]
+    dir: Option<PathBuf>,
+    /// A tree for each output, or one flowchart
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+impl Explain {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let pond = session.pond(self.dir.as_deref())?;
+        let run = Run { purpose: Purpose::Explain, ..Run::new(session.observer()) };
+        let report = run.execute(&pond, &session.catchment().await?).await?;
+        session.answer(json!({ "ponds": [report] }), || match self.format {
+            Format::Text => report.tables.iter().map(text).collect::<Vec<_>>().join("\n\n"),
+            Format::Mermaid => mermaid(&report),
+        })
+    }
+}
+
+fn text(table: &TableReport) -> String {
+    let detail = table.detail.as_ref().map_or_else(String::new, |detail| format!(": {detail}"));
+    let mut lines =
+        vec![format!("{} ({})", table.table, table.mode), format!("next run: {}{detail}", report::strategy(table))];
+    // An operator may feed several, so each is drawn once. The stack holds it with its first and later lines' prefixes.
+    let mut drawn = Vec::new();
+    let mut stack: Vec<_> =
+        table.operators.last().map(|root| (root, String::new(), String::new())).into_iter().collect();
+    while let Some((operator, first, rest)) = stack.pop() {
+        let (id, label) = (operator.id, printable(&operator.label, &[]));
+        if drawn.contains(&id) {
+            lines.push(format!("{first}#{id}, as above"));
+            continue;
+        }
+        drawn.push(id);
+        lines.push(format!("{first}#{id} {label}"));
+        let stem = if operator.inputs.is_empty() { ' ' } else { '│' };
+        let cost = (!operator.indexes.is_empty()).then(|| format!("reads: {}", operator.cost));
+        let notes = operator.indexes.iter().map(|index| format!("index: {index}")).chain(cost);
+        lines.extend(notes.map(|note| format!("{rest}{stem}  {note}")));
+        let inputs = operator.inputs.iter().rev().filter_map(|id| table.operators.iter().find(|input| input.id == *id));
+        for (from_last, input) in inputs.enumerate() {
+            let (branch, below) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            stack.push((input, format!("{rest}{branch}"), format!("{rest}{below}")));
+        }
+    }
+    lines.join("\n  ")
+}
+
+fn mermaid(report: &Report) -> String {
+    let mut lines = vec!["flowchart LR".to_owned()];
+    for (number, table) in report.tables.iter().enumerate() {
+        let output = format!("t{number}");
+        lines.push(format!("{output}[(\"{}<br>{}\")]", label(&table.table), label(&report::strategy(table))));
+        for OperatorInfo { id, inputs, label: what, indexes, .. } in &table.operators {
+            let indexes: String = indexes.iter().map(|index| format!("<br>index: {}", label(index))).collect();
+            lines.push(format!("{output}_{id}[\"{}{indexes}\"]", label(what)));
+            lines.extend(inputs.iter().map(|input| format!("{output}_{input} --> {output}_{id}")));
+            // The scan of another output continues from it.
+            let is_scanned =
+                |other: &TableReport| what.split(' ').any(|word| word == format!("{}.{}", report.pond, other.table));
+            let scanned = report.tables.iter().position(is_scanned).filter(|_| inputs.is_empty());
+            lines.extend(scanned.map(|other| format!("t{other} --> {output}_{id}")));
+        }
+        lines.extend(table.operators.last().map(|root| format!("{output}_{} --> {output}", root.id)));
+    }
+    lines.join("\n  ")
+}
+
+/// `text` with all that Mermaid, Markdown or HTML could act on written as character codes.
+fn label(text: &str) -> String {
+    let is_inert = |c: char| c.is_alphanumeric() || " .,_()=+-/".contains(c);
+    printable(text, &[]).chars().map(|c| if is_inert(c) { c.into() } else { format!("#{};", u32::from(c)) }).collect()
+}

@@ -1,0 +1,195 @@
+//! `ls`, `show` and `history`.
+
+use std::{fmt, str::FromStr};
+
+use chrono::Utc;
+use clap::Args;
+use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows, TableInfo, did_you_mean, duckdb_type_name};
+use serde_json::{Value, json};
+
+use crate::{
+    cli::{Outcome, Session, report},
+    names::{same, select_all},
+    output::{
+        Format, Style,
+        table::{Frame, list},
+        text::{counted, number},
+    },
+};
+
+/// `POND.TABLE` on the command line.
+#[derive(Clone)]
+pub struct TableName {
+    pub pond: String,
+    pub table: String,
+}
+
+impl FromStr for TableName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (pond, table) = text.split_once('.').ok_or("name the Pond and the table, as in sales.priced_line")?;
+        Ok(Self { pond: pond.into(), table: table.into() })
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.pond, self.table)
+    }
+}
+
+pub fn full_name(table: &TableInfo) -> String {
+    format!("{}.{}", table.pond, table.name)
+}
+
+pub async fn all_tables(catchment: &Catchment) -> Result<Vec<TableInfo>> {
+    let mut tables = Vec::new();
+    for pond in catchment.ponds().await? {
+        tables.extend(catchment.tables(&pond).await?);
+    }
+    Ok(tables)
+}
+
+/// The table, or an error that suggests the nearest name.
+pub async fn existing_table(catchment: &Catchment, name: &str) -> Result<TableInfo> {
+    if let Some(table) = catchment.table(name).await? {
+        return Ok(table);
+    }
+    Err(unknown("table", name, &all_tables(catchment).await?.iter().map(full_name).collect::<Vec<_>>()))
+}
+
+/// The Pond's name as it is stored, or an error that suggests the nearest.
+pub async fn existing_pond(catchment: &Catchment, name: &str) -> Result<String> {
+    let ponds = catchment.ponds().await?;
+    ponds.iter().find(|pond| same(pond, name)).cloned().ok_or_else(|| unknown("Pond", name, &ponds))
+}
+
+fn unknown(what: &str, name: &str, known: &[String]) -> Error {
+    let advice = match did_you_mean(name, known.iter().map(String::as_str)) {
+        _ if known.is_empty() => "; the Catchment is empty, so check --root".into(),
+        nearest if nearest.is_empty() => "; `ls` lists what there is".into(),
+        nearest => nearest,
+    };
+    Error::new(ErrorKind::Query, format!("there is no {what} `{name}`{advice}"))
+}
+
+pub fn table_json(table: &TableInfo) -> Value {
+    let TableInfo { pond, name, mode, pk, rows, bytes, changed_at, .. } = table;
+    json!({
+        "pond": pond, "table": name, "mode": mode, "pk": pk, "rows": rows, "bytes": bytes, "changed_at": changed_at,
+        "files": table.files, "index_bytes": table.index_bytes, "history_from": table.history_from,
+        "retain_n": table.retain_n, "retain_t": retain_t(table), "cluster_by": table.cluster_by,
+    })
+}
+
+fn retain_t(table: &TableInfo) -> Option<String> {
+    table.retain_t.map(|time| humantime::format_duration(time).to_string())
+}
+
+/// A line for each option that is set.
+fn settings(table: &TableInfo) -> String {
+    let cluster_by = (!table.cluster_by.is_empty()).then(|| table.cluster_by.join(", "));
+    let settings =
+        [("retain_n", table.retain_n.map(number)), ("retain_t", retain_t(table)), ("cluster_by", cluster_by)];
+    settings.into_iter().filter_map(|(name, value)| Some(format!("\n{name}: {}", value?))).collect()
+}
+
+pub const TABLE_HEADINGS: [&str; 6] = ["TABLE", "MODE", "PK", ">ROWS", ">SIZE", "CHANGED"];
+
+pub fn table_row(table: &TableInfo) -> Vec<String> {
+    let (mode, pk, size) = (table.mode.to_string(), table.pk.join(", "), report::size(table.bytes));
+    vec![full_name(table), mode, pk, number(table.rows), size, report::age(Utc::now() - table.changed_at)]
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ripple-run ls\n  ripple-run ls sales --json")]
+pub struct Ls {
+    /// List only this Pond's tables
+    pond: Option<String>,
+}
+
+impl Ls {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let catchment = session.catchment().await?;
+        let tables = match &self.pond {
+            Some(pond) => catchment.tables(&existing_pond(&catchment, pond).await?).await?,
+            None => all_tables(&catchment).await?,
+        };
+        if tables.is_empty() && !session.global.json {
+            session.console.note("there are no tables; `load` makes one, and --root names another Catchment");
+            return Ok(());
+        }
+        let json = json!({ "tables": tables.iter().map(table_json).collect::<Vec<_>>() });
+        session.answer(json, || list(&TABLE_HEADINGS, tables.iter().map(table_row)))
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  ripple-run show sales.priced_line -n 5")]
+pub struct Show {
+    /// The table
+    #[arg(value_name = "POND.TABLE")]
+    pub table: String,
+    /// The number of rows to show
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
+    limit: u32,
+}
+
+impl Show {
+    pub async fn run(self, session: &Session, catchment: &Catchment) -> Outcome {
+        let table = existing_table(catchment, &self.table).await?;
+        let rows = catchment.query(format!("{} LIMIT {}", select_all(&full_name(&table)), self.limit)).await?;
+        let columns = table.schema.fields().iter().map(|field| (field.name(), duckdb_type_name(field.data_type())));
+        if session.global.json {
+            let mut json = table_json(&table);
+            json["columns"] = columns.map(|(name, data_type)| json!({ "name": name, "type": data_type })).collect();
+            // Spliced in as text, since a `Value` would turn decimals into doubles.
+            let (head, rows) = (json.to_string(), rendered(rows, Format::Json.into()).await?);
+            let head = head.strip_suffix('}').unwrap_or(&head);
+            return session.console.write(format!("{head},\"first_rows\":{}}}\n", rows.trim_end()).as_bytes());
+        }
+        let (size, age) = (report::size(table.bytes), report::age(Utc::now() - table.changed_at));
+        let about =
+            format!("{}: {}, {}, {size}, changed {age}", full_name(&table), table.mode, counted(table.rows, "row"));
+        let key = |name: &String| if table.pk.contains(name) { "pk" } else { "" }.to_owned();
+        let columns =
+            list(&["COLUMN", "TYPE", ""], columns.map(|(name, data_type)| vec![name.clone(), data_type, key(name)]));
+        let style = Style { frame: Frame { rows: None, ..session.console.frame() }, ..Format::Table.into() };
+        session.console.print(&format!(
+            "{about}{}\n\n{columns}\n\n{}",
+            settings(&table),
+            rendered(rows, style).await?.trim_end()
+        ))
+    }
+}
+
+async fn rendered(rows: Rows, style: Style) -> Result<String> {
+    let mut text = String::new();
+    let append = |bytes: &[u8]| {
+        text.push_str(&String::from_utf8_lossy(bytes));
+        Ok::<_, Error>(())
+    };
+    style.stream(rows, append).await?;
+    Ok(text)
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  ripple-run history sales -n 5")]
+pub struct History {
+    /// The Pond
+    pond: String,
+    /// Show only the newest N runs
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl History {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let catchment = session.catchment().await?;
+        let pond = existing_pond(&catchment, &self.pond).await?;
+        let runs = catchment.history(&pond).await?;
+        let runs = &runs[runs.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
+        session.answer(json!({ "pond": pond, "runs": runs }), || report::history(runs))
+    }
+}

@@ -1,0 +1,68 @@
+//! `load`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use ripple_engine::{Catchment, Error, ErrorKind, Report, Result};
+use serde_json::json;
+
+use super::inspect::TableName;
+use crate::{
+    cli::{Outcome, Session, report},
+    input::{self, options::ReadOptions},
+    observer::{observed_rows, open_input},
+    project::retrying,
+    write::{Mode, TableOptions, write_rows},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  ripple-run load shop.product products.csv --mode merge --pk product_id
+  ripple-run load shop.sale 'sales/2026-*.parquet' --mode append --pk sale_id
+  ripple-run load shop.product new_prices.csv --mode upsert
+  ripple-run load shop.store stores.csv --mode overwrite --types zip=VARCHAR --date-order dmy";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Load {
+    /// The table to write
+    #[arg(value_name = "POND.TABLE")]
+    pub table: TableName,
+    /// Parquet, Arrow, CSV, TSV or JSON files, or globs of them; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// How the table takes the rows [default: the table's mode; merge for a new table with --pk]
+    #[arg(long, value_enum)]
+    pub mode: Option<Mode>,
+    #[command(flatten)]
+    pub options: TableOptions,
+    #[command(flatten)]
+    pub read: ReadOptions,
+}
+
+impl Load {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let report = self.write(session, &session.catchment().await?).await?;
+        session.answer(json!({ "ponds": [report] }), || report::load(&report))
+    }
+
+    pub async fn write(&self, session: &Session, catchment: &Catchment) -> Result<Report> {
+        let (TableName { pond, table }, observer) = (&self.table, session.observer());
+        let stored = catchment.table(&self.table.to_string()).await?;
+        let implied =
+            stored.as_ref().map(|table| table.mode.into()).or((!self.options.pk.is_empty()).then_some(Mode::Merge));
+        let mode = self.mode.or(implied).ok_or_else(|| {
+            let modes = "--mode merge --pk COLUMN for rows that change, --mode append for rows that are only added, \
+                         or --mode overwrite for a plain table";
+            Error::new(ErrorKind::Build, format!("`{}` is a new table, so say what it is: {modes}", self.table))
+        })?;
+        let schema = stored.filter(|_| !self.options.replace_schema).map(|table| table.schema);
+        let input = open_input(input::expand(Path::new(""), &self.files)?, &self.read, schema, &observer).await?;
+        retrying(|| async {
+            let run = catchment.begin(pond).await?;
+            write_rows(&run, table, mode, &self.options, observed_rows(&input, table, &observer)).await?;
+            run.commit().await
+        })
+        .await
+    }
+}

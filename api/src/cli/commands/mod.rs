@@ -1,0 +1,86 @@
+//! One module for each command or family of commands.
+
+mod demo;
+mod explain;
+mod init;
+mod inspect;
+mod load;
+mod local;
+mod query;
+mod run;
+mod upkeep;
+mod verify;
+
+use clap::{CommandFactory, Subcommand};
+
+use super::{Cli, Outcome, Session};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build a small pipeline, change a few rows, and see what each run costs
+    Demo(demo::Demo),
+    /// Write files to a table, in one run
+    Load(Box<load::Load>),
+    /// Bring the tables of Ponds up to date
+    Run(run::RunPonds),
+    /// Read tables with SQL
+    Query(query::Query),
+    /// List the tables
+    Ls(inspect::Ls),
+    /// Show a table's columns and first rows
+    Show(inspect::Show),
+    /// List a Pond's past runs
+    History(inspect::History),
+    /// Show each output's operators, and what the next run would do
+    Explain(explain::Explain),
+    /// Check every file, and compare each output with its recompute
+    Verify(verify::Verify),
+    /// Write a table's rows to one Parquet, CSV or JSON file
+    Export(query::Export),
+    /// Compact tables now, and delete the files that nothing needs
+    Compact(upkeep::Compact),
+    /// Remove tables, with their history
+    Drop(upkeep::DropTables),
+    /// Start, run and test a Pond against Puddles, with no Catchment
+    #[command(subcommand)]
+    Pond(local::PondCommand),
+    /// Look at the Puddles and at the last local run's outputs
+    #[command(subcommand)]
+    Puddle(local::PuddleCommand),
+    /// Print the completion script for a shell
+    #[command(
+        after_help = "Example:\n  ripple-run completions bash > ~/.local/share/bash-completion/completions/ripple-run"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Outcome {
+        match self {
+            Self::Demo(command) => command.run(session).await,
+            Self::Load(command) => command.run(session).await,
+            Self::Run(command) => command.run(session).await,
+            Self::Query(command) => command.run(session, &session.catchment().await?, None).await,
+            Self::Ls(command) => command.run(session).await,
+            Self::Show(command) => command.run(session, &session.catchment().await?).await,
+            Self::History(command) => command.run(session).await,
+            Self::Explain(command) => command.run(session).await,
+            Self::Verify(command) => command.run(session).await,
+            Self::Export(command) => command.run(session).await,
+            Self::Compact(command) => command.run(session).await,
+            Self::Drop(command) => command.run(session).await,
+            Self::Pond(command) => command.run(session).await,
+            Self::Puddle(command) => command.run(session).await,
+            Self::Completions { shell } => {
+                let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+                let mut script = Vec::new();
+                let name = program.file_stem().unwrap_or_default().to_string_lossy();
+                clap_complete::generate(shell, &mut Cli::command(), name, &mut script);
+                session.console.write(&script)
+            }
+        }
+    }
+}

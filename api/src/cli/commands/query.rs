@@ -1,0 +1,126 @@
+//! `query` and `export`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
+
+use chrono::{DateTime, Utc};
+use clap::Args;
+use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows};
+use serde_json::json;
+
+use super::inspect::TableName;
+use crate::{
+    cli::{Outcome, Session},
+    input::parse_instant,
+    manifest::Source,
+    names::select_all,
+    output::{self, Format, Style, table::Frame, text::counted},
+};
+
+const QUERY_EXAMPLES: &str = "\
+Examples:
+  ripple-run query 'SELECT * FROM sales.priced_line LIMIT 10'
+  ripple-run query 'FROM sales.priced_line__changelog' --format jsonl
+  ripple-run query 'FROM shop.product' --as-of '2026-03-01 12:00' --output then.parquet
+  ripple-run query - < report.sql";
+
+const EXPORT_EXAMPLES: &str = "\
+Examples:
+  ripple-run export sales.priced_line lines.parquet
+  ripple-run export sales.priced_line lines.csv --for-spreadsheet";
+
+/// The flags that both commands take.
+#[derive(Args)]
+struct Reading {
+    /// [default: from the file's name, or else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Read the tables as they were at this time, in UTC unless it has an offset
+    #[arg(long, value_name = "TIMESTAMP", value_parser = parse_instant)]
+    as_of: Option<DateTime<Utc>>,
+    /// In CSV, keep a spreadsheet from running text as a formula
+    #[arg(long)]
+    for_spreadsheet: bool,
+}
+
+impl Reading {
+    async fn rows(&self, catchment: &Catchment, sql: &str, pond: Option<&str>) -> Result<Rows> {
+        let query = self.as_of.iter().fold(catchment.query(sql), |query, &time| query.as_of(time));
+        pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await
+    }
+
+    async fn save(&self, session: &Session, rows: Rows, file: &Path) -> Outcome {
+        let format = self.format.or_else(|| Format::of(file)).ok_or_else(|| {
+            let advice = "end it in .parquet, .csv, .tsv, .json or .jsonl, or pass --format";
+            Error::new(ErrorKind::Query, format!("the name {} does not tell a format; {advice}", file.display()))
+        })?;
+        let count = output::save(rows, file, Style { for_spreadsheet: self.for_spreadsheet, ..format.into() }).await?;
+        if session.global.json {
+            return session.answer(json!({ "file": file.to_string_lossy(), "rows": count }), String::new);
+        }
+        session.console.note(&format!("wrote {} to {}", counted(count, "row"), file.display()));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = QUERY_EXAMPLES)]
+pub struct Query {
+    /// One query, in DuckDB's dialect; - reads it from standard input
+    sql: String,
+    /// Write the rows to this file
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The most rows that the table format shows [default: 40 on a terminal, otherwise all]
+    #[arg(long, value_name = "N")]
+    max_rows: Option<usize>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Query {
+    /// `pond` owns the tables that the query names bare.
+    pub async fn run(self, session: &Session, catchment: &Catchment, pond: Option<&str>) -> Outcome {
+        let sql = match self.sql.as_str() {
+            "-" => Source::read_from(Path::new("query"), io::stdin())?,
+            text => Source::named("query", text.to_owned()),
+        };
+        session.observer().start("querying", None);
+        let rows = self.reading.rows(catchment, &sql.text, pond).await;
+        let rows =
+            rows.map_err(|error| sql.mentioned(&error.to_string()).map(|place| place.show(&error)).unwrap_or(error))?;
+        if let Some(file) = &self.output {
+            return self.reading.save(session, rows, file).await;
+        }
+        let format = self.reading.format.unwrap_or(if session.global.json { Format::Json } else { Format::Table });
+        if format == Format::Parquet && io::stdout().is_terminal() {
+            return Err(Error::new(ErrorKind::Query, "Parquet is not for a terminal; pass --output FILE").into());
+        }
+        let room = session.console.frame();
+        let frame = Frame { rows: self.max_rows.or(room.rows), ..room };
+        let style = Style { format, for_spreadsheet: self.reading.for_spreadsheet, frame };
+        style.stream(rows, |bytes| session.console.write(bytes)).await.map(drop)
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = EXPORT_EXAMPLES)]
+pub struct Export {
+    /// The table to read
+    #[arg(value_name = "POND.TABLE")]
+    table: TableName,
+    /// The file to write; a name that ends in .gz is gzipped
+    file: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Export {
+    pub async fn run(self, session: &Session) -> Outcome {
+        session.observer().start(&format!("exporting {}", self.table), None);
+        let rows = self.reading.rows(&session.catchment().await?, &select_all(&self.table.to_string()), None).await?;
+        self.reading.save(session, rows, &self.file).await
+    }
+}

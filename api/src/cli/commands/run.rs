@@ -1,0 +1,126 @@
+//! `run`, once or whenever something changes.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use ripple_engine::{Catchment, ErrorKind, Report, Result, TableInfo};
+use serde_json::json;
+
+use crate::{
+    cli::{Outcome, Session, Stop, report},
+    manifest::{self, Work},
+    project::{
+        Definition, Run, check_ripple_names,
+        load::{self, Stamp},
+        ripple::Body,
+    },
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  ripple-run run                           The Pond in this folder
+  ripple-run run reports sales orders      Several Ponds, Sources first
+  ripple-run run --ripple priced_line      One Ripple
+  ripple-run run --watch --interval 10s    Again after each change";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct RunPonds {
+    /// Folders that hold a pond.toml [default: this one]
+    #[arg(value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+    /// Run only this Ripple; may be repeated
+    #[arg(long, value_name = "NAME")]
+    ripple: Vec<String>,
+    /// Recompute every output in full; only the difference is written
+    #[arg(long, conflicts_with = "require_incremental")]
+    no_ivm: bool,
+    /// Fail rather than recompute an output in full, except on its first run
+    #[arg(long)]
+    require_incremental: bool,
+    /// Keep running, whenever a Source, a loaded file or a definition changes
+    #[arg(long)]
+    watch: bool,
+    /// How often --watch looks
+    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "watch")]
+    interval: humantime::Duration,
+}
+
+impl RunPonds {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let catchment = session.catchment().await?;
+        if self.watch { self.watch(session, &catchment).await } else { self.once(session, &catchment).await }
+    }
+
+    /// Each Pond commits on its own, so those before a failure are still reported.
+    async fn once(&self, session: &Session, catchment: &Catchment) -> Outcome {
+        let ponds = session.ponds(&self.dirs)?;
+        check_ripple_names(&self.ripple, &ponds)?;
+        let (only, ivm, require_incremental) = (self.ripple.clone(), !self.no_ivm, self.require_incremental);
+        let run = Run { only, ivm, require_incremental, ..Run::new(session.observer()) };
+        let (mut reports, mut failure): (Vec<Report>, _) = (Vec::new(), None);
+        for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
+            match run.execute(pond, catchment).await {
+                Ok(report) => reports.push(report),
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
+        }
+        let text = || reports.iter().map(report::run).collect::<Vec<_>>().join("\n\n");
+        let shown = if reports.is_empty() { Ok(()) } else { session.answer(json!({ "ponds": reports }), text) };
+        failure.map_or(shown, |error| Err(error.into()))
+    }
+
+    /// A failure is shown once, and the next change gets another try.
+    async fn watch(&self, session: &Session, catchment: &Catchment) -> Outcome {
+        session.ponds(&self.dirs)?;
+        session.console.note("watching for changes; Ctrl-C stops");
+        let mut seen = None;
+        loop {
+            let inputs = Some(self.inputs(session, catchment).await.map_err(|error| error.to_string()));
+            if inputs != seen {
+                seen = inputs;
+                match self.once(session, catchment).await {
+                    Err(Stop::Failed(error)) => {
+                        session.console.error(&error);
+                        // Trouble with the store may pass with no change to the inputs.
+                        seen.take_if(|_| matches!(error.kind(), ErrorKind::Storage | ErrorKind::Conflict));
+                    }
+                    outcome => outcome?,
+                }
+            }
+            tokio::time::sleep(self.interval.into()).await;
+        }
+    }
+
+    /// A description of all that the Ponds depend on, which differs after any change to it.
+    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<Vec<String>> {
+        let (ponds, mut inputs) = (session.ponds(&self.dirs)?, Vec::new());
+        for pond in &ponds {
+            inputs.extend(files(pond)?.iter().map(|path| format!("{path:?} {:?}", Stamp::of(path))));
+            // A table that is written here changes only through the other inputs.
+            let is_ours = |table: &TableInfo| ponds.iter().any(|pond| pond.writes(&table.pond, &table.name));
+            for source in pond.sources.iter().chain([&pond.name]) {
+                let tables = catchment.tables(source).await?.into_iter().filter(|table| !is_ours(table));
+                inputs.extend(tables.map(|table| format!("{source}.{} {:?}", table.name, table.changed_at)));
+            }
+        }
+        Ok(inputs)
+    }
+}
+
+/// The files that define a Pond, and those that it loads.
+fn files(pond: &Definition) -> Result<Vec<PathBuf>> {
+    let mut files = vec![pond.dir.join(manifest::FILE_NAME)];
+    for ripple in &pond.ripples {
+        let Body::Manifest(work) = &ripple.body else { continue };
+        match &**work {
+            Work::Query { query, .. } => files.extend(query.file.iter().map(|file| file.path().to_owned())),
+            Work::Load(entry) => files.extend(load::files(entry, &pond.dir)?),
+            Work::Steps(_) => {}
+        }
+    }
+    Ok(files)
+}

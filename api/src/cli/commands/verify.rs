@@ -1,0 +1,79 @@
+//! `verify`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::Args;
+use ripple_engine::{Error, ErrorKind, Purpose, Report, TableReport, Verdict};
+use serde_json::json;
+
+use super::inspect::existing_pond;
+use crate::{
+    cli::{Outcome, Session, report},
+    output::text::{counted, printable},
+    project::Run,
+};
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ripple-run verify\n  ripple-run verify sales reports --json")]
+pub struct Verify {
+    /// Folders that hold a pond.toml [default: this one]
+    #[arg(value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+}
+
+impl Verify {
+    pub async fn run(self, session: &Session) -> Outcome {
+        let (ponds, catchment, observer) = (session.ponds(&self.dirs)?, session.catchment().await?, session.observer());
+        let mut checks = BTreeMap::new();
+        for pond in &ponds {
+            // A mistyped root must not pass for want of anything to check.
+            existing_pond(&catchment, &pond.name).await?;
+            for name in pond.sources.iter().chain([&pond.name]) {
+                if !checks.contains_key(name) {
+                    observer.start(&format!("checking the files of {name}"), None);
+                    checks.insert(name.clone(), catchment.check_files(name).await?);
+                }
+            }
+        }
+        for lost in checks.values().flat_map(|check| &check.lost_indexes) {
+            observer.warn(&format!("{lost}; the next run that needs it rebuilds it"));
+        }
+        let (run, mut reports) = (Run { purpose: Purpose::Verify, ..Run::new(observer) }, Vec::new());
+        for pond in &ponds {
+            reports.push(run.execute(pond, &catchment).await?);
+        }
+
+        let text = || {
+            let files = counted(checks.values().map(|check| check.files as u64).sum(), "file");
+            let size = report::size(checks.values().map(|check| check.bytes).sum());
+            let lines = tables(&reports).map(|(name, table)| format!("\n{name}: {}", verdict(table)));
+            format!("Checked {files} ({size}).{}", lines.collect::<String>())
+        };
+        let shown = session.answer(json!({ "files": checks, "ponds": reports }), text);
+        let differs = |(_, table): &(_, &TableReport)| matches!(table.verdict, Some(Verdict::Differs { .. }));
+        let wrong: Vec<_> = tables(&reports).filter(differs).map(|(name, _)| format!("`{name}`")).collect();
+        if wrong.is_empty() {
+            return shown;
+        }
+        let message = format!("a recompute gives other rows for {}; `run --no-ivm` mends them", wrong.join(", "));
+        Err(Error::new(ErrorKind::Delta, message).into())
+    }
+}
+
+fn tables(reports: &[Report]) -> impl Iterator<Item = (String, &TableReport)> {
+    reports
+        .iter()
+        .flat_map(|report| report.tables.iter().map(|table| (format!("{}.{}", report.pond, table.table), table)))
+}
+
+fn verdict(table: &TableReport) -> String {
+    match &table.verdict {
+        Some(Verdict::Matches) => format!("matches its recompute ({})", counted(table.rows, "row")),
+        Some(Verdict::Differs { missing, extra, sample, .. }) => {
+            let sample: String = sample.iter().map(|row| format!("\n  {}", printable(row, &[]))).collect();
+            format!("DIFFERS, with {} missing and {extra} extra{sample}", counted(*missing, "row"))
+        }
+        Some(Verdict::Skipped { why, .. }) => format!("not recomputed, because {why}"),
+        _ => "not recomputed, because it is loaded or written directly".into(),
+    }
+}

@@ -1,0 +1,141 @@
+//! Standard output for results, and standard error for progress, warnings and failures.
+
+use std::{
+    convert::Infallible,
+    io::{self, IsTerminal, Write},
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use clap::builder::styling::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use ripple_engine::Error;
+
+use super::{Outcome, Stop};
+use crate::{
+    observer::Observer,
+    output::{table::Frame, text::printable, unwritable},
+};
+
+/// Work that is done sooner than this shows no progress.
+const PATIENCE: Duration = Duration::from_millis(300);
+const ROWS_ON_A_TERMINAL: usize = 40;
+
+fn colour_is_off() -> bool {
+    std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || is_dumb()
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+}
+
+pub struct Console {
+    bar: ProgressBar,
+    /// Whether there is work under way to show.
+    busy: AtomicBool,
+}
+
+impl Console {
+    pub fn new() -> Self {
+        Self { bar: ProgressBar::hidden(), busy: AtomicBool::new(false) }
+    }
+
+    /// Prints a result and ends its line. Control characters are written as escapes.
+    pub fn print(&self, text: &str) -> Outcome {
+        self.write(format!("{}\n", printable(text, &['\n'])).as_bytes())
+    }
+
+    /// Writes data as it is, except to a terminal.
+    pub fn write(&self, bytes: &[u8]) -> Outcome {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.end_progress();
+        let mut out = io::stdout().lock();
+        let written = match out.is_terminal() {
+            true => out.write_all(printable(&String::from_utf8_lossy(bytes), &['\n', '\t']).as_bytes()),
+            false => out.write_all(bytes),
+        };
+        written.and_then(|()| out.flush()).map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Stop::PipeClosed,
+            _ => unwritable(Path::new("standard output"), &error).into(),
+        })
+    }
+
+    /// The room for a table on standard output: a screenful on a terminal, and otherwise all that it needs.
+    pub fn frame(&self) -> Frame {
+        let width = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0);
+        Frame { rows: width.map(|_| ROWS_ON_A_TERMINAL), width }
+    }
+
+    pub fn error(&self, error: &Error) {
+        self.end_progress();
+        self.tell(&format!("error[{}]", error.kind()), AnsiColor::Red, &error.to_string());
+    }
+
+    pub fn note(&self, message: &str) {
+        self.tell("note", AnsiColor::Cyan, message);
+    }
+
+    fn tell(&self, label: &str, colour: AnsiColor, message: &str) {
+        let style =
+            if io::stderr().is_terminal() && !colour_is_off() { colour.on_default().bold() } else { Style::new() };
+        // With standard error closed, there is nowhere left to complain.
+        _ = self.bar.suspend(|| writeln!(io::stderr(), "{style}{label}{style:#}: {}", printable(message, &['\n'])));
+    }
+
+    /// Draws the progress of long work, on a terminal only.
+    pub async fn animate(&self) -> Infallible {
+        if !io::stderr().is_terminal() || is_dumb() {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(PATIENCE / 3).await;
+            if self.busy.load(Ordering::Relaxed) && self.bar.elapsed() > PATIENCE {
+                if self.bar.is_hidden() {
+                    self.bar.set_draw_target(ProgressDrawTarget::stderr());
+                }
+                let template = match self.bar.length() {
+                    Some(_) => "{spinner} {msg} [{bar:30}] {human_pos}/{human_len} {elapsed}",
+                    None if self.bar.position() > 0 => "{spinner} {msg}, {human_pos} rows {elapsed}",
+                    None => "{spinner} {msg} {elapsed}",
+                };
+                let style = ProgressStyle::with_template(template).expect("the templates above are valid");
+                self.bar.set_style(style.progress_chars("=> "));
+                self.bar.tick();
+            }
+        }
+    }
+
+    /// The task under way has come to `rows` rows.
+    pub fn advance(&self, rows: u64) {
+        self.bar.set_position(rows);
+    }
+
+    pub fn end_progress(&self) {
+        self.busy.store(false, Ordering::Relaxed);
+        if !self.bar.is_hidden() {
+            self.bar.finish_and_clear();
+            self.bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
+    }
+}
+
+impl Observer for Console {
+    fn warn(&self, message: &str) {
+        self.tell("warning", AnsiColor::Yellow, message);
+    }
+
+    fn start(&self, task: &str, rows: Option<u64>) {
+        if !self.busy.swap(true, Ordering::Relaxed) {
+            self.bar.reset();
+        }
+        self.bar.set_message(printable(task, &[]).into_owned());
+        match rows {
+            Some(rows) => self.bar.set_length(rows),
+            None => self.bar.unset_length(),
+        }
+        self.advance(0);
+    }
+}

@@ -1,0 +1,189 @@
+//! The command line: its flags, and what every command shares. Only this module prints.
+
+mod commands;
+mod console;
+mod report;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use clap::{Args, Parser};
+use ripple_engine::{Catchment, Error, ErrorKind, Result};
+
+use self::{commands::Command, console::Console};
+use crate::{
+    local::Local,
+    observer::SharedObserver,
+    project::{Definition, Project, sources_first},
+};
+
+const DEFAULT_ROOT: &str = "catchment";
+/// The shell's convention for a process ended by SIGINT.
+const INTERRUPTED: u8 = 130;
+
+const EXAMPLES: &str = "\
+Examples:
+  ripple-run demo                                      See it work
+  ripple-run load shop.orders orders.csv --pk id       Files in
+  ripple-run pond init sales                           Start a Pond
+  ripple-run run sales                                 Bring its tables up to date
+  ripple-run query 'SELECT count(*) FROM shop.orders'  Rows out";
+
+/// Keeps Parquet tables up to date at the cost of the change.
+#[derive(Parser)]
+#[command(name = "ripple-run", version, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Any command")]
+struct Global {
+    /// The Catchment: the folder that holds the tables [default: ./catchment]
+    #[arg(long, global = true, env = "RIPPLE_ROOT", hide_env_values = true, value_name = "PATH_OR_URL")]
+    root: Option<String>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The number of worker threads [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Spill to disk past this much memory, such as 512MiB [default: 4GiB]
+    #[arg(long, global = true, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// How long to wait for another writer of the same Pond
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1h")]
+    wait: humantime::Duration,
+}
+
+/// Why a command ended early.
+enum Stop {
+    Failed(Error),
+    /// Whoever read standard output has seen enough.
+    PipeClosed,
+    Interrupted,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Outcome = Result<(), Stop>;
+
+/// What a command works with.
+struct Session {
+    global: Global,
+    console: Arc<Console>,
+    /// The project that this program was built around, if any.
+    built_in: Option<Project>,
+}
+
+impl Session {
+    fn observer(&self) -> SharedObserver {
+        self.console.clone()
+    }
+
+    fn local(&self) -> Local {
+        let console = self.console.clone();
+        let options = Catchment::options().on_progress(move |progress| console.advance(progress.rows));
+        let mut options = options.wait_for_turn(self.global.wait.into());
+        if let Some(threads) = self.global.threads {
+            options = options.threads(threads.into());
+        }
+        if let Some(limit) = self.global.memory_limit {
+            options = options.memory_limit(limit.as_u64().try_into().unwrap_or(usize::MAX));
+        }
+        Local { options, observer: self.observer() }
+    }
+
+    /// An empty variable counts as unset.
+    fn given_root(&self) -> Option<&str> {
+        self.global.root.as_deref().filter(|root| !root.is_empty())
+    }
+
+    async fn catchment(&self) -> Result<Catchment> {
+        self.local().open(Path::new(self.given_root().unwrap_or(DEFAULT_ROOT))).await
+    }
+
+    /// The Pond in `dir`; by default the built-in one, or the one in the current folder.
+    fn pond(&self, dir: Option<&Path>) -> Result<Definition> {
+        let is_manifest = |path: &&Path| path.ends_with(crate::manifest::FILE_NAME);
+        let dir = dir.map(|dir| Some(dir).filter(is_manifest).and_then(Path::parent).unwrap_or(dir));
+        let real = |dir: &Path| Path::new(".").join(dir).canonicalize().ok();
+        match self.built_in.as_ref().filter(|project| dir.is_none_or(|dir| real(dir) == real(&project.dir))) {
+            Some(project) => Definition::new(project),
+            None => Definition::new(&Project::at(dir.unwrap_or(Path::new("")))),
+        }
+    }
+
+    /// The Ponds in `dirs`, Sources first.
+    fn ponds(&self, dirs: &[PathBuf]) -> Result<Vec<Definition>> {
+        if dirs.is_empty() {
+            return Ok(vec![self.pond(None)?]);
+        }
+        sources_first(dirs.iter().map(|dir| self.pond(Some(dir))).collect::<Result<_>>()?)
+    }
+
+    /// Prints `json` under `--json`, and `text` otherwise.
+    fn answer(&self, json: serde_json::Value, text: impl FnOnce() -> String) -> Outcome {
+        if self.global.json { self.console.write(format!("{json}\n").as_bytes()) } else { self.console.print(&text()) }
+    }
+}
+
+pub fn main(built_in: Option<Project>) -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    let session = Session { global, console: Arc::new(Console::new()), built_in };
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(until_interrupted(command, &session));
+            // A thread may still be reading a file that nobody wants any more.
+            runtime.shutdown_timeout(Duration::ZERO);
+            outcome
+        }
+        Err(error) => Err(Error::new(ErrorKind::Limit, format!("cannot start the async runtime: {error}")).into()),
+    };
+    session.console.end_progress();
+    match outcome {
+        Ok(()) | Err(Stop::PipeClosed) => ExitCode::SUCCESS,
+        Err(Stop::Failed(error)) => {
+            session.console.error(&error);
+            ExitCode::FAILURE
+        }
+        Err(Stop::Interrupted) => {
+            session.console.note("interrupted; a run that had not committed changed nothing");
+            ExitCode::from(INTERRUPTED)
+        }
+    }
+}
+
+/// Ctrl-C drops the command, and with it any run that has not committed.
+async fn until_interrupted(command: Command, session: &Session) -> Outcome {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => Err(Stop::Interrupted),
+        outcome = Box::pin(command.run(session)) => outcome,
+        never = session.console.animate() => match never {},
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,85 @@
+//! Runs' reports, for people to read.
+
+use bytesize::ByteSize;
+use chrono::TimeDelta;
+use ripple_engine::{Report, TableReport};
+
+use crate::output::{
+    table::list,
+    text::{counted, number},
+};
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
+}
+
+pub fn duration(milliseconds: f64) -> String {
+    match milliseconds {
+        ..10.0 => format!("{milliseconds:.1} ms"),
+        ..1000.0 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.1} s", milliseconds / 1000.0),
+    }
+}
+
+/// `3 hours ago`.
+pub fn age(elapsed: TimeDelta) -> String {
+    let units = [(elapsed.num_days(), "day"), (elapsed.num_hours(), "hour"), (elapsed.num_minutes(), "minute")];
+    let largest = units.into_iter().find(|(count, _)| *count > 0);
+    largest.map_or_else(|| "just now".into(), |(count, unit)| format!("{} ago", counted(count.unsigned_abs(), unit)))
+}
+
+/// `incremental`, or `full (threshold)`.
+pub fn strategy(table: &TableReport) -> String {
+    match table.reason {
+        Some(reason) => format!("{} ({reason})", table.strategy),
+        None => table.strategy.to_string(),
+    }
+}
+
+/// A run's heading and its tables.
+pub fn run(report: &Report) -> String {
+    format!("{}, version {}\n{}", report.pond, report.version, tables(report))
+}
+
+/// A line for each table, and then the cause of each recompute that has one to give.
+pub fn tables(report: &Report) -> String {
+    if report.tables.is_empty() {
+        return "no table was written".into();
+    }
+    let mut text = list(&HEADINGS, report.tables.iter().map(row));
+    for table in &report.tables {
+        text.extend(table.detail.iter().map(|detail| format!("\n{}: {detail}", table.table)));
+    }
+    text
+}
+
+const HEADINGS: [&str; 7] = ["TABLE", "STRATEGY", ">ADDED", ">REMOVED", ">ROWS", ">READ", ">TIME"];
+
+fn row(table: &TableReport) -> Vec<String> {
+    let counts = [table.added, table.removed, table.rows].map(number);
+    let costs = [size(table.bytes_read), duration(table.elapsed_ms)];
+    [table.table.clone(), strategy(table)].into_iter().chain(counts).chain(costs).collect()
+}
+
+/// What a load did, in a line.
+pub fn load(report: &Report) -> String {
+    let line = |table: &TableReport| {
+        let change = match (table.added, table.removed) {
+            (0, 0) => "no row changed".into(),
+            (added, removed) => format!("{} added, {} removed", number(added), number(removed)),
+        };
+        let (rows, time) = (counted(table.rows, "row"), duration(table.elapsed_ms));
+        format!("{}.{} ({}): {change}; {rows} in all ({time})", report.pond, table.table, table.mode)
+    };
+    report.tables.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn history(runs: &[Report]) -> String {
+    let rows = runs.iter().flat_map(|run| {
+        let mut head = vec![run.version.to_string(), run.stamp.format("%Y-%m-%d %H:%M:%S%.6f").to_string()];
+        let mut rows: Vec<_> = run.tables.iter().map(row).collect();
+        rows.resize_with(rows.len().max(1), || vec!["(no table)".into()]);
+        rows.into_iter().map(move |row| [std::mem::replace(&mut head, vec![String::new(); 2]), row].concat())
+    });
+    list(&[&[">VERSION", "TIME (UTC)"], &HEADINGS[..]].concat(), rows)
+}

@@ -1,0 +1,146 @@
+//! What a user can say about a file when detection is not enough.
+
+use std::str::FromStr;
+
+use arrow::datatypes::DataType;
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+
+use super::types::parse_type;
+
+/// Overrides for what is detected in input files. `pond.toml` takes the same names, with `_` for `-`.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Reading files")]
+pub struct ReadOptions {
+    /// The files' format [default: from their contents and names]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// The text encoding, such as utf-8, windows-1251 or shift_jis
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<TextEncoding>,
+    /// The character between fields, or `tab`
+    #[arg(long, visible_alias = "separator", value_name = "CHAR")]
+    pub delimiter: Option<Symbol>,
+    /// The character around fields, or `none`
+    #[arg(long, value_name = "CHAR")]
+    pub quote: Option<Symbol>,
+    /// The character before a quote inside a quoted field, or `none` where quotes are doubled
+    #[arg(long, value_name = "CHAR")]
+    pub escape: Option<Symbol>,
+    /// The number of lines above the header
+    #[arg(long, value_name = "N")]
+    pub skip: Option<u64>,
+    /// The number of rows between the header and the data, such as units
+    #[arg(long, value_name = "N")]
+    pub skip_after_header: Option<u64>,
+    /// The number of rows below the data, such as totals
+    #[arg(long, value_name = "N")]
+    pub skip_footer: Option<u64>,
+    /// The column names of a file that has no header
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    /// The decimal mark
+    #[arg(long, value_enum, value_name = "MARK", ignore_case = true)]
+    pub decimal: Option<DecimalMark>,
+    /// The order of day, month and year in dates such as 01/02/2024
+    #[arg(long, value_enum, value_name = "ORDER", ignore_case = true)]
+    pub date_order: Option<DateOrder>,
+    /// A value that means NULL in every column; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub null: Vec<String>,
+    /// Column types, such as zip=VARCHAR,price=DECIMAL(10,2)
+    #[arg(long, value_name = "COLUMN=TYPE,...")]
+    pub types: Vec<ColumnTypes>,
+    /// Remove the spaces around text values
+    #[arg(long)]
+    pub trim: bool,
+}
+
+impl ReadOptions {
+    /// Each column that `--types` names, with its type.
+    pub fn declared_types(&self) -> impl Iterator<Item = &(String, DataType)> {
+        self.types.iter().flat_map(|types| &types.0)
+    }
+}
+
+/// The format of an input file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Csv,
+    Tsv,
+    #[value(alias = "jsonl", alias = "ndjson")]
+    Json,
+    Parquet,
+    #[value(alias = "ipc", alias = "feather")]
+    Arrow,
+}
+
+/// What stands between a number's whole part and its fraction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DecimalMark {
+    #[value(alias = ".")]
+    Point,
+    #[value(alias = ",")]
+    Comma,
+}
+
+/// The order of the parts of an all-number date.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+/// One ASCII character of a CSV dialect, or none.
+#[derive(Debug, Clone, Copy)]
+pub struct Symbol(pub Option<u8>);
+
+impl FromStr for Symbol {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.as_bytes() {
+            b"none" | b"" => Ok(Self(None)),
+            b"tab" | br"\t" => Ok(Self(Some(b'\t'))),
+            &[byte] if byte != b'\n' && byte != b'\r' => Ok(Self(Some(byte))),
+            _ => Err("expected one ASCII character, `tab` or `none`".into()),
+        }
+    }
+}
+
+/// An encoding, by any of its WHATWG labels.
+#[derive(Debug, Clone, Copy)]
+pub struct TextEncoding(pub &'static Encoding);
+
+impl FromStr for TextEncoding {
+    type Err = String;
+
+    fn from_str(label: &str) -> Result<Self, String> {
+        Encoding::for_label_no_replacement(label.as_bytes())
+            .map(Self)
+            .ok_or_else(|| "expected an encoding such as utf-8, utf-16le, windows-1252 or shift_jis".into())
+    }
+}
+
+/// The value of one `--types`.
+#[derive(Debug, Clone)]
+pub struct ColumnTypes(pub Vec<(String, DataType)>);
+
+impl FromStr for ColumnTypes {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let mut types = Vec::new();
+        let mut rest = list;
+        while !rest.trim().is_empty() {
+            let (column, after) = rest.split_once('=').ok_or("expected COLUMN=TYPE")?;
+            // The comma in DECIMAL(10,2) does not end the entry.
+            let ends_entry = |&(at, _): &(usize, &str)| after[..at].contains('(') == after[..at].contains(')');
+            let end = after.match_indices(',').find(ends_entry).map_or(after.len(), |(at, _)| at);
+            types.push((column.trim().to_owned(), parse_type(&after[..end])?));
+            rest = after.get(end + 1..).unwrap_or_default();
+        }
+        Ok(Self(types))
+    }
+}

@@ -1,0 +1,357 @@
+//! Each form of a file must give the same table as the clean one, or say why not.
+
+use std::{io::Write, path::Path};
+
+use arrow::{
+    array::{ArrayRef, Float64Array, Int32Array, Int64Array},
+    compute::concat_batches,
+};
+use clap::Parser;
+use flate2::{Compression, write::GzEncoder};
+use parquet::arrow::ArrowWriter;
+use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
+
+use super::*;
+use crate::output::text;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    options: ReadOptions,
+}
+
+/// Reads files, given by name and contents, into a batch and its warnings.
+fn load(files: &[(&str, &[u8])], flags: &str, table: Option<&Schema>) -> Result<(RecordBatch, String)> {
+    let folder = tempfile::tempdir().unwrap();
+    let paths: Vec<_> = files.iter().map(|(name, _)| folder.path().join(name)).collect();
+    paths.iter().zip(files).for_each(|(path, (_, contents))| std::fs::write(path, contents).unwrap());
+    let options = Flags::parse_from(std::iter::once("load").chain(flags.split_whitespace())).options;
+    let input = Input::open(&paths, &options, table)?;
+    let batches = input.batches().collect::<Result<Vec<_>>>()?;
+    Ok((concat_batches(&input.schema, &batches).unwrap(), input.warnings.join("\n")))
+}
+
+/// `name TYPE, ... | value, ... | ...`
+fn described(batch: &RecordBatch) -> String {
+    let fields = batch.schema_ref().fields().iter();
+    let header = fields.map(|field| format!("{} {}", field.name(), duckdb_type_name(field.data_type()))).collect();
+    let rows = std::iter::once(header).chain(text::rows(batch).unwrap());
+    rows.map(|row: Vec<String>| row.join(", ")).collect::<Vec<_>>().join(" | ")
+}
+
+fn table(contents: impl AsRef<[u8]>, flags: &str) -> String {
+    match load(&[("t", contents.as_ref())], flags, None) {
+        Ok((batch, _)) => described(&batch),
+        Err(error) => format!("{error}"),
+    }
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+const CLEAN: &str = "id,name,price,day\n1,Zoë,1234.5,2024-01-31\n2,Bob,-0.75,2024-02-03\n";
+const CLEAN_TABLE: &str =
+    "id BIGINT, name VARCHAR, price DOUBLE, day DATE | 1, Zoë, 1234.5, 2024-01-31 | 2, Bob, -0.75, 2024-02-03";
+
+#[test]
+fn every_detected_form_equals_the_clean_file() {
+    let semicolons = CLEAN.replace(',', ";");
+    let dates = |first, second| CLEAN.replace("2024-01-31", first).replace("2024-02-03", second);
+    let quoted = |quote: &str| {
+        CLEAN
+            .lines()
+            .map(|line| format!("{quote}{}{quote}\n", line.replace(',', &format!("{quote},{quote}"))))
+            .collect()
+    };
+    let json = r#"{"id":1,"name":"Zo\u00eb","price":1234.5,"day":"2024-01-31"}
+                  {"day":"2024-02-03","ID":2,"name":"Bob","price":-75e-2}"#;
+    let texts: Vec<(&str, String)> = vec![
+        ("clean", CLEAN.into()),
+        ("semicolons", semicolons.clone()),
+        ("tabs", CLEAN.replace(',', "\t")),
+        ("pipes", CLEAN.replace(',', "|")),
+        ("sep line", format!("sep=;\n{semicolons}")),
+        ("all quoted", quoted("\"")),
+        ("single quotes", quoted("'")),
+        ("quoted and padded", quoted("\"").replace(',', " , ")),
+        ("padded", CLEAN.replace(',', ", ")),
+        ("CRLF", CLEAN.replace('\n', "\r\n")),
+        ("CR", CLEAN.replace('\n', "\r")),
+        ("no last line end", CLEAN.trim_end().into()),
+        ("byte-order mark", format!("\u{feff}{CLEAN}")),
+        ("title", format!("Sales report\n\n{CLEAN}")),
+        ("padded title", format!("Sales report,,,\n,,,\n{CLEAN}")),
+        ("export details", format!("Exported,2024-03-01\nBy,me,here\n\n{CLEAN}")),
+        ("group names", format!("Who,,What,\n{CLEAN}")),
+        ("blank lines", CLEAN.replace('\n', "\n\n  \n")),
+        ("rows of separators", format!("{CLEAN},,,\n,,,\n")),
+        ("trailing separator", CLEAN.replace('\n', ",\n")),
+        ("trailing separator on rows", dates("2024-01-31,", "2024-02-03,")),
+        ("spaces in the header", CLEAN.replace("id,name,", " id ,name\u{a0},")),
+        ("repeated header", CLEAN.replace("\n2,", "\nid,name,price,day\n2,")),
+        ("decimal commas", semicolons.replace('.', ",")),
+        ("thousands points", semicolons.replace('.', ",").replace("1234", "1.234")),
+        ("thousands commas", CLEAN.replace("1234.5", "\"1,234.5\"")),
+        ("thousands spaces", CLEAN.replace("1234", "1\u{a0}234")),
+        ("brackets", CLEAN.replace("-0.75", "(0.75)")),
+        ("day first", dates("31/01/2024", "03/02/2024")),
+        ("month first", dates("1/31/2024", "2/3/2024")),
+        ("month names", dates("31 Jan 2024", "\"Feb 3, 2024\"")),
+        ("JSON Lines", json.into()),
+        ("JSON array", format!("[\n{}\n]", json.replace('\n', ",\r\n"))),
+    ];
+    let encoded = [
+        ("UTF-16LE", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
+        ("UTF-16BE", utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes)),
+        ("unmarked UTF-16", utf16(CLEAN, u16::to_le_bytes)),
+        ("UTF-16 JSON", utf16(&format!("\u{feff}{json}"), u16::to_le_bytes)),
+        ("Windows-1252", encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned()),
+        ("gzip", gzipped(CLEAN.as_bytes())),
+    ];
+    for (form, bytes) in texts.into_iter().map(|(form, text)| (form, text.into_bytes())).chain(encoded) {
+        assert_eq!(table(bytes, ""), CLEAN_TABLE, "{form}");
+    }
+}
+
+#[test]
+fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
+    let cyrillic = encoding_rs::WINDOWS_1251.encode("a,b\n1,Привет\n").0;
+    let cases: [(&[u8], &str, &str, &str); 13] = [
+        (b"a,b\n1,01/02/2024\n", "line 2", "--date-order dmy", "a BIGINT, b DATE | 1, 2024-02-01"),
+        (b"a,b\n1,\"1,234\"\n", "line 2", "--decimal point", "a BIGINT, b BIGINT | 1, 1234"),
+        (b"a;b\n1;1.234\n", "line 2", "--decimal comma", "a BIGINT, b BIGINT | 1, 1234"),
+        (b"a,b\n1.5,\"1,2\"\n", "line 2", "--types b=VARCHAR", "a DOUBLE, b VARCHAR | 1.5, 1,2"),
+        (b"a\n1/31/2024\n31/1/2024\n", "line 2", "--types a=VARCHAR", "a VARCHAR | 1/31/2024 | 31/1/2024"),
+        (b"a,b;c\nx,y;z\n", "line 1", "--delimiter ;", "a,b VARCHAR, c VARCHAR | x,y, z"),
+        (b"1,x\n2,y\n", "line 1", "--columns a,b", "a BIGINT, b VARCHAR | 1, x | 2, y"),
+        (b"a,A\nx,y\n", "line 1", "--skip 1 --columns a,b", "a VARCHAR, b VARCHAR | x, y"),
+        (b"a,b\nkg,m\n1,2\n", "line 2", "--skip-after-header 1", "a BIGINT, b BIGINT | 1, 2"),
+        (b"a,b\nx,1\nTotal,1\n", "line 3", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1"),
+        (b"a,b\nx,1\n\n1 row\n", "line 4", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1"),
+        (b"a,b\n1,\"x\n2,y\n", "line 2", "--quote none", "a BIGINT, b VARCHAR | 1, \"x | 2, y"),
+        (&cyrillic, "line 2", "--encoding windows-1251", "a BIGINT, b VARCHAR | 1, Привет"),
+    ];
+    for (contents, line, flags, settled) in cases {
+        let error = load(&[("t", contents)], "", None).unwrap_err();
+        let (message, flag) = (error.to_string(), flags.split(' ').next().unwrap());
+        assert!(error.kind() == ErrorKind::Input && message.contains(line) && message.contains(flag), "{message}");
+        assert_eq!(table(contents, flags), settled);
+    }
+}
+
+#[test]
+fn malformed_files_name_their_fault() {
+    let packed = gzipped(CLEAN.as_bytes());
+    let cases: [(&[u8], &str); 11] = [
+        (b"", "is empty"),
+        (b"a,b\r\nx,\"y\r\nz\"\r\n1,2,3\r\n4,5\r\n", "line 4: 3 fields where the header has 2"),
+        (b"a,b\nx,\"y\"z\n", "line 2: a quoted field"),
+        (b"a,b\n1,Zo\xc3\xab\n2,Zo\xeb\n", "line 3: this line is not UTF-8"),
+        (b"PK\x03\x04", "Excel workbook"),
+        (b"PAR1\x15cut short", "not a whole Parquet file"),
+        (&packed[..packed.len() - 9], "cut short"),
+        (b"{\"a\":1}\n{\"a\":\n1,}\n", "line 3: malformed JSON"),
+        (b"[{\"a\":1},\n", "not closed"),
+        (b"[{\"a\":1},\n2]", "line 2: unexpected `2`"),
+        (b"{\"a\":1,\"A\":2}", "comes twice"),
+    ];
+    for (contents, cause) in cases {
+        let error = load(&[("t", contents)], "", None).unwrap_err();
+        assert!(error.kind() == ErrorKind::Input && error.to_string().contains(cause), "{cause}: {error}");
+    }
+}
+
+#[test]
+fn a_type_fits_every_value() {
+    for (values, expected) in [
+        ("007 8", "VARCHAR | 007 | 8"),
+        ("9223372036854775807 -1", "BIGINT | 9223372036854775807 | -1"),
+        ("9223372036854775808 1", "VARCHAR | 9223372036854775808 | 1"),
+        ("9007199254740993 0.5", "DECIMAL(38,1) | 9007199254740993.0 | 0.5"),
+        ("+41791234567", "VARCHAR | +41791234567"),
+        ("1 NA n/a NULL \"\"", "BIGINT | 1 | NULL | NULL | NULL | NULL"),
+        ("NA DE \"\"", "VARCHAR | NA | DE | "),
+        ("1.234 NaN -inf", "DOUBLE | 1.234 | NaN | -inf"),
+        ("Nan", "VARCHAR | Nan"),
+        ("TRUE false", "BOOLEAN | true | false"),
+        ("1.2.10 1.2.11", "VARCHAR | 1.2.10 | 1.2.11"),
+        ("9:05 23:59:59.5", "TIME | 09:05:00 | 23:59:59.500"),
+        ("2024-01-31 9999-12-31T01:02", "TIMESTAMP | 2024-01-31 00:00:00 | 9999-12-31 01:02:00"),
+        (r#""a\"b""#, "VARCHAR | a\"b"),
+    ] {
+        assert_eq!(table(format!("x\n{}", values.replace(' ', "\n")), ""), format!("x {expected}"));
+    }
+    assert!(table(format!("x\n{}1.5\n", "1\n".repeat(50_000)), "").starts_with("x DOUBLE | 1.0"));
+    assert_eq!(table("x,y\nNA,-\nDE,1\n", "--null NA --null -"), "x VARCHAR, y BIGINT | NULL, NULL | DE, 1");
+    assert_eq!(table(",x\n0,a\n", ""), "column1 BIGINT, x VARCHAR | 0, a");
+    assert_eq!(table("land,2020,2021\nch,1,2\n", ""), "land VARCHAR, 2020 BIGINT, 2021 BIGINT | ch, 1, 2");
+}
+
+#[test]
+fn json_keeps_its_own_types_and_its_structure() {
+    let json = r#"{"a":"1","b":[1,2.5],"c":{"d":true},"e":[1,"x"],"f":18446744073709551616} {"b":null,"g":1.234}"#;
+    assert_eq!(
+        table(json, ""),
+        "a VARCHAR, b DOUBLE[], c STRUCT(d BOOLEAN), e VARCHAR, f VARCHAR, g DOUBLE \
+         | 1, [1.0, 2.5], {d: true}, [1,\"x\"], 18446744073709551616, NULL | NULL, NULL, NULL, NULL, NULL, 1.234"
+    );
+}
+
+#[test]
+fn surprises_come_with_a_warning() {
+    for (contents, warning) in [
+        (&b"x\n1\n2\n#REF!\n"[..], "line 4: column `x` holds mostly numbers, but is read as text because of `#REF!`"),
+        (b"x\n$5\n3 kg\n", "carry a unit"),
+        (b"x,y\n1, a \n2,b\n", "--trim"),
+        (b"Title\nx,y\n1,2\n", "line 2: taken as the header"),
+        (b"x\nZo\xeb\n", "Windows-1252"),
+        (b"x\n1/31/55\n", "1969 to 2068"),
+        (b"x,y\n1,2\n,\n", "line 3: rows with no values"),
+    ] {
+        let (_, warnings) = load(&[("t", contents)], "", None).unwrap();
+        assert!(warnings.contains(warning), "{warning}: {warnings}");
+    }
+    assert_eq!(load(&[("t", CLEAN.as_bytes())], "", None).unwrap().1, "");
+}
+
+#[test]
+fn the_tables_names_and_types_win_and_nothing_is_rounded() {
+    let types = [("Zip", DataType::Utf8), ("n", DataType::Int8), ("unit_price", DataType::Decimal128(5, 2))];
+    let stored = Schema::new(types.map(|(name, data_type)| Field::new(name, data_type, true)).to_vec());
+    let read = |row: &str| load(&[("t", format!("ZIP,N,Unit Price\n{row}").as_bytes())], "", Some(&stored));
+    let expected = "Zip VARCHAR, n TINYINT, unit_price DECIMAL(5,2) | 8001, 12, 1.50";
+    assert_eq!(described(&read("8001,12.0,1.5").unwrap().0), expected);
+    for (row, value) in [("x,128,1", "`128`"), ("x,1.5,1", "`1.5`"), ("x,1,0.125", "`0.125`"), ("x,1,1000", "`1000`")] {
+        let message = read(row).unwrap_err().to_string();
+        assert!(message.contains(&format!("line 2: {value} does not fit")), "{message}");
+    }
+}
+
+fn parquet_file(name: &str, values: ArrayRef) -> Vec<u8> {
+    let batch = RecordBatch::try_from_iter([(name, values)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn several_files_make_one_table() {
+    let (batch, warnings) = load(&[("a", b"d,x\n01/02/2024,1\n"), ("b", b"D\n13/02/2024\n")], "", None).unwrap();
+    assert_eq!(described(&batch), "d DATE, x BIGINT | 2024-02-01, 1 | 2024-02-13, NULL");
+    assert!(warnings.contains("no column `x`"), "{warnings}");
+
+    let narrow = parquet_file("X", Arc::new(Int32Array::from(vec![1])));
+    let batch = RecordBatch::try_from_iter([("x", Arc::new(Int64Array::from(vec![2])) as ArrayRef)]).unwrap();
+    let mut file = arrow::ipc::writer::FileWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
+    let mut stream = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
+    file.write(&batch).and(stream.write(&batch)).unwrap();
+    let (file, stream) = (file.into_inner().unwrap(), stream.into_inner().unwrap());
+    let (batch, _) = load(&[("a", &narrow), ("b", &file), ("c", &stream), ("d", b"x\n3")], "", None).unwrap();
+    assert_eq!(described(&batch), "X BIGINT | 1 | 2 | 2 | 3");
+    assert!(load(&[("a", &narrow), ("b", b"x\ny")], "", None).unwrap_err().to_string().contains("is VARCHAR here"));
+}
+
+#[test]
+fn parquet_values_are_not_cut() {
+    let months = arrow::array::IntervalYearMonthArray::from(vec![14]);
+    assert!(table(parquet_file("x", Arc::new(months)), "").contains("`x` is an INTERVAL"));
+    let halves = parquet_file("x", Arc::new(Float64Array::from(vec![0.5])));
+    assert!(table(halves, "--types x=BIGINT").contains("it has fractions"));
+}
+
+#[test]
+fn a_glob_matches_in_order_and_a_missing_file_suggests_its_neighbour() {
+    let folder = tempfile::Builder::new().prefix("a[1]").tempdir().unwrap();
+    ["b.csv", "a.csv", ".a.csv"].iter().for_each(|name| std::fs::write(folder.path().join(name), "x").unwrap());
+    let found = expand(folder.path(), &["*.csv".into(), "a.csv".into()]).unwrap();
+    assert_eq!(found, [folder.path().join("a.csv"), folder.path().join("b.csv")]);
+    assert!(expand(folder.path(), &[Path::new("*.json").into()]).is_err());
+    let missing = InputFile::new(&folder.path().join("b.cvs")).unwrap_err();
+    assert!(missing.to_string().ends_with("did you mean `b.csv`?"), "{missing}");
+}
+
+#[test]
+fn limits_hold_just_under_and_just_past() {
+    let kind =
+        |contents: String, flags| load(&[("t", contents.as_bytes())], flags, None).err().map(|error| error.kind());
+    for (over, expected) in [(0, None), (1, Some(ErrorKind::Limit))] {
+        let names: Vec<_> = (0..limits::COLUMNS + over).map(|index| format!("c{index}")).collect();
+        assert_eq!(kind(names.join(","), "--delimiter ,"), expected);
+        assert_eq!(kind(format!("{{\"{}\":1}}", names.join("\":1,\"")), ""), expected);
+        let depth = limits::NESTING + over - 1;
+        assert_eq!(kind(format!("{{\"a\":{}1{}}}", "[".repeat(depth), "]".repeat(depth)), "--types a=TEXT"), expected);
+    }
+}
+
+/// On the window alone, since a debug build takes many seconds to split a record this long.
+#[test]
+fn a_record_may_hold_64_mib_and_the_window_grows_no_further() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(2 * limits::RECORD_BYTES as u64).unwrap();
+    let mut window =
+        super::text::window::Window::open(&InputFile::new(file.path()).unwrap(), encoding_rs::UTF_8).unwrap();
+    let refused = std::iter::repeat_with(|| window.grow()).find_map(Result::err).unwrap();
+    assert_eq!(refused.kind(), ErrorKind::Limit);
+    assert!(window.rest().len() > limits::RECORD_BYTES && !window.at_end());
+    assert!(
+        window.check_length(limits::RECORD_BYTES).is_ok() && window.check_length(limits::RECORD_BYTES + 1).is_err()
+    );
+}
+
+/// A row of each inferred type, as its values.
+type Row = (Option<i64>, Option<i32>, Option<u16>, Option<String>);
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn random_tables_in_random_forms_read_back(
+        rows in vec((option::of(any::<i64>()), option::of(any::<i32>()), option::of(any::<u16>()), option::of("[a-cé ,;|\t\"'\r\n]{0,6}")), 0..12),
+        delimiter in prop::sample::select(vec![",", ";", "\t", "|"]),
+        line_end in prop::sample::select(vec!["\n", "\r\n", "\r"]),
+        date_form in prop::sample::select(vec!["%Y-%m-%d", "%d/%m/%Y", "%-m/%-d/%Y", "%d.%m.%Y", "%b %-d, %Y"]),
+        (comma, grouped, titled, packed) in any::<(bool, bool, bool, bool)>(),
+        encoding in 0..4,
+    ) {
+        // The first row settles every spelling.
+        let rows: Vec<Row> = [(Some(1), Some(150), Some(30), Some("xé".into()))].into_iter().chain(rows).collect();
+        let day = |days: u16| chrono::NaiveDate::default() + chrono::Days::new(days.into());
+        let money = |cents: i32| {
+            let whole = u64::from(cents.unsigned_abs() / 100);
+            let whole = if grouped { text::number(whole) } else { whole.to_string() };
+            let (whole, mark) = if comma { (whole.replace(',', "."), ',') } else { (whole, '.') };
+            format!("{}{whole}{mark}{:02}", if cents < 0 { "-" } else { "" }, cents.unsigned_abs() % 100)
+        };
+        let field = |value: Option<String>| match value {
+            Some(value) if value.is_empty() || value.contains(delimiter) || value.contains(['"', '\r', '\n']) => {
+                format!("\"{}\"", value.replace('"', "\"\""))
+            }
+            value => value.unwrap_or_default(),
+        };
+        let mut file = if titled { format!("Report{line_end}{line_end}") } else { String::new() };
+        file += &(["row", "n", "money", "day", "words"].join(delimiter) + line_end);
+        let mut expected = "row BIGINT, n BIGINT, money DOUBLE, day DATE, words VARCHAR".to_owned();
+        for (index, (n, cents, days, words)) in rows.into_iter().enumerate() {
+            let (index, n) = (Some(index.to_string()), n.map(|n| n.to_string()));
+            let written = [index.clone(), n.clone(), cents.map(money), days.map(|d| day(d).format(date_form).to_string()), words.clone()];
+            file += &(written.map(field).join(delimiter) + line_end);
+            let values = [index, n, cents.map(|c| format!("{:?}", f64::from(c) / 100.0)), days.map(|d| day(d).to_string()), words];
+            expected += &format!(" | {}", values.map(|value| value.unwrap_or("NULL".into())).join(", "));
+        }
+        let bytes = match encoding {
+            0 => file.into_bytes(),
+            1 => format!("\u{feff}{file}").into_bytes(),
+            2 => utf16(&format!("\u{feff}{file}"), u16::to_le_bytes),
+            _ if file.contains("éééé") => file.into_bytes(),
+            _ => encoding_rs::WINDOWS_1252.encode(&file).0.into_owned(),
+        };
+        prop_assert_eq!(table(if packed { gzipped(&bytes) } else { bytes }, ""), expected);
+    }
+}

@@ -1,0 +1,72 @@
+//! Writing Puddles in a Catchment's layout.
+
+use std::{fs, path::Path};
+
+use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows};
+
+use super::{Hydration, Local, Puddle, bare_file, puddles_root};
+use crate::{
+    manifest::alternatives,
+    names::same,
+    output::{self, Format, unwritable},
+    project::Definition,
+    write::{Mode, TableOptions, write_rows},
+};
+
+/// Hydrates the Puddles that `only` names, or all of them.
+pub async fn hydrate(definition: &Definition, local: &Local, only: &[String]) -> Result<()> {
+    let targets: Vec<_> = definition.puddles.iter().map(|puddle| puddle.target.as_str()).collect();
+    if let Some(unknown) = only.iter().find(|name| !targets.iter().any(|target| same(target, name))) {
+        let message = format!("no Puddle is defined for `{unknown}`{}", alternatives(unknown, &targets));
+        return Err(Error::new(ErrorKind::Build, message));
+    }
+    let wanted = |puddle: &&Puddle| only.is_empty() || only.iter().any(|name| same(name, &puddle.target));
+    let puddles: Vec<_> = definition.puddles.iter().filter(wanted).collect();
+    let root = puddles_root(definition);
+    Store { root: &root, catchment: &local.open(&root).await? }.hydrate(definition, local, &puddles).await
+}
+
+/// A root that takes Puddles.
+pub struct Store<'a> {
+    pub root: &'a Path,
+    pub catchment: &'a Catchment,
+}
+
+impl Store<'_> {
+    pub async fn hydrate(&self, definition: &Definition, local: &Local, puddles: &[&Puddle]) -> Result<()> {
+        let places = puddles.iter().map(|puddle| puddle.place(definition)).collect::<Result<Vec<_>>>()?;
+        for (puddle, (pond, table)) in puddles.iter().zip(places) {
+            let hydration = Hydration {
+                target: puddle.target.clone(),
+                dir: definition.dir.clone(),
+                puddles: self.catchment.clone(),
+                local: local.clone(),
+            };
+            // A self-Puddle takes the mode of whatever writes its table.
+            let mode = if pond == definition.name { Mode::Overwrite } else { puddle.mode };
+            let written = async { self.put(pond, table, mode, &puddle.pk, puddle.rows(hydration).await?).await };
+            written.await.map_err(|error| puddle.locate(error))?;
+        }
+        Ok(())
+    }
+
+    /// Replaces whatever stood in for `pond.table`.
+    pub async fn put(&self, pond: &str, table: &str, mode: Mode, pk: &[String], rows: Rows) -> Result<()> {
+        let file = bare_file(self.root, pond, table);
+        if mode != Mode::Overwrite && file.exists() {
+            fs::remove_file(&file).map_err(|error| unwritable(&file, &error))?;
+        }
+        if !file.exists() && self.catchment.table(&format!("{pond}.{table}")).await?.is_some() {
+            let run = self.catchment.begin(pond).await?;
+            run.drop_table(table).await?;
+            run.commit().await?;
+        }
+        if mode == Mode::Overwrite {
+            file.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| unwritable(&file, &error))?;
+            return output::save(rows, &file, Format::Parquet.into()).await.map(drop);
+        }
+        let run = self.catchment.begin(pond).await?;
+        write_rows(&run, table, mode, &TableOptions { pk: pk.to_vec(), ..TableOptions::default() }, rows).await?;
+        run.commit().await.map(drop)
+    }
+}

@@ -1,0 +1,74 @@
+//! Developing a Pond against Puddles, with no Catchment of its own.
+//!
+//! `puddles/` in the Pond's folder is a Catchment root that holds the Sources' stand-ins. A local run is an ordinary
+//! run in a scratch Catchment that reads its Sources from there.
+
+mod difference;
+mod hydrate;
+mod puddle;
+mod rounds;
+mod run;
+mod test;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use ripple_engine::{Catchment, CatchmentOptions, Result};
+use tempfile::TempDir;
+
+pub use self::{
+    hydrate::hydrate,
+    puddle::{Hydration, Puddle},
+    run::{run, view},
+    test::{TestOptions, TestReport, test},
+};
+use crate::{
+    observer::{SharedObserver, Traced},
+    output::unwritable,
+    project::Definition,
+};
+
+/// What local work needs from its caller.
+#[derive(Clone)]
+pub struct Local {
+    pub options: CatchmentOptions,
+    pub observer: SharedObserver,
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        Self { options: Catchment::options(), observer: Arc::new(Traced) }
+    }
+}
+
+impl Local {
+    pub async fn open(&self, root: &Path) -> Result<Catchment> {
+        self.options.clone().open(root).await
+    }
+
+    async fn scratch(&self) -> Result<Scratch> {
+        let folder = TempDir::with_prefix("ripple-").map_err(|error| unwritable(&std::env::temp_dir(), &error))?;
+        Ok(Scratch { catchment: self.open(folder.path()).await?, folder })
+    }
+}
+
+/// A Catchment that is deleted when dropped.
+pub struct Scratch {
+    pub catchment: Catchment,
+    folder: TempDir,
+}
+
+pub fn puddles_root(definition: &Definition) -> PathBuf {
+    definition.dir.join("puddles")
+}
+
+pub fn outputs_folder(definition: &Definition) -> PathBuf {
+    puddles_root(definition).join("out")
+}
+
+/// Where a plain table written by any tool lies under a root.
+fn bare_file(root: &Path, pond: &str, table: &str) -> PathBuf {
+    root.join("ponds").join(pond).join("data").join(format!("{table}.parquet"))
+}

@@ -1,0 +1,147 @@
+//! What a Puddle is made from.
+
+use std::path::{Path, PathBuf};
+
+use ripple_engine::{Catchment, Columns, Error, ErrorKind, Purpose, Result, Rows, check_name};
+
+use super::Local;
+use crate::{
+    input::{self, options::ReadOptions},
+    manifest::{Location, Origin, PuddleEntry, alternatives},
+    names::same,
+    observer::{observed_rows, open_input},
+    project::{
+        Definition,
+        ripple::{BoxError, Function},
+    },
+    write::Mode,
+};
+
+#[derive(Debug, Clone)]
+enum Body {
+    Function(Function<Hydration, Rows>),
+    Manifest(Box<Origin>),
+}
+
+/// A local stand-in for a Source's table, or for the earlier state of one of the Pond's own.
+///
+/// It is a plain table unless it is made a Trickle with [`merge`](Self::merge) or [`append`](Self::append). Only
+/// Trickles let `pond test` take the incremental path.
+#[derive(Debug, Clone)]
+pub struct Puddle {
+    pub(crate) target: String,
+    pub(crate) mode: Mode,
+    pub(crate) pk: Vec<String>,
+    pub(crate) fixed: bool,
+    body: Body,
+    location: Option<Location>,
+}
+
+impl Puddle {
+    /// The Puddle for `target`, which is `pond.table`, holding the rows that `function` gives.
+    pub fn new<F, E>(target: impl Into<String>, function: impl Fn(Hydration) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Rows, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let body = Body::Function(Function::new(function));
+        Self { target: target.into(), mode: Mode::Overwrite, pk: Vec::new(), fixed: false, body, location: None }
+    }
+
+    /// Makes it a merge Trickle with this pk.
+    #[must_use]
+    pub fn merge(self, pk: impl Columns) -> Self {
+        Self { mode: Mode::Merge, pk: pk.into_names(), ..self }
+    }
+
+    /// Makes it an append Trickle with this pk, whose rows arrive in the order given.
+    #[must_use]
+    pub fn append(self, pk: impl Columns) -> Self {
+        Self { mode: Mode::Append, pk: pk.into_names(), ..self }
+    }
+
+    /// Keeps it whole in every round of `pond test`.
+    #[must_use]
+    pub fn fixed(self) -> Self {
+        Self { fixed: true, ..self }
+    }
+
+    pub(crate) fn from_manifest(entry: PuddleEntry) -> Self {
+        let PuddleEntry { target, location, origin, mode, pk, fixed } = entry;
+        Self { target, mode, pk, fixed, body: Body::Manifest(Box::new(origin)), location: Some(location) }
+    }
+
+    /// Whether it is sampled from a Catchment, which may be far away.
+    pub(crate) fn is_sample(&self) -> bool {
+        matches!(&self.body, Body::Manifest(origin) if matches!(**origin, Origin::Catchment { .. }))
+    }
+
+    /// The target's Pond, as `definition` spells it, and its table. Both are safe to use in a path.
+    pub(crate) fn place<'a>(&'a self, definition: &'a Definition) -> Result<(&'a str, &'a str)> {
+        let fail = |message: String| self.locate(Error::new(ErrorKind::Build, message));
+        let (pond, table) = self.target.split_once('.').ok_or_else(|| fail("a target is `pond.table`".into()))?;
+        let ponds: Vec<_> = definition.sources.iter().chain([&definition.name]).map(String::as_str).collect();
+        let Some(pond) = ponds.iter().find(|known| same(known, pond)) else {
+            return Err(fail(format!("`{pond}` is neither in [sources] nor this Pond{}", alternatives(pond, &ponds))));
+        };
+        check_name("Pond", pond).and(check_name("table", table)).map_err(|error| self.locate(error))?;
+        Ok((pond, table))
+    }
+
+    /// Names this Puddle in `error`.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        let error = error.context(format!("Puddle `{}`", self.target));
+        match (&self.body, &self.location) {
+            (Body::Manifest(origin), _) if let Origin::Query(query) = &**origin => query.locate(&error),
+            (_, Some(location)) => location.show(&error),
+            (_, None) => error,
+        }
+    }
+
+    pub(crate) async fn rows(&self, hydration: Hydration) -> Result<Rows> {
+        match &self.body {
+            Body::Function(function) => function.call(hydration).await,
+            Body::Manifest(origin) => match &**origin {
+                Origin::Query(query) => hydration.sql(&query.text).await,
+                Origin::Files { patterns, read } => hydration.files(patterns, read).await,
+                Origin::Catchment { root, filter, limit } => hydration.sample(root, filter.as_deref(), *limit).await,
+            },
+        }
+    }
+}
+
+/// What a Puddle's function can make its rows from. Any other [`Rows`], such as an Arrow batch, will do as well.
+pub struct Hydration {
+    pub(super) target: String,
+    pub(super) dir: PathBuf,
+    pub(super) puddles: Catchment,
+    pub(super) local: Local,
+}
+
+impl Hydration {
+    /// The result of a query, which may read the Puddles defined before this one.
+    pub async fn sql(&self, query: &str) -> Result<Rows> {
+        self.puddles.query(query).await
+    }
+
+    /// The rows of a file or a glob, in any format that `load` reads. The path is relative to the Pond's folder.
+    pub async fn file(&self, path: impl AsRef<Path>) -> Result<Rows> {
+        self.files(&[path.as_ref().to_owned()], &ReadOptions::default()).await
+    }
+
+    async fn files(&self, patterns: &[PathBuf], read: &ReadOptions) -> Result<Rows> {
+        let input = open_input(input::expand(&self.dir, patterns)?, read, None, &self.local.observer).await?;
+        Ok(observed_rows(&input, &self.target, &self.local.observer))
+    }
+
+    /// The target's rows in the Catchment at `root` that pass `filter`, a SQL condition, and at most `limit` of them.
+    pub async fn sample(&self, root: &str, filter: Option<&str>, limit: Option<u64>) -> Result<Rows> {
+        let root = if root.contains("://") { root.into() } else { input::resolve(&self.dir, Path::new(root)) };
+        let catchment = self.local.open(&root).await?;
+        let (pond, table) = self.target.split_once('.').unwrap_or_default();
+        let reader = catchment.begin(pond).purpose(Purpose::Explain).await?;
+        let rows = filter.iter().fold(reader.trickle(table).alias(table), |rows, filter| rows.filter(*filter));
+        let limited = |limit| format!("{} LIMIT {limit}", crate::names::select_all(table));
+        limit.iter().fold(rows, |rows, limit| rows.sql(limited(limit))).rows().await
+    }
+}

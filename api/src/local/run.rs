@@ -1,0 +1,139 @@
+//! A local run, and a view of what it leaves.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use ripple_engine::{Catchment, Error, ErrorKind, Report, Result};
+
+use super::{Local, Scratch, bare_file, outputs_folder, puddles_root};
+use crate::{
+    names::{logged_table, own_table, same, select_all},
+    observer::{observed_rows, open_input},
+    output::{self, Format, unwritable},
+    project::{Definition, Run},
+};
+
+/// Runs the Ripples that `only` names, or all of them, and saves each table as `puddles/out/{table}.parquet`.
+pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Result<Report> {
+    let puddles = local.open(&puddles_root(definition)).await?;
+    check_puddles(definition, &puddles, only).await?;
+    let scratch = seeded(definition, local, &puddles).await?;
+    let selected = definition.ripples.iter().zip(definition.select(only));
+    let left_out: Vec<_> = selected.filter(|(_, runs)| !runs).flat_map(|(ripple, _)| &ripple.writes).collect();
+    // The Ripples that do not run are stood in for by their last results.
+    let pond = scratch.catchment.begin(&definition.name).await?;
+    for (table, file) in outputs(definition).into_iter().filter(|(table, _)| left_out.contains(&table)) {
+        let input = open_input(vec![file], &Default::default(), None, &local.observer).await?;
+        pond.write_table(&table, observed_rows(&input, &table, &local.observer)).replace_schema(true).await?;
+    }
+    pond.commit().await?;
+
+    let run = Run { only: only.to_vec(), sources: Some(puddles.clone()), ..Run::new(local.observer.clone()) };
+    let report = match run.execute(definition, &scratch.catchment).await {
+        Ok(report) => report,
+        Err(error) => return Err(explain_missing(definition, &puddles, error).await),
+    };
+
+    let (folder, tables) = (outputs_folder(definition), scratch.catchment.tables(&definition.name).await?);
+    fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
+    for table in &tables {
+        let rows = scratch.catchment.query(select_all(&format!("{}.{}", table.pond, table.name))).await?;
+        output::save(rows, &folder.join(format!("{}.parquet", table.name)), Format::Parquet.into()).await?;
+    }
+    for (_, stale) in outputs(definition).iter().filter(|(name, _)| !tables.iter().any(|table| table.name == *name)) {
+        fs::remove_file(stale).map_err(|error| unwritable(stale, &error))?;
+    }
+    Ok(report)
+}
+
+/// A scratch Catchment in which the Pond's tables start from its self-Puddles.
+pub(super) async fn seeded(definition: &Definition, local: &Local, puddles: &Catchment) -> Result<Scratch> {
+    let scratch = local.scratch().await?;
+    let pond = scratch.catchment.begin(&definition.name).await?;
+    for table in puddles.tables(&definition.name).await? {
+        pond.seed_table(&table.name, puddles.query(select_all(&format!("{}.{}", table.pond, table.name))).await?)
+            .await?;
+    }
+    pond.commit().await?;
+    Ok(scratch)
+}
+
+/// Refuses to start while a table that the Ripples are known to read, or a self-Puddle, is not hydrated.
+pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, only: &[String]) -> Result<()> {
+    let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
+    let is_own = |table: &&String| own_table(&definition.name, table).is_some();
+    let mut needed: Vec<_> = selected.flat_map(|(ripple, _)| &ripple.reads).filter(|table| !is_own(table)).collect();
+    for puddle in &definition.puddles {
+        puddle.place(definition)?;
+        needed.extend(Some(&puddle.target).filter(is_own));
+    }
+    for table in needed {
+        if puddles.table(logged_table(table)).await?.is_none() {
+            return Err(missing(definition, logged_table(table)));
+        }
+    }
+    Ok(())
+}
+
+/// A function's reads are not known ahead, so its missing Puddle shows only as a table named in its error.
+pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment, error: Error) -> Error {
+    let message = error.to_string();
+    for name in message.split('`').skip(1).step_by(2) {
+        let of_source = name.split_once('.').is_some_and(|(pond, _)| definition.has_source(pond));
+        if of_source && matches!(puddles.table(name).await, Ok(None)) {
+            return missing(definition, name);
+        }
+    }
+    error
+}
+
+fn missing(definition: &Definition, table: &str) -> Error {
+    let message = if definition.puddles.iter().any(|puddle| same(&puddle.target, table)) {
+        format!("the Puddle for `{table}` is not hydrated; run `ripple-run pond hydrate`")
+    } else {
+        format!(
+            "there is no Puddle for `{table}`; define one in pond.toml, then run `ripple-run pond hydrate`:\n\n    \
+             [puddles.\"{table}\"]\n    path = \"sample.csv\"    # or query = \"SELECT ...\", or catchment = \"ROOT\""
+        )
+    };
+    Error::new(ErrorKind::Build, message)
+}
+
+/// The tables that the last local run left, with their files.
+fn outputs(definition: &Definition) -> Vec<(String, PathBuf)> {
+    let entries = outputs_folder(definition).read_dir().into_iter().flatten().flatten();
+    let table =
+        |entry: fs::DirEntry| Some((entry.file_name().to_str()?.strip_suffix(".parquet")?.to_owned(), entry.path()));
+    entries.filter_map(table).collect()
+}
+
+/// A Catchment of the Puddles and, in place of any self-Puddles, the last local run's outputs.
+pub async fn view(definition: &Definition, local: &Local) -> Result<Scratch> {
+    let scratch = local.scratch().await?;
+    let root = scratch.folder.path();
+    let mut links = vec![(puddles_root(definition).join("ponds"), root.join("ponds"))];
+    links
+        .extend(outputs(definition).into_iter().map(|(table, file)| (file, bare_file(root, &definition.name, &table))));
+    links.iter().try_for_each(|(from, to)| link(from, to)).map_err(|error| unwritable(root, &error))?;
+    Ok(scratch)
+}
+
+/// Makes the file or folder `from`, if there is one, appear at `to` as well.
+fn link(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        return from
+            .read_dir()?
+            .try_for_each(|entry| entry.and_then(|entry| link(&entry.path(), &to.join(entry.file_name()))));
+    }
+    if from.exists() {
+        to.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // Copying onto a link would write through it.
+        if to.exists() {
+            fs::remove_file(to)?;
+        }
+        fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))?;
+    }
+    Ok(())
+}

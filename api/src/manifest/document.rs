@@ -1,0 +1,211 @@
+//! TOML values that know where they were written.
+
+use std::{fmt::Display, str::FromStr, sync::Arc};
+
+use clap::ValueEnum;
+use ripple_engine::{Error, ErrorKind, Result, did_you_mean};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::source::{Location, Source};
+
+/// Parses `source` and hands its top-level table to `read`.
+pub fn parse<T>(source: &Arc<Source>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
+    let table = DeTable::parse(&source.text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let line = source.text.get(span.start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+        let (kind, message) = match error.message() {
+            cause if cause.contains("recursion") => (ErrorKind::Limit, "nested too deeply; flatten it".to_owned()),
+            cause if line.contains(['\u{a0}', '“', '”']) => {
+                (ErrorKind::Build, format!("invalid TOML: {cause}; replace the no-break space or the curly quotes"))
+            }
+            cause => (ErrorKind::Build, format!("invalid TOML: {cause}")),
+        };
+        source.at(span).show(&Error::new(kind, message))
+    })?;
+    read(Section::new(source, table.get_ref(), source.at(0..0)))
+}
+
+/// A key and its value, or an item of a list under its list's key.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    source: &'a Arc<Source>,
+    key: &'a Spanned<toml::de::DeString<'a>>,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn key(self) -> &'a str {
+        self.key.get_ref()
+    }
+
+    pub fn key_location(self) -> Location {
+        self.source.at(self.key.span())
+    }
+
+    pub fn location(self) -> Location {
+        self.source.at(self.value.span())
+    }
+
+    fn expected(self, what: &str) -> Error {
+        self.location().error(format!("`{}` must be {what}, not {}", self.key(), self.found()))
+    }
+
+    fn found(self) -> String {
+        match self.value.get_ref() {
+            DeValue::String(_) => "text in quotes".into(),
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Array(_) => "a list".into(),
+            other => format!("a {}", other.type_str()),
+        }
+    }
+
+    pub fn is_text(self) -> bool {
+        self.value.get_ref().is_str()
+    }
+
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn text(self) -> Result<String> {
+        self.value.get_ref().as_str().map(str::to_owned).ok_or_else(|| self.expected("text in quotes"))
+    }
+
+    pub fn flag(self) -> Result<bool> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
+    pub fn count<T: TryFrom<u64>>(self) -> Result<T> {
+        let number = self.value.get_ref().as_integer();
+        let number = number.and_then(|number| u64::from_str_radix(number.as_str(), number.radix()).ok());
+        number.and_then(|number| number.try_into().ok()).ok_or_else(|| self.expected("a count in its range"))
+    }
+
+    pub fn number(self) -> Result<f64> {
+        let digits = match self.value.get_ref() {
+            DeValue::Float(number) => number.as_str(),
+            DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
+            _ => "",
+        };
+        digits.parse().map_err(|_| self.expected("a number"))
+    }
+
+    /// Text in the form that `T` takes.
+    pub fn parsed<T: FromStr<Err: Display>>(self) -> Result<T> {
+        self.text()?.parse().map_err(|error| self.location().error(format!("invalid `{}`: {error}", self.key())))
+    }
+
+    /// One of the names of `T`.
+    pub fn choice<T: ValueEnum>(self) -> Result<T> {
+        self.choice_among(T::value_variants())
+    }
+
+    pub fn choice_among<T: ValueEnum>(self, allowed: &[T]) -> Result<T> {
+        let text = self.text()?;
+        let values: Vec<_> = allowed.iter().filter_map(|value| Some((value, value.to_possible_value()?))).collect();
+        let chosen = values.iter().find(|(_, names)| names.matches(&text, true)).map(|(value, _)| (*value).clone());
+        chosen.ok_or_else(|| {
+            let names: Vec<_> = values.iter().map(|(_, names)| names.get_name()).collect();
+            self.location().error(format!("`{}` cannot be `{text}`{}", self.key(), alternatives(&text, &names)))
+        })
+    }
+
+    pub fn items(self) -> Result<Vec<Self>> {
+        let items = self.value.get_ref().as_array().ok_or_else(|| self.expected("a list"))?;
+        Ok(items.iter().map(|value| Self { value, ..self }).collect())
+    }
+
+    /// One name, or a list of them.
+    pub fn names(self) -> Result<Vec<String>> {
+        if self.is_text() {
+            return Ok(vec![self.text()?]);
+        }
+        self.items().map_err(|_| self.expected("text in quotes, or a list"))?.into_iter().map(Self::text).collect()
+    }
+
+    pub fn section(self) -> Result<Section<'a>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        Ok(Section::new(self.source, table, self.location()))
+    }
+
+    /// A table's keys in the order written, each with its value as `read` takes it.
+    pub fn pairs<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<Vec<(String, T)>> {
+        self.section()?.entries.into_iter().map(|entry| Ok((entry.key().to_owned(), read(entry)?))).collect()
+    }
+}
+
+/// A TOML table.
+pub struct Section<'a> {
+    /// In the order written.
+    pub entries: Vec<Entry<'a>>,
+    pub location: Location,
+}
+
+impl<'a> Section<'a> {
+    fn new(source: &'a Arc<Source>, table: &'a DeTable<'a>, location: Location) -> Self {
+        Self { entries: table.iter().map(|(key, value)| Entry { source, key, value }).collect(), location }
+    }
+
+    /// Refuses any key that is not in one of the `groups`. `owner` names this table.
+    pub fn allow(&self, owner: &str, groups: &[&[&str]]) -> Result<()> {
+        let allowed = groups.concat();
+        let Some(unknown) = self.entries.iter().find(|entry| !allowed.contains(&entry.key())) else { return Ok(()) };
+        let key = unknown.key();
+        Err(unknown.key_location().error(format!("unknown key `{key}` in {owner}{}", alternatives(key, &allowed))))
+    }
+
+    pub fn get(&self, key: &str) -> Option<Entry<'a>> {
+        self.entries.iter().copied().find(|entry| entry.key() == key)
+    }
+
+    /// The value of `key` as `read` takes it, if there is one.
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(Entry<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// The names under `key`; none if it is absent.
+    pub fn names(&self, key: &str) -> Result<Vec<String>> {
+        Ok(self.optional(key, Entry::names)?.unwrap_or_default())
+    }
+
+    pub fn required(&self, owner: &str, key: &str) -> Result<Entry<'a>> {
+        self.get(key).ok_or_else(|| self.location.error(format!("{owner} needs `{key}`")))
+    }
+
+    /// The entry of the one key in `kinds` that says what this table is.
+    pub fn one_of(&self, owner: &str, kinds: &[&str]) -> Result<Entry<'a>> {
+        let mut found = self.entries.iter().copied().filter(|entry| kinds.contains(&entry.key()));
+        match (found.next(), found.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(one), Some(other)) => Err(other.key_location().error(format!(
+                "{owner} has both `{}` and `{}`; it takes one of them",
+                one.key(),
+                other.key()
+            ))),
+            (None, _) => {
+                let near =
+                    self.entries.iter().find(|entry| !did_you_mean(entry.key(), kinds.iter().copied()).is_empty());
+                Err(match near {
+                    Some(entry) => {
+                        let key = entry.key();
+                        entry
+                            .key_location()
+                            .error(format!("unknown key `{key}` in {owner}{}", alternatives(key, kinds)))
+                    }
+                    None => self.location.error(format!("{owner} needs one of: {}", kinds.join(", "))),
+                })
+            }
+        }
+    }
+}
+
+/// The nearest of `names` to a mistyped one or, if none is near, all of them.
+pub fn alternatives(mistyped: &str, names: &[&str]) -> String {
+    match did_you_mean(mistyped, names.iter().copied()) {
+        nearest if !nearest.is_empty() || names.is_empty() => nearest,
+        _ => format!("; expected one of: {}", names.join(", ")),
+    }
+}

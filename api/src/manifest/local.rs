@@ -1,0 +1,93 @@
+//! `[puddles]` and `[tests]`, which only local runs use.
+
+use std::path::{Path, PathBuf};
+
+use ripple_engine::Result;
+
+use super::{
+    document::Entry,
+    options::{self, Query, READ_KEYS, read_options},
+    ripples::paths,
+    source::Location,
+};
+use crate::{input::options::ReadOptions, write::Mode};
+
+/// A Puddle as `pond.toml` defines it.
+#[derive(Debug, Clone)]
+pub struct PuddleEntry {
+    pub target: String,
+    pub location: Location,
+    pub origin: Origin,
+    pub mode: Mode,
+    pub pk: Vec<String>,
+    /// Whether `pond test` leaves it whole in every round.
+    pub fixed: bool,
+}
+
+/// Where a Puddle's rows come from.
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Query(Query),
+    Files { patterns: Vec<PathBuf>, read: ReadOptions },
+    Catchment { root: String, filter: Option<String>, limit: Option<u64> },
+}
+
+impl PuddleEntry {
+    pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
+        let (target, section) = (entry.key().to_owned(), entry.section()?);
+        if !target.contains('.') && section.entries.iter().any(|entry| entry.is_table() && entry.key() != "types") {
+            let example = format!("[puddles.\"{target}.{}\"]", section.entries[0].key());
+            return Err(entry.key_location().error(format!("put the Puddle's target in quotes, as in {example}")));
+        }
+        let owner = format!("[puddles.\"{target}\"]");
+        let kind = section.one_of(&owner, &["query", "sql", "path", "catchment"])?;
+        let allow = |keys: &[&str]| section.allow(&owner, &[&[kind.key(), "write", "pk", "fixed"], keys]);
+        let origin = match kind.key() {
+            "path" => {
+                allow(READ_KEYS)?;
+                Origin::Files { patterns: paths(kind)?, read: read_options(&section)? }
+            }
+            "catchment" => {
+                allow(&["filter", "limit"])?;
+                let (filter, limit) =
+                    (section.optional("filter", Entry::text)?, section.optional("limit", Entry::count)?);
+                Origin::Catchment { root: kind.text()?, filter, limit }
+            }
+            _ => allow(&[]).and_then(|()| Query::parse(kind, dir)).map(Origin::Query)?,
+        };
+        let pk = section.names("pk")?;
+        let modes = if pk.is_empty() {
+            &[Mode::Overwrite, Mode::Append, Mode::Merge][..]
+        } else {
+            &[Mode::Merge, Mode::Append]
+        };
+        let (mode, fixed) = (options::mode(&section, modes)?, section.optional("fixed", Entry::flag)?.unwrap_or(false));
+        Ok(Self { target, location: entry.key_location(), origin, mode, pk, fixed })
+    }
+}
+
+/// A query, and the rows that it must give.
+#[derive(Debug, Clone)]
+pub struct TestEntry {
+    pub name: String,
+    pub query: Query,
+    /// The file of those rows. With none, the query must give no row.
+    pub expect: Option<(Vec<PathBuf>, ReadOptions)>,
+}
+
+impl TestEntry {
+    pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
+        let (name, section) = (entry.key().to_owned(), entry.section()?);
+        let owner = format!("[tests.{name}]");
+        let kind = section.one_of(&owner, &["table", "query", "sql"])?;
+        section.allow(&owner, &[&[kind.key(), "expect"], READ_KEYS])?;
+        let query = if kind.key() == "table" {
+            section.required(&owner, "expect")?;
+            Query { text: crate::names::select_all(&kind.text()?), file: None, location: kind.location() }
+        } else {
+            Query::parse(kind, dir)?
+        };
+        let expect = section.optional("expect", |entry| Ok((paths(entry)?, read_options(&section)?)))?;
+        Ok(Self { name, query, expect })
+    }
+}

@@ -1,0 +1,90 @@
+//! `pond.toml`. Every fault in it is a `build` error that shows its line.
+
+mod document;
+mod local;
+mod options;
+mod ripples;
+mod source;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::{path::Path, sync::Arc};
+
+use ripple_engine::{Error, ErrorKind, Result};
+
+use self::document::{Entry, Section};
+pub use self::{
+    document::alternatives,
+    local::{Origin, PuddleEntry, TestEntry},
+    ripples::{Load, RippleEntry, Work},
+    source::{Location, Source},
+    steps::{Chain, Step},
+};
+
+pub const FILE_NAME: &str = "pond.toml";
+
+/// Keys of `[pond]` that only Duckstring's server uses.
+const IGNORED_POND_KEYS: &[&str] = &["type", "immediate_retries", "source_retries", "description"];
+
+/// What `pond.toml` says.
+#[derive(Debug, Default)]
+pub struct Manifest {
+    pub name: String,
+    pub sources: Vec<String>,
+    /// The `[static]` tables too.
+    pub ripples: Vec<RippleEntry>,
+    pub puddles: Vec<PuddleEntry>,
+    pub tests: Vec<TestEntry>,
+}
+
+impl Manifest {
+    /// Reads the manifest in `dir`, and the SQL files that it names.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(FILE_NAME);
+        if !path.exists() {
+            let place = if dir.as_os_str().is_empty() { "this folder".into() } else { dir.display().to_string() };
+            let advice = "name the folder of a Pond, or start one with `ripple-run pond init`";
+            return Err(Error::new(ErrorKind::Build, format!("there is no {FILE_NAME} in {place}; {advice}")));
+        }
+        Self::parse(&Source::read(&path)?, dir)
+    }
+
+    fn parse(source: &Arc<Source>, dir: &Path) -> Result<Self> {
+        document::parse(source, |top| {
+            top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "puddles", "tests", "serve"]])?;
+            let missing = || top.location.error(format!("{FILE_NAME} needs a [pond] table with the Pond's `name`"));
+            let pond = top.get("pond").ok_or_else(missing)?.section()?;
+            pond.allow("[pond]", &[&["name", "version"], IGNORED_POND_KEYS])?;
+            let name = pond.required("[pond]", "name")?;
+            let (location, name) = (name.location(), name.text()?);
+            ripple_engine::check_name("Pond", &name).map_err(|error| location.show(&error))?;
+            pond.optional("version", check_version)?;
+
+            let mut ripples = each(&top, "static", RippleEntry::parse_static)?;
+            ripples.extend(each(&top, "ripples", |entry| RippleEntry::parse(entry, &name, dir))?);
+            Ok(Self {
+                sources: each(&top, "sources", |entry| check_version(entry).map(|()| entry.key().to_owned()))?,
+                puddles: each(&top, "puddles", |entry| PuddleEntry::parse(entry, dir))?,
+                tests: each(&top, "tests", |entry| TestEntry::parse(entry, dir))?,
+                ripples,
+                name,
+            })
+        })
+    }
+}
+
+/// The entries of the table `key`, each as `read` takes it.
+fn each<T>(top: &Section<'_>, key: &str, read: impl Fn(Entry<'_>) -> Result<T>) -> Result<Vec<T>> {
+    top.optional(key, Entry::section)?.into_iter().flat_map(|section| section.entries).map(read).collect()
+}
+
+/// A version is `1.2.3`, with any suffix after `-` or `+`, and an optional `?`.
+fn check_version(entry: Entry<'_>) -> Result<()> {
+    let text = entry.text()?;
+    let core = text.strip_suffix('?').unwrap_or(&text).split(['-', '+']).next().unwrap_or_default();
+    if core.split('.').count() == 3 && core.split('.').all(|part| part.parse::<u64>().is_ok()) {
+        return Ok(());
+    }
+    Err(entry.location().error(format!("`{text}` is not a version; write three numbers, as in \"1.0.0\"")))
+}

@@ -1,0 +1,113 @@
+//! Keys that several kinds of entry share.
+
+use std::{path::Path, sync::Arc};
+
+use ripple_engine::Result;
+
+use super::{
+    document::{Entry, Section},
+    source::{Location, Source},
+};
+use crate::{
+    input::{
+        options::{ColumnTypes, ReadOptions},
+        types::parse_type,
+    },
+    write::{Mode, TableOptions},
+};
+
+pub const READ_KEYS: &[&str] = &[
+    "format",
+    "encoding",
+    "delimiter",
+    "quote",
+    "escape",
+    "skip",
+    "skip_after_header",
+    "skip_footer",
+    "columns",
+    "decimal",
+    "date_order",
+    "null",
+    "types",
+    "trim",
+];
+
+pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
+    let types = |entry: Entry<'_>| match entry.is_text() {
+        true => entry.parsed(),
+        false => entry.pairs(|name| parse_type(&name.text()?).map_err(|e| name.location().error(e))).map(ColumnTypes),
+    };
+    Ok(ReadOptions {
+        format: section.optional("format", Entry::choice)?,
+        encoding: section.optional("encoding", Entry::parsed)?,
+        delimiter: section.optional("delimiter", Entry::parsed)?,
+        quote: section.optional("quote", Entry::parsed)?,
+        escape: section.optional("escape", Entry::parsed)?,
+        skip: section.optional("skip", Entry::count)?,
+        skip_after_header: section.optional("skip_after_header", Entry::count)?,
+        skip_footer: section.optional("skip_footer", Entry::count)?,
+        columns: section.names("columns")?,
+        decimal: section.optional("decimal", Entry::choice)?,
+        date_order: section.optional("date_order", Entry::choice)?,
+        null: section.names("null")?,
+        types: section.optional("types", types)?.into_iter().collect(),
+        trim: section.optional("trim", Entry::flag)?.unwrap_or(false),
+    })
+}
+
+/// The value of `write`, one of `allowed`, of which the first is the default.
+pub fn mode(section: &Section<'_>, allowed: &[Mode]) -> Result<Mode> {
+    Ok(section.optional("write", |entry| entry.choice_among(allowed))?.unwrap_or(allowed[0]))
+}
+
+/// The keys of [`TableOptions`] that apply to a table written in `mode`.
+pub fn table_keys(mode: Mode) -> &'static [&'static str] {
+    match mode {
+        Mode::Append => &["pk", "retain_n", "retain_t", "replace_schema"],
+        Mode::Overwrite => &["cluster_by", "interleave", "cluster_bits", "replace_schema"],
+        _ => &["pk", "retain_n", "retain_t", "cluster_by", "interleave", "cluster_bits", "replace_schema"],
+    }
+}
+
+pub fn table_options(section: &Section<'_>) -> Result<TableOptions> {
+    Ok(TableOptions {
+        pk: section.names("pk")?,
+        retain_n: section.optional("retain_n", Entry::count)?,
+        retain_t: section.optional("retain_t", Entry::parsed)?,
+        cluster_by: section.names("cluster_by")?,
+        interleave: section.optional("interleave", Entry::flag)?,
+        cluster_bits: section.optional("cluster_bits", Entry::count)?,
+        replace_schema: section.optional("replace_schema", Entry::flag)?.unwrap_or(false),
+    })
+}
+
+/// A query, from `query = "SELECT ..."` or `sql = "file.sql"`.
+#[derive(Debug, Clone)]
+pub struct Query {
+    pub text: String,
+    pub file: Option<Arc<Source>>,
+    /// The entry in `pond.toml`.
+    pub location: Location,
+}
+
+impl Query {
+    pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
+        let (text, location) = (entry.text()?, entry.location());
+        if entry.key() == "query" {
+            return Ok(Self { text, file: None, location });
+        }
+        let path = dir.join(&text);
+        if text.contains(char::is_whitespace) && !path.exists() {
+            return Err(location.error("`sql` names a file, and there is no such file; inline SQL goes in `query`"));
+        }
+        let file = Source::read(&path).map_err(|error| location.show(&error))?;
+        Ok(Self { text: file.text.clone(), file: Some(file), location })
+    }
+
+    /// `error`, followed by the place in the SQL file that it mentions, or else by the entry.
+    pub fn locate(&self, error: &ripple_engine::Error) -> ripple_engine::Error {
+        let mentioned = self.file.as_ref().and_then(|file| file.mentioned(&error.to_string()));
+        mentioned.as_ref().unwrap_or(&self.location).show(error)
+    }
+}

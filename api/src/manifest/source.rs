@@ -1,0 +1,122 @@
+//! Definition files, and errors that point into them.
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use encoding_rs::{Encoding, UTF_8};
+use ripple_engine::{Error, ErrorKind, Result};
+
+use crate::limits::DEFINITION_BYTES;
+
+/// The characters shown on either side of a fault in a long line.
+const CONTEXT: usize = 70;
+
+/// The text of `pond.toml`, a SQL file or a query.
+#[derive(Debug)]
+pub struct Source {
+    path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    /// Text that goes by `name` in messages.
+    pub fn named(name: impl Into<PathBuf>, text: String) -> Arc<Self> {
+        Arc::new(Self { path: name.into(), text })
+    }
+
+    /// Reads a file of UTF-8, or of UTF-16 with its byte-order mark.
+    pub fn read(path: &Path) -> Result<Arc<Self>> {
+        let file = File::open(path);
+        let file =
+            file.map_err(|error| Error::new(ErrorKind::Build, format!("cannot read {}: {error}", path.display())));
+        Self::read_from(path, file?)
+    }
+
+    pub fn read_from(name: &Path, reader: impl Read) -> Result<Arc<Self>> {
+        let fail = |kind, cause: &dyn fmt::Display| Error::new(kind, format!("{}: {cause}", name.display()));
+        let mut bytes = Vec::new();
+        reader.take(DEFINITION_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|e| fail(ErrorKind::Build, &e))?;
+        if bytes.len() > DEFINITION_BYTES {
+            return Err(fail(ErrorKind::Limit, &"larger than 4 MiB; move its data to a table or a [static] file"));
+        }
+        let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+        let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
+        let source = Self::named(name, text.replace("\r\n", "\n").replace('\r', "\n"));
+        match source.text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
+            Some(at) => Err(source.at(at..at).error("this is not UTF-8 text; save the file as UTF-8")),
+            None => Ok(source),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn at(self: &Arc<Self>, span: Range<usize>) -> Location {
+        Location { source: self.clone(), span }
+    }
+
+    /// The place in this SQL text that a message about it mentions: a parser's line and column, or a quoted name.
+    pub fn mentioned(self: &Arc<Self>, message: &str) -> Option<Location> {
+        self.by_position(message).or_else(|| self.by_name(message)).map(|span| self.at(span))
+    }
+
+    fn by_position(&self, message: &str) -> Option<Range<usize>> {
+        let message = message.to_lowercase();
+        let number_after = |label: &str| {
+            let rest = message.rsplit_once(label)?.1.trim_start_matches([':', ' ']);
+            rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()?.checked_sub(1)
+        };
+        let start: usize = self.text.split_inclusive('\n').take(number_after("line")?).map(str::len).sum();
+        let (offset, _) = self.text[start..].char_indices().nth(number_after(", column")?)?;
+        Some(start + offset..start + offset)
+    }
+
+    fn by_name(&self, message: &str) -> Option<Range<usize>> {
+        let name = message.split('`').nth(1).filter(|name| !name.is_empty())?;
+        let in_word = |c: char| c.is_alphanumeric() || c == '_';
+        let mut spans = self.text.match_indices(name).map(|(at, _)| at..at + name.len());
+        spans.find(|span| !self.text[..span.start].ends_with(in_word) && !self.text[span.end..].starts_with(in_word))
+    }
+}
+
+/// A stretch of a [`Source`].
+#[derive(Debug, Clone)]
+pub struct Location {
+    source: Arc<Source>,
+    span: Range<usize>,
+}
+
+impl Location {
+    /// A `build` error that shows this place.
+    pub fn error(&self, message: impl fmt::Display) -> Error {
+        self.show(&Error::new(ErrorKind::Build, message.to_string()))
+    }
+
+    /// `error`, followed by this place.
+    pub fn show(&self, error: &Error) -> Error {
+        Error::new(error.kind(), format!("{error}\n{self}"))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (before, rest) = self.source.text.split_at(self.source.text.floor_char_boundary(self.span.start));
+        let line = (before.matches('\n').count() + 1).to_string();
+        let (before, rest) = (before.rsplit('\n').next().unwrap_or_default(), rest.lines().next().unwrap_or_default());
+        let column = before.chars().count();
+        let shown: String =
+            before.chars().skip(column.saturating_sub(CONTEXT)).chain(rest.chars().take(CONTEXT)).collect();
+        let marked = rest.char_indices().take_while(|(at, _)| *at < self.span.len()).take(CONTEXT).count().max(1);
+        let gutter = " ".repeat(line.len());
+        writeln!(f, "{gutter}--> {}:{line}:{}", self.source.path.display(), column + 1)?;
+        writeln!(f, "{line} | {}", shown.replace('\t', " "))?;
+        write!(f, "{gutter} | {}{}", " ".repeat(column.min(CONTEXT)), "^".repeat(marked))
+    }
+}

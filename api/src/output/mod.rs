@@ -1,0 +1,146 @@
+//! Rows as a table to read, or as CSV, JSON or Parquet.
+
+mod csv;
+mod file;
+mod json;
+mod parquet;
+pub mod table;
+pub mod text;
+
+use std::path::Path;
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef, error::ArrowError};
+use clap::ValueEnum;
+use futures::TryStreamExt;
+use ripple_engine::{Error, ErrorKind, Result, Rows};
+
+pub use self::file::{save, unwritable};
+
+/// A way to write rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Tsv,
+    Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
+    Parquet,
+}
+
+impl Format {
+    /// The format that a file's name asks for, under any `.gz`.
+    pub fn of(path: &Path) -> Option<Self> {
+        let path = if file::is_gzip(path) { &path.with_extension("") } else { path };
+        Self::from_str(path.extension()?.to_str()?, true).ok()
+    }
+}
+
+/// A format and its settings.
+#[derive(Debug, Clone, Copy)]
+pub struct Style {
+    pub format: Format,
+    /// Keeps a spreadsheet from running text as a formula.
+    pub for_spreadsheet: bool,
+    /// How much of a table to show.
+    pub frame: table::Frame,
+}
+
+impl From<Format> for Style {
+    fn from(format: Format) -> Self {
+        Self { format, for_spreadsheet: false, frame: table::Frame::default() }
+    }
+}
+
+/// Turns batches into bytes. Text comes in whole characters.
+trait Encoder: Send {
+    fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError>;
+
+    /// Whatever is left to write.
+    fn finish(&mut self) -> Result<Vec<u8>, ArrowError>;
+}
+
+impl Style {
+    fn encoder(self, schema: SchemaRef) -> Result<Box<dyn Encoder>, ArrowError> {
+        Ok(match self.format {
+            Format::Table => Box::new(table::TableEncoder::new(schema, self.frame)),
+            Format::Csv => Box::new(csv::CsvEncoder::new(&schema, ',', self.for_spreadsheet)),
+            Format::Tsv => Box::new(csv::CsvEncoder::new(&schema, '\t', self.for_spreadsheet)),
+            Format::Json => Box::new(json::JsonEncoder::array()),
+            Format::Jsonl => Box::new(json::JsonEncoder::lines()),
+            Format::Parquet => Box::new(parquet::writer(schema)?),
+        })
+    }
+
+    /// Hands `rows` to `write` piece by piece, and gives their number.
+    pub async fn stream<E: From<Error>>(
+        self,
+        mut rows: Rows,
+        mut write: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<u64, E> {
+        let mut encoder = self.encoder(rows.schema()).map_err(unprintable)?;
+        let mut count = 0;
+        while let Some(batch) = rows.try_next().await? {
+            count += batch.num_rows() as u64;
+            write(&encoder.encode(&batch).map_err(unprintable)?)?;
+        }
+        write(&encoder.finish().map_err(unprintable)?)?;
+        Ok(count)
+    }
+}
+
+/// The error for values that a format has no way to write.
+pub fn unprintable(error: ArrowError) -> Error {
+    Error::new(ErrorKind::Query, format!("cannot write the rows in this format ({error}); cast the column to VARCHAR"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Float64Array, ListArray, StringArray};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+
+    fn written(style: impl Into<Style>, columns: Vec<(&str, ArrayRef)>) -> String {
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let mut encoder = style.into().encoder(batch.schema()).unwrap();
+        String::from_utf8([encoder.encode(&batch).unwrap(), encoder.finish().unwrap()].concat()).unwrap()
+    }
+
+    fn texts(values: &[Option<&str>]) -> ArrayRef {
+        Arc::new(StringArray::from(values.to_vec()))
+    }
+
+    #[test]
+    fn csv_tells_null_from_empty_and_quotes_what_it_must() {
+        let left = texts(&[None, Some(""), Some("a,\"b\"\n"), Some(" c")]);
+        let lists = [Some(vec![Some(1), None]), None, None, None];
+        let right = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
+        let csv = written(Format::Csv, vec![("x", left), ("y,z", right)]);
+        assert_eq!(csv, "x,\"y,z\"\n,\"[1,null]\"\n\"\",\n\"a,\"\"b\"\"\n\",\n\" c\",\n");
+    }
+
+    #[test]
+    fn a_spreadsheet_gets_no_formula_but_keeps_negative_numbers() {
+        let style = Style { for_spreadsheet: true, ..Format::Csv.into() };
+        let columns =
+            vec![("=h", texts(&[Some("=1+1"), Some(" @x")])), ("n", Arc::new(Float64Array::from(vec![-1.5; 2])))];
+        assert_eq!(written(style, columns), "\u{feff}\"'=h\",n\n\"'=1+1\",-1.5\n\"' @x\",-1.5\n");
+    }
+
+    #[test]
+    fn json_keeps_nulls_and_numbers_that_are_not_finite() {
+        let numbers = || vec![("x", Arc::new(Float64Array::from(vec![None, Some(f64::NAN), Some(0.5)])) as ArrayRef)];
+        assert_eq!(written(Format::Jsonl, numbers()), "{\"x\":null}\n{\"x\":\"NaN\"}\n{\"x\":0.5}\n");
+        assert_eq!(written(Format::Json, numbers()), "[\n{\"x\":null},\n{\"x\":\"NaN\"},\n{\"x\":0.5}\n]\n");
+        assert_eq!(written(Format::Json, vec![("x", texts(&[]))]), "[]\n");
+    }
+
+    #[test]
+    fn a_table_shows_control_characters_as_text() {
+        let table = written(Format::Table, vec![("\x1b[2J", texts(&[Some("a\x1b[31m\u{202e}\n")]))]);
+        assert!(table.contains(r"a\u{1b}[31m\u{202e}\n") && !table.contains('\x1b'), "{table}");
+    }
+}

@@ -1,0 +1,55 @@
+//! Values and quantities as text.
+
+use std::borrow::Cow;
+
+use arrow::{
+    array::{Array, RecordBatch},
+    error::ArrowError,
+    util::display::{ArrayFormatter, FormatOptions},
+};
+
+const STYLE: FormatOptions<'static> = FormatOptions::new()
+    .with_display_error(false)
+    .with_null("NULL")
+    .with_quoted_strings(false)
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+    .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+
+/// The values of a column, `None` for NULL.
+pub fn column(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+    let (formatter, nulls) = (ArrayFormatter::try_new(array, &STYLE)?, array.logical_nulls());
+    let value =
+        |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string());
+    (0..array.len()).map(|row| value(row).transpose()).collect()
+}
+
+/// The rows of a batch, with `NULL` spelled out.
+pub fn rows(batch: &RecordBatch) -> Result<Vec<Vec<String>>, ArrowError> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for array in batch.columns() {
+        for (row, value) in rows.iter_mut().zip(column(array)?) {
+            row.push(value.unwrap_or_else(|| "NULL".into()));
+        }
+    }
+    Ok(rows)
+}
+
+/// `text` with the characters that a terminal would act on written as escapes, except those in `kept`.
+pub fn printable<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |c: char| (c.is_control() || reorders(c)) && !kept.contains(&c);
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// `1,234,567`.
+pub fn number(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+/// `1 row` or `1,234 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}

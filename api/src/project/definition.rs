@@ -1,0 +1,140 @@
+//! A Pond's Ripples and Puddles from `pond.toml` and from code, checked and put in order.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use ripple_engine::{Error, ErrorKind, Result, check_name, did_you_mean};
+
+use super::{Project, Ripple, graph::Graph};
+use crate::{
+    local::Puddle,
+    manifest::{Manifest, TestEntry, alternatives},
+    names::{logged_table, own_table, same},
+};
+
+/// Names are unique, each table has one writer, every Source read is declared, and the Ripples have no cycle.
+#[derive(Debug)]
+pub struct Definition {
+    pub dir: PathBuf,
+    pub name: String,
+    pub sources: Vec<String>,
+    pub ripples: Vec<Ripple>,
+    pub graph: Graph,
+    pub puddles: Vec<Puddle>,
+    pub tests: Vec<TestEntry>,
+}
+
+impl Definition {
+    pub fn new(project: &Project) -> Result<Self> {
+        let Manifest { name, mut sources, ripples, puddles, tests } = match &project.name {
+            Some(name) => check_name("Pond", name).map(|()| Manifest { name: name.clone(), ..Manifest::default() })?,
+            None => Manifest::read(&project.dir)?,
+        };
+        sources.extend(project.sources.iter().cloned());
+        let ripples = ripples.into_iter().map(Ripple::from_manifest);
+        let ripples = overlay(ripples, &project.ripples, |ripple| &ripple.name);
+        let puddles =
+            overlay(puddles.into_iter().map(Puddle::from_manifest), &project.puddles, |puddle| &puddle.target);
+        let graph = order(&name, &ripples)?;
+        let definition = Self { dir: project.dir.clone(), name, sources, ripples, graph, puddles, tests };
+        definition.check_sources()?;
+        Ok(definition)
+    }
+
+    pub fn has_source(&self, pond: &str) -> bool {
+        self.sources.iter().any(|source| same(source, pond))
+    }
+
+    /// Whether one of its Ripples writes `pond.table`.
+    pub fn writes(&self, pond: &str, table: &str) -> bool {
+        same(pond, &self.name) && self.ripples.iter().flat_map(|ripple| &ripple.writes).any(|name| same(name, table))
+    }
+
+    fn check_sources(&self) -> Result<()> {
+        for ripple in &self.ripples {
+            let mut ponds = ripple.reads.iter().filter_map(|table| Some((table.split_once('.')?.0, table)));
+            if let Some((pond, table)) = ponds.find(|(pond, _)| !same(pond, &self.name) && !self.has_source(pond)) {
+                let nearest = did_you_mean(pond, self.sources.iter().map(String::as_str));
+                return Err(ripple.error(format!(
+                    "Ripple `{}` reads `{table}`, but `{pond}` is not a declared Source; \
+                     add {pond} = \"1.0.0\" to [sources]{nearest}",
+                    ripple.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// For each Ripple, whether `only` names it. An empty list names them all.
+    pub fn select(&self, only: &[String]) -> Vec<bool> {
+        self.ripples.iter().map(|ripple| only.is_empty() || only.iter().any(|name| same(name, &ripple.name))).collect()
+    }
+}
+
+/// Refuses a name in `only` that is a Ripple of none of the Ponds.
+pub fn check_ripple_names<'a>(only: &[String], ponds: impl IntoIterator<Item = &'a Definition>) -> Result<()> {
+    let known: Vec<_> = ponds.into_iter().flat_map(|pond| &pond.ripples).map(|ripple| ripple.name.as_str()).collect();
+    match only.iter().find(|name| !known.iter().any(|known| same(known, name))) {
+        Some(name) => {
+            Err(Error::new(ErrorKind::Build, format!("there is no Ripple `{name}`{}", alternatives(name, &known))))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The manifest's entries, except those that code replaces, and then the code's.
+fn overlay<T: Clone>(manifest: impl Iterator<Item = T>, code: &[T], name: fn(&T) -> &String) -> Vec<T> {
+    let kept = manifest.filter(|entry| !code.iter().any(|other| same(name(entry), name(other))));
+    kept.chain(code.iter().cloned()).collect()
+}
+
+fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
+    let (mut by_name, mut writers) = (HashMap::new(), HashMap::new());
+    for (index, ripple) in ripples.iter().enumerate() {
+        if by_name.insert(ripple.name.to_lowercase(), index).is_some() {
+            return Err(ripple.error(format!("`{}` is defined twice; rename one", ripple.name)));
+        }
+        for table in &ripple.writes {
+            if let Some(other) = writers.insert(table.to_lowercase(), index) {
+                let (first, second) = (&ripples[other].name, &ripple.name);
+                let message = format!("`{table}` is written twice, by `{first}` and by `{second}`; rename one table");
+                return Err(ripple.error(message));
+            }
+        }
+    }
+    let parents_of = |(index, ripple): (usize, &Ripple)| {
+        let own_tables = ripple.reads.iter().filter_map(|table| own_table(pond, logged_table(table)));
+        let implied =
+            own_tables.filter_map(|table| writers.get(&table.to_lowercase())).filter(|&&writer| writer != index);
+        let stated = ripple.parents.iter().map(|parent| {
+            by_name.get(&parent.to_lowercase()).copied().ok_or_else(|| {
+                let nearest = did_you_mean(parent, ripples.iter().map(|ripple| ripple.name.as_str()));
+                ripple.error(format!("the parent `{parent}` of `{}` is not a Ripple{nearest}", ripple.name))
+            })
+        });
+        implied.copied().map(Ok).chain(stated).collect::<Result<Vec<_>>>()
+    };
+    Graph::new(ripples.iter().enumerate().map(parents_of).collect::<Result<_>>()?).map_err(|cycle| {
+        let names: Vec<_> = cycle.iter().map(|&index| ripples[index].name.as_str()).collect();
+        ripples[cycle[0]].error(format!("these Ripples wait for each other: {}; break the cycle", names.join(" -> ")))
+    })
+}
+
+/// Puts each Pond after those of its Sources that are among `ponds`.
+pub fn sources_first(ponds: Vec<Definition>) -> Result<Vec<Definition>> {
+    let fail = |message| Error::new(ErrorKind::Build, message);
+    for (index, pond) in ponds.iter().enumerate() {
+        if let Some(other) = ponds[..index].iter().find(|other| same(&other.name, &pond.name)) {
+            let (name, one, other) = (&pond.name, other.dir.display(), pond.dir.display());
+            return Err(fail(format!("both {one} and {other} define the Pond `{name}`; name one of them")));
+        }
+    }
+    let sources_of = |(index, pond): (usize, &Definition)| {
+        (0..ponds.len()).filter(|&other| other != index && pond.has_source(&ponds[other].name)).collect()
+    };
+    let graph = Graph::new(ponds.iter().enumerate().map(sources_of).collect()).map_err(|cycle| {
+        let names: Vec<_> = cycle.iter().map(|&index| ponds[index].name.as_str()).collect();
+        fail(format!("these Ponds are each other's Sources: {}; break the cycle", names.join(" -> ")))
+    })?;
+    let mut ponds: Vec<_> = ponds.into_iter().map(Some).collect();
+    Ok(graph.order().iter().filter_map(|&index| ponds[index].take()).collect())
+}

@@ -1,0 +1,96 @@
+//! A Pond project: a folder with a `pond.toml`, functions in Rust, or both.
+
+mod definition;
+mod graph;
+pub mod load;
+pub mod ripple;
+mod run;
+mod steps;
+
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
+
+use ripple_engine::{Catchment, Report, Result};
+
+pub use self::{
+    definition::{Definition, check_ripple_names, sources_first},
+    ripple::Ripple,
+    run::{Run, retrying},
+};
+use crate::{
+    local::{self, Puddle, TestOptions, TestReport},
+    observer::Traced,
+};
+
+/// A Pond's Ripples and Puddles.
+///
+/// Nothing is read or checked until the project is run. A Ripple or Puddle added here replaces the one of the same
+/// name in `pond.toml`.
+#[derive(Debug, Clone)]
+pub struct Project {
+    pub(crate) dir: PathBuf,
+    /// Set where there is no `pond.toml`.
+    name: Option<String>,
+    sources: Vec<String>,
+    ripples: Vec<Ripple>,
+    puddles: Vec<Puddle>,
+}
+
+impl Project {
+    /// The Pond whose `pond.toml` is in `dir`.
+    pub fn at(dir: impl Into<PathBuf>) -> Self {
+        let dir = dir.into();
+        // Paths in messages are shorter without the dot.
+        let dir = dir.strip_prefix(".").map_or_else(|_| dir.clone(), PathBuf::from);
+        Self { dir, name: None, sources: Vec::new(), ripples: Vec::new(), puddles: Vec::new() }
+    }
+
+    /// The Pond `name`, which has no `pond.toml`. Its Puddles lie under the current folder.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::at("") }
+    }
+
+    /// Declares a Pond that this one reads.
+    #[must_use]
+    pub fn source(mut self, pond: impl Into<String>) -> Self {
+        self.sources.push(pond.into());
+        self
+    }
+
+    /// Adds a Ripple.
+    #[must_use]
+    pub fn ripple(mut self, ripple: Ripple) -> Self {
+        self.ripples.push(ripple);
+        self
+    }
+
+    /// Adds a Puddle.
+    #[must_use]
+    pub fn puddle(mut self, puddle: Puddle) -> Self {
+        self.puddles.push(puddle);
+        self
+    }
+
+    /// Runs every Ripple against `catchment` and commits, as `ripple-run run` does.
+    ///
+    /// # Errors
+    /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
+    pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
+        Run::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
+    }
+
+    /// Plays the Puddles through the Pond in rounds of changes, as `ripple-run pond test` does.
+    ///
+    /// # Errors
+    /// Fails if the test cannot be set up, as when a Puddle is missing. Wrong rows are not an error here: the report
+    /// has them.
+    pub async fn test(&self, options: TestOptions) -> Result<TestReport> {
+        local::test(&Definition::new(self)?, &local::Local::default(), options).await
+    }
+
+    /// Is the whole `ripple-run` command line, with this project as the Pond that commands act on.
+    ///
+    /// Call it from `main`, outside any async runtime. Unlike the rest of this crate, it prints.
+    pub fn main(self) -> ExitCode {
+        crate::cli::main(Some(self))
+    }
+}

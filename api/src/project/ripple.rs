@@ -1,0 +1,115 @@
+//! One named transformation, written in Rust or in `pond.toml`.
+
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use ripple_engine::{Columns, Error, ErrorKind, Pond, Result};
+
+use crate::manifest::{Location, RippleEntry, Work};
+
+/// Any error that a user's function may return.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A user's async function from `A` to `T`.
+pub struct Function<A, T>(Arc<dyn Fn(A) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>);
+
+impl<A, T> Function<A, T> {
+    pub fn new<F, E>(function: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self(Arc::new(move |argument| function(argument).map(|result| result.map_err(Into::into)).boxed()))
+    }
+
+    /// The engine's errors keep their kind. Any other error, and a panic, is a `build` error.
+    pub async fn call(&self, argument: A) -> Result<T> {
+        match AssertUnwindSafe(async { (self.0)(argument).await }).catch_unwind().await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error)) => Err(match error.downcast::<Error>() {
+                Ok(ours) => *ours,
+                Err(other) => Error::new(ErrorKind::Build, other.to_string()),
+            }),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                Err(Error::new(ErrorKind::Build, format!("the function panicked: {}", text.unwrap_or("no message"))))
+            }
+        }
+    }
+}
+
+impl<A, T> Clone for Function<A, T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<A, T> fmt::Debug for Function<A, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Function")
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    Function(Function<Pond, ()>),
+    Manifest(Box<Work>),
+}
+
+/// A Ripple written as a function.
+///
+/// What a function reads cannot be seen from outside, so say which of the Pond's own tables it [`reads`](Self::reads):
+/// it then runs after the Ripples that write them.
+#[derive(Debug, Clone)]
+pub struct Ripple {
+    pub(crate) name: String,
+    pub(crate) reads: Vec<String>,
+    pub(crate) writes: Vec<String>,
+    pub(crate) parents: Vec<String>,
+    pub(crate) body: Body,
+    pub(crate) location: Option<Location>,
+}
+
+impl Ripple {
+    /// The Ripple `name`, which calls `function` with the Pond in each run.
+    pub fn new<F, E>(name: impl Into<String>, function: impl Fn(Pond) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let (name, body) = (name.into(), Body::Function(Function::new(function)));
+        Self { writes: vec![name.clone()], name, reads: Vec::new(), parents: Vec::new(), body, location: None }
+    }
+
+    /// The tables that it reads: `pond.table`, or the bare name of one of the Pond's own.
+    #[must_use]
+    pub fn reads(self, tables: impl Columns) -> Self {
+        Self { reads: tables.into_names(), ..self }
+    }
+
+    /// The tables that it writes. The default is the one of its own name.
+    #[must_use]
+    pub fn writes(self, tables: impl Columns) -> Self {
+        Self { writes: tables.into_names(), ..self }
+    }
+
+    /// Ripples that must finish first, besides those that write what it reads.
+    #[must_use]
+    pub fn parents(self, ripples: impl Columns) -> Self {
+        Self { parents: ripples.into_names(), ..self }
+    }
+
+    /// A `build` error about this Ripple, at its place in `pond.toml` if it has one.
+    pub(crate) fn error(&self, message: String) -> Error {
+        match &self.location {
+            Some(location) => location.error(message),
+            None => Error::new(ErrorKind::Build, message),
+        }
+    }
+
+    pub(crate) fn from_manifest(entry: RippleEntry) -> Self {
+        let writes = entry.writes();
+        let RippleEntry { name, location, parents, reads, work } = entry;
+        Self { name, reads, writes, parents, body: Body::Manifest(Box::new(work)), location: Some(location) }
+    }
+}

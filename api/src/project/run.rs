@@ -1,0 +1,119 @@
+//! One run of a Pond's Ripples. Production, local runs, `explain` and `verify` all come through here.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use ripple_engine::{Catchment, ErrorKind, Pond, Purpose, Report, Result};
+
+use super::{Definition, Ripple, load, ripple::Body, steps};
+use crate::{manifest::Work, observer::SharedObserver};
+
+/// Ripples share the engine's threads and memory, so more at once would only wait for each other.
+const SIDE_BY_SIDE: usize = 4;
+const ATTEMPTS: u32 = 8;
+
+/// How to run a Pond.
+#[derive(Clone)]
+pub struct Run {
+    /// The Ripples to run; all of them if empty.
+    pub only: Vec<String>,
+    pub ivm: bool,
+    pub thresholds: bool,
+    pub require_incremental: bool,
+    pub purpose: Purpose,
+    /// Where the Sources are, if not beside the Pond.
+    pub sources: Option<Catchment>,
+    pub observer: SharedObserver,
+}
+
+impl Run {
+    pub fn new(observer: SharedObserver) -> Self {
+        Self {
+            only: Vec::new(),
+            ivm: true,
+            thresholds: true,
+            require_incremental: false,
+            purpose: Purpose::Write,
+            sources: None,
+            observer,
+        }
+    }
+
+    /// Runs the Ripples and commits, starting again if another writer commits first.
+    pub async fn execute(&self, definition: &Definition, catchment: &Catchment) -> Result<Report> {
+        retrying(|| async {
+            let pond = self.begin(definition, catchment).await?;
+            self.play(definition, &pond).await?;
+            // A function may write tables that it does not declare, so only a manifest shows what is no longer defined.
+            if definition.ripples.iter().all(|ripple| matches!(ripple.body, Body::Manifest(_))) {
+                pond.retain_outputs(definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect::<Vec<_>>());
+            }
+            pond.commit().await
+        })
+        .await
+    }
+
+    pub async fn begin(&self, definition: &Definition, catchment: &Catchment) -> Result<Pond> {
+        let begin = catchment.begin(&definition.name).sources(definition.sources.clone()).purpose(self.purpose);
+        let begin = begin.ivm(self.ivm).thresholds(self.thresholds).require_incremental(self.require_incremental);
+        match &self.sources {
+            Some(sources) => begin.read_sources_from(sources).await,
+            None => begin.await,
+        }
+    }
+
+    /// Starts each Ripple once its parents are done. The first failure drops the rest.
+    async fn play(&self, definition: &Definition, pond: &Pond) -> Result<()> {
+        let Definition { graph, ripples, .. } = definition;
+        let selected = definition.select(&self.only);
+        let (mut waiting, mut done) = (graph.order().to_vec(), vec![false; ripples.len()]);
+        let mut running = FuturesUnordered::new();
+        loop {
+            let is_ready = |index: &mut usize| graph.parents(*index).iter().all(|&parent| done[parent]);
+            for index in waiting.extract_if(.., is_ready).take(SIDE_BY_SIDE - running.len()) {
+                let (ripple, is_selected) = (&ripples[index], selected[index]);
+                let work =
+                    async move { if is_selected { self.ripple(definition, ripple, pond).await } else { Ok(()) } };
+                running.push(work.map(move |result| result.map(|()| index)).boxed());
+            }
+            let Some(finished) = running.next().await else { return Ok(()) };
+            done[finished?] = true;
+        }
+    }
+
+    async fn ripple(&self, definition: &Definition, ripple: &Ripple, pond: &Pond) -> Result<()> {
+        let pond = pond.ripple(&ripple.name);
+        self.observer.start(&format!("running {}.{}", definition.name, ripple.name), None);
+        let result = match &ripple.body {
+            Body::Function(function) => function.call(pond).await,
+            Body::Manifest(work) => match &**work {
+                Work::Steps(chain) => steps::run(&pond, chain).await,
+                Work::Query { query, p, terminal } => {
+                    let builder = p.iter().fold(pond.query(&query.text), |builder, &p| builder.p(p));
+                    terminal.finish(builder).await.map(drop).map_err(|error| query.locate(&error))
+                }
+                Work::Load(files)
+                    if self.purpose == Purpose::Verify && pond.table_info(&files.table).await?.is_some() =>
+                {
+                    pond.keep(&files.table);
+                    Ok(())
+                }
+                Work::Load(files) => load::run(&pond, files, &definition.dir, &self.observer).await,
+            },
+        };
+        result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))
+    }
+}
+
+/// Makes `attempt` again, after a growing random pause, while it loses the race to commit.
+pub async fn retrying<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for tries in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if error.kind() == ErrorKind::Conflict => {
+                tokio::time::sleep(Duration::from_millis(rand::random_range(1..10 << tries))).await;
+            }
+            result => return result,
+        }
+    }
+    attempt().await
+}

@@ -1,0 +1,138 @@
+//! The ways to write a table, shared by the command line and `pond.toml`.
+
+use clap::{Args, ValueEnum};
+use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows};
+
+/// How a table takes rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// The rows are the whole new state, and their difference from the old is logged
+    Merge,
+    /// The rows are added
+    Append,
+    /// The rows replace a plain table, which has no change log
+    Overwrite,
+    /// The rows replace those with the same pk, or are added
+    Upsert,
+    /// The rows give the pks to remove
+    Delete,
+    /// The rows are changes, weighted by the column _duckstring_d
+    Zset,
+}
+
+impl From<TableMode> for Mode {
+    fn from(mode: TableMode) -> Self {
+        match mode {
+            TableMode::Merge => Self::Merge,
+            TableMode::Append => Self::Append,
+            _ => Self::Overwrite,
+        }
+    }
+}
+
+/// How a table is keyed, kept and laid out.
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "The table")]
+pub struct TableOptions {
+    /// The primary key [default: the table's]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub pk: Vec<String>,
+    /// Keep the changes of only the newest N runs
+    #[arg(long, value_name = "N")]
+    pub retain_n: Option<u64>,
+    /// Keep the changes of only this long, such as 30d
+    #[arg(long, value_name = "DURATION")]
+    pub retain_t: Option<humantime::Duration>,
+    /// Order the compacted table by these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub cluster_by: Vec<String>,
+    /// With false, sort by the cluster columns in turn, not in Z-order
+    #[arg(long, value_name = "BOOL", hide_possible_values = true)]
+    pub interleave: Option<bool>,
+    /// The bits of the Z-order key, over all cluster columns
+    #[arg(long, value_name = "N")]
+    pub cluster_bits: Option<u32>,
+    /// Accept columns that are missing or have another type
+    #[arg(long)]
+    pub replace_schema: bool,
+}
+
+/// Chains onto a write those [`TableOptions`] of each group that were given. Direct writes and terminals are of
+/// different types, and share the methods' names.
+macro_rules! with_options {
+    ($write:expr, $options:expr; $($group:ident),+) => {{
+        let mut write = $write.replace_schema($options.replace_schema);
+        $(with_options!(@$group write, $options);)+
+        write
+    }};
+    (@pk $write:ident, $options:expr) => {
+        if !$options.pk.is_empty() {
+            $write = $write.pk(&$options.pk);
+        }
+    };
+    (@retention $write:ident, $options:expr) => {
+        if let Some(runs) = $options.retain_n {
+            $write = $write.retain_n(runs);
+        }
+        if let Some(time) = $options.retain_t {
+            $write = $write.retain_t(time.into());
+        }
+    };
+    (@clustering $write:ident, $options:expr) => {
+        if !$options.cluster_by.is_empty() {
+            $write = $write.cluster_by(&$options.cluster_by);
+        }
+        if let Some(interleave) = $options.interleave {
+            $write = $write.interleave(interleave);
+        }
+        if let Some(bits) = $options.cluster_bits {
+            $write = $write.cluster_bits(bits);
+        }
+    };
+}
+
+/// Writes `rows` to `table`, and says whether that changed it.
+pub async fn write_rows(pond: &Pond, table: &str, mode: Mode, options: &TableOptions, rows: Rows) -> Result<bool> {
+    let write = match mode {
+        Mode::Merge => pond.merge_table(table, rows),
+        Mode::Append => pond.append_table(table, rows),
+        Mode::Overwrite => pond.write_table(table, rows),
+        Mode::Upsert => pond.upsert(table, rows),
+        Mode::Delete => pond.delete(table, rows),
+        Mode::Zset => pond.apply_zset(table, rows),
+    };
+    with_options!(write, options; pk, retention, clustering).await
+}
+
+/// A builder's terminal and its options.
+#[derive(Debug, Clone)]
+pub struct Terminal {
+    pub table: String,
+    /// `Merge`, `Append` or `Overwrite`.
+    pub mode: Mode,
+    pub options: TableOptions,
+    pub ivm: bool,
+    pub key_filter: bool,
+    pub fail_on_conflict: bool,
+    pub log_drops: bool,
+}
+
+impl Terminal {
+    pub async fn finish(&self, builder: Builder) -> Result<Builder> {
+        let Self { table, options, ivm, key_filter, .. } = self;
+        match self.mode {
+            Mode::Append => {
+                let append =
+                    with_options!(builder.append(table), options; pk, retention).ivm(*ivm).key_filter(*key_filter);
+                append.fail_on_conflict(self.fail_on_conflict).log_drops(self.log_drops).await
+            }
+            Mode::Overwrite => with_options!(builder.overwrite(table), options; clustering).await,
+            _ => {
+                with_options!(builder.merge(table), options; pk, retention, clustering)
+                    .ivm(*ivm)
+                    .key_filter(*key_filter)
+                    .await
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+SELECT category, count(*) AS lines, sum(revenue) AS revenue
+FROM priced_line
+GROUP BY category

@@ -1,0 +1,12 @@
+//! Tests of the real `ripple-run` binary, and of Pond projects in Rust. One binary, since each links DataFusion.
+
+#![cfg(test)]
+
+mod load;
+mod local;
+mod processes;
+mod reading;
+mod run;
+mod rust_project;
+mod sandbox;
+mod upkeep;

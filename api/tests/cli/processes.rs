@@ -1,0 +1,125 @@
+//! The binary as a process: killed, interrupted, cut off from its reader, and beside its rivals.
+
+use std::{
+    io::{BufRead, BufReader, Read},
+    process::{Child, Command},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+
+use crate::sandbox::Sandbox;
+
+/// Ends the process even if the test fails.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// `RIPPLE_KILLS` sets the number of kills, for a longer hunt.
+#[test]
+fn a_killed_process_leaves_every_table_all_old_or_all_new() {
+    const LINES: u64 = 300;
+    let kills = std::env::var("RIPPLE_KILLS").map_or(18, |count| count.parse().unwrap());
+    let sandbox = Sandbox::with_sales();
+    // In version n of the lines, every quantity is n and every price is 1.
+    let lines = |version: u64| {
+        (0..LINES).fold("id,product,quantity\n".to_owned(), |csv, id| csv + &format!("{id},{},{version}\n", id % 2))
+    };
+    sandbox.load("src.product", "product,price\n0,1\n1,1\n", "");
+    sandbox.load("src.line", &lines(1), "");
+    sandbox.ok("run");
+    let versions = || {
+        let row = sandbox.rows_of(
+            "query 'SELECT * FROM (SELECT count(*) AS a, min(quantity) AS b, max(quantity) AS c FROM src.line), \
+             (SELECT count(*) AS d, min(revenue) AS e, max(revenue) AS f FROM sales.priced), (SELECT sum(total) AS g FROM sales.total)'",
+        );
+        let row: Vec<u64> = row.split(',').map(|value| value.parse().unwrap()).collect();
+        let (source, output) = (row[1], row[4]);
+        assert_eq!(row, [LINES, source, source, LINES, output, output, LINES * output]);
+        (source, output)
+    };
+
+    // Each command's kills close in on its commit: later after one that came too soon, and sooner otherwise.
+    let commands = ["load src.line in.csv", "run", "compact --grace 0s"];
+    let (mut random, mut delays) = (StdRng::seed_from_u64(1), [Duration::from_millis(40); 3]);
+    let (mut source, mut output, mut killed) = (1, 1, 0);
+    for round in 0..kills {
+        let (which, next) = (round % 3, source + 1);
+        sandbox.write("in.csv", lines(next));
+        if which > 0 {
+            sandbox.ok(commands[0]);
+            source = next;
+        }
+        let mut child = Running(sandbox.command(commands[which]).spawn().unwrap());
+        let deadline = Instant::now() + delays[which].mul_f64(random.random_range(0.6..1.2));
+        while Instant::now() < deadline && child.0.try_wait().unwrap().is_none() {
+            thread::sleep(Duration::from_micros(200));
+        }
+        let finished = child.0.try_wait().unwrap();
+        drop(child);
+        assert!(finished.is_none_or(|status| status.success()), "{} failed", commands[which]);
+        killed += usize::from(finished.is_none());
+        delays[which] = delays[which].mul_f64(if finished.is_some() { 0.7 } else { 1.3 });
+
+        let landed = [(next, output), (source, source), (source, output)][which];
+        let found = versions();
+        assert!(found == landed || (finished.is_none() && found == (source, output)), "{}: {found:?}", commands[which]);
+        (source, output) = found;
+    }
+    assert!(killed > 0);
+    sandbox.ok("run --require-incremental");
+    assert_eq!(versions(), (source, source));
+    sandbox.ok("verify");
+}
+
+#[test]
+fn rival_writers_take_turns_and_lose_nothing() {
+    let sandbox = Sandbox::new();
+    let spawn = |id| {
+        sandbox.write(&format!("{id}.csv"), format!("id\n{id}\n"));
+        Running(sandbox.command(&format!("load src.t {id}.csv --mode append")).spawn().unwrap())
+    };
+    for mut writer in (0..6).map(spawn).collect::<Vec<_>>() {
+        assert!(writer.0.wait().unwrap().success());
+    }
+    assert_eq!(sandbox.rows("src.t"), "0 1 2 3 4 5");
+}
+
+#[test]
+fn a_closed_pipe_ends_a_query_quietly() {
+    let sandbox = Sandbox::new();
+    let mut child = sandbox.command("query 'FROM range(200000)' --format csv").spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 5]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr.as_slice()), (Some(0), &b""[..]));
+}
+
+#[cfg(unix)]
+#[test]
+fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
+    let sandbox = Sandbox::with_sales();
+    let mut watcher = Running(sandbox.command("run --watch --interval 20ms --json").spawn().unwrap());
+    let mut reports = BufReader::new(watcher.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut messages = BufReader::new(watcher.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(reports.next().unwrap().contains("first_run"));
+
+    let manifest = sandbox.read("pond.toml");
+    sandbox.write("pond.toml", "[pnod]");
+    assert!(messages.any(|line| line.starts_with("error[build]")));
+    sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
+    sandbox.write("pond.toml", manifest);
+    assert!(reports.any(|report| report.contains("incremental")));
+    sandbox.load("src.product", "product,price\n2,9\n", "--mode upsert");
+    assert!(reports.any(|report| report.contains("incremental")));
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,9");
+
+    let signal = Command::new("sh").args(["-c", "kill -INT $0", &watcher.0.id().to_string()]).status();
+    assert!(signal.unwrap().success());
+    assert_eq!(watcher.0.wait().unwrap().code(), Some(130));
+}

@@ -1,0 +1,138 @@
+//! `run`, `explain` and `demo`.
+
+use crate::sandbox::{SALES, Sandbox};
+
+#[test]
+fn ripples_run_in_the_order_that_their_reads_imply_and_then_incrementally() {
+    let sandbox = Sandbox::with_sales();
+    assert_eq!(sandbox.strategies("run"), "priced:first_run total:first_run");
+    assert_eq!(sandbox.strategies("run"), "priced:unchanged total:unchanged");
+    sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
+    assert_eq!(sandbox.strategies("run --ripple priced --threads 1 --memory-limit 64MiB"), "priced:incremental");
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,7");
+    assert_eq!(sandbox.strategies("run --require-incremental"), "priced:unchanged total:incremental");
+    assert_eq!(sandbox.strategies("run --no-ivm"), "priced:ivm_off total:ivm_off");
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,8");
+    sandbox.fails("run --ripple prices", "build", &["did you mean `priced`?"]);
+
+    sandbox.pond(&SALES.replace("quantity * price", "price"));
+    let (code, _, message) = sandbox.call("run --require-incremental");
+    assert!(code == 1 && message.contains("definition_changed"), "{message}");
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,8");
+}
+
+#[test]
+fn a_fault_is_shown_at_its_line_and_undoes_the_whole_run() {
+    let sandbox = Sandbox::with_sales();
+    sandbox.ok("run");
+    sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
+    sandbox.write("late.sql", "SELECT product,\n       totl\nFROM total");
+    let steps = |step: &str| {
+        format!("steps = [\n{{ trickle = \"total\" }},\n{step},\n{{ merge = \"late\", pk = \"product\" }}]")
+    };
+    for (ripple, kind, parts) in [
+        (steps("{ filter = \"totl > 1\" }"), "build", &["did you mean `total`?", "pond.toml:8:1"][..]),
+        (steps("{ filter = \"total >\" }"), "build", &["Ripple `sales.late`", "pond.toml:8:1"]),
+        (steps("{ select = \"1 AS product\" }"), "delta", &["product", "pond.toml:9:1"]),
+        ("sql = \"late.sql\"".into(), "build", &["did you mean `total`?", "late.sql:2:8"]),
+        ("query = \"FROM other.t\"".into(), "build", &["`other` is not a declared Source"]),
+        ("query = \"FROM src.lines\"".into(), "build", &["did you mean"]),
+        ("query = \"SELECT 1\"\nparents = [\"totals\"]".into(), "build", &["did you mean `total`?"]),
+        ("query = \"FROM loop\"\n[ripples.loop]\nquery = \"FROM late\"".into(), "build", &["late -> loop -> late"]),
+    ] {
+        sandbox.pond(&format!("[ripples.late]\n{ripple}\n{SALES}"));
+        sandbox.fails("run", kind, parts);
+    }
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,7");
+}
+
+#[test]
+fn several_ponds_run_sources_first_from_load_ripples_and_static_tables() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "src/pond.toml",
+        "\u{feff}[pond]\r\nname = \"src\"\r\n[ripples.line]\r\nload = \"drops/*.csv\"\r\nwrite = \"append\"\r\n\
+         [ripples.product]\r\nload = \"products.csv\"\r\npk = \"product\"\r\nnull = \"-\"\r\n",
+    );
+    sandbox.write("src/drops/1.csv", "product,quantity\n1,2\n");
+    sandbox.write("src/products.csv", "product;price\n1;10\n2;-\n");
+    sandbox.write("labels.csv", "product,label\n1,one\n");
+    sandbox.pond(
+        "[static.label]\npath = \"labels.csv\"\n[ripples.total]\n\
+         query = \"SELECT label, sum(quantity * price) AS total FROM src.line JOIN src.product USING (product) \
+         JOIN label USING (product) GROUP BY label\"\np = 1.0",
+    );
+    sandbox.ok("run . src");
+    assert_eq!(sandbox.strategies("run . src"), "label:unchanged line:unchanged product:unchanged total:unchanged");
+
+    // A file is taken by the run that commits it, and only by that one.
+    sandbox.write("src/drops/2.csv", "product,quantity\n1,3\n");
+    sandbox.write("src/products.csv", "product;price\n1;10\n1;11\n");
+    sandbox.fails("run . src", "delta", &["Ripple `src.product`"]);
+    sandbox.write("src/products.csv", "product;price\n1;11\n");
+    assert!(sandbox.strategies("run . src").ends_with("total:incremental"));
+    assert_eq!(sandbox.rows("sales.total"), "one,55");
+
+    sandbox.write("src/drops/1.csv", "product,quantity\n1,2\n1,100\n");
+    sandbox.write("labels.csv", "product,label\n1,uno\n");
+    let (_, report, warnings) = sandbox.call("run . src");
+    assert!(report.contains("full (plain_source)") && warnings.contains("1.csv has changed"), "{report}{warnings}");
+    assert_eq!(sandbox.rows("sales.total"), "uno,55");
+}
+
+#[test]
+fn explain_foretells_the_next_run_and_writes_nothing() {
+    let sandbox = Sandbox::with_sales();
+    sandbox.write("labels.csv", "product,label\n1,one\n");
+    sandbox.pond(&format!("[static.label]\npath = \"labels.csv\"\n[ripples.named]\nquery = \"FROM label\"\n{SALES}"));
+    let before = sandbox.files("catchment");
+    let text = sandbox.ok("explain");
+    assert!(
+        text.contains("next run: full (first_run)") && text.contains("index: ") && text.contains("src.product"),
+        "{text}"
+    );
+    assert_eq!(sandbox.files("catchment"), before);
+    sandbox.ok("run");
+    sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
+    assert_eq!(sandbox.strategies("explain"), sandbox.strategies("run"));
+
+    sandbox.pond("[ripples.odd]\nquery = \"SELECT id FROM src.line WHERE CAST(id AS TEXT) <> '\\\"]<b>;'\"");
+    let chart = sandbox.ok("explain --format mermaid");
+    assert!(
+        chart.starts_with("flowchart") && chart.contains("#34;#93;#60;b#62;#59;") && !chart.contains("<b>"),
+        "{chart}"
+    );
+}
+
+#[test]
+fn the_demo_runs_incrementally_and_leaves_a_pond_that_verifies() {
+    let sandbox = Sandbox::new();
+    let demo = sandbox.json("demo --rows 1000");
+    for table in 0..3 {
+        assert_eq!(demo["runs"][1]["tables"][table]["strategy"], "incremental");
+        assert_eq!([&demo["runs"][2]["tables"][table]["added"], &demo["runs"][2]["tables"][table]["removed"]], [0, 0]);
+    }
+    sandbox.ok("verify ripple-demo --root ripple-demo/catchment");
+    assert!(sandbox.ok("demo --rows 200").contains("cd ripple-demo-2"));
+    sandbox.fails("demo ripple-demo", "build", &["already"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_tutorial_works_as_written() {
+    let blocks = include_str!("../../../docs/tutorial.md").split("```").filter_map(|block| block.strip_prefix("sh\n"));
+    let script = format!(
+        "ripple_run() {{ \"$0\" \"$@\"; }}\n{}",
+        blocks.collect::<String>().replace("ripple-run", "ripple_run")
+    );
+    let sandbox = Sandbox::new();
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-ec", &script, env!("CARGO_BIN_EXE_ripple-run")])
+        .current_dir(sandbox.path(""))
+        .env_remove("RIPPLE_ROOT");
+    let output = shell.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(sandbox.rows("sales.revenue"), "Kettle,149.40 Trowel,36.25");
+    assert_eq!(sandbox.json("history sales")["runs"][1]["tables"][0]["strategy"], "incremental");
+}
