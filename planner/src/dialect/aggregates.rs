@@ -14,9 +14,10 @@ use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::A
 use super::{
     Call, Value,
     arithmetic::{Op, negate},
+    calendar::{self, DAY},
     functions::{call, list},
     logic,
-    types::{self, BIGINT, BOOLEAN, DOUBLE, INTEGER, TEXT, TIMESTAMP, digits, is_moment, is_whole, list_of},
+    types::{self, BIGINT, BOOLEAN, DOUBLE, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP, digits, is_whole, list_of},
 };
 use crate::{Result, error::invalid, metric};
 
@@ -70,7 +71,8 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     ("approx_count_distinct", |c, g| Group { distinct: true, compute: g.compute }.metric("count", c.exactly::<1>()?)),
     ("sum", |c, g| g.metric("sum", if *c.ty(0) == BOOLEAN { c.of(&[INTEGER])?.args } else { c.args })),
     ("avg mean", |c, g| match c.ty(0).clone() {
-        ty if is_moment(&ty) => from_micros(g.metric("avg", [call("epoch_us", c.args)?])?, &ty),
+        INTERVAL => mean_interval(c, g),
+        ty if ty.is_temporal() => from_micros(g.metric("avg", [to_micros(c.exactly::<1>()?[0].clone())?])?, &ty),
         _ => g.metric("avg", c.args),
     }),
     ("geomean geometric_mean", |c, g| call("exp", [g.metric("avg", [call("ln", c.args)?])?])),
@@ -85,7 +87,7 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     }),
     ("mode", mode),
     ("median", |c, g| {
-        let continuous = c.ty(0).is_numeric() || is_moment(c.ty(0));
+        let continuous = c.ty(0).is_numeric() || c.ty(0).is_temporal();
         c.exactly().and_then(|[value]| quantile(Call::new(c.name, [value, Value::constant(0.5)]), g, continuous))
     }),
     ("quantile_cont", |c, g| quantile(c, g, true)),
@@ -150,9 +152,47 @@ fn constant(value: &Value, what: &str) -> Result<()> {
     value.as_constant().map(|_| ()).ok_or_else(|| invalid!("the {what} must be a constant"))
 }
 
-/// The timestamp at a number of microseconds, for a result computed from values of type `ty`.
+/// A time of any kind as microseconds, with 30 days to a month.
+fn to_micros(value: Value) -> Result<Value> {
+    match value.ty {
+        INTERVAL => Call::new("interval_micros", [value]).checked(BIGINT, |r| {
+            let (months, days, micros) = calendar::fields(r.interval(0));
+            (30 * months + days).checked_mul(DAY)?.checked_add(micros)
+        }),
+        TIME => Call::new("time_micros", [value]).map(BIGINT, |r| r.int(0)),
+        _ => call("epoch_us", [value]),
+    }
+}
+
+/// The inverse of [`to_micros`], for a result computed from values of type `ty`. Between two dates lies a timestamp.
 fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
-    call("make_timestamp", [micros.cast(&BIGINT)?])?.cast(if *ty == types::DATE { &TIMESTAMP } else { ty })
+    let call = Call::new("from_micros", [micros.cast(&BIGINT)?]);
+    match *ty {
+        INTERVAL => call.map_or_null(INTERVAL, |r| calendar::interval(0, r.int(0) / DAY, r.int(0) % DAY)),
+        types::DATE => call.map(TIMESTAMP, |r| r.int(0)),
+        _ => call.map(ty.clone(), |r| r.int(0)),
+    }
+}
+
+/// Each field is averaged by itself, and what is left over passes to the next.
+fn mean_interval(c: Call, group: &mut Group) -> Result<Value> {
+    let c = c.of(&[INTERVAL])?;
+    if group.distinct {
+        return Err(invalid!("`{}` of intervals cannot be DISTINCT; remove the repeats in a subquery", c.name));
+    }
+    let mut totals = vec![group.metric("count", c.args.clone())?];
+    for (at, field) in ["months", "days", "micros"].into_iter().enumerate() {
+        let part = Call::new(format!("{field}_of"), c.args.clone())
+            .map(BIGINT, move |r| <[i64; 3]>::from(calendar::fields(r.interval(0)))[at]);
+        totals.push(group.metric("sum", [part?])?);
+    }
+    Call::new("mean_interval", totals).checked(INTERVAL, |r| {
+        let (count, months) = (i128::from(r.int(0)), r.unscaled(1));
+        let days = r.unscaled(2) + months.checked_rem(count)? * 30;
+        let micros = r.unscaled(3) + days % count * i128::from(DAY);
+        let [months, days, micros] = [months / count, days / count, micros / count + micros % count].map(i64::try_from);
+        calendar::interval(months.ok()?, days.ok()?, micros.ok()?)
+    })
 }
 
 /// A standardised central moment, which `adjust` corrects for the size of the sample.
@@ -186,7 +226,7 @@ fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
     constant(&fractions, &format!("fraction of `{}`", c.name))?;
     let value = match &value.ty {
         ty if !continuous || digits(ty).is_some() && !is_whole(ty) => value,
-        ty if is_moment(ty) => call("epoch_us", [value])?.cast(&types::decimal(19, 0))?,
+        ty if ty.is_temporal() => to_micros(value)?.cast(&types::decimal(19, 0))?,
         _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
     };
     let (item, sorted) = (value.ty.clone(), group.sorted(value)?);
@@ -198,7 +238,7 @@ fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
         };
         let (sorted, at) = if at < 0.0 { (call("list_reverse", [sorted.clone()])?, -at) } else { (sorted.clone(), at) };
         let result = pick_quantile(Call::new(&c.name, [sorted, fraction]), item.clone(), at, continuous)?;
-        if continuous && is_moment(c.ty(0)) { from_micros(result, c.ty(0)) } else { Ok(result) }
+        if continuous && c.ty(0).is_temporal() { from_micros(result, c.ty(0)) } else { Ok(result) }
     };
     let Some(count) = call("array_length", [fractions.clone()]).ok().and_then(|length| length.as_integer()) else {
         return one(fractions);

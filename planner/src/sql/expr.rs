@@ -5,7 +5,7 @@ use sqlparser::ast::{
     self, AccessExpr, CastKind, CeilFloorKind, DateTimeField, Expr as Sql, Ident, Spanned, Subscript, TrimWhereField,
 };
 
-use super::{Binder, Context, limits, literal::literal, unsupported};
+use super::{Binder, Context, limits, literal::literal, same_name, unsupported};
 use crate::{
     Error, Result,
     dialect::{
@@ -17,6 +17,9 @@ use crate::{
     },
     error::invalid,
 };
+
+/// The functions that need no brackets, unless a column has their name.
+const CLOCKS: [&str; 4] = ["current_date", "current_timestamp", "localtime", "localtimestamp"];
 
 impl Binder<'_> {
     /// Binds an expression. An error says where in the SQL it arose.
@@ -159,6 +162,11 @@ impl Binder<'_> {
             (Some((value, used)), _) => parts[used..]
                 .iter()
                 .try_fold(value, |value, field| call("struct_extract", [value, Value::constant(*field)])),
+            (None, [Ident { quote_style: None, value, .. }])
+                if let Some(clock) = CLOCKS.iter().find(|clock| same_name(clock, value)) =>
+            {
+                call(clock, [])
+            }
             (None, [Ident { quote_style: Some('"'), value, .. }]) => {
                 Err(cx.input.no_such_column(&[], value).reworded(|text| format!("{text} (text goes in single quotes)")))
             }

@@ -7,8 +7,12 @@ use sqlparser::{
     tokenizer::{Token, TokenWithSpan, Tokenizer},
 };
 
-use super::{grammar::Grammar, limits, respell::respell};
-use crate::{Result, error::invalid};
+use super::{
+    grammar::Grammar,
+    limits,
+    respell::{is_word, respell},
+};
+use crate::{Result, dialect::types::quoted, error::invalid};
 
 /// SQL that has been split into tokens and found to be within the limits.
 pub(crate) struct Source {
@@ -30,9 +34,14 @@ impl Source {
 
     /// The tokens that carry meaning, spelled one way: the same however the text is laid out, cased or commented.
     pub fn normal_form(&self) -> impl Iterator<Item = String> {
-        self.tokens.iter().filter_map(|token| match &token.token {
-            Token::Word(word) if word.keyword == Keyword::AS => None,
-            Token::Word(word) => Some(word.value.to_lowercase()),
+        self.tokens.iter().enumerate().filter_map(|(position, token)| match &token.token {
+            Token::Word(word) => match word.keyword {
+                Keyword::AS | Keyword::ASC | Keyword::INNER | Keyword::OUTER => None,
+                // In quotes, these would be columns.
+                Keyword::NULL | Keyword::TRUE | Keyword::FALSE => Some(word.value.to_uppercase()),
+                _ => Some(quoted(&word.value.to_lowercase())),
+            },
+            Token::Comma if self.tokens.get(position + 1).is_none_or(|next| is_word(&next.token, &["from"])) => None,
             Token::SingleQuotedString(text) => Some(format!("'{text}")),
             other => Some(other.to_string()),
         })

@@ -1,11 +1,14 @@
 //! Respells, token by token, what sqlparser cannot read or would misread.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::{
+    keywords::Keyword,
+    tokenizer::{Token, TokenWithSpan, Word},
+};
 
 use super::unsupported;
 use crate::Result;
 
-fn is_word(token: &Token, words: &[&str]) -> bool {
+pub(super) fn is_word(token: &Token, words: &[&str]) -> bool {
     matches!(token, Token::Word(found)
         if found.quote_style.is_none() && words.iter().any(|word| found.value.eq_ignore_ascii_case(word)))
 }
@@ -41,10 +44,11 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             asof if is_word(&asof, &["asof"]) && is_word(next, &["join", "inner", "left"]) => vec![keyword("GLOBAL")],
             // The rest would be taken for aliases.
             word if is_word(&word, &["isnull"]) && *next != Token::LParen => vec![keyword("IS"), keyword("NULL")],
-            word if is_word(&word, &["positional", "global"])
-                && is_word(next, &["join", "inner", "left", "right", "full"]) =>
-            {
+            word if is_word(&word, &["positional"]) && is_word(next, &["join"]) => {
                 return Err(unsupported(format!("{word} {next}")));
+            }
+            Token::Word(word) if is_plain_name(word.keyword, before(1), next) => {
+                vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word })]
             }
             token => {
                 result.push(TokenWithSpan::new(token, span));
@@ -54,6 +58,22 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         result.extend(spelling.into_iter().map(|token| TokenWithSpan::new(token, span)));
     }
     Ok(result)
+}
+
+/// Whether a word that sqlparser reserves is, at this place in DuckDB's SQL, only a name.
+fn is_plain_name(keyword: Keyword, before: &Token, next: &Token) -> bool {
+    use Keyword as K;
+    match keyword {
+        K::CLUSTER | K::CONNECT | K::DISTRIBUTE | K::EXPLAIN | K::FORMAT | K::GLOBAL | K::MATCH_CONDITION => true,
+        K::MATCH_RECOGNIZE | K::MINUS | K::OPEN | K::OUTPUT | K::PREWHERE | K::SAMPLE | K::SET | K::SETTINGS => true,
+        K::SORT | K::START | K::TOP | K::VIEW => true,
+        K::CURRENT_DATE | K::CURRENT_TIME | K::CURRENT_TIMESTAMP | K::LOCALTIME | K::LOCALTIMESTAMP => true,
+        K::CUBE | K::EXISTS | K::ROLLUP | K::TRIM | K::VALUES => *next != Token::LParen,
+        K::EXCLUDE => *before != Token::Mul,
+        K::PARTITION => !is_word(next, &["by"]),
+        K::INTERVAL => !matches!(next, Token::Number(..) | Token::SingleQuotedString(_) | Token::LParen | Token::Minus),
+        _ => false,
+    }
 }
 
 /// The positions, in order, of each `FROM` that begins a query with no `SELECT`.

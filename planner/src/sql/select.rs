@@ -40,7 +40,9 @@ impl Results {
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&OrderBy>) -> Result<Relation> {
-        check_clauses(select)?;
+        if select.into.is_some() {
+            return Err(unsupported("INTO"));
+        }
         let input = self.from(&select.from)?;
         let mut cx = Context::new(&input, Clause::Select);
         cx.named_windows = &select.named_window;
@@ -126,18 +128,4 @@ impl Binder<'_> {
         };
         connect(Operator::And, chain(sql, &BinaryOperator::And).into_iter().map(term).collect::<Result<_>>()?)
     }
-}
-
-/// sqlparser accepts other systems' clauses in any dialect. None may be ignored in silence.
-fn check_clauses(select: &Select) -> Result<()> {
-    let foreign = [
-        ("TOP", select.top.is_some()),
-        ("INTO", select.into.is_some()),
-        ("LATERAL VIEW", !select.lateral_views.is_empty()),
-        ("CONNECT BY", !select.connect_by.is_empty()),
-        ("CLUSTER BY", !select.cluster_by.is_empty()),
-        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
-        ("SORT BY", !select.sort_by.is_empty()),
-    ];
-    foreign.iter().find(|(_, present)| *present).map_or(Ok(()), |(clause, _)| Err(unsupported(clause)))
 }

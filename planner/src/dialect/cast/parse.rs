@@ -136,7 +136,7 @@ fn take_clock(text: &mut &str) -> Option<i64> {
 
 /// Takes `Y-M-D`, as microseconds.
 fn take_date(text: &mut &str) -> Option<i64> {
-    let year = text.bytes().nth(1).filter(u8::is_ascii_digit).and_then(|_| take_number(text, 6))?;
+    let year = text.as_bytes().get(1).filter(|second| second.is_ascii_digit()).and_then(|_| take_number(text, 6))?;
     let separator = take_char(text, &['-', '/', '\\', ' '])?;
     let month = take_number(text, 2)?;
     take_char(text, &[separator])?;
