@@ -7,6 +7,7 @@ Query N is the same in every call, and so are the changes that it meets, so `--f
 import argparse
 import collections
 import random
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -80,12 +81,14 @@ class Round:
         return True
 
     def failures(self, names):
-        """What is wrong with each query. A refusal stops the whole Pond, so halving finds whose it is."""
+        """What is wrong with each query. A refusal stops the whole Pond, so the rest are played again."""
         try:
-            return self.play(names)
+            return self.play(names) if names else {}
         except Refused as error:
-            if len(names) == 1:
-                return {names[0]: str(error)}
+            named = [name for name in names if re.search(rf"\b{name}\b", str(error))]
+            if named or len(names) == 1:
+                culprit = (named or names)[0]
+                return {culprit: str(error)} | self.failures([name for name in names if name != culprit])
             found = self.failures(names[: len(names) // 2]) | self.failures(names[len(names) // 2 :])
             return found or {names[0]: f"only beside the other queries of its Pond: {error}"}
 
@@ -140,7 +143,7 @@ def main():
     for round_number, numbers in rounds.items():
         played = Round(args.engine, round_number)
         names = [f"q{number}" for number in numbers if played.add(number)]
-        failures = played.failures(names) if names else {}
+        failures = played.failures(names)
         counts.update(agreed=len(names) - len(failures), skipped=len(numbers) - len(names))
         for name, failure in failures.items():
             verdict = "unjudged" if played.duckdb_contradicts_itself(name) else "failed"

@@ -5,7 +5,7 @@
 use datafusion::logical_expr::Expr;
 
 use super::{
-    Col, ColSet, Columns, JoinKind, Rel, SortCol, columns_of,
+    Col, ColSet, Columns, JoinKind, Rel, columns_of,
     scalar::{equated, underlying_column},
 };
 use crate::circuit::{Counting, source_table};
@@ -14,15 +14,6 @@ impl Rel {
     /// Whether no two rows can agree on all of `key`. With an empty key: whether there is at most one row.
     pub fn is_unique(&self, key: &ColSet, columns: &Columns) -> bool {
         Facts::of(self, columns).is_unique(key)
-    }
-
-    /// Ends `order` where it has told all rows of a partition apart. The tie-breakers after that are all the other
-    /// columns, which would be indexed for nothing.
-    pub(super) fn drop_idle_keys(&self, partition: &[Col], order: &mut Vec<SortCol>, columns: &Columns) {
-        let (facts, mut key) = (Facts::of(self, columns), ColSet::from_iter(partition.iter().copied()));
-        if let Some(last) = order.iter().position(|(column, _)| key.insert(*column) && facts.is_unique(&key)) {
-            order.truncate(last + 1);
-        }
     }
 }
 
@@ -44,6 +35,17 @@ impl Facts {
             known.extend(&unused.swap_remove(position).1);
         }
         identity.is_subset(&known)
+    }
+
+    /// Removes the sort keys that decide nothing: repeats, and all after the rows of a partition are told apart. Ties
+    /// are broken by all other columns, which would otherwise be indexed for nothing.
+    pub fn drop_idle_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
+        let (mut used, mut decided) = (ColSet::new(), false);
+        order.retain(|key| {
+            let decides = !decided && column(key).is_none_or(|column| used.insert(column));
+            decided = decided || self.is_unique(&partition.iter().chain(&used).copied().collect());
+            decides
+        });
     }
 
     #[recursive::recursive]

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 use super::{
     Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail, columns_of,
     join_order::join_along_conditions,
-    key_pair, renamed,
+    keys::Facts, key_pair, renamed,
     scalar::{underlying_column, whole_number},
     substituted,
 };
@@ -62,22 +62,29 @@ impl Placer<'_> {
                 let below = take_within(&mut safe, &input.columns());
                 self.push(*input, below).map(exprs).filter(safe)
             }
-            Rel::Aggregate { input, by, calls } => {
+            Rel::Aggregate { input, by, mut calls } => {
                 // With no groups there is a row even when the input is empty, so not even `false` may go below.
                 let below = if by.is_empty() { vec![] } else { take_within(&mut safe, &set(&by)) };
-                Rel::Aggregate { input: Box::new(self.push(*input, below)), by, calls }.filter(safe)
+                let input = self.push(*input, below);
+                for (_, call) in &mut calls {
+                    if let Expr::AggregateFunction(call) = call && !call.params.order_by.is_empty() {
+                        let facts = Facts::of(&input, self.columns);
+                        facts.drop_idle_keys(&by, &mut call.params.order_by, |key| Col::of(&key.expr));
+                    }
+                }
+                Rel::Aggregate { input: Box::new(input), by, calls }.filter(safe)
             }
             Rel::Window { input, partition, mut order, calls } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
                 if !calls.iter().any(|(_, call)| is_running_metric(call)) {
-                    input.drop_idle_keys(&partition, &mut order, self.columns);
+                    Facts::of(&input, self.columns).drop_idle_keys(&partition, &mut order, |key| Some(key.0));
                 }
                 let input = self.leading_only(input, &partition, &order, &calls, &safe);
                 Rel::Window { input: Box::new(input), partition, order, calls }.filter(safe)
             }
             Rel::TopK { input, partition, mut order, cut } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
-                input.drop_idle_keys(&partition, &mut order, self.columns);
+                Facts::of(&input, self.columns).drop_idle_keys(&partition, &mut order, |key| Some(key.0));
                 Rel::TopK { input: Box::new(input), partition, order, cut }.filter(safe)
             }
             Rel::Unnest { input, lists, nulls } => {
