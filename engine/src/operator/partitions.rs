@@ -9,6 +9,18 @@ use ripple_storage::{
 use super::{Arranged, Step};
 use crate::Result;
 
+/// The partition's columns, then the order's.
+pub fn key(spec: &Partitioned) -> Vec<KeyColumn> {
+    // The planner has merged the two zeros in any sort key where they should tie.
+    let order = spec.order.iter().map(|&(column, options)| KeyColumn {
+        column,
+        descending: options.descending,
+        nulls_first: options.nulls_first,
+        signed_zero: true,
+    });
+    spec.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect()
+}
+
 /// A node's rows by partition and order, before and after this step.
 pub struct Partitions {
     rows: Arranged,
@@ -18,15 +30,7 @@ pub struct Partitions {
 
 impl Partitions {
     pub fn arrange(step: &Step, spec: &Partitioned) -> Result<Self> {
-        // The planner has merged the two zeros in any sort key where they should tie.
-        let order = spec.order.iter().map(|&(column, options)| KeyColumn {
-            column,
-            descending: options.descending,
-            nulls_first: options.nulls_first,
-            signed_zero: true,
-        });
-        let key: Vec<_> = spec.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect();
-        Ok(Self { rows: step.arrange(spec.input, &key)?, width: spec.partition.len() })
+        Ok(Self { rows: step.arrange(spec.input, &key(spec))?, width: spec.partition.len() })
     }
 
     pub fn layout(&self) -> &Layout {

@@ -37,7 +37,7 @@ pub struct AggregateCall {
     pub operands: Operands,
 }
 
-/// The values that an aggregate reads from each row.
+/// The values that a metric reads from each row.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Operands {
     /// Columns or literals.
@@ -63,10 +63,10 @@ impl Operands {
 /// Each row, followed by the running metrics of its partition up to that row.
 #[derive(Debug, Clone)]
 pub struct Accumulate {
-    /// The groups. The first column of their order is `along`.
+    /// The groups. If it appends, the first column of their order is `along`.
     pub rows: Partitioned,
-    /// Each metric and the columns that it reads.
-    pub calls: Vec<(RunningCall, Vec<usize>)>,
+    /// Each metric and what it reads.
+    pub calls: Vec<(RunningCall, Operands)>,
     /// Whether rows may only be added, at the end of their groups. Ties in `along` then go by order of arrival first.
     pub appends: bool,
 }

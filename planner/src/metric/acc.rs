@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     fold::{FoldResult, FoldValue, Row},
-    function::AccFunction,
+    function::{AccFunction, AggFunction},
     kernel::Fold,
 };
 
@@ -44,7 +44,7 @@ impl fmt::Display for Acc {
 
 /// The number of rows so far, as a `BIGINT`.
 pub fn count() -> Acc {
-    Acc { function: AccFunction::Count, column: None, version: 0 }
+    Acc { function: AccFunction::Aggregate(AggFunction::Count), column: None, version: 0 }
 }
 
 /// The sum so far, typed like [`agg::sum`](super::agg::sum). It is 0 before the first value.
@@ -54,12 +54,12 @@ pub fn sum(x: impl Into<String>) -> Acc {
 
 /// The least value so far.
 pub fn min(x: impl Into<String>) -> Acc {
-    Acc::new(AccFunction::Min, x)
+    Acc::new(AccFunction::Aggregate(AggFunction::Min), x)
 }
 
 /// The greatest value so far.
 pub fn max(x: impl Into<String>) -> Acc {
-    Acc::new(AccFunction::Max, x)
+    Acc::new(AccFunction::Aggregate(AggFunction::Max), x)
 }
 
 /// The first value that is not NULL.
@@ -69,7 +69,7 @@ pub fn first(x: impl Into<String>) -> Acc {
 
 /// The product so far, as a `DOUBLE` within one unit in the last place.
 pub fn product(x: impl Into<String>) -> Acc {
-    Acc::new(AccFunction::Product, x)
+    Acc::new(AccFunction::Aggregate(AggFunction::Product), x)
 }
 
 /// The exponential moving average, which gives each new value the weight `alpha`, with `0 < alpha <= 1`.

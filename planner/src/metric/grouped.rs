@@ -5,7 +5,10 @@ use std::ops::Range;
 use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
 
-use super::kernel::{Distinct, Kernel};
+use super::{
+    kernel::{Distinct, Kernel},
+    running::{Running, running},
+};
 
 /// The accumulators of one aggregate, for groups numbered from 0.
 pub trait Accumulators: Send + Sync {
@@ -29,6 +32,9 @@ pub trait Accumulators: Send + Sync {
 
     /// An estimate of the memory held, in bytes.
     fn size(&self) -> usize;
+
+    /// The same aggregate, over the rows so far.
+    fn into_running(self: Box<Self>) -> Box<dyn Running>;
 }
 
 pub(super) fn grouped<K: Kernel>(kernel: K, args: &[DataType], distinct: bool) -> Result<Box<dyn Accumulators>> {
@@ -85,5 +91,9 @@ impl<K: Kernel> Accumulators for Grouped<K> {
         let stride = self.states.len().div_ceil(256).max(1);
         let sampled: usize = self.states.iter().step_by(stride).map(|state| self.kernel.heap_size(state)).sum();
         self.states.capacity() * size_of::<K::State>() + sampled * stride
+    }
+
+    fn into_running(self: Box<Self>) -> Box<dyn Running> {
+        running(self.kernel)
     }
 }

@@ -27,4 +27,4 @@ pub use plan::{Resolver, appends_accumulation, plan_accumulate, plan_aggregate, 
 pub use running::{Running, Start, Stretch};
 pub use text::ParseMetricError;
 pub use udaf::sql_functions;
-pub use udwf::RunningCall;
+pub use udwf::{RunningCall, is_running};

@@ -105,13 +105,13 @@ pub fn appends_accumulation(plan: &LogicalPlan) -> bool {
 }
 
 fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
-    function.data_type(function.metric_name(), &types(&args, schema)?)?;
     match function {
         AggFunction::Count => args.push(lit(1i64)),
         // The builder names x first, and SQL y.
         AggFunction::Statistic(Statistic::Slope | Statistic::Intercept) => args.reverse(),
         _ => {}
     }
+    function.data_type(function.metric_name(), &types(&args, schema)?)?;
     Ok(function.udaf().call(args))
 }
 
@@ -120,7 +120,7 @@ fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold:
     let order = Order::new(input.schema(), by, along, &[], false)?;
     let names = ["output", "position"].map(|name| format!("{RESERVED_PREFIX}{name}"));
     let output = order.call(name, AccFunction::Fold(fold.clone()), Vec::new())?.unalias().alias(&names[0]);
-    let position = order.call(&names[1], AccFunction::Count, Vec::new())?;
+    let position = order.call(&names[1], AccFunction::Aggregate(AggFunction::Count), Vec::new())?;
     let folded = LogicalPlan::Window(Window::try_new(vec![output, position], Arc::new(input))?);
     Ok((folded, AggFunction::ArgMaxNull.udaf().call(names.map(|name| Column::new_unqualified(name).into()).into())))
 }
@@ -156,8 +156,10 @@ impl<'a> Order<'a> {
     }
 
     fn call(&self, name: &str, function: AccFunction, mut args: Vec<Expr>) -> Result<Expr> {
-        if matches!(function, AccFunction::Fold(_)) {
-            args = self.schema.columns().into_iter().map(Expr::from).collect();
+        match function {
+            AccFunction::Fold(_) => args = self.schema.columns().into_iter().map(Expr::from).collect(),
+            AccFunction::Aggregate(AggFunction::Count) => args.push(lit(1i64)),
+            _ => {}
         }
         function.data_type(&types(&args, self.schema)?)?;
         let columns = self.schema.fields().iter().map(|field| field.name().clone()).collect();

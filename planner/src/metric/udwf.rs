@@ -1,7 +1,9 @@
 //! Our running metrics as DataFusion window functions.
 
 use std::{
+    fmt,
     hash::{Hash, Hasher},
+    ops::Range,
     sync::Arc,
 };
 
@@ -10,17 +12,18 @@ use arrow::{
     datatypes::{DataType, Field, FieldRef},
 };
 use datafusion::{
+    common::ScalarValue,
     error::Result,
     logical_expr::{
-        Expr, PartitionEvaluator, Signature, TypeSignature, Volatility, WindowFunctionDefinition, WindowUDF,
-        WindowUDFImpl,
+        Expr, PartitionEvaluator, Signature, Volatility, WindowFrame, WindowFrameBound, WindowFrameUnits,
+        WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
         expr::WindowFunctionParams,
         function::{PartitionEvaluatorArgs, WindowUDFFieldArgs},
     },
 };
 
 use super::{
-    function::AccFunction,
+    function::{AccFunction, AggFunction},
     running::{Running, Start, Stretch},
 };
 
@@ -47,6 +50,18 @@ impl RunningCall {
         udwf.inner().downcast_ref::<Udwf>().map(|udwf| (&udwf.call, &window.params))
     }
 
+    /// The same for one of our aggregates over the rows up to the current one, as SQL writes a running metric.
+    pub fn of_aggregate(expr: &Expr) -> Option<(Self, &WindowFunctionParams)> {
+        let Expr::WindowFunction(window) = expr else { return None };
+        let WindowFunctionDefinition::AggregateUDF(udaf) = &window.fun else { return None };
+        let WindowFunctionParams { window_frame: frame, filter: None, distinct: false, .. } = &window.params else {
+            return None;
+        };
+        let function = AccFunction::Aggregate(AggFunction::of_udaf(udaf)?);
+        let call = Self { function, metric: String::new(), columns: Arc::default(), appends: false };
+        (frame.units == WindowFrameUnits::Rows && is_running(frame)).then_some((call, &window.params))
+    }
+
     /// The metric, ready for arguments of these types.
     pub fn start(&self, args: &[DataType]) -> Result<Box<dyn Running>> {
         self.function.start(args, &self.metric, &self.columns)
@@ -69,10 +84,14 @@ impl RunningCall {
 
     pub(super) fn udwf(self) -> Arc<WindowUDF> {
         let name = format!("running_{}", self.function.name());
-        let signature =
-            Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
+        let signature = Signature::variadic_any(Volatility::Immutable);
         Arc::new(WindowUDF::new_from_impl(Udwf { call: self, name, signature }))
     }
+}
+
+/// Whether `frame` reaches from a partition's start to the current row, or to its last peer.
+pub fn is_running(frame: &WindowFrame) -> bool {
+    frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow
 }
 
 #[derive(Debug, PartialEq)]
@@ -105,7 +124,7 @@ impl WindowUDFImpl for Udwf {
     }
 
     fn partition_evaluator(&self, args: PartitionEvaluatorArgs) -> Result<Box<dyn PartitionEvaluator>> {
-        Ok(Box::new(Evaluator { call: self.call.clone(), types: types(args.input_fields()) }))
+        Ok(Box::new(Evaluator { metric: self.call.start(&types(args.input_fields()))?, ready: None }))
     }
 }
 
@@ -113,15 +132,42 @@ fn types(fields: &[FieldRef]) -> Vec<DataType> {
     fields.iter().map(|field| field.data_type().clone()).collect()
 }
 
-#[derive(Debug)]
+/// Streams one partition, so that DataFusion need not hold them all.
 struct Evaluator {
-    call: RunningCall,
-    types: Vec<DataType>,
+    metric: Box<dyn Running>,
+    /// The results that DataFusion has yet to ask for, which it does once for each row and in order.
+    ready: Option<(ArrayRef, Range<usize>)>,
+}
+
+impl fmt::Debug for Evaluator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Evaluator")
+    }
 }
 
 impl PartitionEvaluator for Evaluator {
-    fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let group = Stretch { start: Start::Empty, rows, saved: None };
-        self.call.start(&self.types)?.run(&values[..self.types.len()], &mut [group])
+    fn evaluate_all(&mut self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        self.metric.run(args, &mut [Stretch { start: Start::Carried, rows, saved: None }])
+    }
+
+    fn evaluate(&mut self, args: &[ArrayRef], row: &Range<usize>) -> Result<ScalarValue> {
+        loop {
+            if let Some((results, rows)) = &mut self.ready
+                && let Some(row) = rows.next()
+            {
+                return ScalarValue::try_from_array(results, row);
+            }
+            let rows = args[0].len() - row.start;
+            let rest: Vec<_> = args.iter().map(|arg| arg.slice(row.start, rows)).collect();
+            self.ready = Some((self.evaluate_all(&rest, rows)?, 0..rows));
+        }
+    }
+
+    fn supports_bounded_execution(&self) -> bool {
+        true
+    }
+
+    fn is_causal(&self) -> bool {
+        true
     }
 }

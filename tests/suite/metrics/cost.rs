@@ -65,3 +65,19 @@ fn an_appended_accumulation_reads_only_its_tail() {
     assert_cheap(&lab, "a new row", running);
     assert_eq!(lab.query("SELECT max(m0) FROM out.running"), [[Cell::Int(50_001)]]);
 }
+
+#[test]
+fn a_running_total_in_sql_goes_on_from_its_tail_unless_rows_can_tie() {
+    let lab = Lab::new();
+    lab.upsert("SELECT range AS id, range * 7919 % 10007 AS v FROM range(50000)");
+    let running = |pond: &Pond| {
+        pond.query("SELECT id, sum(v) OVER (ORDER BY id) AS total FROM src.m").merge("running").wait().map(drop)
+    };
+    lab.run_with(true, running).unwrap();
+    lab.upsert("SELECT 50000 AS id, 1 AS v");
+    assert_cheap(&lab, "a new row", running);
+    lab.assert_same("SELECT max(total) FROM out.running", "SELECT sum(v) FROM src.m");
+
+    lab.load(lab.lake.rows("SELECT range AS id, range // 2 AS v FROM range(4)"));
+    lab.assert_same("SELECT count(*) OVER (ORDER BY v) FROM src.m", "VALUES (2), (2), (4), (4)");
+}

@@ -36,12 +36,18 @@ const SQL: &str = "
     FROM src.m GROUP BY g";
 const OVERALL: &str = "SELECT count(*), sum(x), min(s), count(DISTINCT s) FROM src.m";
 const DISTINCT: &str = "SELECT DISTINCT g, ok FROM src.m";
-const TABLES: [&str; 5] = ["groups", "running", "q0", "q1", "q2"];
+const RUNNING: &str = "
+    SELECT id, sum(x) OVER unique_order, count(*) OVER unique_order, avg(d) OVER by_rows, arg_min(s, x) OVER by_rows,
+        sum(n) OVER with_peers
+    FROM src.m
+    WINDOW unique_order AS (PARTITION BY g ORDER BY t DESC, id), with_peers AS (PARTITION BY g ORDER BY t),
+        by_rows AS (ORDER BY x DESC NULLS FIRST ROWS UNBOUNDED PRECEDING)";
+const TABLES: [&str; 6] = ["groups", "running", "q0", "q1", "q2", "q3"];
 
 fn ripples(pond: &Pond, ivm: bool) -> Result<()> {
     source(pond).aggregate("g", aggs(AGGREGATES)).merge("groups").ivm(ivm).wait()?;
     source(pond).along("t").accumulate("g", accs(ACCUMULATIONS)).merge("running").pk("id").ivm(ivm).wait()?;
-    for (i, sql) in [SQL, OVERALL, DISTINCT].into_iter().enumerate() {
+    for (i, sql) in [SQL, OVERALL, DISTINCT, RUNNING].into_iter().enumerate() {
         pond.query(sql).p(1.0).merge(format!("q{i}")).ivm(ivm).wait()?;
     }
     Ok(())

@@ -24,7 +24,7 @@ use ripple_storage::{
 use super::replay::{Replay, Shared};
 use crate::{
     Error, Result,
-    operator::{Arranged, Step},
+    operator::{Arranged, Step, partitions},
 };
 
 /// The order of rows that are appended.
@@ -39,8 +39,10 @@ pub struct Arrivals<'a> {
 }
 
 impl<'a> Arrivals<'a> {
-    /// `key` is the group, `along` and the pk.
-    pub fn new(step: &Step, rows: &'a Partitioned, mut key: Vec<KeyColumn>) -> Result<Self> {
+    pub fn new(step: &Step, rows: &'a Partitioned) -> Result<Self> {
+        // These are the stored columns themselves, in which the planner has not merged the two zeros.
+        let key = partitions::key(rows).into_iter().map(|column| KeyColumn { signed_zero: false, ..column });
+        let mut key: Vec<_> = key.collect();
         let input = step.circuit.nodes[rows.input].schema.fields();
         let field = Arc::new(Field::new("arrival", DataType::Int64, true));
         key.insert(rows.partition.len() + 1, KeyColumn::ascending(input.len()));

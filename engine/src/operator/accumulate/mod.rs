@@ -12,24 +12,18 @@ mod merge;
 mod replay;
 
 use ripple_planner::circuit::{Accumulate, NodeId};
-use ripple_storage::{index::Sorter, row::KeyColumn};
+use ripple_storage::index::Sorter;
 
 use self::{append::Arrivals, merge::Merger, replay::Shared};
-use super::{Arranged, Sink, Step};
+use super::{Arranged, Sink, Step, partitions};
 use crate::Result;
 
 pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
     let (env, rows) = (step.env, &accumulate.rows);
-    let order = rows.order.iter().map(|&(column, options)| KeyColumn {
-        descending: options.descending,
-        nulls_first: options.nulls_first,
-        ..KeyColumn::ascending(column)
-    });
-    let key: Vec<_> = rows.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect();
-    let arrivals = accumulate.appends.then(|| Arrivals::new(step, rows, key.clone())).transpose()?;
+    let arrivals = accumulate.appends.then(|| Arrivals::new(step, rows)).transpose()?;
     let Arranged { layout, before, change } = match &arrivals {
         Some(arrivals) => arrivals.arrange(step)?,
-        None => step.arrange(rows.input, &key)?,
+        None => step.arrange(rows.input, &partitions::key(rows))?,
     };
 
     let name = format!("{id} saved");

@@ -47,10 +47,7 @@ struct Pending {
 
 impl<'a> Replay<'a> {
     pub fn new(shared: &'a Shared<'a>) -> Result<Self> {
-        let schema = shared.layout.schema();
-        let metrics = shared.accumulate.calls.iter().map(|(call, args)| {
-            call.start(&args.iter().map(|arg| schema.field(*arg).data_type().clone()).collect::<Vec<_>>())
-        });
+        let metrics = shared.accumulate.calls.iter().map(|(call, operands)| call.start(&operands.types));
         let metrics = metrics.collect::<Result<_, _>>()?;
         let rows = shared.layout.decoder();
         Ok(Self { shared, metrics, rows, closed: Vec::new(), open: Pending::default(), state_bytes: 0 })
@@ -104,9 +101,8 @@ impl<'a> Replay<'a> {
         let mut stretches: Vec<_> = self.closed.iter_mut().map(Pending::stretch).collect();
         let Shared { accumulate, output, saved, sink, .. } = self.shared;
         let mut columns = rows.columns()[..output.fields().len() - self.metrics.len()].to_vec();
-        for (metric, (_, args)) in self.metrics.iter_mut().zip(&accumulate.calls) {
-            let args: Vec<_> = args.iter().map(|arg| rows.column(*arg).clone()).collect();
-            columns.push(metric.run(&args, &mut stretches)?);
+        for (metric, (_, operands)) in self.metrics.iter_mut().zip(&accumulate.calls) {
+            columns.push(metric.run(&operands.evaluate(&rows)?, &mut stretches)?);
         }
         let mut entries = Entries::default();
         stretches.into_iter().filter_map(|stretch| stretch.saved).for_each(|entry| entries.push(&entry, 1));

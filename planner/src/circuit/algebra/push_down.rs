@@ -6,18 +6,23 @@
 use std::{collections::HashMap, rc::Rc};
 
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Operator,
+    BinaryExpr, Expr, Operator, WindowFrame,
     utils::{conjunction, disjunction, split_binary, split_conjunction},
 };
 
 use super::{
     Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail, columns_of,
     join_order::join_along_conditions,
-    keys::Facts, key_pair, renamed,
+    key_pair,
+    keys::Facts,
+    renamed,
     scalar::{underlying_column, whole_number},
     substituted,
 };
-use crate::{circuit::Counting, metric::RunningCall};
+use crate::{
+    circuit::Counting,
+    metric::{RunningCall, is_running},
+};
 
 pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
     let mut readers = HashMap::new();
@@ -67,17 +72,23 @@ impl Placer<'_> {
                 let below = if by.is_empty() { vec![] } else { take_within(&mut safe, &set(&by)) };
                 let input = self.push(*input, below);
                 for (_, call) in &mut calls {
-                    if let Expr::AggregateFunction(call) = call && !call.params.order_by.is_empty() {
+                    if let Expr::AggregateFunction(call) = call
+                        && !call.params.order_by.is_empty()
+                    {
                         let facts = Facts::of(&input, self.columns);
                         facts.drop_idle_keys(&by, &mut call.params.order_by, |key| Col::of(&key.expr));
                     }
                 }
                 Rel::Aggregate { input: Box::new(input), by, calls }.filter(safe)
             }
-            Rel::Window { input, partition, mut order, calls } => {
+            Rel::Window { input, partition, mut order, mut calls } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
                 if !calls.iter().any(|(_, call)| is_running_metric(call)) {
-                    Facts::of(&input, self.columns).drop_idle_keys(&partition, &mut order, |key| Some(key.0));
+                    let facts = Facts::of(&input, self.columns);
+                    facts.drop_idle_keys(&partition, &mut order, |key| Some(key.0));
+                    if facts.is_unique(&partition.iter().copied().chain(order.iter().map(|key| key.0)).collect()) {
+                        calls.iter_mut().for_each(|(_, call)| run_by_rows(call));
+                    }
                 }
                 let input = self.leading_only(input, &partition, &order, &calls, &safe);
                 Rel::Window { input: Box::new(input), partition, order, calls }.filter(safe)
@@ -227,6 +238,15 @@ fn is_inner_join(rel: &Rel) -> bool {
 /// The operator of the builder's `accumulate` needs `along` first in its order, so that order must stay.
 fn is_running_metric(call: &Expr) -> bool {
     RunningCall::of(call).is_some()
+}
+
+/// Where no row has a peer, the default frame is that of a running metric, which need not read its whole partition.
+fn run_by_rows(call: &mut Expr) {
+    if let Expr::WindowFunction(window) = call
+        && is_running(&window.params.window_frame)
+    {
+        window.params.window_frame = WindowFrame::new(Some(true));
+    }
 }
 
 fn set(columns: &[Col]) -> ColSet {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::{
-    logical_expr::{Expr, ExprSchemable, expr::AggregateFunctionParams},
+    logical_expr::{Expr, ExprSchemable},
     physical_expr::{
         PhysicalExpr,
         expressions::{Column, Literal},
@@ -23,12 +23,19 @@ pub(super) fn lower(input: &Input, by: &[usize], calls: &[Expr]) -> Result<Optio
     for call in calls {
         let Expr::AggregateFunction(call) = call else { return Ok(None) };
         let Some(function) = AggFunction::of_udaf(&call.func) else { return Ok(None) };
-        lowered.push(AggregateCall { function, operands: operands(input, function, &call.params)? });
+        let operands = Operands {
+            // Repeats make no difference to an extreme.
+            distinct: call.params.distinct && function.ranking().is_none(),
+            filter: call.params.filter.as_deref().map(|filter| input.position(filter)).transpose()?,
+            ..operands(input, &call.params.args)?
+        };
+        lowered.push(AggregateCall { function, operands });
     }
     Ok(Some(Operator::Aggregate(Aggregate { input: input.node, by: by.to_vec(), calls: lowered })))
 }
 
-fn operands(input: &Input, function: AggFunction, call: &AggregateFunctionParams) -> Result<Operands> {
+/// `args` in every row.
+pub(super) fn operands(input: &Input, args: &[Expr]) -> Result<Operands> {
     let compile = |arg: &Expr| -> Result<Arc<dyn PhysicalExpr>> {
         Ok(match arg {
             Expr::Literal(value, _) => Arc::new(Literal::new(value.clone())),
@@ -39,10 +46,9 @@ fn operands(input: &Input, function: AggFunction, call: &AggregateFunctionParams
         })
     };
     Ok(Operands {
-        args: call.args.iter().map(compile).collect::<Result<_>>()?,
-        types: call.args.iter().map(|arg| arg.get_type(&input.schema)).collect::<Result<_, _>>()?,
-        // Repeats make no difference to an extreme.
-        distinct: call.distinct && function.ranking().is_none(),
-        filter: call.filter.as_deref().map(|filter| input.position(filter)).transpose()?,
+        args: args.iter().map(compile).collect::<Result<_>>()?,
+        types: args.iter().map(|arg| arg.get_type(&input.schema)).collect::<Result<_, _>>()?,
+        distinct: false,
+        filter: None,
     })
 }

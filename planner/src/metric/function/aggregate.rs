@@ -131,7 +131,7 @@ impl AggFunction {
     /// The type of its result, or why it cannot take these arguments. `name` is what the user called it.
     pub(in crate::metric) fn data_type(self, name: &str, args: &[DataType]) -> Result<DataType> {
         let wanted = self.entry().1;
-        if args.len() != wanted && !(self == Self::Count && args.is_empty()) {
+        if args.len() != wanted {
             return plan_err!("`{name}` takes {}", if wanted == 1 { "one argument" } else { "two arguments" });
         }
         let is_boolean = |arg: &DataType| *arg == DataType::Boolean;

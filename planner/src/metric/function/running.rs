@@ -8,19 +8,18 @@ use datafusion::{common::plan_err, error::Result};
 use super::{AggFunction, require};
 use crate::metric::{
     exact::is_number,
-    kernel::{Best, Convolution, Count, Earlier, Extreme, Fold, Product, Ranking, Smoothing, Sum, is_axis},
+    kernel::{Convolution, Earlier, Fold, Smoothing, Sum, is_axis},
     running::{Running, running},
 };
 
 /// A running metric with its parameters. `Tema` takes the `along` column after its value, and `Fold` every column.
 #[derive(Debug, Clone, PartialEq)]
 pub enum AccFunction {
-    Count,
+    /// An aggregate of the rows so far.
+    Aggregate(AggFunction),
+    /// Unlike the aggregate, it starts at 0.
     Sum,
-    Min,
-    Max,
     First,
-    Product,
     Ema(f64),
     Tema(f64),
     Lag(usize),
@@ -31,12 +30,9 @@ pub enum AccFunction {
 impl AccFunction {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Count => "count",
+            Self::Aggregate(function) => function.name(),
             Self::Sum => "sum",
-            Self::Min => "min",
-            Self::Max => "max",
             Self::First => "first",
-            Self::Product => "product",
             Self::Ema(_) => "ema",
             Self::Tema(_) => "tema",
             Self::Lag(_) => "lag",
@@ -73,10 +69,10 @@ impl AccFunction {
             Self::Convolution(kernel) if kernel.is_empty() || !kernel.iter().all(|factor| factor.is_finite()) => {
                 plan_err!("`convolution` needs a kernel of one or more finite numbers")
             }
-            Self::Count => Ok(DataType::Int64),
+            Self::Aggregate(function) => function.data_type(name, args),
             Self::Sum => AggFunction::Sum.data_type(name, args),
-            Self::Min | Self::Max | Self::First | Self::Lag(_) => Ok(args[0].clone()),
-            Self::Product | Self::Ema(_) | Self::Tema(_) | Self::Convolution(_) => {
+            Self::First | Self::Lag(_) => Ok(args[0].clone()),
+            Self::Ema(_) | Self::Tema(_) | Self::Convolution(_) => {
                 require(name, &args[..1], "numbers", is_number).map(|()| DataType::Float64)
             }
             Self::Fold(fold) => Ok(fold.data_type.clone()),
@@ -86,14 +82,9 @@ impl AccFunction {
     /// `metric` and `columns` name it and its arguments, for a fold.
     pub fn start(&self, args: &[DataType], metric: &str, columns: &Arc<[String]>) -> Result<Box<dyn Running>> {
         Ok(match self {
-            Self::Count => running(Count),
+            Self::Aggregate(function) => function.accumulators_for(args, false, false)?.into_running(),
             Self::Sum => running(Sum::new(args).starting_at_zero()),
-            Self::Min | Self::Max => {
-                let ranking = Ranking { descending: *self == Self::Max, keeps_null_results: false };
-                running(Extreme::<Best>::new(ranking, args)?)
-            }
             Self::First => running(Earlier::new(None, &args[0])?),
-            Self::Product => running(Product::new(&args[0])),
             Self::Ema(alpha) => running(Smoothing::Fixed(*alpha)),
             Self::Tema(lam) => running(Smoothing::decaying(*lam, &args[1])),
             Self::Lag(n) => running(Earlier::new(Some(*n), &args[0])?),
