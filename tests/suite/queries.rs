@@ -134,3 +134,14 @@ fn a_partition_too_big_for_memory_is_refused() {
     let result = try_maintain(&lake, "SELECT median(a.v) AS middle FROM src.t a, src.t b");
     assert_refused(result, ErrorKind::Limit, &["does not fit in memory", "partition by more columns"]);
 }
+
+#[test]
+fn a_subquery_correlated_on_a_float_finds_both_zeros_and_every_nan() {
+    let (lake, sql) = (Lake::new(), "SELECT id, (SELECT count(*) FROM src.t b WHERE b.x = a.x) AS n FROM src.t a");
+    lake.merge(
+        "t",
+        "id",
+        "SELECT id, x::DOUBLE AS x FROM (VALUES (1, '-0.0'), (2, '0.0'), (3, 'nan'), (4, '-nan')) t(id, x)",
+    );
+    assert_eq!(maintain(&lake, sql), ["1|2", "2|2", "3|2", "4|2"]);
+}

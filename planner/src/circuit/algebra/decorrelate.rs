@@ -12,7 +12,7 @@ use super::{
     Col, ColSet, Columns, JoinKind, Rel, can_fail, columns_of, renamed,
     scalar::{equated, not_distinct},
 };
-use crate::{Result, circuit::Equality};
+use crate::{Result, circuit::Equality, dialect::canonical};
 
 /// The rows of an outer query, while its subqueries are joined to them.
 pub(super) struct Outer {
@@ -77,7 +77,7 @@ impl Outer {
         }
         let mut domain = self.domain(&right, columns);
         let (right, keys) = domain.push(right)?;
-        Ok((right, same_values(&domain.keys, &keys)))
+        Ok((right, same_values(&domain.keys, &keys, domain.columns)))
     }
 
     fn references(&self, right: &Rel) -> ColSet {
@@ -154,8 +154,15 @@ struct Domain<'a> {
 impl Domain<'_> {
     fn values(&mut self) -> Keyed {
         let columns: Vec<_> = self.keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
-        let by: Vec<_> = columns.iter().map(|(copy, _)| *copy).collect();
-        let input = Box::new(Rel::Rename { input: self.base.clone(), columns });
+        let (mut by, mut merged) = (vec![], vec![]);
+        for &(copy, _) in &columns {
+            // DataFusion would tell the two zeros apart, and NaNs.
+            let value = canonical(copy.expr(), self.columns.data_type(copy));
+            let key = Col::of(&value).unwrap_or_else(|| self.columns.copy(copy));
+            merged.extend((key != copy).then_some((key, value)));
+            by.push(key);
+        }
+        let input = Box::new(Rel::Rename { input: self.base.clone(), columns }.map(merged));
         (Rel::Aggregate { input, by: by.clone(), calls: vec![] }, by)
     }
 
@@ -240,7 +247,7 @@ impl Domain<'_> {
             return self.push_into_join(right, left, kind, on);
         }
         let ((left, left_keys), (right, right_keys)) = (self.push(left)?, self.push(right)?);
-        let on = [same_values(&left_keys, &right_keys), self.localized(on, &left_keys)].concat();
+        let on = [same_values(&left_keys, &right_keys, self.columns), self.localized(on, &left_keys)].concat();
         let joined = left.join(right, kind, on);
         if kind != JoinKind::Full {
             return Ok((joined, left_keys));
@@ -292,13 +299,15 @@ fn with_totals(rows: Rel, keys: &[Col], input: Keyed, calls: Vec<(Col, Expr)>, c
             None => grouped.push((column, call)),
         }
     }
-    let on = same_values(keys, &by);
+    let on = same_values(keys, &by, columns);
     let totals = Rel::Aggregate { input: Box::new(input), by, calls: grouped }.map(vec![present]);
     Ok(rows.join(totals, JoinKind::Left, on).map(defaults))
 }
 
-fn same_values(left: &[Col], right: &[Col]) -> Vec<Expr> {
-    left.iter().zip(right).map(|(left, right)| not_distinct(left.expr(), right.expr())).collect()
+/// Pairs rows with the results for their domain value, which `domain` holds in canonical form.
+fn same_values(own: &[Col], domain: &[Col], columns: &Columns) -> Vec<Expr> {
+    let same = |(own, key): (&Col, &Col)| not_distinct(canonical(own.expr(), columns.data_type(*own)), key.expr());
+    own.iter().zip(domain).map(same).collect()
 }
 
 fn or_else(condition: Expr, value: Expr, otherwise: Expr) -> Result<Expr> {
