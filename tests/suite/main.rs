@@ -5,5 +5,10 @@
 
 mod metrics;
 mod queries;
+mod append;
+mod builder;
+mod join_model;
+mod storage;
 mod support;
+mod work;
 mod tables;

@@ -25,6 +25,11 @@ impl Lake {
         Self { catchment: options.open(&folder).wait().unwrap(), folder }
     }
 
+    /// A Catchment that lives somewhere else.
+    pub fn over(catchment: Catchment) -> Self {
+        Self { catchment, ..Self::new() }
+    }
+
     pub fn root(&self) -> &Path {
         self.folder.path()
     }

@@ -1,0 +1,151 @@
+//! Compaction, retention, earlier versions and garbage.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use ripple_engine::{Catchment, ErrorKind, Pond, Reason, Strategy, Wait};
+
+use super::faulty_store::FaultyStore;
+use crate::support::{Lake, assert_refused, lines, outcome, seeds};
+
+async fn copy(pond: &Pond) -> ripple_engine::Result<()> {
+    pond.trickle("src.t").p(1.0).merge("copy").pk("id").retain_n(2).await.map(drop)
+}
+
+fn row(id: u32, v: u32) -> String {
+    format!("SELECT {id} AS id, {v} AS v")
+}
+
+#[test]
+fn every_version_reads_the_same_through_any_compaction() {
+    for seed in seeds(4) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        // With little memory, a scan takes the pending removals in several passes.
+        let lake = Lake::with(Catchment::options().memory_limit([1 << 30, 2048][seed as usize / 2 % 2]).grace(Duration::ZERO));
+        let pk: &[&str] = if seed % 2 == 0 { &["id"] } else { &[] };
+        let (mut rows, mut versions) = (BTreeMap::from([(99, 0)]), Vec::new());
+        for step in 0..30 {
+            (0..3).for_each(|_| drop(rows.insert(rng.random_range(0..9), rng.random_range(0..3))));
+            rows.remove(&rng.random_range(0..9));
+            // Without a pk, the ids repeat.
+            let shown: Vec<_> = rows.iter().map(|(id, v)| (if pk.is_empty() { id % 2 } else { *id }, v)).collect();
+            let values: Vec<_> = shown.iter().map(|(id, v)| format!("({id}, {v})")).collect();
+            let sql = format!("SELECT * FROM (VALUES {}) t(id, v)", values.join(", "));
+            let report = lake.run("src", async |pond| pond.merge_table("t", lake.rows(&sql)).pk(pk).await);
+            versions.push((report.stamp, lake.read(&sql)));
+            if rng.random_bool(0.1) {
+                let log = lake.read("FROM src.t__changelog");
+                lake.catchment.compact("src").wait().unwrap();
+                assert_eq!(lake.read("FROM src.t__changelog"), log);
+            }
+            for (stamp, wanted) in [&versions[step], &versions[rng.random_range(0..=step)]] {
+                assert_eq!(&lines(lake.catchment.query("FROM src.t").as_of(*stamp).wait().unwrap()), wanted, "seed {seed}, step {step}");
+            }
+            if rng.random_bool(0.3) {
+                let report = lake.run("out", async |pond| pond.query("FROM src.t").p(1.0).merge("copy").await);
+                assert!(matches!(outcome(&report).1, None | Some(Reason::FirstRun)), "compaction never costs a recompute");
+                assert_eq!(lake.read("FROM out.copy"), versions[step].1);
+            }
+        }
+    }
+}
+
+#[test]
+fn retain_n_keeps_the_newest_changes_even_inside_merged_segments() {
+    let lake = Lake::new();
+    let first = lake.run("src", async |pond| pond.merge_table("t", lake.rows(&row(0, 0))).pk("id").retain_n(3).await);
+    lake.run("out", copy);
+    for id in 1..=12 {
+        lake.upsert("t", &row(id, 0));
+        lake.catchment.compact("src").wait().unwrap();
+        let kept: Vec<_> = (id.max(3) - 2..=id).map(|id| format!("{id:02}")).collect();
+        assert_eq!(lake.read("SELECT lpad(id::VARCHAR, 2, '0') FROM src.t__changelog"), kept);
+        match id {
+            3 | 10 => assert_eq!(outcome(&lake.run("out", copy)), (Strategy::Incremental, None, 3, 0)),
+            7 => assert_eq!(outcome(&lake.run("out", copy)), (Strategy::Full, Some(Reason::BehindRetention), 4, 0)),
+            _ => {}
+        }
+    }
+    assert_eq!(lake.read("FROM src.t").len(), 13);
+    assert_refused(lake.catchment.query("FROM src.t").as_of(first.stamp).wait(), ErrorKind::Query, &["no history", "oldest retained"]);
+}
+
+#[test]
+fn retain_t_follows_the_clock_and_stamps_rise_when_it_steps_back() {
+    let (store, hour) = (FaultyStore::new(0), Duration::from_secs(3600));
+    let lake = Lake::over(store.open(Catchment::options()));
+    lake.run("src", async |pond| pond.append_table("t", lake.rows(&row(0, 0))).pk("id").retain_t(hour).retain_n(100).await);
+    let append = |id| lake.run("src", async |pond| pond.append_table("t", lake.rows(&row(id, 0))).await).stamp;
+    lake.run("out", copy);
+    store.move_clock(100 * 3600);
+    let stamp = append(1);
+    assert_eq!(outcome(&lake.run("out", copy)).0, Strategy::Incremental, "a long quiet spell loses no change");
+    store.move_clock(-60);
+    assert!(append(2) > stamp);
+    store.move_clock(7200);
+    append(3);
+    assert_eq!((lake.read("SELECT id FROM src.t__changelog"), lake.read("FROM src.t").len()), (vec!["3".into()], 4));
+    assert_eq!(outcome(&lake.run("out", copy)).1, Some(Reason::BehindRetention));
+}
+
+#[test]
+fn with_retention_the_files_level_off_unaided() {
+    let store = FaultyStore::new(0);
+    let lake = Lake::over(store.open(Catchment::options().grace(Duration::ZERO)));
+    let mut most = [(0, 0); 3];
+    for version in 0..384 {
+        let rows = lake.rows(&format!("SELECT range AS id, {version} AS v FROM range(40)"));
+        lake.run("src", async |pond| pond.upsert("t", rows).pk("id").retain_n(2).await);
+        let ((files, bytes), most) = (store.usage(), &mut most[version / 128]);
+        *most = (most.0.max(files), most.1.max(bytes));
+    }
+    assert!(most[2].0 <= most[1].0 + 5 && most[2].1 * 10 <= most[1].1 * 11, "{most:?}");
+    assert!((100..120).contains(&lake.catchment.history("src").wait().unwrap().len()));
+}
+
+#[test]
+fn garbage_outlives_its_readers_by_the_grace_period() {
+    let store = FaultyStore::new(0);
+    let lake = Lake::over(store.open(Catchment::options()));
+    lake.merge("t", "id", &row(1, 1));
+    lake.upsert("t", &row(1, 2));
+    let reader = lake.catchment.begin("out").wait().unwrap();
+    let pinned = reader.read_table("src.t").wait().unwrap();
+    assert_eq!(lake.catchment.compact("src").wait().unwrap().deleted_files, 0);
+    assert_eq!(lines(pinned), ["1|2"]);
+    store.move_clock(3601);
+    assert!(lake.catchment.compact("src").wait().unwrap().deleted_files > 0);
+    assert_eq!(lake.read("FROM src.t"), ["1|2"]);
+}
+
+#[test]
+fn the_state_of_a_removed_output_is_collected_and_its_rows_stay() {
+    let lake = Lake::new();
+    lake.merge("t", "id", &row(1, 1));
+    let ripple = async |pond: &Pond| pond.trickle("src.t").p(1.0).join(pond.trickle("src.t").p(1.0), "id", ripple_engine::How::Semi).merge("kept").pk("id").await;
+    lake.run("out", ripple);
+    assert!(!lake.files("ponds/out/state").is_empty());
+    lake.run("out", async |pond| {
+        pond.retain_outputs(());
+        Ok(())
+    });
+    lake.catchment.compact("out").grace(Duration::ZERO).wait().unwrap();
+    assert_eq!((lake.files("ponds/out/state").len(), lake.read("FROM out.kept")), (0, vec!["1|1".into()]));
+    lake.upsert("t", &row(2, 2));
+    assert_eq!(outcome(&lake.run("out", ripple)), (Strategy::Full, Some(Reason::StateLost), 1, 0));
+}
+
+#[test]
+fn a_fold_rewrites_only_the_base_files_that_changes_fall_in() {
+    let lake = Lake::with(Catchment::options().threads(3));
+    lake.merge("t", "id", "SELECT range AS id, 0 AS v FROM range(100000)");
+    let before = lake.files("ponds/src/data");
+    assert_eq!(before.len(), 3);
+    lake.upsert("t", "SELECT * FROM (VALUES (-5, 1), (7, 1), (200000, 1)) t(id, v)");
+    lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap();
+    assert_eq!(before.iter().filter(|file| file.exists()).count(), 1);
+    lake.delete("t", "SELECT 50000 AS id");
+    lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap();
+    assert_eq!(before.iter().filter(|file| file.exists()).count(), 0);
+    assert_eq!(lake.read("SELECT count(*), count(DISTINCT id), sum(v) FROM src.t"), ["100001|100001|3"]);
+}

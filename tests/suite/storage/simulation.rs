@@ -1,0 +1,212 @@
+//! Writers, a consumer, readers, compaction and collection, interleaved from a seed over a store that misbehaves.
+//!
+//! After every step each Pond must hold what the model held at its last acknowledged commit or, if the step's commit was
+//! in doubt, at that one.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use ripple_engine::{
+    Catchment, ErrorKind, How, Pond, Result, Wait,
+    arrow::array::{ArrayRef, Int64Array, RecordBatch},
+};
+
+use super::faulty_store::{Fault, FaultyStore};
+use crate::support::{seeds, try_lines};
+
+const GRACE_SECONDS: i64 = 60;
+
+/// The Pond `src`: `fact` maps an id to a key and `dim` a key to a label. `event` has a row for each commit.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Sources {
+    fact: BTreeMap<i64, i64>,
+    dim: BTreeMap<i64, i64>,
+    event: BTreeMap<i64, i64>,
+}
+
+impl Sources {
+    fn tables(&self) -> Vec<Vec<String>> {
+        [&self.fact, &self.dim, &self.event].map(|rows| sorted(rows.iter().map(|(a, b)| format!("{a}|{b}")))).into()
+    }
+
+    fn outputs(&self) -> Vec<Vec<String>> {
+        let label = |key| self.dim.get(key).map_or("NULL".into(), i64::to_string);
+        vec![sorted(self.fact.iter().map(|(id, key)| format!("{id}|{key}|{}", label(key)))), self.tables().remove(2)]
+    }
+}
+
+fn sorted(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<_> = lines.collect();
+    lines.sort();
+    lines
+}
+
+fn batch(names: [&str; 2], rows: &BTreeMap<i64, i64>) -> RecordBatch {
+    let columns = [Int64Array::from_iter_values(rows.keys().copied()), Int64Array::from_iter_values(rows.values().copied())];
+    RecordBatch::try_from_iter(names.into_iter().zip(columns.map(|column| Arc::new(column) as ArrayRef))).unwrap()
+}
+
+fn read(pond: &Pond, tables: &[&str]) -> Result<Vec<Vec<String>>> {
+    tables.iter().map(|table| try_lines(pond.read_table(*table).wait()?)).collect()
+}
+
+const SOURCES: [&str; 3] = ["src.fact", "src.dim", "src.event"];
+const OUTPUTS: [&str; 2] = ["out.labelled", "out.events"];
+
+struct World {
+    rng: StdRng,
+    store: FaultyStore,
+    catchment: Catchment,
+    sources: Sources,
+    /// The sources as `out` last read them.
+    consumed: Sources,
+    /// Runs of `src` that have written but not committed, each with what it would leave.
+    writers: Vec<(Pond, Sources)>,
+    /// A reader, with the version that it pinned.
+    reader: Option<(Pond, Sources)>,
+    events: i64,
+    trace: Vec<String>,
+}
+
+/// What a step would leave if its commit landed.
+enum Attempt {
+    Nothing,
+    Sources(Sources),
+    Outputs(Sources),
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let store = FaultyStore::new(seed);
+        let (sources, consumed, writers, reader, events, trace) = Default::default();
+        let catchment = Self::open(&store);
+        let mut world = Self { rng: StdRng::seed_from_u64(!seed), store, catchment, sources, consumed, writers, reader, events, trace };
+        world.write().unwrap();
+        let (pond, sources) = world.writers.remove(0);
+        pond.commit().wait().unwrap();
+        world.consume().unwrap();
+        (world.consumed, world.sources) = (sources.clone(), sources);
+        world
+    }
+
+    fn open(store: &FaultyStore) -> Catchment {
+        // One thread makes the calls on the store, and so the faults, repeat exactly.
+        store.open(Catchment::options().threads(1).grace(Duration::from_secs(GRACE_SECONDS as u64)).wait_for_turn(Duration::ZERO))
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let (pond, mut next, rng) = (self.catchment.begin("src").wait()?, self.sources.clone(), &mut self.rng);
+        let mut some = |keys: i64| (0..2).map(|_| (rng.random_range(0..keys), rng.random_range(0..4))).collect::<BTreeMap<_, _>>();
+        let (upserts, deletes, dim) = (some(12), some(12), some(4));
+        self.events += 1;
+        let event = BTreeMap::from([(self.events, 0)]);
+        pond.upsert("fact", batch(["id", "k"], &upserts)).pk("id").retain_n(3).wait()?;
+        pond.delete("fact", batch(["id", "k"], &deletes)).wait()?;
+        pond.merge_table("dim", batch(["k", "label"], &dim)).pk("k").cluster_by(["label", "k"]).wait()?;
+        pond.append_table("event", batch(["n", "zero"], &event)).pk("n").retain_n(2).wait()?;
+        next.fact.extend(upserts);
+        next.fact.retain(|id, _| !deletes.contains_key(id));
+        next.event.extend(event);
+        self.writers.push((pond, Sources { dim, ..next }));
+        Ok(())
+    }
+
+    fn consume(&self) -> Result<()> {
+        let pond = self.catchment.begin("out").thresholds(false).wait()?;
+        pond.trickle("src.fact").join(pond.trickle("src.dim"), "k", How::Left).merge("labelled").pk("id").retain_n(1).wait()?;
+        pond.trickle("src.event").append("events").pk("n").wait()?;
+        pond.commit().wait().map(drop)
+    }
+
+    fn act(&mut self) -> (&'static str, Attempt, Result<()>) {
+        match self.rng.random_range(0..12) {
+            0..=5 if !self.writers.is_empty() && self.rng.random_bool(0.7) => {
+                let (pond, next) = self.writers.remove(self.rng.random_range(0..self.writers.len()));
+                let is_overtaken = next.event.len() <= self.sources.event.len();
+                let done = pond.commit().wait().map(drop);
+                assert!(!(is_overtaken && done.is_ok()), "an update was lost: {:?}", self.trace);
+                ("commit", Attempt::Sources(next), done)
+            }
+            0..=5 => ("write", Attempt::Nothing, self.write()),
+            6 | 7 => ("consume", Attempt::Outputs(self.sources.clone()), self.consume()),
+            8 | 9 => ("compact", Attempt::Nothing, self.catchment.compact(["src", "out"][self.rng.random_range(0..2)]).wait().map(drop)),
+            10 => {
+                // Time passes, which a reader may not outlast.
+                self.store.move_clock([2 * GRACE_SECONDS, -5][self.rng.random_range(0..2)]);
+                self.reader = None;
+                ("wait", Attempt::Nothing, Ok(()))
+            }
+            _ => {
+                let pin = |pond: Pond| pond.table_info("src.fact").wait().map(|_| (pond, self.sources.clone()));
+                let pinned = self.catchment.begin("reader").wait().and_then(pin);
+                ("pin", Attempt::Nothing, pinned.map(|reader| self.reader = Some(reader)))
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        let fault = match self.rng.random_range(0..8) {
+            0 => Fault::Flaky(0.02),
+            1 => Fault::Flaky(0.15),
+            2 => Fault::Full(self.rng.random_range(0..6000)),
+            3 => Fault::PowerCut(self.rng.random_range(1..40)),
+            _ => Fault::None,
+        };
+        let faults = self.store.faults();
+        self.store.set_fault(fault);
+        let (name, attempt, done) = self.act();
+        self.trace.push(format!("{name} under {fault:?}: {done:?}"));
+        if let Err(error) = &done {
+            let is_explained = error.kind() == ErrorKind::Conflict || (error.kind() == ErrorKind::Storage && self.store.faults() > faults);
+            assert!(is_explained, "{:#?}", self.trace);
+        }
+        // A commit in doubt may be visible but not durable, so the power goes before anything builds on it.
+        let in_doubt = done.as_ref().is_err_and(|error| error.to_string().contains("may or may not"));
+        if matches!(fault, Fault::PowerCut(_)) || in_doubt {
+            self.store.set_fault(Fault::PowerCut(0));
+            (self.writers, self.reader) = Default::default();
+            self.store.reboot();
+            self.catchment = Self::open(&self.store);
+        }
+        self.store.set_fault(Fault::None);
+        self.check(attempt, done.is_ok(), in_doubt);
+    }
+
+    fn check(&mut self, attempt: Attempt, acknowledged: bool, in_doubt: bool) {
+        let fresh = Self::open(&self.store).begin("reader").wait().unwrap();
+        let found = [&SOURCES[..], &OUTPUTS].map(|tables| read(&fresh, tables).unwrap_or_else(|e| panic!("{e}: {:#?}", self.trace)));
+        match attempt {
+            Attempt::Sources(next) if acknowledged || (in_doubt && found[0] == next.tables()) => self.sources = next,
+            Attempt::Outputs(next) if acknowledged || (in_doubt && found[1] == next.outputs()) => self.consumed = next,
+            _ => {}
+        }
+        assert_eq!(found, [self.sources.tables(), self.consumed.outputs()], "{:#?}", self.trace);
+        if let Some((pond, pinned)) = &self.reader {
+            assert_eq!(read(pond, &SOURCES).unwrap(), pinned.tables(), "{:#?}", self.trace);
+        }
+    }
+}
+
+fn play(seed: u64) -> Vec<String> {
+    let mut world = World::new(seed);
+    world.trace.push(format!("seed {seed}"));
+    (0..40).for_each(|_| world.step());
+    for pond in ["src", "out"] {
+        assert_eq!(world.catchment.check_files(pond).wait().unwrap().lost_indexes, [""; 0], "{:#?}", world.trace);
+    }
+    world.trace
+}
+
+#[test]
+fn every_table_survives_every_fault() {
+    let traces: String = seeds(25).flat_map(play).collect();
+    for seen in ["Conflict", "no space left", "no power", "no reply", "may or may not"] {
+        assert!(traces.contains(seen), "no seed met `{seen}`");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let steps = |trace: Vec<String>| trace.join("\n");
+    assert_eq!(steps(play(3)), steps(play(3)));
+}
