@@ -32,7 +32,7 @@ pub(super) struct Removals {
 impl Removals {
     /// In how many shares `removed` removals fit in memory.
     pub fn passes(env: &Env, removed: u64) -> u64 {
-        removed.saturating_mul(BYTES_EACH).div_ceil((env.memory_limit() as u64 / 4).max(1)).clamp(1, 1024)
+        removed.saturating_mul(BYTES_EACH).div_ceil((env.memory_limit() as u64 / 4).max(1024)).max(1)
     }
 
     pub fn new(view: &TableView, key_columns: &[usize], pass: u64, passes: u64) -> Result<Self> {
