@@ -19,12 +19,19 @@ type Column = (&'static str, fn(u64) -> u64);
 const COLUMNS: [Column; 2] = [
     ("even", |id| mix(id, 1) % 10_000),
     // Four rows in five hold 0, and the rest spread over twelve orders of magnitude.
-    ("skewed", |id| if mix(id, 2).is_multiple_of(5) { 1000 + 1.005f64.powi((mix(id, 3) % 5500) as i32) as u64 } else { 0 }),
+    (
+        "skewed",
+        |id| if mix(id, 2).is_multiple_of(5) { 1000 + 1.005f64.powi((mix(id, 3) % 5500) as i32) as u64 } else { 0 },
+    ),
 ];
 
 fn columns(ids: &[u64]) -> NamedColumns {
     let clustered = COLUMNS.map(|(name, value)| (name, ints(ids, value)));
-    [("id", ints(ids, |id| id))].into_iter().chain(clustered).chain([("payload", ints(ids, |id| mix(id, 4) >> 1))]).collect()
+    [("id", ints(ids, |id| id))]
+        .into_iter()
+        .chain(clustered)
+        .chain([("payload", ints(ids, |id| mix(id, 4) >> 1))])
+        .collect()
 }
 
 pub fn run() -> Result<()> {
@@ -41,7 +48,10 @@ pub fn run() -> Result<()> {
     };
     let all = bytes_read("true")?;
 
-    println!("\n{count} rows in {:.0} MiB. Means of {QUERIES} point queries, for values that each hold under 1% of the rows.\n", all / 1048576.0);
+    println!(
+        "\n{count} rows in {:.0} MiB. Means of {QUERIES} point queries, for values that each hold under 1% of the rows.\n",
+        all / 1048576.0
+    );
     println!("| Column | Row groups that may hold the value | Bytes read |\n|---|---:|---:|");
     for (at, (name, value)) in COLUMNS.into_iter().enumerate() {
         let bounds = row_group_bounds(&folder.path().join("ponds/p/data/t"), at + 1)?;
@@ -51,7 +61,12 @@ pub fn run() -> Result<()> {
             bytes += bytes_read(&format!("{name} = {value}"))?;
         }
         let share = |total: f64, of: f64| 100.0 * total / QUERIES as f64 / of;
-        println!("| {name} | {:.0}% of {} | {:.0}% |", share(groups as f64, bounds.len() as f64), bounds.len(), share(bytes, all));
+        println!(
+            "| {name} | {:.0}% of {} | {:.0}% |",
+            share(groups as f64, bounds.len() as f64),
+            bounds.len(),
+            share(bytes, all)
+        );
     }
 
     let pond = catchment.begin("p").wait()?;
@@ -65,7 +80,9 @@ fn row_group_bounds(folder: &Path, column: usize) -> Result<Vec<std::ops::RangeI
     let mut bounds = Vec::new();
     for file in folder.read_dir()? {
         for group in ParquetMetaDataReader::new().parse_and_finish(&File::open(file?.path())?)?.row_groups() {
-            let Some(Statistics::Int64(values)) = group.column(column).statistics() else { return Err("no statistics".into()) };
+            let Some(Statistics::Int64(values)) = group.column(column).statistics() else {
+                return Err("no statistics".into());
+            };
             bounds.push(*values.min_opt().unwrap_or(&i64::MIN)..=*values.max_opt().unwrap_or(&i64::MAX));
         }
     }

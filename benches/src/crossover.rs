@@ -60,7 +60,9 @@ fn print_tables(lines: u64, sizes: &[u64], results: &[Times]) {
     let row = |title: &str, cell: &dyn Fn(&Times) -> String| {
         println!("| {title} | {} |", results.iter().map(cell).collect::<Vec<_>>().join(" | "));
     };
-    println!("\n{lines} order lines. Milliseconds, commit included, with the speed-up over the bare query and over `ivm` off.\n");
+    println!(
+        "\n{lines} order lines. Milliseconds, commit included, with the speed-up over the bare query and over `ivm` off.\n"
+    );
     println!("| | {} |\n|---|{}", WORKLOADS.map(|workload| workload.0).join(" | "), "---:|".repeat(WORKLOADS.len()));
     row("Bare query to Parquet", &|times| format!("{:.0}", times.bare));
     row("`ivm` off", &|times| format!("{:.0}", times.ivm_off));

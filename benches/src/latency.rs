@@ -19,7 +19,9 @@ pub fn run() -> Result<()> {
     let bare = median_time(3, || bare_query(recompute(&catchment, ENRICH)?, folder.path()))?;
 
     println!("\n`enrich` over {lines} lines, {RUNS} runs each, in milliseconds. The bare query takes {bare:.0}.\n");
-    println!("| Changed | Median | 99th percentile | Worst | Bare query / median | Median / synced writes |\n|---:|---:|---:|---:|---:|---:|");
+    println!(
+        "| Changed | Median | 99th percentile | Worst | Bare query / median | Median / synced writes |\n|---:|---:|---:|---:|---:|---:|"
+    );
     for size in [1, 1000] {
         let (mut runs, mut syncs) = (Vec::new(), Vec::new());
         for number in 0..RUNS {
@@ -28,7 +30,11 @@ pub fn run() -> Result<()> {
             syncs.push(timed(|| synced_writes(folder.path(), &format!("{size}-{number}")))?.0);
         }
         let ([middle, tail, worst], floor) = ([0.5, 0.99, 1.0].map(|share| quantile(&runs, share)), median(&syncs));
-        println!("| {size} | {middle:.2} | {tail:.1} | {worst:.0} | {:.0} | {:.1} (of {floor:.2}) |", bare / middle, middle / floor);
+        println!(
+            "| {size} | {middle:.2} | {tail:.1} | {worst:.0} | {:.0} | {:.1} (of {floor:.2}) |",
+            bare / middle,
+            middle / floor
+        );
     }
     Ok(())
 }

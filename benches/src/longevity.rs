@@ -20,7 +20,9 @@ pub fn run() -> Result<()> {
     let run = || refresh(&catchment, ENRICH, "", |merge| merge.retain_n(10));
     run()?;
 
-    println!("\n`enrich` over {lines} lines, {CHANGED} changed in each run, with retain_n = 10 and a grace of 200 ms.\n");
+    println!(
+        "\n`enrich` over {lines} lines, {CHANGED} changed in each run, with retain_n = 10 and a grace of 200 ms.\n"
+    );
     println!("| Runs | Mean ms | Mean KiB read | Rows | Files | MiB on disk |\n|---|---:|---:|---:|---:|---:|");
     for first in (0..RUNS).step_by(WINDOW) {
         let (mut time, mut read, mut rows) = (0.0, 0, 0);
@@ -41,5 +43,6 @@ fn usage(path: &Path) -> std::io::Result<(u64, u64)> {
     if path.is_file() {
         return Ok((1, path.metadata()?.len()));
     }
-    path.read_dir()?.try_fold((0, 0), |sum, entry| usage(&entry?.path()).map(|(files, bytes)| (sum.0 + files, sum.1 + bytes)))
+    path.read_dir()?
+        .try_fold((0, 0), |sum, entry| usage(&entry?.path()).map(|(files, bytes)| (sum.0 + files, sum.1 + bytes)))
 }

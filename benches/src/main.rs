@@ -7,6 +7,7 @@ mod harness;
 mod latency;
 mod longevity;
 mod orders;
+mod tpch;
 
 use std::process::ExitCode;
 
@@ -15,8 +16,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Suite = fn() -> harness::Result<()>;
 
-const SUITES: &[(&str, Suite)] =
-    &[("crossover", crossover::run), ("latency", latency::run), ("longevity", longevity::run), ("clustering", clustering::run)];
+const SUITES: &[(&str, Suite)] = &[
+    ("crossover", crossover::run),
+    ("latency", latency::run),
+    ("longevity", longevity::run),
+    ("clustering", clustering::run),
+    ("tpch", || tokio::runtime::Runtime::new()?.block_on(tpch::run(harness::setting("RIPPLE_BENCH_SCALE", 1.0)?))),
+];
 
 fn main() -> ExitCode {
     let (flags, mut names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ripple_engine::{
     Builder, Catchment, How, Merge, Pond, Rows, TableReport, Wait, acc, agg,
-    arrow::array::{ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray},
+    arrow::array::{
+        ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    },
 };
 
 use crate::harness::Result;
@@ -28,7 +30,12 @@ pub const WORKLOADS: [Workload; 5] = [
     }),
     ("rollup", |pond| {
         let spread = agg::stddev("revenue", agg::Of::Sample);
-        let metrics = [("lines", agg::count()), ("total", agg::sum("revenue")), ("spread", spread), ("largest", agg::max("quantity"))];
+        let metrics = [
+            ("lines", agg::count()),
+            ("total", agg::sum("revenue")),
+            ("spread", spread),
+            ("largest", agg::max("quantity")),
+        ];
         (joined(pond).select(PRICED).aggregate("product_id", metrics), "product_id")
     }),
     ("running", |pond| {
@@ -43,7 +50,12 @@ pub const WORKLOADS: [Workload; 5] = [
 ];
 
 /// Runs `workload` in a Pond of its own, whose name ends in `variant`.
-pub fn refresh(catchment: &Catchment, workload: Workload, variant: &str, options: fn(Merge) -> Merge) -> Result<TableReport> {
+pub fn refresh(
+    catchment: &Catchment,
+    workload: Workload,
+    variant: &str,
+    options: fn(Merge) -> Merge,
+) -> Result<TableReport> {
     let pond = catchment.begin(workload.0.replace(' ', "_") + variant).thresholds(false).wait()?;
     let (builder, pk) = workload.1(&pond);
     options(builder.merge("result").pk(pk)).wait()?;
@@ -81,7 +93,8 @@ struct Sizes {
 impl Shop {
     /// Loads `lines` order lines, a product for every 100, and a customer for every 20.
     pub fn load(catchment: &Catchment, lines: u64) -> Result<Self> {
-        let sizes = Sizes { products: lines.div_ceil(100), customers: lines.div_ceil(20), campaigns: lines.div_ceil(1000) };
+        let sizes =
+            Sizes { products: lines.div_ceil(100), customers: lines.div_ceil(20), campaigns: lines.div_ceil(1000) };
         let pond = catchment.begin("shop").wait()?;
         pond.merge_table("line", rows(0..lines, move |ids| order_lines(ids, sizes, 0))).pk("order_id").wait()?;
         pond.merge_table("product", rows(0..sizes.products, |ids| products(ids, 0))).pk("product_id").wait()?;
@@ -103,11 +116,13 @@ impl Shop {
             ids.into_iter()
         };
         self.next_id += touched.div_ceil(2);
-        let (upserts, deletes) = (scattered(touched * 3 / 10, known, 0).chain(known..self.next_id), scattered(touched / 5, known, 1));
+        let (upserts, deletes) =
+            (scattered(touched * 3 / 10, known, 0).chain(known..self.next_id), scattered(touched / 5, known, 1));
         let pond = self.catchment.begin("shop").wait()?;
         pond.delete("line", rows(deletes, |ids| vec![("order_id", ints(ids, |id| id))])).wait()?;
         pond.upsert("line", rows(upserts, move |ids| order_lines(ids, sizes, version))).wait()?;
-        pond.upsert("product", rows(scattered(touched / 1000, sizes.products, 2), move |ids| products(ids, version))).wait()?;
+        pond.upsert("product", rows(scattered(touched / 1000, sizes.products, 2), move |ids| products(ids, version)))
+            .wait()?;
         Ok(pond.commit().wait().map(drop)?)
     }
 }
@@ -115,10 +130,15 @@ impl Shop {
 pub type NamedColumns = Vec<(&'static str, ArrayRef)>;
 
 /// One row for each of `ids`, made in batches as they are pulled.
-pub fn rows(mut ids: impl Iterator<Item = u64> + Send + 'static, columns: impl Fn(&[u64]) -> NamedColumns + Send + 'static) -> Rows {
-    let batch = move |ids: &[u64]| RecordBatch::try_from_iter(columns(ids)).expect("every column has a row for each id");
+pub fn rows(
+    mut ids: impl Iterator<Item = u64> + Send + 'static,
+    columns: impl Fn(&[u64]) -> NamedColumns + Send + 'static,
+) -> Rows {
+    let batch =
+        move |ids: &[u64]| RecordBatch::try_from_iter(columns(ids)).expect("every column has a row for each id");
     let schema = batch(&[]).schema();
-    let chunks = std::iter::from_fn(move || Some(ids.by_ref().take(8192).collect::<Vec<_>>()).filter(|ids| !ids.is_empty()));
+    let chunks =
+        std::iter::from_fn(move || Some(ids.by_ref().take(8192).collect::<Vec<_>>()).filter(|ids| !ids.is_empty()));
     Rows::from_iter(schema, chunks.map(move |ids| Ok(batch(&ids))))
 }
 
@@ -151,7 +171,8 @@ fn order_lines(ids: &[u64], sizes: Sizes, version: u64) -> NamedColumns {
 }
 
 fn products(ids: &[u64], version: u64) -> NamedColumns {
-    let cents = Decimal128Array::from_iter_values(ids.iter().map(|id| i128::from(1 + mix(*id, 100 + version) % 99_999)));
+    let cents =
+        Decimal128Array::from_iter_values(ids.iter().map(|id| i128::from(1 + mix(*id, 100 + version) % 99_999)));
     vec![
         ("product_id", ints(ids, |id| id)),
         ("category", texts(ids, |id| format!("category {}", mix(id, 4) % 50))),
@@ -164,5 +185,8 @@ fn customers(ids: &[u64]) -> NamedColumns {
 }
 
 fn campaigns(ids: &[u64]) -> NamedColumns {
-    vec![("campaign", texts(ids, campaign_name)), ("slogan", texts(ids, |id| format!("the best offer of week {}", id % 52)))]
+    vec![
+        ("campaign", texts(ids, campaign_name)),
+        ("slogan", texts(ids, |id| format!("the best offer of week {}", id % 52))),
+    ]
 }

@@ -49,6 +49,7 @@
 mod builder;
 mod catchment;
 mod columns;
+mod download;
 mod error;
 mod full;
 mod job;
@@ -65,8 +66,11 @@ pub use builder::{Append, Builder, Grouped, Merge, OutputSchema, Overwrite};
 pub use catchment::{Catchment, CatchmentOptions, Compact, Compacted, FileCheck, Progress, Query, TableInfo};
 pub use columns::{Columns, On};
 pub use datafusion;
+#[doc(hidden)]
+pub use download::download;
 pub use error::{Error, ErrorKind, Result};
 pub use job::Wait;
+pub use object_store;
 pub use pond::{Begin, Delta, Pond, Purpose, ReadDelta, ReadTable, Write};
 pub use report::{Mode, Reason, Report, Strategy, TableReport, Verdict};
 pub use ripple_planner::{

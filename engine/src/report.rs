@@ -20,6 +20,9 @@ pub struct Report {
     /// Whether it called [`Pond::skip`](crate::Pond::skip) and changed no table.
     #[serde(default)]
     pub skipped: bool,
+    /// In an object store, the requests made between its start and its commit, by all work on the same `Catchment`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
     /// Every table that it wrote or found up to date, in that order.
     pub tables: Vec<TableReport>,
 }

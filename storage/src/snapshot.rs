@@ -23,7 +23,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// The newest version of the Pond called `pond` in any letter case. One that does not exist is empty.
     pub fn latest(store: &Arc<dyn Store>, pond: &str) -> Result<Self> {
-        Self::newest_in(find_folder(store, pond)?)
+        let (folder, hint) = find_folder(store, pond)?;
+        Self::newest_in(folder, hint)
     }
 
     /// The names of all Ponds, in order.
@@ -35,8 +36,7 @@ impl Snapshot {
         Ok(ponds)
     }
 
-    pub(crate) fn newest_in(folder: Folder) -> Result<Self> {
-        let hint = read_hint(&folder)?;
+    pub(crate) fn newest_in(folder: Folder, hint: Option<u64>) -> Result<Self> {
         let mut newest = match hint.map(|version| read_manifest(&folder, version)).transpose()?.flatten() {
             Some(hinted) => hinted,
             None => newest_listed(&folder, hint)?,
@@ -91,16 +91,19 @@ impl Snapshot {
     }
 }
 
-/// The folder of the Pond called `pond` in any letter case, or where it would be.
-pub(crate) fn find_folder(store: &Arc<dyn Store>, pond: &str) -> Result<Folder> {
+/// The folder of the Pond called `pond` in any letter case, or where it would be, and a version to start from.
+pub(crate) fn find_folder(store: &Arc<dyn Store>, pond: &str) -> Result<(Folder, Option<u64>)> {
     names::check("Pond", pond)?;
     let folder = Folder::new(store.clone(), pond);
-    if store.stat(&folder.path(HEAD)).is_ok() {
-        return Ok(folder);
+    if let Some(hint) = read_hint(&folder)? {
+        return Ok((folder, Some(hint)));
     }
     let stored =
         Snapshot::ponds(store)?.into_iter().filter(|name| names::same(name, pond)).min_by_key(|name| name != pond);
-    Ok(stored.map_or(folder, |name| Folder::new(store.clone(), &name)))
+    match stored.filter(|name| name != pond).map(|name| Folder::new(store.clone(), &name)) {
+        Some(folder) => read_hint(&folder).map(|hint| (folder, hint)),
+        None => Ok((folder, None)),
+    }
 }
 
 pub(crate) fn manifest_file(version: u64) -> String {

@@ -12,10 +12,11 @@ use crate::{
     Env, Error, Result, Snapshot, Staging, compact,
     manifest::Manifest,
     snapshot::{find_folder, list_versions, manifest_file, read_manifest, write_hint},
-    store::{Folder, Lock, Store},
+    store::{Folder, Store, Turn},
 };
 
 const LOCK: &str = "LOCK";
+const PUBLISH_RETRIES: u32 = 20;
 
 /// The next version of a Pond, in the making. Dropped without a commit, it leaves no trace.
 #[derive(Debug)]
@@ -26,20 +27,25 @@ pub struct Transaction {
     staging: Staging,
     writer: u64,
     /// Spares writers on one machine a wasted run. Safety does not rest on it.
-    _turn: Option<Lock>,
+    turn: Option<Turn>,
 }
 
 impl Transaction {
     /// Starts from the newest version, after waiting up to `wait` for other writers. With `None` it takes no turn.
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
-        let folder = find_folder(store, pond)?;
-        let turn = wait.map(|wait| take_turn(&folder, wait)).transpose()?.flatten();
-        let base = Snapshot::newest_in(folder.clone())?;
+        let (folder, hint) = find_folder(store, pond)?;
+        let turn = wait.map(|wait| take_turn(&folder, wait)).transpose()?;
+        let base = Snapshot::newest_in(folder.clone(), hint)?;
         // JSON readers hold integers exactly only up to 2^53.
         let writer = env.clock().random() >> 11;
         let stamp = env.clock().now().max(base.manifest.stamp + 1);
         let staging = Staging::new(folder, base.manifest.version + 1, writer, stamp);
-        Ok(Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, _turn: turn })
+        Ok(Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, turn })
+    }
+
+    /// Whether it holds the Pond's turn, so that any other writer's files are most likely abandoned.
+    pub fn has_turn(&self) -> bool {
+        matches!(self.turn, Some(Turn::Taken(_)))
     }
 
     /// Where its new files go.
@@ -83,7 +89,7 @@ impl Transaction {
         let named = manifest.files();
         let synced = folder.store().sync(&self.staging.paths(|file| named.contains(file)));
         let published = match synced {
-            Ok(()) => self.publish(&manifest),
+            Ok(()) => self.publish(&manifest, PUBLISH_RETRIES),
             Err(error) => Ok(Err(Error::io("sync the new files of", &folder.locate(""), error))),
         };
         if !matches!(published, Ok(Err(_))) {
@@ -100,7 +106,7 @@ impl Transaction {
     }
 
     /// Creates the manifest. The inner error means that it certainly did not commit, the outer one that we cannot tell.
-    fn publish(&self, manifest: &Manifest) -> Result<Result<()>> {
+    fn publish(&self, manifest: &Manifest, retries: u32) -> Result<Result<()>> {
         let folder = &self.base.folder;
         let file = manifest_file(manifest.version);
         let (path, place) = (folder.path(&file), folder.locate(&file));
@@ -114,7 +120,11 @@ impl Transaction {
                         .map_err(|error| Error::io("sync", &place, error))?;
                 }
                 Some(_) => return Ok(Err(self.conflict())),
-                None if error.kind() == ErrorKind::AlreadyExists => return Ok(Err(self.conflict())),
+                // S3 answers so while another put of the same name is in flight, which may yet fail.
+                None if error.kind() == ErrorKind::AlreadyExists && retries > 0 => {
+                    std::thread::sleep(Duration::from_millis(50));
+                    return self.publish(manifest, retries - 1);
+                }
                 // A request that timed out may still arrive.
                 None => return Err(Error::io("write", &place, error)),
             }
@@ -151,12 +161,12 @@ impl Transaction {
     }
 }
 
-fn take_turn(folder: &Folder, wait: Duration) -> Result<Option<Lock>> {
+fn take_turn(folder: &Folder, wait: Duration) -> Result<Turn> {
     let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
     loop {
         let turn =
-            folder.store().try_lock(&folder.path(LOCK)).map_err(|e| Error::io("open", &folder.locate(LOCK), e))?;
-        if turn.is_some() || start.elapsed() >= wait {
+            folder.store().try_turn(&folder.path(LOCK)).map_err(|e| Error::io("write to", &folder.locate(""), e))?;
+        if !matches!(turn, Turn::Busy) || start.elapsed() >= wait {
             return Ok(turn);
         }
         std::thread::sleep(pause);

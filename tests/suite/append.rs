@@ -73,7 +73,9 @@ fn without_a_pk_no_row_is_appended_twice() {
             let pond = lake.catchment.begin("out").ivm(rng.random_bool(0.6)).wait().unwrap();
             enriched(&pond, "label").fail_on_conflict(false).wait().unwrap();
             pond.commit().wait().unwrap();
-            (0..3).for_each(|label| most[label] = most[label].max(facts.values().filter(|k| **k == label as i32).count()));
+            (0..3).for_each(|label| {
+                most[label] = most[label].max(facts.values().filter(|k| **k == label as i32).count())
+            });
             let rows: Vec<_> = (0..3).flat_map(|label| vec![label.to_string(); most[label]]).collect();
             assert_eq!(lake.read("FROM out.out"), rows, "seed {seed}, step {step}");
         }
@@ -103,7 +105,8 @@ fn a_conflict_fails_on_both_paths_and_writes_nothing() {
 #[test]
 fn two_different_rows_of_one_pk_in_one_run_always_fail() {
     let lake = two_facts();
-    let run = lake.try_run("out", async |pond| enriched(pond, "0 AS one, label").pk("one").fail_on_conflict(false).await);
+    let run =
+        lake.try_run("out", async |pond| enriched(pond, "0 AS one, label").pk("one").fail_on_conflict(false).await);
     assert_refused(run, ErrorKind::Delta, &["one = 0"]);
 }
 
@@ -114,7 +117,10 @@ fn a_new_column_is_accepted_and_a_lost_one_refused() {
     append("id, label").unwrap();
     load(&lake, "fact", ["id", "k"], &Table::from([(1, 0), (2, 1), (3, 1)]));
     assert_eq!(outcome(&append("id, k, label").unwrap()), (Strategy::Full, Some(Reason::DefinitionChanged), 1, 0));
-    assert_eq!(outcome(&append("id, k + 0 AS k, label").unwrap()), (Strategy::Full, Some(Reason::DefinitionChanged), 0, 0));
+    assert_eq!(
+        outcome(&append("id, k + 0 AS k, label").unwrap()),
+        (Strategy::Full, Some(Reason::DefinitionChanged), 0, 0)
+    );
     assert_refused(append("id, k"), ErrorKind::Delta, &["`label`"]);
     let as_merge = lake.try_run("out", async |pond| pond.trickle("src.fact").merge("out").pk("id").await);
     assert_refused(as_merge, ErrorKind::Delta, &[]);
@@ -139,7 +145,11 @@ fn on_the_fast_path_a_change_to_another_source_does_not_read_the_appended_rows()
         let lake = Lake::new();
         lake.merge("fact", "id", "SELECT range AS id, 0 AS k FROM range(20000)");
         let ripple = async |pond: &Pond| {
-            let joined = pond.trickle("src.fact").join(pond.trickle("src.dim").p(if log_drops { 1.0 } else { 0.3 }), "k", How::Inner);
+            let joined = pond.trickle("src.fact").join(
+                pond.trickle("src.dim").p(if log_drops { 1.0 } else { 0.3 }),
+                "k",
+                How::Inner,
+            );
             joined.append("out").pk("id").fail_on_conflict(false).log_drops(log_drops).await
         };
         let mut reports = [1, 2].map(|label| {

@@ -39,7 +39,10 @@ fn steps_apply_in_order_after_the_joins_and_names_keep_their_case() {
             .mutate([("qty", "l.qty + 1"), ("Twice", "qty * 2")])
             .filter("twice = 4 AND id < 20");
         let columns = out.schema().await?.columns();
-        assert_eq!(columns.iter().map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>(), ["id", "sku", "qty", "price", "twice"]);
+        assert_eq!(
+            columns.iter().map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>(),
+            ["id", "sku", "qty", "price", "twice"]
+        );
         assert_eq!(columns[3..], [("price".into(), "DECIMAL(6,2)".into()), ("Twice".into(), "INTEGER".into())]);
         assert_eq!(out.to_ibis_schema().await?[0], ("id".into(), "int64".into()));
         out.merge("out").pk("ID").await
@@ -53,7 +56,8 @@ fn a_chain_continues_from_the_table_and_has_no_threshold() {
     let chain = |changed: [bool; 2]| {
         lake.run("out", async |pond| {
             let lines = pond.trickle("src.line").p(1.0).merge("lines").pk("id").await?;
-            let joined = lines.clone().join(pond.trickle("src.item"), "sku", How::Inner).merge("joined").pk("id").await?;
+            let joined =
+                lines.clone().join(pond.trickle("src.item"), "sku", How::Inner).merge("joined").pk("id").await?;
             assert_eq!([lines.was_changed(), joined.was_changed()], changed);
             let on_the_right = pond.trickle("src.item").join(lines, "sku", How::Inner).merge("bad").pk("id").await;
             assert_refused(on_the_right, ErrorKind::Build, &[]);
@@ -73,7 +77,11 @@ fn count_takes_three_forms() {
     let pond = lake.catchment.begin("out").wait().unwrap();
     assert_eq!(priced(&pond).filter("id < 7").count().wait().unwrap(), 7);
     // This sum overflows, so the groups can be counted only if it is left out.
-    let huge = pond.trickle("src.line").mutate([("big", "repeat('9', 38)::DECIMAL(38,0)")]).group_by("sku").aggregate([("sum", agg::sum("big"))]);
+    let huge = pond
+        .trickle("src.line")
+        .mutate([("big", "repeat('9', 38)::DECIMAL(38,0)")])
+        .group_by("sku")
+        .aggregate([("sum", agg::sum("big"))]);
     assert_eq!(huge.count().wait().unwrap(), 10);
     assert!(huge.rows().wait().unwrap().collect().wait().is_err());
 
@@ -88,7 +96,12 @@ fn sql_and_frame_steps_write_only_the_difference() {
         let frame = priced(pond).alias("p").frame(|rows| rows.filter(col("id").lt(lit(3i64))));
         assert_eq!(lines(frame.rows().await?).len(), 3);
         frame.merge("few").pk("id").await?;
-        priced(pond).alias("p").sql("SELECT id % 2 AS odd, median(total) AS middle FROM p GROUP BY 1").merge("middle").pk("odd").await
+        priced(pond)
+            .alias("p")
+            .sql("SELECT id % 2 AS odd, median(total) AS middle FROM p GROUP BY 1")
+            .merge("middle")
+            .pk("odd")
+            .await
     };
     lake.run("out", ripples);
     set_quantity(&lake, 1, 3);
@@ -180,7 +193,11 @@ fn misuse_that_only_the_engine_can_see_is_a_build_error() {
     assert_refused(mixed.count().wait(), ErrorKind::Build, &["different runs"]);
     assert_refused(another.trickle("src.lin").count().wait(), ErrorKind::Build, &["did you mean `line`"]);
     refresh(&another).wait().unwrap();
-    assert_refused(another.trickle("src.line").merge("priced").pk("id").wait(), ErrorKind::Build, &["two different builders"]);
+    assert_refused(
+        another.trickle("src.line").merge("priced").pk("id").wait(),
+        ErrorKind::Build,
+        &["two different builders"],
+    );
 }
 
 #[test]

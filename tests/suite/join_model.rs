@@ -55,7 +55,8 @@ impl Tree {
         let (left_columns, right_columns) = (left.columns(), right.columns());
         let value = |row: &Row, columns: &[Column], column| row[columns.iter().position(|c| *c == column).unwrap()];
         let matches = |l: &Row, r: &Row| {
-            keys.iter().all(|(a, b)| value(l, &left_columns, *a).is_some_and(|key| Some(key) == value(r, &right_columns, *b)))
+            keys.iter()
+                .all(|(a, b)| value(l, &left_columns, *a).is_some_and(|key| Some(key) == value(r, &right_columns, *b)))
         };
         let (lefts, rights, mut out) = (left.evaluate(tables), right.evaluate(tables), Vec::new());
         for l in &lefts {
@@ -63,7 +64,9 @@ impl Tree {
             match how {
                 How::Semi | How::Anti if partners.is_empty() == (how == How::Anti) => out.push(l.clone()),
                 How::Semi | How::Anti => {}
-                How::Left | How::Full if partners.is_empty() => out.push([l.clone(), vec![None; right_columns.len()]].concat()),
+                How::Left | How::Full if partners.is_empty() => {
+                    out.push([l.clone(), vec![None; right_columns.len()]].concat())
+                }
                 _ => out.extend(partners.into_iter().map(|r| [l.clone(), r.clone()].concat())),
             }
         }
@@ -106,7 +109,8 @@ fn change(rng: &mut StdRng, rows: &mut Vec<Row>) {
 
 fn batch(rows: &[Row]) -> RecordBatch {
     let column = |at: usize| Arc::new(rows.iter().map(|row| row[at]).collect::<Int64Array>()) as ArrayRef;
-    RecordBatch::try_from_iter_with_nullable(COLUMNS.iter().enumerate().map(|(at, name)| (name, column(at), true))).unwrap()
+    RecordBatch::try_from_iter_with_nullable(COLUMNS.iter().enumerate().map(|(at, name)| (name, column(at), true)))
+        .unwrap()
 }
 
 fn counts(lines: &[String]) -> BTreeMap<&String, u64> {
@@ -124,11 +128,14 @@ fn gained(old: &[String], new: &[String]) -> u64 {
 fn play(seed: u64) {
     let mut rng = StdRng::seed_from_u64(seed);
     // With no memory to hash in, a first build merges too.
-    let lake = Lake::with(Catchment::options().threads(1 + seed as usize % 2).memory_limit([1 << 30, 1 << 30, 0][seed as usize % 3]));
+    let lake = Lake::with(
+        Catchment::options().threads(1 + seed as usize % 2).memory_limit([1 << 30, 1 << 30, 0][seed as usize % 3]),
+    );
     let tree = Tree::random(&mut rng, 2 + seed as usize % 3, &mut 0);
     let (columns, key_filter) = (tree.columns(), rng.random_bool(0.8));
     let ids: Vec<usize> = (0..columns.len()).filter(|at| columns[*at].1 == ID).collect();
-    let values: Vec<usize> = (0..columns.len()).filter(|at| *at == 0 || (!ids.contains(at) && rng.random_bool(0.5))).collect();
+    let values: Vec<usize> =
+        (0..columns.len()).filter(|at| *at == 0 || (!ids.contains(at) && rng.random_bool(0.5))).collect();
     let with_ids = [&ids[..], &values].concat();
     let names = |shown: &[usize]| shown.iter().map(|at| format!("c{at}")).collect::<Vec<_>>();
     let ripples = async |pond: &Pond| {
@@ -138,7 +145,11 @@ fn play(seed: u64) {
         };
         select(&with_ids).merge("joined").pk(names(&ids)).key_filter(key_filter).await?;
         // Without the ids, the joins' indexes hold duplicates.
-        select(&values).aggregate(names(&values), [("copies", agg::count())]).merge("counted").key_filter(key_filter).await
+        select(&values)
+            .aggregate(names(&values), [("copies", agg::count())])
+            .merge("counted")
+            .key_filter(key_filter)
+            .await
     };
 
     let (mut tables, mut last) = (vec![Vec::new(); TABLES], [Vec::new(), Vec::new()]);
@@ -193,9 +204,17 @@ fn large_skewed_joins_agree_with_a_recompute_when_they_spill() {
         Ok(())
     };
     for version in 0..2 {
-        let key = |hot: i64, cold: i64| format!("CASE WHEN range < 9000 THEN {hot} WHEN range = 9000 + {version} THEN {cold} ELSE range + {version} * (range % 3) END");
+        let key = |hot: i64, cold: i64| {
+            format!(
+                "CASE WHEN range < 9000 THEN {hot} WHEN range = 9000 + {version} THEN {cold} ELSE range + {version} * (range % 3) END"
+            )
+        };
         lake.merge("l", "l_id", &format!("SELECT range AS l_id, {} AS k FROM range({version}, 18000)", key(-1, -2)));
-        lake.merge("r", "r_id", &format!("SELECT range AS r_id, {} AS k FROM range(20000) WHERE range % 7 <> {version}", key(-2, -1)));
+        lake.merge(
+            "r",
+            "r_id",
+            &format!("SELECT range AS r_id, {} AS k FROM range(20000) WHERE range % 7 <> {version}", key(-2, -1)),
+        );
         lake.run("out", ripples);
     }
     lake.assert_verified("out", ripples);

@@ -3,12 +3,12 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 #![allow(dead_code)]
 
-mod metrics;
-mod queries;
 mod append;
 mod builder;
 mod join_model;
+mod metrics;
+mod queries;
 mod storage;
 mod support;
-mod work;
 mod tables;
+mod work;

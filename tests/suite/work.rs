@@ -6,7 +6,11 @@ use crate::support::{Lake, outcome};
 
 fn star(lines: u32, products: u32) -> Lake {
     let lake = Lake::new();
-    lake.merge("line", "id", &format!("SELECT range AS id, range % {products} AS k, range * 7919 % 100003 AS v FROM range({lines})"));
+    lake.merge(
+        "line",
+        "id",
+        &format!("SELECT range AS id, range % {products} AS k, range * 7919 % 100003 AS v FROM range({lines})"),
+    );
     lake.merge("product", "k", &format!("SELECT range AS k, range * 104729 % 1000003 AS price FROM range({products})"));
     lake
 }

@@ -114,7 +114,7 @@ impl Compact {
         for table in named.unwrap_or_else(|| before.manifest().tables.keys().cloned().collect()) {
             compact_table(env, &txn, &table)?;
         }
-        let commits = txn.has_changes() || has_stale_orphans(env, &before, self.grace)?;
+        let commits = txn.has_changes() || (txn.has_turn() && has_stale_orphans(env, &before, self.grace)?);
         let after = if commits { txn.commit(serde_json::Value::Null)? } else { before.clone() };
         let deleted = collect_garbage(env, &after, self.grace)?;
         Ok(Compacted {

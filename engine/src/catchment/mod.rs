@@ -26,7 +26,7 @@ use crate::{
     source::{Bound, Lookup, Source},
 };
 
-/// A folder that holds Ponds' published tables. It is not a server: any number of processes may open the same one.
+/// A folder or bucket that holds Ponds' published tables. It is not a server: any number of processes may open the same one.
 ///
 /// Clones are cheap and share their threads and their memory limit, so keep one for the life of a service.
 #[derive(Debug, Clone)]
@@ -46,10 +46,11 @@ pub(crate) struct Shared {
 }
 
 impl Catchment {
-    /// Opens the Catchment at `root` with the default [options](Self::options). The folder is made by the first run.
+    /// Opens the Catchment at `root` with the default [options](Self::options). `root` is a folder, which the first run
+    /// makes, or `s3://bucket/prefix`, with settings from the usual `AWS_*` variables.
     ///
     /// # Errors
-    /// If `root` is something other than a folder.
+    /// If `root` is a file or another kind of URL, or if there are no credentials for its bucket.
     pub async fn open(root: impl AsRef<Path>) -> Result<Self> {
         Self::options().open(root).await
     }

@@ -1,11 +1,17 @@
 //! The settings of a Catchment.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
+use object_store::ObjectStore;
 use ripple_planner::Planner;
 use ripple_storage::{
     Clock, Env, SystemClock,
-    store::{LocalStore, Store},
+    store::{Cache, LocalStore, RemoteStore, Store, open_s3},
 };
 
 use super::{Catchment, Shared};
@@ -20,6 +26,8 @@ pub struct CatchmentOptions {
     grace: Duration,
     wait_for_turn: Duration,
     progress: OnProgress,
+    cache_folder: Option<PathBuf>,
+    cache_bytes: u64,
 }
 
 /// How far a long write has come.
@@ -64,6 +72,8 @@ impl Default for CatchmentOptions {
             grace: Duration::from_secs(3600),
             wait_for_turn: Duration::from_secs(10),
             progress: OnProgress::default(),
+            cache_folder: None,
+            cache_bytes: 8 << 30,
         }
     }
 }
@@ -95,30 +105,75 @@ impl CatchmentOptions {
         Self { progress: OnProgress(Some(Arc::new(report))), ..self }
     }
 
+    /// Where pieces of a bucket's files are kept between runs. Processes may share the folder, and it may be deleted at
+    /// any time. The default is `$RIPPLE_CACHE_DIR`, or `ripple/objects` in the user's cache folder.
+    pub fn cache_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_folder: Some(folder.into()), ..self }
+    }
+
+    /// How many bytes that folder may hold, 8 GiB by default. With 0, nothing is kept on disk.
+    pub fn cache_limit(self, bytes: u64) -> Self {
+        Self { cache_bytes: bytes, ..self }
+    }
+
     /// Opens the Catchment at `root`, as [`Catchment::open`] does.
     pub async fn open(self, root: impl AsRef<Path>) -> Result<Catchment> {
         let root = root.as_ref().to_owned();
+        job::run(move || Ok(self.clone().open_store(self.store_at(&root)?, Arc::new(SystemClock)))).await
+    }
+
+    /// Opens the Catchment under `prefix` in any object store that honours `PutMode::Create`; one that does not is
+    /// refused before the first write.
+    pub async fn open_object_store(
+        self,
+        objects: Arc<dyn ObjectStore>,
+        prefix: impl Into<object_store::path::Path>,
+    ) -> Result<Catchment> {
+        let prefix = prefix.into();
         job::run(move || {
-            let refuse = |why: &str| {
-                Error::new(ErrorKind::Storage, format!("cannot open {} as a Catchment: {why}", root.display()))
-            };
-            if root.to_string_lossy().contains("://") {
-                return Err(refuse("it is a URL; give a folder"));
-            }
-            if root.metadata().is_ok_and(|found| !found.is_dir()) {
-                return Err(refuse("it is a file; give a folder"));
-            }
-            // The process may change its directory later.
-            let root = std::path::absolute(&root).map_err(|error| refuse(&error.to_string()))?;
-            Ok(self.open_store(Arc::new(LocalStore::new(root)), Arc::new(SystemClock)))
+            let url = format!("{objects}/{prefix}").trim_end_matches('/').to_owned();
+            let store = RemoteStore::new(objects, prefix, url, Vec::new(), self.cache());
+            let store = store
+                .map_err(|error| Error::new(ErrorKind::Storage, format!("cannot open the object store: {error}")))?;
+            Ok(self.open_store(Arc::new(store), Arc::new(SystemClock)))
         })
         .await
+    }
+
+    fn store_at(&self, root: &Path) -> Result<Arc<dyn Store>> {
+        let refuse = |what: &dyn fmt::Display, why: &dyn fmt::Display| {
+            Error::new(ErrorKind::Storage, format!("cannot open {what} as a Catchment: {why}"))
+        };
+        match root.to_string_lossy().split_once("://") {
+            Some(("s3", _)) => Ok(Arc::new(open_s3(&root.to_string_lossy(), self.cache())?)),
+            Some((scheme, _)) => {
+                Err(refuse(&format_args!("a {scheme}:// URL"), &"give a folder or s3://bucket/prefix"))
+            }
+            None if root.metadata().is_ok_and(|found| !found.is_dir()) => {
+                Err(refuse(&root.display(), &"it is a file; give a folder"))
+            }
+            // The process may change its directory later.
+            None => Ok(Arc::new(LocalStore::new(
+                std::path::absolute(root).map_err(|error| refuse(&root.display(), &error))?,
+            ))),
+        }
+    }
+
+    fn cache(&self) -> Cache {
+        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let users = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let folder = self
+            .cache_folder
+            .clone()
+            .or_else(|| variable("RIPPLE_CACHE_DIR"))
+            .or_else(|| Some(users()?.join("ripple/objects")));
+        Cache::new(folder, self.cache_bytes)
     }
 
     /// Opens a Catchment over a store and a clock that a test controls. Not part of the stable API.
     #[doc(hidden)]
     pub fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Catchment {
-        let Self { threads, memory_limit, grace, wait_for_turn, progress } = self;
+        let Self { threads, memory_limit, grace, wait_for_turn, progress, .. } = self;
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let (env, planner, full) = (Env::new(clock, threads, memory_limit), Planner::new(), FullExecutor::default());
         Catchment { shared: Arc::new(Shared { store, env, planner, full, grace, wait_for_turn, progress }) }

@@ -33,6 +33,8 @@ pub(crate) struct Run {
     pub settings: Settings,
     pub txn: Transaction,
     pinned: Pinned,
+    /// The store's count of requests when the run began.
+    requests: Option<u64>,
     progress: Mutex<Progress>,
 }
 
@@ -61,8 +63,9 @@ pub(crate) struct Update {
 impl Run {
     pub(super) fn begin(shared: Arc<Shared>, pond: &str, settings: Settings) -> Result<Self> {
         let wait = (settings.purpose == Purpose::Write).then_some(shared.wait_for_turn);
+        let requests = shared.store.requests();
         let txn = Transaction::begin(&shared.env, &shared.store, pond, wait)?;
-        Ok(Self { shared, settings, txn, pinned: Pinned::default(), progress: Mutex::default() })
+        Ok(Self { shared, settings, txn, pinned: Pinned::default(), requests, progress: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -260,10 +263,13 @@ impl Run {
         let Progress { tables, skipped, .. } = self.progress.into_inner();
         let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
         let stamp = time_of(self.txn.staging().stamp());
-        let mut report = Report { pond, version: base.manifest().version, stamp, skipped, tables };
+        let requests = || Some(self.shared.store.requests()? - self.requests?);
+        let mut report =
+            Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
         if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
             report.version += 1;
             let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
+            report.requests = requests();
             collect_if_due(&self.shared.env, &base, &head, self.shared.grace);
         }
         Ok(report)

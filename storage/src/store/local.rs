@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 
-use super::{Blob, Listed, Lock, Store, Upload};
+use super::{Blob, Listed, Store, Turn, Upload, unless_missing};
 
 /// A [`Store`] in a folder, which is created on the first write.
 #[derive(Debug)]
@@ -97,13 +97,13 @@ impl Store for LocalStore {
         unless_missing(fs::remove_file(self.root.join(path))).map(drop)
     }
 
-    fn try_lock(&self, path: &str) -> io::Result<Option<Lock>> {
+    fn try_turn(&self, path: &str) -> io::Result<Turn> {
         let file = self.writable(path, false)?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => Ok(None),
-            // Where locks are not supported, writers race instead, which is just as safe.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(Box::new(file))),
-        }
+        Ok(match file.try_lock() {
+            Ok(()) => Turn::Taken(Box::new(file)),
+            Err(TryLockError::WouldBlock) => Turn::Busy,
+            Err(TryLockError::Error(_)) => Turn::Unsupported,
+        })
     }
 
     fn locate(&self, path: &str) -> String {
@@ -127,13 +127,6 @@ impl Blob for File {
 impl Upload for BufWriter<File> {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.flush()
-    }
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -1,12 +1,18 @@
 //! Where a Catchment's files live.
 
+mod cache;
 mod local;
+mod object;
+mod s3;
 
 use std::{fmt::Debug, io, sync::Arc};
 
 use bytes::Bytes;
 
+pub use cache::Cache;
 pub use local::LocalStore;
+pub use object::RemoteStore;
+pub use s3::open_s3;
 
 use crate::Stamp;
 
@@ -30,14 +36,33 @@ pub trait Store: Debug + Send + Sync {
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Removes a file. One that is already gone is no error.
     fn delete(&self, path: &str) -> io::Result<()>;
-    /// Takes an advisory lock, or gives `None` while someone else holds it. A store without locks always grants one.
-    fn try_lock(&self, path: &str) -> io::Result<Option<Lock>>;
+    /// Asks to be the only writer, by an advisory lock on `path`. A store that cannot carry a commit fails here.
+    fn try_turn(&self, path: &str) -> io::Result<Turn>;
     /// A path as a user would look for it.
     fn locate(&self, path: &str) -> String;
+    /// How many requests it has made over a network, if that is how it works.
+    fn requests(&self) -> Option<u64> {
+        None
+    }
 }
 
-/// An advisory lock, released on drop.
-pub type Lock = Box<dyn Debug + Send + Sync>;
+/// The answer to a writer that asks for its turn.
+#[derive(Debug)]
+pub enum Turn {
+    /// It has the turn until this is dropped.
+    Taken(Box<dyn Debug + Send + Sync>),
+    /// Another writer has it.
+    Busy,
+    /// There are no turns here. Writers race instead, which is just as safe.
+    Unsupported,
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
 
 /// An open file.
 pub trait Blob: Debug + Send + Sync {

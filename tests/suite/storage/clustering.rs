@@ -44,7 +44,10 @@ fn one_column_or_no_interleaving_is_a_plain_sort_and_the_default_is_the_pk() {
         lake.run("src", async |pond| options(pond.merge_table("t", rows).pk("id")).await);
         lake.catchment.compact("src").wait().unwrap();
         let ids = lake.rows("SELECT id FROM src.t").collect().wait().unwrap();
-        ripple_engine::arrow::util::pretty::pretty_format_batches(&ids).unwrap().to_string().replace(|c: char| !c.is_numeric(), "")
+        ripple_engine::arrow::util::pretty::pretty_format_batches(&ids)
+            .unwrap()
+            .to_string()
+            .replace(|c: char| !c.is_numeric(), "")
     };
     assert_eq!(order_after(|write| write.cluster_by("b")), "3412");
     assert_eq!(order_after(|write| write.cluster_by(["a", "b"]).interleave(false)), "4231");
@@ -56,7 +59,9 @@ fn one_column_or_no_interleaving_is_a_plain_sort_and_the_default_is_the_pk() {
 fn clustering_options_are_checked() {
     let lake = Lake::new();
     let write = |options: fn(Write) -> Write| {
-        lake.try_run("src", async |pond: &Pond| options(pond.write_table("t", lake.rows("SELECT 1 AS a, 2 AS b"))).await)
+        lake.try_run("src", async |pond: &Pond| {
+            options(pond.write_table("t", lake.rows("SELECT 1 AS a, 2 AS b"))).await
+        })
     };
     assert_refused(write(|write| write.cluster_by("c")), ErrorKind::Build, &["`c`", "`a`, `b`"]);
     assert_refused(write(|write| write.cluster_by(["a", "b"]).cluster_bits(1)), ErrorKind::Build, &["from 2 to 63"]);

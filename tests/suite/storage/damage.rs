@@ -38,7 +38,10 @@ fn lost_state_costs_one_recompute_within_the_run() {
     ];
     for harm in harms {
         let lake = built();
-        ["ponds/out/state", "ponds/src/state"].iter().flat_map(|folder| lake.files(folder)).for_each(|file| harm(&file));
+        ["ponds/out/state", "ponds/src/state"]
+            .iter()
+            .flat_map(|folder| lake.files(folder))
+            .for_each(|file| harm(&file));
         assert!(!lake.catchment.check_files("out").wait().unwrap().lost_indexes.is_empty());
         assert_eq!(outcome(&lake.upsert("b", "SELECT 3 AS k, 1 AS w")), (Strategy::Incremental, None, 1, 1));
         assert_eq!(outcome(&lake.run("out", join)), (Strategy::Full, Some(Reason::StateLost), 10, 10));
@@ -87,7 +90,9 @@ fn a_bad_manifest_is_an_error_and_never_an_older_or_empty_table() {
 fn the_head_hint_may_be_missing_stale_or_torn() {
     let lake = built();
     let head = lake.root().join("ponds/src/HEAD");
-    for hint in ["", "garbage", "00000000000000000001 00000000000000000001\n", "00000000000000000009 00000000000000000002\n"] {
+    for hint in
+        ["", "garbage", "00000000000000000001 00000000000000000001\n", "00000000000000000009 00000000000000000002\n"]
+    {
         fs::write(&head, hint).unwrap();
         assert_eq!(lake.read("FROM src.b").len(), 10);
     }

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{Catchment, CatchmentOptions};
 use ripple_storage::{
     Clock, Stamp,
-    store::{Blob, Listed, Lock, Store, Upload},
+    store::{Blob, Listed, Store, Turn, Upload},
 };
 
 #[derive(Debug, Clone)]
@@ -158,8 +158,12 @@ impl Store for FaultyStore {
 
     fn list(&self, folder: &str) -> io::Result<Vec<Listed>> {
         self.call(|disk| {
-            let inside = disk.visible.iter().filter_map(|(path, file)| Some((path.strip_prefix(folder)?.strip_prefix('/')?, file)));
-            let mut found: Vec<_> = inside.map(|(rest, file)| listed(rest.split('/').next().unwrap(), rest.contains('/'), file)).collect();
+            let inside = disk
+                .visible
+                .iter()
+                .filter_map(|(path, file)| Some((path.strip_prefix(folder)?.strip_prefix('/')?, file)));
+            let mut found: Vec<_> =
+                inside.map(|(rest, file)| listed(rest.split('/').next().unwrap(), rest.contains('/'), file)).collect();
             found.dedup_by(|a, b| a.name == b.name);
             Ok(found)
         })
@@ -175,7 +179,9 @@ impl Store for FaultyStore {
     }
 
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.call(|disk| if disk.visible.contains_key(path) { Err(ErrorKind::AlreadyExists.into()) } else { disk.put(path, bytes) })?;
+        self.call(|disk| {
+            if disk.visible.contains_key(path) { Err(ErrorKind::AlreadyExists.into()) } else { disk.put(path, bytes) }
+        })?;
         self.call(|disk| disk.sync(path))
     }
 
@@ -190,9 +196,9 @@ impl Store for FaultyStore {
         })
     }
 
-    fn try_lock(&self, path: &str) -> io::Result<Option<Lock>> {
+    fn try_turn(&self, path: &str) -> io::Result<Turn> {
         let is_free = self.disk().locked.insert(path.to_owned());
-        Ok(is_free.then(|| Box::new(Held(self.clone(), path.to_owned())) as Lock))
+        Ok(if is_free { Turn::Taken(Box::new(Held(self.clone(), path.to_owned()))) } else { Turn::Busy })
     }
 
     fn locate(&self, path: &str) -> String {
@@ -218,7 +224,9 @@ struct Open(FaultyStore, Bytes);
 impl Blob for Open {
     fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
         let range = offset as usize..offset as usize + len;
-        self.0.call(|_| if range.end <= self.1.len() { Ok(self.1.slice(range)) } else { Err(ErrorKind::UnexpectedEof.into()) })
+        self.0.call(|_| {
+            if range.end <= self.1.len() { Ok(self.1.slice(range)) } else { Err(ErrorKind::UnexpectedEof.into()) }
+        })
     }
 }
 

@@ -20,7 +20,9 @@ async fn sales(pond: &Pond) -> ripple_engine::Result<()> {
 }
 
 fn add_line(lake: &Lake, id: u32, sku: u32) {
-    lake.run("src", async |pond| pond.append_table("line", lake.rows(&format!("SELECT {id} AS id, {sku} AS sku"))).pk("id").await);
+    lake.run("src", async |pond| {
+        pond.append_table("line", lake.rows(&format!("SELECT {id} AS id, {sku} AS sku"))).pk("id").await
+    });
 }
 
 #[test]
@@ -70,7 +72,9 @@ fn every_released_format_opens_whole_and_continues() {
         add_line(&lake, 4, 1);
         lake.upsert("item", "SELECT 3 AS sku, 33 AS price, 'back' AS note");
         // Operator state may be of an older format, but tables, definitions and positions carry over.
-        assert!(lake.run("sales", sales).tables.iter().all(|table| matches!(table.reason, None | Some(Reason::StateLost))));
+        assert!(
+            lake.run("sales", sales).tables.iter().all(|table| matches!(table.reason, None | Some(Reason::StateLost)))
+        );
         assert_eq!(lake.read("FROM sales.priced"), ["1|1|11", "2|2|21", "3|3|33", "4|1|11"]);
         assert_eq!(lake.read("FROM sales.first_price"), ["1|10", "2|20", "3|30", "4|11"]);
         assert_eq!(lake.read("SELECT count(*) FROM sales.first_price__droplog"), ["8"]);

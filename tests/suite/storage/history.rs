@@ -21,11 +21,12 @@ fn every_version_reads_the_same_through_any_compaction() {
     for seed in seeds(4) {
         let mut rng = StdRng::seed_from_u64(seed);
         // With little memory, a scan takes the pending removals in several passes.
-        let lake = Lake::with(Catchment::options().memory_limit([1 << 30, 2048][seed as usize / 2 % 2]).grace(Duration::ZERO));
+        let lake =
+            Lake::with(Catchment::options().memory_limit([1 << 30, 2048][seed as usize / 2 % 2]).grace(Duration::ZERO));
         let pk: &[&str] = if seed % 2 == 0 { &["id"] } else { &[] };
         let (mut rows, mut versions) = (BTreeMap::from([(99, 0)]), Vec::new());
         for step in 0..30 {
-            (0..3).for_each(|_| drop(rows.insert(rng.random_range(0..9), rng.random_range(0..3))));
+            rows.extend((0..3).map(|_| (rng.random_range(0..9), rng.random_range(0..3))));
             rows.remove(&rng.random_range(0..9));
             // Without a pk, the ids repeat.
             let shown: Vec<_> = rows.iter().map(|(id, v)| (if pk.is_empty() { id % 2 } else { *id }, v)).collect();
@@ -39,11 +40,18 @@ fn every_version_reads_the_same_through_any_compaction() {
                 assert_eq!(lake.read("FROM src.t__changelog"), log);
             }
             for (stamp, wanted) in [&versions[step], &versions[rng.random_range(0..=step)]] {
-                assert_eq!(&lines(lake.catchment.query("FROM src.t").as_of(*stamp).wait().unwrap()), wanted, "seed {seed}, step {step}");
+                assert_eq!(
+                    &lines(lake.catchment.query("FROM src.t").as_of(*stamp).wait().unwrap()),
+                    wanted,
+                    "seed {seed}, step {step}"
+                );
             }
             if rng.random_bool(0.3) {
                 let report = lake.run("out", async |pond| pond.query("FROM src.t").p(1.0).merge("copy").await);
-                assert!(matches!(outcome(&report).1, None | Some(Reason::FirstRun)), "compaction never costs a recompute");
+                assert!(
+                    matches!(outcome(&report).1, None | Some(Reason::FirstRun)),
+                    "compaction never costs a recompute"
+                );
                 assert_eq!(lake.read("FROM out.copy"), versions[step].1);
             }
         }
@@ -67,14 +75,20 @@ fn retain_n_keeps_the_newest_changes_even_inside_merged_segments() {
         }
     }
     assert_eq!(lake.read("FROM src.t").len(), 13);
-    assert_refused(lake.catchment.query("FROM src.t").as_of(first.stamp).wait(), ErrorKind::Query, &["no history", "oldest retained"]);
+    assert_refused(
+        lake.catchment.query("FROM src.t").as_of(first.stamp).wait(),
+        ErrorKind::Query,
+        &["no history", "oldest retained"],
+    );
 }
 
 #[test]
 fn retain_t_follows_the_clock_and_stamps_rise_when_it_steps_back() {
     let (store, hour) = (FaultyStore::new(0), Duration::from_secs(3600));
     let lake = Lake::over(store.open(Catchment::options()));
-    lake.run("src", async |pond| pond.append_table("t", lake.rows(&row(0, 0))).pk("id").retain_t(hour).retain_n(100).await);
+    lake.run("src", async |pond| {
+        pond.append_table("t", lake.rows(&row(0, 0))).pk("id").retain_t(hour).retain_n(100).await
+    });
     let append = |id| lake.run("src", async |pond| pond.append_table("t", lake.rows(&row(id, 0))).await).stamp;
     lake.run("out", copy);
     store.move_clock(100 * 3600);
@@ -122,7 +136,14 @@ fn garbage_outlives_its_readers_by_the_grace_period() {
 fn the_state_of_a_removed_output_is_collected_and_its_rows_stay() {
     let lake = Lake::new();
     lake.merge("t", "id", &row(1, 1));
-    let ripple = async |pond: &Pond| pond.trickle("src.t").p(1.0).join(pond.trickle("src.t").p(1.0), "id", ripple_engine::How::Semi).merge("kept").pk("id").await;
+    let ripple = async |pond: &Pond| {
+        pond.trickle("src.t")
+            .p(1.0)
+            .join(pond.trickle("src.t").p(1.0), "id", ripple_engine::How::Semi)
+            .merge("kept")
+            .pk("id")
+            .await
+    };
     lake.run("out", ripple);
     assert!(!lake.files("ponds/out/state").is_empty());
     lake.run("out", async |pond| {

@@ -5,5 +5,6 @@ mod damage;
 mod faulty_store;
 mod fixture;
 mod history;
+mod object_store;
 mod rivals;
 mod simulation;

@@ -47,7 +47,7 @@ fn tasks_that_take_turns_or_race_lose_no_update_and_readers_see_whole_versions()
 #[test]
 fn a_build_that_outlasts_the_grace_period_still_lands() {
     let store = FaultyStore::new(0);
-    let lake = Lake::over(store.open(Catchment::options().grace(Duration::ZERO)));
+    let lake = Lake::over(store.open(Catchment::options().grace(Duration::ZERO).wait_for_turn(Duration::ZERO)));
     counters(&lake);
     let slow = lake.catchment.begin("src").wait().unwrap();
     slow.merge_table("big", lake.rows("SELECT 1 AS id")).wait().unwrap();
@@ -60,7 +60,9 @@ fn a_build_that_outlasts_the_grace_period_still_lands() {
 #[test]
 fn an_overtaken_writer_cannot_take_a_number_that_was_collected() {
     for starts_empty in [true, false] {
-        let lake = Lake::over(FaultyStore::new(0).open(Catchment::options().grace(Duration::ZERO).wait_for_turn(Duration::ZERO)));
+        let lake = Lake::over(
+            FaultyStore::new(0).open(Catchment::options().grace(Duration::ZERO).wait_for_turn(Duration::ZERO)),
+        );
         if !starts_empty {
             counters(&lake);
         }

@@ -42,7 +42,8 @@ fn sorted(lines: impl Iterator<Item = String>) -> Vec<String> {
 }
 
 fn batch(names: [&str; 2], rows: &BTreeMap<i64, i64>) -> RecordBatch {
-    let columns = [Int64Array::from_iter_values(rows.keys().copied()), Int64Array::from_iter_values(rows.values().copied())];
+    let columns =
+        [Int64Array::from_iter_values(rows.keys().copied()), Int64Array::from_iter_values(rows.values().copied())];
     RecordBatch::try_from_iter(names.into_iter().zip(columns.map(|column| Arc::new(column) as ArrayRef))).unwrap()
 }
 
@@ -80,7 +81,17 @@ impl World {
         let store = FaultyStore::new(seed);
         let (sources, consumed, writers, reader, events, trace) = Default::default();
         let catchment = Self::open(&store);
-        let mut world = Self { rng: StdRng::seed_from_u64(!seed), store, catchment, sources, consumed, writers, reader, events, trace };
+        let mut world = Self {
+            rng: StdRng::seed_from_u64(!seed),
+            store,
+            catchment,
+            sources,
+            consumed,
+            writers,
+            reader,
+            events,
+            trace,
+        };
         world.write().unwrap();
         let (pond, sources) = world.writers.remove(0);
         pond.commit().wait().unwrap();
@@ -91,12 +102,18 @@ impl World {
 
     fn open(store: &FaultyStore) -> Catchment {
         // One thread makes the calls on the store, and so the faults, repeat exactly.
-        store.open(Catchment::options().threads(1).grace(Duration::from_secs(GRACE_SECONDS as u64)).wait_for_turn(Duration::ZERO))
+        store.open(
+            Catchment::options()
+                .threads(1)
+                .grace(Duration::from_secs(GRACE_SECONDS as u64))
+                .wait_for_turn(Duration::ZERO),
+        )
     }
 
     fn write(&mut self) -> Result<()> {
         let (pond, mut next, rng) = (self.catchment.begin("src").wait()?, self.sources.clone(), &mut self.rng);
-        let mut some = |keys: i64| (0..2).map(|_| (rng.random_range(0..keys), rng.random_range(0..4))).collect::<BTreeMap<_, _>>();
+        let mut some =
+            |keys: i64| (0..2).map(|_| (rng.random_range(0..keys), rng.random_range(0..4))).collect::<BTreeMap<_, _>>();
         let (upserts, deletes, dim) = (some(12), some(12), some(4));
         self.events += 1;
         let event = BTreeMap::from([(self.events, 0)]);
@@ -113,7 +130,12 @@ impl World {
 
     fn consume(&self) -> Result<()> {
         let pond = self.catchment.begin("out").thresholds(false).wait()?;
-        pond.trickle("src.fact").join(pond.trickle("src.dim"), "k", How::Left).merge("labelled").pk("id").retain_n(1).wait()?;
+        pond.trickle("src.fact")
+            .join(pond.trickle("src.dim"), "k", How::Left)
+            .merge("labelled")
+            .pk("id")
+            .retain_n(1)
+            .wait()?;
         pond.trickle("src.event").append("events").pk("n").wait()?;
         pond.commit().wait().map(drop)
     }
@@ -129,7 +151,11 @@ impl World {
             }
             0..=5 => ("write", Attempt::Nothing, self.write()),
             6 | 7 => ("consume", Attempt::Outputs(self.sources.clone()), self.consume()),
-            8 | 9 => ("compact", Attempt::Nothing, self.catchment.compact(["src", "out"][self.rng.random_range(0..2)]).wait().map(drop)),
+            8 | 9 => (
+                "compact",
+                Attempt::Nothing,
+                self.catchment.compact(["src", "out"][self.rng.random_range(0..2)]).wait().map(drop),
+            ),
             10 => {
                 // Time passes, which a reader may not outlast.
                 self.store.move_clock([2 * GRACE_SECONDS, -5][self.rng.random_range(0..2)]);
@@ -157,7 +183,8 @@ impl World {
         let (name, attempt, done) = self.act();
         self.trace.push(format!("{name} under {fault:?}: {done:?}"));
         if let Err(error) = &done {
-            let is_explained = error.kind() == ErrorKind::Conflict || (error.kind() == ErrorKind::Storage && self.store.faults() > faults);
+            let is_explained = error.kind() == ErrorKind::Conflict
+                || (error.kind() == ErrorKind::Storage && self.store.faults() > faults);
             assert!(is_explained, "{:#?}", self.trace);
         }
         // A commit in doubt may be visible but not durable, so the power goes before anything builds on it.
@@ -174,7 +201,8 @@ impl World {
 
     fn check(&mut self, attempt: Attempt, acknowledged: bool, in_doubt: bool) {
         let fresh = Self::open(&self.store).begin("reader").wait().unwrap();
-        let found = [&SOURCES[..], &OUTPUTS].map(|tables| read(&fresh, tables).unwrap_or_else(|e| panic!("{e}: {:#?}", self.trace)));
+        let found = [&SOURCES[..], &OUTPUTS]
+            .map(|tables| read(&fresh, tables).unwrap_or_else(|e| panic!("{e}: {:#?}", self.trace)));
         match attempt {
             Attempt::Sources(next) if acknowledged || (in_doubt && found[0] == next.tables()) => self.sources = next,
             Attempt::Outputs(next) if acknowledged || (in_doubt && found[1] == next.outputs()) => self.consumed = next,

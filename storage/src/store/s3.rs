@@ -1,0 +1,87 @@
+//! `s3://bucket/prefix`, with settings from the usual `AWS_*` variables.
+
+use std::{io, sync::Arc, time::Duration};
+
+use object_store::{
+    RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
+    path::Path,
+};
+
+use super::{Cache, RemoteStore};
+use crate::{Error, Result};
+
+/// Set to `true` to let a process without other credentials ask its machine's metadata service.
+const INSTANCE_CREDENTIALS: &str = "RIPPLE_INSTANCE_CREDENTIALS";
+
+/// The store at `url`, as the environment describes it. Nothing is sent yet.
+pub fn open_s3(url: &str, cache: Cache) -> Result<RemoteStore> {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    open(url, &variables.filter(|(_, value)| !value.is_empty()).collect::<Vec<_>>(), cache)
+}
+
+fn open(url: &str, variables: &[(String, String)], cache: Cache) -> Result<RemoteStore> {
+    let rest = url.strip_prefix("s3://").unwrap_or(url).trim_end_matches('/');
+    // Whatever comes before an `@` may be a password, so this URL is not shown.
+    if rest.contains('@') {
+        return Err(Error::Storage(
+            "an s3:// URL cannot hold `@` or credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".into(),
+        ));
+    }
+    let refuse = |why: &dyn std::fmt::Display| Error::Storage(format!("cannot open {url}: {why}"));
+    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)) {
+        return Err(refuse(&"it does not name a bucket; write s3://bucket/prefix"));
+    }
+    let prefix = Path::parse(prefix).map_err(|error| refuse(&error))?;
+
+    let settings = variables.iter().filter(|(name, _)| name.starts_with("AWS_"));
+    let settings = settings.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)));
+    let builder = settings.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+    let get = |key: Key| builder.get_config_value(&key);
+    let has = |key: Key| get(key).is_some();
+    let is_on = |value: &str| ["true", "1", "yes", "on"].contains(&value.to_lowercase().as_str());
+    let has_credentials = (has(Key::AccessKeyId) && has(Key::SecretAccessKey))
+        || (has(Key::WebIdentityTokenFile) && has(Key::RoleArn))
+        || has(Key::ContainerCredentialsRelativeUri)
+        || (has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile))
+        || get(Key::SkipSignature).is_some_and(|value| is_on(&value))
+        || variables.iter().any(|(name, value)| name == INSTANCE_CREDENTIALS && is_on(value));
+    if !has_credentials {
+        return Err(refuse(&format_args!(
+            "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or {INSTANCE_CREDENTIALS}=true to use this machine's role"
+        )));
+    }
+
+    let endpoint = get(Key::S3Endpoint).or_else(|| get(Key::Endpoint)).unwrap_or_default();
+    if endpoint.contains('@') {
+        return Err(refuse(&"the endpoint cannot hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"));
+    }
+    let secrets = [Key::AccessKeyId, Key::SecretAccessKey, Key::Token].into_iter().filter_map(get).collect();
+    let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+    let builder = builder.clone().with_bucket_name(bucket).with_retry(retry);
+    // Someone who wrote `http://` has already chosen it.
+    let builder = if endpoint.starts_with("http://") { builder.with_allow_http(true) } else { builder };
+    let objects = Arc::new(builder.build().map_err(|error| refuse(&error))?);
+    RemoteStore::new(objects, prefix, format!("s3://{rest}"), secrets, cache).map_err(|error: io::Error| refuse(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(url: &str, variables: &[(&str, &str)]) -> String {
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        open(url, &variables, Cache::new(None, 0)).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn it_fails_at_once_without_credentials_and_never_shows_any() {
+        let endpoint = ("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
+        assert!(refusal("s3://bucket/prefix", &[endpoint]).contains("AWS_ACCESS_KEY_ID"));
+        assert!(refusal("s3://bucket", &[endpoint, ("AWS_ACCESS_KEY_ID", "half")]).contains(INSTANCE_CREDENTIALS));
+        assert!(!refusal("s3://key:hunter2/x@bucket/prefix", &[endpoint]).contains("hunter2"));
+        assert!(refusal("s3:///prefix", &[endpoint]).contains("s3://bucket/prefix"));
+    }
+}

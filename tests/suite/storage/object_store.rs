@@ -1,0 +1,145 @@
+//! A Catchment in an object store. `tests/acceptance/bucket.py` does the same against a real S3 server.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use futures::{TryStreamExt, stream::BoxStream};
+use ripple_engine::{
+    Catchment, CatchmentOptions, ErrorKind, How, Pond, Strategy, Wait,
+    object_store::{
+        self, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+        PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
+    },
+};
+
+use crate::support::{Lake, assert_refused, outcome};
+
+#[derive(Debug, Default)]
+struct Quirky {
+    objects: InMemory,
+    ignores_conditions: bool,
+    /// Whether a manifest's put lands, and then answers as its retry would.
+    loses_replies: AtomicBool,
+    took_parts: AtomicBool,
+}
+
+impl fmt::Display for Quirky {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("quirky")
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for Quirky {
+    async fn put_opts(&self, at: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let options = if self.ignores_conditions { PutMode::Overwrite.into() } else { options };
+        if self.loses_replies.load(Relaxed) && at.extension() == Some("json") {
+            self.objects.put_opts(at, payload.clone(), options.clone()).await?;
+        }
+        self.objects.put_opts(at, payload, options).await
+    }
+
+    async fn put_multipart_opts(&self, at: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        self.took_parts.store(true, Relaxed);
+        self.objects.put_multipart_opts(at, options).await
+    }
+
+    async fn get_opts(&self, at: &Path, options: GetOptions) -> Result<GetResult> {
+        self.objects.get_opts(at, options).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.objects.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.objects.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.objects.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {
+        self.objects.copy_opts(from, to, options).await
+    }
+}
+
+fn open(store: &Arc<Quirky>, options: CatchmentOptions) -> Lake {
+    Lake::over(options.open_object_store(store.clone(), "team/lake").wait().unwrap())
+}
+
+fn uncached() -> CatchmentOptions {
+    Catchment::options().cache_limit(0)
+}
+
+async fn join(pond: &Pond) -> ripple_engine::Result<()> {
+    pond.trickle("src.line").join(pond.trickle("src.item"), "k", How::Inner).merge("out").pk("id").await.map(drop)
+}
+
+#[test]
+fn a_small_run_makes_the_same_few_requests_at_any_size_and_fetches_ranges_when_cold() {
+    let [small, large] = [100, 40_000].map(|lines| {
+        let (store, cache) = (Arc::default(), tempfile::tempdir().unwrap());
+        // Each call is a new process, with only the folder to remember by.
+        let process = || open(&store, Catchment::options().cache_folder(cache.path()));
+        process().merge(
+            "line",
+            "id",
+            &format!("SELECT range AS id, range // 10 AS k, md5(range::VARCHAR) AS x FROM range({lines})"),
+        );
+        process().merge("item", "k", &format!("SELECT range AS k, 0 AS price FROM range({})", lines / 10));
+        process().run("out", join);
+        [true, false].map(|is_warm| {
+            process().upsert("item", &format!("SELECT 5 AS k, {} AS price", 1 + u8::from(is_warm)));
+            if !is_warm {
+                std::fs::remove_dir_all(&cache).unwrap();
+            }
+            let report = process().run("out", join);
+            assert_eq!(outcome(&report), (Strategy::Incremental, None, 10, 10));
+            report.requests.unwrap()
+        })
+    });
+    assert!(small[0] == large[0] && large[0] <= 12, "warm: {small:?}, {large:?}");
+    assert!(large[1] > large[0] && large[1] <= large[0] + 6, "cold: {large:?}");
+}
+
+#[test]
+fn a_store_that_ignores_conditional_puts_is_refused_before_any_write() {
+    let store = Arc::new(Quirky { ignores_conditions: true, ..Quirky::default() });
+    assert_refused(open(&store, uncached()).catchment.begin("src").wait(), ErrorKind::Storage, &["conditional puts"]);
+    let objects: Vec<_> = store.list(None).try_collect().wait().unwrap();
+    assert!(objects.iter().all(|object| object.size == 0));
+}
+
+#[test]
+fn a_lost_reply_is_told_apart_from_a_lost_race() {
+    let store = Arc::new(Quirky::default());
+    let lake = open(&store, uncached());
+    let [winner, loser] = [1, 2].map(|id| {
+        let pond = lake.catchment.begin("src").wait().unwrap();
+        pond.append_table("t", lake.rows(&format!("SELECT {id} AS id"))).wait().unwrap();
+        pond
+    });
+    store.loses_replies.store(true, Relaxed);
+    assert_eq!(winner.commit().wait().unwrap().version, 1);
+    assert_refused(loser.commit().wait(), ErrorKind::Conflict, &[]);
+    assert_eq!(lake.read("FROM src.t"), ["1"]);
+}
+
+#[test]
+fn a_large_file_goes_up_in_parts() {
+    let store = Arc::new(Quirky::default());
+    let random: Vec<i64> = (0..1_000_000).map(|_| rand::random()).collect();
+    let column = Arc::new(ripple_engine::arrow::array::Int64Array::from(random.clone())) as _;
+    let rows =
+        ripple_engine::arrow::array::RecordBatch::try_from_iter([("a", Arc::clone(&column)), ("b", column)]).unwrap();
+    open(&store, uncached()).run("src", async |pond| pond.write_table("t", rows).await);
+    assert!(store.took_parts.load(Relaxed));
+    assert_eq!(open(&store, uncached()).read("SELECT max(b) FROM src.t"), [random.iter().max().unwrap().to_string()]);
+}
