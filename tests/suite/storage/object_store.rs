@@ -12,7 +12,7 @@ use futures::{TryStreamExt, stream::BoxStream};
 use ripple_engine::{
     Catchment, CatchmentOptions, ErrorKind, How, Pond, Strategy, Wait,
     object_store::{
-        self, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+        CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
         PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
     },
 };
@@ -65,7 +65,7 @@ impl ObjectStore for Quirky {
         self.objects.list_with_delimiter(prefix).await
     }
 
-    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.objects.copy_opts(from, to, options).await
     }
 }

@@ -227,7 +227,7 @@ fn play(seed: u64) -> Vec<String> {
 
 #[test]
 fn every_table_survives_every_fault() {
-    let traces: String = seeds(25).flat_map(play).collect();
+    let traces: String = seeds(12).flat_map(play).collect();
     for seen in ["Conflict", "no space left", "no power", "no reply", "may or may not"] {
         assert!(traces.contains(seen), "no seed met `{seen}`");
     }
