@@ -11,4 +11,5 @@ mod queries;
 mod storage;
 mod support;
 mod tables;
+mod terminal_options;
 mod work;

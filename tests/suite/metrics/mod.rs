@@ -67,8 +67,8 @@ fn source(pond: &Pond) -> Builder {
 }
 
 /// Metrics as `pond.toml` writes them, named `m0`, `m1` and so on.
-fn named<T: std::str::FromStr<Err: std::fmt::Debug>>(metrics: &[&str]) -> Vec<(String, T)> {
-    metrics.iter().enumerate().map(|(i, text)| (format!("m{i}"), text.parse().unwrap())).collect()
+fn named<T: std::str::FromStr<Err: std::fmt::Debug>>(metrics: &[impl AsRef<str>]) -> Vec<(String, T)> {
+    metrics.iter().enumerate().map(|(i, text)| (format!("m{i}"), text.as_ref().parse().unwrap())).collect()
 }
 
 fn aggs(metrics: &[&str]) -> Vec<(String, Agg)> {

@@ -1,8 +1,8 @@
 //! Types, limits and shapes that the random tests do not reach.
 
-use ripple_engine::{ErrorKind, How, Strategy, Wait, agg};
+use ripple_engine::{Catchment, ErrorKind, How, Pond, Reason, Strategy, Wait, agg};
 
-use super::{Lab, accs, aggs, source};
+use super::{Lab, accs, aggs, named, source};
 use crate::support::assert_refused;
 
 #[test]
@@ -146,4 +146,58 @@ fn sliding_windows_take_rows_back_exactly() {
          WINDOW w AS (ORDER BY id ROWS 1 PRECEDING) QUALIFY id > 4",
         "VALUES (5, 4e0, 2e0, 1), (6, 2e0, 2e0, 1)",
     );
+}
+
+#[test]
+fn metrics_that_keep_values_take_any_type() {
+    let values = [
+        "[id, NULL]",
+        "{'a': -id, 'b': [id / 2]}",
+        "('x' || id)::BLOB",
+        "TIMESTAMPTZ '2026-01-01 00:00:00+00' - id * INTERVAL 1 HOUR",
+        "(id - 2)::FLOAT",
+        "(id * 3)::UBIGINT",
+    ];
+    let columns: Vec<_> =
+        (0..).zip(values).map(|(i, value)| format!("CASE WHEN id <> 1 THEN {value} END AS v{i}")).collect();
+    let each = |calls: &[&str]| -> Vec<String> {
+        (0..values.len()).flat_map(|i| calls.iter().map(move |call| call.replace('?', &format!("v{i}")))).collect()
+    };
+    let (extremes, running) = (each(&["min(?)", "max(?)", "argmax(?, id)"]), each(&["max(?)", "first(?)", "prev(?)"]));
+    let ripples = async |pond: &Pond| {
+        source(pond).aggregate("g", named(&extremes)).merge("extremes").await?;
+        source(pond).along("id").accumulate("g", named(&running)).merge("running").pk("id").await
+    };
+    let lab = Lab::new();
+    lab.upsert(&format!("SELECT id, 1 AS g, {} FROM range(40) AS r(id)", columns.join(", ")));
+    lab.lake.run("out", ripples);
+    lab.upsert(&format!("SELECT id, 1 AS g, {} FROM range(40, 42) AS r(id)", columns.join(", ")));
+    lab.lake.run("out", ripples);
+    [0, 41].into_iter().for_each(|id| lab.delete(id));
+    lab.lake.run("out", ripples);
+    lab.lake.assert_verified("out", ripples);
+    assert_eq!(lab.lake.read("SELECT m0, m1, m12, m16 FROM out.extremes"), ["[2, NULL]|[40, NULL]|0.0|120"]);
+}
+
+#[test]
+fn lost_state_is_rebuilt_to_the_same_rows() {
+    let lab = Lab::new();
+    let ripples = async |pond: &Pond| {
+        source(pond).aggregate("t", aggs(&["sum(id)", "max(id)"])).merge("totals").await?;
+        source(pond).along("t").accumulate((), accs(&["count()"])).merge("merged").pk("id").await?;
+        source(pond).along("t").accumulate((), accs(&["count()"])).append("appended").pk("id").await
+    };
+    for id in [3, 2] {
+        lab.upsert(&format!("SELECT {id} AS id, 0 AS t"));
+        lab.lake.run("out", ripples);
+    }
+    lab.lake.files("ponds/out/state").into_iter().for_each(|file| std::fs::remove_file(file).unwrap());
+    lab.upsert("SELECT 1 AS id, 0 AS t");
+    // A process that has not cached the lost blocks.
+    let pond = Catchment::open(lab.lake.root()).wait().unwrap().begin("out").wait().unwrap();
+    ripples(&pond).wait().unwrap();
+    assert!(pond.commit().wait().unwrap().tables.iter().all(|table| table.reason == Some(Reason::StateLost)));
+    assert_eq!(lab.lake.read("FROM out.totals"), ["0|6|3"]);
+    assert_eq!(lab.lake.read("SELECT id, m0 FROM out.merged"), ["1|1", "2|2", "3|3"]);
+    assert_eq!(lab.lake.read("SELECT id, m0 FROM out.appended"), ["1|3", "2|2", "3|1"]);
 }
