@@ -2,6 +2,8 @@
 //!
 //! Unique means what it means for a pk: no two rows agree, where NULL agrees with NULL.
 
+use std::collections::HashMap;
+
 use datafusion::logical_expr::Expr;
 
 use super::{
@@ -28,22 +30,17 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn is_unique(&self, key: &ColSet) -> bool {
-        let Some(identity) = &self.identity else { return false };
-        let mut known = key.clone();
-        let mut unused: Vec<_> = self.dependencies.iter().collect();
-        while let Some(position) = unused.iter().position(|(from, _)| from.is_subset(&known)) {
-            known.extend(&unused.swap_remove(position).1);
-        }
-        identity.is_subset(&known)
+        Closure::new(self).fix(key.iter().copied())
     }
 
     /// Removes the sort keys that decide nothing: repeats, and all after the rows of a partition are told apart. Ties
     /// are broken by all other columns, which would otherwise be indexed for nothing.
     pub fn drop_idle_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
-        let (mut used, mut decided) = (ColSet::new(), false);
+        let (mut closure, mut used, mut decided) = (Closure::new(self), ColSet::new(), false);
+        closure.fix(partition.iter().copied());
         order.retain(|key| {
             let decides = !decided && column(key).is_none_or(|column| used.insert(column));
-            decided = decided || self.is_unique(&partition.iter().chain(&used).copied().collect());
+            decided = closure.fix(column(key));
             decides
         });
     }
@@ -144,15 +141,54 @@ impl Facts {
 
     /// A minimal key among the `(new, old)` columns, under its new names.
     fn key_among(&self, columns: &[(Col, Col)]) -> Option<ColSet> {
-        let mut key: ColSet = columns.iter().map(|(_, old)| *old).collect();
-        if !self.is_unique(&key) {
-            return None;
-        }
-        for (_, old) in columns.iter().rev() {
+        let mut closure = Closure::new(self);
+        let enough = if closure.fix([]) { 0 } else { columns.iter().position(|(_, old)| closure.fix([*old]))? + 1 };
+        let mut key: ColSet = columns[..enough].iter().map(|(_, old)| *old).collect();
+        for (_, old) in columns[..enough].iter().rev() {
             if key.remove(old) && !self.is_unique(&key) {
                 key.insert(*old);
             }
         }
         Some(columns.iter().filter(|(_, old)| key.contains(old)).map(|(new, _)| *new).collect())
+    }
+}
+
+/// The columns that follow from those fixed so far. Each dependency is applied once, however many calls there are.
+struct Closure<'a> {
+    facts: &'a Facts,
+    known: ColSet,
+    pending: Vec<Col>,
+    /// For each dependency, how many of the columns that it starts from are not yet known.
+    missing: Vec<usize>,
+    /// The dependencies that start from each column.
+    waiting: HashMap<Col, Vec<usize>>,
+}
+
+impl<'a> Closure<'a> {
+    fn new(facts: &'a Facts) -> Self {
+        let (mut pending, mut missing, mut waiting) = (vec![], vec![], HashMap::<_, Vec<_>>::new());
+        for (dependency, (from, to)) in facts.dependencies.iter().enumerate() {
+            missing.push(from.len());
+            from.iter().for_each(|column| waiting.entry(*column).or_default().push(dependency));
+            if from.is_empty() {
+                pending.extend(to);
+            }
+        }
+        Self { facts, known: ColSet::new(), pending, missing, waiting }
+    }
+
+    /// Adds `columns`, and says whether the row is then determined.
+    fn fix(&mut self, columns: impl IntoIterator<Item = Col>) -> bool {
+        self.pending.extend(columns);
+        while let Some(column) = self.pending.pop() {
+            self.known.insert(column);
+            for dependency in self.waiting.remove(&column).unwrap_or_default() {
+                self.missing[dependency] -= 1;
+                if self.missing[dependency] == 0 {
+                    self.pending.extend(&self.facts.dependencies[dependency].1);
+                }
+            }
+        }
+        self.facts.identity.as_ref().is_some_and(|identity| identity.is_subset(&self.known))
     }
 }
