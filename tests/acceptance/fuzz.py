@@ -116,7 +116,9 @@ class Round:
 
     def read_back(self, name):
         own = self.queries[name][1]
-        items = (f"CAST({column if column in own else 'NULL'} AS {kind}) AS {column}" for column, kind in COLUMNS.items())
+        items = (
+            f"CAST({column if column in own else 'NULL'} AS {kind}) AS {column}" for column, kind in COLUMNS.items()
+        )
         return f"SELECT '{name}' AS name, {', '.join(items)} FROM {POND}.{name}"
 
     def duckdb_contradicts_itself(self, name):

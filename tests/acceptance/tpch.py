@@ -61,7 +61,9 @@ def play(engine, queries, scale):
     """The faults found, by query."""
     oracle, faults, changed = duckdb.connect(), {}, set()
     generate(oracle, engine.folder, scale)
-    engine.define([f"tpch.{table}" for table in TABLES], {name: {"query": sql, "p": 1.0} for name, sql in queries.items()})
+    engine.define(
+        [f"tpch.{table}" for table in TABLES], {name: {"query": sql, "p": 1.0} for name, sql in queries.items()}
+    )
     for run in range(RUNS):
         publish(oracle, engine, run)
         report = engine.run()
