@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use chrono::TimeDelta;
-use ripple_engine::{Report, TableReport};
+use ripple_engine::{Reason, Report, TableReport};
 
 use crate::output::{
     table::list,
@@ -47,7 +47,8 @@ pub fn tables(report: &Report) -> String {
         return "no table was written".into();
     }
     let mut text = list(&HEADINGS, report.tables.iter().map(row));
-    for table in &report.tables {
+    let needs_no_words = |table: &TableReport| matches!(table.reason, Some(Reason::FirstRun | Reason::IvmOff));
+    for table in report.tables.iter().filter(|table| !needs_no_words(table)) {
         text.extend(table.detail.iter().map(|detail| format!("\n{}: {detail}", table.table)));
     }
     text

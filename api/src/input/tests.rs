@@ -159,7 +159,7 @@ fn malformed_files_name_their_fault() {
         (&packed[..packed.len() - 9], "cut short"),
         (b"{\"a\":1}\n{\"a\":\n1,}\n", "line 3: malformed JSON"),
         (b"[{\"a\":1},\n", "not closed"),
-        (b"[{\"a\":1},\n2]", "line 2: unexpected `2`"),
+        (b"[{\"a\":1},\n2]", "line 2: unexpected '2'"),
         (b"{\"a\":1,\"A\":2}", "comes twice"),
     ];
     for (contents, cause) in cases {
@@ -208,6 +208,8 @@ fn json_keeps_its_own_types_and_its_structure() {
 fn surprises_come_with_a_warning() {
     for (contents, warning) in [
         (&b"x\n1\n2\n#REF!\n"[..], "line 4: column `x` holds mostly numbers, but is read as text because of `#REF!`"),
+        (b"Order date\n45322\n45323.5\n", "serial numbers"),
+        (b"{\"x\":\"1.5\"}", "--types x=DOUBLE"),
         (b"x\n$5\n3 kg\n", "carry a unit"),
         (b"x,y\n1, a \n2,b\n", "--trim"),
         (b"Title\nx,y\n1,2\n", "line 2: taken as the header"),

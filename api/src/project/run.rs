@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ripple_engine::{Catchment, ErrorKind, Pond, Purpose, Report, Result};
 
 use super::{Definition, Ripple, load, ripple::Body, steps};
-use crate::{manifest::Work, observer::SharedObserver};
+use crate::{manifest::Work, names::same, observer::SharedObserver};
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
 const SIDE_BY_SIDE: usize = 4;
@@ -41,7 +41,7 @@ impl Run {
 
     /// Runs the Ripples and commits, starting again if another writer commits first.
     pub async fn execute(&self, definition: &Definition, catchment: &Catchment) -> Result<Report> {
-        retrying(|| async {
+        let attempt = || async {
             let pond = self.begin(definition, catchment).await?;
             self.play(definition, &pond).await?;
             // A function may write tables that it does not declare, so only a manifest shows what is no longer defined.
@@ -49,8 +49,12 @@ impl Run {
                 pond.retain_outputs(definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect::<Vec<_>>());
             }
             pond.commit().await
-        })
-        .await
+        };
+        let mut report = retrying(attempt).await?;
+        // The engine lists tables as they finish, which differs from run to run.
+        let order: Vec<_> = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
+        report.tables.sort_by_cached_key(|table| order.iter().position(|name| same(name, &table.table)).unwrap_or(usize::MAX));
+        Ok(report)
     }
 
     pub async fn begin(&self, definition: &Definition, catchment: &Catchment) -> Result<Pond> {

@@ -100,13 +100,20 @@ fn a_closed_pipe_ends_a_query_quietly() {
     assert_eq!((output.status.code(), output.stderr.as_slice()), (Some(0), &b""[..]));
 }
 
+/// The lines of a pipe. They end after a long silence, so that a broken watch fails its test instead of hanging it.
+#[cfg(unix)]
+fn lines(pipe: impl Read + Send + 'static) -> impl Iterator<Item = String> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    thread::spawn(move || BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    std::iter::from_fn(move || receiver.recv_timeout(Duration::from_secs(120)).ok())
+}
+
 #[cfg(unix)]
 #[test]
 fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
     let sandbox = Sandbox::with_sales();
     let mut watcher = Running(sandbox.command("run --watch --interval 20ms --json").spawn().unwrap());
-    let mut reports = BufReader::new(watcher.0.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let mut messages = BufReader::new(watcher.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let (mut reports, mut messages) = (lines(watcher.0.stdout.take().unwrap()), lines(watcher.0.stderr.take().unwrap()));
     assert!(reports.next().unwrap().contains("first_run"));
 
     let manifest = sandbox.read("pond.toml");

@@ -105,6 +105,7 @@ pub enum PuddleCommand {
     #[command(
         after_help = "Examples:\n  ripple-run puddle show orders.order_line\n  ripple-run puddle show priced_line"
     )]
+    #[group(skip)]
     Show {
         #[command(flatten)]
         show: Show,
@@ -116,6 +117,7 @@ pub enum PuddleCommand {
     #[command(
         after_help = "Example:\n  ripple-run puddle query 'FROM orders.order_line ANTI JOIN priced_line USING (order_id)'"
     )]
+    #[group(skip)]
     Query {
         #[command(flatten)]
         query: Query,

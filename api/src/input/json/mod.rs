@@ -66,7 +66,7 @@ impl Reader {
                 (_, None) => return Err(self.window.place(0).error("the array is not closed; the file is cut short")),
                 (_, Some(other)) => {
                     return Err(self.window.place(0).error(format!(
-                        "unexpected `{other}`; the file must hold one array of objects, or one object after another, \
+                        "unexpected {other:?}; the file must hold one array of objects, or one object after another, \
                          with no comments or code fences; if it is not JSON, pass --format"
                     )));
                 }

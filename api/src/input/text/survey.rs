@@ -27,6 +27,8 @@ pub struct Survey {
     pub numbers: Spellings<DecimalMark>,
     /// Numbers with a currency sign or a unit.
     pub quantities: Tally,
+    /// Numbers inside JSON strings.
+    pub strings_of_numbers: Tally,
     pub moments: Spellings<DateOrder>,
     pub times: Tally,
     /// The first date whose century was assumed.
@@ -54,6 +56,7 @@ impl Survey {
             booleans: Tally::default(),
             numbers: Spellings::new(options.decimal, DecimalMark::value_variants()),
             quantities: Tally::default(),
+            strings_of_numbers: Tally::default(),
             moments: Spellings::new(options.date_order, DateOrder::value_variants()),
             times: Tally::default(),
             short_year: None,
@@ -97,6 +100,10 @@ impl Survey {
             self.numbers.tally.count(false, witness);
         } else if self.numbers.tally.is_open() {
             self.observe_number(text, syntax, witness);
+        }
+        if self.strings_of_numbers.is_open() {
+            let number = Number::parse(text, DecimalMark::Point, &mut self.scratch).filter(|_| is_string);
+            self.strings_of_numbers.count(number.is_some_and(|number| !number.code), witness);
         }
         if self.quantities.is_open() {
             let fits = is_quantity(text, &mut self.scratch);
@@ -150,6 +157,12 @@ impl Survey {
         self.ranges[mark as usize].data_type()
     }
 
+    /// Whether every number has the five digits with which a spreadsheet counts the days of recent decades.
+    pub fn could_be_serial_dates(&self, mark: DecimalMark) -> bool {
+        let range = &self.ranges[mark as usize];
+        range.whole_digits == 5 && range.fewest_whole_digits == Some(5)
+    }
+
     /// The type that keeps all of the column's dates.
     pub fn moment_type(&self) -> DataType {
         if self.has_time { timestamp(self.has_offset) } else { DataType::Date32 }
@@ -169,6 +182,7 @@ fn is_quantity(text: &str, scratch: &mut String) -> bool {
 #[derive(Debug, Default)]
 struct NumberRange {
     whole_digits: usize,
+    fewest_whole_digits: Option<usize>,
     scale: usize,
     has_finite: bool,
     has_fraction: bool,
@@ -187,6 +201,7 @@ impl NumberRange {
         if !number.scientific {
             let (whole_digits, scale) = number.digits();
             self.whole_digits = self.whole_digits.max(whole_digits);
+            self.fewest_whole_digits = Some(self.fewest_whole_digits.map_or(whole_digits, |n| n.min(whole_digits)));
             self.scale = self.scale.max(scale);
             self.past_bigint |= whole_digits > 18 && number.scaled(0).is_none_or(|value| i64::try_from(value).is_err());
             self.past_double = self.past_double || !number.survives_as_double();
