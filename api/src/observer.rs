@@ -25,6 +25,12 @@ impl Observer for Traced {
     }
 }
 
+/// Does `read` on a thread that may block.
+pub async fn blocking<T: Send + 'static>(read: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let finished = tokio::task::spawn_blocking(read).await;
+    finished.map_err(|error| Error::new(ErrorKind::Input, format!("reading failed: {error}")))?
+}
+
 /// [`Input::open`], off the runtime's threads and with its warnings passed on.
 pub async fn open_input(
     paths: Vec<PathBuf>,
@@ -34,9 +40,7 @@ pub async fn open_input(
 ) -> Result<Input> {
     observer.start("checking the files", None);
     let options = options.clone();
-    let opened = tokio::task::spawn_blocking(move || Input::open(&paths, &options, table.as_deref())).await;
-    let input =
-        opened.map_err(|error| Error::new(ErrorKind::Input, format!("reading the files failed: {error}")))??;
+    let input = blocking(move || Input::open(&paths, &options, table.as_deref())).await?;
     input.warnings.iter().for_each(|warning| observer.warn(warning));
     Ok(input)
 }

@@ -30,6 +30,16 @@ fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
+/// `message` with any `user:password@` in a URL hidden. A password may itself hold `/` or `@`.
+fn without_credentials(message: &str) -> String {
+    let hide =
+        |word: &str| match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
+            Some((scheme, (_, place))) => format!("{scheme}://***@{place}"),
+            None => word.to_owned(),
+        };
+    message.split_inclusive(char::is_whitespace).map(hide).collect()
+}
+
 pub struct Console {
     bar: ProgressBar,
     /// Whether there is work under way to show.
@@ -81,8 +91,9 @@ impl Console {
     fn tell(&self, label: &str, colour: AnsiColor, message: &str) {
         let style =
             if io::stderr().is_terminal() && !colour_is_off() { colour.on_default().bold() } else { Style::new() };
+        let message = without_credentials(message);
         // With standard error closed, there is nowhere left to complain.
-        _ = self.bar.suspend(|| writeln!(io::stderr(), "{style}{label}{style:#}: {}", printable(message, &['\n'])));
+        _ = self.bar.suspend(|| writeln!(io::stderr(), "{style}{label}{style:#}: {}", printable(&message, &['\n'])));
     }
 
     /// Draws the progress of long work, on a terminal only.

@@ -69,8 +69,7 @@ pub fn load(report: &Report) -> String {
             (0, 0) => "no row changed".into(),
             (added, removed) => format!("{} added, {} removed", number(added), number(removed)),
         };
-        let (rows, time) = (counted(table.rows, "row"), duration(table.elapsed_ms));
-        format!("{}.{} ({}): {change}; {rows} in all ({time})", report.pond, table.table, table.mode)
+        format!("{}.{} ({}): {change}; {} in all", report.pond, table.table, table.mode, counted(table.rows, "row"))
     };
     report.tables.iter().map(line).collect::<Vec<_>>().join("\n")
 }

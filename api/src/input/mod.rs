@@ -56,7 +56,7 @@ enum Part {
 
 impl Input {
     /// Settles the columns of `paths`, which takes a pass over each text file. `table` is the schema of the table that
-    /// the rows are for, if it exists: text takes its types, and any file its spelling of names.
+    /// the rows are for, if it exists: text takes its types and its spelling of names.
     pub fn open(paths: &[PathBuf], options: &ReadOptions, table: Option<&Schema>) -> Result<Self> {
         let mut warnings = Vec::new();
         let known = KnownColumns { options, table };
@@ -218,11 +218,12 @@ fn conform(file: &InputFile, batch: &RecordBatch, united: &SchemaRef) -> Result<
             file.error(format!("column `{name}` cannot be read as {wanted} ({cause}); choose another with --types"))
         };
         let cast = cast_with_options(stored, field.data_type(), &strictly).map_err(|error| refuse(&error))?;
-        // A cast cuts fractions off in silence.
-        let may_cut = field.data_type().is_integer() && stored.data_type() != field.data_type();
-        if may_cut && stored.data_type().is_numeric() {
-            let back = cast_with_options(&cast, stored.data_type(), &strictly).map_err(|error| refuse(&error))?;
-            return if *back == **stored { Ok(cast) } else { Err(refuse(&"it has fractions")) };
+        // A cast rounds numbers and cuts off times in silence.
+        let is_exact = |data_type: &DataType| !data_type.is_floating() && !data_type.is_string();
+        let (from, to) = (stored.data_type(), field.data_type());
+        if from != to && (from.is_numeric() || from.is_temporal()) && is_exact(to) {
+            let back = cast_with_options(&cast, from, &strictly).map_err(|error| refuse(&error))?;
+            return if *back == **stored { Ok(cast) } else { Err(refuse(&"a value would be rounded")) };
         }
         Ok(cast)
     };

@@ -89,6 +89,8 @@ fn every_detected_form_equals_the_clean_file() {
         ("title", format!("Sales report\n\n{CLEAN}")),
         ("padded title", format!("Sales report,,,\n,,,\n{CLEAN}")),
         ("export details", format!("Exported,2024-03-01\nBy,me,here\n\n{CLEAN}")),
+        ("comments", format!("# made, with, care, today\n#\n{CLEAN}")),
+        ("details as wide as the table", format!("From,2024-01-01,to,2024-03-01\n\n{CLEAN}")),
         ("group names", format!("Who,,What,\n{CLEAN}")),
         ("blank lines", CLEAN.replace('\n', "\n\n  \n")),
         ("rows of separators", format!("{CLEAN},,,\n,,,\n")),
@@ -149,11 +151,12 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
 #[test]
 fn malformed_files_name_their_fault() {
     let packed = gzipped(CLEAN.as_bytes());
-    let cases: [(&[u8], &str); 11] = [
+    let cases: [(&[u8], &str); 12] = [
         (b"", "is empty"),
         (b"a,b\r\nx,\"y\r\nz\"\r\n1,2,3\r\n4,5\r\n", "line 4: 3 fields where the header has 2"),
         (b"a,b\nx,\"y\"z\n", "line 2: a quoted field"),
         (b"a,b\n1,Zo\xc3\xab\n2,Zo\xeb\n", "line 3: this line is not UTF-8"),
+        (b"a,b\nx,y,z,w\nq,r,s,t\n", "line 2: 4 fields where the header has 2"),
         (b"PK\x03\x04", "Excel workbook"),
         (b"PAR1\x15cut short", "not a whole Parquet file"),
         (&packed[..packed.len() - 9], "cut short"),
@@ -179,6 +182,7 @@ fn a_type_fits_every_value() {
         ("1 NA n/a NULL \"\"", "BIGINT | 1 | NULL | NULL | NULL | NULL"),
         ("NA DE \"\"", "VARCHAR | NA | DE | "),
         ("1.234 NaN -inf", "DOUBLE | 1.234 | NaN | -inf"),
+        ("192.168.100.200", "VARCHAR | 192.168.100.200"),
         ("Nan", "VARCHAR | Nan"),
         ("TRUE false", "BOOLEAN | true | false"),
         ("1.2.10 1.2.11", "VARCHAR | 1.2.10 | 1.2.11"),
@@ -190,6 +194,7 @@ fn a_type_fits_every_value() {
     }
     assert!(table(format!("x\n{}1.5\n", "1\n".repeat(50_000)), "").starts_with("x DOUBLE | 1.0"));
     assert_eq!(table("x,y\nNA,-\nDE,1\n", "--null NA --null -"), "x VARCHAR, y BIGINT | NULL, NULL | DE, 1");
+    assert_eq!(table("#,,,x\n1,,,2\n", ""), "# BIGINT, x BIGINT | 1, 2");
     assert_eq!(table(",x\n0,a\n", ""), "column1 BIGINT, x VARCHAR | 0, a");
     assert_eq!(table("land,2020,2021\nch,1,2\n", ""), "land VARCHAR, 2020 BIGINT, 2021 BIGINT | ch, 1, 2");
 }
@@ -265,7 +270,8 @@ fn parquet_values_are_not_cut() {
     let months = arrow::array::IntervalYearMonthArray::from(vec![14]);
     assert!(table(parquet_file("x", Arc::new(months)), "").contains("`x` is an INTERVAL"));
     let halves = parquet_file("x", Arc::new(Float64Array::from(vec![0.5])));
-    assert!(table(halves, "--types x=BIGINT").contains("it has fractions"));
+    assert!(table(&halves, "--types x=BIGINT").contains("would be rounded"));
+    assert_eq!(table(&halves, "--types x=DECIMAL(3,1)"), "x DECIMAL(3,1) | 0.5");
 }
 
 #[test]

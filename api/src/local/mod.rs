@@ -3,10 +3,8 @@
 //! `puddles/` in the Pond's folder is a Catchment root that holds the Sources' stand-ins. A local run is an ordinary
 //! run in a scratch Catchment that reads its Sources from there.
 
-mod difference;
 mod hydrate;
 mod puddle;
-mod rounds;
 mod run;
 mod test;
 

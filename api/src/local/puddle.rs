@@ -78,23 +78,32 @@ impl Puddle {
 
     /// The target's Pond, as `definition` spells it, and its table. Both are safe to use in a path.
     pub(crate) fn place<'a>(&'a self, definition: &'a Definition) -> Result<(&'a str, &'a str)> {
-        let fail = |message: String| self.locate(Error::new(ErrorKind::Build, message));
+        let fail = |message: String| self.at_entry(Error::new(ErrorKind::Build, message));
         let (pond, table) = self.target.split_once('.').ok_or_else(|| fail("a target is `pond.table`".into()))?;
         let ponds: Vec<_> = definition.sources.iter().chain([&definition.name]).map(String::as_str).collect();
         let Some(pond) = ponds.iter().find(|known| same(known, pond)) else {
             return Err(fail(format!("`{pond}` is neither in [sources] nor this Pond{}", alternatives(pond, &ponds))));
         };
-        check_name("Pond", pond).and(check_name("table", table)).map_err(|error| self.locate(error))?;
+        check_name("Pond", pond).and(check_name("table", table)).map_err(|error| self.at_entry(error))?;
         Ok((pond, table))
     }
 
-    /// Names this Puddle in `error`.
+    fn label(&self) -> String {
+        format!("Puddle `{}`", self.target)
+    }
+
+    /// Names this Puddle in `error`, and shows its entry in `pond.toml`.
+    fn at_entry(&self, error: Error) -> Error {
+        self.location.iter().fold(error.context(self.label()), |error, location| location.show(&error))
+    }
+
+    /// As [`Self::at_entry`] for a failure to make its rows, which may lie in its query.
     pub(crate) fn locate(&self, error: Error) -> Error {
-        let error = error.context(format!("Puddle `{}`", self.target));
-        match (&self.body, &self.location) {
-            (Body::Manifest(origin), _) if let Origin::Query(query) = &**origin => query.locate(&error),
-            (_, Some(location)) => location.show(&error),
-            (_, None) => error,
+        match &self.body {
+            Body::Manifest(origin) if let Origin::Query(query) = &**origin => {
+                query.locate(&error.context(self.label()))
+            }
+            _ => self.at_entry(error),
         }
     }
 

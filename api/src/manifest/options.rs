@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use ripple_engine::Result;
+use ripple_engine::{Error, Result};
 
 use super::{
     document::{Entry, Section},
@@ -105,9 +105,13 @@ impl Query {
         Ok(Self { text: file.text.clone(), file: Some(file), location })
     }
 
-    /// `error`, followed by the place in the SQL file that it mentions, or else by the entry.
-    pub fn locate(&self, error: &ripple_engine::Error) -> ripple_engine::Error {
-        let mentioned = self.file.as_ref().and_then(|file| file.mentioned(&error.to_string()));
+    /// `error`, followed by the place in the query that it is about, or else by the entry.
+    pub fn locate(&self, error: &Error) -> Error {
+        let message = error.to_string();
+        let mentioned = match &self.file {
+            Some(file) => file.mentioned(&message),
+            None => self.location.mentioned(&self.text, &message),
+        };
         mentioned.as_ref().unwrap_or(&self.location).show(error)
     }
 }

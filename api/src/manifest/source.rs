@@ -62,28 +62,32 @@ impl Source {
         Location { source: self.clone(), span }
     }
 
-    /// The place in this SQL text that a message about it mentions: a parser's line and column, or a quoted name.
+    /// The place in this SQL text that `message` is about.
     pub fn mentioned(self: &Arc<Self>, message: &str) -> Option<Location> {
-        self.by_position(message).or_else(|| self.by_name(message)).map(|span| self.at(span))
+        self.at(0..self.text.len()).mentioned(&self.text, message)
     }
+}
 
-    fn by_position(&self, message: &str) -> Option<Range<usize>> {
-        let message = message.to_lowercase();
-        let number_after = |label: &str| {
-            let rest = message.rsplit_once(label)?.1.trim_start_matches([':', ' ']);
-            rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()?.checked_sub(1)
-        };
-        let start: usize = self.text.split_inclusive('\n').take(number_after("line")?).map(str::len).sum();
-        let (offset, _) = self.text[start..].char_indices().nth(number_after(", column")?)?;
-        Some(start + offset..start + offset)
-    }
+/// The start of the `line 2, column 8` in a message about `sql`.
+fn by_position(sql: &str, message: &str) -> Option<Range<usize>> {
+    let (before, after) = message.rsplit_once(", column ")?;
+    let line: usize = before.rsplit_once("line ")?.1.parse().ok()?;
+    let column: usize = after.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+    let line_start: usize = sql.split_inclusive('\n').take(line.checked_sub(1)?).map(str::len).sum();
+    let start = line_start + sql[line_start..].char_indices().nth(column.checked_sub(1)?)?.0;
+    Some(start..sql.len() - sql[start..].trim_start_matches(in_word).len())
+}
 
-    fn by_name(&self, message: &str) -> Option<Range<usize>> {
-        let name = message.split('`').nth(1).filter(|name| !name.is_empty())?;
-        let in_word = |c: char| c.is_alphanumeric() || c == '_';
-        let mut spans = self.text.match_indices(name).map(|(at, _)| at..at + name.len());
-        spans.find(|span| !self.text[..span.start].ends_with(in_word) && !self.text[span.end..].starts_with(in_word))
-    }
+/// Where `sql` first has a name that a message quotes.
+fn by_name(sql: &str, message: &str) -> Option<Range<usize>> {
+    message.split('`').skip(1).step_by(2).filter(|name| !name.is_empty()).find_map(|name| {
+        let mut spans = sql.match_indices(name).map(|(at, _)| at..at + name.len());
+        spans.find(|span| !sql[..span.start].ends_with(in_word) && !sql[span.end..].starts_with(in_word))
+    })
+}
+
+fn in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
 }
 
 /// A stretch of a [`Source`].
@@ -97,6 +101,13 @@ impl Location {
     /// A `build` error that shows this place.
     pub fn error(&self, message: impl fmt::Display) -> Error {
         self.show(&Error::new(ErrorKind::Build, message.to_string()))
+    }
+
+    /// The place that `message` is about in `sql`, if this stretch holds `sql` word for word.
+    pub fn mentioned(&self, sql: &str, message: &str) -> Option<Self> {
+        let offset = self.span.start + self.source.text.get(self.span.clone())?.find(sql)?;
+        let span = by_position(sql, message).or_else(|| by_name(sql, message))?;
+        Some(self.source.at(offset + span.start..offset + span.end))
     }
 
     /// `error`, followed by this place.

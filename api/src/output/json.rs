@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::{
     array::{Array, AsArray, RecordBatch, StructArray},
     compute::cast,
-    datatypes::{DataType, Field, FieldRef, Float64Type},
+    datatypes::{DataType, Field, FieldRef},
     error::ArrowError,
     json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
 };
 
-use super::Encoder;
+use super::{Encoder, text};
 
 pub struct JsonEncoder {
     is_array: bool,
@@ -53,7 +53,7 @@ impl Encoder for JsonEncoder {
 
 /// The values of a column as JSON, `None` for NULL.
 pub fn column(field: &FieldRef, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
-    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(NotFinite));
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsStrings));
     let mut encoder = make_encoder(field, array, &options)?;
     let mut bytes = Vec::new();
     let mut value = |row| {
@@ -66,38 +66,42 @@ pub fn column(field: &FieldRef, array: &dyn Array) -> Result<Vec<Option<String>>
     Ok((0..array.len()).map(&mut value).collect())
 }
 
-/// Writes NaN and the infinities as strings, where Arrow would write null.
+/// Writes NaN and the infinities as strings, where Arrow would write null, and a map's keys as strings, where it
+/// would fail.
 #[derive(Debug)]
-struct NotFinite;
+struct AsStrings;
 
-impl EncoderFactory for NotFinite {
+impl EncoderFactory for AsStrings {
     fn make_default_encoder<'a>(
         &self,
-        _field: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         _options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        if !array.data_type().is_floating() {
-            return Ok(None);
-        }
-        let doubles = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().values().to_vec();
-        let floats = Floats { doubles, single: array.data_type() != &DataType::Float64 };
-        Ok(Some(NullableEncoder::new(Box::new(floats), array.logical_nulls())))
+        let values = match array.data_type() {
+            float if float.is_floating() => {
+                let quoted = |text: String| match text.ends_with(|c: char| c.is_ascii_digit()) {
+                    true => text,
+                    false => format!("\"{}\"", text.replace("inf", "Infinity")),
+                };
+                text::column(array)?.into_iter().map(|value| value.map(quoted)).collect()
+            }
+            DataType::Map(_, _) if !array.as_map().key_type().is_string() => {
+                let value = Field::new("value", array.as_map().value_type().clone(), true);
+                let keyed =
+                    Field::new_map("map", "entries", Field::new("key", DataType::Utf8, false), value, false, true);
+                column(field, &cast(array, keyed.data_type())?)?
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(Box::new(Encoded(values)), array.logical_nulls())))
     }
 }
 
-struct Floats {
-    doubles: Vec<f64>,
-    single: bool,
-}
+struct Encoded(Vec<Option<String>>);
 
-impl writer::Encoder for Floats {
+impl writer::Encoder for Encoded {
     fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
-        let text = match self.doubles[index] {
-            value if !value.is_finite() => format!("\"{}\"", value.to_string().replace("inf", "Infinity")),
-            value if self.single => format!("{:?}", value as f32),
-            value => format!("{value:?}"),
-        };
-        out.extend(text.bytes());
+        out.extend(self.0[index].as_deref().unwrap_or("null").bytes());
     }
 }

@@ -98,7 +98,7 @@ pub fn unprintable(error: ArrowError) -> Error {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{ArrayRef, Float64Array, ListArray, StringArray};
+    use arrow::array::{ArrayRef, Float64Array, Int64Builder, ListArray, MapBuilder, StringArray};
     use arrow::datatypes::Int64Type;
 
     use super::*;
@@ -136,6 +136,15 @@ mod tests {
         assert_eq!(written(Format::Jsonl, numbers()), "{\"x\":null}\n{\"x\":\"NaN\"}\n{\"x\":0.5}\n");
         assert_eq!(written(Format::Json, numbers()), "[\n{\"x\":null},\n{\"x\":\"NaN\"},\n{\"x\":0.5}\n]\n");
         assert_eq!(written(Format::Json, vec![("x", texts(&[]))]), "[]\n");
+    }
+
+    #[test]
+    fn json_takes_a_map_with_keys_of_any_type() {
+        let mut map = MapBuilder::new(None, Int64Builder::new(), Int64Builder::new());
+        map.keys().append_value(1);
+        map.values().append_value(2);
+        map.append(true).unwrap();
+        assert_eq!(written(Format::Jsonl, vec![("m", Arc::new(map.finish()))]), "{\"m\":{\"1\":2}}\n");
     }
 
     #[test]

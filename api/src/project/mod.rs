@@ -24,7 +24,7 @@ use crate::{
 /// A Pond's Ripples and Puddles.
 ///
 /// Nothing is read or checked until the project is run. A Ripple or Puddle added here replaces the one of the same
-/// name in `pond.toml`.
+/// name in `pond.toml`. Its async methods need a tokio runtime with timers, such as `#[tokio::main]` gives.
 #[derive(Debug, Clone)]
 pub struct Project {
     pub(crate) dir: PathBuf,

@@ -52,8 +52,11 @@ impl Run {
         };
         let mut report = retrying(attempt).await?;
         // The engine lists tables as they finish, which differs from run to run.
-        let order: Vec<_> = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
-        report.tables.sort_by_cached_key(|table| order.iter().position(|name| same(name, &table.table)).unwrap_or(usize::MAX));
+        let order: Vec<_> =
+            definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
+        report
+            .tables
+            .sort_by_cached_key(|table| order.iter().position(|name| same(name, &table.table)).unwrap_or(usize::MAX));
         Ok(report)
     }
 

@@ -63,7 +63,7 @@ fn a_schema_grows_freely_and_shrinks_only_when_asked() {
     sandbox.load("src.t", "id,v,w\n2,20,x\n", "--mode upsert");
     assert_eq!(sandbox.rows("src.t"), "1,10, 2,20,x");
     sandbox.write("narrow.csv", "id,v\n1,ten\n");
-    sandbox.fails("load src.t narrow.csv", "input", &["--replace-schema"]);
+    sandbox.fails("load src.t narrow.csv", "delta", &["`w`", "--replace-schema"]);
     sandbox.ok("load src.t narrow.csv --replace-schema");
     assert_eq!(sandbox.rows("src.t"), "1,ten");
 }

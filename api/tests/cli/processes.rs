@@ -113,7 +113,8 @@ fn lines(pipe: impl Read + Send + 'static) -> impl Iterator<Item = String> {
 fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
     let sandbox = Sandbox::with_sales();
     let mut watcher = Running(sandbox.command("run --watch --interval 20ms --json").spawn().unwrap());
-    let (mut reports, mut messages) = (lines(watcher.0.stdout.take().unwrap()), lines(watcher.0.stderr.take().unwrap()));
+    let (mut reports, mut messages) =
+        (lines(watcher.0.stdout.take().unwrap()), lines(watcher.0.stderr.take().unwrap()));
     assert!(reports.next().unwrap().contains("first_run"));
 
     let manifest = sandbox.read("pond.toml");

@@ -89,6 +89,16 @@ fn ls_and_show_describe_tables_and_keep_values_inert() {
 }
 
 #[test]
+fn credentials_in_a_url_are_not_echoed() {
+    let sandbox = Sandbox::new();
+    sandbox.pond("[puddles.\"src.t\"]\ncatchment = \"none://key:se/cret@bucket\"");
+    for line in ["ls --root none://key:se/cret@bucket", "pond hydrate"] {
+        let (code, _, message) = sandbox.call(line);
+        assert!(code == 1 && !message.contains("cret"), "{message}");
+    }
+}
+
+#[test]
 fn help_has_examples_and_shells_get_completions() {
     let sandbox = Sandbox::new();
     for command in

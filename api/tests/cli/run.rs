@@ -35,6 +35,7 @@ fn a_fault_is_shown_at_its_line_and_undoes_the_whole_run() {
         (steps("{ filter = \"total >\" }"), "build", &["Ripple `sales.late`", "pond.toml:8:1"]),
         (steps("{ select = \"1 AS product\" }"), "delta", &["product", "pond.toml:9:1"]),
         ("sql = \"late.sql\"".into(), "build", &["did you mean `total`?", "late.sql:2:8"]),
+        ("query = '''\nSELECT product,\n  totl FROM total'''".into(), "build", &["pond.toml:8:3", "|   ^^^^\n"]),
         ("query = \"FROM other.t\"".into(), "build", &["`other` is not a declared Source"]),
         ("query = \"FROM src.lines\"".into(), "build", &["did you mean"]),
         ("query = \"SELECT 1\"\nparents = [\"totals\"]".into(), "build", &["did you mean `total`?"]),
@@ -94,6 +95,8 @@ fn explain_foretells_the_next_run_and_writes_nothing() {
     assert_eq!(sandbox.files("catchment"), before);
     sandbox.ok("run");
     sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
+    assert_eq!(sandbox.strategies("explain"), sandbox.strategies("run"));
+    sandbox.write("labels.csv", "product,label\n1,uno\n");
     assert_eq!(sandbox.strategies("explain"), sandbox.strategies("run"));
 
     sandbox.pond("[ripples.odd]\nquery = \"SELECT id FROM src.line WHERE CAST(id AS TEXT) <> '\\\"]<b>;'\"");

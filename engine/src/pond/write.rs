@@ -151,7 +151,10 @@ impl Request {
 
         let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
         (report.added, report.removed) = (tally.added, tally.removed);
-        let changed = tally != Tally::default() || stored.is_some_and(|stored| stored.schema() != view.schema());
+        // An explanation does not read the rows, so it takes them to differ.
+        let changed = run.settings.purpose == Purpose::Explain
+            || tally != Tally::default()
+            || stored.is_some_and(|stored| stored.schema() != view.schema());
         (report.strategy, report.reason) = match stored.map(|stored| stored.table().created == view.table().created) {
             None => (Strategy::Full, Some(Reason::FirstRun)),
             Some(false) => (Strategy::Full, Some(Reason::SchemaChanged)),

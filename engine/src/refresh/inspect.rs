@@ -8,7 +8,11 @@ use ripple_storage::{
 };
 
 use super::{Refresh, decide::Decision};
-use crate::{Result, Strategy, TableReport, Verdict, pond::Update, source::Bound};
+use crate::{
+    Reason, Result, Strategy, TableReport, Verdict,
+    pond::Update,
+    source::{Bound, Source},
+};
 
 /// How many differing rows a verdict shows.
 const SAMPLE_ROWS: usize = 10;
@@ -24,18 +28,23 @@ impl Refresh<'_> {
         if report.strategy == Strategy::Unchanged
             && let Some(upstream) = self.refreshed_upstream()?
         {
-            (report.strategy, report.detail) = (Strategy::Incremental, Some(format!("if `{upstream}` changes")));
+            (report.strategy, report.reason) = match upstream.is_trickle() {
+                true => (Strategy::Incremental, None),
+                false => (Strategy::Full, Some(Reason::PlainSource)),
+            };
+            report.detail = Some(format!("if `{}` changes", upstream.view.name()));
         }
         report.operators = self.kept_circuit()?.map(|circuit| circuit.explain()).unwrap_or_default();
         Ok(self.looked_at(view, report))
     }
 
     /// One of the Pond's own tables that this output reads and that the run would refresh first.
-    fn refreshed_upstream(&self) -> Result<Option<&str>> {
-        let own = self.bound.ordered()?.into_iter().filter(|source| source.view.folder().pond() == self.run.name());
-        let is_refreshed =
-            |table: &&str| self.run.strategy_of(table).is_some_and(|strategy| strategy != Strategy::Unchanged);
-        Ok(own.map(|source| source.view.name()).find(is_refreshed))
+    fn refreshed_upstream(&self) -> Result<Option<&Source>> {
+        let mut own = self.bound.ordered()?.into_iter().filter(|source| source.view.folder().pond() == self.run.name());
+        let is_refreshed = |source: &&Source| {
+            self.run.strategy_of(source.view.name()).is_some_and(|strategy| strategy != Strategy::Unchanged)
+        };
+        Ok(own.find(is_refreshed))
     }
 
     pub(super) fn verify(&self) -> Result<Update> {

@@ -104,7 +104,9 @@ impl Demo {
             .stream(stage.catchment.query(sql).await?, |bytes| session.console.write(bytes))
             .await?;
         let next = ["ls", "explain", "verify", "query 'FROM sales.priced_line__changelog'"].join("\n  ripple-run ");
-        stage.say(&format!("\nNext:\n  cd {folder}\n  ripple-run {next}"))
+        let given = session.given_root().and_then(|root| std::path::absolute(root).ok());
+        let export = given.map_or_else(String::new, |root| format!("\n  export RIPPLE_ROOT={}", shell_word(&root)));
+        stage.say(&format!("\nNext:\n  cd {folder}{export}\n  ripple-run {next}"))
     }
 
     fn write_files(&self, dir: &Path) -> Result<(), Error> {

@@ -43,7 +43,9 @@ pub struct Load {
 impl Load {
     pub async fn run(self, session: &Session) -> Outcome {
         let report = self.write(session, &session.catchment().await?).await?;
-        if self.mode.is_none() && report.tables.iter().any(|table| table.mode == TableMode::Merge && table.removed > table.added) {
+        if self.mode.is_none()
+            && report.tables.iter().any(|table| table.mode == TableMode::Merge && table.removed > table.added)
+        {
             session.console.note("the files were the whole new state, so the rows that they lack are gone; --mode upsert keeps such rows");
         }
         session.answer(json!({ "ponds": [report] }), || report::load(&report))

@@ -16,6 +16,7 @@ use crate::{
     input::parse_instant,
     manifest::Source,
     names::select_all,
+    observer::blocking,
     output::{self, Format, Style, table::Frame, text::counted},
 };
 
@@ -84,7 +85,8 @@ impl Query {
     /// `pond` owns the tables that the query names bare.
     pub async fn run(self, session: &Session, catchment: &Catchment, pond: Option<&str>) -> Outcome {
         let sql = match self.sql.as_str() {
-            "-" => Source::read_from(Path::new("query"), io::stdin())?,
+            // Off this thread, which must stay free to notice Ctrl-C.
+            "-" => blocking(|| Source::read_from(Path::new("query"), io::stdin())).await?,
             text => Source::named("query", text.to_owned()),
         };
         session.observer().start("querying", None);

@@ -16,6 +16,7 @@ use crate::input::{
 };
 
 const SAMPLE_RECORDS: usize = 100;
+const LONGEST_PREAMBLE: usize = 30;
 const SAMPLE_BYTES: usize = 1 << 20;
 
 /// Where the table is in a CSV file, and how it is written.
@@ -181,24 +182,36 @@ impl Sample {
         cells.peek().is_some() && cells.all(|cell| cell.text.starts_with(' '))
     }
 
-    /// The number of records above the header: those much narrower than the table, or narrower and set apart from it.
+    /// The number of records above the header.
     fn titles(&self) -> usize {
         if !self.is_table() {
             return 0;
         }
-        let (_, width) = self.commonest_width();
-        let rows = self.records.iter().filter(|record| record.width() == width);
+        let (records, (_, width)) = (&self.records, self.commonest_width());
+        let rows = records.iter().filter(|record| record.width() == width);
         let full = rows.map(|record| record.filled().count()).max().unwrap_or(0);
-        let narrow = self.records.iter().take_while(|record| record.filled().count() < full).count();
-        let above_gap = |&index: &usize| {
-            let (title, next) = (&self.records[index], &self.records[index + 1]);
-            next.line > title.line + 1 && self.records.iter().skip(index + 1).take(3).any(|row| is_worded(row, full))
+        let header_follows = |index: usize| records.iter().skip(index).take(3).any(|row| is_worded(row, full));
+
+        // Comments, or details of the export with a blank line below them.
+        let is_comment = |record: &&Record| {
+            let start = record.cells().next().map_or("", |cell| cell.text);
+            start.starts_with("# ") || (start.starts_with('#') && record.width() != width)
         };
-        let set_apart = (0..narrow).rfind(above_gap).map_or(0, |index| index + 1);
-        // pandas leaves the name of its index empty.
+        let comments = Some(records.iter().take_while(is_comment).count()).filter(|&count| header_follows(count));
+        let is_detail = |pair: &&[Record]| pair[0].filled().count() < full || !is_worded(&pair[0], full);
+        let above_gap = |(index, pair): (usize, &[Record])| (pair[1].line > pair[0].line + 1).then_some(index + 1);
+        let gaps = records.windows(2).take(LONGEST_PREAMBLE).take_while(is_detail).enumerate().filter_map(above_gap);
+        let preamble = gaps.filter(|&below| header_follows(below)).chain(comments).max().unwrap_or(0);
+
+        // Titles, and the names of groups of columns. pandas leaves the name of its index empty.
         let unnamed_index = |record: &Record| full == 2 && record.filled().all(|cell| cell.column == 1);
-        let is_title = |record: &&Record| record.filled().count() * 2 <= full && !unnamed_index(record);
-        set_apart + self.records[set_apart..].iter().take_while(is_title).count()
+        let is_sparse = |record: &&Record| record.filled().count() * 2 <= full && !unnamed_index(record);
+        let titles = preamble + records[preamble..].iter().take_while(is_sparse).count();
+        // The last of them may be a header with names missing, unless the next record is plainly the header.
+        let (header, below) = (records.get(titles), records.get(titles + 1));
+        let is_plain =
+            header.is_some_and(|header| !is_data(header, below)) && below.is_none_or(|row| !is_worded(row, 0));
+        if titles > preamble && records[titles - 1].filled().count() > 1 && !is_plain { titles - 1 } else { titles }
     }
 }
 

@@ -134,7 +134,11 @@ fn caveats(reading: &Reading, survey: &Survey) -> Vec<String> {
             }),
         );
     }
-    if survey.declared.is_none() && reading.data_type.is_numeric() && survey.could_be_serial_dates(reading.mark) && names_a_date(name) {
+    if survey.declared.is_none()
+        && reading.data_type.is_numeric()
+        && survey.could_be_serial_dates(reading.mark)
+        && names_a_date(name)
+    {
         caveats.push(format!(
             "column `{name}` is read as numbers; if they are a spreadsheet's serial numbers for dates, format them as dates there"
         ));
@@ -155,7 +159,9 @@ fn caveats(reading: &Reading, survey: &Survey) -> Vec<String> {
     } else if survey.quantities.is_unanimous() {
         caveats.push(format!("column `{name}` is read as text, because its numbers carry a unit or a currency sign"));
     } else if survey.strings_of_numbers.is_unanimous() {
-        caveats.push(format!("column `{name}` has numbers in strings, so it is read as text; --types {name}=DOUBLE converts them"));
+        caveats.push(format!(
+            "column `{name}` has numbers in strings, so it is read as text; --types {name}=DOUBLE converts them"
+        ));
     } else if !survey.filled && survey.declared.is_none() {
         caveats.push(format!("column `{name}` has no values, so it is read as text; --types gives it another type"));
     }
@@ -165,7 +171,9 @@ fn caveats(reading: &Reading, survey: &Survey) -> Vec<String> {
 fn names_a_date(name: &str) -> bool {
     let name = name.to_lowercase();
     let mut words = name.split(|c: char| !c.is_alphabetic());
-    words.any(|word| word.ends_with("date") || ["day", "at", "on", "time", "timestamp", "datetime", "datum"].contains(&word))
+    words.any(|word| {
+        word.ends_with("date") || ["day", "at", "on", "time", "timestamp", "datetime", "datum"].contains(&word)
+    })
 }
 
 /// Refuses a first row that alone keeps several columns from having a type: it holds units, or more of the header.

@@ -1,5 +1,7 @@
 //! The first pass over a column: what its values show about its type and spelling.
 
+use std::net::Ipv4Addr;
+
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use chrono::Timelike;
 use clap::ValueEnum;
@@ -27,6 +29,8 @@ pub struct Survey {
     pub numbers: Spellings<DecimalMark>,
     /// Numbers with a currency sign or a unit.
     pub quantities: Tally,
+    /// IPv4 addresses, which may pass for numbers with thousands points.
+    addresses: Tally,
     /// Numbers inside JSON strings.
     pub strings_of_numbers: Tally,
     pub moments: Spellings<DateOrder>,
@@ -56,6 +60,7 @@ impl Survey {
             booleans: Tally::default(),
             numbers: Spellings::new(options.decimal, DecimalMark::value_variants()),
             quantities: Tally::default(),
+            addresses: Tally::default(),
             strings_of_numbers: Tally::default(),
             moments: Spellings::new(options.date_order, DateOrder::value_variants()),
             times: Tally::default(),
@@ -104,6 +109,9 @@ impl Survey {
         if self.strings_of_numbers.is_open() {
             let number = Number::parse(text, DecimalMark::Point, &mut self.scratch).filter(|_| is_string);
             self.strings_of_numbers.count(number.is_some_and(|number| !number.code), witness);
+        }
+        if self.addresses.is_open() {
+            self.addresses.count(text.parse::<Ipv4Addr>().is_ok(), witness);
         }
         if self.quantities.is_open() {
             let fits = is_quantity(text, &mut self.scratch);
@@ -154,7 +162,7 @@ impl Survey {
 
     /// The type that keeps all of the column's numbers when they are read with `mark`, if one does.
     pub fn number_type(&self, mark: DecimalMark) -> Option<DataType> {
-        self.ranges[mark as usize].data_type()
+        self.ranges[mark as usize].data_type().filter(|_| !self.addresses.is_unanimous())
     }
 
     /// Whether every number has the five digits with which a spreadsheet counts the days of recent decades.

@@ -1,0 +1,120 @@
+//! `pond test`: the Puddles arrive in rounds, after each of which the Pond's tables must equal a full recompute, and
+//! the declared tests must hold on the whole Puddles.
+
+mod difference;
+mod report;
+mod rounds;
+mod trial;
+
+use arrow::{array::RecordBatch, compute::concat_batches};
+use ripple_engine::{Catchment, Result, Rows};
+
+pub use self::report::TestReport;
+use self::{difference::difference, report::Check, trial::Trial};
+use super::{
+    Local, Scratch,
+    hydrate::Store,
+    puddles_root,
+    run::{check_puddles, explain_missing, seeded},
+};
+use crate::{
+    input,
+    manifest::TestEntry,
+    names::{same, select_all},
+    observer::{observed_rows, open_input},
+    output::unprintable,
+    project::{Definition, Run},
+};
+
+/// How to test a Pond. The default is eight rounds from seed 1.
+#[derive(Debug, Clone, Copy)]
+pub struct TestOptions {
+    pub(crate) seed: u64,
+    pub(crate) rounds: usize,
+}
+
+impl Default for TestOptions {
+    fn default() -> Self {
+        Self { seed: 1, rounds: 8 }
+    }
+}
+
+impl TestOptions {
+    /// The seed that decides which rows change in which round.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The number of rounds, of which the first is the first build. There is always at least one.
+    #[must_use]
+    pub fn rounds(self, rounds: usize) -> Self {
+        Self { rounds: rounds.max(1), ..self }
+    }
+}
+
+pub async fn test(definition: &Definition, local: &Local, options: TestOptions) -> Result<TestReport> {
+    let puddles = fresh_puddles(definition, local).await?;
+    let puddles = &puddles.catchment;
+    check_puddles(definition, puddles, &[]).await?;
+    let whole = seeded(definition, local, puddles).await?;
+    let run = Run { sources: Some(puddles.clone()), ..Run::new(local.observer.clone()) };
+    if let Err(error) = run.execute(definition, &whole.catchment).await {
+        return Err(explain_missing(definition, puddles, error).await);
+    }
+
+    let tables = whole.catchment.tables(&definition.name).await?;
+    let mut trial = Trial::new(definition, local, puddles, &tables).await?;
+    let mut checks = trial.play(options).await?;
+    if trial.incremental == 0 && options.rounds > 1 && !definition.puddles.is_empty() {
+        local
+            .observer
+            .warn("no round took the incremental path; make a Puddle a Trickle by giving it `write` and `pk`");
+    }
+    for test in &definition.tests {
+        let failure = declared(definition, test, &run, &whole.catchment).await;
+        let failure = failure.map_err(|error| test.query.locate(&error.context(format!("test `{}`", test.name))))?;
+        checks.push(Check { name: test.name.clone(), failure });
+    }
+    Ok(TestReport::new(&definition.name, options, trial.incremental, checks))
+}
+
+/// The Puddles as they are defined now. Samples of a Catchment, and files placed by hand, come from `puddles/`.
+async fn fresh_puddles(definition: &Definition, local: &Local) -> Result<Scratch> {
+    let (hydrated, scratch) = (local.open(&puddles_root(definition)).await?, local.scratch().await?);
+    let store = Store { root: scratch.folder.path(), catchment: &scratch.catchment };
+    let mut to_make: Vec<_> = definition.puddles.iter().collect();
+    for pond in definition.sources.iter().chain([&definition.name]) {
+        for table in hydrated.tables(pond).await? {
+            let target = format!("{pond}.{}", table.name);
+            to_make.retain(|puddle| !(puddle.is_sample() && same(&puddle.target, &target)));
+            if !to_make.iter().any(|puddle| same(&puddle.target, &target)) {
+                store
+                    .put(pond, &table.name, table.mode.into(), &table.pk, hydrated.query(select_all(&target)).await?)
+                    .await?;
+            }
+        }
+    }
+    store.hydrate(definition, local, &to_make).await?;
+    Ok(scratch)
+}
+
+async fn gathered(rows: Rows) -> Result<RecordBatch> {
+    let schema = rows.schema();
+    concat_batches(&schema, &rows.collect().await?).map_err(unprintable)
+}
+
+/// How a declared test fails on the whole Puddles, if it does.
+async fn declared(definition: &Definition, test: &TestEntry, run: &Run, outputs: &Catchment) -> Result<Option<String>> {
+    let pond = run.begin(definition, outputs).await?;
+    let got = gathered(pond.query(&test.query.text).rows().await?).await?;
+    let expected = match &test.expect {
+        Some((patterns, read)) => {
+            let input =
+                open_input(input::expand(&definition.dir, patterns)?, read, Some(got.schema()), &run.observer).await?;
+            gathered(observed_rows(&input, &test.name, &run.observer)).await?
+        }
+        None => RecordBatch::new_empty(got.schema()),
+    };
+    difference(&got, &expected).map_err(unprintable)
+}

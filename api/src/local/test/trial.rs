@@ -1,0 +1,138 @@
+//! Playing the rounds, and comparing each with a full recompute.
+//!
+//! The recompute is a first run in an empty Catchment. That cannot judge a table that depends on what came before (an
+//! append table, one with a self-Puddle, and all that reads them), so those are held against a twin of the Pond that
+//! lives through the same rounds with `ivm` off.
+
+use arrow::array::RecordBatch;
+use rand::{SeedableRng, rngs::StdRng};
+use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo};
+
+use super::{TestOptions, difference::difference, gathered, report::Check, rounds::Snapshot};
+use crate::{
+    local::{Local, Scratch, run::seeded},
+    names::{same, select_all},
+    output::unprintable,
+    project::{Definition, Run},
+    write::{TableOptions, write_rows},
+};
+
+/// The Pond under test and its judges.
+pub struct Trial<'a> {
+    definition: &'a Definition,
+    local: &'a Local,
+    puddles: &'a Catchment,
+    /// Each table, and whether it depends on what came before.
+    tables: Vec<(String, bool)>,
+    sources: Scratch,
+    subject: Scratch,
+    twin: Scratch,
+    /// The number of times that a table has been maintained incrementally.
+    pub incremental: usize,
+}
+
+impl<'a> Trial<'a> {
+    pub async fn new(
+        definition: &'a Definition,
+        local: &'a Local,
+        puddles: &'a Catchment,
+        tables: &[TableInfo],
+    ) -> Result<Self> {
+        let seeds = puddles.tables(&definition.name).await?;
+        let is_root = |table: &TableInfo| {
+            table.mode == ripple_engine::Mode::Append || seeds.iter().any(|seed| same(&seed.name, &table.name))
+        };
+        let writes = |ripple: usize, table: &TableInfo| {
+            definition.ripples[ripple].writes.iter().any(|name| same(name, &table.name))
+        };
+        let ripples = 0..definition.ripples.len();
+        let roots = ripples.clone().map(|ripple| tables.iter().any(|table| is_root(table) && writes(ripple, table)));
+        let has_past = definition.graph.spread(roots.collect());
+        let tables = tables.iter().map(|table| {
+            (
+                table.name.clone(),
+                is_root(table) || ripples.clone().any(|ripple| has_past[ripple] && writes(ripple, table)),
+            )
+        });
+        Ok(Self {
+            tables: tables.collect(),
+            sources: local.scratch().await?,
+            subject: seeded(definition, local, puddles).await?,
+            twin: seeded(definition, local, puddles).await?,
+            incremental: 0,
+            definition,
+            local,
+            puddles,
+        })
+    }
+
+    async fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        let mut snapshots = Vec::new();
+        for source in &self.definition.sources {
+            for TableInfo { pond, name, mode, pk, .. } in self.puddles.tables(source).await? {
+                let target = format!("{pond}.{name}");
+                let fixed = self.definition.puddles.iter().any(|puddle| puddle.fixed && same(&puddle.target, &target));
+                let rows = contents(self.puddles, &pond, &name).await?;
+                snapshots.push(Snapshot { pond, table: name, mode: mode.into(), pk, fixed, rows });
+            }
+        }
+        Ok(snapshots)
+    }
+
+    /// One check for each table. The first round that goes wrong is the last one played.
+    pub async fn play(&mut self, TestOptions { seed, rounds }: TestOptions) -> Result<Vec<Check>> {
+        let (snapshots, mut random) = (self.snapshots().await?, StdRng::seed_from_u64(seed));
+        let writes = snapshots.iter().map(|snapshot| snapshot.split(rounds, &mut random));
+        let writes = writes.collect::<Result<Vec<_>, _>>().map_err(unprintable)?;
+        let mut checks = Vec::new();
+        for round in 0..rounds {
+            self.local.observer.start(&format!("round {} of {rounds}", round + 1), None);
+            for (snapshot, writes) in snapshots.iter().zip(&writes) {
+                let Some(rows) = writes[round].clone() else { continue };
+                let pond = self.sources.catchment.begin(&snapshot.pond).await?;
+                let options = TableOptions { pk: snapshot.pk.clone(), ..TableOptions::default() };
+                write_rows(&pond, &snapshot.table, snapshot.mode, &options, rows.into()).await?;
+                pond.commit().await?;
+            }
+            let when = format!("round {} of seed {seed}", round + 1);
+            let failed = |error: Error| {
+                vec![Check { name: "every round runs".into(), failure: Some(format!("{when}: {error}")) }]
+            };
+            checks = self.judge(&when).await.unwrap_or_else(failed);
+            if checks.iter().any(|check| check.failure.is_some()) {
+                break;
+            }
+        }
+        Ok(checks)
+    }
+
+    /// Runs the Pond over the Sources as they stand, and compares each table with its recompute.
+    async fn judge(&mut self, when: &str) -> Result<Vec<Check>> {
+        let Self { definition, local, .. } = *self;
+        let sources = Some(self.sources.catchment.clone());
+        // Puddles are small, so nearly any change would pass a threshold. The warnings have been shown once already.
+        let run = Run { sources, thresholds: false, ..Run::new(Local::default().observer) };
+        let report = run.execute(definition, &self.subject.catchment).await?;
+        self.incremental += report.tables.iter().filter(|table| table.strategy == Strategy::Incremental).count();
+
+        let (recompute, fresh) = (Run { ivm: false, ..run }, seeded(definition, local, self.puddles).await?);
+        for (judge, has_past) in [(&fresh, false), (&self.twin, true)] {
+            if self.tables.iter().any(|(_, past)| *past == has_past) {
+                recompute.execute(definition, &judge.catchment).await?;
+            }
+        }
+        let mut checks = Vec::new();
+        for (table, has_past) in &self.tables {
+            let judge = if *has_past { &self.twin } else { &fresh };
+            let got = contents(&self.subject.catchment, &definition.name, table).await?;
+            let expected = contents(&judge.catchment, &definition.name, table).await?;
+            let failure = difference(&got, &expected).map_err(unprintable)?.map(|rows| format!("{when}: {rows}"));
+            checks.push(Check { name: format!("{table} equals its recompute in every round"), failure });
+        }
+        Ok(checks)
+    }
+}
+
+async fn contents(catchment: &Catchment, pond: &str, table: &str) -> Result<RecordBatch> {
+    gathered(catchment.query(select_all(&format!("{pond}.{table}"))).await?).await
+}
