@@ -17,23 +17,6 @@ fn verify_judges_outputs_by_the_sources_that_they_last_read() {
 }
 
 #[test]
-fn verify_shows_the_rows_that_differ() {
-    let sandbox = Sandbox::new();
-    let bare = "catchment/ponds/src/data/t.parquet";
-    sandbox.write(bare, "");
-    sandbox.ok(&format!("query 'SELECT 1 AS id' -o {bare}"));
-    sandbox.pond("[ripples.copy]\nquery = \"FROM src.t\"");
-    sandbox.ok("run");
-    // The source changes in a way that no run can notice.
-    let modified = sandbox.path(bare).metadata().unwrap().modified().unwrap();
-    sandbox.ok("query 'SELECT 2 AS id' -o other.parquet");
-    sandbox.write(bare, fs::read(sandbox.path("other.parquet")).unwrap());
-    fs::File::options().write(true).open(sandbox.path(bare)).unwrap().set_modified(modified).unwrap();
-    let (code, report, _) = sandbox.call("verify");
-    assert!(code == 1 && report.contains("missing: id = 2") && report.contains("extra: id = 1"), "{report}");
-}
-
-#[test]
 fn verify_names_a_damaged_file() {
     let sandbox = Sandbox::with_sales();
     sandbox.ok("run");

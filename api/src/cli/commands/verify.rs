@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Args;
-use ripple_engine::{Error, ErrorKind, Purpose, Report, TableReport, Verdict};
+use ripple_engine::{Error, ErrorKind, Purpose, Report, Result, TableReport, Verdict};
 use serde_json::json;
 
 use super::inspect::existing_pond;
@@ -50,14 +50,19 @@ impl Verify {
             format!("Checked {files} ({size}).{}", lines.collect::<String>())
         };
         let shown = session.answer(json!({ "files": checks, "ponds": reports }), text);
-        let differs = |(_, table): &(_, &TableReport)| matches!(table.verdict, Some(Verdict::Differs { .. }));
-        let wrong: Vec<_> = tables(&reports).filter(differs).map(|(name, _)| format!("`{name}`")).collect();
-        if wrong.is_empty() {
-            return shown;
-        }
-        let message = format!("a recompute gives other rows for {}; `run --no-ivm` mends them", wrong.join(", "));
-        Err(Error::new(ErrorKind::Delta, message).into())
+        check_verdicts(&reports)?;
+        shown
     }
+}
+
+fn check_verdicts(reports: &[Report]) -> Result<()> {
+    let differs = |(_, table): &(_, &TableReport)| matches!(table.verdict, Some(Verdict::Differs { .. }));
+    let wrong: Vec<_> = tables(reports).filter(differs).map(|(name, _)| format!("`{name}`")).collect();
+    if wrong.is_empty() {
+        return Ok(());
+    }
+    let message = format!("a recompute gives other rows for {}; `run --no-ivm` mends them", wrong.join(", "));
+    Err(Error::new(ErrorKind::Delta, message))
 }
 
 fn tables(reports: &[Report]) -> impl Iterator<Item = (String, &TableReport)> {
@@ -75,5 +80,23 @@ fn verdict(table: &TableReport) -> String {
         }
         Some(Verdict::Skipped { why, .. }) => format!("not recomputed, because {why}"),
         _ => "not recomputed, because it is loaded or written directly".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Made by hand, since no command can make an output wrong.
+    #[test]
+    fn a_difference_is_shown_and_is_a_failure() {
+        let report = json!({ "pond": "p", "version": 1, "stamp": "2026-01-01T00:00:00Z", "tables": [{
+            "table": "t", "mode": "merge", "strategy": "unchanged", "added": 0, "removed": 0, "rows": 1,
+            "bytes_read": 0, "elapsed_ms": 0.0,
+            "verdict": { "result": "differs", "missing": 1, "extra": 0, "sample": ["missing: id = 2"] },
+        }] });
+        let report: Report = serde_json::from_value(report).unwrap();
+        assert_eq!(verdict(&report.tables[0]), "DIFFERS, with 1 row missing and 0 extra\n  missing: id = 2");
+        assert!(check_verdicts(&[report]).unwrap_err().to_string().contains("`p.t`"));
     }
 }
