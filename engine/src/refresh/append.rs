@@ -75,8 +75,9 @@ impl Refresh<'_> {
         };
         // Running values go on from the rows before them, so none of those may be dropped, unless by an edit.
         let was_edited = matches!(recompute, Some(Reason::DefinitionChanged | Reason::SchemaChanged));
-        let fail_on_conflict = self.request.fail_on_conflict || accumulated.is_some() && !was_edited;
-        let judge = Judge { env: self.env, table: &table, layout: &layout, fail_on_conflict };
+        let may_drop = accumulated.is_none() || was_edited;
+        let fail_on_conflict = self.request.fail_on_conflict || !may_drop;
+        let judge = Judge { env: self.env, table: &table, layout: &layout, fail_on_conflict, may_drop };
         let outcome = if table.pk().is_empty() {
             offset.with_rows(|offset| judge.without_pk(&offset.plus(&shift), &change))
         } else {
@@ -181,6 +182,8 @@ pub(super) struct Judge<'a> {
     pub table: &'a TableView,
     pub layout: &'a Layout,
     pub fail_on_conflict: bool,
+    /// Whether the user could choose to drop conflicts.
+    pub may_drop: bool,
 }
 
 impl Judge<'_> {
@@ -235,8 +238,9 @@ impl Judge<'_> {
         let (name, row) = (self.table.name(), self.layout.describe_row(entry));
         let what =
             if weight < 0 { "was changed or removed in the result" } else { "has the pk of a different stored row" };
+        let or_drop = if self.may_drop { ", or set fail_on_conflict = false to keep history as it is" } else { "" };
         ripple_storage::Error::Delta(format!(
-            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change, or set fail_on_conflict = false to keep history as it is"
+            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change{or_drop}"
         ))
     }
 }

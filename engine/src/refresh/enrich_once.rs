@@ -119,7 +119,7 @@ impl EnrichOnce {
         let first_step = Replaced { node: self.node, parts: parts(&waiting), others: Some(feed) };
         let result = output.collect(&draft, |sink| output.produce(Some(circuit), state, &first_step, sink))?;
         // No waiting row's key is stored, so whatever the result gains is new.
-        let judge = Judge { env, table: &table, layout: &table_layout, fail_on_conflict: false };
+        let judge = Judge { env, table: &table, layout: &table_layout, fail_on_conflict: false, may_drop: true };
         let appended = judge.with_pk(&Sorted::default(), &result)?.appended;
 
         let (sorter, mut entries) = (Sorter::new(env), Entries::default());

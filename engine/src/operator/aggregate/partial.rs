@@ -1,18 +1,18 @@
 //! Folds a change into one partial state for each group that it touches.
 
-use std::hash::BuildHasher;
-
-use hashbrown::{DefaultHashBuilder, HashTable};
 use parking_lot::Mutex;
 use ripple_planner::circuit::Aggregate;
 use ripple_storage::{
     Env,
     index::{Sorted, Sorter},
-    row::Entries,
+    row::{Entries, KeyMap},
 };
 
 use super::states::States;
 use crate::Result;
+
+/// A larger table would miss the processor's caches so often that sorting is quicker.
+const MOST_BYTES: usize = 256 << 20;
 
 /// Hash tables that take turns with the threads, and empty into a sorter when they grow too large.
 ///
@@ -36,7 +36,7 @@ impl<'a> Partials<'a> {
         let mut table = idle.map_or_else(|| States::new(self.aggregate).map(Table::new), Ok)?;
         let groups = table.groups(keys);
         update(&mut table.states, &groups)?;
-        if table.size() > self.env.memory_limit() / 8 / self.env.threads() {
+        if table.keys.size() + table.states.size() > MOST_BYTES.min(self.env.memory_limit() / 8 / self.env.threads()) {
             return self.flush(&table);
         }
         self.idle.lock().push(table);
@@ -51,8 +51,8 @@ impl<'a> Partials<'a> {
 
     fn flush(&self, table: &Table) -> Result<()> {
         let (mut entries, mut entry) = (Entries::default(), Vec::new());
-        for (group, (key, _)) in table.keys.iter().enumerate() {
-            key.clone_into(&mut entry);
+        for group in 0..table.keys.len() {
+            table.keys.key(group).clone_into(&mut entry);
             table.states.save(group, &mut entry)?;
             entries.push(&entry, 1);
             self.sorter.drain_if_full(&mut entries)?;
@@ -62,36 +62,19 @@ impl<'a> Partials<'a> {
 }
 
 struct Table {
-    hasher: DefaultHashBuilder,
-    /// Each group's number, with its key's hash so that growing and missing read no keys.
-    index: HashTable<(u32, u32)>,
-    keys: Entries,
+    keys: KeyMap,
     states: States,
 }
 
 impl Table {
     fn new(states: States) -> Self {
-        Self { hasher: DefaultHashBuilder::default(), index: HashTable::new(), keys: Entries::default(), states }
+        Self { keys: KeyMap::default(), states }
     }
 
     fn groups(&mut self, keys: &Entries) -> Vec<usize> {
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let group = |(key, _): (&[u8], i64)| {
-            let hash = self.hasher.hash_one(key) as u32;
-            let is_key = |&(group, other): &(u32, u32)| other == hash && self.keys.get(group as usize) == key;
-            let entry = self.index.entry(widen(hash), is_key, |&(_, hash)| widen(hash));
-            let slot = entry.or_insert_with(|| {
-                self.keys.push(key, 1);
-                (self.keys.len() as u32 - 1, hash)
-            });
-            slot.get().0 as usize
-        };
-        let groups = keys.iter().map(group).collect();
+        let known = self.keys.find_all(keys.iter().map(|(key, _)| key)).into_iter().enumerate();
+        let groups = known.map(|(row, group)| group.unwrap_or_else(|| self.keys.insert(keys.get(row)))).collect();
         self.states.resize(self.keys.len());
         groups
-    }
-
-    fn size(&self) -> usize {
-        self.index.allocation_size() + self.keys.size() + self.states.size()
     }
 }

@@ -66,8 +66,10 @@ impl<'a> Table<'a> {
     /// Joins a batch of the other side, whose `entries` are in `layout`.
     pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
         let (other, mut picks, mut bytes) = (1 - self.side, Picks::default(), 0);
-        for (row, (entry, weight)) in (0..).zip(entries.iter()) {
-            let group = self.keys.find(layout.key(entry)).map(|number| &self.groups[number]);
+        let numbers = self.keys.find_all(entries.iter().map(|(entry, _)| layout.key(entry)));
+        let group = |number: usize| (self.groups[number].0.clone(), &self.groups[number].1);
+        let groups: Vec<_> = numbers.into_iter().map(|number| number.map(group)).collect();
+        for ((row, (entry, weight)), group) in (0..).zip(entries.iter()).zip(groups) {
             if self.rules.kept_if_matched[other] == Some(group.is_some()) {
                 picks.push(other, row, NO_ROW, weight);
             }
@@ -75,7 +77,7 @@ impl<'a> Table<'a> {
             if self.rules.kept_if_matched[self.side].is_some() && !matched.load(Relaxed) {
                 matched.store(true, Relaxed);
             }
-            for partner in partners.clone().take_while(|_| self.rules.pairs) {
+            for partner in partners.take_while(|_| self.rules.pairs) {
                 let weight = weight.checked_mul(self.rows.weights[partner as usize]).ok_or_else(too_many_copies)?;
                 picks.push(other, row, partner, weight);
                 bytes += entry.len();
