@@ -47,7 +47,7 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Any command")]
 struct Global {
-    /// The Catchment: the folder that holds the tables [default: ./catchment]
+    /// The Catchment: a folder, or s3://bucket/prefix [default: ./catchment]
     #[arg(long, global = true, env = "RIPPLE_ROOT", hide_env_values = true, value_name = "PATH_OR_URL")]
     root: Option<String>,
     /// Print results as JSON
@@ -59,6 +59,9 @@ struct Global {
     /// Spill to disk past this much memory, such as 512MiB [default: 4GiB]
     #[arg(long, global = true, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
+    /// The disk space for copies of an object store's files; 0 keeps none [default: 8GiB]
+    #[arg(long, global = true, value_name = "SIZE")]
+    cache_limit: Option<ByteSize>,
     /// How long to wait for another writer of the same Pond
     #[arg(long, global = true, value_name = "DURATION", default_value = "1h")]
     wait: humantime::Duration,
@@ -102,6 +105,9 @@ impl Session {
         }
         if let Some(limit) = self.global.memory_limit {
             options = options.memory_limit(limit.as_u64().try_into().unwrap_or(usize::MAX));
+        }
+        if let Some(limit) = self.global.cache_limit {
+            options = options.cache_limit(limit.as_u64());
         }
         Local { options, observer: self.observer() }
     }

@@ -38,7 +38,8 @@ pub fn strategy(table: &TableReport) -> String {
 
 /// A run's heading and its tables.
 pub fn run(report: &Report) -> String {
-    format!("{}, version {}\n{}", report.pond, report.version, tables(report))
+    let requests = report.requests.map_or_else(String::new, |count| format!(", {}", counted(count, "request")));
+    format!("{}, version {}{requests}\n{}", report.pond, report.version, tables(report))
 }
 
 /// A line for each table, and then the cause of each recompute that has one to give.

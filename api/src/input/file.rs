@@ -1,7 +1,6 @@
-//! Finding input files, and telling their formats apart.
+//! Opening input files, and telling their formats apart.
 
 use std::{
-    collections::HashSet,
     fmt,
     fs::File,
     io::{self, BufRead, BufReader, Read},
@@ -11,9 +10,12 @@ use std::{
 
 use flate2::bufread::MultiGzDecoder;
 use ripple_engine::{Error, ErrorKind, Result, did_you_mean};
-use tempfile::TempPath;
+use tempfile::TempDir;
 
-use super::options::Format;
+use super::{
+    options::Format,
+    paths::{GLOB_MARKS, GLOB_OPTIONS, as_url, no_match},
+};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
@@ -27,64 +29,36 @@ const FOREIGN: [(&[u8], &str); 6] = [
     (b"%PDF-", "a PDF document, not a table"),
 ];
 
-/// The folder that `path` starts from, which is `base` unless it starts with `~`, and the rest of it.
-fn anchor<'a>(base: &Path, path: &'a Path) -> (PathBuf, &'a Path) {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => (home, rest),
-        _ => (base.to_owned(), path),
-    }
-}
-
-/// `path` from `base`, or from the home folder if it starts with `~`.
-pub fn resolve(base: &Path, path: &Path) -> PathBuf {
-    let (base, rest) = anchor(base, path);
-    base.join(rest)
-}
-
-/// The files that `pattern` names, in order of name. A path that exists is never a glob.
-fn matching(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>> {
-    let (base, pattern) = anchor(base, pattern);
-    let path = base.join(pattern);
-    let glob = pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
-    let Some(glob) = glob else { return Ok(vec![path]) };
-    let escaped = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(glob);
-    // Hidden files are editors' locks and half-written uploads.
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let fail = |cause: &dyn fmt::Display| Error::new(ErrorKind::Input, format!("{}: {cause}", path.display()));
-    let found = glob::glob_with(&escaped.to_string_lossy(), options).map_err(|error| fail(&error))?;
-    let mut found = found.collect::<Result<Vec<_>, _>>().map_err(|error| fail(&error))?;
-    found.retain(|path| !path.is_dir());
-    Ok(found)
-}
-
-/// The files that any of `patterns` names, each once.
-pub fn matching_any(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let found = patterns.iter().map(|pattern| matching(base, pattern)).collect::<Result<Vec<_>>>()?;
-    let mut seen = HashSet::new();
-    Ok(found.into_iter().flatten().filter(|path| seen.insert(path.clone())).collect())
-}
-
-/// As [`matching_any`], where each pattern must match something.
-pub fn expand(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    match patterns.iter().find(|pattern| matching(base, pattern).is_ok_and(|found| found.is_empty())) {
-        Some(pattern) => {
-            let message = format!("no file matches {}; check the pattern", base.join(pattern).display());
-            Err(Error::new(ErrorKind::Input, message))
-        }
-        None => matching_any(base, patterns),
-    }
-}
-
 /// A file that can be read more than once.
 #[derive(Debug, Clone)]
 pub struct InputFile {
     name: Arc<str>,
     path: PathBuf,
-    /// Holds what came from a pipe.
-    _spool: Option<Arc<TempPath>>,
+    /// Holds what came from a pipe or an object store.
+    _spool: Option<Arc<TempDir>>,
 }
 
 impl InputFile {
+    /// The file at `path` or, for a URL, copies of the objects that it names. Its last part may be a glob.
+    pub fn all(path: &Path) -> Result<Vec<Self>> {
+        let Some(url) = as_url(path) else { return Ok(vec![Self::new(path)?]) };
+        let fail = |cause: &dyn fmt::Display| Error::new(ErrorKind::Input, format!("{url}: {cause}"));
+        if !url.starts_with("s3://") {
+            return Err(fail(&"only s3:// URLs can be read; download the file first"));
+        }
+        let (parent, name) = url.rsplit_once('/').unwrap_or_default();
+        let glob =
+            name.contains(GLOB_MARKS).then(|| glob::Pattern::new(name)).transpose().map_err(|error| fail(&error))?;
+        let accepts = glob.map(|glob| move |name: &str| glob.matches_with(name, GLOB_OPTIONS));
+        let spool = Arc::new(TempDir::new().map_err(|error| fail(&error))?);
+        let copies = ripple_engine::download(url, accepts.as_ref().map(|accepts| accepts as _), spool.path())?;
+        let file = |path: PathBuf| {
+            let name = format!("{parent}/{}", path.file_name().unwrap_or_default().display()).into();
+            Self { name, path, _spool: Some(spool.clone()) }
+        };
+        if copies.is_empty() { Err(no_match(path)) } else { Ok(copies.into_iter().map(file).collect()) }
+    }
+
     /// The file at `path`; `-` is standard input.
     pub fn new(path: &Path) -> Result<Self> {
         let file = Self { name: path.display().to_string().into(), path: path.to_owned(), _spool: None };
@@ -105,10 +79,10 @@ impl InputFile {
     }
 
     fn spooled(self, mut pipe: impl Read) -> Result<Self> {
-        let mut spool = tempfile::NamedTempFile::new().map_err(|error| self.error(error))?;
-        io::copy(&mut pipe, &mut spool).map_err(|error| self.error(error))?;
-        let spool = spool.into_temp_path();
-        Ok(Self { name: self.name, path: spool.to_path_buf(), _spool: Some(Arc::new(spool)) })
+        let spool = TempDir::new().map_err(|error| self.error(error))?;
+        let path = spool.path().join("piped");
+        File::create(&path).and_then(|mut copy| io::copy(&mut pipe, &mut copy)).map_err(|error| self.error(error))?;
+        Ok(Self { name: self.name, path, _spool: Some(Arc::new(spool)) })
     }
 
     /// The file as it is stored.

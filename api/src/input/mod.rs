@@ -8,6 +8,7 @@ mod csv;
 mod file;
 mod json;
 pub mod options;
+mod paths;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -29,7 +30,7 @@ use self::{
     text::{Surveyor, TextFile, TextPlan},
 };
 pub use self::{
-    file::{expand, matching_any, resolve},
+    paths::{as_url, expand, matching_any, resolve},
     text::moment::parse_instant,
 };
 use crate::limits;
@@ -62,8 +63,7 @@ impl Input {
         let known = KnownColumns { options, table };
         let mut surveyor = Surveyor::new(options, &known);
         let mut parts = Vec::new();
-        for path in paths {
-            let file = InputFile::new(path)?;
+        for file in paths.iter().map(|path| InputFile::all(path)).collect::<Result<Vec<_>>>()?.concat() {
             let part = match options.format.map_or_else(|| file.format(), Ok)? {
                 format @ (Format::Parquet | Format::Arrow) => Part::Columnar(ColumnarFile::open(&file, format)?),
                 format => {

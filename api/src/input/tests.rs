@@ -281,6 +281,7 @@ fn a_glob_matches_in_order_and_a_missing_file_suggests_its_neighbour() {
     let found = expand(folder.path(), &["*.csv".into(), "a.csv".into()]).unwrap();
     assert_eq!(found, [folder.path().join("a.csv"), folder.path().join("b.csv")]);
     assert!(expand(folder.path(), &[Path::new("*.json").into()]).is_err());
+    assert_eq!(expand(folder.path(), &["s3://bucket/*.csv".into()]).unwrap()[0].as_os_str(), "s3://bucket/*.csv");
     let missing = InputFile::new(&folder.path().join("b.cvs")).unwrap_err();
     assert!(missing.to_string().ends_with("did you mean `b.csv`?"), "{missing}");
 }

@@ -145,8 +145,7 @@ impl Hydration {
 
     /// The target's rows in the Catchment at `root` that pass `filter`, a SQL condition, and at most `limit` of them.
     pub async fn sample(&self, root: &str, filter: Option<&str>, limit: Option<u64>) -> Result<Rows> {
-        let root = if root.contains("://") { root.into() } else { input::resolve(&self.dir, Path::new(root)) };
-        let catchment = self.local.open(&root).await?;
+        let catchment = self.local.open(&input::resolve(&self.dir, Path::new(root))).await?;
         let (pond, table) = self.target.split_once('.').unwrap_or_default();
         let reader = catchment.begin(pond).purpose(Purpose::Explain).await?;
         let rows = filter.iter().fold(reader.trickle(table).alias(table), |rows, filter| rows.filter(*filter));

@@ -10,7 +10,9 @@ use crate::{manifest::Work, names::same, observer::SharedObserver};
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
 const SIDE_BY_SIDE: usize = 4;
-const ATTEMPTS: u32 = 8;
+/// Writers to an object store do not take turns, and each race has only one winner.
+const ATTEMPTS: u32 = 20;
+const LONGEST_PAUSE_MS: u64 = 3000;
 
 /// How to run a Pond.
 #[derive(Clone)]
@@ -117,7 +119,8 @@ pub async fn retrying<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F)
     for tries in 1..ATTEMPTS {
         match attempt().await {
             Err(error) if error.kind() == ErrorKind::Conflict => {
-                tokio::time::sleep(Duration::from_millis(rand::random_range(1..10 << tries))).await;
+                tokio::time::sleep(Duration::from_millis(rand::random_range(1..LONGEST_PAUSE_MS.min(20 << tries))))
+                    .await;
             }
             result => return result,
         }

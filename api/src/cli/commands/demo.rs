@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     cli::{DEFAULT_ROOT, Outcome, Session, Stop, report},
+    input::resolve,
     output::{Format, Style, text::number},
     project::{Definition, Project, Run},
 };
@@ -104,7 +105,8 @@ impl Demo {
             .stream(stage.catchment.query(sql).await?, |bytes| session.console.write(bytes))
             .await?;
         let next = ["ls", "explain", "verify", "query 'FROM sales.priced_line__changelog'"].join("\n  ripple-run ");
-        let given = session.given_root().and_then(|root| std::path::absolute(root).ok());
+        let given =
+            session.given_root().map(|root| resolve(&std::env::current_dir().unwrap_or_default(), Path::new(root)));
         let export = given.map_or_else(String::new, |root| format!("\n  export RIPPLE_ROOT={}", shell_word(&root)));
         stage.say(&format!("\nNext:\n  cd {folder}{export}\n  ripple-run {next}"))
     }

@@ -28,7 +28,7 @@ pub struct Load {
     /// The table to write
     #[arg(value_name = "POND.TABLE")]
     pub table: TableName,
-    /// Parquet, Arrow, CSV, TSV or JSON files, or globs of them; - is standard input
+    /// Parquet, Arrow, CSV, TSV or JSON files, as paths, globs or s3:// URLs; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// How the table takes the rows [default: the table's mode; merge for a new table with --pk]
