@@ -17,7 +17,7 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     let base = if !table.clustering.columns.is_empty() {
         let (rows, layout) = clustered(env, view)?;
         write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
-    } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 {
+    } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 && !table.pk.is_empty() {
         touched_files_only(env, staging, view)?
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0

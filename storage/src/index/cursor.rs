@@ -4,7 +4,7 @@ use super::{
     Sorted,
     run_cursor::{Direction, RunCursor},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, row::head};
 
 /// The entries from `start` up to, but not including, `end`. The default holds all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -237,15 +237,6 @@ impl Cursor {
             heap.swap(slot, least);
             slot = least;
         }
-    }
-}
-
-/// The first eight bytes of `entry`, padded with zeros, as a number that sorts as they do.
-#[inline]
-pub(super) fn head(entry: &[u8]) -> u64 {
-    match entry.first_chunk::<8>() {
-        Some(bytes) => u64::from_be_bytes(*bytes),
-        None => entry.iter().zip((0..8).rev()).fold(0, |head, (byte, place)| head | u64::from(*byte) << (8 * place)),
     }
 }
 

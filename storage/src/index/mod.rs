@@ -5,6 +5,7 @@
 //! Entries whose weights cancel disappear when their runs are merged.
 
 mod block;
+mod chunk;
 mod cursor;
 mod run;
 mod run_cursor;

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::{
     PARALLEL_ENTRIES, Sorted,
-    cursor::{head, too_many_copies},
+    chunk::Chunk,
+    cursor::too_many_copies,
     run::{Place, Run, RunWriter},
 };
 use crate::{Env, Error, Result, row::Entries};
@@ -28,7 +29,7 @@ const NEVER_SPILLED_BYTES: usize = 4096;
 pub struct Sorter {
     env: Env,
     chunk_bytes: usize,
-    open: Mutex<Vec<Entries>>,
+    open: Mutex<Vec<Chunk>>,
     runs: Mutex<Vec<Arc<Run>>>,
     /// The temporary file and its length.
     spill: Mutex<Option<(Arc<File>, u64)>>,
@@ -44,10 +45,11 @@ impl Sorter {
     /// Adds entries.
     pub fn push(&self, entries: &Entries) -> Result<()> {
         let mut chunk = self.open.lock().pop().unwrap_or_default();
-        chunk.extend(entries);
-        if chunk.len() >= CHUNK_ENTRIES || chunk.size() >= self.chunk_bytes {
-            self.seal(&chunk)?;
-            chunk.clear();
+        for (entry, weight) in entries.iter() {
+            chunk.push(entry, weight);
+            if chunk.len() >= CHUNK_ENTRIES || chunk.size() >= self.chunk_bytes {
+                self.seal(&mut chunk)?;
+            }
         }
         self.open.lock().push(chunk);
         Ok(())
@@ -67,26 +69,30 @@ impl Sorter {
     /// Everything pushed.
     pub fn finish(self) -> Result<Sorted> {
         let mut chunks = std::mem::take(&mut *self.open.lock());
-        if chunks.len() > 1 && chunks.iter().map(Entries::len).sum::<usize>() < PARALLEL_ENTRIES as usize {
+        if chunks.len() > 1 && chunks.iter().map(Chunk::len).sum::<usize>() < PARALLEL_ENTRIES as usize {
             let others = chunks.split_off(1);
-            others.iter().for_each(|other| chunks[0].extend(other));
+            others.iter().for_each(|other| chunks[0].append(other));
         }
-        self.env.parallel(chunks, |chunk| self.seal(&chunk))?;
+        self.env.parallel(chunks, |mut chunk| self.seal(&mut chunk))?;
         Ok(Sorted { runs: self.runs.into_inner() })
     }
 
-    fn seal(&self, chunk: &Entries) -> Result<()> {
+    fn seal(&self, chunk: &mut Chunk) -> Result<()> {
         let mut writer = RunWriter::in_memory(chunk.size() / 2);
-        let mut order = sort(chunk).into_iter().map(position).peekable();
-        while let Some(first) = order.next() {
-            let (entry, mut weight) = (chunk.get(first), chunk.weight(first));
-            while let Some(equal) = order.next_if(|next| chunk.get(*next) == entry) {
-                weight = weight.checked_add(chunk.weight(equal)).ok_or_else(too_many_copies)?;
+        // The entry whose weights are being added up.
+        let (mut current, mut sum) = (Vec::new(), 0i64);
+        let mut write =
+            |entry: &[u8], sum: i64| if sum == 0 { Ok(()) } else { writer.push(entry, sum).map_err(spill_failed) };
+        chunk.drain_sorted(|entry, weight| {
+            if entry.len() != current.len() || entry.last() != current.last() || *entry != *current {
+                write(&current, std::mem::take(&mut sum))?;
+                current.clear();
+                current.extend_from_slice(entry);
             }
-            if weight != 0 {
-                writer.push(entry, weight).map_err(spill_failed)?;
-            }
-        }
+            sum = sum.checked_add(weight).ok_or_else(too_many_copies)?;
+            Ok::<_, Error>(())
+        })?;
+        write(&current, sum)?;
         let (mut bytes, Some((tree, samples))) = writer.finish().map_err(spill_failed)? else { return Ok(()) };
         let reserved = self.env.reserve(bytes.len());
         let place = if reserved.is_some() || bytes.len() <= NEVER_SPILLED_BYTES {
@@ -118,40 +124,4 @@ fn spill_failed(error: io::Error) -> Error {
         "cannot spill to {}: {error}; point TMPDIR at a disk with room, or raise the memory limit",
         folder.display()
     ))
-}
-
-/// How many bytes of an entry each pass of [`sort`] compares.
-const PASS_BYTES: usize = 12;
-
-/// An item of [`sort`] is some bytes of an entry above the entry's position.
-fn item(chunk: &Entries, position: usize, depth: usize) -> u128 {
-    let bytes = chunk.get(position).get(depth..).unwrap_or_default();
-    let low = head(bytes.get(8..).unwrap_or_default()) & !u64::from(u32::MAX);
-    u128::from(head(bytes)) << 64 | u128::from(low) | position as u128
-}
-
-fn position(item: u128) -> usize {
-    item as u32 as usize
-}
-
-/// Sorts as plain integers, a few bytes at a time, going deeper only where entries tie.
-fn sort(chunk: &Entries) -> Vec<u128> {
-    const FEW: usize = 8;
-    let mut items: Vec<u128> = (0..chunk.len()).map(|position| item(chunk, position, 0)).collect();
-    let mut tied = vec![(0..items.len(), 0)];
-    while let Some((range, depth)) = tied.pop() {
-        let mut start = range.start;
-        items[range.clone()].sort_unstable();
-        for group in items[range].chunk_by_mut(|a, b| a >> 32 == b >> 32) {
-            let deeper = depth + PASS_BYTES;
-            if group.len() > FEW && group.iter().any(|item| chunk.get(position(*item)).len() > deeper) {
-                group.iter_mut().for_each(|slot| *slot = item(chunk, position(*slot), deeper));
-                tied.push((start..start + group.len(), deeper));
-            } else if group.len() > 1 {
-                group.sort_unstable_by_key(|item| chunk.get(position(*item)));
-            }
-            start += group.len();
-        }
-    }
-    items
 }

@@ -80,3 +80,18 @@ impl Entries {
         self.weights.clear();
     }
 }
+
+/// The first eight bytes of `entry`, padded with zeros, as a number that sorts as they do.
+#[inline]
+pub(crate) fn head(entry: &[u8]) -> u64 {
+    let placed = |at: usize| u64::from(entry[at]) << (56 - 8 * at);
+    // Reads that overlap cover any length without a loop.
+    match (entry.first_chunk::<8>(), entry.first_chunk::<4>().zip(entry.last_chunk::<4>())) {
+        (Some(bytes), _) => u64::from_be_bytes(*bytes),
+        (_, Some((first, last))) => {
+            u64::from(u32::from_be_bytes(*first)) << 32 | u64::from(u32::from_be_bytes(*last)) << (64 - 8 * entry.len())
+        }
+        _ if entry.is_empty() => 0,
+        _ => placed(0) | placed(entry.len() / 2) | placed(entry.len() - 1),
+    }
+}

@@ -20,6 +20,7 @@ use arrow::{
 };
 
 pub use entries::Entries;
+pub(crate) use entries::head;
 pub use key_map::KeyMap;
 
 use self::{decode::ColumnDecoder, encode::ColumnEncoder, shape::Shape};
