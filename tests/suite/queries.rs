@@ -145,3 +145,12 @@ fn a_subquery_correlated_on_a_float_finds_both_zeros_and_every_nan() {
     );
     assert_eq!(maintain(&lake, sql), ["1|2", "2|2", "3|2", "4|2"]);
 }
+
+#[test]
+fn an_offset_keeps_its_order_when_the_sort_key_is_not_selected() {
+    let (lake, sql) = (Lake::new(), "SELECT id FROM (SELECT id, x FROM src.t ORDER BY x DESC OFFSET 3) WHERE id > 0");
+    lake.merge("t", "id", "SELECT range AS id, range / 2 AS x FROM range(5)");
+    assert_eq!(maintain(&lake, sql), ["1"]);
+    lake.upsert("t", "SELECT range AS id, range / 2 AS x FROM range(5, 7)");
+    assert_eq!(maintain(&lake, sql), ["1", "2", "3"]);
+}

@@ -137,12 +137,19 @@ fn join(left: (&Rel, LogicalPlan), right: (&Rel, LogicalPlan), kind: JoinKind, o
     project(LogicalPlan::Join(join), left_columns.into_iter().map(Col::expr).chain([mark]))
 }
 
-fn top_k(input: LogicalPlan, partition: &[Col], order: &[SortCol], cut: Cut) -> Result<LogicalPlan> {
+/// Sorted rows never go under a `Limit`. DataFusion does not know that a limit needs its input's order, and loses the
+/// order when a projection comes between them. So the sort makes the cut, and an offset is taken by numbering.
+fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], cut: Cut) -> Result<LogicalPlan> {
     if partition.is_empty() && cut.counting == Counting::Rows {
-        let count = |count: u64| Box::new(lit(i64::try_from(count).unwrap_or(i64::MAX)));
-        let input = Arc::new(sorted(input, order, cut.end.and_then(|end| usize::try_from(end).ok())));
-        let fetch = cut.end.map(|end| count(end - cut.skip));
-        return Ok(LogicalPlan::Limit(Limit { skip: Some(count(cut.skip)), fetch, input }));
+        if order.is_empty() || cut.end == Some(0) {
+            let count = |count: u64| Box::new(lit(i64::try_from(count).unwrap_or(i64::MAX)));
+            let (skip, fetch) = (Some(count(cut.skip)), cut.end.map(|end| count(end - cut.skip)));
+            return Ok(LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(input) }));
+        }
+        input = sorted(input, order, cut.end.and_then(|end| usize::try_from(end).ok()));
+        if cut.skip == 0 {
+            return Ok(input);
+        }
     }
     let call = match cut.counting {
         Counting::Rows => row_number(),
