@@ -100,6 +100,9 @@ const FUNCTIONS: &[(&str, Bind)] = &[
         shape(c, g, 4, |n, tails| (n - 1.0) * ((n + 1.0) * tails - 3.0 * (n - 1.0)) / ((n - 2.0) * (n - 3.0)))
     }),
     ("mad", |c, g| {
+        if digits(c.ty(0)).is_some_and(|(_, scale)| scale > 0) {
+            return Err(c.mismatch("an integer or a float"));
+        }
         let sorted = g.sorted(c.of(&[DOUBLE])?.args.remove(0))?;
         Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
             let values = r.list(0);
@@ -226,7 +229,7 @@ fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
     constant(&fractions, &format!("fraction of `{}`", c.name))?;
     let value = match &value.ty {
         ty if !continuous || digits(ty).is_some() && !is_whole(ty) => value,
-        ty if ty.is_temporal() => to_micros(value)?.cast(&types::decimal(19, 0))?,
+        ty if ty.is_temporal() => to_micros(value)?.cast(&DOUBLE)?,
         _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
     };
     let (item, sorted) = (value.ty.clone(), group.sorted(value)?);
@@ -238,7 +241,7 @@ fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
         };
         let (sorted, at) = if at < 0.0 { (call("list_reverse", [sorted.clone()])?, -at) } else { (sorted.clone(), at) };
         let result = pick_quantile(Call::new(&c.name, [sorted, fraction]), item.clone(), at, continuous)?;
-        if continuous && c.ty(0).is_temporal() { from_micros(result, c.ty(0)) } else { Ok(result) }
+        if continuous && c.ty(0).is_temporal() { from_micros(call("round", [result])?, c.ty(0)) } else { Ok(result) }
     };
     let Some(count) = call("array_length", [fractions.clone()]).ok().and_then(|length| length.as_integer()) else {
         return one(fractions);
@@ -250,6 +253,7 @@ fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
 }
 
 fn pick_quantile(call: Call, item: DataType, at: f64, continuous: bool) -> Result<Value> {
+    let is_wide = digits(&item).is_some_and(|(precision, _)| precision > 18);
     match item {
         _ if !continuous => list::choose(call, item, move |_, _, _, mut items| {
             let count = items.len() as f64;
@@ -259,7 +263,9 @@ fn pick_quantile(call: Call, item: DataType, at: f64, continuous: bool) -> Resul
         _ => call.map_or_null(item, move |r| {
             let values = r.list(0);
             let (low, high, share) = neighbours(values.as_primitive::<Decimal128Type>().values(), at)?;
-            Some(if low == high { low } else { (low as f64 * (1.0 - share) + high as f64 * share) as i128 })
+            // DuckDB rounds a wide decimal down, and a narrow one towards zero.
+            let step = (high as f64 - low as f64) * share;
+            Some(if is_wide || step == 0.0 { low + step as i128 } else { (low as f64 + step) as i128 })
         }),
     }
 }
@@ -272,7 +278,7 @@ fn neighbours<T: Copy>(sorted: &[T], at: f64) -> Option<(T, T, f64)> {
 
 fn interpolate(sorted: &[f64], at: f64) -> Option<f64> {
     let (low, high, share) = neighbours(sorted, at)?;
-    Some(if share == 0.0 { low } else { low * (1.0 - share) + high * share })
+    Some(if low == high { low } else { low + (high - low) * share })
 }
 
 /// The function and fraction that an aggregate `WITHIN GROUP (ORDER BY value)` stands for.

@@ -11,6 +11,7 @@ pub(crate) mod cast;
 pub(crate) mod closure;
 pub(crate) mod coerce;
 pub(crate) mod compare;
+mod describe;
 pub(crate) mod functions;
 mod guard;
 mod kernel;
@@ -21,5 +22,6 @@ mod value;
 
 pub(crate) use call::Call;
 pub(crate) use compare::{canonical, canonical_array};
+pub(crate) use describe::describe;
 pub(crate) use guard::{can_fail, guard_conditions};
 pub(crate) use value::Value;

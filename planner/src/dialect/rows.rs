@@ -37,6 +37,7 @@ enum Values<'a> {
     Narrow(ScalarBuffer<i32>),
     Wide(ScalarBuffer<i64>),
     Float(&'a [f64]),
+    Decimal(&'a [i128]),
     Text(&'a StringArray),
     Other,
 }
@@ -51,6 +52,7 @@ impl<'a> Column<'a> {
             DataType::Int32 | DataType::Date32 => Values::Narrow(buffer(array)),
             DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => Values::Wide(buffer(array)),
             DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
+            DataType::Decimal128(..) => Values::Decimal(array.as_primitive::<Decimal128Type>().values()),
             DataType::Utf8 => Values::Text(array.as_string()),
             _ => Values::Other,
         };
@@ -95,8 +97,10 @@ impl<'a> Row<'a> {
 
     /// A decimal's digits, without its point.
     pub fn unscaled(&self, operand: usize) -> i128 {
-        let (array, index) = self.cell(operand);
-        array.as_primitive::<Decimal128Type>().value(index)
+        match self.columns[operand].values {
+            Values::Decimal(values) => values[self.cell(operand).1],
+            _ => unreachable!("the operand was cast to DECIMAL"),
+        }
     }
 
     pub fn interval(&self, operand: usize) -> IntervalMonthDayNano {

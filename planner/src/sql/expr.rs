@@ -151,9 +151,6 @@ impl Binder<'_> {
     /// `column`, `table.column` or `pond.table.column`, then any struct fields.
     pub(super) fn column(&mut self, idents: &[Ident], cx: &mut Context) -> Result<Value> {
         let parts: Vec<_> = idents.iter().map(|part| part.value.as_str()).collect();
-        if parts.len() > limits::MAX_NESTING {
-            return Err(limits::too_deep());
-        }
         let found = match cx.parameter(parts[0]) {
             Some(parameter) => Some((parameter, 1)),
             None => self.resolve(&parts, cx)?.map(|(column, used)| (cx.captured(column), used)),

@@ -22,6 +22,11 @@ const POWER: u8 = 42;
 const TIME_ZONE: u8 = 44;
 const SIGN: u8 = 46;
 
+const NEVER_OPERANDS: [Keyword; 14] = {
+    use Keyword::*;
+    [AND, AS, ELSE, END, FROM, GROUP, HAVING, LIMIT, OR, ORDER, SELECT, THEN, WHEN, WHERE]
+};
+
 #[derive(Debug)]
 pub(super) struct Grammar {
     /// How many more operands may be parsed. Backtracking could otherwise take exponential time over a mistake.
@@ -119,6 +124,10 @@ impl Dialect for Grammar {
             && let Ok(Some(lambda)) = parser.maybe_parse(lambda)
         {
             return Some(Ok(lambda));
+        }
+        // sqlparser would take the keyword after a missing operand for a column, and report the mistake further on.
+        if matches!(parser.peek_token_ref().token, Token::Word(ref word) if NEVER_OPERANDS.contains(&word.keyword)) {
+            return Some(parser.expected("an expression", parser.peek_token()));
         }
         let negate = |operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) };
         parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(SIGN).map(negate))

@@ -63,7 +63,9 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         deepest: usize,
     }
     let (mut current, mut open) = (Bracket::default(), Vec::new());
+    let mut dots = 0;
     for token in tokens {
+        dots = if matches!(token.token, Token::Word(_)) { dots } else if token.token == Token::Period { dots + 1 } else { 0 };
         match &token.token {
             Token::LParen | Token::LBracket | Token::LBrace => open.push(std::mem::take(&mut current)),
             Token::RParen | Token::RBracket | Token::RBrace => {
@@ -81,7 +83,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => current.operators += 1,
         }
         current.deepest = current.deepest.max(current.operators + current.inner + current.set_operators);
-        if open.len() > MAX_NESTING || current.deepest > MAX_CHAIN {
+        if open.len().max(dots) > MAX_NESTING || current.deepest > MAX_CHAIN {
             return Err(too_deep());
         }
     }

@@ -44,6 +44,10 @@ fn spell(sql: &Sql) -> String {
         Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
             format!("({})", list(chain(sql, op), &format!(" {op} ")))
         }
+        Sql::BinaryOp { op: op @ BinaryOperator::StringConcat, .. } => {
+            let operands = chain(sql, op);
+            format!("{}{} || {})", "(".repeat(operands.len() - 1), spell(operands[0]), list(operands[1..].iter().copied(), ") || "))
+        }
         Sql::BinaryOp { left, op: BinaryOperator::NotEq, right } => format!("({} != {})", spell(left), spell(right)),
         Sql::BinaryOp { left, op, right } => format!("({} {op} {})", spell(left), spell(right)),
         Sql::UnaryOp { op: UnaryOperator::Not, expr } => negated_if(&true, spell(expr)),

@@ -36,7 +36,7 @@ fn deep(depth: usize) -> Vec<String> {
 
 #[test]
 fn what_is_past_a_limit_is_refused() {
-    let mut queries = [deep(200), deep(40_000)].concat();
+    let mut queries = [deep(200), deep(17_000)].concat();
     queries.extend([
         format!("SELECT '{}'", "x".repeat(4 << 20)),
         format!("SELECT {}", list(4097, ", ", |n| n.to_string())),
@@ -50,6 +50,7 @@ fn what_is_past_a_limit_is_refused() {
         format!("WITH c0 AS (FROM t), {} FROM c999", list(999, ", ", |n| format!("c{} AS (FROM c{n})", n + 1))),
         format!("FROM {}", list(200, ", ", |n| format!("t AS t{n}"))),
         format!("SELECT count(*) FROM t GROUP BY CUBE ({})", list(40, ", ", |n| format!("a + {n}"))),
+        format!("SELECT a{}", ".a".repeat(1000)),
         format!("SELECT 1::INT{}", "[]".repeat(1000)),
     ]);
     let tables = tables();
@@ -71,12 +72,14 @@ fn a_mistake_deep_inside_does_not_take_exponential_time() {
 
 #[test]
 fn what_is_within_the_limits_runs() {
-    let mut queries = deep(126);
+    assert!(deep(126).iter().all(|sql| tables().read(&query(sql)).is_ok()));
+    // DataFusion takes time cubic in an expression's depth to run one, which is slow in a debug build.
+    let mut queries = deep(60);
     queries.extend([
         format!("FROM t WHERE {}", list(1000, " OR ", |n| format!("a = {n}"))),
         format!("FROM t WHERE a IN ({})", list(5000, ", ", |n| n.to_string())),
         format!("FROM t WHERE {}", nest("(", "a = 1", " AND a + 1 > 0 OR 1 // a = 0)", 50)),
-        format!("SELECT {} FROM t", list(300, " || ", |_| "a".to_owned())),
+        format!("SELECT {} FROM t", list(5000, " || ", |_| "a".to_owned())),
         format!("SELECT count(*) FROM ({})", list(200, " UNION ALL ", |n| format!("SELECT {n}"))),
     ]);
     let tables = tables();

@@ -26,6 +26,7 @@ use crate::{
         algebra::{Col, ColSet, Columns, substituted},
     },
     dialect::can_fail,
+    dialect::describe,
 };
 
 /// A node, and where in it each column is.
@@ -145,7 +146,7 @@ impl<'a> Graph<'a> {
         let local = self.local(&input, predicate);
         let predicate = self.evaluator(&self.input(&input)?, &local, &DataType::Boolean)?;
         let operator = Operator::Filter { input: input.node, predicate };
-        let draft = Draft::new(format!("filter {}", local.human_display()), "filter".into(), operator);
+        let draft = Draft::new(format!("filter {}", describe(&local)), "filter".into(), operator);
         Ok(self.add_after(&[&input], draft.with_exprs(vec![local]), vec![]))
     }
 
@@ -184,7 +185,7 @@ impl<'a> Graph<'a> {
         let named = || exprs.iter().zip(output.fields());
         let compiled = named().map(|(expr, field)| self.evaluator(&source, expr, field.data_type()));
         let operator = Operator::Project { input: input.node, exprs: compiled.collect::<Result<_>>()? };
-        let items = named().map(|(expr, field)| match expr.human_display().to_string() {
+        let items = named().map(|(expr, field)| match describe(expr) {
             text if text == *field.name() => text,
             text => format!("{text} AS {}", field.name()),
         });

@@ -18,6 +18,7 @@ use crate::{
         Counting, Functions, Operator, Partitioned, Recompute, TopK,
         algebra::{Col, Cut, SortCol, windowed},
     },
+    dialect::describe,
 };
 
 impl Graph<'_> {
@@ -108,7 +109,7 @@ fn partitioned(rows: &Wire, partition: &[Col], order: &[SortCol]) -> Result<Part
 }
 
 fn listed(calls: &[Expr]) -> String {
-    calls.iter().map(|call| call.human_display().to_string()).collect::<Vec<_>>().join(", ")
+    calls.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 fn function_name(call: &Expr) -> Option<&str> {

@@ -37,15 +37,18 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
 }
 
 fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    let one = power_of_ten(scale);
-    // Past the integers that a float holds exactly, the whole and the fraction are converted apart.
+    // One division rounds correctly if both operands are exact. Otherwise the standard library's parser does.
     macro_rules! to_float {
-        ($arrow:ty, $float:ty) => {
-            Arc::new(array.unary::<_, $arrow>(|value| match value.unsigned_abs() >> <$float>::MANTISSA_DIGITS {
-                0 => value as i64 as $float / one as $float,
-                _ => (value / one) as $float + (value % one) as $float / one as $float,
+        ($arrow:ty, $float:ty) => {{
+            let (one, is_exact) =
+                (power_of_ten(scale) as $float, |n: i128| n.unsigned_abs() >> <$float>::MANTISSA_DIGITS == 0);
+            let exact_divisor = is_exact(5_i128.pow(scale.into()));
+            Arc::new(array.unary::<_, $arrow>(|value| match value {
+                _ if exact_divisor && is_exact(value) => value as i64 as $float / one,
+                _ if scale == 0 => value as $float,
+                _ => format!("{value}e-{scale}").parse().expect("this is the text of a float"),
             }))
-        };
+        }};
     }
     Ok(match *to {
         BOOLEAN => Arc::new(BooleanArray::from_unary(array, |value| value != 0)),

@@ -1,6 +1,6 @@
 //! Casts to text.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
 use arrow::{
     array::{Array, AsArray},
@@ -60,11 +60,13 @@ pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
     })
 }
 
-/// The shortest digits that read back the same. Rust switches to an exponent where DuckDB does, but spells it otherwise.
-fn float(value: impl Debug) -> String {
+/// The shortest digits that read back the same. Rust picks an exponent where DuckDB does, but spells it otherwise.
+fn float(value: impl Debug + Display) -> String {
     let text = format!("{value:?}").to_lowercase();
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+    match (text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())), text.split_once('.')) {
+        (Some((digits, Ok(exponent))), _) => format!("{digits}e{exponent:+03}"),
+        // Between two last digits that are equally near, a fixed precision picks the even one, as DuckDB does.
+        (None, Some((_, places))) if places != "0" && text.len() > 16 => format!("{value:.0$}", places.len()),
         _ => text,
     }
 }

@@ -1,0 +1,55 @@
+//! An expression as people would write it, for `explain`.
+
+use datafusion::{
+    common::{
+        Column,
+        tree_node::{Transformed, TreeNode},
+    },
+    logical_expr::Expr,
+};
+
+/// `expr` with its operators between their operands, and without its casts and comparison keys.
+pub(crate) fn describe(expr: &Expr) -> String {
+    let text = |expr: &Expr| expr.human_display().to_string();
+    // A column is shown as its bare name, so it can carry any text.
+    let shown = |text: String| Ok(Transformed::yes(Expr::Column(Column::new_unqualified(text))));
+    let plain = expr.clone().transform_up(|part| match part {
+        Expr::Cast(cast) => Ok(Transformed::yes(*cast.expr)),
+        Expr::Literal(value, _) if value.data_type().is_string() && !value.is_null() => shown(format!("'{value}'")),
+        Expr::Literal(ref value, _) => match value.to_array().map(|array| super::cast::print(&array, 0)) {
+            Ok(Ok(printed)) => shown(printed),
+            _ => Ok(Transformed::no(part)),
+        },
+        Expr::ScalarFunction(mut call) => {
+            let name = call.name();
+            if name.starts_with("as_") || ["canonical", "in_days", "like_pattern"].contains(&name) {
+                return Ok(Transformed::yes(call.args.swap_remove(0)));
+            }
+            // `||` is bound with an empty separator before its operands.
+            let args: Vec<_> = call.args.iter().skip((name == "||" && call.args.len() > 2).into()).map(text).collect();
+            match name.contains(char::is_alphabetic) || args.len() < 2 {
+                true => shown(format!("{name}({})", args.join(", "))),
+                false => shown(format!("({})", args.join(&format!(" {name} ")))),
+            }
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    text(plain.as_ref().map_or(expr, |plain| &plain.data))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType;
+
+    use super::*;
+    use crate::dialect::{Value, arithmetic::Op, functions::call};
+
+    #[test]
+    fn operators_are_infix_and_casts_are_hidden() {
+        let quantity = Value::column(Column::new_unqualified("quantity"), DataType::Int32);
+        let price = Value::literal("1.50").cast(&DataType::Decimal128(3, 2)).unwrap();
+        let rounded = call("round", [Op::Multiply.apply(quantity, price).unwrap(), Value::literal(1)]).unwrap();
+        let label = call("||", [rounded, Value::literal(" EUR")]).unwrap();
+        assert_eq!(describe(&label.expr), "(round((quantity * 1.50), 1) || ' EUR')");
+    }
+}
