@@ -278,7 +278,7 @@ fn neighbours<T: Copy>(sorted: &[T], at: f64) -> Option<(T, T, f64)> {
 
 fn interpolate(sorted: &[f64], at: f64) -> Option<f64> {
     let (low, high, share) = neighbours(sorted, at)?;
-    Some(if low == high { low } else { low + (high - low) * share })
+    Some(if low == high { low } else { (high - low).mul_add(share, low) })
 }
 
 /// The function and fraction that an aggregate `WITHIN GROUP (ORDER BY value)` stands for.

@@ -1,17 +1,19 @@
 //! DuckDB's grammar, where sqlparser's version of it falls short.
 
-use std::{any::TypeId, cell::Cell, ops::ControlFlow};
+use std::{any::TypeId, cell::Cell};
 
 use sqlparser::{
     ast::{
         Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, UnaryOperator,
-        visit_expressions,
+        
     },
     dialect::{Dialect, DuckDbDialect, Precedence},
     keywords::Keyword,
     parser::{Parser, ParserError},
     tokenizer::Token,
 };
+
+use super::chain::size;
 
 // How tightly operators bind, from the loosest.
 const IS: u8 = 17;
@@ -38,14 +40,9 @@ impl Grammar {
         Self { fuel: Cell::new(50_000 + 4 * bytes) }
     }
 
-    fn spend_one(&self) -> Result<(), ParserError> {
-        self.fuel.get().checked_sub(1).map(|left| self.fuel.set(left)).ok_or(ParserError::RecursionLimitExceeded)
-    }
-
-    /// Pays for copying `operand`, which an operator of our own has to do.
-    fn spend(&self, operand: &Expr) -> Result<(), ParserError> {
-        let each = |_: &Expr| self.spend_one().map_or_else(ControlFlow::Break, ControlFlow::Continue);
-        visit_expressions(operand, each).break_value().map_or(Ok(()), Err)
+    fn spend(&self, operands: Option<usize>) -> Result<(), ParserError> {
+        let left = operands.and_then(|operands| self.fuel.get().checked_sub(operands));
+        left.map(|left| self.fuel.set(left)).ok_or(ParserError::RecursionLimitExceeded)
     }
 }
 
@@ -116,7 +113,7 @@ impl Dialect for Grammar {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        if let Err(exhausted) = self.spend_one() {
+        if let Err(exhausted) = self.spend(Some(1)) {
             return Some(Err(exhausted));
         }
         let [first, second, third] = parser.peek_tokens_ref().map(|token| &token.token);
@@ -133,13 +130,14 @@ impl Dialect for Grammar {
         parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(SIGN).map(negate))
     }
 
+    /// An operator of our own has to copy its left operand, and pays for that.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
         let negated = parser.peek_keyword(Keyword::NOT);
         let [word, after] = [0, 1].map(|ahead| &parser.peek_nth_token_ref(usize::from(negated) + ahead).token);
         if matches!(word, Token::Word(word) if word.keyword == Keyword::IN) && *after != Token::LParen {
             (0..=usize::from(negated)).for_each(|_| parser.advance_token());
             let within = |list| Expr::InUnnest { expr: Box::new(left.clone()), array_expr: Box::new(list), negated };
-            return Some(self.spend(left).and_then(|()| parser.parse_subexpr(MEMBERSHIP)).map(within));
+            return Some(self.spend(size(left)).and_then(|()| parser.parse_subexpr(MEMBERSHIP)).map(within));
         }
         // sqlparser would let the right side of these swallow a following `AND`.
         let operator = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
@@ -150,7 +148,7 @@ impl Dialect for Grammar {
             return None;
         };
         Some(
-            self.spend(left)
+            self.spend(size(left))
                 .and_then(|()| parser.parse_subexpr(IS))
                 .map(|right| operator(Box::new(left.clone()), Box::new(right))),
         )

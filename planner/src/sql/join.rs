@@ -27,7 +27,7 @@ impl Relation {
             .collect();
         shared.sort_unstable();
         shared.dedup_by_key(|(l, _)| *l);
-        for (l, r) in shared {
+        for (l, r) in shared.into_iter().rev() {
             right.columns[r].hidden = true;
             let (own, other) = (self.columns[l].clone(), right.columns[r].value.clone());
             let value = match how {
@@ -36,7 +36,7 @@ impl Relation {
                 _ => continue,
             };
             self.columns[l] = Named::new(&own.name, value);
-            self.columns.push(Named { hidden: true, ..own });
+            self.columns.insert(l + 1, Named { hidden: true, ..own });
         }
         let kind = match how {
             How::Inner => JoinType::Inner,

@@ -14,10 +14,10 @@ use crate::{Error, Result};
 const MAX_BYTES: usize = 4 << 20;
 pub(crate) const MAX_NESTING: usize = 128;
 const MAX_COLUMNS: usize = 4096;
-/// The parser builds a chain such as `a OR b OR …` as a tree of that depth, before the binder can flatten it.
+/// The parser builds a chain such as `a OR b OR …` as a tree of that depth, before it can be balanced.
 const MAX_CHAIN: usize = 32_768;
 /// One level of SQL may take several in the plan: a cast, a comparison key, a projection.
-const MAX_BOUND_DEPTH: usize = 4 * MAX_NESTING;
+pub(super) const MAX_BOUND_DEPTH: usize = 4 * MAX_NESTING;
 const MAX_EXPRESSION_NODES: usize = 2_500_000;
 const MAX_PLAN_NODES: usize = 20_000;
 
@@ -65,7 +65,13 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut current, mut open) = (Bracket::default(), Vec::new());
     let mut dots = 0;
     for token in tokens {
-        dots = if matches!(token.token, Token::Word(_)) { dots } else if token.token == Token::Period { dots + 1 } else { 0 };
+        dots = if matches!(token.token, Token::Word(_)) {
+            dots
+        } else if token.token == Token::Period {
+            dots + 1
+        } else {
+            0
+        };
         match &token.token {
             Token::LParen | Token::LBracket | Token::LBrace => open.push(std::mem::take(&mut current)),
             Token::RParen | Token::RBracket | Token::RBrace => {

@@ -7,6 +7,7 @@
 mod aggregate;
 mod as_of;
 mod call;
+mod chain;
 mod context;
 mod expr;
 mod from;

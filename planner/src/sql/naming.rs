@@ -4,7 +4,7 @@ use sqlparser::ast::{
     BinaryOperator, CastKind, Expr as Sql, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
 };
 
-use super::operator::chain;
+use super::chain::chain;
 use crate::dialect::types::{duckdb_type_name, from_sql, quoted};
 
 /// Functions whose names are keywords in DuckDB, and so are quoted.
@@ -46,7 +46,12 @@ fn spell(sql: &Sql) -> String {
         }
         Sql::BinaryOp { op: op @ BinaryOperator::StringConcat, .. } => {
             let operands = chain(sql, op);
-            format!("{}{} || {})", "(".repeat(operands.len() - 1), spell(operands[0]), list(operands[1..].iter().copied(), ") || "))
+            format!(
+                "{}{} || {})",
+                "(".repeat(operands.len() - 1),
+                spell(operands[0]),
+                list(operands[1..].iter().copied(), ") || ")
+            )
         }
         Sql::BinaryOp { left, op: BinaryOperator::NotEq, right } => format!("({} != {})", spell(left), spell(right)),
         Sql::BinaryOp { left, op, right } => format!("({} {op} {})", spell(left), spell(right)),

@@ -3,7 +3,7 @@
 use datafusion::logical_expr::Operator;
 use sqlparser::ast::{BinaryOperator as Infix, Expr as Sql, UnaryOperator};
 
-use super::{Binder, Context, unsupported};
+use super::{Binder, Context, chain::chain, unsupported};
 use crate::{
     Result,
     dialect::{
@@ -26,20 +26,6 @@ pub(super) fn comparison(op: &Infix) -> Option<Operator> {
         Infix::GtEq => Operator::GtEq,
         _ => return None,
     })
-}
-
-/// The operands of `a op b op c …`, which the parser nests to the left.
-pub(super) fn chain<'a>(mut sql: &'a Sql, wanted: &Infix) -> Vec<&'a Sql> {
-    let mut operands = Vec::new();
-    while let Sql::BinaryOp { left, op, right } = sql
-        && op == wanted
-    {
-        operands.push(&**right);
-        sql = left;
-    }
-    operands.push(sql);
-    operands.reverse();
-    operands
 }
 
 impl Binder<'_> {

@@ -56,6 +56,9 @@ impl Relation {
 
 /// The output that a bare number stands for.
 pub(super) fn by_position<'a>(sql: &Sql, outputs: &'a [Named]) -> Result<Option<&'a Named>> {
+    if let Sql::Nested(inner) = sql {
+        return by_position(inner, outputs);
+    }
     let Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), .. }) = sql else { return Ok(None) };
     let output = number.parse::<usize>().ok().and_then(|position| outputs.get(position.checked_sub(1)?));
     output.map(Some).ok_or_else(|| invalid!("there is no column {number}: the select list has {}", outputs.len()))
@@ -69,6 +72,7 @@ impl Binder<'_> {
     /// An entry of `ORDER BY` or `DISTINCT ON`, where a bare name or number means one of the `outputs` first.
     pub(super) fn output_or_expr(&mut self, sql: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Value> {
         let output = match sql {
+            Sql::Nested(inner) => return self.output_or_expr(inner, outputs, cx),
             Sql::Identifier(name) => outputs.iter().find(|output| same_name(&output.name, &name.value)),
             Sql::Value(value) if value.value.clone().into_string().is_some() => {
                 return Err(invalid!(

@@ -1,13 +1,14 @@
 //! Text to syntax trees. Each entry point reads exactly one thing, so a fragment can never become more than that.
 
 use sqlparser::{
-    ast::{Expr, Query, SelectItem},
+    ast::{Expr, Query, SelectItem, VisitMut},
     keywords::Keyword,
     parser::{Parser, ParserError},
     tokenizer::{Token, TokenWithSpan, Tokenizer},
 };
 
 use super::{
+    chain::balance,
     grammar::Grammar,
     limits,
     respell::{is_word, respell},
@@ -74,7 +75,7 @@ impl Source {
         self.parse("select list", |parser| parser.parse_projection())
     }
 
-    fn parse<T>(self, what: &str, parse: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
+    fn parse<T: VisitMut>(self, what: &str, parse: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
         let grammar = Grammar::for_length(self.bytes);
         let parser = Parser::new(&grammar).with_recursion_limit(6 * limits::MAX_NESTING);
         let mut parser = parser.with_tokens_with_locations(self.tokens);
@@ -82,10 +83,12 @@ impl Source {
             end if end.token == Token::EOF => Ok(parsed),
             more => parser.expected(&format!("the end of one {what}"), more),
         });
-        parsed.map_err(|error| match error {
+        let mut parsed = parsed.map_err(|error| match error {
             ParserError::RecursionLimitExceeded => limits::too_deep(),
             ParserError::TokenizerError(message) | ParserError::ParserError(message) => syntax_error(&message),
-        })
+        })?;
+        balance(&mut parsed)?;
+        Ok(parsed)
     }
 }
 

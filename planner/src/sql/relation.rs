@@ -22,6 +22,8 @@ pub(crate) struct Named {
     /// What may qualify it: an alias, or a pond and a table. Empty if nothing does.
     pub table: Vec<String>,
     pub name: String,
+    /// A second name: a table function's column takes the table's alias, and still answers to the function's name.
+    pub also: Option<String>,
     pub value: Value,
     /// Whether only its qualified name reaches it, as for each side's own copy of a shared join key.
     pub hidden: bool,
@@ -29,7 +31,11 @@ pub(crate) struct Named {
 
 impl Named {
     pub fn new(name: impl Into<String>, value: Value) -> Self {
-        Self { table: vec![], name: name.into(), value, hidden: false }
+        Self { table: vec![], name: name.into(), also: None, value, hidden: false }
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        same_name(&self.name, name) || self.also.as_ref().is_some_and(|also| same_name(also, name))
     }
 
     /// Whether `table.*` lists it, or for no table, `*`.
@@ -81,7 +87,7 @@ impl Relation {
 
     /// The position of the column called `table.name`, if there is one.
     pub fn find(&self, table: &[&str], name: &str) -> Result<Option<usize>> {
-        let matches = |(_, column): &(usize, &Named)| same_name(&column.name, name) && column.belongs_to(table);
+        let matches = |(_, column): &(usize, &Named)| column.is_called(name) && column.belongs_to(table);
         let mut found = self.columns.iter().enumerate().filter(matches);
         match (found.next(), found.next()) {
             (Some((_, a)), Some((_, b))) if a.table != b.table => {

@@ -40,6 +40,12 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             {
                 vec![]
             }
+            hint if is_word(before(1), &["as"])
+                && (is_word(&hint, &["not"]) && is_word(next, &["materialized"])
+                    || is_word(&hint, &["materialized"]) && *next == Token::LParen) =>
+            {
+                vec![]
+            }
             // sqlparser knows only another system's ASOF JOIN. GLOBAL is a mark that it accepts before any join.
             asof if is_word(&asof, &["asof"]) && is_word(next, &["join", "inner", "left"]) => vec![keyword("GLOBAL")],
             // The rest would be taken for aliases.

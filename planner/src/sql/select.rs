@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use sqlparser::ast::{BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select};
 
 use super::{
-    Binder, Clause, Context, Named, Relation, from::unnested, operator::chain, order::sort_key, over::Over, unsupported,
+    Binder, Clause, Context, Named, Relation, from::unnested, chain::chain, order::sort_key, over::Over, unsupported,
 };
 use crate::{
     Result,
@@ -92,7 +92,7 @@ impl Binder<'_> {
 
     /// Removes repeats if asked to, and computes the outputs.
     fn finish(&mut self, mut rows: Relation, mut results: Results, distinct: bool) -> Result<Relation> {
-        results.outputs.iter_mut().for_each(|output| output.table.clear());
+        results.outputs.iter_mut().for_each(|output| *output = Named::new(&output.name, output.value.clone()));
         if distinct && results.sorts_by_outputs() {
             return self
                 .distinct(Relation { order: results.order, ..Relation::new(rows.plan, results.outputs) }, vec![]);

@@ -25,7 +25,6 @@ use crate::{
     dialect::{
         Call, Value,
         aggregates::Fold,
-        coerce::unify,
         functions::{call, list},
         logic,
         types::{BIGINT, DOUBLE},
@@ -138,8 +137,8 @@ impl Binder<'_> {
         let function =
             if (call.name == "lag") == (distance > 0) { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() };
         let distance = Value::constant(i64::from(distance).abs());
-        let mut both = unify(vec![value, default], &call.name)?;
-        let (default, value) = (both.remove(1), both.remove(0));
+        let value = if value.ty.is_null() { value.cast(&default.ty)? } else { value };
+        let default = default.cast(&value.ty)?;
         let mut shift =
             |args: Vec<Value>| self.compute_over(function.clone(), args.clone(), args[0].ty.clone(), over, cx);
         if default.as_constant().is_some() {

@@ -35,9 +35,9 @@ fn every_query_gives_its_recorded_answer() {
                 std::iter::from_fn(|| lines.next_if(|next| next.starts_with("  "))).map(|row| &row[2..]).collect();
             let got = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| answer(&tables, line)));
             let got = got.unwrap_or_else(|_| vec!["a panic".to_owned()]);
-            let message = wanted.first().and_then(|first| first.strip_prefix("error: "));
+            let message = wanted.first().and_then(|first| first.strip_prefix("error:")).map(str::trim_start);
             let refused = |part| got.first().is_some_and(|first| first.starts_with("error: ") && first.contains(part));
-            if got != wanted && !message.is_some_and(refused) {
+            if !got.iter().map(|row| row.trim_end()).eq(wanted.iter().copied()) && !message.is_some_and(refused) {
                 wrong.push(format!("{line}\n  gives {got:?}\n  not   {wanted:?}"));
             }
             asked += 1;

@@ -50,6 +50,7 @@ fn what_is_past_a_limit_is_refused() {
         format!("WITH c0 AS (FROM t), {} FROM c999", list(999, ", ", |n| format!("c{} AS (FROM c{n})", n + 1))),
         format!("FROM {}", list(200, ", ", |n| format!("t AS t{n}"))),
         format!("SELECT count(*) FROM t GROUP BY CUBE ({})", list(40, ", ", |n| format!("a + {n}"))),
+        format!("SELECT {} IN [1]", nest("", "a", " + a", 17_000)),
         format!("SELECT a{}", ".a".repeat(1000)),
         format!("SELECT 1::INT{}", "[]".repeat(1000)),
     ]);
@@ -58,7 +59,8 @@ fn what_is_past_a_limit_is_refused() {
         let outcome = tables.read(&query(&sql)).map(|_| ());
         assert!(matches!(outcome, Err(Error::Limit(_))), "{}: {outcome:?}", &sql[..60]);
     }
-    assert!(matches!(tables_read(&deep(40_000)[1]), Err(Error::Limit(_))));
+    assert!(matches!(tables_read(&deep(17_000)[1]), Err(Error::Limit(_))));
+    assert_eq!(tables_read(&list(10_000, " UNION ", |_| "FROM t".to_owned())).unwrap(), ["t"]);
 }
 
 #[test]

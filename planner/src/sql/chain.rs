@@ -1,0 +1,89 @@
+//! Chains of `AND`, `OR` and `||`, which may be far longer than anything may nest.
+//!
+//! The parser makes each a tree as deep as it is long. Balancing those at once leaves every later walk of the syntax
+//! shallow, and the binder takes each as a flat list.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{BinaryOperator, Expr, Value, Visit, VisitMut, Visitor, VisitorMut};
+
+use super::limits::{MAX_BOUND_DEPTH, too_deep};
+use crate::Result;
+
+/// The operands of `a op b op c …`.
+pub(super) fn chain<'a>(sql: &'a Expr, wanted: &BinaryOperator) -> Vec<&'a Expr> {
+    match sql {
+        Expr::BinaryOp { left, op, right } if op == wanted => [chain(left, wanted), chain(right, wanted)].concat(),
+        operand => vec![operand],
+    }
+}
+
+/// Balances each chain in `syntax`, and refuses it if it is still too deep.
+pub(super) fn balance(syntax: &mut impl VisitMut) -> Result<()> {
+    syntax.visit(&mut Gauge::default()).continue_value().ok_or_else(too_deep)
+}
+
+/// How many expressions `sql` holds, unless it is too deep to copy.
+pub(super) fn size(sql: &Expr) -> Option<usize> {
+    let mut gauge = Gauge::default();
+    sql.visit(&mut gauge).continue_value().map(|()| gauge.size)
+}
+
+#[derive(Default)]
+struct Gauge {
+    depth: usize,
+    size: usize,
+}
+
+impl Visitor for Gauge {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        (self.depth, self.size) = (self.depth + 1, self.size + 1);
+        if self.depth > MAX_BOUND_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+impl VisitorMut for Gauge {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, sql: &mut Expr) -> ControlFlow<()> {
+        if let Expr::BinaryOp { op, right, .. } = sql
+            && matches!(op, BinaryOperator::And | BinaryOperator::Or | BinaryOperator::StringConcat)
+            // Only a chain that is balanced already goes on to its right.
+            && !matches!(&**right, Expr::BinaryOp { op: next, .. } if next == op)
+        {
+            let (wanted, mut operands) = (op.clone(), Vec::new());
+            let mut rest = std::mem::replace(sql, Expr::value(Value::Null));
+            loop {
+                match rest {
+                    Expr::BinaryOp { left, op, right } if op == wanted => {
+                        operands.push(*right);
+                        rest = *left;
+                    }
+                    first => break operands.push(first),
+                }
+            }
+            operands.reverse();
+            *sql = balanced(operands, &wanted);
+        }
+        Visitor::pre_visit_expr(self, sql)
+    }
+
+    fn post_visit_expr(&mut self, sql: &mut Expr) -> ControlFlow<()> {
+        Visitor::post_visit_expr(self, sql)
+    }
+}
+
+fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
+    if operands.len() == 1 {
+        return operands.remove(0);
+    }
+    let right = Box::new(balanced(operands.split_off(operands.len() / 2), op));
+    Expr::BinaryOp { left: Box::new(balanced(operands, op)), op: op.clone(), right }
+}
