@@ -278,7 +278,12 @@ fn neighbours<T: Copy>(sorted: &[T], at: f64) -> Option<(T, T, f64)> {
 
 fn interpolate(sorted: &[f64], at: f64) -> Option<f64> {
     let (low, high, share) = neighbours(sorted, at)?;
-    Some(if low == high { low } else { (high - low).mul_add(share, low) })
+    Some(match share {
+        _ if low == high => low,
+        // Across zero the difference could overflow.
+        _ if low <= 0.0 && high >= 0.0 => share * high + (1.0 - share) * low,
+        _ => low + share * (high - low),
+    })
 }
 
 /// The function and fraction that an aggregate `WITHIN GROUP (ORDER BY value)` stands for.

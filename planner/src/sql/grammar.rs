@@ -3,10 +3,7 @@
 use std::{any::TypeId, cell::Cell};
 
 use sqlparser::{
-    ast::{
-        Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, UnaryOperator,
-        
-    },
+    ast::{Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, UnaryOperator},
     dialect::{Dialect, DuckDbDialect, Precedence},
     keywords::Keyword,
     parser::{Parser, ParserError},
@@ -89,6 +86,12 @@ impl Dialect for Grammar {
         supports_trailing_commas,
         supports_window_clause_named_window_reference,
         supports_window_function_null_treatment_arg,
+    }
+
+    /// An error after any other keyword is dropped, and the keyword tried as a name.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::NOT | Keyword::CASE | Keyword::CAST)
+            || DuckDbDialect.is_reserved_for_identifier(keyword)
     }
 
     fn prec_value(&self, precedence: Precedence) -> u8 {

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use sqlparser::ast::{BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select};
 
 use super::{
-    Binder, Clause, Context, Named, Relation, from::unnested, chain::chain, order::sort_key, over::Over, unsupported,
+    Binder, Clause, Context, Named, Relation, chain::chain, from::unnested, order::sort_key, over::Over, unsupported,
 };
 use crate::{
     Result,
