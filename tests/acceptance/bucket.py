@@ -89,7 +89,7 @@ def large_files_and_long_listings_work(engine: RippleRun, client: pyarrow.fs.S3F
         client.open_output_stream(f"{data}/{number}.txt").close()
     client.copy_file(f"{BUCKET}/drops/large.parquet", f"{data}/z.parquet")
     os.environ["RIPPLE_CACHE_DIR"] += "-cold"
-    wanted = duckdb.sql(f"SELECT max(b) FROM ({rows})").fetchone()[0]
+    wanted = duckdb.sql(f"SELECT max(b) FROM ({rows})").fetchall()[0][0]
     for table in ("big.t", "bare.z"):
         expect(engine.query(f"SELECT max(b) AS b FROM {table}")["b"][0].as_py() == wanted, f"{table} is wrong")
 
