@@ -154,3 +154,17 @@ fn an_offset_keeps_its_order_when_the_sort_key_is_not_selected() {
     lake.upsert("t", "SELECT range AS id, range / 2 AS x FROM range(5, 7)");
     assert_eq!(maintain(&lake, sql), ["1", "2", "3"]);
 }
+
+#[test]
+fn a_frame_limit_with_no_order_takes_the_least_rows_on_both_paths() {
+    let lake = Lake::new();
+    let ripple = async |pond: &Pond| {
+        pond.trickle("src.t").p(1.0).alias("t").frame(|rows| rows.limit(0, Some(2))).merge("result").pk("id").await
+    };
+    lake.merge("t", "id", "SELECT 9 - range AS v, range AS id FROM range(5)");
+    lake.run("out", ripple);
+    lake.upsert("t", "SELECT 0 AS v, 7 AS id");
+    assert_eq!(outcome(&lake.run("out", ripple)), (Strategy::Incremental, None, 1, 1));
+    assert_eq!(lake.read("FROM out.result"), ["0|7", "5|4"]);
+    lake.assert_verified("out", ripple);
+}

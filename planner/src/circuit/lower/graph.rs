@@ -83,11 +83,14 @@ impl Draft {
     }
 }
 
+/// A node's inputs, parameters, expressions and column types.
+type Identity = (Vec<NodeId>, String, Vec<Expr>, Vec<DataType>);
+
 pub(super) struct Graph<'a> {
     pub columns: Columns,
     planner: &'a Planner,
     nodes: Vec<Node>,
-    known: HashMap<(Vec<NodeId>, String, Vec<Expr>, Vec<DataType>), NodeId>,
+    known: HashMap<Identity, NodeId>,
 }
 
 impl<'a> Graph<'a> {

@@ -11,7 +11,7 @@ use std::{
     rc::Rc,
 };
 
-use arrow::compute::SortOptions;
+use arrow::{compute::SortOptions, datatypes::DataType};
 use datafusion::{
     common::{
         Column, DFSchemaRef, ScalarValue,
@@ -50,13 +50,16 @@ impl Bound {
 /// A schema, and the column that each of its fields stands for.
 type Scope = (DFSchemaRef, Vec<Col>);
 
+/// A [`Bound`] that several readers can share.
+type Shared = (Rc<Rel>, Vec<Col>, Vec<SortCol>);
+
 #[derive(Default)]
 struct Binder<'a> {
     columns: Columns,
     /// What names can refer to, innermost last.
     scopes: Vec<Scope>,
     /// Named subplans bound so far, so that a CTE is bound once however often it is used.
-    named: HashMap<&'a LogicalPlan, (Rc<Rel>, Vec<Col>, Vec<SortCol>)>,
+    named: HashMap<&'a LogicalPlan, Shared>,
 }
 
 impl<'a> Binder<'a> {
@@ -76,7 +79,7 @@ impl<'a> Binder<'a> {
                     bound.order = binder.sort_keys(rows, &sort.expr)?;
                     Ok(())
                 })?;
-                Ok(leading_rows(sorted, 0, sort.fetch.map(|fetch| fetch as u64)))
+                Ok(self.leading_rows(sorted, 0, sort.fetch.map(|fetch| fetch as u64)))
             }
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Join(join) if !join.null_aware => self.join(join),
@@ -194,7 +197,22 @@ impl<'a> Binder<'a> {
             }
             _ => Ok(None),
         };
-        Ok(leading_rows(self.plan(&limit.input)?, count(&limit.skip)?.unwrap_or(0), count(&limit.fetch)?))
+        let input = self.plan(&limit.input)?;
+        Ok(self.leading_rows(input, count(&limit.skip)?.unwrap_or(0), count(&limit.fetch)?))
+    }
+
+    /// SQL's limits come with a total order. A `DataFrame`'s may not, and then the columns decide, left to right.
+    fn leading_rows(&self, mut bound: Bound, skip: u64, fetch: Option<u64>) -> Bound {
+        if skip == 0 && fetch.is_none() {
+            return bound;
+        }
+        let mut ordered: ColSet = bound.order.iter().map(|(column, _)| *column).collect();
+        let is_sortable = |column| !matches!(self.columns.data_type(column), DataType::Null | DataType::Map(..));
+        let ties = bound.output.iter().filter(|&&column| is_sortable(column) && ordered.insert(column));
+        let order = bound.order.iter().copied().chain(ties.map(|&column| (column, SortOptions::new(false, false))));
+        let cut = Cut { counting: Counting::Rows, skip, end: fetch.map(|fetch| skip.saturating_add(fetch)) };
+        bound.rel = Rel::TopK { input: Box::new(bound.rel), partition: vec![], order: order.collect(), cut };
+        bound
     }
 
     fn union(&mut self, plan: &LogicalPlan, inputs: Vec<Bound>) -> Bound {
@@ -281,12 +299,4 @@ impl Computed {
     fn add_to(self, rows: &mut Outer) {
         rows.rel = rows.rel.take().map(self.exprs);
     }
-}
-
-fn leading_rows(mut bound: Bound, skip: u64, fetch: Option<u64>) -> Bound {
-    if skip > 0 || fetch.is_some() {
-        let cut = Cut { counting: Counting::Rows, skip, end: fetch.map(|fetch| skip + fetch) };
-        bound.rel = Rel::TopK { input: Box::new(bound.rel), partition: vec![], order: bound.order.clone(), cut };
-    }
-    bound
 }
