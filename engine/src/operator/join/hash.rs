@@ -28,8 +28,12 @@ pub struct Table<'a> {
     rows: ZBatch,
     /// The keys that can match.
     keys: KeyMap,
-    /// The rows of each key, and whether any row has matched them.
-    groups: Vec<(std::ops::Range<u32>, AtomicBool)>,
+    /// The rows of each key.
+    groups: Vec<std::ops::Range<u32>>,
+    /// Whether any row has matched each key.
+    matched: Vec<AtomicBool>,
+    /// Whether any row's weight is not 1. Looking each up would be one more cache miss for every pair.
+    has_duplicates: bool,
     /// How many of the widest rows fit a batch.
     batch_rows: usize,
     _memory: Reservation,
@@ -55,31 +59,34 @@ impl<'a> Table<'a> {
             decoder.push(entry, cursor.change())?;
             if rules.can_match(layout, entry) {
                 let number = keys.insert(layout.key(entry));
-                groups.resize_with(keys.len(), || (row..row, AtomicBool::new(false)));
-                groups[number].0.end = row + 1;
+                groups.resize(keys.len(), row..row);
+                groups[number].end = row + 1;
             }
         }
         let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
-        Ok(Some(Self { rules, side, rows: decoder.finish()?, keys, groups, batch_rows, _memory: memory }))
+        let (rows, matched) = (decoder.finish()?, groups.iter().map(|_| AtomicBool::new(false)).collect());
+        let has_duplicates = rows.weights.iter().any(|weight| *weight != 1);
+        Ok(Some(Self { rules, side, rows, keys, groups, matched, has_duplicates, batch_rows, _memory: memory }))
     }
 
     /// Joins a batch of the other side, whose `entries` are in `layout`.
     pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
         let (other, mut picks, mut bytes) = (1 - self.side, Picks::default(), 0);
         let numbers = self.keys.find_all(entries.iter().map(|(entry, _)| layout.key(entry)));
-        let group = |number: usize| (self.groups[number].0.clone(), &self.groups[number].1);
-        let groups: Vec<_> = numbers.into_iter().map(|number| number.map(group)).collect();
-        for ((row, (entry, weight)), group) in (0..).zip(entries.iter()).zip(groups) {
-            if self.rules.kept_if_matched[other] == Some(group.is_some()) {
+        let partners: Vec<_> =
+            numbers.iter().map(|number| number.map_or(0..0, |number| self.groups[number].clone())).collect();
+        if self.rules.kept_if_matched[self.side].is_some() {
+            let unmarked =
+                numbers.iter().flatten().map(|number| &self.matched[*number]).filter(|matched| !matched.load(Relaxed));
+            unmarked.for_each(|matched| matched.store(true, Relaxed));
+        }
+        for ((row, (entry, weight)), partners) in (0..).zip(entries.iter()).zip(partners) {
+            if self.rules.kept_if_matched[other] == Some(!partners.is_empty()) {
                 picks.push(other, row, NO_ROW, weight);
             }
-            let Some((partners, matched)) = group else { continue };
-            if self.rules.kept_if_matched[self.side].is_some() && !matched.load(Relaxed) {
-                matched.store(true, Relaxed);
-            }
             for partner in partners.take_while(|_| self.rules.pairs) {
-                let weight = weight.checked_mul(self.rows.weights[partner as usize]).ok_or_else(too_many_copies)?;
-                picks.push(other, row, partner, weight);
+                let copies = if self.has_duplicates { self.rows.weights[partner as usize] } else { 1 };
+                picks.push(other, row, partner, weight.checked_mul(copies).ok_or_else(too_many_copies)?);
                 bytes += entry.len();
                 if picks.len() >= self.batch_rows || bytes >= BATCH_BYTES {
                     self.emit(&mut picks, &batch.rows, sink)?;
@@ -94,7 +101,7 @@ impl<'a> Table<'a> {
     pub fn finish(self, other: &SchemaRef, sink: &Sink) -> Result<()> {
         let Some(wanted) = self.rules.kept_if_matched[self.side] else { return Ok(()) };
         let mut matched = vec![false; self.rows.len()];
-        for (rows, _) in self.groups.iter().filter(|(_, matched)| matched.load(Relaxed)) {
+        for (rows, _) in self.groups.iter().zip(&self.matched).filter(|(_, matched)| matched.load(Relaxed)) {
             matched[rows.start as usize..rows.end as usize].fill(true);
         }
         let (mut picks, nothing) = (Picks::default(), RecordBatch::new_empty(other.clone()));
