@@ -41,7 +41,7 @@ pub fn run() -> Result<()> {
         let mut samples = vec![Vec::new(); WORKLOADS.len()];
         // Large changes are repeated less, since each one grows the table.
         for _ in 0..if *size <= lines / 100 { 7 } else { 1 } {
-            shop.change(*size)?;
+            shop.change(*size, size / 1000)?;
             for (workload, samples) in WORKLOADS.into_iter().zip(&mut samples) {
                 let (time, report) = timed(|| refresh(&catchment, workload, "", |merge| merge))?;
                 if report.strategy != Strategy::Incremental {

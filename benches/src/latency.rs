@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
     for size in [1, 1000] {
         let (mut runs, mut syncs) = (Vec::new(), Vec::new());
         for number in 0..RUNS {
-            shop.change(size)?;
+            shop.change(size, size / 100)?;
             runs.push(timed(|| refresh(&catchment, ENRICH, "", |merge| merge))?.0);
             syncs.push(timed(|| synced_writes(folder.path(), &format!("{size}-{number}")))?.0);
         }

@@ -21,13 +21,13 @@ pub fn run() -> Result<()> {
     run()?;
 
     println!(
-        "\n`enrich` over {lines} lines, {CHANGED} changed in each run, with retain_n = 10 and a grace of 200 ms.\n"
+        "\n`enrich` over {lines} lines, {CHANGED} of them and one price changed in each run, with retain_n = 10 and a grace of 200 ms.\n"
     );
     println!("| Runs | Mean ms | Mean KiB read | Rows | Files | MiB on disk |\n|---|---:|---:|---:|---:|---:|");
     for first in (0..RUNS).step_by(WINDOW) {
         let (mut time, mut read, mut rows) = (0.0, 0, 0);
         for _ in 0..WINDOW {
-            shop.change(CHANGED)?;
+            shop.change(CHANGED, 1)?;
             let (took, report) = timed(run)?;
             (time, read, rows) = (time + took, read + report.bytes_read, report.rows);
         }

@@ -104,9 +104,9 @@ impl Shop {
         Ok(Self { catchment: catchment.clone(), sizes, next_id: lines, version: 0 })
     }
 
-    /// Touches about `touched` lines, scattered over the table: half new, 30% updated and 20% deleted. For every 1,000
-    /// of them it also reprices one product, which has about 100 lines.
-    pub fn change(&mut self, touched: u64) -> Result<()> {
+    /// Touches about `touched` lines, scattered over the table: half new, 30% updated and 20% deleted. It also gives
+    /// a new price to `repriced` products, which have about 100 lines each.
+    pub fn change(&mut self, touched: u64, repriced: u64) -> Result<()> {
         self.version += 1;
         let (sizes, version, known) = (self.sizes, self.version, self.next_id);
         let scattered = |count: u64, among: u64, salt: u64| {
@@ -121,7 +121,7 @@ impl Shop {
         let pond = self.catchment.begin("shop").wait()?;
         pond.delete("line", rows(deletes, |ids| vec![("order_id", ints(ids, |id| id))])).wait()?;
         pond.upsert("line", rows(upserts, move |ids| order_lines(ids, sizes, version))).wait()?;
-        pond.upsert("product", rows(scattered(touched / 1000, sizes.products, 2), move |ids| products(ids, version)))
+        pond.upsert("product", rows(scattered(repriced, sizes.products, 2), move |ids| products(ids, version)))
             .wait()?;
         Ok(pond.commit().wait().map(drop)?)
     }

@@ -82,6 +82,11 @@ pub use ripple_planner::{
 pub use ripple_planner::{did_you_mean, duckdb_type_name};
 pub use rows::Rows;
 
+/// Compiles the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 /// The tables that `sql` reads, as it names them. Not part of the stable API.
 #[doc(hidden)]
 pub fn tables_read(sql: &str) -> Result<Vec<String>> {

@@ -54,7 +54,7 @@ pub struct TableReport {
     pub removed: u64,
     /// The rows that it has now.
     pub rows: u64,
-    /// All data and state read for it.
+    /// All data and state read for it, compaction included.
     pub bytes_read: u64,
     /// The time spent on it, without the commit.
     pub elapsed_ms: f64,

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    Env, Error, Result, Snapshot, Staging, compact,
+    Env, Error, Result, Snapshot, Staging,
     manifest::Manifest,
     snapshot::{find_folder, list_versions, manifest_file, read_manifest, write_hint},
     store::{Folder, Store, Turn},
@@ -73,9 +73,8 @@ impl Transaction {
         *self.next.lock() != self.base.manifest
     }
 
-    /// Compacts what is due, and publishes the next version with `report`.
+    /// Publishes the next version with `report`.
     pub fn commit(self, report: serde_json::Value) -> Result<Snapshot> {
-        compact::upkeep(&self.env, &self)?;
         let (folder, base) = (&self.base.folder, &self.base.manifest);
         let manifest = Manifest {
             version: base.version + 1,

@@ -50,7 +50,11 @@ def server(weed: str, folder: Path) -> Iterator[pyarrow.fs.S3FileSystem]:
     os.environ.update(ACCEPTANCE_BUCKET=f"s3://{BUCKET}", RIPPLE_CACHE_DIR=str(folder / "cache"))
     try:
         client = pyarrow.fs.S3FileSystem(
-            access_key=key, secret_key=secret, region="us-east-1", endpoint_override=endpoint, allow_bucket_creation=True
+            access_key=key,
+            secret_key=secret,
+            region="us-east-1",
+            endpoint_override=endpoint,
+            allow_bucket_creation=True,
         )
         for _ in range(120):
             with contextlib.suppress(OSError):
@@ -107,7 +111,11 @@ def bad_settings_are_errors_without_secrets(engine: RippleRun, _: pyarrow.fs.S3F
 
 
 def main(binary: str, weed: str, *cases: str) -> int:
-    checks = [racing_writers_lose_no_update, large_files_and_long_listings_work, bad_settings_are_errors_without_secrets]
+    checks = [
+        racing_writers_lose_no_update,
+        large_files_and_long_listings_work,
+        bad_settings_are_errors_without_secrets,
+    ]
     failed = 0
     with tempfile.TemporaryDirectory() as folder, server(weed, Path(folder)) as client:
         for check in checks:

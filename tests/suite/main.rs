@@ -1,7 +1,6 @@
 //! End-to-end tests of the public APIs.
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
-#![allow(dead_code)]
 
 mod append;
 mod builder;

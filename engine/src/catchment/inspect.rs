@@ -71,10 +71,16 @@ impl TableInfo {
 }
 
 impl Catchment {
-    /// The names of its Ponds, in order.
+    /// The names of the Ponds that have tables, in order.
     pub async fn ponds(&self) -> Result<Vec<String>> {
         let store = self.shared.store.clone();
-        job::run(move || Ok(Snapshot::ponds(&store)?)).await
+        // A run that never committed leaves a folder, but no Pond.
+        let has_tables =
+            |store: &_, pond: String| Ok((!Snapshot::latest(store, &pond)?.table_names()?.is_empty()).then_some(pond));
+        job::run(move || {
+            Snapshot::ponds(&store)?.into_iter().filter_map(|pond| has_tables(&store, pond).transpose()).collect()
+        })
+        .await
     }
 
     /// The tables of `pond`, in order of name. A Pond that does not exist has none.

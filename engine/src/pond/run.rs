@@ -13,7 +13,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
-    compact::collect_if_due,
+    compact::{collect_if_due, upkeep},
     manifest::{Output, Position},
     names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
     store::Store,
@@ -268,6 +268,13 @@ impl Run {
             Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
         if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
             report.version += 1;
+            for (table, bytes) in upkeep(&self.shared.env, &self.txn)? {
+                report
+                    .tables
+                    .iter_mut()
+                    .filter(|entry| entry.table == table)
+                    .for_each(|entry| entry.bytes_read += bytes);
+            }
             let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
             report.requests = requests();
             collect_if_due(&self.shared.env, &base, &head, self.shared.grace);

@@ -19,17 +19,19 @@ use crate::{
     manifest::{Output, Table},
 };
 
-/// Does what the policy says is due, as part of a commit.
-pub(crate) fn upkeep(env: &Env, txn: &Transaction) -> Result<()> {
-    let snapshot = txn.snapshot();
+/// Does what the policy says is due before `txn` commits, and returns the bytes that it read for each table.
+pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<(String, u64)>> {
+    let (snapshot, mut bytes_read) = (txn.snapshot(), Vec::new());
     for (name, table) in &snapshot.manifest().tables {
         let written = txn.base().manifest().tables.get(name) != Some(table);
         if written || table.retention.micros.is_some() {
-            let view = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), false)?;
+            let env = env.metered();
+            let view = tidy(&env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), false)?;
             txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
+            bytes_read.push((name.clone(), env.bytes_read()));
         }
     }
-    Ok(())
+    Ok(bytes_read)
 }
 
 /// Compacts the table `name` and its indexes as far as they go.
