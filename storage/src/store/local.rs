@@ -13,6 +13,9 @@ use chrono::{DateTime, Utc};
 
 use super::{Blob, Listed, Store, Turn, Upload, unless_missing};
 
+/// How many syncs are waited for at once.
+const SYNC_THREADS: usize = 8;
+
 /// A [`Store`] in a folder, which is created on the first write.
 #[derive(Debug)]
 pub struct LocalStore {
@@ -69,10 +72,20 @@ impl Store for LocalStore {
 
     fn sync(&self, paths: &[String]) -> io::Result<()> {
         let paths: Vec<PathBuf> = paths.iter().map(|path| self.root.join(path)).collect();
-        for path in &paths {
-            File::options().write(true).open(path)?.sync_all()?;
-        }
-        paths.iter().map(|path| parent(path)).collect::<BTreeSet<_>>().into_iter().try_for_each(sync_folder)
+        let folders: BTreeSet<&Path> = paths.iter().map(|path| parent(path)).collect();
+        let files = paths.iter().map(|path| (path.as_path(), sync_file as fn(&Path) -> _));
+        let syncs: Vec<_> = files.chain(folders.into_iter().map(|folder| (folder, sync_folder as _))).collect();
+        // Syncs that wait together share one journal commit and one flush of the disk's cache.
+        std::thread::scope(|scope| {
+            let shares = syncs.chunks(syncs.len().div_ceil(SYNC_THREADS).max(1)).map(|share| {
+                std::thread::Builder::new()
+                    .spawn_scoped(scope, move || share.iter().try_for_each(|(path, sync)| sync(path)))
+            });
+            let threads: Vec<_> = shares.collect::<io::Result<_>>()?;
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
     }
 
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
@@ -144,6 +157,10 @@ fn create_folder(folder: &Path) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => sync_folder(parent(folder)),
     }
+}
+
+fn sync_file(path: &Path) -> io::Result<()> {
+    File::options().write(true).open(path)?.sync_all()
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {
