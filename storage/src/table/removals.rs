@@ -65,19 +65,19 @@ impl Removals {
     /// The rows that are still in the table.
     pub fn survivors(&self, Stamped { rows, keys, stamps }: Stamped) -> Result<ZBatch> {
         let keys = self.layout.encode_keys(&keys)?;
-        let left = |(((key, weight), stamp), number): (((&[u8], i64), &i64), Option<usize>)| {
+        let numbers = self.keys.find_all(keys.iter().map(|(key, _)| key));
+        let left = |(row, (key, weight)): (usize, (&[u8], i64))| {
             if weight < 0 || !self.covers(key) {
                 return 0;
             }
-            match number.map(|number| &self.values[number]) {
+            match numbers[row].map(|number| &self.values[number]) {
                 None => weight,
-                Some(removed_at) if self.has_pk => weight * i64::from(removed_at.load(Relaxed) <= *stamp),
+                Some(removed_at) if self.has_pk => weight * i64::from(removed_at.load(Relaxed) <= stamps.value(row)),
                 // Such a reading has one thread.
                 Some(copies) => weight - copies.fetch_sub(weight, Relaxed).clamp(0, weight),
             }
         };
-        let numbers = self.keys.find_all(keys.iter().map(|(key, _)| key));
-        let weights: Vec<i64> = keys.iter().zip(stamps.values()).zip(numbers).map(left).collect();
+        let weights: Vec<i64> = keys.iter().enumerate().map(left).collect();
         let keep = weights.iter().map(|weight| *weight > 0).collect::<Vec<_>>().into();
         Ok(ZBatch { weights: weights.into(), ..rows }.filter(&keep)?)
     }
