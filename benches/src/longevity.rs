@@ -14,7 +14,7 @@ const WINDOW: usize = 100;
 const CHANGED: u64 = 100;
 
 pub fn run() -> Result<()> {
-    let lines: u64 = setting("RIPPLE_BENCH_ROWS", 100_000)?;
+    let lines: u64 = setting("RIPPLE_BENCH_ROWS", 1_000_000)?;
     let (folder, catchment) = scratch(Catchment::options().grace(Duration::from_millis(200)))?;
     let mut shop = Shop::load(&catchment, lines)?;
     let run = || refresh(&catchment, ENRICH, "", |merge| merge.retain_n(10));
@@ -27,7 +27,7 @@ pub fn run() -> Result<()> {
     for first in (0..RUNS).step_by(WINDOW) {
         let (mut time, mut read, mut rows) = (0.0, 0, 0);
         for _ in 0..WINDOW {
-            shop.change(CHANGED, 1)?;
+            shop.roll(CHANGED, 1)?;
             let (took, report) = timed(run)?;
             (time, read, rows) = (time + took, read + report.bytes_read, report.rows);
         }

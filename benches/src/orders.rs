@@ -1,6 +1,6 @@
 //! Synthetic order lines with their products and customers, and the pipelines over them.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ripple_engine::{
     Builder, Catchment, How, Merge, Pond, Rows, TableReport, Wait, acc, agg,
@@ -79,7 +79,8 @@ pub fn mix(id: u64, salt: u64) -> u64 {
 pub struct Shop {
     catchment: Catchment,
     sizes: Sizes,
-    next_id: u64,
+    /// The ids that lines may have.
+    ids: Range<u64>,
     version: u64,
 }
 
@@ -101,29 +102,42 @@ impl Shop {
         pond.merge_table("customer", rows(0..sizes.customers, customers)).pk("customer_id").wait()?;
         pond.merge_table("campaign", rows(0..sizes.campaigns, campaigns)).pk("campaign").wait()?;
         pond.commit().wait()?;
-        Ok(Self { catchment: catchment.clone(), sizes, next_id: lines, version: 0 })
+        Ok(Self { catchment: catchment.clone(), sizes, ids: 0..lines, version: 0 })
     }
 
     /// Touches about `touched` lines, scattered over the table: half new, 30% updated and 20% deleted. It also gives
     /// a new price to `repriced` products, which have about 100 lines each.
     pub fn change(&mut self, touched: u64, repriced: u64) -> Result<()> {
+        let deletes = self.scattered(touched / 5, self.ids.clone(), 1);
+        self.write(touched.div_ceil(2), touched * 3 / 10, deletes, repriced)
+    }
+
+    /// As [`change`](Self::change), but the table keeps its size: the oldest lines make way for the new ones.
+    pub fn roll(&mut self, touched: u64, repriced: u64) -> Result<()> {
+        let (new, oldest) = (touched / 3, self.ids.start);
+        self.ids.start += new;
+        self.write(new, touched - 2 * new, (oldest..oldest + new).collect(), repriced)
+    }
+
+    fn write(&mut self, new: u64, updated: u64, deletes: Vec<u64>, repriced: u64) -> Result<()> {
+        let upserts = self.scattered(updated, self.ids.clone(), 0).into_iter().chain(self.ids.end..self.ids.end + new);
+        let repriced = self.scattered(repriced, 0..self.sizes.products, 2).into_iter();
+        self.ids.end += new;
         self.version += 1;
-        let (sizes, version, known) = (self.sizes, self.version, self.next_id);
-        let scattered = |count: u64, among: u64, salt: u64| {
-            let mut ids: Vec<u64> = (0..count).map(|n| mix(n, 16 * version + salt) % among).collect();
-            ids.sort_unstable();
-            ids.dedup();
-            ids.into_iter()
-        };
-        self.next_id += touched.div_ceil(2);
-        let (upserts, deletes) =
-            (scattered(touched * 3 / 10, known, 0).chain(known..self.next_id), scattered(touched / 5, known, 1));
-        let pond = self.catchment.begin("shop").wait()?;
-        pond.delete("line", rows(deletes, |ids| vec![("order_id", ints(ids, |id| id))])).wait()?;
+        let (pond, sizes, version) = (self.catchment.begin("shop").wait()?, self.sizes, self.version);
+        pond.delete("line", rows(deletes.into_iter(), |ids| vec![("order_id", ints(ids, |id| id))])).wait()?;
         pond.upsert("line", rows(upserts, move |ids| order_lines(ids, sizes, version))).wait()?;
-        pond.upsert("product", rows(scattered(repriced, sizes.products, 2), move |ids| products(ids, version)))
-            .wait()?;
+        pond.upsert("product", rows(repriced, move |ids| products(ids, version))).wait()?;
         Ok(pond.commit().wait().map(drop)?)
+    }
+
+    /// Up to `count` different ids from `among`.
+    fn scattered(&self, count: u64, among: Range<u64>, salt: u64) -> Vec<u64> {
+        let id = |n: u64| among.start + mix(n, 1000 + 4 * self.version + salt) % (among.end - among.start);
+        let mut ids: Vec<u64> = (0..count).map(id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
     }
 }
 

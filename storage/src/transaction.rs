@@ -89,7 +89,10 @@ impl Transaction {
         let synced = folder.store().sync(&self.staging.paths(|file| named.contains(file)));
         let published = match synced {
             Ok(()) => self.publish(&manifest, PUBLISH_RETRIES),
-            Err(error) => Ok(Err(Error::io("sync the new files of", &folder.locate(""), error))),
+            Err(error) => {
+                let failed = || Error::io("sync the new files of", &folder.locate(""), error);
+                Ok(Err(self.overtaken().unwrap_or_else(failed)))
+            }
         };
         if !matches!(published, Ok(Err(_))) {
             self.staging.keep(|file| named.contains(file));
@@ -150,6 +153,12 @@ impl Transaction {
             Some(_) => Ok(false),
             None => Err(Error::Storage("this run's manifest was collected before it could be confirmed".into())),
         }
+    }
+
+    /// The conflict, if a rival has committed since this began. That also explains any file of ours that has gone.
+    pub fn overtaken(&self) -> Option<Error> {
+        let newest = list_versions(&self.base.folder).ok()?.pop()?;
+        (newest > self.base.manifest.version).then(|| self.conflict())
     }
 
     fn conflict(&self) -> Error {

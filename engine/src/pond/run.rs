@@ -21,7 +21,7 @@ use ripple_storage::{
 
 use super::begin::{Purpose, Settings};
 use crate::{
-    Error, Report, Result, Strategy, TableReport,
+    Error, ErrorKind, Report, Result, Strategy, TableReport,
     catchment::{Pinned, Shared},
     report::time_of,
     source::{Bound, Source, split_reference},
@@ -143,7 +143,7 @@ impl Run {
         for (reference, position) in seen {
             let (pond, table) = split_reference(reference);
             let found = match self.snapshot_of(pond, table) {
-                Err(undeclared) if undeclared.kind() == crate::ErrorKind::Build => None,
+                Err(undeclared) if undeclared.kind() == ErrorKind::Build => None,
                 snapshot => Source::find(&snapshot?, table)?,
             };
             changed |= found.as_ref().map(Source::position) != Some(*position);
@@ -181,7 +181,8 @@ impl Run {
         let _span = tracing::info_span!("write", pond = self.name(), table).entered();
         let turn = self.turn(table)?;
         let _turn = turn.lock();
-        let Update { tables, output, mut report } = write(&env, self.txn.snapshot().table(table)?.as_ref())?;
+        let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
+        let Update { tables, output, mut report } = written.map_err(|error| blame_rival(&self.txn, error))?;
         (report.bytes_read, report.elapsed_ms) = (env.bytes_read(), start.elapsed().as_micros() as f64 / 1e3);
 
         let progress = self.progress.lock();
@@ -268,7 +269,9 @@ impl Run {
             Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
         if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
             report.version += 1;
-            for (table, bytes) in upkeep(&self.shared.env, &self.txn)? {
+            for (table, bytes) in
+                upkeep(&self.shared.env, &self.txn).map_err(|error| blame_rival(&self.txn, error.into()))?
+            {
                 report
                     .tables
                     .iter_mut()
@@ -281,6 +284,12 @@ impl Run {
         }
         Ok(report)
     }
+}
+
+/// A run that was overtaken may find its files collected. Running it again mends that, so it is a conflict.
+fn blame_rival(txn: &Transaction, error: Error) -> Error {
+    let overtaken = (error.kind() == ErrorKind::Storage).then(|| txn.overtaken()).flatten();
+    overtaken.map_or(error, Error::from)
 }
 
 fn ripple_reader(ripple: &str) -> String {

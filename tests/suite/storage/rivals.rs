@@ -78,3 +78,16 @@ fn an_overtaken_writer_cannot_take_a_number_that_was_collected() {
         assert_eq!(lake.catchment.begin("src").wait().unwrap().note("n").as_deref(), Some("129"));
     }
 }
+
+#[test]
+fn a_writer_whose_files_were_collected_gets_a_conflict() {
+    let lake = Lake::with(Catchment::options().grace(Duration::ZERO).wait_for_turn(Duration::ZERO));
+    counters(&lake);
+    let overtaken = lake.catchment.begin("src").wait().unwrap();
+    let write = || overtaken.upsert("a", lake.rows("SELECT 1 AS id, random() AS n")).wait();
+    write().unwrap();
+    increment(&lake.catchment).wait().unwrap();
+    lake.catchment.compact("src").wait().unwrap();
+    assert_refused(write(), ErrorKind::Conflict, &[]);
+    assert_refused(overtaken.commit().wait(), ErrorKind::Conflict, &[]);
+}

@@ -218,7 +218,7 @@ impl World {
 fn play(seed: u64) -> Vec<String> {
     let mut world = World::new(seed);
     world.trace.push(format!("seed {seed}"));
-    (0..40).for_each(|_| world.step());
+    (0..25).for_each(|_| world.step());
     for pond in ["src", "out"] {
         assert_eq!(world.catchment.check_files(pond).wait().unwrap().lost_indexes, [""; 0], "{:#?}", world.trace);
     }
@@ -227,7 +227,7 @@ fn play(seed: u64) -> Vec<String> {
 
 #[test]
 fn every_table_survives_every_fault() {
-    let traces: String = seeds(12).flat_map(play).collect();
+    let traces: String = seeds(20).flat_map(play).collect();
     for seen in ["Conflict", "no space left", "no power", "no reply", "may or may not"] {
         assert!(traces.contains(seen), "no seed met `{seen}`");
     }

@@ -136,7 +136,9 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, Error>, kind: ErrorK
     }
 }
 
-/// The seeds of a property test: `quick` of them, or as many as `RIPPLE_SEEDS` says.
+/// The seeds of a property test: `quick` of them, or those that `RIPPLE_SEEDS` gives as a count or as `FIRST..END`.
 pub fn seeds(quick: u64) -> std::ops::Range<u64> {
-    0..std::env::var("RIPPLE_SEEDS").map_or(quick, |count| count.parse().unwrap())
+    let Ok(seeds) = std::env::var("RIPPLE_SEEDS") else { return 0..quick };
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    first.parse().unwrap()..end.parse().unwrap()
 }
