@@ -2,12 +2,9 @@
 
 use std::{fs::File, path::Path, sync::Arc};
 
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use ripple_engine::{
-    Catchment, Rows, Strategy, Wait,
-    arrow::array::RecordBatchReader,
-    datafusion::prelude::{ParquetReadOptions, SessionContext},
-};
+use ripple_engine::{Catchment, Rows, Strategy, Wait, arrow::array::RecordBatchReader};
 use tpchgen::generators::{
     CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator, PartSuppGenerator,
     RegionGenerator, SupplierGenerator,
