@@ -14,6 +14,7 @@ use ripple_engine::Error;
 
 use super::{Outcome, Stop};
 use crate::{
+    credentials::hide_in_message,
     observer::Observer,
     output::{table::Frame, text::printable, unwritable},
 };
@@ -28,16 +29,6 @@ fn colour_is_off() -> bool {
 
 fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
-}
-
-/// `message` with any `user:password@` in a URL hidden. A password may itself hold `/` or `@`.
-fn without_credentials(message: &str) -> String {
-    let hide =
-        |word: &str| match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
-            Some((scheme, (_, place))) => format!("{scheme}://***@{place}"),
-            None => word.to_owned(),
-        };
-    message.split_inclusive(char::is_whitespace).map(hide).collect()
 }
 
 #[derive(Debug)]
@@ -92,7 +83,7 @@ impl Console {
     fn tell(&self, label: &str, colour: AnsiColor, message: &str) {
         let style =
             if io::stderr().is_terminal() && !colour_is_off() { colour.on_default().bold() } else { Style::new() };
-        let message = without_credentials(message);
+        let message = hide_in_message(message);
         // With standard error closed, there is nowhere left to complain.
         _ = self.bar.suspend(|| writeln!(io::stderr(), "{style}{label}{style:#}: {}", printable(&message, &['\n'])));
     }

@@ -17,6 +17,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Result};
 
 use self::{commands::Command, console::Console};
 use crate::{
+    credentials::hide_in_message,
     local::Local,
     observer::SharedObserver,
     project::{Definition, Project, sources_first},
@@ -151,7 +152,7 @@ impl Session {
 }
 
 pub fn main(built_in: Option<Project>) -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
     let session = Session { global, console: Arc::new(Console::new()), built_in };
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
@@ -173,6 +174,15 @@ pub fn main(built_in: Option<Project>) -> ExitCode {
             session.console.note("interrupted; a run that had not committed changed nothing");
             ExitCode::from(INTERRUPTED)
         }
+    }
+}
+
+/// The complaint about a wrong argument repeats it.
+fn without_credentials(error: clap::Error) -> clap::Error {
+    let message = error.to_string();
+    match hide_in_message(&message) {
+        hidden if hidden == message || !error.use_stderr() => error,
+        hidden => clap::Error::raw(error.kind(), hidden.trim_start_matches("error: ")),
     }
 }
 

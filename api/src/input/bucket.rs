@@ -6,6 +6,7 @@ use ripple_engine::{
 };
 
 use super::paths::{GLOB_MARKS, GLOB_OPTIONS};
+use crate::credentials::hide_in_error;
 
 /// What an `s3://` URL names.
 pub struct Matches<'a> {
@@ -18,10 +19,19 @@ pub struct Matches<'a> {
 
 /// The object at `url` or, if its last part is a glob, those that match. It blocks.
 pub fn find(url: &str) -> Result<Matches<'_>> {
+    search(url).map_err(hide_in_error)
+}
+
+fn search(url: &str) -> Result<Matches<'_>> {
     let fail = |message: String| Error::new(ErrorKind::Input, message);
-    // The rest of such a URL may hold a password or a signature, so it is not shown.
-    if let Some((scheme, _)) = url.split_once("://").filter(|(scheme, _)| *scheme != "s3") {
+    let (scheme, place) = url.split_once("://").unwrap_or_default();
+    // These two may hold a password or a signature, so they are not shown.
+    if scheme != "s3" {
         return Err(fail(format!("{scheme}:// URLs cannot be read, only s3:// ones; download the file first")));
+    }
+    if place.split_once('/').is_none_or(|(bucket, _)| bucket.contains([':', '@'])) {
+        let advice = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+        return Err(fail(format!("a URL names a bucket and its files, as in s3://bucket/drops/*.csv; {advice}")));
     }
     let (parent, name) = url.rsplit_once('/').unwrap_or_default();
     let store = Objects::open(parent)?;

@@ -47,7 +47,7 @@ fn parquet(file: &InputFile) -> Result<(Reader, Option<u64>)> {
     let invalid = |error| {
         file.error(format!("not a whole Parquet file ({error}); fetch it again or, if it is text, pass --format"))
     };
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file.raw()?).map_err(invalid)?;
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file.seekable()?).map_err(invalid)?;
     // Arrow's reader would drop the months.
     let columns = builder.parquet_schema().columns();
     if let Some(column) = columns.iter().find(|column| column.converted_type() == ConvertedType::INTERVAL) {
@@ -67,5 +67,5 @@ fn ipc(file: &InputFile) -> Result<Reader> {
     if file.head()?.starts_with(&[0xff; 4]) {
         return Ok(Box::new(StreamReader::try_new(file.bytes()?, None).map_err(invalid)?));
     }
-    Ok(Box::new(FileReader::try_new(BufReader::new(file.raw()?), None).map_err(invalid)?))
+    Ok(Box::new(FileReader::try_new(BufReader::new(file.seekable()?), None).map_err(invalid)?))
 }

@@ -20,12 +20,22 @@ use super::{
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
+/// A tar archive has its signature at this offset.
+const TAR: (usize, &[u8]) = (257, b"ustar");
+const WEB_PAGE: &str = "a web page, as a failed download leaves; fetch the table again";
+
 /// Signatures of files that people hand in by mistake, and what to do with each.
-const FOREIGN: [(&[u8], &str); 6] = [
+const FOREIGN: &[(&[u8], &str)] = &[
     (b"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"),
     (b"\xfd7zXZ\0", "compressed with xz; unpack it, or use gzip"),
+    (b"BZh91AY", "compressed with bzip2; unpack it, or use gzip"),
+    (b"Obj\x01", "an Avro file; export it as Parquet"),
+    (b"<!DOCTYPE", WEB_PAGE),
+    (b"<html", WEB_PAGE),
+    (b"<?xml", "XML; export the table as CSV or JSON"),
+    (b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
     (b"SQLite format 3\0", "a SQLite database; export the table as CSV"),
     (b"%PDF-", "a PDF document, not a table"),
 ];
@@ -82,9 +92,17 @@ impl InputFile {
         Ok(Self { name: self.name, path, _spool: Some(Arc::new(spool)) })
     }
 
-    /// The file as it is stored.
-    pub fn raw(&self) -> Result<File> {
+    fn raw(&self) -> Result<File> {
         File::open(&self.path).map_err(|error| self.error(error))
+    }
+
+    /// The file as it is stored, for a reader that seeks.
+    pub fn seekable(&self) -> Result<File> {
+        let mut start = [0; GZIP.len()];
+        if self.raw()?.read_exact(&mut start).is_ok() && start == GZIP {
+            return Err(self.error("only text formats can be read gzipped; unpack it"));
+        }
+        self.raw()
     }
 
     /// The file's contents, unpacked if it is gzipped.
@@ -106,14 +124,16 @@ impl InputFile {
     /// The format that the contents show or, failing that, the name.
     pub fn format(&self) -> Result<Format> {
         let head = self.head()?;
-        if let Some((_, what)) = FOREIGN.iter().find(|(signature, _)| head.starts_with(signature)) {
+        if let Some(what) = foreign(&head) {
             return Err(self.error(format!("this is {what}")));
         }
         let name = self.name.to_lowercase();
         let extension = name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
         let mut marks = head.iter().filter(|byte| byte.is_ascii_graphic());
-        let looks_like_json =
-            matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')));
+        let looks_like_json = matches!(
+            (marks.next(), marks.next()),
+            (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{' | b'[' | b']' | b'"'))
+        );
         Ok(match extension {
             _ if head.starts_with(b"PAR1\x15") => Format::Parquet,
             _ if head.starts_with(b"ARROW1\0\0") || head.starts_with(&[0xff; 4]) => Format::Arrow,
@@ -145,6 +165,17 @@ impl fmt::Display for InputFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
+}
+
+/// What a file that starts with `head` is, if it is in no format that can be read.
+fn foreign(head: &[u8]) -> Option<&'static str> {
+    if head.get(TAR.0..).is_some_and(|rest| rest.starts_with(TAR.1)) && head[..TAR.0].ends_with(&[0]) {
+        return Some("a tar archive; unpack it");
+    }
+    let start = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    let is_signed =
+        |signature: &[u8]| start.get(..signature.len()).is_some_and(|own| own.eq_ignore_ascii_case(signature));
+    FOREIGN.iter().find(|(signature, _)| is_signed(signature)).map(|(_, what)| *what)
 }
 
 /// A suggestion among the neighbours of a missing file.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use ripple_engine::Result;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     bucket,
-    paths::{GLOB_MARKS, as_url, matching},
+    paths::{GLOB_MARKS, as_url, matching, without_dots},
 };
 
 /// A file or an object.
@@ -54,15 +54,14 @@ pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
         all.extend(as_url(pattern).map_or_else(|| files(base, pattern), objects)?);
     }
     let mut seen = HashSet::new();
-    all.retain(|listed| seen.insert(listed.path.clone()));
+    all.retain(|listed| seen.insert(listed.key.clone()));
     Ok(all)
 }
 
 fn files(base: &Path, pattern: &Path) -> Result<Vec<Listed>> {
-    let plain = |path: &Path| path.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
-    let start = if pattern.is_absolute() || pattern.starts_with("~") { PathBuf::new() } else { plain(base) };
+    let start = if pattern.is_absolute() || pattern.starts_with("~") { PathBuf::new() } else { without_dots(base) };
     let listed = |path: PathBuf| {
-        let whole = plain(&path);
+        let whole = without_dots(&path);
         let key = whole.strip_prefix(&start).unwrap_or(&whole).to_string_lossy().into_owned();
         Listed { key, stamp: Stamp::of(&path), path }
     };

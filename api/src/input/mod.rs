@@ -4,7 +4,9 @@
 //! read in a way that the user may not expect comes with a warning.
 
 mod bucket;
+mod cast;
 mod columnar;
+mod columns;
 mod csv;
 mod file;
 mod json;
@@ -20,28 +22,25 @@ pub mod types;
 use std::{path::PathBuf, sync::Arc};
 
 use arrow::{
-    array::{RecordBatch, new_null_array},
-    compute::{CastOptions, cast_with_options},
-    datatypes::{DataType, Field, Schema, SchemaRef},
+    array::RecordBatch,
+    datatypes::{Schema, SchemaRef},
 };
-use ripple_engine::{
-    Error, ErrorKind, Result,
-    internal::{did_you_mean, duckdb_type_name},
-};
+use ripple_engine::Result;
 
-use self::{
-    columnar::ColumnarFile,
-    file::InputFile,
-    options::{Format, ReadOptions},
-    text::{Surveyor, TextFile, TextPlan},
-};
 pub use self::{
+    cast::cast_exactly,
     listing::{Listed, Stamp, list},
     observed::{observed_rows, open_input},
     paths::{expand, resolve},
     text::moment::parse_instant,
 };
-use crate::limits;
+use self::{
+    columnar::ColumnarFile,
+    columns::{KnownColumns, conform, name_key},
+    file::InputFile,
+    options::{Format, ReadOptions},
+    text::{Surveyor, TextFile, TextPlan},
+};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -111,130 +110,4 @@ impl Input {
             }
         }))
     }
-}
-
-/// What two spellings of one column's name have in common.
-fn name_key(name: &str) -> String {
-    name.trim().to_lowercase()
-}
-
-fn position(schema: &Schema, name: &str) -> Option<usize> {
-    let wanted = name_key(name);
-    schema.fields().iter().position(|field| name_key(field.name()) == wanted)
-}
-
-/// What is known of the columns before any file is read.
-struct KnownColumns<'a> {
-    options: &'a ReadOptions,
-    table: Option<&'a Schema>,
-}
-
-impl KnownColumns<'_> {
-    /// The table's column for a header, also where the header has spaces for its underscores.
-    fn stored(&self, header: &str) -> Option<&Field> {
-        let table = self.table?;
-        position(table, header).or_else(|| position(table, &header.replace(' ', "_"))).map(|index| table.field(index))
-    }
-
-    fn name(&self, header: &str) -> String {
-        self.stored(header).map_or(header, |field| field.name()).to_owned()
-    }
-
-    fn given_type(&self, name: &str) -> Option<DataType> {
-        let given = self.options.declared_types().filter(|(column, _)| name_key(column) == name_key(name));
-        given.last().map(|(_, data_type)| data_type.clone())
-    }
-
-    fn data_type(&self, name: &str) -> Option<DataType> {
-        self.given_type(name).or_else(|| Some(self.stored(name)?.data_type().clone()))
-    }
-
-    /// The columns of all the files, matched by name.
-    fn unite(&self, schemas: &[(&InputFile, SchemaRef)], warnings: &mut Vec<String>) -> Result<SchemaRef> {
-        let mut fields: Vec<(String, Field, usize)> = Vec::new();
-        for (index, (file, schema)) in schemas.iter().enumerate() {
-            for field in schema.fields() {
-                let (name, key) = (field.name(), name_key(field.name()));
-                let data_type = self.given_type(name).unwrap_or_else(|| field.data_type().clone());
-                match fields.iter_mut().find(|(other, ..)| *other == key) {
-                    None => fields.push((key, Field::new(name, data_type, true), index)),
-                    Some((_, _, last)) if *last == index => {
-                        return Err(file.error(format!("two columns are named `{name}`; rename one")));
-                    }
-                    Some((_, united, last)) => {
-                        united.set_data_type(common_type(united.data_type(), &data_type).ok_or_else(|| {
-                            let (here, there) = (duckdb_type_name(&data_type), duckdb_type_name(united.data_type()));
-                            let other = schemas[*last].0;
-                            file.error(format!("column `{name}` is {here} here, but {there} in {other}; pass --types"))
-                        })?);
-                        *last = index;
-                    }
-                }
-                limits::check_columns(fields.len(), file)?;
-            }
-        }
-        let united = match (Schema::new(fields.into_iter().map(|(_, field, _)| field).collect::<Vec<_>>()), self.table)
-        {
-            (united, _) if !united.fields().is_empty() => united,
-            (_, Some(table)) => return Ok(Arc::new(table.clone())),
-            (_, None) => return Err(Error::new(ErrorKind::Input, "the input has no columns, so it makes no table")),
-        };
-        for (file, schema) in schemas.iter().filter(|(_, schema)| schema.fields().len() < united.fields().len()) {
-            let lacking =
-                united.fields().iter().map(|field| field.name()).filter(|name| position(schema, name).is_none());
-            warnings.extend(
-                lacking.map(|name| format!("{file}: there is no column `{name}`, so it is NULL in these rows")),
-            );
-        }
-        if let Some((name, _)) = self.options.declared_types().find(|(name, _)| position(&united, name).is_none()) {
-            let nearest = did_you_mean(name, united.fields().iter().map(|field| field.name().as_str()));
-            return Err(Error::new(
-                ErrorKind::Input,
-                format!("--types names `{name}`, which is not a column{nearest}"),
-            ));
-        }
-        Ok(Arc::new(united))
-    }
-}
-
-/// A type that holds the values of both without loss.
-fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
-    match (one, other) {
-        _ if one.equals_datatype(other) => Some(one.clone()),
-        (DataType::Null, only) | (only, DataType::Null) => Some(only.clone()),
-        (DataType::Dictionary(_, values), other) | (other, DataType::Dictionary(_, values)) => {
-            common_type(values, other)
-        }
-        _ if one.is_string() && other.is_string() => Some(DataType::Utf8),
-        _ if one.is_integer() && other.is_integer() => Some(DataType::Int64),
-        _ if one.is_floating() && other.is_floating() => Some(DataType::Float64),
-        _ => None,
-    }
-}
-
-/// One file's batch, with the columns of all the files.
-fn conform(file: &InputFile, batch: &RecordBatch, united: &SchemaRef) -> Result<RecordBatch> {
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let column = |(index, field): (usize, &Arc<Field>)| {
-        let in_place = batch.schema_ref().fields().get(index).is_some_and(|own| own.name() == field.name());
-        let Some(index) = in_place.then_some(index).or_else(|| position(batch.schema_ref(), field.name())) else {
-            return Ok(new_null_array(field.data_type(), batch.num_rows()));
-        };
-        let (stored, name) = (batch.column(index), field.name());
-        let refuse = |cause: &dyn std::fmt::Display| {
-            let wanted = duckdb_type_name(field.data_type());
-            file.error(format!("column `{name}` cannot be read as {wanted} ({cause}); choose another with --types"))
-        };
-        let cast = cast_with_options(stored, field.data_type(), &strictly).map_err(|error| refuse(&error))?;
-        // A cast rounds numbers and cuts off times in silence.
-        let is_exact = |data_type: &DataType| !data_type.is_floating() && !data_type.is_string();
-        let (from, to) = (stored.data_type(), field.data_type());
-        if from != to && (from.is_numeric() || from.is_temporal()) && is_exact(to) {
-            let back = cast_with_options(&cast, from, &strictly).map_err(|error| refuse(&error))?;
-            return if *back == **stored { Ok(cast) } else { Err(refuse(&"a value would be rounded")) };
-        }
-        Ok(cast)
-    };
-    let columns = united.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
-    RecordBatch::try_new(united.clone(), columns).map_err(|error| file.error(error))
 }

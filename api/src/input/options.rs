@@ -19,7 +19,7 @@ pub struct ReadOptions {
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<TextEncoding>,
     /// The character between fields, or `tab`
-    #[arg(long, visible_alias = "separator", value_name = "CHAR")]
+    #[arg(long, value_name = "CHAR")]
     pub delimiter: Option<Symbol>,
     /// The character around fields, or `none`
     #[arg(long, value_name = "CHAR")]

@@ -3,10 +3,12 @@
 use std::{
     collections::HashSet,
     fmt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use ripple_engine::{Error, ErrorKind, Result};
+
+use crate::credentials::hide_in_error;
 
 pub const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 /// Hidden files are editors' locks and half-written uploads.
@@ -48,21 +50,26 @@ pub fn matching(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// The files that any of `patterns` names, each once.
-fn matching_any(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let found = patterns.iter().map(|pattern| matching(base, pattern)).collect::<Result<Vec<_>>>()?;
+/// The files that any of `patterns` names, each once. Each pattern must match something.
+pub fn expand(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut all = Vec::new();
+    for pattern in patterns {
+        let found = matching(base, pattern)?;
+        if found.is_empty() {
+            return Err(no_match(&resolve(base, pattern)));
+        }
+        all.extend(found);
+    }
     let mut seen = HashSet::new();
-    Ok(found.into_iter().flatten().filter(|path| seen.insert(path.clone())).collect())
+    all.retain(|path| seen.insert(without_dots(path)));
+    Ok(all)
 }
 
-/// As [`matching_any`], where each pattern must match something.
-pub fn expand(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    match patterns.iter().find(|pattern| matching(base, pattern).is_ok_and(|found| found.is_empty())) {
-        Some(pattern) => Err(no_match(&resolve(base, pattern))),
-        None => matching_any(base, patterns),
-    }
+/// `path` without the `.` that it may start with.
+pub fn without_dots(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
 }
 
 pub fn no_match(pattern: &Path) -> Error {
-    Error::new(ErrorKind::Input, format!("no file matches {}; check the pattern", pattern.display()))
+    hide_in_error(Error::new(ErrorKind::Input, format!("no file matches {}; check the pattern", pattern.display())))
 }

@@ -3,16 +3,21 @@
 use std::{io::Write, path::Path};
 
 use arrow::{
-    array::{ArrayRef, Float64Array, Int32Array, Int64Array},
+    array::{
+        ArrayRef, Float64Array, Int32Array, Int64Array, StringArray, StructArray, TimestampMillisecondArray,
+        TimestampNanosecondArray,
+    },
     compute::concat_batches,
+    datatypes::{DataType, Field},
 };
 use clap::Parser;
 use flate2::{Compression, write::GzEncoder};
 use parquet::arrow::ArrowWriter;
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
+use ripple_engine::{ErrorKind, internal::duckdb_type_name};
 
 use super::*;
-use crate::output::text;
+use crate::{limits, output::text};
 
 #[derive(Parser)]
 struct Flags {
@@ -24,7 +29,9 @@ struct Flags {
 fn load(files: &[(&str, &[u8])], flags: &str, table: Option<&Schema>) -> Result<(RecordBatch, String)> {
     let folder = tempfile::tempdir().unwrap();
     let paths: Vec<_> = files.iter().map(|(name, _)| folder.path().join(name)).collect();
-    paths.iter().zip(files).for_each(|(path, (_, contents))| std::fs::write(path, contents).unwrap());
+    for (path, (_, contents)) in paths.iter().zip(files) {
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, contents)).unwrap();
+    }
     let options = Flags::parse_from(std::iter::once("load").chain(flags.split_whitespace())).options;
     let input = Input::open(&paths, &options, table)?;
     let batches = input.batches().collect::<Result<Vec<_>>>()?;
@@ -151,7 +158,12 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
 #[test]
 fn malformed_files_name_their_fault() {
     let packed = gzipped(CLEAN.as_bytes());
-    let cases: [(&[u8], &str); 12] = [
+    let (tar, packed_parquet) = ([&b"t.csv"[..], &[0; 252], b"ustar"].concat(), gzipped(b"PAR1\x15"));
+    let cases: [(&[u8], &str); 16] = [
+        (b"\n<!doctype html>\n<p>Not found\n", "a web page"),
+        (&tar, "a tar archive"),
+        (&packed_parquet, "unpack it"),
+        (b"[[1,2],[3,4]]", "one array of objects"),
         (b"", "is empty"),
         (b"a,b\r\nx,\"y\r\nz\"\r\n1,2,3\r\n4,5\r\n", "line 4: 3 fields where the header has 2"),
         (b"a,b\nx,\"y\"z\n", "line 2: a quoted field"),
@@ -195,6 +207,7 @@ fn a_type_fits_every_value() {
         ("9:05 23:59:59.5", "TIME | 09:05:00 | 23:59:59.500"),
         ("2024-01-31 9999-12-31T01:02", "TIMESTAMP | 2024-01-31 00:00:00 | 9999-12-31 01:02:00"),
         (r#""a\"b""#, "VARCHAR | a\"b"),
+        (r#""\"" "C:\temp" "a\\" "b""c""#, r#"VARCHAR | " | C:\temp | a\ | b"c"#),
     ] {
         assert_eq!(table(format!("x\n{}", values.replace(' ', "\n")), ""), format!("x {expected}"));
     }
@@ -216,10 +229,27 @@ fn json_keeps_its_own_types_and_its_structure() {
 }
 
 #[test]
-fn json_integers_beside_fractions_lose_no_digit() {
+fn json_loses_no_digit_and_no_repeated_key() {
+    assert_eq!(table(r#"{"a":12e3,"b":[1e300,1]}"#, ""), "a DOUBLE, b DOUBLE[] | 12000.0, [1e300, 1.0]");
     assert_eq!(table(r#"{"a":[1,9007199254740993,2]}"#, ""), "a BIGINT[] | [1, 9007199254740993, 2]");
-    for list in ["[9007199254740993,0.5]", "[0.5,9007199254740993]"] {
+    for list in ["[9007199254740993,0.5]", "[0.5,9007199254740993]", "[99999999999999.99]", r#"{"x":1,"x":2}"#] {
         assert_eq!(table(format!(r#"{{"a":{list}}}"#), ""), format!("a VARCHAR | {list}"));
+    }
+}
+
+#[test]
+fn a_tables_lists_and_maps_take_only_what_they_hold_exactly() {
+    let (key, value) = (Field::new("key", DataType::Utf8, false), Field::new("value", DataType::Int32, true));
+    let map = Field::new_map("a", "entries", key, value, false, true).data_type().clone();
+    for (data_type, held, shown, cut) in [
+        (DataType::new_list(DataType::Decimal128(5, 2), true), "[0.5, \"1\"]", "[0.50, 1.00]", "[0.125]"),
+        (DataType::new_list(DataType::Date32, true), r#"["2024-01-31"]"#, "[2024-01-31]", r#"["2024-01-31T10:00:00"]"#),
+        (map, r#"{"k":1}"#, "{k: 1}", r#"{"k":1.5}"#),
+    ] {
+        let stored = Schema::new(vec![Field::new("a", data_type, true)]);
+        let read = |json: &str| load(&[("t", format!("{{\"a\":{json}}}").as_bytes())], "", Some(&stored));
+        assert_eq!(text::rows(&read(held).unwrap().0).unwrap(), [[shown]]);
+        assert!(read(cut).unwrap_err().to_string().contains("does not fit"), "{cut}");
     }
 }
 
@@ -235,11 +265,20 @@ fn surprises_come_with_a_warning() {
         (b"x\nZo\xeb\n", "Windows-1252"),
         (b"x\n1/31/55\n", "1969 to 2068"),
         (b"x,y\n1,2\n,\n", "line 3: rows with no values"),
+        (b"x\n10:00:00.123456789\n", "cut to microseconds"),
+        (b"x\n2024-01-31 10:00+02\n2024-01-31 10:00\n", "line 3: `2024-01-31 10:00` in column `x` has no offset"),
+        (b"x  y\na 1\nb 2\n", "if ' ' separates the fields"),
+        (b"x\x01y\na\x01b\n", "read as one column"),
+        (b"{\"data\": [{\"x\": 1}], \"page\": 1}", "it makes one row"),
     ] {
         let (_, warnings) = load(&[("t", contents)], "", None).unwrap();
         assert!(warnings.contains(warning), "{warning}: {warnings}");
     }
-    assert_eq!(load(&[("t", CLEAN.as_bytes())], "", None).unwrap().1, "");
+    let warnings = |name, contents: &str, flags| load(&[(name, contents.as_bytes())], flags, None).unwrap().1;
+    assert!(warnings("t", "x\n2024-01-31 10:00+02", "--types x=TIMESTAMP").contains("moved to UTC"));
+    assert!(warnings("t", "x\n9007199254740993", "--types x=DOUBLE").contains("they are rounded"));
+    assert!(warnings("year=2026/t", CLEAN, "").contains("`year` is only in the name of a folder"));
+    assert_eq!(warnings("day=1/t", CLEAN, "") + &warnings("t", "full name\nAnn Lee\nBo Li\n", ""), "");
 }
 
 #[test]
@@ -286,6 +325,32 @@ fn parquet_values_are_not_cut() {
     let halves = parquet_file("x", Arc::new(Float64Array::from(vec![0.5])));
     assert!(table(&halves, "--types x=BIGINT").contains("would be rounded"));
     assert_eq!(table(&halves, "--types x=DECIMAL(3,1)"), "x DECIMAL(3,1) | 0.5");
+
+    let text = |value| parquet_file("x", Arc::new(StringArray::from(vec![value])));
+    assert_eq!(table(text("0.120"), "--types x=DECIMAL(5,2)"), "x DECIMAL(5,2) | 0.12");
+    assert_eq!(table(text("2024-01-31"), "--types x=DATE"), "x DATE | 2024-01-31");
+    assert!(table(text("0.125"), "--types x=DECIMAL(5,2)").contains("would be rounded"));
+    assert!(table(text("2024-01-31 10:00:00"), "--types x=DATE").contains("would be rounded"));
+}
+
+#[test]
+fn parquet_times_of_any_unit_make_one_column_and_nanoseconds_are_cut_on_request() {
+    let coarse = parquet_file("x", Arc::new(TimestampMillisecondArray::from(vec![1])));
+    let fine = parquet_file("x", Arc::new(TimestampNanosecondArray::from(vec![1_234])));
+    let read = |flags| load(&[("a", &coarse), ("b", &fine)], flags, None).unwrap();
+    assert!(described(&read("").0).ends_with("00:00:00.001 | 1970-01-01 00:00:00.000001234"));
+    let (batch, warnings) = read("--types x=TIMESTAMP");
+    assert!(described(&batch).ends_with("00:00:00.000001") && warnings.contains("cut to microseconds"), "{warnings}");
+}
+
+#[test]
+fn structs_with_other_fields_are_not_taken_for_each_other() {
+    let [one, other] = ["a", "b"].map(|name| {
+        let fields = vec![(name, Arc::new(Int32Array::from(vec![1])) as ArrayRef)];
+        parquet_file("x", Arc::new(StructArray::try_from(fields).unwrap()))
+    });
+    let error = load(&[("one", &one), ("other", &other)], "", None).unwrap_err();
+    assert!(error.to_string().contains("is STRUCT(b INTEGER) here"), "{error}");
 }
 
 #[test]
@@ -294,6 +359,7 @@ fn a_glob_matches_in_order_and_a_missing_file_suggests_its_neighbour() {
     ["b.csv", "a.csv", ".a.csv"].iter().for_each(|name| std::fs::write(folder.path().join(name), "x").unwrap());
     let found = expand(folder.path(), &["*.csv".into(), "a.csv".into()]).unwrap();
     assert_eq!(found, [folder.path().join("a.csv"), folder.path().join("b.csv")]);
+    assert_eq!(expand(Path::new(""), &["a.csv".into(), "./a.csv".into()]).unwrap().len(), 1);
     assert!(expand(folder.path(), &[Path::new("*.json").into()]).is_err());
     assert_eq!(expand(folder.path(), &["s3://bucket/*.csv".into()]).unwrap()[0].as_os_str(), "s3://bucket/*.csv");
     let missing = InputFile::new(&folder.path().join("b.cvs")).unwrap_err();

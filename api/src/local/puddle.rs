@@ -4,7 +4,7 @@ use ripple_engine::{Error, ErrorKind, IntoNames, Result, Rows, internal::check_n
 
 use super::Hydration;
 use crate::{
-    manifest::{Location, Origin, PuddleEntry, alternatives},
+    manifest::{Location, Origin, PuddleEntry, alternatives, with_keys_for_flags},
     names::same,
     project::{
         Definition,
@@ -96,10 +96,13 @@ impl Puddle {
     /// As [`Self::at_entry`] for a failure to make its rows, which may lie in its query.
     pub(crate) fn locate(&self, error: Error) -> Error {
         match &self.body {
-            Body::Manifest(origin) if let Origin::Query(query) = &**origin => {
-                query.locate(&error.context(self.label()))
-            }
-            _ => self.at_entry(error),
+            Body::Manifest(origin) => match &**origin {
+                Origin::Query(Ok(query)) => query.locate(&error.context(self.label())),
+                // This one shows its place already.
+                Origin::Query(Err(_)) => error.context(self.label()),
+                _ => self.at_entry(with_keys_for_flags(error)),
+            },
+            Body::Function(_) => self.at_entry(error),
         }
     }
 
@@ -107,7 +110,7 @@ impl Puddle {
         match &self.body {
             Body::Function(function) => function.call(hydration).await,
             Body::Manifest(origin) => match &**origin {
-                Origin::Query(query) => hydration.query(&query.text).await,
+                Origin::Query(query) => hydration.query(query.clone()?.text).await,
                 Origin::Files { patterns, read } => hydration.files(patterns, read).await,
                 Origin::Catchment { root, filter, limit } => {
                     let sample = filter.iter().fold(hydration.sample(root), |sample, filter| sample.filter(filter));

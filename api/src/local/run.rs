@@ -29,6 +29,7 @@ pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Res
         pond.write_table(&table, observed_rows(&input, &table, &local.observer)).replace_schema(true).await?;
     }
     pond.commit().await?;
+    check_stand_ins(definition, &scratch.catchment, only, &left_out).await?;
 
     let run = Run { only: only.to_vec(), sources: Some(puddles.clone()), ..Run::new(local.observer.clone()) };
     let report = match run.execute(definition, &scratch.catchment).await {
@@ -62,9 +63,8 @@ pub(super) async fn seeded(definition: &Definition, local: &Local, puddles: &Cat
 
 /// Refuses to start while a table that the Ripples are known to read, or a self-Puddle, is not hydrated.
 pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, only: &[String]) -> Result<()> {
-    let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
     let is_own = |table: &&String| own_table(&definition.name, table).is_some();
-    let mut needed: Vec<_> = selected.flat_map(|(ripple, _)| &ripple.reads).filter(|table| !is_own(table)).collect();
+    let mut needed: Vec<_> = reads(definition, only).filter(|table| !is_own(table)).collect();
     for puddle in &definition.puddles {
         puddle.place(definition)?;
         needed.extend(Some(&puddle.target).filter(is_own));
@@ -75,6 +75,31 @@ pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, 
         }
     }
     Ok(())
+}
+
+/// Refuses to start while a Ripple in `only` reads a table of those `left_out` that no earlier run has left.
+async fn check_stand_ins(
+    definition: &Definition,
+    tables: &Catchment,
+    only: &[String],
+    left_out: &[&String],
+) -> Result<()> {
+    let own = reads(definition, only).filter_map(|table| own_table(&definition.name, logged_table(table)));
+    let needed: Vec<_> = own.filter(|table| left_out.iter().any(|name| same(name, table))).collect();
+    for table in needed {
+        if tables.table_info(&format!("{}.{table}", definition.name)).await?.is_none() {
+            let message =
+                format!("no local run has made `{table}` yet; run `ripple-run pond run` without --ripple first");
+            return Err(Error::new(ErrorKind::Build, message));
+        }
+    }
+    Ok(())
+}
+
+/// The tables that the Ripples in `only` are known to read.
+fn reads<'a>(definition: &'a Definition, only: &[String]) -> impl Iterator<Item = &'a String> + use<'a> {
+    let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
+    selected.flat_map(|(ripple, _)| &ripple.reads)
 }
 
 /// A function's reads are not known ahead, so its missing Puddle shows only as a table named in its error.

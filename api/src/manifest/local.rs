@@ -10,7 +10,7 @@ use super::{
     ripples::paths,
     source::Location,
 };
-use crate::{input::options::ReadOptions, write::Mode};
+use crate::{input::options::ReadOptions, names::select_all, write::Mode};
 
 /// A Puddle as `pond.toml` defines it.
 #[derive(Debug, Clone)]
@@ -24,10 +24,18 @@ pub struct PuddleEntry {
     pub fixed: bool,
 }
 
+/// A query, or the failure to read its file. That is raised only once the query is needed, because a Pond may be
+/// deployed without the files of its Puddles and tests.
+pub type LocalQuery = Result<Query>;
+
+fn local_query(entry: Entry<'_>, dir: &Path) -> Result<LocalQuery> {
+    entry.text().map(|_| Query::parse(entry, dir))
+}
+
 /// Where a Puddle's rows come from.
 #[derive(Debug, Clone)]
 pub enum Origin {
-    Query(Query),
+    Query(LocalQuery),
     Files { patterns: Vec<PathBuf>, read: ReadOptions },
     Catchment { root: String, filter: Option<String>, limit: Option<u64> },
 }
@@ -53,7 +61,7 @@ impl PuddleEntry {
                     (section.optional("filter", Entry::text)?, section.optional("limit", Entry::count)?);
                 Origin::Catchment { root: kind.text()?, filter, limit }
             }
-            _ => allow(&[]).and_then(|()| Query::parse(kind, dir)).map(Origin::Query)?,
+            _ => allow(&[]).and_then(|()| local_query(kind, dir)).map(Origin::Query)?,
         };
         let pk = section.names("pk")?;
         let modes = if pk.is_empty() {
@@ -70,7 +78,7 @@ impl PuddleEntry {
 #[derive(Debug, Clone)]
 pub struct TestEntry {
     pub name: String,
-    pub query: Query,
+    pub query: LocalQuery,
     /// The file of those rows. With none, the query must give no row.
     pub expect: Option<(Vec<PathBuf>, ReadOptions)>,
 }
@@ -83,9 +91,9 @@ impl TestEntry {
         section.allow(&owner, &[&[kind.key(), "expect"], READ_KEYS])?;
         let query = if kind.key() == "table" {
             section.required(&owner, "expect")?;
-            Query { text: crate::names::select_all(&kind.text()?), file: None, location: kind.location() }
+            Ok(Query { text: select_all(&kind.text()?), file: None, location: kind.location() })
         } else {
-            Query::parse(kind, dir)?
+            local_query(kind, dir)?
         };
         let expect = section.optional("expect", |entry| Ok((paths(entry)?, read_options(&section)?)))?;
         Ok(Self { name, query, expect })

@@ -17,6 +17,7 @@ use self::document::{Entry, Section};
 pub use self::{
     document::alternatives,
     local::{Origin, PuddleEntry, TestEntry},
+    options::with_keys_for_flags,
     ripples::{Load, RippleEntry, Work},
     source::{Location, Source},
     steps::{Chain, Step},

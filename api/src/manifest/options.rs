@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use ripple_engine::{Error, Result};
+use ripple_engine::{Error, ErrorKind, Result};
 
 use super::{
     document::{Entry, Section},
@@ -54,6 +54,16 @@ pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
         types: section.optional("types", types)?.into_iter().collect(),
         trim: section.optional("trim", Entry::flag)?.unwrap_or(false),
     })
+}
+
+/// `error`, which is about files that `pond.toml` names, with a word on how to give any flag that it suggests.
+pub fn with_keys_for_flags(error: Error) -> Error {
+    let message = error.to_string();
+    if error.kind() != ErrorKind::Input || !message.contains(" --") {
+        return error;
+    }
+    let help = "in pond.toml a flag is a key, so --date-order dmy is date_order = \"dmy\"";
+    Error::new(error.kind(), format!("{message}\nhelp: {help}"))
 }
 
 /// The value of `write`, one of `allowed`, of which the first is the default.

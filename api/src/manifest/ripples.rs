@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ripple_engine::{Result, internal::tables_read};
+use ripple_engine::{
+    Result,
+    internal::{check_name, tables_read},
+};
 
 use super::{
     document::Entry,
@@ -68,7 +71,7 @@ impl RippleEntry {
                 section.allow(&owner, &[&["load", "write"], table_keys(mode), READ_KEYS, ORDER_KEYS])?;
                 let patterns = paths(kind)?;
                 let (options, read) = (table_options(&section)?, read_options(&section)?);
-                (Work::Load(Load { table: name.clone(), patterns, mode, options, read }), Vec::new())
+                (Work::Load(Load { table: table_name(entry)?, patterns, mode, options, read }), Vec::new())
             }
             key => {
                 let mode = options::mode(&section, MODES)?;
@@ -77,7 +80,7 @@ impl RippleEntry {
                 let query = Query::parse(kind, dir)?;
                 let reads = tables_read(&query.text);
                 let reads = reads.map_err(|error| query.locate(&error.context(format!("Ripple `{name}`"))))?;
-                let terminal = terminal(name.clone(), mode, &section)?;
+                let terminal = terminal(table_name(entry)?, mode, &section)?;
                 (Work::Query { query, p: section.optional("p", Entry::number)?, terminal }, reads)
             }
         };
@@ -93,7 +96,7 @@ impl RippleEntry {
         let owner = format!("[static.{name}]");
         section.allow(&owner, &[&["path"], READ_KEYS])?;
         let load = Load {
-            table: name.clone(),
+            table: table_name(entry)?,
             patterns: paths(section.required(&owner, "path")?)?,
             mode: Mode::Overwrite,
             // The file is part of the definition, so its columns are too.
@@ -115,6 +118,12 @@ impl RippleEntry {
             Work::Query { .. } | Work::Load(_) => vec![self.name.clone()],
         }
     }
+}
+
+/// The name of an entry that writes the table of that name.
+fn table_name(entry: Entry<'_>) -> Result<String> {
+    check_name("table", entry.key()).map_err(|error| entry.key_location().show(&error))?;
+    Ok(entry.key().to_owned())
 }
 
 pub fn paths(entry: Entry<'_>) -> Result<Vec<PathBuf>> {

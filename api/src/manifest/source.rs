@@ -12,7 +12,10 @@ use std::{
 use encoding_rs::{Encoding, UTF_8};
 use ripple_engine::{Error, ErrorKind, Result};
 
-use crate::limits::DEFINITION_BYTES;
+use crate::{
+    credentials::{hide_in_definition, hide_in_message},
+    limits::DEFINITION_BYTES,
+};
 
 /// The characters shown on either side of a fault in a long line.
 const CONTEXT: usize = 70;
@@ -112,7 +115,7 @@ impl Location {
 
     /// `error`, followed by this place.
     pub fn show(&self, error: &Error) -> Error {
-        Error::new(error.kind(), format!("{error}\n{self}"))
+        Error::new(error.kind(), format!("{}\n{self}", hide_in_message(&error.to_string())))
     }
 }
 
@@ -122,8 +125,8 @@ impl fmt::Display for Location {
         let line = (before.matches('\n').count() + 1).to_string();
         let (before, rest) = (before.rsplit('\n').next().unwrap_or_default(), rest.lines().next().unwrap_or_default());
         let column = before.chars().count();
-        let shown: String =
-            before.chars().skip(column.saturating_sub(CONTEXT)).chain(rest.chars().take(CONTEXT)).collect();
+        let whole = hide_in_definition(&[before, rest].concat());
+        let shown: String = whole.chars().take(column + CONTEXT).skip(column.saturating_sub(CONTEXT)).collect();
         let marked = rest.char_indices().take_while(|(at, _)| *at < self.span.len()).take(CONTEXT).count().max(1);
         let gutter = " ".repeat(line.len());
         writeln!(f, "{gutter}--> {}:{line}:{}", self.source.path.display(), column + 1)?;

@@ -57,6 +57,7 @@ fn each_fault_names_its_cause_and_line() {
         (steps("{ filter = \"x\" }"), "last step must write", 4),
         (steps("{ join = \"s.u\" }"), "needs `on`", 4),
         (steps("{ merge = \"a\", log_drops = true }"), "unknown key `log_drops`", 4),
+        ("[ripples.'../x']\nload = 'a'".into(), "cannot name a table", 3),
         ("[sources]\n'../x' = '1.0.0'".into(), "cannot name a Pond", 4),
         ("[sources]\norders = \"one\"".into(), "not a version", 4),
         ("[puddles.orders.line]\npath = \"a\"".into(), "[puddles.\"orders.line\"]", 3),
@@ -64,6 +65,20 @@ fn each_fault_names_its_cause_and_line() {
     ] {
         let message = fault(&body);
         assert!(message.contains(cause) && message.contains(&format!("pond.toml:{line}:")), "{body}\n{message}");
+    }
+}
+
+#[test]
+fn a_fault_shows_no_credential() {
+    let long = "x".repeat(200);
+    for body in [
+        "[puddles.'a.b']\ncatchment = 'prod'\nsecret_access_key = 'hunter2'".to_owned(),
+        "[ripples.a]\nsql = 's3://key:hunter2@bucket/a.sql'".into(),
+        "[ripples.a]\nload = 's3://bucket/a.csv?signature=hunter2".into(),
+        format!("[ripples]\na = {{ load = 's3://key:{long}hunter2@bucket/a', typo = 1 }}"),
+    ] {
+        let message = fault(&body);
+        assert!(!message.contains("hunter2") && message.contains("*******"), "{message}");
     }
 }
 

@@ -8,6 +8,7 @@ use arrow::{
     datatypes::{DataType, Field, FieldRef},
     error::ArrowError,
     json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
+    util::display::FormatOptions,
 };
 
 use super::{Encoder, text};
@@ -67,7 +68,7 @@ pub fn column(field: &FieldRef, array: &dyn Array) -> Result<Vec<Option<String>>
 }
 
 /// Writes NaN and the infinities as strings, where Arrow would write null, and a map's keys as strings, where it
-/// would fail.
+/// would fail. A date out of range is an error, where Arrow would write its error as the value.
 #[derive(Debug)]
 struct AsStrings;
 
@@ -85,6 +86,10 @@ impl EncoderFactory for AsStrings {
                     false => format!("\"{}\"", text.replace("inf", "Infinity")),
                 };
                 text::column(array)?.into_iter().map(|value| value.map(quoted)).collect()
+            }
+            temporal if temporal.is_temporal() => {
+                let values = text::styled(array, &FormatOptions::new().with_display_error(false))?;
+                values.into_iter().map(|value| value.map(|text| format!("\"{text}\""))).collect()
             }
             DataType::Map(_, _) if !array.as_map().key_type().is_string() => {
                 let value = Field::new("value", array.as_map().value_type().clone(), true);

@@ -139,6 +139,13 @@ mod tests {
     }
 
     #[test]
+    fn json_refuses_a_date_that_it_cannot_write() {
+        let days = |day| vec![("d", Arc::new(arrow::array::Date32Array::from(vec![day])) as ArrayRef)];
+        assert_eq!(written(Format::Jsonl, days(1)), "{\"d\":\"1970-01-02\"}\n");
+        assert!(json::JsonEncoder::lines().encode(&RecordBatch::try_from_iter(days(i32::MAX)).unwrap()).is_err());
+    }
+
+    #[test]
     fn json_takes_a_map_with_keys_of_any_type() {
         let mut map = MapBuilder::new(None, Int64Builder::new(), Int64Builder::new());
         map.keys().append_value(1);

@@ -17,7 +17,12 @@ const STYLE: FormatOptions<'static> = FormatOptions::new()
 
 /// The values of a column, `None` for NULL.
 pub fn column(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
-    let (formatter, nulls) = (ArrayFormatter::try_new(array, &STYLE)?, array.logical_nulls());
+    styled(array, &STYLE)
+}
+
+/// As [`column()`], in another style.
+pub fn styled(array: &dyn Array, style: &FormatOptions<'_>) -> Result<Vec<Option<String>>, ArrowError> {
+    let (formatter, nulls) = (ArrayFormatter::try_new(array, style)?, array.logical_nulls());
     let value =
         |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string());
     (0..array.len()).map(|row| value(row).transpose()).collect()

@@ -12,7 +12,7 @@ use std::{
 
 use chrono::{DateTime, Utc};
 use ripple_engine::{
-    Pond, Result,
+    Error, ErrorKind, Pond, Result,
     internal::{PondExt, blocking},
 };
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,9 @@ use crate::{
     write::{Mode, write_rows},
 };
 
-/// What a table was last loaded from.
+/// What a table was last loaded from. It is stored, so every later release must read it.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 struct Loaded {
     settings: String,
     /// When that changed the table. A later change came from something else.
@@ -37,8 +38,13 @@ struct Loaded {
 pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver) -> Result<()> {
     let note = format!("_ripple/load/{}", load.table.to_lowercase());
     let stored = pond.table_info(&load.table).await?;
-    let before = pond.note(&note).filter(|_| stored.is_some());
-    let before: Loaded = before.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+    // A note is void once its table is gone, or is to be written in another way.
+    let before = pond.note(&note).filter(|_| stored.as_ref().is_some_and(|table| load.mode == table.mode.into()));
+    // Starting afresh would append every file again.
+    let before: Loaded = before.map_or(Ok(Loaded::default()), |json| serde_json::from_str(&json)).map_err(|error| {
+        let advice = "use the version of Ripple that wrote it, or drop the table";
+        Error::new(ErrorKind::Storage, format!("cannot read the record of the files loaded so far ({error}); {advice}"))
+    })?;
 
     let (entry, dir, warner) = (load.clone(), dir.to_owned(), observer.clone());
     let changed_at = stored.as_ref().map(|table| table.changed_at);

@@ -7,7 +7,11 @@ use ripple_engine::{
 };
 
 use super::{Definition, Ripple, load, ripple::Body, steps};
-use crate::{manifest::Work, names::same, observer::SharedObserver};
+use crate::{
+    manifest::{Work, with_keys_for_flags},
+    names::same,
+    observer::SharedObserver,
+};
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
 const SIDE_BY_SIDE: usize = 4;
@@ -104,7 +108,9 @@ impl Run {
                     pond.keep(&files.table);
                     Ok(())
                 }
-                Work::Load(files) => load::run(&pond, files, &definition.dir, &self.observer).await,
+                Work::Load(files) => {
+                    load::run(&pond, files, &definition.dir, &self.observer).await.map_err(with_keys_for_flags)
+                }
             },
         };
         result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))

@@ -24,8 +24,8 @@ fn what_init_scaffolds_passes_its_test_and_is_never_overwritten() {
     let sandbox = Sandbox::new();
     // It is named like one of the template's Sources.
     sandbox.ok("pond init Orders");
-    let report = sandbox.json("pond test Orders --rounds 3");
-    assert!(report["passed"] == true && report["incremental"].as_u64().unwrap() > 0, "{report}");
+    let report = &sandbox.json("pond test Orders --rounds 3")["ponds"][0];
+    assert!(report["passed"] == true && report["incremental_updates"].as_u64().unwrap() > 0, "{report}");
     assert_eq!(report["checks"].as_array().unwrap().len(), 4);
     sandbox.fails("pond init Orders", "build", &["exists already"]);
 }
@@ -37,6 +37,7 @@ fn a_local_run_reads_puddles_and_a_production_run_does_not() {
     assert_eq!(sandbox.json("puddle ls")["not_hydrated"].as_array().unwrap().len(), 2);
     sandbox.ok("pond hydrate");
     sandbox.ok("pond hydrate");
+    sandbox.fails("pond run --ripple total", "build", &["no local run has made `priced`"]);
     sandbox.ok("pond run");
     assert!(sandbox.path("puddles/ponds/src/data/product.parquet").is_file());
     assert!(sandbox.path("puddles/out/total.parquet").is_file() && !sandbox.path("catchment").exists());
@@ -51,6 +52,22 @@ fn a_local_run_reads_puddles_and_a_production_run_does_not() {
     let before = sandbox.files("puddles");
     sandbox.fails("run", "build", &["src.line"]);
     assert_eq!(sandbox.files("puddles"), before);
+}
+
+#[test]
+fn a_production_run_needs_no_file_of_a_puddle_or_a_test() {
+    let sandbox = Sandbox::with_sales();
+    sandbox.pond(&format!("{SALES}[puddles.'src.line']\nsql = 'dev/line.sql'\n[tests.t]\nsql = 'dev/t.sql'"));
+    sandbox.ok("run");
+    sandbox.fails("pond hydrate", "build", &["Puddle `src.line`", "dev/line.sql", "pond.toml:"]);
+}
+
+#[test]
+fn expected_rows_are_not_rounded_to_pass() {
+    let sandbox = with_puddles("[tests.t]\nquery = 'SELECT 1 AS n'\nexpect = 'n.parquet'");
+    sandbox.ok("query 'SELECT 1.25 AS n' --output n.parquet");
+    let (code, report, _) = sandbox.call("pond test --rounds 1");
+    assert!(code == 1 && report.contains("cannot hold what is expected"), "{report}");
 }
 
 #[test]

@@ -96,6 +96,8 @@ fn credentials_in_a_url_are_not_echoed() {
         let (code, _, message) = sandbox.call(line);
         assert!(code == 1 && !message.contains("cret"), "{message}");
     }
+    let (code, _, message) = sandbox.call("load none://key:secret@bucket");
+    assert!(code == 2 && message.contains("@bucket") && !message.contains("cret"), "{message}");
 }
 
 #[test]

@@ -180,3 +180,16 @@ fn without_the_feature_the_cluster_commands_say_how_to_get_it() {
         Sandbox::new().fails(line, "build", &["--features cluster"]);
     }
 }
+
+#[test]
+fn a_load_ripple_says_how_to_settle_a_file_and_notices_a_new_mode() {
+    let sandbox = Sandbox::new();
+    sandbox.write("days.csv", "day\n01/02/2024\n");
+    let ripple = "[ripples.days]\nload = 'days.csv'\n";
+    sandbox.pond(ripple);
+    sandbox.fails("run", "input", &["days.csv, line 2", "date_order = "]);
+    sandbox.pond(&format!("{ripple}date_order = 'dmy'"));
+    sandbox.ok("run");
+    sandbox.pond(&format!("{ripple}date_order = 'dmy'\nwrite = 'append'"));
+    sandbox.fails("run", "build", &["is a merge Trickle"]);
+}

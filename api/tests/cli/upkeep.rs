@@ -13,6 +13,8 @@ fn verify_judges_outputs_by_the_sources_that_they_last_read() {
     sandbox.ok("run");
     sandbox.load("src.product", "product,price\n2,8\n", "--mode upsert");
     let before = sandbox.files("catchment");
+    let checked = &sandbox.json("verify")["checked"];
+    assert!(checked[1]["pond"] == "src" && checked[1]["files"].as_u64().unwrap() > 0, "{checked}");
     let report = sandbox.ok("verify");
     assert_eq!((report.matches("matches").count(), report.matches("not recomputed").count()), (2, 1), "{report}");
     assert_eq!(sandbox.files("catchment"), before);

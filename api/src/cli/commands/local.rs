@@ -88,7 +88,7 @@ impl PondCommand {
             Self::Test { folder, seed, rounds } => {
                 let pond = session.pond(folder.dir.as_deref())?;
                 let report = local::test(&pond, &local, TestOptions { seed, rounds }).await?;
-                let shown = session.answer(json!(report), || report.to_string());
+                let shown = session.answer(json!({ "ponds": [report] }), || report.to_string());
                 let failure = format!("`{}` failed its test; --seed {seed} plays the same rounds again", pond.name);
                 if report.passed() { shown } else { Err(Error::new(ErrorKind::Delta, failure).into()) }
             }
@@ -140,7 +140,8 @@ impl PuddleCommand {
                 let advice =
                     if own.is_some() { "`pond run` makes the outputs" } else { "`pond hydrate` makes the Puddles" };
                 show.table = own.map_or_else(|| show.table.clone(), |table| format!("{}.{table}", pond.name));
-                existing_table(&view.catchment, &show.table).await.inspect_err(|_| session.console.note(advice))?;
+                let advised = |error: Error| Error::new(error.kind(), format!("{error}\nhelp: {advice}"));
+                existing_table(&view.catchment, &show.table).await.map_err(advised)?;
                 show.run(session, &view.catchment).await
             }
         }

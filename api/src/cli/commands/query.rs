@@ -34,7 +34,7 @@ Examples:
 /// The flags that both commands take.
 #[derive(Args)]
 struct Reading {
-    /// [default: from the file's name, or else table]
+    /// How to write the rows [default: from the file's name; with no file, table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     /// Read the tables as they were at this time, in UTC unless it has an offset

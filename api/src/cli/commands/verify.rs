@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Args;
-use ripple_engine::{Error, ErrorKind, Purpose, Report, Result, TableReport, Verdict};
+use ripple_engine::{Error, ErrorKind, FileCheck, Purpose, Report, Result, TableReport, Verdict};
+use serde::Serialize;
 use serde_json::json;
 
 use super::inspect::existing_pond;
@@ -19,6 +20,14 @@ pub struct Verify {
     /// Folders that hold a pond.toml [default: this one]
     #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
+}
+
+/// The check of one Pond's files, for `--json`.
+#[derive(Serialize)]
+struct Checked<'a> {
+    pond: &'a str,
+    #[serde(flatten)]
+    check: &'a FileCheck,
 }
 
 impl Verify {
@@ -49,7 +58,8 @@ impl Verify {
             let lines = tables(&reports).map(|(name, table)| format!("\n{name}: {}", verdict(table)));
             format!("Checked {files} ({size}).{}", lines.collect::<String>())
         };
-        let shown = session.answer(json!({ "files": checks, "ponds": reports }), text);
+        let checked: Vec<_> = checks.iter().map(|(pond, check)| Checked { pond, check }).collect();
+        let shown = session.answer(json!({ "ponds": reports, "checked": checked }), text);
         check_verdicts(&reports)?;
         shown
     }

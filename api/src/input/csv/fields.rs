@@ -91,7 +91,10 @@ impl Splitter {
                          it, or pass --escape '\\', --quote none or --delimiter",
                     ));
                 }
-                written -= end - start - field.len();
+                written = match dialect.escape {
+                    Some(escape) => unescape(field, escape, unquoted),
+                    None => written - (end - start - field.len()),
+                };
             }
             let text = str::from_utf8(&unquoted[..written]).map_err(|error| window.place(start).error(error))?;
             let syntax = if quoted { Syntax::Quoted } else { Syntax::Bare };
@@ -106,6 +109,20 @@ impl Splitter {
             start += read;
         }
     }
+}
+
+/// Copies the inside of a closed `field` to `text`, and gives its length. `csv_core` drops every escape, which would turn
+/// `C:\temp` into `C:temp`; here it acts only on a quote or on itself.
+fn unescape(field: &[u8], escape: u8, text: &mut [u8]) -> usize {
+    let (quote, mut length) = (field[0], 0);
+    let mut bytes = field[1..field.len() - 1].iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        let escaped = bytes
+            .next_if(|&next| (byte == escape && next == escape) || ([escape, quote].contains(&byte) && next == quote));
+        text[length] = escaped.unwrap_or(byte);
+        length += 1;
+    }
+    length
 }
 
 /// Whether the quote that `field` starts with is closed by its last byte, and no sooner.

@@ -57,6 +57,10 @@ impl Layout {
         if titles > 0 {
             warnings.push(format!("{place}: taken as the header, and the lines above it left out; --skip overrides"));
         }
+        if let Some(mark) = sample.unusual_delimiter().filter(|_| options.delimiter.is_none()) {
+            warnings
+                .push(format!("{place}: read as one column; if {mark:?} separates the fields, pass it as --delimiter"));
+        }
         let padded = header.width() > 1 && header.cells().skip(1).all(|cell| cell.text.starts_with(' '));
         let padded = padded || sample.is_padded_below(titles);
         Ok(Self { dialect: Dialect { padded, ..sample.dialect }, skip: header.line - 1 })
@@ -169,6 +173,20 @@ impl Sample {
         let (count, _) = self.commonest_width();
         let from_first_split = self.records.iter().skip_while(|record| record.width() == 1).count();
         count > 0 && (from_first_split == self.records.len() || (count > 1 && count * 4 >= from_first_split * 3))
+    }
+
+    /// A character that is never tried as the delimiter, but would split a single column evenly. Words are often as
+    /// regular, so a space counts only where it sets off a number.
+    fn unusual_delimiter(&self) -> Option<char> {
+        let lines = self.records.iter().map(|record| Some(record.cells().next().filter(|_| record.width() == 1)?.text));
+        let lines = lines.collect::<Option<Vec<_>>>().filter(|lines| lines.len() > 1)?;
+        ['\u{1}', '\u{1f}', ':', '~', '^', ' '].into_iter().find(|&mark| {
+            let parts = |line: &'_ str| line.split(mark).filter(|part| mark != ' ' || !part.is_empty()).count();
+            let has_number = |line: &&str| line.split(mark).any(|part| kind(part) == Some(Kind::Number));
+            parts(lines[0]) > 1
+                && lines.iter().all(|line| parts(line) == parts(lines[0]))
+                && (mark != ' ' || lines[1..].iter().all(has_number))
+        })
     }
 
     fn has_single_quotes(&self) -> bool {

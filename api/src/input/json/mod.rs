@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 pub use self::nested::{NestedBuilder, Shape};
 use super::{
+    file::Place,
     name_key,
     text::{
         record::{Cell, Record, Records, Syntax},
@@ -40,6 +41,8 @@ pub struct Reader {
     /// For each column, the number of the last object that had it.
     last_seen: Vec<u64>,
     objects: u64,
+    /// The first object, if it looks like a wrapper around the rows.
+    wrapper: Option<Place>,
 }
 
 impl Reader {
@@ -47,7 +50,15 @@ impl Reader {
         let is_array = window.skip_while(char::is_whitespace)? == Some('[');
         window.consume(is_array.into());
         let expect = if is_array { Expect::Item } else { Expect::Object };
-        Ok(Self { window, expect, names: Vec::new(), columns: HashMap::new(), last_seen: Vec::new(), objects: 0 })
+        Ok(Self {
+            window,
+            expect,
+            names: Vec::new(),
+            columns: HashMap::new(),
+            last_seen: Vec::new(),
+            objects: 0,
+            wrapper: None,
+        })
     }
 
     /// Moves to the start of the next object, or gives false at the end of the file.
@@ -111,6 +122,9 @@ impl Reader {
         let Members(members) = serde_json::from_str(object).map_err(malformed)?;
         record.restart(self.window.line());
         self.objects += 1;
+        if self.objects == 1 && self.expect == Expect::Object && is_wrapper(&members) {
+            self.wrapper = Some(self.window.place(0));
+        }
         for (key, value) in members {
             let column = match self.columns.get(&key) {
                 Some(&column) => column,
@@ -163,6 +177,19 @@ impl Records for Reader {
     fn names(&self) -> &[String] {
         &self.names
     }
+
+    fn warnings(&self) -> Vec<String> {
+        let advice = "if the rows are inside it, `unnest` them in a query, or save them as an array of objects";
+        let alone = self.wrapper.iter().filter(|_| self.objects == 1);
+        alone.map(|place| format!("{place}: the file is one object, so it makes one row; {advice}")).collect()
+    }
+}
+
+/// Whether an object is like `{"data": [{...}]}`, or has an array or object for each column.
+fn is_wrapper(members: &[(String, &RawValue)]) -> bool {
+    let mut values = members.iter().map(|(_, value)| value.get());
+    let holds_rows = |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with('{'));
+    values.clone().any(holds_rows) || (members.len() > 1 && values.all(|json| json.starts_with(['[', '{'])))
 }
 
 /// An object's members in order, repeats included, with numbers as they were written.

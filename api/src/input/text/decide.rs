@@ -133,6 +133,12 @@ fn caveats(reading: &Reading, survey: &Survey) -> Vec<String> {
                 format!("{}: times such as {value} in column `{name}` are cut to microseconds", value.place)
             }),
         );
+        caveats.extend(offset_caveat(reading, survey));
+    }
+    if reading.data_type.is_floating() && survey.is_past_double(reading.mark) {
+        caveats.push(format!(
+            "column `{name}` has numbers with more digits than a float keeps, so they are rounded; a DECIMAL keeps them"
+        ));
     }
     if survey.declared.is_none()
         && reading.data_type.is_numeric()
@@ -166,6 +172,19 @@ fn caveats(reading: &Reading, survey: &Survey) -> Vec<String> {
         caveats.push(format!("column `{name}` has no values, so it is read as text; --types gives it another type"));
     }
     caveats
+}
+
+/// Where local times meet values or a type that have no offset, and so are taken to be in UTC.
+fn offset_caveat(reading: &Reading, survey: &Survey) -> Option<String> {
+    let (name, shifted) = (&reading.name, survey.shifted.as_ref()?);
+    if let DataType::Timestamp(_, Some(_)) = reading.data_type {
+        let value = survey.without_offset.as_ref()?;
+        return Some(format!(
+            "{}: {value} in column `{name}` has no offset, unlike {shifted}, and is read as UTC",
+            value.place
+        ));
+    }
+    Some(format!("{}: column `{name}` keeps no offset, so times such as {shifted} are moved to UTC", shifted.place))
 }
 
 fn names_a_date(name: &str) -> bool {

@@ -11,7 +11,7 @@ pub struct Moment {
     /// In UTC, if it was written with an offset.
     pub at: NaiveDateTime,
     pub has_time: bool,
-    pub has_offset: bool,
+    pub offset: Option<TimeDelta>,
     /// Its year had two digits, and was put between 1969 and 2068.
     pub short_year: bool,
 }
@@ -29,7 +29,7 @@ impl Moment {
         let (date, short_year) = parse_date(date, order)?;
         let (time, offset) = clock.map_or(Some((NaiveTime::MIN, None)), parse_clock)?;
         let at = date.and_time(time).checked_sub_signed(offset.unwrap_or_default())?;
-        Some(Self { at, has_time: clock.is_some(), has_offset: offset.is_some(), short_year })
+        Some(Self { at, has_time: clock.is_some(), offset, short_year })
     }
 }
 

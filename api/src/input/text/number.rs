@@ -48,6 +48,11 @@ impl<'a> Number<'a> {
         Some(Self { plain, integer, scientific: exponent.is_some(), code })
     }
 
+    /// The same number, known not to be an identifier.
+    pub fn as_amount(self) -> Self {
+        Self { code: false, ..self }
+    }
+
     /// The nearest double.
     pub fn to_f64(self) -> Option<f64> {
         self.plain.parse().ok()

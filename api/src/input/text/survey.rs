@@ -39,6 +39,10 @@ pub struct Survey {
     pub short_year: Option<Witness>,
     /// The first time that is finer than a microsecond.
     pub too_fine: Option<Witness>,
+    /// The first date with no offset.
+    pub without_offset: Option<Witness>,
+    /// The first date whose offset is not that of UTC.
+    pub shifted: Option<Witness>,
     /// The shape of its JSON arrays and objects.
     pub shape: Shape,
     /// Whether it holds a value that is not an array or object.
@@ -66,6 +70,8 @@ impl Survey {
             times: Tally::default(),
             short_year: None,
             too_fine: None,
+            without_offset: None,
+            shifted: None,
             shape: Shape::Unknown,
             has_scalar: false,
             declared,
@@ -85,8 +91,8 @@ impl Survey {
         let Some(text) = cell.typed() else { return };
         match &self.declared {
             Some(declared) if declared.is_numeric() => self.observe_number(text, cell.syntax, witness),
+            Some(DataType::Time64(_)) => self.observe_time(text, witness),
             Some(declared) if declared.is_temporal() => self.observe_moment(text, witness),
-            Some(declared) if declared.is_nested() => self.shape.observe(text),
             Some(_) => {}
             None if cell.syntax == Syntax::Nested => self.shape.observe(text),
             None => self.observe_unknown(text, cell.syntax, witness),
@@ -121,7 +127,15 @@ impl Survey {
             self.observe_moment(text, witness);
         }
         if self.times.is_open() {
-            self.times.count(parse_time(text).is_some(), witness);
+            self.observe_time(text, witness);
+        }
+    }
+
+    fn observe_time(&mut self, text: &str, witness: &impl Fn() -> Witness) {
+        let time = parse_time(text);
+        self.times.count(time.is_some(), witness);
+        if time.is_some_and(is_too_fine) {
+            self.too_fine.get_or_insert_with(witness);
         }
     }
 
@@ -136,6 +150,8 @@ impl Survey {
         }
         let number = Number::parse(text, DecimalMark::Point, &mut self.scratch);
         if let Some(number) = number {
+            // In JSON, `12e3` is never an identifier.
+            let number = if syntax == Syntax::Literal { number.as_amount() } else { number };
             self.ranges.iter_mut().for_each(|range| range.include(number));
         }
         self.numbers.tally.count(number.is_some(), witness);
@@ -151,11 +167,16 @@ impl Survey {
         });
         let Some(moment) = seen else { return };
         self.has_time |= moment.has_time;
-        self.has_offset |= moment.has_offset;
+        self.has_offset |= moment.offset.is_some();
+        match moment.offset {
+            None => _ = self.without_offset.get_or_insert_with(witness),
+            Some(offset) if !offset.is_zero() => _ = self.shifted.get_or_insert_with(witness),
+            Some(_) => {}
+        }
         if moment.short_year {
             self.short_year.get_or_insert_with(witness);
         }
-        if moment.at.nanosecond() % 1000 != 0 {
+        if is_too_fine(moment.at) {
             self.too_fine.get_or_insert_with(witness);
         }
     }
@@ -163,6 +184,11 @@ impl Survey {
     /// The type that keeps all of the column's numbers when they are read with `mark`, if one does.
     pub fn number_type(&self, mark: DecimalMark) -> Option<DataType> {
         self.ranges[mark as usize].data_type().filter(|_| !self.addresses.is_unanimous())
+    }
+
+    /// Whether a double would lose a digit of some number.
+    pub fn is_past_double(&self, mark: DecimalMark) -> bool {
+        self.ranges[mark as usize].past_double
     }
 
     /// Whether every number has the five digits with which a spreadsheet counts the days of recent decades.
@@ -175,6 +201,10 @@ impl Survey {
     pub fn moment_type(&self) -> DataType {
         if self.has_time { timestamp(self.has_offset) } else { DataType::Date32 }
     }
+}
+
+fn is_too_fine(time: impl Timelike) -> bool {
+    !time.nanosecond().is_multiple_of(1000)
 }
 
 /// Whether `text` is like `$12.50`, `15%` or `3 kg`.

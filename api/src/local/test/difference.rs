@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use arrow::{
     array::RecordBatch,
-    compute::cast,
     error::ArrowError,
     row::{RowConverter, SortField},
 };
+use ripple_engine::internal::duckdb_type_name;
 
 use crate::{
+    input::cast_exactly,
     names::same,
     output::{
         table::list,
@@ -29,8 +30,16 @@ pub fn difference(got: &RecordBatch, expected: &RecordBatch) -> Result<Option<St
         return Ok(Some(format!("the columns are ({}), not ({})", ours.join(", "), theirs.join(", "))));
     };
     let expected = expected.project(&order)?;
-    let aligned = expected.columns().iter().zip(got.columns()).map(|(column, like)| cast(column, like.data_type()));
-    let aligned = aligned.collect::<Result<Vec<_>, _>>()?;
+    let mut aligned = Vec::new();
+    for (column, field) in expected.columns().iter().zip(got.schema_ref().fields()) {
+        match cast_exactly(column, field.data_type()) {
+            Ok(column) => aligned.push(column),
+            Err(cause) => {
+                let (name, data_type) = (field.name(), duckdb_type_name(field.data_type()));
+                return Ok(Some(format!("`{name}` is {data_type}, which cannot hold what is expected ({cause})")));
+            }
+        }
+    }
 
     let converter = RowConverter::new(got.columns().iter().map(|c| SortField::new(c.data_type().clone())).collect())?;
     let sides =

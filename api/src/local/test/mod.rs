@@ -19,14 +19,14 @@ use super::{
 };
 use crate::{
     input::{self, observed_rows, open_input},
-    manifest::TestEntry,
+    manifest::{TestEntry, with_keys_for_flags},
     names::{same, select_all},
     output::unprintable,
     project::{Definition, Run},
 };
 
 /// How to test a Pond. The default is eight rounds from seed 1.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone)]
 pub struct TestOptions {
     pub(crate) seed: u64,
     pub(crate) rounds: usize,
@@ -64,7 +64,7 @@ pub async fn test(definition: &Definition, local: &Local, options: TestOptions) 
 
     let tables = whole.catchment.tables(&definition.name).await?;
     let mut trial = Trial::new(definition, local, puddles, &tables).await?;
-    let mut checks = trial.play(options).await?;
+    let mut checks = trial.play(&options).await?;
     if trial.incremental == 0 && options.rounds > 1 && !definition.puddles.is_empty() {
         local
             .observer
@@ -72,10 +72,10 @@ pub async fn test(definition: &Definition, local: &Local, options: TestOptions) 
     }
     for test in &definition.tests {
         let failure = declared(definition, test, &run, &whole.catchment).await;
-        let failure = failure.map_err(|error| test.query.locate(&error.context(format!("test `{}`", test.name))))?;
+        let failure = failure.map_err(|error| with_keys_for_flags(error).context(format!("test `{}`", test.name)))?;
         checks.push(Check { name: test.name.clone(), failure });
     }
-    Ok(TestReport::new(&definition.name, options, trial.incremental, checks))
+    Ok(TestReport::new(&definition.name, &options, trial.incremental, checks))
 }
 
 /// The Puddles as they are defined now. Samples of a Catchment, and files placed by hand, come from `puddles/`.
@@ -105,8 +105,9 @@ async fn gathered(rows: Rows) -> Result<RecordBatch> {
 
 /// How a declared test fails on the whole Puddles, if it does.
 async fn declared(definition: &Definition, test: &TestEntry, run: &Run, outputs: &Catchment) -> Result<Option<String>> {
-    let pond = run.begin(definition, outputs).await?;
-    let got = gathered(pond.query(&test.query.text).rows().await?).await?;
+    let (query, pond) = (test.query.clone()?, run.begin(definition, outputs).await?);
+    let got = async { gathered(pond.query(&query.text).rows().await?).await };
+    let got = got.await.map_err(|error| query.locate(&error))?;
     let expected = match &test.expect {
         Some((patterns, read)) => {
             let input =

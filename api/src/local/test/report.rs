@@ -8,28 +8,28 @@ use super::TestOptions;
 use crate::output::text::counted;
 
 /// What a test of a Pond found. Displayed, it shows each check, the rows that differed, and the seed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[must_use = "a test that found wrong rows is not an error; ask `passed`"]
 pub struct TestReport {
     pond: String,
     seed: u64,
     rounds: usize,
     /// The number of times that a table was maintained incrementally.
-    incremental: usize,
+    incremental_updates: usize,
     passed: bool,
     checks: Vec<Check>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Check {
     pub name: String,
     pub failure: Option<String>,
 }
 
 impl TestReport {
-    pub(super) fn new(pond: &str, options: TestOptions, incremental: usize, checks: Vec<Check>) -> Self {
-        let (TestOptions { seed, rounds }, passed) = (options, checks.iter().all(|check| check.failure.is_none()));
-        Self { pond: pond.to_owned(), seed, rounds, incremental, passed, checks }
+    pub(super) fn new(pond: &str, options: &TestOptions, incremental_updates: usize, checks: Vec<Check>) -> Self {
+        let (&TestOptions { seed, rounds }, passed) = (options, checks.iter().all(|check| check.failure.is_none()));
+        Self { pond: pond.to_owned(), seed, rounds, incremental_updates, passed, checks }
     }
 
     /// Whether every round matched its recompute, and every declared test held.
@@ -47,7 +47,8 @@ impl fmt::Display for TestReport {
             }
         }
         let failed = self.checks.iter().filter(|check| check.failure.is_some()).count();
-        let (passed, updates) = (self.checks.len() - failed, counted(self.incremental as u64, "incremental update"));
+        let (passed, updates) =
+            (self.checks.len() - failed, counted(self.incremental_updates as u64, "incremental update"));
         let (pond, seed, rounds) = (&self.pond, self.seed, self.rounds);
         write!(f, "\n{pond}: {passed} passed, {failed} failed, {updates} (--seed {seed} --rounds {rounds})")
     }

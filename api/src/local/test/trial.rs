@@ -80,7 +80,7 @@ impl<'a> Trial<'a> {
     }
 
     /// One check for each table. The first round that goes wrong is the last one played.
-    pub async fn play(&mut self, TestOptions { seed, rounds }: TestOptions) -> Result<Vec<Check>> {
+    pub async fn play(&mut self, &TestOptions { seed, rounds }: &TestOptions) -> Result<Vec<Check>> {
         let (snapshots, mut random) = (self.snapshots().await?, StdRng::seed_from_u64(seed));
         let writes = snapshots.iter().map(|snapshot| snapshot.split(rounds, &mut random));
         let writes = writes.collect::<Result<Vec<_>, _>>().map_err(unprintable)?;
