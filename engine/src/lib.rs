@@ -53,7 +53,8 @@
 //! Catchment, but always whole.
 //!
 //! The types of [`arrow`], [`chrono`], [`datafusion`] and [`object_store`] appear in this API. Name them through these
-//! re-exports, and your versions will match.
+//! re-exports, and your versions will match. DataFusion has only the features that the engine needs; for others, such
+//! as its own SQL or its list functions, depend on it too.
 
 #![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
 

@@ -114,6 +114,11 @@ impl Source {
         !self.is_log && self.view.table().mode != Mode::Plain
     }
 
+    /// Whether its log says how it has changed since `last`, in rows with the columns that it had then.
+    pub fn has_log_since(&self, env: &Env, last: Position) -> Result<bool> {
+        Ok(last.schema == self.position().schema && self.is_trickle() && self.view.reaches(env, last)?)
+    }
+
     /// About how many rows it has.
     pub fn size(&self) -> u64 {
         let table = self.view.table();

@@ -8,6 +8,8 @@ use arrow::{
     error::ArrowError,
 };
 
+use crate::schema::conform;
+
 /// How many rows operators and readers put in one batch.
 pub const BATCH_ROWS: usize = 8192;
 
@@ -63,6 +65,11 @@ impl ZBatch {
     /// Only these columns.
     pub fn project(&self, columns: &[usize]) -> Result<Self, ArrowError> {
         Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })
+    }
+
+    /// The same rows in the stored form of `schema`. See [`conform`].
+    pub fn conform(self, schema: &SchemaRef) -> crate::Result<Self> {
+        Ok(Self { rows: conform(&self.rows, schema)?, weights: self.weights })
     }
 
     /// The change that undoes this one.

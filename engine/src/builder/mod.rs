@@ -2,8 +2,13 @@
 
 mod terminal;
 
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
-use datafusion::dataframe::DataFrame;
+use datafusion::{
+    dataframe::DataFrame,
+    logical_expr::{Expr, LogicalPlanBuilder},
+};
 use futures::executor::block_on_stream;
 use ripple_planner::{
     duckdb_type_name, ibis_type_name,
@@ -169,7 +174,7 @@ impl Builder {
         self,
         transform: impl Fn(DataFrame) -> datafusion::error::Result<DataFrame> + Send + Sync + 'static,
     ) -> Self {
-        self.then(Step::Frame(FrameFunction(std::sync::Arc::new(transform))))
+        self.then(Step::Frame(FrameFunction(Arc::new(transform))))
     }
 
     /// The output's columns, without computing or writing anything.
@@ -195,11 +200,7 @@ impl Builder {
     /// [`ErrorKind::Build`](crate::ErrorKind::Build) if the builder is misused. An expression that fails on some row is
     /// an error among the rows.
     pub async fn rows(&self) -> Result<Rows> {
-        self.read(|run, bound, _| {
-            let env = run.shared.env.metered();
-            Ok(run.shared.rows(&env, &bound)?.metered_by(env))
-        })
-        .await
+        self.read(|run, bound, _| run.shared.full.rows(&run.shared.env.metered(), &bound)).await
     }
 
     /// How many rows the result has now. For a bare source or a table just written, that is read from the manifest;
@@ -218,11 +219,11 @@ impl Builder {
                 return Ok(source.size());
             }
             // With no column wanted, DataFusion computes none that does not decide which rows there are.
-            let plan = std::sync::Arc::make_mut(&mut bound.plan);
-            let nothing: [datafusion::logical_expr::Expr; 0] = [];
-            plan.logical =
-                datafusion::logical_expr::LogicalPlanBuilder::from(plan.logical.clone()).project(nothing)?.build()?;
-            block_on_stream(run.shared.rows(&run.shared.env, &bound)?).map(|rows| Ok(rows?.num_rows() as u64)).sum()
+            let plan = Arc::make_mut(&mut bound.plan);
+            plan.logical = LogicalPlanBuilder::from(plan.logical.clone()).project(Vec::<Expr>::new())?.build()?;
+            block_on_stream(run.shared.full.rows(&run.shared.env, &bound)?)
+                .map(|rows| Ok(rows?.num_rows() as u64))
+                .sum()
         })
         .await
     }

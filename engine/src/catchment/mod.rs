@@ -8,7 +8,6 @@ mod turns;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use ripple_planner::recipe::{Recipe, Terminal};
 use ripple_storage::{Env, store::Store};
 
 pub use self::{
@@ -21,12 +20,7 @@ pub(crate) use self::{
     query::Pinned,
     turns::{Attempts, Turn},
 };
-use crate::{
-    Begin, Result, Rows,
-    cluster::Cluster,
-    full::FullExecutor,
-    source::{Bound, Source},
-};
+use crate::{Begin, Result, cluster::Cluster, full::FullExecutor};
 
 /// A folder or bucket that holds Ponds' published tables. It is not a server: any number of processes may open the same one.
 ///
@@ -95,22 +89,5 @@ impl Catchment {
     /// error among the rows.
     pub fn query(&self, sql: impl Into<String>) -> Query {
         Query::new(self.clone(), sql.into())
-    }
-}
-
-impl Shared {
-    /// Plans `recipe` over the tables that `resolve` finds.
-    pub fn bind(
-        &self,
-        recipe: &Recipe,
-        terminal: &Terminal,
-        resolve: &dyn Fn(Option<&str>, &str) -> Result<Source>,
-    ) -> Result<Bound> {
-        Bound::new(recipe, terminal, resolve)
-    }
-
-    /// The rows of `bound`, computed from nothing.
-    pub fn rows(&self, env: &Env, bound: &Bound) -> Result<Rows> {
-        self.full.rows(env, bound)
     }
 }

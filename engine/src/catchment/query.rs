@@ -14,7 +14,7 @@ use super::Catchment;
 use crate::{
     Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::Source,
+    source::{Bound, Source},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -65,8 +65,7 @@ impl Query {
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: 1.0 }, steps: Vec::new() };
-        let env = shared.env.metered();
-        Ok(shared.rows(&env, &shared.bind(&recipe, &Terminal::Read, &resolve)?)?.metered_by(env))
+        shared.full.rows(&shared.env.metered(), &Bound::new(&recipe, &Terminal::Read, &resolve)?)
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use arrow::array::RecordBatch;
+use arrow::{
+    array::RecordBatch,
+    datatypes::{Field, Schema, SchemaRef},
+};
 use datafusion::{
     error::DataFusionError,
     execution::{
@@ -87,7 +90,7 @@ impl FullExecutor {
             let _outlives_the_catchment = &started;
             receiver.poll_recv(context)
         });
-        Ok(Rows::from_stream(schema, batches))
+        Ok(Rows::from_stream(schema, batches).metered_by(env.clone()))
     }
 
     /// Gives the rows of `bound`'s plan to `sink`, on this thread.
@@ -98,11 +101,10 @@ impl FullExecutor {
 }
 
 /// DataFusion's idea of which columns may be NULL differs between its logical and physical plans.
-fn nullable(bound: &Bound) -> arrow::datatypes::SchemaRef {
+fn nullable(bound: &Bound) -> SchemaRef {
     let schema = bound.schema();
-    let fields =
-        schema.fields().iter().map(|field| arrow::datatypes::Field::new(field.name(), field.data_type().clone(), true));
-    Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))
+    let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 fn start(env: &Env) -> Result<Arc<Started>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::{
     array::{ArrayRef, BooleanArray, Int64Array},
-    datatypes::{DataType, Field, Schema},
+    datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use chrono::{DateTime, Utc};
 use ripple_storage::{Changes, Env, Part, ZBatch, index::Sorted, names::WEIGHT_COLUMN, row::Layout};
@@ -13,6 +13,7 @@ use super::Pond;
 use crate::{
     Result, Rows,
     job::awaitable,
+    rows::{BatchIter, expand},
     source::{Source, split_reference},
 };
 
@@ -108,11 +109,7 @@ impl ReadDelta {
             let reader = format!("delta:{}", reader.as_deref().unwrap_or(ripple));
             let change = match run.position(&reader, &source) {
                 Some(last) if last == source.position() => Change::Nothing,
-                Some(last)
-                    if last.schema == source.position().schema
-                        && source.is_trickle()
-                        && source.view.reaches(&env, last)? =>
-                {
+                Some(last) if source.has_log_since(&env, last)? => {
                     Change::Logged(source.view.changes(&env, last.stamp)?)
                 }
                 _ => Change::Everything,
@@ -205,7 +202,7 @@ impl Delta {
     /// The rows of positive weight that `shape` makes of `parts`, which are opened only once the rows are pulled.
     fn rows(
         &self,
-        schema: arrow::datatypes::SchemaRef,
+        schema: SchemaRef,
         parts: fn(&Self) -> Result<Vec<Part>>,
         shape: impl Fn(ZBatch) -> ripple_storage::Result<ZBatch> + Clone + Send + Sync + 'static,
     ) -> Rows {
@@ -217,9 +214,9 @@ impl Delta {
                 Ok(Box::new(part.read().map(move |batch| shape(batch?))))
             })
         };
-        let batches = std::iter::once_with(move || parts(&delta)).flat_map(move |parts| -> crate::rows::BatchIter {
+        let batches = std::iter::once_with(move || parts(&delta)).flat_map(move |parts| -> BatchIter {
             match parts {
-                Ok(parts) => Box::new(crate::rows::expand(parts.into_iter().map(&shaped).collect())),
+                Ok(parts) => Box::new(expand(parts.into_iter().map(&shaped).collect())),
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }
         });

@@ -116,7 +116,7 @@ impl Run {
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<Bound> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = self.shared.bind(recipe, terminal, &|pond, table| find(self, pond, table))?;
+        let bound = Bound::new(recipe, terminal, &|pond, table| find(self, pond, table))?;
         bound.sources.values().for_each(|source| self.note_read(ripple, source));
         Ok(bound)
     }

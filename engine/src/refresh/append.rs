@@ -18,7 +18,10 @@ use ripple_storage::{
 };
 
 use super::{Computed, Refresh, accumulated::WithHistory, feed::SourceFeed};
-use crate::{Reason, Result, operator::State};
+use crate::{
+    Reason, Result,
+    operator::{Sink, State},
+};
 
 type StorageResult<T> = ripple_storage::Result<T>;
 
@@ -112,13 +115,9 @@ impl Refresh<'_> {
     }
 
     /// What `produce` gives, as entries of the table.
-    pub(super) fn collect(
-        &self,
-        draft: &Draft,
-        produce: impl FnOnce(&crate::operator::Sink) -> Result<()>,
-    ) -> Result<Sorted> {
+    pub(super) fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<Sorted> {
         let sorter = Sorter::new(self.env);
-        produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&draft.conform(batch)?)?)?))?;
+        produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
         Ok(sorter.finish()?)
     }
 

@@ -2,12 +2,11 @@
 
 use ripple_planner::recipe::WriteMode;
 use ripple_storage::{
-    Draft, TableView, ZBatch,
+    Draft, Part, TableView,
     index::{Cursor, Sorter},
-    schema::conform,
 };
 
-use super::{Refresh, decide::Decision};
+use super::{Refresh, decide::Decision, refreshed, unchanged};
 use crate::{
     Reason, Result, Strategy, TableReport, Verdict,
     pond::Update,
@@ -21,9 +20,9 @@ impl Refresh<'_> {
     pub(super) fn explain(&self) -> Result<Update> {
         let view = self.as_readers_would_see_it()?;
         let mut report = match self.decide()? {
-            Decision::Unchanged => self.report(&view, None),
-            Decision::Incremental(_) => self.report(&view, Some(None)),
-            Decision::Full(fallback) => self.report(&view, Some(Some(fallback))),
+            Decision::Unchanged => unchanged(&view),
+            Decision::Incremental(_) => refreshed(&view, None),
+            Decision::Full(fallback) => refreshed(&view, Some(fallback)),
         };
         if report.strategy == Strategy::Unchanged
             && let Some(upstream) = self.refreshed_upstream()?
@@ -49,7 +48,7 @@ impl Refresh<'_> {
 
     pub(super) fn verify(&self) -> Result<Update> {
         let view = self.as_readers_would_see_it()?;
-        let mut report = self.report(&view, None);
+        let mut report = unchanged(&view);
         report.verdict = Some(match self.as_last_read()? {
             Ok(bound) => self.compare(&view, &bound)?,
             Err(why) => Verdict::Skipped { why },
@@ -73,13 +72,7 @@ impl Refresh<'_> {
         for (name, source) in &mut bound.sources {
             match previous.sources.get(name) {
                 Some(last) if *last == source.position() => {}
-                Some(last)
-                    if last.schema == source.position().schema
-                        && source.is_trickle()
-                        && source.view.reaches(self.env, *last)? =>
-                {
-                    source.as_of = Some(last.stamp);
-                }
+                Some(last) if source.has_log_since(self.env, *last)? => source.as_of = Some(last.stamp),
                 _ => return Ok(Err(format!("{name} no longer has the version that was last read"))),
             }
         }
@@ -91,11 +84,10 @@ impl Refresh<'_> {
         let count = shared.progress.counter(stored.name());
         shared.full.push(self.env, bound, &|batch| {
             count(batch.len());
-            Ok(sorter.push(&layout.encode(&ZBatch { rows: conform(&batch.rows, stored.schema())?, ..batch })?)?)
+            Ok(sorter.push(&layout.encode(&batch.conform(stored.schema())?)?)?)
         })?;
         // The table is read the way that queries read it, so that a fault there shows too.
-        let rows =
-            ripple_storage::Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
+        let rows = Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
         let mut both = Cursor::new(&rows, &sorter.finish()?);
         let (mut missing, mut extra, mut sample) = (0, 0, Vec::new());
         while both.advance()? {

@@ -15,7 +15,7 @@ use ripple_planner::{
     recipe::{Recipe, Terminal, WriteMode},
 };
 use ripple_storage::{
-    Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written,
+    Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written, ZBatch,
     index::Index,
     manifest::{Mode, Output},
     schema::columns_of,
@@ -27,7 +27,7 @@ use self::{
 };
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
-    operator::{Sink, State, Step, named},
+    operator::{Feed, Sink, State, Step, named},
     pond::{Run, Update},
     source::Bound,
     table_options::TableOptions,
@@ -170,7 +170,7 @@ impl Refresh<'_> {
 
     fn write(&self) -> Result<Update> {
         let fallback = match self.decide()? {
-            Decision::Unchanged => return self.unchanged(),
+            Decision::Unchanged => return self.keep(),
             Decision::Full(fallback) => fallback,
             Decision::Incremental(feed) => match self.compute(&feed, None) {
                 Err(error) if error.is_state_lost() => {
@@ -219,16 +219,10 @@ impl Refresh<'_> {
     }
 
     /// Gives `sink` what `circuit` makes of `feed` or, without one, the whole result.
-    fn produce(
-        &self,
-        circuit: Option<&Circuit>,
-        state: &State,
-        feed: &dyn crate::operator::Feed,
-        sink: &Sink,
-    ) -> Result<()> {
+    fn produce(&self, circuit: Option<&Circuit>, state: &State, feed: &dyn Feed, sink: &Sink) -> Result<()> {
         let shared = &self.run.shared;
         let count = shared.progress.counter(&self.request.table);
-        let sink = &|batch: ripple_storage::ZBatch| {
+        let sink = &|batch: ZBatch| {
             count(batch.len());
             sink(named(&self.target.schema, batch)?)
         };
@@ -244,7 +238,7 @@ impl Refresh<'_> {
 
     fn update(&self, Computed { written, ledgers, indexes }: Computed, fallback: Option<Fallback>) -> Result<Update> {
         let Written { view, tally } = written;
-        let mut report = self.report(&view, Some(fallback));
+        let mut report = refreshed(&view, fallback);
         (report.added, report.removed) = (tally.added, tally.removed);
         report.placement = self.placement.get().cloned();
         let output = Output {
@@ -257,25 +251,23 @@ impl Refresh<'_> {
     }
 
     /// Retention and clustering are outside the definition, so they apply even when there is nothing to compute.
-    fn unchanged(&self) -> Result<Update> {
+    fn keep(&self) -> Result<Update> {
         let view = self.draft()?.view().clone();
-        Ok(Update { report: self.report(&view, None), tables: vec![view], output: self.previous.cloned() })
+        Ok(Update { report: unchanged(&view), tables: vec![view], output: self.previous.cloned() })
     }
 
     fn draft(&self) -> Result<Draft<'_>> {
         Ok(Draft::open(self.env, self.run.txn.staging(), self.stored, &self.target, true)?)
     }
+}
 
-    /// The entry for `view`: unchanged, or refreshed with or without a fallback.
-    fn report(&self, view: &TableView, refreshed: Option<Option<Fallback>>) -> TableReport {
-        let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
-        match refreshed {
-            None => {}
-            Some(None) => report.strategy = Strategy::Incremental,
-            Some(Some(Fallback { reason, detail })) => {
-                (report.strategy, report.reason, report.detail) = (Strategy::Full, Some(reason), Some(detail));
-            }
-        }
-        report
-    }
+fn unchanged(view: &TableView) -> TableReport {
+    TableReport::unchanged(view.name(), view.table().mode, view.table().rows)
+}
+
+/// The entry for a `view` that followed the change, unless there was a `fallback`.
+fn refreshed(view: &TableView, fallback: Option<Fallback>) -> TableReport {
+    let strategy = if fallback.is_some() { Strategy::Full } else { Strategy::Incremental };
+    let (reason, detail) = fallback.map(|Fallback { reason, detail }| (reason, detail)).unzip();
+    TableReport { strategy, reason, detail, ..unchanged(view) }
 }

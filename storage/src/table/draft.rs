@@ -11,7 +11,6 @@ use crate::{
     index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted, Sorter},
     manifest::{Clustering, DataFile, Mode, Segment, Table, Tally},
     row::Layout,
-    schema::conform,
 };
 
 /// A table after a write, not yet in any manifest.
@@ -71,7 +70,7 @@ impl<'a> Draft<'a> {
     /// Takes the rows of `stored` as the first write.
     fn adopt(self, stored: &TableView) -> Result<Self> {
         let (env, staging, layout, sorter) = (self.env, self.staging, self.layout.clone(), Sorter::new(self.env));
-        let push = |batch: Result<ZBatch>| sorter.push(&layout.encode(&self.conform(batch?)?)?);
+        let push = |batch: Result<ZBatch>| sorter.push(&layout.encode(&batch?.conform(layout.schema())?)?);
         env.parallel(stored.scan(env, &stored.all_columns()).current(), |part| part.read().try_for_each(push))?;
         let rows = sorter.finish()?;
         rules::check_unique(env, &self.view, &rows)?;
@@ -107,11 +106,6 @@ impl<'a> Draft<'a> {
     pub fn take(&mut self, prepared: Prepared) -> Sorted {
         self.offered = prepared.files;
         prepared.rows
-    }
-
-    /// `batch` in the table's columns.
-    pub fn conform(&self, batch: ZBatch) -> Result<ZBatch> {
-        Ok(ZBatch { rows: conform(&batch.rows, self.view.schema())?, weights: batch.weights })
     }
 
     /// Runs `read` on the table's rows by key. They come from its key index or, if that is lost, from the table.

@@ -16,7 +16,7 @@ use crate::{
     manifest::{DataFile, Mode, Table, Tally},
     parquet_file::FileSeries,
     row::Layout,
-    schema::{conform, log_schema, position},
+    schema::{log_schema, position},
 };
 
 /// What the rows given to a [`TableWriter`] mean.
@@ -152,7 +152,7 @@ impl<'a> TableWriter<'a> {
 
     /// Adds rows.
     pub fn push(&self, batch: ZBatch) -> Result<()> {
-        let batch = ZBatch { rows: conform(&batch.rows, self.layout.schema())?, weights: batch.weights };
+        let batch = batch.conform(self.layout.schema())?;
         let idle = match &self.input {
             Input::Sorted(sorter) => return sorter.push(&self.layout.encode(&batch)?),
             Input::Straight(idle) => idle,

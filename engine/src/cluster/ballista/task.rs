@@ -13,7 +13,6 @@ use ripple_storage::{
     index::{Index, IndexWriter, Sorted, Sorter},
     manifest::Mode,
     row::{Entries, Layout},
-    schema::conform,
 };
 
 use super::{
@@ -175,8 +174,7 @@ impl Task<'_> {
         let files = TableWriter::open(self.env, self.staging, None, &target, Write::Overwrite, Checks::None)?;
         let (sorter, layout, names) = (Sorter::new(self.env), table.layout()?, bound.schema());
         produce(&|batch| {
-            let batch = named(&names, batch)?;
-            let batch = ZBatch { rows: conform(&batch.rows, table.schema())?, weights: batch.weights };
+            let batch = named(&names, batch)?.conform(table.schema())?;
             if needs.sorted {
                 sorter.push(&layout.encode(&batch)?)?;
             }
