@@ -2,6 +2,7 @@
 
 mod commands;
 mod console;
+mod lookup;
 mod report;
 
 use std::{

@@ -1,9 +1,9 @@
 //! Changing a column's type without changing a value.
 
 use arrow::{
-    array::ArrayRef,
+    array::{ArrayRef, AsArray},
     compute::{CastOptions, cast_with_options},
-    datatypes::{DataType, TimeUnit},
+    datatypes::{DataType, Int64Type, TimeUnit},
 };
 use ripple_engine::internal::duckdb_type_name;
 
@@ -35,6 +35,14 @@ pub fn cuts_nanoseconds(from: &DataType, to: &DataType) -> bool {
         (from, to),
         (Timestamp(Nanosecond, _), Timestamp(Microsecond, _)) | (Time64(Nanosecond), Time64(Microsecond))
     )
+}
+
+/// Whether any of `values` is a time finer than a microsecond.
+pub fn has_nanoseconds(values: &ArrayRef) -> bool {
+    let is_finer =
+        |counts: ArrayRef| counts.as_primitive::<Int64Type>().iter().flatten().any(|count| count % 1000 != 0);
+    matches!(values.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(TimeUnit::Nanosecond))
+        && arrow::compute::cast(values, &DataType::Int64).is_ok_and(is_finer)
 }
 
 /// `values` as `to`, or why they cannot be. Only floats take the nearest value, and only nanoseconds are cut.

@@ -12,7 +12,7 @@ use ripple_engine::{
 };
 
 use super::{
-    cast::{cast_exactly, common_type, cuts_nanoseconds},
+    cast::{cast_exactly, common_type, cuts_nanoseconds, has_nanoseconds},
     file::InputFile,
     options::ReadOptions,
 };
@@ -131,10 +131,18 @@ pub fn conform(file: &InputFile, batch: &RecordBatch, united: &SchemaRef) -> Res
         let Some(index) = in_place.then_some(index).or_else(|| position(batch.schema_ref(), name)) else {
             return Ok(new_null_array(data_type, batch.num_rows()));
         };
-        cast_exactly(batch.column(index), data_type).map_err(|cause| {
-            let wanted = duckdb_type_name(data_type);
-            file.error(format!("column `{name}` cannot be read as {wanted} ({cause}); choose another with --types"))
-        })
+        let wanted = || duckdb_type_name(data_type);
+        match cast_exactly(batch.column(index), data_type) {
+            Ok(values) if has_nanoseconds(&values) => Err(file.error(format!(
+                "column `{name}` has times finer than a microsecond; pass --types '{name}={}' to cut them",
+                wanted()
+            ))),
+            Ok(values) => Ok(values),
+            Err(cause) => Err(file.error(format!(
+                "column `{name}` cannot be read as {} ({cause}); choose another with --types",
+                wanted()
+            ))),
+        }
     };
     let columns = united.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
     RecordBatch::try_new(united.clone(), columns).map_err(|error| file.error(error))

@@ -337,9 +337,12 @@ fn parquet_values_are_not_cut() {
 fn parquet_times_of_any_unit_make_one_column_and_nanoseconds_are_cut_on_request() {
     let coarse = parquet_file("x", Arc::new(TimestampMillisecondArray::from(vec![1])));
     let fine = parquet_file("x", Arc::new(TimestampNanosecondArray::from(vec![1_234])));
-    let read = |flags| load(&[("a", &coarse), ("b", &fine)], flags, None).unwrap();
-    assert!(described(&read("").0).ends_with("00:00:00.001 | 1970-01-01 00:00:00.000001234"));
-    let (batch, warnings) = read("--types x=TIMESTAMP");
+    let read = |flags| load(&[("a", &coarse), ("b", &fine)], flags, None);
+    assert!(read("").unwrap_err().to_string().contains("pass --types 'x=TIMESTAMP'"));
+    let whole = parquet_file("x", Arc::new(TimestampNanosecondArray::from(vec![2_000])));
+    let (batch, _) = load(&[("a", &coarse), ("b", &whole)], "", None).unwrap();
+    assert!(described(&batch).ends_with("00:00:00.001 | 1970-01-01 00:00:00.000002"));
+    let (batch, warnings) = read("--types x=TIMESTAMP").unwrap();
     assert!(described(&batch).ends_with("00:00:00.000001") && warnings.contains("cut to microseconds"), "{warnings}");
 }
 

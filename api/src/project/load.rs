@@ -28,6 +28,7 @@ use crate::{
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Loaded {
+    /// Only compared. If a release spells it differently, the files are read once more.
     settings: String,
     /// When that changed the table. A later change came from something else.
     changed_at: Option<DateTime<Utc>>,
@@ -110,4 +111,19 @@ fn checksum(path: &Path) -> Option<u32> {
     let mut sum = flate2::CrcWriter::new(io::sink());
     io::copy(&mut path.is_file().then(|| File::open(path))?.ok()?, &mut sum).ok()?;
     Some(sum.crc().sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_of_the_first_release_is_read_and_written_alike() {
+        let note =
+            r#"{"settings":"","changed_at":"2026-03-01T12:00:00.120044Z","files":{"drops/a.csv":[[12,-34],56]}}"#;
+        let loaded: Loaded = serde_json::from_str(note).unwrap();
+        let (stamp, checksum) = loaded.files["drops/a.csv"];
+        assert_eq!((stamp.bytes(), checksum), (12, Some(56)));
+        assert_eq!(serde_json::to_string(&loaded).unwrap(), note);
+    }
 }

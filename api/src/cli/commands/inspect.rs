@@ -1,81 +1,23 @@
 //! `ls`, `show` and `history`.
 
-use std::{fmt, str::FromStr};
-
 use chrono::Utc;
 use clap::Args;
-use ripple_engine::{
-    Catchment, Error, ErrorKind, Result, Rows, TableInfo,
-    internal::{did_you_mean, duckdb_type_name},
-};
+use ripple_engine::{Catchment, Error, Result, Rows, TableInfo, internal::duckdb_type_name};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{Outcome, Session, report},
-    names::{same, select_all},
+    cli::{
+        Outcome, Session,
+        lookup::{all_tables, existing_pond, existing_table, full_name},
+        report,
+    },
+    names::select_all,
     output::{
         Format, Style,
         table::{Frame, list},
         text::{counted, number},
     },
 };
-
-/// `POND.TABLE` on the command line.
-#[derive(Clone)]
-pub struct TableName {
-    pub pond: String,
-    pub table: String,
-}
-
-impl FromStr for TableName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (pond, table) = text.split_once('.').ok_or("name the Pond and the table, as in sales.priced_line")?;
-        Ok(Self { pond: pond.into(), table: table.into() })
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.pond, self.table)
-    }
-}
-
-pub fn full_name(table: &TableInfo) -> String {
-    format!("{}.{}", table.pond, table.name)
-}
-
-pub async fn all_tables(catchment: &Catchment) -> Result<Vec<TableInfo>> {
-    let mut tables = Vec::new();
-    for pond in catchment.ponds().await? {
-        tables.extend(catchment.tables(&pond).await?);
-    }
-    Ok(tables)
-}
-
-/// The table, or an error that suggests the nearest name.
-pub async fn existing_table(catchment: &Catchment, name: &str) -> Result<TableInfo> {
-    if let Some(table) = catchment.table_info(name).await? {
-        return Ok(table);
-    }
-    Err(unknown("table", name, &all_tables(catchment).await?.iter().map(full_name).collect::<Vec<_>>()))
-}
-
-/// The Pond's name as it is stored, or an error that suggests the nearest.
-pub async fn existing_pond(catchment: &Catchment, name: &str) -> Result<String> {
-    let ponds = catchment.ponds().await?;
-    ponds.iter().find(|pond| same(pond, name)).cloned().ok_or_else(|| unknown("Pond", name, &ponds))
-}
-
-fn unknown(what: &str, name: &str, known: &[String]) -> Error {
-    let advice = match did_you_mean(name, known.iter().map(String::as_str)) {
-        _ if known.is_empty() => "; the Catchment is empty, so check --root".into(),
-        nearest if nearest.is_empty() => "; `ls` lists what there is".into(),
-        nearest => nearest,
-    };
-    Error::new(ErrorKind::Query, format!("there is no {what} `{name}`{advice}"))
-}
 
 pub fn table_json(table: &TableInfo) -> Value {
     let TableInfo { pond, name, mode, pk, rows, bytes, changed_at, .. } = table;

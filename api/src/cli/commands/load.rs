@@ -6,9 +6,8 @@ use clap::Args;
 use ripple_engine::{Catchment, Error, ErrorKind, Mode as TableMode, Report, Result};
 use serde_json::json;
 
-use super::inspect::TableName;
 use crate::{
-    cli::{Outcome, Session, report},
+    cli::{Outcome, Session, lookup::TableName, report},
     input::{self, observed_rows, open_input, options::ReadOptions},
     write::{Mode, TableOptions, write_rows},
 };

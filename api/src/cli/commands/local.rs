@@ -8,11 +8,15 @@ use serde_json::json;
 
 use super::{
     init::Init,
-    inspect::{Show, TABLE_HEADINGS, all_tables, existing_table, full_name, table_json, table_row},
+    inspect::{Show, TABLE_HEADINGS, table_json, table_row},
     query::Query,
 };
 use crate::{
-    cli::{Outcome, Session, report},
+    cli::{
+        Outcome, Session,
+        lookup::{all_tables, existing_table, full_name},
+        report,
+    },
     local::{self, TestOptions},
     names::{own_table, same},
     output::table::list,

@@ -10,9 +10,8 @@ use clap::Args;
 use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows, internal::blocking};
 use serde_json::json;
 
-use super::inspect::TableName;
 use crate::{
-    cli::{Outcome, Session},
+    cli::{Outcome, Session, lookup::TableName},
     input::parse_instant,
     manifest::Source,
     names::select_all,

@@ -6,9 +6,12 @@ use clap::Args;
 use ripple_engine::{Catchment, Compacted, Pond, Result};
 use serde_json::json;
 
-use super::inspect::{TableName, existing_pond, existing_table};
 use crate::{
-    cli::{Outcome, Session, report},
+    cli::{
+        Outcome, Session,
+        lookup::{TableName, existing_pond, existing_table},
+        report,
+    },
     output::{table::list, text::number},
 };
 

@@ -7,9 +7,8 @@ use ripple_engine::{Error, ErrorKind, FileCheck, Purpose, Report, Result, TableR
 use serde::Serialize;
 use serde_json::json;
 
-use super::inspect::existing_pond;
 use crate::{
-    cli::{Outcome, Session, report},
+    cli::{Outcome, Session, lookup::existing_pond, report},
     output::text::{counted, printable},
     project::Run,
 };
