@@ -68,34 +68,6 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 's
     receiver.await.unwrap_or_else(|_| Err(Error::panicked(&"a thread ended early")))
 }
 
-/// Threads for async work of our own. Unlike tokio's, it may be dropped inside another runtime.
-#[derive(Debug)]
-pub struct Runtime {
-    handle: tokio::runtime::Handle,
-    /// `None` only while it is dropped.
-    threads: Option<tokio::runtime::Runtime>,
-}
-
-impl Runtime {
-    pub fn start(name: &str, threads: usize) -> Result<Self> {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads).thread_name(name).thread_stack_size(STACK_BYTES).enable_all();
-        let refused = |error| Error::new(ErrorKind::Limit, format!("cannot start threads: {error}; ask for fewer"));
-        let threads = builder.build().map_err(refused)?;
-        Ok(Self { handle: threads.handle().clone(), threads: Some(threads) })
-    }
-
-    pub fn spawn<F: Future<Output: Send> + Send + 'static>(&self, work: F) -> tokio::task::JoinHandle<F::Output> {
-        self.handle.spawn(work)
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        self.threads.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
-    }
-}
-
 /// Makes a call with options awaitable. Its `run` method, or the one named, does the work.
 macro_rules! awaitable {
     ($call:ty => $output:ty) => {

@@ -17,6 +17,7 @@ pub mod manifest;
 pub mod names;
 mod parquet_file;
 pub mod row;
+mod runtime;
 pub mod schema;
 mod snapshot;
 mod staging;
@@ -29,6 +30,7 @@ pub use delegate::{SentTable, Stores, Ticket};
 pub use env::{Clock, Env, Reservation, STACK_BYTES, Stamp, SystemClock};
 pub use error::{Error, Result};
 pub use parquet_file::{Bounds, Pruner, Zones};
+pub use runtime::Runtime;
 pub use snapshot::Snapshot;
 pub use staging::Staging;
 pub use table::{

@@ -25,10 +25,10 @@ use datafusion::{
 };
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use ripple_planner::catalog::BoundScanner;
-use ripple_storage::{Env, ZBatch};
+use ripple_storage::{Env, Runtime, ZBatch};
 use tokio::sync::mpsc;
 
-use crate::{Error, Result, Rows, job::Runtime, operator::Sink, source::Bound};
+use crate::{Error, Result, Rows, operator::Sink, source::Bound};
 
 /// DataFusion's threads and memory, started on first use.
 #[derive(Debug, Default)]

@@ -10,13 +10,12 @@ use ballista_scheduler::{
     scheduler_process::{create_scheduler, start_grpc_service_with_listener},
 };
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use ripple_storage::SystemClock;
+use ripple_storage::{Runtime, SystemClock};
 
 use super::{plan::Codec, worker::Worker};
 use crate::{
     Error, ErrorKind, Result,
     cluster::{Address, Executor, Scheduler},
-    job::Runtime,
 };
 
 /// Executors ask for work, so the scheduler never has to reach them, and they outlive its restarts.

@@ -13,11 +13,11 @@ use std::{
 
 use bytes::Bytes;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, path::Path};
-use tokio::{runtime::Runtime, task::JoinHandle};
+use tokio::task::JoinHandle;
 
 use self::{read::Object, upload::Uploading};
 use super::{Blob, Cache, Listed, Store, Turn, Upload};
-use crate::Staging;
+use crate::{Runtime, Staging};
 
 /// Created twice to see whether the store refuses the second.
 const PROBE: &str = "ponds/.conditional-put-probe";
@@ -34,8 +34,7 @@ struct Remote {
     /// Text that must not appear in a message. Servers echo some credentials in their errors.
     secrets: Vec<String>,
     cache: Cache,
-    /// Drives the requests. `None` only while it is dropped.
-    runtime: Option<Runtime>,
+    runtime: Runtime,
     requests: AtomicU64,
     is_conditional: OnceLock<()>,
 }
@@ -49,12 +48,8 @@ impl RemoteStore {
         secrets: Vec<String>,
         cache: Cache,
     ) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .thread_name("ripple-io")
-            .enable_all()
-            .build()?;
-        let (runtime, requests, is_conditional) = (Some(runtime), AtomicU64::new(0), OnceLock::new());
+        let runtime = Runtime::start("ripple-io", 1).map_err(io::Error::other)?;
+        let (requests, is_conditional) = Default::default();
         Ok(Self(Arc::new(Remote { objects, prefix, url, secrets, cache, runtime, requests, is_conditional })))
     }
 
@@ -67,7 +62,7 @@ impl RemoteStore {
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> Pending<T> {
         self.0.requests.fetch_add(1, Relaxed);
-        self.0.runtime.as_ref().expect("the runtime is taken only on drop").spawn(request)
+        self.0.runtime.spawn(request)
     }
 
     fn finish<T>(&self, pending: Pending<T>) -> io::Result<T> {
@@ -189,13 +184,6 @@ impl Store for RemoteStore {
 impl std::fmt::Debug for Remote {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.url)
-    }
-}
-
-impl Drop for Remote {
-    fn drop(&mut self) {
-        // A plain drop would block, and panic inside the caller's runtime.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
 
