@@ -4,7 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use ripple_planner::circuit::OperatorInfo;
-use ripple_storage::{Stamp, manifest};
+use ripple_storage::{Stamp, Written, manifest};
 use serde::{Deserialize, Serialize};
 
 /// What a run did. It serialises to the JSON that `ripple-run run --json` prints for a Pond.
@@ -46,7 +46,8 @@ pub struct TableReport {
     pub strategy: Strategy,
     /// Why it was recomputed in full, if it was.
     pub reason: Option<Reason>,
-    /// The source or operator behind the reason, in words.
+    /// The source or operator behind the reason, in words. Without a reason, any upkeep that made the run read more than
+    /// its change: a fold of the table's log, or a rebuild of its key index.
     pub detail: Option<String>,
     /// The rows that it gained. An update counts here and in `removed`.
     pub added: u64,
@@ -88,6 +89,21 @@ impl TableReport {
             placement,
             operators,
             verdict,
+        }
+    }
+
+    /// Takes in what a write did.
+    pub(crate) fn count(&mut self, written: &Written) {
+        (self.added, self.removed) = (written.tally.added, written.tally.removed);
+        if written.reindexed {
+            self.add_upkeep("its key index was rebuilt from all of its rows");
+        }
+    }
+
+    /// Says why more than the change was read, unless a full recompute explains that already.
+    pub(crate) fn add_upkeep(&mut self, what: &str) {
+        if self.reason.is_none() {
+            self.detail = Some(self.detail.take().map_or_else(|| what.to_owned(), |first| format!("{first}; {what}")));
         }
     }
 }

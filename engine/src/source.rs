@@ -122,7 +122,7 @@ impl Source {
     /// About how many rows it has.
     pub fn size(&self) -> u64 {
         let table = self.view.table();
-        if self.is_log { table.log.iter().map(|segment| segment.rows()).sum() } else { table.rows }
+        if self.is_log { table.logged_rows() } else { table.rows }
     }
 
     pub fn position(&self) -> Position {

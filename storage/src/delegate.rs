@@ -48,10 +48,7 @@ impl Ticket {
     pub fn post(staging: &Staging, instructions: &[u8]) -> Result<Option<Self>> {
         let Some(folder) = Address::of(staging.folder()) else { return Ok(None) };
         let name = staging.job_name();
-        let file = format!("state/{name}");
-        let mut upload = staging.create(&file)?;
-        let written = upload.write_all(instructions).and_then(|()| upload.finish());
-        written.map_err(|error| Error::io("write", &staging.folder().locate(&file), error))?;
+        staging.write(&format!("state/{name}"), instructions)?;
         Ok(Some(Self { folder, name }))
     }
 

@@ -1,6 +1,8 @@
 //! Finding a Pond's newest version, and reading its tables.
 
-use std::{io::ErrorKind, sync::Arc};
+use std::{collections::HashMap, io::ErrorKind, sync::Arc};
+
+use parking_lot::Mutex;
 
 use crate::{
     Error, Result, TableView,
@@ -18,6 +20,8 @@ pub(crate) const HEAD: &str = "HEAD";
 pub struct Snapshot {
     pub(crate) folder: Folder,
     pub(crate) manifest: Arc<Manifest>,
+    /// No manifest pins a bare file, so each is held to the version that was first opened.
+    opened: Arc<Mutex<HashMap<String, TableView>>>,
 }
 
 impl Snapshot {
@@ -48,7 +52,12 @@ impl Snapshot {
         if newest.version > hint.unwrap_or(0) {
             make_durable(&folder, newest.version)?;
         }
-        Ok(Self { folder, manifest: Arc::new(newest) })
+        Ok(Self { folder, manifest: Arc::new(newest), opened: Arc::default() })
+    }
+
+    /// The same Pond, and the same bare files, under another manifest.
+    pub(crate) fn with(&self, manifest: Arc<Manifest>) -> Self {
+        Self { manifest, ..self.clone() }
     }
 
     /// The Pond's folder.
@@ -68,7 +77,19 @@ impl Snapshot {
         }
         let bare =
             self.bare_tables()?.into_iter().filter(|bare| names::same(bare, name)).min_by_key(|bare| bare != name);
-        bare.map(|bare| TableView::bare(self.folder.clone(), &bare)).transpose()
+        let (Some(bare), mut opened) = (bare, self.opened.lock()) else { return Ok(None) };
+        if !opened.contains_key(&bare) {
+            opened.insert(bare.clone(), TableView::bare(self.folder.clone(), &bare)?);
+        }
+        Ok(opened.get(&bare).cloned())
+    }
+
+    /// All of its tables, in order. Unlike [`table`](Self::table), it holds no bare file open, since there may be many.
+    pub fn tables(&self) -> Result<impl Iterator<Item = Result<TableView>>> {
+        Ok(self.table_names()?.into_iter().map(|name| match self.manifest.tables.get(&name) {
+            Some(table) => Ok(TableView::new(self.folder.clone(), &name, table.clone())),
+            None => TableView::bare(self.folder.clone(), &name),
+        }))
     }
 
     /// The names of all of its tables, in order.

@@ -68,6 +68,12 @@ impl Staging {
         created.map_err(|error| Error::io("create", &self.folder.locate(file), error))
     }
 
+    pub(crate) fn write(&self, file: &str, bytes: &[u8]) -> Result<()> {
+        let mut upload = self.create(file)?;
+        let written = upload.write_all(bytes).and_then(|()| upload.finish());
+        written.map_err(|error| Error::io("write", &self.folder.locate(file), error))
+    }
+
     /// The paths of the new files that are `wanted`.
     pub(crate) fn paths(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
         self.files.lock().iter().filter(|file| wanted(file)).map(|file| self.folder.path(file)).collect()

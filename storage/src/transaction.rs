@@ -60,7 +60,7 @@ impl Transaction {
 
     /// The Pond with this run's writes so far.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { folder: self.base.folder.clone(), manifest: self.next.lock().clone() }
+        self.base.with(self.next.lock().clone())
     }
 
     /// Changes what will be committed.
@@ -101,7 +101,7 @@ impl Transaction {
             Error::Storage(format!("{doubt}. The run may or may not have been committed; look at the Pond's history"))
         })??;
 
-        let committed = Snapshot { folder: folder.clone(), manifest: Arc::new(manifest) };
+        let committed = self.base.with(Arc::new(manifest));
         // Without the hint, the next reader only has to look further.
         let _ = write_hint(folder, committed.manifest.version);
         Ok(committed)

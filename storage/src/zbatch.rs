@@ -1,10 +1,12 @@
 //! A piece of a Z-set.
 
+use std::ops::Range;
+
 use arrow::{
-    array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions},
+    array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions},
     buffer::ScalarBuffer,
     compute::FilterBuilder,
-    datatypes::{Int64Type, SchemaRef},
+    datatypes::{DataType, Int64Type, SchemaRef},
     error::ArrowError,
 };
 
@@ -81,15 +83,38 @@ impl ZBatch {
     pub fn expand(self) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send {
         let mut single = self.weights.iter().all(|weight| *weight == 1).then(|| self.rows.clone());
         let weights = if single.is_some() { Vec::new() } else { self.weights.to_vec() };
+        // Without repeats, a batch can be no larger than this one.
+        let repeated = (0..).zip(&weights).filter(|(_, weight)| **weight > 1);
+        let widest =
+            repeated.map(|(row, _)| self.rows.columns().iter().map(|c| value_bytes(c, row..row + 1)).sum()).max();
+        let most = batch_rows(widest.unwrap_or(0), 1);
         let mut copies = (0u32..).zip(weights).flat_map(|(row, weight)| (0..weight).map(move |_| row));
         std::iter::from_fn(move || {
             if let Some(rows) = single.take() {
                 return Some(Ok(rows));
             }
-            let rows = arrow::array::UInt32Array::from_iter_values(copies.by_ref().take(BATCH_ROWS));
+            let rows = arrow::array::UInt32Array::from_iter_values(copies.by_ref().take(most));
             let taken = || arrow::compute::take_arrays(self.rows.columns(), &rows, None);
             (!rows.is_empty()).then(|| batch(self.rows.schema(), taken()?, rows.len()))
         })
+    }
+}
+
+/// How many rows to put in a batch, if `rows` of them fill `bytes`.
+pub(crate) fn batch_rows(bytes: usize, rows: usize) -> usize {
+    (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
+}
+
+/// About how large the values at `rows` are, in an array of a stored type.
+fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
+    let within = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
+    match array.data_type() {
+        DataType::Utf8 => within(array.as_string().value_offsets()).len(),
+        DataType::Binary => within(array.as_binary().value_offsets()).len(),
+        DataType::List(_) => value_bytes(array.as_list::<i32>().values(), within(array.as_list().value_offsets())),
+        DataType::Map(..) => value_bytes(array.as_map().entries(), within(array.as_map().value_offsets())),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|field| value_bytes(field, rows.clone())).sum(),
+        other => other.primitive_width().unwrap_or(1) * rows.len(),
     }
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the SQL that docs/storage.md gives for reading a table from DuckDB alone, against tables in every state."""
+"""Runs the SQL that docs/format.md gives for reading a table from DuckDB alone, against tables in every state."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ import duckdb
 from check import Mismatch, compare
 from engines import RippleRun
 
-MANUAL = Path(__file__).parents[2] / "docs" / "storage.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "format.md"
 
 # Each step: a table, how it is written, and its rows.
 STEPS = [

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use ripple_engine::{
     Error, ErrorKind, Pond, Reason, Rows, Strategy, Wait,
-    arrow::array::{ArrayRef, RecordBatch, TimestampNanosecondArray},
+    arrow::array::{ArrayRef, Decimal128Array, RecordBatch, TimestampNanosecondArray},
 };
 
 use crate::support::{Lake, assert_refused, lines, outcome};
@@ -64,7 +64,7 @@ fn upsert_delete_and_zset_change_rows_by_key() {
         (Strategy::Incremental, None, 2, 1)
     );
     assert_eq!(
-        outcome(&lake.delete("t", "SELECT * FROM (VALUES (3::BIGINT), (3), (99)) t(ID)")),
+        outcome(&lake.delete("t", "SELECT * FROM (VALUES (3::BIGINT), (3), (99), (5000000000)) t(ID)")),
         (Strategy::Incremental, None, 0, 1)
     );
     lake.run("src", async |pond| pond.apply_zset("t", lake.rows(&weighted("(1, 'a', -1), (1, 'A', 1)"))).await);
@@ -222,6 +222,24 @@ fn a_bare_parquet_file_is_a_plain_table() {
 }
 
 #[test]
+fn a_run_reads_one_version_of_a_bare_file() {
+    let lake = lake_with("(1, 'a')");
+    lake.merge("u", "id", &values("(1, 'b')"));
+    let folder = lake.root().join("ponds/ext/data");
+    std::fs::create_dir_all(&folder).unwrap();
+    let publish = |table: &str| {
+        std::fs::copy(&lake.files(&format!("ponds/src/data/{table}"))[0], folder.join("draft")).unwrap();
+        std::fs::rename(folder.join("draft"), folder.join("drop.parquet")).unwrap();
+    };
+    let pond = lake.catchment.begin("out").wait().unwrap();
+    for table in ["t", "u"] {
+        publish(table);
+        assert_eq!(lines(pond.read_table("ext.drop").wait().unwrap()), ["1|a"]);
+    }
+    assert_eq!(lake.read("FROM ext.drop"), ["1|b"]);
+}
+
+#[test]
 fn columns_may_be_added_or_widened_but_not_lost_unasked() {
     let lake = lake_with("(1, 'a')");
     lake.upsert("t", "SELECT 'b' AS V, 5000000000 AS id, true AS extra");
@@ -249,6 +267,39 @@ fn columns_may_be_added_or_widened_but_not_lost_unasked() {
 }
 
 #[test]
+fn rows_that_stay_through_a_new_schema_are_rounded_as_a_cast_rounds() {
+    let lake = Lake::new();
+    let numbers = "FROM (VALUES (1, 1.7), (2, 2.5), (3, -2.5), (4, NULL)) t(id, n)";
+    lake.merge("t", "id", &format!("SELECT id, n, n::DOUBLE AS d, [{{x: n::FLOAT}}] AS nested {numbers}"));
+    let integers = lake.rows("SELECT 0 AS id, 0 AS n, 0 AS d, [{x: 0}] AS nested");
+    lake.run("src", async |pond| pond.upsert("t", integers).replace_schema(true).await);
+    let rounded = ["1|2|2|[{x: 2}]", "2|3|2|[{x: 2}]", "3|-3|-2|[{x: -2}]", "4|NULL|NULL|[{x: NULL}]"];
+    assert_eq!(lake.read("FROM src.t WHERE id > 0"), rounded);
+}
+
+#[test]
+fn a_table_cannot_have_more_rows_than_it_can_count() {
+    let lake = Lake::new();
+    let apply = |rows: &str| lake.try_run("src", async |pond| pond.apply_zset("t", lake.rows(&weighted(rows))).await);
+    apply("(1, 'a', 1)").unwrap();
+    assert_refused(apply("(2, 'b', 9223372036854775807)"), ErrorKind::Limit, &["`t`", "2^48 rows"]);
+}
+
+#[test]
+fn many_copies_of_a_long_value_come_in_bounded_batches() {
+    let lake = Lake::new();
+    let long = |copies: u32| format!("SELECT [repeat('x', 100000)] AS v, {copies} AS _duckstring_d");
+    // The first write goes to the base, where a dictionary holds the value, and the second to the log, with its weight.
+    for copies in [300, 301] {
+        lake.run("src", async |pond| pond.apply_zset("t", lake.rows(&long(copies))).await);
+    }
+    let pond = lake.catchment.begin("out").wait().unwrap();
+    let batches = pond.read_table("src.t").wait().unwrap().collect().wait().unwrap();
+    let sizes = Vec::from_iter(batches.iter().map(RecordBatch::num_rows));
+    assert!(sizes.iter().sum::<usize>() == 601 && sizes.iter().all(|rows| *rows < 100), "{sizes:?}");
+}
+
+#[test]
 fn what_cannot_be_stored_is_refused_by_name() {
     let lake = Lake::new();
     let write = |table: &str, rows: Rows| lake.try_run("src", async |pond| pond.write_table(table, rows).await);
@@ -260,6 +311,9 @@ fn what_cannot_be_stored_is_refused_by_name() {
     };
     write("t", nanos(2000).unwrap().into()).unwrap();
     assert_refused(write("t", nanos(2001).unwrap().into()), ErrorKind::Delta, &["`at`", "microsecond"]);
+    let too_long = Decimal128Array::from(vec![1 << 40]).with_precision_and_scale(5, 2).unwrap();
+    let too_long = RecordBatch::try_from_iter([("sum", std::sync::Arc::new(too_long) as ArrayRef)]).unwrap();
+    assert_refused(write("u", too_long.into()), ErrorKind::Delta, &["`sum`", "wider type"]);
     assert_refused(write("u", lake.rows("SELECT INTERVAL 1 DAY AS gap")), ErrorKind::Delta, &["`gap`"]);
     assert_refused(write("u", lake.rows("SELECT 1 AS _duckstring_x")), ErrorKind::Delta, &["reserved"]);
     for name in ["..", "a/b", "", "t__changelog", "other.t"] {

@@ -91,10 +91,7 @@ impl Catchment {
     /// # Errors
     /// If the store fails, or a manifest is damaged.
     pub async fn tables(&self, pond: &str) -> Result<Vec<TableInfo>> {
-        self.with_pond(pond, |pond| {
-            pond.table_names()?.iter().filter_map(|name| TableInfo::find(pond, name).transpose()).collect()
-        })
-        .await
+        self.with_pond(pond, |pond| pond.tables()?.map(|view| Ok(TableInfo::of(pond, &view?))).collect()).await
     }
 
     /// The table called `pond.table`, if there is one.

@@ -257,7 +257,7 @@ impl Run {
         let tables = &mut self.activity.lock().tables;
         let Some(sum) = tables.iter_mut().find(|report| report.table == next.table) else { return tables.push(next) };
         if sum.strategy != Strategy::Full && next.strategy != Strategy::Unchanged {
-            (sum.strategy, sum.reason, sum.detail) = (next.strategy, next.reason, next.detail);
+            (sum.strategy, sum.reason, sum.detail) = (next.strategy, next.reason, next.detail.or(sum.detail.take()));
         }
         (sum.mode, sum.rows) = (next.mode, next.rows);
         (sum.bytes_read, sum.elapsed_ms) = (sum.bytes_read + next.bytes_read, sum.elapsed_ms + next.elapsed_ms);
@@ -295,14 +295,12 @@ impl Run {
             Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
         if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
             report.version += 1;
-            for (table, bytes) in
-                upkeep(&self.shared.env, &self.txn).map_err(|error| blame_rival(&self.txn, error.into()))?
-            {
-                report
-                    .tables
-                    .iter_mut()
-                    .filter(|entry| entry.table == table)
-                    .for_each(|entry| entry.bytes_read += bytes);
+            for done in upkeep(&self.shared.env, &self.txn).map_err(|error| blame_rival(&self.txn, error.into()))? {
+                let Some(entry) = report.tables.iter_mut().find(|entry| entry.table == done.table) else { continue };
+                entry.bytes_read += done.bytes_read;
+                if done.folded {
+                    entry.add_upkeep("its base was compacted");
+                }
             }
             let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
             report.requests = requests();

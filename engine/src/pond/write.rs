@@ -59,8 +59,8 @@ impl Pond {
         self.write(Kind::Replace, table, rows)
     }
 
-    /// Adds `rows` to the append Trickle `table`. With a pk, a row identical to a stored one is skipped, and a different
-    /// one is an [`ErrorKind::Delta`].
+    /// Adds `rows` to the append Trickle `table`. With a pk, a row identical to a stored one, or to another among
+    /// `rows`, is skipped, and a different one with that pk is an [`ErrorKind::Delta`].
     pub fn append_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
         self.write(Kind::Append, table, rows)
     }
@@ -133,7 +133,7 @@ impl Request {
             )));
         }
         let staging = run.txn.staging();
-        let Written { mut view, tally } = if run.settings.purpose == Purpose::Write {
+        let written = if run.settings.purpose == Purpose::Write {
             let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
             let count = run.shared.progress.counter(&self.table);
             for batch in batches {
@@ -146,17 +146,17 @@ impl Request {
         } else {
             // What reads the table next still needs its columns.
             let blank = || Draft::open(env, staging, None, &target, false).map(|draft| draft.view().clone());
-            Written { view: stored.cloned().map_or_else(blank, Ok)?, tally: Tally::default() }
+            Written { view: stored.cloned().map_or_else(blank, Ok)?, tally: Tally::default(), reindexed: false }
         };
+        let mut view = written.view.clone();
         if self.is_seed {
             view = view.with(Table { seed: true, ..Table::clone(view.table()) });
         }
 
         let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
-        (report.added, report.removed) = (tally.added, tally.removed);
         // An explanation does not read the rows, so it takes them to differ.
         let changed = run.settings.purpose == Purpose::Explain
-            || tally != Tally::default()
+            || written.tally != Tally::default()
             || stored.is_some_and(|stored| stored.schema() != view.schema());
         (report.strategy, report.reason) = match stored.map(|stored| stored.table().created == view.table().created) {
             None => (Strategy::Full, Some(Reason::FirstRun)),
@@ -165,6 +165,7 @@ impl Request {
             _ if self.kind == Kind::Overwrite => (Strategy::Full, Some(Reason::NotIncremental)),
             _ => (Strategy::Incremental, None),
         };
+        report.count(&written);
         // Once an output's rows are changed by hand, its state no longer describes them.
         let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
         let output = output.filter(|_| report.strategy == Strategy::Unchanged);

@@ -57,6 +57,17 @@ impl Request {
             log_drops: true,
         }
     }
+
+    /// The options that are part of the output's definition. This text is stored, so it must stay as it is.
+    fn defining_options(&self) -> String {
+        match self.mode {
+            WriteMode::Merge => "merge".into(),
+            WriteMode::Overwrite => "overwrite".into(),
+            WriteMode::Append => {
+                format!("append fail_on_conflict={} log_drops={}", self.fail_on_conflict, self.log_drops)
+            }
+        }
+    }
 }
 
 /// Does what the run's purpose asks for the output of `recipe`.
@@ -65,8 +76,7 @@ pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Reques
     let ivm = request.ivm && request.mode != WriteMode::Overwrite;
     let terminal = &Terminal::Write { mode: request.mode, pk, ivm };
     let bound = run.bind(ripple, recipe, terminal)?;
-    let conflicts = (request.mode == WriteMode::Append).then_some((request.fail_on_conflict, request.log_drops));
-    let definition = format!("{} {:?} {conflicts:?}", bound.plan.fingerprint, request.mode);
+    let definition = format!("{} {}", bound.plan.fingerprint, request.defining_options());
     run.claim(&request.table, &definition)?;
 
     run.write(&request.table, |env, stored| {
@@ -237,9 +247,8 @@ impl Refresh<'_> {
     }
 
     fn update(&self, Computed { written, ledgers, indexes }: Computed, fallback: Option<Fallback>) -> Result<Update> {
-        let Written { view, tally } = written;
-        let mut report = refreshed(&view, fallback);
-        (report.added, report.removed) = (tally.added, tally.removed);
+        let mut report = refreshed(&written.view, fallback);
+        report.count(&written);
         report.placement = self.placement.get().cloned();
         let output = Output {
             definition: self.definition.clone(),
@@ -247,7 +256,7 @@ impl Refresh<'_> {
             sources: self.bound.sources.iter().map(|(name, source)| (name.clone(), source.position())).collect(),
             indexes: indexes.unwrap_or_default(),
         };
-        Ok(Update { tables: [view].into_iter().chain(ledgers).collect(), output: Some(output), report })
+        Ok(Update { tables: [written.view].into_iter().chain(ledgers).collect(), output: Some(output), report })
     }
 
     /// Retention and clustering are outside the definition, so they apply even when there is nothing to compute.

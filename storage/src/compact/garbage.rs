@@ -5,9 +5,9 @@
 //! manifest takes its files from the one before, or writes them for itself. Files for later versions are never touched,
 //! so a writer that can still commit loses none.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use super::policy::{KEPT_MANIFESTS, should_collect};
+use super::policy::{self, COLLECT_EVERY, KEPT_MANIFESTS};
 use crate::{
     Env, Error, Result, Snapshot, Staging, Stamp,
     manifest::Manifest,
@@ -26,11 +26,22 @@ pub struct Collected {
 
 /// Collects garbage if the commit from `previous` to `head` is due to. The commit stands whatever happens here.
 pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) {
-    if should_collect(previous.manifest(), head.manifest(), grace)
-        && let Err(error) = collect_garbage(env, head, grace)
-    {
+    let collect = |is_due: bool| is_due.then(|| collect_garbage(env, head, grace)).transpose();
+    if let Err(error) = is_due(previous, head, grace).and_then(collect) {
         tracing::warn!(%error, "garbage stays until a later run");
     }
+}
+
+fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool> {
+    let (folder, head) = (head.folder(), head.manifest());
+    if policy::has_paused(previous.manifest(), head, grace) {
+        return Ok(true);
+    }
+    if !head.version.is_multiple_of(COLLECT_EVERY) {
+        return Ok(false);
+    }
+    let last_chance = read_manifest(folder, head.version - COLLECT_EVERY)?;
+    Ok(last_chance.is_none_or(|last| !policy::is_too_soon(last.committed, head.committed, grace)))
 }
 
 /// Deletes the garbage of the Pond that has reached at least `head`.
@@ -42,9 +53,10 @@ pub fn collect_garbage(env: &Env, head: &Snapshot, grace: Duration) -> Result<Co
     let versions: Vec<u64> = versions.filter(|version| *version <= head.manifest().version).collect();
     let Some(floor) = floor(folder, &versions, cutoff(env, grace))? else { return Ok(Collected::default()) };
 
-    let needed = floor.files();
+    // No name is used twice, and a disk that ignores letter case may list a table's folder in another spelling.
+    let needed: HashSet<&str> = floor.files().into_iter().filter_map(|file| file.rsplit('/').next()).collect();
     let mut garbage = staged_files(folder)?;
-    garbage.retain(|(file, version, _)| *version <= floor.version && !needed.contains(file.as_str()));
+    garbage.retain(|(_, version, found)| *version <= floor.version && !needed.contains(found.name.as_str()));
     let oldest_kept = floor.version.min((head.manifest().version + 1).saturating_sub(KEPT_MANIFESTS));
     if versions.first().is_some_and(|oldest| *oldest < oldest_kept) {
         // A crash may undo any of the deletions, so the hint must already be past them all.

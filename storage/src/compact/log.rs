@@ -1,37 +1,47 @@
-//! Merging neighbouring segments. Every row keeps its weight and stamp, so the history reads as before.
+//! Rewriting a log's segments.
 
 use std::ops::Range;
 
 use crate::{
-    Env, Result, Staging, TableView,
+    Env, Part, Result, Staging, Stamp, TableView,
     manifest::{Segment, Table},
     parquet_file::FileSeries,
     schema::log_schema,
+    table::write_in_order,
 };
 
-/// `view` with the segments in `range` as one.
+/// `view` with the segments in `range` as one. Every row keeps its weight and stamp, so the history reads as before.
+/// Runs from before the horizon are left out, unless the current rows still need them.
 pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>) -> Result<TableView> {
     let mut table = Table::clone(view.table());
-    let (segments, schema) = (&table.log[range.clone()], log_schema(view.schema()));
-    let (mut files, mut stamps) = (FileSeries::new(env, staging, view.name(), schema.clone()), Vec::new());
-    for segment in segments {
-        stamps.extend(view.stamps(env, segment)?);
-        for file in segment.files.iter().map(|file| view.reader(env, file)) {
-            for row_group in 0..file.row_groups() {
-                file.read(row_group, &schema, &[])?.try_for_each(|rows| files.write(&rows?))?;
-            }
-        }
+    let old = view.with(Table { base: Vec::new(), log: table.log[range.clone()].to_vec(), folded: 0, ..table.clone() });
+    let (first, last) = (table.log[range.start].first, table.log[range.end - 1].last);
+    let forgets = first <= table.horizon && range.end <= table.history_segments();
+    let since = if forgets { table.horizon } else { Stamp::MIN };
+
+    let (schema, mut stamps) = (log_schema(view.schema()), Vec::new());
+    for segment in &old.table().log {
+        stamps.extend(view.stamps(env, segment)?.into_iter().filter(|stamp| *stamp > since));
     }
-    let merged = Segment {
-        first: table.log[range.start].first,
-        last: table.log[range.end - 1].last,
-        runs: stamps.len() as u64,
-        tally: segments.iter().map(|segment| segment.tally).sum(),
-        files: files.finish_with_stamps(&stamps)?,
+    let parts = old.scan(env, &Vec::from_iter(0..schema.fields().len())).log(since);
+    let mut files = FileSeries::new(env, staging, view.name(), schema);
+    parts.iter().flat_map(Part::read).try_for_each(|batch| files.write(&batch?.rows))?;
+    let tally = match forgets {
+        true => old.changes(env, since)?.tally(),
+        false => old.table().log.iter().map(|segment| segment.tally).sum(),
     };
+    let (first, runs) = (stamps.first().copied().unwrap_or(first), stamps.len() as u64);
+    let merged = Segment { first, last, runs, tally, files: files.finish_with_stamps(&stamps)? };
     if range.end <= table.folded {
         table.folded -= range.len() - 1;
     }
     table.log.splice(range, [merged]);
     Ok(view.with(table))
+}
+
+/// The ledger `view` with its whole log summed into one run.
+pub fn net(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
+    let (sum, stamp) = (view.sorted_rows(env)?, view.table().changed());
+    let (files, tally) = write_in_order(env, staging, view, (&sum, &view.layout()?), Some(stamp), Vec::new())?;
+    Ok(view.with(Table { log: Vec::from_iter(Segment::of_run(stamp, files, tally)), ..Table::clone(view.table()) }))
 }

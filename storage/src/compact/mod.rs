@@ -16,29 +16,41 @@ pub use garbage::{Collected, collect_garbage, collect_if_due, has_stale_orphans}
 use crate::{
     Env, Error, Result, TableView, Transaction,
     index::{Index, IndexWriter},
-    manifest::{Output, Table},
+    manifest::{Mode, Output, Table},
+    names::OFFSET_SUFFIX,
 };
 
-/// Does what the policy says is due before `txn` commits, and returns the bytes that it read for each table.
-pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<(String, u64)>> {
-    let (snapshot, mut bytes_read) = (txn.snapshot(), Vec::new());
+/// What upkeep did for one table.
+#[derive(Debug)]
+pub struct Upkeep {
+    /// The table.
+    pub table: String,
+    /// The bytes that it read.
+    pub bytes_read: u64,
+    /// Whether it wrote a new base, which may have meant reading the whole table.
+    pub folded: bool,
+}
+
+/// Does what the policy says is due before `txn` commits.
+pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
+    let (snapshot, mut done) = (txn.snapshot(), Vec::new());
     for (name, table) in &snapshot.manifest().tables {
         let written = txn.base().manifest().tables.get(name) != Some(table);
         if written || table.retention.micros.is_some() {
-            let env = env.metered();
-            let view = tidy(&env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), false)?;
+            let (env, view) = (env.metered(), TableView::new(snapshot.folder().clone(), name, table.clone()));
+            let (view, folded) = tidy(&env, txn, view, false)?;
             txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
-            bytes_read.push((name.clone(), env.bytes_read()));
+            done.push(Upkeep { table: name.clone(), bytes_read: env.bytes_read(), folded });
         }
     }
-    Ok(bytes_read)
+    Ok(done)
 }
 
 /// Compacts the table `name` and its indexes as far as they go.
 pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
-    let view = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
+    let (view, _) = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
     let writer = IndexWriter::new(env, txn.staging());
     // A lost index is left for the next write to find, report and rebuild.
     let merge = |index: &Index| match writer.compact(index) {
@@ -59,14 +71,25 @@ pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Result<TableView> {
-    if policy::should_fold(view.table(), thorough) {
-        view = fold::fold(env, txn.staging(), &view)?;
+/// The table afterwards, and whether it was folded.
+fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Result<(TableView, bool)> {
+    let (staging, folds) = (txn.staging(), policy::should_fold(view.table(), thorough));
+    if folds {
+        view = fold::fold(env, staging, &view)?;
     }
-    view = retention::trim(env, &view, txn.staging().stamp())?;
+    if view.name().ends_with(OFFSET_SUFFIX) && policy::should_net(view.table(), thorough) {
+        view = log::net(env, staging, &view)?;
+    }
+    view = retention::trim(env, &view, staging.stamp())?;
     // The latest first, so that a merge does not move the ranges still to do.
     for range in policy::segments_to_merge(view.table(), thorough).into_iter().rev() {
-        view = log::merge(env, txn.staging(), &view, range)?;
+        view = log::merge(env, staging, &view, range)?;
     }
-    Ok(view)
+    if thorough && policy::holds_expired_runs(view.table()) {
+        view = log::merge(env, staging, &view, 0..1)?;
+    }
+    if view.table().mode == Mode::Ledger {
+        view = view.with(Table { rows: view.table().logged_rows(), ..Table::clone(view.table()) });
+    }
+    Ok((view, folds))
 }

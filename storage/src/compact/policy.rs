@@ -3,6 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use crate::{
+    Stamp,
     manifest::{Manifest, Mode, Segment, Table},
     parquet_file::FILE_ROWS,
 };
@@ -14,7 +15,9 @@ const MAX_PENDING_ROWS: u64 = 32 << 20;
 /// Opening a segment costs about as much as reading this many rows.
 const SEGMENT_COST_ROWS: u64 = 1024;
 /// Garbage is looked for once in this many commits, since that takes a listing.
-const COLLECT_EVERY: u64 = 16;
+pub const COLLECT_EVERY: u64 = 16;
+/// And at most this often in a grace period, since the listing has every file that was written during one.
+const COLLECTIONS_PER_GRACE: u128 = 16;
 /// This many manifests are kept whatever their age, as the Pond's history.
 pub const KEPT_MANIFESTS: u64 = 100;
 /// An index's newest runs are merged on every write while they are together smaller than this.
@@ -55,6 +58,15 @@ pub fn should_fold(table: &Table, thorough: bool) -> bool {
     (misordered && wants_order) || (takes_log && pending > limit)
 }
 
+/// Whether to replace the log of an offset ledger by its sum, which is all that is ever read of it.
+pub fn should_net(ledger: &Table, thorough: bool) -> bool {
+    let Some((oldest, later)) = ledger.log.split_first() else { return false };
+    if thorough {
+        return oldest.runs > 1 || !later.is_empty();
+    }
+    later.iter().map(Segment::rows).sum::<u64>() > oldest.rows().max(MIN_FOLD_ROWS)
+}
+
 /// The stretches of the log to merge into one segment each, in order.
 ///
 /// Folded and pending segments are never merged together, and a full-sized one is never rewritten. Unless `thorough`,
@@ -76,15 +88,33 @@ pub fn segments_to_merge(table: &Table, thorough: bool) -> Vec<Range<usize>> {
     ranges
 }
 
-/// Whether the commit of `next` should look for garbage: now and then, and after any pause that let some expire.
-pub fn should_collect(previous: &Manifest, next: &Manifest, grace: Duration) -> bool {
+/// Whether the oldest segment would shrink if it were written again.
+pub fn holds_expired_runs(table: &Table) -> bool {
+    table.log[..table.history_segments()].first().is_some_and(|oldest| oldest.first <= table.horizon)
+}
+
+/// Whether `next` was committed after a pause that let some garbage expire.
+pub fn has_paused(previous: &Manifest, next: &Manifest, grace: Duration) -> bool {
     let pause = Duration::from_micros((next.committed - previous.committed).unsigned_abs());
-    next.version.is_multiple_of(COLLECT_EVERY) || (previous.version > 0 && pause >= grace.max(Duration::from_secs(60)))
+    previous.version > 0 && pause >= grace.max(Duration::from_secs(60))
+}
+
+/// Whether to pass up a chance to look for garbage, when the chance before it came at `last`. Time is cut into fixed
+/// slots, and only the first chance in each is taken, so no writer has to remember when the last look was.
+pub fn is_too_soon(last: Stamp, now: Stamp, grace: Duration) -> bool {
+    let slot = Stamp::try_from(grace.as_micros() / COLLECTIONS_PER_GRACE).unwrap_or(Stamp::MAX);
+    slot > 0 && last / slot == now / slot
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_busy_pond_looks_for_garbage_a_few_times_in_a_grace_period() {
+        let looks = |grace| (0..3600).filter(|at| !is_too_soon(at * 1_000_000, (at + 1) * 1_000_000, grace)).count();
+        assert_eq!([looks(Duration::from_secs(3600)), looks(Duration::ZERO)], [16, 3600]);
+    }
 
     #[test]
     fn a_million_small_changes_leave_few_runs_and_are_rewritten_few_times() {

@@ -1,9 +1,6 @@
 //! Forgetting history. It moves a table's horizon; a segment's files go only once the base includes them too.
 
-use crate::{
-    Env, Result, Stamp, TableView,
-    manifest::{Mode, Segment, Table},
-};
+use crate::{Env, Result, Stamp, TableView, manifest::Table};
 
 /// `view` without the history that its retention no longer asks for at `now`.
 pub fn trim(env: &Env, view: &TableView, now: Stamp) -> Result<TableView> {
@@ -12,14 +9,9 @@ pub fn trim(env: &Env, view: &TableView, now: Stamp) -> Result<TableView> {
     let by_age =
         table.retention.micros.map(|age| newest_until(env, view, now.saturating_sub(age))).transpose()?.flatten();
     table.horizon = [by_count, by_age].into_iter().flatten().fold(table.horizon, Stamp::max);
-    // A ledger is nothing but its history.
-    let spare = if table.mode == Mode::Ledger { table.log.len() } else { table.folded };
-    let dropped = table.log[..spare].partition_point(|segment| segment.last <= table.horizon);
+    let dropped = table.log[..table.history_segments()].partition_point(|segment| segment.last <= table.horizon);
     table.log.drain(..dropped);
     table.folded = table.folded.saturating_sub(dropped);
-    if table.mode == Mode::Ledger {
-        table.rows = table.log.iter().map(Segment::rows).sum();
-    }
     Ok(view.with(table))
 }
 

@@ -103,7 +103,7 @@ impl Pond {
     fn exercise(&self, txn: &Transaction) {
         let (env, base) = (&self.env, txn.base());
         let drain = |parts: Vec<Part>| parts.iter().flat_map(Part::read).try_for_each(|batch| batch.map(drop));
-        compact::policy::should_collect(self.sound.manifest(), base.manifest(), Duration::ZERO);
+        compact::policy::has_paused(self.sound.manifest(), base.manifest(), Duration::ZERO);
         for (name, table) in &base.manifest().tables {
             let sound = self.sound.table(name).unwrap();
             if sound.as_ref().is_some_and(|sound| sound.table() == table) {
@@ -178,4 +178,31 @@ fn a_manifest_with_a_sound_checksum_and_impossible_values_is_damaged() {
     let txn = changed("/tables/plain/base/0/bytes", json!(1u64 << 46)).unwrap();
     let checked = txn.base().table("plain").unwrap().unwrap().check_files(&pond.env);
     assert!(matches!(&checked, Err(Error::Storage(why)) if why.contains("cut short")), "{checked:?}");
+}
+
+#[test]
+fn what_a_later_release_added_is_refused_and_never_dropped() {
+    let pond = Pond::new();
+    let parts = ["", "/columns/0", "/base/0", "/log/0", "/log/0/tally", "/retention", "/clustering"];
+    for pointer in parts.map(|part| format!("/tables/keyed{part}")).into_iter().chain([String::new()]) {
+        let mut json = pond.json();
+        json.pointer_mut(&pointer).unwrap()["novelty"] = json!(1);
+        let refusal = pond.begin(&with_checksum(json.to_string().as_bytes())).unwrap_err().to_string();
+        assert!(refusal.contains("`novelty`") && refusal.contains("upgrade"), "{pointer}: {refusal}");
+    }
+}
+
+#[test]
+fn an_index_of_another_release_is_lost_to_both() {
+    let pond = Pond::new();
+    let runs = &pond.json()["tables"]["keyed"]["key_index"]["runs"];
+    for index in [json!({"format": 2, "runs": runs, "more": 1}), json!({"format": 2, "runs": 7}), json!({})] {
+        let mut json = pond.json();
+        json["tables"]["keyed"]["key_index"] = index;
+        let txn = pond.begin(&with_checksum(json.to_string().as_bytes())).unwrap();
+        let kept = &txn.base().manifest().tables["keyed"].key_index;
+        assert_eq!(json!(kept), json!({"format": 0, "runs": []}));
+        write(&pond.env, &txn, TABLES[0], 0..1).unwrap();
+        assert_eq!(txn.snapshot().manifest().tables["keyed"].rows, pond.sound.manifest().tables["keyed"].rows);
+    }
 }

@@ -24,7 +24,7 @@ const SLOT_BYTES: usize = 16;
 const OTHER_WEIGHT: usize = 2;
 
 /// Where a block is in its file.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockRef(pub u64, pub u32);
 
 /// A block with its fence.

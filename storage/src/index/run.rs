@@ -15,8 +15,7 @@ use crate::{
 };
 
 /// What it takes to read a run from its bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
     pub root: BlockRef,
     /// The number of levels of branches.

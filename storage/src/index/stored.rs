@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     INDEX_FORMAT, Sorted,
@@ -18,21 +18,40 @@ use crate::{Env, Error, Result, compact::policy, manifest::MOST, staging::Stagin
 
 /// Runs up to this size share one file, so that a small change syncs few.
 const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
+/// The format of an index that no release can read.
+const NO_FORMAT: u32 = 0;
 
-/// A stored index. Every field has a default, so that a manifest with indexes of another format still opens.
+/// A stored index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "Found")]
 pub struct Index {
     format: u32,
     /// Oldest first.
     runs: Vec<StoredRun>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct StoredRun {
     file: String,
     tree: Tree,
+}
+
+/// Whatever a manifest has in an index's place. Another release may have put anything there.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Found {
+    Familiar { format: u32, runs: Vec<StoredRun> },
+    Strange(IgnoredAny),
+}
+
+impl From<Found> for Index {
+    fn from(found: Found) -> Self {
+        match found {
+            Found::Familiar { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
+            // Under its own number, the release that wrote it would take what is left of it for the whole.
+            _ => Self { format: NO_FORMAT, runs: Vec::new() },
+        }
+    }
 }
 
 impl Default for Index {
@@ -45,8 +64,7 @@ impl Index {
     /// Its entries. Files are opened only when a cursor needs them.
     pub fn open(&self, env: &Env, folder: &Folder) -> Result<Sorted> {
         if self.format != INDEX_FORMAT {
-            let message = format!("an index has format {}, and this release uses {INDEX_FORMAT}", self.format);
-            return Err(Error::StateLost(message));
+            return Err(Error::StateLost("an index is in the format of another release".into()));
         }
         if let Some(run) = self.runs.iter().find(|run| run.tree.entries.max(run.tree.bytes) >= MOST) {
             return Err(Error::StateLost(format!("the index {} has an impossible size", folder.locate(&run.file))));
@@ -141,11 +159,6 @@ impl<'a> IndexWriter<'a> {
     /// Writes the shared file.
     pub fn finish(self) -> Result<()> {
         let bytes = self.shared.into_inner();
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let mut upload = self.staging.create(&self.shared_name)?;
-        let written = upload.write_all(&bytes).and_then(|()| upload.finish());
-        written.map_err(|error| Error::io("write", &self.staging.folder().locate(&self.shared_name), error))
+        if bytes.is_empty() { Ok(()) } else { self.staging.write(&self.shared_name, &bytes) }
     }
 }

@@ -7,6 +7,9 @@ use crate::{Stamp, names, parquet_file::ROW_GROUP_ROWS, schema, table::MAX_CLUST
 pub const MOST: u64 = 1 << 48;
 /// Parquet numbers a file's row groups in 15 bits.
 const MOST_ROW_GROUPS: usize = 1 << 15;
+/// The format's bound on a row group. A release may write smaller ones, but has to go on reading these.
+const MOST_GROUP_ROWS: u64 = 1 << 17;
+const _: () = assert!(ROW_GROUP_ROWS as u64 <= MOST_GROUP_ROWS);
 
 /// The first flaw in `manifest`, as a clause.
 pub fn manifest(manifest: &Manifest) -> Result<(), String> {
@@ -54,5 +57,5 @@ fn is_segment(segment: &Segment) -> bool {
 fn is_file(file: &DataFile) -> bool {
     let fits = file.bytes < MOST && file.row_groups <= MOST_ROW_GROUPS;
     let groups = file.row_groups as u64;
-    fits && file.tail <= file.bytes && (groups..=groups * ROW_GROUP_ROWS as u64).contains(&file.rows)
+    fits && file.tail <= file.bytes && (groups..=groups * MOST_GROUP_ROWS).contains(&file.rows)
 }

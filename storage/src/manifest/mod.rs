@@ -1,4 +1,7 @@
-//! The manifest: everything that a Pond holds at one version. `docs/storage.md` describes its JSON.
+//! The manifest: everything that a Pond holds at one version. `docs/format.md` describes its JSON.
+//!
+//! The names and shapes of these types are the stored format. A commit writes every field again, so one that this release
+//! does not know is refused, where it would otherwise be dropped.
 
 mod check;
 
@@ -18,6 +21,7 @@ pub const FORMAT: u32 = 1;
 
 /// A Pond at one version.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Manifest {
     /// Counts commits from 1. A Pond with none is at 0.
     pub version: u64,
@@ -68,6 +72,7 @@ impl std::fmt::Display for Mode {
 
 /// A table. Its rows are `base` with the segments from `folded` on applied.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Table {
     /// How it takes changes.
     pub mode: Mode,
@@ -75,7 +80,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The names of its pk columns, if it has any.
     pub pk: Vec<String>,
-    /// The number of current rows.
+    /// The number of current rows, or for a ledger of logged ones.
     pub rows: u64,
     /// The stamp of its first write.
     pub created: Stamp,
@@ -101,6 +106,7 @@ pub struct Table {
 
 /// The changes of one run, or of several that followed each other.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Segment {
     /// The earliest stamp.
     pub first: Stamp,
@@ -108,8 +114,7 @@ pub struct Segment {
     pub last: Stamp,
     /// How many runs it holds.
     pub runs: u64,
-    /// The sum of its runs' tallies.
-    #[serde(flatten)]
+    /// The size of its change, in which rows of different runs may still cancel.
     pub tally: Tally,
     /// The table's columns, a weight and a stamp.
     pub files: Vec<DataFile>,
@@ -117,6 +122,7 @@ pub struct Segment {
 
 /// The size of a change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tally {
     /// The sum of its positive weights.
     pub added: u64,
@@ -128,6 +134,7 @@ pub struct Tally {
 
 /// An immutable Parquet file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct DataFile {
     /// Its path under the Pond's folder.
     pub path: String,
@@ -145,6 +152,7 @@ pub struct DataFile {
 
 /// How much history a table keeps. The stricter limit wins, and none keeps all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Retention {
     /// The changes of this many of the newest runs that changed the table.
     pub runs: Option<u64>,
@@ -154,6 +162,7 @@ pub struct Retention {
 
 /// The order of a compacted base.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Clustering {
     /// The columns to order by. With none, the pk.
     pub columns: Vec<String>,
@@ -165,6 +174,7 @@ pub struct Clustering {
 
 /// What it takes to continue an output from the change alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Output {
     /// The fingerprint of its definition.
     pub definition: String,
@@ -178,6 +188,7 @@ pub struct Output {
 
 /// One version of a table's rows and columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Position {
     /// The stamp of its latest change.
     pub stamp: Stamp,
@@ -193,6 +204,7 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Envelope<'a> {
     format: u32,
     crc: u32,
@@ -223,7 +235,11 @@ impl Manifest {
         if crc32fast::hash(pond.get().as_bytes()) != crc {
             return Err(Error::damaged(place, "its checksum does not match"));
         }
-        let manifest: Self = serde_json::from_str(pond.get()).map_err(damaged)?;
+        let manifest: Self = serde_json::from_str(pond.get()).map_err(|error| {
+            Error::Storage(format!(
+                "{place} is not of format {FORMAT} ({error}); upgrade Ripple if a later release wrote it, or else restore it from a backup"
+            ))
+        })?;
         if manifest.version != version {
             return Err(Error::damaged(place, format_args!("it holds version {}", manifest.version)));
         }
@@ -284,6 +300,16 @@ impl Table {
         &self.log[self.folded..]
     }
 
+    /// How many of the oldest segments are only history, which the current rows do not need.
+    pub(crate) fn history_segments(&self) -> usize {
+        if self.mode == Mode::Ledger { self.log.len() } else { self.folded }
+    }
+
+    /// The rows in its log's files.
+    pub fn logged_rows(&self) -> u64 {
+        self.log.iter().map(Segment::rows).sum()
+    }
+
     /// Its base and log files.
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.base.iter().chain(self.log.iter().flat_map(|segment| &segment.files))
@@ -291,6 +317,11 @@ impl Table {
 }
 
 impl Segment {
+    /// The change that one run made at `stamp`, unless it has no files.
+    pub(crate) fn of_run(stamp: Stamp, files: Vec<DataFile>, tally: Tally) -> Option<Self> {
+        (!files.is_empty()).then_some(Self { first: stamp, last: stamp, runs: 1, tally, files })
+    }
+
     /// The rows in its files.
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()

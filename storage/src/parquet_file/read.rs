@@ -9,7 +9,7 @@ use parquet::{
         ProjectionMask,
         arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelectionPolicy},
     },
-    file::metadata::PageIndexPolicy,
+    file::metadata::{PageIndexPolicy, RowGroupMetaData},
 };
 
 use super::{
@@ -18,10 +18,11 @@ use super::{
     prune::{self, Selection},
 };
 use crate::{
-    BATCH_BYTES, BATCH_ROWS, Env, Error, Result, Stamp,
+    Env, Error, Result, Stamp,
     manifest::DataFile,
     schema::conform,
     store::{Blob, Folder},
+    zbatch::batch_rows,
 };
 
 /// A data file. Its footer is read once, when first needed; it holds no descriptor between reads.
@@ -86,11 +87,11 @@ impl FileReader {
         let mut batches = None;
         if !matches!(selection, Selection::Nothing) {
             let present = schema.fields().iter().filter_map(|field| metadata.schema().index_of(field.name()).ok());
-            let row_bytes = group.total_byte_size().max(1) as usize / group.num_rows().max(1) as usize;
+            let columns = ProjectionMask::roots(metadata.parquet_schema(), present);
             let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.checked()?, metadata.clone())
-                .with_projection(ProjectionMask::roots(metadata.parquet_schema(), present))
-                .with_row_groups(vec![row_group])
-                .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS));
+                .with_batch_size(batch_rows(decoded_bytes(group, &columns), group.num_rows().unsigned_abs() as usize))
+                .with_projection(columns)
+                .with_row_groups(vec![row_group]);
             if let Selection::Pages(pages) = selection {
                 builder = builder.with_row_selection(pages).with_row_selection_policy(RowSelectionPolicy::Selectors);
             }
@@ -156,6 +157,14 @@ impl FileReader {
         });
         Ok(Footer { tail: file.tail, checksums, metadata })
     }
+}
+
+/// About how large `columns` are once read. A dictionary holds a long value once, however many rows have it.
+fn decoded_bytes(group: &RowGroupMetaData, columns: &ProjectionMask) -> usize {
+    let read = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
+    let sizes =
+        read.map(|(_, chunk)| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    sizes.fold(0, |sum, size| sum.saturating_add(size.unsigned_abs() as usize))
 }
 
 fn footer_value<'a>(metadata: &'a ArrowReaderMetadata, key: &str) -> Option<&'a str> {

@@ -14,12 +14,14 @@ use parquet::{
 };
 
 use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY};
-use crate::{Env, Error, Result, Staging, Stamp, manifest::DataFile, store::Upload};
+use crate::{Env, Error, Result, Staging, Stamp, manifest::DataFile, schema::check_decimals, store::Upload};
 
 /// The rows in a full row group, which is the unit of parallel reads.
 pub const ROW_GROUP_ROWS: usize = 1 << 17;
 /// The rows in a full file, which is the unit of compaction.
 pub const FILE_ROWS: u64 = 1 << 20;
+/// A file of wide rows is full at this size, well within what Parquet's row groups and an upload's parts can number.
+const FILE_BYTES: usize = 1 << 30;
 
 /// Writes batches, in order, to as many files as they fill.
 pub struct FileSeries<'a> {
@@ -47,7 +49,8 @@ impl<'a> FileSeries<'a> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        if self.open.as_ref().is_some_and(|file| file.rows >= FILE_ROWS) {
+        check_decimals(rows)?;
+        if self.open.as_ref().is_some_and(|file| file.rows >= FILE_ROWS || file.writer.bytes_written() >= FILE_BYTES) {
             self.close(&[])?;
         }
         let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;

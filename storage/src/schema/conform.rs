@@ -1,7 +1,10 @@
 //! Arrays of any Arrow form into the stored one, without losing a value.
 
 use arrow::{
-    array::{Array, ArrayData, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch, make_array, new_null_array},
+    array::{
+        Array, ArrayData, ArrayRef, ArrowPrimitiveType, Decimal128Array, PrimitiveArray, RecordBatch, make_array,
+        new_null_array,
+    },
     compute::{CastOptions, cast_with_options},
     datatypes::{DataType, Field, Float32Type, Float64Type, SchemaRef, TimeUnit},
     error::ArrowError,
@@ -26,7 +29,7 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 
 /// `array` as the type of `field`, with all NaNs as one value.
 fn conform_column(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    let refuse = |why: &dyn std::fmt::Display| Error::Schema(format!("cannot store column `{}`: {why}", field.name()));
+    let refuse = |why: &dyn std::fmt::Display| refusal(field, why);
     let mut stored = array.clone();
     if array.data_type() != field.data_type() {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
@@ -42,6 +45,24 @@ fn conform_column(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         stored = make_array(one_nan(stored.to_data())?);
     }
     Ok(stored)
+}
+
+/// Refuses a decimal with more digits than its type. Arrow lets one be, but Parquet would keep only its low bytes.
+pub fn check_decimals(rows: &RecordBatch) -> Result<()> {
+    fn check(data: ArrayData) -> Result<(), ArrowError> {
+        match *data.data_type() {
+            DataType::Decimal128(digits, _) => Decimal128Array::from(data).validate_decimal_precision(digits),
+            _ => data.child_data().iter().cloned().try_for_each(check),
+        }
+    }
+    let columns = rows.schema_ref().fields().iter().zip(rows.columns());
+    columns.filter(|(field, _)| contains(field.data_type(), DataType::is_decimal)).try_for_each(|(field, array)| {
+        check(array.to_data()).map_err(|error| refusal(field, &format_args!("{error}; give it a wider type")))
+    })
+}
+
+fn refusal(field: &Field, why: &dyn std::fmt::Display) -> Error {
+    Error::Schema(format!("cannot store column `{}`: {why}", field.name()))
 }
 
 fn is_nanoseconds(data_type: &DataType) -> bool {

@@ -1,6 +1,7 @@
 //! The columns that a table can hold, and how they may change.
 
 mod conform;
+mod round;
 mod types;
 
 use std::{collections::HashSet, sync::Arc};
@@ -8,7 +9,9 @@ use std::{collections::HashSet, sync::Arc};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use conform::check_decimals;
 pub use conform::conform;
+pub(crate) use round::round_for;
 pub use types::ColumnType;
 
 use crate::{
@@ -21,6 +24,7 @@ const MAX_COLUMNS: usize = 4096;
 
 /// A named column, or a field of a struct. Any may hold NULL.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Column {
     /// Its name, spelled as first written.
     pub name: String,

@@ -178,7 +178,7 @@ impl fmt::Display for ColumnType {
                     fields.iter().map(|field| format!("{} {}", field.name, field.column_type)).collect();
                 write!(f, "STRUCT({})", fields.join(", "))
             }
-            simple => f.write_str(&format!("{simple:?}").to_uppercase()),
+            simple => simple.serialize(f),
         }
     }
 }

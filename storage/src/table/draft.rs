@@ -9,8 +9,9 @@ use super::{
 use crate::{
     Env, Error, Result, Staging, ZBatch,
     index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted, Sorter},
-    manifest::{Clustering, DataFile, Mode, Segment, Table, Tally},
+    manifest::{Clustering, DataFile, MOST, Mode, Segment, Table, Tally},
     row::Layout,
+    schema::round_for,
 };
 
 /// A table after a write, not yet in any manifest.
@@ -20,6 +21,8 @@ pub struct Written {
     pub view: TableView,
     /// What the write changed.
     pub tally: Tally,
+    /// Whether all of its rows were read to make a new key index.
+    pub reindexed: bool,
 }
 
 /// A table whose mode, columns and pk are settled, and that takes one change.
@@ -70,7 +73,10 @@ impl<'a> Draft<'a> {
     /// Takes the rows of `stored` as the first write.
     fn adopt(self, stored: &TableView) -> Result<Self> {
         let (env, staging, layout, sorter) = (self.env, self.staging, self.layout.clone(), Sorter::new(self.env));
-        let push = |batch: Result<ZBatch>| sorter.push(&layout.encode(&batch?.conform(layout.schema())?)?);
+        let push = |batch: Result<ZBatch>| {
+            let (ZBatch { rows, weights }, schema) = (batch?, layout.schema());
+            sorter.push(&layout.encode(&ZBatch { rows: round_for(&rows, schema)?, weights }.conform(schema)?)?)
+        };
         env.parallel(stored.scan(env, &stored.all_columns()).current(), |part| part.read().try_for_each(push))?;
         let rows = sorter.finish()?;
         rules::check_unique(env, &self.view, &rows)?;
@@ -128,7 +134,7 @@ impl<'a> Draft<'a> {
             return self.log(&change, keep_index);
         }
         let (staging, layout) = (self.staging, self.layout.clone());
-        let Written { view, tally } = self.log(&change, keep_index)?;
+        let Written { view, tally, reindexed } = self.log(&change, keep_index)?;
         let (base, _) = write_in_order(env, staging, &view, (given, &layout), None, Vec::new())?;
         let table = Table {
             base,
@@ -136,7 +142,7 @@ impl<'a> Draft<'a> {
             folded: view.table.log.len(),
             ..Table::clone(&view.table)
         };
-        Ok(Written { view: view.with(table), tally })
+        Ok(Written { view: view.with(table), tally, reindexed })
     }
 
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
@@ -145,9 +151,9 @@ impl<'a> Draft<'a> {
         let large = change.entries() >= PARALLEL_ENTRIES;
         let index = || keep_index.then(|| self.index_after(change)).transpose();
         let (key_index, tally) = self.env.both(large, index, || self.write_data(&mut table, change));
-        let tally = tally?;
-        table.key_index = key_index?;
-        Ok(self.finish(table, tally))
+        let (tally, (key_index, is_rebuilt)) = (tally?, key_index?.unzip());
+        let reindexed = is_rebuilt == Some(true) && table.rows > 0;
+        Ok(Written { reindexed, ..self.finish(Table { key_index, ..table }, tally)? })
     }
 
     fn write_data(&self, table: &mut Table, change: &Sorted) -> Result<Tally> {
@@ -175,30 +181,30 @@ impl<'a> Draft<'a> {
             let earlier =
                 Part::sort(self.env, earlier.scan(self.env, &earlier.all_columns()).log(now - 1), &self.layout, 1)?;
             let (files, tally) = write(&earlier.plus(change), Some(now))?;
-            self.push_segment(table, files, tally);
+            table.log.extend(Segment::of_run(now, files, tally));
             return Tallier::of(change, &self.layout);
         }
         let (files, tally) = write(change, Some(now))?;
-        self.push_segment(table, files, tally);
+        table.log.extend(Segment::of_run(now, files, tally));
         Ok(tally)
     }
 
-    pub(super) fn push_segment(&self, table: &mut Table, files: Vec<DataFile>, tally: Tally) {
-        let now = self.staging.stamp();
-        if !files.is_empty() {
-            table.log.push(Segment { first: now, last: now, runs: 1, tally, files });
-        }
-    }
-
-    pub(super) fn finish(&self, mut table: Table, tally: Tally) -> Written {
+    pub(super) fn finish(&self, mut table: Table, tally: Tally) -> Result<Written> {
         table.rows = match table.mode {
-            Mode::Ledger => table.log.iter().map(Segment::rows).sum(),
+            Mode::Ledger => table.logged_rows(),
             _ => table.rows.saturating_add(tally.added).saturating_sub(tally.removed),
         };
-        Written { view: self.view.with(table), tally }
+        if table.rows >= MOST {
+            let name = self.view.name();
+            return Err(Error::Limit(format!(
+                "`{name}` would have 2^48 rows or more; check the join keys and weights"
+            )));
+        }
+        Ok(Written { view: self.view.with(table), tally, reindexed: false })
     }
 
-    fn index_after(&self, change: &Sorted) -> Result<Index> {
+    /// The key index with `change`, and whether it had to be made afresh.
+    fn index_after(&self, change: &Sorted) -> Result<(Index, bool)> {
         let write = |index: &Index, change: &Sorted| {
             let writer = IndexWriter::new(self.env, self.staging);
             let index = writer.add(index, change)?;
@@ -207,10 +213,10 @@ impl<'a> Draft<'a> {
         if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
             match write(index, change) {
                 Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
-                done => return done,
+                done => return Ok((done?, false)),
             }
         }
         let rows = self.unindexed.clone().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
-        write(&Index::default(), &rows.plus(change))
+        Ok((write(&Index::default(), &rows.plus(change))?, true))
     }
 }

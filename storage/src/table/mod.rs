@@ -125,12 +125,12 @@ impl TableView {
 
     /// Which version this is.
     pub fn position(&self) -> Position {
-        let columns = self.table.columns.iter().map(|column| format!("{:?} {},", column.name, column.column_type));
-        let shape: String = columns.chain(self.pk.iter().map(|column| format!("{column},"))).collect();
+        // The hash is stored, so it is taken of text that the format fixes.
+        let shape = serde_json::to_vec(&(&self.table.columns, &self.table.pk)).expect("names and types are JSON");
         Position {
             stamp: self.table.changed(),
             identity: self.bare.as_ref().map_or(self.table.created as u64, |(_, identity)| identity >> 11),
-            schema: twox_hash::XxHash3_64::oneshot(shape.as_bytes()) >> 11,
+            schema: twox_hash::XxHash3_64::oneshot(&shape) >> 11,
         }
     }
 

@@ -3,10 +3,15 @@
 //! With a pk, a row is gone exactly when its key has a removal with a later stamp. That holds row by row, so files can
 //! be read in any order and pages skipped. Without one, each removal uses up one copy of its row, whichever comes first;
 //! skipping a page is still safe, since a filter that rules out one copy rules out all.
+//!
+//! If the removals do not fit in memory, the table is read in several passes, each for the keys in one range of hashes.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering::Relaxed},
+use std::{
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
 };
 
 use super::{TableView, scan::Stamped};
@@ -15,38 +20,41 @@ use crate::{
     row::{KeyMap, Layout},
 };
 
-/// About what one removal takes in memory.
-const BYTES_EACH: u64 = 64;
+const ALL_HASHES: RangeInclusive<u64> = 0..=u64::MAX;
+/// More keys than a [`KeyMap`] can number would take far more than this.
+const MOST_BYTES: u64 = 64 << 30;
 
 pub(super) struct Removals {
     layout: Layout,
     has_pk: bool,
-    /// This reading covers the keys whose hash is `pass` modulo `passes`.
-    pass: u64,
-    passes: u64,
+    /// The hashes of the keys that this pass covers.
+    hashes: RangeInclusive<u64>,
+    most_bytes: u64,
     keys: KeyMap,
     /// For each key the latest stamp of its removal or, without a pk, how many copies are still to be removed.
     values: Vec<AtomicI64>,
 }
 
 impl Removals {
-    /// In how many shares `removed` removals fit in memory.
-    pub fn passes(env: &Env, removed: u64) -> u64 {
-        removed.saturating_mul(BYTES_EACH).div_ceil((env.memory_limit() as u64 / 4).max(1024)).max(1)
-    }
-
-    pub fn new(view: &TableView, key_columns: &[usize], pass: u64, passes: u64) -> Result<Self> {
+    /// For the keys from the hash `start` on, as far as they fit.
+    pub fn new(env: &Env, view: &TableView, key_columns: &[usize], start: u64) -> Result<Self> {
         let (schema, has_pk) = (Arc::new(view.schema.project(key_columns)?), !view.pk.is_empty());
         let layout = if has_pk {
             Layout::keyed(schema, &Vec::from_iter(0..key_columns.len()))
         } else {
             Layout::whole_row(schema)
         }?;
-        Ok(Self { layout, has_pk, pass, passes, keys: KeyMap::default(), values: Vec::new() })
+        let (hashes, most_bytes) = (start..=u64::MAX, (env.memory_limit() as u64 / 4).min(MOST_BYTES));
+        Ok(Self { layout, has_pk, hashes, most_bytes, keys: KeyMap::default(), values: Vec::new() })
+    }
+
+    /// The hash at which the next pass starts, if there has to be one.
+    pub fn next_start(&self) -> Option<u64> {
+        self.hashes.end().checked_add(1)
     }
 
     fn covers(&self, key: &[u8]) -> bool {
-        self.passes == 1 || twox_hash::XxHash3_64::oneshot(key) % self.passes == self.pass
+        self.hashes == ALL_HASHES || self.hashes.contains(&twox_hash::XxHash3_64::oneshot(key))
     }
 
     /// Takes in the removals among some logged rows.
@@ -56,10 +64,26 @@ impl Removals {
                 let number = self.keys.insert(key);
                 self.values.resize_with(self.keys.len(), AtomicI64::default);
                 let value = self.values[number].get_mut();
-                *value = if self.has_pk { *stamp.max(value) } else { *value - weight };
+                *value = if self.has_pk { *stamp.max(value) } else { value.saturating_sub(weight) };
             }
         }
+        let size = |this: &Self| (this.keys.size() + size_of_val(&this.values[..])) as u64;
+        while size(self) > self.most_bytes && self.keys.len() > 1 && self.hashes.start() < self.hashes.end() {
+            self.halve();
+        }
         Ok(())
+    }
+
+    /// Leaves the upper half of its hashes to a later pass.
+    fn halve(&mut self) {
+        self.hashes = *self.hashes.start()..=self.hashes.start().midpoint(*self.hashes.end());
+        let (keys, values) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.values));
+        for (number, value) in values.into_iter().enumerate() {
+            if self.covers(keys.key(number)) {
+                self.keys.insert(keys.key(number));
+                self.values.push(value);
+            }
+        }
     }
 
     /// The rows that are still in the table.

@@ -154,50 +154,55 @@ impl Scan {
 
     /// The current rows. A weight above 1 stands for that many copies.
     pub fn current(mut self) -> Vec<Part> {
-        // One logged row may remove a great many copies.
-        let removals = |segment: &Segment| segment.tally.removed.min(segment.rows());
-        let removed: u64 = self.view.table.pending().iter().map(removals).sum();
+        let has_removals = self.view.table.pending().iter().any(|segment| segment.tally.removed > 0);
         // Without a pk a removal cancels whichever copy comes first, so one reader must see them all.
-        if removed > 0 && self.view.pk.is_empty() && std::mem::replace(&mut self.share, Share::ALL).index > 0 {
+        if has_removals && self.view.pk.is_empty() && std::mem::replace(&mut self.share, Share::ALL).index > 0 {
             return Vec::new();
         }
         let pieces = self.pieces(&self.view.table.base, self.view.table.pending());
-        let passes = Removals::passes(&self.env, removed);
-        if removed == 0 {
+        if !has_removals {
             return self.parts(pieces, |rows| Ok(rows.rows));
         }
-        if passes > 1 || self.view.pk.is_empty() {
-            let scan = Arc::new(self);
-            return vec![Part::new(move || Ok(scan.clone().in_passes(pieces.clone(), passes)))];
+        let (scan, pieces) = (Arc::new(self), Arc::<[Piece]>::from(pieces));
+        if scan.view.pk.is_empty() {
+            return vec![Part::new(move || Ok(scan.clone().in_passes(pieces.clone())))];
         }
-        let (scan, removals) = (Arc::new(self), Arc::new(OnceLock::new()));
-        let part = |piece: Piece| {
-            let (scan, removals) = (scan.clone(), removals.clone());
+        let shared = Arc::new(OnceLock::new());
+        let part = |number: usize| {
+            let (scan, pieces, shared) = (scan.clone(), pieces.clone(), shared.clone());
             Part::new(move || {
-                let removals: &Result<Arc<Removals>> = removals.get_or_init(|| scan.removals(0, 1).map(Arc::new));
-                let removals = removals.clone()?;
-                Ok(Box::new(scan.read(&piece, true)?.map(move |rows| removals.survivors(rows?))))
+                let if_all_fit = || scan.removals(0).map(|first| first.next_start().is_none().then(|| Arc::new(first)));
+                Ok(match shared.get_or_init(if_all_fit).clone()? {
+                    Some(removals) => scan.survivors(&pieces[number], removals),
+                    None if number == 0 => scan.clone().in_passes(pieces.clone()),
+                    None => Box::new(std::iter::empty()),
+                })
             })
         };
-        pieces.into_iter().map(part).collect()
+        (0..pieces.len()).map(part).collect()
     }
 
-    /// Reads everything once for each share of the keys, on one thread.
-    fn in_passes(self: Arc<Self>, pieces: Vec<Piece>, passes: u64) -> Batches {
-        let pass = move |pass: u64| -> Result<Batches> {
-            let (scan, removals) = (self.clone(), self.removals(pass, passes)?);
-            let rows = pieces.clone().into_iter().flat_map(move |piece| match scan.read(&piece, true) {
-                Ok(rows) => Box::new(rows) as Box<dyn Iterator<Item = _> + Send>,
-                Err(error) => Box::new(std::iter::once(Err(error))),
+    /// Reads everything once for each range of keys whose removals fit in memory, on one thread.
+    fn in_passes(self: Arc<Self>, pieces: Arc<[Piece]>) -> Batches {
+        let mut start = Some(0);
+        let passes = std::iter::from_fn(move || {
+            let pass = self.removals(start.take()?).map(|removals| -> Batches {
+                start = removals.next_start();
+                let (scan, pieces, removals) = (self.clone(), pieces.clone(), Arc::new(removals));
+                Box::new((0..pieces.len()).flat_map(move |number| scan.survivors(&pieces[number], removals.clone())))
             });
-            Ok(Box::new(rows.map(move |rows| removals.survivors(rows?))))
-        };
-        Box::new((0..passes).flat_map(move |number| flatten(pass(number))))
+            Some(flatten(pass))
+        });
+        Box::new(passes.flatten())
     }
 
-    fn removals(&self, pass: u64, passes: u64) -> Result<Removals> {
+    fn survivors(&self, piece: &Piece, removals: Arc<Removals>) -> Batches {
+        flatten(self.read(piece, true).map(|rows| Box::new(rows.map(move |rows| removals.survivors(rows?))) as _))
+    }
+
+    fn removals(&self, start: u64) -> Result<Removals> {
         let scan = self.view.scan(&self.env, &[]);
-        let mut removals = Removals::new(&self.view, &self.key_columns(), pass, passes)?;
+        let mut removals = Removals::new(&self.env, &self.view, &self.key_columns(), start)?;
         for segment in self.view.table.pending().iter().filter(|segment| segment.tally.removed > 0) {
             for piece in scan.pieces(&[], std::slice::from_ref(segment)) {
                 scan.read(&piece, true)?.try_for_each(|rows| removals.note(&rows?))?;

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::{
+    compute::{cast, is_not_null, is_null, or},
+    datatypes::Schema,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +17,7 @@ use super::{
 use crate::{
     Env, Error, Result, Staging, ZBatch,
     index::{Sorted, Sorter},
-    manifest::{DataFile, Mode, Table, Tally},
+    manifest::{DataFile, Mode, Segment, Table, Tally},
     parquet_file::FileSeries,
     row::Layout,
     schema::{log_schema, position},
@@ -152,6 +156,7 @@ impl<'a> TableWriter<'a> {
 
     /// Adds rows.
     pub fn push(&self, batch: ZBatch) -> Result<()> {
+        let batch = if self.write == Write::Delete { possible_keys(batch, self.layout.schema())? } else { batch };
         let batch = batch.conform(self.layout.schema())?;
         let idle = match &self.input {
             Input::Sorted(sorter) => return sorter.push(&self.layout.encode(&batch)?),
@@ -202,7 +207,7 @@ impl<'a> TableWriter<'a> {
 }
 
 /// The layout of a delete's rows, whose keys are those of the table's own.
-fn key_layout(view: &TableView, given: &arrow::datatypes::Schema) -> Result<Layout> {
+fn key_layout(view: &TableView, given: &Schema) -> Result<Layout> {
     let schema = Arc::new(view.schema().project(view.pk())?);
     for column in view.pk().iter().map(|column| &view.table().columns[*column]) {
         let (name, table, stored) = (&column.name, view.name(), &column.column_type);
@@ -220,21 +225,32 @@ fn key_layout(view: &TableView, given: &arrow::datatypes::Schema) -> Result<Layo
     Layout::keyed(schema, &Vec::from_iter(0..view.pk().len()))
 }
 
+/// `keys` without those that are too large for the integers of `pk`, and so are no row's.
+fn possible_keys(mut keys: ZBatch, pk: &Schema) -> Result<ZBatch> {
+    for field in pk.fields().iter().filter(|field| field.data_type().is_integer()) {
+        let given = position(keys.rows.schema_ref(), field.name()).map(|at| keys.rows.column(at));
+        if let Some(given) = given.filter(|given| given.data_type() != field.data_type()) {
+            keys = keys.filter(&or(&is_null(given)?, &is_not_null(&cast(given, field.data_type())?)?)?)?;
+        }
+    }
+    Ok(keys)
+}
+
 fn finish_straight(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
     let (env, old) = (draft.env, draft.view());
     let rows = files.iter().map(|file| file.rows).sum();
     let all_new = Tally { added: rows, removed: 0, touched: rows };
     let mut table = Table { key_index: None, ..Table::clone(old.table()) };
     if in_log {
-        draft.push_segment(&mut table, files, all_new);
-        return Ok(draft.finish(table, all_new));
+        table.log.extend(Segment::of_run(draft.staging.stamp(), files, all_new));
+        return draft.finish(table, all_new);
     }
     let new = Table { base: files, base_order: None, horizon: draft.staging.stamp(), ..table.clone() };
     if draft.is_new {
-        return Ok(draft.finish(new, all_new));
+        return draft.finish(new, all_new);
     }
     // A plain table that is given the same rows again is not republished.
     let gone = Part::sort(env, old.scan(env, &old.all_columns()).current(), draft.layout(), -1)?;
     let tally = Tallier::of(&old.with(new.clone()).sorted_rows(env)?.plus(&gone), draft.layout())?;
-    Ok(draft.finish(if tally == Tally::default() { table } else { new }, tally))
+    draft.finish(if tally == Tally::default() { table } else { new }, tally)
 }

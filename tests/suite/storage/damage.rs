@@ -43,9 +43,11 @@ fn lost_state_costs_one_recompute_within_the_run() {
             .flat_map(|folder| lake.files(folder))
             .for_each(|file| harm(&file));
         assert!(!lake.catchment.check_files("out").wait().unwrap().lost_indexes.is_empty());
-        assert_eq!(outcome(&lake.upsert("b", "SELECT 3 AS k, 1 AS w")), (Strategy::Incremental, None, 1, 1));
+        let upsert = lake.upsert("b", "SELECT 3 AS k, 1 AS w");
+        assert_eq!(outcome(&upsert), (Strategy::Incremental, None, 1, 1));
+        assert!(upsert.tables[0].detail.as_ref().unwrap().contains("key index was rebuilt"));
         assert_eq!(outcome(&lake.run("out", join)), (Strategy::Full, Some(Reason::StateLost), 10, 10));
-        lake.upsert("b", "SELECT 3 AS k, 2 AS w");
+        assert_eq!(lake.upsert("b", "SELECT 3 AS k, 2 AS w").tables[0].detail, None);
         assert_eq!(outcome(&lake.run("out", join)), (Strategy::Incremental, None, 10, 10));
         lake.assert_verified("out", join);
     }

@@ -22,7 +22,7 @@ fn every_version_reads_the_same_through_any_compaction() {
         let mut rng = StdRng::seed_from_u64(seed);
         // With little memory, a scan takes the pending removals in several passes.
         let lake =
-            Lake::with(Catchment::options().memory_limit([1 << 30, 2048][seed as usize / 2 % 2]).grace(Duration::ZERO));
+            Lake::with(Catchment::options().memory_limit([1 << 30, 1024][seed as usize / 2 % 2]).grace(Duration::ZERO));
         let pk: &[&str] = if seed % 2 == 0 { &["id"] } else { &[] };
         let (mut rows, mut versions) = (BTreeMap::from([(99, 0)]), Vec::new());
         for step in 0..30 {
@@ -169,4 +169,102 @@ fn a_fold_rewrites_only_the_base_files_that_changes_fall_in() {
     lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap();
     assert_eq!(before.iter().filter(|file| file.exists()).count(), 0);
     assert_eq!(lake.read("SELECT count(*), count(DISTINCT id), sum(v) FROM src.t"), ["100001|100001|3"]);
+}
+
+#[test]
+fn a_run_that_folds_says_so_and_few_do() {
+    let lake = Lake::new();
+    lake.merge("t", "id", "SELECT range AS id, 0 AS v FROM range(10000)");
+    let upsert = |v| lake.upsert("t", &format!("SELECT range AS id, {v} AS v FROM range(1000)")).tables.remove(0);
+    let folds = (1..=6).filter(|v| upsert(*v).detail.is_some_and(|detail| detail.contains("compacted")));
+    assert_eq!(Vec::from_iter(folds), [3, 6]);
+}
+
+/// The lines of `src.t`, and the bytes that it took to read them within `memory_limit`.
+fn scan(lake: &Lake, memory_limit: usize) -> (Vec<String>, u64) {
+    let catchment = Catchment::options().memory_limit(memory_limit).open(lake.root()).wait().unwrap();
+    let read = || catchment.begin("reader").wait().unwrap().read_table("src.t").wait().unwrap();
+    let mut rows = read();
+    while rows.next_batch().wait().unwrap().is_some() {}
+    (lines(read()), rows.bytes_read())
+}
+
+#[test]
+fn the_passes_of_a_scan_follow_the_size_of_its_pending_removals() {
+    for pk in [&["id"][..], &[]] {
+        let lake = Lake::new();
+        for step in [1, 2] {
+            let rows = lake.rows(&format!("SELECT repeat(md5(range::VARCHAR), 30) AS id FROM range(0, 400, {step})"));
+            lake.run("src", async |pond| pond.merge_table("t", rows).pk(pk).await);
+        }
+        // 200 removals of 1 kB each, and a quarter of the limit to hold them. Only the footers are read just once.
+        let ((rows, once), (in_passes, bytes)) = (scan(&lake, 1 << 30), scan(&lake, 200_000));
+        assert_eq!((rows.len(), &rows), (200, &in_passes));
+        assert!((2..=12).contains(&(bytes / once)), "{bytes} bytes, and {once} in one pass");
+    }
+}
+
+#[test]
+fn removing_a_great_many_copies_of_a_row_takes_one_pass() {
+    let lake = Lake::new();
+    for (v, copies) in [(1, 1), (2, 1i64 << 40), (2, 2 - (1 << 40))] {
+        let change = lake.rows(&format!("SELECT {v} AS v, {copies} AS _duckstring_d"));
+        lake.run("src", async |pond| pond.apply_zset("t", change).await);
+    }
+    assert_eq!(scan(&lake, 4096), scan(&lake, 1 << 30));
+    assert_eq!(lake.read("FROM src.t"), ["1", "2", "2"]);
+}
+
+#[test]
+fn compaction_takes_expired_rows_off_the_disk() {
+    let lake = Lake::new();
+    let is_on_disk = |v: u32| {
+        let holds = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(&format!("secret {v}"));
+        lake.files("ponds/src/data").iter().any(|file| holds(std::fs::read(file).unwrap()))
+    };
+    let upsert = |v: u32, retain_n| {
+        let rows = lake.rows(&format!("SELECT 1 AS id, 'secret {v}' AS v"));
+        lake.run("src", async |pond| pond.upsert("t", rows).pk("id").retain_n(retain_n).await);
+        lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap();
+    };
+    (0..6).for_each(|v| upsert(v, 2));
+    assert!(!(0..3).any(is_on_disk) && is_on_disk(3));
+    upsert(5, 1);
+    assert!(!is_on_disk(3) && is_on_disk(4));
+    assert_eq!(lake.read("SELECT v, _duckstring_d FROM src.t__changelog"), ["secret 4|-1", "secret 5|1"]);
+}
+
+#[test]
+fn what_an_append_output_remembers_of_its_drops_levels_off() {
+    let lake = Lake::new();
+    let first_seen = async |pond: &Pond| {
+        pond.trickle("src.t").p(1.0).append("first").pk("id").fail_on_conflict(false).retain_n(1).await
+    };
+    for v in 0..12 {
+        lake.merge("t", "id", &format!("SELECT range AS id, {v} AS v FROM range(1000)"));
+        lake.run("out", first_seen);
+    }
+    let offset = || lake.catchment.table_info("out.first__offset").wait().unwrap().unwrap().rows;
+    assert!(offset() <= 6000, "{} of 22,000 rows", offset());
+    lake.catchment.compact("out").wait().unwrap();
+    assert_eq!(offset(), 2000);
+
+    let dropped = lake.read("FROM out.first__droplog");
+    let recompute = lake.catchment.begin("out").ivm(false).wait().unwrap();
+    first_seen(&recompute).wait().unwrap();
+    recompute.commit().wait().unwrap();
+    assert_eq!(lake.read("FROM out.first__droplog"), dropped, "no drop is logged again");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_disk_that_ignores_letter_case_loses_no_live_file() {
+    let lake = Lake::new();
+    lake.merge("t", "id", &row(1, 1));
+    // Such a disk would keep the folder of an earlier table `T`, and answer to both names.
+    let data = lake.root().join("ponds/src/data");
+    std::fs::rename(data.join("t"), data.join("T")).unwrap();
+    std::os::unix::fs::symlink("T", data.join("t")).unwrap();
+    assert_eq!(lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap().deleted_files, 0);
+    assert_eq!(lake.read("FROM src.t"), ["1|1"]);
 }
