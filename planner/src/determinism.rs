@@ -5,6 +5,8 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan, Volatility},
 };
 
+use crate::{Error, error::invalid};
+
 /// The first such function in `expr`, as `name()`.
 pub(crate) fn volatile_function(expr: &Expr) -> Option<String> {
     let mut found = None;
@@ -31,4 +33,16 @@ pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {
         })
     });
     search.ok().and(found)
+}
+
+/// Whether `plan` calls a function such as `random()`, which differs even between two uses in one query.
+pub(crate) fn draws_values(plan: &LogicalPlan) -> bool {
+    let stop_if = |found| Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    let search = plan.apply_with_subqueries(|node| node.apply_expressions(|expr| stop_if(expr.is_volatile())));
+    matches!(search, Ok(TreeNodeRecursion::Stop))
+}
+
+/// The error for SQL in which `what` would draw its values twice, and so disagree with itself.
+pub(crate) fn drawn_twice(what: &str, advice: &str) -> Error {
+    invalid!("{what} calls random() or uuid(), whose values would differ at each use; {advice}")
 }

@@ -1,9 +1,17 @@
-//! The fingerprint of a definition. It is stored, so what goes into it must not change between releases.
+//! The fingerprints of definitions and circuits. They are stored, so what goes into them must not change between releases.
 
-use datafusion::{common::tree_node::TreeNodeRecursion, logical_expr::LogicalPlan};
+use datafusion::{
+    common::tree_node::TreeNodeRecursion,
+    logical_expr::{Expr, LogicalPlan},
+};
 use twox_hash::XxHash3_128;
 
-use crate::Result;
+use crate::{
+    Result,
+    dialect::cast::print,
+    duckdb_type_name,
+    logical::{for_each_part, operands_of},
+};
 
 /// The parts of a definition so far. Each is framed by its length, so that no two definitions run together alike.
 #[derive(Default)]
@@ -21,9 +29,41 @@ impl Fingerprint {
         plan.apply_with_subqueries(|node| {
             let is_input = node == input;
             self.add("frame", (!is_input).then(|| node.display().to_string()));
-            Ok(if is_input { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+            if is_input {
+                return Ok(TreeNodeRecursion::Jump);
+            }
+            // A node's text leaves out these settings, some brackets, and all but the first rows of constants.
+            match node {
+                LogicalPlan::Join(join) => self.add("nulls", [format!("{:?}", join.null_equality)]),
+                LogicalPlan::Unnest(unnest) => self.add("nulls", [format!("{:?}", unnest.options.null_handling)]),
+                _ => self.add("inputs", [node.inputs().len().to_string()]),
+            }
+            node.apply_expressions(|expr| {
+                self.add_expr(expr);
+                Ok(TreeNodeRecursion::Continue)
+            })
         })?;
         Ok(())
+    }
+
+    /// Adds the tree of `expr`, with its columns, constants, operators and functions.
+    pub fn add_expr(&mut self, expr: &Expr) {
+        for_each_part(expr, |part| {
+            let detail = match part {
+                Expr::Column(column) => column.name.clone(),
+                Expr::Literal(value, _) => {
+                    let text = value.to_array().ok().and_then(|array| print(&array, 0).ok());
+                    let text = text.unwrap_or_else(|| value.to_string());
+                    format!("{} {} {text}", duckdb_type_name(&value.data_type()), value.is_null())
+                }
+                Expr::BinaryExpr(binary) => binary.op.to_string(),
+                Expr::ScalarFunction(call) => call.name().to_owned(),
+                Expr::AggregateFunction(call) => call.func.name().to_owned(),
+                Expr::WindowFunction(call) => call.fun.name().to_owned(),
+                _ => String::new(),
+            };
+            self.add(part.variant_name(), [detail, operands_of(part).len().to_string()]);
+        });
     }
 
     pub fn finish(&self) -> String {

@@ -61,6 +61,17 @@ pub(crate) fn for_each_part<'a>(expr: &'a Expr, mut visit: impl FnMut(&'a Expr))
     walk.expect("the visitor cannot fail");
 }
 
+/// The direct operands of `expr`.
+pub(crate) fn operands_of(expr: &Expr) -> Vec<&Expr> {
+    let mut operands = Vec::new();
+    let walk = expr.apply_children(|operand| {
+        operands.push(operand);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    walk.expect("the visitor cannot fail");
+    operands
+}
+
 /// The columns that `expr` and its subqueries read of its own query and of those around it.
 pub(crate) fn columns_read(expr: &Expr) -> HashSet<&Column> {
     let mut columns = HashSet::new();

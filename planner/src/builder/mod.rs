@@ -76,7 +76,7 @@ impl Build<'_> {
     /// Splits SQL into tokens, and makes them part of the definition.
     fn source(&mut self, step: &str, sql: &str) -> Result<Source> {
         let source = Source::new(sql)?;
-        self.fingerprint.add(step, source.normal_form());
+        self.fingerprint.add(step, &source.normal_form);
         self.binder.source_bytes += source.bytes;
         Ok(source)
     }
@@ -89,13 +89,14 @@ impl Build<'_> {
     fn frame(&mut self, rows: Relation, function: &FrameFunction) -> Result<Relation> {
         let input = rows.into_plan()?;
         let state = SessionStateBuilder::new_with_default_features().build();
-        let result = function.0(DataFrame::new(state.clone(), input.clone()))
-            .and_then(|frame| {
-                state.analyzer().execute_and_check(frame.into_unoptimized_plan(), state.config_options(), |_, _| {})
-            })
-            .map_err(|error| invalid!("in `frame`: {}", crate::Error::from(error)))?;
-        limits::check_plan(&result)?;
-        self.fingerprint.add_plan(&result, &input)?;
+        let in_frame = |error| invalid!("in `frame`: {}", crate::Error::from(error));
+        let written =
+            function.0(DataFrame::new(state.clone(), input.clone())).map_err(in_frame)?.into_unoptimized_plan();
+        limits::check_plan(&written)?;
+        // Before analysis, which would add casts that follow the sources' types, and rewrite the input too.
+        self.fingerprint.add_plan(&written, &input)?;
+        let result =
+            state.analyzer().execute_and_check(written, state.config_options(), |_, _| {}).map_err(in_frame)?;
         let mut rows = Relation::of(result);
         rows.columns.iter_mut().for_each(|column| column.value = column.value.clone().standardised());
         rows.number_repeats();

@@ -51,10 +51,18 @@ impl Build<'_> {
                         names.join(", ")
                     ));
                 }
-                self.fingerprint.add(&format!("{mode:?}"), pk.iter().map(|&position| names[position].to_lowercase()));
+                let mode = match mode {
+                    WriteMode::Merge => "Merge",
+                    WriteMode::Append => "Append",
+                    WriteMode::Overwrite => "Overwrite",
+                };
+                self.fingerprint.add(mode, pk.iter().map(|&position| names[position].to_lowercase()));
                 pk
             }
         };
+        if !self.binder.spellings.is_empty() {
+            self.fingerprint.add("spellings", &self.binder.spellings);
+        }
         // A table has no order, so only a read pays for one.
         if !rows.order.is_empty() && matches!(self.terminal, Terminal::Read) {
             rows = rows.sorted();

@@ -13,7 +13,7 @@ use datafusion::{
 
 use super::{Circuit, NodeId, Operator, Partitioned};
 use crate::{
-    dialect::canonical_array,
+    dialect::comparable_array,
     metric::{AggFunction, RunningCall},
 };
 
@@ -57,7 +57,7 @@ impl Operands {
     pub fn evaluate(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let values = self.args.iter().map(|arg| arg.evaluate(rows)?.into_array(rows.num_rows()));
         values
-            .map(|values| values.map(|values| if self.distinct { canonical_array(&values) } else { values }))
+            .map(|values| values.map(|values| if self.distinct { comparable_array(&values) } else { values }))
             .collect()
     }
 }

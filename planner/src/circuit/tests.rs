@@ -190,6 +190,15 @@ fn the_fingerprint_follows_the_definition_but_not_its_layout() {
 }
 
 #[test]
+fn the_fingerprint_of_an_ordinary_circuit_never_changes() {
+    let sql =
+        "SELECT b.k, sum(a.v * 2) AS s, max(a.w) AS m FROM a LEFT JOIN b ON a.k = b.id WHERE a.w > 1.5 GROUP BY b.k
+               ORDER BY s LIMIT 3";
+    // It is stored, so a change here costs every output its operator state.
+    assert_eq!(circuit(sql, &["k"]).fingerprint, "772dbe216909319a936f71dc7cbf9d0e");
+}
+
+#[test]
 fn recursion_is_named_as_the_cause_of_a_recompute() {
     let sql = "WITH RECURSIVE up AS (SELECT id FROM a UNION SELECT k FROM a JOIN up USING (id)) FROM up";
     let Lowered::NotIncremental(cause) = try_lower(sql, &[]).unwrap() else { panic!("a recursion was lowered") };

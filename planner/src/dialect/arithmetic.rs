@@ -56,7 +56,8 @@ impl Op {
         }
         let ty = match common_type(&call.args, self.symbol())? {
             DataType::Float32 => DataType::Float32,
-            _ if self == Self::Divide || call.args.iter().any(Value::is_text_literal) => DOUBLE,
+            _ if self == Self::Divide => DOUBLE,
+            ty if !ty.is_integer() && call.args.iter().any(Value::is_text_literal) => DOUBLE,
             DataType::Null => INTEGER,
             ty if self == Self::IntegerDivide && !is_whole(&ty) => DOUBLE,
             ty => ty,
@@ -176,10 +177,13 @@ impl Op {
             (Self::Multiply | Self::Divide | Self::IntegerDivide | Self::Remainder, ..) => {
                 Err(call.mismatch("numbers"))
             }
-            (_, &DATE, _) if is_whole(&right) || right.is_null() => call
-                .of(&[DATE, BIGINT])?
-                .checked(DATE, move |r| i32::try_from(r.int(0).checked_add(r.int(1).checked_mul(sign)?)?).ok()),
-            (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |r| r.int(0).checked_mul(DAY)?.checked_add(r.int(1))),
+            (_, &DATE, _) if is_whole(&right) || right.is_null() => call.of(&[DATE, BIGINT])?.checked(DATE, move |r| {
+                let is_infinite = r.int(0).abs() >= i32::MAX.into();
+                i32::try_from(r.int(0).checked_add(if is_infinite { 0 } else { r.int(1).checked_mul(sign)? })?).ok()
+            }),
+            (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |r| {
+                calendar::add(calendar::day_start(r.int(0)), calendar::interval(0, 0, r.int(1))?)
+            }),
             (Self::Subtract, &DATE, &DATE) => call.map(BIGINT, |r| r.int(0) - r.int(1)),
             (_, &INTERVAL, _) => call
                 .of(&[INTERVAL, INTERVAL])?
@@ -194,7 +198,7 @@ impl Op {
             (Self::Subtract, ..) if is_moment(&left) && is_moment(&right) => {
                 let ty = common_type(&call.args, "-")?;
                 call.of(&[ty.clone(), ty])?.checked(INTERVAL, |r| {
-                    let micros = r.int(0).checked_sub(r.int(1))?;
+                    let micros = r.moment(0)?.checked_sub(r.moment(1)?)?;
                     calendar::interval(0, micros / DAY, micros % DAY)
                 })
             }

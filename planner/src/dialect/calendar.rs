@@ -1,14 +1,40 @@
 //! Calendar arithmetic on microseconds since 1970, in UTC.
 
-use arrow::datatypes::IntervalMonthDayNano as Interval;
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
+use arrow::{array::timezone::Tz, datatypes::IntervalMonthDayNano as Interval};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 
 pub(super) const SECOND: i64 = 1_000_000;
 pub(super) const MINUTE: i64 = 60 * SECOND;
 pub(super) const HOUR: i64 = 60 * MINUTE;
 pub(super) const DAY: i64 = 24 * HOUR;
 
-/// `None` beyond the calendar's range, where DuckDB's infinities lie.
+/// The moment `infinity`. Its negative is `-infinity`.
+pub(super) const INFINITY: i64 = i64::MAX;
+
+/// `None` for the two infinities.
+pub(super) fn finite(micros: i64) -> Option<i64> {
+    Some(micros).filter(|micros| (1 - INFINITY..INFINITY).contains(micros))
+}
+
+/// The zone of this name, or of this offset.
+pub(super) fn zone(name: &str) -> Option<Tz> {
+    name.parse().or_else(|_| name.to_uppercase().parse()).ok()
+}
+
+/// The instant of a local time. One that the clocks skipped takes the offset from before they changed.
+pub(super) fn instant(local: i64, zone: Tz) -> Option<i64> {
+    match zone.from_local_datetime(&civil(local)?).latest() {
+        Some(instant) => Some(instant.timestamp_micros()),
+        None => Some(local - offset(local - DAY, zone)?),
+    }
+}
+
+/// How far a zone is ahead of UTC at an instant.
+pub(super) fn offset(instant: i64, zone: Tz) -> Option<i64> {
+    Some(i64::from(zone.offset_from_utc_datetime(&civil(instant)?).fix().local_minus_utc()) * SECOND)
+}
+
+/// `None` beyond the calendar's range, where the infinities lie.
 pub(super) fn civil(micros: i64) -> Option<NaiveDateTime> {
     Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
 }
@@ -23,7 +49,12 @@ pub(super) fn midnight(date: NaiveDate) -> i64 {
 
 /// The day that holds a moment. Every `i64` of microseconds has one.
 pub(super) fn day_of(micros: i64) -> i32 {
-    micros.div_euclid(DAY) as i32
+    finite(micros).map_or(micros.signum() as i32 * i32::MAX, |micros| micros.div_euclid(DAY) as i32)
+}
+
+/// The first moment of a day.
+pub(super) fn day_start(day: i64) -> i64 {
+    day.saturating_mul(DAY).max(-INFINITY)
 }
 
 /// Months since the start of year 0.
@@ -49,6 +80,9 @@ pub(super) fn fields(interval: Interval) -> (i64, i64, i64) {
 
 /// Adds months, stopping at the end of a shorter month, then days, then time.
 pub(super) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
+    if finite(moment).is_none() {
+        return Some(moment);
+    }
     let (months, days, time) = fields(interval);
     if months != 0 {
         let (start, step) = (civil(moment)?, Months::new(interval.months.unsigned_abs()));

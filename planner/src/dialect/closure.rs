@@ -18,7 +18,6 @@ use datafusion::{
     logical_expr::{Expr, Operator},
     physical_expr::PhysicalExpr,
 };
-
 use twox_hash::XxHash3_128;
 
 use super::{

@@ -15,8 +15,8 @@ use arrow::{
     row::{RowConverter, SortField},
 };
 use datafusion::{
-    common::ExprSchema,
-    logical_expr::{Expr, ExprSchemable, Operator, SortExpr, binary_expr},
+    common::{ExprSchema, tree_node::TreeNode},
+    logical_expr::{Expr, ExprSchemable, Operator, SortExpr, binary_expr, expr::ScalarFunction},
 };
 
 use super::{
@@ -32,7 +32,7 @@ use crate::Result;
 
 /// `expr`, of type `ty`, with -0.0 as 0.0 and all NaNs as one value, the greatest. Other types pass unchanged.
 pub(crate) fn canonical(expr: Expr, ty: &DataType) -> Expr {
-    if holds_floats(ty) { key("canonical", expr, ty, canonical_array) } else { expr }
+    if holds(ty, is_float) { key("canonical", expr, ty, canonical_array) } else { expr }
 }
 
 /// [`canonical`], for an expression that may be so already.
@@ -66,44 +66,76 @@ pub(crate) fn packed(keys: Vec<SortExpr>) -> SortExpr {
     kernel.call(keys.into_iter().map(|key| key.expr).collect()).sort(true, false)
 }
 
-/// Values in a form whose order in Arrow is their order in SQL.
-pub(crate) fn comparable_array(array: &ArrayRef) -> ArrayRef {
-    match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
-        Some(intervals) => Arc::new(intervals.unary::<_, IntervalMonthDayNanoType>(in_days)),
-        None => canonical_array(array),
-    }
+/// Whether some part of `expr` is a key that [`packed`] made.
+pub(crate) fn is_packed(expr: &Expr) -> bool {
+    let packs = |call: &ScalarFunction| kernel_name(call).is_some_and(|name| name.starts_with("packed_"));
+    expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if packs(call)))).unwrap_or(true)
 }
 
-fn holds_floats(ty: &DataType) -> bool {
-    match ty {
-        DataType::List(item) => holds_floats(item.data_type()),
-        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
-        _ => matches!(ty, DataType::Float32 | DataType::Float64),
-    }
+/// Values in a form whose order in Arrow is their order in SQL.
+pub(crate) fn comparable_array(array: &ArrayRef) -> ArrayRef {
+    map_leaves(&canonical_array(array), is_interval, &|intervals| {
+        Arc::new(intervals.as_primitive::<IntervalMonthDayNanoType>().unary::<_, IntervalMonthDayNanoType>(in_days))
+    })
 }
 
 /// [`canonical`] for an array.
-pub(crate) fn canonical_array(array: &ArrayRef) -> ArrayRef {
+fn canonical_array(array: &ArrayRef) -> ArrayRef {
+    with_one_nan_plus(array, 0.0)
+}
+
+/// The same values, with all NaNs as one, the greatest. A zero keeps its sign.
+pub(crate) fn with_one_nan(array: &ArrayRef) -> ArrayRef {
+    with_one_nan_plus(array, -0.0)
+}
+
+/// Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
+fn with_one_nan_plus(array: &ArrayRef, zero: f32) -> ArrayRef {
+    map_leaves(array, is_float, &|floats| match floats.as_primitive_opt::<Float32Type>() {
+        Some(floats) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero })),
+        None => {
+            let (floats, zero) = (floats.as_primitive::<Float64Type>(), f64::from(zero));
+            Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + zero }))
+        }
+    })
+}
+
+fn is_float(ty: &DataType) -> bool {
+    matches!(ty, DataType::Float32 | DataType::Float64)
+}
+
+fn is_interval(ty: &DataType) -> bool {
+    *ty == INTERVAL
+}
+
+/// Whether values of `ty` can be equal and yet be written differently, as 1 month and 30 days are.
+pub(crate) fn holds_intervals(ty: &DataType) -> bool {
+    holds(ty, is_interval)
+}
+
+/// Whether `ty`, or a type within it, is `wanted`.
+fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
+    match ty {
+        DataType::List(item) => holds(item.data_type(), wanted),
+        DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), wanted)),
+        _ => wanted(ty),
+    }
+}
+
+/// Converts the values of a `wanted` type, at any depth.
+fn map_leaves(array: &ArrayRef, wanted: fn(&DataType) -> bool, convert: &dyn Fn(&ArrayRef) -> ArrayRef) -> ArrayRef {
     match array.data_type() {
-        DataType::Float32 => Arc::new(
-            array
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
-        ),
-        DataType::Float64 => Arc::new(
-            array
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
-        ),
-        ty if !holds_floats(ty) => array.clone(),
+        ty if !holds(ty, wanted) => array.clone(),
         DataType::List(_) => {
             let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            Arc::new(ListArray::new(item, offsets, canonical_array(&values), nulls))
+            Arc::new(ListArray::new(item, offsets, map_leaves(&values, wanted, convert), nulls))
         }
-        _ => {
+        DataType::Struct(_) => {
             let (fields, columns, nulls) = array.as_struct().clone().into_parts();
-            Arc::new(StructArray::new(fields, columns.iter().map(canonical_array).collect(), nulls))
+            let columns = columns.iter().map(|column| map_leaves(column, wanted, convert));
+            Arc::new(StructArray::new(fields, columns.collect(), nulls))
         }
+        _ => convert(array),
     }
 }
 
@@ -121,15 +153,15 @@ fn in_days(interval: IntervalMonthDayNano) -> IntervalMonthDayNano {
 impl Value {
     /// What stands for this value in a comparison or a sort.
     pub fn comparable(self) -> Self {
-        if self.ty == INTERVAL {
-            return Self::new(key("in_days", self.expr, &INTERVAL, comparable_array), INTERVAL);
+        if holds_intervals(&self.ty) {
+            return Self::new(key("in_days", self.expr, &self.ty, comparable_array), self.ty);
         }
         self.canonical()
     }
 
     /// What stands for this value in a group.
     pub fn canonical(self) -> Self {
-        if holds_floats(&self.ty) { Self::new(canonical(self.expr, &self.ty), self.ty) } else { self }
+        if holds(&self.ty, is_float) { Self::new(canonical(self.expr, &self.ty), self.ty) } else { self }
     }
 
     /// This value as one of type `ty`, if it is a constant that loses nothing that way.
@@ -141,8 +173,13 @@ impl Value {
     }
 }
 
-/// Brings values to one type so that they can be compared with the first. Text gives way to any other type.
-pub(crate) fn operands(mut values: Vec<Value>) -> Result<Vec<Value>> {
+/// Values that are to be compared with the first, ready for that.
+pub(crate) fn operands(values: Vec<Value>) -> Result<Vec<Value>> {
+    Ok(alike(values)?.into_iter().map(Value::comparable).collect())
+}
+
+/// Brings values to the one type in which they are compared. Text gives way to any other type.
+pub(crate) fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
     // Narrowing a constant leaves the column bare, so that a scan can skip rows by it.
     if let Some(column) = values.iter().find(|value| value.as_constant().is_none()).map(|value| value.ty.clone()) {
         for value in values.iter_mut().filter(|value| value.ty != column) {
@@ -155,7 +192,7 @@ pub(crate) fn operands(mut values: Vec<Value>) -> Result<Vec<Value>> {
         DataType::Null => TEXT,
         ty => ty,
     };
-    values.into_iter().map(|value| Ok(value.cast(&ty)?.comparable())).collect()
+    values.into_iter().map(|value| value.cast(&ty)).collect()
 }
 
 /// The two sides of a comparison, ready for it.

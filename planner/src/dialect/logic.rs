@@ -1,7 +1,9 @@
 //! Boolean operators and conditionals.
 
+use std::sync::Arc;
+
 use arrow::{
-    array::Array,
+    array::{Array, NullArray},
     compute::{is_not_null, kernels::zip::zip},
 };
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
@@ -50,9 +52,16 @@ pub(crate) fn connect(op: Operator, mut terms: Vec<Value>) -> Result<Value> {
 
 /// `CASE WHEN … THEN … ELSE … END`.
 pub(crate) fn case(branches: Vec<(Value, Value)>, otherwise: Option<Value>) -> Result<Value> {
-    let ty = common_type(branches.iter().map(|(_, then)| then).chain(&otherwise), "CASE")?;
+    let results = || branches.iter().map(|(_, then)| then).chain(&otherwise);
+    let ty = common_type(results(), "CASE")?;
     if ty.is_null() {
-        return Value::null(&ty);
+        if !results().any(|result| can_fail(&result.expr)) {
+            return Value::null(&ty);
+        }
+        // A branch that calls `error` must run, and DataFusion's CASE needs a type to run in.
+        let typed = case(branches, Some(otherwise.map_or(Value::null(&BOOLEAN), |value| value.cast(&BOOLEAN))?))?;
+        return Call::new("nothing", [typed])
+            .batches(ty, false, |operands| Ok(Arc::new(NullArray::new(operands.rows))));
     }
     let branch = |(when, then): (Value, Value)| Ok((Box::new(when.condition()?.expr), Box::new(then.cast(&ty)?.expr)));
     let branches = branches.into_iter().map(branch).collect::<Result<_>>()?;

@@ -22,7 +22,7 @@ mod value;
 pub(crate) mod windows;
 
 pub(crate) use call::Call;
-pub(crate) use compare::{as_key, canonical, canonical_array, comparable_array};
+pub(crate) use compare::{as_key, canonical, comparable_array, holds_intervals, with_one_nan};
 pub(crate) use describe::describe;
 pub(crate) use guard::{can_fail, flag_narrowing, guard_conditions};
 pub(crate) use kernel::kernel_name;

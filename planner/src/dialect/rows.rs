@@ -15,7 +15,7 @@ use arrow::{
 };
 use datafusion::common::{DataFusionError, Result};
 
-use super::kernel::Operands;
+use super::{calendar, kernel::Operands};
 
 /// A row's result, or why it has none.
 pub(crate) type Outcome<T> = std::result::Result<T, String>;
@@ -74,6 +74,11 @@ impl<'a> Row<'a> {
             Values::Wide(values) => values[self.cell(operand).1],
             _ => unreachable!("the operand was cast to an integer or a time"),
         }
+    }
+
+    /// A time or timestamp in microseconds, unless it is infinite.
+    pub fn moment(&self, operand: usize) -> Option<i64> {
+        calendar::finite(self.int(operand))
     }
 
     pub fn float(&self, operand: usize) -> f64 {

@@ -144,6 +144,17 @@ pub(crate) fn from_sql(ty: &ast::DataType) -> Result<DataType> {
     })
 }
 
+/// The microseconds to which `ty` rounds, if it names a timestamp of seconds or milliseconds.
+pub(crate) fn timestamp_unit(ty: &ast::DataType) -> Option<i64> {
+    match ty {
+        ast::DataType::Timestamp(Some(0), TimezoneInfo::None) => Some(1_000_000),
+        ast::DataType::Timestamp(Some(1..=3), TimezoneInfo::None) => Some(1000),
+        ast::DataType::Custom(name, _) if name.to_string().eq_ignore_ascii_case("timestamp_s") => Some(1_000_000),
+        ast::DataType::Custom(name, _) if name.to_string().eq_ignore_ascii_case("timestamp_ms") => Some(1000),
+        _ => None,
+    }
+}
+
 /// DuckDB's name for a type.
 pub fn duckdb_type_name(ty: &DataType) -> String {
     let name = match standard(ty) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{RecordBatch, RecordBatchOptions},
+    array::{AsArray, RecordBatch, RecordBatchOptions},
     datatypes::{DataType, Schema},
 };
 use datafusion::{
@@ -22,22 +22,24 @@ pub(crate) struct Value {
     pub ty: DataType,
     /// Whether it is a string or an integer just as the user wrote it, which takes the type of what it meets.
     pub adapts: bool,
+    /// Whether it is text that DuckDB would type as JSON, which changes what a cast or a subscript does.
+    pub is_json: bool,
 }
 
 impl Value {
     /// Computes `expr` now if its operands are constants. One that fails is kept, since no row may ever reach it.
     pub fn new(expr: Expr, ty: DataType) -> Self {
         let folded = is_foldable(&expr).then(|| evaluate(&expr).ok()).flatten();
-        Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false }
+        Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false, is_json: false }
     }
 
     pub fn column(column: Column, ty: DataType) -> Self {
-        Self { expr: Expr::Column(column), ty, adapts: false }
+        Self { expr: Expr::Column(column), ty, adapts: false, is_json: false }
     }
 
     pub fn constant(value: impl Into<ScalarValue>) -> Self {
         let value = value.into();
-        Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false }
+        Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false, is_json: false }
     }
 
     /// A string or integer literal.
@@ -63,6 +65,12 @@ impl Value {
 
     pub fn as_text(&self) -> Option<&str> {
         self.as_constant()?.try_as_str()?
+    }
+
+    /// The items of a constant list of strings.
+    pub fn as_texts(&self) -> Option<Vec<String>> {
+        let ScalarValue::List(list) = self.as_constant().filter(|list| !list.is_null())? else { return None };
+        list.value(0).as_string_opt::<i32>()?.iter().map(|text| text.map(str::to_owned)).collect()
     }
 
     pub fn as_integer(&self) -> Option<i64> {

@@ -117,6 +117,7 @@ impl Binder<'_> {
                     if !syntax.distinct => {}
                 (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(sql), .. }, "struct_pack")
                 | (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql @ Sql::Identifier(name))), "struct_pack") => {
+                    self.spellings.push(name.value.clone());
                     values.extend([Value::constant(&*name.value), self.expr(sql, cx)?]);
                 }
                 (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)), _) => values.push(self.expr(sql, cx)?),

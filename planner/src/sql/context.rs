@@ -4,7 +4,7 @@ use datafusion::{common::Column, logical_expr::Expr};
 use sqlparser::ast::{NamedWindowDefinition, Query};
 
 use super::{Named, Relation, lambda::Lambda, same_name, unnest::UnnestCall, window::WindowCall};
-use crate::{Result, dialect::Value, error::invalid, logical::columns_read};
+use crate::{Result, determinism::drawn_twice, dialect::Value, error::invalid, logical::columns_read};
 
 /// The part of a query that an expression belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -155,6 +155,9 @@ impl<'a> Context<'a> {
                 Ok(Some(column))
             }
             (Err(ambiguous), _) if self.clause != Clause::Having => Err(ambiguous),
+            (_, Some(alias)) if alias.value.expr.is_volatile() && self.clause != Clause::Row("GROUP BY") => {
+                Err(drawn_twice(&format!("`{name}`"), "compute it in a subquery"))
+            }
             (_, Some(alias)) => self.reuse(alias).map(Some),
             (column, None) => column,
         }

@@ -11,7 +11,7 @@ use crate::{
     dialect::{
         Value,
         compare::compare,
-        functions::{call, pattern::like},
+        functions::{call, json, pattern::like, time},
         logic,
         types::{self, DOUBLE, INTERVAL},
     },
@@ -68,19 +68,11 @@ impl Binder<'_> {
             Sql::CompoundIdentifier(parts) => self.column(parts, cx),
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, cx),
             Sql::Value(value) => literal(&value.value),
-            Sql::TypedString(typed) => literal(&typed.value.value)?.cast(&types::from_sql(&typed.data_type)?),
+            Sql::TypedString(typed) => cast(literal(&typed.value.value)?, &typed.data_type, false),
             Sql::Interval(interval) => self.interval(interval, cx),
             Sql::Function(function) => self.function(function, None, cx),
-            Sql::Cast {
-                kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type: ast::DataType::JSON, ..
-            } => self.expr(expr, cx)?.cast(&types::TEXT),
             Sql::Cast { kind, expr, data_type, array: false, format: None } => {
-                let (value, ty) = (self.expr(expr, cx)?, types::from_sql(data_type)?);
-                if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
-                    value.try_cast(&ty)
-                } else {
-                    value.cast(&ty)
-                }
+                cast(self.expr(expr, cx)?, data_type, matches!(kind, CastKind::TryCast | CastKind::SafeCast))
             }
             Sql::Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_ref().map(|operand| self.expr(operand, cx)).transpose()?;
@@ -135,6 +127,7 @@ impl Binder<'_> {
             Sql::Array(list) => call("list_value", self.exprs(&list.elem, cx)?),
             Sql::Tuple(values) => call("row", self.exprs(values, cx)?),
             Sql::Dictionary(fields) => {
+                self.spellings.extend(fields.iter().map(|field| field.key.value.clone()));
                 let pair = |field: &ast::DictionaryField| {
                     Ok([Value::constant(&*field.key.value), self.expr(&field.value, cx)?])
                 };
@@ -186,7 +179,8 @@ impl Binder<'_> {
                     None => cx.find(table, name)?,
                     Some(query) => self.find_in(query, table, name)?,
                 };
-                if let Some(value) = value.filter(|value| used == parts.len() || value.ty.is_nested()) {
+                if let Some(value) = value.filter(|value| used == parts.len() || value.ty.is_nested() || value.is_json)
+                {
                     return Ok(Some((value, used)));
                 }
             }
@@ -242,6 +236,16 @@ impl Binder<'_> {
             return call(&function, [amount]);
         }
         call(&function, [call("trunc", [amount.cast(&DOUBLE)?])?.cast(&types::BIGINT)?])
+    }
+}
+
+/// `CAST`, or if `lenient`, `TRY_CAST`.
+fn cast(value: Value, to: &ast::DataType, lenient: bool) -> Result<Value> {
+    let convert = |value: Value, ty| if lenient { value.try_cast(&ty) } else { value.cast(&ty) };
+    match (to, types::timestamp_unit(to)) {
+        (ast::DataType::JSON, _) => json::cast(value, lenient),
+        (_, Some(unit)) => time::rounded(convert(value, types::TIMESTAMP)?, unit),
+        _ => convert(value, types::from_sql(to)?),
     }
 }
 

@@ -6,7 +6,12 @@ use datafusion::{common::TableReference, datasource::provider_as_source, logical
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins};
 
 use super::{Binder, Clause, Context, Relation, limits, same_name, table_function::TableFunction, unsupported};
-use crate::{PlanSource, Result, error::invalid, recipe::How};
+use crate::{
+    PlanSource, Result,
+    determinism::{drawn_twice, draws_values},
+    error::invalid,
+    recipe::How,
+};
 
 pub(super) fn name_parts(name: &ObjectName) -> Vec<&str> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect()
@@ -161,7 +166,13 @@ impl Binder<'_> {
     fn table(&mut self, name: &ObjectName) -> Result<Relation> {
         match name_parts(name)[..] {
             [table] => match self.named.iter().rfind(|(known, _)| same_name(known, table)).cloned() {
-                Some((name, relation)) => self.instance(relation, &name),
+                Some((name, relation)) => {
+                    let first = relation.plan.schema().columns().into_iter().next();
+                    if draws_values(&relation.plan) && first.is_some_and(|first| !self.drawn.insert(first)) {
+                        return Err(drawn_twice(&format!("`{name}`"), "read it once, or write it to a table first"));
+                    }
+                    self.instance(relation, &name)
+                }
                 None => self.scan(None, table),
             },
             [pond, table] => self.scan(Some(pond), table),

@@ -14,7 +14,7 @@ use sqlparser::ast::{Expr as Sql, GroupByExpr};
 use super::{Binder, Context, Named, Relation, order::by_position, relation::values_of, unsupported};
 use crate::{
     Error, Result,
-    dialect::Value,
+    dialect::{Value, holds_intervals},
     error::invalid,
     logical::{columns_read, outer_references, projection, subquery_of_mut, union},
     metric::AggFunction,
@@ -51,10 +51,10 @@ impl Binder<'_> {
         let entries = match group_by {
             GroupByExpr::All(modifiers) if modifiers.is_empty() => {
                 let plain = outputs.iter().filter(|output| cx.features(&output.value.expr).is_empty());
-                let plain: Vec<_> = plain.filter(|output| output.value.as_constant().is_none()).collect();
-                return Ok(Some(vec![
-                    plain.into_iter().map(|output| key_position(output.value.clone(), cx)).collect(),
-                ]));
+                let varies = |expr: &Expr| !columns_read(expr).is_empty() || expr.is_volatile();
+                let plain: Vec<_> = plain.filter(|output| varies(&output.value.expr)).collect();
+                let keys: Vec<_> = plain.into_iter().map(|output| key_position(output.value.clone(), cx)).collect();
+                return Ok((!keys.is_empty()).then(|| vec![keys]));
             }
             GroupByExpr::Expressions(entries, modifiers) if modifiers.is_empty() => entries,
             other => return Err(unsupported(other)),
@@ -120,9 +120,8 @@ impl Binder<'_> {
         let mut branches = Vec::new();
         for set in sets {
             let keys = || cx.group_keys.iter().zip(&names).enumerate().map(|(at, key)| (set.contains(&at), key));
-            let by =
-                keys().filter(|(used, _)| *used).map(|(_, (key, name))| key.clone().canonical().expr.alias(&name.name));
-            let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), by.collect(), calls.clone())?);
+            let by = keys().filter(|(used, _)| *used).map(|(_, (key, name))| (key.clone(), name.clone()));
+            let groups = self.groups(input.clone(), by.collect(), calls.clone())?;
             let key = |(used, (key, name)): (bool, (&Value, &Column))| {
                 Ok(if used { Expr::Column(name.clone()) } else { Value::null(&key.ty)?.expr.alias(&name.name) })
             };
@@ -157,16 +156,33 @@ impl Binder<'_> {
         let Relation { plan, mut columns, mut order, .. } = relation;
         let mut keys = Vec::new();
         for column in &mut columns {
-            let before = column.value.expr.clone();
-            column.value = column.value.clone().canonical();
-            keys.push(self.define(&column.name, &mut column.value));
-            let renamed = [(before, column.value.expr.clone())];
+            let name = self.fresh(&column.name);
+            let key = std::mem::replace(&mut column.value.expr, name.clone().into());
+            keys.push((Value { expr: key.clone(), ..column.value.clone() }, name));
+            column.value.adapts = false;
+            let renamed = [(key, column.value.expr.clone())];
             order.iter_mut().try_for_each(|key: &mut SortExpr| substitute(&mut key.expr, &renamed))?;
         }
-        Ok(Relation {
-            order,
-            ..Relation::new(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(plan), keys, calls)?), columns)
-        })
+        Ok(Relation { order, ..Relation::new(self.groups(Arc::new(plan), keys, calls)?, columns) })
+    }
+
+    /// One row for each value of `keys`, with each key in its column, and `calls`.
+    fn groups(
+        &mut self,
+        input: Arc<LogicalPlan>,
+        keys: Vec<(Value, Column)>,
+        mut calls: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
+        let mut by = Vec::new();
+        for (key, mut column) in keys {
+            // 1 month and 30 days are one group, which shows an interval that it holds rather than their length.
+            if holds_intervals(&key.ty) {
+                calls.push(AggFunction::Min.udaf().call(vec![key.clone().canonical().expr]).alias(column.name));
+                column = self.fresh("length");
+            }
+            by.push(key.comparable().expr.alias(column.name));
+        }
+        Ok(LogicalPlan::Aggregate(Aggregate::try_new(input, by, calls)?))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The functions that evaluate an expression themselves: `list_transform`, `list_filter` and `try`.
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr};
+use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr, LambdaFunction};
 
 use super::{Binder, Context, Named, call::Syntax, same_name};
 use crate::{
@@ -10,8 +10,17 @@ use crate::{
     error::invalid,
 };
 
-pub(super) const NAMES: &[&str] =
-    &["try", "list_transform", "list_apply", "array_transform", "list_filter", "array_filter"];
+pub(super) const NAMES: &[&str] = &[
+    "try",
+    "list_transform",
+    "list_apply",
+    "array_transform",
+    "array_apply",
+    "apply",
+    "list_filter",
+    "array_filter",
+    "filter",
+];
 
 /// The inputs of a body being bound: its parameters, then each value that it takes from around it.
 pub(super) struct Lambda {
@@ -72,15 +81,26 @@ impl Binder<'_> {
             (_, None, [list, Sql::Lambda(lambda)]) => (self.expr(list, cx)?, lambda),
             (name, ..) => return Err(invalid!("`{name}` takes a list and a lambda, such as `lambda x: x + 1`")),
         };
+        self.apply_lambda(&syntax.name, list, lambda, cx)
+    }
+
+    /// Filters or transforms `list`, as the `function` of that name does.
+    pub(super) fn apply_lambda(
+        &mut self,
+        function: &str,
+        list: Value,
+        lambda: &LambdaFunction,
+        cx: &mut Context,
+    ) -> Result<Value> {
         let DataType::List(item) = &list.ty else {
-            return Err(invalid!("`{}` takes a list, not {}", syntax.name, list.type_name()));
+            return Err(invalid!("`{function}` takes a list, not {}", list.type_name()));
         };
         // The second parameter is the item's position. One that is not named gets a name that nothing can match.
         let mut names = lambda.params.iter().map(|parameter| parameter.name.value.as_str());
         let parameters = [item.data_type().clone(), BIGINT].into_iter().enumerate();
         let parameters =
             parameters.map(|(at, ty)| Named::new(names.next().unwrap_or_default(), Closure::input(at, ty))).collect();
-        if syntax.name.ends_with("filter") {
+        if function.ends_with("filter") {
             self.closure(parameters, &lambda.body, cx, Value::condition)?.filter(list)
         } else {
             self.closure(parameters, &lambda.body, cx, Ok)?.transform(list)

@@ -15,7 +15,7 @@ mod frame;
 mod from;
 mod grammar;
 mod group;
-pub(crate) mod join;
+mod join;
 mod lambda;
 pub(crate) mod limits;
 mod literal;
@@ -40,7 +40,7 @@ mod tables_read;
 mod unnest;
 mod window;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
@@ -64,6 +64,10 @@ pub(crate) struct Binder<'a> {
     pub p: f64,
     /// The tables that `WITH` has named, innermost last.
     named: Vec<(String, Relation)>,
+    /// The first column of each named table that has been read and that calls `random()` or the like.
+    drawn: HashSet<Column>,
+    /// The names that have become values or fields, where their letter case counts.
+    pub spellings: Vec<String>,
     /// The queries around the one being bound, innermost last.
     enclosing: Vec<enclosing::Enclosing>,
     /// The type of each call's result, for a subquery that uses one before any plan gives it.
@@ -86,6 +90,8 @@ impl<'a> Binder<'a> {
             sources: vec![],
             p: 1.0,
             named: vec![],
+            drawn: HashSet::new(),
+            spellings: vec![],
             enclosing: vec![],
             promised: HashMap::new(),
             expressions: 0,

@@ -6,10 +6,11 @@ use sqlparser::ast::{BinaryOperator as Infix, Expr as Sql, UnaryOperator};
 use super::{Binder, Context, chain::chain, unsupported};
 use crate::{
     Result,
+    determinism::drawn_twice,
     dialect::{
         Call, Value,
         arithmetic::{Op, bitwise, negate},
-        compare::{compare, in_list, operands},
+        compare::{alike, compare, in_list, operands},
         functions::{
             call,
             pattern::{glob, like},
@@ -44,12 +45,7 @@ impl Binder<'_> {
             Sql::IsNotNull(operand) | Sql::IsNotUnknown(operand) => Ok(self.expr(operand, cx)?.is_not_null()),
             Sql::IsDistinctFrom(left, right) => self.compare(left, Operator::IsDistinctFrom, right, cx),
             Sql::IsNotDistinctFrom(left, right) => self.compare(left, Operator::IsNotDistinctFrom, right, cx),
-            Sql::Between { expr, negated, low, high } => {
-                let value = self.operand(expr, cx)?;
-                let (low, high) = (self.operand(low, cx)?, self.operand(high, cx)?);
-                let bounds = vec![value.clone().compare(Operator::GtEq, low)?, value.compare(Operator::LtEq, high)?];
-                connect(Operator::And, bounds)?.negated_if(*negated)
-            }
+            Sql::Between { expr, negated, low, high } => self.between(expr, low, high, cx)?.negated_if(*negated),
             Sql::InList { expr, list, negated } => match self.operand(expr, cx)? {
                 Operand::One(value) => in_list(value, self.exprs(list, cx)?)?.negated_if(*negated),
                 row => {
@@ -79,6 +75,20 @@ impl Binder<'_> {
             },
             _ => Err(unsupported(sql)),
         }
+    }
+
+    fn between(&mut self, value: &Sql, low: &Sql, high: &Sql, cx: &mut Context) -> Result<Value> {
+        let mut sides = [value, low, high].into_iter().map(|sql| self.operand(sql, cx)).collect::<Result<Vec<_>>>()?;
+        if let [Operand::One(value), Operand::One(low), Operand::One(high)] = &sides[..] {
+            if value.expr.is_volatile() {
+                return Err(drawn_twice("the value before BETWEEN", "compute it in a subquery"));
+            }
+            // One type serves both comparisons.
+            sides = alike(vec![value.clone(), low.clone(), high.clone()])?.into_iter().map(Operand::One).collect();
+        }
+        let value = sides.remove(0);
+        let bounds = [Operator::GtEq, Operator::LtEq].into_iter().zip(sides);
+        connect(Operator::And, bounds.map(|(op, bound)| value.clone().compare(op, bound)).collect::<Result<_>>()?)
     }
 
     fn compare(&mut self, left: &Sql, op: Operator, right: &Sql, cx: &mut Context) -> Result<Value> {
@@ -156,6 +166,11 @@ fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
         Infix::PGRegexMatch | Infix::PGRegexNotMatch => {
             call("regexp_matches", [left, right])?.negated_if(*op == Infix::PGRegexNotMatch)
         }
+        Infix::PGRegexIMatch | Infix::PGRegexNotIMatch => {
+            call("regexp_matches", [left, right, Value::constant("i")])?.negated_if(*op == Infix::PGRegexNotIMatch)
+        }
+        Infix::AtArrow => call("list_has_all", [left, right]),
+        Infix::ArrowAt => call("list_has_all", [right, left]),
         Infix::PGLikeMatch | Infix::PGNotLikeMatch => {
             like(left, right, None, false)?.negated_if(*op == Infix::PGNotLikeMatch)
         }

@@ -19,6 +19,8 @@ use crate::{Result, dialect::types::quoted, error::invalid};
 pub(crate) struct Source {
     tokens: Vec<TokenWithSpan>,
     pub bytes: usize,
+    /// The tokens that carry meaning, spelled one way: the same however the text is laid out, cased or commented.
+    pub normal_form: Vec<String>,
 }
 
 impl Source {
@@ -30,22 +32,7 @@ impl Source {
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
         limits::check_tokens(&tokens)?;
-        Ok(Self { tokens: respell(tokens)?, bytes: sql.len() })
-    }
-
-    /// The tokens that carry meaning, spelled one way: the same however the text is laid out, cased or commented.
-    pub fn normal_form(&self) -> impl Iterator<Item = String> {
-        self.tokens.iter().enumerate().filter_map(|(position, token)| match &token.token {
-            Token::Word(word) => match word.keyword {
-                Keyword::AS | Keyword::ASC | Keyword::INNER | Keyword::OUTER => None,
-                // In quotes, these would be columns.
-                Keyword::NULL | Keyword::TRUE | Keyword::FALSE => Some(word.value.to_uppercase()),
-                _ => Some(quoted(&word.value.to_lowercase())),
-            },
-            Token::Comma if self.tokens.get(position + 1).is_none_or(|next| is_word(&next.token, &["from"])) => None,
-            Token::SingleQuotedString(text) => Some(format!("'{text}")),
-            other => Some(other.to_string()),
-        })
+        Ok(Self { normal_form: normal_form(&tokens), tokens: respell(tokens)?, bytes: sql.len() })
     }
 
     pub fn query(self) -> Result<Box<Query>> {
@@ -90,6 +77,25 @@ impl Source {
         balance(&mut parsed)?;
         Ok(parsed)
     }
+}
+
+/// Definitions are fingerprinted by this. So it takes the tokens as written, whatever a later grammar makes of them.
+fn normal_form(tokens: &[TokenWithSpan]) -> Vec<String> {
+    let at = |position: Option<usize>| position.and_then(|at| tokens.get(at)).map_or(&Token::EOF, |token| &token.token);
+    let spell = |(position, TokenWithSpan { token, .. }): (usize, &TokenWithSpan)| {
+        let (before, next) = (at(position.checked_sub(1)), at(Some(position + 1)));
+        let is_keyword = |words| is_word(token, words) && *before != Token::Period && !is_word(before, &["as"]);
+        match token {
+            _ if is_keyword(&["as", "asc", "inner", "outer"][..]) => None,
+            // In quotes, these would be columns.
+            Token::Word(word) if is_word(token, &["null", "true", "false", "all"]) => Some(word.value.to_uppercase()),
+            Token::Word(word) => Some(quoted(&word.value.to_lowercase())),
+            Token::Comma if *next == Token::EOF || is_word(next, &["from"]) => None,
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Some(format!("'{text}")),
+            other => Some(other.to_string()),
+        }
+    };
+    tokens.iter().enumerate().filter_map(spell).collect()
 }
 
 fn syntax_error(message: &str) -> crate::Error {

@@ -49,6 +49,7 @@ impl Binder<'_> {
                 sql => self.expr(sql, &mut Context::new(&Relation::unit(), Clause::Row("PIVOT's IN")))?,
             };
             let spelled = value.clone().cast(&TEXT)?.as_text().unwrap_or("NULL").to_owned();
+            self.spellings.push(spelled.clone());
             let label = entry.alias.as_ref().map_or(spelled, |alias| alias.value.clone());
             cx.aggregate_only = Some(compare(key.clone(), Operator::IsNotDistinctFrom, value)?);
             for ExprWithAlias { expr, alias } in aggregates {
@@ -80,13 +81,15 @@ impl Binder<'_> {
         let side = |(column, own): (&ExprWithAlias, Value)| {
             let stored = || rows.visible().find(|known| known.value == own).map(|known| known.name.clone());
             let label = column.alias.as_ref().map(|alias| alias.value.clone()).or_else(stored);
-            let label = Value::constant(&*label.unwrap_or_else(|| default_name(&column.expr)));
+            let label = label.unwrap_or_else(|| default_name(&column.expr));
+            self.spellings.push(label.clone());
             let present = own.is_not_null();
-            let added = [Named::new(&name.value, label), Named::new(&value.value, own)];
+            let added = [Named::new(&name.value, Value::constant(&*label)), Named::new(&value.value, own)];
             let side = Relation::new(rows.plan.clone(), [&kept[..], &added].concat());
             if nulls == Some(&NullInclusion::IncludeNulls) { Ok(side) } else { side.filter(present) }
         };
         common_type(&values, "UNPIVOT")?;
-        self.union_all(columns.iter().zip(values).map(side).collect::<Result<_>>()?)
+        let sides = columns.iter().zip(values).map(side).collect::<Result<_>>()?;
+        self.union_all(sides)
     }
 }

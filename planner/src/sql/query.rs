@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Result,
-    dialect::{Value, coerce::unify},
+    dialect::{Value, coerce::unify, holds_intervals},
     error::invalid,
     logical::{outer_references, projection},
 };
@@ -116,6 +116,9 @@ impl Binder<'_> {
         let is_distinct = *set_quantifier != SetQuantifier::All;
         let seed = self.body(left, None)?;
         let seed = self.project(seed.plan, seed.columns, vec![])?.aliased(&cte.alias)?;
+        if is_distinct && seed.columns.iter().any(|column| holds_intervals(&column.value.ty)) {
+            return Err(invalid!("a recursive UNION cannot tell which intervals repeat; write UNION ALL"));
+        }
         let name = self.fresh(&cte.alias.name.value).name;
         let fields = seed.plan.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let work = CteWorkTable::new(&name, Arc::new(Schema::new(fields.collect::<Vec<_>>())));

@@ -160,8 +160,8 @@ impl Binder<'_> {
     /// Turns `value` into a column of a new name, and gives the expression that defines that column.
     pub(super) fn define(&mut self, hint: &str, value: &mut Value) -> Expr {
         let column = self.fresh(hint);
-        let defined = std::mem::replace(value, Value::column(column.clone(), value.ty.clone()));
-        defined.expr.alias(column.name)
+        value.adapts = false;
+        std::mem::replace(&mut value.expr, column.clone().into()).alias(column.name)
     }
 
     /// Has `relation`'s plan compute each of its columns that is still an expression.

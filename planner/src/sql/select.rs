@@ -108,8 +108,9 @@ impl Binder<'_> {
                 .distinct(Relation { order: results.order, ..Relation::new(rows.plan, results.outputs) }, vec![]);
         }
         if distinct {
+            results.first_of =
+                Some(results.outputs.iter().map(|output| output.value.clone().comparable().expr).collect());
             results.outputs.iter_mut().for_each(|output| output.value = output.value.clone().canonical());
-            results.first_of = Some(results.outputs.iter().map(|output| output.value.expr.clone()).collect());
         }
         if let Some(keys) = results.first_of {
             let mut cx = Context::new(&rows, Clause::Select);

@@ -59,9 +59,17 @@ impl Binder<'_> {
         }
     }
 
-    /// The columns in a list of names, or whose names a pattern matches.
+    /// The columns in a list of names, or whose names a pattern matches or a lambda accepts.
     fn chosen(&mut self, choice: &Sql, cx: &Context) -> Result<Vec<Named>> {
-        let choice = self.expr(choice, &mut Context::new(&super::Relation::unit(), Clause::Row("COLUMNS")))?;
+        let unit = super::Relation::unit();
+        let mut constants = Context::new(&unit, Clause::Row("COLUMNS"));
+        let choice = match choice {
+            Sql::Lambda(test) => {
+                let names: Vec<_> = cx.input.visible().map(|column| Value::constant(&*column.name)).collect();
+                self.apply_lambda("list_filter", call("list_value", names)?, test, &mut constants)?
+            }
+            _ => self.expr(choice, &mut constants)?,
+        };
         let mut columns = Vec::new();
         for column in cx.input.visible() {
             let name = Value::constant(&*column.name);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::prelude::{col, lit};
+use datafusion::prelude::{Expr, col, lit};
 
 use super::{Tables, query};
 use crate::{
@@ -177,6 +177,37 @@ fn a_fingerprint_follows_edits_but_not_layout() {
     assert_ne!(plain("id", true), plain("k", true));
     // Fingerprints are stored, so a change here would recompute every output.
     assert_eq!(original, "6a9e91351716ecb08b10d21dbfb4b445");
+}
+
+#[test]
+fn a_fingerprint_sees_names_that_become_values() {
+    let of = |sql| tables().read(&query(sql)).unwrap().fingerprint;
+    assert_ne!(of("FROM a UNPIVOT (n FOR what IN (k AS Key))"), of("FROM a UNPIVOT (n FOR what IN (k AS KEY))"));
+    assert_ne!(of("SELECT {Id: id}::VARCHAR FROM a"), of("SELECT {ID: id}::VARCHAR FROM a"));
+    let sql = |order| format!("SELECT k, id AS \"all\" FROM a ORDER BY {order} LIMIT 1");
+    assert_ne!(
+        tables().read(&query(&sql("all"))).unwrap().fingerprint,
+        tables().read(&query(&sql("\"all\""))).unwrap().fingerprint
+    );
+}
+
+#[test]
+fn every_kind_of_token_keeps_its_fingerprint() {
+    let sql = "FROM a SELECT (1_0 + 1.5e0 - 2 * 3 / 4 // 5 % 6 ** 2 ^ 1)::INT & 1 | ~2 << 1 >> 1, x: [k][1:1], {y: 'a' || $$b$$}.y,
+               struct_pack(z := E'\\n'), '1' -> 0 ->> 0, k < 1 OR k <= 1 OR k <> 1 OR k >= 1 OR k > 1 OR k == 1, 'a' ~ 'b', 'a' !~~ 'b'";
+    // If a new parser spells a token otherwise, spell it as before in `normal_form`.
+    assert_eq!(tables().read(&query(sql)).unwrap().fingerprint, "80c503dbe9ea32ad94589caa44955443");
+}
+
+#[test]
+fn a_frames_fingerprint_sees_what_its_text_leaves_out() {
+    let of = |expr: Expr| {
+        let step = Step::Frame(FrameFunction(Arc::new(move |rows| rows.with_column("x", expr.clone()))));
+        merge(&from("a", [step])).unwrap().fingerprint
+    };
+    let k = || col("k");
+    assert_eq!(of(k() - k() - k()), of(k() - k() - k()));
+    assert_ne!(of(k() - k() - k()), of(k() - (k() - k())));
 }
 
 #[test]

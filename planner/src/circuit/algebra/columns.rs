@@ -16,6 +16,10 @@ pub(in crate::circuit) struct Col(usize);
 
 pub(in crate::circuit) type ColSet = BTreeSet<Col>;
 
+pub(super) fn set(columns: &[Col]) -> ColSet {
+    columns.iter().copied().collect()
+}
+
 impl Col {
     pub fn name(self) -> String {
         format!("#{}", self.0)

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use datafusion::logical_expr::Expr;
 
 use super::{
-    Col, ColSet, Columns, JoinKind, Rel, columns_of,
+    Col, ColSet, Columns, JoinKind, Rel,
+    columns::set,
+    columns_of,
     scalar::{equated, underlying_column},
 };
 use crate::circuit::{Counting, source_table};
@@ -48,7 +50,6 @@ impl Facts {
     #[recursive::recursive]
     pub fn of(rel: &Rel, columns: &Columns) -> Self {
         let of = |input: &Rel| Self::of(input, columns);
-        let set = |columns: &[Col]| ColSet::from_iter(columns.iter().copied());
         let mut facts = match rel {
             Rel::Leaf { plan, columns } => {
                 let pk = source_table(plan).map(|(table, positions)| {

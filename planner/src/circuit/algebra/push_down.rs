@@ -11,7 +11,9 @@ use datafusion::logical_expr::{
 };
 
 use super::{
-    Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail, columns_of,
+    Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail,
+    columns::set,
+    columns_of,
     join_order::join_along_conditions,
     key_pair,
     keys::Facts,
@@ -170,11 +172,12 @@ impl Placer<'_> {
         below.extend(take_for_side(&mut on, &left_columns));
         let left = self.push(left, below);
         let is_plain_key = |expr: &Expr| !can_fail(expr) && key_pair(expr, &left_columns, &right_columns).is_some();
-        if !on.is_empty() && on.iter().all(is_plain_key) {
+        let joined = if !on.is_empty() && on.iter().all(is_plain_key) {
             sink_semi_join(left, &(&columns_of(&on) - &right_columns), right, on)
         } else {
             left.join(right, kind, on)
-        }
+        };
+        joined.filter(safe)
     }
 
     /// Whether `predicate` is never true when all of `padded` are NULL.
@@ -247,10 +250,6 @@ fn run_by_rows(call: &mut Expr) {
     {
         window.params.window_frame = WindowFrame::new(Some(true));
     }
-}
-
-fn set(columns: &[Col]) -> ColSet {
-    columns.iter().copied().collect()
 }
 
 /// Removes and returns the predicates that cannot fail and read only `columns`.

@@ -2,8 +2,7 @@
 //! subplans are computed once and share their indexes.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt::Write,
+    collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},
     sync::Arc,
 };
 
@@ -16,16 +15,17 @@ use datafusion::{
         expressions::{CastExpr, Column},
     },
 };
-use twox_hash::XxHash3_128;
 
 use super::Input;
 use crate::{
-    Error, Plan, Result,
+    Error, Result,
     circuit::{
         Node, NodeId, Operator,
         algebra::{Col, ColSet, Columns, substituted},
     },
-    dialect::{can_fail, describe},
+    dialect::{can_fail, compare::is_packed, describe},
+    duckdb_type_name,
+    fingerprint::Fingerprint,
     session::compile,
 };
 
@@ -88,14 +88,15 @@ type Identity = (Vec<NodeId>, String, Vec<Expr>, Vec<DataType>);
 
 pub(super) struct Graph {
     pub columns: Columns,
-
+    /// Of what each node computes. Labels stay out of it, so that rewording one costs nobody their state.
+    pub fingerprint: Fingerprint,
     nodes: Vec<Node>,
     known: HashMap<Identity, NodeId>,
 }
 
 impl Graph {
     pub fn new(columns: Columns) -> Self {
-        Self { columns, nodes: vec![], known: HashMap::new() }
+        Self { columns, fingerprint: Fingerprint::default(), nodes: vec![], known: HashMap::new() }
     }
 
     /// Adds an operator that gives `columns`.
@@ -116,10 +117,14 @@ impl Graph {
         }
         let Draft { label, operator, parameters, exprs } = draft;
         let types = fields.iter().map(|field| field.data_type().clone()).collect();
-        let node = *self.known.entry((operator.inputs(), parameters, exprs, types)).or_insert(self.nodes.len());
-        if node == self.nodes.len() {
-            self.nodes.push(Node { operator, schema: uniquely_named(fields), label });
-        }
+        let node = match self.known.entry((operator.inputs(), parameters, exprs, types)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                add_node(&mut self.fingerprint, &operator, new.key());
+                self.nodes.push(Node { operator, schema: uniquely_named(fields), label });
+                *new.insert(self.nodes.len() - 1)
+            }
+        };
         Wire { node, places }
     }
 
@@ -231,6 +236,22 @@ impl Graph {
     }
 }
 
+/// The definition's fingerprint says what is computed, and this says how. That can differ for one definition when a
+/// source's types or pk change, or when a new release plans it better.
+fn add_node(fingerprint: &mut Fingerprint, operator: &Operator, (inputs, parameters, exprs, types): &Identity) {
+    fingerprint.add(parameters, inputs.iter().map(NodeId::to_string));
+    fingerprint.add("types", types.iter().map(duckdb_type_name));
+    exprs.iter().for_each(|expr| fingerprint.add_expr(expr));
+    // One aggregate or window can be maintained in either way, each with state of its own.
+    if matches!(operator, Operator::Recompute(_)) {
+        fingerprint.add("by", ["whole partitions"]);
+    }
+    // These store values in Arrow's row format, which is stable only within a version.
+    if matches!(operator, Operator::Accumulate(_)) || exprs.iter().any(is_packed) {
+        fingerprint.add("arrow", [arrow::ARROW_VERSION]);
+    }
+}
+
 /// Expressions find their columns by name, so a repeated name gets a number.
 fn uniquely_named(fields: Vec<Field>) -> SchemaRef {
     let mut taken = HashSet::new();
@@ -243,16 +264,4 @@ fn uniquely_named(fields: Vec<Field>) -> SchemaRef {
         field.with_name(name)
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-/// The definition's fingerprint says what is computed. The rest says how, which can differ for one definition when a
-/// source's types or pk change, or when a new release plans it better. Aggregates store values in
-/// Arrow's row format, which is stable only within a version.
-pub(super) fn fingerprint(nodes: &[Node], plan: &Plan, pk_is_unique: bool) -> String {
-    let mut text = format!("{} {pk_is_unique} {}", plan.fingerprint, arrow::ARROW_VERSION);
-    for node in nodes {
-        let columns: Vec<_> = node.schema.fields().iter().map(|field| field.data_type().to_string()).collect();
-        write!(text, "\n{:?} {:?} {columns:?}", node.label, node.operator.inputs()).expect("a String takes any text");
-    }
-    format!("{:032x}", XxHash3_128::oneshot(text.as_bytes()))
 }

@@ -44,8 +44,9 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
     let shared_needs = SharedNeeds::new(&rel, needed.clone());
     let mut lowering = Lowering { graph: Graph::new(columns), plan, shared_needs, shared: HashMap::new() };
     let result = lowering.rel(&rel, &needed)?;
+    lowering.graph.fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
+    let fingerprint = lowering.graph.fingerprint.finish();
     let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
-    let fingerprint = graph::fingerprint(&nodes, plan, pk_is_unique);
     Ok(Lowered::Circuit(Circuit { nodes, pk_is_unique, fingerprint }))
 }
 

@@ -25,15 +25,17 @@ pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
     if digits(c.ty(0)).is_some_and(|(_, scale)| scale > 0) {
         return Err(c.mismatch("an integer or a float"));
     }
+    let ty = if *c.ty(0) == DataType::Float32 { DataType::Float32 } else { DOUBLE };
     let sorted = group.sorted(c.of(&[DOUBLE])?.args.remove(0))?;
-    Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
+    let distance = Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
         let values = r.list(0);
         let values = values.as_primitive::<Float64Type>().values();
         let middle = interpolate(values, 0.5)?;
         let mut distances: Vec<_> = values.iter().map(|value| (value - middle).abs()).collect();
         distances.sort_by(f64::total_cmp);
         interpolate(&distances, 0.5)
-    })
+    });
+    distance?.try_cast(&ty)
 }
 
 /// A standardised central moment of at least `least` values, which `adjust` corrects for the size of the sample.
@@ -114,7 +116,11 @@ pub(super) fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<V
         };
         let (sorted, at) = if at < 0.0 { (call("list_reverse", [sorted.clone()])?, -at) } else { (sorted.clone(), at) };
         let result = pick_quantile(Call::new(&c.name, [sorted, fraction]), item.clone(), at, continuous)?;
-        if continuous && c.ty(0).is_temporal() { from_micros(call("round", [result])?, c.ty(0)) } else { Ok(result) }
+        match c.ty(0) {
+            ty if continuous && ty.is_temporal() => from_micros(call("round", [result])?, ty),
+            ty @ DataType::Float32 => result.try_cast(ty),
+            _ => Ok(result),
+        }
     };
     let Some(count) = call("array_length", [fractions.clone()]).ok().and_then(|length| length.as_integer()) else {
         return one(fractions);

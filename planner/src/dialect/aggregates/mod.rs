@@ -16,7 +16,7 @@ use super::{
     arithmetic::{Op, negate},
     calendar::{self, DAY},
     functions::{call, list},
-    types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP, list_of},
+    types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP, list_of},
 };
 use crate::{Result, error::invalid, metric};
 
@@ -156,8 +156,8 @@ fn to_micros(value: Value) -> Result<Value> {
             let (months, days, micros) = calendar::fields(r.interval(0));
             (30 * months + days).checked_mul(DAY)?.checked_add(micros)
         }),
-        TIME => Call::new("time_micros", [value]).map(BIGINT, |r| r.int(0)),
-        _ => call("epoch_us", [value]),
+        types::DATE => to_micros(value.cast(&TIMESTAMP)?),
+        _ => Call::new("time_micros", [value]).map(BIGINT, |r| r.int(0)),
     }
 }
 

@@ -12,10 +12,12 @@ use arrow::{
 };
 
 pub(super) use self::number::rescale;
+pub(super) use self::parse::named_moment;
 pub(crate) use self::print::print;
 use super::{
     Call, Value,
-    calendar::{DAY, day_of},
+    calendar::{DAY, day_of, day_start},
+    functions::json,
     kernel::Operands,
     rows::map_rows,
     types::{BLOB, BOOLEAN, DATE, TEXT, TIME, digits, duckdb_type_name, is_moment, is_tuple},
@@ -41,10 +43,13 @@ impl Value {
 
     fn convert(self, ty: &DataType, lenient: bool) -> Result<Self> {
         if self.ty == *ty {
-            return Ok(Self { adapts: false, ..self });
+            return Ok(Self { adapts: false, is_json: false, ..self });
         }
         if !castable(&self.ty, ty) {
             return Err(invalid!("{} cannot be cast to {}", self.type_name(), duckdb_type_name(ty)));
+        }
+        if self.is_json {
+            return json::scalar_text(self, ty)?.convert(ty, lenient);
         }
         // Key inference sees through DataFusion's own cast, which is right wherever no value can change.
         if self.ty.is_integer() && ty.is_integer() && always_fits(&self.ty, ty) {
@@ -88,7 +93,7 @@ fn always_fits(from: &DataType, to: &DataType) -> bool {
         (Some(_), _) => true,
         _ => {
             from.is_null()
-                || is_moment(from)
+                || is_moment(from) && *to != TIME
                 || matches!(*to, TEXT | BOOLEAN | DataType::Float64)
                 || *from == BOOLEAN && to.is_integer()
         }
@@ -104,9 +109,12 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
         (from, &TEXT) if from.is_integer() => Ok(arrow::compute::cast(array, to)?),
         (_, &TEXT) => map_rows(&operands, to, &|row| print(array, row.cell(0).1).map(Some)),
         (&TEXT, _) => parse::parse(array, to, lenient),
-        (&DATE, _) => map_rows(&operands, to, &|row| Ok(Some(row.int(0).saturating_mul(DAY)))),
+        (&DATE, _) => map_rows(&operands, to, &|row| Ok(Some(day_start(row.int(0))))),
         (DataType::Timestamp(..), &DATE) => map_rows(&operands, to, &|row| Ok(Some(day_of(row.int(0))))),
-        (DataType::Timestamp(..), &TIME) => map_rows(&operands, to, &|row| Ok(Some(row.int(0).rem_euclid(DAY)))),
+        (DataType::Timestamp(..), &TIME) => {
+            let clocks = map_rows(&operands, to, &|row| Ok(row.moment(0).map(|moment| moment.rem_euclid(DAY))))?;
+            refuse_losses(array, clocks, lenient)
+        }
         (DataType::Timestamp(..), _) => map_rows(&operands, to, &|row| Ok(Some(row.int(0)))),
         (DataType::List(_), DataType::List(item)) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();

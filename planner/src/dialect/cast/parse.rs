@@ -1,10 +1,10 @@
 //! Casts from text.
 
 use arrow::{
-    array::{ArrayRef, timezone::Tz},
+    array::ArrayRef,
     datatypes::{DataType, IntervalMonthDayNano as Interval},
 };
-use chrono::{NaiveDate, TimeZone};
+use chrono::NaiveDate;
 use datafusion::error::Result;
 
 use super::{number, refuse_losses, rescale};
@@ -24,11 +24,13 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
         BLOB => each(array, to, blob)?,
         DOUBLE => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f64>().ok())?,
         DataType::Float32 => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f32>().ok())?,
-        DATE => each(array, to, |text| moment(text).and(take_date(&mut text.trim_ascii())).map(calendar::day_of))?,
+        DATE => each(array, to, |text| named_moment(text).or_else(|| Some(moment(text)?.day)).map(calendar::day_of))?,
         TIME => each(array, to, time)?,
         INTERVAL => each(array, to, interval)?,
-        DataType::Timestamp(_, None) => each(array, to, |text| Some(moment(text)?.0))?,
-        DataType::Timestamp(..) => each(array, to, |text| moment(text).map(|(local, offset)| local - offset))?,
+        DataType::Timestamp(_, None) => {
+            each(array, to, |text| named_moment(text).or_else(|| Some(moment(text)?.local)))?
+        }
+        DataType::Timestamp(..) => each(array, to, |text| named_moment(text).or_else(|| moment(text)?.instant))?,
         _ => {
             let scale = digits(to).map_or(0, |(_, scale)| scale);
             let whole = to.is_integer() || *to == HUGEINT;
@@ -134,40 +136,64 @@ fn take_clock(text: &mut &str) -> Option<i64> {
     Some(micros)
 }
 
-/// Takes `Y-M-D`, as microseconds.
+/// Takes `Y-M-D` and an optional `(BC)`, as microseconds.
 fn take_date(text: &mut &str) -> Option<i64> {
+    let sign = if take_char(text, &['-']).is_some() { -1 } else { 1 };
     let year = text.as_bytes().get(1).filter(|second| second.is_ascii_digit()).and_then(|_| take_number(text, 6))?;
     let separator = take_char(text, &['-', '/', '\\', ' '])?;
     let month = take_number(text, 2)?;
     take_char(text, &[separator])?;
-    Some(calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, take_number(text, 2)? as u32)?))
+    let (mut year, day) = (sign * year, take_number(text, 2)?);
+    if let Some((_, rest)) = text.split_at_checked(5).filter(|(era, _)| year > 0 && era.eq_ignore_ascii_case(" (BC)")) {
+        (*text, year) = (rest, 1 - year);
+    }
+    Some(calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?))
 }
 
-/// A date with an optional time and zone: its local time, and the zone's offset from UTC.
-fn moment(text: &str) -> Option<(i64, i64)> {
+/// `infinity`, `-infinity` or `epoch`.
+pub(in crate::dialect) fn named_moment(text: &str) -> Option<i64> {
+    let (sign, name) = text.trim_ascii().strip_prefix('-').map_or((1, text.trim_ascii()), |name| (-1, name));
+    let moments = [("infinity", calendar::INFINITY), ("inf", calendar::INFINITY), ("epoch", 0)];
+    moments.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|(_, moment)| sign * moment)
+}
+
+/// A date with an optional time and zone, in microseconds.
+struct Moment {
+    day: i64,
+    local: i64,
+    /// `None` if the zone has a name that is not known, which matters only to a TIMESTAMPTZ.
+    instant: Option<i64>,
+}
+
+fn moment(text: &str) -> Option<Moment> {
     let mut text = text.trim_ascii();
-    let text = &mut text;
-    let mut local = take_date(text)?;
-    if take_char(text, &[' ', 'T']).is_none() {
-        return text.is_empty().then_some((local, 0));
+    let day = take_date(&mut text)?;
+    if take_char(&mut text, &[' ', 'T']).is_none() {
+        return text.is_empty().then_some(Moment { day, local: day, instant: Some(day) });
     }
-    *text = text.trim_ascii_start();
-    local += take_clock(text).filter(|clock| *clock <= DAY)?;
-    Some((local, offset(text, local)?))
+    text = text.trim_ascii_start();
+    let local = day + take_clock(&mut text).filter(|clock| *clock <= DAY)?;
+    let instant = instant(local, text);
+    // DuckDB takes PM for a zone too, and so is twelve hours out.
+    let is_name = |name: &str| {
+        name.chars().all(|c| c.is_ascii_alphabetic() || "/_".contains(c))
+            && !["am", "pm"].iter().any(|half| name.eq_ignore_ascii_case(half))
+    };
+    (instant.is_some() || text.strip_prefix(' ').is_some_and(is_name)).then_some(Moment { day, local, instant })
 }
 
-fn offset(zone: &str, local: i64) -> Option<i64> {
+fn instant(local: i64, zone: &str) -> Option<i64> {
     if matches!(zone, "" | "Z") {
-        return Some(0);
+        Some(local)
+    } else {
+        calendar::instant(local, calendar::zone(zone.trim_ascii_start())?)
     }
-    let zone: Tz = zone.trim_ascii_start().parse().ok()?;
-    Some(local - zone.from_local_datetime(&calendar::civil(local)?).latest()?.timestamp_micros())
 }
 
 fn time(text: &str) -> Option<i64> {
     let mut rest = text.trim_ascii();
-    let clock = take_clock(&mut rest).filter(|clock| *clock <= DAY && offset(rest, 0).is_some());
-    clock.or_else(|| Some(moment(text)?.0.rem_euclid(DAY)))
+    let clock = take_clock(&mut rest).filter(|clock| *clock <= DAY && instant(0, rest).is_some());
+    clock.or_else(|| Some(moment(text)?.local.rem_euclid(DAY)))
 }
 
 /// Amounts with units, such as `1 year 2.5 days`, then an optional clock time and `ago`.

@@ -1,7 +1,5 @@
 //! Casts to text.
 
-use std::fmt::{Debug, Display};
-
 use arrow::{
     array::{Array, AsArray},
     datatypes::{
@@ -25,13 +23,13 @@ pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
     }
     Ok(match array.data_type() {
         &TEXT => array.as_string::<i32>().value(row).to_owned(),
-        DataType::Float32 => float(array.as_primitive::<Float32Type>().value(row)),
+        DataType::Float32 => single(array.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
         DataType::Decimal128(precision, scale) => {
             let text = array.as_primitive::<Decimal128Type>().value_as_string(row);
             if *precision == scale.cast_unsigned() { text.replacen("0.", ".", 1) } else { text }
         }
-        &DATE => date(i64::from(array.as_primitive::<Date32Type>().value(row)).saturating_mul(DAY)),
+        &DATE => date(calendar::day_start(array.as_primitive::<Date32Type>().value(row).into())),
         &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row)),
         DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, zone) => {
             let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
@@ -69,14 +67,32 @@ pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
 }
 
 /// The shortest digits that read back the same. Rust picks an exponent where DuckDB does, but spells it otherwise.
-fn float(value: impl Debug + Display) -> String {
-    let text = format!("{value:?}").to_lowercase();
-    match (text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())), text.split_once('.')) {
-        (Some((digits, Ok(exponent))), _) => format!("{digits}e{exponent:+03}"),
+fn float(value: f64) -> String {
+    let mut text = format!("{value:?}").to_lowercase();
+    let places = text.split('e').next().and_then(|digits| Some(digits.split_once('.')?.1));
+    if let Some(places) = places.filter(|places| *places != "0" && text.len() > 16).map(str::len) {
         // Between two last digits that are equally near, a fixed precision picks the even one, as DuckDB does.
-        (None, Some((_, places))) if places != "0" && text.len() > 16 => format!("{value:.0$}", places.len()),
+        let fixed = if text.contains('e') { format!("{value:.places$e}") } else { format!("{value:.places$}") };
+        if fixed.parse() == Ok(value) {
+            text = fixed;
+        }
+    }
+    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
         _ => text,
     }
+}
+
+/// As [`float`], except where the shortest digits hang on a tie. There DuckDB writes the same value as a DOUBLE.
+fn single(value: f32) -> String {
+    let digits = |x: f64| format!("{:e}", x.abs()).split('e').next().unwrap_or_default().replace('.', "");
+    let (exact, shortest) = (f64::from(value), format!("{value:e}").parse().unwrap_or(f64::NAN));
+    let length = digits(shortest).len();
+    // Halfway to a neighbour, digits read back as either. Halfway between two sets of digits, either will do.
+    let edges = [value.next_down(), value.next_up()].map(|neighbour| exact.midpoint(neighbour.into()));
+    let at_edge = edges.iter().any(|edge| edge.is_finite() && (*edge == shortest || digits(*edge).len() < length));
+    let halfway = digits(exact).get(length..) == Some("5");
+    float(if at_edge || halfway { exact } else { shortest })
 }
 
 fn date(micros: i64) -> String {
@@ -120,7 +136,7 @@ fn member(array: &dyn Array, row: usize) -> Outcome<String> {
     let confusing = text.is_empty()
         || text.eq_ignore_ascii_case("null")
         || text.trim_ascii() != text
-        || text.contains(['"', '\'', '(', ')', ',', ':', '=', '[', ']', '{', '}']);
+        || text.contains(['"', '\'', '\\', '(', ')', ',', ':', '=', '[', ']', '{', '}']);
     let plain = array.data_type().is_nested() || array.data_type().is_null() || array.is_null(row);
     Ok(if confusing && !plain { quote(&text) } else { text })
 }

@@ -8,7 +8,7 @@ use crate::{
     dialect::{
         Call, Value,
         calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, civil, month_number, month_start},
-        types::{BIGINT, DOUBLE, INTERVAL, TEXT, TIME},
+        types::{BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP},
     },
     error::invalid,
 };
@@ -22,7 +22,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("date_trunc datetrunc", truncate),
     ("date_diff datediff", |c| between(c, boundaries)),
-    ("date_sub datesub", |c| between(c, whole_units)),
+    ("date_sub datesub", |c| {
+        let zoned = moment_type(&c.args) != TIMESTAMP;
+        between(c, if zoned { whole_units_from_start } else { whole_units })
+    }),
 ];
 
 fn unknown(part: &str) -> Error {
@@ -38,9 +41,13 @@ fn part(call: Call) -> Result<Value> {
     let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
     let call = call.of(std::slice::from_ref(&ty))?;
     let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
-        (_, "epoch") => return call.map(DOUBLE, |r| r.int(0) as f64 / 1e6),
+        (_, "epoch") => return call.map_or_null(DOUBLE, |r| Some(r.moment(0)? as f64 / 1e6)),
+        // A TIME may be 24:00.
+        (Some(Unit::Micros(length)), _) if ty == TIME => {
+            return call.map(BIGINT, move |r| clock_part(r.int(0), length));
+        }
         (Some(Unit::Micros(length)), _) => {
-            return call.map(BIGINT, move |r| clock_part(r.int(0).rem_euclid(DAY), length));
+            return call.map_or_null(BIGINT, move |r| Some(clock_part(r.moment(0)?.rem_euclid(DAY), length)));
         }
         _ if ty == TIME => return Err(unknown(&call.name)),
         (Some(Unit::Days(1)), _) => |t| t.day().into(),
@@ -113,13 +120,13 @@ fn truncate(call: Call) -> Result<Value> {
         Some(Unit::Days(_)) => moment.checked_sub(moment.rem_euclid(DAY)),
         Some(Unit::Micros(length)) => moment.checked_sub(moment.rem_euclid(length)),
     };
-    call.map(ty, move |r| start(r.int(1)).unwrap_or(r.int(1)))
+    call.map(ty, move |r| r.moment(1).and_then(start).unwrap_or(r.int(1)))
 }
 
 fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
     let ty = if *call.ty(1) == TIME { TIME } else { moment_type(&call.args) };
     let unit = unit(&call)?;
-    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.int(1), r.int(2)))
+    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.moment(1)?, r.moment(2)?))
 }
 
 /// How many of a unit's boundaries lie between two moments. Weeks are whole runs of seven days.
@@ -129,6 +136,14 @@ fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
         Unit::Days(length) => Some((to.div_euclid(DAY) - from.div_euclid(DAY)) / length),
         Unit::Micros(length) => to.div_euclid(length).checked_sub(from.div_euclid(length)),
     }
+}
+
+/// Between instants, DuckDB counts months back from the start where it would otherwise count on from the end.
+fn whole_units_from_start(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    let (Unit::Months(length), true) = (unit, from > to) else { return whole_units(unit, from, to) };
+    let months = month_number(to)? - month_number(from)?;
+    let overshoots = calendar::add(from, calendar::interval(months, 0, 0)?)? < to;
+    Some((months + i64::from(overshoots)) / length)
 }
 
 fn whole_units(unit: Unit, from: i64, to: i64) -> Option<i64> {

@@ -27,6 +27,8 @@ struct Field {
     width: usize,
     places: Option<usize>,
     hex: bool,
+    /// Whether a negative number in hexadecimal has a sign, rather than its two's complement.
+    signed_hex: bool,
 }
 
 fn pattern(source: &str) -> Regex {
@@ -107,6 +109,7 @@ impl Field {
             width: number("width").unwrap_or(0),
             places,
             hex: part("kind") == Some("x"),
+            signed_hex: call.name == "format",
         })
     }
 
@@ -115,9 +118,14 @@ impl Field {
         let is_number = *array.data_type() != TEXT;
         let mut text = match self.places {
             Some(places) => format!("{:.places$}", row.float(self.argument)).to_lowercase(),
+            None if self.hex && self.signed_hex && row.int(self.argument) < 0 => {
+                format!("-{:x}", row.int(self.argument).unsigned_abs())
+            }
             None if self.hex => format!("{:x}", row.int(self.argument)),
             None => print(array, index).unwrap_or_default(),
         };
+        // DuckDB pads an infinity or a NaN as it does text, with zeros if those were asked for.
+        let is_word = *array.data_type() == DOUBLE && !row.float(self.argument).is_finite();
         if is_number {
             if self.plus && !text.starts_with('-') {
                 text.insert(0, '+');
@@ -128,11 +136,14 @@ impl Field {
                 (sign + 1..point).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
             }
             if self.zeros {
-                text.insert_str(sign, &"0".repeat(self.width.saturating_sub(text.len())));
+                text.insert_str(
+                    if is_word { text.len() } else { sign },
+                    &"0".repeat(self.width.saturating_sub(text.len())),
+                );
             }
         }
         let spare = self.width.saturating_sub(text.chars().count());
-        let left = match self.align.unwrap_or(if is_number { '>' } else { '<' }) {
+        let left = match self.align.unwrap_or(if is_number && !is_word { '>' } else { '<' }) {
             '<' => 0,
             '^' => spare / 2,
             _ => spare,

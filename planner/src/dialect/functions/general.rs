@@ -18,7 +18,7 @@ use crate::{
         coerce::unify,
         compare::{comparator, compare},
         logic,
-        types::{INTERVAL, TEXT, tuple_field},
+        types::{INTERVAL, TEXT, duckdb_type_name, is_tuple, quoted, tuple_field},
     },
     did_you_mean,
     error::invalid,
@@ -35,7 +35,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("greatest", |c| extreme(c, Ordering::Greater)),
     ("least", |c| extreme(c, Ordering::Less)),
-    ("typeof", |c| c.exactly().map(|[value]| Value::constant(value.type_name().as_str()))),
+    ("typeof", |c| {
+        c.exactly()
+            .map(|[value]| Value::constant(if value.is_json { "JSON".to_owned() } else { type_of(&value.ty) }.as_str()))
+    }),
     ("error", |c| {
         c.of(&[TEXT])?.batches(DataType::Null, true, |operands| {
             match operands.arrays[0].as_string::<i32>().iter().flatten().next() {
@@ -51,6 +54,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("struct_pack", pack),
     ("struct_extract", extract),
 ];
+
+/// A row is stored as a struct, but `typeof` tells them apart.
+fn type_of(ty: &DataType) -> String {
+    let list =
+        |fields: &Fields, name: fn(&Field) -> String| fields.iter().map(|f| name(f)).collect::<Vec<_>>().join(", ");
+    match ty {
+        DataType::List(item) => format!("{}[]", type_of(item.data_type())),
+        DataType::Struct(fields) if is_tuple(fields) => format!("TUPLE({})", list(fields, |f| type_of(f.data_type()))),
+        DataType::Struct(fields) => {
+            format!("STRUCT({})", list(fields, |f| format!("{} {}", quoted(f.name()), type_of(f.data_type()))))
+        }
+        _ => duckdb_type_name(ty),
+    }
+}
 
 /// The argument that is `wanted` of all the others. NULLs are passed over.
 fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
@@ -86,6 +103,9 @@ fn pack(call: Call) -> Result<Value> {
 }
 
 fn extract(call: Call) -> Result<Value> {
+    if call.args.first().is_some_and(|parent| parent.is_json) {
+        return super::call("json_extract", call.args);
+    }
     let DataType::Struct(fields) = call.ty(0).clone() else {
         return Err(call.mismatch("a struct and the name of one of its fields"));
     };

@@ -8,7 +8,7 @@ use arrow::{
     compute::{interleave, is_null, nullif, take},
     datatypes::{DataType, Field, Int64Type},
 };
-use datafusion::common::Result as Computed;
+use datafusion::{common::Result as Computed, logical_expr::Operator};
 
 use super::{Function, call, text};
 use crate::{
@@ -27,19 +27,30 @@ use crate::{
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("list_value list_pack", build),
-    ("array_length", |c| listed(c, &[])?.0.map(BIGINT, |r| r.list(0).len() as i64)),
+    ("array_length cardinality", |mut c| {
+        // The first dimension is the list's own.
+        if c.args.len() == 2 && c.args[1].as_integer() == Some(1) {
+            c.args.pop();
+        }
+        listed(c, &[])?.0.map(BIGINT, |r| r.list(0).len() as i64)
+    }),
     ("list_extract list_element array_extract", extract),
     ("list_first", |c| extract(c.or_default(1, Value::constant(1_i64)))),
     ("list_last", |c| extract(c.or_default(1, Value::constant(-1_i64)))),
     ("list_slice array_slice", slice),
+    ("array_pop_front", |c| slice(c.or_default(1, Value::constant(2_i64)).or_default(2, Value::constant(-1_i64)))),
+    ("array_pop_back", |c| slice(c.or_default(1, Value::constant(1_i64)).or_default(2, Value::constant(-2_i64)))),
     ("list_concat list_cat array_concat array_cat", |c| concat(c, true)),
-    ("list_append array_append", |c| c.exactly().and_then(|[list, item]| call("list_concat", [list, single(item)?]))),
+    ("list_append array_append array_push_back", |c| {
+        c.exactly().and_then(|[list, item]| call("list_concat", [list, single(item)?]))
+    }),
     ("list_prepend array_prepend", |c| c.exactly().and_then(|[item, list]| call("list_concat", [single(item)?, list]))),
     ("list_position list_indexof array_position", position),
     ("list_contains list_has array_contains array_has", |c| {
         let [list, item] = c.exactly()?;
-        let known =
-            logic::connect(datafusion::logical_expr::Operator::And, vec![list.is_not_null(), item.is_not_null()])?;
+        let is_empty = call("array_length", [list.clone()])?.not()?;
+        let known = logic::connect(Operator::Or, vec![item.is_not_null(), is_empty])?;
+        let known = logic::connect(Operator::And, vec![list.is_not_null(), known])?;
         logic::case(vec![(known, position(Call::new("list_position", c.args))?.is_not_null())], None)
     }),
     ("list_reverse array_reverse", |c| rearrange(c, |_, _, items| items.reverse())),
@@ -185,6 +196,7 @@ pub(in crate::dialect) fn choose(
 fn extract(c: Call) -> Result<Value> {
     match c.ty(0) {
         DataType::Struct(_) => call("struct_extract", c.args),
+        &TEXT if c.args[0].is_json => call("json_extract", c.args),
         &TEXT => call("substr", c.or_default(2, Value::constant(1_i64)).args),
         _ => {
             let (call, item) = listed(c, &[BIGINT])?;

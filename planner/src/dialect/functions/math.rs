@@ -8,14 +8,15 @@ use arrow::{
 };
 use datafusion::functions::expr_fn::random;
 
-use super::{Function, call};
+use super::{Function, call, time::moments};
 use crate::{
     Result,
     dialect::{
         Call, Value,
         arithmetic::{Op, bitwise},
         cast::rescale,
-        types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits},
+        coerce::common_type,
+        types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment},
     },
     error::invalid,
 };
@@ -59,15 +60,24 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("pi", |c| c.exactly().map(|[]| Value::constant(PI))),
     ("random", |c| c.exactly().map(|[]| Value::new(random(), DOUBLE))),
     ("isnan", |c| c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_nan())),
-    ("isinf", |c| c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_infinite())),
-    ("isfinite", |c| c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_finite())),
+    ("isinf", |c| match is_moment(c.ty(0)) {
+        true => call("isfinite", c.args)?.not(),
+        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_infinite()),
+    }),
+    ("isfinite", |c| match is_moment(c.ty(0)) {
+        true => moments(c, 1)?.map(BOOLEAN, |r| r.moment(0).is_some()),
+        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_finite()),
+    }),
     ("add date_add", |c| operator(&c, Op::Add)),
     ("subtract", |c| operator(&c, Op::Subtract)),
     ("multiply", |c| operator(&c, Op::Multiply)),
     ("divide", |c| operator(&c, Op::IntegerDivide)),
     ("mod", |c| operator(&c, Op::Remainder)),
     ("fdiv", |c| call("floor", [operator(&c, Op::Divide)?])),
-    ("fmod", |c| floats(c, |x, y| x - y * (x / y).floor())),
+    ("fmod", |c| match common_type(&c.args, "fmod")? {
+        DataType::Float32 => floats(c, floored_remainder)?.try_cast(&DataType::Float32),
+        _ => floats(c, floored_remainder),
+    }),
     ("factorial", |c| {
         c.of(&[BIGINT])?
             .checked(HUGEINT, |r| (0..=33).contains(&r.int(0)).then(|| (1..=i128::from(r.int(0))).product::<i128>()))
@@ -93,6 +103,12 @@ fn float(call: Call, f: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<V
 
 fn floats(call: Call, f: fn(f64, f64) -> f64) -> Result<Value> {
     call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |r| f(r.float(0), r.float(1)))
+}
+
+/// The remainder that has the divisor's sign. Zero has none.
+fn floored_remainder(x: f64, y: f64) -> f64 {
+    let rest = x % y;
+    if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest + 0.0 }
 }
 
 fn gcd(a: i64, b: i64) -> Option<i64> {

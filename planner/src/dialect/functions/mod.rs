@@ -1,16 +1,17 @@
 //! The scalar functions, by DuckDB's names.
 
 mod date_part;
+mod encoding;
 mod format;
 mod general;
-mod json;
+pub(crate) mod json;
 pub(crate) mod list;
 mod math;
 pub(crate) mod pattern;
 mod series;
 mod strftime;
 mod text;
-mod time;
+pub(crate) mod time;
 
 use super::{Call, Value};
 use crate::Result;
@@ -23,6 +24,7 @@ fn all() -> impl Iterator<Item = &'static Function> {
         general::FUNCTIONS,
         math::FUNCTIONS,
         text::FUNCTIONS,
+        encoding::FUNCTIONS,
         time::FUNCTIONS,
         date_part::FUNCTIONS,
         pattern::FUNCTIONS,

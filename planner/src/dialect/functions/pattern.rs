@@ -2,11 +2,11 @@
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::Function;
+use super::{Function, call};
 use crate::{
     Error, Result,
     dialect::{
-        Call, Value,
+        Call, Value, logic,
         rows::{Outcome, Output, Row},
         types::{BIGINT, BOOLEAN, TEXT, list_of},
     },
@@ -22,18 +22,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
             regex.replacen(r.text(0), limit, |found: &Captures| expand(r.text(2), found)).into_owned()
         })
     }),
-    ("regexp_extract", |c| {
-        matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], TEXT, |regex, r| {
-            regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
-        })
-    }),
+    ("regexp_extract", extract),
     ("regexp_extract_all", |c| {
         matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], list_of(TEXT), |regex, r| {
-            each_match(regex, r.text(0)).map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
+            let matches = each_match(regex, r.text(0)).filter(|_| r.int(2) >= 0);
+            matches.map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
         })
     }),
     ("regexp_split_to_array string_split_regex str_split_regex", |c| {
-        matching(c, &[], list_of(TEXT), |regex, r| {
+        let (text, pattern) = (c.args.first().cloned(), c.args.get(1).cloned());
+        let parts = matching(c, &[], list_of(TEXT), |regex, r| {
             let (text, mut start, mut parts) = (r.text(0), 0, Vec::new());
             for found in each_match(regex, text).map(|found| found.get_match()) {
                 if !found.is_empty() || (1..text.len()).contains(&found.start()) {
@@ -41,11 +39,38 @@ pub(super) const FUNCTIONS: &[Function] = &[
                     start = found.end();
                 }
             }
-            parts.push(Some(text[start..].to_owned()));
+            if !(text.is_empty() && r.text(1).is_empty()) {
+                parts.push(Some(text[start..].to_owned()));
+            }
             parts
-        })
+        })?;
+        match text.zip(pattern).filter(|(_, pattern)| pattern.as_text().is_none()) {
+            // With no pattern, the text is its own only part.
+            Some((text, pattern)) => {
+                logic::case(vec![(pattern.is_null(), call("string_split", [text, pattern])?)], Some(parts))
+            }
+            None => Ok(parts),
+        }
     }),
 ];
+
+/// One group of the first match, or given a list of names, a struct of that many groups.
+fn extract(mut c: Call) -> Result<Value> {
+    if let Some(names) = c.args.get(2).and_then(Value::as_texts) {
+        let mut fields = Vec::new();
+        for (group, name) in (1_i64..).zip(names) {
+            c.args[2] = Value::constant(group);
+            fields.extend([Value::constant(name.as_str()), extract(c.clone())?]);
+        }
+        return logic::case(vec![(c.args[0].is_not_null(), call("struct_pack", fields)?)], None);
+    }
+    if c.args.len() == 2 || c.args.len() == 3 && *c.ty(2) == TEXT {
+        c.args.insert(2, Value::constant(0_i64));
+    }
+    matching(c, &[BIGINT], TEXT, |regex, r| {
+        regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
+    })
+}
 
 /// `text LIKE pattern`. No character escapes another unless `escape` names one.
 pub(crate) fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool) -> Result<Value> {
@@ -63,7 +88,7 @@ pub(crate) fn glob(text: Value, pattern: Value) -> Result<Value> {
     // A malformed pattern matches nothing, and neither does this.
     let regex =
         Call::new("glob_pattern", [pattern]).map(TEXT, |r| from_glob(r.text(0)).unwrap_or_else(|| "a^".into()))?;
-    super::call("regexp_full_match", [text, regex, Value::constant("s")])
+    call("regexp_full_match", [text, regex, Value::constant("s")])
 }
 
 fn from_glob(pattern: &str) -> Option<String> {
@@ -170,6 +195,7 @@ fn from_re2(pattern: &str) -> String {
             '[' if chars.peek() == Some(&':') => {
                 result.extend(['['].into_iter().chain(chars.by_ref().take_while(|c| *c != ']')).chain([']']));
             }
+            '-' if in_class && result.ends_with('-') && !result.ends_with(r"\-") => result += r"\-",
             '[' | '&' | '~' if in_class => result.extend(['\\', c]),
             _ => {
                 in_class &= c != ']';

@@ -1,6 +1,9 @@
 //! `strftime` and `strptime`, by translating DuckDB's specifiers to chrono's.
 
-use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{
+    Datelike, NaiveDate, TimeDelta, Weekday,
+    format::{Fixed, Item, Parsed, StrftimeItems, parse_and_remainder},
+};
 
 use super::time::moment_type;
 use crate::{
@@ -8,10 +11,20 @@ use crate::{
     dialect::{
         Call, Value,
         calendar::{self, civil},
+        cast::{named_moment, print},
         types::{TEXT, TIMESTAMP, timestamptz},
     },
     error::invalid,
 };
+
+/// A part of a format. chrono reads all but the first kind otherwise than DuckDB does.
+enum Piece {
+    Chrono(Item<'static>),
+    /// A fraction of a second, of this many digits.
+    Fraction(usize),
+    Offset,
+    Zone,
+}
 
 pub(super) fn strftime(mut call: Call) -> Result<Value> {
     if call.args.len() == 2 && call.ty(1).is_temporal() {
@@ -19,69 +32,144 @@ pub(super) fn strftime(mut call: Call) -> Result<Value> {
     }
     let ty = moment_type(&call.args);
     let call = call.of(&[ty.clone(), TEXT])?;
-    let items = translate(&call.constant_text(1, "format")?, "+00", if ty == TIMESTAMP { "" } else { "UTC" })?;
-    call.map_or_null(TEXT, move |r| Some(civil(r.int(0))?.format_with_items(items.iter()).to_string()))
-}
-
-pub(super) fn strptime(call: Call) -> Result<Value> {
-    let call = call.of(&[TEXT, TEXT])?;
-    let format = call.constant_text(1, "format")?;
-    // A fraction of a second may have fewer digits than are written.
-    let items = translate(&format.replace(".%f", "%.f").replace(".%g", "%.f"), "%#z", "UTC")?;
-    let ty = if format.contains("%z") || format.contains("%Z") { timestamptz() } else { TIMESTAMP };
-    if call.name == "try_strptime" {
-        return call.map_or_null(ty, move |r| read(r.text(0), &items));
-    }
-    call.try_map(ty, move |r| {
-        read(r.text(0), &items).ok_or_else(|| {
-            format!("'{}' does not fit the format '{format}'; use try_strptime to get NULL", r.text(0).escape_debug())
-        })
+    let items = pieces(&call.constant_text(1, "format")?)?.into_iter().flat_map(|piece| match piece {
+        Piece::Chrono(item) => vec![item],
+        Piece::Fraction(digits) => items(&format!("%{digits}f")).unwrap_or_default(),
+        Piece::Offset => vec![Item::Literal("+00")],
+        Piece::Zone => vec![Item::Literal(if ty == TIMESTAMP { "" } else { "UTC" })],
+    });
+    let items: Vec<_> = items.collect();
+    call.map_or_null(TEXT, move |r| match civil(r.int(0)) {
+        Some(moment) => Some(moment.format_with_items(items.iter()).to_string()),
+        None => print(r.cell(0).0, r.cell(0).1).ok(),
     })
 }
 
-fn translate(format: &str, offset: &str, zone: &str) -> Result<Vec<Item<'static>>> {
-    let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
-    let (mut chars, mut result) = (format.chars().peekable(), String::new());
-    while let Some(c) = chars.next() {
-        if c != '%' {
-            result.push(c);
-            continue;
+/// It takes one format, or a list of them to try in turn.
+pub(super) fn strptime(call: Call) -> Result<Value> {
+    let (call, formats) = match call.args.get(1).and_then(Value::as_texts) {
+        Some(formats) => {
+            let list = call.ty(1).clone();
+            (call.of(&[TEXT, list])?, formats)
         }
-        let modifier = chars.next_if(|c| matches!(c, '-' | '.')).map_or(String::new(), String::from);
-        match (chars.next().ok_or_else(unknown)?, modifier.as_str()) {
-            ('f', ".") if offset == "%#z" => result += "%.f",
-            ('f', "") => result += "%6f",
-            ('g', "") => result += "%3f",
-            ('n', "") => result += "%9f",
-            ('c', "") => result += "%Y-%m-%d %H:%M:%S",
-            ('x', "") => result += "%Y-%m-%d",
-            ('z', "") => result += offset,
-            ('Z', "") => result += zone,
-            (same, "" | "-") if "aAbBhdHIjmMpSuwUWVGyYTX%".contains(same) => result += &format!("%{modifier}{same}"),
-            _ => return Err(unknown()),
+        None => {
+            let call = call.of(&[TEXT, TEXT])?;
+            let format = call.constant_text(1, "format")?;
+            (call, vec![format])
         }
+    };
+    let (shown, lenient) = (formats.join("' or '"), call.name == "try_strptime");
+    let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
+    if formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9))) {
+        return Err(invalid!("`{}` cannot read %n, since times are in microseconds; use %f", call.name));
     }
-    StrftimeItems::new(&result).parse_to_owned().map_err(|_| unknown())
+    let zoned = formats.iter().flatten().any(|piece| matches!(piece, Piece::Offset | Piece::Zone));
+    call.rows(if zoned { timestamptz() } else { TIMESTAMP }, !lenient, move |r| {
+        match formats.iter().find_map(|format| read(r.text(0), format)).or_else(|| named_moment(r.text(0))) {
+            None if !lenient => Err(format!(
+                "'{}' does not fit the format '{shown}'; use try_strptime to get NULL",
+                r.text(0).escape_debug()
+            )),
+            moment => Ok(moment),
+        }
+    })
+}
+
+fn items(format: &str) -> Option<Vec<Item<'static>>> {
+    StrftimeItems::new(format).parse_to_owned().ok()
+}
+
+fn pieces(format: &str) -> Result<Vec<Piece>> {
+    let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
+    let chrono = |format: &str| Ok(items(format).ok_or_else(unknown)?.into_iter().map(Piece::Chrono).collect());
+    let (mut rest, mut pieces) = (format, Vec::new());
+    while let Some((text, specifier)) = rest.split_once('%') {
+        let (modifier, specifier) = specifier.split_at(specifier.starts_with('-').into());
+        let letter;
+        (letter, rest) = specifier.split_at_checked(1).ok_or_else(unknown)?;
+        let own: Result<Vec<_>> = match (letter, modifier) {
+            ("g", "") => Ok(vec![Piece::Fraction(3)]),
+            ("f", "") => Ok(vec![Piece::Fraction(6)]),
+            ("n", "") => Ok(vec![Piece::Fraction(9)]),
+            ("z", "") => Ok(vec![Piece::Offset]),
+            ("Z", "") => Ok(vec![Piece::Zone]),
+            ("c", "") => chrono("%Y-%m-%d %H:%M:%S"),
+            ("x", "") => chrono("%Y-%m-%d"),
+            _ if "aAbBhdHIjmMpSuwUWVGyYTX%".contains(letter) => chrono(&format!("%{modifier}{letter}")),
+            _ => Err(unknown()),
+        };
+        pieces.extend(chrono(text)?.into_iter().chain(own?));
+    }
+    pieces.extend(chrono(rest)?);
+    Ok(pieces)
 }
 
 /// Fields that the format lacks are those of the first moment of 1900.
-fn read(text: &str, items: &[Item]) -> Option<i64> {
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text.trim_ascii(), items.iter()).ok()?;
-    // Two-digit years run from 1969, a year earlier than chrono's.
-    let short_year = parsed.year_mod_100().map(|year| year + if year < 69 { 2000 } else { 1900 });
-    let year = parsed.year().or(short_year).unwrap_or(1900);
-    let by_week = parsed.isoweek().or(parsed.week_from_mon()).or(parsed.week_from_sun()).is_some();
-    let date = match parsed.ordinal() {
-        Some(day) => chrono::NaiveDate::from_yo_opt(year, day)?,
-        None if by_week => parsed.to_naive_date().ok()?,
-        None => chrono::NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1))?,
-    };
+fn read(text: &str, format: &[Piece]) -> Option<i64> {
+    // AM or PM is kept apart, since it may follow `%H` too.
+    let (mut parsed, mut half, mut micros, mut zone) = (Parsed::new(), Parsed::new(), 0, None);
+    let mut rest = text.trim_ascii();
+    for piece in format {
+        let leading = |accepts: fn(&u8) -> bool| rest.bytes().take_while(accepts).count();
+        rest = match piece {
+            Piece::Chrono(item @ Item::Fixed(Fixed::UpperAmPm)) => read_item(&mut half, rest, item)?,
+            Piece::Chrono(item) => read_item(&mut parsed, rest, item)?,
+            Piece::Fraction(most) => {
+                let (digits, rest) = rest.split_at(leading(u8::is_ascii_digit).min(*most));
+                micros = digits.parse::<i64>().ok()? * 10_i64.pow(6 - digits.len() as u32);
+                rest
+            }
+            Piece::Offset | Piece::Zone => {
+                let (name, rest) = rest.split_at(match piece {
+                    Piece::Offset => leading(|byte| b"+-:0123456789".contains(byte)),
+                    _ => leading(|byte| byte.is_ascii_alphanumeric() || b"+-_/".contains(byte)),
+                });
+                zone = Some(calendar::zone(name)?);
+                rest
+            }
+        };
+    }
     let hour = match (parsed.hour_div_12(), parsed.hour_mod_12()) {
         (None, Some(0)) => 12,
         (half, hour) => 12 * half.unwrap_or(0) + hour.unwrap_or(0),
     };
+    let hour = half.hour_div_12().map_or(Some(hour), |half| (hour <= 12).then_some(12 * half + hour % 12))?;
     let (minute, second) = (parsed.minute().unwrap_or(0), parsed.second().unwrap_or(0));
-    let local = date.and_hms_micro_opt(hour, minute, second, parsed.nanosecond().unwrap_or(0) / 1000)?;
-    Some(calendar::micros(local) - i64::from(parsed.offset().unwrap_or(0)) * calendar::SECOND)
+    let local = calendar::micros(date(&parsed)?.and_hms_opt(hour, minute, second)?) + micros;
+    zone.map_or(Some(local), |zone| calendar::instant(local, zone)).filter(|_| rest.is_empty())
+}
+
+/// What follows `item` in `text`. chrono would take a signed or padded number, a missing space and a short name too.
+fn read_item<'a>(parsed: &mut Parsed, text: &'a str, item: &Item) -> Option<&'a str> {
+    let rest = parse_and_remainder(parsed, text, [item].into_iter()).ok()?;
+    let taken = &text[..text.len() - rest.len()];
+    let is_exact = match item {
+        Item::Numeric(..) => taken.starts_with(|c: char| c.is_ascii_digit()),
+        Item::Space(_) | Item::OwnedSpace(_) => !taken.is_empty(),
+        Item::Fixed(Fixed::LongMonthName | Fixed::LongWeekdayName) => {
+            taken.len() > 3 || taken.eq_ignore_ascii_case("may")
+        }
+        _ => true,
+    };
+    is_exact.then_some(rest)
+}
+
+fn date(parsed: &Parsed) -> Option<NaiveDate> {
+    // Two-digit years run from 1969, a year earlier than chrono's.
+    let short_year = parsed.year_mod_100().map(|year| year + if year < 69 { 2000 } else { 1900 });
+    let year = parsed.year().or(short_year).unwrap_or(1900);
+    let first = |weekday| NaiveDate::from_weekday_of_month_opt(year, 1, weekday, 1);
+    // Week 0, or a 53rd that the year lacks, lies in the year before or after.
+    let in_week = |week: u32, week_one: NaiveDate| {
+        let days = parsed.weekday().map_or(0, |weekday| weekday.days_since(week_one.weekday()));
+        week_one.checked_add_signed(TimeDelta::days(7 * (i64::from(week) - 1) + i64::from(days)))
+    };
+    match (parsed.ordinal(), parsed.isoweek(), parsed.week_from_mon(), parsed.week_from_sun()) {
+        (Some(day), ..) => NaiveDate::from_yo_opt(year, day),
+        _ if let Some(day) = parsed.day() => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), day),
+        (_, Some(week), ..) => in_week(week, NaiveDate::from_isoywd_opt(parsed.isoyear()?, 1, Weekday::Mon)?),
+        (_, _, Some(week), _) => in_week(week, first(Weekday::Mon)?),
+        (.., Some(week)) => in_week(week, first(Weekday::Sun)?),
+        _ => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), 1),
+    }
 }

@@ -6,19 +6,16 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, StringArray, StringBuilder},
     datatypes::DataType,
 };
-use datafusion::{
-    functions::{crypto, expr_fn},
-    logical_expr::{Expr, ScalarUDF},
-};
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Function, call, format};
 use crate::{
     Result,
     dialect::{
-        Call, Value,
+        Call, Value, logic,
         rows::{Outcome, Row, check_bytes},
-        types::{BIGINT, BLOB, BOOLEAN, INTEGER, TEXT, list_of},
+        types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
     },
 };
 
@@ -80,11 +77,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
             text => text.graphemes(true).rev().collect(),
         })
     }),
-    ("concat", |c| match c.ty(0) {
-        DataType::List(_) => call("list_concat", c.args),
-        _ => join(Call::new("concat_ws", [vec![Value::constant("")], c.args].concat()), true),
+    ("concat", |c| match c.args.iter().any(|arg| matches!(arg.ty, DataType::List(_))) {
+        true => call("list_concat", c.args),
+        false => join(Call::new("concat_ws", [vec![Value::constant("")], c.args].concat()), true),
     }),
-    ("concat_ws", |c| join(c, true)),
+    ("concat_ws", |mut c| {
+        let separator = c.args.first().cloned();
+        // A list stands for its items.
+        for list in c.args.iter_mut().skip(1).filter(|arg| matches!(arg.ty, DataType::List(_))) {
+            let joined =
+                call("array_to_string", [list.clone()].into_iter().chain(separator.clone()).collect::<Vec<_>>())?;
+            *list = logic::case(vec![(call("array_length", [list.clone()])?, joined)], None)?;
+        }
+        join(c, true)
+    }),
     ("||", |c| match c.args.iter().find(|arg| !arg.ty.is_null()).map(|arg| &arg.ty) {
         Some(DataType::List(_)) => super::list::concat(c, false),
         Some(&BLOB) => c.of(&[BLOB, BLOB])?.map(BLOB, |r| [r.blob(0), r.blob(1)].concat()),
@@ -125,22 +131,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("damerau_levenshtein", |c| {
         c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::damerau_levenshtein(r.text(0), r.text(1)) as i64)
     }),
-    ("url_encode", |c| {
-        let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) {
-            true => char::from(byte).to_string(),
-            false => format!("%{byte:02X}"),
-        };
-        c.of(&[TEXT])?.map(TEXT, move |r| r.text(0).bytes().map(escape).collect::<String>())
+    ("strip_accents", |c| {
+        c.of(&[TEXT])?.map(TEXT, |r| r.text(0).nfd().filter(|c| !is_combining_mark(*c)).nfc().collect::<String>())
     }),
-    ("encode", |c| c.of(&[TEXT])?.map(BLOB, |r| r.text(0).as_bytes().to_vec())),
-    ("decode", |c| c.of(&[BLOB])?.checked(TEXT, |r| String::from_utf8(r.blob(0).to_vec()).ok())),
-    ("hex to_hex", |c| match c.ty(0) {
-        ty if ty.is_integer() => c.of(&[BIGINT])?.map(TEXT, |r| format!("{:X}", r.int(0))),
-        _ => Call::new("hex", [bytes(c)?]).map(TEXT, |r| hex(r.blob(0)).to_uppercase()),
-    }),
-    ("md5", |c| Ok(digest(c, &crypto::md5(), DataType::Utf8View)?.standardised())),
-    ("sha256", |c| Call::new("lower_hex", [digest(c, &crypto::sha256(), BLOB)?]).map(TEXT, |r| hex(r.blob(0)))),
-    ("uuid gen_random_uuid uuidv4", |c| c.exactly().map(|[]| Value::new(expr_fn::uuid(), TEXT))),
+    ("nfc_normalize", |c| c.of(&[TEXT])?.map(TEXT, |r| r.text(0).nfc().collect::<String>())),
+    ("jaro_similarity", |c| similarity(c, strsim::jaro)),
+    ("jaro_winkler_similarity", |c| similarity(c, strsim::jaro_winkler)),
     ("printf", format::printf),
     ("format", format::format),
 ];
@@ -177,6 +173,11 @@ fn lower(c: char) -> char {
 fn upper(c: char) -> char {
     match c.to_uppercase() {
         _ if c == 'ß' => 'ẞ',
+        // A Greek letter with a subscript iota has a capital of its own, which Rust would spell as two letters.
+        _ if matches!(c, 'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ') => {
+            char::from_u32(u32::from(c) + 8).unwrap_or(c)
+        }
+        _ if matches!(c, 'ᾳ' | 'ῃ' | 'ῳ') => char::from_u32(u32::from(c) + 9).unwrap_or(c),
         mut upper if upper.len() == 1 => upper.next().unwrap_or(c),
         _ => c,
     }
@@ -205,9 +206,13 @@ fn test(call: Call, holds: fn(&str, &str) -> bool) -> Result<Value> {
     call.of(&[TEXT, TEXT])?.map(BOOLEAN, move |r| holds(r.text(0), r.text(1)))
 }
 
+/// Empty text is like nothing, not even itself.
+fn similarity(call: Call, measure: fn(&str, &str) -> f64) -> Result<Value> {
+    call.of(&[TEXT, TEXT])?.map(DOUBLE, move |r| if r.text(0).is_empty() { 0.0 } else { measure(r.text(0), r.text(1)) })
+}
+
 fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     match separator {
-        _ if text.is_empty() => vec![text],
         "" => text.split_inclusive(|_| true).collect(),
         _ => text.split(separator).collect(),
     }
@@ -240,22 +245,4 @@ fn join(call: Call, skip_nulls: bool) -> Result<Value> {
         }
         Ok(Arc::new(joined.finish()) as ArrayRef)
     })
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
-}
-
-/// The one argument's bytes, whether it is text or a blob.
-fn bytes(c: Call) -> Result<Value> {
-    if *c.ty(0) == BLOB { c.exactly().map(|[blob]| blob) } else { call("encode", c.of(&[TEXT])?.args) }
-}
-
-fn digest(call: Call, function: &ScalarUDF, returns: DataType) -> Result<Value> {
-    let digest: Expr = function.call(vec![bytes(call)?.expr]);
-    Ok(Value::new(digest, returns))
 }

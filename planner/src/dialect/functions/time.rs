@@ -1,7 +1,7 @@
 //! Functions that make, convert and bucket dates and times.
 
-use arrow::{array::timezone::Tz, datatypes::DataType};
-use chrono::{Datelike, NaiveDate, Offset, TimeZone};
+use arrow::datatypes::DataType;
+use chrono::{Datelike, NaiveDate};
 use datafusion::{functions::datetime::expr_fn::now, logical_expr::cast};
 
 use super::{Function, call, strftime};
@@ -9,6 +9,7 @@ use crate::{
     Result,
     dialect::{
         Call, Value,
+        arithmetic::Op,
         calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start},
         rows::Row,
         types::{BIGINT, DATE, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, is_whole, timestamptz},
@@ -22,8 +23,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("localtimestamp current_localtimestamp", |c| current(&c, &TIMESTAMP)),
     ("localtime current_localtime", |c| current(&c, &TIME)),
     ("date", |c| c.exactly().and_then(|[value]| value.cast(&DATE))),
-    ("dayname", |c| call("strftime", c.or_default(1, Value::constant("%A")).args)),
-    ("monthname", |c| call("strftime", c.or_default(1, Value::constant("%B")).args)),
+    ("dayname", |c| name(c, "%A")),
+    ("monthname", |c| name(c, "%B")),
     ("last_day", |c| moments(c, 1)?.map_or_null(DATE, |r| Some(day_of(month_start(month_number(r.int(0))? + 1)?) - 1))),
     ("days_in_month", |c| call("day", [call("last_day", c.args)?])),
     ("make_date", |c| c.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |r| date(r).map(day_of))),
@@ -34,16 +35,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
             .of(&[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?
             .checked(TIMESTAMP, |r| Some(date(r)? + clock(r, 3)?)),
     }),
+    ("make_timestamptz", |c| call("make_timestamp", c.args)?.cast(&timestamptz())),
     ("to_timestamp", |c| c.of(&[DOUBLE])?.checked(timestamptz(), |r| whole(r.float(0) * 1e6))),
     ("epoch_ms make_timestamp_ms", |c| match is_whole(c.ty(0)) {
         true => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| r.int(0).checked_mul(1000)),
-        false => moments(c, 1)?.map(BIGINT, |r| r.int(0).saturating_add(500 * r.int(0).signum()) / 1000),
+        false => moments(c, 1)?.map_or_null(BIGINT, |r| Some(nearest(r.moment(0)?, 1000))),
     }),
-    ("epoch_us", |c| moments(c, 1)?.map(BIGINT, |r| r.int(0))),
-    ("epoch_ns", |c| moments(c, 1)?.checked(BIGINT, |r| r.int(0).checked_mul(1000))),
+    ("epoch_us", |c| moments(c, 1)?.map_or_null(BIGINT, |r| r.moment(0))),
+    ("epoch_ns", |c| Op::Multiply.apply(call("epoch_us", c.args)?, Value::literal(1000))),
     ("to_millennia to_centuries to_decades to_years to_quarters to_months to_weeks to_days", to_interval),
     ("to_hours to_minutes to_seconds to_milliseconds to_microseconds", to_interval),
-    ("age", |c| moments(c, 2)?.map_or_null(INTERVAL, |r| age(r.int(0), r.int(1)))),
+    ("age", |mut c| {
+        if c.args.len() == 1 {
+            c.args.insert(0, call("current_date", [])?);
+        }
+        moments(c, 2)?.map_or_null(INTERVAL, |r| age(r.int(0), r.int(1)))
+    }),
     ("time_bucket", time_bucket),
     ("timezone", at_time_zone),
     ("strftime", strftime::strftime),
@@ -56,9 +63,25 @@ pub(super) fn moment_type(args: &[Value]) -> DataType {
     if zoned { timestamptz() } else { TIMESTAMP }
 }
 
-fn moments(call: Call, count: usize) -> Result<Call> {
+pub(super) fn moments(call: Call, count: usize) -> Result<Call> {
     let types = vec![moment_type(&call.args); count];
     call.of(&types)
+}
+
+/// A TIMESTAMP, rounded to a multiple of `unit` microseconds.
+pub(crate) fn rounded(moment: Value, unit: i64) -> Result<Value> {
+    Call::new("round_timestamp", [moment, Value::constant(unit)])
+        .map(TIMESTAMP, move |r| r.moment(0).map_or(r.int(0), |moment| nearest(moment, unit).saturating_mul(unit)))
+}
+
+/// `micros / unit`, with a half rounded away from zero.
+fn nearest(micros: i64, unit: i64) -> i64 {
+    micros.saturating_add(unit / 2 * micros.signum()) / unit
+}
+
+/// The name of a moment's day or month.
+fn name(call: Call, format: &'static str) -> Result<Value> {
+    moments(call, 1)?.map_or_null(TEXT, move |r| Some(civil(r.int(0))?.format(format).to_string()))
 }
 
 fn current(call: &Call, ty: &DataType) -> Result<Value> {
@@ -111,6 +134,7 @@ fn time_bucket(call: Call) -> Result<Value> {
     let origin = Value::constant(datafusion::common::ScalarValue::TimestampMicrosecond(Some(ORIGIN), None));
     let call = call.or_default(2, origin).of(&[INTERVAL, ty.clone(), if shifted { INTERVAL } else { ty.clone() }])?;
     let bucket = |width, moment: i64, origin: i64| match calendar::fields(width) {
+        _ if calendar::finite(moment).is_none() => Some(moment),
         (0, days, micros) => {
             let width = Some(days.checked_mul(DAY)?.checked_add(micros)?).filter(|width| *width > 0)?;
             moment.checked_sub(moment.checked_sub(origin)?.rem_euclid(width))
@@ -137,9 +161,7 @@ fn at_time_zone(call: Call) -> Result<Value> {
     let ty = moment_type(&call.args);
     let call = call.of(&[TEXT, ty.clone()])?;
     // Arrow would also take an offset, whose sign SQL reads the other way.
-    let named = |name: &str| {
-        name.parse::<Tz>().or_else(|_| name.to_uppercase().parse()).ok().filter(|_| !name.starts_with(['+', '-']))
-    };
+    let named = |name: &str| calendar::zone(name).filter(|_| !name.starts_with(['+', '-']));
     let unknown = |name: &str| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'");
     if let Some(name) = call.args[0].as_text().filter(|name| named(name).is_none()) {
         return Err(invalid!("{}", unknown(name)));
@@ -147,15 +169,10 @@ fn at_time_zone(call: Call) -> Result<Value> {
     let to_local = ty != TIMESTAMP;
     call.rows(if to_local { TIMESTAMP } else { timestamptz() }, true, move |r| {
         let (zone, moment) = (named(r.text(0)).ok_or_else(|| unknown(r.text(0)))?, r.int(1));
-        let offset =
-            |at| Some(i64::from(zone.offset_from_utc_datetime(&civil(at)?).fix().local_minus_utc()) * 1_000_000);
-        Ok(match to_local {
-            true => offset(moment).map(|offset| moment + offset),
-            // A local time that the clocks skipped takes the offset from before they changed.
-            false => civil(moment).and_then(|local| match zone.from_local_datetime(&local).latest() {
-                Some(instant) => Some(instant.timestamp_micros()),
-                None => Some(moment - offset(moment - DAY)?),
-            }),
+        Ok(match r.moment(1) {
+            None => Some(moment),
+            Some(_) if to_local => calendar::offset(moment, zone).map(|offset| moment + offset),
+            Some(_) => calendar::instant(moment, zone),
         })
     })
 }

@@ -4,7 +4,7 @@ use arrow::{array::ArrayRef, datatypes::DataType, row::Rows};
 use datafusion::error::Result;
 
 use super::{Kernel, Multiset, values::ValueCodec};
-use crate::dialect::canonical_array;
+use crate::dialect::comparable_array;
 
 /// Passes a value on when its first copy arrives, and takes it back when its last one leaves.
 pub struct Distinct<K> {
@@ -28,7 +28,7 @@ impl<K: Kernel> Kernel for Distinct<K> {
     }
 
     fn input(&self, args: &[ArrayRef]) -> Result<Self::Input> {
-        let args: Vec<_> = args.iter().map(canonical_array).collect();
+        let args: Vec<_> = args.iter().map(comparable_array).collect();
         Ok((self.codec.encode(&args)?, self.inner.input(&args)?))
     }
 

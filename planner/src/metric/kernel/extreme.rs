@@ -7,7 +7,7 @@ use datafusion::error::Result;
 
 use super::{Kernel, Multiset, complete_rows, values::ValueCodec};
 use crate::{
-    dialect::comparable_array,
+    dialect::{comparable_array, holds_intervals, with_one_nan},
     metric::state::{put_bytes, take_bytes},
 };
 
@@ -26,7 +26,7 @@ impl Ranking {
     /// The columns to sort by: the ranked value as it compares, and then the result if that is another.
     pub fn columns(self, args: &[ArrayRef]) -> Vec<ArrayRef> {
         let ranked = comparable_array(&args[args.len() - 1]);
-        let result = Self::has_result_column(args.len(), args[0].data_type()).then(|| args[0].clone());
+        let result = Self::has_result_column(args.len(), args[0].data_type()).then(|| with_one_nan(&args[0]));
         [ranked].into_iter().chain(result).collect()
     }
 
@@ -43,7 +43,7 @@ impl Ranking {
 
     /// An interval compares by its length, but is given back as it was written.
     fn has_result_column(args: usize, result: &DataType) -> bool {
-        args > 1 || matches!(result, DataType::Interval(_))
+        args > 1 || holds_intervals(result)
     }
 
     /// The rows that compete, as valid bits; `None` for all.

@@ -75,7 +75,6 @@ impl Fold {
     }
 }
 
-/// Shows nothing that differs between processes, since circuits are fingerprinted by it.
 impl fmt::Debug for Fold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Fold({})", self.data_type)

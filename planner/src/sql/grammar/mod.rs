@@ -75,7 +75,6 @@ impl Dialect for Grammar {
         supports_dictionary_syntax,
         supports_filter_during_aggregation,
         supports_from_first_select,
-
         supports_named_fn_args_with_assignment_operator,
         supports_nested_comments,
         supports_notnull_operator,
@@ -120,6 +119,7 @@ impl Dialect for Grammar {
             Token::Caret => POWER,
             Token::CustomBinaryOperator(_) => MEMBERSHIP,
             Token::StringConcat | Token::Tilde | Token::ExclamationMarkTilde | Token::DoubleTilde => OTHER,
+            Token::TildeAsterisk | Token::ExclamationMarkTildeAsterisk => OTHER,
             _ => return None,
         }))
     }

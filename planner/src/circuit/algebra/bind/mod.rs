@@ -15,7 +15,7 @@ use arrow::{compute::SortOptions, datatypes::DataType};
 use datafusion::{
     common::{
         Column, DFSchemaRef, ScalarValue,
-        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+        tree_node::{Transformed, TreeNode},
     },
     logical_expr::{
         Distinct, Expr, ExprSchemable, Limit, LogicalPlan, SortExpr, Values, lit, utils::split_conjunction,
@@ -28,7 +28,7 @@ use crate::{
     Error, Result,
     circuit::Counting,
     dialect::{as_key, flag_narrowing},
-    logical::subquery_of,
+    logical::{operands_of, subquery_of},
 };
 
 pub(super) fn bind(plan: &LogicalPlan) -> Result<Query> {
@@ -169,13 +169,10 @@ impl<'a> Binder<'a> {
             Expr::Alias(alias) => self.expr_with(&alias.expr, subquery),
             _ if subquery_of(expr).is_some() => subquery(self, expr),
             _ => {
-                let mut children = vec![];
-                expr.apply_children(|child| {
-                    children.push(child);
-                    Ok(TreeNodeRecursion::Continue)
-                })?;
-                let bound =
-                    children.into_iter().map(|child| self.expr_with(child, subquery)).collect::<Result<Vec<_>>>()?;
+                let bound = operands_of(expr)
+                    .into_iter()
+                    .map(|child| self.expr_with(child, subquery))
+                    .collect::<Result<Vec<_>>>()?;
                 let mut bound = bound.into_iter();
                 let expr = expr.clone().map_children(|child| Ok(Transformed::yes(bound.next().unwrap_or(child))))?.data;
                 Ok(flag_narrowing(expr, &self.columns)?)
