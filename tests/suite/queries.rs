@@ -1,7 +1,7 @@
 //! Whole queries: what a change costs them, and what they do at the edges. `acceptance/fuzz.py` judges their rows widely.
 
 use ripple_engine::{
-    Catchment, ErrorKind, How, Pond, Reason, Report, Result, Strategy,
+    Catchment, ErrorKind, How, Pond, Reason, Report, Result, Strategy, Wait,
     arrow::datatypes::DataType,
     datafusion::{
         functions_aggregate::expr_fn::count,
@@ -140,6 +140,18 @@ fn a_partition_too_big_for_memory_is_refused() {
     lake.merge("t", "id", "SELECT range AS id, 1 AS v FROM range(3000)");
     let result = try_maintain(&lake, "SELECT median(a.v) AS middle FROM src.t a, src.t b");
     assert_refused(result, ErrorKind::Limit, &["does not fit in memory", "partition by more columns"]);
+}
+
+#[test]
+fn a_join_too_big_for_memory_spills_on_any_number_of_threads() {
+    let lake = Lake::new();
+    let rows = lake.rows("SELECT range AS id, repeat('x', 200) || range AS text FROM range(400000)");
+    lake.run("src", async |pond| pond.write_table("t", rows).await);
+    for threads in [1, 8] {
+        let tight = Catchment::options().threads(threads).memory_limit(128 << 20).open(lake.root());
+        let sql = "SELECT count(*), sum(length(a.text || b.text)) FROM src.t a JOIN src.t b USING (id)";
+        assert_eq!(Lake::over(tight.wait().unwrap()).read(sql), ["400000|164577780"]);
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! The reads and writes of tables.
 
 use futures::StreamExt;
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{
     Error, ErrorKind, Pond, Reason, Rows, Strategy, Wait,
-    arrow::array::{ArrayRef, Decimal128Array, RecordBatch, TimestampNanosecondArray},
+    arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, TimestampNanosecondArray},
 };
 
 use crate::support::{Lake, assert_refused, lines, outcome};
@@ -297,6 +298,17 @@ fn many_copies_of_a_long_value_come_in_bounded_batches() {
     let batches = pond.read_table("src.t").wait().unwrap().collect().wait().unwrap();
     let sizes = Vec::from_iter(batches.iter().map(RecordBatch::num_rows));
     assert!(sizes.iter().sum::<usize>() == 601 && sizes.iter().all(|rows| *rows < 100), "{sizes:?}");
+}
+
+#[test]
+fn a_query_keeps_wide_rows_in_bounded_batches() {
+    let (lake, mut noise) = (Lake::new(), StdRng::seed_from_u64(1));
+    let blobs = BinaryArray::from_iter_values((0..150).map(|_| noise.random::<[u8; 100_000]>()));
+    let blobs = RecordBatch::try_from_iter([("v", std::sync::Arc::new(blobs) as ArrayRef)]).unwrap();
+    lake.run("src", async |pond| pond.write_table("t", blobs).await);
+    let batches = lake.rows("FROM src.t WHERE v IS NOT NULL").collect().wait().unwrap();
+    let sizes = Vec::from_iter(batches.iter().map(RecordBatch::num_rows));
+    assert!(sizes.iter().sum::<usize>() == 150 && sizes.iter().all(|rows| *rows < 100), "{sizes:?}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The executor that keeps no state: DataFusion, for queries, `verify`, `ivm` off and plans that cannot be maintained.
 
+mod memory;
 mod prune;
 mod scan;
 
@@ -14,18 +15,14 @@ use arrow::{
 };
 use datafusion::{
     error::DataFusionError,
-    execution::{
-        SendableRecordBatchStream, SessionState,
-        memory_pool::FairSpillPool,
-        runtime_env::{RuntimeEnv, RuntimeEnvBuilder},
-    },
+    execution::{SendableRecordBatchStream, SessionState, runtime_env::RuntimeEnv},
     logical_expr::LogicalPlan,
     physical_plan::execute_stream,
     prelude::SessionConfig,
 };
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use ripple_planner::catalog::BoundScanner;
-use ripple_storage::{Env, Runtime, ZBatch};
+use ripple_storage::{BATCH_ROWS, Env, Runtime, ZBatch};
 use tokio::sync::mpsc;
 
 use crate::{Error, Result, Rows, operator::Sink, source::Bound};
@@ -46,17 +43,19 @@ impl FullExecutor {
     /// The rows of `bound`'s plan. The work stops when they are dropped.
     pub fn rows(&self, env: &Env, bound: &Bound) -> Result<Rows> {
         let started = self.started.get_or_init(|| start(env)).clone()?;
-        let session = |hash_joins: bool| {
+        // DataFusion gathers batches by their number of rows alone, and does not count them against its memory.
+        let batch_rows = bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS);
+        let session = |hash_joins: bool, partitions: usize| {
             let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };
-            let mut config = SessionConfig::new().with_target_partitions(env.threads());
+            let mut config = SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_rows);
             config.options_mut().optimizer.prefer_hash_join = hash_joins;
             ripple_planner::session(
                 config.with_extension(Arc::new(BoundScanner(Arc::new(scanner)))),
                 started.resources.clone(),
             )
         };
-        let (hashing, sorting, plan) = (session(true), session(false), bound.plan.logical.clone());
-        let schema = nullable(bound);
+        let (hashing, sorting) = (session(true, env.threads()), session(false, memory::sorting_partitions(env)));
+        let (plan, schema) = (bound.plan.logical.clone(), nullable(bound));
         let (sender, mut receiver) = mpsc::channel(4);
         let (output, reporter) = (schema.clone(), sender.clone());
         let work = async move {
@@ -108,8 +107,7 @@ fn nullable(bound: &Bound) -> SchemaRef {
 }
 
 fn start(env: &Env) -> Result<Arc<Started>> {
-    let pool = Arc::new(FairSpillPool::new((env.memory_limit() / 2).max(64 << 20)));
-    let resources = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?;
+    let resources = memory::resources(env)?;
     Ok(Arc::new(Started { runtime: Runtime::start("ripple-query", env.threads())?, resources }))
 }
 

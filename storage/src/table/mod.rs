@@ -23,12 +23,13 @@ pub use target::{OnMismatch, Target};
 pub use writer::{Checks, Needs, Prepared, TableWriter, Write};
 
 use crate::{
-    Env, Error, Result, SystemClock,
+    BATCH_BYTES, BATCH_ROWS, Env, Error, Result, SystemClock,
     manifest::{DataFile, Mode, Position, Table},
     parquet_file::FileReader,
     row::Layout,
     schema,
     store::{Blob, Folder},
+    zbatch::batch_rows,
 };
 
 /// One version of one table, which can be read for as long as its files are kept.
@@ -121,6 +122,14 @@ impl TableView {
         let Some(file) = self.table.base.first().filter(|_| self.is_bare()) else { return Ok(()) };
         let (name, place) = (&self.name, self.folder.locate(&file.path));
         Err(Error::Invalid(format!("`{name}` is the bare file {place}; replace or remove that file instead")))
+    }
+
+    /// About how many of its rows make a batch, going by the size of its files.
+    pub fn batch_rows(&self) -> usize {
+        let (bytes, rows) =
+            self.table.files().fold((0, 0), |(bytes, rows), file| (bytes + file.bytes, rows + file.rows));
+        // In a small table, most of the bytes are footers.
+        if bytes < BATCH_BYTES as u64 { BATCH_ROWS } else { batch_rows(bytes as usize, rows as usize) }
     }
 
     /// Which version this is.
