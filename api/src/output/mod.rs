@@ -142,7 +142,18 @@ mod tests {
     fn json_refuses_a_date_that_it_cannot_write() {
         let days = |day| vec![("d", Arc::new(arrow::array::Date32Array::from(vec![day])) as ArrayRef)];
         assert_eq!(written(Format::Jsonl, days(1)), "{\"d\":\"1970-01-02\"}\n");
-        assert!(json::JsonEncoder::lines().encode(&RecordBatch::try_from_iter(days(i32::MAX)).unwrap()).is_err());
+        assert!(json::JsonEncoder::lines().encode(&RecordBatch::try_from_iter(days(i32::MAX - 1)).unwrap()).is_err());
+    }
+
+    #[test]
+    fn infinite_dates_and_timestamps_are_written_as_words() {
+        let moments = || -> Vec<(_, ArrayRef)> {
+            let days = arrow::array::Date32Array::from(vec![i32::MAX]);
+            let micros = arrow::array::TimestampMicrosecondArray::from(vec![-i64::MAX]).with_timezone("UTC");
+            vec![("d", Arc::new(days)), ("t", Arc::new(micros))]
+        };
+        assert_eq!(written(Format::Csv, moments()), "d,t\ninfinity,-infinity\n");
+        assert_eq!(written(Format::Jsonl, moments()), "{\"d\":\"infinity\",\"t\":\"-infinity\"}\n");
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use arrow::{
-    array::{Array, RecordBatch},
+    array::{Array, AsArray, RecordBatch},
+    compute::cast,
+    datatypes::{DataType, Int64Type},
     error::ArrowError,
     util::display::{ArrayFormatter, FormatOptions},
 };
@@ -23,8 +25,18 @@ pub fn column(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
 /// As [`column()`], in another style.
 pub fn styled(array: &dyn Array, style: &FormatOptions<'_>) -> Result<Vec<Option<String>>, ArrowError> {
     let (formatter, nulls) = (ArrayFormatter::try_new(array, style)?, array.logical_nulls());
-    let value =
-        |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string());
+    let infinity = match array.data_type() {
+        DataType::Date32 => Some(i32::MAX.into()),
+        DataType::Timestamp(..) => Some(i64::MAX),
+        _ => None,
+    };
+    let counts = infinity.map(|_| cast(array, &DataType::Int64)).transpose()?;
+    // As in DuckDB's files, the largest count of days or microseconds and its negative stand for the infinities.
+    let text = |row| match counts.as_ref().map(|counts| counts.as_primitive::<Int64Type>().value(row)) {
+        Some(count) if count.checked_abs() == infinity => Ok(if count > 0 { "infinity" } else { "-infinity" }.into()),
+        _ => formatter.value(row).try_to_string(),
+    };
+    let value = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| text(row));
     (0..array.len()).map(|row| value(row).transpose()).collect()
 }
 
