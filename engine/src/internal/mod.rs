@@ -7,7 +7,7 @@ mod objects;
 
 use std::sync::Arc;
 
-pub use ripple_planner::{did_you_mean, duckdb_type_name};
+pub use ripple_planner::{Members, did_you_mean, duckdb_type_name};
 pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, same, strip_suffix};
 use ripple_storage::{Clock, store::Store};
 

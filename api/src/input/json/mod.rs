@@ -2,10 +2,9 @@
 
 mod nested;
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
-use ripple_engine::{Error, ErrorKind, Result};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use ripple_engine::{Error, ErrorKind, Result, internal::Members};
 use serde_json::value::RawValue;
 
 pub use self::nested::{NestedBuilder, Shape};
@@ -190,28 +189,4 @@ fn is_wrapper(members: &[(String, &RawValue)]) -> bool {
     let mut values = members.iter().map(|(_, value)| value.get());
     let holds_rows = |json: &str| json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with('{'));
     values.clone().any(holds_rows) || (members.len() > 1 && values.all(|json| json.starts_with(['[', '{'])))
-}
-
-/// An object's members in order, repeats included, with numbers as they were written.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
 }

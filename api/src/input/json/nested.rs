@@ -8,9 +8,9 @@ use arrow::{
     error::ArrowError,
     json::{ReaderBuilder, reader::Decoder},
 };
+use ripple_engine::internal::Members;
 use serde_json::value::RawValue;
 
-use super::Members;
 use crate::{
     input::{options::DecimalMark, text::number::Number},
     limits::COLUMNS,

@@ -1,15 +1,12 @@
 //! A JSON value, read one level at a time. Unlike a parsed tree, its text keeps repeated keys and long integers.
 
-use std::{borrow::Cow, fmt, sync::LazyLock};
+use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::dialect::rows::Outcome;
+use crate::{Members, dialect::rows::Outcome};
 
 const STRING: &str = r#""(?:[^"\\]|\\.)*""#;
 
@@ -56,7 +53,8 @@ impl<'a> Json<'a> {
 
     /// An object's keys and values, in order. Any other value has none.
     pub fn members(self) -> Outcome<Vec<(String, Self)>> {
-        if self.0.starts_with('{') { read(self.0).map(|Members(members)| members) } else { Ok(vec![]) }
+        let Members(members) = if self.0.starts_with('{') { read(self.0)? } else { Members(vec![]) };
+        Ok(members.into_iter().map(|(key, value)| (key, Self::of(value))).collect())
     }
 
     /// A string's own text, nothing for `null`, and any other value as JSON.
@@ -111,28 +109,5 @@ fn number(token: &str) -> Cow<'_, str> {
             _ => format!("{value:e}").into(),
         },
         _ => token.into(),
-    }
-}
-
-struct Members<'a>(Vec<(String, Json<'a>)>);
-
-impl<'a> Deserialize<'a> for Members<'a> {
-    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some((key, value)) = map.next_entry()? {
-            self.0.push((key, Json::of(value)));
-        }
-        Ok(self)
     }
 }
