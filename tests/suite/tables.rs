@@ -312,6 +312,17 @@ fn a_query_keeps_wide_rows_in_bounded_batches() {
 }
 
 #[test]
+fn one_huge_row_does_not_make_every_batch_of_a_query_tiny() {
+    let (lake, mut noise) = (Lake::new(), vec![0; 9 << 20]);
+    StdRng::seed_from_u64(1).fill(&mut noise[..]);
+    let huge = std::sync::Arc::new(BinaryArray::from_iter_values([noise])) as ArrayRef;
+    lake.run("src", async |pond| pond.write_table("t", RecordBatch::try_from_iter([("v", huge)]).unwrap()).await);
+    let rows = lake.rows("SELECT range FROM range(6400) WHERE range >= 0 UNION ALL SELECT count(*) FROM src.t");
+    let sizes = Vec::from_iter(rows.collect().wait().unwrap().iter().map(RecordBatch::num_rows));
+    assert!(sizes.iter().sum::<usize>() == 6401 && sizes.len() < 200, "{sizes:?}");
+}
+
+#[test]
 fn what_cannot_be_stored_is_refused_by_name() {
     let lake = Lake::new();
     let write = |table: &str, rows: Rows| lake.try_run("src", async |pond| pond.write_table(table, rows).await);

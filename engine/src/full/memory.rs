@@ -13,7 +13,9 @@ use datafusion::{
         runtime_env::{RuntimeEnv, RuntimeEnvBuilder},
     },
 };
-use ripple_storage::Env;
+use ripple_storage::{BATCH_ROWS, Env};
+
+use crate::source::Bound;
 
 /// What one partition of a plan needs to sort at a fair speed.
 const PARTITION_BYTES: usize = 64 << 20;
@@ -23,6 +25,8 @@ const LEAST_SHARE: usize = 4 << 20;
 const LEAST_MERGE: usize = 16 << 20;
 /// How many spilled files one merge reads at a time.
 const FAN_IN: usize = 8;
+/// One size serves a whole plan, so smaller batches would let a few huge rows stall the large tables beside them.
+const LEAST_BATCH_ROWS: usize = 64;
 
 /// DataFusion's memory and spill files.
 pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
@@ -33,6 +37,11 @@ pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
 /// In how many partitions a plan can sort. With fewer than two, DataFusion would hash every join.
 pub fn sorting_partitions(env: &Env) -> usize {
     env.threads().min(pool_bytes(env) / PARTITION_BYTES).max(2)
+}
+
+/// The rows in a batch of `bound`'s plan. DataFusion gathers batches by their rows alone, outside its pool.
+pub fn batch_rows(bound: &Bound) -> usize {
+    bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS).max(LEAST_BATCH_ROWS)
 }
 
 fn pool_bytes(env: &Env) -> usize {

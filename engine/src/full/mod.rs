@@ -22,7 +22,7 @@ use datafusion::{
 };
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use ripple_planner::catalog::BoundScanner;
-use ripple_storage::{BATCH_ROWS, Env, Runtime, ZBatch};
+use ripple_storage::{Env, Runtime, ZBatch};
 use tokio::sync::mpsc;
 
 use crate::{Error, Result, Rows, operator::Sink, source::Bound};
@@ -43,8 +43,7 @@ impl FullExecutor {
     /// The rows of `bound`'s plan. The work stops when they are dropped.
     pub fn rows(&self, env: &Env, bound: &Bound) -> Result<Rows> {
         let started = self.started.get_or_init(|| start(env)).clone()?;
-        // DataFusion gathers batches by their number of rows alone, and does not count them against its memory.
-        let batch_rows = bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS);
+        let batch_rows = memory::batch_rows(bound);
         let session = |hash_joins: bool, partitions: usize| {
             let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };
             let mut config = SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_rows);
