@@ -11,11 +11,15 @@ use ripple_engine::Error;
 static IN_URLS: LazyLock<[Regex; 2]> =
     LazyLock::new(|| [r"://([^\s/]*:\S*|[^\s/]+)@", r#"://[^\s?]*\?([^\s=]*=[^\s"'`]*)"#].map(compiled));
 
-/// The value after a name such as `secret_access_key`, in TOML or in DuckDB's `CREATE SECRET`.
-static IN_SETTINGS: LazyLock<Regex> = LazyLock::new(|| {
-    let name = "(?:secret|password|token|credentials?|(?:secret|access|api)[_-]?key|key[_-]?id)";
-    compiled(&format!(r#"(?i){name}(?:["']?\s*[=:]\s*|\s+\B)("+[^"]*"*|'+[^']*'*|\b[^\s,}}]+)"#))
+/// SQL can only read, so a credential in it is in a statement that was pasted by mistake, or in a named argument.
+static IN_SQL: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    let statement = r"(?i)\b(?:create|set|attach|pragma)\s+(\S.*)";
+    let argument = r"(?i)\w*(?:secret|pass|pwd|token|cred|auth|key_?id|_key)\w*\s*(?::?=>?\s*)?('[^']*'?)";
+    [statement, argument].map(compiled)
 });
+
+/// The start of a TOML line that is surely not a value: a table's header, or a key with its `=` or a mistaken `:`.
+static LEADING_KEY: LazyLock<Regex> = LazyLock::new(|| compiled(r#"^\s*(?:\[+\w[\w.\-"']*\]*\s*$|[\w.\-]+\s*[=:])"#));
 
 fn compiled(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns in this file are valid")
@@ -44,9 +48,17 @@ pub fn hide_in_error(error: Error) -> Error {
     if hidden == message { error } else { Error::new(error.kind(), hidden) }
 }
 
-/// A line of TOML or SQL without its credentials, in URLs or under names of their own.
+/// A line of a definition without the credentials in its URLs and its SQL.
 pub fn hide_in_definition(line: &str) -> String {
-    hide(hide_in_message(line), &IN_SETTINGS)
+    IN_SQL.iter().fold(hide_in_message(line), hide)
+}
+
+/// A line of TOML with only its punctuation, its first key and the bytes that `is_known` vouches for. No pattern can tell
+/// which other keys hold a secret, so all of their values are hidden, and comments too.
+pub fn hide_unknown(line: &str, is_known: impl Fn(usize) -> bool) -> String {
+    let key_end = LEADING_KEY.find(line).map_or(0, |key| key.end());
+    let is_shown = |at: usize, c: char| at < key_end || c.is_whitespace() || "\"'“”[]{},=#".contains(c) || is_known(at);
+    line.char_indices().map(|(at, c)| if is_shown(at, c) { c } else { '*' }).collect()
 }
 
 #[cfg(test)]
@@ -59,9 +71,9 @@ mod tests {
             ("a = 's3://key:sé/c@ret@bucket/x'", "a = 's3://************@bucket/x'"),
             ("https://t0ken@host/x", "https://*****@host/x"),
             ("'s3://b/x?sig=abc&y=1' z", "'s3://b/x?***********' z"),
-            ("AWS_SECRET_ACCESS_KEY=abc/d", "AWS_SECRET_ACCESS_KEY=*****"),
-            ("{ \"password\" = \"a b\", pk = 'id' }", "{ \"password\" = *****, pk = 'id' }"),
-            ("CREATE SECRET (KEY_ID 'a', SECRET 'b')", "CREATE SECRET (KEY_ID ***, SECRET ***)"),
+            ("SET s3_key = abc", "SET ************"),
+            ("    KEY_ID 'a', SECRET 'b');", "    KEY_ID ***, SECRET ***);"),
+            ("FROM scan(db_pwd := 'a')", "FROM scan(db_pwd := ***)"),
         ] {
             assert_eq!(hide_in_definition(line), hidden);
         }
@@ -69,8 +81,7 @@ mod tests {
 
     #[test]
     fn other_text_is_kept() {
-        for line in ["https://host/@name", "s3://b/day-?.csv", "SELECT token FROM t", "token_count = 'a'", "pk = 'key'"]
-        {
+        for line in ["https://host/@name", "s3://b/day-?.csv", "SELECT token FROM t", "pk = 'key'"] {
             assert_eq!(hide_in_definition(line), line);
         }
     }

@@ -13,6 +13,7 @@ use super::source::{Location, Source};
 
 /// Parses `source` and hands its top-level table to `read`.
 pub fn parse<T>(source: &Arc<Source>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
+    source.hide_all();
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let line = source.text.get(span.start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
@@ -49,6 +50,16 @@ impl<'a> Entry<'a> {
         self.source.at(self.value.span())
     }
 
+    /// Lets errors show its value, now that its key is known. The keys of a table in it are checked by themselves.
+    fn known(self) -> Self {
+        match self.value.get_ref() {
+            DeValue::Table(_) => {}
+            DeValue::Array(items) => items.iter().for_each(|value| _ = Self { value, ..self }.known()),
+            _ => self.source.reveal(self.value.span()),
+        }
+        self
+    }
+
     fn expected(self, what: &str) -> Error {
         self.location().error(format!("`{}` must be {what}, not {}", self.key(), self.found()))
     }
@@ -56,7 +67,8 @@ impl<'a> Entry<'a> {
     fn found(self) -> String {
         match self.value.get_ref() {
             DeValue::String(_) => "text in quotes".into(),
-            DeValue::Integer(number) => number.to_string(),
+            DeValue::Integer(number) if self.source.is_shown(self.value.span().start) => number.to_string(),
+            DeValue::Integer(_) => "a number".into(),
             DeValue::Array(_) => "a list".into(),
             other => format!("a {}", other.type_str()),
         }
@@ -133,7 +145,7 @@ impl<'a> Entry<'a> {
 
     /// A table's keys in the order written, each with its value as `read` takes it.
     pub fn pairs<T>(self, read: impl Fn(Self) -> Result<T>) -> Result<Vec<(String, T)>> {
-        self.section()?.entries.into_iter().map(|entry| Ok((entry.key().to_owned(), read(entry)?))).collect()
+        self.section()?.entries.into_iter().map(|entry| Ok((entry.key().to_owned(), read(entry.known())?))).collect()
     }
 }
 
@@ -146,19 +158,23 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     fn new(source: &'a Arc<Source>, table: &'a DeTable<'a>, location: Location) -> Self {
+        table.keys().for_each(|key| source.reveal(key.span()));
         Self { entries: table.iter().map(|(key, value)| Entry { source, key, value }).collect(), location }
     }
 
     /// Refuses any key that is not in one of the `groups`. `owner` names this table.
     pub fn allow(&self, owner: &str, groups: &[&[&str]]) -> Result<()> {
         let allowed = groups.concat();
-        let Some(unknown) = self.entries.iter().find(|entry| !allowed.contains(&entry.key())) else { return Ok(()) };
+        let (known, unknown): (Vec<Entry>, Vec<_>) =
+            self.entries.iter().partition(|entry| allowed.contains(&entry.key()));
+        known.into_iter().for_each(|entry| _ = entry.known());
+        let Some(unknown) = unknown.first() else { return Ok(()) };
         let key = unknown.key();
         Err(unknown.key_location().error(format!("unknown key `{key}` in {owner}{}", alternatives(key, &allowed))))
     }
 
     pub fn get(&self, key: &str) -> Option<Entry<'a>> {
-        self.entries.iter().copied().find(|entry| entry.key() == key)
+        self.entries.iter().copied().find(|entry| entry.key() == key).map(Entry::known)
     }
 
     /// The value of `key` as `read` takes it, if there is one.
@@ -177,7 +193,7 @@ impl<'a> Section<'a> {
 
     /// The entry of the one key in `kinds` that says what this table is.
     pub fn one_of(&self, owner: &str, kinds: &[&str]) -> Result<Entry<'a>> {
-        let mut found = self.entries.iter().copied().filter(|entry| kinds.contains(&entry.key()));
+        let mut found = self.entries.iter().copied().filter(|entry| kinds.contains(&entry.key())).map(Entry::known);
         match (found.next(), found.next()) {
             (Some(only), None) => Ok(only),
             (Some(one), Some(other)) => Err(other.key_location().error(format!(

@@ -92,5 +92,8 @@ fn check_version(entry: Entry<'_>) -> Result<()> {
     if core.split('.').count() == 3 && core.split('.').all(|part| part.parse::<u64>().is_ok()) {
         return Ok(());
     }
-    Err(entry.location().error(format!("`{text}` is not a version; write three numbers, as in \"1.0.0\"")))
+    // Under [sources] any key may be a Pond's name, or a misplaced secret's, so the value is not repeated.
+    Err(entry
+        .location()
+        .error(format!("the value of `{}` is not a version; write three numbers, as in \"1.0.0\"", entry.key())))
 }

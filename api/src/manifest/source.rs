@@ -6,14 +6,14 @@ use std::{
     io::Read,
     ops::Range,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use encoding_rs::{Encoding, UTF_8};
 use ripple_engine::{Error, ErrorKind, Result};
 
 use crate::{
-    credentials::{hide_in_definition, hide_in_message},
+    credentials::{hide_in_definition, hide_in_message, hide_unknown},
     limits::DEFINITION_BYTES,
 };
 
@@ -25,12 +25,14 @@ const CONTEXT: usize = 70;
 pub struct Source {
     path: PathBuf,
     pub text: String,
+    /// In TOML, the keys and values that have been recognised so far. An error shows no others.
+    known: Mutex<Option<Vec<Range<usize>>>>,
 }
 
 impl Source {
     /// Text that goes by `name` in messages.
     pub fn named(name: impl Into<PathBuf>, text: String) -> Arc<Self> {
-        Arc::new(Self { path: name.into(), text })
+        Arc::new(Self { path: name.into(), text, known: Mutex::default() })
     }
 
     /// Reads a file of UTF-8, or of UTF-16 with its byte-order mark.
@@ -59,6 +61,34 @@ impl Source {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// From now on, errors hide all of the text but what has been [revealed](Self::reveal).
+    pub(super) fn hide_all(&self) {
+        *self.known() = Some(Vec::new());
+    }
+
+    pub(super) fn reveal(&self, span: Range<usize>) {
+        self.known().iter_mut().for_each(|known| known.push(span.clone()));
+    }
+
+    pub(super) fn is_shown(&self, at: usize) -> bool {
+        self.known().as_ref().is_none_or(|known| known.iter().any(|span| span.contains(&at)))
+    }
+
+    fn known(&self) -> MutexGuard<'_, Option<Vec<Range<usize>>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The line at `span` as an error may show it.
+    fn printable_line(&self, span: Range<usize>) -> String {
+        let line = &self.text[span.clone()];
+        let Some(known) = &*self.known() else { return hide_in_definition(line) };
+        let mut is_known = vec![false; line.len()];
+        for part in known.iter().filter(|part| part.start < span.end && span.start < part.end) {
+            is_known[part.start.saturating_sub(span.start)..part.end.min(span.end) - span.start].fill(true);
+        }
+        hide_in_definition(&hide_unknown(line, |at| is_known[at]))
     }
 
     pub fn at(self: &Arc<Self>, span: Range<usize>) -> Location {
@@ -123,9 +153,10 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (before, rest) = self.source.text.split_at(self.source.text.floor_char_boundary(self.span.start));
         let line = (before.matches('\n').count() + 1).to_string();
+        let start = before.len();
         let (before, rest) = (before.rsplit('\n').next().unwrap_or_default(), rest.lines().next().unwrap_or_default());
         let column = before.chars().count();
-        let whole = hide_in_definition(&[before, rest].concat());
+        let whole = self.source.printable_line(start - before.len()..start + rest.len());
         let shown: String = whole.chars().take(column + CONTEXT).skip(column.saturating_sub(CONTEXT)).collect();
         let marked = rest.char_indices().take_while(|(at, _)| *at < self.span.len()).take(CONTEXT).count().max(1);
         let gutter = " ".repeat(line.len());

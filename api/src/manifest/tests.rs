@@ -35,7 +35,7 @@ fn steps_keep_the_order_written_and_give_the_tables_read_and_written() {
 fn a_mistyped_key_is_shown_with_the_nearest_one() {
     assert_eq!(
         fault("[ripples.a]\nload = \"a.csv\"\nretian_n = 3\n"),
-        "unknown key `retian_n` in [ripples.a]; did you mean `retain_n`?\n --> pond.toml:5:1\n5 | retian_n = 3\n  | ^^^^^^^^"
+        "unknown key `retian_n` in [ripples.a]; did you mean `retain_n`?\n --> pond.toml:5:1\n5 | retian_n = *\n  | ^^^^^^^^"
     );
 }
 
@@ -80,6 +80,30 @@ fn a_fault_shows_no_credential() {
         let message = fault(&body);
         assert!(!message.contains("hunter2") && message.contains("*******"), "{message}");
     }
+}
+
+#[test]
+fn a_fault_shows_no_value_of_an_unknown_key() {
+    for body in [
+        "pwd = 'hunter2'",
+        "Auth.Header = \"Bearer hunter2\"",
+        "dsn = hunter2",
+        "login: hunter2",
+        "hunter2",
+        "pin = [\n'a',\n'hunter2' 'b']",
+        "pem = \"\"\"\nhunter2 \\q\n\"\"\"",
+        "version = 1 # it was hunter2",
+        "[sources]\npw = 'hunter2'",
+        "[sources]\npw = 20242024",
+        "[ripples]\npin = 20242024",
+        "[ripples]\na = { steps = 7, login = { user = 'u', pw = 'hunter2' } }",
+        "[ripples.a]\nsteps = [{ trickle = 's.t', p = 'x' }, { merge = 'a', pw = 'hunter2' }]",
+    ] {
+        let message = fault(body);
+        assert!(!message.contains("hunter") && !message.contains("2024") && message.contains('*'), "{message}");
+    }
+    let message = fault("[ripples.a]\nsteps = [{ trickle = 's.t' }, { join = 's.u', how = 'left', pw = 'x' }]");
+    assert!(message.contains("[{ trickle = 's.t' }, { join = 's.u', how = 'left', pw = '*' }]"), "{message}");
 }
 
 #[test]
