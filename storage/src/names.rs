@@ -35,6 +35,11 @@ pub fn strip_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     end.eq_ignore_ascii_case(suffix).then_some(stem)
 }
 
+/// Whether `c` is a letter, a digit, `_`, or one of the marks that scripts such as Hindi and Thai write words with.
+fn is_word_character(c: char) -> bool {
+    c.is_alphanumeric() || unicode_ident::is_xid_continue(c)
+}
+
 /// Refuses a name that could not be one folder's name. `what` is "Pond" or "table".
 pub fn check(what: &str, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_BYTES {
@@ -44,7 +49,7 @@ pub fn check(what: &str, name: &str) -> Result<()> {
             "the {what} name {start:?}... has {len} bytes, and the limit is {MAX_NAME_BYTES}; choose a shorter one"
         )));
     }
-    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-')) {
+    if name.is_empty() || !name.chars().all(|c| is_word_character(c) || c == '-') {
         return Err(Error::Invalid(format!("{name:?} cannot name a {what}; use only letters, digits, `_` and `-`")));
     }
     Ok(())

@@ -64,7 +64,8 @@ impl Dialect for Grammar {
     }
 
     fn is_identifier_part(&self, c: char) -> bool {
-        DuckDbDialect.is_identifier_part(c)
+        // Hindi, Thai and other scripts write words with marks that do not count as letters.
+        DuckDbDialect.is_identifier_part(c) || unicode_ident::is_xid_continue(c)
     }
 
     supports! {
