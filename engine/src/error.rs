@@ -133,10 +133,12 @@ impl From<ripple_storage::Error> for Error {
         match error {
             E::Invalid(message) => Self::build(message),
             E::Schema(message) | E::Delta(message) => Self::delta(message),
+            // A caller's change is simply wrong. An output's means that it has to be recomputed.
+            E::UnmatchedRemoval(message) => Self { state_lost: true, ..Self::delta(message) },
             E::Limit(message) => Self::new(ErrorKind::Limit, message),
             E::Conflict(message) => Self::new(ErrorKind::Conflict, message),
             E::StateLost(message) => Self::state_lost(message),
-            E::Storage(message) => Self::new(ErrorKind::Storage, message),
+            E::Storage(message) | E::Inconsistent(message) => Self::new(ErrorKind::Storage, message),
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use datafusion::{
     common::tree_node::{TreeNode, TreeNodeRecursion},
+    execution::SessionState,
     logical_expr::{Expr, LogicalPlan, Volatility},
 };
 
-use crate::{Error, error::invalid};
+use crate::{Error, Result, error::invalid};
 
 /// The first such function in `expr`, as `name()`.
 pub(crate) fn volatile_function(expr: &Expr) -> Option<String> {
@@ -40,6 +41,28 @@ pub(crate) fn draws_values(plan: &LogicalPlan) -> bool {
     let stop_if = |found| Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
     let search = plan.apply_with_subqueries(|node| node.apply_expressions(|expr| stop_if(expr.is_volatile())));
     matches!(search, Ok(TreeNodeRecursion::Stop))
+}
+
+/// Whether the nodes of `plan` above `input` call a function whose values we cannot vouch for: any scalar function, since
+/// even DataFusion's own use the machine's maths library, and any aggregate or window function that `state` lacks.
+pub(crate) fn calls_foreign_function(plan: &LogicalPlan, input: &LogicalPlan, state: &SessionState) -> Result<bool> {
+    let is_built_in =
+        |name: &str| state.aggregate_functions().contains_key(name) || state.window_functions().contains_key(name);
+    let is_foreign = |part: &Expr| {
+        Ok(match part {
+            Expr::ScalarFunction(_) => true,
+            Expr::AggregateFunction(call) => !is_built_in(call.func.name()),
+            Expr::WindowFunction(call) => !is_built_in(call.fun.name()),
+            _ => false,
+        })
+    };
+    let search = plan.apply_with_subqueries(|node| match node == input {
+        true => Ok(TreeNodeRecursion::Jump),
+        false => node.apply_expressions(|expr| {
+            Ok(if expr.exists(is_foreign)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        }),
+    })?;
+    Ok(search == TreeNodeRecursion::Stop)
 }
 
 /// The error for SQL in which `what` would draw its values twice, and so disagree with itself.

@@ -8,7 +8,7 @@ use twox_hash::XxHash3_128;
 
 use crate::{
     Result,
-    dialect::cast::print,
+    dialect::{cast::print, kernel_name},
     duckdb_type_name,
     logical::{for_each_part, operands_of},
 };
@@ -22,6 +22,28 @@ impl Fingerprint {
         self.push(label);
         parts.into_iter().for_each(|part| self.push(part.as_ref()));
         self.0.extend(u64::MAX.to_le_bytes());
+    }
+
+    /// The fingerprint of what a definition was bound to. Names count in any letter case, while constants, functions
+    /// and types count exactly, so a name that the binder has turned into a value is seen as that value.
+    pub fn of_bound_plan(plan: &LogicalPlan) -> Result<String> {
+        let mut fingerprint = Self::default();
+        plan.apply_with_subqueries(|node| {
+            fingerprint.add("node", [node.display().to_string().to_lowercase()]);
+            fingerprint.add("types", node.schema().fields().iter().map(|field| duckdb_type_name(field.data_type())));
+            node.apply_expressions(|expr| {
+                for_each_part(expr, |part| match part {
+                    Expr::Column(_) => {}
+                    Expr::ScalarFunction(call) if let Some(kernel) = kernel_name(call) => {
+                        let returns = call.func.return_type(&[]).map(|returns| duckdb_type_name(&returns));
+                        fingerprint.add(kernel, returns);
+                    }
+                    other => fingerprint.add_part(other),
+                });
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        Ok(fingerprint.finish())
     }
 
     /// Adds the nodes that a function has built on top of `input`. Rust code has no text to go by.
@@ -48,22 +70,25 @@ impl Fingerprint {
 
     /// Adds the tree of `expr`, with its columns, constants, operators and functions.
     pub fn add_expr(&mut self, expr: &Expr) {
-        for_each_part(expr, |part| {
-            let detail = match part {
-                Expr::Column(column) => column.name.clone(),
-                Expr::Literal(value, _) => {
-                    let text = value.to_array().ok().and_then(|array| print(&array, 0).ok());
-                    let text = text.unwrap_or_else(|| value.to_string());
-                    format!("{} {} {text}", duckdb_type_name(&value.data_type()), value.is_null())
-                }
-                Expr::BinaryExpr(binary) => binary.op.to_string(),
-                Expr::ScalarFunction(call) => call.name().to_owned(),
-                Expr::AggregateFunction(call) => call.func.name().to_owned(),
-                Expr::WindowFunction(call) => call.fun.name().to_owned(),
-                _ => String::new(),
-            };
-            self.add(part.variant_name(), [detail, operands_of(part).len().to_string()]);
-        });
+        for_each_part(expr, |part| self.add_part(part));
+    }
+
+    /// Adds the top of `part`, without its operands.
+    fn add_part(&mut self, part: &Expr) {
+        let detail = match part {
+            Expr::Column(column) => column.name.clone(),
+            Expr::Literal(value, _) => {
+                let text = value.to_array().ok().and_then(|array| print(&array, 0).ok());
+                let text = text.unwrap_or_else(|| value.to_string());
+                format!("{} {} {text}", duckdb_type_name(&value.data_type()), value.is_null())
+            }
+            Expr::BinaryExpr(binary) => binary.op.to_string(),
+            Expr::ScalarFunction(call) => call.name().to_owned(),
+            Expr::AggregateFunction(call) => call.func.name().to_owned(),
+            Expr::WindowFunction(call) => call.fun.name().to_owned(),
+            _ => String::new(),
+        };
+        self.add(part.variant_name(), [detail, operands_of(part).len().to_string()]);
     }
 
     pub fn finish(&self) -> String {

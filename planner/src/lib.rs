@@ -14,6 +14,7 @@ mod logical;
 pub mod metric;
 mod plan;
 pub mod recipe;
+mod semantics;
 mod session;
 mod sql;
 #[cfg(test)]

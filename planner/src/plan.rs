@@ -17,6 +17,14 @@ pub struct Plan {
     pub pk: Vec<usize>,
     /// Changes when the definition is edited, but not when it is reformatted or a source's columns change.
     pub fingerprint: String,
+    /// The fingerprint of `logical`. It shows the edits that `fingerprint` takes for reformatting, such as the letter
+    /// case of a JSON key, and it follows the sources' columns. It is empty for a plan that is only read.
+    pub bound_fingerprint: String,
+    /// The fingerprint of all else that decides its values, such as this release's functions and time zone rules.
+    /// It is empty for a plan that is only read.
+    pub semantics: String,
+    /// Whether a `frame` step calls functions. Unlike ours, those may give another value for the same row in a later run.
+    pub has_foreign_functions: bool,
     /// The function that makes the result differ between runs, if there is one.
     pub volatile: Option<String>,
 }

@@ -17,6 +17,12 @@ pub enum Error {
     /// The change does not fit the table's rows.
     #[error("{0}")]
     Delta(String),
+    /// The change removes a row that the table does not hold.
+    #[error("{0}")]
+    UnmatchedRemoval(String),
+    /// A table's log once removed a row that it did not hold, so its files do not add up to its rows.
+    #[error("{0}")]
+    Inconsistent(String),
     /// A documented limit was passed.
     #[error("{0}")]
     Limit(String),

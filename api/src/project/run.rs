@@ -2,19 +2,23 @@
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ripple_engine::{
-    Begin, Catchment, Pond, Purpose, Report, Result,
+    Begin, Catchment, Error, ErrorKind, Pond, Purpose, Report, Result,
     internal::{BeginExt, PondExt},
 };
 
 use super::{Definition, Ripple, load, ripple::Body, steps};
 use crate::{
-    manifest::{Work, with_keys_for_flags},
+    manifest::{Load, Work, with_keys_for_flags},
     names::same,
     observer::SharedObserver,
+    write::Mode,
 };
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
 const SIDE_BY_SIDE: usize = 4;
+
+/// Where a Duckstring project keeps its Ripples.
+const PYTHON_RIPPLES: &str = "src/pond.py";
 
 /// How to run a Pond.
 #[derive(Clone)]
@@ -45,13 +49,13 @@ impl Run {
 
     /// Runs the Ripples and commits, starting again if another writer commits first.
     pub async fn execute(&self, definition: &Definition, catchment: &Catchment) -> Result<Report> {
+        self.check_python(definition)?;
         let work = |pond: Pond| async move {
-            self.play(definition, &pond).await?;
             // A function may write tables that it does not declare, and need not write them in every run.
             let functions = definition.ripples.iter().filter(|ripple| matches!(ripple.body, Body::Function(_)));
             let tables: Vec<_> = definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect();
-            pond.retain_outputs(tables, functions.map(|ripple| &ripple.name).collect::<Vec<_>>());
-            Ok(())
+            pond.retire_other_tables(tables, functions.map(|ripple| &ripple.name).collect::<Vec<_>>());
+            self.play(definition, &pond).await
         };
         let mut report = self.begin(definition, catchment).run(work).await?;
         // The engine lists tables as they finish, which differs from run to run.
@@ -61,6 +65,20 @@ impl Run {
             .tables
             .sort_by_cached_key(|table| order.iter().position(|name| same(name, &table.table)).unwrap_or(usize::MAX));
         Ok(report)
+    }
+
+    /// Ripples in Python are not run, which must not pass for success.
+    fn check_python(&self, definition: &Definition) -> Result<()> {
+        let file = definition.dir.join(PYTHON_RIPPLES);
+        if !file.exists() {
+            return Ok(());
+        }
+        let cause = format!("the Ripples in {} are Python, which ripple-run does not run", file.display());
+        if definition.ripples.is_empty() {
+            return Err(Error::new(ErrorKind::Build, format!("{cause}; write them in pond.toml or in Rust")));
+        }
+        self.observer.warn(&format!("{cause}; remove that file once they are all in pond.toml or in Rust"));
+        Ok(())
     }
 
     pub fn begin(&self, definition: &Definition, catchment: &Catchment) -> Begin {
@@ -108,11 +126,16 @@ impl Run {
                     pond.keep(&files.table);
                     Ok(())
                 }
-                Work::Load(files) => {
-                    load::run(&pond, files, &definition.dir, &self.observer).await.map_err(with_keys_for_flags)
-                }
+                Work::Load(files) => self.load(definition, files, &pond).await.map_err(with_keys_for_flags),
             },
         };
         result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))
+    }
+
+    async fn load(&self, definition: &Definition, files: &Load, pond: &Pond) -> Result<()> {
+        if matches!(files.mode, Mode::Merge | Mode::Overwrite) {
+            pond.check_replaceable(&files.table)?;
+        }
+        load::run(pond, files, &definition.dir, &self.observer).await
     }
 }

@@ -5,6 +5,7 @@
 mod load;
 mod local;
 mod manual;
+mod ownership;
 mod processes;
 mod reading;
 mod readme;

@@ -126,6 +126,9 @@ fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
     sandbox.load("src.product", "product,price\n2,9\n", "--mode upsert");
     assert!(reports.any(|report| report.contains("incremental")));
     assert_eq!(sandbox.rows("sales.total"), "1,50 2,9");
+    sandbox.ok("drop sales.total");
+    assert!(reports.any(|report| report.contains("first_run")));
+    assert_eq!(sandbox.rows("sales.total"), "1,50 2,9");
 
     let signal = Command::new("sh").args(["-c", "kill -INT $0", &watcher.0.id().to_string()]).status();
     assert!(signal.unwrap().success());

@@ -41,12 +41,17 @@ pub struct TableInfo {
     pub retain_t: Option<Duration>,
     /// Its `cluster_by` columns.
     pub cluster_by: Vec<String>,
+    /// The Ripple that writes it, if one does or did.
+    pub ripple: Option<String>,
+    /// Whether that Ripple was removed or renamed, so that nothing updates the table and no run may read it.
+    pub retired: bool,
 }
 
 impl TableInfo {
     pub(crate) fn of(pond: &Snapshot, view: &TableView) -> Self {
         let table = view.table();
         let state = pond.manifest().outputs.get(view.name()).into_iter().flat_map(|output| output.indexes.values());
+        let owner = pond.manifest().owners.get(view.name()).cloned().unwrap_or_default();
         Self {
             pond: view.folder().pond().to_owned(),
             name: view.name().to_owned(),
@@ -62,6 +67,8 @@ impl TableInfo {
             retain_n: table.retention.runs,
             retain_t: table.retention.micros.map(|micros| Duration::from_micros(micros.unsigned_abs())),
             cluster_by: table.clustering.columns.clone(),
+            ripple: owner.ripple,
+            retired: owner.retired,
         }
     }
 

@@ -4,6 +4,7 @@ mod inspect;
 mod maintain;
 mod options;
 mod query;
+pub(crate) mod readers;
 mod turns;
 
 use std::{path::Path, sync::Arc, time::Duration};

@@ -9,11 +9,15 @@ use std::sync::Arc;
 
 pub use ripple_planner::{Members, did_you_mean, duckdb_type_name};
 pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, same, strip_suffix};
-use ripple_storage::{Clock, store::Store};
+use ripple_storage::{Clock, TableView, store::Store};
 
 pub use self::objects::{Object, Objects};
-use crate::{Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable};
+use crate::{
+    Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
+    pond::{Run, ownership},
+};
 pub use crate::{
+    catchment::readers::{Reader, readers_of},
     cluster::{Executor, Scheduler},
     job::run as blocking,
 };
@@ -55,9 +59,12 @@ pub trait PondExt {
     /// Makes `rows` the prior state of a new table, in the mode and with the pk of whatever writes it next.
     fn seed_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable;
 
-    /// Gives up the operator state of every output but `tables`, those that one of `ripples` wrote last, and those of
-    /// this run. The others keep their rows, and would be recomputed if they were ever defined again.
-    fn retain_outputs(&self, tables: impl IntoNames, ripples: impl IntoNames);
+    /// Declares what the Pond's definition still writes: `tables`, and whatever one of `ripples` wrote last. Any other
+    /// table of a Ripple is retired. It keeps its rows, loses its operator state, and cannot be read in a run.
+    fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames);
+
+    /// Refuses to let a Ripple replace the rows of `table` if they were written outside any Ripple.
+    fn check_replaceable(&self, table: &str) -> Result<()>;
 }
 
 impl PondExt for Pond {
@@ -73,7 +80,20 @@ impl PondExt for Pond {
         self.write_table(table, rows).seed()
     }
 
-    fn retain_outputs(&self, tables: impl IntoNames, ripples: impl IntoNames) {
-        self.peek(|run| run.retain_outputs(&tables.into_names(), &ripples.into_names()));
+    fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames) {
+        self.peek(|run| run.retire_other_tables(&tables.into_names(), &ripples.into_names()));
+    }
+
+    fn check_replaceable(&self, table: &str) -> Result<()> {
+        let check = |run: &Run| {
+            let pond = run.txn.snapshot();
+            match pond.manifest().table(table).filter(|(name, _)| !pond.manifest().owners.contains_key(*name)) {
+                Some((name, stored)) => {
+                    ownership::check_expendable(&TableView::new(pond.folder().clone(), name, stored.clone()))
+                }
+                None => Ok(()),
+            }
+        };
+        self.peek(check).unwrap_or(Ok(()))
     }
 }

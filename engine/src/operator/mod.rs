@@ -8,6 +8,7 @@
 
 mod accumulate;
 mod aggregate;
+mod audit;
 mod join;
 mod partitions;
 mod recompute;
@@ -96,12 +97,16 @@ impl<'a> Step<'a> {
     /// Gives `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
     pub fn push(&self, node: NodeId, sink: &Sink) -> Result<()> {
         let sink = &|batch: ZBatch| if batch.is_empty() { Ok(()) } else { sink(batch) };
+        let compute = |sink: &Sink| match audit::is_needed(self.circuit, node) {
+            true => audit::step(self, node, sink),
+            false => self.compute(node, sink),
+        };
         if self.readers[node] < 2 || self.is_stateless(node) {
-            return self.compute(node, sink);
+            return compute(sink);
         }
         let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
         let kept = self.shared.lock().get(&node).cloned();
-        let change = kept.map_or_else(|| self.sort(&layout, |sink| self.compute(node, sink), &|_, _| Ok(())), Ok)?;
+        let change = kept.map_or_else(|| self.sort(&layout, compute, &|_, _| Ok(())), Ok)?;
         self.shared.lock().insert(node, change.clone());
         let columns = Vec::from_iter(0..layout.schema().fields().len());
         self.drain(Part::of_sorted(self.env, &change, &layout, &columns), sink)

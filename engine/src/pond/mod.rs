@@ -1,6 +1,7 @@
 //! One run of a Pond.
 
 mod begin;
+pub(crate) mod ownership;
 mod read;
 mod run;
 mod write;
@@ -10,11 +11,14 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use ripple_planner::recipe::Root;
 
-pub(crate) use self::run::{Run, Update};
 pub use self::{
     begin::{Begin, Purpose},
     read::{Delta, ReadDelta, ReadTable},
     write::WriteTable,
+};
+pub(crate) use self::{
+    read::DELTA_READER,
+    run::{Run, Update},
 };
 use crate::{Builder, Error, Report, Result, TableInfo, job, source::split_reference};
 

@@ -17,6 +17,9 @@ use crate::{
     source::{Source, split_reference},
 };
 
+/// Starts the key under which a manifest keeps the positions of a `read_delta` reader.
+pub(crate) const DELTA_READER: &str = "delta:";
+
 /// A read that starts when awaited, and gives the table's [`Rows`]. Made by [`Pond::read_table`].
 #[derive(Debug)]
 #[must_use = "a read does nothing until it is awaited"]
@@ -106,7 +109,7 @@ impl ReadDelta {
         pond.work(move |run, ripple| {
             let (pond, table) = split_reference(&reference);
             let (source, env) = (run.consume(pond, table)?, run.shared.env.metered());
-            let reader = format!("delta:{}", reader.as_deref().unwrap_or(ripple));
+            let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
             let change = match run.position(&reader, &source) {
                 Some(last) if last == source.position() => Change::Nothing,
                 Some(last) if source.has_log_since(&env, last)? => {

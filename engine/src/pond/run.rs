@@ -14,12 +14,15 @@ use ripple_planner::{
 use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
     compact::{collect_if_due, upkeep},
-    manifest::{Output, Position},
+    manifest::{Output, Owner, Position},
     names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
     store::Store,
 };
 
-use super::begin::{Purpose, Settings};
+use super::{
+    begin::{Purpose, Settings},
+    ownership,
+};
 use crate::{
     Error, ErrorKind, Report, Result, Strategy, TableReport,
     catchment::{Pinned, Shared, Turn},
@@ -51,6 +54,8 @@ struct Activity {
     defined: HashMap<String, String>,
     tables: Vec<TableReport>,
     skipped: bool,
+    /// Whether the run follows a definition that lists all of the Pond's Ripples.
+    is_project: bool,
 }
 
 /// The result of one write, to be put in the run's manifest as a whole.
@@ -59,6 +64,8 @@ pub(crate) struct Update {
     pub tables: Vec<TableView>,
     /// What maintains it from now on.
     pub output: Option<Output>,
+    /// What keeps it up to date from now on.
+    pub owner: Option<Owner>,
     pub report: TableReport,
 }
 
@@ -98,7 +105,10 @@ impl Run {
     }
 
     pub fn source(&self, pond: Option<&str>, table: &str) -> Result<Source> {
-        Source::get(self.store_of(pond), &self.snapshot_of(pond, table)?, table)
+        let snapshot = self.snapshot_of(pond, table)?;
+        let source = Source::get(self.store_of(pond), &snapshot, table)?;
+        ownership::check_maintained(snapshot.manifest(), &source)?;
+        Ok(source)
     }
 
     /// As [`source`](Self::source), for a reader that will remember its position.
@@ -183,7 +193,7 @@ impl Run {
         let turn = self.turn(table)?;
         let _turn = turn.lock();
         let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
-        let Update { tables, output, mut report } = written.map_err(|error| blame_rival(&self.txn, error))?;
+        let Update { tables, output, owner, mut report } = written.map_err(|error| blame_rival(&self.txn, error))?;
         (report.bytes_read, report.elapsed_ms) = (env.bytes_read(), start.elapsed().as_micros() as f64 / 1e3);
 
         let activity = self.activity.lock();
@@ -193,6 +203,10 @@ impl Run {
             match output {
                 Some(output) => manifest.outputs.insert(report.table.clone(), Arc::new(output)),
                 None => manifest.outputs.remove(&report.table),
+            };
+            match owner {
+                Some(owner) => manifest.owners.insert(report.table.clone(), owner),
+                None => manifest.owners.remove(&report.table),
             }
         });
         drop(activity);
@@ -212,6 +226,21 @@ impl Run {
         Ok(activity.turns.entry(table.to_lowercase()).or_default().clone())
     }
 
+    pub fn retire_other_tables(&self, tables: &[String], ripples: &[String]) {
+        self.activity.lock().is_project = true;
+        self.txn.edit(|manifest| ownership::retire_others(manifest, tables, ripples));
+    }
+
+    /// The name to record as a table's owner. Outside a project, nothing could tell when that Ripple is gone.
+    pub fn project_ripple<'a>(&self, ripple: &'a str) -> Option<&'a str> {
+        self.activity.lock().is_project.then_some(ripple)
+    }
+
+    /// What keeps the run's own table `stored` up to date.
+    pub fn owner_of(&self, stored: &TableView) -> Option<Owner> {
+        self.txn.snapshot().manifest().owners.get(stored.name()).cloned()
+    }
+
     pub(super) fn drop_table(&self, table: &str) -> Result<bool> {
         let turn = self.turn(table)?;
         let _turn = turn.lock();
@@ -222,34 +251,10 @@ impl Run {
                 manifest.tables.remove(&format!("{}{suffix}", view.name()));
             }
             manifest.outputs.remove(view.name());
-            manifest.notes.remove(&writer_note(view.name()));
+            manifest.owners.remove(view.name());
         });
         self.activity.lock().tables.retain(|report| report.table != view.name());
         Ok(true)
-    }
-
-    /// Remembers for [`retain_outputs`](Self::retain_outputs) which Ripple writes `table`, if it is not its namesake.
-    pub fn note_writer(&self, ripple: &str, table: &str) {
-        self.txn.edit(|manifest| match ripple.is_empty() || names::same(ripple, table) {
-            true => manifest.notes.remove(&writer_note(table)),
-            false => manifest.notes.insert(writer_note(table), ripple.to_owned()),
-        });
-    }
-
-    pub fn retain_outputs(&self, tables: &[String], ripples: &[String]) {
-        let activity = self.activity.lock();
-        let among = |listed: &[String], name: &str| listed.iter().any(|other| names::same(other, name));
-        self.txn.edit(|manifest| {
-            for (table, output) in &mut manifest.outputs {
-                let is_kept = activity.defined.contains_key(&table.to_lowercase())
-                    || among(tables, table)
-                    || among(ripples, manifest.notes.get(&writer_note(table)).unwrap_or(table));
-                if !is_kept {
-                    let output = Arc::make_mut(output);
-                    (output.circuit, output.indexes) = Default::default();
-                }
-            }
-        });
     }
 
     /// Adds a write to the report. Several to one table add up.
@@ -314,10 +319,6 @@ impl Run {
 fn blame_rival(txn: &Transaction, error: Error) -> Error {
     let overtaken = (error.kind() == ErrorKind::Storage).then(|| txn.overtaken()).flatten();
     overtaken.map_or(error, Error::from)
-}
-
-fn writer_note(table: &str) -> String {
-    format!("_ripple/writer/{}", table.to_lowercase())
 }
 
 fn ripple_reader(ripple: &str) -> String {

@@ -14,7 +14,7 @@ use ripple_storage::{
     schema::position,
 };
 
-use super::{Pond, Purpose, Run, Update};
+use super::{Pond, Purpose, Run, Update, ownership};
 use crate::{
     Error, ErrorKind, Reason, Result, Rows, Strategy, TableReport,
     job::awaitable,
@@ -100,9 +100,9 @@ impl WriteTable {
         let Self { pond, rows, request } = self;
         let schema = rows.schema();
         let (batches, pump) = rows.into_blocking();
-        let write = pond.work(move |run, _| {
+        let write = pond.work(move |run, ripple| {
             let report =
-                run.write(&request.table, |env, stored| request.execute(run, env, stored, &schema, batches))?;
+                run.write(&request.table, |env, stored| request.execute(run, ripple, env, stored, &schema, batches))?;
             Ok(report.strategy != Strategy::Unchanged)
         });
         // A write that fails early must not wait for a stream that may never end.
@@ -117,6 +117,7 @@ impl Request {
     fn execute(
         &self,
         run: &Run,
+        ripple: &str,
         env: &Env,
         stored: Option<&TableView>,
         schema: &SchemaRef,
@@ -169,7 +170,11 @@ impl Request {
         // Once an output's rows are changed by hand, its state no longer describes them.
         let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
         let output = output.filter(|_| report.strategy == Strategy::Unchanged);
-        Ok(Update { tables: vec![view], output, report })
+        let owner = stored.and_then(|stored| run.owner_of(stored));
+        let owner = ownership::after_direct_write(run.project_ripple(ripple), owner, stored, &view);
+        // A table that has passed to another owner is no output any more, even if no row changed.
+        let output = output.filter(|_| owner.as_ref().is_some_and(|owner| owner.computed));
+        Ok(Update { tables: vec![view], output, owner, report })
     }
 
     /// The columns of `schema` that are the table's, and the one that holds the weights of a Z-set.

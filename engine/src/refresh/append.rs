@@ -11,7 +11,7 @@ use ripple_planner::circuit::Circuit;
 use ripple_storage::{
     Draft, Env, Part, TableView, Target, ZBatch,
     index::{Cursor, Sorted, Sorter},
-    manifest::Mode,
+    manifest::{Mode, Output},
     names::{DROPLOG_SUFFIX, OFFSET_SUFFIX},
     repeated_key,
     row::Layout,
@@ -86,7 +86,10 @@ impl Refresh<'_> {
                 let last = table.sorted_rows(self.env)?.plus(&drift);
                 let added_columns =
                     table.schema().fields().len() - self.stored.map_or(0, |stored| stored.schema().fields().len());
-                let shift = fill_new_columns(self.env, &layout, added_columns, &last, &result)?;
+                let shift = match self.last_result_in_this_release(&draft, producer, &feed.appended)? {
+                    Some(corrected) => difference(self.env, &last, &corrected)?,
+                    None => fill_new_columns(self.env, &layout, added_columns, &last, &result)?,
+                };
                 (difference(self.env, &last.plus(&shift), &result)?, shift)
             }
         };
@@ -112,6 +115,25 @@ impl Refresh<'_> {
         let append = || draft.log(&outcome.appended, keeps_state && !table.pk().is_empty());
         let (written, indexes) = self.env.both(state.is_large(), append, || self.save(circuit, state));
         Ok(Computed { written: written?, ledgers, indexes: indexes? })
+    }
+
+    /// What this release makes of the source versions that another release last read, if they can still be read. Taking
+    /// that as the last result keeps a corrected value from counting as a conflict, or as a new row.
+    fn last_result_in_this_release(
+        &self,
+        draft: &Draft,
+        producer: Option<&Circuit>,
+        appended: &[Part],
+    ) -> Result<Option<Sorted>> {
+        let is_repeatable =
+            |previous: &&Output| previous.definition == self.definition && self.bound.plan.volatile.is_none();
+        let Some(previous) = self.previous.filter(|_| self.was_computed_differently()).filter(is_repeatable) else {
+            return Ok(None);
+        };
+        let Ok(bound) = self.over_last_versions(previous)? else { return Ok(None) };
+        let feed = WithHistory { feed: &SourceFeed::everything(self.env, &bound)?, appended: appended.to_vec() };
+        let state = State::new(self.env, self.run.txn.staging().folder(), None);
+        self.collect(draft, |sink| self.produce_from(&bound, producer, &state, &feed, sink)).map(Some)
     }
 
     /// What `produce` gives, as entries of the table.

@@ -22,7 +22,7 @@ fn full<'a>(reason: Reason, detail: impl Into<String>) -> Result<Decision<'a>> {
 }
 
 impl Refresh<'_> {
-    /// The tests come in the order of [`Reason`], so the first that applies is the one reported.
+    /// The first reason that applies is the one reported.
     pub(super) fn decide(&self) -> Result<Decision<'_>> {
         let Some(previous) = self.previous else { return full(Reason::FirstRun, "it has not been built before") };
         if !self.request.ivm {
@@ -41,16 +41,33 @@ impl Refresh<'_> {
         {
             return full(Reason::SchemaChanged, format!("{}: its columns or pk changed", source.name()));
         }
+        if self.is_edited(previous) {
+            return full(Reason::DefinitionChanged, "its definition was edited");
+        }
         if self.has_other_columns() {
             return full(Reason::SchemaChanged, "its own columns changed");
         }
         if let Some(function) = &self.bound.plan.volatile {
             return full(Reason::NotDeterministic, format!("{function} differs between runs"));
         }
+        if self.was_computed_differently() {
+            return full(Reason::StateLost, "it was computed by a release whose functions or time zone rules differ");
+        }
         if sources.iter().all(|source| last(source) == Some(source.position())) {
             return Ok(Decision::Unchanged);
         }
         self.follow_changes(previous, &sources)
+    }
+
+    /// Whether the same text now means something else, though the sources have the same columns. Another release may
+    /// bind any text differently, so that does not count as an edit.
+    pub(super) fn is_edited(&self, previous: &Output) -> bool {
+        !self.was_computed_differently() && previous.plan.as_ref() != Some(&self.bound.plan.bound_fingerprint)
+    }
+
+    /// Whether the release that last computed the output may have given other values for the same rows.
+    pub(super) fn was_computed_differently(&self) -> bool {
+        self.previous.is_some_and(|previous| previous.semantics.as_ref() != Some(&self.bound.plan.semantics))
     }
 
     /// Whether the result no longer has the columns of the stored table, as when a release corrects a type.

@@ -4,17 +4,19 @@ use ripple_planner::recipe::WriteMode;
 use ripple_storage::{
     Draft, Part, TableView,
     index::{Cursor, Sorter},
+    manifest::Output,
 };
 
 use super::{Refresh, decide::Decision, refreshed, unchanged};
 use crate::{
-    Reason, Result, Strategy, TableReport, Verdict,
+    Reason, Result, Strategy, Verdict,
     pond::Update,
     source::{Bound, Source},
 };
 
 /// How many differing rows a verdict shows.
 const SAMPLE_ROWS: usize = 10;
+const EDITED: &str = "its definition or columns have changed since it was last run";
 
 impl Refresh<'_> {
     pub(super) fn explain(&self) -> Result<Update> {
@@ -34,7 +36,7 @@ impl Refresh<'_> {
             report.detail = Some(format!("if `{}` changes", upstream.view.name()));
         }
         report.operators = self.kept_circuit()?.map(|circuit| circuit.explain()).unwrap_or_default();
-        Ok(self.looked_at(view, report))
+        Ok(self.without_computing(report, view))
     }
 
     /// One of the Pond's own tables that this output reads and that the run would refresh first.
@@ -53,7 +55,7 @@ impl Refresh<'_> {
             Ok(bound) => self.compare(&view, &bound)?,
             Err(why) => Verdict::Skipped { why },
         });
-        Ok(self.looked_at(view, report))
+        Ok(self.without_computing(report, view))
     }
 
     /// The plan over the source versions that the output last read, or why it cannot be recomputed.
@@ -63,11 +65,17 @@ impl Refresh<'_> {
             return Ok(Err("an append output holds rows that its sources may no longer give".into()));
         }
         if previous.definition != self.definition || self.has_other_columns() {
-            return Ok(Err("its definition or columns have changed since it was last run".into()));
+            return Ok(Err(EDITED.into()));
         }
         if let Some(function) = &self.bound.plan.volatile {
             return Ok(Err(format!("{function} differs between runs")));
         }
+        let bound = self.over_last_versions(previous)?;
+        Ok(if bound.is_ok() && self.is_edited(previous) { Err(EDITED.into()) } else { bound })
+    }
+
+    /// The plan over the source versions that `previous` read, or why one of them is gone.
+    pub(super) fn over_last_versions(&self, previous: &Output) -> Result<Result<Bound, String>> {
         let mut bound = self.bound.clone();
         for (name, source) in &mut bound.sources {
             match previous.sources.get(name) {
@@ -107,9 +115,5 @@ impl Refresh<'_> {
             Some(stored) => Ok(stored.clone()),
             None => Ok(Draft::open(self.env, self.run.txn.staging(), None, &self.target, false)?.view().clone()),
         }
-    }
-
-    fn looked_at(&self, view: TableView, report: TableReport) -> Update {
-        Update { tables: vec![view], output: self.previous.cloned(), report }
     }
 }

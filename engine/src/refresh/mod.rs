@@ -28,7 +28,7 @@ use self::{
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
     operator::{Feed, Sink, State, Step, named},
-    pond::{Run, Update},
+    pond::{Run, Update, ownership},
     source::Bound,
     table_options::TableOptions,
 };
@@ -77,14 +77,20 @@ pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Reques
     let terminal = &Terminal::Write { mode: request.mode, pk, ivm };
     let bound = run.bind(ripple, recipe, terminal)?;
     let definition = format!("{} {}", bound.plan.fingerprint, request.defining_options());
-    run.claim(&request.table, &definition)?;
+    run.claim(&request.table, &format!("{definition} {}", bound.plan.bound_fingerprint))?;
 
     run.write(&request.table, |env, stored| {
         let previous = stored.and_then(|stored| run.txn.snapshot().manifest().outputs.get(stored.name()).cloned());
-        let target = target(request, &bound, stored, previous.is_some())?;
+        let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
+        // An append keeps the rows that it finds, so it may continue a table that was loaded.
+        if let Some(stored) = stored.filter(|_| !is_computed && request.mode != WriteMode::Append) {
+            ownership::check_expendable(stored)?;
+        }
+        let target = target(request, &bound, stored, is_computed)?;
         let previous = previous.as_deref();
         let output = Refresh {
             run,
+            ripple: run.project_ripple(ripple),
             env,
             request,
             recipe,
@@ -131,6 +137,7 @@ fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_outpu
 /// One output during one run.
 struct Refresh<'a> {
     run: &'a Run,
+    ripple: Option<&'a str>,
     env: &'a Env,
     request: &'a Request,
     recipe: &'a Recipe,
@@ -220,6 +227,9 @@ impl Refresh<'_> {
             None => Checks::Scan,
         };
         let mut writer = TableWriter::open(self.env, self.run.txn.staging(), self.stored, &self.target, write, checks)?;
+        if self.was_computed_differently() {
+            writer.distrust_log();
+        }
         match recompute.map_or(Ok(None), |_| self.delegate(writer.view(), writer.needs(), &state))? {
             Some(prepared) => writer.take(prepared),
             None => self.produce(circuit, &state, feed, &|batch| Ok(writer.push(batch)?))?,
@@ -230,6 +240,18 @@ impl Refresh<'_> {
 
     /// Gives `sink` what `circuit` makes of `feed` or, without one, the whole result.
     fn produce(&self, circuit: Option<&Circuit>, state: &State, feed: &dyn Feed, sink: &Sink) -> Result<()> {
+        self.produce_from(self.bound, circuit, state, feed, sink)
+    }
+
+    /// As [`produce`](Self::produce), over the source versions in `bound`.
+    fn produce_from(
+        &self,
+        bound: &Bound,
+        circuit: Option<&Circuit>,
+        state: &State,
+        feed: &dyn Feed,
+        sink: &Sink,
+    ) -> Result<()> {
         let shared = &self.run.shared;
         let count = shared.progress.counter(&self.request.table);
         let sink = &|batch: ZBatch| {
@@ -238,7 +260,7 @@ impl Refresh<'_> {
         };
         match circuit {
             Some(circuit) => Step::new(self.env, circuit, state, feed, self.request.key_filter).run(sink),
-            None => shared.full.push(self.env, self.bound, sink),
+            None => shared.full.push(self.env, bound, sink),
         }
     }
 
@@ -252,17 +274,26 @@ impl Refresh<'_> {
         report.placement = self.placement.get().cloned();
         let output = Output {
             definition: self.definition.clone(),
+            plan: Some(self.bound.plan.bound_fingerprint.clone()),
+            semantics: Some(self.bound.plan.semantics.clone()),
             circuit: self.kept_circuit()?.filter(|_| indexes.is_some()).map(|circuit| circuit.fingerprint.clone()),
             sources: self.bound.sources.iter().map(|(name, source)| (name.clone(), source.position())).collect(),
             indexes: indexes.unwrap_or_default(),
         };
-        Ok(Update { tables: [written.view].into_iter().chain(ledgers).collect(), output: Some(output), report })
+        let tables = [written.view].into_iter().chain(ledgers).collect();
+        Ok(Update { tables, output: Some(output), owner: Some(ownership::builder(self.ripple)), report })
     }
 
     /// Retention and clustering are outside the definition, so they apply even when there is nothing to compute.
     fn keep(&self) -> Result<Update> {
         let view = self.draft()?.view().clone();
-        Ok(Update { report: unchanged(&view), tables: vec![view], output: self.previous.cloned() })
+        Ok(self.without_computing(unchanged(&view), view))
+    }
+
+    /// The update that leaves the output's state and positions as they are.
+    fn without_computing(&self, report: TableReport, view: TableView) -> Update {
+        let owner = Some(ownership::builder(self.ripple));
+        Update { tables: vec![view], output: self.previous.cloned(), owner, report }
     }
 
     fn draft(&self) -> Result<Draft<'_>> {

@@ -15,6 +15,7 @@ use self::stages::Stages;
 use crate::{
     Plan, Result,
     catalog::Catalog,
+    determinism::calls_foreign_function,
     error::invalid,
     fingerprint::Fingerprint,
     recipe::{FrameFunction, Recipe, Root, Step, Terminal},
@@ -26,6 +27,7 @@ struct Build<'a> {
     binder: Binder<'a>,
     fingerprint: Fingerprint,
     terminal: &'a Terminal,
+    has_foreign_functions: bool,
 }
 
 /// Checks a definition, and resolves its names and types.
@@ -39,7 +41,12 @@ pub fn plan(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Resu
 
 fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<Plan> {
     let stages = Stages::of(recipe)?;
-    let mut build = Build { binder: Binder::new(catalog), fingerprint: Fingerprint::default(), terminal };
+    let mut build = Build {
+        binder: Binder::new(catalog),
+        fingerprint: Fingerprint::default(),
+        terminal,
+        has_foreign_functions: false,
+    };
     let mut rows = match &recipe.root {
         Root::Query { sql, p } => {
             build.set_threshold(*p)?;
@@ -95,6 +102,7 @@ impl Build<'_> {
         limits::check_plan(&written)?;
         // Before analysis, which would add casts that follow the sources' types, and rewrite the input too.
         self.fingerprint.add_plan(&written, &input)?;
+        self.has_foreign_functions |= calls_foreign_function(&written, &input, &state)?;
         let result =
             state.analyzer().execute_and_check(written, state.config_options(), |_, _| {}).map_err(in_frame)?;
         let mut rows = Relation::of(result);

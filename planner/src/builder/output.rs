@@ -9,8 +9,10 @@ use crate::{
     dialect::types::INTEGER,
     did_you_mean,
     error::invalid,
+    fingerprint::Fingerprint,
     plan::check_name,
     recipe::{Recipe, Root, Step, Terminal, WriteMode},
+    semantics,
     sql::{Relation, limits, same_name},
 };
 
@@ -69,8 +71,23 @@ impl Build<'_> {
         }
         let logical = rows.into_plan()?;
         limits::check_plan(&logical)?;
-        let (volatile, fingerprint) = (volatile_function_in(&logical), self.fingerprint.finish());
-        Ok(Plan { logical, sources: self.binder.sources, pk, fingerprint, volatile })
+        let (bound_fingerprint, semantics) = match self.terminal {
+            Terminal::Read => Default::default(),
+            Terminal::Write { .. } => {
+                let has_frame = stages.queries.iter().any(|(step, _)| matches!(step, Step::Frame(_)));
+                (Fingerprint::of_bound_plan(&logical)?, semantics::fingerprint(&logical, has_frame)?)
+            }
+        };
+        Ok(Plan {
+            volatile: volatile_function_in(&logical),
+            logical,
+            sources: self.binder.sources,
+            pk,
+            fingerprint: self.fingerprint.finish(),
+            bound_fingerprint,
+            semantics,
+            has_foreign_functions: self.has_foreign_functions,
+        })
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Circuit {
     pub nodes: Vec<Node>,
     /// Whether the output's pk is proved unique, so that it needs no check.
     pub pk_is_unique: bool,
+    /// Whether it calls functions that are not ours, as [`Plan::has_foreign_functions`](crate::Plan) says.
+    pub has_foreign_functions: bool,
     /// Changes whenever stored operator state would mean something else.
     pub fingerprint: String,
 }

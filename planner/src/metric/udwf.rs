@@ -77,6 +77,11 @@ impl RunningCall {
         }
     }
 
+    /// Whether it runs a fold that the user wrote.
+    pub fn is_fold(&self) -> bool {
+        matches!(self.function, AccFunction::Fold(_))
+    }
+
     /// Whether its output is appended.
     pub fn appends(&self) -> bool {
         self.appends

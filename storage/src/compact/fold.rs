@@ -22,6 +22,10 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
     };
+    // A removal that cancelled no row has left one too many.
+    if base.iter().map(|file| file.rows).sum::<u64>() != table.rows {
+        return Err(view.inconsistent());
+    }
     let (base_order, folded) = (Some(table.clustering.clone()), table.log.len());
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
 }

@@ -4,6 +4,7 @@
 //! does not know is refused, where it would otherwise be dropped.
 
 mod check;
+mod upgrade;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -16,8 +17,8 @@ use serde_json::value::RawValue;
 pub(crate) use self::check::MOST;
 use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
 
-/// The version of manifests and data files. Every later release reads this one.
-pub const FORMAT: u32 = 1;
+/// The version of the manifests and data files that this release writes. It reads all earlier ones too.
+pub const FORMAT: u32 = 2;
 
 /// A Pond at one version.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Manifest {
     pub tables: BTreeMap<String, Arc<Table>>,
     /// What maintains each table that is an output, by that table's name.
     pub outputs: BTreeMap<String, Arc<Output>>,
+    /// What keeps each table up to date, by that table's name. One that is only written directly has none.
+    #[serde(default)]
+    pub owners: BTreeMap<String, Owner>,
     /// How far each named reader has read each `pond.table`.
     pub readers: BTreeMap<String, BTreeMap<String, Position>>,
     /// Small values that callers commit with their runs.
@@ -178,12 +182,30 @@ pub struct Clustering {
 pub struct Output {
     /// The fingerprint of its definition.
     pub definition: String,
+    /// The fingerprint of the plan that the definition was bound to. Format 1 has none.
+    #[serde(default)]
+    pub plan: Option<String>,
+    /// The fingerprint of all outside the plan that decided its values, such as time zone rules. Format 1 has none.
+    #[serde(default)]
+    pub semantics: Option<String>,
     /// The fingerprint of the circuit that `indexes` belong to, if it keeps state.
     pub circuit: Option<String>,
     /// The version of each `pond.table` that it last read.
     pub sources: BTreeMap<String, Position>,
     /// Its operators' state, by name. Disposable.
     pub indexes: BTreeMap<String, Index>,
+}
+
+/// The Ripple or builder that keeps a table up to date.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Owner {
+    /// The name of a project's Ripple, or `None` for a builder that a program calls by itself.
+    pub ripple: Option<String>,
+    /// Whether a builder computes the rows from other tables, so that nothing is lost when they are replaced.
+    pub computed: bool,
+    /// Whether the Ripple has left the Pond's definition, so that nothing updates the table any more.
+    pub retired: bool,
 }
 
 /// One version of a table's rows and columns.
@@ -226,24 +248,27 @@ impl Manifest {
     pub(crate) fn decode(bytes: &[u8], version: u64, place: &str) -> Result<Self> {
         let damaged = |error: serde_json::Error| Error::damaged(place, error);
         let Header { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(Error::Storage(format!(
-                "{place} has format {format}, and this release reads format {FORMAT}; upgrade Ripple to open it"
+                "{place} has format {format}, and this release reads up to format {FORMAT}; upgrade Ripple to open it"
             )));
         }
         let Envelope { crc, pond, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
         if crc32fast::hash(pond.get().as_bytes()) != crc {
             return Err(Error::damaged(place, "its checksum does not match"));
         }
-        let manifest: Self = serde_json::from_str(pond.get()).map_err(|error| {
+        let mut manifest: Self = serde_json::from_str(pond.get()).map_err(|error| {
             Error::Storage(format!(
-                "{place} is not of format {FORMAT} ({error}); upgrade Ripple if a later release wrote it, or else restore it from a backup"
+                "{place} is not of format {format} ({error}); upgrade Ripple if a later release wrote it, or else restore it from a backup"
             ))
         })?;
         if manifest.version != version {
             return Err(Error::damaged(place, format_args!("it holds version {}", manifest.version)));
         }
         check::manifest(&manifest).map_err(|flaw| Error::damaged(place, flaw))?;
+        if format == 1 {
+            upgrade::from_format_1(&mut manifest);
+        }
         Ok(manifest)
     }
 
@@ -287,6 +312,16 @@ impl Table {
             clustering,
             key_index,
             seed: false,
+        }
+    }
+
+    /// A table with the same columns and options but no rows, whose history starts at `created`.
+    pub(crate) fn emptied(&self, created: Stamp) -> Self {
+        Self {
+            pk: self.pk.clone(),
+            retention: self.retention,
+            clustering: self.clustering.clone(),
+            ..Self::empty(self.mode, self.columns.clone(), created)
         }
     }
 

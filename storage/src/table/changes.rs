@@ -67,6 +67,15 @@ impl TableView {
         Ok(Part::of_sorted(env, &self.sorted_rows(env)?.plus(&undo), &layout, columns))
     }
 
+    /// The error for a table whose log has removed a row that it did not hold. The first release could write such a log
+    /// when a function gave other values on another machine.
+    pub(crate) fn inconsistent(&self) -> Error {
+        Error::Inconsistent(format!(
+            "`{}` has logged the removal of a row that it did not hold; run its Pond with --no-ivm to repair it",
+            self.full_name()
+        ))
+    }
+
     /// Fails unless its rows at `time` can still be read.
     pub fn check_history(&self, time: Stamp) -> Result<()> {
         if time >= self.table.horizon {

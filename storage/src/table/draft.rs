@@ -34,8 +34,8 @@ pub struct Draft<'a> {
     layout: Layout,
     /// Whether this is its first write, which goes straight to the base.
     pub(super) is_new: bool,
-    /// Whether it needs a new base, because the old one is ordered and its log read by another pk.
-    rekeyed: bool,
+    /// Whether the rows that replace it must also become its base, as when its log would be read by another pk.
+    pub(super) needs_new_base: bool,
     /// Its rows by key, where they had to be read from the table for want of an index.
     unindexed: Option<Sorted>,
     /// Files that may serve as its first base.
@@ -55,15 +55,15 @@ impl<'a> Draft<'a> {
         let (mut table, mut continuity) = target.settle(stored, staging.stamp())?;
         let keep_rows = keep_rows || stored.is_some_and(|stored| stored.table.seed);
         if continuity == Continuity::Rekey && keep_rows {
-            let Table { pk, retention, clustering, columns, mode, .. } = table;
-            table = Table { pk, retention, clustering, ..Table::empty(mode, columns, staging.stamp()) };
+            table = table.emptied(staging.stamp());
             continuity = Continuity::Restart;
         }
         let name = stored.map_or(target.name.as_str(), TableView::name);
         let view = TableView::new(staging.folder().clone(), name, table.into());
-        let (is_new, rekeyed) = (continuity == Continuity::Restart, continuity == Continuity::Rekey);
+        let is_new = continuity == Continuity::Restart;
+        let needs_new_base = continuity == Continuity::Rekey;
         let (layout, offered) = (view.layout()?, Vec::new());
-        let draft = Self { env, staging, layout, view, is_new, rekeyed, unindexed: None, offered };
+        let draft = Self { env, staging, layout, view, is_new, needs_new_base, unindexed: None, offered };
         match stored {
             Some(stored) if is_new && keep_rows => draft.adopt(stored),
             _ => Ok(draft),
@@ -87,7 +87,7 @@ impl<'a> Draft<'a> {
             view,
             layout,
             is_new: false,
-            rekeyed: false,
+            needs_new_base: false,
             unindexed: Some(rows),
             offered: Vec::new(),
         })
@@ -129,8 +129,11 @@ impl<'a> Draft<'a> {
     /// Works out the change that `rule` makes of `given`, and logs it.
     pub(super) fn apply(mut self, rule: Rule, given: &Sorted, keep_index: bool) -> Result<Written> {
         let (env, view) = (self.env, self.view.clone());
-        let change = self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given))?;
-        if !self.rekeyed {
+        let change = match self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given)) {
+            Err(Error::Inconsistent(_)) => return self.restarted().apply(rule, given, keep_index),
+            change => change?,
+        };
+        if !self.needs_new_base {
             return self.log(&change, keep_index);
         }
         let (staging, layout) = (self.staging, self.layout.clone());
@@ -143,6 +146,13 @@ impl<'a> Draft<'a> {
             ..Table::clone(&view.table)
         };
         Ok(Written { view: view.with(table), tally, reindexed })
+    }
+
+    /// The same table with no rows and no history. No logged change could make a wrong history right, and a new one makes
+    /// every reader recompute.
+    fn restarted(self) -> Self {
+        let view = self.view.with(self.view.table.emptied(self.staging.stamp()));
+        Self { view, is_new: true, needs_new_base: false, unindexed: None, ..self }
     }
 
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.

@@ -86,6 +86,11 @@ impl Removals {
         }
     }
 
+    /// Whether a removal has found no row so far. With a pk that does no harm, since the key alone decides.
+    pub fn has_unmatched(&self) -> bool {
+        !self.has_pk && self.values.iter().any(|copies| copies.load(Relaxed) > 0)
+    }
+
     /// The rows that are still in the table.
     pub fn survivors(&self, Stamped { rows, keys, stamps }: Stamped) -> Result<ZBatch> {
         let keys = self.layout.encode_keys(&keys)?;

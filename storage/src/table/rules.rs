@@ -21,7 +21,8 @@ pub(super) enum Rule {
     Append,
 }
 
-/// The change that `rule` makes to `stored`. All but `Replace` read only the keys in `given`.
+/// The change that `rule` makes to `stored`. All but `Replace` read only the keys in `given`. `Replace` reads every
+/// stored row, and fails if they are [inconsistent](TableView::inconsistent).
 pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &Sorted, given: &Sorted) -> Result<Sorted> {
     if stored.is_empty() && matches!(rule, Rule::Replace | Rule::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
@@ -30,13 +31,16 @@ pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &Sorted, 
     if rule != Rule::Replace {
         stored.prefetch(given, |entry| layout.key(entry))?;
     }
-    env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
+    let stored_rows = env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
         let mut walk = Walk { view, layout: &layout, change: sorter.collector() };
         match rule {
             Rule::Replace => walk.difference(Cursor::new(stored, given).within(range)),
-            _ => walk.by_key(rule, stored.cursor(), given.cursor().within(range)),
+            _ => walk.by_key(rule, stored.cursor(), given.cursor().within(range)).map(|()| 0),
         }
     })?;
+    if rule == Rule::Replace && stored_rows.iter().sum::<u64>() != view.table().rows {
+        return Err(view.inconsistent());
+    }
     sorter.finish()
 }
 
@@ -92,13 +96,16 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn difference(&mut self, mut both: Cursor) -> Result<()> {
+    /// Returns the number of stored rows that it passed.
+    fn difference(&mut self, mut both: Cursor) -> Result<u64> {
         let mut unique = Unique::default();
+        let mut stored_rows = 0;
         while both.advance()? {
+            stored_rows += u64::try_from(both.before()).map_err(|_| self.view.inconsistent())?;
             unique.check(self.view, self.layout, both.entry(), both.change())?;
             self.change.push(both.entry(), both.change() - both.before())?;
         }
-        Ok(())
+        Ok(stored_rows)
     }
 
     fn by_key(&mut self, rule: Rule, mut stored: Cursor, mut given: Cursor) -> Result<()> {
@@ -144,7 +151,7 @@ impl Walk<'_> {
 
     fn not_there(&self, entry: &[u8]) -> Error {
         let (name, row) = (self.view.name(), self.layout.describe_row(entry));
-        Error::Delta(format!(
+        Error::UnmatchedRemoval(format!(
             "the change removes a row that `{name}` does not hold ({row}); a removal must match the stored row in every column, so use `delete` to remove by key"
         ))
     }

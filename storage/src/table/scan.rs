@@ -189,11 +189,20 @@ impl Scan {
             let pass = self.removals(start.take()?).map(|removals| -> Batches {
                 start = removals.next_start();
                 let (scan, pieces, removals) = (self.clone(), pieces.clone(), Arc::new(removals));
-                Box::new((0..pieces.len()).flat_map(move |number| scan.survivors(&pieces[number], removals.clone())))
+                let check = scan.clone().check_matched(removals.clone());
+                let rows = (0..pieces.len()).flat_map(move |number| scan.survivors(&pieces[number], removals.clone()));
+                Box::new(rows.chain(check))
             });
             Some(flatten(pass))
         });
         Box::new(passes.flatten())
+    }
+
+    /// An error, if a pass that skipped no row has left some of `removals` unused. Follow the pass with it.
+    fn check_matched(self: Arc<Self>, removals: Arc<Removals>) -> impl Iterator<Item = Result<ZBatch>> {
+        let check =
+            move || (self.pruners.is_empty() && removals.has_unmatched()).then(|| Err(self.view.inconsistent()));
+        std::iter::once_with(check).flatten()
     }
 
     fn survivors(&self, piece: &Piece, removals: Arc<Removals>) -> Batches {

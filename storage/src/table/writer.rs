@@ -140,6 +140,13 @@ impl<'a> TableWriter<'a> {
         self.draft.view()
     }
 
+    /// Makes a [`Write::Replace`] independent of the removals in the table's log. Readers apply those by key, which is
+    /// right only if each matched its row.
+    pub fn distrust_log(&mut self) {
+        let has_removals = self.view().table().pending().iter().any(|segment| segment.tally.removed > 0);
+        self.draft.needs_new_base |= has_removals && self.write == Write::Replace;
+    }
+
     /// What it needs of rows that are prepared elsewhere.
     pub fn needs(&self) -> Needs {
         match self.input {

@@ -82,8 +82,8 @@ fn a_bad_manifest_is_an_error_and_never_an_older_or_empty_table() {
         assert_refused(lake.catchment.tables("src").wait(), ErrorKind::Storage, &[name(&newest)]);
         flip(&newest, at);
     }
-    fs::write(&newest, sound.replacen("\"format\":1", "\"format\":2", 1)).unwrap();
-    assert_refused(lake.catchment.begin("src").wait(), ErrorKind::Storage, &["format 2", "format 1", "upgrade"]);
+    fs::write(&newest, sound.replacen("\"format\":2", "\"format\":3", 1)).unwrap();
+    assert_refused(lake.catchment.begin("src").wait(), ErrorKind::Storage, &["format 3", "format 2", "upgrade"]);
     fs::remove_file(&newest).unwrap();
     assert_refused(lake.catchment.query("FROM src.a").wait(), ErrorKind::Storage, &[name(&newest), "missing"]);
 }

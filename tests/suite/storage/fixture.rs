@@ -11,7 +11,7 @@ use std::{
 };
 
 use ripple_engine::{
-    How, Pond, Reason, Result, Strategy, Wait, acc, agg,
+    How, Pond, Reason, Result, Strategy, TableReport, Wait, acc, agg,
     arrow::array::{ArrayRef, Int32Builder, MapBuilder, RecordBatch, StringBuilder},
     internal::PondExt,
 };
@@ -19,6 +19,8 @@ use ripple_storage::manifest::FORMAT;
 
 use crate::support::{Lake, lines};
 
+/// The format that is being written joins these, with its fixture, when it is released.
+const RELEASED_FORMATS: [u32; 1] = [1];
 /// Each column of `types.wide`: its type, its value in SQL, and that value as it is shown.
 const WIDE: [(&str, &str, &str); 24] = [
     ("BOOLEAN", "true", "true"),
@@ -127,9 +129,9 @@ fn copy(from: &Path, to: &Path) {
     fs::read_dir(from).unwrap().flatten().for_each(|entry| copy(&entry.path(), &to.join(entry.file_name())));
 }
 
-/// A copy of each format's fixture.
+/// A copy of each released format's fixture.
 fn released() -> impl Iterator<Item = Lake> {
-    (1..=FORMAT).map(|format| {
+    RELEASED_FORMATS.into_iter().map(|format| {
         let lake = Lake::new();
         copy(&fixture(format), lake.root());
         lake
@@ -188,7 +190,12 @@ fn every_released_format_goes_on_from_where_it_stood() {
             assert!(!pond.sources_changed().await? && pond.read_delta("types.long").await?.is_empty());
             sales(pond).await
         });
-        assert!(idle.version == 2 && idle.tables.iter().all(|table| table.strategy == Strategy::Unchanged), "{idle:?}");
+        // Format 1 does not say how its values were computed, so each output is checked once by a recompute.
+        let is_confirmed =
+            |table: &TableReport| (table.reason, table.added, table.removed) == (Some(Reason::StateLost), 0, 0);
+        assert!(idle.tables.iter().all(is_confirmed), "{idle:?}");
+        let idle = lake.run("sales", sales);
+        assert!(idle.version == 3 && idle.tables.iter().all(|table| table.strategy == Strategy::Unchanged), "{idle:?}");
 
         let stock = "FROM (VALUES (1, 11, NULL), (2, 21, 'new'), (3, 33, 'back')) t(sku, price, note)";
         lake.run("src", async |pond| change(&lake, pond, stock, 5).await);
@@ -196,8 +203,7 @@ fn every_released_format_goes_on_from_where_it_stood() {
             assert_eq!(lines(pond.read_delta("src.item").reader("mirror").await?.zset()), ["3|33|back|1"]);
             sales(pond).await
         });
-        // Operator state may be of an older format, but tables, definitions and positions carry over.
-        assert!(report.tables.iter().all(|table| matches!(table.reason, None | Some(Reason::StateLost))), "{report:?}");
+        assert!(report.tables.iter().all(|table| table.strategy == Strategy::Incremental), "{report:?}");
         assert_eq!(lake.read("FROM sales.priced"), ["1|1|11", "2|2|21", "3|3|33", "4|0|NULL", "5|1|11"]);
         assert_eq!(lake.read("FROM sales.per_sku"), ["0|1", "1|2", "2|1", "3|1"]);
         assert_eq!(lake.read("SELECT max(so_far), max(top) FROM sales.running, sales.latest"), ["7|5"]);

@@ -25,6 +25,7 @@ pub fn table_json(table: &TableInfo) -> Value {
         "pond": pond, "table": name, "mode": mode, "pk": pk, "rows": rows, "bytes": bytes, "changed_at": changed_at,
         "files": table.files, "index_bytes": table.index_bytes, "history_from": table.history_from,
         "retain_n": table.retain_n, "retain_t": retain_t(table), "cluster_by": table.cluster_by,
+        "ripple": table.ripple, "retired": table.retired,
     })
 }
 
@@ -44,7 +45,12 @@ pub const TABLE_HEADINGS: [&str; 6] = ["TABLE", "MODE", "PK", ">ROWS", ">SIZE", 
 
 pub fn table_row(table: &TableInfo) -> Vec<String> {
     let (mode, pk, size) = (table.mode.to_string(), table.pk.join(", "), report::size(table.bytes));
-    vec![full_name(table), mode, pk, number(table.rows), size, report::age(Utc::now() - table.changed_at)]
+    vec![full_name(table), mode, pk, number(table.rows), size, last_change(table)]
+}
+
+fn last_change(table: &TableInfo) -> String {
+    let age = report::age(Utc::now() - table.changed_at);
+    if table.retired { format!("{age}; its Ripple is gone") } else { age }
 }
 
 #[derive(Args)]
@@ -94,7 +100,7 @@ impl Show {
             let head = head.strip_suffix('}').unwrap_or(&head);
             return session.console.write(format!("{head},\"first_rows\":{}}}\n", rows.trim_end()).as_bytes());
         }
-        let (size, age) = (report::size(table.bytes), report::age(Utc::now() - table.changed_at));
+        let (size, age) = (report::size(table.bytes), last_change(&table));
         let about =
             format!("{}: {}, {}, {size}, changed {age}", full_name(&table), table.mode, counted(table.rows, "row"));
         let key = |name: &String| if table.pk.contains(name) { "pk" } else { "" }.to_owned();

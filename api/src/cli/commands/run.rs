@@ -1,9 +1,12 @@
 //! `run`, once or whenever something changes.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use clap::Args;
-use ripple_engine::{Catchment, CatchmentOptions, ErrorKind, Report, Result, TableInfo, internal::blocking};
+use ripple_engine::{
+    Catchment, CatchmentOptions, ErrorKind, Report, Result, TableInfo,
+    internal::{blocking, same},
+};
 use serde_json::json;
 
 use crate::{
@@ -52,16 +55,19 @@ impl RunPonds {
         let options =
             self.cluster.iter().filter(|url| !url.is_empty()).fold(session.local().options, CatchmentOptions::cluster);
         let catchment = options.open(session.root()).await?;
-        if self.watch { self.watch(session, &catchment).await } else { self.once(session, &catchment).await }
+        match self.watch {
+            true => self.watch(session, &catchment).await,
+            false => self.once(session, &catchment, &mut Vec::new()).await,
+        }
     }
 
-    /// Each Pond commits on its own, so those before a failure are still reported.
-    async fn once(&self, session: &Session, catchment: &Catchment) -> Outcome {
+    /// Each Pond commits on its own, so those before a failure are still shown, and added to `reports`.
+    async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> Outcome {
         let ponds = session.ponds(&self.dirs)?;
         check_ripple_names(&self.ripple, &ponds)?;
         let (only, ivm, require_incremental) = (self.ripple.clone(), !self.no_ivm, self.require_incremental);
         let run = Run { only, ivm, require_incremental, ..Run::new(session.observer()) };
-        let (mut reports, mut failure): (Vec<Report>, _) = (Vec::new(), None);
+        let mut failure = None;
         for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
             match run.execute(pond, catchment).await {
                 Ok(report) => reports.push(report),
@@ -85,7 +91,12 @@ impl RunPonds {
             let inputs = Some(self.inputs(session, catchment).await.map_err(|error| error.to_string()));
             if inputs != seen {
                 seen = inputs;
-                match self.once(session, catchment).await {
+                let mut reports = Vec::new();
+                let outcome = self.once(session, catchment, &mut reports).await;
+                if let Some(Ok(inputs)) = &mut seen {
+                    inputs.note_written(&reports);
+                }
+                match outcome {
                     Err(Stop::Failed(error)) => {
                         session.console.error(&error);
                         // Trouble with the store may pass with no change to the inputs.
@@ -98,20 +109,50 @@ impl RunPonds {
         }
     }
 
-    /// A description of all that the Ponds depend on, which differs after any change to it.
-    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<Vec<String>> {
-        let (ponds, mut inputs) = (session.ponds(&self.dirs)?, Vec::new());
+    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<Inputs> {
+        let ponds = session.ponds(&self.dirs)?;
+        let mut inputs = Inputs::default();
         for pond in &ponds {
-            inputs.extend(files(pond).await?);
-            // A table that is written here changes only through the other inputs.
-            let is_ours = |table: &TableInfo| ponds.iter().any(|pond| pond.writes(&table.pond, &table.name));
+            inputs.versions.extend(files(pond).await?);
+            let is_ours = |table: &TableInfo| {
+                let is_defined =
+                    |pond: &Definition| same(&pond.name, &table.pond) && table.ripple.is_some() && !table.retired;
+                ponds.iter().any(|pond| pond.writes(&table.pond, &table.name) || is_defined(pond))
+            };
             for source in pond.sources.iter().chain([&pond.name]) {
-                let tables = catchment.tables(source).await?.into_iter().filter(|table| !is_ours(table));
-                inputs.extend(tables.map(|table| format!("{source}.{} {:?}", table.name, table.changed_at)));
+                for table in catchment.tables(source).await? {
+                    if is_ours(&table) {
+                        inputs.outputs.insert(full_name(&table.pond, &table.name));
+                    } else {
+                        inputs.versions.push(format!("{source}.{} {:?}", table.name, table.changed_at));
+                    }
+                }
             }
         }
         Ok(inputs)
     }
+}
+
+/// What a watch compares from one look to the next.
+#[derive(Default, PartialEq)]
+struct Inputs {
+    /// A line for each file and table that the Ponds read, which differs after any change to it.
+    versions: Vec<String>,
+    /// The Ponds' own tables that exist. Their rows follow the other inputs, but one may be dropped.
+    outputs: BTreeSet<String>,
+}
+
+impl Inputs {
+    /// Expects the tables that the watch's own runs have written, so that they do not start another run.
+    fn note_written(&mut self, reports: &[Report]) {
+        for report in reports {
+            self.outputs.extend(report.tables.iter().map(|table| full_name(&report.pond, &table.table)));
+        }
+    }
+}
+
+fn full_name(pond: &str, table: &str) -> String {
+    format!("{pond}.{table}").to_lowercase()
 }
 
 /// The files that define a Pond and those that it loads, each with its stamp.

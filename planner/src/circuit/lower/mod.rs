@@ -47,7 +47,12 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
     lowering.graph.fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
     let fingerprint = lowering.graph.fingerprint.finish();
     let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
-    Ok(Lowered::Circuit(Circuit { nodes, pk_is_unique, fingerprint }))
+    Ok(Lowered::Circuit(Circuit {
+        nodes,
+        pk_is_unique,
+        has_foreign_functions: plan.has_foreign_functions,
+        fingerprint,
+    }))
 }
 
 /// What in `rel` no operator can maintain.

@@ -1,0 +1,59 @@
+//! Who depends on a table.
+
+use ripple_storage::{
+    Snapshot,
+    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX},
+};
+
+use super::Catchment;
+use crate::{Result, job, pond::DELTA_READER};
+
+/// Something that reads a table in each run of its Pond.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reader {
+    /// The Pond that it is in.
+    pub pond: String,
+    /// The output that it writes, or the name under which it calls `read_delta`.
+    pub name: String,
+    /// The `pond.table` that it reads.
+    pub table: String,
+}
+
+/// The readers of `tables` in all Ponds, as of each Pond's last run. The tables are given as `pond.table`.
+///
+/// # Errors
+/// If the Ponds cannot be listed.
+pub async fn readers_of(catchment: &Catchment, tables: Vec<String>) -> Result<Vec<Reader>> {
+    let store = catchment.shared.store.clone();
+    job::run(move || {
+        let mut readers = Vec::new();
+        for pond in Snapshot::ponds(&store)? {
+            // A Pond that cannot be read must not keep the tables of another from being dropped.
+            let Ok(snapshot) = Snapshot::latest(&store, &pond) else { continue };
+            let manifest = snapshot.manifest();
+            let is_retired = |table: &str| manifest.owners.get(table).is_some_and(|owner| owner.retired);
+            let outputs = manifest.outputs.iter().filter(|(table, _)| !is_retired(table));
+            let outputs = outputs.map(|(table, output)| (table.as_str(), &output.sources));
+            let deltas =
+                manifest.readers.iter().filter_map(|(key, read)| Some((key.strip_prefix(DELTA_READER)?, read)));
+            for (name, sources) in outputs.chain(deltas) {
+                let read = tables.iter().filter(|table| sources.keys().any(|source| is_table_or_log(source, table)));
+                readers.extend(read.map(|table| Reader {
+                    pond: pond.clone(),
+                    name: name.into(),
+                    table: table.clone(),
+                }));
+            }
+        }
+        readers.sort();
+        readers.dedup();
+        Ok(readers)
+    })
+    .await
+}
+
+fn is_table_or_log(source: &str, table: &str) -> bool {
+    let mut stems =
+        ["", CHANGELOG_SUFFIX, DROPLOG_SUFFIX].into_iter().filter_map(|end| names::strip_suffix(source, end));
+    stems.any(|stem| names::same(stem, table))
+}

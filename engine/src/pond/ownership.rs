@@ -1,0 +1,78 @@
+//! Which Ripple keeps each table up to date.
+//!
+//! Two rules rest on this record. A Ripple never replaces rows that it could not compute again, and it never reads a
+//! table that nothing updates any more.
+
+use std::sync::Arc;
+
+use ripple_storage::{
+    TableView,
+    manifest::{Manifest, Mode, Owner},
+    names::{self, DROPLOG_SUFFIX},
+};
+
+use crate::{Error, Result, source::Source};
+
+/// The owner of a table that a builder writes, in the project's Ripple `ripple` or outside any project.
+pub(crate) fn builder(ripple: Option<&str>) -> Owner {
+    Owner { ripple: ripple.map(str::to_owned), computed: true, retired: false }
+}
+
+/// The owner of a table after a direct write, which turned `before` into `after`.
+pub(crate) fn after_direct_write(
+    ripple: Option<&str>,
+    owner: Option<Owner>,
+    before: Option<&TableView>,
+    after: &TableView,
+) -> Option<Owner> {
+    // An output that is edited by hand stays an output only if its log keeps the edit when the next run undoes it.
+    let is_logged = after.table().mode != Mode::Plain;
+    let has_same_shape = before
+        .is_some_and(|before| before.schema() == after.schema() && before.table().created == after.table().created);
+    match owner.filter(|owner| !owner.retired) {
+        _ if ripple.is_some() => Some(Owner { computed: false, ..builder(ripple) }),
+        Some(owner) if !owner.computed || (is_logged && has_same_shape) => Some(owner),
+        _ => None,
+    }
+}
+
+/// Refuses to let a Ripple replace all rows of `stored`, unless there are none or they are a stand-in.
+pub(crate) fn check_expendable(stored: &TableView) -> Result<()> {
+    let table = stored.table();
+    if table.seed || (table.rows == 0 && table.log.is_empty()) {
+        return Ok(());
+    }
+    stored.check_not_bare()?;
+    let (name, rows) = (stored.full_name(), table.rows);
+    Err(Error::build(format!(
+        "`{name}` holds {rows} rows that were loaded or written directly, and this Ripple would replace them; \
+         give its table another name, or remove the stored one first with `ripple-run drop {name}`"
+    )))
+}
+
+/// Refuses to read a table whose Ripple is gone, since its rows would fall further behind with every run.
+pub(crate) fn check_maintained(pond: &Manifest, source: &Source) -> Result<()> {
+    let stored = source.view.name();
+    let table = names::strip_suffix(stored, DROPLOG_SUFFIX).unwrap_or(stored);
+    let Some(Owner { ripple: Some(ripple), retired: true, .. }) = pond.owners.get(table) else { return Ok(()) };
+    let name = format!("{}.{table}", source.view.folder().pond());
+    Err(Error::build(format!(
+        "nothing updates `{name}` any more, because the Ripple `{ripple}` was removed, renamed or given another table; \
+         read the table that took its place, or define it again. To keep reading its last rows, `export` them and \
+         `load` them back"
+    )))
+}
+
+/// Retires every table that a Ripple wrote, other than `tables` and those of `ripples`, and frees its operator state.
+pub(crate) fn retire_others(pond: &mut Manifest, tables: &[String], ripples: &[String]) {
+    let is_among = |listed: &[String], name: &str| listed.iter().any(|other| names::same(other, name));
+    for (table, owner) in &mut pond.owners {
+        let Some(ripple) = &owner.ripple else { continue };
+        owner.retired = !is_among(tables, table) && !is_among(ripples, ripple);
+        if let Some(output) = pond.outputs.get_mut(table).filter(|_| owner.retired) {
+            let output = Arc::make_mut(output);
+            output.circuit = None;
+            output.indexes.clear();
+        }
+    }
+}
