@@ -33,6 +33,7 @@ impl TableOptions {
     pub fn apply(&self, target: Target) -> Target {
         let clustered = self.cluster_by.is_some() || self.cluster_bits.is_some();
         Target {
+            cast: ripple_planner::cast_as_sql,
             pk: self.pk.clone(),
             retain_runs: self.retain_n.map(Some),
             retain_micros: self.retain_t.map(|time| Some(time.as_micros().try_into().unwrap_or(i64::MAX))),

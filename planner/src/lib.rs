@@ -21,7 +21,10 @@ mod sql;
 mod tests;
 
 pub use builder::plan;
-pub use dialect::types::{duckdb_type_name, ibis_type_name};
+pub use dialect::{
+    cast::{cast_as_sql, spell_out},
+    types::{duckdb_type_name, ibis_type_name},
+};
 pub use error::{Error, ParseError, Result, did_you_mean};
 pub use json_members::Members;
 pub use plan::{Plan, PlanSource};

@@ -15,4 +15,5 @@ mod storage;
 mod support;
 mod tables;
 mod terminal_options;
+mod types;
 mod work;

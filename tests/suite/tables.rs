@@ -4,7 +4,7 @@ use futures::StreamExt;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{
     Error, ErrorKind, Pond, Reason, Rows, Strategy, Wait,
-    arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, TimestampNanosecondArray},
+    arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, Time64NanosecondArray},
 };
 
 use crate::support::{Lake, assert_refused, lines, outcome};
@@ -327,17 +327,13 @@ fn what_cannot_be_stored_is_refused_by_name() {
     let lake = Lake::new();
     let write = |table: &str, rows: Rows| lake.try_run("src", async |pond| pond.write_table(table, rows).await);
     let nanos = |value| {
-        RecordBatch::try_from_iter([(
-            "at",
-            std::sync::Arc::new(TimestampNanosecondArray::from(vec![value])) as ArrayRef,
-        )])
+        RecordBatch::try_from_iter([("at", std::sync::Arc::new(Time64NanosecondArray::from(vec![value])) as ArrayRef)])
     };
     write("t", nanos(2000).unwrap().into()).unwrap();
-    assert_refused(write("t", nanos(2001).unwrap().into()), ErrorKind::Delta, &["`at`", "microsecond"]);
+    assert_refused(write("t", nanos(2001).unwrap().into()), ErrorKind::Delta, &["`at`", "00:00:00.000002001"]);
     let too_long = Decimal128Array::from(vec![1 << 40]).with_precision_and_scale(5, 2).unwrap();
     let too_long = RecordBatch::try_from_iter([("sum", std::sync::Arc::new(too_long) as ArrayRef)]).unwrap();
     assert_refused(write("u", too_long.into()), ErrorKind::Delta, &["`sum`", "wider type"]);
-    assert_refused(write("u", lake.rows("SELECT INTERVAL 1 DAY AS gap")), ErrorKind::Delta, &["`gap`"]);
     assert_refused(write("u", lake.rows("SELECT 1 AS _duckstring_x")), ErrorKind::Delta, &["reserved"]);
     for name in ["..", "a/b", "", "t__changelog", "other.t"] {
         assert_refused(write(name, lake.rows("SELECT 1 AS x")), ErrorKind::Build, &[]);

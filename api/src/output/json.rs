@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, AsArray, RecordBatch, StructArray},
+    array::{Array, AsArray, RecordBatch, StructArray, make_array},
     compute::cast,
     datatypes::{DataType, Field, FieldRef},
     error::ArrowError,
     json::writer::{self, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
     util::display::FormatOptions,
 };
+use ripple_engine::internal::spell_out;
 
 use super::{Encoder, text};
 
@@ -55,7 +56,8 @@ impl Encoder for JsonEncoder {
 /// The values of a column as JSON, `None` for NULL.
 pub fn column(field: &FieldRef, array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
     let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsStrings));
-    let mut encoder = make_encoder(field, array, &options)?;
+    let spelled = spell_out(&make_array(array.to_data()))?;
+    let mut encoder = make_encoder(field, &spelled, &options)?;
     let mut bytes = Vec::new();
     let mut value = |row| {
         bytes.clear();

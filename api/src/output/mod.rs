@@ -68,7 +68,7 @@ impl Style {
             Format::Tsv => Box::new(csv::CsvEncoder::new(&schema, '\t', self.for_spreadsheet)),
             Format::Json => Box::new(json::JsonEncoder::array()),
             Format::Jsonl => Box::new(json::JsonEncoder::lines()),
-            Format::Parquet => Box::new(parquet::writer(schema)?),
+            Format::Parquet => Box::new(parquet::ParquetEncoder::new(schema)),
         })
     }
 

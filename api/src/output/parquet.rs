@@ -2,32 +2,66 @@
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef, error::ArrowError};
 use parquet::{
-    arrow::ArrowWriter,
+    arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{Compression, ZstdLevel},
     file::properties::WriterProperties,
 };
+use ripple_engine::internal::ParquetForm;
 
 use super::Encoder;
 
 /// A row group is held in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
-pub fn writer(schema: SchemaRef) -> Result<ArrowWriter<Vec<u8>>, ArrowError> {
-    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-    Ok(ArrowWriter::try_new(Vec::new(), schema, Some(properties))?)
+pub struct ParquetEncoder {
+    schema: SchemaRef,
+    /// The first rows, whose intervals decide the form in which the file holds intervals.
+    held: Vec<RecordBatch>,
+    held_bytes: usize,
+    open: Option<(ParquetForm, ArrowWriter<Vec<u8>>)>,
 }
 
-impl Encoder for ArrowWriter<Vec<u8>> {
-    fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
-        self.write(batch)?;
-        if self.memory_size() > ROW_GROUP_BYTES {
-            self.flush()?;
+impl ParquetEncoder {
+    pub fn new(schema: SchemaRef) -> Self {
+        Self { schema, held: Vec::new(), held_bytes: 0, open: None }
+    }
+
+    /// Writes the rows that are held, and starts the file if they are its first.
+    fn write_held(&mut self) -> Result<&mut ArrowWriter<Vec<u8>>, ArrowError> {
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => {
+                let form = ParquetForm::portable(&self.schema, &self.held);
+                let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+                let writer = form.writer(Vec::new(), ArrowWriterOptions::new().with_properties(properties.build()))?;
+                (form, writer)
+            }
+        };
+        let (form, writer) = self.open.insert(open);
+        for batch in self.held.drain(..) {
+            writer.write(&form.encode(&batch).map_err(|error| ArrowError::ExternalError(error.into()))?)?;
+            if writer.memory_size() > ROW_GROUP_BYTES {
+                writer.flush()?;
+            }
         }
-        Ok(std::mem::take(self.inner_mut()))
+        Ok(writer)
+    }
+}
+
+impl Encoder for ParquetEncoder {
+    fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+        self.held.push(batch.clone());
+        self.held_bytes += batch.get_array_memory_size();
+        let is_undecided = self.open.is_none() && ParquetForm::lossless(&self.schema).has_intervals();
+        if is_undecided && self.held_bytes < ROW_GROUP_BYTES {
+            return Ok(Vec::new());
+        }
+        Ok(std::mem::take(self.write_held()?.inner_mut()))
     }
 
     fn finish(&mut self) -> Result<Vec<u8>, ArrowError> {
-        ArrowWriter::finish(self)?;
-        Ok(std::mem::take(self.inner_mut()))
+        let writer = self.write_held()?;
+        writer.finish()?;
+        Ok(std::mem::take(writer.inner_mut()))
     }
 }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use arrow::{
-    array::{Array, AsArray, RecordBatch},
+    array::{Array, AsArray, RecordBatch, make_array},
     compute::cast,
     datatypes::{DataType, Int64Type},
     error::ArrowError,
     util::display::{ArrayFormatter, FormatOptions},
 };
+use ripple_engine::internal::spell_out;
 
 const STYLE: FormatOptions<'static> = FormatOptions::new()
     .with_display_error(false)
@@ -24,6 +25,8 @@ pub fn column(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
 
 /// As [`column()`], in another style.
 pub fn styled(array: &dyn Array, style: &FormatOptions<'_>) -> Result<Vec<Option<String>>, ArrowError> {
+    let spelled = spell_out(&make_array(array.to_data()))?;
+    let array = spelled.as_ref();
     let (formatter, nulls) = (ArrayFormatter::try_new(array, style)?, array.logical_nulls());
     let infinity = match array.data_type() {
         DataType::Date32 => Some(i32::MAX.into()),

@@ -7,8 +7,11 @@ mod objects;
 
 use std::sync::Arc;
 
-pub use ripple_planner::{Members, did_you_mean, duckdb_type_name};
+pub use ripple_planner::{Members, cast_as_sql, did_you_mean, duckdb_type_name, spell_out};
 pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, same, strip_suffix};
+pub use ripple_storage::schema::{
+    ParquetForm, cast_exactly, common_type, conform, ipc_logical_types, parquet_logical_types,
+};
 use ripple_storage::{Clock, TableView, store::Store};
 
 pub use self::objects::{Object, Objects};

@@ -24,8 +24,9 @@ use crate::{
 
 /// A write that runs when awaited, and says whether it changed the table.
 ///
-/// Columns match by name. A new column is accepted, and so is a lossless widening; a missing column or any other change
-/// of type is an [`ErrorKind::Delta`]. The table remembers its pk and options, so later writes need not repeat them.
+/// Columns match by name. A new column is accepted, and a type grows where no stored value changes. A missing column,
+/// or a value that its column cannot hold exactly, is an [`ErrorKind::Delta`]. The table remembers its pk and
+/// options, so later writes need not repeat them.
 ///
 /// # Errors
 /// [`ErrorKind::Delta`] if the rows do not fit the table, as with a repeated pk; [`ErrorKind::Build`] if the table or an

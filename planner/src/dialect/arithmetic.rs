@@ -17,7 +17,7 @@ use super::{
     rows::Row,
     types::{
         BIGINT, DATE, DOUBLE, HUGEINT, INTEGER, INTERVAL, MAX_DIGITS, TIME, TIMESTAMP, decimal, digits,
-        duckdb_type_name, is_moment, is_whole,
+        duckdb_type_name, has_nanos, is_moment, is_whole, is_zoned, timestamp,
     },
 };
 use crate::{Result, error::invalid};
@@ -178,8 +178,11 @@ impl Op {
                 Err(call.mismatch("numbers"))
             }
             (_, &DATE, _) if is_whole(&right) || right.is_null() => call.of(&[DATE, BIGINT])?.checked(DATE, move |r| {
-                let is_infinite = r.int(0).abs() >= i32::MAX.into();
-                i32::try_from(r.int(0).checked_add(if is_infinite { 0 } else { r.int(1).checked_mul(sign)? })?).ok()
+                if r.int(0).abs() >= i32::MAX.into() {
+                    return i32::try_from(r.int(0)).ok();
+                }
+                let day = r.int(0).checked_add(r.int(1).checked_mul(sign)?)?;
+                calendar::in_range(day.checked_mul(DAY)?).map(calendar::day_of)
             }),
             (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |r| {
                 calendar::add(calendar::day_start(r.int(0)), calendar::interval(0, 0, r.int(1))?)
@@ -193,10 +196,13 @@ impl Op {
                 .map(TIME, move |r| (r.int(0) + sign * calendar::fields(r.interval(1)).2).rem_euclid(DAY)),
             _ if shifts && is_moment(&left) => {
                 let ty = if left == DATE { TIMESTAMP } else { left };
-                call.of(&[ty.clone(), INTERVAL])?.checked(ty, move |r| calendar::add(r.int(0), signed(r.interval(1))?))
+                let has_nanos = has_nanos(&ty);
+                call.of(&[ty.clone(), INTERVAL])?.checked(ty, move |r| {
+                    calendar::shifted(r.int(0), has_nanos, |moment| calendar::add(moment, signed(r.interval(1))?))
+                })
             }
             (Self::Subtract, ..) if is_moment(&left) && is_moment(&right) => {
-                let ty = common_type(&call.args, "-")?;
+                let ty = timestamp(false, is_zoned(&left) || is_zoned(&right));
                 call.of(&[ty.clone(), ty])?.checked(INTERVAL, |r| {
                     let micros = r.moment(0)?.checked_sub(r.moment(1)?)?;
                     calendar::interval(0, micros / DAY, micros % DAY)

@@ -1,7 +1,7 @@
 //! Calendar arithmetic on microseconds since 1970, in UTC.
 
-use arrow::{array::timezone::Tz, datatypes::IntervalMonthDayNano as Interval};
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
+use arrow::datatypes::IntervalMonthDayNano as Interval;
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
 
 pub(super) const SECOND: i64 = 1_000_000;
 pub(super) const MINUTE: i64 = 60 * SECOND;
@@ -16,22 +16,37 @@ pub(super) fn finite(micros: i64) -> Option<i64> {
     Some(micros).filter(|micros| (1 - INFINITY..INFINITY).contains(micros))
 }
 
-/// The zone of this name, or of this offset.
-pub(super) fn zone(name: &str) -> Option<Tz> {
-    name.parse().or_else(|_| name.to_uppercase().parse()).ok()
+/// `moment`, if it is infinite or within the calendar's range of about 262,000 years each way.
+pub(super) fn in_range(moment: i64) -> Option<i64> {
+    const SURELY_IN_RANGE: u64 = 260_000 * 365 * DAY as u64;
+    (moment.unsigned_abs() < SURELY_IN_RANGE || finite(moment).is_none() || civil(moment).is_some()).then_some(moment)
 }
 
-/// The instant of a local time. One that the clocks skipped takes the offset from before they changed.
-pub(super) fn instant(local: i64, zone: Tz) -> Option<i64> {
-    match zone.from_local_datetime(&civil(local)?).latest() {
-        Some(instant) => Some(instant.timestamp_micros()),
-        None => Some(local - offset(local - DAY, zone)?),
+/// `count / unit`, with a half rounded away from zero.
+pub(super) fn nearest(count: i64, unit: i64) -> i64 {
+    count / unit + count % unit * 2 / unit
+}
+
+/// A count of nanoseconds as whole microseconds, and the nanoseconds after the last of those.
+pub(super) fn split_nanos(nanos: i64) -> (i64, i64) {
+    finite(nanos).map_or((nanos, 0), |nanos| (nanos.div_euclid(1000), nanos.rem_euclid(1000)))
+}
+
+/// The inverse of [`split_nanos`]. `None` outside the years 1677 to 2262.
+pub(super) fn to_nanos(micros: i64, spare_nanos: i64) -> Option<i64> {
+    match finite(micros) {
+        Some(micros) => finite((i128::from(micros) * 1000 + i128::from(spare_nanos)).try_into().ok()?),
+        None => Some(micros),
     }
 }
 
-/// How far a zone is ahead of UTC at an instant.
-pub(super) fn offset(instant: i64, zone: Tz) -> Option<i64> {
-    Some(i64::from(zone.offset_from_utc_datetime(&civil(instant)?).fix().local_minus_utc()) * SECOND)
+/// Moves a timestamp by `shift`, which works in microseconds. One that `has_nanos` keeps them.
+pub(super) fn shifted(moment: i64, has_nanos: bool, shift: impl FnOnce(i64) -> Option<i64>) -> Option<i64> {
+    if !has_nanos {
+        return in_range(shift(moment)?);
+    }
+    let (micros, spare_nanos) = split_nanos(moment);
+    to_nanos(shift(micros)?, spare_nanos)
 }
 
 /// `None` beyond the calendar's range, where the infinities lie.
@@ -76,6 +91,12 @@ pub(super) fn interval(months: i64, days: i64, micros: i64) -> Option<Interval> 
 /// An interval's months, days and microseconds.
 pub(super) fn fields(interval: Interval) -> (i64, i64, i64) {
     (interval.months.into(), interval.days.into(), interval.nanoseconds / 1000)
+}
+
+/// An interval's length in microseconds, with 30 days to a month.
+pub(super) fn length(interval: Interval) -> Option<i64> {
+    let (months, days, micros) = fields(interval);
+    (30 * months + days).checked_mul(DAY)?.checked_add(micros)
 }
 
 /// Adds months, stopping at the end of a shorter month, then days, then time.

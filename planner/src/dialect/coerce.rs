@@ -6,7 +6,10 @@ use arrow::datatypes::{DataType, Field};
 
 use super::{
     Value,
-    types::{self, DOUBLE, HUGEINT, TEXT, decimal, digits, duckdb_type_name, is_moment, is_whole},
+    types::{
+        self, DOUBLE, HUGEINT, TEXT, decimal, digits, duckdb_type_name, has_nanos, is_moment, is_whole, is_zoned,
+        timestamp,
+    },
 };
 use crate::{Result, error::invalid};
 
@@ -17,6 +20,7 @@ impl Value {
         self.is_untyped()
             || self.fits(ty)
             || is_whole(&self.ty) && *ty == types::BIGINT
+            || has_nanos(&self.ty) && *ty == timestamp(false, is_zoned(&self.ty) || is_zoned(ty))
             || wider(&self.ty, ty).as_ref() == Some(ty)
     }
 
@@ -28,7 +32,7 @@ impl Value {
 
 /// The type that holds values of both types, if they mix.
 pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
-    use DataType::{Boolean, Float64, List, Null, Struct, Timestamp};
+    use DataType::{Boolean, Float64, List, Null, Struct};
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
@@ -36,8 +40,7 @@ pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         _ if a.is_integer() && b.is_integer() => wider_integer(a, b),
         (Float64, other) | (other, Float64) if other.is_numeric() => DOUBLE,
         (DataType::Float32, other) | (other, DataType::Float32) if other.is_numeric() => DataType::Float32,
-        (Timestamp(_, Some(_)), other) | (other, Timestamp(_, Some(_))) if is_moment(other) => types::timestamptz(),
-        _ if is_moment(a) && is_moment(b) => types::TIMESTAMP,
+        _ if is_moment(a) && is_moment(b) => timestamp(has_nanos(a) || has_nanos(b), is_zoned(a) || is_zoned(b)),
         (List(a), List(b)) => types::list_of(wider(a.data_type(), b.data_type())?),
         (Struct(a), Struct(b)) if a.len() == b.len() => {
             let fields = a.iter().zip(b).map(|(a, b)| {

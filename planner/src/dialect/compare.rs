@@ -44,6 +44,12 @@ pub(crate) fn as_key(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::
     Ok(canonical(expr, &ty))
 }
 
+/// `expr` as SQL compares and groups it: [`as_key`], with equal intervals as one value too.
+pub(crate) fn as_comparable(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::Result<Expr> {
+    let ty = expr.get_type(schema)?;
+    if holds_intervals(&ty) { Ok(Value::new(expr, ty).comparable().expr) } else { as_key(expr, schema) }
+}
+
 fn key(name: &str, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
     Kernel::new(name.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
         .call(vec![expr])

@@ -20,9 +20,10 @@ mod rows;
 pub(crate) mod types;
 mod value;
 pub(crate) mod windows;
+mod zone;
 
 pub(crate) use call::Call;
-pub(crate) use compare::{as_key, canonical, comparable_array, holds_intervals, with_one_nan};
+pub(crate) use compare::{as_comparable, as_key, canonical, comparable_array, holds_intervals, with_one_nan};
 pub(crate) use describe::describe;
 pub(crate) use guard::{can_fail, flag_narrowing, guard_conditions};
 pub(crate) use kernel::kernel_name;

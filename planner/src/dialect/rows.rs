@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        Array, ArrayRef, AsArray, BinaryArray, BooleanArray, ListBuilder, PrimitiveArray, StringArray, StringBuilder,
-        make_array,
+        Array, ArrayRef, AsArray, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListBuilder, PrimitiveArray,
+        StringArray, StringBuilder, make_array,
     },
     buffer::ScalarBuffer,
     datatypes::{
@@ -67,7 +67,7 @@ impl<'a> Row<'a> {
         (column.array, self.index * column.stride)
     }
 
-    /// An integer, a date in days, or a time or timestamp in microseconds.
+    /// An integer, a date in days, or a time or timestamp in its own unit.
     pub fn int(&self, operand: usize) -> i64 {
         match &self.columns[operand].values {
             Values::Narrow(values) => values[self.cell(operand).1].into(),
@@ -76,7 +76,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// A time or timestamp in microseconds, unless it is infinite.
+    /// A time or timestamp in its own unit, unless it is infinite.
     pub fn moment(&self, operand: usize) -> Option<i64> {
         calendar::finite(self.int(operand))
     }
@@ -198,6 +198,14 @@ impl Output for Vec<u8> {
 
     fn bytes(&self) -> usize {
         self.len()
+    }
+}
+
+impl Output for uuid::Uuid {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.unwrap_or_default().into_bytes()).collect();
+        let nulls = values.iter().map(Option::is_some).collect();
+        Arc::new(FixedSizeBinaryArray::new(16, bytes.into(), Some(nulls)))
     }
 }
 

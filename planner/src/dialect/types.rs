@@ -15,9 +15,11 @@ pub(crate) const HUGEINT: DataType = DataType::Decimal128(MAX_DIGITS, 0);
 pub(crate) const DOUBLE: DataType = DataType::Float64;
 pub(crate) const TEXT: DataType = DataType::Utf8;
 pub(crate) const BLOB: DataType = DataType::Binary;
+pub(crate) const UUID: DataType = DataType::FixedSizeBinary(16);
 pub(crate) const DATE: DataType = DataType::Date32;
 pub(crate) const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
 pub(crate) const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub(crate) const TIMESTAMP_NS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// The most digits that a decimal holds.
@@ -25,6 +27,21 @@ pub(crate) const MAX_DIGITS: u8 = 38;
 
 pub(crate) fn timestamptz() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+/// One of the four types of timestamp.
+pub(crate) fn timestamp(has_nanos: bool, is_zoned: bool) -> DataType {
+    let unit = if has_nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+    DataType::Timestamp(unit, is_zoned.then(|| "UTC".into()))
+}
+
+/// Whether `ty` is a timestamp that counts nanoseconds. All other times count microseconds.
+pub(crate) fn has_nanos(ty: &DataType) -> bool {
+    matches!(ty, DataType::Timestamp(TimeUnit::Nanosecond, _))
+}
+
+pub(crate) fn is_zoned(ty: &DataType) -> bool {
+    matches!(ty, DataType::Timestamp(_, Some(_)))
 }
 
 pub(crate) fn list_of(item: DataType) -> DataType {
@@ -71,17 +88,28 @@ pub(crate) fn is_moment(ty: &DataType) -> bool {
 pub(crate) fn standard(ty: &DataType) -> DataType {
     match ty {
         DataType::Utf8View | DataType::LargeUtf8 => TEXT,
-        DataType::BinaryView | DataType::LargeBinary => BLOB,
+        &UUID => UUID,
+        DataType::BinaryView | DataType::LargeBinary | DataType::FixedSizeBinary(_) => BLOB,
         DataType::Date64 => DATE,
         DataType::Time32(_) | DataType::Time64(_) => TIME,
-        DataType::Timestamp(_, None) => TIMESTAMP,
-        DataType::Timestamp(_, Some(_)) => timestamptz(),
+        DataType::Timestamp(..) => timestamp(has_nanos(ty), is_zoned(ty)),
         DataType::Duration(_) | DataType::Interval(_) => INTERVAL,
         DataType::Dictionary(_, values) => standard(values),
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             list_of(standard(item.data_type()))
         }
         other => other.clone(),
+    }
+}
+
+/// `ty` with `replace` applied to each type within it that is not a list, map or struct.
+pub(crate) fn map_leaf_types(ty: &DataType, replace: &impl Fn(&DataType) -> DataType) -> DataType {
+    let inner = |field: &Arc<Field>| Field::clone(field).with_data_type(map_leaf_types(field.data_type(), replace));
+    match ty {
+        DataType::List(item) => DataType::List(inner(item).into()),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries).into(), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        leaf => replace(leaf),
     }
 }
 
@@ -106,6 +134,7 @@ pub(crate) fn from_sql(ty: &ast::DataType) -> Result<DataType> {
         Sql::Float(_) => DataType::Float32,
         Sql::Varchar(_) | Sql::Char(_) | Sql::Character(_) | Sql::CharacterVarying(_) | Sql::Nvarchar(_) => TEXT,
         Sql::Timestamp(None | Some(4..=6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => TIMESTAMP,
+        Sql::Timestamp(Some(7..=9), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => TIMESTAMP_NS,
         Sql::Timestamp(None, _) => timestamptz(),
         Sql::Array(ArrayElemTypeDef::SquareBracket(item, None)) => list_of(from_sql(item)?),
         Sql::Struct(fields, _) => {
@@ -133,11 +162,14 @@ pub(crate) fn from_sql(ty: &ast::DataType) -> Result<DataType> {
             "DATE" => DATE,
             "TIME" | "TIME WITHOUT TIME ZONE" => TIME,
             "DATETIME" | "TIMESTAMP_US" => TIMESTAMP,
+            "TIMESTAMP_NS" => TIMESTAMP_NS,
+            "TIMESTAMPTZ_NS" => timestamp(true, true),
             "INTERVAL" => INTERVAL,
+            "UUID" | "GUID" => UUID,
             _ => {
                 return Err(invalid!(
                     "the type {ty} is not supported; use BOOLEAN, an integer type, DECIMAL, FLOAT, DOUBLE, VARCHAR, \
-                     BLOB, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, INTERVAL, or a list or struct of them"
+                     BLOB, UUID, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, TIMESTAMP_NS, INTERVAL, or a list or struct of them"
                 ));
             }
         },
@@ -171,9 +203,12 @@ pub fn duckdb_type_name(ty: &DataType) -> String {
         DataType::Float16 | DataType::Float32 => "FLOAT",
         DataType::Float64 => "DOUBLE",
         DataType::Utf8 => "VARCHAR",
-        DataType::Binary | DataType::FixedSizeBinary(_) => "BLOB",
+        DataType::Binary => "BLOB",
+        UUID => "UUID",
         DataType::Date32 => "DATE",
         DataType::Time64(_) => "TIME",
+        TIMESTAMP_NS => "TIMESTAMP_NS",
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => "TIMESTAMPTZ_NS",
         DataType::Timestamp(_, None) => "TIMESTAMP",
         DataType::Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE",
         DataType::Interval(_) => "INTERVAL",
@@ -206,9 +241,12 @@ pub fn ibis_type_name(ty: &DataType) -> Result<String> {
             plain.to_string().to_lowercase()
         }
         DataType::Utf8 => "string".to_owned(),
-        DataType::Binary | DataType::FixedSizeBinary(_) => "binary".to_owned(),
+        DataType::Binary => "binary".to_owned(),
+        UUID => "uuid".to_owned(),
         DataType::Date32 => "date".to_owned(),
         DataType::Time64(_) => "time".to_owned(),
+        TIMESTAMP_NS => "timestamp(9)".to_owned(),
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(zone)) => format!("timestamp('{zone}', 9)"),
         DataType::Timestamp(_, None) => "timestamp".to_owned(),
         DataType::Timestamp(_, Some(zone)) => format!("timestamp('{zone}')"),
         DataType::Decimal128(precision, scale) => format!("decimal({precision}, {scale})"),

@@ -5,12 +5,15 @@ use std::{cell::RefCell, sync::Arc};
 use arrow::{
     array::{ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringArray},
     compute::{CastOptions, cast_with_options},
-    datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType},
+    datatypes::{
+        DataType, Date32Type, Float64Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+        TimestampNanosecondType,
+    },
 };
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 
 use super::exact::scale;
-use crate::{did_you_mean, duckdb_type_name};
+use crate::{dialect::types::has_nanos, did_you_mean, duckdb_type_name};
 
 /// A value, NULL (`None`), or the error that fails the run.
 pub type FoldResult<T> = Result<Option<T>, FoldError>;
@@ -47,11 +50,15 @@ impl<'a> Row<'a> {
     /// column, or if its values are not of this kind or do not fit.
     pub fn get<T: FoldValue>(&self, column: &str) -> FoldResult<T> {
         let mut converted = self.columns.converted.borrow_mut();
-        let wanted = T::data_type();
+        let (array, _) = self.column(column)?;
+        // chrono's times hold nanoseconds, so a timestamp that has them is read as it is.
+        let wanted = match T::data_type() {
+            DataType::Timestamp(..) if has_nanos(array.data_type()) => array.data_type().clone(),
+            other => other,
+        };
         let known = converted.iter().position(|(name, array)| name == column && *array.data_type() == wanted);
         let position = known.unwrap_or(converted.len());
         if known.is_none() {
-            let (array, _) = self.column(column)?;
             if !T::reads(array.data_type()) {
                 let (found, wanted) = (duckdb_type_name(array.data_type()), std::any::type_name::<T>());
                 return Err(format!("the column `{column}` holds {found}, which cannot be read as {wanted}").into());
@@ -125,6 +132,13 @@ macro_rules! fold_value {
     };
 }
 
+fn instant(array: &ArrayRef, index: usize) -> Option<DateTime<Utc>> {
+    match array.as_primitive_opt::<TimestampNanosecondType>() {
+        Some(nanos) => Some(DateTime::from_timestamp_nanos(nanos.value(index))),
+        None => DateTime::from_timestamp_micros(array.as_primitive::<TimestampMicrosecondType>().value(index)),
+    }
+}
+
 fn is_whole(data_type: &DataType) -> bool {
     data_type.is_integer() || data_type.is_decimal() && scale(data_type) == 0
 }
@@ -163,9 +177,9 @@ array |values| {
 } }
 fold_value! { NaiveDateTime, DataType::Timestamp(TimeUnit::Microsecond, None),
 reads |found| matches!(found, DataType::Date32 | DataType::Timestamp(_, None)),
-read |array, index| array.as_primitive::<TimestampMicrosecondType>().value_as_datetime(index),
+read |array, index| Some(instant(array, index)?.naive_utc()),
 array |values| moments(values.into_iter().map(|value| Some(value?.and_utc())), Self::data_type()) }
 fold_value! { DateTime<Utc>, DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
 reads |found| matches!(found, DataType::Timestamp(..)),
-read |array, index| DateTime::from_timestamp_micros(array.as_primitive::<TimestampMicrosecondType>().value(index)),
+read instant,
 array |values| moments(values.into_iter(), Self::data_type()) }

@@ -19,8 +19,9 @@ use super::{
 };
 use crate::{
     Error, Result,
-    dialect::as_key,
+    dialect::{as_comparable, holds_intervals},
     error::invalid,
+    logical::projection,
     plan::{RESERVED_PREFIX, check_name},
 };
 
@@ -46,7 +47,8 @@ pub fn plan_aggregate(
         ));
     }
     check_names("aggregate", by.iter().map(|(name, _)| name), metrics.iter().map(|(name, _)| name))?;
-    let keys = by.iter().map(|(_, key)| as_key(key.clone(), &**input.schema())).collect::<Result<Vec<_>, _>>()?;
+    let schema = input.schema().clone();
+    let keys = by.iter().map(|(_, key)| as_comparable(key.clone(), &*schema)).collect::<Result<Vec<_>, _>>()?;
     let mut calls = Vec::new();
     let mut input = input;
     for (name, metric) in metrics {
@@ -71,8 +73,22 @@ pub fn plan_aggregate(
         };
         calls.push(call.alias(name));
     }
-    let keys = keys.into_iter().zip(by).map(|(key, (name, _))| key.alias(name)).collect();
-    Ok(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, calls)?))
+    let names: Vec<_> = by.iter().map(|(name, _)| name).chain(metrics.iter().map(|(name, _)| name)).cloned().collect();
+    let mut groups = Vec::new();
+    for (key, (name, written)) in keys.into_iter().zip(by) {
+        // 1 month and 30 days are one group, which shows an interval that it holds rather than their length.
+        if holds_intervals(&written.get_type(&schema)?) {
+            groups.push(key.alias(format!("{RESERVED_PREFIX}{name}")));
+            calls.push(AggFunction::Min.udaf().call(vec![written]).alias(name));
+        } else {
+            groups.push(key.alias(name));
+        }
+    }
+    let plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), groups, calls)?);
+    if plan.schema().fields().len() == names.len() {
+        return Ok(plan);
+    }
+    projection(plan, names.into_iter().map(|name| Column::new_unqualified(name).into()).collect::<Vec<Expr>>())
 }
 
 /// The input's columns, then the metrics. `appends` says whether the terminal is `append`.
@@ -140,6 +156,9 @@ struct Order<'a> {
 
 impl<'a> Order<'a> {
     fn new(schema: &'a DFSchema, by: Vec<Expr>, along: Expr, pk: &[String], appends: bool) -> Result<Self> {
+        if appends && types(&[&by[..], std::slice::from_ref(&along)].concat(), schema)?.iter().any(holds_intervals) {
+            return Err(invalid!("with `append`, `accumulate` cannot group or order by an INTERVAL; use its epoch(…)"));
+        }
         let columns = schema.columns();
         let named = |name: &String| columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
         let mut keys: Vec<Expr> =
@@ -149,7 +168,7 @@ impl<'a> Order<'a> {
         let rest = columns.iter().filter(|_| !is_total).cloned().map(Expr::from);
         keys.extend(rest.clone());
         // Only the circuit appends. It compares floats rightly by itself, and needs its rows just as they are stored.
-        let prepare = |key| -> Result<Expr> { if appends { Ok(key) } else { Ok(as_key(key, schema)?) } };
+        let prepare = |key| -> Result<Expr> { if appends { Ok(key) } else { Ok(as_comparable(key, schema)?) } };
         let mut order_by = Vec::new();
         for key in keys.into_iter().map(prepare).chain(rest.map(Ok)) {
             let key = key?.sort(true, false);

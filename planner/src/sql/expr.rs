@@ -89,6 +89,9 @@ impl Binder<'_> {
             Sql::Like { negated, any: false, expr, pattern, escape_char }
             | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let escape = escape_char.as_ref().map(|escape| literal(&escape.value)).transpose()?;
+                if escape.as_ref().is_some_and(|escape| escape.ty.is_null()) {
+                    return Value::null(&types::BOOLEAN);
+                }
                 let mut escape = escape.as_ref().and_then(Value::as_text).unwrap_or_default().chars();
                 let (escape, None) = (escape.next(), escape.next()) else {
                     return Err(invalid!("ESCAPE takes one character"));

@@ -58,6 +58,8 @@ impl Binder<'_> {
             let ty = sides.iter().try_fold(DataType::Null, |ty, side| {
                 check_width(&sides[0], side)?;
                 match &side.columns[position].value.ty {
+                    other if ty == TEXT && outranks_text(other) => Ok(other.clone()),
+                    &TEXT if outranks_text(&ty) => Ok(ty),
                     other if ty == TEXT || *other == TEXT => Ok(TEXT),
                     other => wider(&ty, other).ok_or_else(|| {
                         let (one, other) = (duckdb_type_name(&ty), duckdb_type_name(other));
@@ -104,6 +106,11 @@ impl Binder<'_> {
         rows.plan = unnested(rows.plan, vec![(call("range", [copies])?.expr, self.fresh("copy"))])?;
         Ok(rows)
     }
+}
+
+/// Whether text is cast to `ty` when the two meet in a set operation. Other types are cast to text.
+fn outranks_text(ty: &DataType) -> bool {
+    ty.is_nested() || matches!(ty, DataType::Binary | DataType::FixedSizeBinary(_))
 }
 
 pub(super) fn check_width(first: &Relation, other: &Relation) -> Result<()> {

@@ -4,10 +4,12 @@ use std::{fmt::Debug, sync::Arc};
 
 use arrow::{
     array::{ArrayRef, AsArray, UInt32Array, UInt64Array},
-    compute::{cast, take},
-    datatypes::FieldRef,
+    compute::take,
+    datatypes::{DataType, FieldRef},
 };
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection, statistics::StatisticsConverter};
+
+use crate::schema::cast_exactly;
 
 /// Tells which stretches of a file cannot hold a wanted row.
 pub trait Pruner: Debug + Send + Sync {
@@ -91,7 +93,9 @@ fn select_pages(file: &ArrowReaderMetadata, row_group: usize, pruner: &dyn Prune
 
 fn converter<'a>(file: &'a ArrowReaderMetadata, field: &FieldRef) -> Option<StatisticsConverter<'a>> {
     // Parquet leaves NaN out of its bounds, though to us it is the greatest value.
-    let usable = !field.data_type().is_floating() && !field.data_type().is_nested();
+    // An interval's stored fields do not order as it does.
+    let data_type = field.data_type();
+    let usable = !data_type.is_floating() && !data_type.is_nested() && !matches!(data_type, DataType::Interval(_));
     let converter = StatisticsConverter::try_new(field.name(), file.schema(), file.parquet_schema()).ok()?;
     usable.then(|| converter.with_missing_null_counts_as_zero(false))
 }
@@ -99,8 +103,8 @@ fn converter<'a>(file: &'a ArrowReaderMetadata, field: &FieldRef) -> Option<Stat
 fn group_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) -> Option<Bounds> {
     let (converter, group) = (converter(file, field)?, [file.metadata().row_group(row_group)]);
     Some(Bounds {
-        min: cast(&converter.row_group_mins(group).ok()?, field.data_type()).ok()?,
-        max: cast(&converter.row_group_maxes(group).ok()?, field.data_type()).ok()?,
+        min: cast_exactly(&converter.row_group_mins(group).ok()?, field.data_type()).ok()?,
+        max: cast_exactly(&converter.row_group_maxes(group).ok()?, field.data_type()).ok()?,
         nulls: converter.row_group_null_counts(group).ok()?,
         rows: converter.row_group_row_counts(group).ok()??,
     })
@@ -112,8 +116,8 @@ fn page_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) -
     let (values, offsets, group) = (metadata.column_index()?, metadata.offset_index()?, [&row_group]);
     let pages = offsets.get(row_group)?.get(converter.parquet_column_index()?)?.page_locations();
     let bounds = Bounds {
-        min: cast(&converter.data_page_mins(values, offsets, group).ok()?, field.data_type()).ok()?,
-        max: cast(&converter.data_page_maxes(values, offsets, group).ok()?, field.data_type()).ok()?,
+        min: cast_exactly(&converter.data_page_mins(values, offsets, group).ok()?, field.data_type()).ok()?,
+        max: cast_exactly(&converter.data_page_maxes(values, offsets, group).ok()?, field.data_type()).ok()?,
         nulls: converter.data_page_null_counts(values, offsets, group).ok()?,
         rows: converter.data_page_row_counts(offsets, metadata.row_groups(), group).ok()??,
     };

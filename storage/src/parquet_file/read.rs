@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Env, Error, Result, Stamp,
     manifest::DataFile,
-    schema::conform,
+    schema::{conform, parquet_logical_types},
     store::{Blob, Folder},
     zbatch::batch_rows,
 };
@@ -41,6 +41,7 @@ struct Footer {
     tail: Bytes,
     checksums: Option<Arc<[u32]>>,
     metadata: ArrowReaderMetadata,
+    schema: SchemaRef,
 }
 
 impl FileReader {
@@ -54,6 +55,11 @@ impl FileReader {
 
     pub fn metadata(&self) -> Result<&ArrowReaderMetadata> {
         Ok(&self.footer()?.metadata)
+    }
+
+    /// The columns that the file holds.
+    pub fn schema(&self) -> Result<&SchemaRef> {
+        Ok(&self.footer()?.schema)
     }
 
     /// The stamps that a merged segment recorded here, oldest first.
@@ -149,13 +155,19 @@ impl FileReader {
             return Err(Error::damaged(&file.place, "the checksum of its footer does not match"));
         }
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
-        let metadata = ArrowReaderMetadata::load(&file, options).map_err(|error| self.undecodable(&error))?;
+        let metadata = ArrowReaderMetadata::load(&file, options);
+        // Only a bare file, which has no checksum, can have types that need more than Arrow's reader.
+        let typed = metadata.and_then(|metadata| match self.file.crc {
+            Some(_) => Ok((metadata.clone(), metadata.schema().clone())),
+            None => parquet_logical_types(metadata),
+        });
+        let (metadata, schema) = typed.map_err(|error| self.undecodable(&error))?;
         let checksums = self.file.crc.map(|_| {
             let digits = footer_value(&metadata, CHECKSUMS_KEY).unwrap_or_default();
             let crc = |at: usize| u32::from_str_radix(digits.get(at..at + 8)?, 16).ok();
             (0..).step_by(8).map_while(crc).collect()
         });
-        Ok(Footer { tail: file.tail, checksums, metadata })
+        Ok(Footer { tail: file.tail, checksums, metadata, schema })
     }
 }
 

@@ -14,7 +14,12 @@ use parquet::{
 };
 
 use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY};
-use crate::{Env, Error, Result, Staging, Stamp, manifest::DataFile, schema::check_decimals, store::Upload};
+use crate::{
+    Env, Error, Result, Staging, Stamp,
+    manifest::DataFile,
+    schema::{ParquetForm, check_decimals},
+    store::Upload,
+};
 
 /// The rows in a full row group, which is the unit of parallel reads.
 pub const ROW_GROUP_ROWS: usize = 1 << 17;
@@ -28,6 +33,7 @@ pub struct FileSeries<'a> {
     staging: &'a Staging,
     table: String,
     schema: SchemaRef,
+    form: ParquetForm,
     row_group_bytes: usize,
     open: Option<OpenFile>,
     files: Vec<DataFile>,
@@ -42,7 +48,8 @@ struct OpenFile {
 impl<'a> FileSeries<'a> {
     pub fn new(env: &Env, staging: &'a Staging, table: &str, schema: SchemaRef) -> Self {
         let row_group_bytes = (env.memory_limit() / 16 / env.threads()).clamp(1 << 20, 128 << 20);
-        Self { staging, table: table.to_owned(), schema, row_group_bytes, open: None, files: Vec::new() }
+        let form = ParquetForm::lossless(&schema);
+        Self { staging, table: table.to_owned(), schema, form, row_group_bytes, open: None, files: Vec::new() }
     }
 
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -54,7 +61,7 @@ impl<'a> FileSeries<'a> {
             self.close(&[])?;
         }
         let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
-        file.writer.write(rows).map_err(|error| self.failed(&file.path, error))?;
+        file.writer.write(&self.form.encode(rows)?).map_err(|error| self.failed(&file.path, error))?;
         file.rows += rows.num_rows() as u64;
         self.open = Some(file);
         Ok(())
@@ -73,9 +80,9 @@ impl<'a> FileSeries<'a> {
     fn create(&self) -> Result<OpenFile> {
         let path = self.staging.data_name(&self.table);
         let out = Checksummed::new(self.staging.create(&path)?);
-        // Every stored type has a Parquet type of its own, so an embedded Arrow schema would add nothing.
+        // The manifest has the types, so an embedded Arrow schema would add nothing.
         let options = ArrowWriterOptions::new().with_properties(self.properties()).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(out, self.schema.clone(), options);
+        let writer = self.form.writer(out, options);
         Ok(OpenFile { writer: writer.map_err(|error| self.failed(&path, error))?, path, rows: 0 })
     }
 

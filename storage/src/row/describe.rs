@@ -1,7 +1,7 @@
 //! Entries as messages show them.
 
 use arrow::{
-    array::RecordBatch,
+    array::{AsArray, RecordBatch},
     util::display::{ArrayFormatter, FormatOptions},
 };
 
@@ -31,6 +31,10 @@ impl Layout {
 fn describe_value(row: &RecordBatch, column: usize) -> String {
     const MAX_CHARS: usize = 80;
     let (array, name) = (row.column(column), row.schema_ref().field(column).name());
+    let bytes = array.as_fixed_size_binary_opt().and_then(|values| values.iter().next()?);
+    if let Some(uuid) = bytes.and_then(|bytes| uuid::Uuid::from_slice(bytes).ok()) {
+        return format!("{name} = '{uuid}'");
+    }
     let text = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))
         .map_or_else(|_| "?".into(), |formatter| formatter.value(0).to_string());
     let more = if text.chars().count() > MAX_CHARS { "..." } else { "" };

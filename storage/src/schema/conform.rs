@@ -5,21 +5,28 @@ use arrow::{
         Array, ArrayData, ArrayRef, ArrowPrimitiveType, Decimal128Array, PrimitiveArray, RecordBatch, make_array,
         new_null_array,
     },
-    compute::{CastOptions, cast_with_options},
-    datatypes::{DataType, Field, Float32Type, Float64Type, SchemaRef, TimeUnit},
+    datatypes::{DataType, Field, Float32Type, Float64Type, SchemaRef},
     error::ArrowError,
 };
 
-use super::position;
+use super::{cast_exactly, position};
 use crate::{Error, Result};
+
+/// Converts an array to a type, or gives the reason why it cannot, as a clause.
+pub type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, String>;
 
 /// `rows` with the columns of `schema`, matched by name. A column that they lack holds NULL.
 pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    conform_with(rows, schema, cast_exactly)
+}
+
+/// As [`conform`], converting each column with `cast`.
+pub fn conform_with(rows: &RecordBatch, schema: &SchemaRef, cast: Cast) -> Result<RecordBatch> {
     let given = rows.schema_ref();
     let column = |(at, field): (usize, &std::sync::Arc<Field>)| {
         let in_place = given.fields().get(at).is_some_and(|there| there.name() == field.name());
         match in_place.then_some(at).or_else(|| position(given, field.name())) {
-            Some(at) => conform_column(rows.column(at), field),
+            Some(at) => conform_column(rows.column(at), field, cast),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         }
     };
@@ -28,19 +35,8 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 /// `array` as the type of `field`, with all NaNs as one value.
-fn conform_column(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    let refuse = |why: &dyn std::fmt::Display| refusal(field, why);
-    let mut stored = array.clone();
-    if array.data_type() != field.data_type() {
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        stored = cast_with_options(array, field.data_type(), &strict).map_err(|error| refuse(&error))?;
-        if contains(array.data_type(), is_nanoseconds) {
-            let back = cast_with_options(&stored, array.data_type(), &strict).map_err(|error| refuse(&error))?;
-            if back.to_data() != array.to_data() {
-                return Err(refuse(&"it has times finer than a microsecond; round them, or store them as BIGINT"));
-            }
-        }
-    }
+fn conform_column(array: &ArrayRef, field: &Field, cast: Cast) -> Result<ArrayRef> {
+    let mut stored = cast(array, field.data_type()).map_err(|why| refusal(field, &why))?;
     if contains(field.data_type(), DataType::is_floating) {
         stored = make_array(one_nan(stored.to_data())?);
     }
@@ -63,10 +59,6 @@ pub fn check_decimals(rows: &RecordBatch) -> Result<()> {
 
 fn refusal(field: &Field, why: &dyn std::fmt::Display) -> Error {
     Error::Schema(format!("cannot store column `{}`: {why}", field.name()))
-}
-
-fn is_nanoseconds(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(TimeUnit::Nanosecond))
 }
 
 fn contains(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {

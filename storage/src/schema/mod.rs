@@ -1,17 +1,23 @@
 //! The columns that a table can hold, and how they may change.
 
 mod conform;
-mod round;
+mod exact;
+mod files;
+mod grow;
+mod interval;
 mod types;
 
 use std::{collections::HashSet, sync::Arc};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use conform::check_decimals;
-pub use conform::conform;
-pub(crate) use round::round_for;
+pub use conform::{Cast, conform};
+pub(crate) use conform::{check_decimals, conform_with};
+pub use exact::cast_exactly;
+pub use files::{ParquetForm, ipc_logical_types, parquet_logical_types};
+pub use grow::common_type;
+pub(crate) use grow::{REPLACE_ADVICE, evolve};
 pub use types::ColumnType;
 
 use crate::{
@@ -88,29 +94,10 @@ pub fn position(schema: &Schema, name: &str) -> Option<usize> {
     fields.iter().position(|f| f.name() == name).or_else(|| fields.iter().position(|f| names::same(f.name(), name)))
 }
 
-/// A table's columns once it has taken rows of `incoming`: new ones are added, and types widen where nothing is lost.
-pub(crate) fn evolve(table: &str, stored: &[Column], incoming: &Schema) -> Result<Vec<Column>> {
-    let refuse = |why: String| {
-        Error::Schema(format!(
-            "{why}; mend the rows, or replace the table's schema (`--replace-schema`, `replace_schema`)"
-        ))
-    };
-    let offered = columns_of(incoming)?;
-    let mut columns = Vec::with_capacity(offered.len());
-    let mut is_new = vec![true; offered.len()];
-    for Column { name, column_type: old } in stored {
-        let at =
-            position(incoming, name).ok_or_else(|| refuse(format!("the rows lack column `{name}` of `{table}`")))?;
-        is_new[at] = false;
-        let new = &offered[at].column_type;
-        let column_type = match () {
-            () if *incoming.field(at).data_type() == DataType::Null || new.widens_to(old) => old.clone(),
-            () if old.widens_to(new) => new.clone(),
-            () => return Err(refuse(format!("column `{name}` of `{table}` is {old}, but the rows have {new}"))),
-        };
-        columns.push(Column { name: name.clone(), column_type });
-    }
-    columns.extend(offered.into_iter().zip(is_new).filter_map(|(column, is_new)| is_new.then_some(column)));
-    check_width(columns.len())?;
-    Ok(columns)
+/// The position among the struct fields `others` of the one that matches `name`, which is one of `own`.
+///
+/// Letter case is ignored, unless that would take a field that has an exact match: a struct may have both `a` and `A`.
+fn matching_field(name: &str, own: &[&str], others: &[&str]) -> Option<usize> {
+    let exact = others.iter().position(|other| *other == name);
+    exact.or_else(|| others.iter().position(|other| names::same(other, name) && !own.contains(other)))
 }

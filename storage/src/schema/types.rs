@@ -1,21 +1,24 @@
-//! The stored types. Each has one Arrow form, and DuckDB reads each from Parquet under the same name.
+//! The stored types. Each has one Arrow form, and the name of DuckDB's type.
 
 use std::{fmt, sync::Arc};
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use super::Column;
 
-const MAX_PRECISION: u8 = 38;
+pub(super) const MAX_PRECISION: u8 = 38;
+pub(super) const UUID_BYTES: i32 = 16;
 /// A manifest must stay within the depth that JSON readers accept.
 const MAX_DEPTH: usize = 32;
 
 /// The type of a stored column.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[expect(missing_docs, reason = "each is the DuckDB type of that name")]
 pub enum ColumnType {
+    /// No type yet: every value so far is NULL.
+    Null,
     Boolean,
     Tinyint,
     Smallint,
@@ -30,10 +33,14 @@ pub enum ColumnType {
     Decimal(u8, u8),
     Varchar,
     Blob,
+    Uuid,
     Date,
     Time,
     Timestamp,
     Timestamptz,
+    TimestampNs,
+    TimestamptzNs,
+    Interval,
     List(Box<ColumnType>),
     Struct(Vec<Column>),
     Map(Box<ColumnType>, Box<ColumnType>),
@@ -53,10 +60,11 @@ impl ColumnType {
         };
         let refuse = |instead: &str| Err(format!("has type {data_type}, which a table cannot hold; {instead}"));
         Ok(match data_type {
+            T::Null => Self::Null,
             T::Boolean => Self::Boolean,
             T::Int8 => Self::Tinyint,
             T::Int16 => Self::Smallint,
-            T::Int32 | T::Null => Self::Integer,
+            T::Int32 => Self::Integer,
             T::Int64 => Self::Bigint,
             T::UInt8 => Self::Utinyint,
             T::UInt16 => Self::Usmallint,
@@ -72,9 +80,12 @@ impl ColumnType {
                 _ => return refuse("cast it to a DECIMAL of at most 38 digits, or to DOUBLE"),
             },
             T::Utf8 | T::LargeUtf8 | T::Utf8View => Self::Varchar,
+            T::FixedSizeBinary(UUID_BYTES) => Self::Uuid,
             T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) => Self::Blob,
             T::Date32 | T::Date64 => Self::Date,
             T::Time32(_) | T::Time64(_) => Self::Time,
+            T::Timestamp(TimeUnit::Nanosecond, None) => Self::TimestampNs,
+            T::Timestamp(TimeUnit::Nanosecond, Some(_)) => Self::TimestamptzNs,
             T::Timestamp(_, None) => Self::Timestamp,
             T::Timestamp(_, Some(_)) => Self::Timestamptz,
             T::List(item)
@@ -94,9 +105,7 @@ impl ColumnType {
             },
             T::Dictionary(_, values) => inner(values)?,
             T::RunEndEncoded(_, values) => inner(values.data_type())?,
-            T::Interval(_) | T::Duration(_) => {
-                return refuse("store it as a number, for instance with epoch(...) or date_diff(...)");
-            }
+            T::Interval(_) | T::Duration(_) => Self::Interval,
             T::Struct(_) | T::Union(..) => return refuse("cast it to VARCHAR"),
         })
     }
@@ -105,6 +114,7 @@ impl ColumnType {
     pub fn data_type(&self) -> DataType {
         use DataType as T;
         match self {
+            Self::Null => T::Null,
             Self::Boolean => T::Boolean,
             Self::Tinyint => T::Int8,
             Self::Smallint => T::Int16,
@@ -119,10 +129,14 @@ impl ColumnType {
             Self::Decimal(digits, scale) => T::Decimal128(*digits, *scale as i8),
             Self::Varchar => T::Utf8,
             Self::Blob => T::Binary,
+            Self::Uuid => T::FixedSizeBinary(UUID_BYTES),
             Self::Date => T::Date32,
             Self::Time => T::Time64(TimeUnit::Microsecond),
             Self::Timestamp => T::Timestamp(TimeUnit::Microsecond, None),
             Self::Timestamptz => T::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::TimestampNs => T::Timestamp(TimeUnit::Nanosecond, None),
+            Self::TimestamptzNs => T::Timestamp(TimeUnit::Nanosecond, Some("UTC".into())),
+            Self::Interval => T::Interval(IntervalUnit::MonthDayNano),
             Self::List(item) => T::new_list(item.data_type(), true),
             Self::Struct(fields) => T::Struct(fields.iter().map(Column::field).collect()),
             Self::Map(key, value) => {
@@ -131,39 +145,6 @@ impl ColumnType {
                 T::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
             }
         }
-    }
-
-    /// Whether `wider` holds every value of this type exactly.
-    pub fn widens_to(&self, wider: &Self) -> bool {
-        let holds = |low: i128, high: i128| self.range().is_some_and(|(min, max)| low <= min && max <= high);
-        match (self, wider) {
-            _ if self == wider => true,
-            (Self::Float, Self::Double) => true,
-            (Self::Decimal(digits, scale), Self::Decimal(more_digits, more_scale)) => {
-                scale <= more_scale && digits.saturating_sub(*scale) <= more_digits.saturating_sub(*more_scale)
-            }
-            (_, Self::Decimal(digits, scale)) => {
-                let bound = 10i128.saturating_pow(digits.saturating_sub(*scale).into()) - 1;
-                holds(-bound, bound)
-            }
-            (_, Self::Float) => holds(-(1 << 24), 1 << 24),
-            (_, Self::Double) => holds(-(1 << 53), 1 << 53),
-            (Self::List(item), Self::List(wider)) => item.widens_to(wider),
-            (Self::Map(key, value), Self::Map(wider_key, wider)) => key.widens_to(wider_key) && value.widens_to(wider),
-            (Self::Struct(fields), Self::Struct(wider)) => {
-                let widens = |(a, b): (&Column, &Column)| a.name == b.name && a.column_type.widens_to(&b.column_type);
-                fields.len() == wider.len() && fields.iter().zip(wider).all(widens)
-            }
-            _ => wider.range().is_some_and(|(low, high)| holds(low, high)),
-        }
-    }
-
-    /// The least and greatest values of an integer type.
-    fn range(&self) -> Option<(i128, i128)> {
-        let data_type = self.data_type();
-        let bits = 8 * data_type.primitive_width().filter(|_| data_type.is_integer())?;
-        let low = if data_type.is_signed_integer() { -(1 << (bits - 1)) } else { 0 };
-        Some((low, low + (1 << bits) - 1))
     }
 }
 
@@ -179,25 +160,6 @@ impl fmt::Display for ColumnType {
                 write!(f, "STRUCT({})", fields.join(", "))
             }
             simple => simple.serialize(f),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::ColumnType::*;
-
-    #[test]
-    fn only_lossless_changes_are_widenings() {
-        let lossless =
-            [(Integer, Bigint), (Uinteger, Bigint), (Integer, Double), (Bigint, Decimal(19, 0)), (Float, Double)];
-        let lossy =
-            [(Integer, Ubigint), (Bigint, Double), (Integer, Float), (Bigint, Decimal(20, 2)), (Integer, Varchar)];
-        for (narrow, wide) in lossless.into_iter().chain([(Decimal(10, 2), Decimal(12, 4))]) {
-            assert!(narrow.widens_to(&wide) && !wide.widens_to(&narrow), "{narrow} to {wide}");
-        }
-        for (a, b) in lossy.into_iter().chain([(Decimal(10, 2), Decimal(10, 4)), (Timestamp, Timestamptz)]) {
-            assert!(!a.widens_to(&b) && !b.widens_to(&a), "{a} to {b}");
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted, Sorter},
     manifest::{Clustering, DataFile, MOST, Mode, Segment, Table, Tally},
     row::Layout,
-    schema::round_for,
+    schema::{Cast, conform_with},
 };
 
 /// A table after a write, not yet in any manifest.
@@ -52,7 +52,7 @@ impl<'a> Draft<'a> {
         target: &Target,
         keep_rows: bool,
     ) -> Result<Self> {
-        let (mut table, mut continuity) = target.settle(stored, staging.stamp())?;
+        let (mut table, mut continuity) = target.settle(env, stored, staging.stamp())?;
         let keep_rows = keep_rows || stored.is_some_and(|stored| stored.table.seed);
         if continuity == Continuity::Rekey && keep_rows {
             table = table.emptied(staging.stamp());
@@ -65,17 +65,17 @@ impl<'a> Draft<'a> {
         let (layout, offered) = (view.layout()?, Vec::new());
         let draft = Self { env, staging, layout, view, is_new, needs_new_base, unindexed: None, offered };
         match stored {
-            Some(stored) if is_new && keep_rows => draft.adopt(stored),
+            Some(stored) if is_new && keep_rows => draft.adopt(stored, target.cast),
             _ => Ok(draft),
         }
     }
 
     /// Takes the rows of `stored` as the first write.
-    fn adopt(self, stored: &TableView) -> Result<Self> {
+    fn adopt(self, stored: &TableView, cast: Cast) -> Result<Self> {
         let (env, staging, layout, sorter) = (self.env, self.staging, self.layout.clone(), Sorter::new(self.env));
         let push = |batch: Result<ZBatch>| {
             let (ZBatch { rows, weights }, schema) = (batch?, layout.schema());
-            sorter.push(&layout.encode(&ZBatch { rows: round_for(&rows, schema)?, weights }.conform(schema)?)?)
+            sorter.push(&layout.encode(&ZBatch { rows: conform_with(&rows, schema, cast)?, weights })?)
         };
         env.parallel(stored.scan(env, &stored.all_columns()).current(), |part| part.read().try_for_each(push))?;
         let rows = sorter.finish()?;

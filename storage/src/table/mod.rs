@@ -68,7 +68,7 @@ impl TableView {
         file.rows = metadata.metadata().file_metadata().num_rows().unsigned_abs();
         file.row_groups = metadata.metadata().num_row_groups();
         let columns =
-            schema::columns_of(metadata.schema()).map_err(|error| Error::Storage(format!("{place}: {error}")))?;
+            schema::columns_of(reader.schema()?).map_err(|error| Error::Storage(format!("{place}: {error}")))?;
         let table = Table { rows: file.rows, base: vec![file], ..Table::empty(Mode::Plain, columns, listed.modified) };
         Ok(Self { bare: Some((blob, listed.identity)), ..Self::new(folder, name, Arc::new(table)) })
     }
@@ -154,6 +154,20 @@ impl TableView {
     /// Reads every data file against its checksums.
     pub fn check_files(&self, env: &Env) -> Result<()> {
         env.parallel(self.table.files().collect(), |file| self.reader(env, file).check()).map(drop)
+    }
+
+    /// Whether every value of a column, in the log too, can be read exactly as the type that `column` gives it.
+    fn fits(&self, env: &Env, column: schema::Column) -> Result<bool> {
+        let wanted = schema::arrow_schema(&[column]);
+        let check = |file| {
+            let reader = self.reader(env, file);
+            (0..reader.row_groups())
+                .try_for_each(|group| reader.read(group, &wanted, &[])?.try_for_each(|rows| rows.map(drop)))
+        };
+        match self.table.files().try_for_each(check) {
+            Err(Error::Schema(_)) => Ok(false),
+            checked => checked.map(|()| true),
+        }
     }
 
     pub(crate) fn reader(&self, env: &Env, file: &DataFile) -> Arc<FileReader> {

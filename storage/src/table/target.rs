@@ -4,10 +4,10 @@ use arrow::datatypes::SchemaRef;
 
 use super::TableView;
 use crate::{
-    Error, Result, Stamp,
+    Env, Error, Result, Stamp,
     manifest::{Clustering, Mode, Table},
     names,
-    schema::{self, Column},
+    schema::{self, Cast, Column, REPLACE_ADVICE},
 };
 
 /// The most bits in a Z-order key.
@@ -32,12 +32,14 @@ pub struct Target {
     pub clustering: Option<Clustering>,
     /// What to do if the stored table differs.
     pub on_mismatch: OnMismatch,
+    /// How stored rows are converted when the schema is replaced.
+    pub cast: Cast,
 }
 
 /// What a write does when the stored table has another mode, pk or columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnMismatch {
-    /// Accepts new columns and lossless widenings, and refuses the rest.
+    /// Accepts new columns and types that grow without loss, and refuses the rest.
     Evolve,
     /// Takes on exactly what the write has. The history starts again unless only the pk differs.
     Replace,
@@ -57,18 +59,35 @@ impl Target {
     /// A target with no options.
     pub fn new(name: &str, mode: Mode, schema: SchemaRef) -> Self {
         let (name, on_mismatch) = (name.to_owned(), OnMismatch::Evolve);
-        Self { name, mode, schema, pk: None, retain_runs: None, retain_micros: None, clustering: None, on_mismatch }
+        Self {
+            name,
+            mode,
+            schema,
+            pk: None,
+            retain_runs: None,
+            retain_micros: None,
+            clustering: None,
+            on_mismatch,
+            cast: schema::cast_exactly,
+        }
     }
 
     /// The table as it will be just before the new rows, in a run stamped `now`.
-    pub(super) fn settle(&self, stored: Option<&TableView>, now: Stamp) -> Result<(Table, Continuity)> {
+    pub(super) fn settle(&self, env: &Env, stored: Option<&TableView>, now: Stamp) -> Result<(Table, Continuity)> {
         let name = &self.name;
         stored.map_or(Ok(()), TableView::check_not_bare)?;
         let old = stored.map(|stored| &**stored.table());
-        let columns = match old {
-            Some(old) if self.on_mismatch == OnMismatch::Evolve => schema::evolve(name, &old.columns, &self.schema)?,
+        let columns = match stored {
+            Some(stored) if self.on_mismatch == OnMismatch::Evolve => {
+                schema::evolve(name, &stored.table().columns, &self.schema, &|column| stored.fits(env, column))?
+            }
             _ => schema::columns_of(&self.schema)?,
         };
+        // A ledger takes rows that are already encoded in its table's types.
+        if self.mode == Mode::Ledger && schema::columns_of(&self.schema)?.iter().any(|column| !columns.contains(column))
+        {
+            return Err(Error::Schema(format!("the rows of `{name}` do not fit the new types; {REPLACE_ADVICE}")));
+        }
         let remembered_pk = || old.map(|old| old.pk.clone()).filter(|_| self.mode != Mode::Plain).unwrap_or_default();
         let pk = resolve(name, "pk", &self.pk.clone().unwrap_or_else(remembered_pk), &columns)?;
         let continuity = old.map_or(Ok(Continuity::Restart), |old| self.continuity(old, &columns, &pk))?;

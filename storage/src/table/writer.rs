@@ -20,7 +20,7 @@ use crate::{
     manifest::{DataFile, Mode, Segment, Table, Tally},
     parquet_file::FileSeries,
     row::Layout,
-    schema::{log_schema, position},
+    schema::{ColumnType, REPLACE_ADVICE, common_type, log_schema, position},
 };
 
 /// What the rows given to a [`TableWriter`] mean.
@@ -164,7 +164,13 @@ impl<'a> TableWriter<'a> {
     /// Adds rows.
     pub fn push(&self, batch: ZBatch) -> Result<()> {
         let batch = if self.write == Write::Delete { possible_keys(batch, self.layout.schema())? } else { batch };
-        let batch = batch.conform(self.layout.schema())?;
+        let batch = batch.conform(self.layout.schema()).map_err(|error| match error {
+            Error::Schema(why) if self.write == Write::Delete => {
+                Error::Schema(format!("the rows to delete do not fit the pk ({why}); cast them"))
+            }
+            Error::Schema(why) => Error::Schema(format!("`{}` {why}; {REPLACE_ADVICE}", self.view().name())),
+            other => other,
+        })?;
         let idle = match &self.input {
             Input::Sorted(sorter) => return sorter.push(&self.layout.encode(&batch)?),
             Input::Straight(idle) => idle,
@@ -221,9 +227,10 @@ fn key_layout(view: &TableView, given: &Schema) -> Result<Layout> {
         let lacking =
             || Error::Schema(format!("the rows to delete lack `{name}`, which is in the pk of `{table}`; add it"));
         let offered = given.field(position(given, name).ok_or_else(lacking)?).data_type();
-        // A cast between kinds of value could round a key into another row's.
-        let fits = crate::schema::ColumnType::of(offered).is_ok_and(|offered| offered.widens_to(stored));
-        if !(fits || offered.is_null() || (offered.is_integer() && stored.data_type().is_integer())) {
+        // A key that the pk's type cannot hold exactly is refused later, so that it is not rounded into another row's.
+        let is_like = common_type(offered, &stored.data_type()).is_some();
+        let is_bytes = *stored == ColumnType::Blob && ColumnType::of(offered) == Ok(ColumnType::Uuid);
+        if !(is_like || is_bytes) {
             return Err(Error::Schema(format!(
                 "`{name}` is {stored} in `{table}`, but {offered} in the rows to delete; cast it"
             )));

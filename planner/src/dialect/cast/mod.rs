@@ -1,14 +1,15 @@
 //! `CAST` and `TRY_CAST`.
 
+mod moment;
+mod nested;
 mod number;
 mod parse;
 mod print;
 
-use std::sync::Arc;
-
 use arrow::{
-    array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array},
+    array::{Array, ArrayRef, new_null_array},
     datatypes::DataType,
+    error::ArrowError,
 };
 
 pub(super) use self::number::rescale;
@@ -16,14 +17,17 @@ pub(super) use self::parse::named_moment;
 pub(crate) use self::print::print;
 use super::{
     Call, Value,
-    calendar::{DAY, day_of, day_start},
     functions::json,
     kernel::Operands,
     rows::map_rows,
-    types::{BLOB, BOOLEAN, DATE, TEXT, TIME, digits, duckdb_type_name, is_moment, is_tuple},
+    types::{
+        BLOB, BOOLEAN, INTERVAL, TEXT, TIME, UUID, digits, duckdb_type_name, has_nanos, is_moment, map_leaf_types,
+    },
     value::evaluate,
 };
-use crate::{Result, error::invalid};
+use crate::{Error, Result, error::invalid};
+
+const TRY_CAST_ADVICE: &str = "; use TRY_CAST to get NULL for such values";
 
 impl Value {
     /// `CAST(self AS ty)`. A literal that is no such value is refused at once.
@@ -62,6 +66,32 @@ impl Value {
     }
 }
 
+/// `CAST(array AS to)`, or the reason why that fails, as a clause. A column of only NULLs takes any type.
+///
+/// # Errors
+///
+/// If SQL has no such cast, or a value does not convert.
+pub fn cast_as_sql(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
+    let from = array.data_type();
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(to, array.len()));
+    }
+    if !castable(from, to) {
+        return Err(format!("{} cannot be cast to {}", duckdb_type_name(from), duckdb_type_name(to)));
+    }
+    convert(array, to, false).map_err(|error| Error::from(error).to_string().replace(TRY_CAST_ADVICE, ""))
+}
+
+/// `array` with its UUIDs and intervals, at any depth, as the text that SQL gives them. Arrow writes both differently.
+///
+/// # Errors
+///
+/// If the text is too long for one array.
+pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let to = map_leaf_types(array.data_type(), &|ty| if matches!(*ty, UUID | INTERVAL) { TEXT } else { ty.clone() });
+    Ok(convert(array, &to, false)?)
+}
+
 fn is_number(ty: &DataType) -> bool {
     matches!(ty, DataType::Boolean | DataType::Float32 | DataType::Float64) || digits(ty).is_some()
 }
@@ -70,17 +100,9 @@ fn castable(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => true,
         (DataType::Null, _) | (_, &TEXT) => true,
-        (&TEXT, _) => is_number(to) || to.is_temporal() || *to == BLOB,
-        (DataType::Timestamp(..), &TIME) => true,
-        (DataType::List(from), DataType::List(to)) => castable(from.data_type(), to.data_type()),
-        (DataType::Struct(from), DataType::Struct(to)) => {
-            let by_position = is_tuple(from);
-            from.len() == to.len()
-                && from.iter().zip(to).all(|(from, to)| {
-                    (by_position || from.name().eq_ignore_ascii_case(to.name()))
-                        && castable(from.data_type(), to.data_type())
-                })
-        }
+        (&TEXT, _) => is_number(to) || to.is_temporal() || matches!(*to, BLOB | UUID),
+        (DataType::Timestamp(..), &TIME) | (&UUID, &BLOB) | (&BLOB, &UUID) => true,
+        _ if from.is_nested() => nested::castable(from, to),
         _ => is_number(from) && is_number(to) || is_moment(from) && is_moment(to),
     }
 }
@@ -93,7 +115,7 @@ fn always_fits(from: &DataType, to: &DataType) -> bool {
         (Some(_), _) => true,
         _ => {
             from.is_null()
-                || is_moment(from) && *to != TIME
+                || is_moment(from) && *to != TIME && (has_nanos(from) || !has_nanos(to))
                 || matches!(*to, TEXT | BOOLEAN | DataType::Float64)
                 || *from == BOOLEAN && to.is_integer()
         }
@@ -109,28 +131,13 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
         (from, &TEXT) if from.is_integer() => Ok(arrow::compute::cast(array, to)?),
         (_, &TEXT) => map_rows(&operands, to, &|row| print(array, row.cell(0).1).map(Some)),
         (&TEXT, _) => parse::parse(array, to, lenient),
-        (&DATE, _) => map_rows(&operands, to, &|row| Ok(Some(day_start(row.int(0))))),
-        (DataType::Timestamp(..), &DATE) => map_rows(&operands, to, &|row| Ok(Some(day_of(row.int(0))))),
-        (DataType::Timestamp(..), &TIME) => {
-            let clocks = map_rows(&operands, to, &|row| Ok(row.moment(0).map(|moment| moment.rem_euclid(DAY))))?;
-            refuse_losses(array, clocks, lenient)
+        (&UUID, _) => Ok(arrow::compute::cast(array, to)?),
+        (&BLOB, _) => {
+            let uuids = map_rows(&operands, to, &|row| Ok(uuid::Uuid::from_slice(row.blob(0)).ok()))?;
+            refuse_losses(array, uuids, lenient)
         }
-        (DataType::Timestamp(..), _) => map_rows(&operands, to, &|row| Ok(Some(row.int(0)))),
-        (DataType::List(_), DataType::List(item)) => {
-            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            Ok(Arc::new(ListArray::try_new(
-                item.clone(),
-                offsets,
-                convert(&values, item.data_type(), lenient)?,
-                nulls,
-            )?))
-        }
-        (DataType::Struct(_), DataType::Struct(fields)) => {
-            let columns = array.as_struct().columns().iter().zip(fields);
-            let columns = columns.map(|(column, field)| convert(column, field.data_type(), lenient));
-            let columns = columns.collect::<Result<_, _>>()?;
-            Ok(Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?))
-        }
+        (from, _) if is_moment(from) => refuse_losses(array, moment::convert(array, to)?, lenient),
+        (from, _) if from.is_nested() => nested::convert(array, to, lenient),
         _ => refuse_losses(array, number::convert(array, to)?, lenient),
     }
 }
@@ -143,7 +150,7 @@ fn refuse_losses(from: &ArrayRef, to: ArrayRef, lenient: bool) -> datafusion::er
     let row = (0..from.len()).find(|&row| from.is_valid(row) && to.is_null(row)).unwrap_or_default();
     let shown: String = print(from, row).unwrap_or_default().chars().take(80).collect();
     datafusion::common::exec_err!(
-        "cannot cast '{}' to {}; use TRY_CAST to get NULL for such values",
+        "cannot cast '{}' to {}{TRY_CAST_ADVICE}",
         shown.escape_debug(),
         duckdb_type_name(to.data_type())
     )

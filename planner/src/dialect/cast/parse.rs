@@ -12,7 +12,8 @@ use crate::dialect::{
     calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit},
     kernel::Operands,
     rows::{Output, map_rows},
-    types::{BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTERVAL, TIME, decimal, digits},
+    types::{BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTERVAL, TIME, UUID, decimal, digits, has_nanos, is_zoned},
+    zone::Zone,
 };
 
 pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
@@ -27,10 +28,8 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
         DATE => each(array, to, |text| named_moment(text).or_else(|| Some(moment(text)?.day)).map(calendar::day_of))?,
         TIME => each(array, to, time)?,
         INTERVAL => each(array, to, interval)?,
-        DataType::Timestamp(_, None) => {
-            each(array, to, |text| named_moment(text).or_else(|| Some(moment(text)?.local)))?
-        }
-        DataType::Timestamp(..) => each(array, to, |text| named_moment(text).or_else(|| moment(text)?.instant))?,
+        UUID => each(array, to, uuid)?,
+        DataType::Timestamp(..) => each(array, to, |text| timestamp(text, to))?,
         _ => {
             let scale = digits(to).map_or(0, |(_, scale)| scale);
             let whole = to.is_integer() || *to == HUGEINT;
@@ -58,6 +57,12 @@ fn blob(text: &str) -> Option<Vec<u8>> {
         bytes.extend(&piece.as_bytes()[3..]);
     }
     Some(bytes)
+}
+
+/// 32 hexadecimal digits, with hyphens anywhere among them, and perhaps in braces.
+fn uuid(text: &str) -> Option<uuid::Uuid> {
+    let digits = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text).replace('-', "");
+    uuid::Uuid::try_parse(&digits).ok().filter(|_| digits.len() == 32)
 }
 
 /// An underscore may stand between two digits.
@@ -165,6 +170,18 @@ struct Moment {
     instant: Option<i64>,
 }
 
+/// A timestamp in the unit of `ty`.
+fn timestamp(text: &str, ty: &DataType) -> Option<i64> {
+    let read = || moment(text).and_then(|moment| if is_zoned(ty) { moment.instant } else { Some(moment.local) });
+    let micros = named_moment(text).or_else(read)?;
+    if !has_nanos(ty) {
+        return Some(micros);
+    }
+    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
+    let digits = fraction.bytes().take_while(u8::is_ascii_digit).chain(std::iter::repeat(b'0'));
+    calendar::to_nanos(micros, digits.skip(6).take(3).fold(0, |nanos, digit| 10 * nanos + i64::from(digit - b'0')))
+}
+
 fn moment(text: &str) -> Option<Moment> {
     let mut text = text.trim_ascii();
     let day = take_date(&mut text)?;
@@ -179,20 +196,22 @@ fn moment(text: &str) -> Option<Moment> {
         name.chars().all(|c| c.is_ascii_alphabetic() || "/_".contains(c))
             && !["am", "pm"].iter().any(|half| name.eq_ignore_ascii_case(half))
     };
-    (instant.is_some() || text.strip_prefix(' ').is_some_and(is_name)).then_some(Moment { day, local, instant })
+    let is_zone = |zone: &str| is_name(zone) || Zone::of_offset(zone).is_some();
+    (instant.is_some() || text.strip_prefix(' ').is_some_and(is_zone)).then_some(Moment { day, local, instant })
 }
 
 fn instant(local: i64, zone: &str) -> Option<i64> {
-    if matches!(zone, "" | "Z") {
-        Some(local)
-    } else {
-        calendar::instant(local, calendar::zone(zone.trim_ascii_start())?)
+    match zone.strip_prefix(' ') {
+        _ if matches!(zone, "" | "Z") => Some(local),
+        Some(name) => Zone::named(name.trim_ascii_start())?.instant(local),
+        None => Zone::of_offset(zone)?.instant(local),
     }
 }
 
 fn time(text: &str) -> Option<i64> {
     let mut rest = text.trim_ascii();
-    let clock = take_clock(&mut rest).filter(|clock| *clock <= DAY && instant(0, rest).is_some());
+    let is_offset = |rest: &str| matches!(rest, "" | "Z") || Zone::of_offset(rest.trim_ascii_start()).is_some();
+    let clock = take_clock(&mut rest).filter(|clock| *clock <= DAY && is_offset(rest));
     clock.or_else(|| Some(moment(text)?.local.rem_euclid(DAY)))
 }
 

@@ -4,7 +4,7 @@ use arrow::{
     array::{Array, AsArray},
     datatypes::{
         DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-        Time64MicrosecondType, TimestampMicrosecondType,
+        Time64MicrosecondType, TimestampMicrosecondType, TimestampNanosecondType,
     },
     util::display::array_value_to_string,
 };
@@ -13,8 +13,10 @@ use chrono::Datelike;
 use crate::dialect::{
     calendar::{self, DAY, HOUR, MINUTE, SECOND},
     rows::Outcome,
-    types::{BLOB, DATE, INTERVAL, TEXT, TIME, duckdb_type_name, is_tuple},
+    types::{BLOB, DATE, INTERVAL, TEXT, TIME, UUID, duckdb_type_name, has_nanos, is_tuple},
 };
+
+const OUT_OF_RANGE: &str = "a date is beyond the year 262142, and cannot be written as text";
 
 /// One value, as DuckDB writes it.
 pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
@@ -29,16 +31,23 @@ pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
             let text = array.as_primitive::<Decimal128Type>().value_as_string(row);
             if *precision == scale.cast_unsigned() { text.replacen("0.", ".", 1) } else { text }
         }
-        &DATE => date(calendar::day_start(array.as_primitive::<Date32Type>().value(row).into())),
-        &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row)),
-        DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, zone) => {
-            let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
+        &DATE => match array.as_primitive::<Date32Type>().value(row) {
+            day if day.unsigned_abs() >= i32::MAX.unsigned_abs() => date(calendar::day_start(day.into()))?,
+            day => date(i64::from(day).checked_mul(DAY).ok_or(OUT_OF_RANGE)?)?,
+        },
+        &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row), 0),
+        ty @ DataType::Timestamp(_, zone) => {
+            let (micros, spare_nanos) = match has_nanos(ty) {
+                true => calendar::split_nanos(array.as_primitive::<TimestampNanosecondType>().value(row)),
+                false => (array.as_primitive_opt::<TimestampMicrosecondType>().ok_or(OUT_OF_RANGE)?.value(row), 0),
+            };
             let offset = if zone.is_some() { "+00" } else { "" };
-            match calendar::civil(micros) {
-                Some(_) => format!("{} {}{offset}", date(micros), clock(micros.rem_euclid(DAY))),
-                None => date(micros),
+            match calendar::finite(micros) {
+                Some(_) => format!("{} {}{offset}", date(micros)?, clock(micros.rem_euclid(DAY), spare_nanos)),
+                None => date(micros)?,
             }
         }
+        &UUID => uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default().to_string(),
         &INTERVAL => interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row)),
         &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
         DataType::List(_) => {
@@ -95,20 +104,21 @@ fn single(value: f32) -> String {
     float(if at_edge || halfway { exact } else { shortest })
 }
 
-fn date(micros: i64) -> String {
-    match calendar::civil(micros) {
+fn date(micros: i64) -> Outcome<String> {
+    Ok(match calendar::civil(micros) {
         Some(day) if day.year() > 0 => format!("{:04}-{:02}-{:02}", day.year(), day.month(), day.day()),
         Some(day) => format!("{:04}-{:02}-{:02} (BC)", 1 - day.year(), day.month(), day.day()),
+        None if calendar::finite(micros).is_some() => return Err(OUT_OF_RANGE.to_owned()),
         None if micros > 0 => "infinity".to_owned(),
         None => "-infinity".to_owned(),
-    }
+    })
 }
 
-fn clock(micros: i64) -> String {
+fn clock(micros: i64, spare_nanos: i64) -> String {
     let whole = format!("{:02}:{:02}:{:02}", micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
-    match micros % SECOND {
+    match micros % SECOND * 1000 + spare_nanos {
         0 => whole,
-        fraction => format!("{whole}.{fraction:06}").trim_end_matches('0').to_owned(),
+        fraction => format!("{whole}.{fraction:09}").trim_end_matches('0').to_owned(),
     }
 }
 
@@ -117,8 +127,9 @@ fn interval(interval: IntervalMonthDayNano) -> String {
     let counts = [(months / 12, "year"), (months % 12, "month"), (days, "day")].into_iter().filter(|(n, _)| *n != 0);
     let mut parts: Vec<_> =
         counts.map(|(n, unit)| format!("{n} {unit}{}", if n.abs() == 1 { "" } else { "s" })).collect();
-    if micros != 0 || parts.is_empty() {
-        parts.push(format!("{}{}", if micros < 0 { "-" } else { "" }, clock(micros.abs())));
+    if interval.nanoseconds != 0 || parts.is_empty() {
+        let sign = if interval.nanoseconds < 0 { "-" } else { "" };
+        parts.push(format!("{sign}{}", clock(micros.abs(), (interval.nanoseconds % 1000).abs())));
     }
     parts.join(" ")
 }

@@ -2,13 +2,16 @@
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
 
-use super::{Function, time::moment_type};
+use super::{
+    Function,
+    time::{moment_type, without_nanos},
+};
 use crate::{
     Error, Result,
     dialect::{
         Call, Value,
         calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, civil, month_number, month_start},
-        types::{BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP},
+        types::{BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, is_zoned},
     },
     error::invalid,
 };
@@ -18,7 +21,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("dayofmonth dayofweek weekday isodow dayofyear weekofyear isoyear yearweek epoch", part),
     ("date_part datepart", |c| {
         let [_, value] = c.exactly()?;
-        part(Call::new(c.constant_text(0, "part")?.to_lowercase(), [value]))
+        part(without_nanos(Call::new(c.constant_text(0, "part")?.to_lowercase(), [value]))?)
     }),
     ("date_trunc datetrunc", truncate),
     ("date_diff datediff", |c| between(c, boundaries)),
@@ -39,7 +42,9 @@ fn part(call: Call) -> Result<Value> {
         return interval_part(call.of(&[INTERVAL])?, unit);
     }
     let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
-    let call = call.of(std::slice::from_ref(&ty))?;
+    // DuckDB cuts nanoseconds off for the parts of the clock, and rounds them for the parts of the date.
+    let is_of_clock = matches!(unit, Some(Unit::Micros(_))) || call.name == "epoch";
+    let call = if is_of_clock { without_nanos(call)? } else { call }.of(std::slice::from_ref(&ty))?;
     let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
         (_, "epoch") => return call.map_or_null(DOUBLE, |r| Some(r.moment(0)? as f64 / 1e6)),
         // A TIME may be 24:00.
@@ -54,7 +59,9 @@ fn part(call: Call) -> Result<Value> {
         (Some(Unit::Days(_)), _) => |t| t.iso_week().week().into(),
         (Some(Unit::Months(1)), _) => |t| t.month().into(),
         (Some(Unit::Months(3)), _) => |t| t.quarter().into(),
+        (Some(Unit::Months(12)), _) if is_zoned(&ty) => |t| t.year_ce().1.into(),
         (Some(Unit::Months(12)), _) => |t| t.year().into(),
+        (Some(Unit::Months(120)), _) if is_zoned(&ty) => |t| (t.year_ce().1 / 10).into(),
         (Some(Unit::Months(120)), _) => |t| (t.year() / 10).into(),
         (Some(Unit::Months(1200)), _) => |t| era(t.year(), 100),
         (Some(Unit::Months(_)), _) => |t| era(t.year(), 1000),
@@ -62,7 +69,10 @@ fn part(call: Call) -> Result<Value> {
         (_, "isodow") => |t| t.weekday().number_from_monday().into(),
         (_, "doy" | "dayofyear") => |t| t.ordinal().into(),
         (_, "isoyear") => |t| t.iso_week().year().into(),
-        (_, "yearweek") => |t| i64::from(t.iso_week().year()) * 100 + i64::from(t.iso_week().week()),
+        (_, "yearweek") => |t| {
+            let (year, week) = (i64::from(t.iso_week().year()), i64::from(t.iso_week().week()));
+            year * 100 + if year > 0 { week } else { -week }
+        },
         (_, other) => return Err(unknown(other)),
     };
     call.map_or_null(BIGINT, move |r| civil(r.int(0)).map(of_date))
@@ -106,13 +116,23 @@ fn unit(call: &Call) -> Result<Unit> {
 }
 
 fn truncate(call: Call) -> Result<Value> {
+    if *call.ty(1) == INTERVAL {
+        return truncate_interval(call.of(&[TEXT, INTERVAL])?);
+    }
     let ty = moment_type(&call.args);
+    let counts_in_era = is_zoned(&ty);
     let call = call.of(&[TEXT, ty.clone()])?;
     let iso_year = call.constant_text(0, "part")?.eq_ignore_ascii_case("isoyear");
     let unit = if iso_year { None } else { Some(unit(&call)?) };
     let start = move |moment: i64| match unit {
         None => {
             Some(calendar::midnight(NaiveDate::from_isoywd_opt(civil(moment)?.iso_week().year(), 1, Weekday::Mon)?))
+        }
+        // Years before year 1 are cut towards it. A TIMESTAMPTZ counts those from 1 BC, and a TIMESTAMP from 0.
+        Some(Unit::Months(length @ 120..)) => {
+            let year = i64::from(civil(moment)?.year());
+            let origin = i64::from(counts_in_era && year < 1);
+            month_start(origin * 12 + (year - origin) * 12 / length * length)
         }
         Some(Unit::Months(length)) => month_start(month_number(moment)?.div_euclid(length) * length),
         // 1970 began on a Thursday, three days into its week.
@@ -121,6 +141,18 @@ fn truncate(call: Call) -> Result<Value> {
         Some(Unit::Micros(length)) => moment.checked_sub(moment.rem_euclid(length)),
     };
     call.map(ty, move |r| r.moment(1).and_then(start).unwrap_or(r.int(1)))
+}
+
+fn truncate_interval(call: Call) -> Result<Value> {
+    let unit = unit(&call)?;
+    call.map_or_null(INTERVAL, move |r| {
+        let (months, days, micros) = calendar::fields(r.interval(1));
+        match unit {
+            Unit::Months(length) => calendar::interval(months / length * length, 0, 0),
+            Unit::Days(length) => calendar::interval(months, days / length * length, 0),
+            Unit::Micros(length) => calendar::interval(months, days, micros / length * length),
+        }
+    })
 }
 
 fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
@@ -132,6 +164,10 @@ fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value
 /// How many of a unit's boundaries lie between two moments. Weeks are whole runs of seven days.
 fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
     match unit {
+        Unit::Months(length @ 120..) => {
+            let number = |moment| Some(i64::from(civil(moment)?.year()) * 12 / length);
+            Some(number(to)? - number(from)?)
+        }
         Unit::Months(length) => Some(month_number(to)?.div_euclid(length) - month_number(from)?.div_euclid(length)),
         Unit::Days(length) => Some((to.div_euclid(DAY) - from.div_euclid(DAY)) / length),
         Unit::Micros(length) => to.div_euclid(length).checked_sub(from.div_euclid(length)),

@@ -14,7 +14,7 @@ use crate::{
     dialect::{
         Call, Value,
         rows::Outcome,
-        types::{BIGINT, BLOB, TEXT},
+        types::{BIGINT, BLOB, TEXT, UUID},
     },
 };
 
@@ -42,7 +42,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("md5", |c| Ok(digest(c, &crypto::md5(), DataType::Utf8View)?.standardised())),
     ("sha256", |c| Call::new("lower_hex", [digest(c, &crypto::sha256(), BLOB)?]).map(TEXT, |r| hex::encode(r.blob(0)))),
-    ("uuid gen_random_uuid uuidv4", |c| c.exactly().map(|[]| Value::new(expr_fn::uuid(), TEXT))),
+    ("uuid gen_random_uuid uuidv4", |c| c.exactly().and_then(|[]| Value::new(expr_fn::uuid(), TEXT).try_cast(&UUID))),
 ];
 
 fn text(bytes: Vec<u8>) -> Outcome<String> {

@@ -71,6 +71,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_max", |c| call("list_first", [call("list_reverse_sort", c.exactly::<1>()?)?])),
     ("array_to_string", |c| {
         let [list, separator] = c.exactly()?;
+        if separator.ty.is_null() {
+            return Err(c.mismatch("a list and a separator that is not NULL"));
+        }
         Call::new(c.name, [list.cast(&list_of(TEXT))?, separator]).of(&[list_of(TEXT), TEXT])?.map_or_null(TEXT, |r| {
             let items = r.list(0);
             let texts: Vec<_> = items.as_string::<i32>().iter().flatten().collect();
@@ -159,7 +162,7 @@ pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
 /// Joins the lists within each list end to end.
 fn flatten(call: Call) -> Result<Value> {
     let (call, inner) = match listed(call, &[])? {
-        (call, DataType::Null) => return call.exactly().map(|[nothing]| nothing),
+        (call, DataType::Null) => return without_nulls(call.exactly::<1>()?[0].clone()),
         (call, inner @ DataType::List(_)) => (call, inner),
         (call, _) => return Err(call.mismatch("a list of lists")),
     };

@@ -1,6 +1,11 @@
 //! Functions of numbers.
+//!
+//! Those that round come from `libm`. The standard library calls the system's, whose last digit depends on the processor.
 
-use std::{f64::consts::PI, sync::Arc};
+use std::{
+    f64::consts::{E, PI},
+    sync::Arc,
+};
 
 use arrow::{
     array::{ArrayRef, AsArray},
@@ -33,27 +38,29 @@ pub(super) const FUNCTIONS: &[Function] = &[
         sign?.try_cast(&DataType::Int8)
     }),
     ("sqrt", |c| float(c, f64::sqrt)),
-    ("cbrt", |c| float(c, f64::cbrt)),
-    ("exp", |c| float(c, f64::exp)),
-    ("ln", |c| float(c, f64::ln)),
-    ("log2", |c| float(c, f64::log2)),
-    ("log10", |c| float(c, f64::log10)),
-    ("log", |c| if c.args.len() < 2 { float(c, f64::log10) } else { floats(c, |base, x| x.log10() / base.log10()) }),
-    ("pow power", |c| floats(c, f64::powf)),
-    ("sin", |c| float(c, f64::sin)),
-    ("cos", |c| float(c, f64::cos)),
-    ("tan", |c| float(c, f64::tan)),
-    ("cot", |c| float(c, |x| 1.0 / x.tan())),
-    ("asin", |c| float(c, f64::asin)),
-    ("acos", |c| float(c, f64::acos)),
-    ("atan", |c| float(c, f64::atan)),
-    ("atan2", |c| floats(c, f64::atan2)),
-    ("sinh", |c| float(c, f64::sinh)),
-    ("cosh", |c| float(c, f64::cosh)),
-    ("tanh", |c| float(c, f64::tanh)),
-    ("asinh", |c| float(c, f64::asinh)),
-    ("acosh", |c| float(c, f64::acosh)),
-    ("atanh", |c| float(c, f64::atanh)),
+    ("cbrt", |c| float(c, libm::cbrt)),
+    ("exp", |c| float(c, exp)),
+    ("ln", |c| float(c, libm::log)),
+    ("log2", |c| float(c, libm::log2)),
+    ("log10", |c| float(c, libm::log10)),
+    ("log", |c| {
+        if c.args.len() < 2 { float(c, libm::log10) } else { floats(c, |base, x| libm::log10(x) / libm::log10(base)) }
+    }),
+    ("pow power", |c| floats(c, libm::pow)),
+    ("sin", |c| float(c, libm::sin)),
+    ("cos", |c| float(c, libm::cos)),
+    ("tan", |c| float(c, libm::tan)),
+    ("cot", |c| float(c, |x| 1.0 / libm::tan(x))),
+    ("asin", |c| float(c, libm::asin)),
+    ("acos", |c| float(c, libm::acos)),
+    ("atan", |c| float(c, libm::atan)),
+    ("atan2", |c| floats(c, libm::atan2)),
+    ("sinh", |c| float(c, libm::sinh)),
+    ("cosh", |c| float(c, libm::cosh)),
+    ("tanh", |c| float(c, libm::tanh)),
+    ("asinh", |c| float(c, libm::asinh)),
+    ("acosh", |c| float(c, libm::acosh)),
+    ("atanh", |c| float(c, libm::atanh)),
     ("degrees", |c| float(c, |x| x * (180.0 / PI))),
     ("radians", |c| float(c, |x| x * (PI / 180.0))),
     ("even", |c| float(c, |x| ((x.abs() / 2.0).ceil() * 2.0).copysign(x))),
@@ -105,6 +112,11 @@ fn floats(call: Call, f: fn(f64, f64) -> f64) -> Result<Value> {
     call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |r| f(r.float(0), r.float(1)))
 }
 
+/// `libm` is within one unit in the last place, and happens to miss e itself by that much.
+fn exp(x: f64) -> f64 {
+    if x == 1.0 { E } else { libm::exp(x) }
+}
+
 /// The remainder that has the divisor's sign. Zero has none.
 fn floored_remainder(x: f64, y: f64) -> f64 {
     let rest = x % y;
@@ -139,7 +151,7 @@ impl Rounding {
     fn float(self, x: f64, places: i64) -> f64 {
         let factor = match usize::try_from(places).ok().and_then(|places| POWERS_OF_TEN.get(places)) {
             Some(factor) => *factor,
-            None => 10_f64.powf((places as f64).abs()),
+            None => libm::pow(10.0, (places as f64).abs()),
         };
         let scaled = if places < 0 { x / factor } else { x * factor };
         // A half that only appeared when the product was rounded is no tie: 2.835 is a little under.

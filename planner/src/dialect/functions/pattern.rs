@@ -67,6 +67,10 @@ fn extract(mut c: Call) -> Result<Value> {
     if c.args.len() == 2 || c.args.len() == 3 && *c.ty(2) == TEXT {
         c.args.insert(2, Value::constant(0_i64));
     }
+    // As in DuckDB, a NULL group is one that the pattern does not have.
+    if let Some(group) = c.args.get_mut(2) {
+        *group = logic::coalesce(vec![group.clone(), Value::constant(-1_i64)])?;
+    }
     matching(c, &[BIGINT], TEXT, |regex, r| {
         regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
     })

@@ -1,18 +1,19 @@
 //! `strftime` and `strptime`, by translating DuckDB's specifiers to chrono's.
 
 use chrono::{
-    Datelike, NaiveDate, TimeDelta, Weekday,
-    format::{Fixed, Item, Parsed, StrftimeItems, parse_and_remainder},
+    Datelike, NaiveDate, NaiveDateTime, TimeDelta, Weekday,
+    format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder},
 };
 
-use super::time::moment_type;
+use super::time::exact_moment_type;
 use crate::{
     Result,
     dialect::{
         Call, Value,
         calendar::{self, civil},
         cast::{named_moment, print},
-        types::{TEXT, TIMESTAMP, timestamptz},
+        types::{TEXT, has_nanos, is_zoned, timestamp},
+        zone::Zone,
     },
     error::invalid,
 };
@@ -30,19 +31,38 @@ pub(super) fn strftime(mut call: Call) -> Result<Value> {
     if call.args.len() == 2 && call.ty(1).is_temporal() {
         call.args.swap(0, 1);
     }
-    let ty = moment_type(&call.args);
+    let ty = exact_moment_type(&call.args);
     let call = call.of(&[ty.clone(), TEXT])?;
     let items = pieces(&call.constant_text(1, "format")?)?.into_iter().flat_map(|piece| match piece {
         Piece::Chrono(item) => vec![item],
         Piece::Fraction(digits) => items(&format!("%{digits}f")).unwrap_or_default(),
         Piece::Offset => vec![Item::Literal("+00")],
-        Piece::Zone => vec![Item::Literal(if ty == TIMESTAMP { "" } else { "UTC" })],
+        Piece::Zone => vec![Item::Literal(if is_zoned(&ty) { "UTC" } else { "" })],
     });
     let items: Vec<_> = items.collect();
-    call.map_or_null(TEXT, move |r| match civil(r.int(0)) {
-        Some(moment) => Some(moment.format_with_items(items.iter()).to_string()),
-        None => print(r.cell(0).0, r.cell(0).1).ok(),
+    let has_nanos = has_nanos(&ty);
+    call.map_or_null(TEXT, move |r| {
+        let (micros, spare_nanos) = if has_nanos { calendar::split_nanos(r.int(0)) } else { (r.int(0), 0) };
+        let Some(moment) = civil(micros) else { return print(r.cell(0).0, r.cell(0).1).ok() };
+        let moment = moment + TimeDelta::nanoseconds(spare_nanos);
+        Some(match moment.year() {
+            1..9999 => moment.format_with_items(items.iter()).to_string(),
+            _ => moment.format_with_items(items.iter().map(|item| with_plain_year(item, moment))).to_string(),
+        })
     })
+}
+
+/// chrono gives a year outside 0 to 9999 a sign and padding, where DuckDB writes the plain number.
+fn with_plain_year(item: &Item<'static>, moment: NaiveDateTime) -> Item<'static> {
+    let text = match item {
+        Item::Numeric(Numeric::Year, _) if !(0..=9999).contains(&moment.year()) => moment.year().to_string(),
+        Item::Numeric(Numeric::IsoYear, _) if !(0..=9999).contains(&moment.iso_week().year()) => {
+            moment.iso_week().year().to_string()
+        }
+        Item::Numeric(Numeric::YearMod100, _) if moment.year() < 0 => format!("{:02}", moment.year().abs() % 100),
+        other => return other.clone(),
+    };
+    Item::OwnedLiteral(text.into())
 }
 
 /// It takes one format, or a list of them to try in turn.
@@ -60,12 +80,18 @@ pub(super) fn strptime(call: Call) -> Result<Value> {
     };
     let (shown, lenient) = (formats.join("' or '"), call.name == "try_strptime");
     let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
-    if formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9))) {
-        return Err(invalid!("`{}` cannot read %n, since times are in microseconds; use %f", call.name));
+    if formats.iter().any(|format| names_day_twice(format)) {
+        return Err(invalid!(
+            "the format '{shown}' gives the day in ways that could disagree; use a month and a day, %j, %W or %U with \
+             %w, or %G and %V with %u"
+        ));
     }
+    let has_nanos = formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9)));
     let zoned = formats.iter().flatten().any(|piece| matches!(piece, Piece::Offset | Piece::Zone));
-    call.rows(if zoned { timestamptz() } else { TIMESTAMP }, !lenient, move |r| {
-        match formats.iter().find_map(|format| read(r.text(0), format)).or_else(|| named_moment(r.text(0))) {
+    call.rows(timestamp(has_nanos, zoned), !lenient, move |r| {
+        let in_unit = |(micros, spare)| if has_nanos { calendar::to_nanos(micros, spare) } else { Some(micros) };
+        let moment = formats.iter().find_map(|format| read(r.text(0), format)).and_then(in_unit);
+        match moment.or_else(|| named_moment(r.text(0))) {
             None if !lenient => Err(format!(
                 "'{}' does not fit the format '{shown}'; use try_strptime to get NULL",
                 r.text(0).escape_debug()
@@ -73,6 +99,30 @@ pub(super) fn strptime(call: Call) -> Result<Value> {
             moment => Ok(moment),
         }
     })
+}
+
+/// Whether `format` mixes ways of naming a day, among which DuckDB's choice depends on their order.
+fn names_day_twice(format: &[Piece]) -> bool {
+    let has =
+        |wanted: fn(&Item) -> bool| format.iter().any(|piece| matches!(piece, Piece::Chrono(item) if wanted(item)));
+    let year = has(|item| matches!(item, Item::Numeric(Numeric::Year | Numeric::YearMod100, _)));
+    let month = has(|item| {
+        matches!(item, Item::Numeric(Numeric::Month, _) | Item::Fixed(Fixed::ShortMonthName | Fixed::LongMonthName))
+    });
+    let day = has(|item| matches!(item, Item::Numeric(Numeric::Day, _)));
+    let ordinal = has(|item| matches!(item, Item::Numeric(Numeric::Ordinal, _)));
+    let from_monday = has(|item| matches!(item, Item::Numeric(Numeric::WeekFromMon, _)));
+    let from_sunday = has(|item| matches!(item, Item::Numeric(Numeric::WeekFromSun, _)));
+    let iso = has(|item| matches!(item, Item::Numeric(Numeric::IsoYear | Numeric::IsoWeek, _)));
+    let weekday_name = has(|item| matches!(item, Item::Fixed(Fixed::ShortWeekdayName | Fixed::LongWeekdayName)));
+    let plain_weekday = has(|item| matches!(item, Item::Numeric(Numeric::NumDaysFromSun, _)));
+    let iso_weekday = has(|item| matches!(item, Item::Numeric(Numeric::WeekdayFromMon, _)));
+    // Beside a week's number, DuckDB ignores a weekday that is not of the same kind.
+    let ignores_weekday =
+        (from_monday || from_sunday) && (weekday_name || iso_weekday) || iso && (weekday_name || plain_weekday);
+    let ways = [month || day, ordinal, from_monday, from_sunday, iso].into_iter().filter(|is_used| *is_used).count();
+    // A month and a day settle the date, whatever else is there.
+    iso && year || !(month && day && !iso) && (ways > 1 || ignores_weekday)
 }
 
 fn items(format: &str) -> Option<Vec<Item<'static>>> {
@@ -104,10 +154,10 @@ fn pieces(format: &str) -> Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-/// Fields that the format lacks are those of the first moment of 1900.
-fn read(text: &str, format: &[Piece]) -> Option<i64> {
+/// The moment in microseconds, and the nanoseconds after those. Missing fields are those of the first moment of 1900.
+fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
     // AM or PM is kept apart, since it may follow `%H` too.
-    let (mut parsed, mut half, mut micros, mut zone) = (Parsed::new(), Parsed::new(), 0, None);
+    let (mut parsed, mut half, mut nanos, mut zone) = (Parsed::new(), Parsed::new(), 0, None);
     let mut rest = text.trim_ascii();
     for piece in format {
         let leading = |accepts: fn(&u8) -> bool| rest.bytes().take_while(accepts).count();
@@ -116,7 +166,7 @@ fn read(text: &str, format: &[Piece]) -> Option<i64> {
             Piece::Chrono(item) => read_item(&mut parsed, rest, item)?,
             Piece::Fraction(most) => {
                 let (digits, rest) = rest.split_at(leading(u8::is_ascii_digit).min(*most));
-                micros = digits.parse::<i64>().ok()? * 10_i64.pow(6 - digits.len() as u32);
+                nanos = digits.parse::<i64>().ok()? * 10_i64.pow(9 - digits.len() as u32);
                 rest
             }
             Piece::Offset | Piece::Zone => {
@@ -124,7 +174,7 @@ fn read(text: &str, format: &[Piece]) -> Option<i64> {
                     Piece::Offset => leading(|byte| b"+-:0123456789".contains(byte)),
                     _ => leading(|byte| byte.is_ascii_alphanumeric() || b"+-_/".contains(byte)),
                 });
-                zone = Some(calendar::zone(name)?);
+                zone = Some(if matches!(piece, Piece::Offset) { Zone::of_offset(name) } else { Zone::named(name) }?);
                 rest
             }
         };
@@ -135,8 +185,9 @@ fn read(text: &str, format: &[Piece]) -> Option<i64> {
     };
     let hour = half.hour_div_12().map_or(Some(hour), |half| (hour <= 12).then_some(12 * half + hour % 12))?;
     let (minute, second) = (parsed.minute().unwrap_or(0), parsed.second().unwrap_or(0));
-    let local = calendar::micros(date(&parsed)?.and_hms_opt(hour, minute, second)?) + micros;
-    zone.map_or(Some(local), |zone| calendar::instant(local, zone)).filter(|_| rest.is_empty())
+    let local = calendar::micros(date(&parsed)?.and_hms_opt(hour, minute, second)?) + nanos / 1000;
+    let instant = zone.map_or(Some(local), |zone| zone.instant(local))?;
+    rest.is_empty().then_some((instant, nanos % 1000))
 }
 
 /// What follows `item` in `text`. chrono would take a signed or padded number, a missing space and a short name too.
@@ -165,9 +216,12 @@ fn date(parsed: &Parsed) -> Option<NaiveDate> {
         week_one.checked_add_signed(TimeDelta::days(7 * (i64::from(week) - 1) + i64::from(days)))
     };
     match (parsed.ordinal(), parsed.isoweek(), parsed.week_from_mon(), parsed.week_from_sun()) {
-        (Some(day), ..) => NaiveDate::from_yo_opt(year, day),
         _ if let Some(day) = parsed.day() => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), day),
-        (_, Some(week), ..) => in_week(week, NaiveDate::from_isoywd_opt(parsed.isoyear()?, 1, Weekday::Mon)?),
+        (Some(day), ..) => NaiveDate::from_yo_opt(year, day),
+        (_, week, ..) if week.is_some() || parsed.isoyear().is_some() => {
+            let week_one = NaiveDate::from_isoywd_opt(parsed.isoyear().unwrap_or(year), 1, Weekday::Mon)?;
+            in_week(week.unwrap_or(1), week_one)
+        }
         (_, _, Some(week), _) => in_week(week, first(Weekday::Mon)?),
         (.., Some(week)) => in_week(week, first(Weekday::Sun)?),
         _ => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), 1),

@@ -6,15 +6,17 @@ use datafusion::{functions::datetime::expr_fn::now, logical_expr::cast};
 
 use super::{Function, call, strftime};
 use crate::{
-    Result,
+    Error, Result,
     dialect::{
         Call, Value,
-        arithmetic::Op,
-        calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start},
+        calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start, nearest},
         rows::Row,
-        types::{BIGINT, DATE, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, is_whole, timestamptz},
+        types::{
+            BIGINT, DATE, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMP_NS, has_nanos, is_whole, is_zoned,
+            timestamp, timestamptz,
+        },
+        zone::Zone,
     },
-    error::invalid,
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -30,19 +32,28 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("make_date", |c| c.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |r| date(r).map(day_of))),
     ("make_time", |c| c.of(&[BIGINT, BIGINT, DOUBLE])?.checked(TIME, |r| clock(r, 0))),
     ("make_timestamp", |c| match c.args.len() {
-        1 => c.of(&[BIGINT])?.map(TIMESTAMP, |r| r.int(0)),
+        1 => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| calendar::in_range(r.int(0))),
         _ => c
             .of(&[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?
             .checked(TIMESTAMP, |r| Some(date(r)? + clock(r, 3)?)),
     }),
+    ("make_timestamp_ns", |c| c.of(&[BIGINT])?.map(TIMESTAMP_NS, |r| r.int(0))),
     ("make_timestamptz", |c| call("make_timestamp", c.args)?.cast(&timestamptz())),
-    ("to_timestamp", |c| c.of(&[DOUBLE])?.checked(timestamptz(), |r| whole(r.float(0) * 1e6))),
-    ("epoch_ms make_timestamp_ms", |c| match is_whole(c.ty(0)) {
-        true => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| r.int(0).checked_mul(1000)),
-        false => moments(c, 1)?.map_or_null(BIGINT, |r| Some(nearest(r.moment(0)?, 1000))),
+    ("to_timestamp", |c| c.of(&[DOUBLE])?.checked(timestamptz(), |r| calendar::in_range(whole(r.float(0) * 1e6)?))),
+    ("epoch_ms make_timestamp_ms", |c| match c.ty(0) {
+        ty if is_whole(ty) => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| calendar::in_range(r.int(0).checked_mul(1000)?)),
+        &INTERVAL => c.of(&[INTERVAL])?.checked(BIGINT, |r| {
+            let (months, days, micros) = calendar::fields(r.interval(0));
+            (30 * months + days).checked_mul(DAY / 1000)?.checked_add(micros / 1000)
+        }),
+        _ => moments(c, 1)?.map_or_null(BIGINT, |r| Some(nearest(r.moment(0)?, 1000))),
     }),
-    ("epoch_us", |c| moments(c, 1)?.map_or_null(BIGINT, |r| r.moment(0))),
-    ("epoch_ns", |c| Op::Multiply.apply(call("epoch_us", c.args)?, Value::literal(1000))),
+    ("epoch_us", |c| match *c.ty(0) {
+        INTERVAL => c.of(&[INTERVAL])?.checked(BIGINT, |r| calendar::length(r.interval(0))),
+        _ => moments(without_nanos(c)?, 1)?.map_or_null(BIGINT, |r| r.moment(0)),
+    }),
+    ("epoch_ns", |c| in_nanos(c, "epoch_us")),
+    ("nanosecond", |c| in_nanos(c, "microsecond")),
     ("to_millennia to_centuries to_decades to_years to_quarters to_months to_weeks to_days", to_interval),
     ("to_hours to_minutes to_seconds to_milliseconds to_microseconds", to_interval),
     ("age", |mut c| {
@@ -59,8 +70,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 /// The type in which a call's dates and timestamps are read. With every zone UTC, they differ only in name.
 pub(super) fn moment_type(args: &[Value]) -> DataType {
-    let zoned = args.iter().any(|arg| matches!(arg.ty, DataType::Timestamp(_, Some(_))));
-    if zoned { timestamptz() } else { TIMESTAMP }
+    let zoned = args.iter().any(|arg| is_zoned(&arg.ty));
+    timestamp(false, zoned)
 }
 
 pub(super) fn moments(call: Call, count: usize) -> Result<Call> {
@@ -68,15 +79,36 @@ pub(super) fn moments(call: Call, count: usize) -> Result<Call> {
     call.of(&types)
 }
 
+/// As [`moment_type`], but in nanoseconds if an argument has them.
+pub(super) fn exact_moment_type(args: &[Value]) -> DataType {
+    timestamp(args.iter().any(|arg| has_nanos(&arg.ty)), is_zoned(&moment_type(args)))
+}
+
+/// `call` with the nanoseconds of its timestamps cut off, where a cast would round them.
+pub(super) fn without_nanos(mut call: Call) -> Result<Call> {
+    for arg in call.args.iter_mut().filter(|arg| has_nanos(&arg.ty)) {
+        let ty = timestamp(false, is_zoned(&arg.ty));
+        *arg = Call::new("without_nanos", [arg.clone()]).map(ty, |r| calendar::split_nanos(r.int(0)).0)?;
+    }
+    Ok(call)
+}
+
+/// The result of the function `in_micros`, in nanoseconds.
+fn in_nanos(c: Call, in_micros: &str) -> Result<Value> {
+    let [value] = c.exactly()?;
+    let spare = Call::new("spare_nanos", [value.clone()]);
+    let spare = match &value.ty {
+        &INTERVAL => spare.map(BIGINT, |r| r.interval(0).nanoseconds % 1000)?,
+        ty if has_nanos(ty) => spare.map(BIGINT, |r| calendar::split_nanos(r.int(0)).1)?,
+        _ => Value::constant(0_i64),
+    };
+    Call::new(c.name, [call(in_micros, [value])?, spare]).checked(BIGINT, |r| calendar::to_nanos(r.int(0), r.int(1)))
+}
+
 /// A TIMESTAMP, rounded to a multiple of `unit` microseconds.
 pub(crate) fn rounded(moment: Value, unit: i64) -> Result<Value> {
     Call::new("round_timestamp", [moment, Value::constant(unit)])
         .map(TIMESTAMP, move |r| r.moment(0).map_or(r.int(0), |moment| nearest(moment, unit).saturating_mul(unit)))
-}
-
-/// `micros / unit`, with a half rounded away from zero.
-fn nearest(micros: i64, unit: i64) -> i64 {
-    micros.saturating_add(unit / 2 * micros.signum()) / unit
 }
 
 /// The name of a moment's day or month.
@@ -158,21 +190,19 @@ fn time_bucket(call: Call) -> Result<Value> {
 
 /// `AT TIME ZONE`: an instant's local time in a zone, or the instant of a local time there.
 fn at_time_zone(call: Call) -> Result<Value> {
-    let ty = moment_type(&call.args);
-    let call = call.of(&[TEXT, ty.clone()])?;
-    // Arrow would also take an offset, whose sign SQL reads the other way.
-    let named = |name: &str| calendar::zone(name).filter(|_| !name.starts_with(['+', '-']));
-    let unknown = |name: &str| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'");
-    if let Some(name) = call.args[0].as_text().filter(|name| named(name).is_none()) {
-        return Err(invalid!("{}", unknown(name)));
-    }
-    let to_local = ty != TIMESTAMP;
-    call.rows(if to_local { TIMESTAMP } else { timestamptz() }, true, move |r| {
-        let (zone, moment) = (named(r.text(0)).ok_or_else(|| unknown(r.text(0)))?, r.int(1));
-        Ok(match r.moment(1) {
-            None => Some(moment),
-            Some(_) if to_local => calendar::offset(moment, zone).map(|offset| moment + offset),
-            Some(_) => calendar::instant(moment, zone),
-        })
+    let ty = exact_moment_type(&call.args);
+    let (has_nanos, to_local) = (has_nanos(&ty), is_zoned(&ty));
+    let call = call.of(&[TEXT, ty])?;
+    let find = |name: &str| {
+        Zone::named(name)
+            .ok_or_else(|| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'"))
+    };
+    let constant = call.args[0].as_text().map(find).transpose().map_err(Error::Invalid)?;
+    call.try_map(timestamp(has_nanos, !to_local), move |r| {
+        let zone = constant.clone().map_or_else(|| find(r.text(0)), Ok)?;
+        let Some(moment) = r.moment(1) else { return Ok(r.int(1)) };
+        let shift = |moment| if to_local { zone.local(moment) } else { zone.instant(moment) };
+        calendar::shifted(moment, has_nanos, shift)
+            .ok_or_else(|| "the result of AT TIME ZONE is out of range".to_owned())
     })
 }

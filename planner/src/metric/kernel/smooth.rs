@@ -32,7 +32,7 @@ pub struct Average {
 impl Smoothing {
     /// `lam` is per second on an axis of dates or times.
     pub fn decaying(lam: f64, axis: &DataType) -> Self {
-        Self::Decaying { rate: lam * seconds_per_tick(axis).unwrap_or(1.0) / 10f64.powi(scale(axis) as i32) }
+        Self::Decaying { rate: lam * seconds_per_tick(axis).unwrap_or(1.0) / libm::pow(10.0, scale(axis).into()) }
     }
 }
 
@@ -61,7 +61,7 @@ impl Kernel for Smoothing {
         if values.is_valid(row) {
             let alpha = match *self {
                 Self::Fixed(alpha) => alpha,
-                Self::Decaying { rate } => -(-rate * gap(previous, position)).exp_m1(),
+                Self::Decaying { rate } => -libm::expm1(-rate * gap(previous, position)),
             };
             let value = values.value(row);
             // The ends are set apart so that an infinity of no weight does not make a NaN.

@@ -26,7 +26,7 @@ impl<'a> Json<'a> {
     /// Whether DuckDB would read `text`. It also takes NaN, the infinities and trailing commas.
     pub fn is_valid(text: &str) -> bool {
         static LIBERTY: LazyLock<Regex> =
-            LazyLock::new(|| pattern(&format!(r"({STRING})|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
+            LazyLock::new(|| pattern(&format!(r"({STRING}|[\[{{]\s*,)|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
         let strict = |found: &Captures| found.get(1).or(found.get(2)).map_or("0", |kept| kept.as_str()).to_owned();
         Json::parse(text).is_ok() || Json::parse(&LIBERTY.replace_all(text, strict)).is_ok()
     }
