@@ -6,6 +6,8 @@
 //! version: a [`TableWriter`] or an [`index::IndexWriter`] writes new files, and the commit names them in a
 //! [`manifest`]. Every call blocks, so the engine makes them on threads of its own.
 
+mod chain;
+pub mod cleanup;
 pub mod compact;
 mod delegate;
 mod env;
@@ -16,6 +18,7 @@ pub mod index;
 pub mod manifest;
 pub mod names;
 mod parquet_file;
+mod reserve;
 pub mod row;
 mod runtime;
 pub mod schema;
@@ -23,6 +26,7 @@ mod snapshot;
 mod staging;
 pub mod store;
 mod table;
+mod temporary;
 mod transaction;
 mod zbatch;
 
@@ -37,5 +41,6 @@ pub use table::{
     Batches, Changes, Checks, Draft, Needs, OnMismatch, Part, Prepared, Scan, Share, TableView, TableWriter, Target,
     Write, Written, repeated_key,
 };
+pub use temporary::Temporary;
 pub use transaction::Transaction;
 pub use zbatch::{BATCH_BYTES, BATCH_ROWS, ZBatch, batch};

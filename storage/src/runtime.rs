@@ -26,6 +26,11 @@ impl Runtime {
     pub fn spawn<F: Future<Output: Send> + Send + 'static>(&self, work: F) -> JoinHandle<F::Output> {
         self.handle.spawn(work)
     }
+
+    /// Makes it the runtime on which this thread's libraries spawn their tasks, until the guard is dropped.
+    pub(crate) fn enter(&self) -> tokio::runtime::EnterGuard<'_> {
+        self.handle.enter()
+    }
 }
 
 impl Drop for Runtime {

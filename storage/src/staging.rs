@@ -1,13 +1,23 @@
 //! The files that a run has written but not yet committed.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
 
 use parking_lot::Mutex;
 
 use crate::{
     Error, Result, Stamp,
-    store::{Folder, Upload},
+    cleanup::{Cleanup, check_writes_allowed},
+    store::{Folder, Listed, Upload},
 };
+
+/// Exists while the writer that holds the Pond's lock has uncommitted files. If the next one finds it, that writer died.
+pub(crate) const WRITING: &str = "WRITING";
 
 /// Names and tracks a run's new files. Dropping it deletes those that were not kept.
 ///
@@ -19,13 +29,61 @@ pub struct Staging {
     version: u64,
     writer: u64,
     stamp: Stamp,
+    holds_lock: bool,
     count: AtomicU32,
-    files: Mutex<Vec<String>>,
+    state: Arc<Mutex<State>>,
+    _cleanup: Cleanup,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// The files to delete when the run ends.
+    files: Vec<String>,
+    /// Whether it has created [`WRITING`].
+    is_marked: bool,
+    /// Whether the files have been deleted. That can happen under a running run, when the process is about to exit.
+    is_discarded: bool,
+}
+
+impl State {
+    fn check_usable(&self) -> io::Result<()> {
+        if self.is_discarded { Err(io::Error::other("the run was cancelled")) } else { check_writes_allowed() }
+    }
+
+    fn discard(&mut self, folder: &Folder) {
+        self.is_discarded = true;
+        // Files that stay behind are collected later, and a refusal is reported then.
+        if folder.delete_all(&self.files).is_ok() && self.is_marked {
+            let _ = folder.store().delete(&folder.path(WRITING));
+        }
+    }
+}
+
+/// A file that some run wrote, whether or not it committed.
+#[derive(Debug)]
+pub(crate) struct StagedFile {
+    /// Its path under the Pond's folder.
+    pub path: String,
+    /// The version that it was written for.
+    pub version: u64,
+    pub writer: u64,
+    pub listed: Listed,
 }
 
 impl Staging {
     pub(crate) fn new(folder: Folder, version: u64, writer: u64, stamp: Stamp) -> Self {
-        Self { folder, version, writer, stamp, count: AtomicU32::new(0), files: Mutex::default() }
+        let state = Arc::new(Mutex::new(State::default()));
+        let cleanup = Cleanup::new({
+            let state = state.clone();
+            let folder = folder.clone();
+            move || state.lock().discard(&folder)
+        });
+        Self { folder, version, writer, stamp, holds_lock: false, count: AtomicU32::new(0), state, _cleanup: cleanup }
+    }
+
+    /// Says whether the run holds the Pond's lock, and so has to keep [`WRITING`].
+    pub(crate) fn holding_lock(self, holds_lock: bool) -> Self {
+        Self { holds_lock, ..self }
     }
 
     /// The Pond's folder.
@@ -56,16 +114,34 @@ impl Staging {
 
     /// The version that a file of this name was written for, or `None` if it is not one of ours.
     pub(crate) fn version_of(name: &str) -> Option<u64> {
-        let stem = [".parquet", ".idx", ".job"].iter().find_map(|suffix| name.strip_suffix(suffix))?;
-        let [version, writer, count] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
-        let ours = writer.len() == 16 && u64::from_str_radix(writer, 16).is_ok() && count.parse::<u32>().is_ok();
-        version.parse().ok().filter(|_| ours)
+        parse_name(name).map(|(version, _)| version)
+    }
+
+    /// Every data and index file that any run has left in `folder`.
+    pub(crate) fn list_all(folder: &Folder) -> Result<Vec<StagedFile>> {
+        let tables = folder.list("data")?.into_iter().filter(|found| found.is_folder);
+        let mut files = Vec::new();
+        for place in tables.map(|table| format!("data/{}", table.name)).chain(["state".to_owned()]) {
+            for listed in folder.list(&place)? {
+                if let Some((version, writer)) = parse_name(&listed.name) {
+                    files.push(StagedFile { path: format!("{place}/{}", listed.name), version, writer, listed });
+                }
+            }
+        }
+        Ok(files)
     }
 
     pub(crate) fn create(&self, file: &str) -> Result<Box<dyn Upload>> {
-        self.files.lock().push(file.to_owned());
-        let created = self.folder.store().create(&self.folder.path(file));
-        created.map_err(|error| Error::io("create", &self.folder.locate(file), error))
+        let store = self.folder.store();
+        let failed = |error| Error::io("create", &self.folder.locate(file), error);
+        let mut state = self.state.lock();
+        state.check_usable().map_err(failed)?;
+        if self.holds_lock && !state.is_marked {
+            state.is_marked = true;
+            store.overwrite(&self.folder.path(WRITING), &[]).map_err(failed)?;
+        }
+        state.files.push(file.to_owned());
+        store.create(&self.folder.path(file)).map_err(failed)
     }
 
     pub(crate) fn write(&self, file: &str, bytes: &[u8]) -> Result<()> {
@@ -74,19 +150,21 @@ impl Staging {
         written.map_err(|error| Error::io("write", &self.folder.locate(file), error))
     }
 
-    /// The paths of the new files that are `wanted`.
-    pub(crate) fn paths(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
-        self.files.lock().iter().filter(|file| wanted(file)).map(|file| self.folder.path(file)).collect()
+    /// Makes the `wanted` files durable and lets go of them, so that they are not deleted when this is dropped.
+    pub(crate) fn keep(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+        let failed = |error| Error::io("sync the new files of", &self.folder.locate(""), error);
+        let mut state = self.state.lock();
+        let paths: Vec<_> = state.files.iter().filter(|file| wanted(file)).map(|file| self.folder.path(file)).collect();
+        self.folder.store().sync(&paths).and_then(|()| state.check_usable()).map_err(failed)?;
+        Ok(state.files.extract_if(.., |file| wanted(file)).collect())
     }
 
     /// Makes all of its files durable and lets go of them, for the run to [take over](Self::take_over).
     pub fn hand_over(&self) -> Result<Vec<String>> {
-        let synced = self.folder.store().sync(&self.paths(|_| true));
-        synced.map_err(|error| Error::io("sync the new files of", &self.folder.locate(""), error))?;
-        Ok(std::mem::take(&mut self.files.lock()))
+        self.keep(|_| true)
     }
 
-    /// Treats `files`, which another process wrote for this run, as its own.
+    /// Treats `files`, which were written for this run, as its own.
     pub fn take_over(&self, files: impl IntoIterator<Item = String>) {
         // These may come to be deleted, so they must be what they claim.
         let is_ours = |file: &String| {
@@ -94,20 +172,16 @@ impl Staging {
             let is_placed = matches!(parts[..], ["state", _] | ["data", _, _]) && !parts.contains(&"..");
             is_placed && parts.last().and_then(|name| Self::version_of(name)) == Some(self.version)
         };
-        self.files.lock().extend(files.into_iter().filter(is_ours));
-    }
-
-    /// Spares the `wanted` files when this is dropped.
-    pub(crate) fn keep(&self, wanted: impl Fn(&str) -> bool) {
-        self.files.lock().retain(|file| !wanted(file));
+        self.state.lock().files.extend(files.into_iter().filter(is_ours));
     }
 }
 
-impl Drop for Staging {
-    fn drop(&mut self) {
-        for file in self.files.get_mut().iter() {
-            // One that stays behind is collected after the next commit.
-            let _ = self.folder.store().delete(&self.folder.path(file));
-        }
+/// The version and the writer in a file's name.
+fn parse_name(name: &str) -> Option<(u64, u64)> {
+    let stem = [".parquet", ".idx", ".job"].iter().find_map(|suffix| name.strip_suffix(suffix))?;
+    let [version, writer, count] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
+    if writer.len() != 16 || count.parse::<u32>().is_err() {
+        return None;
     }
+    Some((version.parse().ok()?, u64::from_str_radix(writer, 16).ok()?))
 }

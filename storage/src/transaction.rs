@@ -1,7 +1,7 @@
 //! One run's writes, and the commit that publishes all of them or none.
 
 use std::{
-    io::ErrorKind,
+    io::{self, ErrorKind},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,8 +10,11 @@ use parking_lot::Mutex;
 
 use crate::{
     Env, Error, Result, Snapshot, Staging,
+    chain::{Hint, manifest_file, read_manifest, versions_after},
     manifest::Manifest,
-    snapshot::{find_folder, list_versions, manifest_file, read_manifest, write_hint},
+    reserve,
+    snapshot::find_folder,
+    staging::WRITING,
     store::{Folder, Store, Turn},
 };
 
@@ -35,17 +38,41 @@ impl Transaction {
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
         let (folder, hint) = find_folder(store, pond)?;
         let turn = wait.map(|wait| take_turn(&folder, wait)).transpose()?;
-        let base = Snapshot::newest_in(folder.clone(), hint)?;
+        let mut base = Snapshot::newest_in(folder.clone(), hint)?;
+        if matches!(turn, Some(Turn::Taken(_))) && folder.store().stat(&folder.path(WRITING)).is_ok() {
+            if let Err(error) = Self::remove_killed_run(env, &base) {
+                tracing::warn!(%error, "the files of a killed run stay until a later run");
+            }
+            base = Snapshot::newest_in(folder, hint)?;
+        }
+        Ok(Self::after(env, base, turn))
+    }
+
+    fn after(env: &Env, base: Snapshot, turn: Option<Turn>) -> Self {
         // JSON readers hold integers exactly only up to 2^53.
         let writer = env.clock().random() >> 11;
         let stamp = env.clock().now().max(base.manifest.stamp + 1);
-        let staging = Staging::new(folder, base.manifest.version + 1, writer, stamp);
-        Ok(Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, turn })
+        let staging = Staging::new(base.folder.clone(), base.manifest.version + 1, writer, stamp)
+            .holding_lock(matches!(turn, Some(Turn::Taken(_))));
+        Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, turn }
     }
 
-    /// Whether it holds the Pond's turn, so that any other writer's files are most likely abandoned.
-    pub fn has_turn(&self) -> bool {
-        matches!(self.turn, Some(Turn::Taken(_)))
+    /// Deletes what a killed writer left for the version after `base`, so that a run that is killed again and again does
+    /// not fill the disk. An empty commit takes that version first: locks can fail, and the writer may be alive.
+    fn remove_killed_run(env: &Env, base: &Snapshot) -> Result<()> {
+        let folder = &base.folder;
+        let orphans = Staging::list_all(folder)?.into_iter().filter(|file| file.version == base.manifest.version + 1);
+        let orphans: Vec<_> = orphans.map(|file| file.path).collect();
+        if !orphans.is_empty() {
+            Self::after(env, base.clone(), None).commit(serde_json::Value::Null)?;
+            folder.delete_all(&orphans)?;
+        }
+        folder.delete_all(&[WRITING.to_owned()])
+    }
+
+    /// Whether another writer held the Pond's lock when this one began, and so is known to be alive.
+    pub fn has_rival(&self) -> bool {
+        matches!(self.turn, Some(Turn::Busy))
     }
 
     /// Where its new files go.
@@ -85,34 +112,46 @@ impl Transaction {
             report,
             ..Manifest::clone(&self.next.lock())
         };
+        let bytes = manifest.encode()?;
         let named = manifest.files();
-        let synced = folder.store().sync(&self.staging.paths(|file| named.contains(file)));
-        let published = match synced {
-            Ok(()) => self.publish(&manifest, PUBLISH_RETRIES),
-            Err(error) => {
-                let failed = || Error::io("sync the new files of", &folder.locate(""), error);
-                Ok(Err(self.overtaken().unwrap_or_else(failed)))
-            }
-        };
-        if !matches!(published, Ok(Err(_))) {
-            self.staging.keep(|file| named.contains(file));
-        }
-        published.map_err(|doubt| {
-            Error::Storage(format!("{doubt}. The run may or may not have been committed; look at the Pond's history"))
-        })??;
+        let new_files = self.staging.keep(|file| named.contains(file));
+        let new_files = new_files.map_err(|error| self.overtaken().unwrap_or(error))?;
 
-        let committed = self.base.with(Arc::new(manifest));
+        let frees_space = new_files.is_empty() && (named.len() < base.files().len() || manifest.report.is_null());
+        let mut disk_was_full = false;
+        let mut create = |path: &str| match folder.store().create_new(path, &bytes) {
+            Err(error) if frees_space && reserve::is_disk_full(&error) => {
+                disk_was_full = true;
+                reserve::release(folder).and_then(|()| folder.store().create_new(path, &bytes))
+            }
+            created => created,
+        };
+        let published = self.publish(&manifest, &mut create, PUBLISH_RETRIES).map_err(|doubt| {
+            Error::Storage(format!("{doubt}. The run may or may not have been committed; look at the Pond's history"))
+        })?;
+        published.inspect_err(|_| self.staging.take_over(new_files))?;
+
+        if disk_was_full {
+            // The space is needed more than the grace period is. What stays behind is ordinary garbage.
+            let _ = folder.delete_all(&files_of_dropped_tables(base, &manifest));
+        }
         // Without the hint, the next reader only has to look further.
-        let _ = write_hint(folder, committed.manifest.version);
-        Ok(committed)
+        let _ = Hint::write(folder, manifest.version);
+        reserve::refill(folder, bytes.len());
+        Ok(self.base.with(Arc::new(manifest)))
     }
 
     /// Creates the manifest. The inner error means that it certainly did not commit, the outer one that we cannot tell.
-    fn publish(&self, manifest: &Manifest, retries: u32) -> Result<Result<()>> {
+    fn publish(
+        &self,
+        manifest: &Manifest,
+        create: &mut dyn FnMut(&str) -> io::Result<()>,
+        retries: u32,
+    ) -> Result<Result<()>> {
         let folder = &self.base.folder;
         let file = manifest_file(manifest.version);
         let (path, place) = (folder.path(&file), folder.locate(&file));
-        if let Err(error) = folder.store().create_new(&path, &manifest.encode()?) {
+        if let Err(error) = create(&path) {
             // A lost reply looks like a failure, and after a retry even like a lost race.
             match read_manifest(folder, manifest.version)? {
                 Some(found) if found.writer == self.writer => {
@@ -125,10 +164,13 @@ impl Transaction {
                 // S3 answers so while another put of the same name is in flight, which may yet fail.
                 None if error.kind() == ErrorKind::AlreadyExists && retries > 0 => {
                     std::thread::sleep(Duration::from_millis(50));
-                    return self.publish(manifest, retries - 1);
+                    return self.publish(manifest, create, retries - 1);
                 }
                 // A request that timed out may still arrive.
-                None => return Err(Error::io("write", &place, error)),
+                None if folder.is_remote() && error.kind() != ErrorKind::PermissionDenied => {
+                    return Err(Error::io("write", &place, error));
+                }
+                None => return Ok(Err(Error::io("write", &place, error))),
             }
         }
         if self.continues_history(manifest)? {
@@ -139,14 +181,15 @@ impl Transaction {
     }
 
     /// Whether `manifest` took a new number, and not one that was used and collected while this run lasted.
-    /// Manifests are collected oldest first, so in that case our base is gone too.
     fn continues_history(&self, manifest: &Manifest) -> Result<bool> {
         let folder = &self.base.folder;
-        let base_stands = match self.base.manifest.version {
-            0 => list_versions(folder)? == [1],
-            version => read_manifest(folder, version)?.is_some_and(|base| base.writer == manifest.parent),
+        let is_new = if folder.is_remote() || manifest.version == 1 {
+            versions_after(folder, manifest.version)?.is_empty()
+        } else {
+            // On disk, manifests are collected oldest first. Had ours been used, its parent would be gone too.
+            read_manifest(folder, manifest.version - 1)?.is_some_and(|base| base.writer == manifest.parent)
         };
-        if base_stands || read_manifest(folder, manifest.version + 1)?.is_some_and(|next| next.parent == self.writer) {
+        if is_new || read_manifest(folder, manifest.version + 1)?.is_some_and(|next| next.parent == self.writer) {
             return Ok(true);
         }
         match read_manifest(folder, manifest.version)? {
@@ -157,8 +200,8 @@ impl Transaction {
 
     /// The conflict, if a rival has committed since this began. That also explains any file of ours that has gone.
     pub fn overtaken(&self) -> Option<Error> {
-        let newest = list_versions(&self.base.folder).ok()?.pop()?;
-        (newest > self.base.manifest.version).then(|| self.conflict())
+        let later = versions_after(&self.base.folder, self.base.manifest.version).ok()?;
+        (!later.is_empty()).then(|| self.conflict())
     }
 
     fn conflict(&self) -> Error {
@@ -167,6 +210,14 @@ impl Transaction {
             "another writer committed to Pond `{pond}` during this run, which wrote nothing; run it again"
         ))
     }
+}
+
+/// The data and index files of the tables that `before` has and `after` lacks.
+fn files_of_dropped_tables(before: &Manifest, after: &Manifest) -> Vec<String> {
+    let mut dropped = before.clone();
+    dropped.tables.retain(|name, _| !after.tables.contains_key(name));
+    dropped.outputs.retain(|name, _| !after.tables.contains_key(name));
+    dropped.files().difference(&after.files()).map(|file| (*file).to_owned()).collect()
 }
 
 fn take_turn(folder: &Folder, wait: Duration) -> Result<Turn> {

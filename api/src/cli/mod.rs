@@ -4,6 +4,7 @@ mod commands;
 mod console;
 mod lookup;
 mod report;
+mod signals;
 
 use std::{
     path::{Path, PathBuf},
@@ -16,7 +17,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser};
 use ripple_engine::{Catchment, Error, ErrorKind, Result};
 
-use self::{commands::Command, console::Console};
+use self::{commands::Command, console::Console, signals::Signals};
 use crate::{
     credentials::hide_in_message,
     local::Local,
@@ -25,8 +26,6 @@ use crate::{
 };
 
 const DEFAULT_ROOT: &str = "catchment";
-/// The shell's convention for a process ended by SIGINT.
-const INTERRUPTED: u8 = 130;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,7 +73,6 @@ enum Stop {
     Failed(Error),
     /// Whoever read standard output has seen enough.
     PipeClosed,
-    Interrupted,
 }
 
 impl From<Error> for Stop {
@@ -101,6 +99,8 @@ impl Session {
     fn local(&self) -> Local {
         let console = self.console.clone();
         let options = Catchment::options().on_progress(move |progress| console.advance(progress.rows));
+        let observer = self.observer();
+        let options = options.on_warning(move |message| observer.warn(message));
         let mut options = options.wait_for_turn(self.global.wait.into());
         if let Some(threads) = self.global.threads {
             options = options.threads(threads.into());
@@ -155,25 +155,13 @@ impl Session {
 pub fn main(built_in: Option<Project>) -> ExitCode {
     let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
     let session = Session { global, console: Arc::new(Console::new()), built_in };
-    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let outcome = runtime.block_on(until_interrupted(command, &session));
-            // A thread may still be reading a file that nobody wants any more.
-            runtime.shutdown_timeout(Duration::ZERO);
-            outcome
-        }
-        Err(error) => Err(Error::new(ErrorKind::Limit, format!("cannot start the async runtime: {error}")).into()),
-    };
+    let outcome = run(command, &session);
     session.console.end_progress();
     match outcome {
         Ok(()) | Err(Stop::PipeClosed) => ExitCode::SUCCESS,
         Err(Stop::Failed(error)) => {
             session.console.error(&error);
             ExitCode::FAILURE
-        }
-        Err(Stop::Interrupted) => {
-            session.console.note("interrupted; a run that had not committed changed nothing");
-            ExitCode::from(INTERRUPTED)
         }
     }
 }
@@ -187,14 +175,23 @@ fn without_credentials(error: clap::Error) -> clap::Error {
     }
 }
 
-/// Ctrl-C drops the command, and with it any run that has not committed.
-async fn until_interrupted(command: Command, session: &Session) -> Outcome {
-    tokio::select! {
-        biased;
-        Ok(()) = tokio::signal::ctrl_c() => Err(Stop::Interrupted),
-        outcome = Box::pin(command.run(session)) => outcome,
-        never = session.console.animate() => match never {},
-    }
+/// Runs `command` to its end. A signal drops it, with any run that has not committed, and ends the process.
+fn run(command: Command, session: &Session) -> Outcome {
+    let cannot_start = |error| Error::new(ErrorKind::Limit, format!("cannot start the async runtime: {error}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let signals = Signals::listen(session.console.clone()).map_err(cannot_start)?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            () = signals.arrival() => Ok(()),
+            outcome = Box::pin(command.run(session)) => outcome,
+            never = session.console.animate() => match never {},
+        }
+    });
+    // A thread may still be reading a file that nobody wants any more.
+    runtime.shutdown_timeout(Duration::ZERO);
+    signals.command_ended();
+    outcome
 }
 
 #[cfg(test)]

@@ -14,8 +14,7 @@ use std::{
     sync::Arc,
 };
 
-use ripple_engine::{Catchment, CatchmentOptions, Result};
-use tempfile::TempDir;
+use ripple_engine::{Catchment, CatchmentOptions, Result, internal::Temporary};
 
 pub use self::{
     hydrate::hydrate,
@@ -49,7 +48,7 @@ impl Local {
     }
 
     async fn scratch(&self) -> Result<Scratch> {
-        let folder = TempDir::with_prefix("ripple-").map_err(|error| unwritable(&std::env::temp_dir(), &error))?;
+        let folder = Temporary::folder().map_err(|error| unwritable(&std::env::temp_dir(), &error))?;
         Ok(Scratch { catchment: self.open(folder.path()).await?, folder })
     }
 }
@@ -57,7 +56,7 @@ impl Local {
 /// A Catchment that is deleted when dropped.
 pub struct Scratch {
     pub catchment: Catchment,
-    folder: TempDir,
+    folder: Temporary,
 }
 
 pub fn puddles_root(definition: &Definition) -> PathBuf {

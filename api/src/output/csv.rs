@@ -2,48 +2,93 @@
 
 use arrow::{
     array::RecordBatch,
-    datatypes::{DataType, Schema},
+    datatypes::{DataType, SchemaRef},
     error::ArrowError,
 };
+use ripple_engine::{Error, ErrorKind};
 
-use super::{Encoder, json, text};
+use super::{
+    Encoder,
+    formula::{Formulas, is_formula, may_be_formula},
+    json, text,
+};
+
+/// How much of a cell an error shows.
+const MAX_SHOWN_CHARS: usize = 60;
 
 pub struct CsvEncoder {
+    schema: SchemaRef,
     delimiter: char,
-    for_spreadsheet: bool,
+    formulas: Formulas,
+    /// The number of the row being written, where the header is 0.
+    row_number: u64,
     /// The text not yet handed on, which at first is the header.
     pending: String,
 }
 
 impl CsvEncoder {
-    pub fn new(schema: &Schema, delimiter: char, for_spreadsheet: bool) -> Self {
+    pub fn new(schema: SchemaRef, delimiter: char, formulas: Formulas) -> Result<Self, ArrowError> {
         // Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-        let pending = if for_spreadsheet { "\u{feff}" } else { "" }.to_owned();
-        let mut encoder = Self { delimiter, for_spreadsheet, pending };
-        encoder.push_row(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)));
-        encoder
+        let pending = if formulas == Formulas::Escape { "\u{feff}" } else { "" }.to_owned();
+        let mut encoder = Self { schema: schema.clone(), delimiter, formulas, row_number: 0, pending };
+        encoder.push_row(&Vec::from_iter(schema.fields().iter().map(|field| Some(field.name().as_str()))))?;
+        Ok(encoder)
     }
 
-    /// Each value comes with whether it is free text.
-    fn push_row<'a>(&mut self, values: impl ExactSizeIterator<Item = (Option<&'a str>, bool)>) {
-        let alone = values.len() == 1;
-        for (index, (value, is_text)) in values.enumerate() {
-            if index > 0 {
+    fn push_row(&mut self, values: &[Option<&str>]) -> Result<(), ArrowError> {
+        let quoted_column = self.column_to_quote(values);
+        for (column, value) in values.iter().enumerate() {
+            if column > 0 {
                 self.pending.push(self.delimiter);
             }
-            // A lone NULL would be a blank line, which readers skip.
-            let Some(value) = value.or(alone.then_some("")) else { continue };
-            let starts_formula =
-                value.starts_with(['\t', '\r']) || value.trim_start().starts_with(['=', '+', '-', '@']);
-            let guard = if self.for_spreadsheet && is_text && starts_formula { "'" } else { "" };
-            let special = value.contains([',', ';', '|', '\t', '"', '\n', '\r']) || value.trim() != value;
-            if special || value.is_empty() || !guard.is_empty() {
-                self.pending.extend(["\"", guard, &value.replace('"', "\"\""), "\""]);
+            let must_quote = quoted_column == Some(column);
+            let Some(value) = value.or(must_quote.then_some("")) else { continue };
+            let escape = self.escape(column, value)?;
+            let is_special = value.contains([',', ';', '|', '\t', '"', '\n', '\r']) || value.trim() != value;
+            if must_quote || is_special || value.is_empty() || !escape.is_empty() {
+                self.pending.extend(["\"", escape, &value.replace('"', "\"\""), "\""]);
             } else {
                 self.pending.push_str(value);
             }
         }
         self.pending.push('\n');
+        self.row_number += 1;
+        Ok(())
+    }
+
+    /// Readers may take a row of NULLs for padding, and one that equals the header for a repeated header. Quotes in one
+    /// column tell them otherwise. In a column that is not text, `""` still means NULL.
+    fn column_to_quote(&self, values: &[Option<&str>]) -> Option<usize> {
+        let mut fields = self.schema.fields().iter();
+        if values.iter().all(Option::is_none) {
+            return fields.position(|field| !field.data_type().is_string() && !text::is_blob(field.data_type()));
+        }
+        let equals_header = fields.zip(values).all(|(field, value)| *value == Some(field.name()));
+        (equals_header && self.row_number > 0).then_some(0)
+    }
+
+    /// What to put before `value` so that a spreadsheet does not run it.
+    fn escape(&self, column: usize, value: &str) -> Result<&'static str, ArrowError> {
+        let field = self.schema.field(column);
+        if self.row_number > 0 && is_figure(field.data_type()) {
+            return Ok("");
+        }
+        match self.formulas {
+            Formulas::Escape if may_be_formula(value) => Ok("'"),
+            Formulas::Refuse if is_formula(value) => {
+                let cell = match self.row_number {
+                    0 => format!("the header of column {}", column + 1),
+                    row => format!("row {row}, column `{}`", field.name()),
+                };
+                let shown: String = value.chars().take(MAX_SHOWN_CHARS).collect();
+                let message = format!(
+                    "{cell} holds `{shown}`, which a spreadsheet would run as a formula; pass --for-spreadsheet to put ' \
+                     before such text, or --verbatim to write it as it is"
+                );
+                Err(ArrowError::ExternalError(Box::new(Error::new(ErrorKind::Query, message))))
+            }
+            _ => Ok(""),
+        }
     }
 }
 
@@ -51,11 +96,17 @@ impl Encoder for CsvEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
         let mut columns = Vec::new();
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let values = if field.data_type().is_nested() { json::column(field, array)? } else { text::column(array)? };
-            columns.push((values, !is_figure(field.data_type())));
+            columns.push(if field.data_type().is_nested() {
+                json::column(field, array)?
+            } else {
+                text::column(array)?
+            });
         }
+        let mut values = Vec::new();
         for row in 0..batch.num_rows() {
-            self.push_row(columns.iter().map(|(values, is_text)| (values[row].as_deref(), *is_text)));
+            values.clear();
+            values.extend(columns.iter().map(|column| column[row].as_deref()));
+            self.push_row(&values)?;
         }
         self.finish()
     }

@@ -1,13 +1,16 @@
-//! Writing rows to a file, all or nothing.
+//! Writing rows to a file or an object in a bucket, all or nothing.
 
 use std::{
-    fs::File,
+    fs::{self, File, Permissions},
     io::{self, Write},
     path::Path,
 };
 
 use flate2::{Compression, write::GzEncoder};
-use ripple_engine::{Error, ErrorKind, Result, Rows};
+use ripple_engine::{
+    Error, ErrorKind, Result, Rows,
+    internal::{Temporary, create_object},
+};
 
 use super::Style;
 
@@ -18,19 +21,48 @@ pub fn is_gzip(path: &Path) -> bool {
 /// Writes `rows` to `path` and gives their number. A failure leaves the file as it was.
 pub async fn save(rows: Rows, path: &Path, style: Style) -> Result<u64> {
     let fail = |error| unwritable(path, &error);
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    if is_url(path) {
+        let mut upload = create_object(&path.to_string_lossy())?;
+        let count = write(rows, &mut upload, path, style).await?;
+        upload.finish().map_err(fail)?;
+        return Ok(count);
+    }
     // A pipe or a device is written to, not replaced.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return write(rows, File::create(path).map_err(fail)?, path, style).await;
     }
-    let folder = target.parent().unwrap_or(Path::new(""));
-    let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).map_err(fail)?;
-    if let Ok(replaced) = target.metadata() {
-        draft.as_file().set_permissions(replaced.permissions()).map_err(fail)?;
-    }
-    let count = write(rows, draft.as_file(), path, style).await?;
-    draft.persist(target).map_err(|error| fail(error.error))?;
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(fail)?;
+    let folder = target.parent().unwrap_or(&target);
+    let draft = Temporary::file_in(folder).map_err(fail)?;
+    let file = File::options().write(true).open(draft.path()).map_err(fail)?;
+    let count = write(rows, &file, path, style).await?;
+    publish(&file, draft.path(), &target, folder).map_err(fail)?;
     Ok(count)
+}
+
+fn is_url(path: &Path) -> bool {
+    path.to_string_lossy().contains("://")
+}
+
+/// Gives the complete `file` at `draft` the name `target`. A power cut leaves the old file or the new one, whole.
+fn publish(file: &File, draft: &Path, target: &Path, folder: &Path) -> io::Result<()> {
+    let permissions =
+        target.metadata().map(|replaced| replaced.permissions()).or_else(|_| new_file_permissions(folder))?;
+    file.sync_all()?;
+    // Some file systems have no permissions to set.
+    if file.metadata()?.permissions() != permissions {
+        file.set_permissions(permissions)?;
+    }
+    fs::rename(draft, target)?;
+    // The file is in place now, and not every system can sync a folder.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+/// The permissions that an ordinary new file in `folder` gets.
+fn new_file_permissions(folder: &Path) -> io::Result<Permissions> {
+    let probe = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    Ok(probe.as_file().metadata()?.permissions())
 }
 
 async fn write(rows: Rows, mut file: impl Write, path: &Path, style: Style) -> Result<u64> {
@@ -46,6 +78,10 @@ async fn write(rows: Rows, mut file: impl Write, path: &Path, style: Style) -> R
 
 /// The error for a file or folder outside the Catchment that cannot be written.
 pub fn unwritable(path: &Path, error: &io::Error) -> Error {
+    if is_url(path) {
+        let message = format!("cannot write {}: {error}; check the URL and the credentials", path.display());
+        return Error::new(ErrorKind::Storage, message);
+    }
     let advice = "check that its folder exists, may be written to and has room";
     Error::new(ErrorKind::Storage, format!("cannot write {}: {}; {advice}", path.display(), error.kind()))
 }

@@ -93,6 +93,10 @@ impl EncoderFactory for AsStrings {
                 let values = text::styled(array, &FormatOptions::new().with_display_error(false))?;
                 values.into_iter().map(|value| value.map(|text| format!("\"{text}\""))).collect()
             }
+            blob if text::is_blob(blob) => {
+                let quoted = |text: String| serde_json::Value::from(text).to_string();
+                text::column(array)?.into_iter().map(|value| value.map(quoted)).collect()
+            }
             DataType::Map(_, _) if !array.as_map().key_type().is_string() => {
                 let value = Field::new("value", array.as_map().value_type().clone(), true);
                 let keyed =

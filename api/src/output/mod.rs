@@ -2,6 +2,7 @@
 
 mod csv;
 mod file;
+mod formula;
 mod json;
 mod parquet;
 pub mod table;
@@ -14,7 +15,13 @@ use clap::ValueEnum;
 use futures::TryStreamExt;
 use ripple_engine::{Error, ErrorKind, Result, Rows};
 
-pub use self::file::{save, unwritable};
+pub use self::{
+    file::{save, unwritable},
+    formula::Formulas,
+};
+
+/// As text, a value takes far more memory than in a batch, so a wide batch is encoded in slices of this many values.
+const MAX_SLICE_VALUES: usize = 1 << 18;
 
 /// A way to write rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -40,15 +47,14 @@ impl Format {
 #[derive(Debug, Clone, Copy)]
 pub struct Style {
     pub format: Format,
-    /// Keeps a spreadsheet from running text as a formula.
-    pub for_spreadsheet: bool,
+    pub formulas: Formulas,
     /// How much of a table to show.
     pub frame: table::Frame,
 }
 
 impl From<Format> for Style {
     fn from(format: Format) -> Self {
-        Self { format, for_spreadsheet: false, frame: table::Frame::default() }
+        Self { format, formulas: Formulas::default(), frame: table::Frame::default() }
     }
 }
 
@@ -64,8 +70,8 @@ impl Style {
     fn encoder(self, schema: SchemaRef) -> Result<Box<dyn Encoder>, ArrowError> {
         Ok(match self.format {
             Format::Table => Box::new(table::TableEncoder::new(schema, self.frame)),
-            Format::Csv => Box::new(csv::CsvEncoder::new(&schema, ',', self.for_spreadsheet)),
-            Format::Tsv => Box::new(csv::CsvEncoder::new(&schema, '\t', self.for_spreadsheet)),
+            Format::Csv => Box::new(csv::CsvEncoder::new(schema, ',', self.formulas)?),
+            Format::Tsv => Box::new(csv::CsvEncoder::new(schema, '\t', self.formulas)?),
             Format::Json => Box::new(json::JsonEncoder::array()),
             Format::Jsonl => Box::new(json::JsonEncoder::lines()),
             Format::Parquet => Box::new(parquet::ParquetEncoder::new(schema)),
@@ -82,7 +88,11 @@ impl Style {
         let mut count = 0;
         while let Some(batch) = rows.try_next().await? {
             count += batch.num_rows() as u64;
-            write(&encoder.encode(&batch).map_err(unprintable)?)?;
+            let slice_rows = (MAX_SLICE_VALUES / batch.num_columns().max(1)).max(1);
+            for start in (0..batch.num_rows()).step_by(slice_rows) {
+                let slice = batch.slice(start, slice_rows.min(batch.num_rows() - start));
+                write(&encoder.encode(&slice).map_err(unprintable)?)?;
+            }
         }
         write(&encoder.finish().map_err(unprintable)?)?;
         Ok(count)
@@ -91,6 +101,11 @@ impl Style {
 
 /// The error for values that a format has no way to write.
 pub fn unprintable(error: ArrowError) -> Error {
+    if let ArrowError::ExternalError(cause) = &error
+        && let Some(ours) = cause.downcast_ref::<Error>()
+    {
+        return ours.clone();
+    }
     Error::new(ErrorKind::Query, format!("cannot write the rows in this format ({error}); cast the column to VARCHAR"))
 }
 
@@ -123,8 +138,22 @@ mod tests {
     }
 
     #[test]
+    fn csv_marks_rows_that_a_reader_would_pass_over() {
+        assert_eq!(written(Format::Csv, vec![("x", texts(&[None, Some(""), Some("x")]))]), "x\n\n\"\"\n\"x\"\n");
+        let nulls = vec![("x", texts(&[None])), ("n", Arc::new(Float64Array::from(vec![None])))];
+        assert_eq!(written(Format::Csv, nulls), "x,n\n,\"\"\n");
+    }
+
+    #[test]
+    fn a_blob_is_written_as_duckdb_writes_it() {
+        let blobs = || vec![("b", Arc::new(arrow::array::BinaryArray::from_vec(vec![b"a\0\\\xff"])) as ArrayRef)];
+        assert_eq!(written(Format::Csv, blobs()), "b\na\\x00\\x5C\\xFF\n");
+        assert_eq!(written(Format::Jsonl, blobs()).trim(), r#"{"b":"a\\x00\\x5C\\xFF"}"#);
+    }
+
+    #[test]
     fn a_spreadsheet_gets_no_formula_but_keeps_negative_numbers() {
-        let style = Style { for_spreadsheet: true, ..Format::Csv.into() };
+        let style = Style { formulas: Formulas::Escape, ..Format::Csv.into() };
         let columns =
             vec![("=h", texts(&[Some("=1+1"), Some(" @x")])), ("n", Arc::new(Float64Array::from(vec![-1.5; 2])))];
         assert_eq!(written(style, columns), "\u{feff}\"'=h\",n\n\"'=1+1\",-1.5\n\"' @x\",-1.5\n");

@@ -11,7 +11,9 @@ use ripple_engine::internal::ParquetForm;
 use super::Encoder;
 
 /// A row group is held in memory until it is complete.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_BYTES: usize = 32 << 20;
+/// Each column has its own dictionary and its own zstd context, which in a wider file would fill the memory.
+const MAX_ZSTD_COLUMNS: usize = 128;
 
 pub struct ParquetEncoder {
     schema: SchemaRef,
@@ -32,8 +34,8 @@ impl ParquetEncoder {
             Some(open) => open,
             None => {
                 let form = ParquetForm::portable(&self.schema, &self.held);
-                let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-                let writer = form.writer(Vec::new(), ArrowWriterOptions::new().with_properties(properties.build()))?;
+                let writer =
+                    form.writer(Vec::new(), ArrowWriterOptions::new().with_properties(properties(&self.schema)))?;
                 (form, writer)
             }
         };
@@ -45,6 +47,14 @@ impl ParquetEncoder {
             }
         }
         Ok(writer)
+    }
+}
+
+fn properties(schema: &SchemaRef) -> WriterProperties {
+    let builder = WriterProperties::builder();
+    match schema.flattened_fields().len() {
+        ..=MAX_ZSTD_COLUMNS => builder.set_compression(Compression::ZSTD(ZstdLevel::default())).build(),
+        _ => builder.set_compression(Compression::SNAPPY).set_dictionary_enabled(false).build(),
     }
 }
 

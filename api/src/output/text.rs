@@ -20,7 +20,27 @@ const STYLE: FormatOptions<'static> = FormatOptions::new()
 
 /// The values of a column, `None` for NULL.
 pub fn column(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+    if is_blob(array.data_type()) {
+        let blobs = cast(array, &DataType::LargeBinary)?;
+        return Ok(blobs.as_binary::<i64>().iter().map(|blob| blob.map(blob_text)).collect());
+    }
     styled(array, &STYLE)
+}
+
+pub fn is_blob(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
+}
+
+/// A BLOB as a cast to VARCHAR writes it, so that a cast back gives the same bytes.
+fn blob_text(blob: &[u8]) -> String {
+    let mut text = String::with_capacity(blob.len());
+    for &byte in blob {
+        match byte {
+            b' '..=b'~' if !b"\\'\"".contains(&byte) => text.push(byte.into()),
+            _ => text.push_str(&format!("\\x{byte:02X}")),
+        }
+    }
+    text
 }
 
 /// As [`column()`], in another style.

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod export;
+mod limits;
 mod load;
 mod local;
 mod manual;

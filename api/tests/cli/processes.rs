@@ -134,3 +134,39 @@ fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
     assert!(signal.unwrap().success());
     assert_eq!(watcher.0.wait().unwrap().code(), Some(130));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_signal_leaves_no_temporary_or_uncommitted_file() {
+    use std::os::unix::fs::PermissionsExt;
+
+    const SLOW: &str = "SELECT md5(repeat(range::VARCHAR, 100)) AS x FROM range(5000000)";
+    let cases = [
+        (format!("query '{SLOW}' --output out/rows.csv"), "out", "TERM", 143),
+        ("pond run".to_owned(), "tmp", "INT", 130),
+        ("run".to_owned(), "catchment/ponds/sales/data", "TERM", 143),
+    ];
+    for (line, watched, signal, code) in cases {
+        let sandbox = Sandbox::new();
+        sandbox.pond(&format!("[ripples.big]\nquery = '{SLOW}'\nwrite = 'overwrite'"));
+        std::fs::create_dir_all(sandbox.path(watched)).unwrap();
+        std::fs::create_dir_all(sandbox.path("tmp")).unwrap();
+        let mut child = Running(sandbox.command(&line).env("TMPDIR", sandbox.path("tmp")).spawn().unwrap());
+        let entries = || Vec::from_iter(sandbox.path(watched).read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        while entries().is_empty() {
+            assert!(child.0.try_wait().unwrap().is_none(), "{line} ended early");
+            thread::sleep(Duration::from_millis(5));
+        }
+        thread::sleep(Duration::from_millis(100));
+        if !watched.starts_with("catchment") {
+            assert_eq!(entries()[0].metadata().unwrap().permissions().mode() & 0o077, 0, "{line}");
+        }
+        let kill = Command::new("sh").args(["-c", "kill -$0 $1", signal, &child.0.id().to_string()]).status();
+        assert!(kill.unwrap().success());
+        assert_eq!(child.0.wait().unwrap().code(), Some(code), "{line}");
+        assert!(
+            sandbox.files(watched).is_empty() && sandbox.path("tmp").read_dir().unwrap().next().is_none(),
+            "{line}"
+        );
+    }
+}

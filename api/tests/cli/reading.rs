@@ -13,10 +13,10 @@ fn every_export_format_loads_back_as_it_was() {
     let sandbox = Sandbox::new();
     sandbox.load("src.t", AWKWARD, "--pk id");
     for file in ["t.parquet", "t.csv", "t.tsv", "t.json", "t.jsonl", "t.csv.gz"] {
-        assert_eq!(sandbox.json(&format!("export src.t {file}"))["rows"], 4);
+        assert_eq!(sandbox.json(&format!("export src.t {file} --verbatim"))["rows"], 4);
         assert_eq!(sandbox.strategies(&format!("load src.t {file}")), "t:unchanged", "{file}");
     }
-    assert_eq!(sandbox.ok("query 'FROM src.t ORDER BY id' --format csv"), AWKWARD);
+    assert_eq!(sandbox.ok("query 'FROM src.t ORDER BY id' --format csv --verbatim"), AWKWARD);
     sandbox.ok("export src.t sheet.csv --for-spreadsheet");
     assert!(sandbox.read("sheet.csv").contains("4,\"'=1+1\",-2.0,"));
     sandbox.fails("export src.t t.xlsx", "query", &["--format"]);

@@ -86,3 +86,14 @@ fn verify_fails_on_an_output_that_is_wrong_and_a_recompute_mends_it() {
     sandbox.ok("run --no-ivm");
     sandbox.ok("verify");
 }
+
+#[test]
+fn the_files_of_a_ponds_last_table_are_collected_too() {
+    let sandbox = Sandbox::new();
+    for command in ["compact --grace 0s", "compact solo --grace 0s"] {
+        sandbox.load("solo.t", "id\n1\n", "--pk id");
+        sandbox.ok("drop solo.t");
+        sandbox.ok(command);
+        assert!(sandbox.files("catchment/ponds/solo/data").is_empty());
+    }
+}

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use ripple_storage::{
-    Snapshot, Transaction,
-    compact::{collect_garbage, compact_table, has_stale_orphans},
+    Env, Snapshot, Transaction,
+    compact::{Collected, collect_garbage, compact_table, has_stale_orphans, trim_table},
     index::Index,
 };
 use serde::Serialize;
 
 use super::{Attempts, Catchment, Turn};
 use crate::{
-    IntoNames, Result,
+    Error, ErrorKind, IntoNames, Result,
     job::{self, awaitable},
     source::Source,
 };
@@ -63,12 +63,13 @@ impl Catchment {
     /// retained history change, and no consumer has to recompute. If a run commits first, it starts again.
     ///
     /// # Errors
-    /// If a table that it is given does not exist, the store fails, or runs keep committing first.
+    /// If a table that it is given does not exist, the store fails, or runs keep committing first. On a full disk it
+    /// first frees all that it can, and fails only if some table still cannot be written again.
     pub fn compact(&self, pond: impl Into<String>) -> Compact {
         Compact { catchment: self.clone(), pond: pond.into(), tables: None, grace: self.shared.grace }
     }
 
-    /// Reads every file of `pond` against its checksums.
+    /// Reads every file of `pond` against its checksums. In a bucket it reads the objects themselves, never the cache.
     ///
     /// # Errors
     /// A damaged or missing manifest or data file is an [`ErrorKind::Storage`](crate::ErrorKind::Storage) that names it.
@@ -87,7 +88,9 @@ impl Catchment {
             lost_indexes.dedup();
             Ok(FileCheck { files: pond.manifest().files().len() as u64, bytes: env.bytes_read(), lost_indexes })
         };
-        self.with_pond(pond, check).await
+        let store = self.shared.store.uncached().unwrap_or_else(|| self.shared.store.clone());
+        let pond = pond.to_owned();
+        job::run(move || check(&Snapshot::latest(&store, &pond)?)).await
     }
 }
 
@@ -114,18 +117,24 @@ impl Compact {
 
     fn execute(self, turn: &Turn) -> Result<Compacted> {
         let shared = &self.catchment.shared;
-        let (env, store) = (&shared.env, &shared.store);
-        let exists = Snapshot::latest(store, &self.pond)?.manifest().version > 0;
-        let txn = Transaction::begin(env, store, &self.pond, exists.then_some(turn.wait))?;
-        let before = txn.base().clone();
-        let stored_name = |table: &String| Ok(Source::get(store, &before, table)?.view.name().to_owned());
-        let named = self.tables.map(|tables| tables.iter().map(stored_name).collect::<Result<Vec<_>>>()).transpose()?;
-        for table in named.unwrap_or_else(|| before.manifest().tables.keys().cloned().collect()) {
-            compact_table(env, &txn, &table)?;
-        }
-        let commits = txn.has_changes() || (txn.has_turn() && has_stale_orphans(env, &before, self.grace)?);
-        let after = if commits { txn.commit(serde_json::Value::Null)? } else { before.clone() };
-        let deleted = collect_garbage(env, &after, self.grace)?;
+        let before = Snapshot::latest(&shared.store, &self.pond)?;
+        let stored_name = |table: &String| Ok(Source::get(&shared.store, &before, table)?.view.name().to_owned());
+        let tables = match &self.tables {
+            Some(tables) => tables.iter().map(stored_name).collect::<Result<Vec<_>>>()?,
+            None => before.manifest().tables.keys().cloned().collect(),
+        };
+        // A folder that holds only bare files is another tool's, and gets no lock file.
+        let is_ours = before.manifest().version > 0 || has_stale_orphans(&shared.env, &before, Duration::ZERO)?;
+        let wait = is_ours.then_some(turn.wait);
+
+        let (after, deleted) = match self.commit(wait, &tables, compact_table) {
+            Ok(after) => {
+                let deleted = collect_garbage(&shared.env, &after, self.grace)?;
+                (after, deleted)
+            }
+            Err(error) if error.kind() == ErrorKind::Storage => self.compact_stepwise(wait, &tables)?,
+            Err(error) => return Err(error),
+        };
         Ok(Compacted {
             pond: after.folder().pond().to_owned(),
             version: after.manifest().version,
@@ -135,4 +144,51 @@ impl Compact {
             deleted_bytes: deleted.bytes,
         })
     }
+
+    /// Applies `step` to each of `tables`, and commits the result if there is one.
+    fn commit(&self, wait: Option<Duration>, tables: &[String], step: Step) -> Result<Snapshot> {
+        let shared = &self.catchment.shared;
+        let txn = Transaction::begin(&shared.env, &shared.store, &self.pond, wait)?;
+        tables.iter().try_for_each(|table| step(&shared.env, &txn, table))?;
+        if txn.has_changes() || (!txn.has_rival() && has_stale_orphans(&shared.env, txn.base(), self.grace)?) {
+            return Ok(txn.commit(serde_json::Value::Null)?);
+        }
+        Ok(txn.base().clone())
+    }
+
+    /// For a disk that may be full: first frees what takes no room to free, and then compacts one table at a time,
+    /// the smallest first, so that each can use the space that the others have given up.
+    fn compact_stepwise(&self, wait: Option<Duration>, tables: &[String]) -> Result<(Snapshot, Collected)> {
+        let shared = &self.catchment.shared;
+        let mut head = Snapshot::latest(&shared.store, &self.pond)?;
+        let mut deleted = collect_garbage(&shared.env, &head, self.grace)?;
+        let mut by_size = tables.to_vec();
+        let size = |name: &String| {
+            head.manifest().table(name).map(|(_, table)| table.files().map(|file| file.bytes).sum::<u64>())
+        };
+        by_size.sort_by_key(size);
+
+        let compactions = by_size.chunks(1).map(|table| (table, compact_table as Step));
+        let mut failure = None;
+        for (tables, step) in [(tables, trim_table as Step)].into_iter().chain(compactions) {
+            match self.commit(wait, tables, step) {
+                Ok(after) => {
+                    head = after;
+                    deleted += collect_garbage(&shared.env, &head, self.grace)?;
+                }
+                Err(error) if error.kind() == ErrorKind::Storage => failure = failure.or(Some(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(error) = failure else { return Ok((head, deleted)) };
+        let message = format!(
+            "Pond `{}` is not fully compacted, though {} bytes of garbage were freed: {error}. If the disk is full, a \
+             shorter grace period or dropping a table frees more",
+            self.pond, deleted.bytes
+        );
+        Err(Error::new(ErrorKind::Storage, message))
+    }
 }
+
+/// What a compaction does to one table.
+type Step = fn(&Env, &Transaction, &str) -> ripple_storage::Result<()>;

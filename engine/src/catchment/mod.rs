@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub wait_for_turn: Duration,
     pub turns: turns::Turns,
     pub progress: options::OnProgress,
+    pub warnings: options::OnWarning,
 }
 
 impl Catchment {

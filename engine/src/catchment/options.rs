@@ -25,6 +25,7 @@ pub struct CatchmentOptions {
     grace: Duration,
     wait_for_turn: Duration,
     progress: OnProgress,
+    warnings: OnWarning,
     cache_folder: Option<PathBuf>,
     cache_bytes: u64,
     cluster: Option<String>,
@@ -64,6 +65,27 @@ impl fmt::Debug for OnProgress {
     }
 }
 
+#[derive(Clone)]
+pub(crate) struct OnWarning(Arc<dyn Fn(&str) + Send + Sync>);
+
+impl OnWarning {
+    pub fn warn(&self, message: &str) {
+        self.0(message);
+    }
+}
+
+impl Default for OnWarning {
+    fn default() -> Self {
+        Self(Arc::new(|message| tracing::warn!("{message}")))
+    }
+}
+
+impl fmt::Debug for OnWarning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
 impl Default for CatchmentOptions {
     fn default() -> Self {
         Self {
@@ -72,6 +94,7 @@ impl Default for CatchmentOptions {
             grace: Duration::from_secs(3600),
             wait_for_turn: Duration::from_secs(10),
             progress: OnProgress::default(),
+            warnings: OnWarning::default(),
             cache_folder: None,
             cache_bytes: 8 << 30,
             cluster: None,
@@ -104,6 +127,12 @@ impl CatchmentOptions {
     /// Calls `report` as rows go into a table. It runs on the engine's threads, so keep it short.
     pub fn on_progress(self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         Self { progress: OnProgress(Some(Arc::new(report))), ..self }
+    }
+
+    /// Calls `report` for trouble that does not fail a run, such as garbage that the store refuses to delete. By default
+    /// it becomes a `tracing` warning.
+    pub fn on_warning(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warnings: OnWarning(Arc::new(report)), ..self }
     }
 
     /// Where pieces of a bucket's files are kept between runs. Processes may share the folder, and it may be deleted at
@@ -188,10 +217,12 @@ impl CatchmentOptions {
 
     pub(crate) fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Catchment> {
         let (env, full) = (self.env(clock), FullExecutor::default());
-        let Self { grace, wait_for_turn, progress, cluster, .. } = self;
+        let Self { grace, wait_for_turn, progress, warnings, cluster, .. } = self;
         let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
         let turns = Default::default();
-        Ok(Catchment { shared: Arc::new(Shared { store, env, full, cluster, grace, wait_for_turn, turns, progress }) })
+        Ok(Catchment {
+            shared: Arc::new(Shared { store, env, full, cluster, grace, wait_for_turn, turns, progress, warnings }),
+        })
     }
 
     pub(crate) fn env(&self, clock: Arc<dyn Clock>) -> Env {

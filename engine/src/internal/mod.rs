@@ -3,6 +3,7 @@
 
 #![allow(clippy::missing_errors_doc, reason = "these are not part of the documentation")]
 
+mod export;
 mod objects;
 
 use std::sync::Arc;
@@ -12,8 +13,10 @@ pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, same, strip_su
 pub use ripple_storage::schema::{
     ParquetForm, cast_exactly, common_type, conform, ipc_logical_types, parquet_logical_types,
 };
-use ripple_storage::{Clock, TableView, store::Store};
+use ripple_storage::{Clock, Snapshot, TableView, store::Store};
+pub use ripple_storage::{Temporary, cleanup};
 
+pub use self::export::create_object;
 pub use self::objects::{Object, Objects};
 use crate::{
     Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
@@ -33,6 +36,12 @@ pub fn tables_read(sql: &str) -> Result<Vec<String>> {
 /// Refuses a name that a Pond or table (`what`) cannot have.
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(ripple_storage::names::check(what, name)?)
+}
+
+/// The names of all Ponds that have a folder, even those that have no table.
+pub async fn pond_folders(catchment: &Catchment) -> Result<Vec<String>> {
+    let store = catchment.shared.store.clone();
+    blocking(move || Ok(Snapshot::ponds(&store)?)).await
 }
 
 /// Opens a Catchment over a store and a clock that a test controls.

@@ -309,7 +309,9 @@ impl Run {
             }
             let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
             report.requests = requests();
-            collect_if_due(&self.shared.env, &base, &head, self.shared.grace);
+            if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {
+                self.shared.warnings.warn(&format!("the run has committed, but its Pond's garbage stays: {error}"));
+            }
         }
         Ok(report)
     }

@@ -2,16 +2,20 @@
 //!
 //! Call the version that was current when the grace period began the *floor*. Readers may hold it or any later one. A
 //! file written for a version up to the floor, and not named by the floor, is named by no later version either: each
-//! manifest takes its files from the one before, or writes them for itself. Files for later versions are never touched,
-//! so a writer that can still commit loses none.
+//! manifest takes its files from the one before, or writes them for itself. Files for versions that do not exist yet are
+//! never touched, so a writer that can still commit loses none.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    time::Duration,
+};
 
 use super::policy::{self, COLLECT_EVERY, KEPT_MANIFESTS};
 use crate::{
     Env, Error, Result, Snapshot, Staging, Stamp,
+    chain::{HEAD, Hint, MANIFESTS, read_manifest, version_of_manifest},
     manifest::Manifest,
-    snapshot::{HEAD, MANIFESTS, read_manifest, version_of_manifest, write_hint},
+    staging::StagedFile,
     store::{Folder, Listed},
 };
 
@@ -24,12 +28,19 @@ pub struct Collected {
     pub bytes: u64,
 }
 
-/// Collects garbage if the commit from `previous` to `head` is due to. The commit stands whatever happens here.
-pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) {
-    let collect = |is_due: bool| is_due.then(|| collect_garbage(env, head, grace)).transpose();
-    if let Err(error) = is_due(previous, head, grace).and_then(collect) {
-        tracing::warn!(%error, "garbage stays until a later run");
+impl std::ops::AddAssign for Collected {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes += other.bytes;
     }
+}
+
+/// Collects garbage if the commit from `previous` to `head` is due to. The commit stands even if this fails.
+pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<()> {
+    if is_due(previous, head, grace)? {
+        collect_garbage(env, head, grace)?;
+    }
+    Ok(())
 }
 
 fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool> {
@@ -44,51 +55,110 @@ fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool>
     Ok(last_chance.is_none_or(|last| !policy::is_too_soon(last.committed, head.committed, grace)))
 }
 
-/// Deletes the garbage of the Pond that has reached at least `head`.
+/// Deletes the garbage of the Pond that has reached at least `head`. If the store refuses to delete a data or index
+/// file, the others still go.
 pub fn collect_garbage(env: &Env, head: &Snapshot, grace: Duration) -> Result<Collected> {
     let folder = head.folder();
+    let head = head.manifest();
     let mut manifests = folder.list(MANIFESTS)?;
     manifests.sort_by(|a, b| a.name.cmp(&b.name));
-    let versions = manifests.iter().filter_map(|found| version_of_manifest(&found.name));
-    let versions: Vec<u64> = versions.filter(|version| *version <= head.manifest().version).collect();
-    let Some(floor) = floor(folder, &versions, cutoff(env, grace))? else { return Ok(Collected::default()) };
+    let floor = floor(folder, &versions_leading_to(head.version, &manifests), cutoff(env, grace))?.unwrap_or_default();
 
-    // No name is used twice, and a disk that ignores letter case may list a table's folder in another spelling.
-    let needed: HashSet<&str> = floor.files().into_iter().filter_map(|file| file.rsplit('/').next()).collect();
-    let mut garbage = staged_files(folder)?;
-    garbage.retain(|(_, version, found)| *version <= floor.version && !needed.contains(found.name.as_str()));
-    let oldest_kept = floor.version.min((head.manifest().version + 1).saturating_sub(KEPT_MANIFESTS));
-    if versions.first().is_some_and(|oldest| *oldest < oldest_kept) {
-        // A crash may undo any of the deletions, so the hint must already be past them all.
-        let hint = write_hint(folder, head.manifest().version).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
-        hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
-    }
-    let outdated = |found: &Listed| match found.name.strip_suffix(".tmp").and_then(|draft| draft.rsplit_once('.')) {
-        Some((name, _)) => version_of_manifest(name).is_some_and(|version| version < floor.version),
-        None => version_of_manifest(&found.name).is_some_and(|version| version < oldest_kept),
-    };
-    let manifests = manifests.into_iter().filter(outdated).map(|found| (format!("{MANIFESTS}/{}", found.name), found));
+    let files = Staging::list_all(folder)?;
+    let uncommitted = never_committed(folder, &files, floor.version, head)?;
+    // After a restore, an old manifest may be from another history. The files of `head` are safe even then.
+    let needed: HashSet<&str> = file_names(&floor).chain(file_names(head)).collect();
+    let (garbage, kept): (Vec<_>, Vec<_>) = files.iter().partition(|file| {
+        let name = file.listed.name.as_str();
+        (file.version <= floor.version || uncommitted.contains(name)) && !needed.contains(name)
+    });
 
-    let mut collected = Collected::default();
-    for (file, found) in garbage.into_iter().map(|(file, _, found)| (file, found)).chain(manifests) {
-        folder
-            .store()
-            .delete(&folder.path(&file))
-            .map_err(|error| Error::io("delete", &folder.locate(&file), error))?;
-        collected = Collected { files: collected.files + 1, bytes: collected.bytes + found.bytes };
-    }
+    let paths = |files: &[&StagedFile]| Vec::from_iter(files.iter().map(|file| file.path.clone()));
+    folder.retain_cached(&paths(&kept));
+    let files_deleted = folder.delete_all(&paths(&garbage));
+    let mut collected = collect_manifests(folder, manifests, floor.version, head.version)?;
+    files_deleted?;
+    collected += sum(garbage.iter().map(|file| &file.listed));
     Ok(collected)
+}
+
+/// No name is used twice, and a disk that ignores letter case may list a table's folder in another spelling. So files
+/// are compared by name, not by path.
+fn file_names(manifest: &Manifest) -> impl Iterator<Item = &str> {
+    manifest.files().into_iter().filter_map(|file| file.rsplit('/').next())
+}
+
+/// The names of files that were written for a version after `floor` by a run that was killed or overtaken. No reader
+/// knows of them, so they need no grace period.
+fn never_committed<'a>(
+    folder: &Folder,
+    files: &'a [StagedFile],
+    floor: u64,
+    head: &Manifest,
+) -> Result<HashSet<&'a str>> {
+    let mut by_version = BTreeMap::<u64, Vec<&StagedFile>>::new();
+    for file in files.iter().filter(|file| floor < file.version && file.version <= head.version) {
+        by_version.entry(file.version).or_default().push(file);
+    }
+    let mut names = HashSet::new();
+    for (version, files) in by_version {
+        // The files of a version's only writer are nearly always committed, which is not worth a read to find out.
+        let writers: BTreeSet<u64> = files.iter().map(|file| file.writer).collect();
+        let manifest = match version == head.version {
+            true => Some(head.clone()),
+            false if writers.len() > 1 => read_manifest(folder, version)?,
+            false => None,
+        };
+        if let Some(manifest) = manifest {
+            let committed: HashSet<&str> = file_names(&manifest).collect();
+            names.extend(files.iter().map(|file| file.listed.name.as_str()).filter(|name| !committed.contains(name)));
+        }
+    }
+    Ok(names)
+}
+
+/// Deletes those of `manifests`, which are in order, that are neither history nor needed by a reader.
+fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, head: u64) -> Result<Collected> {
+    let oldest_kept = floor.min((head + 1).saturating_sub(KEPT_MANIFESTS));
+    manifests.retain(|found| match found.name.strip_suffix(".tmp").and_then(|draft| draft.rsplit_once('.')) {
+        Some((name, _)) => version_of_manifest(name).is_some_and(|version| version < floor),
+        None => version_of_manifest(&found.name).is_some_and(|version| version < oldest_kept),
+    });
+    if manifests.is_empty() {
+        return Ok(Collected::default());
+    }
+    // A crash may undo any of the deletions, so the hint must already be past them all.
+    let hint = Hint::write(folder, head).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
+    hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
+    let paths: Vec<_> = manifests.iter().map(|found| format!("{MANIFESTS}/{}", found.name)).collect();
+    // On disk they go strictly oldest first, which a commit relies on there.
+    let together = if folder.is_remote() { paths.len() } else { 1 };
+    paths.chunks(together).try_for_each(|paths| folder.delete_all(paths))?;
+    Ok(sum(manifests.iter()))
+}
+
+fn sum<'a>(files: impl ExactSizeIterator<Item = &'a Listed>) -> Collected {
+    Collected { files: files.len() as u64, bytes: files.map(|file| file.bytes).sum() }
 }
 
 /// Whether a writer that wrote nothing during `grace` left files for the version after `head`. They become garbage
 /// once any other commit takes that version.
 pub fn has_stale_orphans(env: &Env, head: &Snapshot, grace: Duration) -> Result<bool> {
-    let orphans = staged_files(head.folder())?.into_iter().filter(|(_, version, _)| *version > head.manifest().version);
-    Ok(orphans.map(|(_, _, found)| found.modified).max().is_some_and(|latest| latest <= cutoff(env, grace)))
+    let next_version = head.manifest().version + 1;
+    let orphans = Staging::list_all(head.folder())?.into_iter().filter(|file| file.version == next_version);
+    Ok(orphans.map(|file| file.listed.modified).max().is_some_and(|latest| latest <= cutoff(env, grace)))
 }
 
 fn cutoff(env: &Env, grace: Duration) -> Stamp {
     env.clock().now().saturating_sub(grace.as_micros().try_into().unwrap_or(Stamp::MAX))
+}
+
+/// The versions in `manifests` that lead to `head` without a gap, in order.
+fn versions_leading_to(head: u64, manifests: &[Listed]) -> Vec<u64> {
+    let listed: HashSet<u64> = manifests.iter().filter_map(|found| version_of_manifest(&found.name)).collect();
+    let mut versions: Vec<u64> = (1..=head).rev().take_while(|version| listed.contains(version)).collect();
+    versions.reverse();
+    versions
 }
 
 /// The newest of `versions` that was committed by `cutoff`.
@@ -108,15 +178,4 @@ fn floor(folder: &Folder, versions: &[u64], cutoff: Stamp) -> Result<Option<Mani
     let continued =
         is_head || read_manifest(folder, floor.version + 1)?.is_some_and(|next| next.parent == floor.writer);
     Ok(continued.then_some(floor))
-}
-
-/// Every data and index file that a run wrote, with the version that it was written for.
-fn staged_files(folder: &Folder) -> Result<Vec<(String, u64, Listed)>> {
-    let tables = folder.list("data")?.into_iter().filter(|found| found.is_folder);
-    let mut files = Vec::new();
-    for place in tables.map(|table| format!("data/{}", table.name)).chain(["state".to_owned()]) {
-        let ours = |found: Listed| Some((format!("{place}/{}", found.name), Staging::version_of(&found.name)?, found));
-        files.extend(folder.list(&place)?.into_iter().filter_map(ours));
-    }
-    Ok(files)
 }

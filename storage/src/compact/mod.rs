@@ -14,8 +14,8 @@ use std::sync::Arc;
 pub use garbage::{Collected, collect_garbage, collect_if_due, has_stale_orphans};
 
 use crate::{
-    Env, Error, Result, TableView, Transaction,
-    index::{Index, IndexWriter},
+    Env, Result, TableView, Transaction,
+    index::IndexWriter,
     manifest::{Mode, Output, Table},
     names::OFFSET_SUFFIX,
 };
@@ -51,24 +51,35 @@ pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
     let (view, _) = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
-    let writer = IndexWriter::new(env, txn.staging());
-    // A lost index is left for the next write to find, report and rebuild.
-    let merge = |index: &Index| match writer.compact(index) {
-        Err(Error::StateLost(_)) => Ok(index.clone()),
-        merged => merged,
-    };
-    let table =
-        Table { key_index: view.table().key_index.as_ref().map(merge).transpose()?, ..Table::clone(view.table()) };
+    let mut table = Table::clone(view.table());
     let mut output = snapshot.manifest().outputs.get(name).map(|output| Output::clone(output));
-    for index in output.iter_mut().flat_map(|output| output.indexes.values_mut()) {
-        *index = merge(index)?;
-    }
+    let state = output.iter_mut().flat_map(|output| output.indexes.values_mut());
+    let writer = IndexWriter::new(env, txn.staging());
+    writer.compact(table.key_index.iter_mut().chain(state).collect())?;
     writer.finish()?;
     txn.edit(|manifest| {
         manifest.tables.insert(name.clone(), Arc::new(table));
         manifest.outputs.extend(output.map(|output| (name.clone(), Arc::new(output))));
     });
     Ok(())
+}
+
+/// Drops the segments of the table `name` that have expired. Unlike [`compact_table`], it writes no file.
+pub fn trim_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
+    let snapshot = txn.snapshot();
+    let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
+    let view = TableView::new(snapshot.folder().clone(), name, table.clone());
+    let view = recount_ledger(retention::trim(env, &view, txn.staging().stamp())?);
+    txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
+    Ok(())
+}
+
+/// A ledger's rows are those in its files.
+fn recount_ledger(view: TableView) -> TableView {
+    match view.table().mode {
+        Mode::Ledger => view.with(Table { rows: view.table().logged_rows(), ..Table::clone(view.table()) }),
+        _ => view,
+    }
 }
 
 /// The table afterwards, and whether it was folded.
@@ -88,8 +99,5 @@ fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Re
     if thorough && policy::holds_expired_runs(view.table()) {
         view = log::merge(env, staging, &view, 0..1)?;
     }
-    if view.table().mode == Mode::Ledger {
-        view = view.with(Table { rows: view.table().logged_rows(), ..Table::clone(view.table()) });
-    }
-    Ok((view, folds))
+    Ok((recount_ledger(view), folds))
 }

@@ -13,9 +13,10 @@ use tempfile::TempDir;
 use super::mutate;
 use crate::{
     Checks, Clock, Env, Error, Part, Result, Snapshot, Stamp, TableView, TableWriter, Target, Transaction, Write,
-    ZBatch, compact,
+    ZBatch,
+    chain::manifest_file,
+    compact,
     manifest::{Clustering, FORMAT},
-    snapshot::manifest_file,
     store::{LocalStore, Store},
 };
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::block::{self, BlockRef, Branch, Child};
 use crate::{
     Env, Error, Reservation, Result,
-    store::{Blob, Folder},
+    store::{Blob, Folder, read_checked},
 };
 
 /// What it takes to read a run from its bytes.
@@ -70,8 +70,9 @@ impl Run {
                 (0, seed_of(file))
             }
         };
-        let block = self.blob()?.read(start + offset, len as usize).map_err(|error| self.unreadable(error))?;
-        block::unseal(block, seed, offset).ok_or_else(|| self.damaged())
+        let body =
+            read_checked(&**self.blob()?, start + offset, len as usize, |block| block::unseal(block, seed, offset));
+        body.map_err(|error| self.unreadable(error))?.ok_or_else(|| self.damaged())
     }
 
     pub fn is_temporary(&self) -> bool {
@@ -79,7 +80,7 @@ impl Run {
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(&self.place, Place::Stored { folder, .. } if folder.store().requests().is_some())
+        matches!(&self.place, Place::Stored { folder, .. } if folder.is_remote())
     }
 
     /// Lets a stored run's file get `blocks` ready to be read.

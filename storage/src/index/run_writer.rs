@@ -142,6 +142,9 @@ impl<W: Write> StretchWriter<'_, W> {
     #[inline(always)]
     pub fn push(&mut self, entry: Span, weight: i64) -> io::Result<()> {
         debug_assert!(self.stretch.entries == 0 || *self.previous < *entry.bytes());
+        if self.stretch.entries == 0 {
+            self.set_first_fence(entry.bytes());
+        }
         let mut shared = self.previous.span().shared_len(entry);
         if self.leaf.len() >= LEAF_BYTES {
             // The shortest string that is above this leaf and not above the next.
@@ -152,6 +155,15 @@ impl<W: Write> StretchWriter<'_, W> {
         self.previous.splice(0, entry);
         self.stretch.entries += 1;
         Ok(())
+    }
+
+    /// The stretch's start may be taken from a row that has been removed, which must not live on in a fence. The
+    /// shortest prefix of the first entry that is not below the start separates the stretches just as well.
+    #[inline(never)]
+    fn set_first_fence(&mut self, first: &[u8]) {
+        if let Some(differs_at) = self.fence.iter().zip(first).position(|(a, b)| a != b) {
+            self.fence = first[..=differs_at].to_vec();
+        }
     }
 
     #[inline(never)]

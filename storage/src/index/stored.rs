@@ -1,7 +1,8 @@
 //! Indexes as a manifest names them, and how a change is added to one.
 
 use std::{
-    io::Write,
+    collections::HashMap,
+    io::{ErrorKind, Write},
     sync::{Arc, OnceLock},
 };
 
@@ -49,7 +50,7 @@ impl From<Found> for Index {
         match found {
             Found::Familiar { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
             // Under its own number, the release that wrote it would take what is left of it for the whole.
-            _ => Self { format: NO_FORMAT, runs: Vec::new() },
+            _ => Self::lost(),
         }
     }
 }
@@ -61,10 +62,15 @@ impl Default for Index {
 }
 
 impl Index {
+    /// An index with no files, which whoever needs it next has to rebuild.
+    fn lost() -> Self {
+        Self { format: NO_FORMAT, runs: Vec::new() }
+    }
+
     /// Its entries. Files are opened only when a cursor needs them.
     pub fn open(&self, env: &Env, folder: &Folder) -> Result<Sorted> {
         if self.format != INDEX_FORMAT {
-            return Err(Error::StateLost("an index is in the format of another release".into()));
+            return Err(Error::StateLost("an index was lost, or is in the format of another release".into()));
         }
         if let Some(run) = self.runs.iter().find(|run| run.tree.entries.max(run.tree.bytes) >= MOST) {
             return Err(Error::StateLost(format!("the index {} has an impossible size", folder.locate(&run.file))));
@@ -119,9 +125,40 @@ impl<'a> IndexWriter<'a> {
         self.merge(index, policy::index_runs_kept(&sizes, change.bytes()), change)
     }
 
-    /// `index` as one run.
-    pub fn compact(&self, index: &Index) -> Result<Index> {
-        if index.runs.len() > 1 { self.merge(index, 0, &Sorted::default()) } else { Ok(index.clone()) }
+    /// Makes each of `indexes` one run, in a file that holds nothing dead. They must be all that share their files.
+    ///
+    /// A run that was merged away stays in a shared file, with its deleted rows, for as long as another run there is in
+    /// use. So such a neighbour is written again, even though it needs no merge.
+    pub fn compact(&self, indexes: Vec<&mut Index>) -> Result<()> {
+        let mut live_bytes = HashMap::<String, u64>::new();
+        for index in indexes.iter().filter(|index| index.runs.len() == 1) {
+            let bytes = live_bytes.entry(index.runs[0].file.clone()).or_default();
+            *bytes = bytes.saturating_add(index.bytes());
+        }
+        for index in indexes {
+            let is_compact = match &index.runs[..] {
+                [] => true,
+                [only] => self.file_size(&only.file)? == Some(live_bytes[&only.file]),
+                _ => false,
+            };
+            if !is_compact {
+                *index = match self.merge(index, 0, &Sorted::default()) {
+                    Err(Error::StateLost(_)) => Index::lost(),
+                    merged => merged?,
+                };
+            }
+        }
+        Ok(())
+    }
+
+    fn file_size(&self, file: &str) -> Result<Option<u64>> {
+        let folder = self.staging.folder();
+        match folder.store().stat(&folder.path(file)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => {
+                found.map(|found| Some(found.bytes)).map_err(|error| Error::io("read", &folder.locate(file), error))
+            }
+        }
     }
 
     fn merge(&self, index: &Index, kept: usize, change: &Sorted) -> Result<Index> {

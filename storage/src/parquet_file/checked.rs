@@ -12,7 +12,10 @@ use parquet::{
 };
 
 use super::BLOCK_BYTES;
-use crate::{Env, Error, Result, store::Blob};
+use crate::{
+    Env, Error, Result,
+    store::{Blob, read_checked},
+};
 
 /// A file whose tail is in memory, and whose other bytes are read on demand.
 #[derive(Debug, Clone)]
@@ -50,24 +53,24 @@ impl CheckedFile {
         Ok(if tail.is_empty() { body } else { BytesMut::from_iter([body, tail].iter().flatten()).freeze() })
     }
 
+    /// The bytes from `start` to `end`, if they pass their check.
+    pub fn fetch(&self, start: u64, end: u64, is_sound: impl Fn(&[u8]) -> bool) -> Result<Bytes> {
+        let len = (end - start) as usize;
+        self.env.count_read(len);
+        let bytes = read_checked(&*self.blob, start, len, |bytes| is_sound(&bytes).then_some(bytes));
+        bytes.map_err(|error| unreadable(&self.place, error))?.ok_or_else(|| {
+            Error::damaged(&self.place, format_args!("the checksum of bytes {start} to {end} does not match"))
+        })
+    }
+
     fn read_body(&self, start: u64, end: u64) -> Result<Bytes> {
-        let fetch = |start: u64, end: u64| {
-            self.env.count_read((end - start) as usize);
-            self.blob.read(start, (end - start) as usize).map_err(|error| unreadable(&self.place, error))
-        };
-        let Some(checksums) = &self.checksums else { return fetch(start, end) };
+        let Some(checksums) = &self.checksums else { return self.fetch(start, end, |_| true) };
         let block = BLOCK_BYTES as u64;
         let first = start / block;
-        let bytes = fetch(first * block, end.next_multiple_of(block))?;
-        for (index, chunk) in (first as usize..).zip(bytes.chunks(BLOCK_BYTES)) {
-            if checksums.get(index) != Some(&crc32fast::hash(chunk)) {
-                let at = index * BLOCK_BYTES;
-                return Err(Error::damaged(
-                    &self.place,
-                    format_args!("the checksum of the block at byte {at} does not match"),
-                ));
-            }
-        }
+        let bytes = self.fetch(first * block, end.next_multiple_of(block), |bytes| {
+            let mut blocks = (first as usize..).zip(bytes.chunks(BLOCK_BYTES));
+            blocks.all(|(index, block)| checksums.get(index) == Some(&crc32fast::hash(block)))
+        })?;
         Ok(bytes.slice((start - first * block) as usize..(end - first * block) as usize))
     }
 }

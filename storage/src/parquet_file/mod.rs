@@ -4,6 +4,7 @@
 //! the footer, which lies in the tail, holds one for each block of the bytes before it.
 
 mod checked;
+mod encoding;
 mod prune;
 mod read;
 mod write;

@@ -1,14 +1,19 @@
 //! Reading data files, a row group at a time.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::{
     arrow::{
         ProjectionMask,
         arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelectionPolicy},
     },
+    basic::Type,
     file::metadata::{PageIndexPolicy, RowGroupMetaData},
 };
 
@@ -25,7 +30,10 @@ use crate::{
     zbatch::batch_rows,
 };
 
-/// A data file. Its footer is read once, when first needed; it holds no descriptor between reads.
+/// A data file. It holds no descriptor between reads.
+///
+/// Its footer is read when first needed, and let go after the last row group, since the footers of a wide table can be
+/// larger than the memory limit.
 #[derive(Debug)]
 pub struct FileReader {
     env: Env,
@@ -33,7 +41,8 @@ pub struct FileReader {
     file: DataFile,
     /// A bare file stays open, since its name may be given to another at any time.
     pinned: Option<Arc<dyn Blob>>,
-    footer: OnceLock<Result<Footer>>,
+    footer: Mutex<Option<Arc<Footer>>>,
+    row_groups_read: AtomicUsize,
 }
 
 #[derive(Debug)]
@@ -46,31 +55,39 @@ struct Footer {
 
 impl FileReader {
     pub fn new(env: &Env, folder: &Folder, file: &DataFile, pinned: Option<Arc<dyn Blob>>) -> Self {
-        Self { env: env.clone(), folder: folder.clone(), file: file.clone(), pinned, footer: OnceLock::new() }
+        Self {
+            env: env.clone(),
+            folder: folder.clone(),
+            file: file.clone(),
+            pinned,
+            footer: Mutex::new(None),
+            row_groups_read: AtomicUsize::new(0),
+        }
     }
 
     pub fn row_groups(&self) -> usize {
         self.file.row_groups
     }
 
-    pub fn metadata(&self) -> Result<&ArrowReaderMetadata> {
-        Ok(&self.footer()?.metadata)
+    pub fn metadata(&self) -> Result<ArrowReaderMetadata> {
+        Ok(self.footer()?.metadata.clone())
     }
 
     /// The columns that the file holds.
-    pub fn schema(&self) -> Result<&SchemaRef> {
-        Ok(&self.footer()?.schema)
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.footer()?.schema.clone())
     }
 
     /// The stamps that a merged segment recorded here, oldest first.
     pub fn stamps(&self) -> Result<Vec<Stamp>> {
-        let stamps = footer_value(self.metadata()?, STAMPS_KEY).unwrap_or_default().split(',').map(str::parse);
+        let metadata = self.metadata()?;
+        let stamps = footer_value(&metadata, STAMPS_KEY).unwrap_or_default().split(',').map(str::parse);
         stamps.collect::<Result<_, _>>().map_err(|_| self.undecodable(&"it does not list its stamps"))
     }
 
     /// Reads every byte against its checksum.
     pub fn check(&self) -> Result<()> {
-        let file = self.checked()?;
+        let file = self.checked(&*self.footer()?)?;
         let step = 64 * BLOCK_BYTES;
         let mut starts = (0..file.tail_start).step_by(step);
         starts.try_for_each(|start| file.read(start, step.min((file.tail_start - start) as usize)).map(drop))
@@ -83,7 +100,11 @@ impl FileReader {
         schema: &SchemaRef,
         pruners: &[Arc<dyn Pruner>],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let metadata = self.metadata()?;
+        let footer = self.footer()?;
+        if (self.row_groups_read.fetch_add(1, Relaxed) + 1).is_multiple_of(self.row_groups()) {
+            *self.footer.lock() = None;
+        }
+        let metadata = &footer.metadata;
         let group = metadata
             .metadata()
             .row_groups()
@@ -94,10 +115,14 @@ impl FileReader {
         if !matches!(selection, Selection::Nothing) {
             let present = schema.fields().iter().filter_map(|field| metadata.schema().index_of(field.name()).ok());
             let columns = ProjectionMask::roots(metadata.parquet_schema(), present);
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.checked()?, metadata.clone())
-                .with_batch_size(batch_rows(decoded_bytes(group, &columns), group.num_rows().unsigned_abs() as usize))
-                .with_projection(columns)
-                .with_row_groups(vec![row_group]);
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(self.checked(&footer)?, metadata.clone())
+                    .with_batch_size(batch_rows(
+                        decoded_bytes(group, &columns),
+                        group.num_rows().unsigned_abs() as usize,
+                    ))
+                    .with_projection(columns)
+                    .with_row_groups(vec![row_group]);
             if let Selection::Pages(pages) = selection {
                 builder = builder.with_row_selection(pages).with_row_selection_policy(RowSelectionPolicy::Selectors);
             }
@@ -116,7 +141,8 @@ impl FileReader {
         let (text, place) = (error.to_string(), self.place());
         match text.rsplit_once("External: ") {
             Some((_, ours)) if ours.contains(&place) => Error::Storage(ours.to_owned()),
-            _ if self.pinned.is_some() => {
+            _ if let Some(bare) = &self.pinned => {
+                bare.discard_cached();
                 Error::Storage(format!("{place} is not a sound Parquet file ({text}); write it again"))
             }
             _ => Error::damaged(&place, text),
@@ -137,23 +163,20 @@ impl FileReader {
         })
     }
 
-    fn checked(&self) -> Result<CheckedFile> {
-        let footer = self.footer()?;
+    fn checked(&self, footer: &Footer) -> Result<CheckedFile> {
         self.open(footer.tail.clone(), footer.checksums.clone())
     }
 
-    fn footer(&self) -> Result<&Footer> {
-        self.footer.get_or_init(|| self.read_footer()).as_ref().map_err(Error::clone)
+    fn footer(&self) -> Result<Arc<Footer>> {
+        let mut cached = self.footer.lock();
+        let footer = cached.take().map_or_else(|| self.read_footer().map(Arc::new), Ok)?;
+        Ok(cached.insert(footer).clone())
     }
 
     fn read_footer(&self) -> Result<Footer> {
         let mut file = self.open(Bytes::new(), None)?;
-        let len = (self.file.bytes - self.file.tail) as usize;
-        self.env.count_read(len);
-        file.tail = file.blob.read(self.file.tail, len).map_err(|error| unreadable(&file.place, error))?;
-        if self.file.crc.is_some_and(|crc| crc != crc32fast::hash(&file.tail)) {
-            return Err(Error::damaged(&file.place, "the checksum of its footer does not match"));
-        }
+        let is_sound = |tail: &[u8]| self.file.crc.is_none_or(|crc| crc == crc32fast::hash(tail));
+        file.tail = file.fetch(self.file.tail, self.file.bytes, is_sound)?;
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
         let metadata = ArrowReaderMetadata::load(&file, options);
         // Only a bare file, which has no checksum, can have types that need more than Arrow's reader.
@@ -171,11 +194,19 @@ impl FileReader {
     }
 }
 
-/// About how large `columns` are once read. A dictionary holds a long value once, however many rows have it.
+/// About how large `columns` are once read. In the file, equal or close values may take almost no room.
 fn decoded_bytes(group: &RowGroupMetaData, columns: &ProjectionMask) -> usize {
     let read = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
-    let sizes =
-        read.map(|(_, chunk)| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    let sizes = read.map(|(_, chunk)| {
+        let value_bytes = match chunk.column_type() {
+            Type::BOOLEAN => 1,
+            Type::INT32 | Type::FLOAT | Type::BYTE_ARRAY => 4,
+            Type::INT64 | Type::INT96 | Type::DOUBLE => 8,
+            Type::FIXED_LEN_BYTE_ARRAY => 16,
+        };
+        let fixed = chunk.num_values().saturating_mul(value_bytes);
+        chunk.uncompressed_size().max(fixed.saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)))
+    });
     sizes.fold(0, |sum, size| sum.saturating_add(size.unsigned_abs() as usize))
 }
 

@@ -2,18 +2,13 @@
 
 use std::io::{self, Write};
 
-use arrow::{
-    array::RecordBatch,
-    datatypes::{DataType, SchemaRef},
-};
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
-    basic::{Compression, Encoding},
-    file::{metadata::KeyValue, properties::WriterProperties},
-    schema::types::ColumnPath,
+    file::metadata::KeyValue,
 };
 
-use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY};
+use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY, encoding::writer_properties};
 use crate::{
     Env, Error, Result, Staging, Stamp,
     manifest::DataFile,
@@ -27,6 +22,8 @@ pub const ROW_GROUP_ROWS: usize = 1 << 17;
 pub const FILE_ROWS: u64 = 1 << 20;
 /// A file of wide rows is full at this size, well within what Parquet's row groups and an upload's parts can number.
 const FILE_BYTES: usize = 1 << 30;
+/// About how much memory the footer takes for one column of one row group.
+const FOOTER_BYTES_PER_CHUNK: usize = 1 << 10;
 
 /// Writes batches, in order, to as many files as they fill.
 pub struct FileSeries<'a> {
@@ -34,7 +31,8 @@ pub struct FileSeries<'a> {
     table: String,
     schema: SchemaRef,
     form: ParquetForm,
-    row_group_bytes: usize,
+    /// About how much memory the rows of a row group may take, and the encoders and the footer twice as much each.
+    memory_bytes: usize,
     open: Option<OpenFile>,
     files: Vec<DataFile>,
 }
@@ -47,9 +45,9 @@ struct OpenFile {
 
 impl<'a> FileSeries<'a> {
     pub fn new(env: &Env, staging: &'a Staging, table: &str, schema: SchemaRef) -> Self {
-        let row_group_bytes = (env.memory_limit() / 16 / env.threads()).clamp(1 << 20, 128 << 20);
+        let memory_bytes = (env.memory_limit() / 16 / env.threads()).clamp(1 << 20, 128 << 20);
         let form = ParquetForm::lossless(&schema);
-        Self { staging, table: table.to_owned(), schema, form, row_group_bytes, open: None, files: Vec::new() }
+        Self { staging, table: table.to_owned(), schema, form, memory_bytes, open: None, files: Vec::new() }
     }
 
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -57,7 +55,7 @@ impl<'a> FileSeries<'a> {
             return Ok(());
         }
         check_decimals(rows)?;
-        if self.open.as_ref().is_some_and(|file| file.rows >= FILE_ROWS || file.writer.bytes_written() >= FILE_BYTES) {
+        if self.open.as_ref().is_some_and(|file| self.is_full(file)) {
             self.close(&[])?;
         }
         let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
@@ -77,35 +75,23 @@ impl<'a> FileSeries<'a> {
         Ok(self.files)
     }
 
+    fn is_full(&self, file: &OpenFile) -> bool {
+        let chunks: usize = file.writer.flushed_row_groups().iter().map(|group| group.num_columns()).sum();
+        file.rows >= FILE_ROWS
+            || file.writer.bytes_written() >= FILE_BYTES
+            || chunks * FOOTER_BYTES_PER_CHUNK >= 2 * self.memory_bytes
+    }
+
     fn create(&self) -> Result<OpenFile> {
         let path = self.staging.data_name(&self.table);
         let out = Checksummed::new(self.staging.create(&path)?);
+        let properties =
+            writer_properties(self.form.file_schema(), self.memory_bytes).map_err(|error| self.failed(&path, error))?;
+        let properties = properties.set_max_row_group_row_count(Some(ROW_GROUP_ROWS)).build();
         // The manifest has the types, so an embedded Arrow schema would add nothing.
-        let options = ArrowWriterOptions::new().with_properties(self.properties()).with_skip_arrow_metadata(true);
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
         let writer = self.form.writer(out, options);
         Ok(OpenFile { writer: writer.map_err(|error| self.failed(&path, error))?, path, rows: 0 })
-    }
-
-    fn properties(&self) -> WriterProperties {
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-            .set_max_row_group_bytes(Some(self.row_group_bytes));
-        for field in self.schema.fields() {
-            let data_type = field.data_type();
-            let is_integer = data_type.is_integer()
-                || data_type.is_temporal()
-                || matches!(data_type, DataType::Decimal128(..=18, _));
-            let path = || ColumnPath::new(vec![field.name().clone()]);
-            // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
-            if is_integer || data_type.is_decimal() {
-                properties = properties.set_column_dictionary_enabled(path(), false);
-            }
-            if is_integer {
-                properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
-            }
-        }
-        properties.build()
     }
 
     fn close(&mut self, stamps: &[Stamp]) -> Result<()> {

@@ -41,7 +41,8 @@ impl Decoder {
             rest = read.ok_or_else(malformed)?;
         }
         self.weights.push(weight);
-        self.bytes += entry.len();
+        // A NULL or a small number is far shorter in an entry than in a column.
+        self.bytes += entry.len().max(8 * self.columns.len());
         Ok(())
     }
 

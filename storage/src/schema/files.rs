@@ -54,6 +54,11 @@ impl ParquetForm {
         Self { has_intervals: written.fields() != schema.fields(), written: Arc::new(written) }
     }
 
+    /// The columns as they are written.
+    pub(crate) fn file_schema(&self) -> &SchemaRef {
+        &self.written
+    }
+
     /// Whether any column holds intervals, so that the form depends on the values.
     pub fn has_intervals(&self) -> bool {
         self.has_intervals

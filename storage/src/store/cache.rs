@@ -4,6 +4,7 @@
 //! rename and ends in a checksum of its name and bytes, so the worst that can happen is a miss.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
@@ -11,6 +12,9 @@ use std::{
 };
 
 use bytes::Bytes;
+use twox_hash::{XxHash3_64, XxHash3_128};
+
+use crate::{cleanup::Cleanup, temporary::private_folders};
 
 /// The size of a piece.
 pub const CHUNK_BYTES: usize = 128 << 10;
@@ -21,10 +25,37 @@ const SHARDS: u64 = 256;
 /// A smaller piece counts as this large, which bounds the number of files too.
 const LEAST_CHARGE: u64 = 32 << 10;
 
-/// Pieces of objects, by the object's name and the piece's number.
+/// What the cache knows an object by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ObjectKey {
+    pond: u64,
+    object: u128,
+}
+
+impl ObjectKey {
+    /// The key of the object called `name`, in the Pond whose folder is called `pond`.
+    pub fn new(pond: &str, name: &str) -> Self {
+        Self { pond: XxHash3_64::oneshot(pond.as_bytes()), object: XxHash3_128::oneshot(name.as_bytes()) }
+    }
+
+    fn piece_name(self, number: u64) -> String {
+        format!("{:016x}-{:032x}-{number}.piece", self.pond, self.object)
+    }
+
+    fn of_piece(name: &str) -> Option<Self> {
+        let mut parts = name.split('-');
+        let pond = u64::from_str_radix(parts.next()?, 16).ok()?;
+        Some(Self { pond, object: u128::from_str_radix(parts.next()?, 16).ok()? })
+    }
+}
+
+/// An object, and the number of one of its pieces.
+type Key = (ObjectKey, u64);
+
+/// Pieces of objects.
 #[derive(Debug)]
 pub struct Cache {
-    memory: quick_cache::sync::Cache<u128, Bytes>,
+    memory: quick_cache::sync::Cache<Key, Bytes>,
     folder: Option<PathBuf>,
     shard_bytes: u64,
 }
@@ -39,8 +70,8 @@ impl Cache {
         }
     }
 
-    pub(super) fn get(&self, name: &str, number: u64) -> Option<Bytes> {
-        let key = key(name, number);
+    pub(super) fn get(&self, object: ObjectKey, number: u64) -> Option<Bytes> {
+        let key = (object, number);
         self.memory.get(&key).or_else(|| {
             let bytes = read(&self.path(key)?, key).ok()?;
             self.memory.insert(key, bytes.clone());
@@ -49,8 +80,8 @@ impl Cache {
     }
 
     /// Whether [`get`](Self::get) is likely to find the piece.
-    pub(super) fn has(&self, name: &str, number: u64) -> bool {
-        let key = key(name, number);
+    pub(super) fn has(&self, object: ObjectKey, number: u64) -> bool {
+        let key = (object, number);
         self.memory.contains_key(&key) || self.path(key).is_some_and(|path| path.exists())
     }
 
@@ -61,9 +92,9 @@ impl Cache {
     }
 
     /// Keeps `bytes`, which start at the piece `first`.
-    pub(super) fn put(&self, name: &str, first: u64, bytes: &[u8]) {
+    pub(super) fn put(&self, object: ObjectKey, first: u64, bytes: &[u8]) {
         for (number, chunk) in (first..).zip(bytes.chunks(CHUNK_BYTES)) {
-            let key = key(name, number);
+            let key = (object, number);
             self.memory.insert(key, Bytes::copy_from_slice(chunk));
             if let Some(Err(error)) = self.path(key).map(|path| self.write(&path, key, chunk)) {
                 tracing::debug!(%error, "cannot write to the cache");
@@ -71,31 +102,61 @@ impl Cache {
         }
     }
 
-    fn path(&self, key: u128) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join(format!("{:02x}/{key:032x}.piece", key as u64 % SHARDS)))
+    /// Removes the first `count` pieces of `object`.
+    pub(super) fn remove(&self, object: ObjectKey, count: u64) {
+        for key in (0..count).map(|number| (object, number)) {
+            self.memory.remove(&key);
+            let _ = self.path(key).map(fs::remove_file);
+        }
     }
 
-    fn write(&self, path: &Path, key: u128, chunk: &[u8]) -> io::Result<()> {
+    /// Removes from the folder all objects of the Pond whose folder is called `pond`, except those in `kept`.
+    pub(super) fn retain(&self, pond: &str, kept: &HashSet<ObjectKey>) {
+        let Some(folder) = &self.folder else { return };
+        let pond = ObjectKey::new(pond, "").pond;
+        let entries = (0..SHARDS).filter_map(|shard| fs::read_dir(shard_folder(folder, shard)).ok()).flatten();
+        for piece in entries.flatten().filter(is_piece) {
+            // Nothing can ever read a piece whose name holds no key, such as the draft of a killed process.
+            let key = piece.file_name().to_str().and_then(ObjectKey::of_piece);
+            if key.is_none_or(|key| key.pond == pond && !kept.contains(&key)) {
+                let _ = fs::remove_file(piece.path());
+            }
+        }
+    }
+
+    fn path(&self, (key, number): Key) -> Option<PathBuf> {
+        let shard = (key.object as u64).wrapping_add(number) % SHARDS;
+        Some(shard_folder(self.folder.as_ref()?, shard).join(key.piece_name(number)))
+    }
+
+    fn write(&self, path: &Path, key: Key, chunk: &[u8]) -> io::Result<()> {
         let (shard, bytes) = (path.parent().unwrap_or(path), [chunk, &checksum(key, chunk)].concat());
         let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(LEAST_CHARGE)) else { return Ok(()) };
-        fs::create_dir_all(shard)?;
+        private_folders().recursive(true).create(shard)?;
         evict(shard, room)?;
         // A draft is readable by its owner alone, and if it is left behind it is evicted like any piece.
+        crate::cleanup::check_writes_allowed()?;
         let mut draft = tempfile::Builder::new().suffix(".piece").tempfile_in(shard)?;
+        let draft_path = draft.path().to_owned();
+        let _cleanup = Cleanup::new(move || drop(fs::remove_file(draft_path)));
         io::Write::write_all(&mut draft, &bytes)?;
         draft.persist(path).map(drop).map_err(|failed| failed.error)
     }
 }
 
-fn key(name: &str, number: u64) -> u128 {
-    twox_hash::XxHash3_128::oneshot_with_seed(number, name.as_bytes())
+fn shard_folder(folder: &Path, shard: u64) -> PathBuf {
+    folder.join(format!("{shard:02x}"))
 }
 
-fn checksum(key: u128, chunk: &[u8]) -> [u8; 8] {
-    twox_hash::XxHash3_64::oneshot_with_seed((key >> 64) as u64, chunk).to_le_bytes()
+fn is_piece(entry: &fs::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().ends_with(b".piece")
 }
 
-fn read(path: &Path, key: u128) -> io::Result<Bytes> {
+fn checksum((key, number): Key, chunk: &[u8]) -> [u8; 8] {
+    XxHash3_64::oneshot_with_seed((key.object >> 64) as u64 ^ number, chunk).to_le_bytes()
+}
+
+fn read(path: &Path, key: Key) -> io::Result<Bytes> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.read_to_end(&mut bytes)?;
     let (chunk, _) = bytes
@@ -113,7 +174,6 @@ fn evict(shard: &Path, mut room: u64) -> io::Result<()> {
     let describe = |entry: fs::DirEntry| {
         entry.metadata().and_then(|found| Ok((found.modified()?, found.len(), entry.path()))).ok()
     };
-    let is_piece = |entry: &fs::DirEntry| entry.path().extension().is_some_and(|extension| extension == "piece");
     let mut pieces: Vec<_> = fs::read_dir(shard)?.flatten().filter(is_piece).filter_map(describe).collect();
     pieces.sort_unstable();
     for (_, len, path) in pieces.into_iter().rev() {
@@ -129,6 +189,10 @@ fn evict(shard: &Path, mut room: u64) -> io::Result<()> {
 mod tests {
     use super::*;
 
+    fn key(name: &str) -> ObjectKey {
+        ObjectKey::new("pond", name)
+    }
+
     fn files(folder: &Path) -> Vec<PathBuf> {
         folder
             .read_dir()
@@ -143,20 +207,30 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let open = || Cache::new(Some(folder.path().into()), SHARDS * 2 * LEAST_CHARGE);
         let cache = open();
-        (0..2000).for_each(|number| cache.put("object", number, b"piece"));
+        (0..2000).for_each(|number| cache.put(key("object"), number, b"piece"));
         assert!(files(folder.path()).len() as u64 <= 2 * SHARDS);
-        assert_eq!(open().get("object", 1999).as_deref(), Some(&b"piece"[..]));
+        assert_eq!(open().get(key("object"), 1999).as_deref(), Some(&b"piece"[..]));
+    }
+
+    #[test]
+    fn retaining_some_objects_of_a_pond_leaves_other_ponds_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Cache::new(Some(folder.path().into()), 1 << 30);
+        let objects = [key("live"), key("deleted"), ObjectKey::new("other", "any")];
+        objects.iter().for_each(|object| open().put(*object, 0, b"piece"));
+        open().retain("pond", &HashSet::from([key("live")]));
+        assert_eq!(objects.map(|object| open().has(object, 0)), [true, false, true]);
     }
 
     #[test]
     fn a_torn_or_deleted_piece_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
         let open = || Cache::new(Some(folder.path().into()), 1 << 30);
-        open().put("object", 0, b"piece");
+        open().put(key("object"), 0, b"piece");
         fs::write(&files(folder.path())[0], b"peace\0\0\0\0\0\0\0\0").unwrap();
-        assert_eq!(open().get("object", 0), None);
+        assert_eq!(open().get(key("object"), 0), None);
         fs::remove_dir_all(folder.path()).unwrap();
-        open().put("object", 0, b"piece");
-        assert!(open().get("object", 0).is_some() && open().get("other", 0).is_none());
+        open().put(key("object"), 0, b"piece");
+        assert!(open().get(key("object"), 0).is_some() && open().get(key("other"), 0).is_none());
     }
 }

@@ -6,7 +6,10 @@ use std::{
     io::{self, BufWriter, ErrorKind, Write},
     panic::resume_unwind,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread::JoinHandle,
 };
 
@@ -14,6 +17,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 
 use super::{Blob, Listed, Store, Turn, Upload, unless_missing};
+use crate::cleanup::check_writes_allowed;
 
 /// How many syncs are waited for at once.
 const SYNC_THREADS: usize = 8;
@@ -21,6 +25,10 @@ const SYNC_THREADS: usize = 8;
 const EARLY_SYNC_BYTES: usize = 4 << 20;
 /// A longer read is checked against the file's size before its memory is allocated.
 const UNCHECKED_READ_BYTES: usize = 1 << 20;
+/// How many files the process holds open for reading. This is half of the lowest limit that is in common use.
+const MAX_HELD_FILES: usize = 128;
+
+static HELD_FILES: AtomicUsize = AtomicUsize::new(0);
 
 /// A [`Store`] in a folder, which is created on the first write.
 #[derive(Debug)]
@@ -36,6 +44,7 @@ impl LocalStore {
 
     /// Opens a file for writing, making its folders if they are missing.
     fn writable(&self, path: &str, create_new: bool) -> io::Result<File> {
+        check_writes_allowed()?;
         let path = self.root.join(path);
         let open = || File::options().write(true).create(true).truncate(false).create_new(create_new).open(&path);
         match open() {
@@ -47,7 +56,12 @@ impl LocalStore {
 
 impl Store for LocalStore {
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
-        Ok(Arc::new(File::open(self.root.join(path))?))
+        let path = self.root.join(path);
+        let file = File::open(&path)?;
+        if HELD_FILES.fetch_update(Relaxed, Relaxed, |held| (held < MAX_HELD_FILES).then_some(held + 1)).is_ok() {
+            return Ok(Arc::new(HeldFile(file)));
+        }
+        Ok(Arc::new(ReopenedFile { path, identity: identity_of(&file)? }))
     }
 
     fn read(&self, path: &str) -> io::Result<Bytes> {
@@ -70,6 +84,14 @@ impl Store for LocalStore {
             }
         }
         Ok(found)
+    }
+
+    fn names_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in unless_missing(fs::read_dir(self.root.join(folder)))?.into_iter().flatten() {
+            names.extend(entry?.file_name().into_string().ok().filter(|found| found.as_str() > name));
+        }
+        Ok(names)
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
@@ -98,7 +120,7 @@ impl Store for LocalStore {
         let mut file = self.writable(&draft, true)?;
         let (draft, path) = (self.root.join(draft), self.root.join(path));
         // Unlike a rename, a link refuses to replace a rival's file.
-        let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::hard_link(&draft, &path));
+        let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| hard_link(&draft, &path));
         // A draft that stays behind is collected with the other garbage.
         let _ = fs::remove_file(draft);
         linked.and_then(|()| sync_folder(parent(&path)))
@@ -131,6 +153,43 @@ impl Store for LocalStore {
     fn address(&self) -> Option<String> {
         self.root.to_str().map(str::to_owned)
     }
+}
+
+/// An open file that counts towards [`MAX_HELD_FILES`].
+#[derive(Debug)]
+struct HeldFile(File);
+
+impl Blob for HeldFile {
+    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
+        Blob::read(&self.0, offset, len)
+    }
+}
+
+impl Drop for HeldFile {
+    fn drop(&mut self) {
+        HELD_FILES.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A file that is opened for each read, because the process holds too many others.
+#[derive(Debug)]
+struct ReopenedFile {
+    path: PathBuf,
+    identity: u64,
+}
+
+impl Blob for ReopenedFile {
+    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
+        let file = File::open(&self.path)?;
+        if identity_of(&file)? != self.identity {
+            return Err(io::Error::other("it was replaced while it was being read; run again"));
+        }
+        Blob::read(&file, offset, len)
+    }
+}
+
+fn identity_of(file: &File) -> io::Result<u64> {
+    Ok(listed(String::new(), &file.metadata()?)?.identity)
 }
 
 impl Blob for File {
@@ -188,6 +247,23 @@ impl Upload for Writing {
     }
 }
 
+fn hard_link(original: &Path, link: &Path) -> io::Result<()> {
+    fs::hard_link(original, link).map_err(explain_link_failure)
+}
+
+/// We have just created a file in the same folder, so a refusal is not about permissions.
+fn explain_link_failure(error: io::Error) -> io::Error {
+    use ErrorKind::{CrossesDevices, InvalidInput, PermissionDenied, TooManyLinks, Unsupported};
+    if !matches!(error.kind(), PermissionDenied | Unsupported | CrossesDevices | TooManyLinks | InvalidInput) {
+        return error;
+    }
+    let message = format!(
+        "its file system does not support hard links, which a commit needs ({error}). FAT, exFAT and some shared folders \
+         have none; keep the Catchment on another disk, or in a bucket"
+    );
+    io::Error::new(Unsupported, message)
+}
+
 fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -233,4 +309,28 @@ fn listed(name: String, metadata: &Metadata) -> io::Result<Listed> {
         modified: modified.timestamp_micros(),
         identity,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_link_names_the_file_system_and_a_lost_race_stays_one() {
+        for kind in [ErrorKind::PermissionDenied, ErrorKind::Unsupported] {
+            assert!(explain_link_failure(kind.into()).to_string().contains("does not support hard links"));
+        }
+        assert_eq!(explain_link_failure(ErrorKind::AlreadyExists.into()).kind(), ErrorKind::AlreadyExists);
+    }
+
+    #[test]
+    fn a_file_that_is_not_held_open_is_never_read_in_another_version() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("t.parquet");
+        fs::write(&path, "old").unwrap();
+        let file = ReopenedFile { identity: identity_of(&File::open(&path).unwrap()).unwrap(), path: path.clone() };
+        assert_eq!(file.read(0, 3).unwrap(), "old");
+        fs::write(&path, "newer").unwrap();
+        assert!(file.read(0, 3).unwrap_err().to_string().contains("replaced"));
+    }
 }

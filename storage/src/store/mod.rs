@@ -4,6 +4,7 @@ mod cache;
 mod local;
 mod object;
 mod s3;
+mod s3_http;
 
 use std::{fmt::Debug, io, ops::Range, sync::Arc};
 
@@ -26,6 +27,10 @@ pub trait Store: Debug + Send + Sync {
     fn stat(&self, path: &str) -> io::Result<Listed>;
     /// What is directly in a folder. A missing folder is empty.
     fn list(&self, folder: &str) -> io::Result<Vec<Listed>>;
+    /// The names of the files in a folder that sort after `name`, in any order.
+    fn names_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
+        Ok(self.list(folder)?.into_iter().map(|found| found.name).filter(|found| found.as_str() > name).collect())
+    }
     /// Starts a file whose name was never used. It may be lost in a crash until it is [synced](Self::sync).
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>>;
     /// Makes finished files, and their names, survive a crash.
@@ -36,6 +41,12 @@ pub trait Store: Debug + Send + Sync {
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Removes a file. One that is already gone is no error.
     fn delete(&self, path: &str) -> io::Result<()>;
+    /// Removes as many of `paths` as it can, in any order. The error is for one that stays, which comes with it.
+    fn delete_all(&self, paths: &[String]) -> Result<(), (String, io::Error)> {
+        let results: Vec<_> =
+            paths.iter().map(|path| self.delete(path).map_err(|error| (path.clone(), error))).collect();
+        results.into_iter().collect()
+    }
     /// Asks to be the only writer, by an advisory lock on `path`. A store that cannot carry a commit fails here.
     fn try_turn(&self, path: &str) -> io::Result<Turn>;
     /// A path as a user would look for it.
@@ -48,6 +59,12 @@ pub trait Store: Debug + Send + Sync {
     fn requests(&self) -> Option<u64> {
         None
     }
+    /// If it has a cache, the same store without it.
+    fn uncached(&self) -> Option<Arc<dyn Store>> {
+        None
+    }
+    /// Removes from its cache all files of the Pond at `pond_folder` but those at `paths`.
+    fn retain_cached(&self, _pond_folder: &str, _paths: &[String]) {}
 }
 
 /// The answer to a writer that asks for its turn.
@@ -75,6 +92,32 @@ pub trait Blob: Debug + Send + Sync {
     /// Hears that `ranges` are about to be read.
     fn prefetch(&self, _ranges: &[Range<u64>]) -> io::Result<()> {
         Ok(())
+    }
+    /// Removes from the cache what has been read through it. Returns whether there is a cache.
+    fn discard_cached(&self) -> bool {
+        false
+    }
+}
+
+/// Reads bytes and gives what `check` makes of them, which is `None` if they are damaged.
+///
+/// Damaged bytes may be a cached copy from before the file was restored. So they are fetched once more, and never stay
+/// in the cache.
+pub(crate) fn read_checked<T>(
+    blob: &dyn Blob,
+    offset: u64,
+    len: usize,
+    check: impl Fn(Bytes) -> Option<T>,
+) -> io::Result<Option<T>> {
+    let mut has_refetched = false;
+    loop {
+        let result = blob.read(offset, len).map(&check);
+        let is_damaged =
+            result.as_ref().map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, Option::is_none);
+        if !is_damaged || !blob.discard_cached() || has_refetched {
+            return result;
+        }
+        has_refetched = true;
     }
 }
 
@@ -131,6 +174,25 @@ impl Folder {
 
     pub(crate) fn list(&self, folder: &str) -> crate::Result<Vec<Listed>> {
         self.store.list(&self.path(folder)).map_err(|error| crate::Error::io("list", &self.locate(folder), error))
+    }
+
+    /// Whether every call is a request over a network.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.store.requests().is_some()
+    }
+
+    /// Deletes as many of `files` as the store allows.
+    pub(crate) fn delete_all(&self, files: &[String]) -> crate::Result<()> {
+        let paths: Vec<_> = files.iter().map(|file| self.path(file)).collect();
+        self.store.delete_all(&paths).map_err(|(path, error)| {
+            let cause = format_args!("{error}; check that this writer is allowed to delete there");
+            crate::Error::io("delete", &self.store.locate(&path), cause)
+        })
+    }
+
+    /// Removes from the store's cache all of the Pond's files but `files`.
+    pub(crate) fn retain_cached(&self, files: &[String]) {
+        self.store.retain_cached(&self.path(""), &Vec::from_iter(files.iter().map(|file| self.path(file))));
     }
 
     /// One of its files as a user would look for it.

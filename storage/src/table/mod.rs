@@ -68,7 +68,7 @@ impl TableView {
         file.rows = metadata.metadata().file_metadata().num_rows().unsigned_abs();
         file.row_groups = metadata.metadata().num_row_groups();
         let columns =
-            schema::columns_of(reader.schema()?).map_err(|error| Error::Storage(format!("{place}: {error}")))?;
+            schema::columns_of(&*reader.schema()?).map_err(|error| Error::Storage(format!("{place}: {error}")))?;
         let table = Table { rows: file.rows, base: vec![file], ..Table::empty(Mode::Plain, columns, listed.modified) };
         Ok(Self { bare: Some((blob, listed.identity)), ..Self::new(folder, name, Arc::new(table)) })
     }
@@ -129,7 +129,9 @@ impl TableView {
         let (bytes, rows) =
             self.table.files().fold((0, 0), |(bytes, rows), file| (bytes + file.bytes, rows + file.rows));
         // In a small table, most of the bytes are footers.
-        if bytes < BATCH_BYTES as u64 { BATCH_ROWS } else { batch_rows(bytes as usize, rows as usize) }
+        let by_size = if bytes < BATCH_BYTES as u64 { BATCH_ROWS } else { batch_rows(bytes as usize, rows as usize) };
+        // Numbers that compress to almost nothing still take eight bytes each in a batch.
+        by_size.min(batch_rows(8 * self.schema.fields().len(), 1))
     }
 
     /// Which version this is.

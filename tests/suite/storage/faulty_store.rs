@@ -36,7 +36,7 @@ pub enum Fault {
     None,
     /// Each call fails with this chance, before or after it takes effect.
     Flaky(f64),
-    /// Only this many more bytes fit.
+    /// Only this many more bytes fit, and those that are deleted.
     Full(usize),
     /// After this many more calls, every one fails.
     PowerCut(u32),
@@ -67,6 +67,11 @@ impl FaultyStore {
 
     pub fn move_clock(&self, seconds: i64) {
         self.disk().now += seconds * 1_000_000;
+    }
+
+    /// Releases every lock, as the death of its holder would.
+    pub fn release_locks(&self) {
+        self.disk().locked.clear();
     }
 
     /// The number of files and their size.
@@ -125,8 +130,12 @@ impl Disk {
     }
 
     fn put(&mut self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        let replaced = self.visible.get(path).map_or(0, |(old, _)| old.len());
         if let Fault::Full(room) = &mut self.fault {
-            let Some(left) = room.checked_sub(bytes.len()) else { return self.failure("no space left") };
+            let Some(left) = (*room + replaced).checked_sub(bytes.len()) else {
+                self.faults += 1;
+                return Err(io::Error::new(ErrorKind::StorageFull, "no space left"));
+            };
             *room = left;
         }
         self.visible.insert(path.to_owned(), (Bytes::copy_from_slice(bytes), self.now));
@@ -191,7 +200,9 @@ impl Store for FaultyStore {
 
     fn delete(&self, path: &str) -> io::Result<()> {
         self.call(|disk| {
-            disk.visible.remove(path);
+            if let (Some((bytes, _)), Fault::Full(room)) = (disk.visible.remove(path), &mut disk.fault) {
+                *room += bytes.len();
+            }
             Ok(())
         })
     }

@@ -2,9 +2,12 @@
 
 mod clustering;
 mod damage;
+mod expiry;
 mod faulty_store;
 mod fixture;
 mod history;
 mod object_store;
+mod restore;
 mod rivals;
 mod simulation;
+mod space;

@@ -3,21 +3,22 @@
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
-use futures::{TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use ripple_engine::{
     Catchment, CatchmentOptions, ErrorKind, How, Pond, Strategy, Wait,
     object_store::{
-        CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-        PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
+        CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+        PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
     },
 };
 
-use crate::support::{Lake, assert_refused, outcome};
+use crate::support::{Lake, assert_refused, outcome, try_lines};
 
 #[derive(Debug, Default)]
 struct Quirky {
@@ -26,6 +27,8 @@ struct Quirky {
     /// Whether a manifest's put lands, and then answers as its retry would.
     loses_replies: AtomicBool,
     took_parts: AtomicBool,
+    refuses_deletes: AtomicBool,
+    delete_calls: AtomicUsize,
     /// The reads that are under way, and the most that have been.
     reading: AtomicUsize,
     most_reading: AtomicUsize,
@@ -55,13 +58,19 @@ impl ObjectStore for Quirky {
     async fn get_opts(&self, at: &Path, options: GetOptions) -> Result<GetResult> {
         self.most_reading.fetch_max(self.reading.fetch_add(1, Relaxed) + 1, Relaxed);
         if options.range.is_some() {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
         self.reading.fetch_sub(1, Relaxed);
         self.objects.get_opts(at, options).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.delete_calls.fetch_add(1, Relaxed);
+        if self.refuses_deletes.load(Relaxed) {
+            let refusal =
+                || ripple_engine::object_store::Error::Generic { store: "quirky", source: "AccessDenied".into() };
+            return paths.map(move |_| Err(refusal())).boxed();
+        }
         self.objects.delete_stream(paths)
     }
 
@@ -141,7 +150,7 @@ fn a_store_that_ignores_conditional_puts_is_refused_before_any_write() {
 #[test]
 fn a_lost_reply_is_told_apart_from_a_lost_race() {
     let store = Arc::new(Quirky::default());
-    let lake = open(&store, uncached().wait_for_turn(std::time::Duration::ZERO));
+    let lake = open(&store, uncached().wait_for_turn(Duration::ZERO));
     let [winner, loser] = [1, 2].map(|id| {
         let pond = lake.catchment.begin("src").wait().unwrap();
         pond.append_table("t", lake.rows(&format!("SELECT {id} AS id"))).wait().unwrap();
@@ -163,4 +172,108 @@ fn a_large_file_goes_up_in_parts() {
     open(&store, uncached()).run("src", async |pond| pond.write_table("t", rows).await);
     assert!(store.took_parts.load(Relaxed));
     assert_eq!(open(&store, uncached()).read("SELECT max(b) FROM src.t"), [random.iter().max().unwrap().to_string()]);
+}
+
+fn objects_ending_in(store: &Quirky, extension: &str) -> Vec<Path> {
+    let objects: Vec<_> = store.list(None).try_collect().wait().unwrap();
+    objects.into_iter().map(|object| object.location).filter(|path| path.extension() == Some(extension)).collect()
+}
+
+fn cached_in(folder: &Lake) -> CatchmentOptions {
+    Catchment::options().cache_folder(folder.root())
+}
+
+#[test]
+fn checking_files_reads_the_bucket_and_not_the_cache() {
+    let store = Arc::new(Quirky::default());
+    let cache = Lake::new();
+    let lake = open(&store, cached_in(&cache));
+    lake.merge("t", "id", "SELECT 1 AS id");
+    let file = objects_ending_in(&store, "parquet").remove(0);
+    store.delete(&file).wait().unwrap();
+    assert_refused(
+        lake.catchment.check_files("src").wait(),
+        ErrorKind::Storage,
+        &[file.filename().unwrap(), "missing"],
+    );
+}
+
+#[test]
+fn damaged_bytes_do_not_stay_in_the_cache() {
+    let store = Arc::new(Quirky::default());
+    open(&store, uncached()).merge("t", "id", "SELECT range AS id, md5(range::VARCHAR) AS x FROM range(2000)");
+    let file = objects_ending_in(&store, "parquet").remove(0);
+    let sound = store.get(&file).wait().unwrap().bytes().wait().unwrap().to_vec();
+    let flipped = |at: usize| [&sound[..at], &[!sound[at]], &sound[at + 1..]].concat();
+    for damaged in [flipped(20), flipped(sound.len() - 20), sound[..sound.len() / 2].to_vec()] {
+        let cache = Lake::new();
+        let reader = open(&store, cached_in(&cache));
+        store.put(&file, damaged.into()).wait().unwrap();
+        assert_refused(try_lines(reader.rows("FROM src.t")), ErrorKind::Storage, &["damaged"]);
+        assert!(cache.files("").is_empty());
+        store.put(&file, sound.clone().into()).wait().unwrap();
+        assert_eq!(reader.read("FROM src.t").len(), 2000);
+    }
+}
+
+#[test]
+fn garbage_goes_in_bulk_and_leaves_the_cache_too() {
+    let store = Arc::new(Quirky::default());
+    let cache = Lake::new();
+    let lake = open(&store, cached_in(&cache));
+    for n in 0..120 {
+        lake.run("src", async |pond| pond.set_note("n", n.to_string()));
+    }
+    for id in 0..5 {
+        lake.merge("t", "id", &format!("SELECT {id} AS id"));
+    }
+    store.delete_calls.store(0, Relaxed);
+    assert!(lake.catchment.compact("src").grace(Duration::ZERO).wait().unwrap().deleted_files > 30);
+    assert_eq!(store.delete_calls.load(Relaxed), 2);
+    assert_eq!(
+        cache.files("").len(),
+        objects_ending_in(&store, "parquet").len() + objects_ending_in(&store, "idx").len()
+    );
+}
+
+#[test]
+fn a_refused_delete_fails_a_compaction_and_is_a_warning_after_a_run() {
+    let store = Arc::new(Quirky { refuses_deletes: true.into(), ..Quirky::default() });
+    let warnings = Arc::new(Mutex::new(String::new()));
+    let heard = warnings.clone();
+    let lake =
+        open(&store, uncached().grace(Duration::ZERO).on_warning(move |text| heard.lock().unwrap().push_str(text)));
+    for id in 0..16 {
+        lake.merge("t", "id", &format!("SELECT {id} AS id"));
+    }
+    assert!(warnings.lock().unwrap().contains("AccessDenied"));
+    assert_refused(lake.catchment.compact("src").wait(), ErrorKind::Storage, &["cannot delete", "AccessDenied"]);
+}
+
+#[test]
+fn a_gap_in_the_manifests_is_refused() {
+    let store = Arc::new(Quirky::default());
+    let lake = open(&store, uncached());
+    let head = Path::from("team/lake/ponds/src/HEAD");
+    lake.merge("t", "id", "SELECT 1 AS id");
+    let old_head = store.get(&head).wait().unwrap().bytes().wait().unwrap();
+    lake.upsert("t", "SELECT 2 AS id");
+    lake.upsert("t", "SELECT 3 AS id");
+    store.put(&head, old_head.into()).wait().unwrap();
+    assert_eq!(lake.read("FROM src.t").len(), 3);
+    store.delete(&objects_ending_in(&store, "json")[1]).wait().unwrap();
+    assert_refused(lake.catchment.begin("src").wait(), ErrorKind::Storage, &["broken"]);
+}
+
+#[test]
+fn an_overtaken_writer_does_not_rely_on_the_order_in_which_manifests_are_deleted() {
+    let store = Arc::new(Quirky::default());
+    let lake = open(&store, uncached().wait_for_turn(Duration::ZERO));
+    lake.merge("t", "id", "SELECT 1 AS id");
+    let overtaken = lake.catchment.begin("src").wait().unwrap();
+    overtaken.set_note("n", "stale").unwrap();
+    lake.upsert("t", "SELECT 2 AS id");
+    lake.upsert("t", "SELECT 3 AS id");
+    store.delete(&objects_ending_in(&store, "json")[1]).wait().unwrap();
+    assert_refused(overtaken.commit().wait(), ErrorKind::Conflict, &[]);
 }

@@ -1,6 +1,7 @@
 //! One module for each command or family of commands.
 
 mod cluster;
+mod compact;
 mod demo;
 mod explain;
 mod init;
@@ -39,7 +40,7 @@ pub enum Command {
     /// Write a table's rows to one Parquet, CSV or JSON file
     Export(query::Export),
     /// Compact tables now, and delete the files that nothing needs
-    Compact(upkeep::Compact),
+    Compact(compact::Compact),
     /// Remove tables, with their history
     Drop(upkeep::DropTables),
     /// Start, run and test a Pond against Puddles, with no Catchment

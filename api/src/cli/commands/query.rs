@@ -15,7 +15,7 @@ use crate::{
     input::parse_instant,
     manifest::Source,
     names::select_all,
-    output::{self, Format, Style, table::Frame, text::counted},
+    output::{self, Format, Formulas, Style, table::Frame, text::counted},
 };
 
 const QUERY_EXAMPLES: &str = "\
@@ -28,7 +28,8 @@ Examples:
 const EXPORT_EXAMPLES: &str = "\
 Examples:
   ripple-run export sales.priced_line lines.parquet
-  ripple-run export sales.priced_line lines.csv --for-spreadsheet";
+  ripple-run export sales.priced_line lines.csv --for-spreadsheet
+  ripple-run export sales.priced_line s3://reports/lines.csv.gz --verbatim";
 
 /// The flags that both commands take.
 #[derive(Args)]
@@ -39,12 +40,23 @@ struct Reading {
     /// Read the tables as they were at this time, in UTC unless it has an offset
     #[arg(long, value_name = "TIMESTAMP", value_parser = parse_instant)]
     as_of: Option<DateTime<Utc>>,
-    /// In CSV, keep a spreadsheet from running text as a formula
+    /// In CSV and TSV, put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     for_spreadsheet: bool,
+    /// In CSV and TSV, write such text as it is [with neither flag, a formula is an error]
+    #[arg(long, conflicts_with = "for_spreadsheet")]
+    verbatim: bool,
 }
 
 impl Reading {
+    fn formulas(&self) -> Formulas {
+        match (self.for_spreadsheet, self.verbatim) {
+            (true, _) => Formulas::Escape,
+            (_, true) => Formulas::Verbatim,
+            _ => Formulas::Refuse,
+        }
+    }
+
     async fn rows(&self, catchment: &Catchment, sql: &str, pond: Option<&str>) -> Result<Rows> {
         let query = self.as_of.iter().fold(catchment.query(sql), |query, &time| query.as_of(time));
         pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await
@@ -55,7 +67,7 @@ impl Reading {
             let advice = "end it in .parquet, .csv, .tsv, .json or .jsonl, or pass --format";
             Error::new(ErrorKind::Query, format!("the name {} does not tell a format; {advice}", file.display()))
         })?;
-        let count = output::save(rows, file, Style { for_spreadsheet: self.for_spreadsheet, ..format.into() }).await?;
+        let count = output::save(rows, file, Style { formulas: self.formulas(), ..format.into() }).await?;
         if session.global.json {
             return session.answer(json!({ "file": file.to_string_lossy(), "rows": count }), String::new);
         }
@@ -69,7 +81,7 @@ impl Reading {
 pub struct Query {
     /// One query, in DuckDB's dialect; - reads it from standard input
     sql: String,
-    /// Write the rows to this file
+    /// Write the rows to this file, or to s3://bucket/name
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The most rows that the table format shows [default: 40 on a terminal, otherwise all]
@@ -100,7 +112,7 @@ impl Query {
         }
         let room = session.console.frame();
         let frame = Frame { rows: self.max_rows.or(room.rows), ..room };
-        let style = Style { format, for_spreadsheet: self.reading.for_spreadsheet, frame };
+        let style = Style { format, formulas: self.reading.formulas(), frame };
         style.stream(rows, |bytes| session.console.write(bytes)).await.map(drop)
     }
 }
@@ -111,7 +123,7 @@ pub struct Export {
     /// The table to read
     #[arg(value_name = "POND.TABLE")]
     table: TableName,
-    /// The file to write; a name that ends in .gz is gzipped
+    /// The file to write, or s3://bucket/name; a name that ends in .gz is gzipped
     file: PathBuf,
     #[command(flatten)]
     reading: Reading,

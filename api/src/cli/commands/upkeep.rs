@@ -1,18 +1,14 @@
-//! `compact` and `drop`.
+//! `drop`.
 
 use std::collections::BTreeMap;
 
 use clap::Args;
-use ripple_engine::{Catchment, Compacted, Pond, Result};
+use ripple_engine::{Catchment, Pond, Result};
 use serde_json::json;
 
-use crate::{
-    cli::{
-        Outcome, Session,
-        lookup::{TableName, existing_pond, existing_table},
-        report,
-    },
-    output::{table::list, text::number},
+use crate::cli::{
+    Outcome, Session,
+    lookup::{TableName, existing_pond, existing_table},
 };
 
 /// The tables of each Pond that `names` lists, where a Pond's own name lists all of its tables. All must exist.
@@ -28,35 +24,6 @@ async fn by_pond(catchment: &Catchment, names: Vec<String>) -> Result<BTreeMap<S
         }
     }
     Ok(ponds)
-}
-
-#[derive(Args)]
-#[command(after_help = "Examples:\n  ripple-run compact\n  ripple-run compact sales.priced_line --grace 10m")]
-pub struct Compact {
-    /// Tables, or whole Ponds by their names [default: all]
-    #[arg(value_name = "POND.TABLE")]
-    names: Vec<String>,
-    /// Keep the files that anything has needed this recently; no read may take longer
-    #[arg(long, value_name = "DURATION", default_value = "1h")]
-    grace: humantime::Duration,
-}
-
-impl Compact {
-    pub async fn run(self, session: &Session) -> Outcome {
-        let (catchment, mut done) = (session.catchment().await?, Vec::new());
-        let names = if self.names.is_empty() { catchment.ponds().await? } else { self.names };
-        for (pond, tables) in by_pond(&catchment, names).await? {
-            session.observer().start(&format!("compacting {pond}"), None);
-            let all = catchment.compact(&pond).grace(self.grace.into());
-            done.push(tables.iter().fold(all, |all, tables| all.tables(tables)).await?);
-        }
-        let row = |done: &Compacted| {
-            let files = [done.files_before, done.files_after, done.deleted_files].map(number);
-            [done.pond.clone()].into_iter().chain(files).chain([report::size(done.deleted_bytes)]).collect()
-        };
-        let headings = ["POND", ">FILES BEFORE", ">FILES AFTER", ">DELETED", ">FREED"];
-        session.answer(json!({ "ponds": done }), || list(&headings, done.iter().map(row)))
-    }
 }
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use ballista_scheduler::{
     scheduler_process::{create_scheduler, start_grpc_service_with_listener},
 };
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use ripple_storage::{Runtime, SystemClock};
+use ripple_storage::{Runtime, SystemClock, Temporary};
 
 use super::{plan::Codec, worker::Worker};
 use crate::{
@@ -59,7 +59,7 @@ pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Exec
     // Ballista must be told its port, so a free one is found first.
     let (_, bind) = listen(bind)?;
     let host = if bind.is_ipv6() { format!("[{}]", bind.ip()) } else { bind.ip().to_string() };
-    let shuffles = tempfile::TempDir::with_prefix("ripple-shuffle-").map_err(|error| {
+    let shuffles = Temporary::folder().map_err(|error| {
         Error::new(ErrorKind::Storage, format!("cannot make a temporary folder: {error}; set TMPDIR to a writable one"))
     })?;
     let whole = options.env(Arc::new(SystemClock));

@@ -4,6 +4,7 @@ mod read;
 mod upload;
 
 use std::{
+    collections::HashSet,
     io::{self, ErrorKind},
     sync::{
         Arc, OnceLock,
@@ -12,20 +13,24 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, path::Path};
-use tokio::task::JoinHandle;
+use tokio::{sync::Semaphore, task::JoinHandle};
 
 use self::{read::Object, upload::Uploading};
-use super::{Blob, Cache, Listed, Store, Turn, Upload};
+use super::{Blob, Cache, Listed, Store, Turn, Upload, cache::ObjectKey};
 use crate::{Runtime, Staging};
 
 /// Created twice to see whether the store refuses the second.
 const PROBE: &str = "ponds/.conditional-put-probe";
+/// How many files or parts may be on their way up at once. More would only slow each other down on a narrow link.
+const MAX_UPLOADS: usize = 8;
 
 /// A [`Store`] under a prefix of an object store.
 #[derive(Debug, Clone)]
 pub struct RemoteStore(Arc<Remote>);
 
+#[derive(Clone)]
 struct Remote {
     objects: Arc<dyn ObjectStore>,
     prefix: Path,
@@ -33,9 +38,10 @@ struct Remote {
     url: String,
     /// Text that must not appear in a message. Servers echo some credentials in their errors.
     secrets: Vec<String>,
-    cache: Cache,
-    runtime: Runtime,
-    requests: AtomicU64,
+    cache: Arc<Cache>,
+    runtime: Arc<Runtime>,
+    requests: Arc<AtomicU64>,
+    upload_slots: Arc<Semaphore>,
     is_conditional: OnceLock<()>,
 }
 
@@ -48,9 +54,28 @@ impl RemoteStore {
         secrets: Vec<String>,
         cache: Cache,
     ) -> io::Result<Self> {
-        let runtime = Runtime::start("ripple-io", 1).map_err(io::Error::other)?;
-        let (requests, is_conditional) = Default::default();
-        Ok(Self(Arc::new(Remote { objects, prefix, url, secrets, cache, runtime, requests, is_conditional })))
+        Ok(Self(Arc::new(Remote {
+            objects,
+            prefix,
+            url,
+            secrets,
+            cache: Arc::new(cache),
+            runtime: Arc::new(Runtime::start("ripple-io", 1).map_err(io::Error::other)?),
+            requests: Arc::default(),
+            upload_slots: Arc::new(Semaphore::new(MAX_UPLOADS)),
+            is_conditional: OnceLock::new(),
+        })))
+    }
+
+    /// A file that may be replaced is cached by its `identity` too.
+    fn cache_key(&self, path: &str, identity: Option<u64>) -> ObjectKey {
+        let pond_folder: String = path.split_inclusive('/').take(2).collect();
+        let suffix = identity.map(|identity| format!("@{identity}")).unwrap_or_default();
+        ObjectKey::new(&self.locate(&pond_folder), &(self.locate(path) + &suffix))
+    }
+
+    fn count_request(&self) {
+        self.0.requests.fetch_add(1, Relaxed);
     }
 
     fn location(&self, path: &str) -> io::Result<Path> {
@@ -61,25 +86,29 @@ impl RemoteStore {
         &self,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> Pending<T> {
-        self.0.requests.fetch_add(1, Relaxed);
+        self.count_request();
         self.0.runtime.spawn(request)
     }
 
     fn finish<T>(&self, pending: Pending<T>) -> io::Result<T> {
-        pollster::block_on(pending)?.map_err(|error| {
-            let kind = match error {
-                object_store::Error::NotFound { .. } => ErrorKind::NotFound,
-                object_store::Error::AlreadyExists { .. } => ErrorKind::AlreadyExists,
-                object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. } => {
-                    ErrorKind::Unsupported
-                }
-                _ => ErrorKind::Other,
-            };
-            let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
-            let message = secrets.fold(error.to_string(), |message, secret| message.replace(secret, "[hidden]"));
+        pollster::block_on(pending)?.map_err(|error| self.io_error(&error))
+    }
+
+    fn io_error(&self, error: &object_store::Error) -> io::Error {
+        use object_store::Error::{AlreadyExists, NotFound, NotImplemented, NotSupported, PermissionDenied};
+        let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
+        let message = secrets.fold(error.to_string(), |message, secret| message.replace(secret, "[hidden]"));
+        let kind = match error {
             // A missing bucket must not pass for an empty Catchment.
-            io::Error::new(if message.contains("NoSuchBucket") { ErrorKind::Other } else { kind }, message)
-        })
+            _ if message.contains("NoSuchBucket") => ErrorKind::Other,
+            _ if message.contains("<Code>InvalidRange</Code>") => ErrorKind::UnexpectedEof,
+            NotFound { .. } => ErrorKind::NotFound,
+            AlreadyExists { .. } => ErrorKind::AlreadyExists,
+            PermissionDenied { .. } => ErrorKind::PermissionDenied,
+            NotImplemented { .. } | NotSupported { .. } => ErrorKind::Unsupported,
+            _ => ErrorKind::Other,
+        };
+        io::Error::new(kind, message)
     }
 
     /// Makes one request about `path`, and waits for its answer.
@@ -142,6 +171,17 @@ impl Store for RemoteStore {
         Ok(found.common_prefixes.iter().map(folder).chain(found.objects.iter().map(listed)).collect())
     }
 
+    fn names_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
+        let offset = self.location(&format!("{folder}/{name}"))?;
+        let found: Vec<ObjectMeta> = self.call(folder, |objects, at| async move {
+            objects.list_with_offset(Some(&at), &offset).try_collect().await
+        })?;
+        // The listing goes into subfolders, and some stores ignore the offset.
+        let depth = self.location(folder)?.parts().count() + 1;
+        let files = found.iter().filter(|meta| meta.location.parts().count() == depth);
+        Ok(files.map(|meta| file_name(&meta.location)).filter(|found| found.as_str() > name).collect())
+    }
+
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
         Ok(Box::new(Uploading::new(self, path)))
     }
@@ -164,6 +204,23 @@ impl Store for RemoteStore {
         super::unless_missing(self.call(path, |objects, at| async move { objects.delete(&at).await })).map(drop)
     }
 
+    fn delete_all(&self, paths: &[String]) -> Result<(), (String, io::Error)> {
+        let Some(first) = paths.first() else { return Ok(()) };
+        let failed = |error| (first.clone(), error);
+        let locations: Vec<Path> =
+            paths.iter().map(|path| self.location(path)).collect::<io::Result<_>>().map_err(failed)?;
+        let objects = self.0.objects.clone();
+        let requested = futures::stream::iter(locations.clone()).map(Ok).boxed();
+        let pending = self.start(async move { Ok(objects.delete_stream(requested).collect::<Vec<_>>().await) });
+        let results = self.finish(pending).map_err(failed)?;
+
+        let errors = results.iter().filter_map(|result| Some(self.io_error(result.as_ref().err()?)));
+        let Some(error) = errors.into_iter().find(|error| error.kind() != ErrorKind::NotFound) else { return Ok(()) };
+        let deleted: HashSet<&Path> = results.iter().flatten().collect();
+        let refused = locations.iter().position(|location| !deleted.contains(location)).unwrap_or(0);
+        Err((paths[refused].clone(), error))
+    }
+
     fn try_turn(&self, _: &str) -> io::Result<Turn> {
         self.check_conditional().map(|()| Turn::Unsupported)
     }
@@ -178,6 +235,15 @@ impl Store for RemoteStore {
 
     fn requests(&self) -> Option<u64> {
         Some(self.0.requests.load(Relaxed))
+    }
+
+    fn uncached(&self) -> Option<Arc<dyn Store>> {
+        Some(Arc::new(Self(Arc::new(Remote { cache: Arc::new(Cache::new(None, 0)), ..Remote::clone(&self.0) }))))
+    }
+
+    fn retain_cached(&self, pond_folder: &str, paths: &[String]) {
+        let kept = paths.iter().map(|path| self.cache_key(path, None)).collect();
+        self.0.cache.retain(&self.locate(pond_folder), &kept);
     }
 }
 

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeSet, VecDeque},
     io::{self, ErrorKind},
     ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
@@ -11,7 +12,10 @@ use object_store::{GetOptions, GetRange, ObjectMeta};
 use parking_lot::Mutex;
 
 use super::{Pending, RemoteStore, identity};
-use crate::store::{Blob, Store, cache::CHUNK_BYTES};
+use crate::store::{
+    Blob,
+    cache::{CHUNK_BYTES, ObjectKey},
+};
 
 /// The most chunks that one request reads ahead.
 const MAX_READ_AHEAD: u64 = 32;
@@ -23,25 +27,32 @@ const PREFETCH_CHUNKS: usize = 4;
 pub struct Object {
     store: RemoteStore,
     path: String,
-    /// What the cache knows it by.
-    name: String,
+    key: ObjectKey,
     version: Option<String>,
     /// The chunk after those last fetched, and how many they were. A reader that goes on from there gets twice as many.
     streak: Mutex<(u64, u64)>,
+    /// No chunk from this one on has been read or fetched.
+    chunks_seen: AtomicU64,
 }
 
 impl Object {
     /// With `meta`, it is held to that version.
     pub fn new(store: &RemoteStore, path: &str, meta: Option<ObjectMeta>) -> Self {
-        let suffix = meta.as_ref().map_or(String::new(), |meta| format!("@{}", identity(meta)));
-        let (name, version) = (store.locate(path) + &suffix, meta.and_then(|meta| meta.e_tag));
-        Self { store: store.clone(), path: path.to_owned(), name, version, streak: Mutex::new((u64::MAX, 1)) }
+        Self {
+            store: store.clone(),
+            path: path.to_owned(),
+            key: store.cache_key(path, meta.as_ref().map(identity)),
+            version: meta.and_then(|meta| meta.e_tag),
+            streak: Mutex::new((u64::MAX, 1)),
+            chunks_seen: AtomicU64::new(0),
+        }
     }
 
     /// The chunk `number`, of a read that ends in the chunk `last`.
     fn chunk(&self, number: u64, last: u64) -> io::Result<Bytes> {
         let cache = &self.store.0.cache;
-        if let Some(bytes) = cache.get(&self.name, number) {
+        if let Some(bytes) = cache.get(self.key, number) {
+            self.chunks_seen.fetch_max(number + 1, Relaxed);
             return Ok(bytes);
         }
         let mut streak = self.streak.lock();
@@ -65,7 +76,10 @@ impl Object {
 
     /// Waits for a request's chunks, and caches them.
     fn receive(&self, (first, pending): (u64, Pending<Bytes>)) -> io::Result<Bytes> {
-        self.store.finish(pending).inspect(|bytes| self.store.0.cache.put(&self.name, first, bytes))
+        let bytes = self.store.finish(pending)?;
+        self.chunks_seen.fetch_max(first + bytes.len().div_ceil(CHUNK_BYTES) as u64, Relaxed);
+        self.store.0.cache.put(self.key, first, &bytes);
+        Ok(bytes)
     }
 }
 
@@ -81,11 +95,16 @@ impl Blob for Object {
         Ok(if let [only] = &pieces[..] { only.clone() } else { pieces.concat().into() })
     }
 
+    fn discard_cached(&self) -> bool {
+        self.store.0.cache.remove(self.key, self.chunks_seen.load(Relaxed));
+        true
+    }
+
     fn prefetch(&self, ranges: &[Range<u64>]) -> io::Result<()> {
         let (cache, size) = (&self.store.0.cache, CHUNK_BYTES as u64);
         let chunks = |range: &Range<u64>| (range.start / size..range.end.div_ceil(size)).take(PREFETCH_CHUNKS);
         let mut missing = Vec::from_iter(ranges.iter().flat_map(chunks).collect::<BTreeSet<_>>());
-        missing.retain(|number| !cache.has(&self.name, *number));
+        missing.retain(|number| !cache.has(self.key, *number));
         // More might push each other out of the cache before they are read.
         missing.truncate(cache.capacity() / 4);
         let mut in_flight = VecDeque::new();

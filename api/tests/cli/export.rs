@@ -1,0 +1,52 @@
+//! What `export` and `query` write.
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn a_formula_in_csv_or_tsv_needs_a_choice() {
+    let sandbox = Sandbox::new();
+    sandbox.load("src.t", "id,note\n1,-\n2,+41 79 123\n3,@name\n-4,-5\n", "--pk id");
+    sandbox.ok("export src.t plain.csv");
+    sandbox.load("src.t", "id,note\n5,@SUM(A1)\n", "--mode upsert");
+    sandbox.write("out/t.csv", "kept");
+    let words = ["row 5, column `note`", "@SUM(A1)", "--for-spreadsheet", "--verbatim"];
+    for flags in ["-o out/t.csv", "-o out/t.tsv.gz", "--format csv", "--format tsv"] {
+        sandbox.fails(&format!("query 'FROM src.t ORDER BY id' {flags}"), "query", &words);
+    }
+    sandbox.fails("export src.t out/t.csv", "query", &words[1..]);
+    sandbox.fails("query 'SELECT 1 AS a, 2 AS \"=B1\"' --format csv", "query", &["header of column 2", "=B1"]);
+    assert_eq!(Vec::from_iter(sandbox.files("out").into_values()), [b"kept"]);
+
+    let last = "query 'SELECT note FROM src.t WHERE id = 5'";
+    assert_eq!(sandbox.ok(&format!("{last} --format csv --verbatim")), "note\n@SUM(A1)\n");
+    assert_eq!(sandbox.ok(&format!("{last} --format csv --for-spreadsheet")), "\u{feff}note\n\"'@SUM(A1)\"\n");
+    assert_eq!(sandbox.call(&format!("{last} --verbatim --for-spreadsheet")).0, 2);
+    sandbox.ok("export src.t t.json");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_finished_file_has_the_usual_permissions_or_those_of_the_file_that_it_replaces() {
+    use std::{
+        fs::{Permissions, set_permissions},
+        os::unix::fs::PermissionsExt,
+    };
+
+    let sandbox = Sandbox::new();
+    let mode = |name: &str| sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    sandbox.write("usual", "");
+    sandbox.ok("query 'SELECT 1' -o t.csv");
+    assert_eq!(mode("t.csv"), mode("usual"));
+    set_permissions(sandbox.path("t.csv"), Permissions::from_mode(0o640)).unwrap();
+    sandbox.ok("query 'SELECT 2' -o t.csv");
+    assert_eq!(mode("t.csv"), 0o640);
+}
+
+#[test]
+fn a_url_that_names_no_object_is_refused_and_not_echoed() {
+    let sandbox = Sandbox::new();
+    for url in ["none://bucket/t.csv", "s3://t.csv", "s3://key:se/cret@bucket/t.csv"] {
+        let (code, _, message) = sandbox.call(&format!("query 'SELECT 1' -o {url}"));
+        assert!(code == 1 && message.contains("s3://bucket/name") && !message.contains("cret"), "{message}");
+    }
+}

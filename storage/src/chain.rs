@@ -1,0 +1,169 @@
+//! A Pond's manifests, each of which names the one before it as its parent, and how the newest is found.
+
+use std::io::ErrorKind;
+
+use crate::{Error, Result, manifest::Manifest, store::Folder};
+
+pub(crate) const MANIFESTS: &str = "manifests";
+/// Holds the [`Hint`].
+pub(crate) const HEAD: &str = "HEAD";
+
+/// A recent version, from which the search for the newest starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hint {
+    version: u64,
+    /// The identity of the folder of manifests when the hint was written. While it holds, no manifest has come or gone.
+    folder_identity: Option<u64>,
+}
+
+impl Hint {
+    pub fn read(folder: &Folder) -> Result<Option<Self>> {
+        Ok(read_if_present(folder, HEAD)?.and_then(|bytes| Self::parse(str::from_utf8(&bytes).ok()?)))
+    }
+
+    pub fn write(folder: &Folder, version: u64) -> std::io::Result<()> {
+        let hint = Self { version, folder_identity: folder_identity(folder) };
+        folder.store().overwrite(&folder.path(HEAD), hint.text().as_bytes())
+    }
+
+    /// The version comes twice, so that a torn write is not taken for another version.
+    fn text(self) -> String {
+        let identity = self.folder_identity.map(|identity| format!(" {identity:020}")).unwrap_or_default();
+        format!("{0:020} {0:020}{identity}\n", self.version)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split_whitespace().map_while(|number| number.parse().ok());
+        let hint = Self { version: numbers.next()?, folder_identity: numbers.nth(1) };
+        (hint.text() == text).then_some(hint)
+    }
+}
+
+/// A bucket has no folders, but it can list just the names after a given one.
+fn folder_identity(folder: &Folder) -> Option<u64> {
+    if folder.is_remote() { None } else { Some(folder.store().stat(&folder.path(MANIFESTS)).ok()?.identity) }
+}
+
+/// The newest manifest, or an empty one if there is none. It is an error if a later one does not descend from it.
+pub(crate) fn newest(folder: &Folder, hint: Option<Hint>) -> Result<Manifest> {
+    let hinted_version = hint.map(|hint| hint.version);
+    let newest = match hinted_version.map(|version| read_manifest(folder, version)).transpose()?.flatten() {
+        Some(hinted) if is_certainly_newest(folder, hint, &hinted)? => hinted,
+        Some(hinted) => follow(folder, hinted)?,
+        None => newest_listed(folder, hinted_version)?,
+    };
+    if newest.version > hinted_version.unwrap_or(0) {
+        make_durable(folder, newest.version)?;
+    }
+    Ok(newest)
+}
+
+/// Spares the usual reader a listing, which takes longer the more manifests there are.
+fn is_certainly_newest(folder: &Folder, hint: Option<Hint>, hinted: &Manifest) -> Result<bool> {
+    let recorded = hint.and_then(|hint| hint.folder_identity);
+    // A folder's times are too coarse to show a commit that came right after the hint.
+    Ok(recorded.is_some()
+        && recorded == folder_identity(folder)
+        && read_if_present(folder, &manifest_file(hinted.version + 1))?.is_none())
+}
+
+/// Goes from `current` to the last manifest that is listed, and checks each one's parent.
+fn follow(folder: &Folder, mut current: Manifest) -> Result<Manifest> {
+    let Some(last) = versions_after(folder, current.version)?.pop() else { return Ok(current) };
+    while current.version < last {
+        match read_manifest(folder, current.version + 1)? {
+            Some(next) if next.parent == current.writer => current = next,
+            // This reader was so slow that the versions which it was reading have been collected.
+            _ if read_manifest(folder, current.version)?.is_none() => return newest_listed(folder, Some(last)),
+            _ => return Err(broken_chain(folder, current.version, last)),
+        }
+    }
+    Ok(current)
+}
+
+fn broken_chain(folder: &Folder, end: u64, last: u64) -> Error {
+    Error::Storage(format!(
+        "the history of Pond `{pond}` is broken: it leads to version {end}, but {manifests} also holds later versions, up to \
+         {last}, that do not follow from it. This happens when a backup is copied over a newer Catchment. To go on from \
+         version {end}, move the manifests after it elsewhere, or restore the backup into an empty folder. To go on from \
+         version {last}, delete {head}",
+        pond = folder.pond(),
+        manifests = folder.locate(MANIFESTS),
+        head = folder.locate(HEAD),
+    ))
+}
+
+fn newest_listed(folder: &Folder, known_version: Option<u64>) -> Result<Manifest> {
+    let listed = versions_after(folder, 0)?.pop();
+    // The hint is written only after its manifest is durable, so going back would silently undo a commit.
+    if let Some(lost) = known_version.filter(|known| listed < Some(*known)) {
+        return Err(Error::Storage(format!(
+            "{} is missing; restore it from a backup, or delete {} to go on from the version before it",
+            folder.locate(&manifest_file(lost)),
+            folder.locate(HEAD),
+        )));
+    }
+    let Some(version) = listed else { return Ok(Manifest::default()) };
+    let gone = || Error::io("read", &folder.locate(&manifest_file(version)), "it was listed but is not there");
+    read_manifest(folder, version)?.ok_or_else(gone)
+}
+
+/// The writer of a version past the hint may have failed before its last sync. Nothing may be built on that version, or
+/// deleted because of it, while a power cut could still take it back.
+fn make_durable(folder: &Folder, version: u64) -> Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    let file = manifest_file(version);
+    match folder.store().sync(&[folder.path(&file)]) {
+        // A copy that cannot be written can still be read.
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported) => {
+            Ok(())
+        }
+        synced => synced.map_err(|error| Error::io("sync", &folder.locate(&file), error)),
+    }
+}
+
+/// `head` and those of its ancestors that are still kept, oldest first.
+pub(crate) fn ancestry(folder: &Folder, head: &Manifest) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::from_iter((head.version > 0).then(|| head.clone()));
+    while let Some(child) = manifests.last().filter(|child| child.version > 1) {
+        match read_manifest(folder, child.version - 1)? {
+            Some(parent) if parent.writer == child.parent => manifests.push(parent),
+            _ => break,
+        }
+    }
+    manifests.reverse();
+    Ok(manifests)
+}
+
+pub(crate) fn manifest_file(version: u64) -> String {
+    format!("{MANIFESTS}/{}", manifest_name(version))
+}
+
+fn manifest_name(version: u64) -> String {
+    format!("{version:020}.json")
+}
+
+pub(crate) fn version_of_manifest(name: &str) -> Option<u64> {
+    name.strip_suffix(".json").filter(|digits| digits.len() == 20)?.parse().ok()
+}
+
+pub(crate) fn read_manifest(folder: &Folder, version: u64) -> Result<Option<Manifest>> {
+    let file = manifest_file(version);
+    read_if_present(folder, &file)?.map(|bytes| Manifest::decode(&bytes, version, &folder.locate(&file))).transpose()
+}
+
+/// The versions after `version` that have a manifest, in order.
+pub(crate) fn versions_after(folder: &Folder, version: u64) -> Result<Vec<u64>> {
+    let names = folder.store().names_after(&folder.path(MANIFESTS), &manifest_name(version));
+    let names = names.map_err(|error| Error::io("list", &folder.locate(MANIFESTS), error))?;
+    let mut versions: Vec<u64> = names.iter().filter_map(|name| version_of_manifest(name)).collect();
+    versions.sort_unstable();
+    Ok(versions)
+}
+
+fn read_if_present(folder: &Folder, file: &str) -> Result<Option<bytes::Bytes>> {
+    match folder.store().read(&folder.path(file)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(|error| Error::io("read", &folder.locate(file), error)),
+    }
+}

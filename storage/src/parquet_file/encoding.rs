@@ -1,0 +1,55 @@
+//! Choosing encodings and sizes so that writing and reading a wide table fits in memory.
+
+use arrow::datatypes::{DataType, Schema};
+use parquet::{
+    arrow::ArrowSchemaConverter,
+    basic::{Compression, Encoding},
+    errors::ParquetError,
+    file::properties::{WriterProperties, WriterPropertiesBuilder},
+};
+
+/// What `parquet` allocates for one column's encoder, before it has seen a value.
+const DELTA_ENCODER_BYTES: usize = 1 << 20;
+const DICTIONARY_ENCODER_BYTES: usize = 80 << 10;
+/// The encoders may always take this much, so that a narrow table is encoded alike under any memory limit.
+const MIN_ENCODER_BYTES: usize = 8 << 20;
+/// A reader holds one page of each column. All of those together are about this large at most.
+const PAGES_BYTES: usize = 32 << 20;
+/// With less than this for each column, a row group would be mostly metadata.
+const MIN_CHUNK_BYTES: usize = 4 << 10;
+
+/// Settings for a Parquet file of `schema`, whose row groups should take about `memory_bytes` while they are written.
+///
+/// The encoders get twice that. Columns for which it is not enough are stored plain, and only compressed.
+pub fn writer_properties(schema: &Schema, memory_bytes: usize) -> Result<WriterPropertiesBuilder, ParquetError> {
+    let leaves = ArrowSchemaConverter::new().convert(schema)?;
+    let page_bytes = (PAGES_BYTES / leaves.num_columns().max(1)).clamp(2 * MIN_CHUNK_BYTES, 1 << 20);
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_dictionary_enabled(false)
+        .set_data_page_size_limit(page_bytes)
+        .set_dictionary_page_size_limit(page_bytes)
+        .set_max_row_group_bytes(Some(memory_bytes.max(leaves.num_columns() * MIN_CHUNK_BYTES)));
+
+    let mut dictionary_columns = Vec::new();
+    let mut delta_columns = Vec::new();
+    for (leaf, column) in leaves.columns().iter().enumerate() {
+        // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
+        match schema.field(leaves.get_column_root_idx(leaf)).data_type() {
+            DataType::Decimal128(19.., _) => {}
+            DataType::Decimal128(..) => delta_columns.push(column.path()),
+            other if other.is_integer() || other.is_temporal() => delta_columns.push(column.path()),
+            _ => dictionary_columns.push(column.path()),
+        }
+    }
+    let budget = MIN_ENCODER_BYTES.max(2 * memory_bytes);
+    dictionary_columns.truncate(budget / DICTIONARY_ENCODER_BYTES);
+    delta_columns.truncate((budget - dictionary_columns.len() * DICTIONARY_ENCODER_BYTES) / DELTA_ENCODER_BYTES);
+    for path in dictionary_columns {
+        properties = properties.set_column_dictionary_enabled(path.clone(), true);
+    }
+    for path in delta_columns {
+        properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+    }
+    Ok(properties)
+}
