@@ -1,6 +1,8 @@
 //! Ripple against recomputation. `cargo bench` runs the first suite, and `cargo bench -- NAME...` the ones named.
 //! `docs/performance.md` describes each.
 
+#![expect(clippy::disallowed_methods, reason = "no stored value depends on the maths of a benchmark")]
+
 mod clustering;
 mod crossover;
 mod harness;

@@ -152,7 +152,13 @@ impl Source {
 
     fn describe(&self) -> SourceTable {
         let pk = if self.is_log { Vec::new() } else { self.view.pk().to_vec() };
-        SourceTable { pond: self.view.folder().pond().to_owned(), table: self.table_name(), schema: self.schema(), pk }
+        SourceTable {
+            pond: self.view.folder().pond().to_owned(),
+            table: self.table_name(),
+            schema: self.schema(),
+            pk,
+            hugeint_columns: self.view.table().hugeint_columns.clone(),
+        }
     }
 }
 

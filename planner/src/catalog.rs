@@ -25,10 +25,12 @@ pub struct SourceTable {
     pub pond: String,
     /// The table, spelled as stored.
     pub table: String,
-    /// Its columns. All are nullable; text is `Utf8` and times are in microseconds.
+    /// Its columns. All are nullable; text is `Utf8`, and timestamps are in microseconds or nanoseconds.
     pub schema: SchemaRef,
     /// The columns of its primary key, in which NULL is an ordinary value. Empty if it has none.
     pub pk: Vec<usize>,
+    /// The names of its DECIMAL(38,0) columns that SQL reads as HUGEINT.
+    pub hugeint_columns: Vec<String>,
 }
 
 /// Reads tables when DataFusion executes a plan.

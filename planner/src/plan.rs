@@ -15,6 +15,8 @@ pub struct Plan {
     pub sources: Vec<PlanSource>,
     /// The output's pk columns, as given or implied by `aggregate`. Empty if it has none.
     pub pk: Vec<usize>,
+    /// The names of the output's HUGEINT columns. Their Arrow type is that of a DECIMAL(38,0).
+    pub hugeint_columns: Vec<String>,
     /// Changes when the definition is edited, but not when it is reformatted or a source's columns change.
     pub fingerprint: String,
     /// The fingerprint of `logical`. It shows the edits that `fingerprint` takes for reformatting, such as the letter

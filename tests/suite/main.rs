@@ -1,5 +1,6 @@
 //! End-to-end tests of the public APIs.
 
+#![expect(clippy::disallowed_methods, reason = "the models use the standard library's maths, to share no code")]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
 mod append;

@@ -1,7 +1,14 @@
 //! The types that a table holds, how they grow, and how they are replaced.
 
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
-use ripple_engine::{ErrorKind, Pond, Strategy, agg};
+use ripple_engine::{
+    ErrorKind, Pond, Strategy, acc, agg,
+    arrow::datatypes::{DataType, TimeUnit},
+    datafusion::{
+        functions::expr_fn,
+        prelude::{DataFrame, Expr, cast, col, lit},
+    },
+};
 
 use crate::support::{Lake, assert_refused, outcome, seeds};
 
@@ -168,4 +175,47 @@ fn a_column_with_no_type_yet_can_be_computed_with_before_and_after_it_gets_one()
     lake.run("out", ripples);
     assert_eq!(lake.read("FROM out.sums"), ["2.5|2.5|2.5|1", "NULL|NULL|NULL|2"]);
     assert_eq!(lake.read("FROM out.copy"), ["0|NULL|NULL", "1|NULL|NULL", "2|2.5|3.5"]);
+}
+
+#[test]
+fn a_stored_sum_of_integers_divides_as_an_integer_and_a_decimal_does_not() {
+    let lake = Lake::new();
+    lake.merge("t", "id", "SELECT 1 AS id, 7 AS n, 7::DECIMAL(38,0) AS d");
+    let ripples = async |pond: &Pond| {
+        pond.query("SELECT id, sum(n) AS n, sum(d) AS d FROM src.t GROUP BY id")
+            .p(1.0)
+            .merge("by_sql")
+            .pk("id")
+            .await?;
+        let sums = [("n", agg::sum("n")), ("d", agg::sum("d"))];
+        pond.trickle("src.t").p(1.0).aggregate("id", sums).merge("by_builder").await?;
+        let running = [("total", acc::sum("n"))];
+        pond.trickle("out.by_sql").p(1.0).along("id").accumulate("d", running).append("running").pk("id").await?;
+        let joined = "SELECT a.n // 2 AS n, a.d // 2 AS d FROM out.by_sql a JOIN out.by_builder b USING (n)";
+        pond.query(joined).p(1.0).merge("halves").await
+    };
+    lake.run("out", ripples);
+    lake.upsert("t", "SELECT 2 AS id, 10 AS n, 7 AS d");
+    assert_eq!(outcome(&lake.run("out", ripples)), (Strategy::Incremental, None, 1, 0));
+    lake.assert_verified("out", ripples);
+    assert_eq!(lake.read("FROM out.halves"), ["3|3.5", "5|3.5"]);
+    assert_eq!(lake.read("SELECT n // 2, d // 2 FROM out.by_builder WHERE n < 9"), ["3|3.5"]);
+    assert_eq!(lake.read("SELECT n // 2, total // 2 FROM out.running"), ["3|3", "5|8"]);
+    assert_eq!(*lake.rows("SELECT n FROM out.by_sql").schema().field(0).data_type(), DataType::Decimal128(38, 0));
+}
+
+#[test]
+fn a_frame_step_computes_the_same_values_as_sql() {
+    let lake = Lake::new();
+    lake.merge("t", "id", "SELECT range AS id, range / 97 AS x, TIMESTAMPTZ '2100-07-01' AS at FROM range(2000)");
+    let frame = |expr: Expr| {
+        lake.try_run("out", async |pond| {
+            let select = move |rows: DataFrame| rows.select([col("id"), col("x"), expr.clone().alias("v")]);
+            pond.trickle("src.t").frame(select).merge("t").pk("id").await
+        })
+    };
+    frame(expr_fn::exp(col("x")) + expr_fn::power(col("x"), lit(1.7))).unwrap();
+    assert_eq!(lake.read("SELECT count(*) FROM out.t WHERE v = exp(x) + pow(x, 1.7)"), ["2000"]);
+    let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some("America/New_York".into()));
+    assert_refused(frame(cast(col("at"), zoned)), ErrorKind::Build, &["America/New_York", "AT TIME ZONE"]);
 }

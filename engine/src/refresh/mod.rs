@@ -126,6 +126,7 @@ fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_outpu
     };
     let mut target = request.options.define(Target::new(&request.table, mode, schema.clone()));
     target.pk = Some(bound.plan.pk.iter().map(|column| schema.field(*column).name().clone()).collect());
+    target.hugeint_columns.clone_from(&bound.plan.hugeint_columns);
     // Whatever can be recomputed simply follows its definition. Appended rows cannot be, and are never lost unasked.
     let old_mode = stored.map_or(mode, |stored| stored.table().mode);
     if mode != Mode::Append && old_mode != Mode::Append && (is_output || old_mode == mode) {

@@ -1,5 +1,6 @@
 //! `aggregate` and `accumulate`: resolves their columns, and leaves the rest to [`crate::metric`].
 
+use arrow::datatypes::DataType;
 use datafusion::{
     common::Column,
     logical_expr::{Expr, LogicalPlan},
@@ -22,8 +23,10 @@ use crate::{
 impl Build<'_> {
     pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
         let Some(step) = stages.metrics else { return Ok(rows) };
-        let plan = self.plan_metrics(&rows, step, stages.along);
-        Ok(Relation::of(plan.map_err(|error| error.reworded(|text| format!("in `{}`: {text}", method(step))))?))
+        let hugeint_columns = integer_results(&rows, step);
+        let plan = self.plan_metrics(&rows.without_hugeints()?, step, stages.along);
+        let plan = plan.map_err(|error| error.reworded(|text| format!("in `{}`: {text}", method(step))))?;
+        Relation::of(plan).with_hugeints(&hugeint_columns)
     }
 
     fn plan_metrics(&mut self, rows: &Relation, step: &Step, along: Option<&str>) -> Result<LogicalPlan> {
@@ -67,4 +70,20 @@ impl Build<'_> {
             _ => Ok(input),
         }
     }
+}
+
+/// The columns after `step` that are HUGEINTs if they have 38 digits: those that were, and the metrics of no decimal.
+fn integer_results(rows: &Relation, step: &Step) -> Vec<String> {
+    let metrics: Vec<_> = match step {
+        Step::Aggregate { metrics, .. } => metrics.iter().map(|(name, metric)| (name, metric.columns())).collect(),
+        Step::Accumulate { metrics, .. } => metrics.iter().map(|(name, metric)| (name, metric.columns())).collect(),
+        _ => return Vec::new(),
+    };
+    let is_decimal = |name: &String| {
+        find_column(rows, name).is_ok_and(|at| matches!(rows.columns[at].value.ty, DataType::Decimal128(..)))
+    };
+    let mut names = rows.hugeint_columns();
+    names.retain(|name| metrics.iter().all(|(metric, _)| *metric != name));
+    names.extend(metrics.iter().filter(|(_, read)| !read.iter().any(is_decimal)).map(|(name, _)| (*name).clone()));
+    names
 }

@@ -16,6 +16,7 @@ use crate::{
     Plan, Result,
     catalog::Catalog,
     determinism::calls_foreign_function,
+    dialect::portable,
     error::invalid,
     fingerprint::Fingerprint,
     recipe::{FrameFunction, Recipe, Root, Step, Terminal},
@@ -94,7 +95,7 @@ impl Build<'_> {
     }
 
     fn frame(&mut self, rows: Relation, function: &FrameFunction) -> Result<Relation> {
-        let input = rows.into_plan()?;
+        let input = rows.without_hugeints()?.into_plan()?;
         let state = SessionStateBuilder::new_with_default_features().build();
         let in_frame = |error| invalid!("in `frame`: {}", crate::Error::from(error));
         let written =
@@ -105,7 +106,7 @@ impl Build<'_> {
         self.has_foreign_functions |= calls_foreign_function(&written, &input, &state)?;
         let result =
             state.analyzer().execute_and_check(written, state.config_options(), |_, _| {}).map_err(in_frame)?;
-        let mut rows = Relation::of(result);
+        let mut rows = Relation::of(portable(result, &state).map_err(in_frame)?);
         rows.columns.iter_mut().for_each(|column| column.value = column.value.clone().standardised());
         rows.number_repeats();
         Ok(rows)

@@ -37,6 +37,8 @@ impl Build<'_> {
         for column in rows.columns.iter_mut().filter(|column| column.value.ty.is_null()) {
             column.value = column.value.clone().cast(&INTEGER)?;
         }
+        let hugeint_columns = rows.hugeint_columns();
+        rows = rows.without_hugeints()?;
         let names: Vec<_> = rows.visible().map(|column| column.name.as_str()).collect();
         let groups = match stages.metrics {
             Some(Step::Aggregate { by, .. }) => (0..by.len()).collect(),
@@ -83,6 +85,7 @@ impl Build<'_> {
             logical,
             sources: self.binder.sources,
             pk,
+            hugeint_columns,
             fingerprint: self.fingerprint.finish(),
             bound_fingerprint,
             semantics,

@@ -18,7 +18,7 @@ impl Catalog for AnyTable {
     fn table(&self, _: Option<&str>, table: &str) -> Result<Arc<SourceTable>> {
         let fields = ["id", "k", "v", "w"].map(|name| Field::new(name, DataType::Int64, true));
         let (schema, pk) = (Arc::new(Schema::new(fields.to_vec())), if table == "bag" { vec![] } else { vec![0] });
-        Ok(Arc::new(SourceTable { pond: "src".into(), table: table.into(), schema, pk }))
+        Ok(Arc::new(SourceTable { pond: "src".into(), table: table.into(), schema, pk, hugeint_columns: vec![] }))
     }
 }
 

@@ -8,7 +8,7 @@ use arrow::{
     datatypes::{DataType, Decimal128Type, IntervalMonthDayNano as Interval},
     error::ArrowError,
 };
-use datafusion::common::DataFusionError;
+use datafusion::common::{DataFusionError, ScalarValue};
 
 use super::{
     Call, Value,
@@ -57,13 +57,17 @@ impl Op {
         let ty = match common_type(&call.args, self.symbol())? {
             DataType::Float32 => DataType::Float32,
             _ if self == Self::Divide => DOUBLE,
-            ty if !ty.is_integer() && call.args.iter().any(Value::is_text_literal) => DOUBLE,
+            ty if !is_whole(&ty) && call.args.iter().any(Value::is_text_literal) => DOUBLE,
+            DataType::Decimal128(..) if self == Self::Remainder && call.args.iter().any(|arg| arg.ty == HUGEINT) => {
+                DOUBLE
+            }
             DataType::Null => INTEGER,
             ty if self == Self::IntegerDivide && !is_whole(&ty) => DOUBLE,
             ty => ty,
         };
         match ty {
-            DataType::Decimal128(..) if call.args.iter().any(|arg| arg.ty.is_null()) => Value::null(&ty),
+            DataType::Decimal128(..) | HUGEINT if call.args.iter().any(|arg| arg.ty.is_null()) => Value::null(&ty),
+            HUGEINT => self.on_decimals(call.of(&[HUGEINT, HUGEINT])?, MAX_DIGITS, 0)?.cast(&HUGEINT),
             DataType::Decimal128(precision, scale) => self.on_decimals(call, precision, scale.cast_unsigned()),
             ty => self.on_primitives(call.of(&[ty.clone(), ty.clone()])?, ty),
         }
@@ -240,7 +244,7 @@ pub(crate) fn bitwise(call: Call) -> Result<Value> {
         ty if is_whole(&ty) => ty,
         _ => return Err(call.mismatch("integers")),
     };
-    let bits = 8 * ty.primitive_width().unwrap_or_default() as u32;
+    let bits = (8 * ty.primitive_width().unwrap_or_default() as u32).min(i128::BITS);
     let ones = if ty.is_unsigned_integer() { (1 << bits) - 1 } else { -1 };
     let operation: fn(i128, i128) -> Option<i128> = match call.name.as_str() {
         "&" => |a, b| Some(a & b),
@@ -250,7 +254,7 @@ pub(crate) fn bitwise(call: Call) -> Result<Value> {
         _ => |a, b| Some(a ^ b),
     };
     let call = match call.name.as_str() {
-        "~" => call.or_default(1, Value::constant(datafusion::common::ScalarValue::Decimal128(Some(ones), 38, 0))),
+        "~" => call.or_default(1, Value::constant(ScalarValue::Decimal128(Some(ones), MAX_DIGITS, 0)).cast(&HUGEINT)?),
         _ => call,
     };
     let shifts_right = call.name == ">>";

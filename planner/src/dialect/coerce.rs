@@ -7,8 +7,8 @@ use arrow::datatypes::{DataType, Field};
 use super::{
     Value,
     types::{
-        self, DOUBLE, HUGEINT, TEXT, decimal, digits, duckdb_type_name, has_nanos, is_moment, is_whole, is_zoned,
-        timestamp,
+        self, DOUBLE, HUGEINT, TEXT, WIDEST_DECIMAL, decimal, digits, duckdb_type_name, has_nanos, is_moment, is_whole,
+        is_zoned, timestamp,
     },
 };
 use crate::{Result, error::invalid};
@@ -30,6 +30,13 @@ impl Value {
     }
 }
 
+/// The result of a metric over `args`. A total of integers is computed as a decimal, but is a HUGEINT.
+pub(crate) fn metric_result<'a>(result: Value, args: impl IntoIterator<Item = &'a DataType>) -> Result<Value> {
+    let is_of_integers =
+        result.ty == WIDEST_DECIMAL && !args.into_iter().any(|ty| matches!(ty, DataType::Decimal128(..)));
+    if is_of_integers { result.cast(&HUGEINT) } else { Ok(result) }
+}
+
 /// The type that holds values of both types, if they mix.
 pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::{Boolean, Float64, List, Null, Struct};
@@ -38,6 +45,7 @@ pub(crate) fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         (Null, other) | (other, Null) => other.clone(),
         (Boolean, other) | (other, Boolean) if is_whole(other) => other.clone(),
         _ if a.is_integer() && b.is_integer() => wider_integer(a, b),
+        _ if is_whole(a) && is_whole(b) => HUGEINT,
         (Float64, other) | (other, Float64) if other.is_numeric() => DOUBLE,
         (DataType::Float32, other) | (other, DataType::Float32) if other.is_numeric() => DataType::Float32,
         _ if is_moment(a) && is_moment(b) => timestamp(has_nanos(a) || has_nanos(b), is_zoned(a) || is_zoned(b)),

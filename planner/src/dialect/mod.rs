@@ -16,6 +16,7 @@ pub(crate) mod functions;
 mod guard;
 mod kernel;
 pub(crate) mod logic;
+mod portable;
 mod rows;
 pub(crate) mod types;
 mod value;
@@ -27,4 +28,5 @@ pub(crate) use compare::{as_comparable, as_key, canonical, comparable_array, hol
 pub(crate) use describe::describe;
 pub(crate) use guard::{can_fail, flag_narrowing, guard_conditions};
 pub(crate) use kernel::kernel_name;
+pub(crate) use portable::portable;
 pub(crate) use value::{Value, evaluate};

@@ -9,13 +9,13 @@ use arrow::{
     },
     buffer::ScalarBuffer,
     datatypes::{
-        ArrowNativeType, DataType, Decimal128Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
-        IntervalMonthDayNanoType,
+        ArrowNativeType, DataType, Decimal128Type, Decimal256Type, Float64Type, Int32Type, Int64Type,
+        IntervalMonthDayNano, IntervalMonthDayNanoType, i256,
     },
 };
 use datafusion::common::{DataFusionError, Result};
 
-use super::{calendar, kernel::Operands};
+use super::{calendar, kernel::Operands, types::HUGEINT};
 
 /// A row's result, or why it has none.
 pub(crate) type Outcome<T> = std::result::Result<T, String>;
@@ -100,11 +100,14 @@ impl<'a> Row<'a> {
         array.as_binary::<i32>().value(index)
     }
 
-    /// A decimal's digits, without its point.
+    /// A HUGEINT, or a decimal's digits without its point.
     pub fn unscaled(&self, operand: usize) -> i128 {
         match self.columns[operand].values {
             Values::Decimal(values) => values[self.cell(operand).1],
-            _ => unreachable!("the operand was cast to DECIMAL"),
+            _ => {
+                let (hugeints, index) = self.cell(operand);
+                hugeints.as_primitive::<Decimal256Type>().value(index).as_i128()
+            }
         }
     }
 
@@ -140,7 +143,15 @@ pub(super) fn map_rows<T: Output>(
     if array.data_type() == returns {
         return Ok(array);
     }
+    if *returns == HUGEINT {
+        return Ok(as_hugeints(array.as_primitive()));
+    }
     Ok(make_array(array.into_data().into_builder().data_type(returns.clone()).build()?))
+}
+
+/// Whole decimals as HUGEINTs.
+pub(super) fn as_hugeints(decimals: &PrimitiveArray<Decimal128Type>) -> ArrayRef {
+    Arc::new(decimals.unary::<_, Decimal256Type>(i256::from_i128).with_data_type(HUGEINT))
 }
 
 /// A Rust type that [`map_rows`] can gather into an array, which is then given any result type of the same layout.

@@ -10,8 +10,10 @@ use crate::{Result, error::invalid, sql::limits};
 pub(crate) const BOOLEAN: DataType = DataType::Boolean;
 pub(crate) const INTEGER: DataType = DataType::Int32;
 pub(crate) const BIGINT: DataType = DataType::Int64;
-/// Arrow has no 128-bit integer, so this decimal stands for one and divides like one.
-pub(crate) const HUGEINT: DataType = DataType::Decimal128(MAX_DIGITS, 0);
+/// Arrow has no 128-bit integer. This type stands for one within a plan, which tells it from a decimal of the same
+/// digits: `//` truncates only the integer. A result has [`WIDEST_DECIMAL`] in its place.
+pub(crate) const HUGEINT: DataType = DataType::Decimal256(MAX_DIGITS, 0);
+pub(crate) const WIDEST_DECIMAL: DataType = DataType::Decimal128(MAX_DIGITS, 0);
 pub(crate) const DOUBLE: DataType = DataType::Float64;
 pub(crate) const TEXT: DataType = DataType::Utf8;
 pub(crate) const BLOB: DataType = DataType::Binary;
@@ -65,6 +67,7 @@ pub(crate) fn digits(ty: &DataType) -> Option<(u8, u8)> {
         DataType::Int32 | DataType::UInt32 => (10, 0),
         DataType::Int64 => (19, 0),
         DataType::UInt64 => (20, 0),
+        &HUGEINT => (MAX_DIGITS, 0),
         DataType::Decimal128(precision, scale) => (*precision, u8::try_from(*scale).ok()?),
         _ => return None,
     })
@@ -200,6 +203,7 @@ pub fn duckdb_type_name(ty: &DataType) -> String {
         DataType::UInt16 => "USMALLINT",
         DataType::UInt32 => "UINTEGER",
         DataType::UInt64 => "UBIGINT",
+        HUGEINT => "HUGEINT",
         DataType::Float16 | DataType::Float32 => "FLOAT",
         DataType::Float64 => "DOUBLE",
         DataType::Utf8 => "VARCHAR",

@@ -22,6 +22,11 @@ pub struct Acc {
 }
 
 impl Acc {
+    /// The columns that it names.
+    pub(crate) fn columns(&self) -> &[String] {
+        self.column.as_slice()
+    }
+
     fn new(function: AccFunction, column: impl Into<String>) -> Self {
         Self { function, column: Some(column.into()), version: 0 }
     }

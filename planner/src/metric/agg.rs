@@ -37,6 +37,14 @@ pub enum Of {
 }
 
 impl Agg {
+    /// The columns that it names.
+    pub(crate) fn columns(&self) -> &[String] {
+        match &self.spec {
+            AggSpec::BuiltIn(_, columns) => columns,
+            AggSpec::Reduce(_) => &[],
+        }
+    }
+
     pub(super) fn new(function: AggFunction, columns: impl Into<Vec<String>>) -> Self {
         Self { spec: AggSpec::BuiltIn(function, columns.into()), version: 0 }
     }

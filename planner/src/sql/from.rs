@@ -46,7 +46,8 @@ impl Binder<'_> {
         }
         let reference = TableReference::partial(table.pond.as_str(), table.table.as_str());
         let scan = LogicalPlanBuilder::scan(reference, provider_as_source(table.clone()), None)?.build()?;
-        let mut relation = self.instance(Relation::of(scan), &table.table)?;
+        let relation = self.compute(Relation::of(scan).with_hugeints(&table.hugeint_columns)?)?;
+        let mut relation = self.instance(relation, &table.table)?;
         relation.columns.iter_mut().for_each(|column| column.table = vec![table.pond.clone(), table.table.clone()]);
         relation.key_width = table.pk.iter().max().map(|last| last + 1);
         Ok(relation)

@@ -10,6 +10,7 @@ use crate::{
         Value,
         types::{DOUBLE, HUGEINT, MAX_DIGITS, decimal},
     },
+    error::invalid,
 };
 
 pub(super) fn literal(value: &ast::Value) -> Result<Value> {
@@ -31,7 +32,12 @@ fn number(text: &str) -> Result<Value> {
     let ty = match u8::try_from(whole.len() + fraction.len()) {
         _ if text.contains(['e', 'E']) => DOUBLE,
         Ok(digits @ ..=MAX_DIGITS) if text.contains('.') => decimal(digits, fraction.len() as u8),
-        Ok(..=MAX_DIGITS) => HUGEINT,
+        _ if !text.contains('.') && text.trim_start_matches('0').len() > MAX_DIGITS.into() => {
+            return Err(invalid!(
+                "an integer has at most {MAX_DIGITS} digits; end this one with e0 to make it a DOUBLE"
+            ));
+        }
+        _ if !text.contains('.') => HUGEINT,
         _ => DOUBLE,
     };
     Value::literal(text).cast(&ty)

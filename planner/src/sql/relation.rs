@@ -14,6 +14,7 @@ use super::{Binder, limits};
 use crate::{
     Error, Result,
     dialect::Value,
+    dialect::types::{HUGEINT, WIDEST_DECIMAL},
     did_you_mean,
     error::invalid,
     logical::{extension, projection},
@@ -87,6 +88,29 @@ impl Relation {
             produce_one_row: true,
             schema: Arc::new(DFSchema::empty()),
         }))
+    }
+
+    /// The same rows in types that can leave a plan.
+    pub fn without_hugeints(mut self) -> Result<Self> {
+        for column in &mut self.columns {
+            column.value = column.value.clone().without_hugeints()?;
+        }
+        Ok(self)
+    }
+
+    /// The names of the visible columns of type HUGEINT.
+    pub fn hugeint_columns(&self) -> Vec<String> {
+        self.visible().filter(|column| column.value.ty == HUGEINT).map(|column| column.name.clone()).collect()
+    }
+
+    /// Makes HUGEINTs again of the columns called `names`, which were stored or computed as decimals.
+    pub fn with_hugeints(mut self, names: &[String]) -> Result<Self> {
+        for column in
+            self.columns.iter_mut().filter(|column| column.value.ty == WIDEST_DECIMAL && names.contains(&column.name))
+        {
+            column.value = column.value.clone().cast(&HUGEINT)?;
+        }
+        Ok(self)
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &Named> {

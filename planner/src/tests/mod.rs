@@ -41,7 +41,16 @@ impl Tables {
         let fields = rows.schema_ref().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let rows = RecordBatch::try_new(schema.clone(), rows.columns().to_vec()).unwrap();
-        self.0.push((Arc::new(SourceTable { pond: "src".into(), table: name.into(), schema, pk: vec![] }), rows));
+        self.0.push((
+            Arc::new(SourceTable {
+                pond: "src".into(),
+                table: name.into(),
+                schema,
+                pk: vec![],
+                hugeint_columns: vec![],
+            }),
+            rows,
+        ));
         self
     }
 

@@ -106,6 +106,9 @@ pub struct Table {
     pub key_index: Option<Index>,
     /// Whether it only stands in for prior rows, and takes the mode and pk of whatever writes it next.
     pub seed: bool,
+    /// The names of its DECIMAL(38,0) columns that hold integers, such as their sums, and that SQL reads as HUGEINT.
+    #[serde(default)]
+    pub hugeint_columns: Vec<String>,
 }
 
 /// The changes of one run, or of several that followed each other.
@@ -312,6 +315,7 @@ impl Table {
             clustering,
             key_index,
             seed: false,
+            hugeint_columns: Vec::new(),
         }
     }
 
@@ -321,6 +325,7 @@ impl Table {
             pk: self.pk.clone(),
             retention: self.retention,
             clustering: self.clustering.clone(),
+            hugeint_columns: self.hugeint_columns.clone(),
             ..Self::empty(self.mode, self.columns.clone(), created)
         }
     }

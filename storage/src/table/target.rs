@@ -34,6 +34,8 @@ pub struct Target {
     pub on_mismatch: OnMismatch,
     /// How stored rows are converted when the schema is replaced.
     pub cast: Cast,
+    /// The names of the columns of `schema` that SQL computed as HUGEINT.
+    pub hugeint_columns: Vec<String>,
 }
 
 /// What a write does when the stored table has another mode, pk or columns.
@@ -69,6 +71,7 @@ impl Target {
             clustering: None,
             on_mismatch,
             cast: schema::cast_exactly,
+            hugeint_columns: Vec::new(),
         }
     }
 
@@ -106,6 +109,7 @@ impl Target {
         if continuity == Continuity::Rekey || table.pk.is_empty() {
             table.pk = pk;
         }
+        table.hugeint_columns = resolve(name, "result", &self.hugeint_columns, &columns)?;
         table.columns = columns;
         Ok((table, continuity))
     }

@@ -134,10 +134,10 @@ fn is_conversion(function: &str) -> bool {
 
 /// Whether a cast never gives one value for two. It may still fail. BIGINT to DOUBLE does merge values, above 2^53.
 fn is_injective(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Date32, Decimal128, Float32, Float64, Timestamp};
+    use DataType::{Date32, Decimal128, Decimal256, Float32, Float64, Timestamp};
     match (from, to) {
-        (Decimal128(_, from), Decimal128(_, to)) => from <= to,
-        (_, Decimal128(_, scale)) => from.is_integer() && *scale >= 0,
+        (Decimal128(_, from) | Decimal256(_, from), Decimal128(_, to) | Decimal256(_, to)) => from <= to,
+        (_, Decimal128(_, scale) | Decimal256(_, scale)) => from.is_integer() && *scale >= 0,
         (_, Float64) if from.is_integer() => from.primitive_width() <= Some(4),
         (Float32, Float64) | (Date32, Timestamp(_, None)) => true,
         _ => from == to || (from.is_integer() && to.is_integer()) || (from.is_string() && to.is_string()),

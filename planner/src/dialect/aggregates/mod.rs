@@ -15,8 +15,9 @@ use super::{
     Call, Value,
     arithmetic::{Op, negate},
     calendar::{self, DAY},
+    coerce::metric_result,
     functions::{call, list},
-    types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP, list_of},
+    types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP, has_nanos, list_of},
 };
 use crate::{Result, error::invalid, metric};
 
@@ -71,7 +72,7 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     ("sum", |c, g| g.metric("sum", if *c.ty(0) == BOOLEAN { c.of(&[INTEGER])?.args } else { c.args })),
     ("avg mean", |c, g| match c.ty(0).clone() {
         INTERVAL => mean_interval(c, g),
-        ty if ty.is_temporal() => from_micros(g.metric("avg", [to_micros(c.exactly::<1>()?[0].clone())?])?, &ty),
+        ty if ty.is_temporal() => from_micros(mean_ticks(to_micros(c.exactly::<1>()?[0].clone())?, g)?, &ty),
         _ => g.metric("avg", c.args),
     }),
     ("geomean geometric_mean", |c, g| call("exp", [g.metric("avg", [call("ln", c.args)?])?])),
@@ -84,6 +85,9 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     ("string_agg listagg group_concat", |c, g| {
         let [value, separator] = c.or_default(1, Value::constant(",")).exactly()?;
         constant(&separator, "separator of `string_agg`")?;
+        if separator.ty.is_null() {
+            return g.metric("min", [Value::null(&TEXT)?]);
+        }
         call("array_to_string", [g.list(value.cast(&TEXT)?, true)?, separator])
     }),
     ("min max", |c, g| if c.args.len() == 2 { leading(c, g) } else { g.metric(&c.name, c.args) }),
@@ -93,10 +97,22 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     ("mode", mode),
     ("entropy", entropy),
     ("median", |c, g| {
+        // A DOUBLE has too few digits for nanoseconds.
+        if let [value] = &c.args[..]
+            && has_nanos(&value.ty)
+        {
+            let ticks = to_micros(value.clone())?.cast(&types::WIDEST_DECIMAL)?;
+            return from_micros(quantile(Call::new(&c.name, [ticks, Value::constant(0.5)]), g, true)?, &value.ty);
+        }
         let continuous = c.ty(0).is_numeric() || c.ty(0).is_temporal();
         c.exactly().and_then(|[value]| quantile(Call::new(c.name, [value, Value::constant(0.5)]), g, continuous))
     }),
-    ("quantile_cont", |c, g| quantile(c, g, true)),
+    ("quantile_cont", |mut c, g| {
+        if let Some(value) = c.args.first_mut().filter(|value| has_nanos(&value.ty)) {
+            *value = value.clone().cast(&types::timestamp(false, types::is_zoned(&value.ty)))?;
+        }
+        quantile(c, g, true)
+    }),
     ("quantile_disc quantile", |c, g| quantile(c, g, false)),
     ("sem", |c, g| {
         Op::Divide.apply(g.metric("stddev_pop", c.args.clone())?, call("sqrt", [g.metric("count", c.args)?])?)
@@ -130,7 +146,9 @@ pub(crate) fn find(name: &str) -> Option<Bind> {
 
 impl Group<'_> {
     fn metric(&mut self, name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
-        (self.compute)(Reduction::metric(name, args, self.distinct)?)
+        let args = args.into();
+        let result = (self.compute)(Reduction::metric(name, args.clone(), self.distinct)?)?;
+        metric_result(result, args.iter().map(|arg| &arg.ty))
     }
 
     /// The values as a list, which is NULL if there are no rows.
@@ -149,13 +167,10 @@ fn constant(value: &Value, what: &str) -> Result<()> {
     value.as_constant().map(|_| ()).ok_or_else(|| invalid!("the {what} must be a constant"))
 }
 
-/// A time of any kind as microseconds, with 30 days to a month.
+/// A time of any kind as microseconds, with 30 days to a month, or as nanoseconds if it has those.
 fn to_micros(value: Value) -> Result<Value> {
     match value.ty {
-        INTERVAL => Call::new("interval_micros", [value]).checked(BIGINT, |r| {
-            let (months, days, micros) = calendar::fields(r.interval(0));
-            (30 * months + days).checked_mul(DAY)?.checked_add(micros)
-        }),
+        INTERVAL => Call::new("interval_micros", [value]).checked(BIGINT, |r| calendar::length(r.interval(0))),
         types::DATE => to_micros(value.cast(&TIMESTAMP)?),
         _ => Call::new("time_micros", [value]).map(BIGINT, |r| r.int(0)),
     }
@@ -169,6 +184,15 @@ fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
         types::DATE => call.map(TIMESTAMP, |r| r.int(0)),
         _ => call.map(ty.clone(), |r| r.int(0)),
     }
+}
+
+/// The mean of integers that count time, rounded as in DuckDB. A DOUBLE would lose the last digits.
+fn mean_ticks(ticks: Value, group: &mut Group) -> Result<Value> {
+    let totals = [group.metric("sum", [ticks.clone()])?, group.metric("count", [ticks])?];
+    Call::new("mean_ticks", totals).map_or_null(BIGINT, |r| {
+        let (sum, count) = (r.unscaled(0), i128::from(r.int(1)));
+        i64::try_from(sum.checked_div(count)? + i128::from(sum % count > count / 2)).ok()
+    })
 }
 
 /// Each field is averaged by itself, and what is left over passes to the next.

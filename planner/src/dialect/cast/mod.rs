@@ -11,6 +11,7 @@ use arrow::{
     datatypes::DataType,
     error::ArrowError,
 };
+use datafusion::logical_expr::Expr;
 
 pub(super) use self::number::rescale;
 pub(super) use self::parse::named_moment;
@@ -18,15 +19,17 @@ pub(crate) use self::print::print;
 use super::{
     Call, Value,
     functions::json,
-    kernel::Operands,
+    kernel::{Operands, kernel_name},
     rows::map_rows,
     types::{
-        BLOB, BOOLEAN, INTERVAL, TEXT, TIME, UUID, digits, duckdb_type_name, has_nanos, is_moment, map_leaf_types,
+        BLOB, BOOLEAN, HUGEINT, INTERVAL, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos,
+        is_moment, map_leaf_types,
     },
     value::evaluate,
 };
 use crate::{Error, Result, error::invalid};
 
+const DECIMAL_AS_HUGEINT: &str = "as_hugeint_from_decimal";
 const TRY_CAST_ADVICE: &str = "; use TRY_CAST to get NULL for such values";
 
 impl Value {
@@ -45,6 +48,18 @@ impl Value {
         self.convert(ty, true)
     }
 
+    /// The same values in a type that can leave a plan: each HUGEINT within them becomes a decimal.
+    pub fn without_hugeints(self) -> Result<Self> {
+        // A builder's metric was a decimal a moment ago. Undoing that cast leaves its column bare.
+        if let Expr::ScalarFunction(call) = &self.expr
+            && kernel_name(call) == Some(DECIMAL_AS_HUGEINT)
+        {
+            return Ok(Self::new(call.args[0].clone(), WIDEST_DECIMAL));
+        }
+        let ty = without_hugeints(&self.ty);
+        if ty == self.ty { Ok(self) } else { self.cast(&ty) }
+    }
+
     fn convert(self, ty: &DataType, lenient: bool) -> Result<Self> {
         if self.ty == *ty {
             return Ok(Self { adapts: false, is_json: false, ..self });
@@ -59,7 +74,10 @@ impl Value {
         if self.ty.is_integer() && ty.is_integer() && always_fits(&self.ty, ty) {
             return Ok(Self::new(datafusion::logical_expr::cast(self.expr, ty.clone()), ty.clone()));
         }
-        let name = format!("{}as_{}", if lenient { "try_" } else { "" }, duckdb_type_name(ty).to_lowercase());
+        let name = match (&self.ty, ty) {
+            (&WIDEST_DECIMAL, &HUGEINT) => DECIMAL_AS_HUGEINT.to_owned(),
+            _ => format!("{}as_{}", if lenient { "try_" } else { "" }, duckdb_type_name(ty).to_lowercase()),
+        };
         let (can_fail, to) = (!lenient && !always_fits(&self.ty, ty), ty.clone());
         Call::new(name, [self])
             .batches(ty.clone(), can_fail, move |operands| convert(&operands.arrays[0], &to, lenient))
@@ -92,6 +110,10 @@ pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(convert(array, &to, false)?)
 }
 
+fn without_hugeints(ty: &DataType) -> DataType {
+    map_leaf_types(ty, &|leaf| if *leaf == HUGEINT { WIDEST_DECIMAL } else { leaf.clone() })
+}
+
 fn is_number(ty: &DataType) -> bool {
     matches!(ty, DataType::Boolean | DataType::Float32 | DataType::Float64) || digits(ty).is_some()
 }
@@ -109,6 +131,7 @@ fn castable(from: &DataType, to: &DataType) -> bool {
 
 fn always_fits(from: &DataType, to: &DataType) -> bool {
     match (digits(from), digits(to)) {
+        _ if without_hugeints(from) == *to => true,
         (Some(_), Some(_)) if to.is_integer() => super::coerce::wider(from, to).as_ref() == Some(to),
         (Some(from), Some(to)) => from.0 - from.1 + u8::from(to.1 < from.1) <= to.0 - to.1,
         _ if *from == TEXT => false,

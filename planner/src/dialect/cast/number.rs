@@ -5,15 +5,30 @@ use std::sync::Arc;
 use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array},
     compute::cast,
-    datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64Type},
+    datatypes::{DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int64Type, i256},
     error::ArrowError,
 };
 
-use crate::dialect::types::{BOOLEAN, DOUBLE, HUGEINT, digits};
+use crate::dialect::{
+    rows::as_hugeints,
+    types::{BOOLEAN, DOUBLE, HUGEINT, WIDEST_DECIMAL, digits},
+};
 
 /// Casts between booleans, integers, decimals and floats. A value that does not fit becomes NULL.
 pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match (array.data_type(), to) {
+        (&HUGEINT, _) => {
+            let decimals: Decimal128Array = array.as_primitive::<Decimal256Type>().unary(i256::as_i128);
+            let decimals: ArrayRef = Arc::new(decimals.with_data_type(WIDEST_DECIMAL));
+            if *to == WIDEST_DECIMAL { Ok(decimals) } else { convert(&decimals, to) }
+        }
+        (&WIDEST_DECIMAL, &HUGEINT) => Ok(as_hugeints(array.as_primitive())),
+        (from, &HUGEINT) if from.is_floating() => {
+            let whole =
+                cast(array, &DOUBLE)?.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even);
+            Ok(as_hugeints(convert(&(Arc::new(whole) as ArrayRef), &WIDEST_DECIMAL)?.as_primitive()))
+        }
+        (_, &HUGEINT) => Ok(as_hugeints(convert(array, &WIDEST_DECIMAL)?.as_primitive())),
         (DataType::Decimal128(_, scale), _) => from_decimal(array.as_primitive(), scale.cast_unsigned(), to),
         (&BOOLEAN, DataType::Decimal128(..)) => convert(&cast(array, &DataType::Int8)?, to),
         (DataType::Float32, _) if digits(to).is_some() => convert(&cast(array, &DOUBLE)?, to),
@@ -22,9 +37,8 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
                 .unary_opt::<_, Float32Type>(|x| Some(x as f32).filter(|narrow| narrow.is_finite() == x.is_finite())),
         )),
         (&DOUBLE, DataType::Decimal128(precision, scale)) => {
-            let round = if *to == HUGEINT { f64::round_ties_even } else { f64::round };
             let (factor, limit) = (power_of_ten(scale.cast_unsigned()) as f64, power_of_ten(*precision) as f64);
-            let scaled = |x: f64| Some(round(x * factor)).filter(|x| x.abs() < limit).map(|x| x as i128);
+            let scaled = |x: f64| Some((x * factor).round()).filter(|x| x.abs() < limit).map(|x| x as i128);
             let decimals: Decimal128Array = array.as_primitive::<Float64Type>().unary_opt(scaled);
             Ok(Arc::new(decimals.with_data_type(to.clone())))
         }
@@ -40,7 +54,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
             let decimals: Decimal128Array = integers.as_primitive::<Int64Type>().unary(|x| i128::from(x) * factor);
             Ok(Arc::new(decimals.with_data_type(to.clone())))
         }
-        (_, DataType::Decimal128(..)) => from_decimal(cast(array, &HUGEINT)?.as_primitive(), 0, to),
+        (_, DataType::Decimal128(..)) => from_decimal(cast(array, &WIDEST_DECIMAL)?.as_primitive(), 0, to),
         _ => cast(array, to),
     }
 }
@@ -68,7 +82,7 @@ fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<Arr
             let values = array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|v| v.abs() < limit));
             Arc::new(values.with_data_type(to.clone()))
         }
-        _ => cast(&from_decimal(array, scale, &HUGEINT)?, to)?,
+        _ => cast(&from_decimal(array, scale, &WIDEST_DECIMAL)?, to)?,
     })
 }
 

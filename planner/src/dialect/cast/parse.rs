@@ -34,6 +34,7 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
             let scale = digits(to).map_or(0, |(_, scale)| scale);
             let whole = to.is_integer() || *to == HUGEINT;
             let read = |text: &str| radix_integer(text).filter(|_| whole).or_else(|| unscaled(text, scale));
+            let read = |text: &str| read(text).filter(|value| value.unsigned_abs() < 10_u128.pow(38));
             number::convert(&each(array, &decimal(38, scale), read)?, to)?
         }
     };

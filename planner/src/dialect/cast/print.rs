@@ -13,7 +13,7 @@ use chrono::Datelike;
 use crate::dialect::{
     calendar::{self, DAY, HOUR, MINUTE, SECOND},
     rows::Outcome,
-    types::{BLOB, DATE, INTERVAL, TEXT, TIME, UUID, duckdb_type_name, has_nanos, is_tuple},
+    types::{BLOB, DATE, INTERVAL, TEXT, TIME, UUID, duckdb_type_name, has_nanos, is_tuple, is_whole},
 };
 
 const OUT_OF_RANGE: &str = "a date is beyond the year 262142, and cannot be written as text";
@@ -68,7 +68,7 @@ pub(crate) fn print(array: &dyn Array, row: usize) -> Outcome<String> {
                 members.map(|(field, column)| Ok(format!("{}: {}", quote(field.name()), member(column, row)?)));
             format!("{{{}}}", members.collect::<Outcome<Vec<_>>>()?.join(", "))
         }
-        ty if ty.is_integer() || *ty == DataType::Boolean => {
+        ty if is_whole(ty) || *ty == DataType::Boolean => {
             array_value_to_string(array, row).map_err(|e| e.to_string())?
         }
         ty => return Err(format!("{} cannot be cast to VARCHAR", duckdb_type_name(ty))),

@@ -16,7 +16,7 @@ use crate::{
     dialect::{
         Call, Value,
         aggregates::Reduction,
-        coerce::{common_type, unify},
+        coerce::{common_type, metric_result, unify},
         compare::comparator,
         kernel::Operands,
         logic,
@@ -268,7 +268,7 @@ fn aggregate(call: Call) -> Result<Value> {
     };
     let function = AggFunction::of_udaf(&function).ok_or_else(|| call.mismatch("another aggregate"))?;
     let item = args[0].ty.clone();
-    call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
+    let result = call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
         let lists = operands.arrays[0].as_list::<i32>();
         let (mut groups, mut weights) = (vec![0; lists.values().len()], vec![0; lists.values().len()]);
         for (row, items) in (0..lists.len()).filter_map(|row| Some((row, items_of(lists, row)?))) {
@@ -279,7 +279,8 @@ fn aggregate(call: Call) -> Result<Value> {
         accumulators.resize(lists.len().max(1));
         accumulators.update(std::slice::from_ref(lists.values()), &groups, &weights)?;
         Ok(nullif(&accumulators.evaluate(0..lists.len())?, &is_null(lists)?)?)
-    })
+    })?;
+    metric_result(result, [&args[0].ty])
 }
 
 /// Drops or reorders each list's items. `edit` is given a comparator, all the items' NULLs, and one list's positions.

@@ -21,7 +21,7 @@ use crate::{
         arithmetic::{Op, bitwise},
         cast::rescale,
         coerce::common_type,
-        types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment},
+        types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment, is_whole},
     },
     error::invalid,
 };
@@ -130,7 +130,7 @@ fn gcd(a: i64, b: i64) -> Option<i64> {
 fn abs(call: Call) -> Result<Value> {
     let [Value { ty, .. }] = call.exactly()?;
     match ty {
-        DataType::Decimal128(..) => call.map(ty, |r| r.unscaled(0).abs()),
+        DataType::Decimal128(..) | HUGEINT => call.map(ty, |r| r.unscaled(0).abs()),
         DataType::Float32 => float(call, f64::abs)?.try_cast(&ty),
         _ if ty.is_unsigned_integer() => call.exactly().map(|[value]| value),
         _ if ty.is_integer() => call.of(&[BIGINT])?.checked(BIGINT, |r| r.int(0).checked_abs())?.cast(&ty),
@@ -200,12 +200,12 @@ fn round(call: Call, rounding: Rounding) -> Result<Value> {
     let call = call.or_default(1, Value::constant(0_i64));
     let ty = call.ty(0).clone();
     match digits(&ty) {
-        Some(_) if ty.is_integer() && !to_whole && call.args.get(1).and_then(Value::as_integer) >= Some(0) => {
+        Some(_) if is_whole(&ty) && !to_whole && call.args.get(1).and_then(Value::as_integer) >= Some(0) => {
             call.exactly().map(|[value, _]| Value { adapts: false, ..value })
         }
-        Some(size) if !(to_whole && ty.is_integer()) => {
+        Some(size) if !(to_whole && is_whole(&ty)) => {
             let rounded = round_decimal(call.of(&[decimal(size.0, size.1), BIGINT])?, rounding, size)?;
-            if ty.is_integer() { rounded.cast(&ty) } else { Ok(rounded) }
+            if is_whole(&ty) { rounded.cast(&ty) } else { Ok(rounded) }
         }
         _ => {
             let rounded = call.of(&[DOUBLE, BIGINT])?.map(DOUBLE, move |r| rounding.float(r.float(0), r.int(1)))?;
@@ -220,11 +220,7 @@ fn round_decimal(call: Call, rounding: Rounding, (precision, scale): (u8, u8)) -
     };
     let places = places.clamp(-i64::from(MAX_DIGITS) - 1, scale.into()) as i32;
     let kept = places.max(0) as u8;
-    let ty = match decimal(precision + u8::from(places < 0), kept) {
-        // Rounding a decimal must not give the type that divides as an integer.
-        HUGEINT if scale > 0 => decimal(MAX_DIGITS - 1, 0),
-        ty => ty,
-    };
+    let ty = decimal(precision + u8::from(places < 0), kept);
     if places == i32::from(scale) && *call.ty(0) == ty {
         return call.batches(ty, false, |operands| operands.array(0));
     }
