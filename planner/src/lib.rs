@@ -28,5 +28,5 @@ pub use dialect::{
 pub use error::{Error, ParseError, Result, did_you_mean};
 pub use json_members::Members;
 pub use plan::{Plan, PlanSource};
-pub use session::session;
+pub use session::{session, window_values};
 pub use sql::{Param, tables_read, with_parameters};

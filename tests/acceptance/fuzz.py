@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Maintains random queries through random changes, and holds every result against DuckDB.
+"""Maintains random queries through random changes, asks them with `query` too, and holds every result against DuckDB.
 
 Query N is the same in every call, and so are the changes that it meets, so `--first N --queries 1` repeats a failure.
 With `--listed`, the queries are the lines of a file instead.
@@ -11,19 +11,22 @@ import random
 import re
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from check import Mismatch, compare, expect
+from check import Mismatch, compare, compare_in_order, expect
 from engines import POND, Refused, RippleRun
 from queries import COLUMNS, TABLES, Generator
 
 QUERIES_PER_POND = 50
 RUNS = 5
 MOST_ROWS = 2000
+# Rounds take turns with these, since the number of threads and the memory limit both change a plan.
+SETTINGS = [["--threads", 2], ["--threads", 3, "--memory-limit", "1MiB"], ["--threads", 1]]
 PKS = dict(zip(TABLES, (["a"], ["a", "b"], ["id"])))
 ARROW_TYPES = {"INTEGER": pa.int32(), "VARCHAR": pa.string(), "DOUBLE": pa.float64()}
 SCHEMA = pa.schema([("id", pa.int32()), *((name, ARROW_TYPES[kind]) for name, kind in COLUMNS.items())])
@@ -64,8 +67,10 @@ def oracle_for(state, optimised):
 class Round:
     """The queries that share one history, and so can share one Pond."""
 
-    def __init__(self, binary, number):
+    def __init__(self, binary, number, is_ordered):
+        self.is_ordered = is_ordered
         self.binary, self.states = binary, history(number)
+        self.flags = SETTINGS[number % len(SETTINGS)]
         self.oracles = [oracle_for(state, True) for state in self.states]
         self.queries, self.answers = {}, {}
 
@@ -97,7 +102,7 @@ class Round:
     def play(self, names):
         failures = {}
         with tempfile.TemporaryDirectory() as folder:
-            engine, file = RippleRun(self.binary, folder), Path(folder) / "source.parquet"
+            engine, file = RippleRun(self.binary, folder, flags=self.flags), Path(folder) / "source.parquet"
             engine.define(TABLES, {name: {"query": self.queries[name][0], "p": 1.0} for name in names})
             for run, state in enumerate(self.states):
                 for ref, rows in state.items():
@@ -112,9 +117,21 @@ class Round:
                         compare(name, own.select(self.queries[name][1]), self.answers[name][run])
                     except Mismatch as error:
                         failures.setdefault(name, f"run {run + 1}: {error}")
-            # `verify` recomputes with DataFusion, so this judges the other executor too.
-            engine.call("verify", engine.pond)
-        return failures
+            if not self.is_ordered:
+                # `verify` recomputes with DataFusion, so this judges the other executor too.
+                engine.call("verify", engine.pond)
+                return failures
+            with ThreadPoolExecutor(4) as pool:
+                asked = dict(zip(names, pool.map(lambda name: self.ask(engine, name), names)))
+        return {name: failure for name, failure in asked.items() if failure} | failures
+
+    def ask(self, engine: RippleRun, name: str) -> str | None:
+        """What is wrong with the rows that DataFusion's executor gives for the last state, or with their order."""
+        try:
+            compare_in_order(name, engine.query(self.queries[name][0], name), self.answers[name][-1])
+        except (Mismatch, Refused) as error:
+            return f"`query`: {error}"
+        return None
 
     def read_back(self, name):
         own = self.queries[name][1]
@@ -152,7 +169,7 @@ def main():
     for number in queries:
         rounds[number // QUERIES_PER_POND].append(number)
     for round_number, numbers in rounds.items():
-        played = Round(args.engine, round_number + 1_000_000 * args.seed)
+        played = Round(args.engine, round_number + 1_000_000 * args.seed, is_ordered=not args.listed)
         names = [f"q{number}" for number in numbers if played.add(number, queries[number])]
         failures = played.failures(names)
         counts.update(agreed=len(names) - len(failures), skipped=len(numbers) - len(names))

@@ -35,7 +35,7 @@ class Generator:
         return f"{prefix}{self.names}"
 
     def query(self):
-        """A query that gives some of `COLUMNS`."""
+        """A query that gives some of `COLUMNS`, in a total order."""
         definitions = []
         while self.chance(0.2) and len(self.ctes) < 2:
             body, name = self.relation(1, []), self.name("w")
@@ -43,7 +43,8 @@ class Generator:
             self.ctes.append(name)
         columns = self.some(list(COLUMNS), 1, 5)
         prefix = f"WITH {', '.join(definitions)} " if definitions else ""
-        return f"{prefix}SELECT {', '.join(columns)} FROM ({self.relation(self.pick(1, 1, 2), [])}) q"
+        body = self.relation(self.pick(1, 1, 2), [])
+        return f"{prefix}SELECT {', '.join(columns)} FROM ({body}) q ORDER BY {self.order(columns)}"
 
     def some(self, items, least, most):
         return self.random.sample(items, self.random.randint(least, most))
@@ -79,6 +80,7 @@ class Generator:
             lambda: f"{self.integer(aliases)} {self.pick(*COMPARISONS)} {self.random.randint(0, 4)}",
             lambda: f"{self.column(aliases)} {self.pick('<>', '<=', '>=')} {self.random.randint(1, 3)}",
             lambda: f"{self.column(aliases)} {self.pick(*COMPARISONS)} {self.integer(aliases)}",
+            lambda: f"{self.column(aliases)} = {self.random.randint(0, 4)}",
             lambda: f"{self.column(aliases)} IS {self.pick('', 'NOT ', 'NOT ')}NULL",
             lambda: f"{self.column(aliases, 'VARCHAR')} {self.pick('<>', '>=', '<')} 'elm'",
             lambda: f"{self.column(aliases)} {self.pick('', 'NOT ')}IN (0, 2, {self.pick('3', '4', 'NULL')})",
@@ -106,9 +108,11 @@ class Generator:
             keep = f" FILTER (WHERE {self.test(aliases)})" if self.chance(0.15) else ""
             return f"{function}({distinct}{argument}){keep}"
 
+        if self.chance(0.4 if kind == "VARCHAR" else 0.15):
+            return self.ordered_aggregate(aliases, kind)
         value = self.value(aliases, kind)
         if kind == "VARCHAR":
-            return self.pick(lambda: call(self.pick("min", "max"), value), f"string_agg({value}, '-' ORDER BY {value})")
+            return call(self.pick("min", "max"), value)
         if kind == "DOUBLE":
             # Quarters are exact, so the order of additions cannot change a later comparison.
             return self.pick(
@@ -118,6 +122,28 @@ class Generator:
             )
         chosen = self.pick(lambda: call("count", "*"), lambda: call(self.pick("count", "sum", "min", "max"), value))
         return f"CAST({chosen} AS INTEGER)"
+
+    def ordered_aggregate(self, aliases: list[str], kind: str, over: str = "") -> str:
+        """An aggregate that keeps its values or depends on their order. Its own ORDER BY leaves no tie that shows."""
+        value = self.column(aliases, self.pick("INTEGER", "VARCHAR") if kind == "VARCHAR" else kind)
+        order = f"ORDER BY {self.order([self.column(aliases)])}, {self.order([value])}"
+        by_value = f"ORDER BY {self.order([value])}"
+        rest = (f" FILTER (WHERE {self.test(aliases)})" if self.chance(0.25) else "") + over
+        if kind == "VARCHAR":
+            distinct, order = self.pick(("", order), ("", order), ("DISTINCT ", by_value))
+            return self.pick(
+                f"string_agg({distinct}{value}, '-' {order}){rest}", f"(list({distinct}{value} {order}){rest})::VARCHAR"
+            )
+        fraction = self.pick(0, 0.25, 0.5, 0.75)
+        quantile = "quantile_cont" if kind == "DOUBLE" else "quantile_disc"
+        return self.pick(
+            f"{self.pick('first', 'last', 'any_value')}({value} {order}){rest}",
+            f"{self.pick('arg_min', 'arg_max')}({value}, {self.column(aliases)} {order}){rest}",
+            f"(list({value} {order}){rest})[{self.pick(1, 2, -1)}]",
+            f"{quantile}({value}, {fraction} {by_value}){rest}",
+            f"{quantile}({self.pick('', 'DISTINCT ')}{value}, {fraction}){rest}",
+            f"mode({value} {by_value}){rest}" if over else f"mode() WITHIN GROUP ({by_value}){rest}",
+        )
 
     # Subqueries
 
@@ -201,6 +227,7 @@ class Generator:
 
     def relation(self, depth, outer):
         kinds = [self.select] * 4 + [self.grouped] * 2 + [self.windowed, self.leading, self.combined, self.reaching]
+        kinds += [self.windowed, self.joined_in_order, self.joined_in_order, self.unnested, self.stacked]
         return self.random.choice(kinds)(depth, outer)
 
     def select(self, depth, outer):
@@ -246,6 +273,13 @@ class Generator:
         rows, local, columns = self.single(depth, outer)
         partition = f"PARTITION BY {', '.join(self.some(columns, 1, 2))} " if self.chance(0.8) else ""
         total, partial = (f"{partition}ORDER BY {self.order(keys)}" for keys in (columns, self.some(columns, 1, 2)))
+        if self.chance(0.35):
+            name = self.pick("s", "s", "c", "x")
+            over = f" OVER ({self.pick(partition, partition, partial, self.framed(local, partition, total))})"
+            value = self.column(local, COLUMNS[name])
+            nth = f"nth_value({value}, 2 ORDER BY {self.order(columns)}){over}"
+            call = nth if self.chance(0.2) else self.ordered_aggregate(local, COLUMNS[name], over)
+            return f"SELECT {self.select_list(local, **{name: call})} {rows}"
         value, function = self.column(local), self.pick("sum", "count", "min", "max")
         ranking = self.pick(f"row_number() OVER ({total})", f"{self.pick('rank', 'dense_rank')}() OVER ({partial})")
         call = self.pick(
@@ -285,3 +319,58 @@ class Generator:
         sides = [self.rows(depth - 1, outer) for _ in range(2)]
         operator = f" {self.pick('UNION', 'INTERSECT', 'EXCEPT')}{self.pick('', ' ALL')} "
         return operator.join(f"SELECT {self.select_list(local, **blank)} {rows}" for rows, local in sides)
+
+    def joined_in_order(self, depth: int, outer: list[str]) -> str:
+        """The first rows of a join whose sides may be sorted already, or have a constant column before the join pads it."""
+        left, right = self.name("t"), self.name("t")
+        keys = {alias: self.some(list(COLUMNS), 5, 5) for alias in (left, right)}
+        is_sorted = self.chance(0.5)
+        sides = [
+            f"(FROM {self.pick(*TABLES)} ORDER BY {', '.join(keys[alias])} LIMIT {self.pick(4, 8)}) {alias}"
+            if is_sorted
+            else f"{self.pick(*TABLES)} {alias}"
+            for alias in (left, right)
+        ]
+        condition = self.link([left], [right])
+        order = [f"{left}.{name}" for name in keys[left][: self.pick(1, 1, 2)]] + [f"{right}.{keys[right][0]}"]
+        if not is_sorted:
+            order.insert(0, self.column([right]))
+            condition += f" AND {order[0]} = {self.random.randint(0, 4)}"
+        items = {name: self.column([left, right], kind) for name, kind in COLUMNS.items()}
+        order = ", ".join([*order, *items.values()])
+        kind = self.pick("INNER", "INNER", "LEFT") if is_sorted else self.pick("LEFT", "LEFT", "RIGHT", "FULL")
+        rows = f"FROM {sides[0]} {kind} JOIN {sides[1]} ON {condition}"
+        if self.chance(0.3):
+            items["c"] = f"CAST(row_number() OVER (ORDER BY {order}) AS INTEGER)"
+            return f"SELECT {self.select_list([left], **items)} {rows}"
+        return f"SELECT {self.select_list([left], **items)} {rows} ORDER BY {order} LIMIT {self.pick(2, 3, 5)}"
+
+    def unnested(self, depth: int, outer: list[str]) -> str:
+        """Groups that are each made several rows, and then grouped again."""
+        group, item, key = self.name("t"), self.name("u"), self.pick("a", "b")
+        groups = f"(SELECT {key} AS a, min(c) AS b, max(c) AS c FROM {self.pick(*TABLES)} GROUP BY {key}) {group}"
+        source = self.pick(groups, groups, f"{self.pick(*TABLES)} {group}")
+        low, high = self.column([group]), self.column([group])
+        items = self.pick(
+            f"unnest([{low}, {high}, {self.integer([group])}])",
+            f"unnest(generate_series({low}, {high} + 1))",
+            f"{self.pick('range', 'generate_series')}({low} + 3, {high}, {self.pick(-2, -1, 1)})",
+        )
+        opened = self.pick(f"{items} {item}(n)", f"{items} WITH ORDINALITY {item}(m, n)")
+        rows = f"(SELECT {self.pick('DISTINCT ', 'DISTINCT ', '')}{group}.a, {item}.n FROM {source}, {opened})"
+        total = self.pick("count(*)", "count(*)", "sum(n)")
+        return f"SELECT a, {total}::INTEGER AS b, a AS c, 'elm' AS s, 0.25::DOUBLE AS x FROM {rows} GROUP BY a"
+
+    def stacked(self, depth: int, outer: list[str]) -> str:
+        """A sorted UNION ALL whose sides repeat a column or give a constant for it, or an UNPIVOT."""
+        if self.chance(0.25):
+            entries = ", ".join(f"{name}{self.pick('', '::BIGINT', ' + 1')}" for name in "bc")
+            rows = f"(SELECT a, b, c, x FROM {self.pick(*TABLES)}) UNPIVOT (v FOR s IN ({entries}))"
+            return f"SELECT a, v::INTEGER AS b, a AS c, s, x FROM {rows}"
+        sides = []
+        for _ in range(2):
+            alias = self.name("t")
+            items = {name: self.pick(f"{alias}.a", f"{alias}.a", f"{alias}.{name}", "0") for name in "abc"}
+            sides.append(f"SELECT {self.select_list([alias], **items)} FROM {self.pick(*TABLES)} {alias}")
+        order = ", ".join([*self.some(["a", "b", "c"], 3, 3), "s", "x"])
+        return f"{' UNION ALL '.join(sides)} ORDER BY {order}{self.pick('', ' LIMIT 5')}"

@@ -9,12 +9,14 @@ use std::{fmt, sync::Arc};
 use datafusion::{
     error::Result,
     execution::{
+        disk_manager::DiskManagerBuilder,
         memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation},
         runtime_env::{RuntimeEnv, RuntimeEnvBuilder},
     },
 };
 use ripple_storage::{BATCH_ROWS, Env};
 
+use super::spill::SpillSpace;
 use crate::source::Bound;
 
 /// What one partition of a plan needs to sort at a fair speed.
@@ -31,7 +33,10 @@ const LEAST_BATCH_ROWS: usize = 64;
 /// DataFusion's memory and spill files.
 pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
     let pool = Pool { fair: FairSpillPool::new(pool_bytes(env)), ceiling: pool_bytes(env).saturating_mul(2) };
-    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_max_spill_merge_fan_in(FAN_IN).build_arc()
+    let disk = DiskManagerBuilder::default()
+        .with_temp_file_factory(Arc::new(SpillSpace::default()))
+        .with_max_spill_merge_fan_in(FAN_IN);
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk).build_arc()
 }
 
 /// In how many partitions a plan can sort. With fewer than two, DataFusion would hash every join.

@@ -3,6 +3,7 @@
 mod memory;
 mod prune;
 mod scan;
+mod spill;
 
 use std::{
     panic::AssertUnwindSafe,

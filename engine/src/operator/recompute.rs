@@ -5,22 +5,24 @@
 //! change = Σ over changed partitions p:  f(p after) - f(p before)
 //! ```
 //!
-//! The rows that both terms share cancel at the next index or table. The functions are DataFusion's own evaluators and
-//! accumulators, the ones that a recompute runs.
+//! The rows that both terms share cancel at the next index or table. The functions are the same evaluators and
+//! accumulators that a recompute runs.
 
 use std::ops::Range;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array},
-    compute::{concat, filter, take},
+    compute::{filter, take},
     datatypes::SchemaRef,
 };
 use datafusion::{
-    common::ScalarValue,
-    physical_expr::{aggregate::LoweredAggregate, window::WindowExpr},
+    common::ScalarValue, logical_expr::EmitTo, physical_expr::aggregate::LoweredAggregate,
     physical_expr_common::utils::evaluate_expressions_to_arrays,
 };
-use ripple_planner::circuit::{Functions, Recompute};
+use ripple_planner::{
+    circuit::{Functions, Recompute},
+    window_values,
+};
 use ripple_storage::{BATCH_ROWS, ZBatch, row::Decoder};
 
 use super::{Sink, Step, partitions::Partitions};
@@ -98,8 +100,7 @@ impl Version<'_> {
         let (rows, ranges) = (self.rows.finish()?.rows, std::mem::take(&mut self.ranges));
         let columns: Vec<_> = match &self.spec.functions {
             Functions::Window(functions) => {
-                let slices: Vec<_> = ranges.iter().map(|range| rows.slice(range.start, range.len())).collect();
-                let results = functions.iter().map(|function| window(function.as_ref(), &slices));
+                let results = functions.iter().map(|function| Ok(window_values(function.as_ref(), &rows, &ranges)?));
                 rows.columns().iter().cloned().map(Ok).chain(results).collect::<Result<_>>()?
             }
             Functions::Aggregate(functions) => {
@@ -116,12 +117,6 @@ impl Version<'_> {
     }
 }
 
-/// The function's value for each row of each partition.
-fn window(function: &dyn WindowExpr, partitions: &[RecordBatch]) -> Result<ArrayRef> {
-    let results = partitions.iter().map(|rows| function.evaluate(rows)).collect::<Result<Vec<_>, _>>()?;
-    Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
-}
-
 /// The function's value for each of the `groups` of `rows`.
 fn aggregate(function: &LoweredAggregate, rows: &RecordBatch, groups: &[Range<usize>]) -> Result<ArrayRef> {
     // An accumulator takes its sort keys after its arguments, and does its own sorting.
@@ -129,6 +124,13 @@ fn aggregate(function: &LoweredAggregate, rows: &RecordBatch, groups: &[Range<us
     operands.extend(function.aggregate.order_bys().iter().map(|key| key.expr.clone()));
     let operands = evaluate_expressions_to_arrays(&operands, rows)?;
     let chosen = function.filter.as_ref().map(|test| test.evaluate(rows)?.into_array(rows.num_rows())).transpose()?;
+    if function.aggregate.groups_accumulator_supported() {
+        let numbers = groups.iter().enumerate().flat_map(|(number, group)| std::iter::repeat_n(number, group.len()));
+        let chosen = chosen.as_ref().map(AsArray::as_boolean);
+        let mut accumulator = function.aggregate.create_groups_accumulator()?;
+        accumulator.update_batch(&operands, &numbers.collect::<Vec<_>>(), chosen, groups.len())?;
+        return Ok(accumulator.evaluate(EmitTo::All)?);
+    }
     let results = groups.iter().map(|group| {
         let own = |array: &ArrayRef| array.slice(group.start, group.len());
         let operands = operands.iter().map(|operand| match &chosen {

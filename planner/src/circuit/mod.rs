@@ -10,22 +10,24 @@ mod lower;
 mod metrics;
 #[cfg(test)]
 mod tests;
+mod unnest;
 
 use std::sync::Arc;
 
 use arrow::{array::RecordBatch, compute::SortOptions, datatypes::SchemaRef};
 use datafusion::{
-    common::NullHandling,
     datasource::source_as_provider,
     logical_expr::{Expr, LogicalPlan},
     physical_expr::{PhysicalExpr, aggregate::LoweredAggregate, window::WindowExpr},
 };
 
+pub(crate) use self::unnest::UnnestNode;
 pub use self::{
     algebra::rewrite,
     explain::OperatorInfo,
     lower::{Lowered, lower},
     metrics::{Accumulate, Aggregate, AggregateCall, Operands},
+    unnest::Expansion,
 };
 use crate::{catalog::SourceTable, recipe::How};
 
@@ -156,17 +158,13 @@ pub enum Equality {
     Identical,
 }
 
-/// Opens lists side by side, padding the shorter ones with NULLs. It gives the kept columns, then the elements.
+/// A row for each element of some lists.
 #[derive(Debug, Clone)]
 pub struct Unnest {
     /// The rows to open.
     pub input: NodeId,
-    /// The columns repeated beside each element.
-    pub kept: Vec<usize>,
-    /// The columns that hold the lists.
-    pub lists: Vec<usize>,
-    /// Whether a NULL or empty list gives a row.
-    pub nulls: NullHandling,
+    /// Which of their columns to open, and which to keep.
+    pub expansion: Expansion,
 }
 
 /// A node's rows, indexed by partition and then in order. The remaining columns break ties.

@@ -11,7 +11,7 @@ use std::{
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, Int64Array, UInt64Array, make_comparator, new_empty_array, new_null_array},
-    compute::{SortOptions, concat, interleave, take},
+    compute::{SortOptions, concat, filter, interleave, take},
     datatypes::{DataType, Field, FieldRef, Int64Type},
 };
 use datafusion::{
@@ -22,7 +22,11 @@ use datafusion::{
     },
 };
 
-use super::{functions::list::lists_of, types::BIGINT};
+use super::{
+    Call, Value,
+    functions::list::{items_of, lists_of},
+    types::{BIGINT, list_of},
+};
 use crate::metric::AggFunction;
 
 /// `lag` or `lead`, of a value, a BIGINT distance and a default.
@@ -57,6 +61,36 @@ pub(crate) fn ntile() -> Arc<WindowUDF> {
             Some(buckets) => Ok(Some(1 + (row / (rows / buckets + 1)).max((row - rows % buckets) / (rows / buckets)))),
         };
         Ok(Arc::new((0..).zip(args[0].as_primitive::<Int64Type>()).map(bucket).collect::<Result<Int64Array>>()?))
+    })
+}
+
+/// Gives the first row of a partition the list of all values that pass a filter, and the other rows NULL.
+pub(crate) fn list_once(returns: DataType) -> Arc<WindowUDF> {
+    WindowKernel::udwf("list_once", String::new(), returns, |args| {
+        let values = filter(&args[0], args[1].as_boolean())?;
+        let mut lengths = vec![None; args[0].len()];
+        if !values.is_empty() {
+            lengths[0] = Some(values.len());
+        }
+        lists_of(values, &lengths)
+    })
+}
+
+/// Turns lists of pairs, each a BIGINT number and an `item`, into lists of the items in the order of their numbers.
+pub(crate) fn by_number(pairs: Value, item: DataType) -> crate::Result<Value> {
+    Call::new("list_by_number", [pairs]).batches(list_of(item), false, |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let pairs = lists.values().as_struct();
+        let numbers = pairs.column(0).as_primitive::<Int64Type>();
+        let mut picked = Vec::new();
+        let mut lengths = Vec::new();
+        for items in (0..lists.len()).map(|row| items_of(lists, row)) {
+            lengths.push(items.as_ref().map(Range::len));
+            let start = picked.len();
+            picked.extend(items.into_iter().flatten().map(|item| item as u64));
+            picked[start..].sort_by_key(|item| numbers.value(*item as usize));
+        }
+        lists_of(take(pairs.column(1), &UInt64Array::from(picked), None)?, &lengths)
     })
 }
 

@@ -29,28 +29,58 @@ pub fn sql_functions() -> Vec<Arc<AggregateUDF>> {
 impl AggFunction {
     /// This function for a DataFusion plan.
     pub fn udaf(self) -> Arc<AggregateUDF> {
+        self.udaf_for(Step::Whole)
+    }
+
+    /// This function of arguments of `types`, in two halves: one gives a group's state, and the other merges such states.
+    pub(crate) fn in_two_steps(self, types: Vec<DataType>) -> (Arc<AggregateUDF>, Arc<AggregateUDF>) {
+        (self.udaf_for(Step::Partial), self.udaf_for(Step::Merge(types)))
+    }
+
+    fn udaf_for(self, step: Step) -> Arc<AggregateUDF> {
         let aliases = self.sql_names()[1..].iter().map(ToString::to_string).collect();
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Arc::new(AggregateUDF::new_from_impl(Udaf { function: self, aliases, signature }))
+        Arc::new(AggregateUDF::new_from_impl(Udaf { function: self, step, aliases, signature }))
     }
 
     /// The function behind `udaf`, if it is one of ours.
     pub fn of_udaf(udaf: &AggregateUDF) -> Option<Self> {
-        udaf.inner().downcast_ref::<Udaf>().map(|udaf| udaf.function)
+        udaf.inner().downcast_ref::<Udaf>().filter(|udaf| udaf.step == Step::Whole).map(|udaf| udaf.function)
     }
+}
+
+/// The part of an aggregate's work that a call does.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Step {
+    /// From rows to the result.
+    Whole,
+    /// From rows to a state.
+    Partial,
+    /// From states to the result. The rows had these types.
+    Merge(Vec<DataType>),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udaf {
     function: AggFunction,
+    step: Step,
     aliases: Vec<String>,
     signature: Signature,
 }
 
 impl Udaf {
     fn groups(&self, args: &AccumulatorArgs, retracts: bool) -> Result<Groups> {
-        let types = args.expr_fields.iter().map(|field| field.data_type().clone()).collect();
-        Groups::new(Setup { function: self.function, types, distinct: args.is_distinct, retracts })
+        let types = match &self.step {
+            Step::Merge(types) => types.clone(),
+            _ => args.expr_fields.iter().map(|field| field.data_type().clone()).collect(),
+        };
+        Groups::new(Setup {
+            function: self.function,
+            step: self.step.clone(),
+            types,
+            distinct: args.is_distinct,
+            retracts,
+        })
     }
 }
 
@@ -68,7 +98,11 @@ impl AggregateUDFImpl for Udaf {
     }
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
-        self.function.data_type(self.name(), args)
+        match &self.step {
+            Step::Whole => self.function.data_type(self.name(), args),
+            Step::Partial => Ok(DataType::Binary),
+            Step::Merge(types) => self.function.data_type(self.name(), types),
+        }
     }
 
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
@@ -111,6 +145,7 @@ impl AggregateUDFImpl for Udaf {
 #[derive(Debug, Clone)]
 struct Setup {
     function: AggFunction,
+    step: Step,
     types: Vec<DataType>,
     distinct: bool,
     retracts: bool,
@@ -143,6 +178,10 @@ impl Groups {
         Ok(Arc::new(states.finish()))
     }
 
+    fn results(&self, groups: usize) -> Result<ArrayRef> {
+        if self.setup.step == Step::Partial { self.states(groups) } else { self.accumulators.evaluate(0..groups) }
+    }
+
     fn emit(&mut self, emit_to: EmitTo, column: impl FnOnce(&Self, usize) -> Result<ArrayRef>) -> Result<ArrayRef> {
         let groups = if let EmitTo::First(groups) = emit_to { groups } else { self.len };
         let column = column(self, groups)?;
@@ -160,6 +199,9 @@ impl GroupsAccumulator for Groups {
         filter: Option<&BooleanArray>,
         len: usize,
     ) -> Result<()> {
+        if matches!(self.setup.step, Step::Merge(_)) {
+            return self.merge_batch(args, groups, len);
+        }
         self.resize(len);
         let weights = match filter {
             Some(filter) => filter.iter().map(|passes| i64::from(passes == Some(true))).collect(),
@@ -177,7 +219,7 @@ impl GroupsAccumulator for Groups {
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        self.emit(emit_to, |this, groups| this.accumulators.evaluate(0..groups))
+        self.emit(emit_to, Self::results)
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
@@ -203,11 +245,6 @@ impl OneGroup {
         groups.resize(1);
         Self(groups)
     }
-
-    fn add(&mut self, args: &[ArrayRef], weight: i64) -> Result<()> {
-        let rows = args[0].len();
-        self.0.accumulators.update(args, &vec![0; rows], &vec![weight; rows])
-    }
 }
 
 impl fmt::Debug for OneGroup {
@@ -218,11 +255,12 @@ impl fmt::Debug for OneGroup {
 
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, args: &[ArrayRef]) -> Result<()> {
-        self.add(args, 1)
+        self.0.update_batch(args, &vec![0; args[0].len()], None, 1)
     }
 
     fn retract_batch(&mut self, args: &[ArrayRef]) -> Result<()> {
-        self.add(args, -1)
+        let rows = args[0].len();
+        self.0.accumulators.update(args, &vec![0; rows], &vec![-1; rows])
     }
 
     fn supports_retract_batch(&self) -> bool {

@@ -1,25 +1,20 @@
 //! Calls of aggregate functions.
 
-use datafusion::{
-    functions_aggregate::{
-        array_agg::array_agg_udaf,
-        first_last::{first_value_udaf, last_value_udaf},
-    },
-    logical_expr::{Expr, Operator, SortExpr, expr::AggregateFunction},
-};
+use datafusion::logical_expr::{Expr, Operator, SortExpr, expr::AggregateFunction};
+use sqlparser::ast::OrderByOptions;
 
 use super::{
     Binder, Clause, Context,
     call::{Syntax, no_such_function},
     context::Feature,
-    order::total_order,
+    order::{sort_key, tie_breakers, total_order},
     unsupported,
 };
 use crate::{
     Result,
     dialect::{
         Call, Value,
-        aggregates::{self, Group, Reduction},
+        aggregates::{self, Group, Ordered, Reduction},
         logic::connect,
         types::{BIGINT, list_of},
     },
@@ -31,9 +26,35 @@ pub(super) struct Arguments {
     pub call: Call,
     pub filter: Option<Value>,
     pub order: Vec<SortExpr>,
+    /// Whether a quantile counts from the greatest value.
+    descending: bool,
 }
 
 impl Arguments {
+    /// A call with no `FILTER` or `ORDER BY`.
+    pub fn of(call: Call) -> Self {
+        Self { call, filter: None, order: vec![], descending: false }
+    }
+
+    /// `arg_min(value, by ORDER BY …)` is the first value by `by`, and among ties by that order.
+    fn with_ties_ordered(mut self) -> Result<Self> {
+        let name = self.call.name.as_str();
+        let is_max = ["arg_max", "argmax", "max_by", "arg_max_null"].contains(&name);
+        let is_min = ["arg_min", "argmin", "min_by", "arg_min_null"].contains(&name);
+        if self.order.is_empty() || self.call.args.len() != 2 || !(is_min || is_max) {
+            return Ok(self);
+        }
+        let [value, by] = self.call.exactly()?;
+        let mut conditions = Vec::from_iter(self.filter.take());
+        conditions.push(by.is_not_null());
+        if !name.ends_with("_null") {
+            conditions.push(value.is_not_null());
+        }
+        self.order.insert(0, sort_key(by, OrderByOptions { asc: Some(is_min), nulls_first: None }));
+        let filter = Some(connect(Operator::And, conditions)?);
+        Ok(Self { call: Call::new("first", [value]), filter, ..self })
+    }
+
     fn exprs(&mut self) -> Vec<&mut Expr> {
         let values = self.call.args.iter_mut().chain(&mut self.filter).map(|value| &mut value.expr);
         values.chain(self.order.iter_mut().map(|key| &mut key.expr)).collect()
@@ -42,22 +63,38 @@ impl Arguments {
     /// Has `compute` supply the reductions that the aggregate is made of.
     pub fn apply(&self, distinct: bool, compute: &mut dyn FnMut(Reduction) -> Result<Value>) -> Result<Value> {
         let bind = aggregates::find(&self.call.name).ok_or_else(|| no_such_function(&self.call.name))?;
-        bind(self.call.clone(), &mut Group { distinct, compute })
+        bind(self.call.clone(), &mut Group { distinct, descending: self.descending, compute })
     }
 }
 
 impl Binder<'_> {
     pub(super) fn aggregate_arguments(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Arguments> {
         let mut call = self.arguments(syntax, cx)?;
-        match &syntax.function.within_group[..] {
-            [] => {}
-            [key] if ["percentile_cont", "percentile_disc", "mode"].contains(&call.name.as_str()) => {
-                call = aggregates::within_group(call, self.expr(&key.expr, cx)?, key.options.asc == Some(false))?;
+        let is_percentile = ["percentile_cont", "percentile_disc"].contains(&call.name.as_str());
+        let keys = match &syntax.function.within_group[..] {
+            [] => syntax.order_by,
+            keys @ [_] if (is_percentile || call.name == "mode") && syntax.order_by.is_empty() => {
+                call.name = call.name.replace("percentile", "quantile");
+                keys
             }
             _ => return Err(unsupported(syntax.function)),
+        };
+        let is_quantile = ["quantile_cont", "quantile_disc"].contains(&call.name.as_str());
+        let mut descending = false;
+        // As in DuckDB, a single sort key stands in for a missing value, and turns a quantile unless it is over a window.
+        if let [key] = keys
+            && (is_quantile || call.name == "mode")
+            && (syntax.function.over.is_none() || syntax.order_by.is_empty())
+        {
+            descending = key.options.asc == Some(false);
+            if call.args.len() == usize::from(is_quantile) {
+                call.args.insert(0, self.expr(&key.expr, cx)?);
+            } else if syntax.order_by.is_empty() {
+                return Err(call.mismatch("its values from WITHIN GROUP"));
+            }
         }
         let filter = syntax.function.filter.as_ref().map(|filter| self.expr(filter, cx)?.condition()).transpose()?;
-        Ok(Arguments { call, filter, order: self.sort_keys(syntax.order_by, cx)? })
+        Arguments { call, filter, order: self.sort_keys(keys, cx)?, descending }.with_ties_ordered()
     }
 
     pub(super) fn aggregate(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
@@ -79,20 +116,24 @@ impl Binder<'_> {
     pub(super) fn gather(&mut self, arguments: Arguments, distinct: bool, cx: &mut Context) -> Result<Value> {
         arguments.apply(distinct, &mut |reduction| {
             let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&arguments.filter).cloned());
-            let order = match reduction {
+            let order = match &reduction {
                 Reduction::Unordered { .. } => vec![],
+                Reduction::Sorted { value, .. } => total_order(vec![], tie_breakers([value].into_iter())),
                 _ => total_order(arguments.order.clone(), cx.input.ties()),
             };
-            if let Reduction::First { value, skip_nulls: true } | Reduction::Last { value, skip_nulls: true } =
-                &reduction
+            if let Reduction::First { value, skip_nulls: true }
+            | Reduction::Last { value, skip_nulls: true }
+            | Reduction::Sorted { value, .. } = &reduction
             {
                 conditions.push(value.is_not_null());
             }
             let (function, returns, args, distinct) = match reduction {
                 Reduction::Unordered { function, args, returns, distinct } => (function, returns, args, distinct),
-                Reduction::First { value, .. } => (first_value_udaf(), value.ty.clone(), vec![value], false),
-                Reduction::Last { value, .. } => (last_value_udaf(), value.ty.clone(), vec![value], false),
-                Reduction::List(value) => (array_agg_udaf(), list_of(value.ty.clone()), vec![value], false),
+                Reduction::First { value, .. } => (Ordered::First.udaf(), value.ty.clone(), vec![value], false),
+                Reduction::Last { value, .. } => (Ordered::Last.udaf(), value.ty.clone(), vec![value], false),
+                Reduction::List { value, distinct } | Reduction::Sorted { value, distinct } => {
+                    (Ordered::List.udaf(), list_of(value.ty.clone()), vec![value], distinct)
+                }
             };
             let filter = (!conditions.is_empty()).then(|| connect(Operator::And, conditions)).transpose()?;
             let (args, filter) =

@@ -24,6 +24,8 @@ pub(super) struct Over {
     pub ignore_nulls: bool,
     /// Whether tie-breakers are to follow `order`.
     pub breaks_ties: bool,
+    /// Whether a list of the frame's values is given to only one row of each partition.
+    pub lists_once: bool,
 }
 
 impl Over {
@@ -39,6 +41,7 @@ impl Over {
             distinct: false,
             ignore_nulls: false,
             breaks_ties: true,
+            lists_once: false,
         }
     }
 

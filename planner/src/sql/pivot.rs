@@ -20,6 +20,16 @@ fn others(rows: &Relation, used: &[&Expr]) -> Vec<Named> {
         .collect()
 }
 
+/// The name of the column of `rows` that `value` is, or else of each that it reads.
+fn names_read(rows: &Relation, value: &Value) -> Vec<String> {
+    if let Some(column) = rows.visible().find(|column| column.value == *value) {
+        return vec![column.name.clone()];
+    }
+    let read = value.expr.column_refs();
+    let columns = rows.visible().filter(|column| !read.is_disjoint(&column.value.expr.column_refs()));
+    columns.map(|column| column.name.clone()).collect()
+}
+
 impl Binder<'_> {
     /// `rows PIVOT (aggregates FOR key IN (values))`, grouped by every column that those do not read.
     pub(super) fn pivot(
@@ -79,9 +89,17 @@ impl Binder<'_> {
             self.exprs(columns.iter().map(|column| &column.expr), &mut Context::new(rows, Clause::Row("UNPIVOT")))?;
         let kept = others(rows, &values.iter().map(|value| &value.expr).collect::<Vec<_>>());
         let side = |(column, own): (&ExprWithAlias, Value)| {
-            let stored = || rows.visible().find(|known| known.value == own).map(|known| known.name.clone());
-            let label = column.alias.as_ref().map(|alias| alias.value.clone()).or_else(stored);
-            let label = label.unwrap_or_else(|| default_name(&column.expr));
+            // An expression is labelled with the column that it reads.
+            let label = match (&column.alias, &names_read(rows, &own)[..]) {
+                (Some(alias), _) => alias.value.clone(),
+                (None, [name]) => name.clone(),
+                _ => {
+                    return Err(invalid!(
+                        "each entry of UNPIVOT needs a label unless it reads exactly one column; write `{} AS label`",
+                        column.expr
+                    ));
+                }
+            };
             self.spellings.push(label.clone());
             let present = own.is_not_null();
             let added = [Named::new(&name.value, Value::constant(&*label)), Named::new(&value.value, own)];

@@ -55,7 +55,7 @@ impl Binder<'_> {
     pub(super) fn array(&mut self, query: &Query, cx: &mut Context) -> Result<Value> {
         let rows = self.nested(query, cx)?;
         let mut own = Context::new(&rows, Clause::Select);
-        let list = Arguments { call: Call::new("list", [only_column(&rows)?]), filter: None, order: vec![] };
+        let list = Arguments::of(Call::new("list", [only_column(&rows)?]));
         let list = self.gather(list, false, &mut own)?;
         let total = self.group(rows.plan.clone(), &vec![vec![]], &own)?.rows;
         self.scalar(total, logic::coalesce(vec![list, call("list_value", [])?])?, cx)

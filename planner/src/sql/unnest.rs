@@ -12,7 +12,11 @@ use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr};
 use super::{Binder, Context, Named, call::Syntax, context::Feature, limits, naming::default_name};
 use crate::{
     Result,
-    dialect::{Call, Value, functions::call, types::list_of},
+    dialect::{
+        Call, Value,
+        functions::{call, series},
+        types::list_of,
+    },
     error::invalid,
     logical::extension,
 };
@@ -138,7 +142,11 @@ impl Binder<'_> {
 
 /// The list `[1, 2, …]`, as long as `list`.
 pub(super) fn positions(list: Value) -> Result<Value> {
-    call("generate_series", [Value::constant(1_i64), call("array_length", [list])?])
+    let length = match series::length(&list)? {
+        Some(length) => length,
+        None => call("array_length", [list])?,
+    };
+    call("generate_series", [Value::constant(1_i64), length])
 }
 
 fn item_type(list: &DataType) -> Option<&DataType> {

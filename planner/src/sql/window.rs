@@ -10,7 +10,8 @@ use datafusion::{
     common::{Column, ScalarValue},
     functions_window::{cume_dist, lead_lag, nth_value, rank, row_number},
     logical_expr::{
-        Expr, LogicalPlan, Operator, SortExpr, Window, WindowFrameUnits as Units, WindowFunctionDefinition,
+        Expr, LogicalPlan, Operator, SortExpr, Window, WindowFrame, WindowFrameUnits as Units,
+        WindowFunctionDefinition,
         expr::{NullTreatment, WindowFunction},
     },
 };
@@ -80,7 +81,30 @@ impl Binder<'_> {
             }
             return self.positional(arguments, &over, cx);
         }
-        arguments.apply(syntax.distinct, &mut |reduction| self.reduce_over(reduction, &over, &arguments.order, cx))
+        self.aggregate_over(&arguments, syntax.distinct, over, cx)
+    }
+
+    /// An aggregate over each row's frame.
+    ///
+    /// One that is computed from a list, such as `median`, would take quadratic time and memory if every row had its own
+    /// list of a whole partition. So one row gets the list, and its result is then copied to the others.
+    fn aggregate_over(&mut self, arguments: &Arguments, distinct: bool, over: Over, cx: &mut Context) -> Result<Value> {
+        let over = Over { lists_once: over.is_whole_partition() && over.computed.is_none(), ..over };
+        let mut shared_list = None;
+        let result = arguments.apply(distinct, &mut |reduction| {
+            let is_list = matches!(reduction, Reduction::List { .. } | Reduction::Sorted { .. });
+            let value = self.reduce_over(reduction, &over, &arguments.order, cx)?;
+            if is_list && over.lists_once {
+                shared_list = Some(value.clone());
+            }
+            Ok(value)
+        })?;
+        let Some(list) = shared_list else { return Ok(result) };
+        let holder = Over { filter: Some(list.is_not_null()), order: vec![], frame: WindowFrame::new(None), ..over };
+        let copy = Reduction::metric("arg_min_null", [result, Value::constant(0_i64)], false)?;
+        let copied = self.reduce_over(copy, &holder, &[], cx)?;
+        let of_no_rows = arguments.apply(distinct, &mut |_| Value::null(&list.ty))?;
+        logic::coalesce(vec![copied, of_no_rows])
     }
 
     /// Has a `Window` node compute a call, and gives its column.
@@ -175,7 +199,7 @@ impl Binder<'_> {
                 let args = vec![value.clone(), Value::constant(position)];
                 return Ok(self.compute_over(nth_value::nth_value_udwf(), args, value.ty, &over, cx));
             }
-            let values = self.reduce_over(Reduction::List(value), over, order, cx)?;
+            let values = self.reduce_over(Reduction::List { value, distinct: false }, over, order, cx)?;
             let position =
                 logic::case(vec![(compare(position.clone(), Operator::Gt, Value::literal(0))?, position)], None)?;
             return call("list_extract", [if skip_nulls { list::without_nulls(values)? } else { values }, position]);
@@ -206,38 +230,54 @@ impl Binder<'_> {
         order: &[SortExpr],
         cx: &mut Context,
     ) -> Result<Value> {
-        let (ignore_nulls, over) = (over.ignore_nulls, Over { ignore_nulls: false, ..over.clone() });
-        if let Reduction::Unordered { function, args, returns, distinct } = reduction {
-            if let Some(ComputedFrame { extent, columns, number }) = over.computed {
-                let function = extent.aggregate(AggFunction::of_udaf(&function), distinct, returns.clone());
-                let args = [columns, vec![over.filter.unwrap_or(Value::constant(true))], args].concat();
-                let by_number =
-                    Over { breaks_ties: false, ..Over::in_order(over.partition, vec![number.expr.sort(true, false)]) };
-                return Ok(self.compute_over(function, args, returns, &by_number, cx));
-            }
-            let breaks_ties = over.frame.units == Units::Rows && !over.is_whole_partition();
-            let over = Over { distinct, breaks_ties: breaks_ties || over.breaks_ties, ..over };
-            return Ok(self.compute_over(function, args, returns, &over, cx));
-        }
-        if let (Reduction::List(value), Some(over), []) = (&reduction, over.with_ties_broken(), order) {
-            return self.reduce_over(Reduction::bag(value.clone()), &over, &[], cx);
-        }
-        let number = self.row_number(&Over::in_order(over.partition.clone(), [order, &over.order].concat()), cx)?;
-        let mut unordered = |reduction| self.reduce_over(reduction, &over, &[], cx);
-        let first = matches!(reduction, Reduction::First { .. });
+        let ignore_nulls = over.ignore_nulls;
+        let over = Over { ignore_nulls: false, ..over.clone() };
+        let in_order = Over::in_order(over.partition.clone(), [order, &over.order].concat());
+        let is_first = matches!(reduction, Reduction::First { .. });
         match reduction {
+            Reduction::Unordered { function, args, returns, distinct } => {
+                if let Some(ComputedFrame { extent, columns, number }) = over.computed {
+                    let function = extent.aggregate(AggFunction::of_udaf(&function), distinct, returns.clone());
+                    let args = [columns, vec![over.filter.unwrap_or(Value::constant(true))], args].concat();
+                    let by_number = Over::in_order(over.partition, vec![number.expr.sort(true, false)]);
+                    return Ok(self.compute_over(
+                        function,
+                        args,
+                        returns,
+                        &Over { breaks_ties: false, ..by_number },
+                        cx,
+                    ));
+                }
+                if over.lists_once && AggFunction::of_udaf(&function).is_none() {
+                    let args = [args, vec![over.filter.clone().unwrap_or(Value::constant(true))]].concat();
+                    let function = windows::list_once(returns.clone());
+                    return Ok(self.compute_over(function, args, returns, &Over { filter: None, ..over }, cx));
+                }
+                let breaks_ties = over.frame.units == Units::Rows && !over.is_whole_partition();
+                let over = Over { distinct, breaks_ties: breaks_ties || over.breaks_ties, ..over };
+                Ok(self.compute_over(function, args, returns, &over, cx))
+            }
             Reduction::First { value, skip_nulls } | Reduction::Last { value, skip_nulls } => {
-                let name = format!(
-                    "arg_{}{}",
-                    if first { "min" } else { "max" },
-                    if skip_nulls || ignore_nulls { "" } else { "_null" }
-                );
-                unordered(Reduction::metric(&name, [value, number], false)?)
+                let end = if is_first { "min" } else { "max" };
+                let name = format!("arg_{end}{}", if skip_nulls || ignore_nulls { "" } else { "_null" });
+                let number = self.row_number(&in_order, cx)?;
+                self.reduce_over(Reduction::metric(&name, [value, number], false)?, &over, &[], cx)
             }
-            Reduction::List(value) => {
-                list::by_rank(unordered(Reduction::bag(value))?, unordered(Reduction::bag(number))?)
+            Reduction::Sorted { value, distinct } => {
+                let values = list::without_nulls(self.reduce_over(Reduction::bag(value), &over, &[], cx)?)?;
+                call("list_sort", [if distinct { list::distinct(values)? } else { values }])
             }
-            other @ Reduction::Unordered { .. } => unordered(other),
+            Reduction::List { value, distinct } => {
+                let values = match over.with_ties_broken().filter(|_| order.is_empty()) {
+                    Some(over) => self.reduce_over(Reduction::bag(value), &over, &[], cx)?,
+                    // Each value travels with its number. Two lists might be gathered in two different orders.
+                    None => {
+                        let numbered = call("row", [self.row_number(&in_order, cx)?, value.clone()])?;
+                        windows::by_number(self.reduce_over(Reduction::bag(numbered), &over, &[], cx)?, value.ty)?
+                    }
+                };
+                if distinct { list::distinct(values) } else { Ok(values) }
+            }
         }
     }
 }

@@ -6,14 +6,16 @@
 
 use std::fs;
 
+use datafusion::prelude::SessionConfig;
+
 use super::{Tables, query};
 
-fn answer(tables: &Tables, line: &str) -> Vec<String> {
+fn answer(tables: &Tables, line: &str, config: SessionConfig) -> Vec<String> {
     let rows = tables.read(&query(line.trim_start_matches(['>', '?']))).and_then(|plan| match &line[..1] {
         "?" => Ok(plan.logical.schema().fields().iter().map(|field| field.name().clone()).collect()),
-        ">" => tables.lines(&plan),
+        ">" => tables.lines_with(&plan, config),
         _ => tables
-            .lines(&plan)
+            .lines_with(&plan, config)
             .map(|lines| lines.into_iter().collect::<std::collections::BinaryHeap<_>>().into_sorted_vec()),
     });
     rows.unwrap_or_else(|error| vec![format!("error: {error}")])
@@ -21,6 +23,18 @@ fn answer(tables: &Tables, line: &str) -> Vec<String> {
 
 #[test]
 fn every_query_gives_its_recorded_answer() {
+    check_answers(&SessionConfig::new().with_target_partitions(2));
+}
+
+/// Batches this small make every group, partition and limit span several of them.
+#[test]
+fn the_answers_are_the_same_in_tiny_batches_and_with_joins_that_can_spill() {
+    let mut config = SessionConfig::new().with_target_partitions(3).with_batch_size(2);
+    config.options_mut().optimizer.prefer_hash_join = false;
+    check_answers(&config);
+}
+
+fn check_answers(config: &SessionConfig) {
     let (mut wrong, mut asked) = (Vec::new(), 0);
     for file in fs::read_dir("src/tests/answers").unwrap() {
         let script = fs::read_to_string(file.unwrap().path()).unwrap();
@@ -33,7 +47,7 @@ fn every_query_gives_its_recorded_answer() {
             }
             let wanted: Vec<_> =
                 std::iter::from_fn(|| lines.next_if(|next| next.starts_with("  "))).map(|row| &row[2..]).collect();
-            let got = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| answer(&tables, line)));
+            let got = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| answer(&tables, line, config.clone())));
             let got = got.unwrap_or_else(|_| vec!["a panic".to_owned()]);
             let message = wanted.first().and_then(|first| first.strip_prefix("error:")).map(str::trim_start);
             let refused = |part| got.first().is_some_and(|first| first.starts_with("error: ") && first.contains(part));

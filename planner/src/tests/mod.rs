@@ -59,9 +59,12 @@ impl Tables {
     }
 
     fn run(&self, plan: &Plan) -> Result<RecordBatch> {
+        self.run_with(plan, SessionConfig::new().with_target_partitions(2))
+    }
+
+    fn run_with(&self, plan: &Plan, config: SessionConfig) -> Result<RecordBatch> {
         let scanner = Arc::new(BoundScanner(Arc::new(self.clone())));
-        let config = SessionConfig::new().with_target_partitions(2).with_extension(scanner);
-        let session = crate::session(config, Arc::default());
+        let session = crate::session(config.with_extension(scanner), Arc::default());
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let physical = session.create_physical_plan(&plan.logical).await?;
             Ok(concat_batches(&physical.schema(), &collect(physical, session.task_ctx()).await?)?)
@@ -70,7 +73,11 @@ impl Tables {
 
     /// Each row of a result as a line of text.
     fn lines(&self, plan: &Plan) -> Result<Vec<String>> {
-        let rows = self.run(plan)?;
+        self.lines_with(plan, SessionConfig::new().with_target_partitions(2))
+    }
+
+    fn lines_with(&self, plan: &Plan, config: SessionConfig) -> Result<Vec<String>> {
+        let rows = self.run_with(plan, config)?;
         let cell = |column: &ArrayRef, row| print(column, row).unwrap().replace('\n', "\\n");
         let line = |row| rows.columns().iter().map(|column| cell(column, row)).collect::<Vec<_>>().join(" | ");
         Ok((0..rows.num_rows()).map(line).collect())

@@ -23,7 +23,7 @@ mod stored;
 use std::sync::Arc;
 
 pub use cursor::{Cursor, KeyRange, too_many_copies};
-pub use sorter::{Collector, Sorter};
+pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::{Index, IndexWriter};
 
 use self::run::Run;

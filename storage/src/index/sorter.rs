@@ -222,7 +222,8 @@ fn write_sorted(bucket: Bucket, number: usize, mut stretch: StretchWriter<Pages>
     Ok((stretch.finish().map_err(spill_failed)?, samples))
 }
 
-fn spill_failed(error: io::Error) -> Error {
+/// The error for a temporary file that could not be written or read.
+pub fn spill_failed(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
     Error::Storage(format!(
         "cannot spill to {}: {error}; point TMPDIR at a disk with room, or raise the memory limit",

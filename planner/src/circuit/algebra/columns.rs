@@ -34,7 +34,8 @@ impl Col {
         Self::named(expr.try_as_col()?)
     }
 
-    fn named(column: &Column) -> Option<Self> {
+    /// The column that goes by this name in an [`Expr`].
+    pub fn named(column: &Column) -> Option<Self> {
         column.name.strip_prefix('#')?.parse().ok().map(Self)
     }
 }

@@ -79,6 +79,7 @@ pub(super) enum Rel {
     /// All rows of all inputs, each of which lists what it gives for `columns`.
     Union { inputs: Vec<(Rel, Vec<Col>)>, columns: Vec<Col> },
     /// Repeats each row for the elements of its lists, as `(element, list)` pairs, taken side by side.
+    /// The bounds of a series may stand for its list.
     Unnest { input: Box<Rel>, lists: Vec<(Col, Col)>, nulls: NullHandling },
 }
 

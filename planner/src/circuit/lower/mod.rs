@@ -16,7 +16,7 @@ use datafusion::{
 
 use self::graph::{Draft, Graph, Wire};
 use super::{
-    Circuit, NodeId, Operator, Unnest,
+    Circuit, Expansion, NodeId, Operator, Unnest,
     algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, constant, plain_name},
     source_table,
 };
@@ -143,12 +143,9 @@ impl Lowering<'_> {
                 let input = self.rel(input, &needs)?;
                 let kept = input.among(needed);
                 let (elements, lists): (Vec<_>, Vec<_>) = lists.iter().copied().unzip();
-                let unnest = Unnest {
-                    input: input.node,
-                    kept: input.positions(&kept)?,
-                    lists: input.positions(&lists)?,
-                    nulls: *nulls,
-                };
+                let expansion =
+                    Expansion { kept: input.positions(&kept)?, lists: input.positions(&lists)?, nulls: *nulls };
+                let unnest = Unnest { input: input.node, expansion };
                 let label = format!("unnest {}", self.graph.names(&input, &lists)?);
                 let draft = Draft::new(label, format!("{unnest:?}"), Operator::Unnest(unnest));
                 Ok(self.graph.add(draft, [kept, elements].concat()))

@@ -4,7 +4,7 @@ use arrow::{
     array::AsArray,
     datatypes::{DataType, Decimal128Type, Float64Type},
 };
-use datafusion::logical_expr::Operator;
+use datafusion::{common::ScalarValue, logical_expr::Operator};
 
 use super::{Group, constant, from_micros, to_micros};
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 
 /// The median distance from the median.
 pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
-    if digits(c.ty(0)).is_some_and(|(_, scale)| scale > 0) {
+    if digits(c.ty(0)).is_some() && !is_whole(c.ty(0)) {
         return Err(c.mismatch("an integer or a float"));
     }
     let ty = if *c.ty(0) == DataType::Float32 { DataType::Float32 } else { DOUBLE };
@@ -52,8 +52,9 @@ pub(super) fn shape(
         let values = values.as_primitive::<Float64Type>().values();
         let (count, varies) = (values.len() as f64, values.first() != values.last());
         let mean = values.iter().sum::<f64>() / count;
-        let moment = |power| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>() / count;
-        (varies && values.len() >= least).then(|| adjust(count, moment(power) / moment(2).sqrt().powi(power)))
+        let moment = |power| values.iter().map(|value| libm::pow(value - mean, f64::from(power))).sum::<f64>() / count;
+        (varies && values.len() >= least)
+            .then(|| adjust(count, moment(power) / libm::pow(moment(2).sqrt(), f64::from(power))))
     })
 }
 
@@ -81,7 +82,7 @@ pub(super) fn entropy(c: Call, group: &mut Group) -> Result<Value> {
         let compare = comparator(&values, &values).map_err(|error| error.to_string())?;
         let items: Vec<_> = (0..values.len()).collect();
         let shares = items.chunk_by(|&a, &b| compare(a, b).is_eq()).map(|run| run.len() as f64 / items.len() as f64);
-        Ok(shares.fold(0.0, |bits, share| bits - share * share.log2()))
+        Ok(shares.fold(0.0, |bits, share| bits - share * libm::log2(share)))
     })?;
     logic::coalesce(vec![bits, Value::constant(0.0)])
 }
@@ -89,7 +90,7 @@ pub(super) fn entropy(c: Call, group: &mut Group) -> Result<Value> {
 /// The most frequent value. Among equals it is the one that comes first.
 pub(super) fn mode(c: Call, group: &mut Group) -> Result<Value> {
     let [value] = c.exactly()?;
-    let values = list::without_nulls(group.list(value.clone(), true)?)?;
+    let values = list::without_nulls(group.list(value.clone())?)?;
     list::choose(Call::new("mode", [values]), value.ty, |_, compare, _, items| {
         let mut items: Vec<_> = items.collect();
         items.sort_by(|&a, &b| compare(a, b));
@@ -98,37 +99,52 @@ pub(super) fn mode(c: Call, group: &mut Group) -> Result<Value> {
     })
 }
 
-/// A quantile, or a list of them. A negative fraction counts from the top.
+/// A quantile, or a list of them. Negative fractions count from the top, as do those of a descending group.
 pub(super) fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
     let [value, fractions] = c.exactly()?;
     constant(&fractions, &format!("fraction of `{}`", c.name))?;
+    let is_list = matches!(fractions.ty, DataType::List(_));
+    let fractions = read_fractions(&c.name, fractions)?;
+    let is_negative = fractions.iter().any(|at| *at < 0.0);
+    if is_negative && (group.descending || fractions.iter().any(|at| *at > 0.0)) {
+        return Err(invalid!("a negative fraction of `{}` cannot go with DESC or with a positive one", c.name));
+    }
     let value = match &value.ty {
         ty if !continuous || digits(ty).is_some() && !is_whole(ty) => value,
         ty if ty.is_temporal() => to_micros(value)?.cast(&DOUBLE)?,
         _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
     };
-    let (item, sorted) = (value.ty.clone(), group.sorted(value)?);
-    let one = |fraction: Value| {
-        let fraction = fraction.cast(&DOUBLE)?;
-        let at = match fraction.as_constant() {
-            Some(datafusion::common::ScalarValue::Float64(Some(at))) if at.abs() <= 1.0 => *at,
-            _ => return Err(invalid!("the fraction of `{}` must be between 0 and 1", c.name)),
-        };
-        let (sorted, at) = if at < 0.0 { (call("list_reverse", [sorted.clone()])?, -at) } else { (sorted.clone(), at) };
-        let result = pick_quantile(Call::new(&c.name, [sorted, fraction]), item.clone(), at, continuous)?;
+    let (item, mut sorted) = (value.ty.clone(), group.sorted(value)?);
+    if group.descending || is_negative || fractions.iter().all(|at| at.is_sign_negative()) {
+        sorted = call("list_reverse", [sorted])?;
+    }
+    let one = |at: f64| {
+        let operands = [sorted.clone(), Value::constant(at.abs())];
+        let result = pick_quantile(Call::new(&c.name, operands), item.clone(), at.abs(), continuous)?;
         match c.ty(0) {
             ty if continuous && ty.is_temporal() => from_micros(call("round", [result])?, ty),
             ty @ DataType::Float32 => result.try_cast(ty),
             _ => Ok(result),
         }
     };
-    let Some(count) = call("array_length", [fractions.clone()]).ok().and_then(|length| length.as_integer()) else {
-        return one(fractions);
+    let mut each = fractions.into_iter().map(one).collect::<Result<Vec<_>>>()?;
+    if !is_list {
+        return Ok(each.swap_remove(0));
+    }
+    logic::case(vec![(each[0].is_not_null(), call("list_value", each)?)], None)
+}
+
+/// The one or more numbers in a constant fraction, or in a list of them.
+fn read_fractions(function: &str, fractions: Value) -> Result<Vec<f64>> {
+    let list = if matches!(fractions.ty, DataType::List(_)) { fractions } else { call("list_value", [fractions])? };
+    let count = call("array_length", [list.clone()])?.as_integer().filter(|count| *count > 0);
+    let count = count.ok_or_else(|| invalid!("`{function}` needs at least one fraction"))?;
+    let read = |index| match call("list_extract", [list.clone(), Value::constant(index)])?.cast(&DOUBLE)?.as_constant()
+    {
+        Some(ScalarValue::Float64(Some(at))) if at.abs() <= 1.0 => Ok(*at),
+        _ => Err(invalid!("the fraction of `{function}` must be between 0 and 1")),
     };
-    let each = (1..=count).map(|index| one(call("list_extract", [fractions.clone(), Value::constant(index)])?));
-    let each = each.collect::<Result<Vec<_>>>()?;
-    let present = each.first().map_or(Value::constant(false), Value::is_not_null);
-    logic::case(vec![(present, call("list_value", each)?)], None)
+    (1..=count).map(read).collect()
 }
 
 fn pick_quantile(call: Call, item: DataType, at: f64, continuous: bool) -> Result<Value> {

@@ -4,6 +4,7 @@
 //! or of a group's values gathered into a list.
 
 mod holistic;
+mod ordered;
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,12 +12,13 @@ use arrow::datatypes::DataType;
 use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::AggregateUDF};
 
 use self::holistic::{entropy, leading, mad, mode, quantile, shape};
+pub(crate) use self::ordered::Ordered;
 use super::{
     Call, Value,
-    arithmetic::{Op, negate},
+    arithmetic::Op,
     calendar::{self, DAY},
     coerce::metric_result,
-    functions::{call, list},
+    functions::call,
     types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP, has_nanos, list_of},
 };
 use crate::{Result, error::invalid, metric};
@@ -29,8 +31,10 @@ pub(crate) enum Reduction {
     First { value: Value, skip_nulls: bool },
     /// The value in the last row.
     Last { value: Value, skip_nulls: bool },
-    /// Every row's value, in order. NULL if there are no rows.
-    List(Value),
+    /// Every row's value in order, or if `distinct` the first of each value. NULL if there are no rows.
+    List { value: Value, distinct: bool },
+    /// The values that are not NULL, from the least to the greatest. NULL or empty if there are none.
+    Sorted { value: Value, distinct: bool },
 }
 
 impl Reduction {
@@ -43,7 +47,7 @@ impl Reduction {
         Ok(Self::Unordered { function, args, returns, distinct })
     }
 
-    /// Every row's value, in whatever order the rows arrive.
+    /// Every value of a window's frame, in whatever order the rows arrive.
     pub fn bag(value: Value) -> Self {
         Self::Unordered {
             function: array_agg_udaf(),
@@ -58,6 +62,8 @@ impl Reduction {
 pub(crate) struct Group<'a> {
     /// Whether the call says `DISTINCT`.
     pub distinct: bool,
+    /// Whether a quantile counts from the greatest value.
+    pub descending: bool,
     /// Has a reduction computed, and gives the column that holds its result.
     pub compute: &'a mut dyn FnMut(Reduction) -> Result<Value>,
 }
@@ -68,7 +74,9 @@ static METRICS: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(metric::sql_fun
 
 const FUNCTIONS: &[(&str, Bind)] = &[
     ("count count_star", |c, g| g.metric("count", c.or_default(0, Value::constant(1_i64)).exactly::<1>()?)),
-    ("approx_count_distinct", |c, g| Group { distinct: true, compute: g.compute }.metric("count", c.exactly::<1>()?)),
+    ("approx_count_distinct", |c, g| {
+        Group { distinct: true, descending: false, compute: g.compute }.metric("count", c.exactly::<1>()?)
+    }),
     ("sum", |c, g| g.metric("sum", if *c.ty(0) == BOOLEAN { c.of(&[INTEGER])?.args } else { c.args })),
     ("avg mean", |c, g| match c.ty(0).clone() {
         INTERVAL => mean_interval(c, g),
@@ -81,14 +89,14 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     }),
     ("any_value", |c, g| c.exactly().and_then(|[value]| (g.compute)(Reduction::First { value, skip_nulls: true }))),
     ("last", |c, g| c.exactly().and_then(|[value]| (g.compute)(Reduction::Last { value, skip_nulls: false }))),
-    ("list array_agg", |c, g| c.exactly().and_then(|[value]| g.list(value, true))),
+    ("list array_agg", |c, g| c.exactly().and_then(|[value]| g.list(value))),
     ("string_agg listagg group_concat", |c, g| {
         let [value, separator] = c.or_default(1, Value::constant(",")).exactly()?;
         constant(&separator, "separator of `string_agg`")?;
         if separator.ty.is_null() {
             return g.metric("min", [Value::null(&TEXT)?]);
         }
-        call("array_to_string", [g.list(value.cast(&TEXT)?, true)?, separator])
+        call("array_to_string", [g.list(value.cast(&TEXT)?)?, separator])
     }),
     ("min max", |c, g| if c.args.len() == 2 { leading(c, g) } else { g.metric(&c.name, c.args) }),
     ("arg_min argmin min_by arg_max argmax max_by", |c, g| {
@@ -152,14 +160,13 @@ impl Group<'_> {
     }
 
     /// The values as a list, which is NULL if there are no rows.
-    fn list(&mut self, value: Value, ordered: bool) -> Result<Value> {
-        let values = (self.compute)(if ordered { Reduction::List(value) } else { Reduction::bag(value) })?;
-        if self.distinct { list::distinct(values) } else { Ok(values) }
+    fn list(&mut self, value: Value) -> Result<Value> {
+        (self.compute)(Reduction::List { value, distinct: self.distinct })
     }
 
     /// The values that are not NULL, in order. Zeros lose their sign, which would otherwise show the order of arrival.
     fn sorted(&mut self, value: Value) -> Result<Value> {
-        call("list_sort", [list::without_nulls(self.list(value.canonical(), false)?)?])
+        (self.compute)(Reduction::Sorted { value: value.canonical(), distinct: self.distinct })
     }
 }
 
@@ -214,13 +221,4 @@ fn mean_interval(c: Call, group: &mut Group) -> Result<Value> {
         let [months, days, micros] = [months / count, days / count, micros / count + micros % count].map(i64::try_from);
         calendar::interval(months.ok()?, days.ok()?, micros.ok()?)
     })
-}
-
-/// The function and fraction that an aggregate `WITHIN GROUP (ORDER BY value)` stands for.
-pub(crate) fn within_group(mut call: Call, value: Value, descending: bool) -> Result<Call> {
-    if descending && let [fraction] = &mut call.args[..] {
-        *fraction = negate(fraction.clone())?;
-    }
-    call.args.insert(0, value);
-    Ok(Call::new(call.name.replace("percentile", "quantile"), call.args))
 }

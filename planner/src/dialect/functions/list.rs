@@ -324,24 +324,10 @@ pub(crate) fn without_nulls(list: Value) -> Result<Value> {
 }
 
 /// The first of each value, in their order.
-pub(in crate::dialect) fn distinct(list: Value) -> Result<Value> {
+pub(crate) fn distinct(list: Value) -> Result<Value> {
     rearrange(Call::new("list_distinct", [list]), |compare, _, items| {
         items.sort_by(|&a, &b| compare(a, b));
         items.dedup_by(|a, b| compare(*a, *b).is_eq());
         items.sort_unstable();
-    })
-}
-
-/// Each list's items, in the order of the matching items of `ranks`.
-pub(crate) fn by_rank(list: Value, ranks: Value) -> Result<Value> {
-    Call::new("list_by_rank", [list.clone(), ranks]).batches(list.ty, false, |operands| {
-        let columns = operands.expanded()?;
-        let (lists, ranks) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
-        let compare = comparator(ranks.values(), ranks.values())?;
-        gather(&[lists.values()], operands.rows, |row| {
-            let mut pairs: Vec<_> = items_of(ranks, row)?.zip(items_of(lists, row)?).collect();
-            pairs.sort_by(|a, b| compare(a.0, b.0));
-            Some(pairs.into_iter().map(|(_, item)| (0, item)).collect())
-        })
     })
 }

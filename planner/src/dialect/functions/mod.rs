@@ -8,7 +8,7 @@ pub(crate) mod json;
 pub(crate) mod list;
 mod math;
 pub(crate) mod pattern;
-mod series;
+pub(crate) mod series;
 mod strftime;
 mod text;
 pub(crate) mod time;

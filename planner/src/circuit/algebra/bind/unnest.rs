@@ -4,7 +4,11 @@ use arrow::datatypes::DataType;
 use datafusion::{functions::core::expr_fn::get_field, logical_expr::Unnest};
 
 use super::{Binder, Bound};
-use crate::{Error, Result, circuit::algebra::Rel};
+use crate::{
+    Error, Result,
+    circuit::algebra::{Col, Rel},
+    dialect::functions::series,
+};
 
 impl<'a> Binder<'a> {
     pub(super) fn unnest(&mut self, unnest: &'a Unnest) -> Result<Bound> {
@@ -22,7 +26,8 @@ impl<'a> Binder<'a> {
                     return Err(Error::Invalid("UNNEST takes a list".into()));
                 };
                 let element = self.columns.add(&request.output_column.name, field.data_type().clone());
-                lists.push((element, std::mem::replace(list, element)));
+                let list = std::mem::replace(list, element);
+                lists.push((element, self.series_bounds(&mut rel, list)?.unwrap_or(list)));
             }
             rel = Rel::Unnest { input: Box::new(rel), lists, nulls: unnest.options.null_handling };
         }
@@ -43,5 +48,16 @@ impl<'a> Binder<'a> {
             }
         }
         Ok(Bound::unordered(rel.map(members), output))
+    }
+
+    /// If `rel` ends by computing `list` as a series, adds a column of its bounds, which spares making the list.
+    fn series_bounds(&mut self, rel: &mut Rel, list: Col) -> Result<Option<Col>> {
+        let Rel::Map { exprs, .. } = rel else { return Ok(None) };
+        let Some((_, expr)) = exprs.iter().find(|(column, _)| *column == list) else { return Ok(None) };
+        let Some(bounds) = series::bounds(expr, &self.columns)? else { return Ok(None) };
+        let name = self.columns.field(list).name().clone();
+        let (column, bounds) = self.columns.define(&name, bounds)?;
+        exprs.push((column, bounds));
+        Ok(Some(column))
     }
 }

@@ -1,8 +1,14 @@
 //! The rules under which DataFusion runs a plan.
 //!
-//! Most of its logical optimizer is left out. Its rules move expressions that can fail below the joins and filters
-//! that guard them, turn a `CASE` into an `AND`, and take floats for real numbers. The circuit's own rewrites stand in,
-//! so both executors evaluate each expression on the same rows.
+//! None of DataFusion's optimizer rules runs unless [`session`] lists it, with the reason why it cannot change a result.
+//! Those left out move expressions that can fail below the joins and filters that guard them, take floats for real
+//! numbers, and drop sort and group keys by deductions that outer joins and `unnest` make false. The circuit's own
+//! rewrites stand in, so both executors evaluate each expression on the same rows.
+
+mod arrange;
+mod groups;
+mod stage;
+mod unnest;
 
 use std::sync::Arc;
 
@@ -23,45 +29,51 @@ use datafusion::{
         utils::merge_schema,
     },
     optimizer::{
-        AnalyzerRule, analyzer::type_coercion::TypeCoercion, eliminate_limit::EliminateLimit,
-        optimize_projections::OptimizeProjections, push_down_limit::PushDownLimit,
-        replace_distinct_aggregate::ReplaceDistinctWithAggregate, simplify_expressions::ExprSimplifier,
+        AnalyzerRule, analyzer::type_coercion::TypeCoercion, replace_distinct_aggregate::ReplaceDistinctWithAggregate,
+        simplify_expressions::ExprSimplifier,
     },
     physical_expr::{PhysicalExpr, create_physical_expr},
-    physical_optimizer::{PhysicalOptimizerRule, optimizer::PhysicalOptimizer},
+    physical_optimizer::{PhysicalOptimizerRule, join_selection::JoinSelection},
     physical_plan::{
         ExecutionPlan,
-        projection::{ProjectionExec, all_columns, remove_unnecessary_projections},
+        filter::FilterExec,
+        joins::{HashJoinExec, NestedLoopJoinExec},
+        projection::{ProjectionExec, all_columns, try_embed_projection},
     },
     prelude::SessionConfig,
 };
 
+pub use self::groups::window_values;
+use self::{arrange::Arrange, unnest::UnnestPlanner};
 use crate::{circuit, dialect::guard_conditions, sql::limits::with_deep_stack};
 
 /// A session in which `create_physical_plan` gives a [`Plan`](crate::Plan)'s rows, the same as its circuit's.
+///
+/// If `config` does not prefer hash joins, the plan's joins are ones that can spill.
 pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionState {
     let options = config.options_mut();
     options.execution.time_zone = Some("UTC".to_owned());
     // Only the nullability of columns can differ, and the dialect makes no use of it.
     options.execution.skip_physical_aggregate_schema_check = true;
-    // This one takes any function named `min` or `max` for DataFusion's own.
-    options.optimizer.enable_topk_aggregation = false;
-    let mut physical = PhysicalOptimizer::new().rules;
-    physical.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-    for rule in physical.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
-        *rule = Arc::new(DropUnusedColumns);
-    }
+    options.optimizer.max_passes = 1;
     SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
         .with_analyzer_rules(vec![Arc::new(Rewrite), Arc::new(TypeCoercion::new()), Arc::new(MakeExecutable)])
         .with_optimizer_rules(vec![
+            // Only a `DataFrame`'s `distinct_on` is left for it, which it spells as a grouping and cannot run otherwise.
             Arc::new(ReplaceDistinctWithAggregate::new()),
-            Arc::new(EliminateLimit::new()),
-            Arc::new(PushDownLimit::new()),
-            Arc::new(OptimizeProjections::new()),
         ])
-        .with_physical_optimizer_rules(physical)
+        .with_query_planner(Arc::new(UnnestPlanner))
+        .with_physical_optimizer_rules(vec![
+            // It changes which columns are copied, and no row.
+            Arc::new(DropUnusedColumns),
+            // It picks the side of a join to hold in memory. Either side gives the same rows, so a wrong estimate costs
+            // only time. Nothing else that shapes a result reads statistics, and no rule passes on dynamic filters.
+            Arc::new(JoinSelection::new()),
+            // It only adds sorts and exchanges. It is last, since a later rule could undo its barriers.
+            Arc::new(Arrange),
+        ])
         .build()
 }
 
@@ -89,7 +101,7 @@ fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>
     expanded?.transform_data(|expr| guard_conditions(expr, context.schema()))
 }
 
-/// Turns subqueries into joins, places filters and orders joins.
+/// Turns subqueries into joins, places filters, orders joins and drops unused columns.
 #[derive(Debug)]
 struct Rewrite;
 
@@ -99,15 +111,7 @@ impl AnalyzerRule for Rewrite {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |plan| circuit::rewrite(plan).map_err(|error| DataFusionError::Plan(error.to_string()));
-        with_deep_stack(|| {
-            // The rewrites take a recursion for a table, so each of its terms gets a pass of its own.
-            let plan = plan.transform_up_with_subqueries(|node| match node {
-                LogicalPlan::RecursiveQuery(_) => node.map_children(|term| rewrite(term).map(Transformed::yes)),
-                other => Ok(Transformed::no(other)),
-            });
-            rewrite(plan?.data)
-        })
+        with_deep_stack(|| circuit::rewrite(plan).map_err(|error| DataFusionError::Plan(error.to_string())))
     }
 }
 
@@ -141,7 +145,7 @@ impl AnalyzerRule for MakeExecutable {
     }
 }
 
-/// DataFusion's projection pushdown, for projections that compute nothing. It would move the others below filters.
+/// Has a filter or a join give only the columns that the projection above it picks.
 #[derive(Debug)]
 struct DropUnusedColumns;
 
@@ -151,10 +155,21 @@ impl PhysicalOptimizerRule for DropUnusedColumns {
     }
 
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let only_picks = |node: &ProjectionExec| all_columns(node.expr()) && !node.input().is::<ProjectionExec>();
-        let pushed = plan.transform_down(|node| match node.downcast_ref().is_some_and(only_picks) {
-            true => remove_unnecessary_projections(node),
-            false => Ok(Transformed::no(node)),
+        let pushed = plan.transform_up(|node| {
+            let Some(picks) = node.downcast_ref::<ProjectionExec>().filter(|picks| all_columns(picks.expr())) else {
+                return Ok(Transformed::no(node));
+            };
+            let input = picks.input();
+            let narrowed = if let Some(filter) = input.downcast_ref::<FilterExec>() {
+                filter.projection().is_none().then(|| try_embed_projection(picks, filter))
+            } else if let Some(join) = input.downcast_ref::<HashJoinExec>() {
+                (!join.contains_projection()).then(|| try_embed_projection(picks, join))
+            } else if let Some(join) = input.downcast_ref::<NestedLoopJoinExec>() {
+                (!join.contains_projection()).then(|| try_embed_projection(picks, join))
+            } else {
+                None
+            };
+            Ok(narrowed.transpose()?.flatten().map_or(Transformed::no(node), Transformed::yes))
         });
         Ok(pushed?.data)
     }

@@ -1,0 +1,215 @@
+//! Gives each operator of a physical plan its input in the partitions and the order that it requires.
+//!
+//! DataFusion's own rule leaves out a sort or an exchange where it has deduced that the rows are arranged already, and
+//! some of its deductions are false. This rule deduces nothing: every requirement gets its own sort or exchange. Some
+//! operators also consult those deductions by themselves, so a barrier beneath each operator hides them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::{
+    common::JoinType,
+    config::ConfigOptions,
+    error::Result,
+    physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr},
+    physical_optimizer::PhysicalOptimizerRule,
+    physical_plan::{
+        Distribution, ExecutionPlan, ExecutionPlanProperties, Partitioning, StatisticsArgs, StatisticsContext,
+        aggregates::{AggregateExec, AggregateMode},
+        coalesce_partitions::CoalescePartitionsExec,
+        filter::FilterExec,
+        joins::{CrossJoinExec, NestedLoopJoinExec},
+        limit::GlobalLimitExec,
+        projection::ProjectionExec,
+        repartition::RepartitionExec,
+        replace_children_if_necessary,
+        sorts::{sort::SortExec, sort_preserving_merge::SortPreservingMergeExec},
+        union::UnionExec,
+        windows::WindowAggExec,
+    },
+};
+
+use super::{
+    groups::{SortedAggregate, WholeWindow},
+    stage::{Stage, Work},
+};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+#[derive(Debug)]
+pub(super) struct Arrange;
+
+impl PhysicalOptimizerRule for Arrange {
+    fn name(&self) -> &str {
+        "arrange"
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let arranger = Arranger {
+            partitions: config.execution.target_partitions,
+            batch_rows: config.execution.batch_size.get(),
+            joins_spill: !config.optimizer.prefer_hash_join,
+        };
+        arranger.arranged(&plan, true)
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+struct Arranger {
+    partitions: usize,
+    batch_rows: usize,
+    joins_spill: bool,
+}
+
+impl Arranger {
+    /// `plan` made ready to run, behind a barrier. `order_shows` says that the result has the rows in this plan's order.
+    #[recursive::recursive]
+    fn arranged(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
+        let arranged = if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            self.sort(sort)?
+        } else if let Some((aggregate, input)) = sorted_aggregate(plan) {
+            let (keys, order) = (aggregate.keys.clone(), aggregate.order.clone());
+            self.by_group(Work::Aggregate(Arc::new(aggregate)), input, &keys, &order, plan.schema())?
+        } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
+            let first = &window.window_expr()[0];
+            let work = Work::Window(Arc::new(WholeWindow { calls: window.window_expr().to_vec() }));
+            self.by_group(work, window.input(), first.partition_by(), first.order_by(), plan.schema())?
+        } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+            self.nested_loop_join(join)?
+        } else if let Some(join) = plan.downcast_ref::<CrossJoinExec>().filter(|_| self.joins_spill) {
+            let (left, right) = (join.left().clone(), join.right().clone());
+            self.nested_loop_join(&NestedLoopJoinExec::try_new(left, right, None, &JoinType::Inner, None)?)?
+        } else {
+            self.with_requirements_met(plan, order_shows)?
+        };
+        if order_shows || partition_count(&arranged) >= self.partitions || !self.is_large_source(plan)? {
+            return Ok(Stage::barrier(arranged));
+        }
+        let spread = RepartitionExec::try_new(Stage::barrier(arranged), Partitioning::RoundRobinBatch(self.partitions));
+        Ok(Stage::barrier(Arc::new(spread?)))
+    }
+
+    /// Whether `plan` is where many rows may enter, so that the work above it is worth sharing between threads.
+    fn is_large_source(&self, plan: &Plan) -> Result<bool> {
+        if !plan.children().is_empty() {
+            return Ok(is_unnest(plan));
+        }
+        let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
+        Ok(statistics.num_rows.get_value().is_some_and(|rows| *rows > self.batch_rows))
+    }
+
+    fn with_requirements_met(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
+        let keeps_order =
+            plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<UnionExec>() || is_unnest(plan);
+        let inputs = plan.children().into_iter().map(|input| self.arranged(input, order_shows && keeps_order));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        // An operator words its requirements to suit what it knows of its inputs, so it must have the new ones first.
+        let plan = replace_children_if_necessary(plan.clone(), inputs.clone())?;
+        let distributions = plan.input_distribution_requirements().into_per_child();
+        // The two sides of a join must have equally many partitions.
+        let is_parallel = inputs.iter().any(|input| partition_count(input) > 1);
+        let mut met = Vec::new();
+        for ((input, distribution), order) in inputs.into_iter().zip(distributions).zip(plan.required_input_ordering())
+        {
+            let order = order.map(|order| LexOrdering::from(order.into_single()));
+            met.push(match distribution {
+                Distribution::SinglePartition => gathered(input, order),
+                Distribution::KeyPartitioned(keys) if is_parallel => sorted(self.hashed(input, keys)?, order),
+                _ => sorted(input, order),
+            });
+        }
+        replace_children_if_necessary(plan, met)
+    }
+
+    fn sort(&self, sort: &SortExec) -> Result<Plan> {
+        let input = self.arranged(sort.input(), false)?;
+        let order = sort.expr().clone();
+        Ok(match sort.fetch() {
+            None => gathered(input, Some(order)),
+            // A heap of the leading rows cannot spill.
+            Some(count) if count > self.batch_rows => {
+                Arc::new(GlobalLimitExec::new(gathered(input, Some(order)), 0, Some(count)))
+            }
+            count => {
+                let leading = SortExec::new(order.clone(), input).with_preserve_partitioning(true).with_fetch(count);
+                Arc::new(SortPreservingMergeExec::new(order, Arc::new(leading)).with_fetch(count))
+            }
+        })
+    }
+
+    /// `work` over the rows of `input`, with those of equal `keys` together and in `order`.
+    fn by_group(
+        &self,
+        work: Work,
+        input: &Plan,
+        keys: &[Arc<dyn PhysicalExpr>],
+        order: &[PhysicalSortExpr],
+        schema: SchemaRef,
+    ) -> Result<Plan> {
+        let input = self.arranged(input, false)?;
+        let by_keys = keys.iter().cloned().map(PhysicalSortExpr::new_default);
+        let order = LexOrdering::new(by_keys.chain(order.iter().cloned()));
+        let input = match keys.is_empty() || partition_count(&input) == 1 {
+            true => gathered(input, order),
+            false => sorted(self.hashed(input, keys.to_vec())?, order),
+        };
+        Ok(Stage::plan(work, input, schema))
+    }
+
+    /// DataFusion's nested loop join spills its left side correctly only in two cases: an inner join, and a join that
+    /// keeps left rows and has one right partition. In others it repeats unmatched left rows or loses unmatched right rows.
+    fn nested_loop_join(&self, join: &NestedLoopJoinExec) -> Result<Plan> {
+        use JoinType::{Full, Inner, Right, RightAnti, RightMark, RightSemi};
+        let kind = *join.join_type();
+        if self.joins_spill && matches!(kind, Right | RightSemi | RightAnti | RightMark) {
+            return self.arranged(&join.swap_inputs()?, false);
+        }
+        let may_spill = self.joins_spill && kind != Full;
+        let left = gathered(self.arranged(join.left(), false)?, None);
+        let left = Stage::plan(Work::BuildSide { may_spill }, left, join.left().schema());
+        let right = self.arranged(join.right(), false)?;
+        let right = if may_spill && kind != Inner { gathered(right, None) } else { right };
+        let projection = join.projection().as_ref().map(|columns| columns.to_vec());
+        Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), &kind, projection)?))
+    }
+
+    fn hashed(&self, input: Plan, keys: Vec<Arc<dyn PhysicalExpr>>) -> Result<Plan> {
+        Ok(Arc::new(RepartitionExec::try_new(input, Partitioning::Hash(keys, self.partitions))?))
+    }
+}
+
+/// The grouping that `plan` ends and its input, if it must be done by sorting.
+fn sorted_aggregate(plan: &Plan) -> Option<(SortedAggregate, &Plan)> {
+    let last = plan.downcast_ref::<AggregateExec>().filter(|last| *last.mode() != AggregateMode::Partial)?;
+    let partial = last.input().downcast_ref::<AggregateExec>()?;
+    Some((SortedAggregate::of(partial)?, partial.input()))
+}
+
+fn is_unnest(plan: &Plan) -> bool {
+    plan.downcast_ref::<Stage>().is_some_and(|stage| matches!(stage.work, Work::Unnest(_)))
+}
+
+fn partition_count(plan: &Plan) -> usize {
+    plan.output_partitioning().partition_count()
+}
+
+/// Each partition of `input` in `order`, if there is one.
+fn sorted(input: Plan, order: Option<LexOrdering>) -> Plan {
+    match order {
+        Some(order) => Arc::new(SortExec::new(order, input).with_preserve_partitioning(true)),
+        None => input,
+    }
+}
+
+/// All of `input` as one partition, in `order` if there is one.
+fn gathered(input: Plan, order: Option<LexOrdering>) -> Plan {
+    let input = sorted(input, order.clone());
+    match order {
+        _ if partition_count(&input) == 1 => input,
+        Some(order) => Arc::new(SortPreservingMergeExec::new(order, input)),
+        None => Arc::new(CoalescePartitionsExec::new(input)),
+    }
+}

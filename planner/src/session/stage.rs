@@ -1,0 +1,130 @@
+//! The node through which our own operators run in a DataFusion plan.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::{
+    common::{resources_err, tree_node::TreeNodeRecursion},
+    error::Result,
+    execution::{SendableRecordBatchStream, TaskContext},
+    physical_expr::{EquivalenceProperties, PhysicalExpr},
+    physical_plan::{
+        DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
+        coop::make_cooperative,
+        execution_plan::{Boundedness, EmissionType, reset_plan_states},
+    },
+};
+
+use super::{
+    groups::{SortedAggregate, WholeWindow},
+    unnest,
+};
+use crate::circuit::Expansion;
+
+/// What a [`Stage`] does with each partition of its input.
+#[derive(Debug, Clone)]
+pub(super) enum Work {
+    /// Passes the rows on. The operator above learns nothing about their order, constants or equal columns.
+    Barrier,
+    /// Passes on the side that a nested loop join holds in memory. If that side does not fit, the join runs it again in
+    /// order to spill it, which is an error unless `may_spill`.
+    BuildSide {
+        may_spill: bool,
+    },
+    Unnest(Expansion),
+    Aggregate(Arc<SortedAggregate>),
+    Window(Arc<WholeWindow>),
+}
+
+/// An operator with one input, whose partitions it keeps. It declares no property of its rows.
+#[derive(Debug)]
+pub(super) struct Stage {
+    pub work: Work,
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+    has_run: AtomicBool,
+}
+
+impl Stage {
+    pub fn plan(work: Work, input: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<dyn ExecutionPlan> {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Arc::new(Self { work, input, properties: Arc::new(properties), has_run: AtomicBool::new(false) })
+    }
+
+    /// `input` behind a [`Work::Barrier`].
+    pub fn barrier(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        let schema = input.schema();
+        Self::plan(Work::Barrier, input, schema)
+    }
+
+    /// The plan to read from. An operator that has run once gives wrong rows the second time unless it is reset.
+    fn runnable_input(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        match self.work {
+            Work::BuildSide { may_spill } if self.has_run.swap(true, Ordering::Relaxed) => match may_spill {
+                true => reset_plan_states(self.input.clone()),
+                false => resources_err!("one side of a join with no equality must fit in memory"),
+            },
+            _ => Ok(self.input.clone()),
+        }
+    }
+}
+
+impl ExecutionPlan for Stage {
+    fn name(&self) -> &str {
+        match self.work {
+            Work::Barrier => "Barrier",
+            Work::BuildSide { .. } => "BuildSide",
+            Work::Unnest(_) => "Unnest",
+            Work::Aggregate(_) => "SortedAggregate",
+            Work::Window(_) => "WholeWindow",
+        }
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Self::plan(self.work.clone(), children.swap_remove(0), self.schema()))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let input = self.runnable_input()?.execute(partition, context.clone())?;
+        let output = match &self.work {
+            Work::Barrier | Work::BuildSide { .. } => input,
+            Work::Unnest(expansion) => unnest::run(expansion.clone(), input, self.schema(), &context),
+            Work::Aggregate(aggregate) => aggregate.clone().run(input, self.schema(), &context),
+            Work::Window(window) => window.clone().run(input, self.schema(), &context),
+        };
+        // A stream that is always ready would otherwise never let its query be cancelled.
+        Ok(make_cooperative(output))
+    }
+}
+
+impl DisplayAs for Stage {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
