@@ -8,7 +8,10 @@ use super::{
     fuzz,
     mutate::{mutate, pick},
 };
-use crate::input::{Input, options::ReadOptions};
+use crate::{
+    input::{Depth, Input, InputFile, Target, options::ReadOptions},
+    observer::{SharedObserver, Traced},
+};
 
 /// Values that belong in one column.
 const COLUMNS: &[&[&str]] = &[
@@ -48,6 +51,11 @@ const FLAGS: &[&str] = &[
     "--date-order=mdy",
     "--null=1",
     "--trim",
+    "--empty-rows=keep",
+    "--century-start=65535",
+    "--json-path=a",
+    "--types=a=UUID",
+    "--types=b=TIMESTAMP_NS",
     "--format=tsv",
     "--format=json",
     "--encoding=utf-16be",
@@ -120,10 +128,14 @@ fn detection() {
         // Some flags cannot be given twice.
         let flags = Flags::try_parse_from(["load"].iter().chain(&case.flags));
         std::fs::write(&file, &case.bytes).unwrap();
+        let options = flags.map(|flags| flags.options).unwrap_or_default();
+        let observer: SharedObserver = std::sync::Arc::new(Traced);
         let input =
-            Input::open(&[file.path().to_owned()], &flags.map(|flags| flags.options).unwrap_or_default(), None)?;
+            Input::open(vec![InputFile::new(file.path())?], &options, Target::default(), &observer, Depth::Whole)?;
         let rows = input.batches().map(|batch| Ok(batch?.num_rows() as u64)).sum::<ripple_engine::Result<u64>>()?;
-        assert_eq!(Some(rows), input.rows, "the two passes found different rows");
+        // A last blank line counts only once its column is known to be text.
+        let surveyed = input.rows.unwrap();
+        assert!(rows == surveyed || (rows == surveyed + 1 && input.schema.fields().len() == 1), "the passes differ");
         Ok(())
     });
 }

@@ -1,25 +1,50 @@
 //! Reading files from async code, with their warnings and progress passed on.
 
-use std::path::PathBuf;
-
-use arrow::datatypes::SchemaRef;
 use ripple_engine::{Result, Rows, internal::blocking};
 
-use super::{Input, options::ReadOptions};
+use super::{Depth, Input, InputFile, Target, options::ReadOptions};
 use crate::observer::SharedObserver;
 
-/// [`Input::open`], on a thread that may block.
+/// Settles the columns of `files` by all of their values.
 pub async fn open_input(
-    paths: Vec<PathBuf>,
+    files: Vec<InputFile>,
     options: &ReadOptions,
-    table: Option<SchemaRef>,
+    target: Target,
     observer: &SharedObserver,
 ) -> Result<Input> {
+    open(files, options, target, observer, Depth::Whole).await
+}
+
+/// Settles the columns of large text files by their starts, so that they are parsed only once. If a write of the rows
+/// fails, ask [`Input::corrected`] whether that was why.
+pub async fn guess_input(
+    files: Vec<InputFile>,
+    options: &ReadOptions,
+    target: Target,
+    observer: &SharedObserver,
+) -> Result<Input> {
+    open(files, options, target, observer, Depth::Sample).await
+}
+
+async fn open(
+    files: Vec<InputFile>,
+    options: &ReadOptions,
+    target: Target,
+    observer: &SharedObserver,
+    depth: Depth,
+) -> Result<Input> {
     observer.start("checking the files", None);
-    let options = options.clone();
-    let input = blocking(move || Input::open(&paths, &options, table.as_deref())).await?;
-    input.warnings.iter().for_each(|warning| observer.warn(warning));
-    Ok(input)
+    let (options, observer) = (options.clone(), observer.clone());
+    blocking(move || Input::open(files, &options, target, &observer, depth)).await
+}
+
+impl Input {
+    /// The input to write in place of this one, if a wrong guess may be why its write failed.
+    pub async fn corrected(&self, observer: &SharedObserver) -> Result<Option<Self>> {
+        observer.start("checking the files", None);
+        let input = self.clone();
+        blocking(move || input.reopen()).await
+    }
 }
 
 /// The rows of `input`, announced as the load of `table`.

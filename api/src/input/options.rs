@@ -5,6 +5,7 @@ use std::str::FromStr;
 use arrow::datatypes::DataType;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
 
 use super::types::parse_type;
 
@@ -15,6 +16,12 @@ pub struct ReadOptions {
     /// The files' format [default: from their contents and names]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<Format>,
+    /// The sheet of a workbook, by name or by number from 1
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    /// Where the rows are inside a JSON object, such as data.items
+    #[arg(long, value_name = "PATH")]
+    pub json_path: Option<JsonPath>,
     /// The text encoding, such as utf-8, windows-1251 or shift_jis
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<TextEncoding>,
@@ -36,6 +43,9 @@ pub struct ReadOptions {
     /// The number of rows below the data, such as totals
     #[arg(long, value_name = "N")]
     pub skip_footer: Option<u64>,
+    /// What to do with rows that have no values
+    #[arg(long, value_enum, value_name = "ACTION", ignore_case = true)]
+    pub empty_rows: Option<EmptyRows>,
     /// The column names of a file that has no header
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub columns: Vec<String>,
@@ -45,6 +55,9 @@ pub struct ReadOptions {
     /// The order of day, month and year in dates such as 01/02/2024
     #[arg(long, value_enum, value_name = "ORDER", ignore_case = true)]
     pub date_order: Option<DateOrder>,
+    /// The earliest year that a two-digit year may mean, such as 1930
+    #[arg(long, value_name = "YEAR")]
+    pub century_start: Option<u16>,
     /// A value that means NULL in every column; may be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub null: Vec<String>,
@@ -73,10 +86,20 @@ pub enum Format {
     Parquet,
     #[value(alias = "ipc", alias = "feather")]
     Arrow,
+    #[value(alias = "excel", alias = "xls", alias = "ods")]
+    Xlsx,
+}
+
+/// What a row of bare separators, or a blank line in a file of one column, stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum EmptyRows {
+    Keep,
+    Skip,
 }
 
 /// What stands between a number's whole part and its fraction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DecimalMark {
     #[value(alias = ".")]
     Point,
@@ -85,7 +108,8 @@ pub enum DecimalMark {
 }
 
 /// The order of the parts of an all-number date.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DateOrder {
     Dmy,
     Mdy,
@@ -120,6 +144,24 @@ impl FromStr for TextEncoding {
         Encoding::for_label_no_replacement(label.as_bytes())
             .map(Self)
             .ok_or_else(|| "expected an encoding such as utf-8, utf-16le, windows-1252 or shift_jis".into())
+    }
+}
+
+/// The keys that lead to the rows. It is written as `data.items`, `$.data.items[*]` or `/data/items`.
+#[derive(Debug, Clone, Default)]
+pub struct JsonPath(pub Vec<String>);
+
+impl FromStr for JsonPath {
+    type Err = String;
+
+    fn from_str(path: &str) -> Result<Self, String> {
+        // A JSON Pointer can name a key that has a dot in it.
+        if let Some(pointer) = path.strip_prefix('/') {
+            return Ok(Self(pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect()));
+        }
+        let path = path.trim_end_matches("[*]").trim_end_matches("[]");
+        let keys = path.split('.').enumerate().filter(|&(index, key)| !key.is_empty() && (index, key) != (0, "$"));
+        Ok(Self(keys.map(|(_, key)| key.to_owned()).collect()))
     }
 }
 

@@ -1,6 +1,8 @@
 //! The DuckDB type names that a text column can be given.
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
+use std::ops::RangeInclusive;
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, IntervalUnit, TimeUnit};
 use ripple_engine::internal::did_you_mean;
 
 /// `TIMESTAMP`, or `TIMESTAMPTZ` if `zoned`.
@@ -8,6 +10,22 @@ pub fn timestamp(zoned: bool) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, zoned.then(|| "UTC".into()))
 }
 
+/// `TIMESTAMP_NS`, or `TIMESTAMPTZ_NS` if `zoned`.
+pub fn timestamp_ns(zoned: bool) -> DataType {
+    DataType::Timestamp(TimeUnit::Nanosecond, zoned.then(|| "UTC".into()))
+}
+
+/// The values of an integer type.
+pub fn integer_range(data_type: &DataType) -> RangeInclusive<i128> {
+    let span = 1_i128 << (8 * data_type.primitive_width().unwrap_or(0));
+    let least = if data_type.is_signed_integer() { -span / 2 } else { 0 };
+    least..=least + span - 1
+}
+
+/// `UUID`.
+pub const UUID: DataType = DataType::FixedSizeBinary(16);
+/// `INTERVAL`.
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 /// `TIME`.
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
 
@@ -17,7 +35,7 @@ pub fn parse_type(name: &str) -> Result<DataType, String> {
     if let Some(("DECIMAL" | "NUMERIC", digits)) = name.split_once('(').map(|(head, rest)| (head.trim(), rest)) {
         return decimal(digits).ok_or_else(|| format!("`{name}` needs a precision of 1 to 38, and a scale no larger"));
     }
-    let named: [(&[&str], DataType); 18] = [
+    let named: [(&[&str], DataType); 23] = [
         (&["VARCHAR", "TEXT", "STRING"], DataType::Utf8),
         (&["BOOLEAN", "BOOL"], DataType::Boolean),
         (&["TINYINT"], DataType::Int8),
@@ -36,6 +54,11 @@ pub fn parse_type(name: &str) -> Result<DataType, String> {
         (&["TIME"], TIME),
         (&["TIMESTAMP", "DATETIME"], timestamp(false)),
         (&["TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE"], timestamp(true)),
+        (&["TIMESTAMP_NS"], timestamp_ns(false)),
+        (&["TIMESTAMPTZ_NS"], timestamp_ns(true)),
+        (&["INTERVAL"], INTERVAL),
+        (&["UUID"], UUID),
+        (&["BLOB"], DataType::Binary),
     ];
     match named.iter().find(|(names, _)| names.contains(&name.as_str())) {
         Some((_, data_type)) => Ok(data_type.clone()),

@@ -9,7 +9,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, internal::PondE
 
 use super::{Local, Scratch, bare_file, outputs_folder, puddles_root};
 use crate::{
-    input::{observed_rows, open_input},
+    input::{InputFile, Target, observed_rows, open_input},
     names::{logged_table, own_table, same, select_all},
     output::{self, Format, unwritable},
     project::{Definition, Run},
@@ -25,7 +25,8 @@ pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Res
     // The Ripples that do not run are stood in for by their last results.
     let pond = scratch.catchment.begin(&definition.name).await?;
     for (table, file) in outputs(definition).into_iter().filter(|(table, _)| left_out.contains(&table)) {
-        let input = open_input(vec![file], &Default::default(), None, &local.observer).await?;
+        let input =
+            open_input(vec![InputFile::new(&file)?], &Default::default(), Target::default(), &local.observer).await?;
         pond.write_table(&table, observed_rows(&input, &table, &local.observer)).replace_schema(true).await?;
     }
     pond.commit().await?;

@@ -18,6 +18,8 @@ use crate::{
 
 pub const READ_KEYS: &[&str] = &[
     "format",
+    "sheet",
+    "json_path",
     "encoding",
     "delimiter",
     "quote",
@@ -25,9 +27,11 @@ pub const READ_KEYS: &[&str] = &[
     "skip",
     "skip_after_header",
     "skip_footer",
+    "empty_rows",
     "columns",
     "decimal",
     "date_order",
+    "century_start",
     "null",
     "types",
     "trim",
@@ -40,6 +44,10 @@ pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
     };
     Ok(ReadOptions {
         format: section.optional("format", Entry::choice)?,
+        sheet: section.optional("sheet", |entry| entry.text())?,
+        json_path: section.optional("json_path", Entry::parsed)?,
+        empty_rows: section.optional("empty_rows", Entry::choice)?,
+        century_start: section.optional("century_start", Entry::count)?,
         encoding: section.optional("encoding", Entry::parsed)?,
         delimiter: section.optional("delimiter", Entry::parsed)?,
         quote: section.optional("quote", Entry::parsed)?,

@@ -18,7 +18,7 @@ use ripple_engine::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    input::{self, Listed, Stamp, observed_rows, open_input},
+    input::{self, InputFile, Listed, Stamp, Target, observed_rows, open_input},
     manifest::Load,
     observer::SharedObserver,
     write::{Mode, write_rows},
@@ -54,7 +54,9 @@ pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver
         pond.keep(&load.table);
     } else {
         let schema = stored.filter(|_| !load.options.replace_schema).map(|table| table.schema);
-        let input = open_input(paths, &load.read, schema, observer).await?;
+        let input =
+            open_input(InputFile::find(paths).await?, &load.read, Target { schema, ..Target::default() }, observer)
+                .await?;
         write_rows(pond, &load.table, load.mode, &load.options, observed_rows(&input, &load.table, observer)).await?;
         now.changed_at = pond.table_info(&load.table).await?.map(|table| table.changed_at);
     }

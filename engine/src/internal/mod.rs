@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use ripple_planner::{Members, cast_as_sql, did_you_mean, duckdb_type_name, spell_out};
 pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, same, strip_suffix};
 pub use ripple_storage::schema::{
-    ParquetForm, cast_exactly, common_type, conform, ipc_logical_types, parquet_logical_types,
+    ParquetForm, cast_exactly, common_type, conform, ipc_logical_types, parquet_logical_types, replace_types,
 };
 use ripple_storage::{Clock, Snapshot, TableView, store::Store};
 pub use ripple_storage::{Temporary, cleanup};

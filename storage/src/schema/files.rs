@@ -208,7 +208,7 @@ fn replace_in_schema(schema: &Schema, replace: &mut dyn FnMut(&Field) -> Option<
 }
 
 /// `field` with each type that `replace` gives in place of the old one. It is asked about a parent before its children.
-fn replace_types(field: &FieldRef, replace: &mut dyn FnMut(&Field) -> Option<DataType>) -> FieldRef {
+pub fn replace_types(field: &FieldRef, replace: &mut dyn FnMut(&Field) -> Option<DataType>) -> FieldRef {
     use DataType as T;
     let data_type = replace(field).unwrap_or_else(|| match field.data_type() {
         T::List(item) => T::List(replace_types(item, replace)),

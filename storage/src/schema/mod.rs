@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use conform::{Cast, conform};
 pub(crate) use conform::{check_decimals, conform_with};
 pub use exact::cast_exactly;
-pub use files::{ParquetForm, ipc_logical_types, parquet_logical_types};
+pub use files::{ParquetForm, ipc_logical_types, parquet_logical_types, replace_types};
 pub use grow::common_type;
 pub(crate) use grow::{REPLACE_ADVICE, evolve};
 pub use types::ColumnType;

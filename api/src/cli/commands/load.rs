@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     cli::{Outcome, Session, lookup::TableName, report},
-    input::{self, observed_rows, open_input, options::ReadOptions},
+    input::{self, InputFile, Target, guess_input, observed_rows, options::ReadOptions},
     write::{Mode, TableOptions, write_rows},
 };
 
@@ -59,8 +59,16 @@ impl Load {
             Error::new(ErrorKind::Build, format!("`{}` is a new table, so say what it is: {modes}", self.table))
         })?;
         let schema = stored.filter(|_| !self.options.replace_schema).map(|table| table.schema);
-        let input = open_input(input::expand(Path::new(""), &self.files)?, &self.read, schema, &observer).await?;
-        let rows = || observed_rows(&input, table, &observer);
-        catchment.begin(pond).run(|run| async move { write_rows(&run, table, mode, &self.options, rows()).await }).await
+        let files = InputFile::find(input::expand(Path::new(""), &self.files)?).await?;
+        let mut input = guess_input(files, &self.read, Target { schema, ..Target::default() }, &observer).await?;
+        loop {
+            let rows = || observed_rows(&input, table, &observer);
+            let write = |run| async move { write_rows(&run, table, mode, &self.options, rows()).await };
+            let outcome = catchment.begin(pond).run(write).await;
+            match outcome {
+                Ok(report) => return Ok(report),
+                Err(error) => input = input.corrected(&observer).await?.ok_or(error)?,
+            }
+        }
     }
 }

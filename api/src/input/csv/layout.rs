@@ -1,265 +1,180 @@
-//! Finding a CSV file's dialect and header from its first records.
-//!
-//! A wrong guess does not go unnoticed: every later record must have the header's width and well-formed quotes.
+//! Where the table is in a CSV file, and how it is written.
 
-use std::collections::BTreeMap;
-
-use clap::ValueEnum;
-use encoding_rs::Encoding;
-use ripple_engine::Result;
-
-use super::fields::{Dialect, Splitter};
-use crate::input::{
-    file::InputFile,
-    options::{DateOrder, DecimalMark, Format, ReadOptions, Symbol},
-    text::{moment::Moment, number::Number, record::Record, window::Window},
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
 };
 
-const SAMPLE_RECORDS: usize = 100;
-const LONGEST_PREAMBLE: usize = 30;
-const SAMPLE_BYTES: usize = 1 << 20;
+use ripple_engine::Result;
 
-/// Where the table is in a CSV file, and how it is written.
-#[derive(Debug, Clone)]
+use super::{
+    CHUNK_BYTES,
+    header::{count_titles, is_data, unusual_delimiter},
+    sample::{Row, Sample, Sampler},
+    split::{Dialect, Splitter},
+};
+use crate::input::{
+    columns::{column_name, name_key},
+    file::InputFile,
+    options::{EmptyRows, Format, ReadOptions},
+    source::Source,
+    text::window::Window,
+};
+
+#[derive(Debug)]
 pub struct Layout {
     pub(super) dialect: Dialect,
-    /// The lines above the header.
-    pub(super) skip: u64,
+    /// The header of each column, which may be empty.
+    pub names: Arc<[String]>,
+    /// The offset of the first row in the decoded text.
+    pub(super) body: usize,
+    /// The line on which the footer starts.
+    pub(super) footer: u64,
+    /// The width of the first row, which may differ from the header's by empty fields at the end.
+    pub(super) row_width: usize,
+    /// Whether the header has quotes around every name. Such a file has no way to tell `""` from NULL.
+    pub quotes_everything: bool,
+    /// Whether a row that starts with a quote may be the header again.
+    pub(super) quotes_first_name: bool,
+    /// Whether the file may be tab-separated text with no quoting, whose quotes are part of its values.
+    pub(super) may_be_unquoted: bool,
+    /// What to do with rows that have no values, if that is known.
+    pub(super) empty_rows: Option<EmptyRows>,
+    /// Whether it has the line ends, the byte-order mark or the titles of a saved spreadsheet.
+    pub(super) is_like_spreadsheet: bool,
+    pub(super) checks_total: bool,
 }
 
 impl Layout {
-    pub fn detect(
-        file: &InputFile,
-        encoding: &'static Encoding,
-        format: Format,
-        options: &ReadOptions,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self> {
-        let announced = announced_delimiter(Window::open(file, encoding)?)?;
+    /// `sheet_width` is given for the CSV copy of a workbook's sheet.
+    pub fn detect(source: &Source, format: Format, sheet_width: Option<usize>, options: &ReadOptions) -> Result<Self> {
+        let file = &source.file;
+        let mut window = Window::open(source)?;
+        window.grow()?;
+        let has_returns = window.rest().split('\n').next().is_some_and(|line| line.contains('\r'));
+        let announced = announced_delimiter(window.rest()).filter(|_| sheet_width.is_none());
         let skip = options.skip.map_or(announced.is_some().into(), u64::from);
-        let sniffer = Sniffer { file, encoding, options, skip };
-        let by_format = (format == Format::Tsv).then_some(b'\t');
-        let sample = match options.delimiter.or(announced.or(by_format).map(|byte| Symbol(Some(byte)))) {
-            Some(given) => sniffer.sample(given.0)?,
-            None => sniffer.best_sample()?,
+        window.skip_lines(skip)?;
+
+        let mut sampler = Sampler { file, window: &mut window, options };
+        let implied = announced.or((format == Format::Tsv).then_some(b'\t'));
+        let given = options.delimiter.map(|given| given.0).or(implied.map(Some));
+        let sample = match (sheet_width, given) {
+            (Some(_), _) => {
+                let (delimiter, quote) = (Some(b','), Some(b'"'));
+                sampler.with_dialect(Dialect { delimiter, quote, escape: None, is_padded: false, sheet_width })?
+            }
+            (None, Some(delimiter)) => sampler.with_delimiter(delimiter)?,
+            (None, None) => sampler.with_best_delimiter()?,
         };
-        let stated = options.skip.is_some() || !options.columns.is_empty();
-        let titles = if stated { 0 } else { sample.titles() };
-        let Some(header) = sample.records.get(titles) else { return Ok(Self { dialect: sample.dialect, skip }) };
-        let place = file.at(header.line);
-        if !stated && is_data(header, sample.records.get(titles + 1)) {
-            return Err(place.error(format!(
-                "this should be the header, but looks like data; if there is none, name the columns with --columns A,B; \
-                 if this is it, pass --skip {}; if the fields are split wrongly, pass --delimiter",
-                header.line - 1
+        if let Some(mark) = unusual_delimiter(&sample).filter(|_| given.is_none() && sheet_width.is_none()) {
+            return Err(window.place(0).error(format!(
+                "this is one column, unless {mark:?} separates the fields; pass that as --delimiter, or --delimiter none"
             )));
         }
-        if titles > 0 {
-            warnings.push(format!("{place}: taken as the header, and the lines above it left out; --skip overrides"));
+
+        let is_stated = options.skip.is_some() || !options.columns.is_empty();
+        let titles = if is_stated { 0 } else { count_titles(&sample) };
+        let dialect = Dialect { is_padded: sample.is_padded(titles), ..sample.dialect };
+        let header = sample.rows.get(titles).filter(|_| options.columns.is_empty());
+        let names: Vec<String> = match header {
+            Some(header) => header.cells.iter().map(|name| Vec::from_iter(name.split_whitespace()).join(" ")).collect(),
+            None if options.columns.is_empty() => {
+                // A malformed header has an error of its own.
+                find_footer(file, &mut window, dialect, 0)?;
+                return Err(file.at(skip + 1).error("there is no header here; check --skip, or pass --columns"));
+            }
+            None => options.columns.clone(),
+        };
+        if let Some(header) = header.filter(|_| !is_stated) {
+            check_header(source, &sample, header, titles)?;
         }
-        if let Some(mark) = sample.unusual_delimiter().filter(|_| options.delimiter.is_none()) {
-            warnings
-                .push(format!("{place}: read as one column; if {mark:?} separates the fields, pass it as --delimiter"));
+        check_names(&names, header.map_or(skip + 1, |header| header.line), file)?;
+
+        window.consume(header.map_or(0, |header| header.end));
+        for _ in 0..options.skip_after_header.unwrap_or(0) {
+            if window.skip_while(|c| c == '\n' || c == '\r')?.is_none() {
+                break;
+            }
+            let length = dialect.chunk_length(&mut window, 0)?;
+            window.consume(length);
         }
-        let padded = header.width() > 1 && header.cells().skip(1).all(|cell| cell.text.starts_with(' '));
-        let padded = padded || sample.is_padded_below(titles);
-        Ok(Self { dialect: Dialect { padded, ..sample.dialect }, skip: header.line - 1 })
+        let above_rows = titles + usize::from(header.is_some());
+        let first_row = sample.rows.get(above_rows.saturating_add(options.skip_after_header.unwrap_or(0) as usize));
+        Ok(Self {
+            dialect,
+            body: window.offset(),
+            footer: match options.skip_footer {
+                None | Some(0) => u64::MAX,
+                Some(rows) => find_footer(file, &mut window, dialect, rows)?,
+            },
+            row_width: first_row.map_or(names.len(), Row::width),
+            names: names.into(),
+            quotes_everything: header.is_some_and(|header| header.is_all_quoted && header.width() > 1),
+            quotes_first_name: header.is_none_or(|header| header.starts_with_quote),
+            may_be_unquoted: dialect.delimiter == Some(b'\t') && options.quote.is_none(),
+            empty_rows: options.empty_rows.or(sheet_width.map(|_| EmptyRows::Skip)),
+            is_like_spreadsheet: has_returns || titles > 0 || source.has_byte_order_mark,
+            checks_total: options.skip_footer.is_none(),
+        })
     }
 
-    pub fn has_semicolons(&self) -> bool {
-        self.dialect.delimiter == Some(b';')
+    pub fn delimiter(&self) -> Option<u8> {
+        self.dialect.delimiter
     }
 }
 
 /// Excel's `sep=;` on the first line.
-fn announced_delimiter(mut window: Window) -> Result<Option<u8>> {
-    window.grow()?;
-    Ok(match window.rest().trim_start_matches('"').as_bytes() {
-        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n' | b'"', ..] => Some(*delimiter),
+fn announced_delimiter(text: &str) -> Option<u8> {
+    match text.trim_start_matches('"').as_bytes() {
+        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n' | b'"', ..] if !b"\r\n".contains(delimiter) => {
+            Some(*delimiter)
+        }
         _ => None,
-    })
+    }
 }
 
-struct Sniffer<'a> {
-    file: &'a InputFile,
-    encoding: &'static Encoding,
-    options: &'a ReadOptions,
-    skip: u64,
+fn check_header(source: &Source, sample: &Sample, header: &Row, titles: usize) -> Result<()> {
+    let place = source.file.at(header.line);
+    if is_data(header, &sample.rows[titles + 1..]) {
+        return Err(place.error(format!(
+            "this should be the header, but looks like data; if there is none, name the columns with --columns A,B; \
+             if this is it, pass --skip {}; if the fields are split wrongly, pass --delimiter",
+            header.line - 1
+        )));
+    }
+    if titles > 0 {
+        source.notices.add(format!("{place}: taken as the header, and the lines above it left out; --skip overrides"));
+    }
+    Ok(())
 }
 
-impl Sniffer<'_> {
-    /// The sample under the delimiter that gives the most records one width.
-    fn best_sample(&self) -> Result<Sample> {
-        let mut samples = Vec::new();
-        for delimiter in [b',', b';', b'|', b'\t'] {
-            samples.push(self.sample(Some(delimiter))?);
-        }
-        // Values often hold commas and seldom tabs, so tabs win a draw.
-        let rank = |sample: &Sample| {
-            let (count, width) = sample.commonest_width();
-            (count, sample.dialect.delimiter == Some(b'\t'), width)
-        };
-        samples.retain(Sample::is_table);
-        samples.sort_by_key(rank);
-        match (samples.pop(), samples.pop()) {
-            (Some(best), Some(next)) if rank(&best) == rank(&next) => {
-                let [one, other] = [&next, &best].map(|sample| char::from(sample.dialect.delimiter.unwrap_or(b',')));
-                let cause = format!("both `{one}` and `{other}` could separate the fields; choose with --delimiter");
-                Err(self.file.at(self.skip + 1).error(cause))
-            }
-            (Some(best), _) => Ok(best),
-            // One column. A stray comma is then reported, not taken into a value.
-            (None, _) => self.sample(Some(b',')),
-        }
+fn check_names(names: &[String], line: u64, file: &InputFile) -> Result<()> {
+    let mut seen = HashSet::new();
+    let mut full_names = names.iter().enumerate().map(|(index, name)| column_name(name, index));
+    match full_names.find(|name| !seen.insert(name_key(name))) {
+        Some(name) => Err(file.at(line).error(format!(
+            "two columns are named `{name}`; rename one, or pass --skip {line} and name them all with --columns"
+        ))),
+        None => Ok(()),
     }
+}
 
-    /// The sample under `delimiter`, with the quoting that reads it.
-    fn sample(&self, delimiter: Option<u8>) -> Result<Sample> {
-        let quote = self.options.quote.map_or(Some(b'"'), |given| given.0);
-        let escape = self.options.escape.and_then(|given| given.0).filter(|&escape| Some(escape) != quote);
-        let dialect = Dialect { delimiter, quote, escape, padded: false };
-        let sample = self.read(dialect)?;
-        let other = if !sample.well_formed && self.options.escape.is_none() {
-            Dialect { escape: Some(b'\\'), ..dialect }
-        } else if self.options.quote.is_none() && sample.has_single_quotes() {
-            Dialect { quote: Some(b'\''), ..dialect }
-        } else {
-            return Ok(sample);
-        };
-        Ok(Some(self.read(other)?).filter(|other| other.well_formed).unwrap_or(sample))
-    }
-
-    fn read(&self, dialect: Dialect) -> Result<Sample> {
-        let mut window = Window::open(self.file, self.encoding)?;
-        window.skip_lines(self.skip)?;
-        let (mut splitter, mut bytes) = (Splitter::new(window, dialect), 0);
-        let mut sample = Sample { dialect, records: Vec::new(), well_formed: true };
-        while sample.records.len() < SAMPLE_RECORDS && (bytes < SAMPLE_BYTES || sample.records.len() < 2) {
-            let mut record = Record::default();
-            // A fault is reported by the real pass, if this dialect is chosen.
-            let read = splitter.read(&mut record);
-            sample.well_formed = read.is_ok();
-            if !read.unwrap_or(false) {
-                break;
+/// The line of the first of the last `rows` records that hold anything. This reads the rest of the file.
+fn find_footer(file: &InputFile, window: &mut Window, dialect: Dialect, rows: u64) -> Result<u64> {
+    let mut last_lines = VecDeque::new();
+    while window.skip_while(|_| false)?.is_some() {
+        let length = dialect.chunk_length(window, CHUNK_BYTES)?;
+        let mut splitter = Splitter::new(file, &window.rest()[..length], window.line(), dialect);
+        while let Some(record) = splitter.next_record()? {
+            if splitter.fields.iter().any(|&field| !splitter.field_text(field).trim().is_empty()) {
+                last_lines.push_back(record.line);
             }
-            bytes += record.bytes();
-            if record.filled().next().is_some() {
-                sample.records.push(record);
+            if last_lines.len() as u64 > rows {
+                last_lines.pop_front();
             }
         }
-        Ok(sample)
+        window.consume(length);
     }
-}
-
-/// The first records that hold anything, as one dialect reads them.
-struct Sample {
-    dialect: Dialect,
-    records: Vec<Record>,
-    well_formed: bool,
-}
-
-impl Sample {
-    /// The number of records that have the commonest width above one, and that width.
-    fn commonest_width(&self) -> (usize, usize) {
-        let mut counts = BTreeMap::new();
-        for record in self.records.iter().filter(|record| record.width() > 1) {
-            *counts.entry(record.width()).or_insert(0) += 1;
-        }
-        counts.into_iter().map(|(width, count)| (count, width)).max().unwrap_or((0, 1))
-    }
-
-    /// Whether the delimiter makes columns, and is not just a character in some values of a single one.
-    fn is_table(&self) -> bool {
-        let (count, _) = self.commonest_width();
-        let from_first_split = self.records.iter().skip_while(|record| record.width() == 1).count();
-        count > 0 && (from_first_split == self.records.len() || (count > 1 && count * 4 >= from_first_split * 3))
-    }
-
-    /// A character that is never tried as the delimiter, but would split a single column evenly. Words are often as
-    /// regular, so a space counts only where it sets off a number.
-    fn unusual_delimiter(&self) -> Option<char> {
-        let lines = self.records.iter().map(|record| Some(record.cells().next().filter(|_| record.width() == 1)?.text));
-        let lines = lines.collect::<Option<Vec<_>>>().filter(|lines| lines.len() > 1)?;
-        ['\u{1}', '\u{1f}', ':', '~', '^', ' '].into_iter().find(|&mark| {
-            let parts = |line: &'_ str| line.split(mark).filter(|part| mark != ' ' || !part.is_empty()).count();
-            let has_number = |line: &&str| line.split(mark).any(|part| kind(part) == Some(Kind::Number));
-            parts(lines[0]) > 1
-                && lines.iter().all(|line| parts(line) == parts(lines[0]))
-                && (mark != ' ' || lines[1..].iter().all(has_number))
-        })
-    }
-
-    fn has_single_quotes(&self) -> bool {
-        let wrapped = |text: &str| text.len() > 1 && text.starts_with('\'') && text.ends_with('\'');
-        self.records.first().is_some_and(|header| header.filled().all(|cell| wrapped(cell.text.trim())))
-    }
-
-    /// Whether the rows below the header all have a space after each delimiter.
-    fn is_padded_below(&self, header: usize) -> bool {
-        let mut cells = self.records.iter().skip(header + 1).flat_map(|record| record.cells().skip(1)).peekable();
-        cells.peek().is_some() && cells.all(|cell| cell.text.starts_with(' '))
-    }
-
-    /// The number of records above the header.
-    fn titles(&self) -> usize {
-        if !self.is_table() {
-            return 0;
-        }
-        let (records, (_, width)) = (&self.records, self.commonest_width());
-        let rows = records.iter().filter(|record| record.width() == width);
-        let full = rows.map(|record| record.filled().count()).max().unwrap_or(0);
-        let header_follows = |index: usize| records.iter().skip(index).take(3).any(|row| is_worded(row, full));
-
-        // Comments, or details of the export with a blank line below them.
-        let is_comment = |record: &&Record| {
-            let start = record.cells().next().map_or("", |cell| cell.text);
-            start.starts_with("# ") || (start.starts_with('#') && record.width() != width)
-        };
-        let comments = Some(records.iter().take_while(is_comment).count()).filter(|&count| header_follows(count));
-        let is_detail = |pair: &&[Record]| pair[0].filled().count() < full || !is_worded(&pair[0], full);
-        let above_gap = |(index, pair): (usize, &[Record])| (pair[1].line > pair[0].line + 1).then_some(index + 1);
-        let gaps = records.windows(2).take(LONGEST_PREAMBLE).take_while(is_detail).enumerate().filter_map(above_gap);
-        let preamble = gaps.filter(|&below| header_follows(below)).chain(comments).max().unwrap_or(0);
-
-        // Titles, and the names of groups of columns. pandas leaves the name of its index empty.
-        let unnamed_index = |record: &Record| full == 2 && record.filled().all(|cell| cell.column == 1);
-        let is_sparse = |record: &&Record| record.filled().count() * 2 <= full && !unnamed_index(record);
-        let titles = preamble + records[preamble..].iter().take_while(is_sparse).count();
-        // The last of them may be a header with names missing, unless the next record is plainly the header.
-        let (header, below) = (records.get(titles), records.get(titles + 1));
-        let is_plain =
-            header.is_some_and(|header| !is_data(header, below)) && below.is_none_or(|row| !is_worded(row, 0));
-        if titles > preamble && records[titles - 1].filled().count() > 1 && !is_plain { titles - 1 } else { titles }
-    }
-}
-
-/// Whether `record` could name `columns` columns, or all but an index.
-fn is_worded(record: &Record, columns: usize) -> bool {
-    record.filled().count() + 1 >= columns && record.filled().all(|cell| kind(cell.text).is_none())
-}
-
-#[derive(PartialEq)]
-enum Kind {
-    Number,
-    Date,
-}
-
-/// What `text` is, if it is no likely name for a column. A year is a likely one.
-fn kind(text: &str) -> Option<Kind> {
-    let text = text.trim();
-    let is_number = |&mark: &DecimalMark| Number::parse(text, mark, &mut String::new()).is_some();
-    if text.parse().is_ok_and(|year: u16| (1900..2100).contains(&year)) || !text.contains(|c: char| c.is_ascii_digit())
-    {
-        None
-    } else if DecimalMark::value_variants().iter().any(is_number) {
-        Some(Kind::Number)
-    } else {
-        DateOrder::value_variants().iter().any(|&order| Moment::parse(text, order).is_some()).then_some(Kind::Date)
-    }
-}
-
-/// Whether a would-be header has a number or a date, and the row below it, if any, one of the same kind there.
-fn is_data(header: &Record, below: Option<&Record>) -> bool {
-    let below = below.unwrap_or(header);
-    header.cells().zip(below.cells()).any(|(name, value)| kind(name.text).is_some_and(|k| Some(k) == kind(value.text)))
+    Ok(last_lines.front().copied().unwrap_or(u64::MAX))
 }

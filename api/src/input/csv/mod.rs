@@ -1,151 +1,198 @@
-//! CSV and TSV: the header, and the rows that belong to the table.
+//! CSV and TSV. One thread cuts a file into chunks of whole records, and any thread can split a chunk.
 
-mod fields;
+mod header;
 mod layout;
-
-use std::collections::{HashSet, VecDeque};
+mod sample;
+mod split;
+mod total;
 
 use ripple_engine::Result;
 
-use self::fields::Splitter;
 pub use self::layout::Layout;
+use self::split::{Record, Splitter};
 use super::{
     file::InputFile,
-    name_key,
-    options::ReadOptions,
+    options::EmptyRows,
+    source::Source,
     text::{
-        record::{Record, Records, Syntax},
+        block::{Block, Span, Syntax},
         window::Window,
     },
 };
 
-/// One pass over a CSV file's rows.
-pub struct Reader {
-    file: InputFile,
-    splitter: Splitter,
-    names: Vec<String>,
-    /// The width of the first row, which may differ from the header's by empty fields at the end.
-    row_width: Option<usize>,
-    /// The rows read ahead, so that the last ones are known for what they are.
-    ahead: VecDeque<Record>,
-    footer: Option<u64>,
-    last_line: u64,
-    /// The first line left out that could have been a row of NULLs.
-    first_hollow: Option<u64>,
-    first_repeated_header: Option<u64>,
+/// Small enough that a chunk and its cells stay in a core's cache.
+const CHUNK_BYTES: usize = 1 << 18;
+
+/// Whole records.
+pub struct Chunk {
+    pub text: String,
+    line: u64,
+    is_whole_file: bool,
 }
 
-impl Reader {
-    pub fn new(file: &InputFile, mut window: Window, layout: &Layout, options: &ReadOptions) -> Result<Self> {
-        window.skip_lines(layout.skip)?;
-        let mut splitter = Splitter::new(window, layout.dialect);
-        let (mut record, mut names) = (Record::default(), options.columns.clone());
-        if names.is_empty() {
-            if !splitter.read(&mut record)? || record.filled().next().is_none() {
-                return Err(file.at(layout.skip + 1).error("there is no header here; check --skip, or pass --columns"));
-            }
-            names = record.cells().map(|cell| cell.text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        }
-        let mut seen = HashSet::new();
-        let keys = names.iter().enumerate().map(|(index, name)| super::text::column_name(name, index));
-        if let Some(name) = keys.into_iter().find(|name| !seen.insert(name_key(name))) {
-            return Err(file.at(layout.skip + 1).error(format!(
-                "two columns are named `{name}`; rename one, or pass --skip {} and name them all with --columns",
-                layout.skip + 1
-            )));
-        }
-        for _ in 0..options.skip_after_header.unwrap_or(0) {
-            if !splitter.read(&mut record)? {
-                break;
-            }
-        }
-        Ok(Self {
-            file: file.clone(),
-            splitter,
-            names,
-            row_width: None,
-            ahead: VecDeque::new(),
-            footer: options.skip_footer,
-            last_line: record.line,
-            first_hollow: None,
-            first_repeated_header: None,
-        })
+/// What a chunk ends with. Only the chunks after it can tell what that means.
+#[derive(Default)]
+pub struct Tail {
+    /// The line of the first row with no values that other rows follow.
+    first_empty: Option<u64>,
+    /// The rows with no values after the last row, which are not in the block, and the line of the first.
+    trailing_empty: Option<(usize, u64)>,
+    /// The line of the last row, if it looks like a total.
+    total: Option<u64>,
+}
+
+impl Layout {
+    /// The next chunk of the rows in `window`.
+    pub fn next_chunk(&self, window: &mut Window) -> Result<Option<Chunk>> {
+        window.skip_to(self.body)?;
+        let (is_first, line) = (window.offset() == self.body, window.line());
+        let length = self.dialect.chunk_length(window, CHUNK_BYTES)?;
+        let text = window.rest()[..length].to_owned();
+        window.consume(length);
+        let is_whole_file = is_first && window.at_end() && window.rest().is_empty();
+        Ok((length > 0).then_some(Chunk { text, line, is_whole_file }))
     }
 
-    /// Reads the next record that is neither blank nor the header again.
-    fn read_row(&mut self, record: &mut Record) -> Result<bool> {
-        while self.splitter.read(record)? {
-            let single = self.names.len() == 1;
-            let after_blank = record.line > std::mem::replace(&mut self.last_line, record.line) + 1;
-            if single && after_blank {
-                self.first_hollow.get_or_insert(record.line - 1);
+    pub fn split(&self, file: &InputFile, chunk: Chunk) -> Result<(Block, Tail)> {
+        let width = self.names.len();
+        let expected_rows = memchr::memchr_iter(b'\n', chunk.text.as_bytes()).count().min(CHUNK_BYTES / width) + 1;
+        let mut columns: Vec<Vec<Span>> = (0..width).map(|_| Vec::with_capacity(expected_rows)).collect();
+        let mut lines = Vec::with_capacity(expected_rows);
+        let mut tail = Tail::default();
+        let mut splitter = Splitter::new(file, &chunk.text, chunk.line, self.dialect);
+        while let Some(record) = splitter.next_record()?.filter(|record| record.line < self.footer) {
+            if self.is_empty(&splitter) {
+                // A blank line in a file of several columns is never a row.
+                if splitter.fields.len() == width && self.empty_rows != Some(EmptyRows::Skip) {
+                    tail.trailing_empty.get_or_insert((0, record.line)).0 += 1;
+                }
+                continue;
             }
-            let is_value = |syntax| syntax == Syntax::Quoted && single;
-            if record.cells().all(|cell| cell.text.trim().is_empty() && !is_value(cell.syntax)) {
-                self.first_hollow = self.first_hollow.or((record.width() > 1).then_some(record.line));
-            } else if !single && record.cells().map(|cell| cell.text.trim()).eq(&self.names) {
-                self.first_repeated_header.get_or_insert(record.line);
-            } else {
-                return Ok(true);
+            if self.is_header(&splitter) {
+                continue;
             }
+            if splitter.fields.len() != width {
+                self.check_width(file, &record, &splitter)?;
+                splitter.fields.resize(width, Span::NULL);
+            }
+            if self.may_be_unquoted && splitter.line > record.line + 1 {
+                self.check_joined_rows(file, &record)?;
+            }
+            if let Some((count, line)) = tail.trailing_empty.take() {
+                tail.first_empty.get_or_insert(line);
+                lines.resize(lines.len() + count, line);
+                columns.iter_mut().for_each(|column| column.resize(lines.len(), Span::NULL));
+            }
+            lines.push(record.line);
+            columns.iter_mut().zip(&splitter.fields).for_each(|(column, &field)| column.push(field));
         }
-        Ok(false)
+        let unescaped = splitter.unescaped;
+        let block =
+            Block { file: file.clone(), names: self.names.clone(), text: chunk.text + &unescaped, lines, columns };
+        if self.checks_total && total::ends_in_total(&block, chunk.is_whole_file) {
+            tail.total = block.lines.last().copied();
+        }
+        Ok((block, tail))
     }
 
-    fn check_width(&mut self, record: &mut Record) -> Result<()> {
-        let (width, named) = (record.width(), self.names.len());
-        let usual = *self.row_width.get_or_insert(width);
-        let differs_by_padding =
-            || self.names.iter().skip(width).all(String::is_empty) && record.filled().all(|cell| cell.column < named);
-        if width == named || (width == usual && differs_by_padding()) {
-            record.truncate(named);
+    /// Whether the last record has no values. `""` is a value, unless every field is quoted anyway.
+    fn is_empty(&self, splitter: &Splitter<'_>) -> bool {
+        let is_blank = |&field: &Span| {
+            splitter.field_text(field).trim_start().is_empty()
+                && (field.syntax != Syntax::Quoted || self.quotes_everything)
+        };
+        splitter.fields.iter().all(is_blank)
+    }
+
+    /// Whether the last record repeats the header, as in files that were joined.
+    fn is_header(&self, splitter: &Splitter<'_>) -> bool {
+        self.names.len() > 1
+            && splitter.fields.iter().map(|&field| splitter.field_text(field).trim()).eq(self.names.iter())
+            && (self.quotes_first_name || splitter.fields[0].syntax != Syntax::Quoted)
+    }
+
+    /// Refuses a record that is not as wide as the header, unless all rows differ from it only by empty fields at the end.
+    fn check_width(&self, file: &InputFile, record: &Record<'_>, splitter: &Splitter<'_>) -> Result<()> {
+        let (width, named) = (splitter.fields.len(), self.names.len());
+        if width == self.row_width
+            && self.names.iter().skip(width).all(String::is_empty)
+            && splitter.fields.iter().skip(named).all(|&field| splitter.field_text(field).trim().is_empty())
+        {
             return Ok(());
         }
-        let advice = if self.ahead.is_empty() && width < named {
-            "the file may be cut short; if this is a footer, pass --skip-footer 1"
+        let advice = if width < named {
+            "the file may be cut short; if this is a footer, pass --skip-footer 1; if the header is not the first line, \
+             pass --skip"
         } else {
             "put quotes around values that hold the separator, or pass --delimiter, --skip or --skip-footer"
         };
         let fields = if width == 1 { "field" } else { "fields" };
-        Err(self.file.at(record.line).error(format!("{width} {fields} where the header has {named}; {advice}")))
+        Err(file.at(record.line).error(format!("{width} {fields} where the header has {named}; {advice}")))
+    }
+
+    /// Refuses a record of several lines, each of which would be a good row if quotes were ordinary characters.
+    fn check_joined_rows(&self, file: &InputFile, record: &Record<'_>) -> Result<()> {
+        let kinds = |line: &str| -> Vec<_> {
+            line.split('\t').map(|cell| (!cell.is_empty()).then(|| header::kind(cell.trim_matches('"')))).collect()
+        };
+        let rows: Vec<_> = record.text.split(['\n', '\r']).filter(|line| !line.is_empty()).map(kinds).collect();
+        let is_like_first = |row: &Vec<Option<_>>| {
+            row.len() == self.names.len() && row.iter().zip(&rows[0]).all(|(a, b)| a.is_none() || b.is_none() || a == b)
+        };
+        if self.names.len() == 1 || !rows.iter().all(is_like_first) {
+            return Ok(());
+        }
+        Err(file.at(record.line).error(format!(
+            "a quote here joins {} lines into one row, though each looks like a row; pass --quote none if quotes are \
+             part of the values, or --quote '\"' if this is one row",
+            rows.len()
+        )))
     }
 }
 
-impl Records for Reader {
-    fn read(&mut self, record: &mut Record) -> Result<bool> {
-        let footer = self.footer.unwrap_or(0);
-        while self.ahead.len() as u64 <= footer.saturating_add(1) && self.read_row(record)? {
-            self.ahead.push_back(std::mem::take(record));
+/// Follows the tails of a file's chunks in order, to decide about rows with no values and about a last row of totals.
+#[derive(Default)]
+pub struct Ending(Tail);
+
+impl Ending {
+    /// Takes the tail of the next chunk, whose block has `rows` rows. Gives the number of rows of NULLs before that block.
+    pub fn advance(&mut self, tail: Tail, rows: usize) -> usize {
+        let Self(so_far) = self;
+        if rows == 0 {
+            if let Some((count, line)) = tail.trailing_empty {
+                so_far.trailing_empty.get_or_insert((0, line)).0 += count;
+            }
+            return 0;
         }
-        let in_table = self.ahead.len() as u64 > footer;
-        let Some(next) = self.ahead.pop_front_if(|_| in_table) else { return Ok(false) };
-        *record = next;
-        if self.footer.is_none() && self.ahead.is_empty() && self.row_width.is_some() && is_total(record) {
-            return Err(self.file.at(record.line).error(
-                "the last row looks like a total; pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it",
+        let first_empty = so_far.first_empty.or(so_far.trailing_empty.map(|(_, line)| line)).or(tail.first_empty);
+        std::mem::replace(so_far, Tail { first_empty, ..tail }).trailing_empty.map_or(0, |(count, _)| count)
+    }
+
+    /// Checks the end of the file, and gives the number of rows of NULLs there. `is_text` is about the first column.
+    pub fn finish(&self, layout: &Layout, source: &Source, is_text: bool) -> Result<usize> {
+        let (Self(tail), file) = (self, &source.file);
+        if let Some(line) = tail.total {
+            return Err(file.at(line).error(
+                "the last row looks like a total or a remark; pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it",
             ));
         }
-        self.check_width(record)?;
-        Ok(true)
+        let (count, line) = tail.trailing_empty.unwrap_or_default();
+        if layout.empty_rows == Some(EmptyRows::Keep) {
+            return Ok(count);
+        }
+        // A run of empty rows at the end is padding. So is a last blank line, unless nothing else can stand for NULL.
+        let is_row = count == 1 && (layout.names.len() > 1 || (is_text && !layout.is_like_spreadsheet));
+        if count > 1 && layout.names.len() > 1 {
+            let place = file.at(line);
+            source
+                .notices
+                .add(format!("{place}: the empty rows from here on are left out; --empty-rows keep overrides"));
+        }
+        match tail.first_empty.or(is_row.then_some(line)) {
+            Some(line) if layout.is_like_spreadsheet => Err(file.at(line).error(
+                "this row has no values; pass --empty-rows skip if it is only a gap, or --empty-rows keep for a row of NULLs",
+            )),
+            _ => Ok(is_row.into()),
+        }
     }
-
-    fn names(&self) -> &[String] {
-        &self.names
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        [(self.first_hollow, "rows with no values"), (self.first_repeated_header, "repeats of the header")]
-            .into_iter()
-            .filter_map(|(line, what)| Some(format!("{}: {what}, such as this one, are left out", self.file.at(line?))))
-            .collect()
-    }
-}
-
-/// Whether a row is labelled as a total, and otherwise holds only figures.
-fn is_total(record: &Record) -> bool {
-    const LABELS: [&str; 8] = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"];
-    let (labels, figures): (Vec<_>, Vec<_>) =
-        record.filled().partition(|cell| !cell.text.contains(|c: char| c.is_ascii_digit()));
-    let is_label = |text: &str| LABELS.contains(&text.trim().trim_end_matches(':').to_lowercase().as_str());
-    !figures.is_empty() && matches!(labels.as_slice(), [label] if is_label(label.text))
 }

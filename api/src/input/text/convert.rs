@@ -1,158 +1,275 @@
-//! The second pass over a column: from text to an Arrow array. A value is kept exactly, or refused.
+//! From a column of cells to an Arrow array. A value is kept exactly, or refused.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
 use arrow::{
-    array::{ArrayBuilder, ArrayRef, BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder, StringBuilder},
+    array::{Array, ArrayRef, ArrowPrimitiveType, NullArray, NullBufferBuilder, PrimitiveArray, StringBuilder},
     compute::cast,
-    datatypes::{DataType, Date32Type, TimeUnit},
-    error::ArrowError,
+    datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int8Type, Int64Type, TimeUnit},
 };
-use chrono::NaiveTime;
+use chrono::{NaiveDate, NaiveTime, TimeDelta};
+use ripple_engine::{
+    Error, Result,
+    internal::{cast_as_sql, duckdb_type_name},
+};
 
 use super::{
-    decide::Reading,
-    moment::{Moment, parse_time},
-    number::{Number, is_digits},
-    record::{Cell, Syntax},
+    block::{Block, Cell, Syntax},
+    moment::{Moment, parse_compact_date, parse_infinity, parse_time},
+    nested::{self, Misfit},
+    number::Number,
+    plain,
+    survey::{Survey, parse_boolean},
+    tally::Example,
 };
-use crate::input::{json::NestedBuilder, options::DecimalMark};
+use crate::input::{
+    options::{DateOrder, DecimalMark},
+    types::integer_range,
+};
 
-/// The values so far, in the widest array of their kind.
-enum Values {
-    Text(StringBuilder),
-    Boolean(BooleanBuilder),
-    Integer(Int64Builder, RangeInclusive<i128>),
-    Decimal(Decimal128Builder, RangeInclusive<i128>, i8),
-    Float(Float64Builder),
-    /// Days or microseconds.
-    Temporal(Int64Builder),
-    Nested(Box<NestedBuilder>),
+/// How to read one column of one file.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    pub name: String,
+    /// `DataType::Null` if the column has no values in this file.
+    pub data_type: DataType,
+    pub mark: DecimalMark,
+    pub order: DateOrder,
+    pub century_start: i32,
+    /// Whether dates are written as a spreadsheet's count of days.
+    pub has_serial_dates: bool,
 }
 
-/// Builds one column of a batch.
-pub struct ColumnBuilder {
-    reading: Reading,
-    values: Values,
-    scratch: String,
+/// A column of one block.
+pub struct Converted {
+    pub values: ArrayRef,
+    /// Whether the cells may show something that the survey has not seen.
+    pub needs_survey: bool,
 }
 
-impl ColumnBuilder {
-    /// `None` if text cannot be read as the column's type.
-    pub fn new(reading: Reading) -> Option<Self> {
-        let values = match &reading.data_type {
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Values::Text(StringBuilder::new()),
-            DataType::Boolean => Values::Boolean(BooleanBuilder::new()),
-            DataType::UInt64 => decimals(20, 0, 0..=u64::MAX.into())?,
-            integer if integer.is_integer() => {
-                let span = 1_i128 << (8 * integer.primitive_width()?);
-                let least = if integer.is_signed_integer() { -span / 2 } else { 0 };
-                Values::Integer(Int64Builder::new(), least..=least + span - 1)
+impl Reading {
+    /// Reads a column of `block`. `survey` is the one that this reading was chosen by, perhaps from a sample.
+    pub fn convert(&self, block: &Block, column: usize, survey: &Survey) -> Result<Converted> {
+        let mut cells = Cells { block, column, reading: self, survey, needs_survey: survey.first.is_none() };
+        let values = cells.convert().and_then(|widest| Ok(cast(&widest, &self.data_type)?));
+        let values = values.map_err(|misfit| match misfit {
+            Misfit::Row(row) => {
+                let value = Example::new(block.place(row), block.cell(column, row).text);
+                does_not_fit(&value, &self.name, &self.data_type)
             }
+            Misfit::Other(cause) => {
+                let data_type = duckdb_type_name(&self.data_type);
+                block.place(0).error(format!("column `{}` cannot be read as {data_type}: {cause}", self.name))
+            }
+        })?;
+        Ok(Converted { values, needs_survey: cells.needs_survey })
+    }
+
+    fn number<'a>(&self, text: &str, syntax: Syntax, scratch: &'a mut String) -> Option<Number<'a>> {
+        Number::parse(text, if syntax == Syntax::Literal { DecimalMark::Point } else { self.mark }, scratch)
+    }
+
+    fn moment(&self, text: &str, syntax: Syntax) -> Option<chrono::NaiveDateTime> {
+        if self.has_serial_dates {
+            let days = self.number(text, syntax, &mut String::new())?.to_f64()?;
+            // A serial number is not more exact than a millisecond.
+            let elapsed = TimeDelta::try_milliseconds((days * 86_400_000.0).round() as i64)?;
+            return NaiveDate::from_ymd_opt(1899, 12, 30)?.and_time(NaiveTime::MIN).checked_add_signed(elapsed);
+        }
+        let moment =
+            parse_compact_date(text).or_else(|| Moment::parse_in_century(text, self.order, self.century_start));
+        moment.map(|moment| moment.at)
+    }
+}
+
+/// The error for a `value` that column `name` cannot hold.
+pub fn does_not_fit(value: &Example, name: &str, data_type: &DataType) -> Error {
+    value.place().error(format!(
+        "{value} does not fit column `{name}`, which is {}; mend it, pass --null if it means no value, or choose \
+         another type with --types {name}=TYPE (and --replace-schema if the table exists)",
+        duckdb_type_name(data_type)
+    ))
+}
+
+/// The cells of one column. A fast path takes only values of a form that the survey has seen already, so they need no
+/// second look.
+struct Cells<'a> {
+    block: &'a Block,
+    column: usize,
+    reading: &'a Reading,
+    survey: &'a Survey,
+    needs_survey: bool,
+}
+
+impl Cells<'_> {
+    /// The values, in the widest array of their kind.
+    fn convert(&mut self) -> Result<ArrayRef, Misfit> {
+        let cells = self.block.cells(self.column);
+        Ok(match &self.reading.data_type {
+            DataType::Null => {
+                self.needs_survey = true;
+                let filled = { cells }.position(|cell| !cell.text.is_empty());
+                filled.map_or(Ok(Arc::new(NullArray::new(self.block.rows()))), |row| Err(Misfit::Row(row)))?
+            }
+            text if text.is_string() => {
+                // Digits that are text only because they are so many may turn out to be a DECIMAL.
+                self.needs_survey |= self.survey.numbers_with(self.reading.mark).past_bigint.is_some();
+                self.strings(|cell| Some(cell.text))
+            }
+            DataType::Boolean => {
+                let is_word = |cell: &Cell<'_>| cell.text.len() >= "true".len() && cell.syntax != Syntax::String;
+                let plain = |cell: Cell<'_>| parse_boolean(cell.text).filter(|_| is_word(&cell)).map(i8::from);
+                Arc::new(self.parse::<Int8Type>(plain, |text, _| parse_boolean(text).map(i8::from))?)
+            }
+            DataType::UInt64 => self.decimals(20, 0, 0..=u64::MAX.into())?,
             &DataType::Decimal128(precision, scale) => {
                 let greatest = 10_i128.pow(precision.into()) - 1;
-                decimals(precision, scale, -greatest..=greatest)?
+                self.decimals(precision, scale, -greatest..=greatest)?
             }
-            DataType::Float32 | DataType::Float64 => Values::Float(Float64Builder::new()),
-            DataType::Date32
-            | DataType::Time64(TimeUnit::Microsecond)
-            | DataType::Timestamp(TimeUnit::Microsecond, _) => Values::Temporal(Int64Builder::new()),
-            nested if nested.is_nested() => Values::Nested(Box::new(NestedBuilder::new(nested).ok()?)),
-            _ => return None,
+            integer if integer.is_integer() => self.integers(integer_range(integer))?,
+            DataType::Float32 | DataType::Float64 => self.floats()?,
+            DataType::Date32 => self.dates()?,
+            DataType::Timestamp(unit @ (TimeUnit::Microsecond | TimeUnit::Nanosecond), _) => self.timestamps(*unit)?,
+            DataType::Time64(TimeUnit::Microsecond) => {
+                let plain = |cell: Cell<'_>| {
+                    let (micros, rest) = plain::clock(cell.text.as_bytes())?;
+                    rest.is_empty().then_some(micros)
+                };
+                let general = |text: &str, _| (parse_time(text)? - NaiveTime::MIN).num_microseconds();
+                Arc::new(self.parse::<Int64Type>(plain, general)?)
+            }
+            nested if nested.is_nested() => {
+                self.needs_survey = true;
+                nested::decode(cells.map(Cell::typed), nested)?
+            }
+            DataType::Binary => self.cast_strings(|cell| Some(cell.text))?,
+            _ => self.cast_strings(|cell| cell.typed())?,
+        })
+    }
+
+    /// Reads each cell with `plain` or, failing that, with `general`.
+    #[inline]
+    fn parse<T: ArrowPrimitiveType>(
+        &mut self,
+        plain: impl Fn(Cell<'_>) -> Option<T::Native>,
+        mut general: impl FnMut(&str, Syntax) -> Option<T::Native>,
+    ) -> Result<PrimitiveArray<T>, Misfit> {
+        let mut values = Vec::with_capacity(self.block.rows());
+        let mut nulls = NullBufferBuilder::new(self.block.rows());
+        for (row, cell) in self.block.cells(self.column).enumerate() {
+            let mut value = plain(cell);
+            if value.is_none()
+                && let Some(text) = cell.typed()
+            {
+                self.needs_survey = true;
+                value = Some(general(text, cell.syntax).ok_or(Misfit::Row(row))?);
+            }
+            nulls.append(value.is_some());
+            values.push(value.unwrap_or_default());
+        }
+        Ok(PrimitiveArray::new(values.into(), nulls.finish()))
+    }
+
+    fn strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> ArrayRef {
+        let bytes = self.block.columns[self.column].iter().map(|span| span.range().len()).sum();
+        let mut strings = StringBuilder::with_capacity(self.block.rows(), bytes);
+        for cell in self.block.cells(self.column) {
+            strings.append_option(text_of(cell).filter(|_| cell.syntax != Syntax::Null));
+        }
+        Arc::new(strings.finish())
+    }
+
+    /// Reads the types that have only one spelling, such as UUID, as SQL does.
+    fn cast_strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> Result<ArrayRef, Misfit> {
+        let (strings, data_type) = (self.strings(text_of), &self.reading.data_type);
+        cast_as_sql(&strings, data_type).map_err(|cause| {
+            let failed = (0..strings.len()).find(|&row| cast_as_sql(&strings.slice(row, 1), data_type).is_err());
+            failed.map_or(Misfit::Other(cause), Misfit::Row)
+        })
+    }
+
+    fn integers(&mut self, range: RangeInclusive<i128>) -> Result<ArrayRef, Misfit> {
+        let reading = self.reading;
+        let is_wide = self.survey.numbers_with(reading.mark).is_wide();
+        let max = if is_wide { i64::MAX } else { 10_i64.pow(plain::SAFE_DIGITS) };
+        let plain = |cell: Cell<'_>| {
+            plain::integer(cell.text, max)
+                .filter(|&value| range.contains(&value.into()) && cell.syntax != Syntax::String)
         };
-        Some(Self { reading, values, scratch: String::new() })
-    }
-
-    pub fn reading(&self) -> &Reading {
-        &self.reading
-    }
-
-    /// The number of values since the last [`Self::finish`].
-    pub fn len(&self) -> usize {
-        match &self.values {
-            Values::Text(values) => values.len(),
-            Values::Boolean(values) => values.len(),
-            Values::Integer(values, _) | Values::Temporal(values) => values.len(),
-            Values::Decimal(values, ..) => values.len(),
-            Values::Float(values) => values.len(),
-            Values::Nested(values) => values.len(),
-        }
-    }
-
-    pub fn push_null(&mut self) {
-        match &mut self.values {
-            Values::Text(values) => values.append_null(),
-            Values::Boolean(values) => values.append_null(),
-            Values::Integer(values, _) | Values::Temporal(values) => values.append_null(),
-            Values::Decimal(values, ..) => values.append_null(),
-            Values::Float(values) => values.append_null(),
-            Values::Nested(values) => values.push_null(),
-        }
-    }
-
-    /// Adds a value, or gives `None` if the column's type cannot hold it.
-    pub fn push(&mut self, cell: Cell<'_>) -> Option<()> {
-        let Self { reading, values, scratch } = self;
-        let mark = if cell.syntax == Syntax::Literal { DecimalMark::Point } else { reading.mark };
-        match (values, cell.typed()) {
-            (Values::Text(values), _) => values.append_value(cell.text),
-            (_, None) => self.push_null(),
-            (Values::Boolean(values), Some(text)) => values.append_value(boolean(text)?),
-            (Values::Integer(values, range), Some(text)) => {
-                let value = Number::parse(text, mark, scratch)?.scaled(0).filter(|value| range.contains(value))?;
-                values.append_value(value.try_into().ok()?);
-            }
-            (Values::Decimal(values, range, scale), Some(text)) => {
-                let value = Number::parse(text, mark, scratch)?.scaled(*scale);
-                values.append_value(value.filter(|value| range.contains(value))?);
-            }
-            (Values::Float(values), Some(text)) => {
-                let value = Number::parse(text, mark, scratch)?.to_f64()?;
-                let overflows = reading.data_type == DataType::Float32 && (value as f32).is_infinite();
-                values.append_value((!overflows || value.is_infinite()).then_some(value)?);
-            }
-            (Values::Temporal(values), Some(text)) => values.append_value(temporal(text, reading)?),
-            (Values::Nested(values), Some(text)) => values.push(text)?,
-        }
-        Some(())
-    }
-
-    pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
-        let widest: ArrayRef = match &mut self.values {
-            Values::Text(values) => Arc::new(values.finish()),
-            Values::Boolean(values) => Arc::new(values.finish()),
-            Values::Integer(values, _) | Values::Temporal(values) => Arc::new(values.finish()),
-            Values::Decimal(values, ..) => Arc::new(values.finish()),
-            Values::Float(values) => Arc::new(values.finish()),
-            Values::Nested(values) => values.finish()?,
+        let mut scratch = String::new();
+        let general = |text: &str, syntax| {
+            let value = reading.number(text, syntax, &mut scratch)?.scaled(0)?;
+            range.contains(&value).then_some(value as i64)
         };
-        cast(&widest, &self.reading.data_type)
+        Ok(Arc::new(self.parse::<Int64Type>(plain, general)?))
     }
-}
 
-fn decimals(precision: u8, scale: i8, range: RangeInclusive<i128>) -> Option<Values> {
-    Some(Values::Decimal(Decimal128Builder::new().with_precision_and_scale(precision, scale).ok()?, range, scale))
-}
-
-fn boolean(text: &str) -> Option<bool> {
-    let among = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
-    let is_true = among(["true", "t", "yes", "y", "1"]);
-    (is_true || among(["false", "f", "no", "n", "0"])).then_some(is_true)
-}
-
-fn temporal(text: &str, reading: &Reading) -> Option<i64> {
-    if let DataType::Time64(_) = reading.data_type {
-        return (parse_time(text)? - NaiveTime::MIN).num_microseconds();
+    /// The decimal mark as a byte. Until a value has proved the mark, any number may be the proof.
+    fn mark(&mut self) -> u8 {
+        let is_literal = self.block.columns[self.column].iter().any(|span| span.syntax == Syntax::Literal);
+        self.needs_survey |= !is_literal && self.survey.numbers.proven().is_none();
+        if self.reading.mark == DecimalMark::Point { b'.' } else { b',' }
     }
-    // 20240131 is never taken for a date, but is one in a column of dates.
-    let moment = match text.len() == 8 && is_digits(text) {
-        true => Moment::parse(&format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..]), reading.order)?,
-        false => Moment::parse(text, reading.order)?,
-    };
-    match reading.data_type {
-        DataType::Date32 => {
-            (moment.at.time() == NaiveTime::MIN).then(|| Date32Type::from_naive_date(moment.at.date()).into())
-        }
-        _ => Some(moment.at.and_utc().timestamp_micros()),
+
+    fn decimals(&mut self, precision: u8, scale: i8, range: RangeInclusive<i128>) -> Result<ArrayRef, Misfit> {
+        let (reading, mark) = (self.reading, self.mark());
+        let plain = |cell: Cell<'_>| {
+            let number = plain::decimal(cell.text, mark)?;
+            let factor = 10_i128.checked_pow(u32::try_from(scale).ok()?.checked_sub(number.scale)?)?;
+            let value = i128::from(number.digits).checked_mul(if number.is_negative { -factor } else { factor })?;
+            range.contains(&value).then_some(value)
+        };
+        let mut scratch = String::new();
+        let general = |text: &str, syntax| {
+            reading.number(text, syntax, &mut scratch)?.scaled(scale).filter(|value| range.contains(value))
+        };
+        Ok(Arc::new(self.parse::<Decimal128Type>(plain, general)?.with_precision_and_scale(precision, scale)?))
+    }
+
+    fn floats(&mut self) -> Result<ArrayRef, Misfit> {
+        let (reading, mark) = (self.reading, self.mark());
+        let plain = |cell: Cell<'_>| plain::double(cell.text, mark).filter(|_| cell.syntax != Syntax::String);
+        let mut scratch = String::new();
+        let general = |text: &str, syntax| {
+            let value = reading.number(text, syntax, &mut scratch)?.to_f64()?;
+            let overflows = reading.data_type == DataType::Float32 && value.is_finite() && (value as f32).is_infinite();
+            (!overflows).then_some(value)
+        };
+        Ok(Arc::new(self.parse::<Float64Type>(plain, general)?))
+    }
+
+    fn dates(&mut self) -> Result<ArrayRef, Misfit> {
+        let (reading, order) = (self.reading, self.survey.moments.proven());
+        let general = |text: &str, syntax| {
+            if let Some(sign) = parse_infinity(text) {
+                return Some(sign as i32 * i32::MAX);
+            }
+            let at = reading.moment(text, syntax)?;
+            (at.time() == NaiveTime::MIN).then(|| Date32Type::from_naive_date(at.date()))
+        };
+        Ok(Arc::new(self.parse::<Date32Type>(|cell| plain::date(cell.text.as_bytes(), order), general)?))
+    }
+
+    fn timestamps(&mut self, unit: TimeUnit) -> Result<ArrayRef, Misfit> {
+        let (reading, order) = (self.reading, self.survey.moments.proven());
+        let seen = self.survey.dates_with(reading.order);
+        let is_nanos = unit == TimeUnit::Nanosecond;
+        let plain = |cell: Cell<'_>| {
+            let (micros, offset) = plain::timestamp(cell.text.as_bytes(), order)?;
+            let is_seen = match offset {
+                None => seen.without_offset.is_some(),
+                Some(0) => seen.has_offset,
+                Some(_) => seen.shifted.is_some(),
+            };
+            micros.checked_mul(if is_nanos { 1000 } else { 1 }).filter(|_| is_seen)
+        };
+        let general = |text: &str, syntax| {
+            if let Some(sign) = parse_infinity(text) {
+                return Some(sign * i64::MAX);
+            }
+            let at = reading.moment(text, syntax)?.and_utc();
+            if is_nanos { at.timestamp_nanos_opt() } else { Some(at.timestamp_micros()) }
+        };
+        Ok(Arc::new(self.parse::<Int64Type>(plain, general)?))
     }
 }

@@ -5,6 +5,9 @@ use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Ut
 use super::number::is_digits;
 use crate::input::options::DateOrder;
 
+/// The first of the hundred years that two digits stand for, as in POSIX.
+pub const CENTURY_START: i32 = 1969;
+
 /// A date, perhaps with a time of day.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Moment {
@@ -12,13 +15,18 @@ pub struct Moment {
     pub at: NaiveDateTime,
     pub has_time: bool,
     pub offset: Option<TimeDelta>,
-    /// Its year had two digits, and was put between 1969 and 2068.
+    /// Its year had two digits.
     pub short_year: bool,
 }
 
 impl Moment {
     /// Reads `text`, which has no spaces around it. `order` matters only where the date does not show its own.
     pub fn parse(text: &str, order: DateOrder) -> Option<Self> {
+        Self::parse_in_century(text, order, CENTURY_START)
+    }
+
+    /// As [`Self::parse`], with a two-digit year in the hundred years from `century_start`.
+    pub fn parse_in_century(text: &str, order: DateOrder, century_start: i32) -> Option<Self> {
         let (date, clock) = match text.find(':') {
             Some(colon) => {
                 let date = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
@@ -26,11 +34,23 @@ impl Moment {
             }
             None => (text, None),
         };
-        let (date, short_year) = parse_date(date, order)?;
+        let (date, short_year) = parse_date(date, order, century_start)?;
         let (time, offset) = clock.map_or(Some((NaiveTime::MIN, None)), parse_clock)?;
         let at = date.and_time(time).checked_sub_signed(offset.unwrap_or_default())?;
         Some(Self { at, has_time: clock.is_some(), offset, short_year })
     }
+}
+
+/// Reads `20240131`. Such a value is a number, except in a column that is known to hold dates.
+pub fn parse_compact_date(text: &str) -> Option<Moment> {
+    (text.len() == 8 && is_digits(text)).then_some(())?;
+    let date = NaiveDate::from_ymd_opt(text[..4].parse().ok()?, small(&text[4..6])?, small(&text[6..])?)?;
+    Some(Moment { at: date.into(), has_time: false, offset: None, short_year: false })
+}
+
+/// 1 for the date `infinity`, and -1 for `-infinity`.
+pub fn parse_infinity(text: &str) -> Option<i64> {
+    [("infinity", 1), ("-infinity", -1)].iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, sign)| *sign)
 }
 
 /// Reads an instant on the command line, where the year must come first.
@@ -46,7 +66,7 @@ pub fn parse_time(text: &str) -> Option<NaiveTime> {
     parse_clock(text).and_then(|(time, offset)| offset.is_none().then_some(time))
 }
 
-fn parse_date(text: &str, order: DateOrder) -> Option<(NaiveDate, bool)> {
+fn parse_date(text: &str, order: DateOrder, century_start: i32) -> Option<(NaiveDate, bool)> {
     let mut parts = text.split(['-', '/', '.', ' ', ',']).filter(|part| !part.is_empty());
     let (a, b, c) = (parts.next()?, parts.next()?, parts.next()?);
     if parts.next().is_some() || !text.starts_with(a) || !text.ends_with(c) {
@@ -70,13 +90,12 @@ fn parse_date(text: &str, order: DateOrder) -> Option<(NaiveDate, bool)> {
     };
     let day = ["st", "nd", "rd", "th"].iter().find_map(|ordinal| day.strip_suffix(ordinal)).unwrap_or(day);
     let number: i32 = year.parse().ok().filter(|_| is_digits(year))?;
-    let century = match year.len() {
-        4 => 0,
-        2 if number < 69 => 2000,
-        2 => 1900,
+    let full_year = match year.len() {
+        4 => number,
+        2 => century_start + (number - century_start).rem_euclid(100),
         _ => return None,
     };
-    Some((NaiveDate::from_ymd_opt(century + number, month, small(day)?)?, century != 0))
+    Some((NaiveDate::from_ymd_opt(full_year, month, small(day)?)?, year.len() == 2))
 }
 
 fn month_named(text: &str) -> Option<u32> {

@@ -1,5 +1,6 @@
 //! Numbers as people write them.
 
+use super::plain;
 use crate::input::options::DecimalMark;
 
 /// A number, respelled as `-1234.5e6`.
@@ -10,8 +11,10 @@ pub struct Number<'a> {
     pub integer: bool,
     /// It has an exponent, or is not finite.
     pub scientific: bool,
-    /// It reads as an identifier, such as `007`, `+41791234567` or `2310009E13`, which a number would not keep.
+    /// It is an identifier, such as `007` or `+41791234567`, whose spelling a number would not keep.
     pub code: bool,
+    /// It may be an identifier with a letter in it, such as `2310009E13`.
+    pub bare_exponent: bool,
 }
 
 impl<'a> Number<'a> {
@@ -22,7 +25,7 @@ impl<'a> Number<'a> {
         plain.push_str(if negative { "-" } else { "" });
         if is_not_finite(body) {
             plain.push_str(body);
-            return Some(Self { plain, integer: false, scientific: true, code: false });
+            return Some(Self { plain, integer: false, scientific: true, code: false, bare_exponent: false });
         }
         let (mantissa, exponent) = split_at(body, |byte| byte == b'e' || byte == b'E');
         let (point, other) = if mark == DecimalMark::Point { (b'.', ',') } else { (b',', '.') };
@@ -42,15 +45,9 @@ impl<'a> Number<'a> {
             plain.parse::<f64>().ok().filter(|value| value.is_finite())?;
         }
         let integer = fraction.is_none() && exponent.is_none();
-        let code = (whole.len() > 1 && whole.starts_with('0'))
-            || (integer && text.starts_with('+') && whole.len() > 6)
-            || (whole.len() > 1 && fraction.is_none() && exponent.is_some_and(is_digits));
-        Some(Self { plain, integer, scientific: exponent.is_some(), code })
-    }
-
-    /// The same number, known not to be an identifier.
-    pub fn as_amount(self) -> Self {
-        Self { code: false, ..self }
+        let code = (whole.len() > 1 && whole.starts_with('0')) || (integer && text.starts_with('+') && whole.len() > 6);
+        let bare_exponent = whole.len() > 1 && fraction.is_none() && exponent.is_some_and(is_digits);
+        Some(Self { plain, integer, scientific: exponent.is_some(), code, bare_exponent })
     }
 
     /// The nearest double.
@@ -78,6 +75,11 @@ impl<'a> Number<'a> {
         (whole.len(), fraction.map_or(0, str::len))
     }
 
+    /// The digits after the decimal mark, without the zeros at their end.
+    pub fn exact_scale(self) -> usize {
+        self.plain.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
+    }
+
     /// Whether a double keeps every digit that was written.
     pub fn survives_as_double(self) -> bool {
         let digits_of = |text: &str| {
@@ -85,6 +87,9 @@ impl<'a> Number<'a> {
             mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
         };
         if self.scientific || self.plain.len() <= f64::DIGITS as usize {
+            return true;
+        }
+        if plain::double(self.plain, b'.').is_some() {
             return true;
         }
         let written = digits_of(self.plain);
@@ -132,25 +137,25 @@ fn ungroup(whole: &str, other_mark: char, plain: &mut String) -> Option<()> {
 mod tests {
     use super::{DecimalMark::*, *};
 
-    fn plain(text: &str, mark: DecimalMark) -> Option<String> {
+    fn respelled(text: &str, mark: DecimalMark) -> Option<String> {
         Number::parse(text, mark, &mut String::new()).map(|number| number.plain.to_owned())
     }
 
     #[test]
     fn spellings_become_plain() {
         for text in ["-1234.5", "−1,234.5", "(1234.5)", "1234.5-", "-1'234.5", "-1 234.5"] {
-            assert_eq!(plain(text, Point).as_deref(), Some("-1234.5"), "{text}");
+            assert_eq!(respelled(text, Point).as_deref(), Some("-1234.5"), "{text}");
         }
-        assert_eq!(plain("1.234.567,89", Comma).as_deref(), Some("1234567.89"));
-        assert_eq!(plain("12,34,567", Point).as_deref(), Some("1234567"));
-        assert_eq!(plain(",5", Comma).as_deref(), Some("0.5"));
+        assert_eq!(respelled("1.234.567,89", Comma).as_deref(), Some("1234567.89"));
+        assert_eq!(respelled("12,34,567", Point).as_deref(), Some("1234567"));
+        assert_eq!(respelled(",5", Comma).as_deref(), Some("0.5"));
     }
 
     #[test]
     fn near_misses_are_not_numbers() {
         for text in ["", "-", ".", "1.", "1,23", "0,123", "1,234 567", "1234,567", "1e", "e5", "1e999", "--1", "1.2.3"]
         {
-            assert_eq!(plain(text, Point), None, "{text}");
+            assert_eq!(respelled(text, Point), None, "{text}");
         }
     }
 

@@ -1,210 +1,242 @@
-//! The first pass over a column: what its values show about its type and spelling.
+//! What the values of one column of one file show about its type and spelling.
+//!
+//! A survey records facts and decides nothing. Each block of a file is surveyed on its own, and the results are merged.
 
 use std::net::Ipv4Addr;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use chrono::Timelike;
-use clap::ValueEnum;
+use arrow::datatypes::DataType;
 
 use super::{
-    moment::{Moment, parse_time},
+    block::{Block, Cell, Syntax},
+    moment::{Moment, parse_compact_date, parse_infinity, parse_time},
+    nested::Shape,
     number::{Number, is_not_finite},
-    record::{Cell, Syntax},
-    spelling::{Spellings, Tally, Witness},
+    ranges::{DateRange, NumberRange, is_too_fine},
+    tally::{Example, Spelling, Spellings, Tally, keep_first},
 };
 use crate::input::{
-    json::Shape,
-    options::{DateOrder, DecimalMark, ReadOptions},
-    types::timestamp,
+    options::{DateOrder, DecimalMark},
+    types::TIME,
 };
 
 /// What has been seen in one column.
-#[derive(Debug)]
+#[derive(Debug, Default, Clone)]
 pub struct Survey {
-    /// Whether it holds anything but NULL.
-    pub filled: bool,
+    /// The first value that is not NULL, blank or a placeholder. The tallies count only such values.
+    pub first: Option<Example>,
+    /// Whether some value is the empty string.
+    pub has_empty: bool,
+    /// Whether some value is a word such as `NA`, which is NULL unless the column is text.
+    pub has_null_word: bool,
+    /// The first value such as `-` or `#REF!`, which probably stands in for a missing one.
+    pub placeholder: Option<Example>,
     /// The first unquoted value with spaces around it.
-    pub padded: Option<Witness>,
+    pub padded: Option<Example>,
+    /// The first value that is not a JSON array or object.
+    pub scalar: Option<Example>,
+    /// Whether a format that has numbers and booleans of its own wrote some value as a string.
+    pub has_strings: bool,
+    /// The shape of its JSON arrays and objects.
+    pub shape: Shape,
+    /// `true` and `false`, and also `yes`, `0` and the like.
     pub booleans: Tally,
+    has_loose_boolean: bool,
     pub numbers: Spellings<DecimalMark>,
+    number_ranges: [NumberRange; 2],
     /// Numbers with a currency sign or a unit.
     pub quantities: Tally,
     /// IPv4 addresses, which may pass for numbers with thousands points.
     addresses: Tally,
-    /// Numbers inside JSON strings.
-    pub strings_of_numbers: Tally,
     pub moments: Spellings<DateOrder>,
+    date_ranges: [DateRange; 3],
+    /// The character between the parts of dates whose order matters, such as `01/02/2024`.
+    pub date_separator: Option<char>,
+    /// Whether those dates have `01` or `1`, if any shows it.
+    pub pads_dates: Option<bool>,
     pub times: Tally,
-    /// The first date whose century was assumed.
-    pub short_year: Option<Witness>,
-    /// The first time that is finer than a microsecond.
-    pub too_fine: Option<Witness>,
-    /// The first date with no offset.
-    pub without_offset: Option<Witness>,
-    /// The first date whose offset is not that of UTC.
-    pub shifted: Option<Witness>,
-    /// The shape of its JSON arrays and objects.
-    pub shape: Shape,
-    /// Whether it holds a value that is not an array or object.
-    pub has_scalar: bool,
-    /// The type that `--types` or the table gives it.
-    pub declared: Option<DataType>,
-    /// One for each decimal mark.
-    ranges: [NumberRange; 2],
-    has_time: bool,
-    has_offset: bool,
-    scratch: String,
+    /// The first time of day that is finer than a microsecond.
+    pub too_fine_time: Option<Example>,
 }
 
 impl Survey {
-    pub fn new(declared: Option<DataType>, options: &ReadOptions) -> Self {
-        Self {
-            filled: false,
-            padded: None,
-            booleans: Tally::default(),
-            numbers: Spellings::new(options.decimal, DecimalMark::value_variants()),
-            quantities: Tally::default(),
-            addresses: Tally::default(),
-            strings_of_numbers: Tally::default(),
-            moments: Spellings::new(options.date_order, DateOrder::value_variants()),
-            times: Tally::default(),
-            short_year: None,
-            too_fine: None,
-            without_offset: None,
-            shifted: None,
-            shape: Shape::Unknown,
-            has_scalar: false,
-            declared,
-            ranges: Default::default(),
-            has_time: false,
-            has_offset: false,
-            scratch: String::new(),
+    pub fn of(block: &Block, column: usize) -> Self {
+        let mut survey = Self::default();
+        let mut scratch = String::new();
+        for (row, cell) in block.cells(column).enumerate().filter(|(_, cell)| cell.syntax != Syntax::Null) {
+            survey.observe(cell, &mut scratch, &|| Example::new(block.place(row), cell.text));
         }
+        survey
     }
 
-    /// Takes in a value that is not NULL.
-    pub fn observe(&mut self, cell: Cell<'_>, witness: &impl Fn() -> Witness) {
-        self.filled |= !cell.text.is_empty();
+    fn observe(&mut self, cell: Cell<'_>, scratch: &mut String, example: &impl Fn() -> Example) {
         if cell.syntax == Syntax::Bare && cell.text.trim().len() < cell.text.len() {
-            self.padded.get_or_insert_with(witness);
+            self.padded.get_or_insert_with(example);
         }
-        let Some(text) = cell.typed() else { return };
-        match &self.declared {
-            Some(declared) if declared.is_numeric() => self.observe_number(text, cell.syntax, witness),
-            Some(DataType::Time64(_)) => self.observe_time(text, witness),
-            Some(declared) if declared.is_temporal() => self.observe_moment(text, witness),
-            Some(_) => {}
-            None if cell.syntax == Syntax::Nested => self.shape.observe(text),
-            None => self.observe_unknown(text, cell.syntax, witness),
+        let Some(text) = cell.typed() else {
+            self.has_empty |= cell.text.is_empty();
+            self.has_null_word |= !cell.text.is_empty();
+            return;
+        };
+        if is_placeholder(text) {
+            self.placeholder.get_or_insert_with(example);
+            return;
         }
-    }
-
-    fn observe_unknown(&mut self, text: &str, syntax: Syntax, witness: &impl Fn() -> Witness) {
-        self.has_scalar = true;
-        // JSON has numbers and booleans of its own, so its strings are neither, but it has no other way to write NaN.
-        let is_string = syntax == Syntax::String;
+        self.first.get_or_insert_with(example);
+        if cell.syntax == Syntax::Nested {
+            return self.shape.observe(text);
+        }
+        self.scalar.get_or_insert_with(example);
+        // JSON has no other way to write NaN.
+        self.has_strings |= cell.syntax == Syntax::String && !is_not_finite(text.trim_start_matches('-'));
         if self.booleans.is_open() {
-            let fits = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-            self.booleans.count(fits && !is_string, witness);
+            let is_boolean = parse_boolean(text).is_some();
+            self.booleans.count(is_boolean, example);
+            self.has_loose_boolean |= is_boolean && text.len() < "true".len();
         }
-        if is_string && !is_not_finite(text.trim_start_matches('-')) {
-            self.numbers.tally.count(false, witness);
-        } else if self.numbers.tally.is_open() {
-            self.observe_number(text, syntax, witness);
-        }
-        if self.strings_of_numbers.is_open() {
-            let number = Number::parse(text, DecimalMark::Point, &mut self.scratch).filter(|_| is_string);
-            self.strings_of_numbers.count(number.is_some_and(|number| !number.code), witness);
+        if self.numbers.tally.is_open() {
+            self.observe_number(text, cell.syntax, scratch, example);
         }
         if self.addresses.is_open() {
-            self.addresses.count(text.parse::<Ipv4Addr>().is_ok(), witness);
+            self.addresses.count(text.parse::<Ipv4Addr>().is_ok(), example);
         }
         if self.quantities.is_open() {
-            let fits = is_quantity(text, &mut self.scratch);
-            self.quantities.count(fits, witness);
+            self.quantities.count(is_quantity(text, scratch), example);
         }
         if self.moments.tally.is_open() {
-            self.observe_moment(text, witness);
+            self.observe_moment(text, example);
         }
         if self.times.is_open() {
-            self.observe_time(text, witness);
+            let time = parse_time(text);
+            self.times.count(time.is_some(), example);
+            if time.is_some_and(is_too_fine) {
+                self.too_fine_time.get_or_insert_with(example);
+            }
         }
     }
 
-    fn observe_time(&mut self, text: &str, witness: &impl Fn() -> Witness) {
-        let time = parse_time(text);
-        self.times.count(time.is_some(), witness);
-        if time.is_some_and(is_too_fine) {
-            self.too_fine.get_or_insert_with(witness);
-        }
-    }
-
-    fn observe_number(&mut self, text: &str, syntax: Syntax, witness: &impl Fn() -> Witness) {
+    fn observe_number(&mut self, text: &str, syntax: Syntax, scratch: &mut String, example: &impl Fn() -> Example) {
         // A text that both marks can read has two values exactly when it holds one of them.
-        let marked = syntax != Syntax::Literal && text.bytes().any(|byte| byte == b'.' || byte == b',');
-        if marked {
-            return self.numbers.observe(witness, |mark| {
-                self.ranges[mark as usize].include(Number::parse(text, mark, &mut self.scratch)?);
+        if syntax != Syntax::Literal && text.bytes().any(|byte| byte == b'.' || byte == b',') {
+            return self.numbers.observe(example, |mark| {
+                self.number_ranges[mark as usize].include(Number::parse(text, mark, scratch)?, syntax, example);
                 Some(mark)
             });
         }
-        let number = Number::parse(text, DecimalMark::Point, &mut self.scratch);
+        let number = Number::parse(text, DecimalMark::Point, scratch);
         if let Some(number) = number {
-            // In JSON, `12e3` is never an identifier.
-            let number = if syntax == Syntax::Literal { number.as_amount() } else { number };
-            self.ranges.iter_mut().for_each(|range| range.include(number));
+            self.number_ranges.iter_mut().for_each(|range| range.include(number, syntax, example));
         }
-        self.numbers.tally.count(number.is_some(), witness);
+        self.numbers.tally.count(number.is_some(), example);
     }
 
-    fn observe_moment(&mut self, text: &str, witness: &impl Fn() -> Witness) {
-        let year_first = text.as_bytes().get(..4).is_some_and(|start| start.iter().all(u8::is_ascii_digit));
-        let mut seen = None;
-        self.moments.observe(witness, |order| {
-            let moment = seen.filter(|_| year_first).or_else(|| Moment::parse(text, order))?;
-            seen = Some(moment);
+    fn observe_moment(&mut self, text: &str, example: &impl Fn() -> Example) {
+        let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+        if !(1..=2).contains(&digits) {
+            // The year or the month's name comes first, so every order reads the same.
+            let moment = parse_compact_date(text).or_else(|| Moment::parse(text, DateOrder::Ymd));
+            if let Some(moment) = moment {
+                self.date_ranges.iter_mut().for_each(|range| range.include(moment, example));
+            }
+            return self.moments.tally.count(moment.is_some() || parse_infinity(text).is_some(), example);
+        }
+        self.moments.observe(example, |order| {
+            let moment = Moment::parse(text, order)?;
+            self.date_ranges[order as usize].include(moment, example);
             Some(moment.at)
         });
-        let Some(moment) = seen else { return };
-        self.has_time |= moment.has_time;
-        self.has_offset |= moment.offset.is_some();
-        match moment.offset {
-            None => _ = self.without_offset.get_or_insert_with(witness),
-            Some(offset) if !offset.is_zero() => _ = self.shifted.get_or_insert_with(witness),
-            Some(_) => {}
-        }
-        if moment.short_year {
-            self.short_year.get_or_insert_with(witness);
-        }
-        if is_too_fine(moment.at) {
-            self.too_fine.get_or_insert_with(witness);
+        if let [separator @ (b'/' | b'.' | b'-'), b'0'..=b'9', ..] = text.as_bytes()[digits..] {
+            self.date_separator.get_or_insert(separator.into());
+            let day_and_month = || text.split(char::from(separator)).take(2);
+            let is_padded = day_and_month().any(|part| part.starts_with('0')).then_some(true);
+            let is_bare = day_and_month().any(|part| part.len() == 1).then_some(false);
+            self.pads_dates = self.pads_dates.or(is_bare).or(is_padded);
         }
     }
 
-    /// The type that keeps all of the column's numbers when they are read with `mark`, if one does.
-    pub fn number_type(&self, mark: DecimalMark) -> Option<DataType> {
-        self.ranges[mark as usize].data_type().filter(|_| !self.addresses.is_unanimous())
+    /// Takes in the survey of later rows.
+    pub fn merge(&mut self, later: Self) {
+        keep_first(&mut self.first, &later.first);
+        keep_first(&mut self.placeholder, &later.placeholder);
+        keep_first(&mut self.padded, &later.padded);
+        keep_first(&mut self.scalar, &later.scalar);
+        keep_first(&mut self.too_fine_time, &later.too_fine_time);
+        self.has_empty |= later.has_empty;
+        self.has_null_word |= later.has_null_word;
+        self.has_strings |= later.has_strings;
+        self.has_loose_boolean |= later.has_loose_boolean;
+        self.booleans.merge(&later.booleans);
+        self.numbers.merge(&later.numbers);
+        self.quantities.merge(&later.quantities);
+        self.addresses.merge(&later.addresses);
+        self.moments.merge(&later.moments);
+        self.times.merge(&later.times);
+        self.number_ranges.iter_mut().zip(&later.number_ranges).for_each(|(own, later)| own.merge(later));
+        self.date_ranges.iter_mut().zip(&later.date_ranges).for_each(|(own, later)| own.merge(later));
+        self.date_separator = self.date_separator.or(later.date_separator);
+        self.pads_dates = self.pads_dates.or(later.pads_dates);
+        self.shape.merge(later.shape);
     }
 
-    /// Whether a double would lose a digit of some number.
-    pub fn is_past_double(&self, mark: DecimalMark) -> bool {
-        self.ranges[mark as usize].past_double
+    pub fn numbers_with(&self, mark: DecimalMark) -> &NumberRange {
+        &self.number_ranges[mark as usize]
     }
 
-    /// Whether every number has the five digits with which a spreadsheet counts the days of recent decades.
-    pub fn could_be_serial_dates(&self, mark: DecimalMark) -> bool {
-        let range = &self.ranges[mark as usize];
-        range.whole_digits == 5 && range.fewest_whole_digits == Some(5)
+    pub fn dates_with(&self, order: DateOrder) -> &DateRange {
+        &self.date_ranges[order as usize]
     }
 
-    /// The type that keeps all of the column's dates.
-    pub fn moment_type(&self) -> DataType {
-        if self.has_time { timestamp(self.has_offset) } else { DataType::Date32 }
+    /// Whether every cell is NULL or the empty string.
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none() && self.placeholder.is_none() && !self.has_null_word
+    }
+
+    /// The type that a new column with these values gets. `DataType::Null` stands for no type yet.
+    pub fn data_type(&self, mark: DecimalMark, order: DateOrder) -> DataType {
+        let typed = if self.scalar.is_none() {
+            self.shape.grow(&DataType::Null)
+        } else if !self.shape.is_unknown() {
+            None
+        } else if self.numbers.tally.is_unanimous() {
+            let is_text = self.has_strings || self.addresses.is_unanimous();
+            self.numbers_with(mark).data_type().filter(|_| !is_text)
+        } else if self.booleans.is_unanimous() {
+            (!self.has_loose_boolean && !self.has_strings).then_some(DataType::Boolean)
+        } else if self.moments.tally.is_unanimous() {
+            Some(self.dates_with(order).data_type())
+        } else {
+            self.times.is_unanimous().then_some(TIME)
+        };
+        typed.unwrap_or(DataType::Utf8)
+    }
+
+    /// Whether a new column with these values is text, whatever their spelling.
+    pub fn is_text(&self) -> bool {
+        DecimalMark::ALL.iter().all(|&mark| self.data_type(mark, DateOrder::Ymd) == DataType::Utf8)
+    }
+
+    /// If the values are mostly of one kind but not all, the name of that kind and its tally.
+    pub fn spoiled_kind(&self) -> Option<(&'static str, &Tally)> {
+        let booleans = (!self.has_loose_boolean).then_some(("booleans", &self.booleans));
+        let kinds = [("numbers", &self.numbers.tally), ("dates", &self.moments.tally), ("times", &self.times)];
+        let mut kinds = kinds.into_iter().chain(booleans);
+        let is_of_one_kind = kinds.clone().any(|(_, tally)| tally.is_unanimous());
+        kinds.find(|(_, tally)| !is_of_one_kind && tally.outlier().is_some())
     }
 }
 
-fn is_too_fine(time: impl Timelike) -> bool {
-    !time.nanosecond().is_multiple_of(1000)
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    let among = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let is_true = among(["true", "t", "yes", "y", "1"]);
+    (is_true || among(["false", "f", "no", "n", "0"])).then_some(is_true)
+}
+
+/// Whether `text` is a spreadsheet's error, a lone sign, or another tool's word for NULL.
+fn is_placeholder(text: &str) -> bool {
+    (text.starts_with('#') && text.ends_with(['!', '?']))
+        || text.chars().all(|c| "-–—?.*#/_$€£%".contains(c))
+        || ["#N/A", "#NV", r"\N", "None", "nil", "n.a.", "<NA>", "NaT"]
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// Whether `text` is like `$12.50`, `15%` or `3 kg`.
@@ -212,50 +244,5 @@ fn is_quantity(text: &str, scratch: &mut String) -> bool {
     let is_sign = |c: char| "$€£¥₹%°".contains(c) || c.is_whitespace();
     let unit = text.rsplit_once(' ').filter(|(_, unit)| unit.len() <= 3 && unit.chars().all(char::is_alphabetic));
     let amount = unit.map_or(text, |(amount, _)| amount).trim_matches(is_sign);
-    amount.len() < text.len()
-        && DecimalMark::value_variants().iter().any(|&mark| Number::parse(amount, mark, scratch).is_some())
-}
-
-/// What a type must hold to keep some numbers.
-#[derive(Debug, Default)]
-struct NumberRange {
-    whole_digits: usize,
-    fewest_whole_digits: Option<usize>,
-    scale: usize,
-    has_finite: bool,
-    has_fraction: bool,
-    has_scientific: bool,
-    has_code: bool,
-    past_bigint: bool,
-    past_double: bool,
-}
-
-impl NumberRange {
-    fn include(&mut self, number: Number<'_>) {
-        self.has_code |= number.code;
-        self.has_fraction |= !number.integer;
-        self.has_scientific |= number.scientific;
-        self.has_finite |= !number.scientific || number.to_f64().is_some_and(f64::is_finite);
-        if !number.scientific {
-            let (whole_digits, scale) = number.digits();
-            self.whole_digits = self.whole_digits.max(whole_digits);
-            self.fewest_whole_digits = Some(self.fewest_whole_digits.map_or(whole_digits, |n| n.min(whole_digits)));
-            self.scale = self.scale.max(scale);
-            self.past_bigint |= whole_digits > 18 && number.scaled(0).is_none_or(|value| i64::try_from(value).is_err());
-            self.past_double = self.past_double || !number.survives_as_double();
-        }
-    }
-
-    fn data_type(&self) -> Option<DataType> {
-        if self.has_code || !self.has_finite {
-            None
-        } else if !self.has_fraction {
-            (!self.past_bigint).then_some(DataType::Int64)
-        } else if !self.past_double {
-            Some(DataType::Float64)
-        } else {
-            let fits = !self.has_scientific && self.whole_digits + self.scale <= DECIMAL128_MAX_PRECISION.into();
-            fits.then_some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, self.scale as i8))
-        }
-    }
+    amount.len() < text.len() && DecimalMark::ALL.iter().any(|&mark| Number::parse(amount, mark, scratch).is_some())
 }

@@ -10,7 +10,7 @@ use arrow::{
 use ripple_engine::internal::duckdb_type_name;
 
 use crate::{
-    input::cast_exactly,
+    input::cast_as_asked,
     names::same,
     output::{
         table::list,
@@ -32,7 +32,7 @@ pub fn difference(got: &RecordBatch, expected: &RecordBatch) -> Result<Option<St
     let expected = expected.project(&order)?;
     let mut aligned = Vec::new();
     for (column, field) in expected.columns().iter().zip(got.schema_ref().fields()) {
-        match cast_exactly(column, field.data_type()) {
+        match cast_as_asked(column, field.data_type()) {
             Ok(column) => aligned.push(column),
             Err(cause) => {
                 let (name, data_type) = (field.name(), duckdb_type_name(field.data_type()));

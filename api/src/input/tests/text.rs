@@ -1,63 +1,14 @@
 //! Each form of a file must give the same table as the clean one, or say why not.
 
-use std::{io::Write, path::Path};
+use std::path::Path;
 
-use arrow::{
-    array::{
-        ArrayRef, Float64Array, Int32Array, Int64Array, StringArray, StructArray, TimestampMillisecondArray,
-        TimestampNanosecondArray,
-    },
-    compute::concat_batches,
-    datatypes::{DataType, Field},
-};
+use arrow::datatypes::{DataType, Field, Schema};
 use clap::Parser;
-use flate2::{Compression, write::GzEncoder};
-use parquet::arrow::ArrowWriter;
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
-use ripple_engine::{ErrorKind, internal::duckdb_type_name};
+use ripple_engine::ErrorKind;
 
 use super::*;
-use crate::{limits, output::text};
-
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    options: ReadOptions,
-}
-
-/// Reads files, given by name and contents, into a batch and its warnings.
-fn load(files: &[(&str, &[u8])], flags: &str, table: Option<&Schema>) -> Result<(RecordBatch, String)> {
-    let folder = tempfile::tempdir().unwrap();
-    let paths: Vec<_> = files.iter().map(|(name, _)| folder.path().join(name)).collect();
-    for (path, (_, contents)) in paths.iter().zip(files) {
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, contents)).unwrap();
-    }
-    let options = Flags::parse_from(std::iter::once("load").chain(flags.split_whitespace())).options;
-    let input = Input::open(&paths, &options, table)?;
-    let batches = input.batches().collect::<Result<Vec<_>>>()?;
-    Ok((concat_batches(&input.schema, &batches).unwrap(), input.warnings.join("\n")))
-}
-
-/// `name TYPE, ... | value, ... | ...`
-fn described(batch: &RecordBatch) -> String {
-    let fields = batch.schema_ref().fields().iter();
-    let header = fields.map(|field| format!("{} {}", field.name(), duckdb_type_name(field.data_type()))).collect();
-    let rows = std::iter::once(header).chain(text::rows(batch).unwrap());
-    rows.map(|row: Vec<String>| row.join(", ")).collect::<Vec<_>>().join(" | ")
-}
-
-fn table(contents: impl AsRef<[u8]>, flags: &str) -> String {
-    match load(&[("t", contents.as_ref())], flags, None) {
-        Ok((batch, _)) => described(&batch),
-        Err(error) => format!("{error}"),
-    }
-}
-
-fn gzipped(bytes: &[u8]) -> Vec<u8> {
-    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-    packed.write_all(bytes).unwrap();
-    packed.finish().unwrap()
-}
+use crate::{input::expand, limits};
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
@@ -123,6 +74,8 @@ fn every_detected_form_equals_the_clean_file() {
         ("UTF-16 JSON", utf16(&format!("\u{feff}{json}"), u16::to_le_bytes)),
         ("Windows-1252", encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned()),
         ("gzip", gzipped(CLEAN.as_bytes())),
+        ("zstd", zstd::encode_all(CLEAN.as_bytes(), 1).unwrap()),
+        ("zip", zipped(&[("__MACOSX/._t.csv", b"other"), ("t.csv", CLEAN.as_bytes())])),
     ];
     for (form, bytes) in texts.into_iter().map(|(form, text)| (form, text.into_bytes())).chain(encoded) {
         assert_eq!(table(bytes, ""), CLEAN_TABLE, "{form}");
@@ -131,8 +84,7 @@ fn every_detected_form_equals_the_clean_file() {
 
 #[test]
 fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
-    let cyrillic = encoding_rs::WINDOWS_1251.encode("a,b\n1,Привет\n").0;
-    let cases: [(&[u8], &str, &str, &str); 13] = [
+    let cases: &[(&[u8], &str, &str, &str)] = &[
         (b"a,b\n1,01/02/2024\n", "line 2", "--date-order dmy", "a BIGINT, b DATE | 1, 2024-02-01"),
         (b"a,b\n1,\"1,234\"\n", "line 2", "--decimal point", "a BIGINT, b BIGINT | 1, 1234"),
         (b"a;b\n1;1.234\n", "line 2", "--decimal comma", "a BIGINT, b BIGINT | 1, 1234"),
@@ -145,9 +97,36 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
         (b"a,b\nx,1\nTotal,1\n", "line 3", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1"),
         (b"a,b\nx,1\n\n1 row\n", "line 4", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1"),
         (b"a,b\n1,\"x\n2,y\n", "line 2", "--quote none", "a BIGINT, b VARCHAR | 1, \"x | 2, y"),
-        (&cyrillic, "line 2", "--encoding windows-1251", "a BIGINT, b VARCHAR | 1, Привет"),
+        (b"2001,x\n2002,y\n", "line 1", "--columns a,b", "a BIGINT, b VARCHAR | 2001, x | 2002, y"),
+        (b"x,5\ny,\nz,7\n", "line 1", "--columns a,b", "a VARCHAR, b BIGINT | x, 5 | y, NULL | z, 7"),
+        (b"x,true\ny,false\n", "line 1", "--columns a,b", "a VARCHAR, b BOOLEAN | x, true | y, false"),
+        (b"x,9:05\ny,9:06\n", "line 1", "--columns a,b", "a VARCHAR, b TIME | x, 09:05:00 | y, 09:06:00"),
+        (b"x,x@a.org\ny,y@a.org\n", "line 1", "--columns a,b", "a VARCHAR, b VARCHAR | x, x@a.org | y, y@a.org"),
+        (b"a;b\nx;1\nGesamtergebnis;1\n", "line 3", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1"),
+        (b"a,b\nx,1\ny,2\nz,4\n,7\n", "line 5", "--skip-footer 1", "a VARCHAR, b BIGINT | x, 1 | y, 2 | z, 4"),
+        (b"a,b\n7,1\n8,2\nAll,3\n", "line 4", "--skip-footer 1", "a BIGINT, b BIGINT | 7, 1 | 8, 2"),
+        (b"a\tb\n1\t\"x\n2\ty\n3\tz\"\n", "line 2", "--quote none", "a BIGINT, b VARCHAR | 1, \"x | 2, y | 3, z\""),
+        (b"a,b\n1,x\n2,y\nBy me,\n", "line 4", "--skip-footer 1", "a BIGINT, b VARCHAR | 1, x | 2, y"),
+        (b"a,b\n,kg\nx,2\n", "line 2", "--skip-after-header 1", "a VARCHAR, b BIGINT | x, 2"),
+        (b"a,b\n,$\nx,2\n", "line 2", "--skip-after-header 1", "a VARCHAR, b BIGINT | x, 2"),
+        (b"a\n1\n#REF!\n", "line 3", "--null #REF!", "a BIGINT | 1 | NULL"),
+        (b"date\n45322\n", "line 2", "--types date=DATE", "date DATE | 2024-01-31"),
+        (b"a\n1/31/55\n", "line 2", "--century-start 1930", "a DATE | 1955-01-31"),
+        (b"a~b\n1~x\n", "line 1", "--delimiter ~", "a BIGINT, b VARCHAR | 1, x"),
+        (b"a,b\r\n1,2\r\n,\r\n3,4\r\n", "line 3", "--empty-rows skip", "a BIGINT, b BIGINT | 1, 2 | 3, 4"),
+        (b"a,b\r\n1,2\r\n,\r\n", "line 3", "--empty-rows keep", "a BIGINT, b BIGINT | 1, 2 | NULL, NULL"),
+        (b"a\n10:00:00.123456789\n", "line 2", "--types a=TIME", "a TIME | 10:00:00.123456"),
+        (
+            b"a\n2024-01-31 10:00+02\n2024-01-31 10:00\n",
+            "line 2",
+            "--types a=TIMESTAMP",
+            "a TIMESTAMP | 2024-01-31 08:00:00 | 2024-01-31 10:00:00",
+        ),
+        (br#"{"page":1,"data":[{"a":1},{"a":2}],"next":{"x":[]}}"#, "line 1", "--json-path data", "a BIGINT | 1 | 2"),
+        (br#"{"r":{"n":"}","docs":[{"a":1}]}}"#, "line 1", "--json-path $.r.docs[*]", "a BIGINT | 1"),
+        (br#"{"a":[{"b":1}]}"#, "line 1", "--json-path $", "a STRUCT(b BIGINT)[] | [{b: 1}]"),
     ];
-    for (contents, line, flags, settled) in cases {
+    for &(contents, line, flags, settled) in cases {
         let error = load(&[("t", contents)], "", None).unwrap_err();
         let (message, flag) = (error.to_string(), flags.split(' ').next().unwrap());
         assert!(error.kind() == ErrorKind::Input && message.contains(line) && message.contains(flag), "{message}");
@@ -158,18 +137,19 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
 #[test]
 fn malformed_files_name_their_fault() {
     let packed = gzipped(CLEAN.as_bytes());
-    let (tar, packed_parquet) = ([&b"t.csv"[..], &[0; 252], b"ustar"].concat(), gzipped(b"PAR1\x15"));
+    let tar = [&b"t.csv"[..], &[0; 252], b"ustar"].concat();
+    let two_files = zipped(&[("a.csv", b"x\n1\n"), ("b.csv", b"x\n2\n")]);
     let cases: [(&[u8], &str); 16] = [
         (b"\n<!doctype html>\n<p>Not found\n", "a web page"),
         (&tar, "a tar archive"),
-        (&packed_parquet, "unpack it"),
+        (&two_files, "holds 2 files"),
         (b"[[1,2],[3,4]]", "one array of objects"),
         (b"", "is empty"),
         (b"a,b\r\nx,\"y\r\nz\"\r\n1,2,3\r\n4,5\r\n", "line 4: 3 fields where the header has 2"),
         (b"a,b\nx,\"y\"z\n", "line 2: a quoted field"),
-        (b"a,b\n1,Zo\xc3\xab\n2,Zo\xeb\n", "line 3: this line is not UTF-8"),
+        (b"a,b\n1,Zo\xc3\xab\n2,Zo\xeb\n", "some lines are UTF-8 and others are not"),
         (b"a,b\nx,y,z,w\nq,r,s,t\n", "line 2: 4 fields where the header has 2"),
-        (b"PK\x03\x04", "Excel workbook"),
+        (b"PK\x03\x04", "cut short"),
         (b"PAR1\x15cut short", "not a whole Parquet file"),
         (&packed[..packed.len() - 9], "cut short"),
         (b"{\"a\":1}\n{\"a\":\n1,}\n", "line 3: malformed JSON"),
@@ -204,6 +184,7 @@ fn a_type_fits_every_value() {
         ("Nan", "VARCHAR | Nan"),
         ("TRUE false", "BOOLEAN | true | false"),
         ("1.2.10 1.2.11", "VARCHAR | 1.2.10 | 1.2.11"),
+        ("2024-01-31T10:00:00.123456789", "TIMESTAMP_NS | 2024-01-31 10:00:00.123456789"),
         ("9:05 23:59:59.5", "TIME | 09:05:00 | 23:59:59.500"),
         ("2024-01-31 9999-12-31T01:02", "TIMESTAMP | 2024-01-31 00:00:00 | 9999-12-31 01:02:00"),
         (r#""a\"b""#, "VARCHAR | a\"b"),
@@ -248,41 +229,68 @@ fn a_tables_lists_and_maps_take_only_what_they_hold_exactly() {
     ] {
         let stored = Schema::new(vec![Field::new("a", data_type, true)]);
         let read = |json: &str| load(&[("t", format!("{{\"a\":{json}}}").as_bytes())], "", Some(&stored));
-        assert_eq!(text::rows(&read(held).unwrap().0).unwrap(), [[shown]]);
+        assert_eq!(output::rows(&read(held).unwrap().0).unwrap(), [[shown]]);
         assert!(read(cut).unwrap_err().to_string().contains("does not fit"), "{cut}");
     }
 }
 
 #[test]
-fn surprises_come_with_a_warning() {
-    for (contents, warning) in [
-        (&b"x\n1\n2\n#REF!\n"[..], "line 4: column `x` holds mostly numbers, but is read as text because of `#REF!`"),
-        (b"Order date\n45322\n45323.5\n", "serial numbers"),
+fn values_that_are_kept_as_text_come_with_a_notice() {
+    for (contents, notice) in [
+        (&b"x\n1\n2\n2b\n"[..], "line 4: column `x` holds mostly numbers, but is read as text because of `2b`"),
         (b"{\"x\":\"1.5\"}", "--types x=DOUBLE"),
         (b"x\n$5\n3 kg\n", "carry a unit"),
         (b"x,y\n1, a \n2,b\n", "--trim"),
         (b"Title\nx,y\n1,2\n", "line 2: taken as the header"),
-        (b"x\nZo\xeb\n", "Windows-1252"),
-        (b"x\n1/31/55\n", "1969 to 2068"),
-        (b"x,y\n1,2\n,\n", "line 3: rows with no values"),
-        (b"x\n10:00:00.123456789\n", "cut to microseconds"),
-        (b"x\n2024-01-31 10:00+02\n2024-01-31 10:00\n", "line 3: `2024-01-31 10:00` in column `x` has no offset"),
-        (b"x  y\na 1\nb 2\n", "if ' ' separates the fields"),
-        (b"x\x01y\na\x01b\n", "read as one column"),
-        (b"{\"data\": [{\"x\": 1}], \"page\": 1}", "it makes one row"),
+        (b"x\nZo\xeb\n", "windows-1252"),
     ] {
-        let (_, warnings) = load(&[("t", contents)], "", None).unwrap();
-        assert!(warnings.contains(warning), "{warning}: {warnings}");
+        let (_, notices) = load(&[("t", contents)], "", None).unwrap();
+        assert!(notices.contains(notice), "{notice}: {notices}");
     }
-    let warnings = |name, contents: &str, flags| load(&[(name, contents.as_bytes())], flags, None).unwrap().1;
-    assert!(warnings("t", "x\n2024-01-31 10:00+02", "--types x=TIMESTAMP").contains("moved to UTC"));
-    assert!(warnings("t", "x\n9007199254740993", "--types x=DOUBLE").contains("they are rounded"));
-    assert!(warnings("year=2026/t", CLEAN, "").contains("`year` is only in the name of a folder"));
-    assert_eq!(warnings("day=1/t", CLEAN, "") + &warnings("t", "full name\nAnn Lee\nBo Li\n", ""), "");
+    assert_eq!(load(&[("t", b"full name\nAnn Lee\nBo Li\n")], "", None).unwrap().1, "");
 }
 
 #[test]
-fn the_tables_names_and_types_win_and_nothing_is_rounded() {
+fn other_scripts_are_decoded() {
+    for (encoding, words) in [
+        (encoding_rs::WINDOWS_1251, "Привет из Москвы"),
+        (encoding_rs::WINDOWS_1252, "£ and naïve"),
+        (encoding_rs::WINDOWS_1250, "Zażółć gęślą jaźń"),
+        (encoding_rs::SHIFT_JIS, "これは日本語のテキストです"),
+    ] {
+        let text = format!("a,b\n1,{words}\n");
+        assert_eq!(table(encoding.encode(&text).0, ""), format!("a BIGINT, b VARCHAR | 1, {words}"));
+    }
+}
+
+#[test]
+fn small_ordinary_files_need_no_flags() {
+    for (contents, expected) in [
+        ("name,city\nAnn,Oslo\nBo,Oslo\n", "name VARCHAR, city VARCHAR | Ann, Oslo | Bo, Oslo"),
+        ("k,n\na,1\nb,2\nc,3\n", "k VARCHAR, n BIGINT | a, 1 | b, 2 | c, 3"),
+        ("k,n\na,10\nTotal Wine,7\n", "k VARCHAR, n BIGINT | a, 10 | Total Wine, 7"),
+        ("id\tnote\n1\t\"a\nb\tc\"\n", "id BIGINT, note VARCHAR | 1, a\nb\tc"),
+        ("a,b\n2,5\n1,1\n0,0\n", "a BIGINT, b BIGINT | 2, 5 | 1, 1 | 0, 0"),
+        ("sales_per_day\n45322\n", "sales_per_day BIGINT | 45322"),
+        (r#"{"id":1,"tags":[]}"#, r#"id BIGINT, tags "NULL"[] | 1, []"#),
+    ] {
+        assert_eq!(table(contents, ""), expected);
+    }
+}
+
+#[test]
+fn a_row_with_no_values_is_null_unless_it_is_padding() {
+    assert_eq!(table("a,b\n,\n1,2\n\n,\n", ""), "a BIGINT, b BIGINT | NULL, NULL | 1, 2 | NULL, NULL");
+    assert_eq!(table("a,b\n1,2\n\"\",\n\"\",\n", ""), "a BIGINT, b BIGINT | 1, 2 | NULL, NULL | NULL, NULL");
+    assert_eq!(table("a\nx\n\n\"\"\n\n", ""), "a VARCHAR | x | NULL |  | NULL");
+    assert_eq!(table("a\n1\n\n", ""), "a BIGINT | 1");
+    let keyed = Target { keyed: true, ..Target::default() };
+    let read = read(&[("t", b"a,b\n,\n1,2\n,\n")], "", keyed, Depth::Whole).unwrap();
+    assert_eq!(described(&read.rows), "a BIGINT, b BIGINT | 1, 2");
+}
+
+#[test]
+fn the_tables_names_and_narrow_types_win_and_nothing_is_rounded() {
     let types = [("Zip", DataType::Utf8), ("n", DataType::Int8), ("unit_price", DataType::Decimal128(5, 2))];
     let stored = Schema::new(types.map(|(name, data_type)| Field::new(name, data_type, true)).to_vec());
     let read = |row: &str| load(&[("t", format!("ZIP,N,Unit Price\n{row}").as_bytes())], "", Some(&stored));
@@ -292,68 +300,6 @@ fn the_tables_names_and_types_win_and_nothing_is_rounded() {
         let message = read(row).unwrap_err().to_string();
         assert!(message.contains(&format!("line 2: {value} does not fit")), "{message}");
     }
-}
-
-fn parquet_file(name: &str, values: ArrayRef) -> Vec<u8> {
-    let batch = RecordBatch::try_from_iter([(name, values)]).unwrap();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
-    writer.write(&batch).unwrap();
-    writer.into_inner().unwrap()
-}
-
-#[test]
-fn several_files_make_one_table() {
-    let (batch, warnings) = load(&[("a", b"d,x\n01/02/2024,1\n"), ("b", b"D\n13/02/2024\n")], "", None).unwrap();
-    assert_eq!(described(&batch), "d DATE, x BIGINT | 2024-02-01, 1 | 2024-02-13, NULL");
-    assert!(warnings.contains("no column `x`"), "{warnings}");
-
-    let narrow = parquet_file("X", Arc::new(Int32Array::from(vec![1])));
-    let batch = RecordBatch::try_from_iter([("x", Arc::new(Int64Array::from(vec![2])) as ArrayRef)]).unwrap();
-    let mut file = arrow::ipc::writer::FileWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
-    let mut stream = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
-    file.write(&batch).and(stream.write(&batch)).unwrap();
-    let (file, stream) = (file.into_inner().unwrap(), stream.into_inner().unwrap());
-    let (batch, _) = load(&[("a", &narrow), ("b", &file), ("c", &stream), ("d", b"x\n3")], "", None).unwrap();
-    assert_eq!(described(&batch), "X BIGINT | 1 | 2 | 2 | 3");
-    assert!(load(&[("a", &narrow), ("b", b"x\ny")], "", None).unwrap_err().to_string().contains("is VARCHAR here"));
-}
-
-#[test]
-fn parquet_values_are_not_cut() {
-    let months = arrow::array::IntervalYearMonthArray::from(vec![14]);
-    assert!(table(parquet_file("x", Arc::new(months)), "").contains("`x` is an INTERVAL"));
-    let halves = parquet_file("x", Arc::new(Float64Array::from(vec![0.5])));
-    assert!(table(&halves, "--types x=BIGINT").contains("would be rounded"));
-    assert_eq!(table(&halves, "--types x=DECIMAL(3,1)"), "x DECIMAL(3,1) | 0.5");
-
-    let text = |value| parquet_file("x", Arc::new(StringArray::from(vec![value])));
-    assert_eq!(table(text("0.120"), "--types x=DECIMAL(5,2)"), "x DECIMAL(5,2) | 0.12");
-    assert_eq!(table(text("2024-01-31"), "--types x=DATE"), "x DATE | 2024-01-31");
-    assert!(table(text("0.125"), "--types x=DECIMAL(5,2)").contains("would be rounded"));
-    assert!(table(text("2024-01-31 10:00:00"), "--types x=DATE").contains("would be rounded"));
-}
-
-#[test]
-fn parquet_times_of_any_unit_make_one_column_and_nanoseconds_are_cut_on_request() {
-    let coarse = parquet_file("x", Arc::new(TimestampMillisecondArray::from(vec![1])));
-    let fine = parquet_file("x", Arc::new(TimestampNanosecondArray::from(vec![1_234])));
-    let read = |flags| load(&[("a", &coarse), ("b", &fine)], flags, None);
-    assert!(read("").unwrap_err().to_string().contains("pass --types 'x=TIMESTAMP'"));
-    let whole = parquet_file("x", Arc::new(TimestampNanosecondArray::from(vec![2_000])));
-    let (batch, _) = load(&[("a", &coarse), ("b", &whole)], "", None).unwrap();
-    assert!(described(&batch).ends_with("00:00:00.001 | 1970-01-01 00:00:00.000002"));
-    let (batch, warnings) = read("--types x=TIMESTAMP").unwrap();
-    assert!(described(&batch).ends_with("00:00:00.000001") && warnings.contains("cut to microseconds"), "{warnings}");
-}
-
-#[test]
-fn structs_with_other_fields_are_not_taken_for_each_other() {
-    let [one, other] = ["a", "b"].map(|name| {
-        let fields = vec![(name, Arc::new(Int32Array::from(vec![1])) as ArrayRef)];
-        parquet_file("x", Arc::new(StructArray::try_from(fields).unwrap()))
-    });
-    let error = load(&[("one", &one), ("other", &other)], "", None).unwrap_err();
-    assert!(error.to_string().contains("is STRUCT(b INTEGER) here"), "{error}");
 }
 
 #[test]
@@ -382,19 +328,12 @@ fn limits_hold_just_under_and_just_past() {
     }
 }
 
-/// On the window alone, since a debug build takes many seconds to split a record this long.
 #[test]
-fn a_record_may_hold_64_mib_and_the_window_grows_no_further() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(2 * limits::RECORD_BYTES as u64).unwrap();
-    let mut window =
-        super::text::window::Window::open(&InputFile::new(file.path()).unwrap(), encoding_rs::UTF_8).unwrap();
-    let refused = std::iter::repeat_with(|| window.grow()).find_map(Result::err).unwrap();
-    assert_eq!(refused.kind(), ErrorKind::Limit);
-    assert!(window.rest().len() > limits::RECORD_BYTES && !window.at_end());
-    assert!(
-        window.check_length(limits::RECORD_BYTES).is_ok() && window.check_length(limits::RECORD_BYTES + 1).is_err()
-    );
+fn a_quote_that_is_never_closed_stops_at_the_limit_on_a_record() {
+    let mut contents = b"a,b\n1,2\n3,\"".to_vec();
+    contents.resize(limits::RECORD_BYTES + (1 << 20), b'x');
+    let error = load(&[("t", &contents)], "--delimiter ,", None).unwrap_err();
+    assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("line 3"), "{error}");
 }
 
 /// A row of each inferred type, as its values.
@@ -410,14 +349,14 @@ proptest! {
         line_end in prop::sample::select(vec!["\n", "\r\n", "\r"]),
         date_form in prop::sample::select(vec!["%Y-%m-%d", "%d/%m/%Y", "%-m/%-d/%Y", "%d.%m.%Y", "%b %-d, %Y"]),
         (comma, grouped, titled, packed) in any::<(bool, bool, bool, bool)>(),
-        encoding in 0..4,
+        encoding in 0..3,
     ) {
         // The first row settles every spelling.
         let rows: Vec<Row> = [(Some(1), Some(150), Some(30), Some("xé".into()))].into_iter().chain(rows).collect();
         let day = |days: u16| chrono::NaiveDate::default() + chrono::Days::new(days.into());
         let money = |cents: i32| {
             let whole = u64::from(cents.unsigned_abs() / 100);
-            let whole = if grouped { text::number(whole) } else { whole.to_string() };
+            let whole = if grouped { output::number(whole) } else { whole.to_string() };
             let (whole, mark) = if comma { (whole.replace(',', "."), ',') } else { (whole, '.') };
             format!("{}{whole}{mark}{:02}", if cents < 0 { "-" } else { "" }, cents.unsigned_abs() % 100)
         };
@@ -440,9 +379,7 @@ proptest! {
         let bytes = match encoding {
             0 => file.into_bytes(),
             1 => format!("\u{feff}{file}").into_bytes(),
-            2 => utf16(&format!("\u{feff}{file}"), u16::to_le_bytes),
-            _ if file.contains("éééé") => file.into_bytes(),
-            _ => encoding_rs::WINDOWS_1252.encode(&file).0.into_owned(),
+            _ => utf16(&format!("\u{feff}{file}"), u16::to_le_bytes),
         };
         prop_assert_eq!(table(if packed { gzipped(&bytes) } else { bytes }, ""), expected);
     }

@@ -1,0 +1,145 @@
+//! Parquet and Arrow IPC files.
+
+mod nanoseconds;
+mod parquet;
+mod slices;
+
+use std::{io::BufReader, panic::AssertUnwindSafe};
+
+use arrow::{
+    array::RecordBatchReader,
+    datatypes::SchemaRef,
+    ipc::reader::{FileReader, StreamReader},
+};
+use ripple_engine::{
+    Result,
+    internal::{conform, ipc_logical_types},
+};
+
+use self::parquet::ParquetFile;
+use super::{
+    Batches,
+    file::InputFile,
+    options::{Format, ReadOptions},
+    plan::{Content, FileColumn, FileColumns, Origin},
+    source::Source,
+};
+
+/// A file whose columns have types of their own.
+pub struct ColumnarFile {
+    file: InputFile,
+    contents: Contents,
+    /// The types that the file means, such as UUID where it stores 16 bytes.
+    schema: SchemaRef,
+}
+
+enum Contents {
+    Parquet(ParquetFile),
+    ArrowFile(InputFile),
+    ArrowStream(Source),
+}
+
+impl ColumnarFile {
+    /// Also gives the file's columns, and its number of rows if it tells.
+    pub fn open(source: Source, format: Format, options: &ReadOptions) -> Result<(Self, FileColumns, Option<u64>)> {
+        let file = source.file.clone();
+        guarded(&file, || {
+            let (contents, schema, facts, rows) = if format == Format::Parquet {
+                let (parquet, schema, facts, rows) = ParquetFile::open(source.seekable()?, options)?;
+                (Contents::Parquet(parquet), schema, facts, rows)
+            } else {
+                let is_stream = source.head()?.starts_with(&[0xff; 4]);
+                let contents =
+                    if is_stream { Contents::ArrowStream(source) } else { Contents::ArrowFile(source.seekable()?) };
+                let reader = open_ipc(&file, &contents)?;
+                let schema = ipc_logical_types(&reader.schema());
+                let facts = scan_ipc(&file, reader)?;
+                (contents, schema, facts, None)
+            };
+            let columns = schema.fields().iter().zip(facts).map(|(field, Facts { is_empty, has_nanoseconds })| {
+                // Tools such as pandas write every time in nanoseconds. Few columns need more than TIMESTAMP.
+                let data_type = if has_nanoseconds { field.data_type().clone() } else { nanoseconds::coarsen(field) };
+                FileColumn { header: field.name().clone(), content: Content::Typed { data_type, is_empty } }
+            });
+            let columns = columns.collect();
+            let found = FileColumns {
+                file: file.clone(),
+                origin: Origin::Typed,
+                quotes_everything: false,
+                first_row: None,
+                columns,
+            };
+            Ok((Self { file: file.clone(), contents, schema }, found, rows))
+        })
+    }
+
+    /// The rows, in batches of a bounded size.
+    pub fn batches(&self) -> Result<Batches> {
+        let (file, schema) = (self.file.clone(), self.schema.clone());
+        let mut batches = guarded(&file, || match &self.contents {
+            Contents::Parquet(parquet) => parquet.batches(),
+            contents => Ok(with_file_errors(&file, open_ipc(&file, contents)?)),
+        })?;
+        let reader_file = file.clone();
+        let batches = std::iter::from_fn(move || guarded(&reader_file, || batches.next().transpose()).transpose());
+        Ok(Box::new(
+            batches
+                .flat_map(move |batch| match batch {
+                    Ok(batch) => slices::bounded(batch).into_iter().map(Ok).collect(),
+                    Err(error) => vec![Err(error)],
+                })
+                .map(move |batch| conform(&batch?, &schema).map_err(|error| file.error(error))),
+        ))
+    }
+}
+
+/// What is known of a column's values.
+#[derive(Clone, Copy)]
+struct Facts {
+    /// Whether it is known to hold nothing but NULLs and empty lists.
+    is_empty: bool,
+    /// Whether some time is finer than a microsecond.
+    has_nanoseconds: bool,
+}
+
+/// Runs a decoder that can panic on damaged bytes.
+pub fn guarded<T>(file: &InputFile, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(file.unreadable("invalid contents")))
+}
+
+fn with_file_errors(file: &InputFile, reader: impl RecordBatchReader + Send + 'static) -> Batches {
+    let file = file.clone();
+    Box::new(reader.map(move |batch| batch.map_err(|error| file.unreadable(error))))
+}
+
+fn open_ipc(file: &InputFile, contents: &Contents) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let invalid = |error| {
+        file.error(format!("not a whole Arrow IPC file ({error}); fetch it again or, if it is text, pass --format"))
+    };
+    Ok(match contents {
+        Contents::ArrowStream(source) => Box::new(StreamReader::try_new(source.bytes()?, None).map_err(invalid)?),
+        Contents::ArrowFile(copy) => Box::new(FileReader::try_new(BufReader::new(copy.raw()?), None).map_err(invalid)?),
+        Contents::Parquet(_) => unreachable!("Parquet has its own reader"),
+    })
+}
+
+/// Reads only as far as it must: usually one batch shows values in every column.
+fn scan_ipc(file: &InputFile, reader: Box<dyn RecordBatchReader + Send>) -> Result<Vec<Facts>> {
+    let schema = reader.schema();
+    let may_be_fine: Vec<_> = schema.fields().iter().map(nanoseconds::may_hold).collect();
+    let mut facts = vec![Facts { is_empty: true, has_nanoseconds: false }; schema.fields().len()];
+    for batch in with_file_errors(file, reader) {
+        for (facts, values) in facts.iter_mut().zip(batch?.columns()) {
+            facts.is_empty &= nanoseconds::leaves(values).iter().all(|leaf| leaf.logical_null_count() == leaf.len());
+            facts.has_nanoseconds = facts.has_nanoseconds || nanoseconds::any_in(values);
+        }
+        if facts
+            .iter()
+            .zip(&may_be_fine)
+            .all(|(facts, &may_be_fine)| !facts.is_empty && facts.has_nanoseconds == may_be_fine)
+        {
+            break;
+        }
+    }
+    Ok(facts)
+}

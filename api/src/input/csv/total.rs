@@ -1,0 +1,61 @@
+//! Recognising a row of totals below the data.
+
+use super::header::kind;
+use crate::input::{
+    options::DecimalMark,
+    text::{block::Block, number::Number, tally::Spelling},
+};
+
+/// What spreadsheets and people call a total.
+const LABELS: &str = "total,totals,grand total,subtotal,sum,overall,summe,gesamt,gesamtergebnis,gesamtsumme,insgesamt,\
+    ergebnis,total général,somme,total general,total geral,suma,soma,totale,totale complessivo,totaal,eindtotaal,totalt,\
+    totalsumma,summa,i alt,yhteensä,razem,suma końcowa,celkem,összesen,toplam,genel toplam,итого,всего,общий итог,\
+    合计,总计,合計,総計,總計,합계,총합계";
+
+fn is_label(text: &str) -> bool {
+    LABELS.split(',').any(|label| label == text)
+}
+
+/// Whether the last row of `block` is a total or a remark. It has one label at most, and that or its figures give it away.
+/// `is_whole_file` says that the figures can be checked.
+pub fn ends_in_total(block: &Block, is_whole_file: bool) -> bool {
+    let Some(last) = block.rows().checked_sub(1).filter(|&last| last > 0 || !is_whole_file) else { return false };
+    let text = |column: &usize| block.cell(*column, last).text.trim();
+    let filled = (0..block.columns.len()).filter(|column| !text(column).is_empty());
+    let has_letters = |column: &usize| kind(text(column)).is_none() && !starts_like_amount(text(column));
+    let (labels, figures): (Vec<_>, Vec<_>) = filled.partition(has_letters);
+    let is_out_of_place = labels.first().is_some_and(|&column| last > 0 && kind(block.cell(column, 0).text).is_some());
+    if figures.is_empty() || labels.len() > 1 {
+        // A remark alone in a column of numbers or dates.
+        return is_out_of_place && labels == [0] && block.columns.len() > 1 && last > 1;
+    }
+    let label = labels.first().map_or("", text).trim_end_matches(':').to_lowercase();
+    if is_label(&label) {
+        return true;
+    }
+    // A few small numbers often add up by chance, so the row must stand out in some other way too.
+    let has_total_word = label.split(|c: char| !c.is_alphabetic()).any(is_label);
+    let min_terms = if has_total_word || is_out_of_place { 1 } else { 3 };
+    let stands_out = min_terms == 1 || text(&0).is_empty();
+    let is_large = |column: &usize| text(column).bytes().filter(u8::is_ascii_digit).count() >= 3;
+    is_whole_file
+        && (stands_out || (labels == [0] && figures.iter().any(is_large)))
+        && figures.iter().all(|&column| DecimalMark::ALL.iter().any(|&mark| adds_up(block, column, mark, min_terms)))
+}
+
+/// Whether `text` is like `$12` or `3 kg`.
+fn starts_like_amount(text: &str) -> bool {
+    text.chars().find(|c| c.is_alphanumeric()).is_some_and(|c| c.is_ascii_digit())
+}
+
+/// Whether the last number in `column` is the sum of those above it, of which at least `min_terms` are not zero.
+fn adds_up(block: &Block, column: usize, mark: DecimalMark, min_terms: usize) -> bool {
+    let mut scratch = String::new();
+    let texts = block.cells(column).filter_map(|cell| cell.typed());
+    let numbers: Option<Vec<f64>> = texts.map(|text| Number::parse(text, mark, &mut scratch)?.to_f64()).collect();
+    numbers.as_deref().and_then(<[f64]>::split_last).is_some_and(|(total, terms)| {
+        terms.iter().filter(|&&term| term != 0.0).count() >= min_terms
+            && *total != 0.0
+            && (terms.iter().sum::<f64>() - total).abs() <= total.abs() * 1e-9
+    })
+}

@@ -1,0 +1,305 @@
+//! One column of the table, as it takes in file after file.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use ripple_engine::{
+    Error, Result,
+    internal::{common_type, duckdb_type_name},
+};
+
+use super::{
+    growth::{Obstacle, Values},
+    memory::ColumnMemory,
+};
+use crate::input::{
+    cast::cuts_nanoseconds,
+    columns::name_key,
+    file::InputFile,
+    notices::Notices,
+    options::ReadOptions,
+    text::{ranges::NumberRange, tally::Example},
+    types::UUID,
+};
+
+pub struct Column {
+    pub name: String,
+    pub key: String,
+    /// `DataType::Null` while it has no values.
+    pub data_type: DataType,
+    pub memory: ColumnMemory,
+    /// Whether the table has it.
+    pub is_stored: bool,
+    /// Whether it is text in the table, or would be by some file alone.
+    pub may_be_text: bool,
+    /// Whether this load's options name its type.
+    is_given: bool,
+    /// Whether the table or a typed file gave it a type. It can then no longer become text.
+    is_settled: bool,
+    /// Whether the table holds blanks as text in it.
+    has_stored_blanks: bool,
+    /// The last file of this load that had values for it.
+    filled_by: Option<InputFile>,
+    /// The numbers in this load's text files.
+    numbers: NumberRange,
+    placeholder: Option<Example>,
+    /// The first reason to refuse the files. It does not count if the column turns out to be text.
+    doubt: Option<Error>,
+    /// What to tell the user if the column turns out to be text.
+    remarks: [Option<String>; 2],
+}
+
+impl Column {
+    pub fn new(name: &str, options: &ReadOptions) -> Self {
+        let key = name_key(name);
+        let given = options.declared_types().filter(|(column, _)| name_key(column) == key).last();
+        let data_type = given.map_or(DataType::Null, |(_, data_type)| data_type.clone());
+        Self {
+            name: name.to_owned(),
+            key,
+            may_be_text: data_type.is_string(),
+            data_type,
+            memory: ColumnMemory { fixed: given.is_some(), ..ColumnMemory::default() },
+            is_stored: false,
+            is_given: given.is_some(),
+            is_settled: given.is_some(),
+            has_stored_blanks: false,
+            filled_by: None,
+            numbers: NumberRange::default(),
+            placeholder: None,
+            doubt: None,
+            remarks: [None, None],
+        }
+    }
+
+    /// A column of the table. With no `memory`, something else wrote it.
+    pub fn stored(field: &Field, memory: Option<ColumnMemory>, options: &ReadOptions) -> Self {
+        let mut column = Self { is_stored: true, ..Self::new(field.name(), options) };
+        let unknown_past = field.data_type().is_numeric();
+        let memory = memory.unwrap_or(ColumnMemory { unknown_past, ..ColumnMemory::default() });
+        if column.is_given {
+            column.memory = ColumnMemory { fixed: true, only_blanks: false, ..memory };
+        } else if memory.only_blanks && field.data_type().is_string() {
+            column.memory = memory;
+            column.has_stored_blanks = true;
+        } else {
+            column.memory = ColumnMemory { only_blanks: false, ..memory };
+            column.data_type = field.data_type().clone();
+            column.is_settled = column.data_type != DataType::Null;
+            column.may_be_text = column.data_type.is_string();
+        }
+        column
+    }
+
+    pub fn doubt(&mut self, error: Error) {
+        self.doubt.get_or_insert(error);
+    }
+
+    /// Whether text may not change its type. An earlier release kept no record of the types that users gave, but it
+    /// never chose a narrow number by itself.
+    fn is_fixed_for_text(&self) -> bool {
+        let is_inferable =
+            matches!(self.data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(38, 1..));
+        self.memory.fixed || (self.memory.unknown_past && !is_inferable)
+    }
+
+    /// Takes in a column of a Parquet or Arrow file.
+    pub fn take_typed(&mut self, file: &InputFile, own: &DataType, is_empty: bool) -> Result<()> {
+        let (name, old) = (&self.name, &self.data_type);
+        if !self.memory.fixed {
+            // A UUID is stored as the column stores the others.
+            let takes_uuid = *own == UUID && (old.is_string() || *old == DataType::Binary);
+            self.data_type = match (common_type(old, own), &self.filled_by) {
+                (Some(common), _) => common,
+                _ if takes_uuid || (is_empty && *old != DataType::Null) || (*old == UUID && own.is_string()) => {
+                    old.clone()
+                }
+                // The table refuses this type, unless the column has had no values.
+                (None, None) => own.clone(),
+                (None, Some(other)) => {
+                    let (here, there) = (duckdb_type_name(own), duckdb_type_name(old));
+                    return Err(file.error(format!(
+                        "column `{name}` is {here} here, but {there} in {other}; choose one with --types {name}=TYPE"
+                    )));
+                }
+            };
+        }
+        if cuts_nanoseconds(own, &self.data_type) && !self.is_given {
+            return Err(file.error(self.too_fine("times")));
+        }
+        self.is_settled |= self.data_type != DataType::Null;
+        if !is_empty {
+            self.filled_by = Some(file.clone());
+        }
+        Ok(())
+    }
+
+    /// Takes in a column of a text file.
+    pub fn take_text(&mut self, file: &InputFile, values: Values<'_>, options: &ReadOptions) -> Result<()> {
+        let survey = values.survey;
+        self.placeholder = self.placeholder.take().or(survey.placeholder.clone());
+        self.memory.only_blanks |= survey.has_empty || !survey.is_empty();
+        self.remarks[0] = self.remarks[0].take().or(survey.padded.as_ref().map(|value| {
+            let (place, name) = (value.place(), &self.name);
+            format!("{place}: the spaces around {value} in column `{name}` are kept; pass --trim to remove them")
+        }));
+        if survey.first.is_none() || self.data_type.is_string() {
+            return Ok(());
+        }
+        self.filled_by = Some(file.clone());
+        let old = self.data_type.clone();
+        self.numbers.merge(survey.numbers_with(values.mark));
+        if !self.is_fixed_for_text() {
+            self.data_type = match values.grow(&old, self.memory.wide_integers) {
+                Ok(grown) => grown,
+                Err(Obstacle::Digits(_)) if !self.is_settled => self.numbers.data_type().unwrap_or(DataType::Utf8),
+                Err(_) if !self.is_settled => DataType::Utf8,
+                Err(Obstacle::OtherKind) => old.clone(),
+                Err(Obstacle::Code(value)) => return Err(self.would_lose(&value, "its spelling", "VARCHAR")),
+                Err(Obstacle::Digits(value)) => return Err(self.would_lose(&value, "digits", "DECIMAL(38,SCALE)")),
+            };
+        }
+        self.memory.wide_integers |= self.data_type.is_integer() && self.numbers.is_wide();
+        if self.data_type.is_string() {
+            self.remarks[1] = self.why_text(values);
+        } else if let Some(error) = self.check_numbers(&old, values).or_else(|| self.check_times(&old, values, options))
+        {
+            self.doubt(error);
+        }
+        Ok(())
+    }
+
+    fn would_lose(&mut self, value: &Example, what: &str, better_type: &str) -> Error {
+        let (name, data_type) = (&self.name, duckdb_type_name(&self.data_type));
+        self.doubt.take().unwrap_or_else(|| {
+            value.place().error(format!(
+                "{value} would lose {what} in column `{name}`, which is {data_type}; pass --types '{name}={better_type}' \
+                 --replace-schema to keep it, or --types '{name}={data_type}' to accept that"
+            ))
+        })
+    }
+
+    fn too_fine(&self, what: impl std::fmt::Display) -> String {
+        let (name, data_type) = (&self.name, duckdb_type_name(&self.data_type));
+        format!(
+            "column `{name}` is {data_type}, but has {what} finer than a microsecond; pass --types '{name}={data_type}' \
+             to cut them"
+        )
+    }
+
+    fn check_numbers(&self, old: &DataType, values: Values<'_>) -> Option<Error> {
+        let (name, first) = (&self.name, values.survey.first.as_ref()?);
+        let may_be_dates = match old {
+            DataType::Null => names_a_date(name),
+            old => matches!(old, DataType::Date32 | DataType::Timestamp(..)) && !self.memory.fixed,
+        };
+        (may_be_dates && values.may_be_serial_dates()).then(|| {
+            first.place().error(format!(
+                "{first} in column `{name}` may be a spreadsheet's serial number for a date; pass --types {name}=DATE or \
+                 {name}=TIMESTAMP if it is, or --types {name}=DOUBLE or {name}=BIGINT"
+            ))
+        })
+    }
+
+    fn check_times(&mut self, old: &DataType, values: Values<'_>, options: &ReadOptions) -> Option<Error> {
+        let name = &self.name;
+        let too_fine = match &self.data_type {
+            DataType::Time64(_) => values.survey.too_fine_time.as_ref(),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => values.dates()?.too_fine.as_ref(),
+            DataType::Timestamp(..) | DataType::Date32 => None,
+            _ => return None,
+        };
+        if let Some(value) = too_fine.filter(|_| !self.is_given) {
+            return Some(value.place().error(self.too_fine(format_args!("times such as {value} that are"))));
+        }
+        let dates = values.dates()?;
+        if let Some(value) = values.survey.moments.against(values.order) {
+            return Some(value.place().error(format!(
+                "{value} in column `{name}` is not in the order that --date-order names; mend it, or leave that flag out"
+            )));
+        }
+        if let Some(value) = dates.unclear_year.as_ref().filter(|_| options.century_start.is_none()) {
+            return Some(value.place().error(format!(
+                "the year of {value} in column `{name}` may be in this century or the last; pass --century-start with \
+                 the earliest year that two digits may mean, such as 1930 or 2000"
+            )));
+        }
+        let was_without_offset = matches!(old, DataType::Date32 | DataType::Timestamp(_, None));
+        let is_zoned = matches!(self.data_type, DataType::Timestamp(_, Some(_)));
+        self.memory.local_times |= dates.shifted.is_some();
+        self.memory.times_without_offset |= is_zoned && (was_without_offset || dates.without_offset.is_some());
+        let is_mixed = self.memory.local_times && (self.memory.times_without_offset || !is_zoned);
+        let value =
+            dates.shifted.as_ref().or(dates.without_offset.as_ref()).filter(|_| is_mixed && !self.memory.fixed)?;
+        Some(value.place().error(format!(
+            "column `{name}` has times with an offset and times with none, as at {value}; pass --types \
+             '{name}={}' to take those with none as UTC",
+            duckdb_type_name(&self.data_type)
+        )))
+    }
+
+    /// Why a column that the user may take for numbers or dates is text.
+    fn why_text(&self, values: Values<'_>) -> Option<String> {
+        let (name, survey) = (&self.name, values.survey);
+        let outlier = survey.spoiled_kind().and_then(|(kind, tally)| Some((kind, tally.outlier()?)));
+        let misspelled =
+            survey.numbers.against(values.mark).filter(|_| !survey.is_text()).map(|value| ("numbers", value));
+        if let Some((kind, value)) = outlier.or(misspelled) {
+            Some(format!(
+                "{}: column `{name}` holds mostly {kind}, but is read as text because of {value}; pass --null if that \
+                 means no value, or --types {name}=VARCHAR",
+                value.place()
+            ))
+        } else if survey.quantities.is_unanimous() {
+            Some(format!("column `{name}` is read as text, because its numbers carry a unit or a currency sign"))
+        } else {
+            values.numbers().filter(|numbers| survey.has_strings && numbers.code.is_none()).map(|_| {
+                format!(
+                    "column `{name}` has numbers in strings, so it is read as text; --types {name}=DOUBLE converts them"
+                )
+            })
+        }
+    }
+
+    /// Settles the type once every file is taken in.
+    pub fn finish(&mut self, notices: &Notices) -> Result<()> {
+        let name = &self.name;
+        self.memory.only_blanks &= self.data_type == DataType::Null;
+        if self.memory.only_blanks {
+            self.data_type = DataType::Utf8;
+        }
+        if self.data_type.is_string() {
+            self.remarks.iter_mut().filter_map(Option::take).for_each(|remark| notices.add(remark));
+            return Ok(());
+        }
+        if let Some(error) = self.doubt.take() {
+            return Err(error);
+        }
+        let data_type = duckdb_type_name(&self.data_type);
+        if let Some(value) = self.placeholder.as_ref().filter(|_| !self.is_settled) {
+            return Err(value.place().error(format!(
+                "column `{name}` would be {data_type} but for {value}; pass --null '{}' if that means no value, or \
+                 --types {name}=VARCHAR",
+                value.value().trim()
+            )));
+        }
+        match self.filled_by.as_ref().filter(|_| self.has_stored_blanks) {
+            Some(file) => Err(file.error(format!(
+                "column `{name}` is {data_type} here, but the table holds it as text, because earlier files had only \
+                 \"\", NA or the like; load them all again with --replace-schema, or pass --types {name}=VARCHAR"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn names_a_date(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let words: Vec<_> = name.split(|c: char| !c.is_alphabetic()).collect();
+    let is_date = |word: &&str| {
+        (word.ends_with("date") && !["update", "candidate"].contains(word))
+            || word.ends_with("datum")
+            || ["timestamp", "datetime", "birthday", "dob", "fecha"].contains(word)
+    };
+    // `created_at` and `order day`, but not `sales_per_day`.
+    let ends_like_date = words.last().is_some_and(|word| ["day", "at", "on"].contains(word)) && !words.contains(&"per");
+    ends_like_date || words.iter().any(is_date)
+}
