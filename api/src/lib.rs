@@ -35,6 +35,7 @@ mod credentials;
 #[cfg(test)]
 mod fuzz;
 mod input;
+mod intake;
 mod limits;
 mod local;
 mod manifest;

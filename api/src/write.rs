@@ -1,10 +1,14 @@
 //! The ways to write a table, shared by the command line and `pond.toml`.
 
+use std::{fmt, str::FromStr};
+
 use clap::{Args, ValueEnum};
-use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows};
+use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows, WriteTable};
+use serde::{Deserialize, Serialize};
 
 /// How a table takes rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// The rows are the whole new state, and their difference from the old is logged
     Merge,
@@ -12,7 +16,7 @@ pub enum Mode {
     Append,
     /// The rows replace a plain table, which has no change log
     Overwrite,
-    /// The rows replace those with the same pk, or are added
+    /// The rows replace those with the same pk, or are added; of several with one pk, the last wins
     Upsert,
     /// The rows give the pks to remove
     Delete,
@@ -30,6 +34,30 @@ impl From<TableMode> for Mode {
     }
 }
 
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+/// How much of a table's history to keep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Retention<T> {
+    Limit(T),
+    All,
+}
+
+impl<T: FromStr<Err: fmt::Display>> FromStr for Retention<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "all" | "none" => Ok(Self::All),
+            _ => text.parse().map(Self::Limit).map_err(|error| format!("{error}; `all` removes the limit")),
+        }
+    }
+}
+
 /// How a table is keyed, kept and laid out.
 #[derive(Debug, Clone, Default, Args)]
 #[command(next_help_heading = "The table")]
@@ -37,12 +65,12 @@ pub struct TableOptions {
     /// The primary key [default: the table's]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub pk: Vec<String>,
-    /// Keep the changes of only the newest N runs
+    /// Keep the changes of only the newest N runs; `all` removes the limit
     #[arg(long, value_name = "N")]
-    pub retain_n: Option<u64>,
-    /// Keep the changes of only this long, such as 30d
+    pub retain_n: Option<Retention<u64>>,
+    /// Keep the changes of only this long, such as 30d; `all` removes the limit
     #[arg(long, value_name = "DURATION")]
-    pub retain_t: Option<humantime::Duration>,
+    pub retain_t: Option<Retention<humantime::Duration>>,
     /// Order the compacted table by these columns
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub cluster_by: Vec<String>,
@@ -55,6 +83,9 @@ pub struct TableOptions {
     /// Accept columns that are missing or have another type
     #[arg(long)]
     pub replace_schema: bool,
+    /// Whether no `cluster_by` means none, rather than the table's.
+    #[arg(skip)]
+    pub replaces_clustering: bool,
 }
 
 /// Chains onto a write those [`TableOptions`] of each group that were given. Direct writes and terminals are of
@@ -71,15 +102,19 @@ macro_rules! with_options {
         }
     };
     (@retention $write:ident, $options:expr) => {
-        if let Some(runs) = $options.retain_n {
-            $write = $write.retain_n(runs);
-        }
-        if let Some(time) = $options.retain_t {
-            $write = $write.retain_t(time.into());
-        }
+        $write = match $options.retain_n {
+            Some(Retention::Limit(runs)) => $write.retain_n(runs),
+            Some(Retention::All) => $write.clear_retain_n(),
+            None => $write,
+        };
+        $write = match $options.retain_t {
+            Some(Retention::Limit(time)) => $write.retain_t(time.into()),
+            Some(Retention::All) => $write.clear_retain_t(),
+            None => $write,
+        };
     };
     (@clustering $write:ident, $options:expr) => {
-        if !$options.cluster_by.is_empty() {
+        if !$options.cluster_by.is_empty() || $options.replaces_clustering {
             $write = $write.cluster_by(&$options.cluster_by);
         }
         if let Some(interleave) = $options.interleave {
@@ -101,7 +136,11 @@ pub async fn write_rows(pond: &Pond, table: &str, mode: Mode, options: &TableOpt
         Mode::Delete => pond.delete(table, rows),
         Mode::Zset => pond.apply_zset(table, rows),
     };
-    with_options!(write, options; pk, retention, clustering).await
+    with_table_options(write, options).await
+}
+
+pub fn with_table_options(write: WriteTable, options: &TableOptions) -> WriteTable {
+    with_options!(write, options; pk, retention, clustering)
 }
 
 /// A builder's terminal and its options.

@@ -62,6 +62,7 @@ mod builder;
 mod catchment;
 mod cluster;
 mod error;
+mod feed;
 mod full;
 #[doc(hidden)]
 pub mod internal;

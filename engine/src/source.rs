@@ -12,7 +12,7 @@ use ripple_planner::{
 use ripple_storage::{
     Env, Part, Pruner, Scan, Snapshot, Stamp, TableView, ZBatch,
     manifest::{Mode, Position, Table},
-    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX},
     schema::log_schema,
     store::Store,
 };
@@ -54,7 +54,7 @@ impl Source {
             let appended = pond.table(table)?.filter(|view| view.table().mode == Mode::Append);
             return Ok(pond.table(name)?.or_else(|| appended.map(empty)).map(|view| Self::new(view, true)));
         }
-        let hidden = names::strip_suffix(name, OFFSET_SUFFIX).is_some();
+        let hidden = names::is_hidden(name);
         Ok(pond.table(name)?.filter(|_| !hidden).map(|view| Self::new(view, false)))
     }
 

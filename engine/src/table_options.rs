@@ -7,8 +7,9 @@ use ripple_storage::{OnMismatch, Target, manifest::Clustering};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TableOptions {
     pub pk: Option<Vec<String>>,
-    pub retain_n: Option<u64>,
-    pub retain_t: Option<Duration>,
+    /// `Some(None)` removes the limit.
+    pub retain_n: Option<Option<u64>>,
+    pub retain_t: Option<Option<Duration>>,
     pub cluster_by: Option<Vec<String>>,
     pub interleave: Option<bool>,
     pub cluster_bits: Option<u32>,
@@ -35,8 +36,8 @@ impl TableOptions {
         Target {
             cast: ripple_planner::cast_as_sql,
             pk: self.pk.clone(),
-            retain_runs: self.retain_n.map(Some),
-            retain_micros: self.retain_t.map(|time| Some(time.as_micros().try_into().unwrap_or(i64::MAX))),
+            retain_runs: self.retain_n,
+            retain_micros: self.retain_t.map(|time| time.map(|time| time.as_micros().try_into().unwrap_or(i64::MAX))),
             clustering: clustered.then(|| Clustering {
                 columns: self.cluster_by.clone().unwrap_or_default(),
                 interleave: self.interleave.unwrap_or(true),
@@ -72,13 +73,25 @@ macro_rules! table_options {
     (@retention) => {
         /// Keeps the changes of only the newest `runs` runs that changed the table. Its rows are never trimmed.
         pub fn retain_n(mut self, runs: u64) -> Self {
-            self.request.options.retain_n = Some(runs);
+            self.request.options.retain_n = Some(Some(runs));
+            self
+        }
+
+        /// Removes the limit that an earlier `retain_n` gave the table.
+        pub fn clear_retain_n(mut self) -> Self {
+            self.request.options.retain_n = Some(None);
             self
         }
 
         /// Keeps the changes of only the last `time`. With `retain_n` too, the stricter wins.
         pub fn retain_t(mut self, time: std::time::Duration) -> Self {
-            self.request.options.retain_t = Some(time);
+            self.request.options.retain_t = Some(Some(time));
+            self
+        }
+
+        /// Removes the limit that an earlier `retain_t` gave the table.
+        pub fn clear_retain_t(mut self) -> Self {
+            self.request.options.retain_t = Some(None);
             self
         }
     };

@@ -18,6 +18,21 @@ pub const CHANGELOG_SUFFIX: &str = "__changelog";
 pub const DROPLOG_SUFFIX: &str = "__droplog";
 /// Ends the name of the hidden difference between an append output's result and its table.
 pub const OFFSET_SUFFIX: &str = "__offset";
+/// Ends the name of the hidden record of the files that a table has taken. No user's table has a dot in its name.
+pub const FILES_SUFFIX: &str = ".files";
+/// Ends the name of the hidden copies of those files' rows.
+pub const FILE_ROWS_SUFFIX: &str = ".rows";
+pub(crate) const HIDDEN_SUFFIXES: [&str; 3] = [OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX];
+
+/// Whether only Ripple itself reads the table `name`.
+pub fn is_hidden(name: &str) -> bool {
+    HIDDEN_SUFFIXES.iter().any(|suffix| strip_suffix(name, suffix).is_some())
+}
+
+/// The key of the note in which format 1 recorded the files of `table`.
+pub fn load_note(table: &str) -> String {
+    format!("_ripple/load/{}", table.to_lowercase())
+}
 
 /// Whether two names are the same in any letter case.
 pub fn same(a: &str, b: &str) -> bool {

@@ -84,7 +84,7 @@ impl Snapshot {
         let mut found = self.bare_tables()?;
         found.retain(|bare| self.manifest.table(bare).is_none());
         found.extend(self.manifest.tables.keys().cloned());
-        found.retain(|name| names::strip_suffix(name, names::OFFSET_SUFFIX).is_none());
+        found.retain(|name| !names::is_hidden(name));
         found.sort();
         Ok(found)
     }

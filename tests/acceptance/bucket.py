@@ -121,7 +121,38 @@ def load_ripples_read_each_object_only_when_it_is_new(engine: RippleRun, client:
     client.delete_file(f"{BUCKET}/feed/a.csv")
     expect(run() == {"once": ("read", 2), "whole": ("read", 1)}, "a new object was not taken")
     drop("b[1] %é", 3)
-    expect(run() == {"once": ("left", 2), "whole": ("read", 1)}, "a replaced object was misjudged")
+    try:
+        engine.call("run", engine.folder)
+    except Refused as error:
+        expect("has changed since it was appended" in str(error), f"a replaced object gave {error}")
+    else:
+        expect(False, "a replaced object was not refused")
+
+
+def folders_load_as_other_tools_write_them(engine: RippleRun, client: pyarrow.fs.S3FileSystem) -> None:
+    def put(key: str, contents: bytes) -> None:
+        with client.open_output_stream(f"{BUCKET}/{key}") as out:
+            out.write(contents)
+
+    client.create_dir(f"{BUCKET}/hive/day=0")
+    for number in range(200):
+        put(f"hive/day={number % 4}/part-{number}.csv", f"n,item\n{number},pen\n".encode())
+    for other in ("_SUCCESS", "_temporary/0/part-0.csv", "day=1/.part-1.csv.crc"):
+        put(f"hive/{other}", b"n,item\n-1,wrong\n")
+    for spelling in ("hive", "hive/", "hive/*", "hive/day=*/*", "hive/**/*.csv"):
+        engine.call("load", "hive.t", f"s3://{BUCKET}/{spelling}", "--mode", "overwrite")
+        totals = engine.query("SELECT count(*) AS n, sum(day)::BIGINT AS days FROM hive.t").to_pylist()
+        expect(totals == [{"n": 200, "days": 300}], f"{spelling} gave {totals}")
+
+    put("delta/_delta_log/0.json", b"{}")
+    put("delta/day=1/part-0.parquet", b"PAR1")
+    for spelling in ("delta", "delta/*/*.parquet", "delta/day=1/", "delta/day=1/part-0.parquet"):
+        try:
+            engine.call("load", "hive.delta", f"s3://{BUCKET}/{spelling}", "--mode", "overwrite")
+        except Refused as error:
+            expect("is a Delta table" in str(error), f"{spelling} gave {error}")
+        else:
+            expect(False, f"{spelling} was read as plain Parquet")
 
 
 def bad_settings_are_errors_without_secrets(engine: RippleRun, _: pyarrow.fs.S3FileSystem) -> None:
@@ -141,6 +172,7 @@ def main(binary: str, weed: str, *scripts: str) -> int:
         racing_writers_lose_no_update,
         large_files_and_long_listings_work,
         load_ripples_read_each_object_only_when_it_is_new,
+        folders_load_as_other_tools_write_them,
         bad_settings_are_errors_without_secrets,
     ]
     failed = 0

@@ -3,84 +3,142 @@
 use std::{
     fmt,
     fs::File,
-    io::{self, Read},
+    io::{self, BufReader, Read, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
-use tempfile::TempDir;
+use ripple_engine::{Error, ErrorKind, Result, internal::blocking};
 
 use super::{
-    bucket::{self, Matches},
-    paths::{as_url, no_match},
+    bucket::side_by_side,
+    contents::{Contents, Spool},
+    folders::Partition,
+    listing::{Listed, Listing, STANDARD_INPUT},
+    stamp::Stamp,
+    writers::{Stakes, still_being_written, wait_for_writers},
 };
 
-/// A file that can be read more than once.
+/// One version of a file, which can be read more than once.
 #[derive(Debug, Clone)]
 pub struct InputFile {
     name: Arc<str>,
-    path: PathBuf,
-    /// Holds what came from a pipe or an object store.
-    _spool: Option<Arc<TempDir>>,
+    origin: Origin,
+    partitions: Arc<[Partition]>,
+    /// Shared by the files of one load.
+    spool: Arc<Spool>,
+}
+
+#[derive(Debug, Clone)]
+enum Origin {
+    /// The first `size` bytes of a local file. It is opened only while it is read, since there may be thousands.
+    Local { path: PathBuf, stamp: Stamp, size: u64 },
+    /// What came from a pipe or a bucket.
+    Copy(Contents),
 }
 
 impl InputFile {
-    /// The file at `path` or, for a URL, copies of the objects that it names. Its last part may be a glob.
-    pub fn all(path: &Path) -> Result<Vec<Self>> {
-        let Some(url) = as_url(path) else { return Ok(vec![Self::new(path)?]) };
-        let Matches { parent, store, objects } = bucket::find(url)?;
-        if objects.is_empty() {
-            return Err(no_match(path));
-        }
-        let spool = Arc::new(TempDir::new().map_err(|error| Error::wrap(ErrorKind::Input, error).context(url))?);
-        let copies = objects.iter().enumerate().map(|(number, object)| {
-            let path = spool.path().join(number.to_string());
-            store.download(&object.name, &path)?;
-            Ok(Self { name: format!("{parent}/{}", object.name).into(), path, _spool: Some(spool.clone()) })
-        });
-        copies.collect()
-    }
-
-    /// The file at `path`; `-` is standard input.
+    /// The one file at `path`.
     pub fn new(path: &Path) -> Result<Self> {
-        let file = Self { name: path.display().to_string().into(), path: path.to_owned(), _spool: None };
-        if path == Path::new("-") {
-            return Self { name: "standard input".into(), ..file }.spooled(io::stdin());
+        let files = Self::fetch(&Listing::new(Path::new(""), &[path.to_owned()])?.complete()?)?;
+        let several = |_| Error::new(ErrorKind::Input, format!("{} is not one file", path.display()));
+        <[Self; 1]>::try_from(files).map(|[file]| file).map_err(several)
+    }
+
+    /// The files that `patterns` name from the folder `base`, once they are written. Each pattern must name some.
+    pub async fn find(base: &Path, patterns: &[PathBuf], stakes: Stakes) -> Result<Vec<Self>> {
+        let base = base.to_owned();
+        let patterns = patterns.to_vec();
+        blocking(move || {
+            let mut files = Listing::new(&base, &patterns)?.complete()?;
+            match wait_for_writers(&mut files, stakes).first() {
+                Some(unfinished) => Err(still_being_written(&files[*unfinished])),
+                None => Self::fetch(&files),
+            }
+        })
+        .await
+    }
+
+    /// The versions that were listed. Pipes are copied, and objects are downloaded side by side. It blocks.
+    pub fn fetch(files: &[Listed]) -> Result<Vec<Self>> {
+        let spool = Arc::default();
+        if files.iter().any(|file| file.remote.is_some()) {
+            return side_by_side(files, |file| Self::fetch_one(file, &spool));
         }
-        match path.metadata() {
-            Ok(found) if found.is_file() => Ok(file),
-            Ok(found) if found.is_dir() => {
-                Err(file.error(format!("this is a folder; name its files, as in '{}'", path.join("*.csv").display())))
+        files.iter().map(|file| Self::fetch_one(file, &spool)).collect()
+    }
+
+    fn fetch_one(listed: &Listed, spool: &Arc<Spool>) -> Result<Self> {
+        let is_stdin = listed.path == Path::new(STANDARD_INPUT);
+        let name = if is_stdin { "standard input".to_owned() } else { listed.path.display().to_string() };
+        let failed = |error| Error::new(ErrorKind::Input, format!("{name}: {error}"));
+        let copy = |pipe: &mut dyn Read| spool.copy(|out| io::copy(pipe, out).map(drop)).map_err(failed);
+        let origin = match (&listed.remote, listed.stamp) {
+            (Some(remote), _) => Origin::Copy(remote.download(spool)?.ok_or_else(|| changed_while_read(&name))?),
+            _ if is_stdin => Origin::Copy(copy(&mut io::stdin())?),
+            (None, Some(stamp)) => Origin::Local { path: listed.path.clone(), stamp, size: stamp.bytes() },
+            (None, None) => Origin::Copy(copy(&mut File::open(&listed.path).map_err(failed)?)?),
+        };
+        Ok(Self { name: name.into(), origin, partitions: listed.partitions.as_slice().into(), spool: spool.clone() })
+    }
+
+    /// Its bytes as they are stored.
+    pub fn raw(&self) -> Result<Contents> {
+        match &self.origin {
+            Origin::Local { path, size, .. } => {
+                Ok(Contents::new(Arc::new(File::open(path).map_err(|error| self.error(error))?), 0..*size))
             }
-            Ok(_) => file.clone().spooled(file.raw()?),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(file.error(format!("no such file{}", nearest_file(path))))
-            }
-            Err(error) => Err(file.error(error)),
+            Origin::Copy(contents) => Ok(contents.clone()),
         }
     }
 
-    pub fn spooled(self, mut pipe: impl Read) -> Result<Self> {
-        let spool = TempDir::new().map_err(|error| self.error(error))?;
-        let path = spool.path().join("piped");
-        File::create(&path).and_then(|mut copy| io::copy(&mut pipe, &mut copy)).map_err(|error| self.error(error))?;
-        Ok(Self { name: self.name, path, _spool: Some(Arc::new(spool)) })
-    }
-
-    pub fn raw(&self) -> Result<File> {
-        File::open(&self.path).map_err(|error| self.error(error))
+    pub fn size(&self) -> u64 {
+        match &self.origin {
+            Origin::Local { size, .. } => *size,
+            Origin::Copy(contents) => contents.size(),
+        }
     }
 
     /// The columns that its folders' names give.
-    pub fn partitions(&self) -> &[(String, Option<String>)] {
-        &[]
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
     }
 
-    /// The files at `paths`.
-    pub async fn find(paths: Vec<PathBuf>) -> Result<Vec<Self>> {
-        let find = move || Ok(paths.iter().map(|path| Self::all(path)).collect::<Result<Vec<_>>>()?.concat());
-        ripple_engine::internal::blocking(find).await
+    /// Only its first `size` bytes.
+    pub fn prefix(&self, size: u64) -> Self {
+        let size = size.min(self.size());
+        let origin = match self.origin.clone() {
+            Origin::Local { path, stamp, .. } => Origin::Local { path, stamp, size },
+            Origin::Copy(contents) => Origin::Copy(contents.prefix(size)),
+        };
+        Self { origin, ..self.clone() }
+    }
+
+    /// A file of the same name that holds what `reader` gives.
+    pub fn spooled(self, mut reader: impl Read) -> Result<Self> {
+        self.rewritten(|out| io::copy(&mut reader, out).map(drop))
+    }
+
+    /// A file of the same name that holds what `fill` writes.
+    pub(super) fn rewritten(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
+        let contents = self.spool.copy(fill).map_err(|error| self.error(error))?;
+        Ok(Self { origin: Origin::Copy(contents), ..self.clone() })
+    }
+
+    /// The CRC-32 of its bytes.
+    pub fn checksum(&self) -> Result<u32> {
+        let mut sum = flate2::CrcWriter::new(io::sink());
+        let mut bytes = BufReader::with_capacity(1 << 16, self.raw()?);
+        io::copy(&mut bytes, &mut sum).map_err(|error| self.unreadable(error))?;
+        Ok(sum.crc().sum())
+    }
+
+    /// Fails if it is no longer the version that was listed. What was read of it may then be of two versions.
+    pub fn check_unchanged(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Local { path, stamp, .. } if Stamp::of(path) != Some(*stamp) => Err(changed_while_read(&self.name)),
+            _ => Ok(()),
+        }
     }
 
     /// A line of this file.
@@ -105,15 +163,9 @@ impl fmt::Display for InputFile {
     }
 }
 
-/// A suggestion among the neighbours of a missing file.
-fn nearest_file(path: &Path) -> String {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let wanted = path.file_name().unwrap_or_default().to_string_lossy();
-    Some(did_you_mean(&wanted, names.iter().map(String::as_str)))
-        .filter(|nearest| !nearest.is_empty())
-        .unwrap_or_else(|| "; check the path".into())
+fn changed_while_read(name: &str) -> Error {
+    let advice = "load it again once it is complete";
+    Error::new(ErrorKind::Input, format!("{name}: it changed while it was read, so nothing was loaded; {advice}"))
 }
 
 /// A line of an input file.

@@ -1,85 +1,249 @@
-//! Which files some patterns name now, and whether each has changed, without reading them.
+//! Which files some paths, globs, folders and URLs name now. Nothing here reads a file, but every call blocks.
 
 use std::{
     collections::HashSet,
+    fs,
+    io::ErrorKind as IoErrorKind,
     path::{Path, PathBuf},
 };
 
-use ripple_engine::Result;
-use serde::{Deserialize, Serialize};
+use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
 
 use super::{
-    bucket,
-    paths::{GLOB_MARKS, as_url, matching, without_dots},
+    bucket::{Buckets, Remote},
+    folders::{DELTA_LOG, Partition, is_job_marker, may_belong_to_delta, partitions},
+    paths::{anchor, as_url, name_order, path_text, real_path, relative_path, resolve},
+    pattern::{Entry, GLOB_MARKS, Pattern},
+    stamp::{Inode, Stamp},
 };
+use crate::credentials::hide_in_error;
 
-/// A file or an object.
-#[derive(Debug)]
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
+
+/// A file, a pipe or an object.
+#[derive(Debug, Clone)]
 pub struct Listed {
-    /// What to open, to read it alone.
+    /// Its path as its pattern spells it, or its URL.
     pub path: PathBuf,
-    /// Its path as its pattern spells it, which is the same from whichever folder the process runs in.
-    pub key: String,
-    /// `None` if it is missing.
+    /// The one path that all spellings of it share.
+    pub real_path: PathBuf,
+    /// Which pattern found it.
+    pub pattern: usize,
+    /// Its path from the folder that the pattern starts with.
+    pub name: String,
+    /// `None` for a pipe.
     pub stamp: Option<Stamp>,
+    pub inode: Option<Inode>,
+    pub partitions: Vec<Partition>,
+    pub(super) remote: Option<Remote>,
 }
 
-/// A size, and a number that differs whenever the contents may.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Stamp(u64, i64);
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        let metadata = path.metadata().ok()?;
-        // Unlike the time of modification, this one cannot be carried over by a copy.
-        #[cfg(unix)]
-        let changed = {
-            use std::os::unix::fs::MetadataExt;
-            metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec())
-        };
-        #[cfg(not(unix))]
-        let changed = metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos() as i64;
-        Some(Self(metadata.len(), changed))
-    }
-
-    pub fn bytes(self) -> u64 {
-        self.0
+impl Listed {
+    /// Looks at a local file again.
+    pub(super) fn refresh(&mut self) {
+        self.stamp = Stamp::of(&self.path);
+        self.inode = Inode::of(&self.path);
     }
 }
 
-/// What `patterns` name from the folder `base`, each once. One that is no glob is listed even if it is missing. It blocks.
-pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
-    let mut all = Vec::new();
-    for pattern in patterns {
-        all.extend(as_url(pattern).map_or_else(|| files(base, pattern), objects)?);
-    }
-    let mut seen = HashSet::new();
-    all.retain(|listed| seen.insert(listed.key.clone()));
-    Ok(all)
+/// What some patterns name.
+pub struct Listing {
+    /// Each file once: pattern by pattern, and in order of name.
+    pub files: Vec<Listed>,
+    pub unmatched: Vec<Unmatched>,
 }
 
-fn files(base: &Path, pattern: &Path) -> Result<Vec<Listed>> {
-    let start = if pattern.is_absolute() || pattern.starts_with("~") { PathBuf::new() } else { without_dots(base) };
-    let listed = |path: PathBuf| {
-        let whole = without_dots(&path);
-        let key = whole.strip_prefix(&start).unwrap_or(&whole).to_string_lossy().into_owned();
-        Listed { key, stamp: Stamp::of(&path), path }
-    };
-    Ok(matching(base, pattern)?.into_iter().map(listed).collect())
+/// A pattern that names no file.
+pub struct Unmatched {
+    pub pattern: usize,
+    /// Whether it is a plain path with nothing there, rather than a glob or a folder with no file yet.
+    pub is_missing: bool,
+    pub error: Error,
 }
 
-fn objects(url: &str) -> Result<Vec<Listed>> {
-    let found = match bucket::find(url) {
-        // Reading it will say what is wrong.
-        Err(_) if !url.contains(GLOB_MARKS) => {
-            return Ok(vec![Listed { path: url.into(), key: url.to_owned(), stamp: None }]);
+impl Listing {
+    /// What `patterns` name from the folder `base`.
+    pub fn new(base: &Path, patterns: &[PathBuf]) -> Result<Self> {
+        let mut lister =
+            Lister { base, real_base: real_path(base), buckets: Buckets::default(), plain: HashSet::new() };
+        let mut listing = Self { files: Vec::new(), unmatched: Vec::new() };
+        for (index, pattern) in patterns.iter().enumerate() {
+            if patterns.len() > 1 && pattern.file_name().and_then(|name| name.to_str()).is_some_and(is_job_marker) {
+                continue;
+            }
+            let mut files = match as_url(pattern) {
+                Some(url) => lister.objects(index, url)?,
+                None => lister.files(index, pattern)?,
+            };
+            if files.is_empty() {
+                listing.unmatched.push(unmatched(index, base, pattern));
+            }
+            files.sort_by_cached_key(|file| name_order(&file.name));
+            listing.files.extend(files);
         }
-        found => found?,
+        listing.remove_repeats();
+        Ok(listing)
+    }
+
+    /// A link such as `latest.csv` gives way to the file that it points to, whose name has its place in the order.
+    fn remove_repeats(&mut self) {
+        let is_link = |file: &Listed| file.remote.is_none() && file.path.is_symlink();
+        let direct: HashSet<_> =
+            self.files.iter().filter(|file| !is_link(file)).map(|file| file.real_path.clone()).collect();
+        let mut seen = HashSet::new();
+        self.files
+            .retain(|file| !(is_link(file) && direct.contains(&file.real_path)) && seen.insert(file.real_path.clone()));
+    }
+
+    /// The files, provided that each pattern names some.
+    pub fn complete(self) -> Result<Vec<Listed>> {
+        self.unmatched.into_iter().next().map_or(Ok(self.files), |unmatched| Err(unmatched.error))
+    }
+}
+
+/// The files that `patterns` name from the folder `base`, if any.
+pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
+    Ok(Listing::new(base, patterns)?.files)
+}
+
+struct Lister<'a> {
+    base: &'a Path,
+    real_base: PathBuf,
+    buckets: Buckets,
+    /// The local folders that are known to be no Delta tables.
+    plain: HashSet<PathBuf>,
+}
+
+impl Lister<'_> {
+    fn objects(&mut self, pattern: usize, url: &str) -> Result<Vec<Listed>> {
+        let found = self.buckets.find(url)?;
+        if let Some(table) = found.delta_table {
+            return Err(delta_error(&table));
+        }
+        let listed = |(name, remote): (PathBuf, Remote)| {
+            let path = PathBuf::from(remote.url());
+            Listed {
+                real_path: path.clone(),
+                pattern,
+                name: path_text(&name),
+                stamp: Some(remote.stamp()),
+                inode: None,
+                partitions: partitions(&path),
+                remote: Some(remote),
+                path,
+            }
+        };
+        Ok(found.objects.into_iter().map(listed).collect())
+    }
+
+    /// A path that exists is never a glob.
+    fn files(&mut self, index: usize, pattern: &Path) -> Result<Vec<Listed>> {
+        let (start, rest) = anchor(self.base, pattern);
+        let path = start.join(rest);
+        let (folder, pattern) = match rest.to_str().filter(|text| text.contains(GLOB_MARKS)) {
+            _ if path.is_dir() => (path, Pattern::whole_folder()),
+            _ if path == Path::new(STANDARD_INPUT) || !is_absent(&path) => {
+                let name = PathBuf::from(path.file_name().unwrap_or_default());
+                return Ok(vec![self.file(index, path, &name)?]);
+            }
+            Some(glob) => {
+                let (folder, pattern) = Pattern::parse(glob).map_err(|error| failure(&path, error))?;
+                (start.join(folder), pattern)
+            }
+            None => return Ok(Vec::new()),
+        };
+        let found = pattern.walk(|level| level.iter().map(|below| list_folder(&folder.join(below))).collect())?;
+        found.into_iter().map(|(name, ())| self.file(index, folder.join(&name), &name)).collect()
+    }
+
+    fn file(&mut self, pattern: usize, path: PathBuf, name: &Path) -> Result<Listed> {
+        let real_path = real_path(&path);
+        for spelling in [&path, &real_path].into_iter().filter(|spelling| may_belong_to_delta(spelling)) {
+            // The folders that a `..` leaves are not above the file.
+            for folder in spelling.ancestors().skip(1).take_while(|folder| folder.file_name().is_some()) {
+                if self.plain.insert(folder.to_owned()) && folder.join(DELTA_LOG).is_dir() {
+                    return Err(delta_error(&folder.display().to_string()));
+                }
+            }
+        }
+        // The folders above the project count only if the pattern names them. A link may have them on either side.
+        let spelled = path.strip_prefix(self.base).unwrap_or(&path);
+        let spelled = if spelled.is_relative() { spelled } else { name };
+        let below_dots = spelled.ancestors().find(|ancestor| ancestor.ends_with(".."));
+        let spelled = below_dots.and_then(|dots| spelled.strip_prefix(dots).ok()).unwrap_or(spelled);
+        let from_base = relative_path(&self.real_base, &real_path);
+        let columns = std::cmp::max_by_key(partitions(&from_base), partitions(spelled), Vec::len);
+        let name = path_text(name);
+        let mut listed =
+            Listed { path, real_path, pattern, name, stamp: None, inode: None, partitions: columns, remote: None };
+        listed.refresh();
+        Ok(listed)
+    }
+}
+
+/// Any other failure, such as a refused permission, is left for the attempt to read it.
+fn is_absent(path: &Path) -> bool {
+    let kind = path.symlink_metadata().err().map(|error| error.kind());
+    matches!(kind, Some(IoErrorKind::NotFound | IoErrorKind::NotADirectory | IoErrorKind::InvalidFilename))
+}
+
+fn list_folder(folder: &Path) -> Result<Vec<Entry<()>>> {
+    let entries = match fs::read_dir(Path::new(".").join(folder)) {
+        Err(error) if matches!(error.kind(), IoErrorKind::NotFound | IoErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
+        entries => entries.map_err(|error| failure(folder, error))?,
     };
-    let listed = found.objects.iter().map(|object| Listed {
-        path: format!("{}/{}", found.parent, glob::Pattern::escape(&object.name)).into(),
-        key: format!("{}/{}", found.parent, object.name),
-        stamp: Some(Stamp(object.bytes, object.identity.cast_signed())),
-    });
-    Ok(listed.collect())
+    let mut found = Vec::new();
+    for entry in entries {
+        let entry = entry.map_err(|error| failure(folder, error))?;
+        let kind = entry.file_type().map_err(|error| failure(&entry.path(), error))?;
+        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        let leads_back = is_folder && kind.is_symlink() && real_path(folder).starts_with(real_path(&entry.path()));
+        if !leads_back {
+            found.push(Entry { name: entry.file_name(), is_folder, details: () });
+        }
+    }
+    Ok(found)
+}
+
+fn unmatched(index: usize, base: &Path, pattern: &Path) -> Unmatched {
+    let path = resolve(base, pattern);
+    let text = pattern.to_string_lossy();
+    let shown = path.display();
+    let is_folder = path.is_dir() || (as_url(pattern).is_some() && text.ends_with('/'));
+    let is_missing = !is_folder && !text.contains(GLOB_MARKS);
+    let message = if is_folder {
+        let example = path.join("*.txt");
+        format!("{shown} holds no file that is named as data; name its files, as in '{}'", example.display())
+    } else if is_missing {
+        format!("{shown}: no such file{}", nearest_file(&path))
+    } else {
+        format!("no file matches {shown}; check the pattern")
+    };
+    Unmatched { pattern: index, is_missing, error: hide_in_error(Error::new(ErrorKind::Input, message)) }
+}
+
+/// A suggestion among the neighbours of a missing file.
+fn nearest_file(path: &Path) -> String {
+    let folder = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let wanted = path.file_name().unwrap_or_default().to_string_lossy();
+    Some(did_you_mean(&wanted, names.iter().map(String::as_str)))
+        .filter(|nearest| !nearest.is_empty())
+        .unwrap_or_else(|| "; check the path".into())
+}
+
+fn delta_error(table: &str) -> Error {
+    let message = format!(
+        "{table} is a Delta table: only its {DELTA_LOG} says which of its files and rows are current, so they cannot be \
+         read as plain Parquet; export the table's rows to another folder with a tool that reads Delta"
+    );
+    Error::new(ErrorKind::Input, message)
+}
+
+fn failure(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Input, format!("{}: {cause}", path.display()))
 }

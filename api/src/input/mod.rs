@@ -11,8 +11,11 @@ mod bucket;
 mod cast;
 mod columnar;
 mod columns;
+mod contents;
 mod csv;
+pub mod debezium;
 mod file;
+mod folders;
 mod json;
 mod listing;
 mod notices;
@@ -20,9 +23,11 @@ mod observed;
 pub mod options;
 mod part;
 mod paths;
+mod pattern;
 mod plan;
 mod reader;
 mod source;
+mod stamp;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -30,6 +35,7 @@ mod text_file;
 pub mod types;
 mod workbook;
 mod workers;
+mod writers;
 
 use arrow::array::RecordBatch;
 use ripple_engine::Result;
@@ -37,12 +43,15 @@ use ripple_engine::Result;
 pub use self::{
     cast::cast_as_asked,
     file::InputFile,
-    listing::{Listed, Stamp, list},
+    folders::{Partition, partitions},
+    listing::{Listed, Listing, list},
     observed::{guess_input, observed_rows, open_input},
-    paths::{expand, resolve},
+    paths::{name_order, path_text, real_path, relative_path, resolve, undo_shell_order},
     plan::Target,
     reader::{Depth, Input},
+    stamp::{Inode, Stamp},
     text::moment::parse_instant,
+    writers::{Stakes, is_line_boundary, still_being_written, wait_for_writers},
 };
 
 const BATCH_ROWS: usize = 8192;

@@ -12,10 +12,9 @@ use crate::limits;
 pub fn open_sheet(source: &Source, wanted: Option<&str>) -> Result<(Source, usize)> {
     let file = &source.file;
     guarded(file, || {
-        let mut workbook =
-            open_workbook_auto_from_rs(std::sync::Arc::new(source.seekable()?.raw()?)).map_err(|_| {
-                file.error("not a whole workbook, or one with a password; fetch it again, or save the sheet as CSV")
-            })?;
+        let mut workbook = open_workbook_auto_from_rs(source.seekable()?.raw()?).map_err(|_| {
+            file.error("not a whole workbook, or one with a password; fetch it again, or save the sheet as CSV")
+        })?;
         let name = choose_sheet(file, &mut workbook, wanted)?;
         let mut csv = SheetWriter {
             out: BufWriter::new(tempfile::tempfile().map_err(|error| file.error(error))?),

@@ -7,7 +7,7 @@ use ripple_engine::{Catchment, Purpose, Query, Result, Rows};
 
 use super::Local;
 use crate::{
-    input::{self, InputFile, Target, observed_rows, open_input, options::ReadOptions},
+    input::{self, InputFile, Stakes, Target, observed_rows, open_input, options::ReadOptions},
     names::select_all,
 };
 
@@ -35,13 +35,8 @@ impl Hydration {
     }
 
     pub(super) async fn files(&self, patterns: &[PathBuf], read: &ReadOptions) -> Result<Rows> {
-        let input = open_input(
-            InputFile::find(input::expand(&self.dir, patterns)?).await?,
-            read,
-            Target::default(),
-            &self.local.observer,
-        )
-        .await?;
+        let files = InputFile::find(&self.dir, patterns, Stakes::LateRows).await?;
+        let input = open_input(files, read, Target::default(), &self.local.observer).await?;
         Ok(observed_rows(&input, &self.target, &self.local.observer))
     }
 

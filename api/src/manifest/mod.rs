@@ -18,7 +18,7 @@ pub use self::{
     document::alternatives,
     local::{Origin, PuddleEntry, TestEntry},
     options::with_keys_for_flags,
-    ripples::{Load, RippleEntry, Work},
+    ripples::{RippleEntry, Work},
     source::{Location, Source},
     steps::{Chain, Step},
 };

@@ -13,7 +13,7 @@ use crate::{
         options::{ColumnTypes, ReadOptions},
         types::parse_type,
     },
-    write::{Mode, TableOptions},
+    write::{Mode, Retention, TableOptions},
 };
 
 pub const READ_KEYS: &[&str] = &[
@@ -67,7 +67,7 @@ pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
 /// `error`, which is about files that `pond.toml` names, with a word on how to give any flag that it suggests.
 pub fn with_keys_for_flags(error: Error) -> Error {
     let message = error.to_string();
-    if error.kind() != ErrorKind::Input || !message.contains(" --") {
+    if error.kind() != ErrorKind::Input || !message.contains(" --") || message.contains("pond.toml") {
         return error;
     }
     let help = "in pond.toml a flag is a key, so --date-order dmy is date_order = \"dmy\"";
@@ -91,12 +91,13 @@ pub fn table_keys(mode: Mode) -> &'static [&'static str] {
 pub fn table_options(section: &Section<'_>) -> Result<TableOptions> {
     Ok(TableOptions {
         pk: section.names("pk")?,
-        retain_n: section.optional("retain_n", Entry::count)?,
+        retain_n: section.optional("retain_n", Entry::count)?.map(Retention::Limit),
         retain_t: section.optional("retain_t", Entry::parsed)?,
         cluster_by: section.names("cluster_by")?,
         interleave: section.optional("interleave", Entry::flag)?,
         cluster_bits: section.optional("cluster_bits", Entry::count)?,
         replace_schema: section.optional("replace_schema", Entry::flag)?.unwrap_or(false),
+        replaces_clustering: false,
     })
 }
 

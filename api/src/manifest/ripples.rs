@@ -11,19 +11,21 @@ use ripple_engine::{
 };
 
 use super::{
-    document::Entry,
+    document::{Entry, Section},
     options::{self, Query, READ_KEYS, read_options, table_keys, table_options},
     source::Location,
     steps::{Chain, terminal, terminal_keys},
 };
 use crate::{
-    input::options::ReadOptions,
+    intake::{ChangeOptions, Load},
     names,
-    write::{Mode, TableOptions, Terminal},
+    write::{Mode, Retention, TableOptions, Terminal},
 };
 
 const ORDER_KEYS: &[&str] = &["parents", "reads"];
 const MODES: &[Mode] = &[Mode::Merge, Mode::Append, Mode::Overwrite];
+const LOAD_MODES: &[Mode] = &[Mode::Merge, Mode::Upsert, Mode::Append, Mode::Overwrite];
+const CHANGE_KEYS: &[&str] = &["order_by", "delete_column", "delete_value"];
 
 /// A Ripple as `pond.toml` defines it.
 #[derive(Debug, Clone)]
@@ -43,17 +45,6 @@ pub enum Work {
     Load(Load),
 }
 
-/// Files to keep a table in step with.
-#[derive(Debug, Clone)]
-pub struct Load {
-    pub table: String,
-    /// Relative to the Pond's folder.
-    pub patterns: Vec<PathBuf>,
-    pub mode: Mode,
-    pub options: TableOptions,
-    pub read: ReadOptions,
-}
-
 impl RippleEntry {
     pub fn parse(entry: Entry<'_>, pond: &str, dir: &Path) -> Result<Self> {
         let (name, section) = (entry.key().to_owned(), entry.section()?);
@@ -66,13 +57,7 @@ impl RippleEntry {
                 let reads = chain.reads();
                 (Work::Steps(chain), reads)
             }
-            "load" => {
-                let mode = options::mode(&section, MODES)?;
-                section.allow(&owner, &[&["load", "write"], table_keys(mode), READ_KEYS, ORDER_KEYS])?;
-                let patterns = paths(kind)?;
-                let (options, read) = (table_options(&section)?, read_options(&section)?);
-                (Work::Load(Load { table: table_name(entry)?, patterns, mode, options, read }), Vec::new())
-            }
+            "load" => (Work::Load(load(table_name(entry)?, kind, &section, &owner)?), Vec::new()),
             key => {
                 let mode = options::mode(&section, MODES)?;
                 // Duckstring's manifests may give a plain table a pk, which has no effect.
@@ -94,11 +79,14 @@ impl RippleEntry {
     pub fn parse_static(entry: Entry<'_>) -> Result<Self> {
         let (name, section) = (entry.key().to_owned(), entry.section()?);
         let owner = format!("[static.{name}]");
-        section.allow(&owner, &[&["path"], READ_KEYS])?;
+        section.allow(&owner, &[&["path", "allow_empty"], READ_KEYS])?;
         let load = Load {
             table: table_name(entry)?,
             patterns: paths(section.required(&owner, "path")?)?,
             mode: Mode::Overwrite,
+            is_mode_given: true,
+            allow_empty: allow_empty(&section)?,
+            changes: ChangeOptions::default(),
             // The file is part of the definition, so its columns are too.
             options: TableOptions { replace_schema: true, ..TableOptions::default() },
             read: read_options(&section)?,
@@ -118,6 +106,42 @@ impl RippleEntry {
             Work::Query { .. } | Work::Load(_) => vec![self.name.clone()],
         }
     }
+}
+
+/// A `load` Ripple, whose `patterns` are in `section`.
+fn load(table: String, patterns: Entry<'_>, section: &Section<'_>, owner: &str) -> Result<Load> {
+    let mode = options::mode(section, LOAD_MODES)?;
+    if let Some(entry) = CHANGE_KEYS.iter().find_map(|key| section.get(key)).filter(|_| mode != Mode::Upsert) {
+        return Err(entry.key_location().error(format!("`{}` needs write = \"upsert\"", entry.key())));
+    }
+    section.allow(owner, &[&["load", "write", "allow_empty"], table_keys(mode), CHANGE_KEYS, READ_KEYS, ORDER_KEYS])?;
+    if section.get("delete_value").is_some() {
+        section.required(&format!("{owner}, which has `delete_value`,"), "delete_column")?;
+    }
+    let changes = ChangeOptions {
+        order_by: section.optional("order_by", Entry::text)?,
+        delete_column: section.optional("delete_column", Entry::text)?,
+        delete_value: section.names("delete_value")?,
+    };
+    // The definition says everything about its table, so a key that is taken out is unset.
+    let mut options = table_options(section)?;
+    options.retain_n.get_or_insert(Retention::All);
+    options.retain_t.get_or_insert(Retention::All);
+    options.replaces_clustering = mode != Mode::Append;
+    Ok(Load {
+        table,
+        patterns: paths(patterns)?,
+        mode,
+        is_mode_given: section.get("write").is_some(),
+        allow_empty: allow_empty(section)?,
+        options,
+        changes,
+        read: read_options(section)?,
+    })
+}
+
+fn allow_empty(section: &Section<'_>) -> Result<bool> {
+    Ok(section.optional("allow_empty", Entry::flag)?.unwrap_or(false))
 }
 
 /// The name of an entry that writes the table of that name.

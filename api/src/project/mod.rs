@@ -2,7 +2,6 @@
 
 mod definition;
 mod graph;
-mod load;
 pub mod ripple;
 mod run;
 mod steps;

@@ -6,9 +6,10 @@ use ripple_engine::{
     internal::{BeginExt, PondExt},
 };
 
-use super::{Definition, Ripple, load, ripple::Body, steps};
+use super::{Definition, Ripple, ripple::Body, steps};
 use crate::{
-    manifest::{Load, Work, with_keys_for_flags},
+    intake::{self, Load},
+    manifest::{Work, with_keys_for_flags},
     names::same,
     observer::SharedObserver,
     write::Mode,
@@ -136,6 +137,6 @@ impl Run {
         if matches!(files.mode, Mode::Merge | Mode::Overwrite) {
             pond.check_replaceable(&files.table)?;
         }
-        load::run(pond, files, &definition.dir, &self.observer).await
+        intake::run(pond, files, &definition.dir, &self.observer).await
     }
 }

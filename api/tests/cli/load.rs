@@ -95,3 +95,86 @@ fn names_are_limited_and_stay_inside_the_root() {
     }
     assert_eq!(sandbox.files(""), before);
 }
+
+#[test]
+fn with_no_mode_rows_are_removed_only_from_a_table_that_was_given_whole_states() {
+    for changes in ["--mode upsert", "--mode delete", "--mode zset"] {
+        let sandbox = Sandbox::new();
+        sandbox.load("src.t", "id\n1\n2\n3\n", "--pk id");
+        let csv = match changes {
+            "--mode upsert" => "id\n4\n",
+            "--mode delete" => "id\n3\n",
+            _ => "id,_duckstring_d\n4,1\n",
+        };
+        sandbox.load("src.t", csv, changes);
+        // A file that has every stored pk means the same either way.
+        sandbox.load("src.t", "id\n1\n2\n3\n4\n5\n", "");
+        sandbox.write("in.csv", "id\n5\n6\n");
+        sandbox.fails("load src.t in.csv", "build", &["lack 4 of its rows", "--mode upsert", "--mode merge"]);
+        assert_eq!(sandbox.rows("src.t"), "1 2 3 4 5");
+        sandbox.ok("load src.t in.csv --mode merge");
+        sandbox.load("src.t", "id\n6\n", "");
+        assert_eq!(sandbox.rows("src.t"), "6");
+    }
+}
+
+#[test]
+fn a_file_with_no_rows_empties_a_table_only_with_a_mode() {
+    for (flags, mode) in [("--pk id", "--mode merge"), ("--mode overwrite", "--mode overwrite")] {
+        let sandbox = Sandbox::new();
+        sandbox.load("src.t", "id\n1\n", flags);
+        for (name, contents) in [("none.json", "[]"), ("none.csv", "id\n")] {
+            sandbox.write(name, contents);
+            sandbox.fails(&format!("load src.t {name}"), "input", &[name, "no rows", mode]);
+        }
+        assert_eq!(sandbox.rows("src.t"), "1");
+        sandbox.ok(&format!("load src.t none.csv {mode}"));
+        assert_eq!(sandbox.rows("src.t"), "");
+    }
+}
+
+#[test]
+fn deletes_are_marked_by_the_usual_words_a_time_or_a_named_value() {
+    let sandbox = Sandbox::new();
+    let load = |csv: &str, flags: &str| {
+        sandbox.load("src.t", "id,v\n1,a\n2,a\n", "--mode merge --pk id");
+        sandbox.load("src.t", csv, &format!("--delete-column mark {flags}"));
+        sandbox.rows("src.t")
+    };
+    for (delete, other) in [("true", "false"), ("1", "0"), ("D", "U"), ("2026-01-31 10:00:00", "")] {
+        assert_eq!(load(&format!("id,v,mark\n1,,{delete}\n2,b,{other}\n"), ""), "2,b");
+    }
+    assert_eq!(load("id,mark\n1,weg\n", "--delete-value weg"), "2,a");
+    sandbox.fails("load src.t in.csv --delete-column mark", "input", &["`weg`", "--delete-value"]);
+    sandbox.fails("load src.t in.csv --delete-column marks", "input", &["did you mean `mark`?"]);
+    sandbox.fails("load src.t in.csv --mode merge --order-by id", "build", &["--mode upsert"]);
+}
+
+#[test]
+fn each_retention_limit_can_be_removed() {
+    let sandbox = Sandbox::new();
+    let retention = |flags: &str| {
+        sandbox.load("src.t", "id\n1\n", flags);
+        let table = sandbox.json("show src.t");
+        format!("{} {}", table["retain_n"], table["retain_t"])
+    };
+    assert_eq!(retention("--pk id --retain-n 2 --retain-t 1d"), "2 \"1day\"");
+    assert_eq!(retention("--retain-n all"), "null \"1day\"");
+    assert_eq!(retention("--retain-t all"), "null null");
+}
+
+#[test]
+fn piped_rows_are_never_visible_in_the_temporary_folder() {
+    use std::io::Write;
+
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("tmp")).unwrap();
+    let mut command = sandbox.command("load src.t - --pk id");
+    let mut load = command.env("TMPDIR", sandbox.path("tmp")).stdin(std::process::Stdio::piped()).spawn().unwrap();
+    // More than a pipe holds, so the write returns only once the load is copying.
+    load.stdin.as_mut().unwrap().write_all("1\n".repeat(1 << 19).as_bytes()).unwrap();
+    assert!(sandbox.files("tmp").is_empty());
+    load.kill().unwrap();
+    load.wait().unwrap();
+    assert!(sandbox.files("tmp").is_empty());
+}

@@ -4,6 +4,9 @@
 
 mod export;
 mod limits;
+mod daily_files;
+mod feed_model;
+mod folders;
 mod load;
 mod local;
 mod manual;

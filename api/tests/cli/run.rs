@@ -86,9 +86,8 @@ fn several_ponds_run_sources_first_from_load_ripples_and_static_tables() {
 
     sandbox.write("src/drops/1.csv", "product,quantity\n1,2\n1,100\n");
     sandbox.write("labels.csv", "product,label\n1,uno\n");
-    let (_, report, warnings) = sandbox.call("run . src");
-    assert!(report.contains("full (plain_source)") && warnings.contains("1.csv has changed"), "{report}{warnings}");
-    assert_eq!(sandbox.rows("sales.total"), "uno,55");
+    assert!(sandbox.ok("run . src").contains("full (plain_source)"));
+    assert_eq!(sandbox.rows("sales.total"), "uno,1155");
 }
 
 #[test]
@@ -109,7 +108,7 @@ fn a_file_is_appended_once_from_whichever_folder_the_run_starts_in() {
     sandbox.write("src/near.csv", "n\n1\n");
     assert_eq!(sandbox.call("run src").2, "");
     sandbox.write("src/near.csv", "n\n3\n");
-    assert!(sandbox.call("run src").2.contains("near.csv has changed"));
+    sandbox.fails("run src", "input", &["near.csv", "has changed"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #![allow(clippy::missing_errors_doc, reason = "these are not part of the documentation")]
 
 mod export;
+pub mod loads;
 mod objects;
 
 use std::sync::Arc;

@@ -1,10 +1,6 @@
 //! Input files that are in a bucket. Every call blocks.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    path::Path,
-};
+use std::io::{self, ErrorKind as IoErrorKind};
 
 use ripple_storage::store::{Cache, RemoteStore, Store, open_s3};
 
@@ -12,44 +8,37 @@ pub use ripple_storage::store::Listed as Object;
 
 use crate::{Error, ErrorKind, Result};
 
-const PIECE_BYTES: u64 = 4 << 20;
-
-/// The objects directly under one `s3://` prefix.
+/// The objects of one bucket, by their keys. Any number of threads may use it at once.
 #[derive(Debug)]
 pub struct Objects(RemoteStore);
 
 impl Objects {
-    /// Those under `url`. Nothing is sent yet.
+    /// Those of the bucket at `url`. Nothing is sent yet.
     pub fn open(url: &str) -> Result<Self> {
         open_s3(url, Cache::new(None, 0)).map(Self).map_err(|error| Error::new(ErrorKind::Input, error.to_string()))
     }
 
-    /// The one called `name`.
-    pub fn find(&self, name: &str) -> Result<Object> {
-        self.0.stat(name).map_err(|error| self.unreadable(name, &error))
+    /// The object `key`, or `None` if the bucket says that there is none.
+    pub fn find(&self, key: &str) -> Result<Option<Object>> {
+        match self.0.stat(key) {
+            Err(error) if error.kind() == IoErrorKind::NotFound => Ok(None),
+            found => found.map(Some).map_err(|error| self.unreadable(key, &error)),
+        }
     }
 
-    /// All of them, in order of name.
-    pub fn list(&self) -> Result<Vec<Object>> {
-        let mut all = self.0.list("").map_err(|error| self.unreadable("", &error))?;
-        all.retain(|object| !object.is_folder);
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(all)
+    /// The objects and folders that are directly in `folder`.
+    pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        self.0.list(folder).map_err(|error| self.unreadable(folder, &error))
     }
 
-    /// Copies the one called `name` to the file `path`.
-    pub fn download(&self, name: &str, path: &Path) -> Result<()> {
-        let copy = || {
-            // The object is pinned before its size is asked, so a replacement in between fails the read.
-            let (object, bytes, mut out) = (self.0.open(name)?, self.0.stat(name)?.bytes, File::create(path)?);
-            let piece = |start| out.write_all(&object.read(start, PIECE_BYTES.min(bytes - start) as usize)?);
-            (0..bytes).step_by(PIECE_BYTES as usize).try_for_each(piece)
-        };
-        copy().map_err(|error| self.unreadable(name, &error))
+    /// The `len` bytes of the object `key` from `offset` on, or `None` if it no longer has this `identity`.
+    pub fn read(&self, key: &str, identity: u64, offset: u64, len: u64) -> Result<Option<impl AsRef<[u8]> + use<>>> {
+        let (bytes, object) = self.0.read_range(key, offset..offset + len).map_err(|e| self.unreadable(key, &e))?;
+        Ok((object.identity == identity && bytes.len() as u64 == len).then_some(bytes))
     }
 
-    fn unreadable(&self, name: &str, error: &io::Error) -> Error {
-        let message = format!("cannot read {}: {error}; check the URL and the credentials", self.0.locate(name));
+    fn unreadable(&self, key: &str, error: &io::Error) -> Error {
+        let message = format!("cannot read {}: {error}; check the URL and the credentials", self.0.locate(key));
         Error::new(ErrorKind::Input, message)
     }
 }

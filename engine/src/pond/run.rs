@@ -15,7 +15,7 @@ use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
     compact::{collect_if_due, upkeep},
     manifest::{Output, Owner, Position},
-    names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    names::{self, DROPLOG_SUFFIX, FILE_ROWS_SUFFIX, FILES_SUFFIX, OFFSET_SUFFIX},
     store::Store,
 };
 
@@ -102,6 +102,13 @@ impl Run {
             )));
         }
         self.pinned.get(self.store_of(pond), name)
+    }
+
+    /// The hidden table whose name is that of the run's own `table` with `suffix`.
+    pub fn hidden_table(&self, table: &str, suffix: &str) -> Option<TableView> {
+        let snapshot = self.txn.snapshot();
+        let (name, table) = snapshot.manifest().table(&format!("{table}{suffix}"))?;
+        Some(TableView::new(snapshot.folder().clone(), name, table.clone()))
     }
 
     pub fn source(&self, pond: Option<&str>, table: &str) -> Result<Source> {
@@ -247,9 +254,10 @@ impl Run {
         let Some(view) = self.txn.snapshot().table(table)? else { return Ok(false) };
         view.check_not_bare()?;
         self.txn.edit(|manifest| {
-            for suffix in ["", DROPLOG_SUFFIX, OFFSET_SUFFIX] {
+            for suffix in ["", DROPLOG_SUFFIX, OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX] {
                 manifest.tables.remove(&format!("{}{suffix}", view.name()));
             }
+            manifest.notes.remove(&names::load_note(view.name()));
             manifest.outputs.remove(view.name());
             manifest.owners.remove(view.name());
         });

@@ -10,13 +10,14 @@ use arrow::{
 use ripple_storage::{
     Checks, Draft, Env, TableView, TableWriter, Target, Write as Kind, Written, ZBatch,
     manifest::{Table, Tally},
-    names::{self, STAMP_COLUMN, WEIGHT_COLUMN},
+    names::{self, FILE_ROWS_SUFFIX, STAMP_COLUMN, WEIGHT_COLUMN},
     schema::position,
 };
 
 use super::{Pond, Purpose, Run, Update, ownership};
 use crate::{
     Error, ErrorKind, Reason, Result, Rows, Strategy, TableReport,
+    feed::{Feed, FeedWrite, TAG_COLUMNS},
     job::awaitable,
     rows::BatchIter,
     table_options::{TableOptions, table_options},
@@ -46,6 +47,8 @@ struct Request {
     table: String,
     kind: Kind,
     is_seed: bool,
+    /// With one, the rows are tagged with their files.
+    feed: Option<Feed>,
     options: TableOptions,
 }
 
@@ -83,8 +86,15 @@ impl Pond {
         self.write(Kind::Change, table, rows)
     }
 
+    pub(crate) fn write_feed(&self, table: &str, feed: Feed, rows: Rows) -> WriteTable {
+        let mut write = self.write(feed.kind(), table, rows);
+        write.request.feed = Some(feed);
+        write
+    }
+
     fn write(&self, kind: Kind, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        let request = Request { table: table.into(), kind, is_seed: false, options: TableOptions::default() };
+        let request =
+            Request { table: table.into(), kind, is_seed: false, feed: None, options: TableOptions::default() };
         WriteTable { pond: self.clone(), rows: rows.into(), request }
     }
 }
@@ -135,16 +145,28 @@ impl Request {
             )));
         }
         let staging = run.txn.staging();
+        let mut hidden = None;
         let written = if run.settings.purpose == Purpose::Write {
-            let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
             let count = run.shared.progress.counter(&self.table);
-            for batch in batches {
+            let mut batches = batches.map(|batch| {
                 let batch = batch?;
                 check_shape(&batch, schema)?;
                 count(batch.num_rows());
-                writer.push(weigh(&batch, &columns, weights)?)?;
+                Ok(batch)
+            });
+            if let Some(feed) = &self.feed {
+                let file_rows = run.hidden_table(&self.table, FILE_ROWS_SUFFIX);
+                let write = FeedWrite { env, staging, target: &target, stored, file_rows: file_rows.as_ref() };
+                let written;
+                (written, hidden) = feed.write(&write, &mut batches)?;
+                written
+            } else {
+                let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
+                for batch in batches {
+                    writer.push(weigh(&batch?, &columns, weights)?)?;
+                }
+                writer.finish()?
             }
-            writer.finish()?
         } else {
             // What reads the table next still needs its columns.
             let blank = || Draft::open(env, staging, None, &target, false).map(|draft| draft.view().clone());
@@ -168,6 +190,10 @@ impl Request {
             _ => (Strategy::Incremental, None),
         };
         report.count(&written);
+        if report.strategy != Strategy::Unchanged {
+            let whole_state = self.kind == Kind::Replace || matches!(self.feed, Some(Feed::SomeFiles { .. }));
+            view = view.with(Table { whole_state, ..Table::clone(view.table()) });
+        }
         // Once an output's rows are changed by hand, its state no longer describes them.
         let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
         let output = output.filter(|_| report.strategy == Strategy::Unchanged);
@@ -175,13 +201,14 @@ impl Request {
         let owner = ownership::after_direct_write(run.project_ripple(ripple), owner, stored, &view);
         // A table that has passed to another owner is no output any more, even if no row changed.
         let output = output.filter(|_| owner.as_ref().is_some_and(|owner| owner.computed));
-        Ok(Update { tables: vec![view], output, owner, report })
+        Ok(Update { tables: [view].into_iter().chain(hidden).collect(), output, owner, report })
     }
 
     /// The columns of `schema` that are the table's, and the one that holds the weights of a Z-set.
     fn split_weights(&self, schema: &Schema) -> Result<(Vec<usize>, Option<usize>)> {
-        let mut columns = Vec::from_iter(0..schema.fields().len());
-        if self.kind != Kind::Change {
+        let tags = if self.feed.is_some() { TAG_COLUMNS } else { 0 };
+        let mut columns = Vec::from_iter(tags..schema.fields().len());
+        if self.kind != Kind::Change || self.feed.is_some() {
             return Ok((columns, None));
         }
         let refuse = |why: &str| {

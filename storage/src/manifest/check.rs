@@ -30,7 +30,8 @@ pub fn manifest(manifest: &Manifest) -> Result<(), String> {
 fn table(name: &str, table: &Table) -> Result<(), &'static str> {
     let Table { columns, pk, clustering, log, .. } = table;
     let are_columns = |names: &[String]| names.iter().all(|name| columns.iter().any(|column| column.name == *name));
-    let stem = [names::DROPLOG_SUFFIX, names::OFFSET_SUFFIX].iter().find_map(|end| names::strip_suffix(name, end));
+    let stem =
+        names::HIDDEN_SUFFIXES.iter().chain([&names::DROPLOG_SUFFIX]).find_map(|end| names::strip_suffix(name, end));
     let bits_fit = clustering.bits.is_none_or(|bits| bits <= MAX_CLUSTER_BITS);
     let in_order = log.iter().flat_map(|segment| [segment.first, segment.last]).is_sorted();
     let checks = [

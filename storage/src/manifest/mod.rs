@@ -109,6 +109,12 @@ pub struct Table {
     /// The names of its DECIMAL(38,0) columns that hold integers, such as their sums, and that SQL reads as HUGEINT.
     #[serde(default)]
     pub hugeint_columns: Vec<String>,
+    /// Whether the last direct write that changed it gave all of its rows, and not only changes. Format 1 does not say.
+    #[serde(default)]
+    pub whole_state: bool,
+    /// What the reader of input files has learned about how this table's files are spelled.
+    #[serde(default)]
+    pub input_memory: serde_json::Value,
 }
 
 /// The changes of one run, or of several that followed each other.
@@ -316,6 +322,8 @@ impl Table {
             key_index,
             seed: false,
             hugeint_columns: Vec::new(),
+            whole_state: false,
+            input_memory: serde_json::Value::Null,
         }
     }
 

@@ -135,6 +135,15 @@ impl Layout {
         &entry[..entry.len() - rest.len()]
     }
 
+    /// The part of `entry` that holds `column`, or `None` if that is NULL.
+    pub fn value<'a>(&self, entry: &'a [u8], column: usize) -> Option<&'a [u8]> {
+        let field = self.fields.iter().position(|field| field.order.column == column)?;
+        let start = &entry[self.prefix(entry, field).len()..];
+        let Field { order, shape } = &self.fields[field];
+        shape::split_header(start, 0)?.0?;
+        Some(&start[..start.len() - shape.skip(start, order.mask())?.len()])
+    }
+
     /// How many fields an entry has. A float in the key takes two.
     pub fn fields(&self) -> usize {
         self.fields.len()

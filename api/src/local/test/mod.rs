@@ -18,7 +18,7 @@ use super::{
     run::{check_puddles, explain_missing, seeded},
 };
 use crate::{
-    input::{self, InputFile, Target, observed_rows, open_input},
+    input::{InputFile, Stakes, Target, observed_rows, open_input},
     manifest::{TestEntry, with_keys_for_flags},
     names::{same, select_all},
     output::unprintable,
@@ -110,13 +110,8 @@ async fn declared(definition: &Definition, test: &TestEntry, run: &Run, outputs:
     let got = got.await.map_err(|error| query.locate(&error))?;
     let expected = match &test.expect {
         Some((patterns, read)) => {
-            let input = open_input(
-                InputFile::find(input::expand(&definition.dir, patterns)?).await?,
-                read,
-                Target::fixed(got.schema()),
-                &run.observer,
-            )
-            .await?;
+            let files = InputFile::find(&definition.dir, patterns, Stakes::LateRows).await?;
+            let input = open_input(files, read, Target::fixed(got.schema()), &run.observer).await?;
             gathered(observed_rows(&input, &test.name, &run.observer)).await?
         }
         None => RecordBatch::new_empty(got.schema()),

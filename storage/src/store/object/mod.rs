@@ -1,5 +1,6 @@
 //! Any `ObjectStore` that honours conditional puts.
 
+mod range;
 mod read;
 mod upload;
 

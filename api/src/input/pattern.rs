@@ -1,0 +1,164 @@
+//! Finding the files below a folder that a glob matches. Local folders and buckets share this walk.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use ripple_engine::Result;
+
+use super::folders::{has_data_extension, is_private, is_unrelated, partition};
+
+pub const GLOB_MARKS: [char; 3] = ['*', '?', '['];
+
+/// A file or a folder in a listing. `T` is whatever else the listing tells of it.
+pub struct Entry<T> {
+    pub name: OsString,
+    pub is_folder: bool,
+    pub details: T,
+}
+
+/// What a path below a folder must look like.
+#[derive(Debug)]
+pub struct Pattern {
+    /// The glob's own parts, and then those that match every file of rows below a folder.
+    parts: Vec<Part>,
+    glob_parts: usize,
+    /// Whether the glob ends in `/`.
+    names_folders: bool,
+}
+
+#[derive(Debug)]
+enum Part {
+    /// `**`.
+    AnyDepth,
+    Name(glob::Pattern),
+    DataFile,
+}
+
+impl Pattern {
+    /// Every file of rows, at any depth.
+    pub fn whole_folder() -> Self {
+        Self { parts: vec![Part::AnyDepth, Part::DataFile], glob_parts: 0, names_folders: true }
+    }
+
+    /// Splits `glob` into the folder that it starts with, and the pattern for the rest.
+    pub fn parse(glob: &str) -> Result<(&str, Self), glob::PatternError> {
+        let first_mark = glob.find(GLOB_MARKS).unwrap_or(glob.len());
+        let (folder, rest) = glob.split_at(glob[..first_mark].rfind(std::path::is_separator).map_or(0, |at| at + 1));
+        let part = |text| if text == "**" { Ok(Part::AnyDepth) } else { glob::Pattern::new(text).map(Part::Name) };
+        let texts = rest.split(std::path::is_separator).filter(|text| !matches!(*text, "" | "."));
+        let mut parts = texts.map(part).collect::<Result<Vec<_>, _>>()?;
+        let glob_parts = parts.len();
+        parts.extend(Self::whole_folder().parts);
+        Ok((folder, Self { parts, glob_parts, names_folders: rest.ends_with(std::path::is_separator) }))
+    }
+
+    /// The files that match, by their paths from the start. `list` gives the entries of several folders at once.
+    pub fn walk<T>(&self, mut list: impl FnMut(&[&Path]) -> Result<Vec<Vec<Entry<T>>>>) -> Result<Vec<(PathBuf, T)>> {
+        let mut files = Vec::new();
+        // Each folder comes with the parts that an entry of it may match.
+        let mut level = vec![(PathBuf::new(), self.reachable([0]))];
+        while !level.is_empty() {
+            let listings = list(&level.iter().map(|(folder, _)| folder.as_path()).collect::<Vec<_>>())?;
+            for ((folder, parts), entries) in std::mem::take(&mut level).into_iter().zip(listings) {
+                for entry in entries {
+                    let name = entry.name.to_string_lossy();
+                    if entry.is_folder {
+                        let next = self.reachable(parts.iter().filter_map(|part| self.enter(*part, &name)));
+                        level.extend((!next.is_empty()).then(|| (folder.join(&entry.name), next)));
+                    } else if parts.iter().any(|part| self.takes_file(*part, &name)) {
+                        files.push((folder.join(&entry.name), entry.details));
+                    }
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    /// `parts`, and those after any `**` among them, since that may match no folder at all.
+    fn reachable(&self, parts: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let skip = |part: &usize| matches!(self.parts[*part], Part::AnyDepth).then_some(part + 1);
+        parts.into_iter().flat_map(|part| std::iter::successors(Some(part), skip)).collect()
+    }
+
+    /// The part that applies inside the folder `name`, if `part` matches it.
+    fn enter(&self, part: usize, name: &str) -> Option<usize> {
+        match &self.parts[part] {
+            Part::AnyDepth => (!is_private(name) && !is_unrelated(name)).then_some(part),
+            Part::Name(glob) => {
+                // `drops/*` does not mean `drops/archive/`, but `sales/*` does mean `sales/day=1/`.
+                let is_wanted = part + 1 < self.glob_parts || self.names_folders || partition(name).is_some();
+                (is_wanted && glob_matches(glob, name, false)).then_some(part + 1)
+            }
+            Part::DataFile => None,
+        }
+    }
+
+    fn takes_file(&self, part: usize, name: &str) -> bool {
+        match &self.parts[part] {
+            Part::AnyDepth => false,
+            Part::Name(glob) => part + 1 == self.glob_parts && !self.names_folders && glob_matches(glob, name, true),
+            Part::DataFile => has_data_extension(name) && !is_private(name),
+        }
+    }
+}
+
+/// A wildcard at either end of `glob` does not match the names that tools leave beside their data.
+fn glob_matches(glob: &glob::Pattern, name: &str, is_file: bool) -> bool {
+    let text = glob.as_str();
+    // Only a bare folder follows Hadoop in skipping every name with `_` in front. To `*.csv`, `_2026.csv` is data.
+    let is_data = is_file && name.starts_with('_') && has_data_extension(name);
+    let hides_start = text.starts_with(GLOB_MARKS) && is_private(name) && !is_data;
+    let hides_end = text.ends_with('*') && is_unrelated(name);
+    text == name || (glob.matches(name) && !hides_start && !hides_end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: &[&str] = &[
+        ".a.csv.crc",
+        "README.md",
+        "_2026.csv",
+        "_SUCCESS",
+        "_temporary/0/x.csv",
+        "a.csv",
+        "a.csv.part",
+        "archive/old.csv",
+        "b.dat",
+        "day=1/p.parquet",
+        "notes.txt",
+        "~$a.xlsx",
+    ];
+
+    fn found(pattern: &Pattern) -> String {
+        let entries = |folder: &&Path| {
+            let below = FILES.iter().filter_map(|file| Path::new(file).strip_prefix(folder).ok());
+            let names: BTreeSet<_> = below.map(|rest| (rest.iter().next().unwrap(), rest.iter().count() > 1)).collect();
+            names.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder, details: () }).collect()
+        };
+        let files = pattern.walk(|folders| Ok(folders.iter().map(entries).collect())).unwrap();
+        files.iter().map(|(path, ())| path.display().to_string()).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn wildcards_pass_over_what_tools_leave_beside_their_data() {
+        assert_eq!(found(&Pattern::whole_folder()), "a.csv archive/old.csv day=1/p.parquet");
+        for (glob, expected) in [
+            ("*", "_2026.csv a.csv b.dat notes.txt day=1/p.parquet"),
+            ("*.csv", "_2026.csv a.csv"),
+            ("a.csv*", "a.csv"),
+            ("*.part", "a.csv.part"),
+            ("**/*.csv", "_2026.csv a.csv archive/old.csv"),
+            ("*/*/*.csv", ""),
+            ("_t*/*/*.csv", "_temporary/0/x.csv"),
+            ("*/", "archive/old.csv day=1/p.parquet"),
+            ("**", "a.csv archive/old.csv day=1/p.parquet"),
+        ] {
+            assert_eq!(found(&Pattern::parse(glob).unwrap().1), expected, "{glob}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What the rows of an upsert mean: which is the latest, and which are deletes.
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, BooleanArray},
+    compute::{cast, is_not_null},
+    datatypes::DataType,
+};
+use clap::Args;
+
+/// Values that mark a delete, and values that do not, where the user has named only the column.
+const DELETES: &[&str] = &["true", "t", "yes", "y", "x", "1", "d", "del", "delete", "deleted", "remove", "removed"];
+const OTHERS: &[&str] = &[
+    "", "false", "f", "no", "n", "0", "c", "i", "u", "r", "create", "created", "insert", "inserted", "update",
+    "updated", "upsert", "modify", "read", "snapshot",
+];
+
+/// How to read rows as changes. `pond.toml` takes the same names, with `_` for `-`.
+#[derive(Debug, Clone, Default, PartialEq, Args)]
+#[command(next_help_heading = "Changes, for --mode upsert")]
+pub struct ChangeOptions {
+    /// Of the rows of one pk, the one with the greatest value here wins [default: the last row]
+    #[arg(long, value_name = "COLUMN")]
+    pub order_by: Option<String>,
+    /// A column that marks the rows whose pk is to be removed, with true, 1, D, delete or a time
+    #[arg(long, value_name = "COLUMN")]
+    pub delete_column: Option<String>,
+    /// The value in that column that marks a delete; may be repeated
+    #[arg(long, value_name = "TEXT", requires = "delete_column", allow_hyphen_values = true)]
+    pub delete_value: Vec<String>,
+}
+
+impl ChangeOptions {
+    /// Which of the `marks` in the delete column stand for deletes. The error is the rest of a sentence about a file.
+    pub(super) fn deletes(&self, marks: &ArrayRef) -> Result<BooleanArray, String> {
+        let column = self.delete_column.as_deref().unwrap_or_default();
+        let unreadable = |error| format!("the values of `{column}` cannot mark deletes ({error})");
+        // A column such as `deleted_at` is empty for the rows that stay.
+        if self.delete_value.is_empty() && marks.data_type().is_temporal() {
+            return is_not_null(marks).map_err(unreadable);
+        }
+        let is_among = |mark: &str, words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(mark));
+        let given: Vec<_> = self.delete_value.iter().map(|value| value.trim()).collect();
+        let is_delete = |mark: Option<&str>| {
+            let mark = mark.unwrap_or_default().trim();
+            // A column of numbers may have been read as DOUBLE.
+            let whole = mark.strip_suffix(".0").filter(|_| marks.data_type().is_floating());
+            match () {
+                () if !given.is_empty() => {
+                    Ok(is_among(mark, &given) || whole.is_some_and(|mark| is_among(mark, &given)))
+                }
+                () if is_among(whole.unwrap_or(mark), DELETES) => Ok(true),
+                () if is_among(whole.unwrap_or(mark), OTHERS) => Ok(false),
+                () => Err(format!(
+                    "it is unclear whether `{mark}` in `{column}` marks a delete; name the value that does with --delete-value"
+                )),
+            }
+        };
+        let text = cast(marks, &DataType::Utf8).map_err(unreadable)?;
+        text.as_string::<i32>().iter().map(|mark| is_delete(mark).map(Some)).collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! The record of the files that a table has taken. It commits with the run, so a run that fails takes no file.
+
+use std::{
+    collections::BTreeMap,
+    path::{Component, Path, PathBuf},
+};
+
+use chrono::{DateTime, Utc};
+use ripple_engine::{
+    Error, ErrorKind, Pond, Result, TableInfo,
+    internal::loads::{FileId, load_note, read_record, write_record},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    input::{Inode, Partition, Stamp, path_text, real_path, relative_path},
+    write::Mode,
+};
+
+/// It is stored as JSON, so every later release must read it. `docs/format.md` describes it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// How the files were written. `None` before the first.
+    pub mode: Option<Mode>,
+    /// The Ripple's keys. They are only compared, so if a release spells them differently, files are read once more.
+    pub settings: String,
+    /// When the files last changed the table. A later change came from something else.
+    pub changed_at: Option<DateTime<Utc>>,
+    /// Whether the engine keeps each file's rows, so that it can withdraw them.
+    pub keeps_file_rows: bool,
+    /// In the order in which their rows count.
+    pub files: Vec<Taken>,
+}
+
+/// A file that was taken. It may since have been archived.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Taken {
+    pub id: FileId,
+    /// Its absolute path with no links, or its URL.
+    pub path: String,
+    /// The same from the Pond's folder, which stays right if the two move together.
+    pub relative_path: String,
+    /// The pattern that found it, and its path from the folder that the pattern starts with.
+    pub pattern: String,
+    pub name: String,
+    pub partitions: Vec<Partition>,
+    pub stamp: Stamp,
+    pub inode: Option<Inode>,
+    /// The CRC-32 of its bytes. Format 1 has none for objects.
+    pub checksum: Option<u32>,
+}
+
+/// The note in which format 1 kept the record.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Note {
+    /// By their paths as their patterns spelled them.
+    files: BTreeMap<String, (Stamp, Option<u32>)>,
+}
+
+impl Record {
+    /// The record of the table `stored`, whose patterns start from the folder `dir`.
+    pub async fn read(pond: &Pond, stored: &TableInfo, dir: &Path) -> Result<Self> {
+        let parsed = match (read_record(pond, &stored.name).await?, pond.note(&load_note(&stored.name))) {
+            (Some(record), _) => serde_json::from_str(&record),
+            // Other modes can read their files again, but an append must know which it has.
+            (None, Some(note)) if Mode::from(stored.mode) == Mode::Append => Self::from_note(&note, dir),
+            (None, _) => Ok(Self::default()),
+        };
+        // Starting afresh would append every file again.
+        parsed.map_err(|error| {
+            let advice = "use the version of Ripple that wrote it, or drop the table";
+            let message = format!("cannot read the record of the files loaded so far ({error}); {advice}");
+            Error::new(ErrorKind::Storage, message)
+        })
+    }
+
+    fn from_note(note: &str, dir: &Path) -> serde_json::Result<Self> {
+        let real_dir = real_path(dir);
+        let taken = |(id, (key, (stamp, checksum))): (FileId, (String, (Stamp, Option<u32>)))| {
+            let spelled = Path::new(&key);
+            let path = real_path(&if key.contains("://") { spelled.to_owned() } else { dir.join(spelled) });
+            Taken {
+                id,
+                path: path_text(&path),
+                relative_path: path_text(&relative_path(&real_dir, &path)),
+                pattern: pattern_text(spelled),
+                name: path_text(Path::new(spelled.file_name().unwrap_or_default())),
+                partitions: crate::input::partitions(spelled),
+                stamp,
+                inode: None,
+                checksum,
+            }
+        };
+        let files = (0..).zip(serde_json::from_str::<Note>(note)?.files).map(taken).collect();
+        Ok(Self { mode: Some(Mode::Append), files, ..Self::default() })
+    }
+
+    pub async fn write(&self, pond: &Pond, table: &str) -> Result<()> {
+        write_record(pond, table, serde_json::to_string(self).expect("a record has only text and numbers")).await
+    }
+
+    /// An id that no file of the record has.
+    pub fn next_id(&self) -> FileId {
+        self.files.iter().map(|file| file.id + 1).max().unwrap_or(0)
+    }
+}
+
+/// `pattern` as the record spells it.
+pub fn pattern_text(pattern: &Path) -> String {
+    path_text(&pattern.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>())
+}

@@ -1,0 +1,73 @@
+//! One run of a `load` Ripple or a `[static]` table.
+
+use std::path::Path;
+
+use ripple_engine::{
+    Error, ErrorKind, Pond, Result,
+    internal::{PondExt, blocking, loads::forget_file_rows},
+};
+
+use super::{
+    Load,
+    plan::{Plan, Planner},
+    record::Record,
+    survey::survey,
+    write::{reader_target, write},
+};
+use crate::{observer::SharedObserver, write::Mode};
+
+/// Brings the table of `load` into step with its files, whose patterns start from the folder `dir`.
+pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver) -> Result<()> {
+    let table = &load.table;
+    let stored = pond.table_info(table).await?;
+    let before = match &stored {
+        Some(stored) => Record::read(pond, stored, dir).await?,
+        None => Record::default(),
+    };
+    let record = under_mode(load, &before)?;
+    if before.keeps_file_rows && !record.keeps_file_rows {
+        forget_file_rows(pond, table);
+    }
+
+    let target = reader_target(pond, load, stored.as_ref());
+    let plan = {
+        let load = load.clone();
+        let dir = dir.to_owned();
+        let observer = observer.clone();
+        blocking(move || {
+            let present = survey(&load, &dir, &record, stored.is_some(), &*observer)?;
+            let stored = stored.as_ref();
+            Planner { load: &load, stored, record: &record, target: &target, observer: &observer }.plan(present)
+        })
+    };
+    let Plan { method, sources, mut record } = plan.await?;
+    match method {
+        Some(method) => {
+            write(pond, load, method, sources, observer).await?;
+            record.changed_at = pond.table_info(table).await?.map(|table| table.changed_at);
+            if !record.keeps_file_rows {
+                forget_file_rows(pond, table);
+            }
+        }
+        None => pond.keep(table),
+    }
+    if record == before { Ok(()) } else { record.write(pond, table).await }
+}
+
+/// What still holds of `record` under the mode that `load` has now.
+fn under_mode(load: &Load, record: &Record) -> Result<Record> {
+    match (record.mode, load.mode) {
+        (Some(before), now) if before == now => Ok(record.clone()),
+        (Some(Mode::Upsert), _) if !load.is_mode_given => Err(Error::new(
+            ErrorKind::Build,
+            format!(
+                "`{}` was loaded with write = \"upsert\", so it may hold rows of archived files; put that key back, or \
+                 set write = \"merge\" to keep only the rows of the files that are there now",
+                load.table
+            ),
+        )),
+        // A table that becomes an append Trickle keeps its rows, so their files stay taken.
+        (_, Mode::Append) => Ok(Record { files: record.files.clone(), ..Record::default() }),
+        _ => Ok(Record::default()),
+    }
+}
