@@ -17,6 +17,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     wrapped: Option<Arc<Cause>>,
+    step: Option<usize>,
     /// Set for a lost index, which the engine answers with a recompute.
     state_lost: bool,
 }
@@ -47,7 +48,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of your own, for instance to fail a Ripple or a stream of [`Rows`](crate::Rows).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), wrapped: None, state_lost: false }
+        Self { kind, message: message.into(), wrapped: None, step: None, state_lost: false }
     }
 
     /// An error that carries one of yours through the engine, to be had back from [`get_ref`](Self::get_ref). Its
@@ -79,6 +80,12 @@ impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The builder's call that caused it, if one did: 0 for the source, and from 1 for the calls that add a step, such as
+    /// `alias`, `join` and `filter`. A builder that a terminal returned counts from 0 again.
+    pub fn step(&self) -> Option<usize> {
+        self.step
     }
 
     /// The same error, with `place` and a colon in front of its message.
@@ -150,6 +157,7 @@ impl From<ripple_planner::Error> for Error {
         match error {
             E::Invalid(message) => Self::build(message),
             E::Limit(message) => Self::new(ErrorKind::Limit, message),
+            E::InStep { step, error } => Self { step: Some(step), ..Self::from(*error) },
             E::Catalog(ours) => ours.downcast_ref().cloned().unwrap_or_else(|| Self::build(ours.to_string())),
         }
     }

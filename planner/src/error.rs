@@ -18,6 +18,14 @@ pub enum Error {
     /// The [`Catalog`](crate::catalog::Catalog) failed, and its error passes through unchanged.
     #[error(transparent)]
     Catalog(Box<dyn std::error::Error + Send + Sync>),
+    /// One of the above, caused by a builder's call.
+    #[error("{error}")]
+    InStep {
+        /// The number of the call: 0 for the builder's source, and from 1 for its steps.
+        step: usize,
+        /// What is wrong with it.
+        error: Box<Self>,
+    },
 }
 
 /// Why text is not a metric or a kind of join. The message shows how to write it.
@@ -37,7 +45,16 @@ impl Error {
         match self {
             Self::Invalid(message) => Self::Invalid(reword(message)),
             Self::Limit(message) => Self::Limit(reword(message)),
+            Self::InStep { step, error } => error.reworded(reword).in_step(step),
             catalog @ Self::Catalog(_) => catalog,
+        }
+    }
+
+    /// The same error, as caused by the call with this number. An error in the right side of a join is that join's.
+    pub(crate) fn in_step(self, step: usize) -> Self {
+        match self {
+            Self::InStep { error, .. } => Self::InStep { step, error },
+            error => Self::InStep { step, error: Box::new(error) },
         }
     }
 }

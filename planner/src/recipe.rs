@@ -16,6 +16,64 @@ pub struct Recipe {
     pub steps: Vec<Step>,
 }
 
+impl Recipe {
+    /// Its steps, with the numbers that errors call them by. The root is number 0.
+    pub(crate) fn numbered_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        (1..).zip(&self.steps)
+    }
+}
+
+/// A reference to a table as users write it: `pond.table`, or the bare name of one of a Pond's own tables.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TableRef<'a> {
+    /// The Pond, unless the name is bare.
+    pub pond: Option<&'a str>,
+    /// The table.
+    pub table: &'a str,
+}
+
+impl<'a> TableRef<'a> {
+    /// Reads `pond.table` or `table`. Neither kind of name can hold a dot.
+    pub fn parse(text: &'a str) -> Self {
+        match text.split_once('.') {
+            Some((pond, table)) => Self::new(pond, table),
+            None => Self { pond: None, table: text },
+        }
+    }
+
+    /// The table `table` of the Pond `pond`.
+    pub fn new(pond: &'a str, table: &'a str) -> Self {
+        Self { pond: Some(pond), table }
+    }
+
+    /// The same table with its Pond named, where a bare name belongs to `own_pond`.
+    #[must_use]
+    pub fn qualified(self, own_pond: &'a str) -> Self {
+        Self::new(self.pond.unwrap_or(own_pond), self.table)
+    }
+
+    /// Whether the Pond `own_pond` means one of its own tables by this.
+    pub fn is_in(self, own_pond: &str) -> bool {
+        self.pond.is_none_or(|pond| pond.to_lowercase() == own_pond.to_lowercase())
+    }
+
+    /// The query for all of its rows.
+    pub fn select_all(self) -> String {
+        let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+        let parts: Vec<_> = self.pond.into_iter().chain([self.table]).map(quoted).collect();
+        format!("SELECT * FROM {}", parts.join("."))
+    }
+}
+
+impl fmt::Display for TableRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pond {
+            Some(pond) => write!(f, "{pond}.{}", self.table),
+            None => f.write_str(self.table),
+        }
+    }
+}
+
 /// The start of a [`Recipe`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Root {

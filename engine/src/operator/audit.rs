@@ -4,29 +4,16 @@
 //! user's function may have been edited, or may read a clock or a file, and a sum above it would then be wrong without
 //! any sign. So such a node keeps an index of the rows that it has given, and each retraction must find its row there.
 
-use datafusion::physical_expr::expressions::Column;
-use ripple_planner::circuit::{Circuit, NodeId, Operator};
+use ripple_planner::circuit::{Index, NodeId};
 use ripple_storage::row::Layout;
 
 use super::{Sink, Step};
 use crate::{Error, Result};
 
-/// Whether the rows of `node` may come from a user's function or fold.
-pub fn is_needed(circuit: &Circuit, node: NodeId) -> bool {
-    match &circuit.nodes[node].operator {
-        // An appended accumulation never retracts.
-        Operator::Accumulate(spec) => !spec.appends && spec.calls.iter().any(|(call, _)| call.is_fold()),
-        _ if !circuit.has_foreign_functions => false,
-        Operator::Project { exprs, .. } => exprs.iter().any(|expr| expr.downcast_ref::<Column>().is_none()),
-        Operator::Filter { .. } | Operator::Recompute(_) => true,
-        _ => false,
-    }
-}
-
 /// Gives `sink` the change to `node`. It fails as lost state, and so causes a recompute, if the change removes a row that
 /// the node never gave.
 pub fn step(step: &Step, node: NodeId, sink: &Sink) -> Result<()> {
-    let index = format!("{node} given");
+    let index = Index::GivenRows(node);
     // A node with several readers may be computed again. Rows that no index can hold are checked further up.
     let layout = Layout::whole_row(step.circuit.nodes[node].schema.clone());
     let (None, Ok(layout)) = (step.state.recorded(&index), layout) else { return step.compute(node, sink) };

@@ -23,17 +23,17 @@ use std::{collections::HashMap, sync::Arc};
 
 use arrow::datatypes::{Field, Schema};
 use parking_lot::Mutex;
-use ripple_planner::circuit::{Circuit, NodeId, Operator};
+use ripple_planner::circuit::{Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
 use ripple_storage::{
     Env, Part, ZBatch,
     index::{Sorted, Sorter},
     row::{Entries, KeyColumn, Layout},
 };
 
-pub(crate) use self::{aggregate::Digest, state::State};
+pub(crate) use self::{accumulate::arrivals, state::State};
 #[cfg(feature = "cluster")]
 pub(crate) use self::{
-    aggregate::{digest, group_keys},
+    aggregate::{Digest, apply_digest, digest, group_keys},
     route::{Route, routes},
 };
 use crate::Result;
@@ -43,18 +43,30 @@ pub(crate) type Sink<'a> = dyn Fn(ZBatch) -> Result<()> + Sync + 'a;
 
 /// Where a step's changes come from.
 pub(crate) trait Feed: Sync {
-    /// `columns` of the change to the plan's source at `source`, for the node that reads them.
-    fn change(&self, node: NodeId, source: usize, columns: &[usize]) -> Result<Vec<Part>>;
-    /// About how many rows that change has.
+    /// Gives `sink` the change to the source node `node`, which reads `columns` of the plan's source at `source`.
+    fn push(&self, node: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()>;
+    /// About how many rows the change to that source has.
     fn size(&self, source: usize) -> u64;
-    /// When an appended accumulation is recomputed: the rows that it has appended, as its input, each with its stamp.
-    fn appended(&self) -> Vec<Part> {
-        Vec::new()
-    }
-    /// When other machines have read the input of the circuit's one aggregate: their digest of it.
-    fn digest(&self) -> Option<Digest> {
-        None
-    }
+}
+
+/// Gives `sink` the rows of `parts`, which are read side by side.
+pub(crate) fn push_parts(env: &Env, parts: Vec<Part>, sink: &Sink) -> Result<()> {
+    env.parallel(parts, |part| part.read().try_for_each(|batch| sink(batch?))).map(drop)
+}
+
+/// How the rows of `index` are encoded.
+pub(crate) fn layout_of(circuit: &Circuit, index: &RowIndex) -> Result<Layout> {
+    Ok(Layout::new(circuit.nodes[index.node].schema.clone(), &key_columns(index))?)
+}
+
+fn key_columns(index: &RowIndex) -> Vec<KeyColumn> {
+    let convert = |&IndexColumn { column, descending, nulls_first, signed_zero }| KeyColumn {
+        column,
+        descending,
+        nulls_first,
+        signed_zero,
+    };
+    index.key.iter().map(convert).collect()
 }
 
 /// One pass of a change through a circuit.
@@ -83,13 +95,13 @@ pub(crate) struct Arranged {
 
 impl<'a> Step<'a> {
     pub fn new(env: &'a Env, circuit: &'a Circuit, state: &'a State, feed: &'a dyn Feed, key_filter: bool) -> Self {
-        let (is_first, readers) = (state.is_fresh(), readers(circuit));
-        Self { env, circuit, state, is_first, key_filter, feed, readers, shared: Mutex::default() }
+        let readers = circuit.reader_counts();
+        Self { env, circuit, state, is_first: state.is_fresh(), key_filter, feed, readers, shared: Mutex::default() }
     }
 
     /// Gives `sink` the change to the output.
     pub fn run(self, sink: &Sink) -> Result<()> {
-        self.push(self.circuit.nodes.len() - 1, sink)?;
+        self.push(self.circuit.output(), sink)?;
         self.state.end_step();
         Ok(())
     }
@@ -97,7 +109,7 @@ impl<'a> Step<'a> {
     /// Gives `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
     pub fn push(&self, node: NodeId, sink: &Sink) -> Result<()> {
         let sink = &|batch: ZBatch| if batch.is_empty() { Ok(()) } else { sink(batch) };
-        let compute = |sink: &Sink| match audit::is_needed(self.circuit, node) {
+        let compute = |sink: &Sink| match self.circuit.is_audited(node) {
             true => audit::step(self, node, sink),
             false => self.compute(node, sink),
         };
@@ -109,31 +121,32 @@ impl<'a> Step<'a> {
         let change = kept.map_or_else(|| self.sort(&layout, compute, &|_, _| Ok(())), Ok)?;
         self.shared.lock().insert(node, change.clone());
         let columns = Vec::from_iter(0..layout.schema().fields().len());
-        self.drain(Part::of_sorted(self.env, &change, &layout, &columns), sink)
+        push_parts(self.env, Part::of_sorted(self.env, &change, &layout, &columns), sink)
     }
 
-    /// Sorts the change to `node` by `key`, and records it in the index of that node and key, which operators share.
-    pub fn arrange(&self, node: NodeId, key: &[KeyColumn]) -> Result<Arranged> {
-        self.arrange_watching(node, key, &|_, _| Ok(()))
+    /// Sorts the change to the rows of `index`, and records it there.
+    pub fn arrange(&self, index: &RowIndex) -> Result<Arranged> {
+        self.arrange_watching(index, &|_, _| Ok(()))
     }
 
     /// As [`arrange`](Self::arrange), showing `watch` each batch and its entries on the way, unless another operator has
     /// [arranged](Self::is_arranged) them already.
-    fn arrange_watching(&self, node: NodeId, key: &[KeyColumn], watch: &Watch) -> Result<Arranged> {
-        let (name, layout) = (index_name(node, key), Layout::new(self.circuit.nodes[node].schema.clone(), key)?);
-        let change = match self.state.recorded(&name) {
+    fn arrange_watching(&self, rows: &RowIndex, watch: &Watch) -> Result<Arranged> {
+        let layout = layout_of(self.circuit, rows)?;
+        let index = Index::Rows(rows.clone());
+        let change = match self.state.recorded(&index) {
             Some(change) => change,
             None => {
-                let change = self.sort(&layout, |sink| self.push(node, sink), watch)?;
-                self.state.record(&name, change.clone());
+                let change = self.sort(&layout, |sink| self.push(rows.node, sink), watch)?;
+                self.state.record(&index, change.clone());
                 change
             }
         };
-        Ok(Arranged { layout, before: self.state.before(&name)?, change })
+        Ok(Arranged { layout, before: self.state.before(&index)?, change })
     }
 
-    fn is_arranged(&self, node: NodeId, key: &[KeyColumn]) -> bool {
-        self.state.recorded(&index_name(node, key)).is_some()
+    fn is_arranged(&self, rows: &RowIndex) -> bool {
+        self.state.recorded(&Index::Rows(rows.clone())).is_some()
     }
 
     fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &Watch) -> Result<Sorted> {
@@ -146,14 +159,10 @@ impl<'a> Step<'a> {
         Ok(sorter.finish()?)
     }
 
-    fn drain(&self, parts: Vec<Part>, sink: &Sink) -> Result<()> {
-        self.env.parallel(parts, |part| part.read().try_for_each(|batch| sink(batch?))).map(drop)
-    }
-
     fn compute(&self, id: NodeId, sink: &Sink) -> Result<()> {
         let node = &self.circuit.nodes[id];
         match &node.operator {
-            Operator::Source { source, columns } => self.drain(self.feed.change(id, *source, columns)?, sink),
+            Operator::Source { source, columns } => self.feed.push(id, *source, columns, sink),
             Operator::Filter { input, predicate } => {
                 self.push(*input, &|batch| sink(rowwise::filter(batch, predicate)?))
             }
@@ -206,19 +215,4 @@ pub(crate) fn named(schema: &Schema, batch: ZBatch) -> Result<ZBatch> {
     let fields: Vec<_> =
         columns.map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true)).collect();
     Ok(ZBatch::new(Arc::new(Schema::new(fields)), batch.rows.columns().to_vec(), batch.weights)?)
-}
-
-/// How many nodes read each node of `circuit`.
-pub(crate) fn readers(circuit: &Circuit) -> Vec<usize> {
-    let mut readers = vec![0; circuit.nodes.len()];
-    circuit.nodes.iter().flat_map(|node| node.operator.inputs()).for_each(|input| readers[input] += 1);
-    readers
-}
-
-fn index_name(node: NodeId, key: &[KeyColumn]) -> String {
-    let column = |KeyColumn { column, descending, nulls_first, signed_zero }: &KeyColumn| {
-        let flags = [(descending, "d"), (nulls_first, "n"), (signed_zero, "z")];
-        format!("{column}{}", flags.into_iter().filter_map(|(set, flag)| set.then_some(flag)).collect::<String>())
-    };
-    format!("{node} by {}", key.iter().map(column).collect::<Vec<_>>().join(","))
 }

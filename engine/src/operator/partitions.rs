@@ -3,23 +3,11 @@
 use ripple_planner::circuit::Partitioned;
 use ripple_storage::{
     index::{Cursor, KeyRange},
-    row::{KeyColumn, Layout},
+    row::Layout,
 };
 
 use super::{Arranged, Step};
 use crate::Result;
-
-/// The partition's columns, then the order's.
-pub fn key(spec: &Partitioned) -> Vec<KeyColumn> {
-    // The planner has merged the two zeros in any sort key where they should tie.
-    let order = spec.order.iter().map(|&(column, options)| KeyColumn {
-        column,
-        descending: options.descending,
-        nulls_first: options.nulls_first,
-        signed_zero: true,
-    });
-    spec.partition.iter().copied().map(KeyColumn::ascending).chain(order).collect()
-}
 
 /// A node's rows by partition and order, before and after this step.
 pub struct Partitions {
@@ -30,7 +18,7 @@ pub struct Partitions {
 
 impl Partitions {
     pub fn arrange(step: &Step, spec: &Partitioned) -> Result<Self> {
-        Ok(Self { rows: step.arrange(spec.input, &key(spec))?, width: spec.partition.len() })
+        Ok(Self { rows: step.arrange(&spec.index())?, width: spec.partition.len() })
     }
 
     pub fn layout(&self) -> &Layout {

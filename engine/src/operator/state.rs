@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
+use ripple_planner::circuit::Index;
 use ripple_storage::{
     Env, Staging,
-    index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted},
+    index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, Sorted},
     store::Folder,
 };
 
@@ -15,7 +16,8 @@ use crate::Result;
 pub(crate) struct State {
     env: Env,
     folder: Folder,
-    stored: BTreeMap<String, Index>,
+    stored: BTreeMap<String, StoredIndex>,
+    temporary: BTreeMap<String, Sorted>,
     changes: Mutex<Changes>,
 }
 
@@ -29,29 +31,49 @@ struct Changes {
 
 impl State {
     /// The state that a manifest names or, with `None`, that of a circuit which has never run.
-    pub fn new(env: &Env, folder: &Folder, stored: Option<&BTreeMap<String, Index>>) -> Self {
+    pub fn new(env: &Env, folder: &Folder, stored: Option<&BTreeMap<String, StoredIndex>>) -> Self {
         let changes = Mutex::new(Changes { is_fresh: stored.is_none(), ..Changes::default() });
-        Self { env: env.clone(), folder: folder.clone(), stored: stored.cloned().unwrap_or_default(), changes }
+        Self {
+            env: env.clone(),
+            folder: folder.clone(),
+            stored: stored.cloned().unwrap_or_default(),
+            temporary: BTreeMap::new(),
+            changes,
+        }
     }
 
     pub fn is_fresh(&self) -> bool {
         self.changes.lock().is_fresh
     }
 
-    /// The index `name` as it was before this step.
-    pub fn before(&self, name: &str) -> Result<Sorted> {
-        let stored = self.stored.get(name).map(|index| index.open(&self.env, &self.folder)).transpose()?;
-        Ok(stored.unwrap_or_default().plus(&self.changes.lock().ended.get(name).cloned().unwrap_or_default()))
+    /// Lets operators read `rows` as the contents of `index`, without storing them.
+    pub fn with_temporary(mut self, index: &Index, rows: Sorted) -> Self {
+        self.temporary.insert(index.name(), rows);
+        self
     }
 
-    /// Adds `change` to the index `name`.
-    pub fn record(&self, name: &str, change: Sorted) {
-        add(&mut self.changes.lock().current, name.to_owned(), &change);
+    /// `index` as it was before this step.
+    pub fn before(&self, index: &Index) -> Result<Sorted> {
+        let name = index.name();
+        let stored = self.stored.get(&name).map(|index| index.open(&self.env, &self.folder)).transpose()?;
+        let at_start = stored.or_else(|| self.temporary.get(&name).cloned()).unwrap_or_default();
+        Ok(at_start.plus(&self.changes.lock().ended.get(&name).cloned().unwrap_or_default()))
     }
 
-    /// What this step has recorded for `name`, if it has.
-    pub fn recorded(&self, name: &str) -> Option<Sorted> {
-        self.changes.lock().current.get(name).cloned()
+    /// Adds `change` to `index`.
+    pub fn record(&self, index: &Index, change: Sorted) {
+        add(&mut self.changes.lock().current, index.name(), &change);
+    }
+
+    /// What this step has recorded for `index`, if it has.
+    pub fn recorded(&self, index: &Index) -> Option<Sorted> {
+        self.changes.lock().current.get(&index.name()).cloned()
+    }
+
+    /// Takes the indexes, by name, of a first step that ran elsewhere.
+    pub fn adopt(&self, indexes: BTreeMap<String, Sorted>) {
+        self.changes.lock().current = indexes;
+        self.end_step();
     }
 
     pub fn end_step(&self) {
@@ -68,13 +90,13 @@ impl State {
     }
 
     /// Writes the changes of the steps that have ended, and returns every index.
-    pub fn write(&self, staging: &Staging) -> Result<BTreeMap<String, Index>> {
+    pub fn write(&self, staging: &Staging) -> Result<BTreeMap<String, StoredIndex>> {
         let writer = IndexWriter::new(&self.env, staging);
         let mut changes: Vec<_> =
             self.changes.lock().ended.clone().into_iter().filter(|(_, change)| !change.is_empty()).collect();
         changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.entries()));
         let add = |(name, change): (String, Sorted)| {
-            writer.add(self.stored.get(&name).unwrap_or(&Index::default()), &change).map(|index| (name, index))
+            writer.add(self.stored.get(&name).unwrap_or(&StoredIndex::default()), &change).map(|index| (name, index))
         };
         let written: Vec<_> =
             if self.is_large() { self.env.parallel(changes, add) } else { changes.into_iter().map(add).collect() }?;

@@ -96,7 +96,7 @@ impl Refresh<'_> {
             return full(Reason::PlainSource, format!("{}: it has no change log, and was republished", source.name()));
         }
 
-        let first_source_only = self.enrich_once(circuit).is_some();
+        let first_source_only = self.enrich_once_path(circuit).is_some();
         let mut changes: Vec<Option<Changes>> = Vec::new();
         for (source, planned) in sources.iter().zip(&self.bound.plan.sources) {
             let change = since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose()?;

@@ -28,8 +28,7 @@ impl Refresh<'_> {
                 Ok(None)
             }
             Outcome::Built(Built { result, indexes, tasks }) => {
-                indexes.into_iter().for_each(|(name, index)| state.record(&name, index));
-                state.end_step();
+                state.adopt(indexes);
                 self.placement.get_or_init(|| Placement::Cluster { tasks });
                 Ok(Some(result))
             }

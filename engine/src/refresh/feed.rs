@@ -5,7 +5,7 @@ use ripple_storage::{Changes, Env, Part};
 
 use crate::{
     Result,
-    operator::Feed,
+    operator::{Feed, Sink, push_parts},
     source::{Bound, Source},
 };
 
@@ -21,16 +21,22 @@ impl<'a> SourceFeed<'a> {
     pub fn everything(env: &'a Env, bound: &'a Bound) -> Result<Self> {
         Ok(Self::Everything(env, bound.ordered()?))
     }
-}
 
-impl Feed for SourceFeed<'_> {
-    fn change(&self, _: NodeId, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
+    /// `columns` of the change to the plan's source at `source`.
+    pub fn parts(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
         match self {
             Self::Everything(env, sources) => sources[source].parts(env, columns, None),
             Self::Changes(env, changes) => {
                 Ok(changes[source].as_ref().map_or(Ok(Vec::new()), |change| change.parts(env, columns))?)
             }
         }
+    }
+}
+
+impl Feed for SourceFeed<'_> {
+    fn push(&self, _: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()> {
+        let (Self::Everything(env, _) | Self::Changes(env, _)) = self;
+        push_parts(env, self.parts(source, columns)?, sink)
     }
 
     fn size(&self, source: usize) -> u64 {

@@ -1,10 +1,8 @@
 //! Bringing one output up to date: what a terminal does.
 
-mod accumulated;
 mod append;
 mod decide;
 mod delegate;
-mod enrich_once;
 mod feed;
 mod inspect;
 
@@ -210,11 +208,10 @@ impl Refresh<'_> {
 
     /// Computes and writes the change or, for a `recompute`, the whole result.
     fn compute(&self, feed: &SourceFeed, recompute: Option<Reason>) -> Result<Computed> {
-        let stored_state = self.previous.filter(|_| recompute.is_none()).map(|output| &output.indexes);
-        let state = State::new(self.env, self.run.txn.staging().folder(), stored_state);
+        let state = self.state(self.previous.filter(|_| recompute.is_none()));
         let circuit = self.kept_circuit()?;
         if self.request.mode == WriteMode::Append {
-            return self.append(circuit, &state, feed, recompute);
+            return self.append(circuit, state, feed, recompute);
         }
         let write = match self.request.mode {
             WriteMode::Overwrite => Write::Overwrite,
@@ -237,6 +234,11 @@ impl Refresh<'_> {
         }
         let (written, indexes) = self.env.both(state.is_large(), || writer.finish(), || self.save(circuit, &state));
         Ok(Computed { written: written?, ledgers: Vec::new(), indexes: indexes? })
+    }
+
+    /// The operator state that `output` left or, without one, empty state.
+    fn state(&self, output: Option<&Output>) -> State {
+        State::new(self.env, self.run.txn.staging().folder(), output.map(|output| &output.indexes))
     }
 
     /// Gives `sink` what `circuit` makes of `feed` or, without one, the whole result.

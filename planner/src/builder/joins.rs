@@ -8,7 +8,7 @@ use crate::{
     dialect::coerce::common_type,
     did_you_mean,
     error::invalid,
-    recipe::{How, Recipe, Root, Step},
+    recipe::{How, Recipe, Root, Step, TableRef},
     sql::{Named, Relation, limits, same_name},
 };
 
@@ -77,8 +77,10 @@ fn name_sources(recipe: &Recipe, names: &mut Vec<Vec<String>>) -> Result<()> {
         return Err(invalid!("two sources are called `{name}`; give each its own alias"));
     }
     names.push(own);
-    recipe.steps.iter().try_for_each(|step| match step {
-        Step::Join { other, .. } => check_right_side(other).and_then(|()| name_sources(other, names)),
+    recipe.numbered_steps().try_for_each(|(number, step)| match step {
+        Step::Join { other, .. } => {
+            check_right_side(other).and_then(|()| name_sources(other, names)).map_err(|error| error.in_step(number))
+        }
         _ => Ok(()),
     })
 }
@@ -100,23 +102,37 @@ impl Build<'_> {
     }
 
     fn join_tree(&mut self, recipe: &Recipe, names: &mut impl Iterator<Item = Vec<String>>) -> Result<Relation> {
-        let mut rows = self.source_rows(&recipe.root, &names.next().unwrap_or_default())?;
+        let first = self.source_rows(&recipe.root, &names.next().unwrap_or_default());
+        let mut rows = first.map_err(|error| error.in_step(0))?;
         let mut computed: Vec<&str> = Vec::new();
-        for step in &recipe.steps {
+        for (number, step) in recipe.numbered_steps() {
             match step {
                 Step::Mutate(columns) => computed.extend(columns.iter().map(|(name, _)| name.as_str())),
                 Step::Join { other, on, how } => {
-                    let right = self.join_tree(other, names)?;
-                    let keys = keys(&rows, &right, on, &computed)
-                        .map_err(|error| error.reworded(|text| format!("in `join`: {text}")))?;
-                    let spelled = keys.iter().flat_map(|&(l, r)| [&rows.columns[l], &right.columns[r]]);
-                    self.fingerprint.add(&how.to_string(), spelled.map(|key| key.qualified_name().to_lowercase()));
-                    rows = rows.join(right, *how, &keys, None)?;
+                    let right = self.join_tree(other, names);
+                    let joined = right.and_then(|right| self.join(rows, right, *how, on, &computed));
+                    rows = joined.map_err(|error| error.in_step(number))?;
                 }
                 _ => {}
             }
         }
         Ok(rows)
+    }
+
+    /// `computed` names the columns that earlier steps have computed, which cannot be keys.
+    fn join(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        how: How,
+        on: &[(String, String)],
+        computed: &[&str],
+    ) -> Result<Relation> {
+        let keys =
+            keys(&left, &right, on, computed).map_err(|error| error.reworded(|text| format!("in `join`: {text}")))?;
+        let spelled = keys.iter().flat_map(|&(l, r)| [&left.columns[l], &right.columns[r]]);
+        self.fingerprint.add(&how.to_string(), spelled.map(|key| key.qualified_name().to_lowercase()));
+        left.join(right, how, &keys, None)
     }
 
     fn source_rows(&mut self, root: &Root, names: &[String]) -> Result<Relation> {
@@ -126,10 +142,8 @@ impl Build<'_> {
             Root::Query { .. } => unreachable!("a query is never joined"),
         };
         self.set_threshold(p)?;
-        let mut rows = match reference.split_once('.') {
-            Some((pond, table)) => self.binder.scan(Some(pond), table)?,
-            None => self.binder.scan(None, reference)?,
-        };
+        let TableRef { pond, table } = TableRef::parse(reference);
+        let mut rows = self.binder.scan(pond, table)?;
         let table = rows.columns.iter().take(1).flat_map(|column| &column.table);
         self.fingerprint.add("trickle", table.chain(names).map(|name| name.to_lowercase()));
         let columns = std::mem::take(&mut rows.columns);

@@ -22,11 +22,12 @@ use crate::{
 
 impl Build<'_> {
     pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
-        let Some(step) = stages.metrics else { return Ok(rows) };
+        let Some((number, step)) = stages.metrics else { return Ok(rows) };
         let hugeint_columns = integer_results(&rows, step);
         let plan = self.plan_metrics(&rows.without_hugeints()?, step, stages.along);
-        let plan = plan.map_err(|error| error.reworded(|text| format!("in `{}`: {text}", method(step))))?;
-        Relation::of(plan).with_hugeints(&hugeint_columns)
+        let in_step =
+            |error: crate::Error| error.reworded(|text| format!("in `{}`: {text}", method(step))).in_step(number);
+        Relation::of(plan.map_err(in_step)?).with_hugeints(&hugeint_columns)
     }
 
     fn plan_metrics(&mut self, rows: &Relation, step: &Step, along: Option<&str>) -> Result<LogicalPlan> {

@@ -18,7 +18,7 @@ use crate::{
     determinism::calls_foreign_function,
     dialect::portable,
     error::invalid,
-    fingerprint::Fingerprint,
+    fingerprint::{Fingerprint, Names},
     recipe::{FrameFunction, Recipe, Root, Step, Terminal},
     sql::{Binder, Relation, limits, parse::Source},
 };
@@ -54,20 +54,15 @@ fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<
             build.query(sql, None)?
         }
         _ => {
-            let joined = build.joins(recipe)?;
-            let shaped = stages.shaping.iter().try_fold(joined, |rows, step| build.shape(rows, step))?;
-            build.metrics(shaped, &stages)?
+            let mut rows = build.joins(recipe)?;
+            for &(number, step) in &stages.shaping {
+                rows = build.shape(rows, step).map_err(|error| error.in_step(number))?;
+            }
+            build.metrics(rows, &stages)?
         }
     };
-    for &(step, alias) in &stages.queries {
-        output::check_clashes(&rows)?;
-        rows = match step {
-            Step::Frame(function) => build.frame(rows, function)?,
-            Step::Sql(sql) => build
-                .query(sql, Some((alias, rows)))
-                .map_err(|error| error.reworded(|text| format!("in `sql`: {text}")))?,
-            _ => rows,
-        };
+    for &(number, step, alias) in &stages.queries {
+        rows = build.query_step(rows, step, alias).map_err(|error| error.in_step(number))?;
     }
     build.finish(rows, recipe, &stages)
 }
@@ -94,6 +89,18 @@ impl Build<'_> {
         self.binder.whole_query(&*source.query()?, given)
     }
 
+    /// Applies a `sql` or `frame` step to `rows`, which `sql` reads as `alias`.
+    fn query_step(&mut self, rows: Relation, step: &Step, alias: &str) -> Result<Relation> {
+        output::check_clashes(&rows)?;
+        match step {
+            Step::Frame(function) => self.frame(rows, function),
+            Step::Sql(sql) => {
+                self.query(sql, Some((alias, rows))).map_err(|error| error.reworded(|text| format!("in `sql`: {text}")))
+            }
+            _ => Ok(rows),
+        }
+    }
+
     fn frame(&mut self, rows: Relation, function: &FrameFunction) -> Result<Relation> {
         let input = rows.without_hugeints()?.into_plan()?;
         let state = SessionStateBuilder::new_with_default_features().build();
@@ -102,7 +109,7 @@ impl Build<'_> {
             function.0(DataFrame::new(state.clone(), input.clone())).map_err(in_frame)?.into_unoptimized_plan();
         limits::check_plan(&written)?;
         // Before analysis, which would add casts that follow the sources' types, and rewrite the input too.
-        self.fingerprint.add_plan(&written, &input)?;
+        self.fingerprint.add_plan(&written, Some(&input), Names::Exact)?;
         self.has_foreign_functions |= calls_foreign_function(&written, &input, &state)?;
         let result =
             state.analyzer().execute_and_check(written, state.config_options(), |_, _| {}).map_err(in_frame)?;

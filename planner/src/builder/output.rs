@@ -9,7 +9,7 @@ use crate::{
     dialect::types::INTEGER,
     did_you_mean,
     error::invalid,
-    fingerprint::Fingerprint,
+    fingerprint::{Fingerprint, Names},
     plan::check_name,
     recipe::{Recipe, Root, Step, Terminal, WriteMode},
     semantics,
@@ -41,7 +41,7 @@ impl Build<'_> {
         rows = rows.without_hugeints()?;
         let names: Vec<_> = rows.visible().map(|column| column.name.as_str()).collect();
         let groups = match stages.metrics {
-            Some(Step::Aggregate { by, .. }) => (0..by.len()).collect(),
+            Some((_, Step::Aggregate { by, .. })) => (0..by.len()).collect(),
             _ => vec![],
         };
         let pk = match self.terminal {
@@ -76,8 +76,10 @@ impl Build<'_> {
         let (bound_fingerprint, semantics) = match self.terminal {
             Terminal::Read => Default::default(),
             Terminal::Write { .. } => {
-                let has_frame = stages.queries.iter().any(|(step, _)| matches!(step, Step::Frame(_)));
-                (Fingerprint::of_bound_plan(&logical)?, semantics::fingerprint(&logical, has_frame)?)
+                let has_frame = stages.queries.iter().any(|(_, step, _)| matches!(step, Step::Frame(_)));
+                let mut bound = Fingerprint::default();
+                bound.add_plan(&logical, None, Names::AnyCase)?;
+                (bound.finish(), semantics::fingerprint(&logical, has_frame)?)
             }
         };
         Ok(Plan {

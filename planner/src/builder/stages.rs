@@ -7,16 +7,19 @@ use crate::{
     sql::limits,
 };
 
-/// A recipe's steps other than its joins, by the stage of the plan that they belong to.
+/// A recipe's steps other than its joins, by the stage of the plan that they belong to. Each has its
+/// [number](Recipe::numbered_steps).
 #[derive(Default)]
 pub(super) struct Stages<'a> {
     /// `filter`, `mutate` and `select`.
-    pub shaping: Vec<&'a Step>,
+    pub shaping: Vec<(usize, &'a Step)>,
     pub along: Option<&'a str>,
     /// The one `aggregate` or `accumulate`.
-    pub metrics: Option<&'a Step>,
+    pub metrics: Option<(usize, &'a Step)>,
     /// `sql` and `frame`, each with the name of its input.
-    pub queries: Vec<(&'a Step, &'a str)>,
+    pub queries: Vec<(usize, &'a Step, &'a str)>,
+    /// The latest alias.
+    alias: Option<&'a str>,
 }
 
 pub(super) fn method(step: &Step) -> &'static str {
@@ -42,40 +45,43 @@ impl<'a> Stages<'a> {
                 "this builder has {steps} steps; write part of it to a table and go on from that"
             )));
         }
-        let (mut stages, mut alias) = (Self::default(), None);
-        for step in &recipe.steps {
-            let name = method(step);
-            if let Some(last) = stages.metrics.map(method) {
-                return Err(invalid!(
-                    "`{name}` cannot follow `{last}`; write the result with `merge`, and chain `{name}` after that"
-                ));
-            }
-            match step {
-                Step::Alias(name) if name.is_empty() || name.contains('.') => {
-                    return Err(invalid!("`{name}` cannot be an alias: it needs at least one character, and no dot"));
-                }
-                Step::Alias(name) => alias = Some(name.as_str()),
-                Step::Frame(_) => stages.queries.push((step, "")),
-                Step::Sql(_) => {
-                    let missing = || {
-                        invalid!(
-                            "`sql` needs a name for the rows so far; call `alias` first, and select FROM that name"
-                        )
-                    };
-                    stages.queries.push((step, alias.ok_or_else(missing)?));
-                }
-                _ if !stages.queries.is_empty() || matches!(recipe.root, Root::Query { .. }) => {
-                    return Err(invalid!(
-                        "`{name}` cannot follow a query; put it in the SQL, or write the result with a terminal and chain `{name}` after that"
-                    ));
-                }
-                Step::Join { .. } => {}
-                Step::Filter(_) | Step::Mutate(_) | Step::Select(_) => stages.shaping.push(step),
-                Step::Along(column) => stages.along = Some(column),
-                Step::Aggregate { .. } | Step::Accumulate { .. } => stages.metrics = Some(step),
-            }
+        let mut stages = Self::default();
+        for (number, step) in recipe.numbered_steps() {
+            stages.add(&recipe.root, number, step).map_err(|error| error.in_step(number))?;
         }
         Ok(stages)
+    }
+
+    fn add(&mut self, root: &Root, number: usize, step: &'a Step) -> Result<()> {
+        let name = method(step);
+        if let Some(last) = self.metrics.map(|(_, step)| method(step)) {
+            return Err(invalid!(
+                "`{name}` cannot follow `{last}`; write the result with `merge`, and chain `{name}` after that"
+            ));
+        }
+        match step {
+            Step::Alias(name) if name.is_empty() || name.contains('.') => {
+                return Err(invalid!("`{name}` cannot be an alias: it needs at least one character, and no dot"));
+            }
+            Step::Alias(name) => self.alias = Some(name.as_str()),
+            Step::Frame(_) => self.queries.push((number, step, "")),
+            Step::Sql(_) => {
+                let missing = || {
+                    invalid!("`sql` needs a name for the rows so far; call `alias` first, and select FROM that name")
+                };
+                self.queries.push((number, step, self.alias.ok_or_else(missing)?));
+            }
+            _ if !self.queries.is_empty() || matches!(root, Root::Query { .. }) => {
+                return Err(invalid!(
+                    "`{name}` cannot follow a query; put it in the SQL, or write the result with a terminal and chain `{name}` after that"
+                ));
+            }
+            Step::Join { .. } => {}
+            Step::Filter(_) | Step::Mutate(_) | Step::Select(_) => self.shaping.push((number, step)),
+            Step::Along(column) => self.along = Some(column),
+            Step::Aggregate { .. } | Step::Accumulate { .. } => self.metrics = Some((number, step)),
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use datafusion::physical_expr::expressions::Column;
 use serde::Serialize;
 
-use super::{Accumulate, Aggregate, AggregateCall, Circuit, Functions, Join, NodeId, Operator, Partitioned};
+use super::{Circuit, Functions, Index, Join, Node, NodeId, Operator, RowIndex};
 use crate::recipe::How;
 
 /// One operator of a circuit.
@@ -25,86 +25,80 @@ pub struct OperatorInfo {
 impl Circuit {
     /// Each operator, inputs first.
     pub fn explain(&self) -> Vec<OperatorInfo> {
-        let describe = |(id, node): (usize, &super::Node)| {
-            let (indexes, cost) = self.indexes_and_cost(&node.operator);
-            OperatorInfo { id, inputs: node.operator.inputs(), label: node.label.clone(), indexes, cost }
+        let describe = |(id, node): (NodeId, &Node)| OperatorInfo {
+            id,
+            inputs: node.operator.inputs(),
+            label: node.label.clone(),
+            indexes: self.indexes(id).iter().map(|index| self.describe_index(index, &node.operator)).collect(),
+            cost: cost(&node.operator),
         };
         self.nodes.iter().enumerate().map(describe).collect()
     }
 
-    fn indexes_and_cost(&self, operator: &Operator) -> (Vec<String>, String) {
-        match operator {
-            Operator::Values(_) => (vec![], "nothing".into()),
-            Operator::Source { .. }
-            | Operator::Filter { .. }
-            | Operator::Project { .. }
-            | Operator::Union { .. }
-            | Operator::Unnest(_) => (vec![], "the changed rows".into()),
-            Operator::Join(join) => {
-                let left = self.index(join.left, join.keys.iter().map(|key| key.left));
-                let right = self.index(join.right, join.keys.iter().map(|key| key.right));
-                (vec![left, right], join_cost(join).into())
+    /// `index` in words. `reader` is the operator that declares it.
+    fn describe_index(&self, index: &Index, reader: &Operator) -> String {
+        let group_states = |input: NodeId, by: &[usize]| format!("#{input} state by ({})", self.names(input, by));
+        match (index, reader) {
+            (Index::Rows(rows), _) => self.describe_rows(rows),
+            (Index::Groups(_), Operator::Aggregate(spec)) => group_states(spec.input, &spec.by),
+            (Index::Checkpoints(_), Operator::Accumulate(spec)) => group_states(spec.rows.input, &spec.rows.partition),
+            (Index::GroupValues { set, .. }, Operator::Aggregate(spec)) => {
+                let set = spec.value_sets()[*set];
+                let columns =
+                    set.operands.args.iter().filter_map(|arg| arg.downcast_ref::<Column>().map(Column::index));
+                let first_user = spec.calls.iter().find(|call| call.value_set() == Some(set));
+                let purpose =
+                    first_user.filter(|_| !set.operands.distinct).map_or("DISTINCT", |call| call.function.name());
+                format!(
+                    "#{} values of ({}) for {purpose}",
+                    spec.input,
+                    self.names(spec.input, &Vec::from_iter(columns))
+                )
             }
-            Operator::Aggregate(aggregate) => {
-                (self.aggregate_indexes(aggregate), "the changed rows, and the state of their groups".into())
-            }
-            Operator::Accumulate(Accumulate { rows, appends: true, .. }) => {
-                (vec![self.group_states(rows.input, &rows.partition)], "the new rows".into())
-            }
-            Operator::Accumulate(Accumulate { rows, calls, .. }) => {
-                let mut indexes = vec![self.partitioned_index(rows)];
-                if calls.iter().any(|(call, _)| call.rows_in_state().is_none()) {
-                    return (indexes, "every row of each changed group".into());
-                }
-                indexes.push(self.group_states(rows.input, &rows.partition));
-                (indexes, "each changed group, from its earliest change on".into())
-            }
-            Operator::Recompute(recompute) => {
-                let cost = match (&recompute.functions, recompute.rows.partition.is_empty()) {
-                    (_, true) => "every row, since they form one partition",
-                    (Functions::Window(_), false) => "every row of each changed partition",
-                    (Functions::Aggregate(_), false) => "every row of each changed group",
-                };
-                (vec![self.partitioned_index(&recompute.rows)], cost.into())
-            }
-            Operator::TopK(top) => {
-                let rows = top.end.map_or("every row".into(), |end| format!("the first {end} places"));
-                let each = if top.rows.partition.is_empty() { "" } else { " of each changed partition" };
-                (vec![self.partitioned_index(&top.rows)], format!("{rows}{each}"))
-            }
+            (Index::GivenRows(node), _) => format!("#{node} as given, to check retractions"),
+            (other, _) => other.name(),
         }
     }
 
-    fn aggregate_indexes(&self, Aggregate { input, by, calls }: &Aggregate) -> Vec<String> {
-        let indexed = calls.iter().filter(|call| call.operands.distinct || call.function.ranking().is_some());
-        let values = indexed.map(|AggregateCall { function, operands }| {
-            let columns = operands.args.iter().filter_map(|arg| arg.downcast_ref::<Column>().map(Column::index));
-            let purpose = if operands.distinct { "DISTINCT" } else { function.name() };
-            format!("#{input} values of ({}) for {purpose}", self.names(*input, &columns.collect::<Vec<_>>()))
-        });
-        [self.group_states(*input, by)].into_iter().chain(values).collect()
-    }
-
-    fn group_states(&self, input: NodeId, by: &[usize]) -> String {
-        format!("#{input} state by ({})", self.names(input, by))
+    fn describe_rows(&self, RowIndex { node, key }: &RowIndex) -> String {
+        let key: Vec<_> = key.iter().map(|key| key.column).collect();
+        let rest: Vec<_> =
+            (0..self.nodes[*node].schema.fields().len()).filter(|column| !key.contains(column)).collect();
+        let payload = if rest.is_empty() { String::new() } else { format!(" with {}", self.names(*node, &rest)) };
+        format!("#{node} by ({}){payload}", self.names(*node, &key))
     }
 
     fn names(&self, node: NodeId, columns: &[usize]) -> String {
         columns.iter().map(|&i| self.nodes[node].schema.field(i).name().as_str()).collect::<Vec<_>>().join(", ")
     }
+}
 
-    fn partitioned_index(&self, rows: &Partitioned) -> String {
-        self.index(rows.input, rows.partition.iter().copied().chain(rows.order.iter().map(|(column, _)| *column)))
-    }
-
-    fn index(&self, input: NodeId, key: impl Iterator<Item = usize>) -> String {
-        let fields = self.nodes[input].schema.fields();
-        let key: Vec<_> = key.collect();
-        let names = |columns: &[usize]| self.names(input, columns);
-        let rest: Vec<_> = (0..fields.len()).filter(|column| !key.contains(column)).collect();
-        let payload = if rest.is_empty() { String::new() } else { format!(" with {}", names(&rest)) };
-        format!("#{input} by ({}){payload}", names(&key))
-    }
+/// What `operator` reads when its input changes.
+fn cost(operator: &Operator) -> String {
+    let text = match operator {
+        Operator::Values(_) => "nothing",
+        Operator::Source { .. }
+        | Operator::Filter { .. }
+        | Operator::Project { .. }
+        | Operator::Union { .. }
+        | Operator::Unnest(_) => "the changed rows",
+        Operator::Join(join) => join_cost(join),
+        Operator::Aggregate(_) => "the changed rows, and the state of their groups",
+        Operator::Accumulate(spec) if spec.appends => "the new rows",
+        Operator::Accumulate(spec) if spec.can_save_state() => "each changed group, from its earliest change on",
+        Operator::Accumulate(_) => "every row of each changed group",
+        Operator::Recompute(spec) if spec.rows.partition.is_empty() => "every row, since they form one partition",
+        Operator::Recompute(spec) => match spec.functions {
+            Functions::Window(_) => "every row of each changed partition",
+            Functions::Aggregate(_) => "every row of each changed group",
+        },
+        Operator::TopK(top) => {
+            let rows = top.end.map_or("every row".into(), |end| format!("the first {end} places"));
+            let each = if top.rows.partition.is_empty() { "" } else { " of each changed partition" };
+            return format!("{rows}{each}");
+        }
+    };
+    text.to_owned()
 }
 
 fn join_cost(join: &Join) -> &'static str {

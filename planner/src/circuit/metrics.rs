@@ -6,12 +6,9 @@ use arrow::{
     array::{ArrayRef, RecordBatch},
     datatypes::DataType,
 };
-use datafusion::{
-    error::Result,
-    physical_expr::{PhysicalExpr, expressions::Column},
-};
+use datafusion::{error::Result, physical_expr::PhysicalExpr};
 
-use super::{Circuit, NodeId, Operator, Partitioned};
+use super::{NodeId, Partitioned};
 use crate::{
     dialect::comparable_array,
     metric::{AggFunction, RunningCall},
@@ -73,19 +70,9 @@ pub struct Accumulate {
     pub appends: bool,
 }
 
-impl Circuit {
-    /// If it ends by appending an accumulation, the output column that holds each of that operator's input columns.
-    pub fn appended_accumulation(&self) -> Option<Vec<usize>> {
-        let last = self.nodes.last()?;
-        let (node, given): (_, Vec<_>) = match &last.operator {
-            Operator::Project { input, exprs } => {
-                let columns = exprs.iter().map(|expr| expr.downcast_ref::<Column>().map(Column::index));
-                (&self.nodes[*input], columns.collect())
-            }
-            _ => (last, (0..last.schema.fields().len()).map(Some).collect()),
-        };
-        let Operator::Accumulate(Accumulate { rows, appends: true, .. }) = &node.operator else { return None };
-        let inputs = 0..self.nodes[rows.input].schema.fields().len();
-        inputs.map(|input| given.iter().position(|column| *column == Some(input))).collect()
+impl Accumulate {
+    /// Whether a group can be continued from a checkpoint. Otherwise each change replays its whole group.
+    pub fn can_save_state(&self) -> bool {
+        self.calls.iter().all(|(call, _)| call.rows_in_state().is_some())
     }
 }

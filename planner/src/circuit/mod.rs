@@ -5,7 +5,10 @@
 //! that a recompute would not have met.
 
 mod algebra;
+mod append;
 mod explain;
+mod identity;
+mod index;
 mod lower;
 mod metrics;
 #[cfg(test)]
@@ -24,7 +27,9 @@ use datafusion::{
 pub(crate) use self::unnest::UnnestNode;
 pub use self::{
     algebra::rewrite,
+    append::{AppendedAccumulation, EnrichOnce},
     explain::OperatorInfo,
+    index::{Index, IndexColumn, RowIndex, ValueSet},
     lower::{Lowered, lower},
     metrics::{Accumulate, Aggregate, AggregateCall, Operands},
     unnest::Expansion,
@@ -45,6 +50,20 @@ pub struct Circuit {
     pub has_foreign_functions: bool,
     /// Changes whenever stored operator state would mean something else.
     pub fingerprint: String,
+}
+
+impl Circuit {
+    /// The node that gives the result.
+    pub fn output(&self) -> NodeId {
+        self.nodes.len() - 1
+    }
+
+    /// For each node, how many nodes read it.
+    pub fn reader_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        self.nodes.iter().flat_map(|node| node.operator.inputs()).for_each(|input| counts[input] += 1);
+        counts
+    }
 }
 
 /// One operator and the columns that it gives.

@@ -1,12 +1,12 @@
 //! The shapes that lowering chooses. Whether they give the right rows is judged end to end, against DuckDB.
 
-use std::sync::Arc;
+use std::{collections::HashSet, mem::discriminant, sync::Arc};
 
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::{Circuit, Lowered, Operator, lower};
 use crate::{
-    Error, Result,
+    Error, Plan, Result,
     catalog::{Catalog, SourceTable},
     recipe::{Recipe, Root, Terminal, WriteMode},
 };
@@ -22,11 +22,15 @@ impl Catalog for AnyTable {
     }
 }
 
-fn try_lower(sql: &str, pk: &[&str]) -> Result<Lowered> {
+fn plan(sql: &str, pk: &[&str]) -> Result<Plan> {
     let recipe = Recipe { root: Root::Query { sql: sql.into(), p: 1.0 }, steps: vec![] };
     let terminal =
         Terminal::Write { mode: WriteMode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
-    lower(&crate::plan(&recipe, &terminal, &AnyTable)?)
+    crate::plan(&recipe, &terminal, &AnyTable)
+}
+
+fn try_lower(sql: &str, pk: &[&str]) -> Result<Lowered> {
+    lower(&plan(sql, pk)?)
 }
 
 fn circuit(sql: &str, pk: &[&str]) -> Circuit {
@@ -189,13 +193,37 @@ fn the_fingerprint_follows_the_definition_but_not_its_layout() {
     assert_ne!(fingerprint("SELECT v FROM a WHERE k > 1"), fingerprint("SELECT v FROM a WHERE k > 2"));
 }
 
+/// These are stored. A change to a circuit's fingerprint costs its outputs their operator state, and a change to a plan's
+/// makes them count as edited. Change one here only on purpose.
 #[test]
-fn the_fingerprint_of_an_ordinary_circuit_never_changes() {
-    let sql =
-        "SELECT b.k, sum(a.v * 2) AS s, max(a.w) AS m FROM a LEFT JOIN b ON a.k = b.id WHERE a.w > 1.5 GROUP BY b.k
-               ORDER BY s LIMIT 3";
-    // It is stored, so a change here costs every output its operator state.
-    assert_eq!(circuit(sql, &["k"]).fingerprint, "772dbe216909319a936f71dc7cbf9d0e");
+fn each_operator_has_a_pinned_fingerprint() {
+    let pinned = [
+        ("FROM a", "", ""),
+        ("FROM a WHERE v > 1", "", ""),
+        ("SELECT v * 2 AS x FROM a", "", ""),
+        ("SELECT a.v, b.w FROM a LEFT JOIN b ON a.k = b.id", "", ""),
+        ("SELECT v FROM a UNION ALL SELECT w FROM b", "", ""),
+        ("VALUES (1, 'a'), (2, NULL)", "", ""),
+        ("SELECT id, unnest([v, w]) AS x FROM a", "", ""),
+        ("SELECT k, sum(v) AS s, max(w) AS m, count(DISTINCT w) AS n FROM a GROUP BY k", "", ""),
+        ("SELECT sum(v) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) AS s FROM a", "", ""),
+        ("SELECT k, median(v) AS m FROM a GROUP BY k", "", ""),
+        ("SELECT ntile(3) OVER (PARTITION BY k ORDER BY v DESC) AS n FROM a", "", ""),
+        ("FROM a ORDER BY v DESC LIMIT 3 OFFSET 1", "", ""),
+    ];
+    let mut kinds = HashSet::new();
+    let mut actual = Vec::new();
+    for (sql, ..) in pinned {
+        let circuit = circuit(sql, &[]);
+        kinds.extend(circuit.nodes.iter().map(|node| discriminant(&node.operator)));
+        actual.push((
+            sql,
+            plan(sql, &[]).unwrap().bound_fingerprint[..8].to_owned(),
+            circuit.fingerprint[..8].to_owned(),
+        ));
+    }
+    assert_eq!(actual, pinned.map(|(sql, plan, circuit)| (sql, plan.to_owned(), circuit.to_owned())));
+    assert_eq!(kinds.len(), 11, "the lines above no longer cover every operator");
 }
 
 #[test]

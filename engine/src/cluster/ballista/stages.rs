@@ -40,13 +40,16 @@ impl Stage {
         self.path[0]
     }
 
-    /// Its part of `circuit`. Nodes keep their numbers, which name their indexes, and all others become sources.
+    /// Its part of `circuit`. Nodes keep their numbers, which name their indexes, and all others become sources. So does an
+    /// aggregate at its head, which the task computes from the digests that it receives.
     pub fn circuit(&self, circuit: &Circuit) -> Circuit {
         let mut part = circuit.clone();
         part.nodes.truncate(self.path[self.path.len() - 1] + 1);
         for (id, node) in part.nodes.iter_mut().enumerate() {
             match (self.path.iter().position(|step| *step == id), &mut node.operator) {
-                (None, operator) => *operator = Operator::Source { source: 0, columns: Vec::new() },
+                (None, operator) | (_, operator @ Operator::Aggregate(_)) => {
+                    *operator = Operator::Source { source: 0, columns: Vec::new() }
+                }
                 (Some(place @ 1..), Operator::Union { inputs }) => *inputs = vec![self.path[place - 1]],
                 _ => {}
             }
@@ -59,7 +62,7 @@ impl Stage {
 pub fn cut(circuit: &Circuit, rows: &[u64]) -> Result<Vec<Stage>, String> {
     let shares = rows.iter().sum::<u64>().div_ceil(SHARE_ROWS).clamp(FEWEST_SHARES, MOST_SHARES);
     let mut cutter = Cutter { circuit, rows, shares, stages: Vec::new(), heads: HashSet::new() };
-    cutter.stages_of(vec![circuit.nodes.len() - 1], None, 1)?;
+    cutter.stages_of(vec![circuit.output()], None, 1)?;
     Ok(cutter.stages)
 }
 
@@ -87,14 +90,14 @@ impl Cutter<'_> {
         let mut inputs = Vec::new();
         for (number, route) in routes.iter().enumerate() {
             route.layout(self.circuit).map_err(|error| format!("its rows cannot be sent ({error})"))?;
-            let stages = self.stages_of(vec![route.input], Some(route), level + 1)?;
+            let stages = self.stages_of(vec![route.rows.node], Some(route), level + 1)?;
             inputs.extend(stages.into_iter().map(|stage| (stage, number)));
         }
         let shares = match (operator, routes.first()) {
             (Operator::Source { source, .. }, _) => {
                 self.rows[*source].div_ceil(SOURCE_SHARE_ROWS).clamp(1, self.shares)
             }
-            (_, Some(route)) if !route.key.is_empty() => self.shares,
+            (_, Some(route)) if !route.rows.key.is_empty() => self.shares,
             // Constant rows, and the one row of an aggregate with no groups, must be given once.
             _ => 1,
         };

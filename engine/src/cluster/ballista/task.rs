@@ -7,7 +7,7 @@ use std::sync::{
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use ripple_planner::circuit::{NodeId, Operator};
+use ripple_planner::circuit::{self, Aggregate, Circuit, NodeId, Operator};
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS, Checks, Env, Part, Share, Staging, TableWriter, Target, Write, ZBatch,
     index::{Index, IndexWriter, Sorted, Sorter},
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Result,
-    operator::{Digest, Feed, Route, Sink, State, Step, digest, named, routes},
+    operator::{Digest, Feed, Route, Sink, State, Step, apply_digest, digest, named, push_parts, routes},
 };
 
 /// A task's ends, which block.
@@ -61,22 +61,24 @@ impl Task<'_> {
     fn run(&self) -> Result<Receipt> {
         let (circuit, state) =
             (self.stage.circuit(&self.job.circuit), State::new(self.env, self.staging.folder(), None));
-        let operator = &circuit.nodes[self.stage.head()].operator;
-        let mut feed = Fed::default();
-        match (operator, routes(operator).as_slice()) {
-            (Operator::Source { source, columns }, _) => feed.rows = self.share_of_source(*source, columns)?,
-            (Operator::Aggregate(_), _) => feed.digest = self.sorted(0)?,
-            (_, [route]) => feed.rows = self.decoded(&route.layout(&circuit)?),
+        let operator = &self.job.circuit.nodes[self.stage.head()].operator;
+        let input = match (operator, routes(operator).as_slice()) {
+            (Operator::Source { source, columns }, _) => StageInput::Rows(self.share_of_source(*source, columns)?),
+            (Operator::Aggregate(aggregate), _) => StageInput::Digest(aggregate, self.sorted(0)?),
+            (_, [route]) => StageInput::Rows(self.decoded(&route.layout(&circuit)?)),
             // A join's rows arrive as the entries of its indexes. Its sides may be one node, so no feed could serve them.
             (_, sides) => {
                 for (side, route) in sides.iter().enumerate() {
-                    let (name, rows) = (route.index_name(), self.sorted(side)?.pop().unwrap_or_default());
-                    if state.recorded(&name).is_none() {
-                        state.record(&name, rows);
+                    let index = circuit::Index::Rows(route.rows.clone());
+                    let rows = self.sorted(side)?.pop().unwrap_or_default();
+                    if state.recorded(&index).is_none() {
+                        state.record(&index, rows);
                     }
                 }
+                StageInput::Rows(Vec::new())
             }
-        }
+        };
+        let feed = StageFeed { env: self.env, circuit: &self.job.circuit, state: &state, input };
         let produce = |sink: &Sink| {
             let sink = &|batch| self.ends.check_wanted().and_then(|()| sink(batch));
             Step::new(self.env, &circuit, &state, &feed, true).run(sink)
@@ -199,23 +201,31 @@ fn decode(layout: &Layout, entries: &[Entries]) -> ripple_storage::Result<Vec<ZB
     Ok(batches)
 }
 
-/// The feed of a stage, in which one node is read.
-#[derive(Default)]
-struct Fed {
-    rows: Vec<Part>,
-    digest: Digest,
+/// The feed of a stage, in which only one node is read.
+struct StageFeed<'a> {
+    env: &'a Env,
+    circuit: &'a Circuit,
+    state: &'a State,
+    input: StageInput<'a>,
 }
 
-impl Feed for Fed {
-    fn change(&self, _: NodeId, _: usize, _: &[usize]) -> Result<Vec<Part>> {
-        Ok(self.rows.clone())
+enum StageInput<'a> {
+    Rows(Vec<Part>),
+    /// What other tasks have made of this aggregate's input.
+    Digest(&'a Aggregate, Digest),
+}
+
+impl Feed for StageFeed<'_> {
+    fn push(&self, node: NodeId, _: usize, _: &[usize], sink: &Sink) -> Result<()> {
+        match &self.input {
+            StageInput::Rows(parts) => push_parts(self.env, parts.clone(), sink),
+            StageInput::Digest(aggregate, digest) => {
+                apply_digest(self.env, self.circuit, self.state, node, aggregate, digest.clone(), sink)
+            }
+        }
     }
 
     fn size(&self, _: usize) -> u64 {
         0
-    }
-
-    fn digest(&self) -> Option<Digest> {
-        Some(self.digest.clone())
     }
 }

@@ -12,11 +12,11 @@ use arrow::{
     datatypes::{DataType, Field, Schema},
 };
 use ripple_planner::{
-    circuit::Partitioned,
+    circuit::{Circuit, Index, NodeId, Partitioned},
     metric::state::{put_bytes, take_bytes},
 };
 use ripple_storage::{
-    Stamp, ZBatch,
+    Env, Part, Stamp, ZBatch,
     index::{KeyRange, Sorted, Sorter},
     row::{KeyColumn, Layout},
 };
@@ -24,7 +24,7 @@ use ripple_storage::{
 use super::replay::{Replay, Shared};
 use crate::{
     Error, Result,
-    operator::{Arranged, Step, partitions},
+    operator::{Arranged, Step, key_columns, push_parts},
 };
 
 /// The order of rows that are appended.
@@ -39,11 +39,11 @@ pub struct Arrivals<'a> {
 }
 
 impl<'a> Arrivals<'a> {
-    pub fn new(step: &Step, rows: &'a Partitioned) -> Result<Self> {
+    pub fn new(circuit: &Circuit, rows: &'a Partitioned) -> Result<Self> {
         // These are the stored columns themselves, in which the planner has not merged the two zeros.
-        let key = partitions::key(rows).into_iter().map(|column| KeyColumn { signed_zero: false, ..column });
+        let key = key_columns(&rows.index()).into_iter().map(|column| KeyColumn { signed_zero: false, ..column });
         let mut key: Vec<_> = key.collect();
-        let input = step.circuit.nodes[rows.input].schema.fields();
+        let input = circuit.nodes[rows.input].schema.fields();
         let field = Arc::new(Field::new("arrival", DataType::Int64, true));
         key.insert(rows.partition.len() + 1, KeyColumn::ascending(input.len()));
         let layout = Layout::new(Arc::new(Schema::new([&input[..], std::slice::from_ref(&field)].concat())), &key)?;
@@ -53,12 +53,13 @@ impl<'a> Arrivals<'a> {
     }
 
     /// The step's rows in order.
-    pub fn arrange(&self, step: &Step) -> Result<Arranged> {
+    pub fn arrange(&self, step: &Step, id: NodeId) -> Result<Arranged> {
         let sorter = Sorter::new(step.env);
         step.push(self.rows.input, &|batch| {
             Ok(sorter.push(&self.layout.encode(&self.as_new(batch.rows.columns(), &batch)?)?)?)
         })?;
-        let (rows, history) = (sorter.finish()?, self.history(step)?);
+        let rows = sorter.finish()?;
+        let history = step.state.before(&Index::Arrivals(id))?;
         let change = if history.is_empty() { rows } else { self.backdated(step, &rows, &history)? };
         Ok(Arranged { layout: self.layout.clone(), before: Sorted::default(), change })
     }
@@ -71,9 +72,9 @@ impl<'a> Arrivals<'a> {
     }
 
     /// For each row in the table, the key that it would have if it were new, followed by its arrival.
-    fn history(&self, step: &Step) -> Result<Sorted> {
-        let sorter = Sorter::new(step.env);
-        step.drain(step.feed.appended(), &|batch| {
+    pub fn history(&self, env: &Env, appended: Vec<Part>) -> Result<Sorted> {
+        let sorter = Sorter::new(env);
+        push_parts(env, appended, &|batch| {
             let (stamps, columns) = batch.rows.columns().split_last().expect("the stamp follows the columns");
             let stamps = vec![cast(stamps, &DataType::Int64)?];
             let arrivals = ZBatch::new(self.arrival.schema().clone(), stamps, batch.weights.clone())?;

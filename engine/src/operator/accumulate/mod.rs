@@ -11,23 +11,25 @@ mod append;
 mod merge;
 mod replay;
 
-use ripple_planner::circuit::{Accumulate, NodeId};
-use ripple_storage::index::Sorter;
+use ripple_planner::circuit::{Accumulate, Circuit, Index, NodeId};
+use ripple_storage::{
+    Env, Part,
+    index::{Sorted, Sorter},
+};
 
 use self::{append::Arrivals, merge::Merger, replay::Shared};
-use super::{Arranged, Sink, Step, partitions};
+use super::{Arranged, Sink, Step};
 use crate::Result;
 
 pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
     let (env, rows) = (step.env, &accumulate.rows);
-    let arrivals = accumulate.appends.then(|| Arrivals::new(step, rows)).transpose()?;
+    let arrivals = accumulate.appends.then(|| Arrivals::new(step.circuit, rows)).transpose()?;
     let Arranged { layout, before, change } = match &arrivals {
-        Some(arrivals) => arrivals.arrange(step)?,
-        None => step.arrange(rows.input, &partitions::key(rows))?,
+        Some(arrivals) => arrivals.arrange(step, id)?,
+        None => step.arrange(&rows.index())?,
     };
 
-    let name = format!("{id} saved");
-    let saved = step.state.before(&name)?;
+    let saved = step.state.before(&Index::Checkpoints(id))?;
     for index in [&before, &saved] {
         index.prefetch(&change, |entry| layout.prefix(entry, rows.partition.len()))?;
     }
@@ -38,6 +40,11 @@ pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Re
         None if before.is_empty() => Merger::new(&shared)?.build(&change, range),
         None => Merger::new(&shared)?.update(&before, &change, &saved, range),
     })?;
-    step.state.record(&name, shared.saved.finish()?);
+    step.state.record(&Index::Checkpoints(id), shared.saved.finish()?);
     Ok(())
+}
+
+/// The contents of [`Index::Arrivals`]. `appended` has the table's rows as the accumulation's input, each with its stamp.
+pub fn arrivals(env: &Env, circuit: &Circuit, accumulate: &Accumulate, appended: Vec<Part>) -> Result<Sorted> {
+    Arrivals::new(circuit, &accumulate.rows)?.history(env, appended)
 }

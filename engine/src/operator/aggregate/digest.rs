@@ -16,15 +16,11 @@ use ripple_storage::{
     row::Layout,
 };
 
-use super::{
-    MOST_ROWS,
-    partial::Partials,
-    values::{ValueSorter, Values},
-};
+use super::{MOST_ROWS, partial::Partials, values::ValueSorter};
 use crate::{Result, operator::Sink};
 
-/// All that an aggregate needs of a change: its [partial states](Partials), and then the change to each index of
-/// [`Values`]. Every entry starts with its group's key, and the digests of a change's pieces add up to its own.
+/// All that an aggregate needs of a change: its [partial states](Partials), and then the change to the index of each
+/// value set. Every entry starts with its group's key, and the digests of a change's pieces add up to its own.
 pub type Digest = Vec<Sorted>;
 
 /// The layout of the groups' keys.
@@ -41,7 +37,7 @@ pub fn digest(
     produce: impl FnOnce(&Sink) -> Result<()>,
 ) -> Result<Digest> {
     let (partials, rows_seen) = (Partials::new(aggregate, env), AtomicI64::new(0));
-    let sorters = Values::all(aggregate).into_iter().map(|values| ValueSorter::new(values, env));
+    let sorters = aggregate.value_sets().into_iter().map(|values| ValueSorter::new(values, env));
     let sorters: Vec<ValueSorter> = sorters.collect::<Result<_>>()?;
     produce(&|batch| {
         let rows = batch.weights.iter().fold(0i64, |rows, weight| rows.saturating_add(weight.saturating_abs()));

@@ -2,7 +2,7 @@
 
 use arrow::{array::ArrayRef, datatypes::SchemaRef};
 use ripple_planner::{
-    circuit::Aggregate,
+    circuit::{Aggregate, ValueSet},
     metric::state::{put_bytes, take_bytes},
 };
 use ripple_storage::{
@@ -14,7 +14,7 @@ use ripple_storage::{
 use super::{
     MOST_ROWS,
     states::States,
-    values::{ValueIndex, Values, Winners},
+    values::{ValueIndex, Winners},
 };
 use crate::{Error, Result, operator::Sink};
 
@@ -113,7 +113,7 @@ impl Groups<'_> {
             if weights.iter().any(|weight| *weight != 0) {
                 let results = self.aggregate.calls.iter().zip(&states.calls).map(|(call, states)| match states {
                     Some(states) => Ok(states.evaluate(0..keys.len())?),
-                    None => Ok(winners[self.extreme(Values::of(call))][side].clone()),
+                    None => Ok(winners[self.extreme(call.value_set())][side].clone()),
                 });
                 let columns =
                     keys.rows.columns().iter().cloned().map(Ok).chain(results).collect::<Result<Vec<ArrayRef>>>()?;
@@ -127,7 +127,7 @@ impl Groups<'_> {
         sides.into_iter().try_for_each(|side| sink(side.without_zeros()?))
     }
 
-    fn extreme(&self, values: Option<Values>) -> usize {
+    fn extreme(&self, values: Option<ValueSet>) -> usize {
         self.extremes.iter().position(|index| Some(index.values) == values).expect("every extreme has an index")
     }
 }

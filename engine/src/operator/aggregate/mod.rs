@@ -15,8 +15,9 @@ mod partial;
 mod states;
 mod values;
 
-use ripple_planner::circuit::{Aggregate, NodeId};
+use ripple_planner::circuit::{Aggregate, Circuit, Index, NodeId};
 use ripple_storage::{
+    Env,
     index::{KeyRange, Sorter},
     row::{Entries, Layout},
 };
@@ -25,32 +26,47 @@ pub use self::digest::{Digest, digest, group_keys};
 use self::{
     groups::Groups,
     partial::Partials,
-    values::{ValueIndex, Values},
+    values::{ValueIndex, value_layout},
 };
-use super::{Sink, Step};
+use super::{Sink, State, Step};
 use crate::Result;
 
 /// The most rows in a group, and in a change. With both below this, no count in an accumulator can overflow.
 const MOST_ROWS: i64 = 1 << 61;
 
 pub fn step(step: &Step, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Result<()> {
-    let (env, output) = (step.env, &step.circuit.nodes[id].schema);
     let keys = group_keys(step.circuit, aggregate)?;
-    let own = || digest(env, aggregate, &keys, 1, |sink| step.push(aggregate.input, sink));
-    let mut digest = step.feed.digest().map_or_else(own, Ok)?.into_iter();
-    let (digested, partials) = (digest.next().unwrap_or_default(), Partials::new(aggregate, env));
-    if step.is_first && aggregate.by.is_empty() {
+    let digest = digest(step.env, aggregate, &keys, 1, |sink| step.push(aggregate.input, sink))?;
+    apply_digest(step.env, step.circuit, step.state, id, aggregate, digest, sink)
+}
+
+/// The second half of a step: adds `digest` to the state of the aggregate at `id`, and gives the groups that change.
+pub fn apply_digest(
+    env: &Env,
+    circuit: &Circuit,
+    state: &State,
+    id: NodeId,
+    aggregate: &Aggregate,
+    digest: Digest,
+    sink: &Sink,
+) -> Result<()> {
+    let output = &circuit.nodes[id].schema;
+    let keys = group_keys(circuit, aggregate)?;
+    let mut digest = digest.into_iter();
+    let digested = digest.next().unwrap_or_default();
+    let partials = Partials::new(aggregate, env);
+    if state.is_fresh() && aggregate.by.is_empty() {
         let mut only_group = Entries::default();
         only_group.push(&[], 1);
         partials.update(&only_group, |_, _| Ok(()))?;
     }
 
     let mut extremes = Vec::new();
-    for (number, values) in Values::all(aggregate).into_iter().enumerate() {
-        let name = format!("{id} values {number}");
-        let (before, change) = (step.state.before(&name)?, digest.next().unwrap_or_default());
-        let index = ValueIndex { values, layout: values.layout()?, before, change };
-        step.state.record(&name, index.change.clone());
+    for (set, values) in aggregate.value_sets().into_iter().enumerate() {
+        let stored = Index::GroupValues { node: id, set };
+        let change = digest.next().unwrap_or_default();
+        let index = ValueIndex { values, layout: value_layout(values)?, before: state.before(&stored)?, change };
+        state.record(&stored, index.change.clone());
         if index.values.ranking.is_some() {
             extremes.push(index);
         } else {
@@ -60,13 +76,13 @@ pub fn step(step: &Step, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Resu
         }
     }
 
-    let name = format!("{id} groups");
-    let (before, partials) = (step.state.before(&name)?, digested.plus(&partials.finish()?));
+    let before = state.before(&Index::Groups(id))?;
+    let partials = digested.plus(&partials.finish()?);
     before.prefetch(&partials, |entry| keys.key(entry))?;
     let groups = Groups { aggregate, keys, output, extremes, before, partials, change: Sorter::new(env) };
     let ranges = groups.partials.split_for(env.threads(), |entry| groups.keys.key(entry));
     env.parallel(ranges, |range| groups.apply(range, sink))?;
-    step.state.record(&name, groups.change.finish()?);
+    state.record(&Index::Groups(id), groups.change.finish()?);
     Ok(())
 }
 
@@ -96,7 +112,7 @@ fn push_distinct(
             partials.update(&keys, |states, groups| {
                 let calls = aggregate.calls.iter().zip(&mut states.calls);
                 let mut served =
-                    calls.filter(|(call, _)| Values::of(call) == Some(index.values)).flat_map(|(_, states)| states);
+                    calls.filter(|(call, _)| call.value_set() == Some(index.values)).flat_map(|(_, states)| states);
                 Ok(served.try_for_each(|states| states.update(batch.rows.columns(), groups, &batch.weights))?)
             })?;
             keys.clear();

@@ -6,10 +6,7 @@ use arrow::{
     array::{ArrayRef, new_null_array},
     datatypes::{DataType, Field, Schema},
 };
-use ripple_planner::{
-    circuit::{Aggregate, AggregateCall, Operands},
-    metric::Ranking,
-};
+use ripple_planner::circuit::ValueSet;
 use ripple_storage::{
     Env, ZBatch,
     index::{Cursor, Sorted, Sorter},
@@ -18,58 +15,31 @@ use ripple_storage::{
 
 use crate::Result;
 
-/// What one index holds. Calls that agree on this share the index.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Values<'a> {
-    pub operands: &'a Operands,
-    /// `None` for `DISTINCT`.
-    pub ranking: Option<Ranking>,
-}
-
-impl<'a> Values<'a> {
-    /// `None` if the call needs no index.
-    pub fn of(call: &'a AggregateCall) -> Option<Self> {
-        let values = Self { operands: &call.operands, ranking: call.function.ranking() };
-        (values.ranking.is_some() || call.operands.distinct).then_some(values)
-    }
-
-    /// Those of `aggregate`'s calls, each once.
-    pub fn all(aggregate: &'a Aggregate) -> Vec<Self> {
-        let mut all = Vec::new();
-        for values in aggregate.calls.iter().filter_map(Self::of) {
-            if !all.contains(&values) {
-                all.push(values);
-            }
-        }
-        all
-    }
-
-    /// The layout of a value.
-    pub fn layout(&self) -> Result<Layout> {
-        let types = &self.operands.types;
-        let types = self.ranking.map_or_else(|| types.clone(), |ranking| ranking.column_types(types));
-        let order = |column| self.ranking.filter(|_| column == 0).map(|ranking| ranking.order(&types[0]));
-        let key = |column| {
-            let (descending, nulls_first) =
-                order(column).map_or((false, false), |order| (order.descending, order.nulls_first));
-            KeyColumn { column, descending, nulls_first, signed_zero: true }
-        };
-        let key: Vec<_> = (0..types.len()).map(key).collect();
-        let field = |data_type: DataType| Field::new("value", data_type, true);
-        Ok(Layout::new(Arc::new(Schema::new(types.into_iter().map(field).collect::<Vec<_>>())), &key)?)
-    }
+/// The layout of one of the values in `set`.
+pub fn value_layout(set: ValueSet) -> Result<Layout> {
+    let types = &set.operands.types;
+    let types = set.ranking.map_or_else(|| types.clone(), |ranking| ranking.column_types(types));
+    let order = |column| set.ranking.filter(|_| column == 0).map(|ranking| ranking.order(&types[0]));
+    let key = |column| {
+        let (descending, nulls_first) =
+            order(column).map_or((false, false), |order| (order.descending, order.nulls_first));
+        KeyColumn { column, descending, nulls_first, signed_zero: true }
+    };
+    let key: Vec<_> = (0..types.len()).map(key).collect();
+    let field = |data_type: DataType| Field::new("value", data_type, true);
+    Ok(Layout::new(Arc::new(Schema::new(types.into_iter().map(field).collect::<Vec<_>>())), &key)?)
 }
 
 /// Collects the change to one index.
 pub struct ValueSorter<'a> {
-    pub values: Values<'a>,
+    pub values: ValueSet<'a>,
     layout: Layout,
     sorter: Sorter,
 }
 
 impl<'a> ValueSorter<'a> {
-    pub fn new(values: Values<'a>, env: &Env) -> Result<Self> {
-        Ok(Self { values, layout: values.layout()?, sorter: Sorter::new(env) })
+    pub fn new(values: ValueSet<'a>, env: &Env) -> Result<Self> {
+        Ok(Self { values, layout: value_layout(values)?, sorter: Sorter::new(env) })
     }
 
     /// Adds the values in `args` under their groups' `keys`.
@@ -93,7 +63,7 @@ impl<'a> ValueSorter<'a> {
 
 /// An index and this step's change to it.
 pub struct ValueIndex<'a> {
-    pub values: Values<'a>,
+    pub values: ValueSet<'a>,
     /// Of an entry's value, after the group's key.
     pub layout: Layout,
     pub before: Sorted,

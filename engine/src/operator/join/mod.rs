@@ -20,12 +20,12 @@ mod output;
 
 use arrow::datatypes::SchemaRef;
 use ripple_planner::{
-    circuit::{Equality, Join, NodeId},
+    circuit::{Equality, Join},
     recipe::How,
 };
-use ripple_storage::row::{KeyColumn, Layout};
+use ripple_storage::row::Layout;
 
-use super::{Sink, Step};
+use super::{Sink, Step, layout_of};
 use crate::Result;
 
 /// An index into the arrays that hold something for each side.
@@ -50,17 +50,6 @@ impl Rules<'_> {
     }
 }
 
-/// Each side's node and key.
-pub fn inputs(spec: &Join) -> [(NodeId, Vec<KeyColumn>); 2] {
-    [LEFT, RIGHT].map(|side| {
-        let key = spec.keys.iter().map(|key| KeyColumn {
-            signed_zero: key.equality == Equality::Identical,
-            ..KeyColumn::ascending([key.left, key.right][side])
-        });
-        ([spec.left, spec.right][side], key.collect())
-    })
-}
-
 pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let (pairs, kept_if_matched) = match spec.how {
         How::Left => (true, [Some(false), None]),
@@ -71,16 +60,17 @@ pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result
         _ => (true, [None, None]),
     };
     let rules = Rules { spec, schema, pairs, kept_if_matched };
-    let inputs = inputs(spec);
-    let arrange = |side: usize| step.arrange(inputs[side].0, &inputs[side].1);
+    let indexes = spec.indexes();
+    let arrange = |side: usize| step.arrange(&indexes[side]);
     if step.is_first {
         let small = if step.size(spec.left) < step.size(spec.right) { LEFT } else { RIGHT };
-        let (built, (node, key)) = (arrange(small)?, inputs[1 - small].clone());
-        if !step.is_arranged(node, &key)
+        let built = arrange(small)?;
+        let streamed = &indexes[1 - small];
+        if !step.is_arranged(streamed)
             && let Some(table) = hash::Table::build(step.env, &rules, small, &built)?
         {
-            let layout = Layout::new(step.circuit.nodes[node].schema.clone(), &key)?;
-            step.arrange_watching(node, &key, &|batch, entries| table.probe(&layout, batch, entries, sink))?;
+            let layout = layout_of(step.circuit, streamed)?;
+            step.arrange_watching(streamed, &|batch, entries| table.probe(&layout, batch, entries, sink))?;
             return table.finish(layout.schema(), sink);
         }
     }

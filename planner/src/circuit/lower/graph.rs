@@ -22,9 +22,9 @@ use crate::{
     circuit::{
         Node, NodeId, Operator,
         algebra::{Col, ColSet, Columns, substituted},
+        identity::Identity,
     },
-    dialect::{can_fail, compare::is_packed, describe},
-    duckdb_type_name,
+    dialect::{can_fail, describe},
     fingerprint::Fingerprint,
     session::compile,
 };
@@ -68,23 +68,19 @@ impl Wire {
 pub(super) struct Draft {
     label: String,
     operator: Operator,
-    /// With its inputs and `exprs`, all that tells it from another operator.
-    parameters: String,
+    /// What the operator was compiled from.
     exprs: Vec<Expr>,
 }
 
 impl Draft {
-    pub fn new(label: String, parameters: String, operator: Operator) -> Self {
-        Self { label, operator, parameters, exprs: vec![] }
+    pub fn new(label: String, operator: Operator) -> Self {
+        Self { label, operator, exprs: vec![] }
     }
 
     pub fn with_exprs(self, exprs: Vec<Expr>) -> Self {
         Self { exprs, ..self }
     }
 }
-
-/// A node's inputs, parameters, expressions and column types.
-type Identity = (Vec<NodeId>, String, Vec<Expr>, Vec<DataType>);
 
 pub(super) struct Graph {
     pub columns: Columns,
@@ -115,12 +111,12 @@ impl Graph {
             places.insert(column, fields.len());
             fields.push(Field::clone(self.columns.field(column)));
         }
-        let Draft { label, operator, parameters, exprs } = draft;
+        let Draft { label, operator, exprs } = draft;
         let types = fields.iter().map(|field| field.data_type().clone()).collect();
-        let node = match self.known.entry((operator.inputs(), parameters, exprs, types)) {
+        let node = match self.known.entry(Identity::new(&operator, exprs, types)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                add_node(&mut self.fingerprint, &operator, new.key());
+                new.key().add_to(&mut self.fingerprint);
                 self.nodes.push(Node { operator, schema: uniquely_named(fields), label });
                 *new.insert(self.nodes.len() - 1)
             }
@@ -154,7 +150,7 @@ impl Graph {
         let local = self.local(&input, predicate);
         let predicate = self.evaluator(&self.input(&input)?, &local, &DataType::Boolean)?;
         let operator = Operator::Filter { input: input.node, predicate };
-        let draft = Draft::new(format!("filter {}", describe(&local)), "filter".into(), operator);
+        let draft = Draft::new(format!("filter {}", describe(&local)), operator);
         Ok(self.add_after(&[&input], draft.with_exprs(vec![local]), vec![]))
     }
 
@@ -198,7 +194,7 @@ impl Graph {
             text => format!("{text} AS {}", field.name()),
         });
         let label = format!("project {}", items.collect::<Vec<_>>().join(", "));
-        Ok(Draft::new(label, "project".into(), operator).with_exprs(exprs))
+        Ok(Draft::new(label, operator).with_exprs(exprs))
     }
 
     fn evaluator(&self, input: &Input, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
@@ -218,7 +214,7 @@ impl Graph {
             .into_iter()
             .map(|(input, exprs)| Ok(self.arrange(&input, columns.iter().copied().zip(exprs).collect())?.node));
         let operator = Operator::Union { inputs: arranged.collect::<Result<_>>()? };
-        Ok(self.add(Draft::new("union all".into(), "union".into(), operator), columns))
+        Ok(self.add(Draft::new("union all".into(), operator), columns))
     }
 
     /// The nodes, ending with one that gives `output` as `schema` names it.
@@ -233,22 +229,6 @@ impl Graph {
             self.nodes.push(Node { operator, schema, label });
         }
         Ok(self.nodes)
-    }
-}
-
-/// The definition's fingerprint says what is computed, and this says how. That can differ for one definition when a
-/// source's types or pk change, or when a new release plans it better.
-fn add_node(fingerprint: &mut Fingerprint, operator: &Operator, (inputs, parameters, exprs, types): &Identity) {
-    fingerprint.add(parameters, inputs.iter().map(NodeId::to_string));
-    fingerprint.add("types", types.iter().map(duckdb_type_name));
-    exprs.iter().for_each(|expr| fingerprint.add_expr(expr));
-    // One aggregate or window can be maintained in either way, each with state of its own.
-    if matches!(operator, Operator::Recompute(_)) {
-        fingerprint.add("by", ["whole partitions"]);
-    }
-    // These store values in Arrow's row format, which is stable only within a version.
-    if matches!(operator, Operator::Accumulate(_)) || exprs.iter().any(is_packed) {
-        fingerprint.add("arrow", [arrow::ARROW_VERSION]);
     }
 }
 

@@ -100,9 +100,9 @@ impl Graph {
         let condition = if keys.is_empty() { "true".into() } else { conditions.join(" AND ") };
         let mut add = |how: How| {
             let join = Join { left: left.node, right: right.node, how, keys: columns.clone() };
-            let label = format!("{} join on {condition}", format!("{how:?}").to_lowercase());
+            let label = format!("{how} join on {condition}");
             let passed: &[_] = if matches!(how, How::Semi | How::Anti) { &[&left] } else { &[&left, &right] };
-            self.add_after(passed, Draft::new(label, format!("{join:?}"), Operator::Join(join)), vec![])
+            self.add_after(passed, Draft::new(label, Operator::Join(join)), vec![])
         };
         Ok(match kind {
             JoinKind::Inner => add(How::Inner),

@@ -147,7 +147,7 @@ impl Lowering<'_> {
                     Expansion { kept: input.positions(&kept)?, lists: input.positions(&lists)?, nulls: *nulls };
                 let unnest = Unnest { input: input.node, expansion };
                 let label = format!("unnest {}", self.graph.names(&input, &lists)?);
-                let draft = Draft::new(label, format!("{unnest:?}"), Operator::Unnest(unnest));
+                let draft = Draft::new(label, Operator::Unnest(unnest));
                 Ok(self.graph.add(draft, [kept, elements].concat()))
             }
         }
@@ -176,8 +176,7 @@ impl Lowering<'_> {
             given.iter().zip(positions).filter(|(column, _)| needed.contains(column)).unzip();
         let names: Vec<_> = columns.iter().map(|&column| table.schema.field(column).name().as_str()).collect();
         let label = format!("read {}.{} ({})", table.pond, table.table, names.join(", "));
-        let identity = format!("{source} {names:?}");
-        Ok(self.graph.add(Draft::new(label, identity, Operator::Source { source, columns }), given))
+        Ok(self.graph.add(Draft::new(label, Operator::Source { source, columns }), given))
     }
 
     fn values(&mut self, columns: &[Col], rows: &[Vec<Expr>], needed: &ColSet) -> Result<Wire> {
@@ -194,7 +193,7 @@ impl Lowering<'_> {
             .map_err(datafusion::error::DataFusionError::from)?;
         let cells = rows.iter().flat_map(|row| positions.iter().map(|&position| row[position].clone())).collect();
         let label = format!("{} constant rows", rows.len());
-        let draft = Draft::new(label.clone(), label, Operator::Values(batch)).with_exprs(cells);
+        let draft = Draft::new(label, Operator::Values(batch)).with_exprs(cells);
         Ok(self.graph.add(draft, columns))
     }
 }

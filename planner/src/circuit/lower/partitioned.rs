@@ -43,7 +43,7 @@ impl Graph {
             (_, []) => format!("aggregate {}", listed(&calls)),
             _ => format!("aggregate {} by {}", listed(&calls), self.names(rows, by)?),
         };
-        let draft = Draft::new(label, format!("aggregate {keys:?}"), operator).with_exprs(calls);
+        let draft = Draft::new(label, operator).with_exprs(calls);
         Ok(self.add(draft, [by, &results].concat()))
     }
 
@@ -68,7 +68,7 @@ impl Graph {
         };
         let names: Vec<_> = calls.iter().filter_map(function_name).collect();
         let label = format!("window {}{}", names.join(", "), self.arrangement(rows, partition, order)?);
-        Ok(self.add_after(&[rows], Draft::new(label, "window".into(), operator).with_exprs(calls), results))
+        Ok(self.add_after(&[rows], Draft::new(label, operator).with_exprs(calls), results))
     }
 
     pub(super) fn top_k(&mut self, rows: &Wire, partition: &[Col], order: &[SortCol], cut: Cut) -> Result<Wire> {
@@ -81,7 +81,7 @@ impl Graph {
         };
         let last = end.map_or("the last".into(), |end| end.to_string());
         let label = format!("keep {places} {} to {last}{}", skip + 1, self.arrangement(rows, partition, order)?);
-        Ok(self.add_after(&[rows], Draft::new(label, format!("{top:?}"), Operator::TopK(top)), vec![]))
+        Ok(self.add_after(&[rows], Draft::new(label, Operator::TopK(top)), vec![]))
     }
 
     fn arrangement(&self, rows: &Wire, partition: &[Col], order: &[SortCol]) -> Result<String> {

@@ -1,0 +1,84 @@
+//! Which rows of a change are appended, which are stored already, and which conflict with the table.
+
+use ripple_storage::{
+    Env, Error, Result, TableView,
+    index::{Sorted, Sorter},
+    repeated_key,
+    row::Layout,
+};
+
+/// What becomes of a change to the result.
+pub struct Outcome {
+    pub appended: Sorted,
+    /// The rows that conflict.
+    pub dropped: Sorted,
+    /// The change less the appended rows, which is what the offset gains.
+    pub drift: Sorted,
+}
+
+/// Sorts a change to the result into rows to append, rows that are there already, and conflicts.
+pub struct ConflictRules<'a> {
+    pub env: &'a Env,
+    pub table: &'a TableView,
+    pub layout: &'a Layout,
+    pub fail_on_conflict: bool,
+    /// Whether the user could choose to drop conflicts.
+    pub may_drop: bool,
+}
+
+impl ConflictRules<'_> {
+    pub fn with_pk(&self, stored: &Sorted, change: &Sorted) -> Result<Outcome> {
+        let (mut stored, mut added_key) = (stored.cursor(), Vec::new());
+        self.classify(change, |entry, weight| {
+            let key = self.layout.key(entry);
+            if std::mem::replace(&mut added_key, key.to_vec()) == key {
+                return Err(repeated_key(self.table, self.layout, entry));
+            }
+            stored.seek(key)?;
+            Ok(match stored.advance()? {
+                false => (1, 0),
+                true if stored.entry() == entry => (0, 0),
+                true => (0, weight),
+            })
+        })
+    }
+
+    /// A row is there already to the extent that the table has more copies than the result had.
+    pub fn without_pk(&self, offset: &Sorted, change: &Sorted) -> Result<Outcome> {
+        let mut offset = offset.cursor();
+        self.classify(change, |entry, weight| {
+            offset.seek(entry)?;
+            let spare = if offset.advance()? { -offset.change() } else { 0 };
+            Ok((weight - spare.clamp(0, weight), 0))
+        })
+    }
+
+    /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
+    fn classify(&self, change: &Sorted, mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>) -> Result<Outcome> {
+        let (sorters, mut change) = ([(); 3].map(|()| Sorter::new(self.env)), change.cursor());
+        let [mut appended, mut dropped, mut drift] = sorters.each_ref().map(Sorter::collector);
+        while change.advance()? {
+            let (entry, weight) = (change.entry(), change.change());
+            let (taken, conflicting) = if weight > 0 { take(entry, weight)? } else { (0, weight) };
+            if conflicting != 0 && self.fail_on_conflict {
+                return Err(self.conflict(entry, weight));
+            }
+            appended.push(entry, taken)?;
+            dropped.push(entry, conflicting)?;
+            drift.push(entry, weight - taken)?;
+        }
+        drop((appended, dropped, drift));
+        let [appended, dropped, drift] = sorters.map(Sorter::finish);
+        Ok(Outcome { appended: appended?, dropped: dropped?, drift: drift? })
+    }
+
+    fn conflict(&self, entry: &[u8], weight: i64) -> Error {
+        let (name, row) = (self.table.name(), self.layout.describe_row(entry));
+        let what =
+            if weight < 0 { "was changed or removed in the result" } else { "has the pk of a different stored row" };
+        let or_drop = if self.may_drop { ", or set fail_on_conflict = false to keep history as it is" } else { "" };
+        Error::Delta(format!(
+            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change{or_drop}"
+        ))
+    }
+}

@@ -1,0 +1,240 @@
+//! The `append` terminal.
+//!
+//! A table that only gains rows drifts from the result that feeds it, by the rows that were dropped or seeded. That
+//! difference, `result - table`, is kept in a hidden ledger, the *offset*. A recompute adds it to the table to get the
+//! last result, and subtracts that from the new one. From there it is handled as the same change that the incremental
+//! path would have seen, so both append, drop and refuse the same rows.
+
+mod conflicts;
+mod enrich_once;
+
+use std::sync::Arc;
+
+use ripple_planner::{
+    circuit::{Circuit, Index},
+    metric::appends_accumulation,
+};
+use ripple_storage::{
+    Draft, Env, Part, TableView, Target, ZBatch,
+    index::{Cursor, Sorted, Sorter},
+    manifest::Mode,
+    names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
+    row::Layout,
+};
+
+use self::conflicts::{ConflictRules, Outcome};
+use super::{Computed, Refresh, feed::SourceFeed};
+use crate::{
+    Reason, Result,
+    operator::{Sink, State, arrivals},
+};
+
+type StorageResult<T> = ripple_storage::Result<T>;
+
+/// How the result has changed since the last run.
+struct ResultChange {
+    change: Sorted,
+    /// A correction of the offset that does not count as a change to the result.
+    shift: Sorted,
+}
+
+impl Refresh<'_> {
+    /// Appends what the change adds to the result or, for a `recompute`, what the whole result has gained.
+    pub(super) fn append(
+        &self,
+        circuit: Option<&Circuit>,
+        state: State,
+        feed: &SourceFeed,
+        recompute: Option<Reason>,
+    ) -> Result<Computed> {
+        let mut draft = self.draft()?;
+        if let Some(circuit) = circuit
+            && let Some(path) = self.enrich_once_path(circuit)
+        {
+            if recompute.is_some() {
+                self.stay_local("an append that drops conflicts unlogged takes a second step over its joins' state");
+            }
+            return self.enrich_once(&path, circuit, draft, &state, feed);
+        }
+        let table = draft.view().clone();
+        let layout = draft.layout().clone();
+        let starts_over =
+            recompute == Some(Reason::FirstRun) || table.table().created == self.run.txn.staging().stamp();
+        let producer = if circuit.is_some() { circuit } else { self.stateless_accumulation()? };
+        let is_accumulation = producer.and_then(Circuit::appended_accumulation).is_some();
+
+        let repeats_order = is_accumulation && recompute.is_some() && !starts_over;
+        let state = if repeats_order { self.with_arrivals(state, producer, &table)? } else { state };
+        let prepared = match recompute {
+            None => None,
+            Some(_) if repeats_order => {
+                self.stay_local("its running values follow the order in which its stored rows were appended");
+                None
+            }
+            Some(_) => self.delegate(&table, draft.needs(), &state)?,
+        };
+        let result = match prepared {
+            Some(prepared) => draft.take(prepared),
+            None => self.collect(&draft, |sink| self.produce(producer, &state, feed, sink))?,
+        };
+
+        let mut offset = self.ledger(&table, OFFSET_SUFFIX, starts_over)?;
+        let ResultChange { change, shift } = match recompute {
+            None => ResultChange { change: result, shift: Sorted::default() },
+            // The stored rows are no earlier result, so those that this one lacks are not conflicts.
+            Some(_) if starts_over => {
+                let stored = table.scan(self.env, &table.all_columns()).current();
+                ResultChange { change: result, shift: Part::sort(self.env, stored, &layout, -1)? }
+            }
+            Some(_) => self.change_since_last_result(&draft, offset.view(), producer, &result)?,
+        };
+
+        // Running values go on from the rows before them, so none of those may be dropped, unless by an edit.
+        let was_edited = matches!(recompute, Some(Reason::DefinitionChanged | Reason::SchemaChanged));
+        let may_drop = !is_accumulation || was_edited;
+        let fail_on_conflict = self.request.fail_on_conflict || !may_drop;
+        let rules = ConflictRules { env: self.env, table: &table, layout: &layout, fail_on_conflict, may_drop };
+        let outcome = if table.pk().is_empty() {
+            offset.with_rows(|offset| rules.without_pk(&offset.plus(&shift), &change))
+        } else {
+            draft.with_rows(|stored| rules.with_pk(stored, &change))
+        }?;
+
+        let ledgers = self.write_ledgers(&table, offset, &outcome, &shift)?;
+        let append = || draft.log(&outcome.appended, self.request.ivm && !table.pk().is_empty());
+        let (written, indexes) = self.env.both(state.is_large(), append, || self.save(circuit, &state));
+        Ok(Computed { written: written?, ledgers, indexes: indexes? })
+    }
+
+    /// The circuit of an accumulation that keeps no state. DataFusion cannot stand in for it, since it does not know the
+    /// order in which rows were appended.
+    fn stateless_accumulation(&self) -> Result<Option<&Circuit>> {
+        if !appends_accumulation(&self.bound.plan.logical) {
+            return Ok(None);
+        }
+        Ok(self.lower()?.ok())
+    }
+
+    /// `state`, with the order in which the rows of `table` were appended if `producer` ends in an accumulation.
+    fn with_arrivals(&self, state: State, producer: Option<&Circuit>, table: &TableView) -> Result<State> {
+        let Some((circuit, last)) = producer.zip(producer.and_then(Circuit::appended_accumulation)) else {
+            return Ok(state);
+        };
+        let fields = table.schema().fields();
+        let stored_position = |column: &usize| {
+            let name = self.target.schema.field(*column).name();
+            fields.iter().position(|field| names::same(field.name(), name)).expect("a draft has the result's columns")
+        };
+        let stamp = fields.len() + 1;
+        let columns: Vec<_> = last.input_columns.iter().map(stored_position).chain([stamp]).collect();
+        let appended = arrivals(self.env, circuit, last.accumulate, table.scan(self.env, &columns).current())?;
+        Ok(state.with_temporary(&Index::Arrivals(last.node), appended))
+    }
+
+    /// Compares a recomputed `result` with the last one, which is the table plus its `offset`.
+    fn change_since_last_result(
+        &self,
+        draft: &Draft,
+        offset: &TableView,
+        producer: Option<&Circuit>,
+        result: &Sorted,
+    ) -> Result<ResultChange> {
+        let table = draft.view();
+        let offset =
+            Part::sort(self.env, offset.scan(self.env, &table.all_columns()).log(i64::MIN), draft.layout(), 1)?;
+        let last = table.sorted_rows(self.env)?.plus(&offset);
+        let added_columns =
+            table.schema().fields().len() - self.stored.map_or(0, |stored| stored.schema().fields().len());
+        let shift = match self.last_result_in_this_release(draft, producer)? {
+            Some(corrected) => difference(self.env, &last, &corrected)?,
+            None => fill_new_columns(self.env, draft.layout(), added_columns, &last, result)?,
+        };
+        Ok(ResultChange { change: difference(self.env, &last.plus(&shift), result)?, shift })
+    }
+
+    /// What this release makes of the source versions that another release last read, if they can still be read. Taking
+    /// that as the last result keeps a corrected value from counting as a conflict, or as a new row.
+    fn last_result_in_this_release(&self, draft: &Draft, producer: Option<&Circuit>) -> Result<Option<Sorted>> {
+        let Some(previous) = self.previous.filter(|_| self.was_computed_differently()) else { return Ok(None) };
+        if previous.definition != self.definition || self.bound.plan.volatile.is_some() {
+            return Ok(None);
+        }
+        let Ok(bound) = self.over_last_versions(previous)? else { return Ok(None) };
+        let feed = SourceFeed::everything(self.env, &bound)?;
+        let state = self.with_arrivals(self.state(None), producer, draft.view())?;
+        self.collect(draft, |sink| self.produce_from(&bound, producer, &state, &feed, sink)).map(Some)
+    }
+
+    /// Adds the `outcome` to the offset and to the drop log. Neither is created until it has a row.
+    fn write_ledgers(
+        &self,
+        table: &TableView,
+        offset: Draft,
+        outcome: &Outcome,
+        shift: &Sorted,
+    ) -> Result<Vec<TableView>> {
+        let mut ledgers = Vec::new();
+        let drift = outcome.drift.plus(shift);
+        if !drift.is_empty() || self.has_ledger(table, OFFSET_SUFFIX) {
+            ledgers.push(offset.log(&drift, self.request.ivm && table.pk().is_empty())?.view);
+        }
+        if self.request.log_drops && (!outcome.dropped.is_empty() || self.has_ledger(table, DROPLOG_SUFFIX)) {
+            ledgers.push(self.ledger(table, DROPLOG_SUFFIX, false)?.log(&outcome.dropped, false)?.view);
+        }
+        Ok(ledgers)
+    }
+
+    /// What `produce` gives, as entries of the table.
+    fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<Sorted> {
+        let sorter = Sorter::new(self.env);
+        produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
+        Ok(sorter.finish()?)
+    }
+
+    fn has_ledger(&self, table: &TableView, suffix: &str) -> bool {
+        self.run.txn.snapshot().manifest().tables.contains_key(&format!("{}{suffix}", table.name()))
+    }
+
+    /// The ledger beside `table`, with its columns and pk. The drop log follows its retention too.
+    fn ledger(&self, table: &TableView, suffix: &str, afresh: bool) -> Result<Draft<'_>> {
+        let name = format!("{}{suffix}", table.name());
+        let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !afresh).cloned();
+        let stored = stored.map(|ledger| TableView::new(table.folder().clone(), &name, ledger));
+        let mut target = Target::new(&name, Mode::Ledger, Arc::clone(table.schema()));
+        (target.pk, target.on_mismatch) = (Some(table.table().pk.clone()), self.target.on_mismatch);
+        if suffix == DROPLOG_SUFFIX {
+            (target.retain_runs, target.retain_micros) = (self.target.retain_runs, self.target.retain_micros);
+        }
+        Ok(Draft::open(self.env, self.run.txn.staging(), stored.as_ref(), &target, false)?)
+    }
+}
+
+/// `new - old`.
+fn difference(env: &Env, old: &Sorted, new: &Sorted) -> StorageResult<Sorted> {
+    let mut both = Cursor::new(old, new);
+    Sorter::collect(env, |difference| {
+        while both.advance()? {
+            difference.push(both.entry(), both.change() - both.before())?;
+        }
+        Ok(())
+    })
+}
+
+/// The change that gives the rows of the `last` result the values that `result` has in the table's `added` last columns.
+/// Stored rows hold NULL there, and differing in that alone is no conflict.
+fn fill_new_columns(env: &Env, layout: &Layout, added: usize, last: &Sorted, result: &Sorted) -> StorageResult<Sorted> {
+    let (mut old, mut new) = (last.cursor(), result.cursor());
+    Sorter::collect(env, |shift| {
+        while added > 0 && old.advance()? {
+            let mut unmatched = old.change();
+            new.seek(layout.prefix(old.entry(), layout.fields() - added))?;
+            while unmatched > 0 && new.advance()? {
+                let copies = unmatched.min(new.change());
+                unmatched -= copies;
+                shift.push(new.entry(), copies)?;
+                shift.push(old.entry(), -copies)?;
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,94 @@
+//! What makes two nodes the same node. Equal nodes are computed once, and a circuit's fingerprint is made of its nodes'.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::Expr;
+
+use super::{Accumulate, Aggregate, Counting, Equality, Join, JoinKey, Operator, Partitioned, Recompute, TopK, Unnest};
+use crate::{
+    dialect::compare::is_packed,
+    duckdb_type_name,
+    fingerprint::{Fingerprint, Names},
+};
+
+/// All that decides a node's rows and the meaning of its indexes. Its label is no part of it.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Identity {
+    /// The fingerprint of the operator's kind, inputs and settings.
+    operator: String,
+    /// The expressions and calls that the operator was compiled from, since compiled ones cannot be compared.
+    exprs: Vec<Expr>,
+    types: Vec<DataType>,
+}
+
+impl Identity {
+    pub fn new(operator: &Operator, exprs: Vec<Expr>, types: Vec<DataType>) -> Self {
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add_values("inputs", operator.inputs());
+        add_settings(&mut fingerprint, operator);
+        Self { operator: fingerprint.finish(), exprs, types }
+    }
+
+    pub fn add_to(&self, fingerprint: &mut Fingerprint) {
+        fingerprint.add(&self.operator, self.types.iter().map(duckdb_type_name));
+        self.exprs.iter().for_each(|expr| fingerprint.add_expr(expr, Names::AnyCase));
+        // A packed key is in Arrow's row format, which is stable only within one version of Arrow.
+        if self.exprs.iter().any(is_packed) {
+            fingerprint.add("arrow", [arrow::ARROW_VERSION]);
+        }
+    }
+}
+
+/// Each pattern names every field, so that a new field does not compile until it has been considered here.
+fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
+    match operator {
+        Operator::Source { source, columns } => fingerprint.add_values("source", [source].into_iter().chain(columns)),
+        Operator::Filter { input: _, predicate: _ } => fingerprint.add_values("filter", [true]),
+        Operator::Project { input: _, exprs } => fingerprint.add_values("project", [exprs.len()]),
+        Operator::Union { inputs } => fingerprint.add_values("union", [inputs.len()]),
+        Operator::Values(rows) => fingerprint.add_values("values", [rows.num_rows()]),
+        Operator::Join(Join { left: _, right: _, how, keys }) => {
+            fingerprint.add_values("join", [how]);
+            for JoinKey { left, right, equality } in keys {
+                let equality = match equality {
+                    Equality::Equal => "equal",
+                    Equality::NotDistinct => "not distinct",
+                    Equality::Identical => "identical",
+                };
+                fingerprint.add_values(equality, [left, right]);
+            }
+        }
+        Operator::Unnest(Unnest { input: _, kept, lists, nulls }) => {
+            fingerprint.add_values("unnest", lists);
+            fingerprint.add_values("kept", kept);
+            fingerprint.add_null_handling(*nulls);
+        }
+        Operator::Aggregate(Aggregate { input: _, by, calls: _ }) => fingerprint.add_values("aggregate", by),
+        Operator::Accumulate(Accumulate { rows, calls: _, appends }) => {
+            fingerprint.add_values("accumulate", [appends]);
+            add_partitions(fingerprint, rows);
+            // Its checkpoints hold values in Arrow's row format.
+            fingerprint.add("arrow", [arrow::ARROW_VERSION]);
+        }
+        Operator::Recompute(Recompute { rows, functions: _ }) => {
+            fingerprint.add_values("recompute", [true]);
+            add_partitions(fingerprint, rows);
+        }
+        Operator::TopK(TopK { rows, counting, skip, end }) => {
+            let counting = match counting {
+                Counting::Rows => "top rows",
+                Counting::Rank => "top ranks",
+                Counting::DenseRank => "top dense ranks",
+            };
+            fingerprint.add_values(counting, [skip].into_iter().chain(end));
+            add_partitions(fingerprint, rows);
+        }
+    }
+}
+
+fn add_partitions(fingerprint: &mut Fingerprint, Partitioned { input: _, partition, order }: &Partitioned) {
+    fingerprint.add_values("partition", partition);
+    for (column, options) in order {
+        fingerprint.add_values("order", [column]);
+        fingerprint.add_values("direction", [options.descending, options.nulls_first]);
+    }
+}

@@ -1,0 +1,162 @@
+//! The structure of DataFusion's logical plans and expressions, as parts of a fingerprint.
+
+use datafusion::{
+    common::{Column, NullEquality, NullHandling, tree_node::TreeNodeRecursion},
+    logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, SortExpr, expr::NullTreatment},
+};
+
+use super::Fingerprint;
+use crate::{
+    Result,
+    dialect::{cast::print, kernel_name},
+    duckdb_type_name,
+    logical::{for_each_part, operands_of},
+};
+
+/// How the names of columns and tables count. Constants, functions and types always count exactly.
+#[derive(Clone, Copy)]
+pub(crate) enum Names {
+    /// As in a `DataFrame`.
+    Exact,
+    /// As in SQL, where changing the letter case of a name is no edit.
+    AnyCase,
+}
+
+impl Names {
+    fn spell(self, name: &str) -> String {
+        match self {
+            Self::Exact => name.to_owned(),
+            Self::AnyCase => name.to_lowercase(),
+        }
+    }
+
+    fn column(self, column: &Column) -> String {
+        self.spell(&column.flat_name())
+    }
+}
+
+impl Fingerprint {
+    /// Adds the nodes of `plan` and of its subqueries, down to `input` if that is given.
+    pub fn add_plan(&mut self, plan: &LogicalPlan, input: Option<&LogicalPlan>, names: Names) -> Result<()> {
+        plan.apply_with_subqueries(|node| {
+            if input == Some(node) {
+                self.add_values("input", [true]);
+                return Ok(TreeNodeRecursion::Jump);
+            }
+            self.add_plan_node(node, names);
+            node.apply_expressions(|expr| {
+                self.add_expr(expr, names);
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        Ok(())
+    }
+
+    /// Adds what `node` holds besides its inputs and expressions.
+    fn add_plan_node(&mut self, node: &LogicalPlan, names: Names) {
+        match node {
+            LogicalPlan::Projection(projection) => self.add_values("project", [projection.expr.len()]),
+            LogicalPlan::Filter(_) => self.add_values("filter", [true]),
+            LogicalPlan::Window(window) => self.add_values("window", [window.window_expr.len()]),
+            LogicalPlan::Aggregate(node) => self.add_values("aggregate", [node.group_expr.len(), node.aggr_expr.len()]),
+            LogicalPlan::Union(union) => self.add_values("union", [union.inputs.len()]),
+            LogicalPlan::Values(values) => self.add_values("values", [values.values.len()]),
+            LogicalPlan::EmptyRelation(empty) => self.add_values("empty", [empty.produce_one_row]),
+            LogicalPlan::Subquery(_) => self.add_values("subquery", [true]),
+            LogicalPlan::SubqueryAlias(alias) => self.add("alias", [names.spell(&alias.alias.to_string())]),
+            LogicalPlan::TableScan(scan) => self.add("scan", [names.spell(&scan.table_name.to_string())]),
+            LogicalPlan::Limit(limit) => self.add_values("limit", [limit.skip.is_some(), limit.fetch.is_some()]),
+            LogicalPlan::RecursiveQuery(query) => self.add_values("recursive", [query.is_distinct]),
+            LogicalPlan::Sort(sort) => {
+                self.add_values("sort", sort.fetch);
+                self.add_directions(&sort.expr);
+            }
+            LogicalPlan::Join(join) => {
+                self.add_values("join", [join.join_type]);
+                self.add_values("keys", [join.on.len()]);
+                self.add_values("nulls", [join.null_equality == NullEquality::NullEqualsNull, join.null_aware]);
+            }
+            LogicalPlan::Distinct(Distinct::On(on)) => {
+                self.add_values("distinct on", [on.on_expr.len(), on.select_expr.len()]);
+                self.add_directions(on.sort_expr.as_deref().unwrap_or_default());
+            }
+            LogicalPlan::Unnest(unnest) => {
+                self.add_values("unnest", unnest.list_type_columns.iter().map(|(_, list)| list.depth));
+                self.add_null_handling(unnest.options.null_handling);
+            }
+            // Only a `frame` step builds the others, and it is recomputed with each version of DataFusion anyway.
+            other => self.add_values("other", [other.display()]),
+        }
+    }
+
+    /// Adds the tree of `expr`, with its columns, constants, operators and functions.
+    pub fn add_expr(&mut self, expr: &Expr, names: Names) {
+        for_each_part(expr, |part| {
+            self.add_values(part.variant_name(), [operands_of(part).len()]);
+            self.add_settings(part, names);
+        });
+    }
+
+    /// Adds what `expr` holds besides its operands.
+    fn add_settings(&mut self, expr: &Expr, names: Names) {
+        match expr {
+            Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => self.add("name", [names.column(column)]),
+            Expr::Alias(alias) => self.add("name", [names.spell(&alias.name)]),
+            Expr::Literal(value, _) => {
+                let text = value.to_array().ok().and_then(|array| print(&array, 0).ok());
+                let text = (!value.is_null()).then(|| text.unwrap_or_else(|| value.to_string()));
+                self.add(&duckdb_type_name(&value.data_type()), text);
+            }
+            Expr::BinaryExpr(binary) => self.add_values("operator", [binary.op]),
+            Expr::Like(like) | Expr::SimilarTo(like) => {
+                self.add_values("flags", [like.negated, like.case_insensitive]);
+                self.add_values("escape", like.escape_char);
+            }
+            Expr::Between(test) => self.add_values("negated", [test.negated]),
+            Expr::InList(test) => self.add_values("negated", [test.negated]),
+            Expr::InSubquery(test) => self.add_values("negated", [test.negated]),
+            Expr::Exists(test) => self.add_values("negated", [test.negated]),
+            Expr::SetComparison(test) => self.add("test", [test.op.to_string(), test.quantifier.to_string()]),
+            Expr::Case(case) => self.add_values("parts", [case.expr.is_some(), case.else_expr.is_some()]),
+            Expr::Cast(cast) => self.add("to", [duckdb_type_name(cast.field.data_type())]),
+            Expr::TryCast(cast) => self.add("to", [duckdb_type_name(cast.field.data_type())]),
+            Expr::Unnest(unnest) => self.add_values("outer", [unnest.outer]),
+            Expr::GroupingSet(GroupingSet::GroupingSets(sets)) => self.add_values("sets", sets.iter().map(Vec::len)),
+            Expr::GroupingSet(set) => self.add_values("rollup", [matches!(set, GroupingSet::Rollup(_))]),
+            Expr::ScalarFunction(call) => {
+                // One of our kernels is identified by its name and its result type together.
+                let returns = kernel_name(call).and_then(|_| call.func.return_type(&[]).ok());
+                self.add(call.name(), returns.as_ref().map(duckdb_type_name));
+            }
+            Expr::AggregateFunction(call) => {
+                let params = &call.params;
+                let ignores_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
+                self.add_values(call.func.name(), [params.distinct, params.filter.is_some(), ignores_nulls]);
+                self.add_directions(&params.order_by);
+            }
+            Expr::WindowFunction(call) => {
+                let params = &call.params;
+                let ignores_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
+                self.add_values(call.fun.name(), [params.distinct, params.filter.is_some(), ignores_nulls]);
+                self.add_values("partition", [params.partition_by.len()]);
+                self.add_directions(&params.order_by);
+                self.add_values("frame", [&params.window_frame]);
+            }
+            Expr::HigherOrderFunction(_) | Expr::Lambda(_) | Expr::LambdaVariable(_) => self.add_values("text", [expr]),
+            _ => {}
+        }
+    }
+
+    fn add_directions(&mut self, order: &[SortExpr]) {
+        self.add_values("order", order.iter().flat_map(|key| [key.asc, key.nulls_first]));
+    }
+
+    pub fn add_null_handling(&mut self, nulls: NullHandling) {
+        let name = match nulls {
+            NullHandling::Drop => "drop",
+            NullHandling::Preserve => "keep null",
+            NullHandling::PreserveAndExpandEmpty => "keep null and empty",
+        };
+        self.add("nulls", [name]);
+    }
+}
