@@ -2,11 +2,11 @@
 
 #![cfg(test)]
 
-mod export;
-mod limits;
 mod daily_files;
+mod export;
 mod feed_model;
 mod folders;
+mod limits;
 mod load;
 mod local;
 mod manual;

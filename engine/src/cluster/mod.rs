@@ -20,7 +20,7 @@ use ripple_planner::{
     circuit::Circuit,
     recipe::{Recipe, Terminal},
 };
-use ripple_storage::{Env, Needs, Prepared, Staging, TableView, index::Sorted};
+use ripple_storage::{Env, Needs, Prepared, Staging, TableView, index::ZSet};
 
 #[cfg(not(feature = "cluster"))]
 use self::absent as backend;
@@ -55,7 +55,7 @@ pub(crate) enum Outcome {
 #[derive(Default)]
 pub(crate) struct Built {
     pub result: Prepared,
-    pub indexes: BTreeMap<String, Sorted>,
+    pub indexes: BTreeMap<String, ZSet>,
     pub tasks: u64,
 }
 

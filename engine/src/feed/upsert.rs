@@ -12,7 +12,7 @@ use arrow::{
 };
 use ripple_storage::{
     Draft, Env, OnMismatch, TableView, Target, Written, ZBatch,
-    index::{Cursor, KeyRange, Sorted, Sorter},
+    index::{Cursor, KeyRange, Sorter, ZSet},
     manifest::Retention,
     row::{Decoder, Layout},
 };
@@ -63,7 +63,7 @@ pub(super) fn write(
         let keys = (!has_new_rules).then_some(&change);
         copies.with_rows(|rows| rows_of_keys(env, rows, keys, |entry| layout.prefix(entry, key_fields)))?
     } else {
-        Sorted::default()
+        ZSet::default()
     };
 
     let resolver = Resolver {
@@ -80,7 +80,7 @@ pub(super) fn write(
         keeps_only_deletes: files.is_none(),
     };
     // `with_rows` tries again if the key index is lost, which only a storage error can tell it.
-    let resolve = |stored: &Sorted| match resolver.resolve(stored) {
+    let resolve = |stored: &ZSet| match resolver.resolve(stored) {
         Err(error) if error.is_state_lost() => Err(ripple_storage::Error::StateLost(error.to_string())),
         resolved => Ok(resolved),
     };
@@ -117,10 +117,10 @@ fn open_copies<'a>(write: &FeedWrite<'a>, table: &TableView, stored: Option<&Tab
 /// The entries of `rows` whose key is among those of `keys`; without `keys`, all of them.
 fn rows_of_keys(
     env: &Env,
-    rows: &Sorted,
-    keys: Option<&Sorted>,
+    rows: &ZSet,
+    keys: Option<&ZSet>,
     key_of: impl Fn(&[u8]) -> &[u8],
-) -> ripple_storage::Result<Sorted> {
+) -> ripple_storage::Result<ZSet> {
     keys.map_or(Ok(()), |keys| rows.prefetch(keys, &key_of))?;
     Sorter::collect(env, |found| {
         let mut rows = rows.cursor();
@@ -131,7 +131,7 @@ fn rows_of_keys(
             }
             Ok(())
         };
-        let Some(mut keys) = keys.map(Sorted::cursor) else { return copy(&[]) };
+        let Some(mut keys) = keys.map(ZSet::cursor) else { return copy(&[]) };
         let mut key = None;
         keys.next_key(&mut key, &key_of)?;
         while let Some(current) = &key {
@@ -152,10 +152,10 @@ struct Resolver<'a> {
     order: &'a Order<'a>,
     eraser: &'a Eraser,
     /// The tagged rows of earlier runs, as far as they matter.
-    earlier: &'a Sorted,
+    earlier: &'a ZSet,
     /// The given rows, less the withdrawn ones.
-    change: &'a Sorted,
-    withdrawn: &'a Sorted,
+    change: &'a ZSet,
+    withdrawn: &'a ZSet,
     /// Whether rows that lose have their values erased.
     expires_rows: bool,
     /// Whether the hidden table gets only the deletes that a later, stale row must not undo.
@@ -168,7 +168,7 @@ impl Resolver<'_> {
     }
 
     /// The change to the table, whose rows are `stored`, and a further change to the hidden table.
-    fn resolve(&self, stored: &Sorted) -> Result<(Sorted, Sorted)> {
+    fn resolve(&self, stored: &ZSet) -> Result<(ZSet, ZSet)> {
         stored.prefetch(self.change, |entry| self.key(entry))?;
         let table_change = Sorter::new(self.env);
         let copies_change = Sorter::new(self.env);
@@ -177,7 +177,7 @@ impl Resolver<'_> {
         Ok((table_change.finish()?, copies_change.finish()?))
     }
 
-    fn resolve_range(&self, stored: &Sorted, range: KeyRange, table: &Sorter, copies: &Sorter) -> Result<()> {
+    fn resolve_range(&self, stored: &ZSet, range: KeyRange, table: &Sorter, copies: &Sorter) -> Result<()> {
         let mut rows = Cursor::new(self.earlier, self.change).within(range);
         let mut stored = stored.cursor();
         let mut withdrawn = self.withdrawn.cursor();

@@ -22,13 +22,13 @@ use crate::source::Bound;
 /// What one partition of a plan needs to sort at a fair speed.
 const PARTITION_BYTES: usize = 64 << 20;
 /// Below this, an operator that can spill is not asked to.
-const LEAST_SHARE: usize = 4 << 20;
+const MIN_SHARE: usize = 4 << 20;
 /// Below this, a merge is never refused. It holds such a share, or the batches of two files.
-const LEAST_MERGE: usize = 16 << 20;
+const MIN_MERGE: usize = 16 << 20;
 /// How many spilled files one merge reads at a time.
 const FAN_IN: usize = 8;
 /// One size serves a whole plan, so smaller batches would let a few huge rows stall the large tables beside them.
-const LEAST_BATCH_ROWS: usize = 64;
+const MIN_BATCH_ROWS: usize = 64;
 
 /// DataFusion's memory and spill files.
 pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
@@ -46,7 +46,7 @@ pub fn sorting_partitions(env: &Env) -> usize {
 
 /// The rows in a batch of `bound`'s plan. DataFusion gathers batches by their rows alone, outside its pool.
 pub fn batch_rows(bound: &Bound) -> usize {
-    bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS).max(LEAST_BATCH_ROWS)
+    bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS).max(MIN_BATCH_ROWS)
 }
 
 fn pool_bytes(env: &Env) -> usize {
@@ -84,11 +84,11 @@ impl MemoryPool for Pool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let (consumer, held) = (reservation.consumer(), reservation.size());
         let may_overdraw = if consumer.can_spill() {
-            held < LEAST_SHARE
+            held < MIN_SHARE
         } else {
             // Nothing but its name tells a merge from a hash table.
             consumer.name().contains("Merge")
-                && (held < LEAST_MERGE || self.reserved().saturating_add(additional) <= self.ceiling)
+                && (held < MIN_MERGE || self.reserved().saturating_add(additional) <= self.ceiling)
         };
         if may_overdraw {
             self.grow(reservation, additional);

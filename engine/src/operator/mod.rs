@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use ripple_planner::circuit::{Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
 use ripple_storage::{
     Env, Part, ZBatch,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     row::{Entries, KeyColumn, Layout},
 };
 
@@ -83,14 +83,14 @@ pub(crate) struct Step<'a> {
     /// How many nodes read each node.
     readers: Vec<usize>,
     /// The changes of nodes with several readers.
-    shared: Mutex<HashMap<NodeId, Sorted>>,
+    shared: Mutex<HashMap<NodeId, ZSet>>,
 }
 
 /// A node's rows in an index, and this step's change to them.
 pub(crate) struct Arranged {
     pub layout: Layout,
-    pub before: Sorted,
-    pub change: Sorted,
+    pub before: ZSet,
+    pub change: ZSet,
 }
 
 impl<'a> Step<'a> {
@@ -149,7 +149,7 @@ impl<'a> Step<'a> {
         self.state.recorded(&Index::Rows(rows.clone())).is_some()
     }
 
-    fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &Watch) -> Result<Sorted> {
+    fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &Watch) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch| {
             let entries = layout.encode(&batch)?;

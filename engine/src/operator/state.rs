@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use ripple_planner::circuit::Index;
 use ripple_storage::{
     Env, Staging,
-    index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, Sorted},
+    index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, ZSet},
     store::Folder,
 };
 
@@ -17,7 +17,7 @@ pub(crate) struct State {
     env: Env,
     folder: Folder,
     stored: BTreeMap<String, StoredIndex>,
-    temporary: BTreeMap<String, Sorted>,
+    temporary: BTreeMap<String, ZSet>,
     changes: Mutex<Changes>,
 }
 
@@ -25,8 +25,8 @@ pub(crate) struct State {
 struct Changes {
     is_fresh: bool,
     /// From the steps that have ended.
-    ended: BTreeMap<String, Sorted>,
-    current: BTreeMap<String, Sorted>,
+    ended: BTreeMap<String, ZSet>,
+    current: BTreeMap<String, ZSet>,
 }
 
 impl State {
@@ -47,13 +47,13 @@ impl State {
     }
 
     /// Lets operators read `rows` as the contents of `index`, without storing them.
-    pub fn with_temporary(mut self, index: &Index, rows: Sorted) -> Self {
+    pub fn with_temporary(mut self, index: &Index, rows: ZSet) -> Self {
         self.temporary.insert(index.name(), rows);
         self
     }
 
     /// `index` as it was before this step.
-    pub fn before(&self, index: &Index) -> Result<Sorted> {
+    pub fn before(&self, index: &Index) -> Result<ZSet> {
         let name = index.name();
         let stored = self.stored.get(&name).map(|index| index.open(&self.env, &self.folder)).transpose()?;
         let at_start = stored.or_else(|| self.temporary.get(&name).cloned()).unwrap_or_default();
@@ -61,17 +61,17 @@ impl State {
     }
 
     /// Adds `change` to `index`.
-    pub fn record(&self, index: &Index, change: Sorted) {
+    pub fn record(&self, index: &Index, change: ZSet) {
         add(&mut self.changes.lock().current, index.name(), &change);
     }
 
     /// What this step has recorded for `index`, if it has.
-    pub fn recorded(&self, index: &Index) -> Option<Sorted> {
+    pub fn recorded(&self, index: &Index) -> Option<ZSet> {
         self.changes.lock().current.get(&index.name()).cloned()
     }
 
     /// Takes the indexes, by name, of a first step that ran elsewhere.
-    pub fn adopt(&self, indexes: BTreeMap<String, Sorted>) {
+    pub fn adopt(&self, indexes: BTreeMap<String, ZSet>) {
         self.changes.lock().current = indexes;
         self.end_step();
     }
@@ -86,7 +86,7 @@ impl State {
 
     /// Whether writing it is worth a thread.
     pub fn is_large(&self) -> bool {
-        self.changes.lock().ended.values().map(Sorted::entries).sum::<u64>() >= PARALLEL_ENTRIES
+        self.changes.lock().ended.values().map(ZSet::entries).sum::<u64>() >= PARALLEL_ENTRIES
     }
 
     /// Writes the changes of the steps that have ended, and returns every index.
@@ -95,7 +95,7 @@ impl State {
         let mut changes: Vec<_> =
             self.changes.lock().ended.clone().into_iter().filter(|(_, change)| !change.is_empty()).collect();
         changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.entries()));
-        let add = |(name, change): (String, Sorted)| {
+        let add = |(name, change): (String, ZSet)| {
             writer.add(self.stored.get(&name).unwrap_or(&StoredIndex::default()), &change).map(|index| (name, index))
         };
         let written: Vec<_> =
@@ -105,7 +105,7 @@ impl State {
     }
 }
 
-fn add(changes: &mut BTreeMap<String, Sorted>, name: String, change: &Sorted) {
+fn add(changes: &mut BTreeMap<String, ZSet>, name: String, change: &ZSet) {
     let sum = changes.entry(name).or_default();
     *sum = sum.plus(change);
 }

@@ -7,7 +7,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use chrono::{DateTime, Utc};
-use ripple_storage::{Changes, Env, Part, ZBatch, index::Sorted, names::WEIGHT_COLUMN, row::Layout};
+use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, names::WEIGHT_COLUMN, row::Layout};
 
 use super::Pond;
 use crate::{
@@ -228,7 +228,7 @@ impl Delta {
 }
 
 /// The removals in `batch` whose key gains no row in `change`, with their weights made positive.
-fn without_successor(batch: ZBatch, change: &Sorted, layout: &Layout) -> ripple_storage::Result<ZBatch> {
+fn without_successor(batch: ZBatch, change: &ZSet, layout: &Layout) -> ripple_storage::Result<ZBatch> {
     let mut cursor = change.cursor();
     let mut is_gone = |(key, weight): (&[u8], i64)| -> ripple_storage::Result<bool> {
         cursor.seek(key)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::zorder::ZOrder;
 use crate::{
     Env, Error, Part, Result, Staging, TableView, ZBatch,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     manifest::{DataFile, Table},
     row::Layout,
     table::write_in_order,
@@ -61,7 +61,7 @@ fn first_key(env: &Env, view: &TableView, layout: &Layout, file: &DataFile) -> R
 }
 
 /// The current rows in their clustering's order, then by pk.
-fn clustered(env: &Env, view: &TableView) -> Result<(Sorted, Layout)> {
+fn clustered(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
     let clustering = &view.table().clustering;
     let columns: Vec<usize> = clustering.columns.iter().filter_map(|name| view.schema().index_of(name).ok()).collect();
     let then_by_pk = |first: &[usize]| [first, view.pk()].concat();

@@ -1,7 +1,7 @@
 //! The merged, consolidated view of several runs.
 
 use super::{
-    Sorted,
+    ZSet,
     heap::{Heap, Rank},
     padded::{Padded, Span},
     run_cursor::{Direction, RunCursor},
@@ -60,7 +60,7 @@ pub struct Cursor {
 
 impl Cursor {
     /// A cursor at the start of `before` and `change`. Nothing is read until it moves.
-    pub fn new(before: &Sorted, change: &Sorted) -> Self {
+    pub fn new(before: &ZSet, change: &ZSet) -> Self {
         Self {
             runs: before.runs.iter().chain(&change.runs).cloned().map(RunCursor::new).collect(),
             before_runs: before.runs.len(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use super::{
-    Cursor, Sorted,
+    Cursor, ZSet,
     block::{self, BlockRef, Child},
     merge::merge,
     padded::Padded,
@@ -31,11 +31,11 @@ impl File {
         BlockRef(offset, packed.len() as u32)
     }
 
-    fn into_sorted(self, root: BlockRef, height: u8) -> Sorted {
+    fn into_sorted(self, root: BlockRef, height: u8) -> ZSet {
         let (mut pages, tree) = (Pages::default(), Tree { root, height, entries: 1, bytes: self.0.len() as u64 });
         pages.extend(&self.0);
         let place = Place::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
-        Sorted { runs: vec![Arc::new(Run { tree, place, samples: Vec::new() })] }
+        ZSet { runs: vec![Arc::new(Run { tree, place, samples: Vec::new() })] }
     }
 }
 
@@ -50,7 +50,7 @@ fn leaf(entries: &[Vec<u8>]) -> Vec<u8> {
 }
 
 /// A tree of three levels over `entries`. With `spoils`, about two of its blocks are wrong.
-fn tree(rng: &mut StdRng, entries: &[Vec<u8>], spoils: bool) -> Sorted {
+fn tree(rng: &mut StdRng, entries: &[Vec<u8>], spoils: bool) -> ZSet {
     let mut file = File::default();
     let mut write = |rng: &mut StdRng, mut body: Vec<u8>| match if spoils { rng.random_range(0..30) } else { u8::MAX } {
         0 => file.block(&body, |packed| mutate::bytes(rng, packed)),
@@ -114,7 +114,7 @@ fn fuzz_runs() {
 #[test]
 fn entries_out_of_order_and_impossible_children_are_damage() {
     let is_damaged =
-        |run: Sorted| matches!(drain(&mut run.cursor(), &[]), Err(Error::Storage(why)) if why.contains("damaged"));
+        |run: ZSet| matches!(drain(&mut run.cursor(), &[]), Err(Error::Storage(why)) if why.contains("damaged"));
     let mut file = File::default();
     let root = file.block(&leaf(&[vec![2], vec![1]]), |_| {});
     assert!(is_damaged(file.into_sorted(root, 0)));

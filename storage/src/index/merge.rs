@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{
-    KeyRange, Sorted,
+    KeyRange, ZSet,
     run::{Run, Tree},
     run_writer::RunWriter,
 };
@@ -17,7 +17,7 @@ const FENCES_PER_CUT: usize = 8;
 /// Gives `writer` the sum of the runs of `entries`. `failed` explains its errors.
 pub fn merge<W: Write + Send>(
     env: &Env,
-    entries: &Sorted,
+    entries: &ZSet,
     writer: RunWriter<W>,
     failed: impl Fn(io::Error) -> Error + Sync,
 ) -> Result<Option<Tree>> {
@@ -38,7 +38,7 @@ pub fn merge<W: Write + Send>(
 }
 
 /// Ranges that cut the largest run evenly. A stored run has no samples, but its fences serve as well.
-fn ranges(env: &Env, entries: &Sorted) -> Result<Vec<KeyRange>> {
+fn ranges(env: &Env, entries: &ZSet) -> Result<Vec<KeyRange>> {
     let (parts, largest) = (entries.parts_for(env.threads()), entries.runs.iter().max_by_key(|run| run.entries()));
     let Some(largest) = largest.filter(|_| parts > 1) else { return Ok(vec![KeyRange::default()]) };
     let blocks = largest.level(0, parts * FENCES_PER_CUT)?;

@@ -1,6 +1,6 @@
 //! Ordered multisets of entries, on disk and in memory.
 //!
-//! An index and a change to it have one shape, a [`Sorted`]: immutable sorted runs whose weights add up. So applying a
+//! An index and a change to it have one shape, a [`ZSet`]: immutable sorted runs whose weights add up. So applying a
 //! change reads nothing, it only adds a run; and a [`Cursor`] over both shows each entry's weight before and after.
 //! Entries whose weights cancel disappear when their runs are merged.
 
@@ -37,11 +37,11 @@ pub const PARALLEL_ENTRIES: u64 = 16_384;
 
 /// A Z-set of entries, held as sorted runs. Cloning it shares them.
 #[derive(Debug, Clone, Default)]
-pub struct Sorted {
+pub struct ZSet {
     runs: Vec<Arc<Run>>,
 }
 
-impl Sorted {
+impl ZSet {
     /// The sum of this and `other`.
     pub fn plus(&self, other: &Self) -> Self {
         Self { runs: self.runs.iter().chain(&other.runs).cloned().collect() }

@@ -1,14 +1,14 @@
 //! Fetching ahead from a store that is far away, where a cursor would wait for one block after another.
 
-use super::{Sorted, block::BlockRef, run::Run};
+use super::{ZSet, block::BlockRef, run::Run};
 use crate::Result;
 
 /// With more keys than this a cursor reads nearly every block, in order, and the store's own reading ahead does as well.
-const MOST_KEYS: usize = 1 << 15;
+const MAX_KEYS: usize = 1 << 15;
 /// This much of a key nearly always tells its block.
 const KEY_BYTES: usize = 256;
 
-impl Sorted {
+impl ZSet {
     /// Fetches, many at a time, the blocks that seeks to the keys of `change` will read first. `key_of` cuts an entry's
     /// key. It does nothing unless the store is remote.
     pub fn prefetch(&self, change: &Self, key_of: impl Fn(&[u8]) -> &[u8]) -> Result<()> {
@@ -19,7 +19,7 @@ impl Sorted {
         let (mut cursor, mut keys, mut key) = (change.cursor(), Vec::new(), None);
         cursor.next_key(&mut key, &key_of)?;
         while let Some(found) = &key {
-            if keys.len() == MOST_KEYS {
+            if keys.len() == MAX_KEYS {
                 return Ok(());
             }
             keys.push(found[..found.len().min(KEY_BYTES)].to_vec());

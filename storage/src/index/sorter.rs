@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Sorted,
+    ZSet,
     bucket::Bucket,
     chunk::Chunk,
     pages::Pages,
@@ -27,15 +27,15 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// The entry that fills a chunk sticks out of it, mostly by less than this.
 const SLACK_BYTES: usize = 1 << 10;
 /// A merge costs by the entry and a pile by the byte. Entries longer than this, on average, are cheaper to merge.
-const MOST_PILED_ENTRY_BYTES: usize = 64;
+const MAX_PILED_ENTRY_BYTES: usize = 64;
 /// Past this, a larger run saves little.
-const MOST_PILE_BYTES: usize = 512 << 20;
+const MAX_PILE_BYTES: usize = 512 << 20;
 /// A run remembers one entry in this many, to be split by.
 const SAMPLE_EVERY: usize = 1024;
 /// A run this small stays in memory whatever the limit.
 const NEVER_SPILLED_BYTES: usize = 4096;
 
-/// Turns entries pushed in any order, from any number of threads, into a [`Sorted`].
+/// Turns entries pushed in any order, from any number of threads, into a [`ZSet`].
 ///
 /// Each thread fills a pile, and makes a run of it when memory runs short; what is left at the end becomes one more. Runs
 /// stay in memory while the limit allows, and go to one temporary file after that.
@@ -75,7 +75,7 @@ impl Sorter {
     }
 
     /// What `fill` pushes, from one thread.
-    pub fn collect(env: &Env, fill: impl FnOnce(&mut Collector) -> Result<()>) -> Result<Sorted> {
+    pub fn collect(env: &Env, fill: impl FnOnce(&mut Collector) -> Result<()>) -> Result<ZSet> {
         let sorter = Self::new(env);
         fill(&mut sorter.collector())?;
         sorter.finish()
@@ -94,11 +94,11 @@ impl Sorter {
     }
 
     /// Everything pushed.
-    pub fn finish(self) -> Result<Sorted> {
+    pub fn finish(self) -> Result<ZSet> {
         let mut piles = std::mem::take(&mut *self.idle.lock());
         let chunks = piles.iter_mut().flat_map(Pile::take_chunks).collect();
         self.sort(&self.env, chunks, piles.into_iter().flat_map(|pile| pile.reserved).collect())?;
-        Ok(Sorted { runs: self.runs.into_inner() })
+        Ok(ZSet { runs: self.runs.into_inner() })
     }
 
     /// Closes the open chunk of `pile` or, if there is no memory for another, makes the pile a run.
@@ -107,8 +107,8 @@ impl Sorter {
         let size = pile.open.size();
         pile.closed_bytes += size;
         if pile.closed_bytes >= self.allowance {
-            let most = (self.env.memory_limit() / 4 / self.env.threads()).min(MOST_PILE_BYTES);
-            let is_worth_it = pile.closed_bytes < most && size <= pile.open.len() * MOST_PILED_ENTRY_BYTES;
+            let most = (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_PILE_BYTES);
+            let is_worth_it = pile.closed_bytes < most && size <= pile.open.len() * MAX_PILED_ENTRY_BYTES;
             let Some(reserved) = is_worth_it.then(|| self.env.reserve(size)).flatten() else {
                 // The other threads are busy filling their own piles.
                 let reserved = std::mem::take(&mut pile.reserved);

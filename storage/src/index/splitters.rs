@@ -9,7 +9,7 @@ use crate::row::leading_bytes;
 /// The size that a bucket should have while it is sorted.
 const BUCKET_BYTES: usize = 512 << 10;
 /// Dealing into more than this many would itself miss the cache.
-const MOST_BUCKETS: usize = 1024;
+const MAX_BUCKETS: usize = 1024;
 /// How many entries are sampled for each bucket.
 const OVERSAMPLING: usize = 16;
 /// A sampled entry is cut to this length.
@@ -28,7 +28,7 @@ impl Splitters {
     pub fn of(chunks: &[Chunk]) -> Self {
         let cost = |chunk: &Chunk| chunk.size() + chunk.len() * size_of::<u128>();
         let size: usize = chunks.iter().map(cost).sum();
-        let (buckets, mut sample) = ((size / BUCKET_BYTES).min(MOST_BUCKETS), Vec::new());
+        let (buckets, mut sample) = ((size / BUCKET_BYTES).min(MAX_BUCKETS), Vec::new());
         for chunk in chunks.iter().filter(|_| buckets > 1) {
             for _ in 0..(buckets * OVERSAMPLING * cost(chunk)).div_ceil(size) {
                 // A fixed stride would fall in step with periodic data.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
-    INDEX_FORMAT, Sorted,
+    INDEX_FORMAT, ZSet,
     merge::merge,
     run::{Place, Run, Tree, seed_of},
     run_writer::RunWriter,
@@ -68,7 +68,7 @@ impl Index {
     }
 
     /// Its entries. Files are opened only when a cursor needs them.
-    pub fn open(&self, env: &Env, folder: &Folder) -> Result<Sorted> {
+    pub fn open(&self, env: &Env, folder: &Folder) -> Result<ZSet> {
         if self.format != INDEX_FORMAT {
             return Err(Error::StateLost("an index was lost, or is in the format of another release".into()));
         }
@@ -80,7 +80,7 @@ impl Index {
             let place = Place::Stored { env, folder, file, blob: OnceLock::new() };
             Arc::new(Run { tree: *tree, place, samples: Vec::new() })
         };
-        Ok(Sorted { runs: self.runs.iter().map(open).collect() })
+        Ok(ZSet { runs: self.runs.iter().map(open).collect() })
     }
 
     /// Reads every block against its checksum.
@@ -117,7 +117,7 @@ impl<'a> IndexWriter<'a> {
     }
 
     /// `index` plus `change`, which becomes one new run, merged with as many of the newest as the policy says.
-    pub fn add(&self, index: &Index, change: &Sorted) -> Result<Index> {
+    pub fn add(&self, index: &Index, change: &ZSet) -> Result<Index> {
         if change.is_empty() {
             return Ok(index.clone());
         }
@@ -142,7 +142,7 @@ impl<'a> IndexWriter<'a> {
                 _ => false,
             };
             if !is_compact {
-                *index = match self.merge(index, 0, &Sorted::default()) {
+                *index = match self.merge(index, 0, &ZSet::default()) {
                     Err(Error::StateLost(_)) => Index::lost(),
                     merged => merged?,
                 };
@@ -161,9 +161,9 @@ impl<'a> IndexWriter<'a> {
         }
     }
 
-    fn merge(&self, index: &Index, kept: usize, change: &Sorted) -> Result<Index> {
+    fn merge(&self, index: &Index, kept: usize, change: &ZSet) -> Result<Index> {
         let folder = self.staging.folder();
-        let merged = Sorted { runs: index.open(self.env, folder)?.runs.split_off(kept) }.plus(change);
+        let merged = ZSet { runs: index.open(self.env, folder)?.runs.split_off(kept) }.plus(change);
         let (file, tree) = if merged.bytes() <= SHARED_FILE_RUN_BYTES {
             // A thread that waited for others would take on more work meanwhile, and that might want this lock.
             let (mut shared, env) = (self.shared.lock(), self.env.single_threaded());
@@ -184,7 +184,7 @@ impl<'a> IndexWriter<'a> {
     fn write(
         &self,
         env: &Env,
-        entries: &Sorted,
+        entries: &ZSet,
         out: impl Write + Send,
         file: &str,
         offset: u64,

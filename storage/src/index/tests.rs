@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-use super::{Cursor, Index, IndexWriter, Sorted, Sorter};
+use super::{Cursor, Index, IndexWriter, Sorter, ZSet};
 use crate::{
     Env, Error, SystemClock,
     staging::Staging,
@@ -19,7 +19,7 @@ pub(super) fn random_entry(rng: &mut StdRng) -> Vec<u8> {
     entry
 }
 
-fn random_change(env: &Env, rng: &mut StdRng, len: usize) -> (Sorted, Model) {
+fn random_change(env: &Env, rng: &mut StdRng, len: usize) -> (ZSet, Model) {
     let (sorter, mut model) = (Sorter::new(env), Model::new());
     for _ in 0..len {
         let (entry, weight) = (random_entry(rng), [1, 1, -1, 300][rng.random_range(0..4)]);

@@ -6,10 +6,10 @@ use crate::{Stamp, names, parquet_file::ROW_GROUP_ROWS, schema, table::MAX_CLUST
 /// No real size or count comes near this, and a great many of them add up without overflow.
 pub const MOST: u64 = 1 << 48;
 /// Parquet numbers a file's row groups in 15 bits.
-const MOST_ROW_GROUPS: usize = 1 << 15;
+const MAX_ROW_GROUPS: usize = 1 << 15;
 /// The format's bound on a row group. A release may write smaller ones, but has to go on reading these.
-const MOST_GROUP_ROWS: u64 = 1 << 17;
-const _: () = assert!(ROW_GROUP_ROWS as u64 <= MOST_GROUP_ROWS);
+const MAX_GROUP_ROWS: u64 = 1 << 17;
+const _: () = assert!(ROW_GROUP_ROWS as u64 <= MAX_GROUP_ROWS);
 
 /// The first flaw in `manifest`, as a clause.
 pub fn manifest(manifest: &Manifest) -> Result<(), String> {
@@ -56,7 +56,7 @@ fn is_segment(segment: &Segment) -> bool {
 }
 
 fn is_file(file: &DataFile) -> bool {
-    let fits = file.bytes < MOST && file.row_groups <= MOST_ROW_GROUPS;
+    let fits = file.bytes < MOST && file.row_groups <= MAX_ROW_GROUPS;
     let groups = file.row_groups as u64;
-    fits && file.tail <= file.bytes && (groups..=groups * MOST_GROUP_ROWS).contains(&file.rows)
+    fits && file.tail <= file.bytes && (groups..=groups * MAX_GROUP_ROWS).contains(&file.rows)
 }

@@ -23,7 +23,7 @@ const MEMORY_CHUNKS: usize = 256;
 /// Pieces are dealt by hash into this many folders. Each keeps to its share of the limit, so a write lists only one.
 const SHARDS: u64 = 256;
 /// A smaller piece counts as this large, which bounds the number of files too.
-const LEAST_CHARGE: u64 = 32 << 10;
+const MIN_CHARGE: u64 = 32 << 10;
 
 /// What the cache knows an object by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -131,7 +131,7 @@ impl Cache {
 
     fn write(&self, path: &Path, key: Key, chunk: &[u8]) -> io::Result<()> {
         let (shard, bytes) = (path.parent().unwrap_or(path), [chunk, &checksum(key, chunk)].concat());
-        let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(LEAST_CHARGE)) else { return Ok(()) };
+        let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(MIN_CHARGE)) else { return Ok(()) };
         private_folders().recursive(true).create(shard)?;
         evict(shard, room)?;
         // A draft is readable by its owner alone, and if it is left behind it is evicted like any piece.
@@ -177,7 +177,7 @@ fn evict(shard: &Path, mut room: u64) -> io::Result<()> {
     let mut pieces: Vec<_> = fs::read_dir(shard)?.flatten().filter(is_piece).filter_map(describe).collect();
     pieces.sort_unstable();
     for (_, len, path) in pieces.into_iter().rev() {
-        match room.checked_sub(len.max(LEAST_CHARGE)) {
+        match room.checked_sub(len.max(MIN_CHARGE)) {
             Some(left) => room = left,
             None => super::unless_missing(fs::remove_file(path)).map(drop)?,
         }
@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn it_stays_within_its_limit_and_keeps_the_newest() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Cache::new(Some(folder.path().into()), SHARDS * 2 * LEAST_CHARGE);
+        let open = || Cache::new(Some(folder.path().into()), SHARDS * 2 * MIN_CHARGE);
         let cache = open();
         (0..2000).for_each(|number| cache.put(key("object"), number, b"piece"));
         assert!(files(folder.path()).len() as u64 <= 2 * SHARDS);

@@ -3,7 +3,7 @@
 use super::{Part, TableView, files::Tallier};
 use crate::{
     Env, Error, Result, Stamp,
-    index::Sorted,
+    index::ZSet,
     manifest::{Mode, Position, Segment, Tally},
 };
 
@@ -13,7 +13,7 @@ pub struct Changes {
     view: TableView,
     since: Stamp,
     /// The sum of several runs. One run's change is read straight from its segment.
-    net: Option<Sorted>,
+    net: Option<ZSet>,
     tally: Tally,
 }
 
@@ -104,7 +104,7 @@ impl Changes {
     }
 
     /// Its rows, in the order of the table's layout.
-    pub fn sorted(&self, env: &Env) -> Result<Sorted> {
+    pub fn sorted(&self, env: &Env) -> Result<ZSet> {
         let sort = || Part::sort(env, self.parts(env, &self.view.all_columns())?, &self.view.layout()?, 1);
         self.net.clone().map_or_else(sort, Ok)
     }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
-    index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorted, Sorter},
+    index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorter, ZSet},
     manifest::{Clustering, DataFile, MOST, Mode, Segment, Table, Tally},
     row::Layout,
     schema::{Cast, conform_with},
@@ -37,7 +37,7 @@ pub struct Draft<'a> {
     /// Whether the rows that replace it must also become its base, as when its log would be read by another pk.
     pub(super) needs_new_base: bool,
     /// Its rows by key, where they had to be read from the table for want of an index.
-    unindexed: Option<Sorted>,
+    unindexed: Option<ZSet>,
     /// Files that may serve as its first base.
     offered: Vec<DataFile>,
 }
@@ -109,13 +109,13 @@ impl<'a> Draft<'a> {
     }
 
     /// The `prepared` rows, to make its change from. If that change is all of them, their files become its first base.
-    pub fn take(&mut self, prepared: Prepared) -> Sorted {
+    pub fn take(&mut self, prepared: Prepared) -> ZSet {
         self.offered = prepared.files;
         prepared.rows
     }
 
     /// Runs `read` on the table's rows by key. They come from its key index or, if that is lost, from the table.
-    pub fn with_rows<R>(&mut self, read: impl Fn(&Sorted) -> Result<R>) -> Result<R> {
+    pub fn with_rows<R>(&mut self, read: impl Fn(&ZSet) -> Result<R>) -> Result<R> {
         if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
             match index.open(self.env, self.view.folder()).and_then(|rows| read(&rows)) {
                 Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
@@ -127,7 +127,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Works out the change that `rule` makes of `given`, and logs it.
-    pub(super) fn apply(mut self, rule: Rule, given: &Sorted, keep_index: bool) -> Result<Written> {
+    pub(super) fn apply(mut self, rule: Rule, given: &ZSet, keep_index: bool) -> Result<Written> {
         let (env, view) = (self.env, self.view.clone());
         let change = match self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given)) {
             Err(Error::Inconsistent(_)) => return self.restarted().apply(rule, given, keep_index),
@@ -156,7 +156,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
-    pub fn log(self, change: &Sorted, keep_index: bool) -> Result<Written> {
+    pub fn log(self, change: &ZSet, keep_index: bool) -> Result<Written> {
         let mut table = Table::clone(&self.view.table);
         let large = change.entries() >= PARALLEL_ENTRIES;
         let index = || keep_index.then(|| self.index_after(change)).transpose();
@@ -166,8 +166,8 @@ impl<'a> Draft<'a> {
         Ok(Written { reindexed, ..self.finish(Table { key_index, ..table }, tally)? })
     }
 
-    fn write_data(&self, table: &mut Table, change: &Sorted) -> Result<Tally> {
-        let write = |change: &Sorted, stamp| {
+    fn write_data(&self, table: &mut Table, change: &ZSet) -> Result<Tally> {
+        let write = |change: &ZSet, stamp| {
             write_in_order(self.env, self.staging, &self.view, (change, &self.layout), stamp, Vec::new())
         };
         if self.is_new && table.mode != Mode::Ledger {
@@ -214,8 +214,8 @@ impl<'a> Draft<'a> {
     }
 
     /// The key index with `change`, and whether it had to be made afresh.
-    fn index_after(&self, change: &Sorted) -> Result<(Index, bool)> {
-        let write = |index: &Index, change: &Sorted| {
+    fn index_after(&self, change: &ZSet) -> Result<(Index, bool)> {
+        let write = |index: &Index, change: &ZSet| {
             let writer = IndexWriter::new(self.env, self.staging);
             let index = writer.add(index, change)?;
             writer.finish().map(|()| index)

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use super::TableView;
 use crate::{
     Env, Result, Staging, Stamp, ZBatch,
-    index::{KeyRange, PARALLEL_ENTRIES, Sorted},
+    index::{KeyRange, PARALLEL_ENTRIES, ZSet},
     manifest::{DataFile, Tally},
     parquet_file::{FILE_ROWS, FileSeries},
     row::Layout,
@@ -20,7 +20,7 @@ pub(crate) fn write_in_order(
     env: &Env,
     staging: &Staging,
     view: &TableView,
-    (sorted, layout): (&Sorted, &Layout),
+    (sorted, layout): (&ZSet, &Layout),
     stamp: Option<Stamp>,
     mut cuts: Vec<Vec<u8>>,
 ) -> Result<(Vec<DataFile>, Tally)> {
@@ -71,7 +71,7 @@ pub(super) struct Tallier {
 }
 
 impl Tallier {
-    pub fn of(change: &Sorted, layout: &Layout) -> Result<Tally> {
+    pub fn of(change: &ZSet, layout: &Layout) -> Result<Tally> {
         let (mut cursor, mut tallier) = (change.cursor(), Self::default());
         while cursor.advance()? {
             tallier.count(layout, cursor.entry(), cursor.change());

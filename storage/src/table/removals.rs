@@ -22,7 +22,7 @@ use crate::{
 
 const ALL_HASHES: RangeInclusive<u64> = 0..=u64::MAX;
 /// More keys than a [`KeyMap`] can number would take far more than this.
-const MOST_BYTES: u64 = 64 << 30;
+const MAX_BYTES: u64 = 64 << 30;
 
 pub(super) struct Removals {
     layout: Layout,
@@ -44,7 +44,7 @@ impl Removals {
         } else {
             Layout::whole_row(schema)
         }?;
-        let (hashes, most_bytes) = (start..=u64::MAX, (env.memory_limit() as u64 / 4).min(MOST_BYTES));
+        let (hashes, most_bytes) = (start..=u64::MAX, (env.memory_limit() as u64 / 4).min(MAX_BYTES));
         Ok(Self { layout, has_pk, hashes, most_bytes, keys: KeyMap::default(), values: Vec::new() })
     }
 

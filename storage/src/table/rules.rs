@@ -3,7 +3,7 @@
 use super::TableView;
 use crate::{
     Env, Error, Result,
-    index::{Collector, Cursor, KeyRange, Sorted, Sorter},
+    index::{Collector, Cursor, KeyRange, Sorter, ZSet},
     row::Layout,
 };
 
@@ -23,7 +23,7 @@ pub(super) enum Rule {
 
 /// The change that `rule` makes to `stored`. All but `Replace` read only the keys in `given`. `Replace` reads every
 /// stored row, and fails if they are [inconsistent](TableView::inconsistent).
-pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &Sorted, given: &Sorted) -> Result<Sorted> {
+pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &ZSet, given: &ZSet) -> Result<ZSet> {
     if stored.is_empty() && matches!(rule, Rule::Replace | Rule::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
     }
@@ -45,7 +45,7 @@ pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &Sorted, 
 }
 
 /// Fails if two of `rows` share a pk.
-pub(super) fn check_unique(env: &Env, view: &TableView, rows: &Sorted) -> Result<()> {
+pub(super) fn check_unique(env: &Env, view: &TableView, rows: &ZSet) -> Result<()> {
     if view.pk().is_empty() {
         return Ok(());
     }

@@ -10,7 +10,7 @@ use arrow::{
 use super::{TableView, removals::Removals};
 use crate::{
     Env, Error, Pruner, Result, Stamp, ZBatch, Zones,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     manifest::{DataFile, Segment},
     parquet_file::FileReader,
     row::Layout,
@@ -36,7 +36,7 @@ impl Part {
     }
 
     /// `columns` of the rows in `sorted`, in parts for the threads of `env`.
-    pub fn of_sorted(env: &Env, sorted: &Sorted, layout: &Layout, columns: &[usize]) -> Vec<Self> {
+    pub fn of_sorted(env: &Env, sorted: &ZSet, layout: &Layout, columns: &[usize]) -> Vec<Self> {
         let part = |range: crate::index::KeyRange| {
             let (sorted, layout, columns) = (sorted.clone(), layout.clone(), columns.to_vec());
             Self::new(move || {
@@ -48,7 +48,7 @@ impl Part {
     }
 
     /// The rows of `parts`, each weight times `sign`, sorted as `layout` says.
-    pub fn sort(env: &Env, parts: Vec<Self>, layout: &Layout, sign: i64) -> Result<Sorted> {
+    pub fn sort(env: &Env, parts: Vec<Self>, layout: &Layout, sign: i64) -> Result<ZSet> {
         let sorter = Sorter::new(env);
         let push = |batch: ZBatch| sorter.push(&layout.encode(&if sign < 0 { batch.negate() } else { batch })?);
         env.parallel(parts, |part| part.read().try_for_each(|batch| push(batch?)))?;
@@ -116,7 +116,7 @@ impl TableView {
     }
 
     /// Its current rows, in the order of its [`layout`](Self::layout).
-    pub fn sorted_rows(&self, env: &Env) -> Result<Sorted> {
+    pub fn sorted_rows(&self, env: &Env) -> Result<ZSet> {
         let scan = self.scan(env, &self.all_columns());
         // Sorting cancels each removal against its row, so there is no need to look for them.
         let pieces = scan.pieces(&self.table.base, self.table.pending());

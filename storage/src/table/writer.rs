@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     manifest::{DataFile, Mode, Segment, Table, Tally},
     parquet_file::FileSeries,
     row::Layout,
@@ -68,7 +68,7 @@ pub struct Prepared {
     /// As base files.
     pub files: Vec<DataFile>,
     /// In the table's layout.
-    pub rows: Sorted,
+    pub rows: ZSet,
 }
 
 /// Which parts of a [`Prepared`] a write uses.
@@ -93,7 +93,7 @@ pub struct TableWriter<'a> {
 
 enum Input<'a> {
     /// Rows that have to be compared with others.
-    Sorted(Sorter),
+    ZSet(Sorter),
     /// Rows that go straight to Parquet, in one series of files for each thread.
     Straight(Mutex<Vec<FileSeries<'a>>>),
 }
@@ -131,7 +131,7 @@ impl<'a> TableWriter<'a> {
             Write::Replace => checks == Checks::None && draft.is_new,
             Write::Change | Write::Upsert | Write::Delete => false,
         };
-        let input = if straight { Input::Straight(Mutex::default()) } else { Input::Sorted(Sorter::new(env)) };
+        let input = if straight { Input::Straight(Mutex::default()) } else { Input::ZSet(Sorter::new(env)) };
         Ok(Self { draft, write, checks, layout, input, prepared: Prepared::default() })
     }
 
@@ -150,7 +150,7 @@ impl<'a> TableWriter<'a> {
     /// What it needs of rows that are prepared elsewhere.
     pub fn needs(&self) -> Needs {
         match self.input {
-            Input::Sorted(_) => self.draft.needs(),
+            Input::ZSet(_) => self.draft.needs(),
             Input::Straight(_) => Needs { files: true, sorted: false },
         }
     }
@@ -172,7 +172,7 @@ impl<'a> TableWriter<'a> {
             other => other,
         })?;
         let idle = match &self.input {
-            Input::Sorted(sorter) => return sorter.push(&self.layout.encode(&batch)?),
+            Input::ZSet(sorter) => return sorter.push(&self.layout.encode(&batch)?),
             Input::Straight(idle) => idle,
         };
         let Draft { env, staging, view, .. } = &self.draft;
@@ -200,7 +200,7 @@ impl<'a> TableWriter<'a> {
         let logs_straight = self.logs_straight();
         let Self { mut draft, write, checks, input, prepared, .. } = self;
         let given = match input {
-            Input::Sorted(sorter) => sorter.finish()?.plus(&draft.take(prepared)),
+            Input::ZSet(sorter) => sorter.finish()?.plus(&draft.take(prepared)),
             Input::Straight(series) => {
                 let files = draft.env.parallel(series.into_inner(), FileSeries::finish)?.concat();
                 return finish_straight(&draft, [files, prepared.files].concat(), logs_straight);

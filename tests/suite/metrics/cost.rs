@@ -11,7 +11,7 @@ use super::{Lab, accs, aggs, data::Cell, source};
 
 const ROWS: i64 = 1_000_000;
 /// Under a hundredth of the group, which takes more than three bytes a row however it is stored.
-const MOST_BYTES: u64 = 30_000;
+const MAX_BYTES: u64 = 30_000;
 
 /// One group, in which `v` takes each value below `ROWS` once.
 fn million() -> Lab {
@@ -25,7 +25,7 @@ fn million() -> Lab {
 fn assert_cheap(lab: &Lab, what: &str, ripples: impl Fn(&Pond) -> ripple_engine::Result<()>) {
     for report in lab.run_with(true, ripples).unwrap() {
         assert_eq!(report.strategy, Strategy::Incremental, "{what}");
-        assert!((1..MOST_BYTES).contains(&report.bytes_read), "{what}: {report:?}");
+        assert!((1..MAX_BYTES).contains(&report.bytes_read), "{what}: {report:?}");
     }
 }
 

@@ -10,15 +10,15 @@ use crate::operator::{Route, routes};
 const SHARE_ROWS: u64 = 1 << 19;
 /// A source has no more tasks than row groups.
 const SOURCE_SHARE_ROWS: u64 = 1 << 17;
-const FEWEST_SHARES: u64 = 3;
+const MIN_SHARES: u64 = 3;
 /// The client reads a run of each index from every share at once.
-const MOST_SHARES: u64 = 256;
+const MAX_SHARES: u64 = 256;
 /// Ballista's plans are trees, so an operator with two readers is in them twice, with all that is under it.
-const MOST_STAGES: usize = 512;
+const MAX_STAGES: usize = 512;
 /// The most tasks that can feed one operator.
-pub const MOST_TASKS: i64 = MOST_STAGES as i64 * MOST_SHARES as i64;
+pub const MAX_TASKS: i64 = MAX_STAGES as i64 * MAX_SHARES as i64;
 /// Each level is four nested messages, and protobuf reads 100.
-const MOST_LEVELS: usize = 20;
+const MAX_LEVELS: usize = 20;
 
 /// A source or a stateful operator, and the row-wise operators that follow it.
 #[derive(Debug, Clone)]
@@ -60,7 +60,7 @@ impl Stage {
 
 /// The stages of `circuit`, whose sources have so many `rows`, with inputs first. The error says why there are none.
 pub fn cut(circuit: &Circuit, rows: &[u64]) -> Result<Vec<Stage>, String> {
-    let shares = rows.iter().sum::<u64>().div_ceil(SHARE_ROWS).clamp(FEWEST_SHARES, MOST_SHARES);
+    let shares = rows.iter().sum::<u64>().div_ceil(SHARE_ROWS).clamp(MIN_SHARES, MAX_SHARES);
     let mut cutter = Cutter { circuit, rows, shares, stages: Vec::new(), heads: HashSet::new() };
     cutter.stages_of(vec![circuit.output()], None, 1)?;
     Ok(cutter.stages)
@@ -77,8 +77,8 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     /// Adds the stages whose paths end with `tail`, and returns their numbers.
     fn stages_of(&mut self, tail: Vec<NodeId>, route: Option<&Route>, level: usize) -> Result<Vec<usize>, String> {
-        if level > MOST_LEVELS || self.stages.len() >= MOST_STAGES {
-            return Err(format!("it needs more than {MOST_STAGES} stages, or more than {MOST_LEVELS} in a row"));
+        if level > MAX_LEVELS || self.stages.len() >= MAX_STAGES {
+            return Err(format!("it needs more than {MAX_STAGES} stages, or more than {MAX_LEVELS} in a row"));
         }
         let operator = &self.circuit.nodes[tail[0]].operator;
         let routes = routes(operator);

@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use ripple_planner::circuit::{self, Aggregate, Circuit, NodeId, Operator};
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS, Checks, Env, Part, Share, Staging, TableWriter, Target, Write, ZBatch,
-    index::{Index, IndexWriter, Sorted, Sorter},
+    index::{Index, IndexWriter, Sorter, ZSet},
     manifest::Mode,
     row::{Entries, Layout},
 };
 
 use super::{
     job::Job,
-    stages::{MOST_TASKS, Stage},
+    stages::{MAX_TASKS, Stage},
     wire::{self, Receipt},
 };
 use crate::{
@@ -117,7 +117,7 @@ impl Task<'_> {
     }
 
     /// Each part of what comes along the route of this number.
-    fn sorted(&self, route: usize) -> Result<Vec<Sorted>> {
+    fn sorted(&self, route: usize) -> Result<Vec<ZSet>> {
         let mut sorters = Vec::new();
         for (number, _) in self.stage.inputs.iter().enumerate().filter(|(_, (_, feeds))| *feeds == route) {
             for parts in self.entries(number) {
@@ -156,7 +156,7 @@ impl Task<'_> {
             self.ends.output(batch)
         };
         let Some(aggregate) = &route.digested_for else { return produce(&|batch| send(0, &layout.encode(&batch)?)) };
-        for (part, sorted) in digest(self.env, aggregate, &layout, MOST_TASKS, produce)?.iter().enumerate() {
+        for (part, sorted) in digest(self.env, aggregate, &layout, MAX_TASKS, produce)?.iter().enumerate() {
             let (mut cursor, mut entries) = (sorted.cursor(), Entries::default());
             while cursor.advance()? {
                 entries.push(cursor.entry(), cursor.change());

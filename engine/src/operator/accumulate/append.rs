@@ -17,7 +17,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Env, Part, Stamp, ZBatch,
-    index::{KeyRange, Sorted, Sorter},
+    index::{KeyRange, Sorter, ZSet},
     row::{KeyColumn, Layout},
 };
 
@@ -61,7 +61,7 @@ impl<'a> Arrivals<'a> {
         let rows = sorter.finish()?;
         let history = step.state.before(&Index::Arrivals(id))?;
         let change = if history.is_empty() { rows } else { self.backdated(step, &rows, &history)? };
-        Ok(Arranged { layout: self.layout.clone(), before: Sorted::default(), change })
+        Ok(Arranged { layout: self.layout.clone(), before: ZSet::default(), change })
     }
 
     fn as_new(&self, columns: &[ArrayRef], batch: &ZBatch) -> Result<ZBatch> {
@@ -72,7 +72,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// For each row in the table, the key that it would have if it were new, followed by its arrival.
-    pub fn history(&self, env: &Env, appended: Vec<Part>) -> Result<Sorted> {
+    pub fn history(&self, env: &Env, appended: Vec<Part>) -> Result<ZSet> {
         let sorter = Sorter::new(env);
         push_parts(env, appended, &|batch| {
             let (stamps, columns) = batch.rows.columns().split_last().expect("the stamp follows the columns");
@@ -85,7 +85,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// `rows`, with the arrivals of those that are in the table already.
-    fn backdated(&self, step: &Step, rows: &Sorted, history: &Sorted) -> Result<Sorted> {
+    fn backdated(&self, step: &Step, rows: &ZSet, history: &ZSet) -> Result<ZSet> {
         let sorter = Sorter::new(step.env);
         step.env.parallel(rows.split_for(step.env.threads(), |entry| entry), |range| {
             let (mut rows, mut history, mut entries) =
@@ -113,7 +113,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// Extends the groups in `range` from their stored `tails`.
-    pub fn extend(&self, shared: &Shared, rows: &Sorted, tails: &Sorted, range: KeyRange) -> Result<()> {
+    pub fn extend(&self, shared: &Shared, rows: &ZSet, tails: &ZSet, range: KeyRange) -> Result<()> {
         let (mut rows, mut tails) = (rows.cursor().within(range), tails.cursor());
         let (mut replay, mut dropped) = (Replay::new(shared)?, shared.saved.collector());
         let (mut group, mut latest_place, mut first_new) = (Vec::new(), Vec::new(), Vec::new());

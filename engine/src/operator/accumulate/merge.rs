@@ -5,7 +5,7 @@
 //! replay nothing. A short group has none, since reading its rows costs less than keeping one.
 
 use ripple_planner::metric::state::{put_bytes, put_int, take_bytes, take_int};
-use ripple_storage::index::{Collector, Cursor, KeyRange, Sorted};
+use ripple_storage::index::{Collector, Cursor, KeyRange, ZSet};
 
 use super::replay::{Replay, Shared};
 use crate::{Error, Result};
@@ -75,7 +75,7 @@ impl<'a> Merger<'a> {
     }
 
     /// With no rows before, one pass over the change does it.
-    pub fn build(mut self, change: &Sorted, range: KeyRange) -> Result<()> {
+    pub fn build(mut self, change: &ZSet, range: KeyRange) -> Result<()> {
         let mut rows = change.cursor().within(range);
         let mut more = rows.advance()?;
         while more {
@@ -90,7 +90,7 @@ impl<'a> Merger<'a> {
         self.new.flush()
     }
 
-    pub fn update(mut self, before: &Sorted, change: &Sorted, checkpoints: &Sorted, range: KeyRange) -> Result<()> {
+    pub fn update(mut self, before: &ZSet, change: &ZSet, checkpoints: &ZSet, range: KeyRange) -> Result<()> {
         let (mut changes, mut rows) = (change.cursor().within(range), Cursor::new(before, change));
         let (mut checkpoints, mut dropped) = (checkpoints.cursor(), self.shared.saved.collector());
         let mut more = changes.advance()?;

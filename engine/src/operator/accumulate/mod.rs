@@ -14,7 +14,7 @@ mod replay;
 use ripple_planner::circuit::{Accumulate, Circuit, Index, NodeId};
 use ripple_storage::{
     Env, Part,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
 };
 
 use self::{append::Arrivals, merge::Merger, replay::Shared};
@@ -45,6 +45,6 @@ pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Re
 }
 
 /// The contents of [`Index::Arrivals`]. `appended` has the table's rows as the accumulation's input, each with its stamp.
-pub fn arrivals(env: &Env, circuit: &Circuit, accumulate: &Accumulate, appended: Vec<Part>) -> Result<Sorted> {
+pub fn arrivals(env: &Env, circuit: &Circuit, accumulate: &Accumulate, appended: Vec<Part>) -> Result<ZSet> {
     Arrivals::new(circuit, &accumulate.rows)?.history(env, appended)
 }

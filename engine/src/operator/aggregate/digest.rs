@@ -12,16 +12,16 @@ use arrow::array::AsArray;
 use ripple_planner::circuit::{Aggregate, Circuit, Operands};
 use ripple_storage::{
     Env, ZBatch,
-    index::{Sorted, too_many_copies},
+    index::{ZSet, too_many_copies},
     row::Layout,
 };
 
-use super::{MOST_ROWS, partial::Partials, values::ValueSorter};
+use super::{MAX_ROWS, partial::Partials, values::ValueSorter};
 use crate::{Result, operator::Sink};
 
 /// All that an aggregate needs of a change: its [partial states](Partials), and then the change to the index of each
 /// value set. Every entry starts with its group's key, and the digests of a change's pieces add up to its own.
-pub type Digest = Vec<Sorted>;
+pub type Digest = Vec<ZSet>;
 
 /// The layout of the groups' keys.
 pub fn group_keys(circuit: &Circuit, aggregate: &Aggregate) -> Result<Layout> {
@@ -41,7 +41,7 @@ pub fn digest(
     let sorters: Vec<ValueSorter> = sorters.collect::<Result<_>>()?;
     produce(&|batch| {
         let rows = batch.weights.iter().fold(0i64, |rows, weight| rows.saturating_add(weight.saturating_abs()));
-        let within_limit = |seen: i64| seen.checked_add(rows).filter(|seen| *seen <= MOST_ROWS / pieces);
+        let within_limit = |seen: i64| seen.checked_add(rows).filter(|seen| *seen <= MAX_ROWS / pieces);
         rows_seen.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| too_many_copies())?;
 
         let keys = keys.encode(&batch.project(&aggregate.by)?)?;

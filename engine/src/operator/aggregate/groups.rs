@@ -7,12 +7,12 @@ use ripple_planner::{
 };
 use ripple_storage::{
     ZBatch,
-    index::{Cursor, KeyRange, Sorted, Sorter, too_many_copies},
+    index::{Cursor, KeyRange, Sorter, ZSet, too_many_copies},
     row::{Decoder, Entries, Layout},
 };
 
 use super::{
-    MOST_ROWS,
+    MAX_ROWS,
     states::States,
     values::{ValueIndex, Winners},
 };
@@ -24,8 +24,8 @@ pub struct Groups<'a> {
     pub keys: Layout,
     pub output: &'a SchemaRef,
     pub extremes: Vec<ValueIndex<'a>>,
-    pub before: Sorted,
-    pub partials: Sorted,
+    pub before: ZSet,
+    pub partials: ZSet,
     pub change: Sorter,
 }
 
@@ -82,7 +82,7 @@ impl Groups<'_> {
             }
         }
         let rows = pending.states[1].rows[group];
-        if rows > MOST_ROWS {
+        if rows > MAX_ROWS {
             return Err(too_many_copies().into());
         } else if rows < 0 {
             return Err(Error::state_lost("a group has lost more rows than it had"));

@@ -32,7 +32,7 @@ use super::{Sink, State, Step};
 use crate::Result;
 
 /// The most rows in a group, and in a change. With both below this, no count in an accumulator can overflow.
-const MOST_ROWS: i64 = 1 << 61;
+const MAX_ROWS: i64 = 1 << 61;
 
 pub fn step(step: &Step, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Result<()> {
     let keys = group_keys(step.circuit, aggregate)?;

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use ripple_planner::circuit::Aggregate;
 use ripple_storage::{
     Env,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     row::{Entries, KeyMap},
 };
 
@@ -12,7 +12,7 @@ use super::states::States;
 use crate::Result;
 
 /// A larger table would miss the processor's caches so often that sorting is quicker.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// Hash tables that take turns with the threads, and empty into a sorter when they grow too large.
 ///
@@ -36,14 +36,14 @@ impl<'a> Partials<'a> {
         let mut table = idle.map_or_else(|| States::new(self.aggregate).map(Table::new), Ok)?;
         let groups = table.groups(keys);
         update(&mut table.states, &groups)?;
-        if table.keys.size() + table.states.size() > MOST_BYTES.min(self.env.memory_limit() / 8 / self.env.threads()) {
+        if table.keys.size() + table.states.size() > MAX_BYTES.min(self.env.memory_limit() / 8 / self.env.threads()) {
             return self.flush(&table);
         }
         self.idle.lock().push(table);
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Sorted> {
+    pub fn finish(self) -> Result<ZSet> {
         let tables = std::mem::take(&mut *self.idle.lock());
         self.env.parallel(tables, |table| self.flush(&table))?;
         Ok(self.sorter.finish()?)

@@ -9,7 +9,7 @@ use arrow::{
 use ripple_planner::circuit::ValueSet;
 use ripple_storage::{
     Env, ZBatch,
-    index::{Cursor, Sorted, Sorter},
+    index::{Cursor, Sorter, ZSet},
     row::{Decoder, Entries, KeyColumn, Layout},
 };
 
@@ -56,7 +56,7 @@ impl<'a> ValueSorter<'a> {
         Ok(self.sorter.push(&self.layout.encode_after(keys, &values)?)?)
     }
 
-    pub fn finish(self) -> Result<Sorted> {
+    pub fn finish(self) -> Result<ZSet> {
         Ok(self.sorter.finish()?)
     }
 }
@@ -66,8 +66,8 @@ pub struct ValueIndex<'a> {
     pub values: ValueSet<'a>,
     /// Of an entry's value, after the group's key.
     pub layout: Layout,
-    pub before: Sorted,
-    pub change: Sorted,
+    pub before: ZSet,
+    pub change: ZSet,
 }
 
 /// Finds the winners of groups that come in order, and collects those of before and after as two columns.

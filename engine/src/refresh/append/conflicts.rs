@@ -2,18 +2,18 @@
 
 use ripple_storage::{
     Env, Error, Result, TableView,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     repeated_key,
     row::Layout,
 };
 
 /// What becomes of a change to the result.
 pub struct Outcome {
-    pub appended: Sorted,
+    pub appended: ZSet,
     /// The rows that conflict.
-    pub dropped: Sorted,
+    pub dropped: ZSet,
     /// The change less the appended rows, which is what the offset gains.
-    pub drift: Sorted,
+    pub drift: ZSet,
 }
 
 /// Sorts a change to the result into rows to append, rows that are there already, and conflicts.
@@ -27,7 +27,7 @@ pub struct ConflictRules<'a> {
 }
 
 impl ConflictRules<'_> {
-    pub fn with_pk(&self, stored: &Sorted, change: &Sorted) -> Result<Outcome> {
+    pub fn with_pk(&self, stored: &ZSet, change: &ZSet) -> Result<Outcome> {
         let (mut stored, mut added_key) = (stored.cursor(), Vec::new());
         self.classify(change, |entry, weight| {
             let key = self.layout.key(entry);
@@ -44,7 +44,7 @@ impl ConflictRules<'_> {
     }
 
     /// A row is there already to the extent that the table has more copies than the result had.
-    pub fn without_pk(&self, offset: &Sorted, change: &Sorted) -> Result<Outcome> {
+    pub fn without_pk(&self, offset: &ZSet, change: &ZSet) -> Result<Outcome> {
         let mut offset = offset.cursor();
         self.classify(change, |entry, weight| {
             offset.seek(entry)?;
@@ -54,7 +54,7 @@ impl ConflictRules<'_> {
     }
 
     /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
-    fn classify(&self, change: &Sorted, mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>) -> Result<Outcome> {
+    fn classify(&self, change: &ZSet, mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>) -> Result<Outcome> {
         let (sorters, mut change) = ([(); 3].map(|()| Sorter::new(self.env)), change.cursor());
         let [mut appended, mut dropped, mut drift] = sorters.each_ref().map(Sorter::collector);
         while change.advance()? {

@@ -14,7 +14,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Draft, Env, Part,
-    index::{Sorted, Sorter},
+    index::{Sorter, ZSet},
     row::Layout,
 };
 
@@ -58,7 +58,7 @@ impl Refresh<'_> {
         let node = &circuit.nodes[path.node];
         let Operator::Source { columns, .. } = &node.operator else { unreachable!("the path ends at a source") };
         let layout = Layout::keyed(Arc::clone(&node.schema), &path.key)?;
-        let select = |rows: &Sorted, keep: &mut dyn FnMut(&[u8]) -> ripple_storage::Result<bool>| {
+        let select = |rows: &ZSet, keep: &mut dyn FnMut(&[u8]) -> ripple_storage::Result<bool>| {
             let mut rows = rows.cursor();
             Sorter::collect(env, |kept| {
                 while rows.advance()? {
@@ -74,7 +74,7 @@ impl Refresh<'_> {
             let mut stored = stored.cursor();
             select(&arrived, &mut |key| stored.seek(key).and_then(|()| stored.advance()).map(|found| !found))
         })?;
-        let parts = |rows: &Sorted| Part::of_sorted(env, rows, &layout, &Vec::from_iter(0..columns.len()));
+        let parts = |rows: &ZSet| Part::of_sorted(env, rows, &layout, &Vec::from_iter(0..columns.len()));
 
         state.record(&Index::WaitingRows, waiting.clone());
         let first_step = Replaced { env, node: path.node, parts: parts(&waiting), others: Some(feed) };
@@ -82,7 +82,7 @@ impl Refresh<'_> {
         // No waiting row's key is stored, so whatever the result gains is new.
         let rules =
             ConflictRules { env, table: &table, layout: &table_layout, fail_on_conflict: false, may_drop: true };
-        let appended = rules.with_pk(&Sorted::default(), &result)?.appended;
+        let appended = rules.with_pk(&ZSet::default(), &result)?.appended;
 
         let (mut new, mut rows) = (appended.cursor(), state.before(&Index::WaitingRows)?.cursor());
         let settled = Sorter::collect(env, |settled| {

@@ -16,7 +16,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Draft, Env, Part, TableView, Target, ZBatch,
-    index::{Cursor, Sorted, Sorter},
+    index::{Cursor, Sorter, ZSet},
     manifest::Mode,
     names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
     row::Layout,
@@ -33,9 +33,9 @@ type StorageResult<T> = ripple_storage::Result<T>;
 
 /// How the result has changed since the last run.
 struct ResultChange {
-    change: Sorted,
+    change: ZSet,
     /// A correction of the offset that does not count as a change to the result.
-    shift: Sorted,
+    shift: ZSet,
 }
 
 impl Refresh<'_> {
@@ -80,7 +80,7 @@ impl Refresh<'_> {
 
         let mut offset = self.ledger(&table, OFFSET_SUFFIX, starts_over)?;
         let ResultChange { change, shift } = match recompute {
-            None => ResultChange { change: result, shift: Sorted::default() },
+            None => ResultChange { change: result, shift: ZSet::default() },
             // The stored rows are no earlier result, so those that this one lacks are not conflicts.
             Some(_) if starts_over => {
                 let stored = table.scan(self.env, &table.all_columns()).current();
@@ -137,7 +137,7 @@ impl Refresh<'_> {
         draft: &Draft,
         offset: &TableView,
         producer: Option<&Circuit>,
-        result: &Sorted,
+        result: &ZSet,
     ) -> Result<ResultChange> {
         let table = draft.view();
         let offset =
@@ -154,7 +154,7 @@ impl Refresh<'_> {
 
     /// What this release makes of the source versions that another release last read, if they can still be read. Taking
     /// that as the last result keeps a corrected value from counting as a conflict, or as a new row.
-    fn last_result_in_this_release(&self, draft: &Draft, producer: Option<&Circuit>) -> Result<Option<Sorted>> {
+    fn last_result_in_this_release(&self, draft: &Draft, producer: Option<&Circuit>) -> Result<Option<ZSet>> {
         let Some(previous) = self.previous.filter(|_| self.was_computed_differently()) else { return Ok(None) };
         if previous.definition != self.definition || self.bound.plan.volatile.is_some() {
             return Ok(None);
@@ -171,7 +171,7 @@ impl Refresh<'_> {
         table: &TableView,
         offset: Draft,
         outcome: &Outcome,
-        shift: &Sorted,
+        shift: &ZSet,
     ) -> Result<Vec<TableView>> {
         let mut ledgers = Vec::new();
         let drift = outcome.drift.plus(shift);
@@ -185,7 +185,7 @@ impl Refresh<'_> {
     }
 
     /// What `produce` gives, as entries of the table.
-    fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<Sorted> {
+    fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
         Ok(sorter.finish()?)
@@ -210,7 +210,7 @@ impl Refresh<'_> {
 }
 
 /// `new - old`.
-fn difference(env: &Env, old: &Sorted, new: &Sorted) -> StorageResult<Sorted> {
+fn difference(env: &Env, old: &ZSet, new: &ZSet) -> StorageResult<ZSet> {
     let mut both = Cursor::new(old, new);
     Sorter::collect(env, |difference| {
         while both.advance()? {
@@ -222,7 +222,7 @@ fn difference(env: &Env, old: &Sorted, new: &Sorted) -> StorageResult<Sorted> {
 
 /// The change that gives the rows of the `last` result the values that `result` has in the table's `added` last columns.
 /// Stored rows hold NULL there, and differing in that alone is no conflict.
-fn fill_new_columns(env: &Env, layout: &Layout, added: usize, last: &Sorted, result: &Sorted) -> StorageResult<Sorted> {
+fn fill_new_columns(env: &Env, layout: &Layout, added: usize, last: &ZSet, result: &ZSet) -> StorageResult<ZSet> {
     let (mut old, mut new) = (last.cursor(), result.cursor());
     Sorter::collect(env, |shift| {
         while added > 0 && old.advance()? {
