@@ -55,7 +55,8 @@ pub fn run() -> Result<()> {
     println!("| Column | Row groups that may hold the value | Bytes read |\n|---|---:|---:|");
     for (at, (name, value)) in COLUMNS.into_iter().enumerate() {
         let bounds = row_group_bounds(&folder.path().join("ponds/p/data/t"), at + 1)?;
-        let (mut groups, mut bytes) = (0, 0.0);
+        let mut groups = 0;
+        let mut bytes = 0.0;
         for value in (0..).map(value).filter(|value| *value > 0).take(QUERIES as usize) {
             groups += bounds.iter().filter(|bounds| bounds.contains(&(value as i64))).count();
             bytes += bytes_read(&format!("{name} = {value}"))?;

@@ -20,7 +20,8 @@ pub fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
 
 /// A Catchment in a temporary folder, with as many threads as `RIPPLE_BENCH_THREADS` says.
 pub fn scratch(options: CatchmentOptions) -> Result<(TempDir, Catchment)> {
-    let (folder, threads) = (tempfile::tempdir()?, std::thread::available_parallelism()?.get());
+    let folder = tempfile::tempdir()?;
+    let threads = std::thread::available_parallelism()?.get();
     let catchment = options.threads(setting("RIPPLE_BENCH_THREADS", threads)?).open(&folder).wait()?;
     Ok((folder, catchment))
 }

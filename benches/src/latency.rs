@@ -23,7 +23,8 @@ pub fn run() -> Result<()> {
         "| Changed | Median | 99th percentile | Worst | Bare query / median | Median / synced writes |\n|---:|---:|---:|---:|---:|---:|"
     );
     for size in [1, 1000] {
-        let (mut runs, mut syncs) = (Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut syncs = Vec::new();
         for number in 0..RUNS {
             shop.change(size, size / 100)?;
             runs.push(timed(|| refresh(&catchment, ENRICH, "", |merge| merge))?.0);

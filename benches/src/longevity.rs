@@ -25,14 +25,20 @@ pub fn run() -> Result<()> {
     );
     println!("| Runs | Mean ms | Mean KiB read | Rows | Files | MiB on disk |\n|---|---:|---:|---:|---:|---:|");
     for first in (0..RUNS).step_by(WINDOW) {
-        let (mut time, mut read, mut rows) = (0.0, 0, 0);
+        let mut time = 0.0;
+        let mut read = 0;
+        let mut rows = 0;
         for _ in 0..WINDOW {
             shop.roll(CHANGED, 1)?;
             let (took, report) = timed(run)?;
-            (time, read, rows) = (time + took, read + report.bytes_read, report.rows);
+            time = time + took;
+            read = read + report.bytes_read;
+            rows = report.rows;
         }
         let (files, bytes) = usage(&folder.path().join("ponds").join(ENRICH.0))?;
-        let (time, read, size) = (time / WINDOW as f64, read / WINDOW as u64 / 1024, bytes as f64 / f64::from(1 << 20));
+        let time = time / WINDOW as f64;
+        let read = read / WINDOW as u64 / 1024;
+        let size = bytes as f64 / f64::from(1 << 20);
         println!("| {} to {} | {time:.2} | {read} | {rows} | {files} | {size:.1} |", first + 1, first + WINDOW);
     }
     Ok(())

@@ -114,7 +114,8 @@ impl Shop {
 
     /// As [`change`](Self::change), but the table keeps its size: the oldest lines make way for the new ones.
     pub fn roll(&mut self, touched: u64, repriced: u64) -> Result<()> {
-        let (new, oldest) = (touched / 3, self.ids.start);
+        let new = touched / 3;
+        let oldest = self.ids.start;
         self.ids.start += new;
         self.write(new, touched - 2 * new, (oldest..oldest + new).collect(), repriced)
     }
@@ -124,7 +125,9 @@ impl Shop {
         let repriced = self.scattered(repriced, 0..self.sizes.products, 2).into_iter();
         self.ids.end += new;
         self.version += 1;
-        let (pond, sizes, version) = (self.catchment.begin("shop").wait()?, self.sizes, self.version);
+        let pond = self.catchment.begin("shop").wait()?;
+        let sizes = self.sizes;
+        let version = self.version;
         pond.delete("line", rows(deletes.into_iter(), |ids| vec![("order_id", ints(ids, |id| id))])).wait()?;
         pond.upsert("line", rows(upserts, move |ids| order_lines(ids, sizes, version))).wait()?;
         pond.upsert("product", rows(repriced, move |ids| products(ids, version))).wait()?;

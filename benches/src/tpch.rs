@@ -123,8 +123,11 @@ fn print(queries: &[Query], scale: f64) {
     println!("\nTPC-H at scale factor {scale}, with 0.1% of orders and their lines changed\n");
     println!("| Query | First build, ms | DataFusion, ms | Incremental run, ms | Speed-up |\n|---|--:|--:|--:|--:|");
     for query in queries {
-        let (name, mark) = (&query.name, if query.is_touched { "" } else { " (sources unchanged)" });
-        let (first, bare, run) = (query.first_build, query.bare, median(&query.maintained));
+        let name = &query.name;
+        let mark = if query.is_touched { "" } else { " (sources unchanged)" };
+        let first = query.first_build;
+        let bare = query.bare;
+        let run = median(&query.maintained);
         println!("| {name}{mark} | {first:.0} | {bare:.1} | {run:.1} | {:.1} |", speed_up(query));
     }
     let geometric_mean = |chosen: Vec<&Query>| {

@@ -73,7 +73,10 @@ pub struct TableReport {
 impl TableReport {
     /// A table with which nothing was done.
     pub(crate) fn unchanged(table: &str, mode: manifest::Mode, rows: u64) -> Self {
-        let (table, mode, strategy, operators) = (table.to_owned(), Mode::of(mode), Strategy::Unchanged, Vec::new());
+        let table = table.to_owned();
+        let mode = Mode::of(mode);
+        let strategy = Strategy::Unchanged;
+        let operators = Vec::new();
         let (reason, detail, added, removed, bytes_read, elapsed_ms, placement, verdict) = Default::default();
         Self {
             table,
@@ -94,7 +97,8 @@ impl TableReport {
 
     /// Takes in what a write did.
     pub(crate) fn count(&mut self, written: &Written) {
-        (self.added, self.removed) = (written.tally.added, written.tally.removed);
+        self.added = written.tally.added;
+        self.removed = written.tally.removed;
         if written.reindexed {
             self.add_upkeep("its key index was rebuilt from all of its rows");
         }

@@ -63,7 +63,8 @@ impl Source {
         if let Some(source) = Self::find(pond, name)? {
             return Ok(source);
         }
-        let (owner, tables) = (pond.folder().pond(), pond.table_names()?);
+        let owner = pond.folder().pond();
+        let tables = pond.table_names()?;
         let hint = if tables.is_empty() {
             let near =
                 did_you_mean(owner, Snapshot::ponds(store)?.iter().map(String::as_str).filter(|pond| *pond != owner));

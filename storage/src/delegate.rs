@@ -56,7 +56,8 @@ impl Ticket {
     pub fn redeem(&self, env: &Env, stores: &dyn Stores) -> Result<(Bytes, Staging)> {
         let version = Staging::version_of(&self.name);
         let version = version.ok_or_else(|| Error::Invalid(format!("`{}` is not the name of a job", self.name)))?;
-        let (folder, file) = (self.folder.open(stores)?, format!("state/{}", self.name));
+        let folder = self.folder.open(stores)?;
+        let file = format!("state/{}", self.name);
         let instructions = folder.store().read(&folder.path(&file)).map_err(|error| {
             Error::Storage(format!(
                 "an executor cannot read {}: {error}. Every executor must see the Catchment at the same path or URL",
@@ -80,8 +81,9 @@ pub struct SentTable {
 impl SentTable {
     /// `None` if the table's store has no address.
     pub fn of(view: &TableView) -> Option<Self> {
-        let (name, table, bare) =
-            (view.name().to_owned(), view.table().clone(), view.is_bare().then(|| view.position()));
+        let name = view.name().to_owned();
+        let table = view.table().clone();
+        let bare = view.is_bare().then(|| view.position());
         Some(Self { folder: Address::of(view.folder())?, name, table, bare })
     }
 
@@ -91,7 +93,8 @@ impl SentTable {
         let Some(sent) = self.bare else { return Ok(TableView::new(folder, &self.name, self.table.clone())) };
         let view = TableView::bare(folder, &self.name)?;
         // The identity of a local file differs between the machines that mount it.
-        let (found, file) = (view.position(), &view.table().base);
+        let found = view.position();
+        let file = &view.table().base;
         if (found.stamp, found.schema) != (sent.stamp, sent.schema) || *file != self.table.base {
             return Err(Error::Conflict(format!("`{}` was replaced during this run; run again", view.full_name())));
         }

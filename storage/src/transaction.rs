@@ -102,7 +102,8 @@ impl Transaction {
 
     /// Publishes the next version with `report`.
     pub fn commit(self, report: serde_json::Value) -> Result<Snapshot> {
-        let (folder, base) = (&self.base.folder, &self.base.manifest);
+        let folder = &self.base.folder;
+        let base = &self.base.manifest;
         let manifest = Manifest {
             version: base.version + 1,
             stamp: self.staging.stamp(),
@@ -150,7 +151,8 @@ impl Transaction {
     ) -> Result<Result<()>> {
         let folder = &self.base.folder;
         let file = manifest_file(manifest.version);
-        let (path, place) = (folder.path(&file), folder.locate(&file));
+        let path = folder.path(&file);
+        let place = folder.locate(&file);
         if let Err(error) = create(&path) {
             // A lost reply looks like a failure, and after a retry even like a lost race.
             match read_manifest(folder, manifest.version)? {
@@ -221,7 +223,8 @@ fn files_of_dropped_tables(before: &Manifest, after: &Manifest) -> Vec<String> {
 }
 
 fn take_turn(folder: &Folder, wait: Duration) -> Result<Turn> {
-    let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
+    let start = Instant::now();
+    let mut pause = Duration::from_micros(200);
     loop {
         let turn =
             folder.store().try_turn(&folder.path(LOCK)).map_err(|e| Error::io("write to", &folder.locate(""), e))?;

@@ -30,9 +30,14 @@ fn churn(rng: &mut StdRng, table: &mut Table, keys: i32, values: i32) {
 #[test]
 fn every_path_appends_and_drops_the_same_rows() {
     for seed in seeds(9) {
-        let (mut rng, lake, log_drops) = (StdRng::seed_from_u64(seed), Lake::new(), seed % 3 != 0);
-        let (mut facts, mut dims) = (Table::new(), Table::from([(0, 0), (1, 1)]));
-        let (mut last, mut history, mut drops) = (BTreeSet::new(), Table::new(), Vec::new());
+        let mut rng = StdRng::seed_from_u64(seed);
+        let lake = Lake::new();
+        let log_drops = seed % 3 != 0;
+        let mut facts = Table::new();
+        let mut dims = Table::from([(0, 0), (1, 1)]);
+        let mut last = BTreeSet::new();
+        let mut history = Table::new();
+        let mut drops = Vec::new();
         for step in 0..10 {
             churn(&mut rng, &mut facts, 8, 3);
             churn(&mut rng, &mut dims, 3, 2);
@@ -64,8 +69,10 @@ fn every_path_appends_and_drops_the_same_rows() {
 #[test]
 fn without_a_pk_no_row_is_appended_twice() {
     for seed in seeds(4) {
-        let (mut rng, lake) = (StdRng::seed_from_u64(seed), Lake::new());
-        let (mut facts, mut most) = (Table::new(), [0; 3]);
+        let mut rng = StdRng::seed_from_u64(seed);
+        let lake = Lake::new();
+        let mut facts = Table::new();
+        let mut most = [0; 3];
         load(&lake, "dim", ["k", "label"], &Table::from([(0, 0), (1, 1), (2, 2)]));
         for step in 0..12 {
             churn(&mut rng, &mut facts, 6, 3);
@@ -159,6 +166,7 @@ fn on_the_fast_path_a_change_to_another_source_does_not_read_the_appended_rows()
         assert_eq!(outcome(&reports[1]), (Strategy::Incremental, None, 0, 0));
         reports[1].tables.remove(0).bytes_read
     };
-    let (fast, general) = (bytes_read(false), bytes_read(true));
+    let fast = bytes_read(false);
+    let general = bytes_read(true);
     assert!(fast * 20 < general, "{fast} bytes against {general}");
 }

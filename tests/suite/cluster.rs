@@ -30,12 +30,14 @@ mod with_servers {
     }
 
     fn servers() -> Servers {
-        let (runtime, bind) = (tokio::runtime::Runtime::new().unwrap(), "127.0.0.1:0".parse().unwrap());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let bind = "127.0.0.1:0".parse().unwrap();
         let (sender, news) = mpsc::channel();
         let log = Arc::new(move |line: &str| drop(sender.send(line.to_owned())));
         runtime.spawn(Scheduler { bind, executor_timeout: std::time::Duration::from_secs(60), log }.serve());
         let url = news.recv().unwrap().rsplit(' ').next().unwrap().to_owned();
-        let (scheduler, options) = (url.clone(), Catchment::options().threads(2));
+        let scheduler = url.clone();
+        let options = Catchment::options().threads(2);
         runtime.spawn(Executor { scheduler, bind, advertise: None, options, log: Arc::new(|_| {}) }.serve());
         Servers { url, _runtime: runtime }
     }

@@ -52,13 +52,16 @@ impl Tree {
             Self::Leaf { table, .. } => return tables[*table].clone(),
             Self::Join { left, right, keys, how } => (left, right, keys, *how),
         };
-        let (left_columns, right_columns) = (left.columns(), right.columns());
+        let left_columns = left.columns();
+        let right_columns = right.columns();
         let value = |row: &Row, columns: &[Column], column| row[columns.iter().position(|c| *c == column).unwrap()];
         let matches = |l: &Row, r: &Row| {
             keys.iter()
                 .all(|(a, b)| value(l, &left_columns, *a).is_some_and(|key| Some(key) == value(r, &right_columns, *b)))
         };
-        let (lefts, rights, mut out) = (left.evaluate(tables), right.evaluate(tables), Vec::new());
+        let lefts = left.evaluate(tables);
+        let rights = right.evaluate(tables);
+        let mut out = Vec::new();
         for l in &lefts {
             let partners: Vec<&Row> = rights.iter().filter(|r| matches(l, r)).collect();
             match how {
@@ -132,7 +135,8 @@ fn play(seed: u64) {
         Catchment::options().threads(1 + seed as usize % 2).memory_limit([1 << 30, 1 << 30, 0][seed as usize % 3]),
     );
     let tree = Tree::random(&mut rng, 2 + seed as usize % 3, &mut 0);
-    let (columns, key_filter) = (tree.columns(), rng.random_bool(0.8));
+    let columns = tree.columns();
+    let key_filter = rng.random_bool(0.8);
     let ids: Vec<usize> = (0..columns.len()).filter(|at| columns[*at].1 == ID).collect();
     let values: Vec<usize> =
         (0..columns.len()).filter(|at| *at == 0 || (!ids.contains(at) && rng.random_bool(0.5))).collect();
@@ -152,7 +156,8 @@ fn play(seed: u64) {
             .await
     };
 
-    let (mut tables, mut last) = (vec![Vec::new(); TABLES], [Vec::new(), Vec::new()]);
+    let mut tables = vec![Vec::new(); TABLES];
+    let mut last = [Vec::new(), Vec::new()];
     for step in 0..8 {
         // Sometimes the outputs have two runs of changes to catch up on.
         for _ in 0..rng.random_range(1..3) {

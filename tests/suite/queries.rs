@@ -58,7 +58,8 @@ fn a_one_row_change_reads_about_the_same_at_ten_times_the_rows() {
 
 #[test]
 fn a_limit_cuts_through_copies_of_one_row() {
-    let (lake, sql) = (Lake::new(), "SELECT v FROM (SELECT v FROM src.t) ORDER BY v LIMIT 3 OFFSET 1");
+    let lake = Lake::new();
+    let sql = "SELECT v FROM (SELECT v FROM src.t) ORDER BY v LIMIT 3 OFFSET 1";
     lake.merge("t", "id", "FROM (VALUES (1, 5), (2, 5), (3, 5), (4, 7), (5, 7), (6, 9)) t(id, v)");
     assert_eq!(maintain(&lake, sql), ["5", "5", "7"]);
     lake.delete("t", "FROM (VALUES (1), (2)) t(id)");
@@ -69,7 +70,8 @@ fn a_limit_cuts_through_copies_of_one_row() {
 
 #[test]
 fn ties_go_to_the_leftmost_columns_whatever_arrived_first() {
-    let (lake, sql) = (Lake::new(), "SELECT DISTINCT ON (k) k, name FROM src.t");
+    let lake = Lake::new();
+    let sql = "SELECT DISTINCT ON (k) k, name FROM src.t";
     lake.merge("t", "id", "FROM (VALUES ('pear', 1, 1), ('fig', 2, 1)) t(name, id, k)");
     assert_eq!(maintain(&lake, sql), ["1|fig"]);
     lake.upsert("t", "SELECT 'apple' AS name, 3 AS id, 1 AS k");
@@ -78,7 +80,8 @@ fn ties_go_to_the_leftmost_columns_whatever_arrived_first() {
 
 #[test]
 fn a_median_of_everything_has_its_row_even_with_no_input() {
-    let (lake, sql) = (Lake::new(), "SELECT median(v) AS middle, count(*) AS n FROM src.t WHERE v > 0");
+    let lake = Lake::new();
+    let sql = "SELECT median(v) AS middle, count(*) AS n FROM src.t WHERE v > 0";
     lake.merge("t", "id", "SELECT 1 AS id, 0 AS v");
     assert_eq!(maintain(&lake, sql), ["NULL|0"]);
     lake.upsert("t", "FROM (VALUES (2, 1), (3, 4)) t(id, v)");
@@ -89,7 +92,8 @@ fn a_median_of_everything_has_its_row_even_with_no_input() {
 
 #[test]
 fn a_scalar_subquery_of_several_rows_fails_only_while_a_row_asks_for_it() {
-    let (lake, sql) = (Lake::new(), "SELECT id, (SELECT v FROM src.b WHERE b.k = a.k) AS v FROM src.a");
+    let lake = Lake::new();
+    let sql = "SELECT id, (SELECT v FROM src.b WHERE b.k = a.k) AS v FROM src.a";
     lake.merge("a", "id", "SELECT 1 AS id, 1 AS k");
     lake.merge("b", "id", "FROM (VALUES (1, 1, 10), (2, 2, 20), (3, 2, 21)) t(id, k, v)");
     assert_eq!(maintain(&lake, sql), ["1|10"]);
@@ -115,7 +119,8 @@ fn a_subquery_raises_no_error_for_rows_that_no_outer_row_selects() {
 
 #[test]
 fn unnest_pads_the_shorter_list_and_takes_elements_back() {
-    let (lake, sql) = (Lake::new(), "SELECT id, unnest(x) AS x, unnest(y) AS y FROM src.t");
+    let lake = Lake::new();
+    let sql = "SELECT id, unnest(x) AS x, unnest(y) AS y FROM src.t";
     lake.merge("t", "id", "FROM (VALUES (1, [1, 1], ['a']), (2, [], NULL), (3, NULL, ['b'])) t(id, x, y)");
     assert_eq!(maintain(&lake, sql), ["1|1|NULL", "1|1|a", "3|NULL|b"]);
     lake.upsert("t", "SELECT 1 AS id, [2] AS x, ['a'] AS y");
@@ -156,7 +161,8 @@ fn a_join_too_big_for_memory_spills_on_any_number_of_threads() {
 
 #[test]
 fn a_subquery_correlated_on_a_float_finds_both_zeros_and_every_nan() {
-    let (lake, sql) = (Lake::new(), "SELECT id, (SELECT count(*) FROM src.t b WHERE b.x = a.x) AS n FROM src.t a");
+    let lake = Lake::new();
+    let sql = "SELECT id, (SELECT count(*) FROM src.t b WHERE b.x = a.x) AS n FROM src.t a";
     lake.merge(
         "t",
         "id",
@@ -167,7 +173,8 @@ fn a_subquery_correlated_on_a_float_finds_both_zeros_and_every_nan() {
 
 #[test]
 fn an_offset_keeps_its_order_when_the_sort_key_is_not_selected() {
-    let (lake, sql) = (Lake::new(), "SELECT id FROM (SELECT id, x FROM src.t ORDER BY x DESC OFFSET 3) WHERE id > 0");
+    let lake = Lake::new();
+    let sql = "SELECT id FROM (SELECT id, x FROM src.t ORDER BY x DESC OFFSET 3) WHERE id > 0";
     lake.merge("t", "id", "SELECT range AS id, range / 2 AS x FROM range(5)");
     assert_eq!(maintain(&lake, sql), ["1"]);
     lake.upsert("t", "SELECT range AS id, range / 2 AS x FROM range(5, 7)");

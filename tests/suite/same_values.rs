@@ -122,7 +122,8 @@ fn rows_that_another_release_appended_are_neither_conflicts_nor_appended_again()
             let base = writer.finish().unwrap().view.table().base.clone();
             txn.edit(|manifest| {
                 let table = Arc::make_mut(manifest.tables.get_mut("t").unwrap());
-                (table.base, table.key_index) = (base, None);
+                table.base = base;
+                table.key_index = None;
             });
         });
         mark_as_of_another_release(&lake);

@@ -21,7 +21,8 @@ fn increment(pond: &Pond) -> Result<()> {
 #[test]
 fn runs_queue_without_a_conflict_or_else_race_and_try_again() {
     for (wait, tasks) in [(Duration::MAX, 100), (Duration::ZERO, 4)] {
-        let (lake, attempts) = (Lake::with(Catchment::options().wait_for_turn(wait)), AtomicU32::new(0));
+        let lake = Lake::with(Catchment::options().wait_for_turn(wait));
+        let attempts = AtomicU32::new(0);
         let task = |_| {
             lake.catchment.begin("p").run(|pond| {
                 attempts.fetch_add(1, Relaxed);
@@ -40,7 +41,8 @@ fn runs_queue_without_a_conflict_or_else_race_and_try_again() {
 #[test]
 fn a_run_that_loses_the_race_is_made_again_on_the_winners_version() {
     let lake = Lake::with(Catchment::options().wait_for_turn(Duration::ZERO));
-    let (catchment, mut attempts) = (&lake.catchment, 0);
+    let catchment = &lake.catchment;
+    let mut attempts = 0;
     let report = catchment.begin("p").run(|pond| {
         attempts += 1;
         async move {
@@ -56,7 +58,8 @@ fn a_run_that_loses_the_race_is_made_again_on_the_winners_version() {
 
 #[test]
 fn a_run_that_fails_is_not_repeated_and_one_that_has_ended_takes_no_note() {
-    let (lake, mut attempts) = (Lake::new(), 0);
+    let lake = Lake::new();
+    let mut attempts = 0;
     let failed = lake.catchment.begin("p").run(|pond| {
         attempts += 1;
         async move { increment(&pond).and(Err::<(), _>(Error::new(ErrorKind::Input, "on purpose"))) }
@@ -77,8 +80,8 @@ fn a_parameter_stays_one_value() {
         let rows = ask("SELECT 'é$1', /* $2 */\r\n $1 -- $3\n, length($1)", vec![text.into()]);
         assert_eq!(lines(rows.unwrap()), [format!("é$1|{text}|{}", text.chars().count())]);
     }
-    let (day, time) =
-        (NaiveDate::from_ymd_opt(2026, 3, 1).unwrap(), DateTime::from_timestamp_micros(1_500_001).unwrap());
+    let day = NaiveDate::from_ymd_opt(2026, 3, 1).unwrap();
+    let time = DateTime::from_timestamp_micros(1_500_001).unwrap();
     for (sql, values, expected) in [
         ("SELECT 1-$2, $1", vec![true.into(), (-5).into()], "6|true"),
         ("SELECT $1, $2", vec![i64::MIN.into(), u64::MAX.into()], "-9223372036854775808|18446744073709551615"),

@@ -302,7 +302,8 @@ fn many_copies_of_a_long_value_come_in_bounded_batches() {
 
 #[test]
 fn a_query_keeps_wide_rows_in_bounded_batches() {
-    let (lake, mut noise) = (Lake::new(), StdRng::seed_from_u64(1));
+    let lake = Lake::new();
+    let mut noise = StdRng::seed_from_u64(1);
     let blobs = BinaryArray::from_iter_values((0..150).map(|_| noise.random::<[u8; 100_000]>()));
     let blobs = RecordBatch::try_from_iter([("v", std::sync::Arc::new(blobs) as ArrayRef)]).unwrap();
     lake.run("src", async |pond| pond.write_table("t", blobs).await);
@@ -313,7 +314,8 @@ fn a_query_keeps_wide_rows_in_bounded_batches() {
 
 #[test]
 fn one_huge_row_does_not_make_every_batch_of_a_query_tiny() {
-    let (lake, mut noise) = (Lake::new(), vec![0; 9 << 20]);
+    let lake = Lake::new();
+    let mut noise = vec![0; 9 << 20];
     StdRng::seed_from_u64(1).fill(&mut noise[..]);
     let huge = std::sync::Arc::new(BinaryArray::from_iter_values([noise])) as ArrayRef;
     lake.run("src", async |pond| pond.write_table("t", RecordBatch::try_from_iter([("v", huge)]).unwrap()).await);

@@ -24,7 +24,8 @@ fn a_merge_orders_its_compacted_base() {
 
 #[test]
 fn both_terminals_trim_history_but_not_rows() {
-    let (lake, day) = (Lake::new(), Duration::from_secs(86_400));
+    let lake = Lake::new();
+    let day = Duration::from_secs(86_400);
     lake.merge("t", "id", "SELECT 0 AS id");
     for id in 1..5 {
         lake.upsert("t", &format!("SELECT {id} AS id"));

@@ -94,9 +94,11 @@ impl std::fmt::Debug for Case {
 
 fn case(random: &mut StdRng) -> Case {
     let columns: Vec<_> = (0..random.random_range(1..5)).map(|_| *COLUMNS.choose(random).unwrap()).collect();
-    let (delimiter, end) = (pick(random, &[",", ",", ";", "\t", "|", ", "]), pick(random, &["\n", "\r\n", "\r"]));
-    let (quote, escape, always) =
-        (pick(random, &["\"", "\"", "'"]), random.random_ratio(1, 5), random.random_ratio(1, 5));
+    let delimiter = pick(random, &[",", ",", ";", "\t", "|", ", "]);
+    let end = pick(random, &["\n", "\r\n", "\r"]);
+    let quote = pick(random, &["\"", "\"", "'"]);
+    let escape = random.random_ratio(1, 5);
+    let always = random.random_ratio(1, 5);
     let field = |value: &str| match always || value.contains(delimiter) || value.contains(['"', '\n']) {
         true => [quote, &value.replace(quote, &[if escape { "\\" } else { quote }, quote].concat()), quote].concat(),
         false => value.to_owned(),

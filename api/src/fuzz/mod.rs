@@ -26,13 +26,18 @@ fn fuzz<Case: std::fmt::Debug + Clone + Send + 'static>(
     check: impl Fn(&Case) -> Result<()> + Send + 'static,
 ) {
     let number = |name| std::env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
-    let (first, seconds) = (number("RIPPLE_FUZZ_SEED").unwrap_or(0), number("RIPPLE_FUZZ_SECONDS"));
+    let first = number("RIPPLE_FUZZ_SEED").unwrap_or(0);
+    let seconds = number("RIPPLE_FUZZ_SECONDS");
     let ((cases, to_check), (checked, outcomes)) = (mpsc::channel::<Case>(), mpsc::channel());
     std::thread::spawn(move || to_check.iter().try_for_each(|case| checked.send(check(&case)).ok()));
 
-    let (start, mut tried, mut accepted, mut slowest) = (Instant::now(), 0, 0, (Duration::ZERO, first));
+    let start = Instant::now();
+    let mut tried = 0;
+    let mut accepted = 0;
+    let mut slowest = (Duration::ZERO, first);
     while seconds.map_or(tried < quick, |seconds| start.elapsed().as_secs() < seconds) {
-        let (seed, began) = (first + tried, Instant::now());
+        let seed = first + tried;
+        let began = Instant::now();
         let case = make(&mut StdRng::seed_from_u64(seed));
         let fail = |fault: &dyn std::fmt::Display| -> ! {
             panic!("RIPPLE_FUZZ_SEED={seed}: {:.2000}\n{:.4000}", fault.to_string(), format!("{case:?}"))
@@ -45,7 +50,8 @@ fn fuzz<Case: std::fmt::Debug + Clone + Send + 'static>(
             Err(mpsc::RecvTimeoutError::Timeout) => fail(&"it hangs"),
             Err(mpsc::RecvTimeoutError::Disconnected) => fail(&"it panicked"),
         }
-        (tried, slowest) = (tried + 1, slowest.max((began.elapsed(), seed)));
+        tried = tried + 1;
+        slowest = slowest.max((began.elapsed(), seed));
     }
     println!("{tried} cases, {accepted} accepted; the slowest took {:?} (seed {})", slowest.0, slowest.1);
     assert!(accepted * 20 >= tried, "only {accepted} of {tried} cases get through, which tests little");

@@ -74,8 +74,11 @@ fn edit(random: &mut StdRng, text: &str, words: &[&str]) -> String {
         let start = cuts.next().unwrap_or(text.len());
         start..cuts.take(*[1, 1, 1, 2, 3, 8, 30].choose(random).unwrap()).last().unwrap_or(start)
     };
-    let (here, there) = (stretch(random), stretch(random));
-    let (before, old, after) = (&text[..here.start], &text[here.clone()], &text[here.end..]);
+    let here = stretch(random);
+    let there = stretch(random);
+    let before = &text[..here.start];
+    let old = &text[here.clone()];
+    let after = &text[here.end..];
     let list = if random.random() { words } else { AWKWARD };
     let word = pick(random, list);
     let new = match random.random_range(0..20) {

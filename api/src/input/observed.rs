@@ -34,7 +34,8 @@ async fn open(
     depth: Depth,
 ) -> Result<Input> {
     observer.start("checking the files", None);
-    let (options, observer) = (options.clone(), observer.clone());
+    let options = options.clone();
+    let observer = observer.clone();
     blocking(move || Input::open(files, &options, target, &observer, depth)).await
 }
 

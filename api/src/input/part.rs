@@ -175,7 +175,8 @@ impl Assignment {
 
     fn cast(&self, batch: &RecordBatch) -> Result<Piece> {
         let cast = |(values, slot): (&ArrayRef, &Slot)| {
-            let (name, data_type) = (&slot.reading.name, &slot.reading.data_type);
+            let name = &slot.reading.name;
+            let data_type = &slot.reading.data_type;
             let cast = if slot.is_converted { cast_as_asked } else { cast_exactly };
             cast(values, data_type).map(|values| (slot.position, values)).map_err(|cause| {
                 let wanted = duckdb_type_name(data_type);

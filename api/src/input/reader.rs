@@ -144,10 +144,13 @@ impl Request {
 
     /// Many files are surveyed side by side, and a few are each shared among the threads.
     fn survey(&self, max_chunks: usize) -> Result<Vec<(Part, FileColumns)>> {
-        let (one_thread, all_threads) = (Workers::new(Some(1)), self.workers.clone());
+        let one_thread = Workers::new(Some(1));
+        let all_threads = self.workers.clone();
         let has_many_files = self.files.len() >= 2 * all_threads.threads();
         let (across, within) = if has_many_files { (all_threads, one_thread) } else { (one_thread, all_threads) };
-        let (options, target, notices) = (self.options.clone(), self.target.clone(), self.notices.clone());
+        let options = self.options.clone();
+        let target = self.target.clone();
+        let notices = self.notices.clone();
         let open = move |file: InputFile| Part::open(&file, &options, &target, &notices, &within, max_chunks);
         across.map(self.files.iter().cloned().map(Ok), |_| 0, open).collect()
     }

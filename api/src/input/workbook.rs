@@ -111,7 +111,8 @@ impl<W: Write> SheetWriter<W> {
             self.column = 0;
         }
         self.out.write_all(",".repeat(column - self.column).as_bytes())?;
-        (self.row, self.column) = (row, column);
+        self.row = row;
+        self.column = column;
         self.width = self.width.max(column + 1);
         match value {
             Data::String(text) => write!(self.out, "\"{}\"", text.replace('"', "\"\"")),

@@ -44,7 +44,8 @@ impl Workers {
         I: Iterator<Item = Result<T>> + Send,
         F: Fn(T) -> Result<R> + Send + Sync + 'static,
     {
-        let (workers, work) = (self.clone(), Arc::new(work));
+        let workers = self.clone();
+        let work = Arc::new(work);
         let mut items = until_error(items).peekable();
         let mut in_flight: VecDeque<(mpsc::Receiver<_>, usize)> = VecDeque::new();
         until_error(std::iter::from_fn(move || {

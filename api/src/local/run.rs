@@ -38,7 +38,8 @@ pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Res
         Err(error) => return Err(explain_missing(definition, &puddles, error).await),
     };
 
-    let (folder, tables) = (outputs_folder(definition), scratch.catchment.tables(&definition.name).await?);
+    let folder = outputs_folder(definition);
+    let tables = scratch.catchment.tables(&definition.name).await?;
     fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
     for table in &tables {
         let rows = scratch.catchment.query(select_all(&format!("{}.{}", table.pond, table.name))).await?;

@@ -42,7 +42,8 @@ pub enum Origin {
 
 impl PuddleEntry {
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
-        let (target, section) = (entry.key().to_owned(), entry.section()?);
+        let target = entry.key().to_owned();
+        let section = entry.section()?;
         if !target.contains('.') && section.entries.iter().any(|entry| entry.is_table() && entry.key() != "types") {
             let example = format!("[puddles.\"{target}.{}\"]", section.entries[0].key());
             return Err(entry.key_location().error(format!("put the Puddle's target in quotes, as in {example}")));
@@ -57,8 +58,8 @@ impl PuddleEntry {
             }
             "catchment" => {
                 allow(&["filter", "limit"])?;
-                let (filter, limit) =
-                    (section.optional("filter", Entry::text)?, section.optional("limit", Entry::count)?);
+                let filter = section.optional("filter", Entry::text)?;
+                let limit = section.optional("limit", Entry::count)?;
                 Origin::Catchment { root: kind.text()?, filter, limit }
             }
             _ => allow(&[]).and_then(|()| local_query(kind, dir)).map(Origin::Query)?,
@@ -69,7 +70,8 @@ impl PuddleEntry {
         } else {
             &[Mode::Merge, Mode::Append]
         };
-        let (mode, fixed) = (options::mode(&section, modes)?, section.optional("fixed", Entry::flag)?.unwrap_or(false));
+        let mode = options::mode(&section, modes)?;
+        let fixed = section.optional("fixed", Entry::flag)?.unwrap_or(false);
         Ok(Self { target, location: entry.key_location(), origin, mode, pk, fixed })
     }
 }
@@ -85,7 +87,8 @@ pub struct TestEntry {
 
 impl TestEntry {
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
-        let (name, section) = (entry.key().to_owned(), entry.section()?);
+        let name = entry.key().to_owned();
+        let section = entry.section()?;
         let owner = format!("[tests.{name}]");
         let kind = section.one_of(&owner, &["table", "query", "sql"])?;
         section.allow(&owner, &[&[kind.key(), "expect"], READ_KEYS])?;

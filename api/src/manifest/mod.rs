@@ -58,7 +58,8 @@ impl Manifest {
             let pond = top.get("pond").ok_or_else(missing)?.section()?;
             pond.allow("[pond]", &[&["name", "version"], IGNORED_POND_KEYS])?;
             let name = pond.required("[pond]", "name")?;
-            let (location, name) = (name.location(), name.text()?);
+            let location = name.location();
+            let name = name.text()?;
             ripple_engine::internal::check_name("Pond", &name).map_err(|error| location.show(&error))?;
             pond.optional("version", check_version)?;
 

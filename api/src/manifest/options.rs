@@ -112,7 +112,8 @@ pub struct Query {
 
 impl Query {
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
-        let (text, location) = (entry.text()?, entry.location());
+        let text = entry.text()?;
+        let location = entry.location();
         if entry.key() == "query" {
             return Ok(Self { text, file: None, location });
         }

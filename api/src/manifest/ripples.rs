@@ -47,7 +47,8 @@ pub enum Work {
 
 impl RippleEntry {
     pub fn parse(entry: Entry<'_>, pond: &str, dir: &Path) -> Result<Self> {
-        let (name, section) = (entry.key().to_owned(), entry.section()?);
+        let name = entry.key().to_owned();
+        let section = entry.section()?;
         let owner = format!("[ripples.{name}]");
         let kind = section.one_of(&owner, &["steps", "sql", "query", "load"])?;
         let (work, reads) = match kind.key() {
@@ -77,7 +78,8 @@ impl RippleEntry {
 
     /// A `[static]` table, which is a Ripple that loads a plain table.
     pub fn parse_static(entry: Entry<'_>) -> Result<Self> {
-        let (name, section) = (entry.key().to_owned(), entry.section()?);
+        let name = entry.key().to_owned();
+        let section = entry.section()?;
         let owner = format!("[static.{name}]");
         section.allow(&owner, &[&["path", "allow_empty"], READ_KEYS])?;
         let load = Load {
@@ -159,7 +161,8 @@ pub fn paths(entry: Entry<'_>) -> Result<Vec<PathBuf>> {
 fn check_reads(declared: Entry<'_>, actual: &[String], pond: &str) -> Result<()> {
     let qualified =
         |tables: &[String]| tables.iter().map(|table| names::qualified(pond, table)).collect::<BTreeSet<_>>();
-    let (listed, actual) = (qualified(&declared.names()?), qualified(actual));
+    let listed = qualified(&declared.names()?);
+    let actual = qualified(actual);
     let is_own = |table: &&String| names::own_table(pond, table).is_some();
     if let Some(table) = actual.difference(&listed).find(|table| !is_own(table)) {
         return Err(declared.location().error(format!("the Ripple reads `{table}`; add it to `reads`")));

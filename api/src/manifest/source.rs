@@ -154,7 +154,8 @@ impl fmt::Display for Location {
         let (before, rest) = self.source.text.split_at(self.source.text.floor_char_boundary(self.span.start));
         let line = (before.matches('\n').count() + 1).to_string();
         let start = before.len();
-        let (before, rest) = (before.rsplit('\n').next().unwrap_or_default(), rest.lines().next().unwrap_or_default());
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let rest = rest.lines().next().unwrap_or_default();
         let column = before.chars().count();
         let whole = self.source.printable_line(start - before.len()..start + rest.len());
         let shown: String = whole.chars().take(column + CONTEXT).skip(column.saturating_sub(CONTEXT)).collect();

@@ -95,7 +95,8 @@ impl Encoder for TableEncoder {
     }
 
     fn finish(&mut self) -> Result<Vec<u8>, ArrowError> {
-        let (columns, all) = (self.columns_that_fit(), self.schema.fields().len());
+        let columns = self.columns_that_fit();
+        let all = self.schema.fields().len();
         let mut footer = counted(self.total as u64, "row");
         if self.shown.len() < self.total {
             footer += &format!(" ({} shown)", number(self.shown.len() as u64));

@@ -47,7 +47,8 @@ fn blob_text(blob: &[u8]) -> String {
 pub fn styled(array: &dyn Array, style: &FormatOptions<'_>) -> Result<Vec<Option<String>>, ArrowError> {
     let spelled = spell_out(&make_array(array.to_data()))?;
     let array = spelled.as_ref();
-    let (formatter, nulls) = (ArrayFormatter::try_new(array, style)?, array.logical_nulls());
+    let formatter = ArrayFormatter::try_new(array, style)?;
+    let nulls = array.logical_nulls();
     let infinity = match array.data_type() {
         DataType::Date32 => Some(i32::MAX.into()),
         DataType::Timestamp(..) => Some(i64::MAX),

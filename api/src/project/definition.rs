@@ -91,14 +91,16 @@ fn overlay<T: Clone>(manifest: impl Iterator<Item = T>, code: &[T], name: fn(&T)
 }
 
 fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
-    let (mut by_name, mut writers) = (HashMap::new(), HashMap::new());
+    let mut by_name = HashMap::new();
+    let mut writers = HashMap::new();
     for (index, ripple) in ripples.iter().enumerate() {
         if by_name.insert(ripple.name.to_lowercase(), index).is_some() {
             return Err(ripple.error(format!("`{}` is defined twice; rename one", ripple.name)));
         }
         for table in &ripple.writes {
             if let Some(other) = writers.insert(table.to_lowercase(), index) {
-                let (first, second) = (&ripples[other].name, &ripple.name);
+                let first = &ripples[other].name;
+                let second = &ripple.name;
                 let message = format!("`{table}` is written twice, by `{first}` and by `{second}`; rename one table");
                 return Err(ripple.error(message));
             }

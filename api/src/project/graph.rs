@@ -10,7 +10,8 @@ pub struct Graph {
 impl Graph {
     /// Fails with a cycle, in which each node waits for the next and the last is the first again.
     pub fn new(parents: Vec<Vec<usize>>) -> Result<Self, Vec<usize>> {
-        let (mut order, mut placed) = (Vec::new(), vec![false; parents.len()]);
+        let mut order = Vec::new();
+        let mut placed = vec![false; parents.len()];
         let mut entered = placed.clone();
         // A search with a stack of its own, since a chain may be thousands long.
         for root in 0..parents.len() {

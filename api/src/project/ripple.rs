@@ -85,7 +85,8 @@ impl Ripple {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let (name, body) = (name.into(), Body::Function(Function::new(function)));
+        let name = name.into();
+        let body = Body::Function(Function::new(function));
         Self { writes: vec![name.clone()], name, reads: Vec::new(), parents: Vec::new(), body, location: None }
     }
 

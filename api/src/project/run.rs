@@ -95,12 +95,14 @@ impl Run {
     pub async fn play(&self, definition: &Definition, pond: &Pond) -> Result<()> {
         let Definition { graph, ripples, .. } = definition;
         let selected = definition.select(&self.only);
-        let (mut waiting, mut done) = (graph.order().to_vec(), vec![false; ripples.len()]);
+        let mut waiting = graph.order().to_vec();
+        let mut done = vec![false; ripples.len()];
         let mut running = FuturesUnordered::new();
         loop {
             let is_ready = |index: &mut usize| graph.parents(*index).iter().all(|&parent| done[parent]);
             for index in waiting.extract_if(.., is_ready).take(SIDE_BY_SIDE - running.len()) {
-                let (ripple, is_selected) = (&ripples[index], selected[index]);
+                let ripple = &ripples[index];
+                let is_selected = selected[index];
                 let work =
                     async move { if is_selected { self.ripple(definition, ripple, pond).await } else { Ok(()) } };
                 running.push(work.map(move |result| result.map(|()| index)).boxed());

@@ -40,17 +40,22 @@ fn a_killed_process_leaves_every_table_all_old_or_all_new() {
              (SELECT count(*) AS d, min(revenue) AS e, max(revenue) AS f FROM sales.priced), (SELECT sum(total) AS g FROM sales.total)'",
         );
         let row: Vec<u64> = row.split(',').map(|value| value.parse().unwrap()).collect();
-        let (source, output) = (row[1], row[4]);
+        let source = row[1];
+        let output = row[4];
         assert_eq!(row, [LINES, source, source, LINES, output, output, LINES * output]);
         (source, output)
     };
 
     // Each command's kills close in on its commit: later after one that came too soon, and sooner otherwise.
     let commands = ["load src.line in.csv", "run", "compact --grace 0s"];
-    let (mut random, mut delays) = (StdRng::seed_from_u64(1), [Duration::from_millis(40); 3]);
-    let (mut source, mut output, mut killed) = (1, 1, 0);
+    let mut random = StdRng::seed_from_u64(1);
+    let mut delays = [Duration::from_millis(40); 3];
+    let mut source = 1;
+    let mut output = 1;
+    let mut killed = 0;
     for round in 0..kills {
-        let (which, next) = (round % 3, source + 1);
+        let which = round % 3;
+        let next = source + 1;
         sandbox.write("in.csv", lines(next));
         if which > 0 {
             sandbox.ok(commands[0]);
@@ -113,8 +118,8 @@ fn lines(pipe: impl Read + Send + 'static) -> impl Iterator<Item = String> {
 fn watch_follows_sources_outlives_a_bad_edit_and_stops_on_ctrl_c() {
     let sandbox = Sandbox::with_sales();
     let mut watcher = Running(sandbox.command("run --watch --interval 20ms --json").spawn().unwrap());
-    let (mut reports, mut messages) =
-        (lines(watcher.0.stdout.take().unwrap()), lines(watcher.0.stderr.take().unwrap()));
+    let mut reports = lines(watcher.0.stdout.take().unwrap());
+    let mut messages = lines(watcher.0.stderr.take().unwrap());
     assert!(reports.next().unwrap().contains("first_run"));
 
     let manifest = sandbox.read("pond.toml");

@@ -32,7 +32,8 @@ fn copier(sandbox: &Sandbox, with_deletes: bool) -> Project {
 
 #[tokio::test]
 async fn the_test_catches_a_ripple_that_is_right_only_on_its_first_run() {
-    let (sandbox, options) = (Sandbox::new(), TestOptions::default().seed(3).rounds(4));
+    let sandbox = Sandbox::new();
+    let options = TestOptions::default().seed(3).rounds(4);
     let right = copier(&sandbox, true).test(options.clone()).await.unwrap();
     assert!(right.passed(), "{right}");
     let wrong = copier(&sandbox, false).test(options).await.unwrap();

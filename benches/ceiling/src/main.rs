@@ -25,7 +25,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         _ => return Err("give a workload: enrich or rollup".into()),
     };
     let number = |at: usize, default: u64| arguments.get(at).map_or(Ok(default), |text| text.parse());
-    let (size, changed) = (number(1, 10_000_000)?, number(2, 1000)?);
+    let size = number(1, 10_000_000)?;
+    let changed = number(2, 1000)?;
 
     timely::execute_directly(move |worker| {
         let outputs = Rc::new(Cell::new(0u64));
@@ -59,7 +60,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             (id, (format!("category {}", draw(id, 2, 50)), 1 + draw(id, 200 + version, 99_999) as i64))
         };
         // The version of each row, or `None` once it is deleted.
-        let (mut line_versions, mut product_versions) = (Vec::<Option<u8>>::new(), vec![0; size as usize / 100]);
+        let mut line_versions = Vec::<Option<u8>>::new();
+        let mut product_versions = vec![0; size as usize / 100];
         let mut times = Vec::new();
         for version in 0..=RUNS {
             let start = Instant::now();
@@ -70,7 +72,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 line_versions.push(Some(version as u8));
             }
             for touch in 0..updates + deletes {
-                let (id, next) = (draw(touch, 300 + version, size), (touch < updates).then_some(version as u8));
+                let id = draw(touch, 300 + version, size);
+                let next = (touch < updates).then_some(version as u8);
                 std::mem::replace(&mut line_versions[id as usize], next)
                     .into_iter()
                     .for_each(|old| lines.remove(line(id, old.into())));

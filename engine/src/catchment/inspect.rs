@@ -132,7 +132,8 @@ impl Catchment {
         pond: &str,
         read: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (store, pond) = (self.shared.store.clone(), pond.to_owned());
+        let store = self.shared.store.clone();
+        let pond = pond.to_owned();
         job::run(move || read(&Snapshot::latest(&store, &pond)?)).await
     }
 }

@@ -106,9 +106,11 @@ impl Compact {
     }
 
     async fn run(self) -> Result<Compacted> {
-        let (shared, mut attempts) = (&self.catchment.shared, Attempts::default());
+        let shared = &self.catchment.shared;
+        let mut attempts = Attempts::default();
         loop {
-            let (compact, turn) = (self.clone(), shared.turns.take(&self.pond, shared.wait_for_turn).await);
+            let compact = self.clone();
+            let turn = shared.turns.take(&self.pond, shared.wait_for_turn).await;
             if let Some(result) = attempts.settle(job::run(move || compact.execute(&turn)).await).await {
                 return result;
             }

@@ -216,7 +216,8 @@ impl CatchmentOptions {
     }
 
     pub(crate) fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Catchment> {
-        let (env, full) = (self.env(clock), FullExecutor::default());
+        let env = self.env(clock);
+        let full = FullExecutor::default();
         let Self { grace, wait_for_turn, progress, warnings, cluster, .. } = self;
         let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
         let turns = Default::default();

@@ -56,7 +56,8 @@ impl Query {
     }
 
     fn execute(self) -> Result<Rows> {
-        let (shared, pinned) = (&self.catchment.shared, Pinned::default());
+        let shared = &self.catchment.shared;
+        let pinned = Pinned::default();
         let resolve = |pond: Option<&str>, table: &str| {
             let unqualified =
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
@@ -75,7 +76,8 @@ pub(crate) struct Pinned(Mutex<HashMap<String, Snapshot>>);
 
 impl Pinned {
     pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
-        let (mut pinned, key) = (self.0.lock(), pond.to_lowercase());
+        let mut pinned = self.0.lock();
+        let key = pond.to_lowercase();
         if let Some(snapshot) = pinned.get(&key) {
             return Ok(snapshot.clone());
         }

@@ -63,7 +63,8 @@ impl Turns {
     }
 
     fn queue(&self, pond: &str) -> Arc<Queue> {
-        let (mut queues, key) = (self.0.lock(), pond.to_lowercase());
+        let mut queues = self.0.lock();
+        let key = pond.to_lowercase();
         queues.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let queue = Arc::default();
             queues.retain(|_, other| other.strong_count() > 0);

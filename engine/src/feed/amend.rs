@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub(super) fn write(write: &FeedWrite<'_>, batches: Batches<'_>) -> Result<Written> {
     let FeedWrite { env, staging, target, stored, .. } = *write;
     let before = Draft::open(env, staging, stored, target, true)?;
-    let (view, layout) = (before.view(), before.layout());
+    let view = before.view();
+    let layout = before.layout();
     let change = Sorter::new(env);
     for batch in batches {
         let rows = batch?;

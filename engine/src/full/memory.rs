@@ -82,7 +82,8 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        let (consumer, held) = (reservation.consumer(), reservation.size());
+        let consumer = reservation.consumer();
+        let held = reservation.size();
         let may_overdraw = if consumer.can_spill() {
             held < MIN_SHARE
         } else {

@@ -54,10 +54,13 @@ impl FullExecutor {
                 started.resources.clone(),
             )
         };
-        let (hashing, sorting) = (session(true, env.threads()), session(false, memory::sorting_partitions(env)));
-        let (plan, schema) = (bound.plan.logical.clone(), nullable(bound));
+        let hashing = session(true, env.threads());
+        let sorting = session(false, memory::sorting_partitions(env));
+        let plan = bound.plan.logical.clone();
+        let schema = nullable(bound);
         let (sender, mut receiver) = mpsc::channel(4);
-        let (output, reporter) = (schema.clone(), sender.clone());
+        let output = schema.clone();
+        let reporter = sender.clone();
         let work = async move {
             // A hash join cannot spill. It fills its table before it gives a row, so there is still time to change plan.
             let mut batches = match first_batch(&hashing, &plan).await {

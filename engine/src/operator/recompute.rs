@@ -97,7 +97,8 @@ impl Version<'_> {
         if self.ranges.is_empty() {
             return Ok(());
         }
-        let (rows, ranges) = (self.rows.finish()?.rows, std::mem::take(&mut self.ranges));
+        let rows = self.rows.finish()?.rows;
+        let ranges = std::mem::take(&mut self.ranges);
         let columns: Vec<_> = match &self.spec.functions {
             Functions::Window(functions) => {
                 let results = functions.iter().map(|function| Ok(window_values(function.as_ref(), &rows, &ranges)?));

@@ -12,7 +12,8 @@ pub fn step(step: &Step, spec: &TopK, sink: &Sink) -> Result<()> {
     let partitions = Partitions::arrange(step, &spec.rows)?;
     let layout = partitions.layout();
     partitions.in_parallel(step, |mut changed| {
-        let (mut output, mut peers) = (layout.decoder(), Vec::new());
+        let mut output = layout.decoder();
+        let mut peers = Vec::new();
         while let Some(rows) = changed.next_partition()? {
             let [mut before, mut after] = [Places::new(spec), Places::new(spec)];
             peers.clear();

@@ -43,7 +43,8 @@ pub(crate) fn check_expendable(stored: &TableView) -> Result<()> {
         return Ok(());
     }
     stored.check_not_bare()?;
-    let (name, rows) = (stored.full_name(), table.rows);
+    let name = stored.full_name();
+    let rows = table.rows;
     Err(Error::build(format!(
         "`{name}` holds {rows} rows that were loaded or written directly, and this Ripple would replace them; \
          give its table another name, or remove the stored one first with `ripple-run drop {name}`"

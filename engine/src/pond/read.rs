@@ -90,7 +90,8 @@ impl ReadTable {
         let Self { pond, reference, as_of } = self;
         pond.work(move |run, ripple| {
             let (pond, table) = split_reference(&reference);
-            let (source, env) = (run.source(pond, table)?.at(as_of)?, run.shared.env.metered());
+            let source = run.source(pond, table)?.at(as_of)?;
+            let env = run.shared.env.metered();
             run.note_read(ripple, &source);
             Ok(Rows::from_parts(source.schema(), source.parts(&env, &source.all_columns(), None)?).metered_by(env))
         })
@@ -108,7 +109,8 @@ impl ReadDelta {
         let Self { pond, reference, reader } = self;
         pond.work(move |run, ripple| {
             let (pond, table) = split_reference(&reference);
-            let (source, env) = (run.consume(pond, table)?, run.shared.env.metered());
+            let source = run.consume(pond, table)?;
+            let env = run.shared.env.metered();
             let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
             let change = match run.position(&reader, &source) {
                 Some(last) if last == source.position() => Change::Nothing,
@@ -165,7 +167,8 @@ impl Delta {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let weighted = schema.clone();
         self.rows(schema, Self::parts, move |batch| {
-            let (len, weights) = (batch.len(), Arc::new(Int64Array::new(batch.weights, None)) as ArrayRef);
+            let len = batch.len();
+            let weights = Arc::new(Int64Array::new(batch.weights, None)) as ArrayRef;
             Ok(ZBatch::uniform(
                 ripple_storage::batch(weighted.clone(), [batch.rows.columns(), &[weights]].concat(), len)?,
                 1,
@@ -194,10 +197,12 @@ impl Delta {
 
     fn deleted(&self) -> Result<Vec<Part>> {
         let Change::Logged(changes) = &self.change else { return Ok(Vec::new()) };
-        let (change, layout) = (changes.sorted(&self.env)?, self.source.view.layout()?);
+        let change = changes.sorted(&self.env)?;
+        let layout = self.source.view.layout()?;
         Ok(vec![Part::new(move || {
-            let (batches, change, layout) =
-                (change.batches(&layout, Default::default()), change.clone(), layout.clone());
+            let batches = change.batches(&layout, Default::default());
+            let change = change.clone();
+            let layout = layout.clone();
             Ok(Box::new(batches.map(move |batch| without_successor(batch?, &change, &layout))))
         })])
     }

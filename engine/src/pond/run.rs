@@ -195,13 +195,15 @@ impl Run {
         table: &str,
         write: impl FnOnce(&Env, Option<&TableView>) -> Result<Update>,
     ) -> Result<TableReport> {
-        let (start, env) = (Instant::now(), self.shared.env.metered());
+        let start = Instant::now();
+        let env = self.shared.env.metered();
         let _span = tracing::info_span!("write", pond = self.name(), table).entered();
         let turn = self.turn(table)?;
         let _turn = turn.lock();
         let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
         let Update { tables, output, owner, mut report } = written.map_err(|error| blame_rival(&self.txn, error))?;
-        (report.bytes_read, report.elapsed_ms) = (env.bytes_read(), start.elapsed().as_micros() as f64 / 1e3);
+        report.bytes_read = env.bytes_read();
+        report.elapsed_ms = start.elapsed().as_micros() as f64 / 1e3;
 
         let activity = self.activity.lock();
         check_unconsumed(&activity, table)?;
@@ -270,13 +272,19 @@ impl Run {
         let tables = &mut self.activity.lock().tables;
         let Some(sum) = tables.iter_mut().find(|report| report.table == next.table) else { return tables.push(next) };
         if sum.strategy != Strategy::Full && next.strategy != Strategy::Unchanged {
-            (sum.strategy, sum.reason, sum.detail) = (next.strategy, next.reason, next.detail.or(sum.detail.take()));
+            sum.strategy = next.strategy;
+            sum.reason = next.reason;
+            sum.detail = next.detail.or(sum.detail.take());
         }
-        (sum.mode, sum.rows) = (next.mode, next.rows);
-        (sum.bytes_read, sum.elapsed_ms) = (sum.bytes_read + next.bytes_read, sum.elapsed_ms + next.elapsed_ms);
-        (sum.added, sum.removed) = (sum.added + next.added, sum.removed + next.removed);
+        sum.mode = next.mode;
+        sum.rows = next.rows;
+        sum.bytes_read = sum.bytes_read + next.bytes_read;
+        sum.elapsed_ms = sum.elapsed_ms + next.elapsed_ms;
+        sum.added = sum.added + next.added;
+        sum.removed = sum.removed + next.removed;
         // Where the run has a log, that says what is left once its writes have cancelled.
-        let (snapshot, now) = (self.txn.snapshot(), self.txn.staging().stamp());
+        let snapshot = self.txn.snapshot();
+        let now = self.txn.staging().stamp();
         match snapshot.manifest().tables.get(&sum.table) {
             Some(table) if table.created == now => (sum.added, sum.removed) = (table.rows, 0),
             Some(table) if table.mode != ripple_storage::manifest::Mode::Plain => {
@@ -286,7 +294,8 @@ impl Run {
                     .filter(|segment| segment.last == now)
                     .map(|segment| segment.tally)
                     .unwrap_or_default();
-                (sum.added, sum.removed) = (net.added, net.removed);
+                sum.added = net.added;
+                sum.removed = net.removed;
             }
             _ => {}
         }
@@ -299,7 +308,8 @@ impl Run {
 
     pub(super) fn commit(self) -> Result<Report> {
         let _span = tracing::info_span!("commit", pond = self.name()).entered();
-        let (pond, base) = (self.name().to_owned(), self.txn.base().clone());
+        let pond = self.name().to_owned();
+        let base = self.txn.base().clone();
         let Activity { tables, skipped, .. } = self.activity.into_inner();
         let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
         let stamp = time_of(self.txn.staging().stamp());

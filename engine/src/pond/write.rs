@@ -228,7 +228,8 @@ impl Request {
 
 /// A batch unlike its stream's schema would otherwise have columns dropped, filled or cast in silence.
 fn check_shape(batch: &RecordBatch, schema: &Schema) -> Result<()> {
-    let (given, declared) = (batch.schema_ref().fields(), schema.fields());
+    let given = batch.schema_ref().fields();
+    let declared = schema.fields();
     let same = |(a, b): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
         a.name() == b.name() && a.data_type().equals_datatype(b.data_type())
     };

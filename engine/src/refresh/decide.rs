@@ -100,8 +100,9 @@ impl Refresh<'_> {
         let mut changes: Vec<Option<Changes>> = Vec::new();
         for (source, planned) in sources.iter().zip(&self.bound.plan.sources) {
             let change = since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose()?;
-            let (touched, rows, p) =
-                (change.as_ref().map_or(0, |change| change.tally().touched), source.size(), planned.p);
+            let touched = change.as_ref().map_or(0, |change| change.tally().touched);
+            let rows = source.size();
+            let p = planned.p;
             let has_threshold = p < 1.0 && self.run.settings.thresholds && (changes.is_empty() || !first_source_only);
             if has_threshold && touched as f64 > p * rows as f64 {
                 let share = match rows {

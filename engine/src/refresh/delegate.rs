@@ -13,12 +13,16 @@ impl Refresh<'_> {
     /// The whole result for `table`, with the operators' state added to `state`. `None` if it is to be computed here.
     pub(super) fn delegate(&self, table: &TableView, needs: Needs, state: &State) -> Result<Option<Prepared>> {
         let Some(cluster) = &self.run.shared.cluster else { return Ok(None) };
-        let (env, staging, bound) = (self.env, self.run.txn.staging(), self.bound);
+        let env = self.env;
+        let staging = self.run.txn.staging();
+        let bound = self.bound;
         let outcome = match (&bound.plan.volatile, self.lower()?) {
             (Some(function), _) => Outcome::Stays(format!("{function} would differ between executors")),
             (_, Err(cause)) => Outcome::Stays(cause.to_owned()),
             (_, Ok(circuit)) => {
-                let (recipe, terminal, keeps_state) = (self.recipe, self.terminal, self.kept_circuit()?.is_some());
+                let recipe = self.recipe;
+                let terminal = self.terminal;
+                let keeps_state = self.kept_circuit()?.is_some();
                 cluster.build(&Order { env, staging, recipe, terminal, bound, circuit, keeps_state, table, needs })?
             }
         };

@@ -88,7 +88,9 @@ impl Refresh<'_> {
     }
 
     fn compare(&self, stored: &TableView, bound: &Bound) -> Result<Verdict> {
-        let (shared, layout, sorter) = (&self.run.shared, stored.layout()?, Sorter::new(self.env));
+        let shared = &self.run.shared;
+        let layout = stored.layout()?;
+        let sorter = Sorter::new(self.env);
         let count = shared.progress.counter(stored.name());
         shared.full.push(self.env, bound, &|batch| {
             count(batch.len());
@@ -97,7 +99,9 @@ impl Refresh<'_> {
         // The table is read the way that queries read it, so that a fault there shows too.
         let rows = Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
         let mut both = Cursor::new(&rows, &sorter.finish()?);
-        let (mut missing, mut extra, mut sample) = (0, 0, Vec::new());
+        let mut missing = 0;
+        let mut extra = 0;
+        let mut sample = Vec::new();
         while both.advance()? {
             let lacking = both.change() - both.before();
             let (total, word) = if lacking > 0 { (&mut missing, "missing") } else { (&mut extra, "extra") };

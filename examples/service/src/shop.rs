@@ -34,7 +34,8 @@ pub struct Shop(Catchment);
 impl Shop {
     /// Makes the tables if they are new, and catches up with anything that a crash left unrefreshed.
     pub async fn open(catchment: Catchment) -> Result<Self> {
-        let (products, orders) = (&product_rows(&[])?, &order_rows(&[])?);
+        let products = &product_rows(&[])?;
+        let orders = &order_rows(&[])?;
         let shop = Self(catchment);
         shop.change(|pond| async move {
             pond.upsert("product", products.clone()).pk("product_id").retain_n(10_000).await?;

@@ -20,7 +20,9 @@ fn serve(catchment: Catchment) -> (Runtime, SocketAddr) {
 
 /// The status and body of the answer to a request such as `GET /revenue`.
 fn call(address: SocketAddr, request: &str, body: &Value) -> (u16, String) {
-    let (mut stream, mut answer, body) = (TcpStream::connect(address).unwrap(), String::new(), body.to_string());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = String::new();
+    let body = body.to_string();
     let head = format!("Connection: close\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
     stream.write_all(format!("{request} HTTP/1.1\r\nHost: shop\r\n{head}\r\n\r\n{body}").as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();

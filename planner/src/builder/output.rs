@@ -21,7 +21,8 @@ pub(super) fn check_clashes(rows: &Relation) -> Result<()> {
     let mut seen = HashMap::new();
     for column in rows.visible() {
         if let Some(first) = seen.insert(column.name.to_lowercase(), column) {
-            let (first, second) = (first.qualified_name(), column.qualified_name());
+            let first = first.qualified_name();
+            let second = column.qualified_name();
             return Err(invalid!(
                 "the output has two columns named `{}` ({first} and {second}); use `select` to keep one, or to rename one with AS",
                 column.name

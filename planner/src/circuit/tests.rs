@@ -17,7 +17,8 @@ struct AnyTable;
 impl Catalog for AnyTable {
     fn table(&self, _: Option<&str>, table: &str) -> Result<Arc<SourceTable>> {
         let fields = ["id", "k", "v", "w"].map(|name| Field::new(name, DataType::Int64, true));
-        let (schema, pk) = (Arc::new(Schema::new(fields.to_vec())), if table == "bag" { vec![] } else { vec![0] });
+        let schema = Arc::new(Schema::new(fields.to_vec()));
+        let pk = if table == "bag" { vec![] } else { vec![0] };
         Ok(Arc::new(SourceTable { pond: "src".into(), table: table.into(), schema, pk, hugeint_columns: vec![] }))
     }
 }

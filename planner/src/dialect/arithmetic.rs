@@ -223,7 +223,8 @@ fn by_zero() -> String {
 
 /// Unary minus.
 pub(crate) fn negate(value: Value) -> Result<Value> {
-    let (adapts, ty) = (value.adapts, value.ty.clone());
+    let adapts = value.adapts;
+    let ty = value.ty.clone();
     let call = Call::new("-", [value]);
     match ty {
         DataType::Null => Value::null(&INTEGER),

@@ -106,7 +106,8 @@ pub(super) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
     }
     let (months, days, time) = fields(interval);
     if months != 0 {
-        let (start, step) = (civil(moment)?, Months::new(interval.months.unsigned_abs()));
+        let start = civil(moment)?;
+        let step = Months::new(interval.months.unsigned_abs());
         moment = micros(if months > 0 { start.checked_add_months(step)? } else { start.checked_sub_months(step)? });
     }
     moment.checked_add(days.checked_mul(DAY)?)?.checked_add(time)

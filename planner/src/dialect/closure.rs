@@ -75,7 +75,9 @@ impl Closure {
 
     /// `first AND body` or `first OR body`, evaluating the body only where `first` leaves the answer open.
     pub fn after(self, first: Value, op: Operator) -> Result<Value> {
-        let (call, compiled, settled) = (self.call(&op.to_string(), Some(first)), self.compiled, op == Operator::Or);
+        let call = self.call(&op.to_string(), Some(first));
+        let compiled = self.compiled;
+        let settled = op == Operator::Or;
         call.batches(DataType::Boolean, true, move |operands| {
             let mut inputs = operands.expanded()?;
             let first = inputs.remove(0);
@@ -106,13 +108,16 @@ impl Closure {
 
     /// The body's value, or NULL where it fails.
     pub fn or_null(self) -> Result<Value> {
-        let (call, ty, compiled) = (self.call("try", None), self.body.ty, self.compiled);
+        let call = self.call("try", None);
+        let ty = self.body.ty;
+        let compiled = self.compiled;
         call.batches(ty.clone(), false, move |operands| compiled.or_null(&operands.expanded()?, operands.rows, &ty))
     }
 
     /// The body's value for each item of `list`.
     pub fn transform(self, list: Value) -> Result<Value> {
-        let (call, compiled) = (self.call("list_transform", Some(list)), self.compiled);
+        let call = self.call("list_transform", Some(list));
+        let compiled = self.compiled;
         call.batches(list_of(self.body.ty), can_fail(&self.body.expr), move |operands| {
             let (_, results, lengths) = compiled.for_items(operands)?;
             lists_of(results, &lengths)
@@ -121,7 +126,9 @@ impl Closure {
 
     /// The items of `list` for which the body is true.
     pub fn filter(self, list: Value) -> Result<Value> {
-        let (ty, call, compiled) = (list.ty.clone(), self.call("list_filter", Some(list)), self.compiled);
+        let ty = list.ty.clone();
+        let call = self.call("list_filter", Some(list));
+        let compiled = self.compiled;
         call.batches(super::types::standard(&ty), can_fail(&self.body.expr), move |operands| {
             let (items, passes, mut lengths) = compiled.for_items(operands)?;
             let mut verdicts = passes.as_boolean().iter();

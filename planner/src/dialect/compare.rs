@@ -100,7 +100,8 @@ fn with_one_nan_plus(array: &ArrayRef, zero: f32) -> ArrayRef {
     map_leaves(array, is_float, &|floats| match floats.as_primitive_opt::<Float32Type>() {
         Some(floats) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero })),
         None => {
-            let (floats, zero) = (floats.as_primitive::<Float64Type>(), f64::from(zero));
+            let floats = floats.as_primitive::<Float64Type>();
+            let zero = f64::from(zero);
             Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + zero }))
         }
     })

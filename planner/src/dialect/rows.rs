@@ -130,7 +130,8 @@ pub(super) fn map_rows<T: Output>(
 ) -> Result<ArrayRef> {
     let columns: Vec<_> = operands.arrays.iter().map(|array| Column::new(array.as_ref(), operands.rows)).collect();
     let nulls: Vec<_> = columns.iter().filter_map(|c| Some((c.array.logical_nulls()?, c.stride))).collect();
-    let (mut results, mut bytes) = (Vec::with_capacity(operands.rows), 0);
+    let mut results = Vec::with_capacity(operands.rows);
+    let mut bytes = 0;
     for index in 0..operands.rows {
         let valid = nulls.iter().all(|(nulls, stride)| nulls.is_valid(index * stride));
         let result = if valid { f(&Row { columns: &columns, index }) } else { Ok(None) };

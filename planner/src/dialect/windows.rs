@@ -33,7 +33,8 @@ use crate::metric::AggFunction;
 pub(crate) fn shift(backwards: bool, skip_nulls: bool, returns: DataType) -> Arc<WindowUDF> {
     let name = if backwards { "lag" } else { "lead" };
     WindowKernel::udwf(name, skip_nulls.to_string(), returns, move |args| {
-        let (values, nulls) = (&args[0], args[0].logical_nulls().filter(|_| skip_nulls));
+        let values = &args[0];
+        let nulls = args[0].logical_nulls().filter(|_| skip_nulls);
         let counted: Vec<_> =
             (0..values.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))).collect();
         let pick = |(row, distance): (usize, Option<i64>)| {
@@ -123,7 +124,8 @@ impl Extent {
     /// It takes the key, its first and last value, the number of the row's peer group, a filter, and then the
     /// function's own arguments.
     pub fn aggregate(self, function: Option<AggFunction>, distinct: bool, returns: DataType) -> Arc<WindowUDF> {
-        let (name, empty) = (function.map_or("list", AggFunction::name), new_empty_array(&returns));
+        let name = function.map_or("list", AggFunction::name);
+        let empty = new_empty_array(&returns);
         WindowKernel::udwf(name, format!("{self:?} {distinct}"), returns, move |args| {
             let passes: Vec<_> = args[4].as_boolean().iter().map(|passes| passes == Some(true)).collect();
             match (function, self.frames(args)?) {
@@ -135,7 +137,8 @@ impl Extent {
     }
 
     fn frames(self, args: &[ArrayRef]) -> Result<Vec<Parts>> {
-        let (key, groups) = (&args[0], args[3].as_primitive::<Int64Type>().values());
+        let key = &args[0];
+        let groups = args[3].as_primitive::<Int64Type>().values();
         let (first, last) = (make_comparator(key, &args[1], self.order)?, make_comparator(key, &args[2], self.order)?);
         let rows: Vec<_> = (0..key.len()).collect();
         let frame = |&row: &usize| {
@@ -171,7 +174,8 @@ fn slide(
     let types: Vec<_> = args.iter().map(|arg| arg.data_type().clone()).collect();
     let mut accumulator = function.accumulators_for(&types, distinct, true)?;
     accumulator.resize(1);
-    let (mut held, mut results) = (&Parts::default(), Vec::with_capacity(frames.len()));
+    let mut held = &Parts::default();
+    let mut results = Vec::with_capacity(frames.len());
     for frame in frames {
         // Rows enter before any leave, so no value's count is ever negative.
         for (parts, others, weight) in [(frame, held, 1), (held, frame, -1)] {

@@ -60,7 +60,8 @@ impl<'a> Row<'a> {
         let position = known.unwrap_or(converted.len());
         if known.is_none() {
             if !T::reads(array.data_type()) {
-                let (found, wanted) = (duckdb_type_name(array.data_type()), std::any::type_name::<T>());
+                let found = duckdb_type_name(array.data_type());
+                let wanted = std::any::type_name::<T>();
                 return Err(format!("the column `{column}` holds {found}, which cannot be read as {wanted}").into());
             }
             let exactly = CastOptions { safe: false, ..CastOptions::default() };

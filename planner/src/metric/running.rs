@@ -45,7 +45,8 @@ struct Carrying<K: Kernel> {
 impl<K: Kernel> Running for Carrying<K> {
     fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
         let kernel = &self.kernel;
-        let (input, usable) = (kernel.input(args)?, kernel.usable(args));
+        let input = kernel.input(args)?;
+        let usable = kernel.usable(args);
         let mut output = kernel.output();
         let mut first = 0;
         for stretch in stretches {

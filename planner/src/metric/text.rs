@@ -151,7 +151,8 @@ impl Arguments {
             if position > 0 {
                 tokens.next_if_eq(&Token::Comma)?;
             }
-            let (mut slot, mut value) = (position, argument(tokens)?);
+            let mut slot = position;
+            let mut value = argument(tokens)?;
             if tokens.next_if(|token| matches!(token, Token::Eq | Token::RArrow | Token::Assignment)).is_some() {
                 let Argument::Text(name) = value else { return None };
                 slot = parameters.iter().position(|parameter| parameter.eq_ignore_ascii_case(&name))?;

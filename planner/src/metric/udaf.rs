@@ -169,7 +169,8 @@ impl Groups {
     }
 
     fn states(&self, groups: usize) -> Result<ArrayRef> {
-        let (mut states, mut state) = (BinaryBuilder::with_capacity(groups, 8 * groups), Vec::new());
+        let mut states = BinaryBuilder::with_capacity(groups, 8 * groups);
+        let mut state = Vec::new();
         for group in 0..groups {
             state.clear();
             self.accumulators.save(group, &mut state)?;
@@ -227,7 +228,8 @@ impl GroupsAccumulator for Groups {
     }
 
     fn convert_to_state(&self, args: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let (mut each, rows) = (Self::new(self.setup.clone())?, args[0].len());
+        let mut each = Self::new(self.setup.clone())?;
+        let rows = args[0].len();
         each.update_batch(args, &Vec::from_iter(0..rows), filter, rows)?;
         each.state(EmitTo::All)
     }

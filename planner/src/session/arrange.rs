@@ -71,7 +71,8 @@ impl Arranger {
         let arranged = if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.sort(sort)?
         } else if let Some((aggregate, input)) = sorted_aggregate(plan) {
-            let (keys, order) = (aggregate.keys.clone(), aggregate.order.clone());
+            let keys = aggregate.keys.clone();
+            let order = aggregate.order.clone();
             self.by_group(Work::Aggregate(Arc::new(aggregate)), input, &keys, &order, plan.schema())?
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
             let first = &window.window_expr()[0];

@@ -125,7 +125,8 @@ impl AnalyzerRule for MakeExecutable {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let (now, config) = (chrono::Utc::now(), Arc::new(config.clone()));
+        let now = chrono::Utc::now();
+        let config = Arc::new(config.clone());
         let prepared = plan.transform_up(|node| {
             if matches!(node, LogicalPlan::TableScan(_)) {
                 return Ok(Transformed::no(node));

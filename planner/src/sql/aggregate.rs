@@ -136,8 +136,8 @@ impl Binder<'_> {
                 }
             };
             let filter = (!conditions.is_empty()).then(|| connect(Operator::And, conditions)).transpose()?;
-            let (args, filter) =
-                (args.into_iter().map(|arg| arg.expr).collect(), filter.map(|filter| Box::new(filter.expr)));
+            let args = args.into_iter().map(|arg| arg.expr).collect();
+            let filter = filter.map(|filter| Box::new(filter.expr));
             let call =
                 Expr::AggregateFunction(AggregateFunction::new_udf(function, args, distinct, filter, order, None));
             let column = self.column_for(call, &arguments.call.name, &mut cx.aggregates);

@@ -35,7 +35,8 @@ impl Binder<'_> {
         let reads_right = |expr: &Expr| columns_read(expr).into_iter().any(|column| schema.has_column(column));
         let on_right =
             |expr: &Expr| reads_right(expr) && columns_read(expr).into_iter().all(|column| schema.has_column(column));
-        let (mut partition, mut bounds) = (Vec::new(), Vec::new());
+        let mut partition = Vec::new();
+        let mut bounds = Vec::new();
         let misuse = || {
             invalid!("the ON of an ASOF JOIN compares its two sides: once with >=, >, <= or <, and otherwise with =")
         };

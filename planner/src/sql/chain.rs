@@ -39,7 +39,8 @@ impl Visitor for Gauge {
     type Break = ();
 
     fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        (self.depth, self.size) = (self.depth + 1, self.size + 1);
+        self.depth = self.depth + 1;
+        self.size = self.size + 1;
         if self.depth > MAX_BOUND_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
@@ -58,7 +59,8 @@ impl VisitorMut for Gauge {
             // Only a chain that is balanced already goes on to its right.
             && !matches!(&**right, Expr::BinaryOp { op: next, .. } if next == op)
         {
-            let (wanted, mut operands) = (op.clone(), Vec::new());
+            let wanted = op.clone();
+            let mut operands = Vec::new();
             let mut rest = std::mem::replace(sql, Expr::value(Value::Null));
             loop {
                 match rest {

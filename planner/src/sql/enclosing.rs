@@ -39,7 +39,8 @@ impl Binder<'_> {
     /// Runs `bind` as a subquery that stands in `cx`.
     pub(super) fn inside<T>(&mut self, cx: &mut Context, bind: impl FnOnce(&mut Self) -> T) -> T {
         let aliases = cx.aliases.iter().filter(|alias| cx.reuse(alias).is_ok()).cloned().collect();
-        let (aggregates, groupings) = (take(&mut cx.aggregates), take(&mut cx.groupings));
+        let aggregates = take(&mut cx.aggregates);
+        let groupings = take(&mut cx.groupings);
         self.enclosing.push(Enclosing { rows: cx.input.clone(), clause: cx.clause, aliases, aggregates, groupings });
         let bound = bind(self);
         Enclosing { aggregates: cx.aggregates, groupings: cx.groupings, .. } =
@@ -137,10 +138,12 @@ impl Binder<'_> {
         own.allow(Feature::Aggregate).map_err(|error| {
             error.reworded(|text| format!("this aggregate reads only an outer query's columns, where {text}"))
         })?;
-        (own.aggregates, own.groupings) = (take(&mut query.aggregates), take(&mut query.groupings));
+        own.aggregates = take(&mut query.aggregates);
+        own.groupings = take(&mut query.groupings);
         let value = bind(self, operands, &mut own);
         let query = &mut self.enclosing[owner];
-        (query.aggregates, query.groupings) = (own.aggregates, own.groupings);
+        query.aggregates = own.aggregates;
+        query.groupings = own.groupings;
         self.seen_from_within(&rows, &value?)
     }
 }

@@ -177,7 +177,8 @@ impl Binder<'_> {
     fn resolve(&self, parts: &[&str], cx: &Context) -> Result<Option<(Value, usize)>> {
         for outer in [None].into_iter().chain(self.enclosing.iter().rev().map(Some)) {
             for used in (1..=parts.len().min(3)).rev() {
-                let (table, name) = (&parts[..used - 1], parts[used - 1]);
+                let table = &parts[..used - 1];
+                let name = parts[used - 1];
                 let value = match outer {
                     None => cx.find(table, name)?,
                     Some(query) => self.find_in(query, table, name)?,

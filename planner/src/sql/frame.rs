@@ -176,7 +176,7 @@ fn as_interval(offset: Value) -> Result<Value> {
 }
 
 fn constant_offset(offset: Value, ty: &DataType) -> Result<ScalarValue> {
-    let (offset, zero) =
-        (if *ty == INTERVAL { as_interval(offset) } else { offset.cast(ty) }?, ScalarValue::new_zero(ty)?);
+    let offset = if *ty == INTERVAL { as_interval(offset) } else { offset.cast(ty) }?;
+    let zero = ScalarValue::new_zero(ty)?;
     offset.as_constant().filter(|offset| **offset >= zero).cloned().ok_or_else(|| invalid!("{BAD_OFFSET}"))
 }

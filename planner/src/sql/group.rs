@@ -234,7 +234,8 @@ fn substitute_in_subqueries(expr: Expr, pairs: &[(Expr, Expr)]) -> datafusion::e
         })?;
         let mut references = outer_references(&plan.data)?;
         references.retain(|used| subquery.outer_ref_columns.contains(used) || pairs.iter().any(|(_, new)| new == used));
-        (subquery.subquery, subquery.outer_ref_columns) = (Arc::new(plan.data), references);
+        subquery.subquery = Arc::new(plan.data);
+        subquery.outer_ref_columns = references;
         Ok(Transformed::yes(part))
     })
 }

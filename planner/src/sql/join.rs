@@ -41,7 +41,8 @@ impl Relation {
         shared.dedup_by_key(|(l, _)| *l);
         for (l, r) in shared.into_iter().rev() {
             right.columns[r].hidden = true;
-            let (own, other) = (self.columns[l].clone(), right.columns[r].value.clone());
+            let own = self.columns[l].clone();
+            let other = right.columns[r].value.clone();
             let value = match how {
                 How::Right => other,
                 How::Full => coalesce(vec![own.value.clone(), other])?,

@@ -63,7 +63,8 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         inner: usize,
         deepest: usize,
     }
-    let (mut current, mut open) = (Bracket::default(), Vec::new());
+    let mut current = Bracket::default();
+    let mut open = Vec::new();
     let mut dots = 0;
     for token in tokens {
         dots = if matches!(token.token, Token::Word(_)) {

@@ -67,8 +67,8 @@ fn spell(sql: &Sql) -> String {
             negated_if(negated, format!("({} BETWEEN {} AND {})", spell(expr), spell(low), spell(high)))
         }
         Sql::Like { negated, expr, pattern, .. } | Sql::ILike { negated, expr, pattern, .. } => {
-            let (not, any_case) =
-                (if *negated { "!" } else { "" }, if matches!(sql, Sql::ILike { .. }) { "*" } else { "" });
+            let not = if *negated { "!" } else { "" };
+            let any_case = if matches!(sql, Sql::ILike { .. }) { "*" } else { "" };
             format!("({} {not}~~{any_case} {})", spell(expr), spell(pattern))
         }
         Sql::Cast { kind, expr, data_type, .. } => {

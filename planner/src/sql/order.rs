@@ -15,7 +15,8 @@ use crate::{
 
 /// NULLs sort last in both directions, but one inside a list or struct is always greater than every value.
 pub(super) fn sort_key(value: Value, options: OrderByOptions) -> SortExpr {
-    let (ascends, nulls_first) = (options.asc.unwrap_or(true), options.nulls_first.unwrap_or(false));
+    let ascends = options.asc.unwrap_or(true);
+    let nulls_first = options.nulls_first.unwrap_or(false);
     let Value { expr, ty, .. } = value.comparable();
     if !ty.is_nested() || ascends != nulls_first {
         return expr.sort(ascends, nulls_first);

@@ -49,8 +49,10 @@ pub fn with_parameters(sql: &str, params: &[Param]) -> Result<String> {
     let Ok(tokens) = Tokenizer::new(&Grammar::for_length(0), sql).tokenize_with_location() else {
         return Ok(sql.to_owned());
     };
-    let (mut bound, mut used) = (String::new(), vec![false; params.len()]);
-    let (mut chars, mut at) = (sql.chars(), Location::new(1, 1));
+    let mut bound = String::new();
+    let mut used = vec![false; params.len()];
+    let mut chars = sql.chars();
+    let mut at = Location::new(1, 1);
     for token in tokens {
         let Token::Placeholder(name) = token.token else { continue };
         let number = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok());

@@ -83,7 +83,8 @@ impl Source {
 fn normal_form(tokens: &[TokenWithSpan]) -> Vec<String> {
     let at = |position: Option<usize>| position.and_then(|at| tokens.get(at)).map_or(&Token::EOF, |token| &token.token);
     let spell = |(position, TokenWithSpan { token, .. }): (usize, &TokenWithSpan)| {
-        let (before, next) = (at(position.checked_sub(1)), at(Some(position + 1)));
+        let before = at(position.checked_sub(1));
+        let next = at(Some(position + 1));
         let is_keyword = |words| is_word(token, words) && *before != Token::Period && !is_word(before, &["as"]);
         match token {
             _ if is_keyword(&["as", "asc", "inner", "outer"][..]) => None,

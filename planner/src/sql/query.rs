@@ -90,7 +90,8 @@ impl Binder<'_> {
             let row = self.exprs(row.iter(), &mut Context::new(&unit, Clause::Row("VALUES")))?;
             columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
         }
-        let (mut fields, mut rows) = (Vec::new(), vec![Vec::new(); values.rows.len()]);
+        let mut fields = Vec::new();
+        let mut rows = vec![Vec::new(); values.rows.len()];
         for column in columns {
             let column = unify(column, "a column of VALUES")?;
             fields.push(Field::new(self.fresh("col").name, column[0].ty.clone(), true));

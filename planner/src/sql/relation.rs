@@ -160,7 +160,8 @@ impl Relation {
     pub fn number_repeats(&mut self) {
         let mut seen = HashSet::new();
         for column in self.columns.iter_mut().filter(|column| !column.hidden) {
-            let (stem, mut repeat) = (column.name.clone(), 0);
+            let stem = column.name.clone();
+            let mut repeat = 0;
             while !seen.insert(column.name.to_lowercase()) {
                 repeat += 1;
                 column.name = format!("{stem}_{repeat}");

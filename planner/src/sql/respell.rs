@@ -114,7 +114,8 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
 }
 
 fn with_exclusions_marked(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let (mut result, mut open) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), Vec::new());
+    let mut result = Vec::<TokenWithSpan>::with_capacity(tokens.len());
+    let mut open = Vec::new();
     for token in tokens {
         let ends_frame = |words: &&str| {
             let mut back = result.iter().rev().map(|token| &token.token);
@@ -129,7 +130,8 @@ fn with_exclusions_marked(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         {
             result.truncate(result.len() - words.split(' ').count());
             let is_named = !is_word(&result[start].token, &["partition", "order", "rows", "range", "groups"]);
-            let (at, mark) = (start + usize::from(is_named), Token::Placeholder(words.into()));
+            let at = start + usize::from(is_named);
+            let mark = Token::Placeholder(words.into());
             let (at, added) = match result.get(at).is_some_and(|next| is_word(&next.token, &["partition"])) {
                 true => (result.len().min(at + 2), vec![mark, Token::Comma]),
                 false => (at, vec![Token::make_keyword("PARTITION"), Token::make_keyword("BY"), mark]),
@@ -167,7 +169,9 @@ fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {
         From(usize),
         Past,
     }
-    let (mut found, mut open, mut progress) = (Vec::new(), Vec::new(), Progress::Start);
+    let mut found = Vec::new();
+    let mut open = Vec::new();
+    let mut progress = Progress::Start;
     for (position, token) in tokens.iter().map(|token| &token.token).chain([&Token::EOF]).enumerate() {
         let ends = matches!(token, Token::RParen | Token::EOF) || is_word(token, &["union", "except", "intersect"]);
         if let (Progress::From(from), true) = (progress, ends) {

@@ -55,7 +55,8 @@ impl Binder<'_> {
         if count.iter().chain(&skip).any(|value| value.as_constant().is_none()) {
             return self.by_number(rows, count, skip);
         }
-        let (mut sorted, boxed) = (rows.sorted(), |value: Value| Box::new(value.expr));
+        let mut sorted = rows.sorted();
+        let boxed = |value: Value| Box::new(value.expr);
         sorted.plan =
             LogicalPlan::Limit(Limit { skip: skip.map(boxed), fetch: count.map(boxed), input: Arc::new(sorted.plan) });
         Ok(sorted)
@@ -83,7 +84,8 @@ impl Binder<'_> {
         let all = Over { frame: WindowFrame::new(None), breaks_ties: false, ..Over::in_order(vec![], vec![]) };
         let total =
             self.reduce_over(Reduction::metric("count", [Value::constant(1_i64)], false)?, &all, &[], &mut cx)?;
-        let (count, windows) = (call("floor", [Op::Multiply.apply(share, total)?])?, cx.windows);
+        let count = call("floor", [Op::Multiply.apply(share, total)?])?;
+        let windows = cx.windows;
         self.by_number(rows.with_windows(windows)?, Some(count), skip)
     }
 

@@ -62,7 +62,8 @@ impl Binder<'_> {
                     &TEXT if outranks_text(&ty) => Ok(ty),
                     other if ty == TEXT || *other == TEXT => Ok(TEXT),
                     other => wider(&ty, other).ok_or_else(|| {
-                        let (one, other) = (duckdb_type_name(&ty), duckdb_type_name(other));
+                        let one = duckdb_type_name(&ty);
+                        let other = duckdb_type_name(other);
                         invalid!(
                             "`{}` is {one} on one side of a set operation and {other} on another; cast one",
                             column.name

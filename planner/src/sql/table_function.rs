@@ -65,7 +65,8 @@ impl Binder<'_> {
         if function.with_ordinality {
             lists.push(("ordinality", positions(list)?));
         }
-        let (mut columns, mut pending) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut pending = Vec::new();
         for (column_name, list) in lists {
             let DataType::List(item) = &list.ty else { return Err(Call::new(name, [list]).mismatch("a list")) };
             let column = self.fresh(column_name);

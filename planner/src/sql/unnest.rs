@@ -94,7 +94,8 @@ impl Binder<'_> {
 
     /// Opens as many levels of lists as the call asks for. Also says how many levels are left for structs.
     fn open(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<(Value, usize)> {
-        let (mut values, mut depth) = (Vec::from_iter(syntax.receiver.clone()), 1);
+        let mut values = Vec::from_iter(syntax.receiver.clone());
+        let mut depth = 1;
         for arg in syntax.args {
             match arg {
                 _ if syntax.is_decorated() => return Err(syntax.not_an_aggregate()),

@@ -119,10 +119,14 @@ impl Binder<'_> {
         let mut call = WindowFunction::new(function, args.into_iter().map(|arg| arg.expr).collect());
         let (params, Over { partition, order, frame, filter, distinct, ignore_nulls, breaks_ties, .. }) =
             (&mut call.params, over.clone());
-        (params.partition_by, params.order_by, params.window_frame) = (partition, order, frame);
-        (params.filter, params.distinct) = (filter.map(|filter| Box::new(filter.expr)), distinct);
+        params.partition_by = partition;
+        params.order_by = order;
+        params.window_frame = frame;
+        params.filter = filter.map(|filter| Box::new(filter.expr));
+        params.distinct = distinct;
         params.null_treatment = ignore_nulls.then_some(NullTreatment::IgnoreNulls);
-        let (column, expr) = (self.fresh(call.fun.name()), Expr::from(call));
+        let column = self.fresh(call.fun.name());
+        let expr = Expr::from(call);
         if let Some(known) = cx.windows.iter().find(|known| known.expr == expr && known.breaks_ties == breaks_ties) {
             return Value::column(known.column.clone(), returns);
         }
@@ -167,7 +171,9 @@ impl Binder<'_> {
             return Ok(value);
         }
         let value = if value.ty.is_null() { value.cast(&default.ty)? } else { value };
-        let (ty, default, backwards) = (value.ty.clone(), default.cast(&value.ty)?, call.name == "lag");
+        let ty = value.ty.clone();
+        let default = default.cast(&value.ty)?;
+        let backwards = call.name == "lag";
         // DataFusion's own functions stream, but take only constants.
         Ok(match distance.as_integer() {
             Some(1..=MAX_NATIVE_OFFSET) if default.as_constant().is_some() => {

@@ -35,7 +35,8 @@ fn the_answers_are_the_same_in_tiny_batches_and_with_joins_that_can_spill() {
 }
 
 fn check_answers(config: &SessionConfig) {
-    let (mut wrong, mut asked) = (Vec::new(), 0);
+    let mut wrong = Vec::new();
+    let mut asked = 0;
     for file in fs::read_dir("src/tests/answers").unwrap() {
         let script = fs::read_to_string(file.unwrap().path()).unwrap();
         let mut lines = script.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();

@@ -26,17 +26,21 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     if base.iter().map(|file| file.rows).sum::<u64>() != table.rows {
         return Err(view.inconsistent());
     }
-    let (base_order, folded) = (Some(table.clustering.clone()), table.log.len());
+    let base_order = Some(table.clustering.clone());
+    let folded = table.log.len();
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
 }
 
 /// A base in pk order is a row of files with disjoint keys. Those that no change falls in stay as they are.
 fn touched_files_only(env: &Env, staging: &Staging, view: &TableView) -> Result<Vec<DataFile>> {
-    let (table, layout) = (view.table(), view.layout()?);
+    let table = view.table();
+    let layout = view.layout()?;
     let pending = view.with(Table { base: Vec::new(), ..Table::clone(table) }).sorted_rows(env)?;
     let starts = env.parallel(table.base.iter().collect(), |file| first_key(env, view, &layout, file))?;
 
-    let (mut kept, mut touched, mut cursor) = (Vec::new(), Vec::new(), pending.cursor());
+    let mut kept = Vec::new();
+    let mut touched = Vec::new();
+    let mut cursor = pending.cursor();
     for (at, file) in table.base.iter().enumerate() {
         cursor.seek_from(if at == 0 { &[] } else { &starts[at] }, 0)?;
         if cursor.advance()? && starts.get(at + 1).is_none_or(|next| cursor.entry() < next.as_slice()) {
@@ -73,8 +77,8 @@ fn clustered(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
     let order = ZOrder::sample(env, view, &columns)?;
     let fields = view.schema().fields().iter().cloned().chain([Arc::new(ZOrder::field())]);
     let schema = Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()));
-    let (layout, sorter) =
-        (Layout::keyed(schema.clone(), &then_by_pk(&[schema.fields().len() - 1]))?, Sorter::new(env));
+    let layout = Layout::keyed(schema.clone(), &then_by_pk(&[schema.fields().len() - 1]))?;
+    let sorter = Sorter::new(env);
     let push = |batch: Result<ZBatch>| {
         let batch = batch?;
         let columns = [batch.rows.columns(), &[order.keys(&batch)?]].concat();

@@ -44,7 +44,8 @@ pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Du
 }
 
 fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool> {
-    let (folder, head) = (head.folder(), head.manifest());
+    let folder = head.folder();
+    let head = head.manifest();
     if policy::has_paused(previous.manifest(), head, grace) {
         return Ok(true);
     }
@@ -163,7 +164,9 @@ fn versions_leading_to(head: u64, manifests: &[Listed]) -> Vec<u64> {
 
 /// The newest of `versions` that was committed by `cutoff`.
 fn floor(folder: &Folder, versions: &[u64], cutoff: Stamp) -> Result<Option<Manifest>> {
-    let (mut low, mut high, mut found) = (0, versions.len(), None);
+    let mut low = 0;
+    let mut high = versions.len();
+    let mut found = None;
     while low < high {
         let middle = low.midpoint(high);
         match read_manifest(folder, versions[middle])? {

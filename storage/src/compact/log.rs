@@ -19,7 +19,8 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
     let forgets = first <= table.horizon && range.end <= table.history_segments();
     let since = if forgets { table.horizon } else { Stamp::MIN };
 
-    let (schema, mut stamps) = (log_schema(view.schema()), Vec::new());
+    let schema = log_schema(view.schema());
+    let mut stamps = Vec::new();
     for segment in &old.table().log {
         stamps.extend(view.stamps(env, segment)?.into_iter().filter(|stamp| *stamp > since));
     }
@@ -30,7 +31,8 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
         true => old.changes(env, since)?.tally(),
         false => old.table().log.iter().map(|segment| segment.tally).sum(),
     };
-    let (first, runs) = (stamps.first().copied().unwrap_or(first), stamps.len() as u64);
+    let first = stamps.first().copied().unwrap_or(first);
+    let runs = stamps.len() as u64;
     let merged = Segment { first, last, runs, tally, files: files.finish_with_stamps(&stamps)? };
     if range.end <= table.folded {
         table.folded -= range.len() - 1;
@@ -41,7 +43,8 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
 
 /// The ledger `view` with its whole log summed into one run.
 pub fn net(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
-    let (sum, stamp) = (view.sorted_rows(env)?, view.table().changed());
+    let sum = view.sorted_rows(env)?;
+    let stamp = view.table().changed();
     let (files, tally) = write_in_order(env, staging, view, (&sum, &view.layout()?), Some(stamp), Vec::new())?;
     Ok(view.with(Table { log: Vec::from_iter(Segment::of_run(stamp, files, tally)), ..Table::clone(view.table()) }))
 }

@@ -33,11 +33,13 @@ pub struct Upkeep {
 
 /// Does what the policy says is due before `txn` commits.
 pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
-    let (snapshot, mut done) = (txn.snapshot(), Vec::new());
+    let snapshot = txn.snapshot();
+    let mut done = Vec::new();
     for (name, table) in &snapshot.manifest().tables {
         let written = txn.base().manifest().tables.get(name) != Some(table);
         if written || table.retention.micros.is_some() {
-            let (env, view) = (env.metered(), TableView::new(snapshot.folder().clone(), name, table.clone()));
+            let env = env.metered();
+            let view = TableView::new(snapshot.folder().clone(), name, table.clone());
             let (view, folded) = tidy(&env, txn, view, false)?;
             txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
             done.push(Upkeep { table: name.clone(), bytes_read: env.bytes_read(), folded });
@@ -84,7 +86,8 @@ fn recount_ledger(view: TableView) -> TableView {
 
 /// The table afterwards, and whether it was folded.
 fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Result<(TableView, bool)> {
-    let (staging, folds) = (txn.staging(), policy::should_fold(view.table(), thorough));
+    let staging = txn.staging();
+    let folds = policy::should_fold(view.table(), thorough);
     if folds {
         view = fold::fold(env, staging, &view)?;
     }

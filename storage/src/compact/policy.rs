@@ -118,12 +118,15 @@ mod tests {
 
     #[test]
     fn a_million_small_changes_leave_few_runs_and_are_rewritten_few_times() {
-        let (mut sizes, mut written, mut most) = (vec![1 << 30], 0, 0);
+        let mut sizes = vec![1 << 30];
+        let mut written = 0;
+        let mut most = 0;
         for _ in 0..1_000_000 {
             let kept = index_runs_kept(&sizes, 10_000);
             let merged = 10_000 + sizes.drain(kept..).sum::<u64>();
             sizes.push(merged);
-            (written, most) = (written + merged, most.max(sizes.len()));
+            written = written + merged;
+            most = most.max(sizes.len());
         }
         assert!(most <= 21, "{most} runs");
         assert!(written / (1_000_000 * 10_000) <= 12, "{written} bytes written");

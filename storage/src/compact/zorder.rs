@@ -41,7 +41,8 @@ impl ZOrder {
         let ranks = |&column: &usize| -> Result<Ranks> {
             let layout = Layout::keyed(Arc::new(view.schema().project(&[column])?), &[0])?;
             let sample_part = |(number, part): (usize, crate::Part)| -> Result<_> {
-                let (mut sample, mut row) = (Vec::new(), (number as u64) << 32);
+                let mut sample = Vec::new();
+                let mut row = (number as u64) << 32;
                 for batch in part.read() {
                     for (value, _) in layout.encode_keys(&batch?)?.iter() {
                         row += 1;

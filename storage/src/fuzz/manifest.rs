@@ -56,11 +56,13 @@ fn rows(ids: Range<i64>) -> RecordBatch {
 }
 
 fn write(env: &Env, txn: &Transaction, (name, write): (&str, Write), ids: Range<i64>) -> Result<()> {
-    let (rows, stored) = (rows(ids), txn.snapshot().table(name)?);
+    let rows = rows(ids);
+    let stored = txn.snapshot().table(name)?;
     let mut target = Target::new(name, write.mode(), rows.schema());
     if stored.is_none() {
         target.pk = (write == Write::Upsert).then(|| vec!["id".into()]);
-        (target.retain_runs, target.retain_micros) = (Some(Some(3)), Some(Some(1000)));
+        target.retain_runs = Some(Some(3));
+        target.retain_micros = Some(Some(1000));
         let columns = vec!["price".into(), "name".into()];
         target.clustering = (name == "clustered").then_some(Clustering { columns, interleave: true, bits: Some(8) });
     }
@@ -75,7 +77,8 @@ impl Pond {
     /// Tables of each kind, with bases, merged segments and pending ones.
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let (env, store) = (Env::new(Arc::new(Stopped), 1, 1 << 30), Arc::new(LocalStore::new(root.path())) as _);
+        let env = Env::new(Arc::new(Stopped), 1, 1 << 30);
+        let store = Arc::new(LocalStore::new(root.path())) as _;
         for round in 0..5 {
             let txn = Transaction::begin(&env, &store, "pond", None).unwrap();
             for table in TABLES {
@@ -102,7 +105,8 @@ impl Pond {
 
     /// Reads, writes and compacts every table that is not as it was. Any of that may fail.
     fn exercise(&self, txn: &Transaction) {
-        let (env, base) = (&self.env, txn.base());
+        let env = &self.env;
+        let base = txn.base();
         let drain = |parts: Vec<Part>| parts.iter().flat_map(Part::read).try_for_each(|batch| batch.map(drop));
         compact::policy::has_paused(self.sound.manifest(), base.manifest(), Duration::ZERO);
         for (name, table) in &base.manifest().tables {
@@ -111,7 +115,8 @@ impl Pond {
                 continue;
             }
             let view = TableView::new(base.folder().clone(), name, table.clone());
-            let (columns, earlier) = (view.all_columns(), self.sound.manifest().stamp - 3);
+            let columns = view.all_columns();
+            let earlier = self.sound.manifest().stamp - 3;
             let position = crate::manifest::Position { stamp: earlier, ..view.position() };
             let _ = [
                 view.check_files(env),
@@ -135,7 +140,8 @@ fn with_checksum(pond: &[u8]) -> Vec<u8> {
 fn fuzz_manifests() {
     let pond = Pond::new();
     super::run(move |rng| {
-        let (mut json, depth) = (pond.json(), rng.random_range(0..10));
+        let mut json = pond.json();
+        let depth = rng.random_range(0..10);
         if depth > 1 {
             mutate::json(rng, &mut json);
         }

@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Plays `case`, which says whether its input was accepted. Both answers must occur, or it is testing little.
 pub fn run(mut case: impl FnMut(&mut StdRng) -> bool + Send + 'static) {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let (first, seconds) = (setting("RIPPLE_FUZZ_SEED").unwrap_or(0), setting("RIPPLE_FUZZ_SECONDS"));
+    let first = setting("RIPPLE_FUZZ_SEED").unwrap_or(0);
+    let seconds = setting("RIPPLE_FUZZ_SECONDS");
     let (start, (begun, beginnings)) = (Instant::now(), channel());
     let player = std::thread::spawn(move || {
         let goes_on =

@@ -10,7 +10,8 @@ pub fn bytes(rng: &mut StdRng, bytes: &mut Vec<u8>) {
             let start = rng.random_range(0..=bytes.len());
             start..bytes.len().min(start + [1, 1, 1, 2, 4, 8, 16][rng.random_range(0..7)])
         };
-        let (place, other) = (stretch(), stretch());
+        let place = stretch();
+        let other = stretch();
         let new: Vec<u8> = match rng.random_range(0..8) {
             0 => bytes[place.clone()].iter().map(|byte| byte ^ 1 << rng.random_range(0..8)).collect(),
             1 => bytes[place.clone()].iter().map(|byte| byte.wrapping_add_signed(rng.random_range(-2..3))).collect(),

@@ -106,7 +106,8 @@ pub fn read_entry<'a>(leaf: Span<'a>, position: &mut usize) -> Option<Stored<'a>
 /// Reads what [`write_weighted`] wrote at `position`, and moves past it.
 #[inline(always)]
 pub fn read_weighted<'a>(from: Span<'a>, position: &mut usize) -> Option<(Span<'a>, i64)> {
-    let (bytes, mut at) = (from.bytes(), *position);
+    let bytes = from.bytes();
+    let mut at = *position;
     let header = read_number(bytes, &mut at)? as usize;
     let weight = match header & OTHER_WEIGHT {
         0 => 1 - 2 * (header & 1) as i64,
@@ -128,7 +129,8 @@ fn write_number(out: &mut Padded, mut value: u64) {
 
 #[inline(always)]
 fn read_number(bytes: &[u8], position: &mut usize) -> Option<u64> {
-    let (mut value, mut shift) = (0, 0);
+    let mut value = 0;
+    let mut shift = 0;
     loop {
         let byte = *bytes.get(*position)?;
         *position += 1;

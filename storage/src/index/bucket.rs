@@ -42,7 +42,10 @@ impl Bucket {
     #[inline(always)]
     pub fn drain_sorted(mut self, mut visit: impl FnMut(Span, i64) -> Result<()>) -> Result<()> {
         let items = self.sort();
-        let (packed, mut spare, mut other_spare, mut sum) = (self.packed.span(), [0; _], [0; _], 0i64);
+        let packed = self.packed.span();
+        let mut spare = [0; _];
+        let mut other_spare = [0; _];
+        let mut sum = 0i64;
         for (at, item) in items.iter().enumerate() {
             let (entry, weight) = unpack(packed, *item, &mut spare);
             sum = sum.checked_add(weight).ok_or_else(too_many_copies)?;
@@ -57,7 +60,10 @@ impl Bucket {
     }
 
     fn items(&self) -> Vec<u128> {
-        let (packed, mut items, mut start, mut end) = (self.packed.span(), Vec::with_capacity(self.size() / 8), 0, 0);
+        let packed = self.packed.span();
+        let mut items = Vec::with_capacity(self.size() / 8);
+        let mut start = 0;
+        let mut end = 0;
         while let Some((entry, weight)) = read_weighted(packed, &mut end) {
             let is_inline = entry.len() <= ITEM_BYTES && weight.unsigned_abs() == 1;
             let inline = INLINE | (entry.len() as u32) << 1 | u32::from(weight < 0);
@@ -88,7 +94,8 @@ impl Bucket {
     /// Sorts items that hold the same bytes from `depth` on. Or gives them later bytes to be sorted by, and says which.
     fn break_tie(&mut self, group: &mut [u128], depth: usize) -> Option<usize> {
         for inline in group.iter_mut().filter(|item| **item as u32 >= INLINE) {
-            let (offset, mut spare) = (self.size() as u32, [0; _]);
+            let offset = self.size() as u32;
+            let mut spare = [0; _];
             let (entry, weight) = unpack_inline(*inline, &mut spare);
             write_weighted(&mut self.packed, entry.room(), entry.len(), weight);
             *inline = item(entry, offset);

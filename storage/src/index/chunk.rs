@@ -53,8 +53,11 @@ impl Chunk {
         if splitters.buckets() == 1 {
             return take(0, &self.bytes);
         }
-        let (mut fates, mut sizes, mut start) = (Vec::with_capacity(self.len), vec![0; splitters.buckets()], 0);
-        let (packed, mut end) = (self.bytes.span(), 0);
+        let mut fates = Vec::with_capacity(self.len);
+        let mut sizes = vec![0; splitters.buckets()];
+        let mut start = 0;
+        let packed = self.bytes.span();
+        let mut end = 0;
         while let Some((entry, _)) = read_weighted(packed, &mut end) {
             let bucket = splitters.bucket(entry);
             sizes[bucket] += end - start;
@@ -62,12 +65,14 @@ impl Chunk {
             start = end;
         }
         // A gap after each bucket lets a copy of fixed size run over its end.
-        let (mut buckets, mut size) = (Vec::with_capacity(sizes.len()), 0);
+        let mut buckets = Vec::with_capacity(sizes.len());
+        let mut size = 0;
         for bytes in sizes {
             buckets.push((size, size));
             size += bytes + if bytes > 0 { PADDING } else { 0 };
         }
-        let (mut bytes, mut rest) = (Padded::with_capacity(size), packed.room());
+        let mut bytes = Padded::with_capacity(size);
+        let mut rest = packed.room();
         for (bucket, len) in fates {
             let end = &mut buckets[bucket].1;
             bytes.splice_start_of(*end, rest, len);

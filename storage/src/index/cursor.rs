@@ -112,7 +112,8 @@ impl Cursor {
         self.moved = false;
         let target = self.target.get_or_insert_default();
         target.splice_exact(0, from);
-        let (target, start) = (target.span(), self.start.span());
+        let target = target.span();
+        let start = self.start.span();
         let target = if target.compare(start).is_lt() { start } else { target };
         for run in &mut self.runs {
             if self.scans && direction == Direction::Forward {
@@ -165,7 +166,9 @@ impl Cursor {
                 return Ok(false);
             }
             self.entry.splice(0, top);
-            (self.before, self.change, self.moved) = (0, 0, true);
+            self.before = 0;
+            self.change = 0;
+            self.moved = true;
             let mut number = rank.run();
             loop {
                 let run = &mut self.runs[number];

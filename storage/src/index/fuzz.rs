@@ -23,7 +23,8 @@ struct File(Vec<u8>);
 impl File {
     /// `spoil` may change the block once it is packed.
     fn block(&mut self, body: &[u8], spoil: impl FnOnce(&mut Vec<u8>)) -> BlockRef {
-        let (mut packed, offset) = (Vec::new(), self.0.len() as u64);
+        let mut packed = Vec::new();
+        let offset = self.0.len() as u64;
         block::pack(body, true, &mut packed);
         spoil(&mut packed);
         block::seal(&mut packed, 0, offset);
@@ -32,7 +33,8 @@ impl File {
     }
 
     fn into_sorted(self, root: BlockRef, height: u8) -> ZSet {
-        let (mut pages, tree) = (Pages::default(), Tree { root, height, entries: 1, bytes: self.0.len() as u64 });
+        let mut pages = Pages::default();
+        let tree = Tree { root, height, entries: 1, bytes: self.0.len() as u64 };
         pages.extend(&self.0);
         let place = Place::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
         ZSet { runs: vec![Arc::new(Run { tree, place, samples: Vec::new() })] }
@@ -83,7 +85,8 @@ fn drain(cursor: &mut Cursor, from: &[u8]) -> Result<()> {
 
 #[test]
 fn fuzz_runs() {
-    let (env, mut rng) = (Env::new(Arc::new(SystemClock), 1, 1 << 30), StdRng::seed_from_u64(0));
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let mut rng = StdRng::seed_from_u64(0);
     let mut entries = Vec::from_iter((0..128).map(|_| random_entry(&mut rng)));
     entries.sort();
     entries.dedup();
@@ -98,7 +101,8 @@ fn fuzz_runs() {
             targets.iter().try_for_each(|target| cursor.seek_from(target, 2).and_then(|()| drain(&mut cursor, target)))
         };
         let keys = || {
-            let (mut cursor, mut key) = (spoilt.cursor(), None);
+            let mut cursor = spoilt.cursor();
+            let mut key = None;
             loop {
                 cursor.next_key(&mut key, |entry| &entry[..entry.len().min(2)])?;
                 if key.is_none() {

@@ -28,7 +28,8 @@ pub fn merge<W: Write + Send>(
         return copy(env, only, writer, failed);
     }
     let stretches = env.parallel(ranges(env, entries)?, |range| {
-        let (mut stretch, mut cursor) = (writer.stretch(&range.start), entries.cursor().within(range));
+        let mut stretch = writer.stretch(&range.start);
+        let mut cursor = entries.cursor().within(range);
         while cursor.advance()? {
             stretch.push(cursor.span(), cursor.change()).map_err(&failed)?;
         }
@@ -39,7 +40,8 @@ pub fn merge<W: Write + Send>(
 
 /// Ranges that cut the largest run evenly. A stored run has no samples, but its fences serve as well.
 fn ranges(env: &Env, entries: &ZSet) -> Result<Vec<KeyRange>> {
-    let (parts, largest) = (entries.parts_for(env.threads()), entries.runs.iter().max_by_key(|run| run.entries()));
+    let parts = entries.parts_for(env.threads());
+    let largest = entries.runs.iter().max_by_key(|run| run.entries());
     let Some(largest) = largest.filter(|_| parts > 1) else { return Ok(vec![KeyRange::default()]) };
     let blocks = largest.level(0, parts * FENCES_PER_CUT)?;
     Ok(KeyRange::between((1..parts).map(|part| blocks[part * blocks.len() / parts].0.clone()).collect()))

@@ -88,7 +88,8 @@ impl ZSet {
 
     /// The rows in `range`, in order, each once with its net weight.
     pub fn batches(&self, layout: &Layout, range: KeyRange) -> impl Iterator<Item = Result<ZBatch>> + Send + use<> {
-        let (mut cursor, mut decoder) = (self.cursor().within(range), layout.decoder());
+        let mut cursor = self.cursor().within(range);
+        let mut decoder = layout.decoder();
         let mut next = move || {
             while !decoder.is_full() && cursor.advance()? {
                 decoder.push(cursor.entry(), cursor.change())?;

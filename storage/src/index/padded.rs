@@ -76,7 +76,8 @@ impl<'a> Span<'a> {
     /// How many bytes the two have in common at their start.
     #[inline(always)]
     pub fn shared_len(self, other: Span) -> usize {
-        let (most, mut at) = (self.len.min(other.len), 0);
+        let most = self.len.min(other.len);
+        let mut at = 0;
         loop {
             let differing = self.word(at) ^ other.word(at);
             if differing != 0 || at >= most {

@@ -30,7 +30,8 @@ impl Pages {
 
     pub fn extend(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let (number, used) = (self.len / PAGE_BYTES, self.len % PAGE_BYTES);
+            let number = self.len / PAGE_BYTES;
+            let used = self.len % PAGE_BYTES;
             let (piece, rest) = bytes.split_at(bytes.len().min(PAGE_BYTES - used));
             if used == 0 {
                 self.pages.push(Vec::new());
@@ -38,7 +39,8 @@ impl Pages {
             // What is written in one small piece takes no more than that.
             self.pages[number].reserve_exact(if self.len == 0 { piece.len() } else { PAGE_BYTES - used });
             self.pages[number].extend_from_slice(piece);
-            (self.len, bytes) = (self.len + piece.len(), rest);
+            self.len = self.len + piece.len();
+            bytes = rest;
         }
     }
 

@@ -16,7 +16,9 @@ impl ZSet {
         if remote.peek().is_none() {
             return Ok(());
         }
-        let (mut cursor, mut keys, mut key) = (change.cursor(), Vec::new(), None);
+        let mut cursor = change.cursor();
+        let mut keys = Vec::new();
+        let mut key = None;
         cursor.next_key(&mut key, &key_of)?;
         while let Some(found) = &key {
             if keys.len() == MAX_KEYS {

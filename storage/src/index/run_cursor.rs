@@ -36,7 +36,9 @@ struct Position {
 impl Position {
     fn copy_from(&mut self, other: &Self) {
         self.entry.splice(0, other.entry.span());
-        (self.next, self.weight, self.valid) = (other.next, other.weight, other.valid);
+        self.next = other.next;
+        self.weight = other.weight;
+        self.valid = other.valid;
     }
 }
 
@@ -121,7 +123,9 @@ impl RunCursor {
     /// The current entry agrees with `target` on `matched` bytes and is then lower. A following entry that shares more
     /// than that with it is lower too; any other starts with bytes of `target`, so only its suffix needs comparing.
     fn scan_to(&mut self, target: Span) -> Result<()> {
-        let (leaf, mut next, mut matched) = (self.leaf.span(), self.at.next, self.entry().shared_len(target));
+        let leaf = self.leaf.span();
+        let mut next = self.at.next;
+        let mut matched = self.entry().shared_len(target);
         while next < leaf.len() {
             let stored = block::read_entry(leaf, &mut next).ok_or_else(|| self.run.damaged())?;
             if stored.shared > matched {
@@ -132,7 +136,8 @@ impl RunCursor {
             if stored.suffix.order_at(common) >= wanted.order_at(common) {
                 self.at.entry.splice(0, target);
                 self.at.entry.splice(stored.shared, stored.suffix);
-                (self.at.next, self.at.weight) = (next, stored.weight);
+                self.at.next = next;
+                self.at.weight = stored.weight;
                 return Ok(());
             }
             matched = stored.shared + common;
@@ -186,7 +191,8 @@ impl RunCursor {
         let first = block::read_entry(self.leaf.span(), &mut self.at.next).filter(|first| first.shared == 0);
         let first = first.ok_or_else(|| self.run.damaged())?;
         self.at.entry.splice(0, first.suffix);
-        (self.at.weight, self.at.valid) = (first.weight, true);
+        self.at.weight = first.weight;
+        self.at.valid = true;
         Ok(())
     }
 }

@@ -74,7 +74,8 @@ impl<W: Write> RunWriter<W> {
     /// The output, with the tree over `stretches` unless they are empty. They come in order.
     pub fn finish(self, mut stretches: Vec<Stretch>) -> io::Result<(W, Option<Tree>)> {
         let entries = stretches.iter().map(|stretch| stretch.entries).sum();
-        let (mut level, mut height) = (Vec::new(), 1);
+        let mut level = Vec::new();
+        let mut height = 1;
         match &mut stretches[..] {
             [only] if only.is_one_leaf() => (level, height) = (self.append(&mut only.leaves)?, 0),
             stretches => {
@@ -85,7 +86,8 @@ impl<W: Write> RunWriter<W> {
             }
         }
         while level.len() > 1 {
-            (level, height) = (self.branches_over(&level)?, height + 1);
+            level = self.branches_over(&level)?;
+            height = height + 1;
         }
         let (out, end) = self.out.into_inner();
         Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes: end - self.start })))
@@ -108,7 +110,8 @@ impl<W: Write> RunWriter<W> {
     /// Moves the blocks of `extent` to the end of the file.
     fn append(&self, extent: &mut Extent) -> io::Result<Vec<Child>> {
         let (out, offset) = &mut *self.out.lock();
-        let (mut children, mut start) = (Vec::with_capacity(extent.blocks.len()), 0);
+        let mut children = Vec::with_capacity(extent.blocks.len());
+        let mut start = 0;
         for (fence, end) in extent.blocks.drain(..) {
             let len = u32::try_from(end - start).map_err(|_| io::Error::other("a row is larger than 4 GiB"))?;
             block::seal(&mut extent.bytes[start..end], self.seed, *offset);
@@ -168,7 +171,8 @@ impl<W: Write> StretchWriter<'_, W> {
 
     #[inline(never)]
     fn close_leaf(&mut self, next_fence: &[u8]) -> io::Result<()> {
-        let (fence, leaf) = (std::mem::replace(&mut self.fence, next_fence.to_vec()), std::mem::take(&mut self.leaf));
+        let fence = std::mem::replace(&mut self.fence, next_fence.to_vec());
+        let leaf = std::mem::take(&mut self.leaf);
         self.push_leaf(fence, &leaf)?;
         self.leaf = leaf;
         self.leaf.clear();

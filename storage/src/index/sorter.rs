@@ -126,10 +126,12 @@ impl Sorter {
         let splitters = Splitters::of(&chunks);
         let buckets = self.deal(env, chunks, &splitters)?;
         // The first lot of each bucket goes into the first run, and so on. Mostly there is no other.
-        let (mut buckets, mut reserved) = (Vec::from_iter(buckets.into_iter().map(Vec::into_iter)), Some(reserved));
+        let mut buckets = Vec::from_iter(buckets.into_iter().map(Vec::into_iter));
+        let mut reserved = Some(reserved);
         loop {
             let lots = buckets.iter_mut().enumerate().filter_map(|(bucket, lots)| Some((bucket, lots.next()?)));
-            let (lots, writer) = (Vec::from_iter(lots), RunWriter::in_memory());
+            let lots = Vec::from_iter(lots);
+            let writer = RunWriter::in_memory();
             if lots.is_empty() {
                 return Ok(());
             }
@@ -211,7 +213,8 @@ impl Drop for Collector<'_> {
 /// Writes `bucket` as a stretch, and returns that with a sample of it.
 fn write_sorted(bucket: Bucket, number: usize, mut stretch: StretchWriter<Pages>) -> Result<(Stretch, Vec<Vec<u8>>)> {
     // Each bucket starts counting elsewhere, so that those of a few long entries are sampled fairly too.
-    let (mut samples, mut entries) = (Vec::new(), number * (SAMPLE_EVERY * 5 / 8 + 1));
+    let mut samples = Vec::new();
+    let mut entries = number * (SAMPLE_EVERY * 5 / 8 + 1);
     bucket.drain_sorted(|entry, weight| {
         entries += 1;
         if entries.is_multiple_of(SAMPLE_EVERY) {

@@ -28,7 +28,8 @@ impl Splitters {
     pub fn of(chunks: &[Chunk]) -> Self {
         let cost = |chunk: &Chunk| chunk.size() + chunk.len() * size_of::<u128>();
         let size: usize = chunks.iter().map(cost).sum();
-        let (buckets, mut sample) = ((size / BUCKET_BYTES).min(MAX_BUCKETS), Vec::new());
+        let buckets = (size / BUCKET_BYTES).min(MAX_BUCKETS);
+        let mut sample = Vec::new();
         for chunk in chunks.iter().filter(|_| buckets > 1) {
             for _ in 0..(buckets * OVERSAMPLING * cost(chunk)).div_ceil(size) {
                 // A fixed stride would fall in step with periodic data.

@@ -76,7 +76,9 @@ impl Index {
             return Err(Error::StateLost(format!("the index {} has an impossible size", folder.locate(&run.file))));
         }
         let open = |StoredRun { file, tree }: &StoredRun| {
-            let (env, folder, file) = (env.clone(), folder.clone(), file.clone());
+            let env = env.clone();
+            let folder = folder.clone();
+            let file = file.clone();
             let place = Place::Stored { env, folder, file, blob: OnceLock::new() };
             Arc::new(Run { tree: *tree, place, samples: Vec::new() })
         };
@@ -166,7 +168,8 @@ impl<'a> IndexWriter<'a> {
         let merged = ZSet { runs: index.open(self.env, folder)?.runs.split_off(kept) }.plus(change);
         let (file, tree) = if merged.bytes() <= SHARED_FILE_RUN_BYTES {
             // A thread that waited for others would take on more work meanwhile, and that might want this lock.
-            let (mut shared, env) = (self.shared.lock(), self.env.single_threaded());
+            let mut shared = self.shared.lock();
+            let env = self.env.single_threaded();
             let offset = shared.len() as u64;
             (self.shared_name.clone(), self.write(&env, &merged, &mut *shared, &self.shared_name, offset)?)
         } else {

@@ -20,9 +20,11 @@ pub(super) fn random_entry(rng: &mut StdRng) -> Vec<u8> {
 }
 
 fn random_change(env: &Env, rng: &mut StdRng, len: usize) -> (ZSet, Model) {
-    let (sorter, mut model) = (Sorter::new(env), Model::new());
+    let sorter = Sorter::new(env);
+    let mut model = Model::new();
     for _ in 0..len {
-        let (entry, weight) = (random_entry(rng), [1, 1, -1, 300][rng.random_range(0..4)]);
+        let entry = random_entry(rng);
+        let weight = [1, 1, -1, 300][rng.random_range(0..4)];
         sorter.collector().push(&entry, weight).unwrap();
         *model.entry(entry).or_default() += weight;
     }
@@ -56,7 +58,8 @@ fn seeks_in_any_order_agree_with_a_btree() {
         targets[..200].sort();
         for target in targets {
             for _ in 0..rng.random_range(1..3) {
-                let (prefix, most) = (rng.random_range(0..=2), rng.random_range(0..30));
+                let prefix = rng.random_range(0..=2);
+                let most = rng.random_range(0..30);
                 cursor.seek_from(&target, prefix).unwrap();
                 let wanted = model.range(target.clone()..).take_while(|(entry, _)| entry[..prefix] == target[..prefix]);
                 let wanted: Vec<_> = wanted.take(most).map(|(entry, weight)| (entry.clone(), *weight)).collect();
@@ -74,7 +77,8 @@ fn ranges_and_keys_cover_every_entry_once() {
     assert_eq!(ranges.len(), 3);
     let mut seen = Vec::new();
     for range in ranges {
-        let (mut cursor, mut key) = (sorted.cursor().within(range), None);
+        let mut cursor = sorted.cursor().within(range);
+        let mut key = None;
         cursor.next_key(&mut key, |entry| &entry[..2]).unwrap();
         while let Some(current) = &key {
             cursor.seek(current).unwrap();
@@ -89,9 +93,12 @@ fn ranges_and_keys_cover_every_entry_once() {
 
 #[test]
 fn a_stored_index_is_the_sum_of_its_changes_in_few_runs() {
-    let (root, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
-    let (env, staging) = (Env::new(Arc::new(SystemClock), 1, 1 << 30), staging(&root));
-    let (mut index, mut model) = (Index::default(), Model::new());
+    let root = tempfile::tempdir().unwrap();
+    let mut rng = StdRng::seed_from_u64(1);
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let staging = staging(&root);
+    let mut index = Index::default();
+    let mut model = Model::new();
     for _ in 0..60 {
         let (change, changed) = random_change(&env, &mut rng, 200);
         changed.into_iter().for_each(|(entry, weight)| *model.entry(entry).or_default() += weight);
@@ -121,15 +128,19 @@ fn sorter_entry(kind: u64, number: u64) -> Vec<u8> {
 #[test]
 fn a_large_sort_on_several_threads_is_stored_whole() {
     for (kind, memory_limit) in (0..4).flat_map(|kind| [(kind, 8 << 20), (kind, 128 << 20)]) {
-        let (root, env) = (tempfile::tempdir().unwrap(), Env::new(Arc::new(SystemClock), 3, memory_limit));
-        let (staging, sorter, count) = (staging(&root), Sorter::new(&env), if kind == 2 { 400_000 } else { 120_000 });
+        let root = tempfile::tempdir().unwrap();
+        let env = Env::new(Arc::new(SystemClock), 3, memory_limit);
+        let staging = staging(&root);
+        let sorter = Sorter::new(&env);
+        let count = if kind == 2 { 400_000 } else { 120_000 };
         let entry = |number: u64| (sorter_entry(kind, number), [1, -1, 1, 5, 1, 1, 1][number as usize % 7]);
         let push = |share: u64| {
             let mut collector = sorter.collector();
             (share..count).step_by(4).map(entry).try_for_each(|(entry, weight)| collector.push(&entry, weight))
         };
         env.parallel(vec![0, 1, 2, 3], push).unwrap();
-        let (sorted, mut model) = (sorter.finish().unwrap(), Model::new());
+        let sorted = sorter.finish().unwrap();
+        let mut model = Model::new();
         (0..count).map(entry).for_each(|(entry, weight)| *model.entry(entry).or_default() += weight);
         model.retain(|_, weight| *weight != 0);
         assert!(sorted.runs.len() == 1 || kind > 1 || memory_limit < 128 << 20, "kind {kind} made several runs");
@@ -155,15 +166,18 @@ fn a_large_sort_on_several_threads_is_stored_whole() {
 
 #[test]
 fn any_flipped_bit_or_lost_tail_is_lost_state() {
-    let (root, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(2));
-    let (env, staging) = (Env::new(Arc::new(SystemClock), 1, 1 << 30), staging(&root));
+    let root = tempfile::tempdir().unwrap();
+    let mut rng = StdRng::seed_from_u64(2);
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let staging = staging(&root);
     let writer = IndexWriter::new(&env, &staging);
     let index = writer.add(&Index::default(), &random_change(&env, &mut rng, 300).0).unwrap();
     writer.finish().unwrap();
     let path = staging.folder().locate(index.files().next().unwrap());
     let sound = std::fs::read(&path).unwrap();
     for round in 0..200 {
-        let (mut bytes, at) = (sound.clone(), rng.random_range(0..sound.len()));
+        let mut bytes = sound.clone();
+        let at = rng.random_range(0..sound.len());
         if round % 4 == 0 {
             bytes.truncate(at)
         } else {

@@ -305,7 +305,8 @@ impl Table {
         let (pk, base, log, retention, clustering) = Default::default();
         // A ledger logs even its first write.
         let horizon = created - Stamp::from(mode == Mode::Ledger);
-        let (base_order, key_index) = (None, None);
+        let base_order = None;
+        let key_index = None;
         Self {
             mode,
             columns,

@@ -79,8 +79,8 @@ fn select_pages(file: &ArrowReaderMetadata, row_group: usize, pruner: &dyn Prune
         let spread = |values: &dyn arrow::array::Array| {
             (values.len() == own_starts.len()).then(|| take(values, &pages, None).ok())?
         };
-        let (nulls, rows) =
-            (spread(&bounds.nulls)?.as_primitive().clone(), spread(&bounds.rows)?.as_primitive().clone());
+        let nulls = spread(&bounds.nulls)?.as_primitive().clone();
+        let rows = spread(&bounds.rows)?.as_primitive().clone();
         Some(Bounds { min: spread(&bounds.min)?, max: spread(&bounds.max)?, nulls, rows })
     };
     let keep =
@@ -101,7 +101,8 @@ fn converter<'a>(file: &'a ArrowReaderMetadata, field: &FieldRef) -> Option<Stat
 }
 
 fn group_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) -> Option<Bounds> {
-    let (converter, group) = (converter(file, field)?, [file.metadata().row_group(row_group)]);
+    let converter = converter(file, field)?;
+    let group = [file.metadata().row_group(row_group)];
     Some(Bounds {
         min: cast_exactly(&converter.row_group_mins(group).ok()?, field.data_type()).ok()?,
         max: cast_exactly(&converter.row_group_maxes(group).ok()?, field.data_type()).ok()?,
@@ -112,8 +113,11 @@ fn group_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) 
 
 /// The first row of each page, and the pages' bounds.
 fn page_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) -> Option<(Vec<usize>, Bounds)> {
-    let (converter, metadata) = (converter(file, field)?, file.metadata());
-    let (values, offsets, group) = (metadata.column_index()?, metadata.offset_index()?, [&row_group]);
+    let converter = converter(file, field)?;
+    let metadata = file.metadata();
+    let values = metadata.column_index()?;
+    let offsets = metadata.offset_index()?;
+    let group = [&row_group];
     let pages = offsets.get(row_group)?.get(converter.parquet_column_index()?)?.page_locations();
     let bounds = Bounds {
         min: cast_exactly(&converter.data_page_mins(values, offsets, group).ok()?, field.data_type()).ok()?,

@@ -128,7 +128,8 @@ impl FileReader {
             }
             batches = Some(builder.build().map_err(|error| self.undecodable(&error))?);
         }
-        let (file, schema) = (self.clone(), schema.clone());
+        let file = self.clone();
+        let schema = schema.clone();
         Ok(batches.into_iter().flatten().map(move |rows| conform(&rows.map_err(|e| file.undecodable(&e))?, &schema)))
     }
 
@@ -138,7 +139,8 @@ impl FileReader {
 
     /// Parquet turns our own errors into text; those already name the file.
     fn undecodable(&self, error: &dyn std::fmt::Display) -> Error {
-        let (text, place) = (error.to_string(), self.place());
+        let text = error.to_string();
+        let place = self.place();
         match text.rsplit_once("External: ") {
             Some((_, ours)) if ours.contains(&place) => Error::Storage(ours.to_owned()),
             _ if let Some(bare) = &self.pinned => {

@@ -147,7 +147,8 @@ impl ColumnDecoder {
         if let T::Dictionary(_, values) = data_type {
             return cast(&self.finish(values)?, data_type);
         }
-        let (len, nulls) = (self.nulls.len(), self.nulls.finish());
+        let len = self.nulls.len();
+        let nulls = self.nulls.finish();
         let array: ArrayRef = match (&mut self.values, data_type) {
             (Values::Int(values), _) => ints(take(values), nulls, data_type)?,
             (Values::Wide(values), _) => wide(take(values), nulls, data_type)?,

@@ -30,7 +30,8 @@ impl Layout {
 
 fn describe_value(row: &RecordBatch, column: usize) -> String {
     const MAX_CHARS: usize = 80;
-    let (array, name) = (row.column(column), row.schema_ref().field(column).name());
+    let array = row.column(column);
+    let name = row.schema_ref().field(column).name();
     let bytes = array.as_fixed_size_binary_opt().and_then(|values| values.iter().next()?);
     if let Some(uuid) = bytes.and_then(|bytes| uuid::Uuid::from_slice(bytes).ok()) {
         return format!("{name} = '{uuid}'");

@@ -148,7 +148,8 @@ fn packed_intervals(array: &ArrayRef) -> Result<ScalarBuffer<i128>> {
     let intervals = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>().values().iter();
     let packed = intervals.map(|interval| {
-        let (days, nanos) = (i128::from(interval.days as u32), i128::from(interval.nanoseconds as u64));
+        let days = i128::from(interval.days as u32);
+        let nanos = i128::from(interval.nanoseconds as u64);
         ((i128::from(interval.months) << 96) | (days << 64) | nanos) ^ INTERVAL_BIAS
     });
     Ok(packed.collect())

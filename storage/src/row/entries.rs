@@ -36,7 +36,8 @@ impl Entries {
     #[inline(always)]
     pub(super) fn copy_to(&self, index: usize, out: &mut Vec<u8>) {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        let (len, at) = (self.ends[index] - start, out.len());
+        let len = self.ends[index] - start;
+        let at = out.len();
         // A copy of fixed size, then a cut, beats a copy of varying size.
         match self.bytes[start..].first_chunk::<16>() {
             Some(window) if len <= window.len() => out.extend_from_slice(window),
@@ -101,7 +102,8 @@ impl Entries {
 #[inline(always)]
 pub(crate) fn leading_bytes(bytes: &[u8], len: usize) -> u128 {
     const MASKS: [u128; 16] = {
-        let (mut masks, mut len) = ([0; 16], 0);
+        let mut masks = [0; 16];
+        let mut len = 0;
         while len < 16 {
             masks[len] = !(u128::MAX >> (8 * len));
             len += 1;

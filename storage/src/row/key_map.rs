@@ -29,7 +29,8 @@ impl KeyMap {
     pub fn insert(&mut self, key: &[u8]) -> usize {
         self.find(key).unwrap_or_else(|| {
             let number = u32::try_from(self.len()).expect("the memory limit keeps a table far below 2^32 keys");
-            let (slot, hasher) = (self.tag(key, key.len()) | Slot::from(number), &self.hasher);
+            let slot = self.tag(key, key.len()) | Slot::from(number);
+            let hasher = &self.hasher;
             self.slots.insert_unique(hasher.hash_one(slot >> 32), slot, |slot| hasher.hash_one(slot >> 32));
             self.keys.push(key, 1);
             number as usize

@@ -66,7 +66,8 @@ fn every_type_sorts_and_round_trips_in_every_direction() {
             let batch = one_column(array.clone());
             let key = KeyColumn { descending, nulls_first, ..KeyColumn::ascending(0) };
             let layout = Layout::new(batch.rows.schema(), &[key]).unwrap();
-            let (entries, keys) = (layout.encode(&batch).unwrap(), layout.encode_keys(&batch).unwrap());
+            let entries = layout.encode(&batch).unwrap();
+            let keys = layout.encode_keys(&batch).unwrap();
 
             let null = array.len() - 1;
             let mut wanted: Vec<usize> = (0..null).collect();

@@ -65,7 +65,8 @@ pub fn columns_of(schema: &Schema) -> Result<Vec<Column>> {
     }
     let mut seen = HashSet::new();
     let column = |field: &Arc<Field>| {
-        let (name, folded) = (field.name(), String::from_iter(names::folded(field.name())));
+        let name = field.name();
+        let folded = String::from_iter(names::folded(field.name()));
         let refuse = |why: String| Error::Schema(format!("column `{name}` {why}"));
         if folded.starts_with(RESERVED_PREFIX) {
             return Err(refuse(format!("starts with {RESERVED_PREFIX}, which is reserved; rename it or leave it out")));

@@ -130,7 +130,8 @@ impl Cache {
     }
 
     fn write(&self, path: &Path, key: Key, chunk: &[u8]) -> io::Result<()> {
-        let (shard, bytes) = (path.parent().unwrap_or(path), [chunk, &checksum(key, chunk)].concat());
+        let shard = path.parent().unwrap_or(path);
+        let bytes = [chunk, &checksum(key, chunk)].concat();
         let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(MIN_CHARGE)) else { return Ok(()) };
         private_folders().recursive(true).create(shard)?;
         evict(shard, room)?;
@@ -157,7 +158,8 @@ fn checksum((key, number): Key, chunk: &[u8]) -> [u8; 8] {
 }
 
 fn read(path: &Path, key: Key) -> io::Result<Bytes> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     let (chunk, _) = bytes
         .split_last_chunk()

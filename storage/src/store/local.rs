@@ -118,7 +118,8 @@ impl Store for LocalStore {
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
         let draft = format!("{path}.{:016x}.tmp", rand::random::<u64>());
         let mut file = self.writable(&draft, true)?;
-        let (draft, path) = (self.root.join(draft), self.root.join(path));
+        let draft = self.root.join(draft);
+        let path = self.root.join(path);
         // Unlike a rename, a link refuses to replace a rival's file.
         let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| hard_link(&draft, &path));
         // A draft that stays behind is collected with the other garbage.
@@ -231,7 +232,8 @@ impl Write for Writing {
             self.end_early_sync()?;
             // Without a descriptor or a thread to spare, the commit does it all.
             let start = |file: File| std::thread::Builder::new().spawn(move || file.sync_data());
-            (self.unsynced, self.syncing) = (0, self.file.get_ref().try_clone().and_then(start).ok());
+            self.unsynced = 0;
+            self.syncing = self.file.get_ref().try_clone().and_then(start).ok();
         }
         self.file.write(bytes).inspect(|written| self.unsynced += written)
     }

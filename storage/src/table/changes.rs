@@ -82,7 +82,9 @@ impl TableView {
             return Ok(());
         }
         let show = |stamp| chrono::DateTime::from_timestamp_micros(stamp).unwrap_or_default();
-        let (name, asked, oldest) = (self.full_name(), show(time), show(self.table.horizon));
+        let name = self.full_name();
+        let asked = show(time);
+        let oldest = show(self.table.horizon);
         Err(Error::Invalid(format!(
             "`{name}` has no history for {asked}; its oldest retained version is from {oldest}"
         )))

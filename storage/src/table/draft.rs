@@ -62,7 +62,8 @@ impl<'a> Draft<'a> {
         let view = TableView::new(staging.folder().clone(), name, table.into());
         let is_new = continuity == Continuity::Restart;
         let needs_new_base = continuity == Continuity::Rekey;
-        let (layout, offered) = (view.layout()?, Vec::new());
+        let layout = view.layout()?;
+        let offered = Vec::new();
         let draft = Self { env, staging, layout, view, is_new, needs_new_base, unindexed: None, offered };
         match stored {
             Some(stored) if is_new && keep_rows => draft.adopt(stored, target.cast),
@@ -72,7 +73,10 @@ impl<'a> Draft<'a> {
 
     /// Takes the rows of `stored` as the first write.
     fn adopt(self, stored: &TableView, cast: Cast) -> Result<Self> {
-        let (env, staging, layout, sorter) = (self.env, self.staging, self.layout.clone(), Sorter::new(self.env));
+        let env = self.env;
+        let staging = self.staging;
+        let layout = self.layout.clone();
+        let sorter = Sorter::new(self.env);
         let push = |batch: Result<ZBatch>| {
             let (ZBatch { rows, weights }, schema) = (batch?, layout.schema());
             sorter.push(&layout.encode(&ZBatch { rows: conform_with(&rows, schema, cast)?, weights })?)
@@ -128,7 +132,8 @@ impl<'a> Draft<'a> {
 
     /// Works out the change that `rule` makes of `given`, and logs it.
     pub(super) fn apply(mut self, rule: Rule, given: &ZSet, keep_index: bool) -> Result<Written> {
-        let (env, view) = (self.env, self.view.clone());
+        let env = self.env;
+        let view = self.view.clone();
         let change = match self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given)) {
             Err(Error::Inconsistent(_)) => return self.restarted().apply(rule, given, keep_index),
             change => change?,
@@ -136,7 +141,8 @@ impl<'a> Draft<'a> {
         if !self.needs_new_base {
             return self.log(&change, keep_index);
         }
-        let (staging, layout) = (self.staging, self.layout.clone());
+        let staging = self.staging;
+        let layout = self.layout.clone();
         let Written { view, tally, reindexed } = self.log(&change, keep_index)?;
         let (base, _) = write_in_order(env, staging, &view, (given, &layout), None, Vec::new())?;
         let table = Table {

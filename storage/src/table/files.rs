@@ -28,7 +28,8 @@ pub(crate) fn write_in_order(
     // Cuts come from a sample, so aim below a full file lest each range leave a sliver.
     let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads);
     cuts.extend(sorted.split(parts as usize, |entry| layout.key(entry)).into_iter().map(|range| range.start));
-    let (columns, logged) = (view.all_columns(), log_schema(view.schema()));
+    let columns = view.all_columns();
+    let logged = log_schema(view.schema());
     let write_range = |range: KeyRange| -> Result<_> {
         let schema = if stamp.is_some() { logged.clone() } else { view.schema().clone() };
         let mut files = FileSeries::new(env, staging, view.name(), schema);
@@ -36,8 +37,9 @@ pub(crate) fn write_in_order(
             (batch, Some(stamp)) => files.write(&with_log_columns(batch, stamp, &logged)?),
             (batch, None) => batch.expand().try_for_each(|rows| files.write(&rows?)),
         };
-        let (mut cursor, mut decoder, mut tallier) =
-            (sorted.cursor().within(range), layout.decoder(), Tallier::default());
+        let mut cursor = sorted.cursor().within(range);
+        let mut decoder = layout.decoder();
+        let mut tallier = Tallier::default();
         while cursor.advance()? {
             tallier.count(layout, cursor.entry(), cursor.change());
             decoder.push(cursor.entry(), cursor.change())?;
@@ -72,7 +74,8 @@ pub(super) struct Tallier {
 
 impl Tallier {
     pub fn of(change: &ZSet, layout: &Layout) -> Result<Tally> {
-        let (mut cursor, mut tallier) = (change.cursor(), Self::default());
+        let mut cursor = change.cursor();
+        let mut tallier = Self::default();
         while cursor.advance()? {
             tallier.count(layout, cursor.entry(), cursor.change());
         }

@@ -58,7 +58,8 @@ impl TableView {
         let place = folder.locate(&path);
         let failed = |error| Error::io("read", &place, error);
         let stat = || folder.store().stat(&folder.path(&path)).map_err(failed);
-        let (listed, blob) = (stat()?, folder.open(&path).map_err(failed)?);
+        let listed = stat()?;
+        let blob = folder.open(&path).map_err(failed)?;
         if stat()? != listed {
             return Err(Error::Conflict(format!("{place} was replaced while it was being opened; run again")));
         }
@@ -120,7 +121,8 @@ impl TableView {
     /// Refuses to change a Parquet file that another tool put there.
     pub fn check_not_bare(&self) -> Result<()> {
         let Some(file) = self.table.base.first().filter(|_| self.is_bare()) else { return Ok(()) };
-        let (name, place) = (&self.name, self.folder.locate(&file.path));
+        let name = &self.name;
+        let place = self.folder.locate(&file.path);
         Err(Error::Invalid(format!("`{name}` is the bare file {place}; replace or remove that file instead")))
     }
 

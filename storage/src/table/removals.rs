@@ -38,13 +38,15 @@ pub(super) struct Removals {
 impl Removals {
     /// For the keys from the hash `start` on, as far as they fit.
     pub fn new(env: &Env, view: &TableView, key_columns: &[usize], start: u64) -> Result<Self> {
-        let (schema, has_pk) = (Arc::new(view.schema.project(key_columns)?), !view.pk.is_empty());
+        let schema = Arc::new(view.schema.project(key_columns)?);
+        let has_pk = !view.pk.is_empty();
         let layout = if has_pk {
             Layout::keyed(schema, &Vec::from_iter(0..key_columns.len()))
         } else {
             Layout::whole_row(schema)
         }?;
-        let (hashes, most_bytes) = (start..=u64::MAX, (env.memory_limit() as u64 / 4).min(MAX_BYTES));
+        let hashes = start..=u64::MAX;
+        let most_bytes = (env.memory_limit() as u64 / 4).min(MAX_BYTES);
         Ok(Self { layout, has_pk, hashes, most_bytes, keys: KeyMap::default(), values: Vec::new() })
     }
 
@@ -77,7 +79,8 @@ impl Removals {
     /// Leaves the upper half of its hashes to a later pass.
     fn halve(&mut self) {
         self.hashes = *self.hashes.start()..=self.hashes.start().midpoint(*self.hashes.end());
-        let (keys, values) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.values));
+        let keys = std::mem::take(&mut self.keys);
+        let values = std::mem::take(&mut self.values);
         for (number, value) in values.into_iter().enumerate() {
             if self.covers(keys.key(number)) {
                 self.keys.insert(keys.key(number));

@@ -27,7 +27,8 @@ pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &ZSet, gi
     if stored.is_empty() && matches!(rule, Rule::Replace | Rule::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
     }
-    let (layout, sorter) = (view.layout()?, Sorter::new(env));
+    let layout = view.layout()?;
+    let sorter = Sorter::new(env);
     if rule != Rule::Replace {
         stored.prefetch(given, |entry| layout.key(entry))?;
     }
@@ -51,7 +52,8 @@ pub(super) fn check_unique(env: &Env, view: &TableView, rows: &ZSet) -> Result<(
     }
     let layout = view.layout()?;
     let check = |range: KeyRange| {
-        let (mut cursor, mut unique) = (rows.cursor().within(range), Unique::default());
+        let mut cursor = rows.cursor().within(range);
+        let mut unique = Unique::default();
         while cursor.advance()? {
             unique.check(view, &layout, cursor.entry(), cursor.change())?;
         }
@@ -83,7 +85,8 @@ impl Unique {
 /// The error for a second row with the pk of `entry`.
 #[cold]
 pub fn repeated_key(view: &TableView, layout: &Layout, entry: &[u8]) -> Error {
-    let (name, key) = (view.name(), layout.describe_key(entry));
+    let name = view.name();
+    let key = layout.describe_key(entry);
     Error::Delta(format!(
         "`{name}` would hold more than one row with the pk {key}; remove the repeats, or add columns to the pk until it is unique"
     ))
@@ -109,8 +112,10 @@ impl Walk<'_> {
     }
 
     fn by_key(&mut self, rule: Rule, mut stored: Cursor, mut given: Cursor) -> Result<()> {
-        let (view, layout) = (self.view, self.layout);
-        let (mut key, mut old) = (None, Vec::new());
+        let view = self.view;
+        let layout = self.layout;
+        let mut key = None;
+        let mut old = Vec::new();
         given.next_key(&mut key, |entry| layout.key(entry))?;
         while let Some(current) = &key {
             stored.seek(current)?;
@@ -118,10 +123,12 @@ impl Walk<'_> {
             let copies = if stored.advance()? { stored.change() } else { 0 };
             stored.entry().clone_into(&mut old);
             // The rows that the key will have, and whether the write has brought one.
-            let (mut rows, mut brought) = (copies, None);
+            let mut rows = copies;
+            let mut brought = None;
             given.seek(current)?;
             while given.advance()? {
-                let (entry, weight) = (given.entry(), given.change());
+                let entry = given.entry();
+                let weight = given.change();
                 let held = if entry == old { copies } else { 0 };
                 if weight > 0 && !view.pk().is_empty() && rule != Rule::Delete {
                     let repeats = weight > 1 && rule != Rule::Append;
@@ -150,14 +157,17 @@ impl Walk<'_> {
     }
 
     fn not_there(&self, entry: &[u8]) -> Error {
-        let (name, row) = (self.view.name(), self.layout.describe_row(entry));
+        let name = self.view.name();
+        let row = self.layout.describe_row(entry);
         Error::UnmatchedRemoval(format!(
             "the change removes a row that `{name}` does not hold ({row}); a removal must match the stored row in every column, so use `delete` to remove by key"
         ))
     }
 
     fn rewrites_history(&self, entry: &[u8], old: &[u8]) -> Error {
-        let (name, new, old) = (self.view.name(), self.layout.describe_row(entry), self.layout.describe_row(old));
+        let name = self.view.name();
+        let new = self.layout.describe_row(entry);
+        let old = self.layout.describe_row(old);
         Error::Delta(format!(
             "`{name}` is append-only and holds ({old}), so it cannot take ({new}); use a merge Trickle for rows that change"
         ))

@@ -38,7 +38,9 @@ impl Part {
     /// `columns` of the rows in `sorted`, in parts for the threads of `env`.
     pub fn of_sorted(env: &Env, sorted: &ZSet, layout: &Layout, columns: &[usize]) -> Vec<Self> {
         let part = |range: crate::index::KeyRange| {
-            let (sorted, layout, columns) = (sorted.clone(), layout.clone(), columns.to_vec());
+            let sorted = sorted.clone();
+            let layout = layout.clone();
+            let columns = columns.to_vec();
             Self::new(move || {
                 let columns = columns.clone();
                 Ok(Box::new(sorted.batches(&layout, range.clone()).map(move |batch| Ok(batch?.project(&columns)?))))
@@ -163,13 +165,16 @@ impl Scan {
         if !has_removals {
             return self.parts(pieces, |rows| Ok(rows.rows));
         }
-        let (scan, pieces) = (Arc::new(self), Arc::<[Piece]>::from(pieces));
+        let scan = Arc::new(self);
+        let pieces = Arc::<[Piece]>::from(pieces);
         if scan.view.pk.is_empty() {
             return vec![Part::new(move || Ok(scan.clone().in_passes(pieces.clone())))];
         }
         let shared = Arc::new(OnceLock::new());
         let part = |number: usize| {
-            let (scan, pieces, shared) = (scan.clone(), pieces.clone(), shared.clone());
+            let scan = scan.clone();
+            let pieces = pieces.clone();
+            let shared = shared.clone();
             Part::new(move || {
                 let if_all_fit = || scan.removals(0).map(|first| first.next_start().is_none().then(|| Arc::new(first)));
                 Ok(match shared.get_or_init(if_all_fit).clone()? {
@@ -188,7 +193,9 @@ impl Scan {
         let passes = std::iter::from_fn(move || {
             let pass = self.removals(start.take()?).map(|removals| -> Batches {
                 start = removals.next_start();
-                let (scan, pieces, removals) = (self.clone(), pieces.clone(), Arc::new(removals));
+                let scan = self.clone();
+                let pieces = pieces.clone();
+                let removals = Arc::new(removals);
                 let check = scan.clone().check_matched(removals.clone());
                 let rows = (0..pieces.len()).flat_map(move |number| scan.survivors(&pieces[number], removals.clone()));
                 Box::new(rows.chain(check))
@@ -243,7 +250,8 @@ impl Scan {
         let together = if rows < crate::index::PARALLEL_ENTRIES { usize::MAX } else { 1 };
         let scan = Arc::new(self);
         let part = |pieces: &[Piece]| {
-            let (scan, pieces) = (scan.clone(), pieces.to_vec());
+            let scan = scan.clone();
+            let pieces = pieces.to_vec();
             Part::new(move || {
                 let scan = scan.clone();
                 let read = move |piece: Piece| -> Result<Batches> {
@@ -256,14 +264,16 @@ impl Scan {
     }
 
     fn read(&self, piece: &Piece, with_keys: bool) -> Result<impl Iterator<Item = Result<Stamped>> + Send + use<>> {
-        let (full, width) = (log_schema(&self.view.schema), self.view.schema.fields().len());
+        let full = log_schema(&self.view.schema);
+        let width = self.view.schema.fields().len();
         let keys = if with_keys { self.key_columns() } else { Vec::new() };
         let mut read: Vec<usize> = self.columns.iter().chain(&keys).copied().chain([width, width + 1]).collect();
         read.sort_unstable();
         read.dedup();
         let among_read =
             |columns: &[usize]| -> Vec<usize> { columns.iter().map(|c| read.partition_point(|r| r < c)).collect() };
-        let (columns, keys) = (among_read(&self.columns), among_read(&keys));
+        let columns = among_read(&self.columns);
+        let keys = among_read(&keys);
         let schema: SchemaRef = Arc::new(full.project(&read)?);
         let base_stamp = (!piece.in_log).then_some(self.view.table.created);
         let batches = piece.file.read(piece.row_group, &schema, &self.pruners)?;

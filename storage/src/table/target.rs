@@ -60,7 +60,8 @@ pub(super) enum Continuity {
 impl Target {
     /// A target with no options.
     pub fn new(name: &str, mode: Mode, schema: SchemaRef) -> Self {
-        let (name, on_mismatch) = (name.to_owned(), OnMismatch::Evolve);
+        let name = name.to_owned();
+        let on_mismatch = OnMismatch::Evolve;
         Self {
             name,
             mode,

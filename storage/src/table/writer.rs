@@ -108,7 +108,8 @@ impl<'a> TableWriter<'a> {
         write: Write,
         checks: Checks,
     ) -> Result<Self> {
-        let (given, mut target) = (target.schema.clone(), target.clone());
+        let given = target.schema.clone();
+        let mut target = target.clone();
         if write == Write::Delete {
             let missing =
                 || Error::Invalid(format!("there is no table `{}` to delete from; load it first", target.name));
@@ -223,7 +224,9 @@ impl<'a> TableWriter<'a> {
 fn key_layout(view: &TableView, given: &Schema) -> Result<Layout> {
     let schema = Arc::new(view.schema().project(view.pk())?);
     for column in view.pk().iter().map(|column| &view.table().columns[*column]) {
-        let (name, table, stored) = (&column.name, view.name(), &column.column_type);
+        let name = &column.name;
+        let table = view.name();
+        let stored = &column.column_type;
         let lacking =
             || Error::Schema(format!("the rows to delete lack `{name}`, which is in the pk of `{table}`; add it"));
         let offered = given.field(position(given, name).ok_or_else(lacking)?).data_type();
@@ -251,7 +254,8 @@ fn possible_keys(mut keys: ZBatch, pk: &Schema) -> Result<ZBatch> {
 }
 
 fn finish_straight(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
-    let (env, old) = (draft.env, draft.view());
+    let env = draft.env;
+    let old = draft.view();
     let rows = files.iter().map(|file| file.rows).sum();
     let all_new = Tally { added: rows, removed: 0, touched: rows };
     let mut table = Table { key_index: None, ..Table::clone(old.table()) };

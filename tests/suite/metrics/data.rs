@@ -83,9 +83,12 @@ impl Reading {
             let value = if rng.random_bool(share) { rare.choose(rng).unwrap().clone() } else { usual };
             rng.random_bool(0.85).then_some(value)
         }
-        let (small, unit) = (rng.random_range(-3..4i64), rng.random::<f64>());
+        let small = rng.random_range(-3..4i64);
+        let unit = rng.random::<f64>();
         let spread = (unit - 0.5) * 10f64.powi(*[-25, 0, 0, 16, 25].choose(rng).unwrap());
-        let (group, time, hundredths) = (rng.random_range(1..5), rng.random_range(0..9), rng.random_range(-50..300));
+        let group = rng.random_range(1..5);
+        let time = rng.random_range(0..9);
+        let hundredths = rng.random_range(-50..300);
         let word = ["", "a", "ab", "é"].choose(rng).unwrap().to_string();
         Self {
             id,

@@ -163,7 +163,8 @@ fn metrics_that_keep_values_take_any_type() {
     let each = |calls: &[&str]| -> Vec<String> {
         (0..values.len()).flat_map(|i| calls.iter().map(move |call| call.replace('?', &format!("v{i}")))).collect()
     };
-    let (extremes, running) = (each(&["min(?)", "max(?)", "argmax(?, id)"]), each(&["max(?)", "first(?)", "prev(?)"]));
+    let extremes = each(&["min(?)", "max(?)", "argmax(?, id)"]);
+    let running = each(&["max(?)", "first(?)", "prev(?)"]);
     let ripples = async |pond: &Pond| {
         source(pond).aggregate("g", named(&extremes)).merge("extremes").await?;
         source(pond).along("id").accumulate("g", named(&running)).merge("running").pk("id").await

@@ -55,10 +55,12 @@ fn lost_state_costs_one_recompute_within_the_run() {
 
 #[test]
 fn any_flipped_bit_in_a_data_file_is_an_error_that_names_it() {
-    let (lake, mut rng) = (Lake::new(), StdRng::seed_from_u64(0));
+    let lake = Lake::new();
+    let mut rng = StdRng::seed_from_u64(0);
     lake.merge("t", "id", "SELECT range AS id, md5(range::VARCHAR) AS text FROM range(2000)");
     let file = lake.files("ponds/src/data").remove(0);
-    let (sound, rows) = (fs::read(&file).unwrap(), lake.read("FROM src.t"));
+    let sound = fs::read(&file).unwrap();
+    let rows = lake.read("FROM src.t");
     for at in (0..30).map(|_| rng.random_range(0..sound.len())).chain([0, sound.len() - 1]) {
         flip(&file, at);
         assert_refused(try_lines(lake.rows("FROM src.t")), ErrorKind::Storage, &[name(&file), "damaged"]);

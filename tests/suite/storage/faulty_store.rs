@@ -45,7 +45,8 @@ pub enum Fault {
 impl FaultyStore {
     pub fn new(seed: u64) -> Self {
         let (visible, durable, locked) = Default::default();
-        let (rng, now) = (StdRng::seed_from_u64(seed), 1_800_000_000_000_000);
+        let rng = StdRng::seed_from_u64(seed);
+        let now = 1_800_000_000_000_000;
         Self(Arc::new(Mutex::new(Disk { rng, now, visible, durable, locked, fault: Fault::None, faults: 0 })))
     }
 
@@ -84,7 +85,8 @@ impl FaultyStore {
     pub fn reboot(&self) {
         let Disk { rng, visible, durable, fault, .. } = &mut *self.disk();
         for path in visible.keys().chain(durable.keys()).cloned().collect::<BTreeSet<_>>() {
-            let (seen, safe) = (visible.remove(&path), durable.remove(&path));
+            let seen = visible.remove(&path);
+            let safe = durable.remove(&path);
             // A manifest gets its name only once its bytes are synced.
             let may_tear = seen != safe && !path.ends_with(".json");
             let left = match rng.random_range(0..3) {

@@ -62,7 +62,8 @@ fn map() -> RecordBatch {
 
 /// An output of each kind, so that their stored fingerprints are checked too.
 async fn sales(pond: &Pond) -> Result<()> {
-    let (line, item) = (|| pond.trickle("src.line").p(1.0), || pond.trickle("src.item").p(1.0));
+    let line = || pond.trickle("src.line").p(1.0);
+    let item = || pond.trickle("src.item").p(1.0);
     let priced = || line().join(item(), "sku", How::Left);
     let clustered = priced().select("id, sku, price").merge("priced").pk("id").cluster_by(["sku", "price"]);
     clustered.cluster_bits(8).retain_n(5).await?;

@@ -24,7 +24,8 @@ fn every_version_reads_the_same_through_any_compaction() {
         let lake =
             Lake::with(Catchment::options().memory_limit([1 << 30, 1024][seed as usize / 2 % 2]).grace(Duration::ZERO));
         let pk: &[&str] = if seed % 2 == 0 { &["id"] } else { &[] };
-        let (mut rows, mut versions) = (BTreeMap::from([(99, 0)]), Vec::new());
+        let mut rows = BTreeMap::from([(99, 0)]);
+        let mut versions = Vec::new();
         for step in 0..30 {
             rows.extend((0..3).map(|_| (rng.random_range(0..9), rng.random_range(0..3))));
             rows.remove(&rng.random_range(0..9));
@@ -84,7 +85,8 @@ fn retain_n_keeps_the_newest_changes_even_inside_merged_segments() {
 
 #[test]
 fn retain_t_follows_the_clock_and_stamps_rise_when_it_steps_back() {
-    let (store, hour) = (FaultyStore::new(0), Duration::from_secs(3600));
+    let store = FaultyStore::new(0);
+    let hour = Duration::from_secs(3600);
     let lake = Lake::over(store.open(Catchment::options()));
     lake.run("src", async |pond| {
         pond.append_table("t", lake.rows(&row(0, 0))).pk("id").retain_t(hour).retain_n(100).await

@@ -102,7 +102,8 @@ async fn join(pond: &Pond) -> ripple_engine::Result<()> {
 #[test]
 fn a_small_run_makes_the_same_few_requests_at_any_size_and_fetches_ranges_when_cold() {
     let [small, large] = [100, 40_000].map(|lines| {
-        let (store, cache) = (Arc::default(), tempfile::tempdir().unwrap());
+        let store = Arc::default();
+        let cache = tempfile::tempdir().unwrap();
         // Each call is a new process, with only the folder to remember by.
         let process = || open(&store, Catchment::options().cache_folder(cache.path()));
         process().merge(

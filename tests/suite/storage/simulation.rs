@@ -96,7 +96,8 @@ impl World {
         let (pond, sources) = world.writers.remove(0);
         pond.commit().wait().unwrap();
         world.consume().unwrap();
-        (world.consumed, world.sources) = (sources.clone(), sources);
+        world.consumed = sources.clone();
+        world.sources = sources;
         world
     }
 
@@ -111,10 +112,14 @@ impl World {
     }
 
     fn write(&mut self) -> Result<()> {
-        let (pond, mut next, rng) = (self.catchment.begin("src").wait()?, self.sources.clone(), &mut self.rng);
+        let pond = self.catchment.begin("src").wait()?;
+        let mut next = self.sources.clone();
+        let rng = &mut self.rng;
         let mut some =
             |keys: i64| (0..2).map(|_| (rng.random_range(0..keys), rng.random_range(0..4))).collect::<BTreeMap<_, _>>();
-        let (upserts, deletes, dim) = (some(12), some(12), some(4));
+        let upserts = some(12);
+        let deletes = some(12);
+        let dim = some(4);
         self.events += 1;
         let event = BTreeMap::from([(self.events, 0)]);
         pond.upsert("fact", batch(["id", "k"], &upserts)).pk("id").retain_n(3).wait()?;

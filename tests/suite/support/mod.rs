@@ -110,7 +110,8 @@ pub fn lines(rows: Rows) -> Vec<String> {
 }
 
 pub fn try_lines(rows: Rows) -> Result<Vec<String>> {
-    let (options, mut lines) = (FormatOptions::new().with_null("NULL"), Vec::new());
+    let options = FormatOptions::new().with_null("NULL");
+    let mut lines = Vec::new();
     for batch in rows.collect().wait()? {
         let columns: Vec<_> = batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap()).collect();
         let line = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");

@@ -67,7 +67,8 @@ impl Demo {
         self.write_files(&dir)?;
         let stage = Stage { session, dir, catchment };
         let sales = Definition::new(&Project::at(&stage.dir))?;
-        let (folder, lines) = (shell_word(&stage.dir), number(self.rows.into()));
+        let folder = shell_word(&stage.dir);
+        let lines = number(self.rows.into());
 
         stage.say(&format!("{folder}/pond.toml joins order lines to products, and keeps totals and running sums."))?;
         stage.say(&format!("\n1. Load {lines} order lines and their products, and build the tables.\n"))?;
@@ -112,19 +113,23 @@ impl Demo {
     }
 
     fn write_files(&self, dir: &Path) -> Result<(), Error> {
-        let (mut random, products) = (StdRng::seed_from_u64(1), self.rows / LINES_PER_PRODUCT);
+        let mut random = StdRng::seed_from_u64(1);
+        let products = self.rows / LINES_PER_PRODUCT;
         let mut lines = |ids: Range<u32>| {
             let line = |id: u32| {
-                let (product, store) = (random.random_range(0..products), random.random_range(0..STORES));
+                let product = random.random_range(0..products);
+                let store = random.random_range(0..STORES);
                 let at = DateTime::from_timestamp(OPENING + i64::from(id) * 30, 0).unwrap_or_default().naive_utc();
                 format!("{id},{product},{store},{},{at}\n", random.random_range(1..=9))
             };
             "order_id,product_id,store_id,quantity,ordered_at\n".to_owned() + &ids.map(line).collect::<String>()
         };
-        let (old_lines, new_lines) = (lines(0..self.rows), lines(self.rows..self.rows + NEW_LINES));
+        let old_lines = lines(0..self.rows);
+        let new_lines = lines(self.rows..self.rows + NEW_LINES);
         let mut priced = |ids: Range<u32>| {
             let product = |id: u32| {
-                let (category, cents) = (CATEGORIES[id as usize % CATEGORIES.len()], random.random_range(100..10_000));
+                let category = CATEGORIES[id as usize % CATEGORIES.len()];
+                let cents = random.random_range(100..10_000);
                 format!("{id},{category},{}.{:02}\n", cents / 100, cents % 100)
             };
             "product_id,category,unit_price\n".to_owned() + &ids.map(product).collect::<String>()

@@ -49,7 +49,8 @@ fn text(table: &TableReport) -> String {
     let mut stack: Vec<_> =
         table.operators.last().map(|root| (root, String::new(), String::new())).into_iter().collect();
     while let Some((operator, first, rest)) = stack.pop() {
-        let (id, label) = (operator.id, printable(&operator.label, &[]));
+        let id = operator.id;
+        let label = printable(&operator.label, &[]);
         if drawn.contains(&id) {
             lines.push(format!("{first}#{id}, as above"));
             continue;

@@ -44,7 +44,9 @@ fn settings(table: &TableInfo) -> String {
 pub const TABLE_HEADINGS: [&str; 6] = ["TABLE", "MODE", "PK", ">ROWS", ">SIZE", "CHANGED"];
 
 pub fn table_row(table: &TableInfo) -> Vec<String> {
-    let (mode, pk, size) = (table.mode.to_string(), table.pk.join(", "), report::size(table.bytes));
+    let mode = table.mode.to_string();
+    let pk = table.pk.join(", ");
+    let size = report::size(table.bytes);
     vec![full_name(table), mode, pk, number(table.rows), size, last_change(table)]
 }
 
@@ -96,11 +98,13 @@ impl Show {
             let mut json = table_json(&table);
             json["columns"] = columns.map(|(name, data_type)| json!({ "name": name, "type": data_type })).collect();
             // Spliced in as text, since a `Value` would turn decimals into doubles.
-            let (head, rows) = (json.to_string(), rendered(rows, Format::Json.into()).await?);
+            let head = json.to_string();
+            let rows = rendered(rows, Format::Json.into()).await?;
             let head = head.strip_suffix('}').unwrap_or(&head);
             return session.console.write(format!("{head},\"first_rows\":{}}}\n", rows.trim_end()).as_bytes());
         }
-        let (size, age) = (report::size(table.bytes), last_change(&table));
+        let size = report::size(table.bytes);
+        let age = last_change(&table);
         let about =
             format!("{}: {}, {}, {size}, changed {age}", full_name(&table), table.mode, counted(table.rows, "row"));
         let key = |name: &String| if table.pk.contains(name) { "pk" } else { "" }.to_owned();

@@ -140,7 +140,8 @@ impl PuddleCommand {
             Self::Ls(_) => list_puddles(session, &pond).await,
             Self::Query { query, .. } => query.run(session, &view().await?.catchment, Some(&pond.name)).await,
             Self::Show { mut show, .. } => {
-                let (view, own) = (view().await?, own_table(&pond.name, &show.table));
+                let view = view().await?;
+                let own = own_table(&pond.name, &show.table);
                 let advice =
                     if own.is_some() { "`pond run` makes the outputs" } else { "`pond hydrate` makes the Puddles" };
                 show.table = own.map_or_else(|| show.table.clone(), |table| format!("{}.{table}", pond.name));

@@ -65,7 +65,9 @@ impl RunPonds {
     async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> Outcome {
         let ponds = session.ponds(&self.dirs)?;
         check_ripple_names(&self.ripple, &ponds)?;
-        let (only, ivm, require_incremental) = (self.ripple.clone(), !self.no_ivm, self.require_incremental);
+        let only = self.ripple.clone();
+        let ivm = !self.no_ivm;
+        let require_incremental = self.require_incremental;
         let run = Run { only, ivm, require_incremental, ..Run::new(session.observer()) };
         let mut failure = None;
         for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
@@ -157,7 +159,8 @@ fn full_name(pond: &str, table: &str) -> String {
 
 /// The files that define a Pond and those that it loads, each with its stamp.
 async fn files(pond: &Definition) -> Result<Vec<String>> {
-    let (mut defining, mut patterns) = (vec![pond.dir.join(manifest::FILE_NAME)], Vec::new());
+    let mut defining = vec![pond.dir.join(manifest::FILE_NAME)];
+    let mut patterns = Vec::new();
     for ripple in &pond.ripples {
         let Body::Manifest(work) = &ripple.body else { continue };
         match &**work {

@@ -36,7 +36,8 @@ pub struct DropTables {
 
 impl DropTables {
     pub async fn run(self, session: &Session) -> Outcome {
-        let (catchment, mut dropped) = (session.catchment().await?, Vec::new());
+        let catchment = session.catchment().await?;
+        let mut dropped = Vec::new();
         for (pond, tables) in by_pond(&catchment, self.tables.iter().map(TableName::to_string).collect()).await? {
             let tables = &tables;
             let drop_all = |run: Pond| async move {

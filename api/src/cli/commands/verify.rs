@@ -31,7 +31,9 @@ struct Checked<'a> {
 
 impl Verify {
     pub async fn run(self, session: &Session) -> Outcome {
-        let (ponds, catchment, observer) = (session.ponds(&self.dirs)?, session.catchment().await?, session.observer());
+        let ponds = session.ponds(&self.dirs)?;
+        let catchment = session.catchment().await?;
+        let observer = session.observer();
         let mut checks = BTreeMap::new();
         for pond in &ponds {
             // A mistyped root must not pass for want of anything to check.
@@ -46,7 +48,8 @@ impl Verify {
         for lost in checks.values().flat_map(|check| &check.lost_indexes) {
             observer.warn(&format!("{lost}; the next run that needs it rebuilds it"));
         }
-        let (run, mut reports) = (Run { purpose: Purpose::Verify, ..Run::new(observer) }, Vec::new());
+        let run = Run { purpose: Purpose::Verify, ..Run::new(observer) };
+        let mut reports = Vec::new();
         for pond in &ponds {
             reports.push(run.execute(pond, &catchment).await?);
         }

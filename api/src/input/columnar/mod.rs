@@ -75,7 +75,8 @@ impl ColumnarFile {
 
     /// The rows, in batches of a bounded size.
     pub fn batches(&self) -> Result<Batches> {
-        let (file, schema) = (self.file.clone(), self.schema.clone());
+        let file = self.file.clone();
+        let schema = self.schema.clone();
         let mut batches = guarded(&file, || match &self.contents {
             Contents::Parquet(parquet) => parquet.batches(),
             contents => Ok(with_file_errors(&file, open_ipc(&file, contents)?)),

@@ -78,9 +78,11 @@ impl ParquetFile {
         if self.fine_int96.is_empty() {
             return Ok(batches);
         }
-        let (file, fine_int96) = (self.file.clone(), self.fine_int96.clone());
+        let file = self.file.clone();
+        let fine_int96 = self.fine_int96.clone();
         Ok(Box::new(batches.zip(footer.batches(&footer.plain, Some(&fine_int96))?).map(move |(batch, fine)| {
-            let (batch, fine) = (batch?, fine?);
+            let batch = batch?;
+            let fine = fine?;
             let names = batch.schema_ref().fields().iter().map(|field| field.name());
             let mut columns = batch.columns().to_vec();
             fine_int96.iter().zip(fine.columns()).for_each(|(&column, values)| columns[column] = values.clone());

@@ -61,7 +61,8 @@ impl Layout {
         let given = options.delimiter.map(|given| given.0).or(implied.map(Some));
         let sample = match (sheet_width, given) {
             (Some(_), _) => {
-                let (delimiter, quote) = (Some(b','), Some(b'"'));
+                let delimiter = Some(b',');
+                let quote = Some(b'"');
                 sampler.with_dialect(Dialect { delimiter, quote, escape: None, is_padded: false, sheet_width })?
             }
             (None, Some(delimiter)) => sampler.with_delimiter(delimiter)?,

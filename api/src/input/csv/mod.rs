@@ -45,7 +45,8 @@ impl Layout {
     /// The next chunk of the rows in `window`.
     pub fn next_chunk(&self, window: &mut Window) -> Result<Option<Chunk>> {
         window.skip_to(self.body)?;
-        let (is_first, line) = (window.offset() == self.body, window.line());
+        let is_first = window.offset() == self.body;
+        let line = window.line();
         let length = self.dialect.chunk_length(window, CHUNK_BYTES)?;
         let text = window.rest()[..length].to_owned();
         window.consume(length);
@@ -113,7 +114,8 @@ impl Layout {
 
     /// Refuses a record that is not as wide as the header, unless all rows differ from it only by empty fields at the end.
     fn check_width(&self, file: &InputFile, record: &Record<'_>, splitter: &Splitter<'_>) -> Result<()> {
-        let (width, named) = (splitter.fields.len(), self.names.len());
+        let width = splitter.fields.len();
+        let named = self.names.len();
         if width == self.row_width
             && self.names.iter().skip(width).all(String::is_empty)
             && splitter.fields.iter().skip(named).all(|&field| splitter.field_text(field).trim().is_empty())

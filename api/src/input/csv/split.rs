@@ -157,7 +157,9 @@ impl<'a> Splitter<'a> {
 
     /// Fills [`Self::fields`] with those of the next record, if there is one.
     pub fn next_record(&mut self) -> Result<Option<Record<'a>>> {
-        let (bytes, dialect, line) = (self.text.as_bytes(), self.dialect, self.line);
+        let bytes = self.text.as_bytes();
+        let dialect = self.dialect;
+        let line = self.line;
         // Files that were joined have a mark at the start of each.
         let start = self.offset + if bytes[self.offset..].starts_with(BYTE_ORDER_MARK) { 3 } else { 0 };
         if start == bytes.len() {
@@ -205,7 +207,8 @@ impl<'a> Splitter<'a> {
 
     /// Takes the field whose quote is at `opening`, and gives its end. `None` if it is malformed.
     fn push_quoted(&mut self, opening: usize) -> Option<usize> {
-        let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
+        let bytes = self.text.as_bytes();
+        let dialect = self.dialect;
         let (closing, has_escapes) = dialect.closing_quote(bytes, opening)?;
         let is_blank = |&&byte: &&u8| matches!(byte, b' ' | b'\t') && Some(byte) != dialect.delimiter;
         let end = closing + 1 + bytes[closing + 1..].iter().take_while(is_blank).count();

@@ -103,7 +103,8 @@ impl Column {
 
     /// Takes in a column of a Parquet or Arrow file.
     pub fn take_typed(&mut self, file: &InputFile, own: &DataType, is_empty: bool) -> Result<()> {
-        let (name, old) = (&self.name, &self.data_type);
+        let name = &self.name;
+        let old = &self.data_type;
         if !self.memory.fixed {
             // A UUID is stored as the column stores the others.
             let takes_uuid = *own == UUID && (old.is_string() || *old == DataType::Binary);
@@ -115,7 +116,8 @@ impl Column {
                 // The table refuses this type, unless the column has had no values.
                 (None, None) => own.clone(),
                 (None, Some(other)) => {
-                    let (here, there) = (duckdb_type_name(own), duckdb_type_name(old));
+                    let here = duckdb_type_name(own);
+                    let there = duckdb_type_name(old);
                     return Err(file.error(format!(
                         "column `{name}` is {here} here, but {there} in {other}; choose one with --types {name}=TYPE"
                     )));
@@ -138,7 +140,8 @@ impl Column {
         self.placeholder = self.placeholder.take().or(survey.placeholder.clone());
         self.memory.only_blanks |= survey.has_empty || !survey.is_empty();
         self.remarks[0] = self.remarks[0].take().or(survey.padded.as_ref().map(|value| {
-            let (place, name) = (value.place(), &self.name);
+            let place = value.place();
+            let name = &self.name;
             format!("{place}: the spaces around {value} in column `{name}` are kept; pass --trim to remove them")
         }));
         if survey.first.is_none() || self.data_type.is_string() {
@@ -168,7 +171,8 @@ impl Column {
     }
 
     fn would_lose(&mut self, value: &Example, what: &str, better_type: &str) -> Error {
-        let (name, data_type) = (&self.name, duckdb_type_name(&self.data_type));
+        let name = &self.name;
+        let data_type = duckdb_type_name(&self.data_type);
         self.doubt.take().unwrap_or_else(|| {
             value.place().error(format!(
                 "{value} would lose {what} in column `{name}`, which is {data_type}; pass --types '{name}={better_type}' \
@@ -178,7 +182,8 @@ impl Column {
     }
 
     fn too_fine(&self, what: impl std::fmt::Display) -> String {
-        let (name, data_type) = (&self.name, duckdb_type_name(&self.data_type));
+        let name = &self.name;
+        let data_type = duckdb_type_name(&self.data_type);
         format!(
             "column `{name}` is {data_type}, but has {what} finer than a microsecond; pass --types '{name}={data_type}' \
              to cut them"
@@ -186,7 +191,8 @@ impl Column {
     }
 
     fn check_numbers(&self, old: &DataType, values: Values<'_>) -> Option<Error> {
-        let (name, first) = (&self.name, values.survey.first.as_ref()?);
+        let name = &self.name;
+        let first = values.survey.first.as_ref()?;
         let may_be_dates = match old {
             DataType::Null => names_a_date(name),
             old => matches!(old, DataType::Date32 | DataType::Timestamp(..)) && !self.memory.fixed,
@@ -238,7 +244,8 @@ impl Column {
 
     /// Why a column that the user may take for numbers or dates is text.
     fn why_text(&self, values: Values<'_>) -> Option<String> {
-        let (name, survey) = (&self.name, values.survey);
+        let name = &self.name;
+        let survey = values.survey;
         let outlier = survey.spoiled_kind().and_then(|(kind, tally)| Some((kind, tally.outlier()?)));
         let misspelled =
             survey.numbers.against(values.mark).filter(|_| !survey.is_text()).map(|value| ("numbers", value));

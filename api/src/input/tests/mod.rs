@@ -70,7 +70,8 @@ struct Read {
 
 /// Reads files as a load does.
 fn read(files: Files, flags: &str, target: Target, depth: Depth) -> Result<Read> {
-    let (folder, notices) = (tempfile::tempdir().unwrap(), Arc::default());
+    let folder = tempfile::tempdir().unwrap();
+    let notices = Arc::default();
     let mut input = open(&folder, files, flags, target, &notices, depth)?;
     let mut was_reopened = false;
     let batches = loop {

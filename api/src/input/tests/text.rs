@@ -128,7 +128,8 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
     ];
     for &(contents, line, flags, settled) in cases {
         let error = load(&[("t", contents)], "", None).unwrap_err();
-        let (message, flag) = (error.to_string(), flags.split(' ').next().unwrap());
+        let message = error.to_string();
+        let flag = flags.split(' ').next().unwrap();
         assert!(error.kind() == ErrorKind::Input && message.contains(line) && message.contains(flag), "{message}");
         assert_eq!(table(contents, flags), settled);
     }
@@ -220,7 +221,8 @@ fn json_loses_no_digit_and_no_repeated_key() {
 
 #[test]
 fn a_tables_lists_and_maps_take_only_what_they_hold_exactly() {
-    let (key, value) = (Field::new("key", DataType::Utf8, false), Field::new("value", DataType::Int32, true));
+    let key = Field::new("key", DataType::Utf8, false);
+    let value = Field::new("value", DataType::Int32, true);
     let map = Field::new_map("a", "entries", key, value, false, true).data_type().clone();
     for (data_type, held, shown, cut) in [
         (DataType::new_list(DataType::Decimal128(5, 2), true), "[0.5, \"1\"]", "[0.50, 1.00]", "[0.125]"),
@@ -370,7 +372,8 @@ proptest! {
         file += &(["row", "n", "money", "day", "words"].join(delimiter) + line_end);
         let mut expected = "row BIGINT, n BIGINT, money DOUBLE, day DATE, words VARCHAR".to_owned();
         for (index, (n, cents, days, words)) in rows.into_iter().enumerate() {
-            let (index, n) = (Some(index.to_string()), n.map(|n| n.to_string()));
+            let index = Some(index.to_string());
+            let n = n.map(|n| n.to_string());
             let written = [index.clone(), n.clone(), cents.map(money), days.map(|d| day(d).format(date_form).to_string()), words.clone()];
             file += &(written.map(field).join(delimiter) + line_end);
             let values = [index, n, cents.map(|c| format!("{:?}", f64::from(c) / 100.0)), days.map(|d| day(d).to_string()), words];

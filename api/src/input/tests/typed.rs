@@ -36,7 +36,8 @@ fn several_files_make_one_table() {
     let mut file = arrow::ipc::writer::FileWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
     let mut stream = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
     file.write(&batch).and(stream.write(&batch)).unwrap();
-    let (file, stream) = (file.into_inner().unwrap(), stream.into_inner().unwrap());
+    let file = file.into_inner().unwrap();
+    let stream = stream.into_inner().unwrap();
     let (batch, _) = load(&[("a", &narrow), ("b", &file), ("c", &stream), ("d", b"x\n3")], "", None).unwrap();
     assert_eq!(described(&batch), "X BIGINT | 1 | 2 | 2 | 3");
     assert!(load(&[("a", &narrow), ("b", b"x\ny")], "", None).unwrap_err().to_string().contains("`y` does not fit"));
@@ -86,7 +87,9 @@ fn int96_file(values: &[(u32, u32)]) -> Vec<u8> {
 
 #[test]
 fn int96_keeps_its_years_and_its_nanoseconds() {
-    let (year_1, year_1970, year_9999) = (1_721_426, 2_440_588, 5_373_484);
+    let year_1 = 1_721_426;
+    let year_1970 = 2_440_588;
+    let year_9999 = 5_373_484;
     let far = "x TIMESTAMP | 0001-01-01 00:00:00 | 9999-12-31 00:00:00.000001";
     assert_eq!(table(int96_file(&[(year_1, 0), (year_9999, 1000)]), ""), far);
     assert_eq!(table(int96_file(&[(year_1970, 5)]), ""), "x TIMESTAMP_NS | 1970-01-01 00:00:00.000000005");
@@ -188,7 +191,9 @@ fn a_sheet_keeps_its_types_and_is_chosen_by_name_or_number() {
     let header =
         [("B3", "zip"), ("C3", "price"), ("D3", "day"), ("E3", "at"), ("F3", "ok")].map(|(c, t)| text(c, t)).concat();
     let values = r#"<c r="C4"><v>1.234</v></c><c r="D4" s="1"><v>45322</v></c><c r="E4" s="2"><v>0.5</v></c><c r="F4" t="b"><v>1</v></c>"#;
-    let (title, zip, short_row) = (text("B1", "Sales"), text("B4", "8001"), text("B6", "a, \"b\""));
+    let title = text("B1", "Sales");
+    let zip = text("B4", "8001");
+    let short_row = text("B6", "a, \"b\"");
     let sales = format!(
         r#"<row r="1">{title}</row><row r="3">{header}</row><row r="4">{zip}{values}</row><row r="6">{short_row}</row>"#
     );

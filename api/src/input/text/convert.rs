@@ -181,7 +181,8 @@ impl Cells<'_> {
 
     /// Reads the types that have only one spelling, such as UUID, as SQL does.
     fn cast_strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> Result<ArrayRef, Misfit> {
-        let (strings, data_type) = (self.strings(text_of), &self.reading.data_type);
+        let strings = self.strings(text_of);
+        let data_type = &self.reading.data_type;
         cast_as_sql(&strings, data_type).map_err(|cause| {
             let failed = (0..strings.len()).find(|&row| cast_as_sql(&strings.slice(row, 1), data_type).is_err());
             failed.map_or(Misfit::Other(cause), Misfit::Row)
@@ -212,7 +213,8 @@ impl Cells<'_> {
     }
 
     fn decimals(&mut self, precision: u8, scale: i8, range: RangeInclusive<i128>) -> Result<ArrayRef, Misfit> {
-        let (reading, mark) = (self.reading, self.mark());
+        let reading = self.reading;
+        let mark = self.mark();
         let plain = |cell: Cell<'_>| {
             let number = plain::decimal(cell.text, mark)?;
             let factor = 10_i128.checked_pow(u32::try_from(scale).ok()?.checked_sub(number.scale)?)?;
@@ -227,7 +229,8 @@ impl Cells<'_> {
     }
 
     fn floats(&mut self) -> Result<ArrayRef, Misfit> {
-        let (reading, mark) = (self.reading, self.mark());
+        let reading = self.reading;
+        let mark = self.mark();
         let plain = |cell: Cell<'_>| plain::double(cell.text, mark).filter(|_| cell.syntax != Syntax::String);
         let mut scratch = String::new();
         let general = |text: &str, syntax| {
@@ -239,7 +242,8 @@ impl Cells<'_> {
     }
 
     fn dates(&mut self) -> Result<ArrayRef, Misfit> {
-        let (reading, order) = (self.reading, self.survey.moments.proven());
+        let reading = self.reading;
+        let order = self.survey.moments.proven();
         let general = |text: &str, syntax| {
             if let Some(sign) = parse_infinity(text) {
                 return Some(sign as i32 * i32::MAX);
@@ -251,7 +255,8 @@ impl Cells<'_> {
     }
 
     fn timestamps(&mut self, unit: TimeUnit) -> Result<ArrayRef, Misfit> {
-        let (reading, order) = (self.reading, self.survey.moments.proven());
+        let reading = self.reading;
+        let order = self.survey.moments.proven();
         let seen = self.survey.dates_with(reading.order);
         let is_nanos = unit == TimeUnit::Nanosecond;
         let plain = |cell: Cell<'_>| {

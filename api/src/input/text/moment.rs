@@ -68,7 +68,9 @@ pub fn parse_time(text: &str) -> Option<NaiveTime> {
 
 fn parse_date(text: &str, order: DateOrder, century_start: i32) -> Option<(NaiveDate, bool)> {
     let mut parts = text.split(['-', '/', '.', ' ', ',']).filter(|part| !part.is_empty());
-    let (a, b, c) = (parts.next()?, parts.next()?, parts.next()?);
+    let a = parts.next()?;
+    let b = parts.next()?;
+    let c = parts.next()?;
     if parts.next().is_some() || !text.starts_with(a) || !text.ends_with(c) {
         return None;
     }

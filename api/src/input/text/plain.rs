@@ -75,7 +75,8 @@ pub fn double(text: &str, mark: u8) -> Option<f64> {
 
 #[inline]
 fn two_digits(tens: u8, ones: u8) -> Option<u32> {
-    let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
+    let tens = tens.wrapping_sub(b'0');
+    let ones = ones.wrapping_sub(b'0');
     (tens < 10 && ones < 10).then(|| u32::from(tens * 10 + ones))
 }
 
@@ -85,7 +86,8 @@ pub fn date(text: &[u8], order: Option<DateOrder>) -> Option<i32> {
     let (year, month, day) = match *text {
         [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] => ([y0, y1, y2, y3], two_digits(m0, m1)?, two_digits(d0, d1)?),
         [a0, a1, mark @ (b'/' | b'.' | b'-'), b0, b1, other_mark, y0, y1, y2, y3] if mark == other_mark => {
-            let (first, second) = (two_digits(a0, a1)?, two_digits(b0, b1)?);
+            let first = two_digits(a0, a1)?;
+            let second = two_digits(b0, b1)?;
             match order? {
                 DateOrder::Dmy => ([y0, y1, y2, y3], second, first),
                 DateOrder::Mdy => ([y0, y1, y2, y3], first, second),
@@ -102,7 +104,9 @@ pub fn date(text: &[u8], order: Option<DateOrder>) -> Option<i32> {
 #[inline]
 pub fn clock(text: &[u8]) -> Option<(i64, &[u8])> {
     let [h0, h1, b':', m0, m1, b':', s0, s1, ref rest @ ..] = *text else { return None };
-    let (hour, minute, second) = (two_digits(h0, h1)?, two_digits(m0, m1)?, two_digits(s0, s1)?);
+    let hour = two_digits(h0, h1)?;
+    let minute = two_digits(m0, m1)?;
+    let second = two_digits(s0, s1)?;
     (hour < 24 && minute < 60 && second < 60).then_some(())?;
     let micros = i64::from(hour * 3600 + minute * 60 + second) * 1_000_000;
     let [b'.', rest @ ..] = rest else { return Some((micros, rest)) };
@@ -118,7 +122,8 @@ pub fn timestamp(text: &[u8], order: Option<DateOrder>) -> Option<(i64, Option<i
     let (day, [b' ' | b'T', time @ ..]) = text.split_at_checked(10)? else { return None };
     let (micros, zone) = clock(time)?;
     let minutes = |sign, hours: Option<u32>, minutes: Option<u32>| {
-        let (hours, minutes) = (hours.filter(|&hours| hours < 24)?, minutes.filter(|&minutes| minutes < 60)?);
+        let hours = hours.filter(|&hours| hours < 24)?;
+        let minutes = minutes.filter(|&minutes| minutes < 60)?;
         Some(i64::from(hours * 60 + minutes) * if sign == b'-' { -1 } else { 1 })
     };
     let offset = match *zone {

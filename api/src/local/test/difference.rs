@@ -24,7 +24,8 @@ const SHOWN: usize = 10;
 /// Columns match by name, and values exactly.
 pub fn difference(got: &RecordBatch, expected: &RecordBatch) -> Result<Option<String>, ArrowError> {
     let names = |batch: &RecordBatch| batch.schema_ref().fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
-    let (ours, theirs) = (names(got), names(expected));
+    let ours = names(got);
+    let theirs = names(expected);
     let order = ours.iter().map(|name| theirs.iter().position(|other| same(name, other))).collect::<Option<Vec<_>>>();
     let Some(order) = order.filter(|_| ours.len() == theirs.len()) else {
         return Ok(Some(format!("the columns are ({}), not ({})", ours.join(", "), theirs.join(", "))));
@@ -35,7 +36,8 @@ pub fn difference(got: &RecordBatch, expected: &RecordBatch) -> Result<Option<St
         match cast_as_asked(column, field.data_type()) {
             Ok(column) => aligned.push(column),
             Err(cause) => {
-                let (name, data_type) = (field.name(), duckdb_type_name(field.data_type()));
+                let name = field.name();
+                let data_type = duckdb_type_name(field.data_type());
                 return Ok(Some(format!("`{name}` is {data_type}, which cannot hold what is expected ({cause})")));
             }
         }

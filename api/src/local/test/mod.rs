@@ -80,7 +80,8 @@ pub async fn test(definition: &Definition, local: &Local, options: TestOptions) 
 
 /// The Puddles as they are defined now. Samples of a Catchment, and files placed by hand, come from `puddles/`.
 async fn fresh_puddles(definition: &Definition, local: &Local) -> Result<Scratch> {
-    let (hydrated, scratch) = (local.open(&puddles_root(definition)).await?, local.scratch().await?);
+    let hydrated = local.open(&puddles_root(definition)).await?;
+    let scratch = local.scratch().await?;
     let store = Store { root: scratch.folder.path(), catchment: &scratch.catchment };
     let mut to_make: Vec<_> = definition.puddles.iter().collect();
     for pond in definition.sources.iter().chain([&definition.name]) {
@@ -105,7 +106,8 @@ async fn gathered(rows: Rows) -> Result<RecordBatch> {
 
 /// How a declared test fails on the whole Puddles, if it does.
 async fn declared(definition: &Definition, test: &TestEntry, run: &Run, outputs: &Catchment) -> Result<Option<String>> {
-    let (query, pond) = (test.query.clone()?, run.begin(definition, outputs).await?);
+    let query = test.query.clone()?;
+    let pond = run.begin(definition, outputs).await?;
     let got = async { gathered(pond.query(&query.text).rows().await?).await };
     let got = got.await.map_err(|error| query.locate(&error))?;
     let expected = match &test.expect {

@@ -47,9 +47,11 @@ impl fmt::Display for TestReport {
             }
         }
         let failed = self.checks.iter().filter(|check| check.failure.is_some()).count();
-        let (passed, updates) =
-            (self.checks.len() - failed, counted(self.incremental_updates as u64, "incremental update"));
-        let (pond, seed, rounds) = (&self.pond, self.seed, self.rounds);
+        let passed = self.checks.len() - failed;
+        let updates = counted(self.incremental_updates as u64, "incremental update");
+        let pond = &self.pond;
+        let seed = self.seed;
+        let rounds = self.rounds;
         write!(f, "\n{pond}: {passed} passed, {failed} failed, {updates} (--seed {seed} --rounds {rounds})")
     }
 }

@@ -79,7 +79,9 @@ impl Snapshot {
         let schema = self.rows.schema();
         let is_free = |&column: &usize| !self.pk.iter().any(|key| same(key, schema.field(column).name()));
         let free: Vec<_> = (0..schema.fields().len()).filter(is_free).collect();
-        let (kept, traded, updated) = (UInt32Array::from(kept), UInt32Array::from(traded), free.choose(random));
+        let kept = UInt32Array::from(kept);
+        let traded = UInt32Array::from(traded);
+        let updated = free.choose(random);
         let columns = self.rows.columns().iter().enumerate();
         let columns =
             columns.map(|(index, column)| take(column, if Some(&index) == updated { &traded } else { &kept }, None));

@@ -81,7 +81,8 @@ impl<'a> Trial<'a> {
 
     /// One check for each table. The first round that goes wrong is the last one played.
     pub async fn play(&mut self, &TestOptions { seed, rounds }: &TestOptions) -> Result<Vec<Check>> {
-        let (snapshots, mut random) = (self.snapshots().await?, StdRng::seed_from_u64(seed));
+        let snapshots = self.snapshots().await?;
+        let mut random = StdRng::seed_from_u64(seed);
         let writes = snapshots.iter().map(|snapshot| snapshot.split(rounds, &mut random));
         let writes = writes.collect::<Result<Vec<_>, _>>().map_err(unprintable)?;
         let mut checks = Vec::new();
@@ -115,7 +116,8 @@ impl<'a> Trial<'a> {
         let report = run.execute(definition, &self.subject.catchment).await?;
         self.incremental += report.tables.iter().filter(|table| table.strategy == Strategy::Incremental).count();
 
-        let (recompute, fresh) = (Run { ivm: false, ..run }, seeded(definition, local, self.puddles).await?);
+        let recompute = Run { ivm: false, ..run };
+        let fresh = seeded(definition, local, self.puddles).await?;
         for (judge, has_past) in [(&fresh, false), (&self.twin, true)] {
             if self.tables.iter().any(|(_, past)| *past == has_past) {
                 recompute.execute(definition, &judge.catchment).await?;

@@ -50,7 +50,8 @@ impl Cluster {
         let Some(ticket) = Ticket::post(order.staging, &instructions)? else {
             return Ok(Outcome::Stays(job::NO_ADDRESS.to_owned()));
         };
-        let (plan, tasks) = (plan(&ticket, &stages)?, stages.iter().map(|stage| stage.shares).sum());
+        let plan = plan(&ticket, &stages)?;
+        let tasks = stages.iter().map(|stage| stage.shares).sum();
         for _ in 0..ATTEMPTS {
             let receipts = self.submit(order, &plan)?;
             order.staging.take_over(receipts.iter().flat_map(|receipt| receipt.files.clone()));
@@ -64,7 +65,8 @@ impl Cluster {
 
     /// Ballista would keep a job waiting for ever.
     fn wait_for_an_executor(&self) -> Result<()> {
-        let (start, url) = (Instant::now(), &self.scheduler);
+        let start = Instant::now();
+        let url = &self.scheduler;
         let refuse = |why: String| Err(Error::new(ErrorKind::Storage, why));
         loop {
             match self.readiness().as_deref().map(|line| line.split(' ').nth(1)) {
@@ -92,7 +94,8 @@ impl Cluster {
         for address in format!("{host}:{port}").to_socket_addrs()? {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
         }
-        let (mut stream, mut line) = (stream?, Vec::new());
+        let mut stream = stream?;
+        let mut line = Vec::new();
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
         BufReader::new(io::Read::take(stream, 256)).read_until(b'\n', &mut line)?;
@@ -107,9 +110,11 @@ impl Cluster {
             .set_usize(config::BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, 500)
             // A scheduler's machine may fail without closing the connection.
             .set_usize(config::BALLISTA_CLIENT_GRPC_HTTP2_KEEPALIVE_INTERVAL_SECONDS, 15);
-        let (codec, ballista) = (Codec::default(), settings.ballista_config());
+        let codec = Codec::default();
+        let ballista = settings.ballista_config();
         let start = || {
-            let (url, session) = (self.scheduler.to_string(), format!("{:016x}", order.env.clock().random()));
+            let url = self.scheduler.to_string();
+            let session = format!("{:016x}", order.env.clock().random());
             execute_physical_plan::<PhysicalPlanNode>(url, &ballista, plan.clone(), &codec, session, settings.clone())
         };
         let batches = async {
@@ -146,8 +151,10 @@ impl Cluster {
 
 /// Adds up the tasks' shares of the result and of each index.
 fn assemble(order: &Order, receipts: Vec<Receipt>) -> Result<Built> {
-    let (env, folder) = (order.env, order.staging.folder());
-    let (mut built, mut owners) = (Built::default(), HashMap::new());
+    let env = order.env;
+    let folder = order.staging.folder();
+    let mut built = Built::default();
+    let mut owners = HashMap::new();
     for Receipt { node, indexes, data, sorted, bytes_read, .. } in receipts {
         built.tasks += 1;
         env.count_read(bytes_read as usize);

@@ -129,7 +129,9 @@ impl ExecutionPlan for StageExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let worker = self.worker.clone().ok_or_else(|| internal_datafusion_err!("only an executor runs a stage"))?;
         let (sender, mut receiver) = mpsc::channel(2);
-        let (inputs, runtime, lost) = (self.inputs.clone(), Handle::current(), Arc::default());
+        let inputs = self.inputs.clone();
+        let runtime = Handle::current();
+        let lost = Arc::default();
         let (ends, Assignment { ticket, stage }) =
             (Bridge { inputs, partition, context, runtime, sender, lost }, self.assignment.clone());
         // Operators block, and need a deep stack.
@@ -172,11 +174,14 @@ struct Bridge {
 
 impl Ends for Bridge {
     fn input(&self, number: usize) -> Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send> {
-        let (input, partition, context) = (self.inputs.get(number).cloned(), self.partition, self.context.clone());
+        let input = self.inputs.get(number).cloned();
+        let partition = self.partition;
+        let context = self.context.clone();
         let open =
             async move { input.ok_or_else(|| exec_datafusion_err!("no input {number}"))?.execute(partition, context) };
         let mut batches = Box::pin(futures::TryStreamExt::try_flatten(futures::stream::once(open)));
-        let (runtime, lost) = (self.runtime.clone(), self.lost.clone());
+        let runtime = self.runtime.clone();
+        let lost = self.lost.clone();
         let keep = move |error: DataFusionError| {
             let ours =
                 Error::new(ErrorKind::Storage, format!("cannot fetch an earlier task's rows: {}", error.message()));

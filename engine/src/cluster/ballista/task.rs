@@ -40,7 +40,8 @@ pub fn run(env: &Env, staging: &Staging, job: &Job, stage: &Stage, ends: &dyn En
     let task = Task { env, staging, job, stage, ends, receipts: Arc::default(), balance: Arc::default() };
     let mut receipt = task.run()?;
     let mut receipts = std::mem::take(&mut *task.receipts.lock());
-    (receipt.bytes_read, receipt.files) = (env.bytes_read(), staging.hand_over()?);
+    receipt.bytes_read = env.bytes_read();
+    receipt.files = staging.hand_over()?;
     receipt.balance = task.balance.load(Relaxed);
     receipts.push(receipt);
     ends.output(wire::pack_receipts(&receipts)?)
@@ -59,8 +60,8 @@ struct Task<'a> {
 
 impl Task<'_> {
     fn run(&self) -> Result<Receipt> {
-        let (circuit, state) =
-            (self.stage.circuit(&self.job.circuit), State::new(self.env, self.staging.folder(), None));
+        let circuit = self.stage.circuit(&self.job.circuit);
+        let state = State::new(self.env, self.staging.folder(), None);
         let operator = &self.job.circuit.nodes[self.stage.head()].operator;
         let input = match (operator, routes(operator).as_slice()) {
             (Operator::Source { source, columns }, _) => StageInput::Rows(self.share_of_source(*source, columns)?),
@@ -88,14 +89,16 @@ impl Task<'_> {
             None => self.write_result(produce)?,
         };
         if self.job.keeps_state && self.stage.is_first_copy {
-            (receipt.node, receipt.indexes) = (self.stage.head(), state.write(self.staging)?);
+            receipt.node = self.stage.head();
+            receipt.indexes = state.write(self.staging)?;
         }
         Ok(receipt)
     }
 
     /// Ballista tells a task which share it is only through its input, so that of a source is that number.
     fn share_of_source(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
-        let (source, mut parts) = (self.job.bound.ordered()?[source], Vec::new());
+        let source = self.job.bound.ordered()?[source];
+        let mut parts = Vec::new();
         for batch in self.ends.input(0) {
             for index in super::plan::share_numbers(&batch?) {
                 let share = Share { index, of: self.stage.shares };
@@ -107,7 +110,8 @@ impl Task<'_> {
 
     /// The entries of each part from the input of this `number`, a batch at a time, with the receipts set aside.
     fn entries(&self, number: usize) -> impl Iterator<Item = Result<Vec<Entries>>> + Send + use<> {
-        let (receipts, balance) = (self.receipts.clone(), self.balance.clone());
+        let receipts = self.receipts.clone();
+        let balance = self.balance.clone();
         self.ends.input(number).map(move |batch| {
             let (entries, found) = wire::unpack(&batch?)?;
             receipts.lock().extend(found);
@@ -132,7 +136,8 @@ impl Task<'_> {
     /// The rows of all inputs. They stream, so they can be read only once, as an operator does.
     fn decoded(&self, layout: &Layout) -> Vec<Part> {
         let part = |number: usize| {
-            let (entries, layout) = (Mutex::new(Some(self.entries(number))), layout.clone());
+            let entries = Mutex::new(Some(self.entries(number)));
+            let layout = layout.clone();
             Part::new(move || {
                 let failed = |why: &dyn std::fmt::Display| ripple_storage::Error::Storage(why.to_string());
                 let entries = entries.lock().take().ok_or_else(|| failed(&"a shuffle was read twice"))?;
@@ -157,7 +162,8 @@ impl Task<'_> {
         };
         let Some(aggregate) = &route.digested_for else { return produce(&|batch| send(0, &layout.encode(&batch)?)) };
         for (part, sorted) in digest(self.env, aggregate, &layout, MAX_TASKS, produce)?.iter().enumerate() {
-            let (mut cursor, mut entries) = (sorted.cursor(), Entries::default());
+            let mut cursor = sorted.cursor();
+            let mut entries = Entries::default();
             while cursor.advance()? {
                 entries.push(cursor.entry(), cursor.change());
                 if entries.len() >= BATCH_ROWS || entries.size() >= BATCH_BYTES {
@@ -174,7 +180,9 @@ impl Task<'_> {
         let Job { table, needs, bound, .. } = self.job;
         let target = Target::new(table.name(), Mode::Plain, table.schema().clone());
         let files = TableWriter::open(self.env, self.staging, None, &target, Write::Overwrite, Checks::None)?;
-        let (sorter, layout, names) = (Sorter::new(self.env), table.layout()?, bound.schema());
+        let sorter = Sorter::new(self.env);
+        let layout = table.layout()?;
+        let names = bound.schema();
         produce(&|batch| {
             let batch = named(&names, batch)?.conform(table.schema())?;
             if needs.sorted {
@@ -190,7 +198,8 @@ impl Task<'_> {
 }
 
 fn decode(layout: &Layout, entries: &[Entries]) -> ripple_storage::Result<Vec<ZBatch>> {
-    let (mut decoder, mut batches) = (layout.decoder(), Vec::new());
+    let mut decoder = layout.decoder();
+    let mut batches = Vec::new();
     for (entry, weight) in entries.iter().flat_map(Entries::iter) {
         decoder.push(entry, weight)?;
         if decoder.is_full() {

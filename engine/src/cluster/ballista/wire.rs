@@ -60,7 +60,8 @@ pub fn adds_up(receipts: &[Receipt], tasks: usize) -> bool {
 fn batch<'a>(part: u16, rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>) -> Result<RecordBatch> {
     let (keys, rests, weights): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
     let bytes = |values: Vec<&[u8]>| Arc::new(LargeBinaryArray::from_vec(values)) as ArrayRef;
-    let (parts, weights) = (UInt16Array::from_value(part, weights.len()), Int64Array::from(weights));
+    let parts = UInt16Array::from_value(part, weights.len());
+    let weights = Int64Array::from(weights);
     Ok(RecordBatch::try_new(SCHEMA.clone(), vec![bytes(keys), bytes(rests), Arc::new(weights), Arc::new(parts)])?)
 }
 
@@ -83,9 +84,12 @@ pub fn unpack(batch: &RecordBatch) -> Result<(Vec<Entries>, Vec<Receipt>)> {
     if batch.schema().fields() != SCHEMA.fields() {
         return Err(garbled(batch.schema()));
     }
-    let (keys, rests) = (batch.column(0).as_binary::<i64>(), batch.column(1).as_binary::<i64>());
-    let (weights, parts) = (batch.column(2).as_primitive::<Int64Type>(), batch.column(3).as_primitive::<UInt16Type>());
-    let (mut entries, mut receipts) = (Vec::new(), Vec::new());
+    let keys = batch.column(0).as_binary::<i64>();
+    let rests = batch.column(1).as_binary::<i64>();
+    let weights = batch.column(2).as_primitive::<Int64Type>();
+    let parts = batch.column(3).as_primitive::<UInt16Type>();
+    let mut entries = Vec::new();
+    let mut receipts = Vec::new();
     for (row, (weight, part)) in weights.values().iter().zip(parts.values()).enumerate() {
         if *weight == 0 {
             receipts.push(serde_json::from_slice(rests.value(row)).map_err(garbled)?);

@@ -40,7 +40,8 @@ impl Worker {
             let job = self.job(&instructions)?;
             let lacking = || Error::new(ErrorKind::Storage, format!("a job has no stage {number}"));
             let stage = job.stages.get(number).ok_or_else(lacking)?;
-            let (table, label) = (job.table.full_name(), &job.circuit.nodes[stage.head()].label);
+            let table = job.table.full_name();
+            let label = &job.circuit.nodes[stage.head()].label;
             (self.log)(&format!("{table}: a task of stage {} of {} ({label})", number + 1, job.stages.len()));
             task::run(env, &staging, &job, stage, ends)
         };

@@ -88,11 +88,14 @@ impl<'a> Arrivals<'a> {
     fn backdated(&self, step: &Step, rows: &ZSet, history: &ZSet) -> Result<ZSet> {
         let sorter = Sorter::new(step.env);
         step.env.parallel(rows.split_for(step.env.threads(), |entry| entry), |range| {
-            let (mut rows, mut history, mut entries) =
-                (rows.cursor().within(range), history.cursor(), sorter.collector());
+            let mut rows = rows.cursor().within(range);
+            let mut history = history.cursor();
+            let mut entries = sorter.collector();
             while rows.advance()? {
-                let (entry, mut copies) = (rows.entry(), rows.change());
-                let (key, place) = (self.layout.key(entry), self.place(entry));
+                let entry = rows.entry();
+                let mut copies = rows.change();
+                let key = self.layout.key(entry);
+                let place = self.place(entry);
                 history.seek(key)?;
                 while copies > 0 && history.advance()? {
                     let stored = copies.min(history.change());
@@ -114,9 +117,13 @@ impl<'a> Arrivals<'a> {
 
     /// Extends the groups in `range` from their stored `tails`.
     pub fn extend(&self, shared: &Shared, rows: &ZSet, tails: &ZSet, range: KeyRange) -> Result<()> {
-        let (mut rows, mut tails) = (rows.cursor().within(range), tails.cursor());
-        let (mut replay, mut dropped) = (Replay::new(shared)?, shared.saved.collector());
-        let (mut group, mut latest_place, mut first_new) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rows = rows.cursor().within(range);
+        let mut tails = tails.cursor();
+        let mut replay = Replay::new(shared)?;
+        let mut dropped = shared.saved.collector();
+        let mut group = Vec::new();
+        let mut latest_place = Vec::new();
+        let mut first_new = Vec::new();
         let mut more = rows.advance()?;
         while more {
             self.layout.prefix(rows.entry(), self.rows.partition.len()).clone_into(&mut group);
@@ -131,7 +138,8 @@ impl<'a> Arrivals<'a> {
             }
             replay.begin(state)?;
             while more && rows.entry().starts_with(&group) {
-                let (entry, place) = (rows.entry(), self.place(rows.entry()));
+                let entry = rows.entry();
+                let place = self.place(rows.entry());
                 let is_new = entry[place.len()..].starts_with(&self.new);
                 if rows.change() < 0 {
                     return Err(self.refused(entry, "was changed or removed"));

@@ -91,8 +91,10 @@ impl<'a> Merger<'a> {
     }
 
     pub fn update(mut self, before: &ZSet, change: &ZSet, checkpoints: &ZSet, range: KeyRange) -> Result<()> {
-        let (mut changes, mut rows) = (change.cursor().within(range), Cursor::new(before, change));
-        let (mut checkpoints, mut dropped) = (checkpoints.cursor(), self.shared.saved.collector());
+        let mut changes = change.cursor().within(range);
+        let mut rows = Cursor::new(before, change);
+        let mut checkpoints = checkpoints.cursor();
+        let mut dropped = self.shared.saved.collector();
         let mut more = changes.advance()?;
         while more {
             self.enter(changes.entry());

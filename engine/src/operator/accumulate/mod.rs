@@ -22,7 +22,8 @@ use super::{Arranged, Sink, Step};
 use crate::Result;
 
 pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
-    let (env, rows) = (step.env, &accumulate.rows);
+    let env = step.env;
+    let rows = &accumulate.rows;
     let arrivals = accumulate.appends.then(|| Arrivals::new(step.circuit, rows)).transpose()?;
     let Arranged { layout, before, change } = match &arrivals {
         Some(arrivals) => arrivals.arrange(step, id)?,

@@ -36,7 +36,8 @@ pub fn digest(
     pieces: i64,
     produce: impl FnOnce(&Sink) -> Result<()>,
 ) -> Result<Digest> {
-    let (partials, rows_seen) = (Partials::new(aggregate, env), AtomicI64::new(0));
+    let partials = Partials::new(aggregate, env);
+    let rows_seen = AtomicI64::new(0);
     let sorters = aggregate.value_sets().into_iter().map(|values| ValueSorter::new(values, env));
     let sorters: Vec<ValueSorter> = sorters.collect::<Result<_>>()?;
     produce(&|batch| {

@@ -41,7 +41,8 @@ struct Pending {
 
 impl Groups<'_> {
     pub fn apply(&self, range: KeyRange, sink: &Sink) -> Result<()> {
-        let (mut partials, mut stored) = (self.partials.cursor().within(range), self.before.cursor());
+        let mut partials = self.partials.cursor().within(range);
+        let mut stored = self.before.cursor();
         let mut pending = Pending {
             keys: self.keys.decoder(),
             states: [States::new(self.aggregate)?, States::new(self.aggregate)?],
@@ -49,7 +50,8 @@ impl Groups<'_> {
             winners: self.extremes.iter().map(Winners::new).collect::<Result<_>>()?,
             entries: Entries::default(),
         };
-        let (mut key, mut entry) = (Vec::new(), Vec::new());
+        let mut key = Vec::new();
+        let mut entry = Vec::new();
         let mut more = partials.advance()?;
         while more {
             self.keys.key(partials.entry()).clone_into(&mut key);
@@ -140,6 +142,7 @@ fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch) -> Result<()> {
         if removed + added == 0 && before == after { (0, 0) } else { (removed, added) }
     });
     let (removed, added): (Vec<_>, Vec<_>) = weights.unzip();
-    (old.weights, new.weights) = (removed.into(), added.into());
+    old.weights = removed.into();
+    new.weights = added.into();
     Ok(())
 }

@@ -94,8 +94,10 @@ fn push_distinct(
     range: KeyRange,
     partials: &Partials,
 ) -> Result<()> {
-    let (mut changes, mut stored) = (index.change.cursor().within(range), index.before.cursor());
-    let (mut keys, mut values) = (Entries::default(), index.layout.decoder());
+    let mut changes = index.change.cursor().within(range);
+    let mut stored = index.before.cursor();
+    let mut keys = Entries::default();
+    let mut values = index.layout.decoder();
     let mut more = changes.advance()?;
     while more {
         stored.seek(changes.entry())?;

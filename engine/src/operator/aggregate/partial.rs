@@ -50,7 +50,8 @@ impl<'a> Partials<'a> {
     }
 
     fn flush(&self, table: &Table) -> Result<()> {
-        let (mut entries, mut entry) = (self.sorter.collector(), Vec::new());
+        let mut entries = self.sorter.collector();
+        let mut entry = Vec::new();
         for group in 0..table.keys.len() {
             table.keys.key(group).clone_into(&mut entry);
             table.states.save(group, &mut entry)?;

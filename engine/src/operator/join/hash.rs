@@ -47,11 +47,17 @@ impl<'a> Table<'a> {
         let size = input.change.entries() as usize * per_row + 2 * input.change.bytes() as usize;
         let Some(memory) = (size <= MAX_TABLE_BYTES).then(|| env.reserve(size)).flatten() else { return Ok(None) };
 
-        let (mut cursor, mut decoder) = (input.change.cursor(), layout.decoder());
-        let (mut keys, mut groups, mut widest, mut bytes) = (KeyMap::default(), Vec::new(), 1, 0);
+        let mut cursor = input.change.cursor();
+        let mut decoder = layout.decoder();
+        let mut keys = KeyMap::default();
+        let mut groups = Vec::new();
+        let mut widest = 1;
+        let mut bytes = 0;
         while cursor.advance()? {
-            let (entry, row) = (cursor.entry(), decoder.len() as u32);
-            (widest, bytes) = (widest.max(entry.len()), bytes + entry.len());
+            let entry = cursor.entry();
+            let row = decoder.len() as u32;
+            widest = widest.max(entry.len());
+            bytes = bytes + entry.len();
             // Rows that share long prefixes are much larger than their run.
             if bytes > size {
                 return Ok(None);
@@ -64,14 +70,17 @@ impl<'a> Table<'a> {
             }
         }
         let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
-        let (rows, matched) = (decoder.finish()?, groups.iter().map(|_| AtomicBool::new(false)).collect());
+        let rows = decoder.finish()?;
+        let matched = groups.iter().map(|_| AtomicBool::new(false)).collect();
         let has_duplicates = rows.weights.iter().any(|weight| *weight != 1);
         Ok(Some(Self { rules, side, rows, keys, groups, matched, has_duplicates, batch_rows, _memory: memory }))
     }
 
     /// Joins a batch of the other side, whose `entries` are in `layout`.
     pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
-        let (other, mut picks, mut bytes) = (1 - self.side, Picks::with_capacity(entries.len()), 0);
+        let other = 1 - self.side;
+        let mut picks = Picks::with_capacity(entries.len());
+        let mut bytes = 0;
         let numbers = self.keys.find_all(entries, |entry| layout.key(entry));
         // Where every row has a key of its own, its number is the key's, and that saves a cache miss.
         let is_unique = self.groups.len() == self.rows.len();
@@ -106,7 +115,8 @@ impl<'a> Table<'a> {
         for (rows, _) in self.groups.iter().zip(&self.matched).filter(|(_, matched)| matched.load(Relaxed)) {
             matched[rows.start as usize..rows.end as usize].fill(true);
         }
-        let (mut picks, nothing) = (Picks::default(), RecordBatch::new_empty(other.clone()));
+        let mut picks = Picks::default();
+        let nothing = RecordBatch::new_empty(other.clone());
         for row in (0..self.rows.len()).filter(|row| matched[*row] == wanted) {
             picks.push(self.side, row as u32, NO_ROW, self.rows.weights[row]);
             if picks.len() >= self.batch_rows {

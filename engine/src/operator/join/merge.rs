@@ -71,9 +71,12 @@ impl Side {
     /// Whether `key` had any row, and whether it has any now. It reads no further than the first unchanged one.
     fn presence(&mut self, key: &[u8]) -> Result<[bool; 2]> {
         let cannot_have_had = self.all.is_none();
-        let (mut rows, mut had, mut has) = (self.seek(key, Which::All)?, false, false);
+        let mut rows = self.seek(key, Which::All)?;
+        let mut had = false;
+        let mut has = false;
         while !(has && (had || cannot_have_had)) && rows.advance()? {
-            (had, has) = (had || rows.cursor.before() > 0, has || rows.cursor.after() > 0);
+            had = had || rows.cursor.before() > 0;
+            has = has || rows.cursor.after() > 0;
         }
         Ok([had, has])
     }
@@ -106,7 +109,9 @@ struct Merge<'a> {
 
 impl Merge<'_> {
     fn run(mut self) -> Result<()> {
-        let (layout, mut key, mut changed) = (self.layout, Vec::new(), [true; 2]);
+        let layout = self.layout;
+        let mut key = Vec::new();
+        let mut changed = [true; 2];
         loop {
             for (side, _) in self.sides.iter_mut().zip(changed).filter(|(_, changed)| *changed) {
                 side.changes.next_key(&mut side.next, |entry| layout.key(entry))?;

@@ -28,7 +28,8 @@ pub struct ConflictRules<'a> {
 
 impl ConflictRules<'_> {
     pub fn with_pk(&self, stored: &ZSet, change: &ZSet) -> Result<Outcome> {
-        let (mut stored, mut added_key) = (stored.cursor(), Vec::new());
+        let mut stored = stored.cursor();
+        let mut added_key = Vec::new();
         self.classify(change, |entry, weight| {
             let key = self.layout.key(entry);
             if std::mem::replace(&mut added_key, key.to_vec()) == key {
@@ -55,10 +56,12 @@ impl ConflictRules<'_> {
 
     /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
     fn classify(&self, change: &ZSet, mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>) -> Result<Outcome> {
-        let (sorters, mut change) = ([(); 3].map(|()| Sorter::new(self.env)), change.cursor());
+        let sorters = [(); 3].map(|()| Sorter::new(self.env));
+        let mut change = change.cursor();
         let [mut appended, mut dropped, mut drift] = sorters.each_ref().map(Sorter::collector);
         while change.advance()? {
-            let (entry, weight) = (change.entry(), change.change());
+            let entry = change.entry();
+            let weight = change.change();
             let (taken, conflicting) = if weight > 0 { take(entry, weight)? } else { (0, weight) };
             if conflicting != 0 && self.fail_on_conflict {
                 return Err(self.conflict(entry, weight));
@@ -73,7 +76,8 @@ impl ConflictRules<'_> {
     }
 
     fn conflict(&self, entry: &[u8], weight: i64) -> Error {
-        let (name, row) = (self.table.name(), self.layout.describe_row(entry));
+        let name = self.table.name();
+        let row = self.layout.describe_row(entry);
         let what =
             if weight < 0 { "was changed or removed in the result" } else { "has the pk of a different stored row" };
         let or_drop = if self.may_drop { ", or set fail_on_conflict = false to keep history as it is" } else { "" };

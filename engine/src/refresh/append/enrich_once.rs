@@ -84,7 +84,8 @@ impl Refresh<'_> {
             ConflictRules { env, table: &table, layout: &table_layout, fail_on_conflict: false, may_drop: true };
         let appended = rules.with_pk(&ZSet::default(), &result)?.appended;
 
-        let (mut new, mut rows) = (appended.cursor(), state.before(&Index::WaitingRows)?.cursor());
+        let mut new = appended.cursor();
+        let mut rows = state.before(&Index::WaitingRows)?.cursor();
         let settled = Sorter::collect(env, |settled| {
             while new.advance()? {
                 rows.seek(table_layout.key(new.entry()))?;

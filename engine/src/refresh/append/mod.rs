@@ -201,9 +201,11 @@ impl Refresh<'_> {
         let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !afresh).cloned();
         let stored = stored.map(|ledger| TableView::new(table.folder().clone(), &name, ledger));
         let mut target = Target::new(&name, Mode::Ledger, Arc::clone(table.schema()));
-        (target.pk, target.on_mismatch) = (Some(table.table().pk.clone()), self.target.on_mismatch);
+        target.pk = Some(table.table().pk.clone());
+        target.on_mismatch = self.target.on_mismatch;
         if suffix == DROPLOG_SUFFIX {
-            (target.retain_runs, target.retain_micros) = (self.target.retain_runs, self.target.retain_micros);
+            target.retain_runs = self.target.retain_runs;
+            target.retain_micros = self.target.retain_micros;
         }
         Ok(Draft::open(self.env, self.run.txn.staging(), stored.as_ref(), &target, false)?)
     }

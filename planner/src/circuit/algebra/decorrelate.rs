@@ -52,7 +52,8 @@ impl Outer {
                 // The outer rows stand in for the domain, which saves computing and indexing it.
                 Rel::Aggregate { input, calls, .. } => {
                     let mut domain = self.domain(&input, columns);
-                    let (keys, input) = (domain.keys.clone(), domain.push(*input)?);
+                    let keys = domain.keys.clone();
+                    let input = domain.push(*input)?;
                     self.rel = with_totals(self.rel.take(), &keys, input, calls, columns)?;
                     right = Rel::unit();
                 }
@@ -156,7 +157,8 @@ struct Domain<'a> {
 impl Domain<'_> {
     fn values(&mut self) -> Keyed {
         let columns: Vec<_> = self.keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
-        let (mut by, mut merged) = (vec![], vec![]);
+        let mut by = vec![];
+        let mut merged = vec![];
         for &(copy, _) in &columns {
             // DataFusion would tell the two zeros apart, and NaNs.
             let value = canonical(copy.expr(), self.columns.data_type(copy));
@@ -286,7 +288,8 @@ impl Domain<'_> {
 fn with_totals(rows: Rel, keys: &[Col], input: Keyed, calls: Vec<(Col, Expr)>, columns: &mut Columns) -> Result<Rel> {
     let (input, by) = input;
     let present = columns.define("present", lit(true))?;
-    let (mut grouped, mut defaults) = (vec![], vec![]);
+    let mut grouped = vec![];
+    let mut defaults = vec![];
     for (column, call) in calls {
         let empty = match &call {
             Expr::AggregateFunction(call) => Some(call.func.default_value(columns.data_type(column))?),

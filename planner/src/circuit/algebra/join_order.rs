@@ -21,7 +21,8 @@ pub(super) fn join_along_conditions(tables: Vec<Rel>, mut conditions: Vec<Expr>,
     while parts.len() > 1 {
         let (first, second) = if parts.len() == 2 { (0, 1) } else { best_pair(&parts, &conditions, columns) };
         let (right, left) = (parts.remove(second), parts[first].take());
-        let (left_columns, right_columns) = (left.columns(), right.columns());
+        let left_columns = left.columns();
+        let right_columns = right.columns();
         let is_key = |condition: &mut Expr| key_pair(condition, &left_columns, &right_columns).is_some();
         let mut on: Vec<_> = conditions.extract_if(.., is_key).collect();
         on.extend(take_within(&mut conditions, &(&left_columns | &right_columns)));

@@ -38,7 +38,9 @@ impl Facts {
     /// Removes the sort keys that decide nothing: repeats, and all after the rows of a partition are told apart. Ties
     /// are broken by all other columns, which would otherwise be indexed for nothing.
     pub fn drop_idle_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
-        let (mut closure, mut used, mut decided) = (Closure::new(self), ColSet::new(), false);
+        let mut closure = Closure::new(self);
+        let mut used = ColSet::new();
+        let mut decided = false;
         closure.fix(partition.iter().copied());
         order.retain(|key| {
             let decides = !decided && column(key).is_none_or(|column| used.insert(column));

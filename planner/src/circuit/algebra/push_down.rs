@@ -135,7 +135,9 @@ impl Placer<'_> {
 
     /// An inner join, together with the cross joins beneath it and the filter above it.
     fn inner_joins(&mut self, rel: Rel, mut safe: Vec<Expr>, filter: Vec<Expr>) -> Rel {
-        let (mut tables, mut conditions, mut pending) = (vec![], vec![], vec![rel]);
+        let mut tables = vec![];
+        let mut conditions = vec![];
+        let mut pending = vec![rel];
         while let Some(rel) = pending.pop() {
             let is_top = tables.is_empty() && pending.is_empty();
             match rel {
@@ -160,7 +162,8 @@ impl Placer<'_> {
         if kind == JoinKind::Full {
             return self.push(left, vec![]).join(self.push(right, vec![]), kind, on).filter(safe);
         }
-        let (left_columns, right_columns) = (left.columns(), right.columns());
+        let left_columns = left.columns();
+        let right_columns = right.columns();
         if kind == JoinKind::Left && safe.iter().any(|predicate| self.rejects_padding(predicate, &right_columns)) {
             return self.push(left.join(right, JoinKind::Inner, on), safe);
         }

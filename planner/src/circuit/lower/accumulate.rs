@@ -12,7 +12,8 @@ use crate::{
 
 /// The operator that gives each input row and then `calls`, or `None` if a call is not a running metric.
 pub(super) fn lower(input: &Input, calls: &[Expr]) -> Result<Option<Operator>> {
-    let (mut lowered, mut over) = (Vec::new(), None);
+    let mut lowered = Vec::new();
+    let mut over = None;
     for call in calls {
         let ours = RunningCall::of(call).map(|(call, window)| (call.clone(), window));
         let Some((call, window)) = ours.or_else(|| RunningCall::of_aggregate(call)) else { return Ok(None) };

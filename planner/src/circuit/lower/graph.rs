@@ -102,7 +102,8 @@ impl Graph {
 
     /// Adds an operator that gives all columns of `passed`, and then `added`.
     pub fn add_after(&mut self, passed: &[&Wire], draft: Draft, added: Vec<Col>) -> Wire {
-        let (mut fields, mut places) = (vec![], BTreeMap::new());
+        let mut fields = vec![];
+        let mut places = BTreeMap::new();
         for wire in passed {
             places.extend(wire.places.iter().map(|(column, position)| (*column, fields.len() + position)));
             fields.extend(self.nodes[wire.node].schema.fields().iter().map(|field| Field::clone(field)));
@@ -236,7 +237,8 @@ impl Graph {
 fn uniquely_named(fields: Vec<Field>) -> SchemaRef {
     let mut taken = HashSet::new();
     let fields = fields.into_iter().map(|field| {
-        let (mut name, mut number) = (field.name().clone(), 1);
+        let mut name = field.name().clone();
+        let mut number = 1;
         while !taken.insert(name.clone()) {
             number += 1;
             name = format!("{}_{number}", field.name());

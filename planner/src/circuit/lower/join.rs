@@ -87,7 +87,8 @@ impl Graph {
         let (left, left_keys) = self.keyed(left.0, left.1, left_keys)?;
         let (right, right_keys) = self.keyed(right.0, right.1, right_keys)?;
 
-        let (mut columns, mut conditions) = (vec![], vec![]);
+        let mut columns = vec![];
+        let mut conditions = vec![];
         for ((a, b), key) in left_keys.into_iter().zip(right_keys).zip(keys) {
             let symbol = match key.equality {
                 Equality::Equal => "=",
@@ -128,7 +129,9 @@ impl Graph {
 
     /// One side as it is indexed, and its key columns.
     fn keyed(&mut self, side: &Wire, carried: &ColSet, keys: Vec<Expr>) -> Result<(Wire, Vec<Col>)> {
-        let (mut kept, mut computed, mut columns) = (carried.clone(), vec![], vec![]);
+        let mut kept = carried.clone();
+        let mut computed = vec![];
+        let mut columns = vec![];
         for key in keys {
             let column = match Col::of(&key) {
                 Some(column) => column,
@@ -162,7 +165,8 @@ impl Graph {
 /// The conditions that can be keys, and the rest. Where rows with no match count, a test of one side alone cannot be
 /// a filter on that side, but it can be a key: `test = true`.
 fn split(on: &[Expr], left: &ColSet, right: &ColSet, kind: JoinKind) -> (Vec<KeyPair>, Vec<Expr>) {
-    let (mut keys, mut residual) = (vec![], vec![]);
+    let mut keys = vec![];
+    let mut residual = vec![];
     for condition in on {
         let tests = |side| kind != JoinKind::Inner && !can_fail(condition) && columns_of([condition]).is_subset(side);
         let equal = |left, right| KeyPair { left, right, equality: Equality::Equal };

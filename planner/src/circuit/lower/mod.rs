@@ -105,7 +105,8 @@ impl Lowering<'_> {
                 self.graph.filter(input, predicates.clone())
             }
             Rel::Map { input, exprs } => {
-                let (input, exprs) = (self.rel(input, &needs)?, live(exprs));
+                let input = self.rel(input, &needs)?;
+                let exprs = live(exprs);
                 if exprs.is_empty() { Ok(input) } else { self.graph.project(&input, needed, exprs) }
             }
             Rel::Join { left, kind: JoinKind::Mark(mark), .. } if !needed.contains(mark) => self.rel(left, needed),

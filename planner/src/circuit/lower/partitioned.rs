@@ -25,13 +25,16 @@ impl Graph {
     pub(super) fn aggregate(&mut self, rows: &Wire, by: &[Col], calls: Vec<(Col, Expr)>) -> Result<Wire> {
         let (results, calls): (Vec<Col>, Vec<_>) =
             calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();
-        let (input, keys) = (self.input(rows)?, rows.positions(by)?);
+        let input = self.input(rows)?;
+        let keys = rows.positions(by)?;
         let operator = match aggregate::lower(&input, &keys, &calls)? {
             Some(operator) => operator,
             None => {
-                let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+                let properties = ExecutionProps::new();
+                let context = PhysicalPlanningContext::default();
                 let functions = calls.iter().map(|call| {
-                    let (schema, physical) = (&input.schema, input.schema.as_arrow());
+                    let schema = &input.schema;
+                    let physical = input.schema.as_arrow();
                     Ok(Arc::new(LoweredAggregateBuilder::new(call, schema, physical, &properties, &context).build()?))
                 });
                 let functions = Functions::Aggregate(functions.collect::<Result<_>>()?);
@@ -60,7 +63,8 @@ impl Graph {
         let operator = match accumulate::lower(&input, &calls)? {
             Some(operator) => operator,
             None => {
-                let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+                let properties = ExecutionProps::new();
+                let context = PhysicalPlanningContext::default();
                 let functions = calls.iter().map(|call| create_window_expr(call, &input.schema, &properties, &context));
                 let functions = Functions::Window(functions.collect::<datafusion::error::Result<_>>()?);
                 Operator::Recompute(Recompute { rows: partitioned(rows, partition, order)?, functions })

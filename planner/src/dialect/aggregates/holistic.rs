@@ -50,7 +50,8 @@ pub(super) fn shape(
     Call::new(c.name, [group.sorted(c.args.remove(0))?]).map_or_null(DOUBLE, move |r| {
         let values = r.list(0);
         let values = values.as_primitive::<Float64Type>().values();
-        let (count, varies) = (values.len() as f64, values.first() != values.last());
+        let count = values.len() as f64;
+        let varies = values.first() != values.last();
         let mean = values.iter().sum::<f64>() / count;
         let moment = |power| values.iter().map(|value| libm::pow(value - mean, f64::from(power))).sum::<f64>() / count;
         (varies && values.len() >= least)
@@ -68,7 +69,8 @@ pub(super) fn leading(mut c: Call, group: &mut Group) -> Result<Value> {
     c.args.reverse();
     let row = logic::case(vec![(complete, call("row", c.args)?)], None)?;
     let result = call("struct_extract", [Closure::input(0, row.ty.clone()), result])?;
-    let (result, rows) = (Closure::new(result, vec![row.ty.clone(), BIGINT], vec![])?, group.sorted(row)?);
+    let result = Closure::new(result, vec![row.ty.clone(), BIGINT], vec![])?;
+    let rows = group.sorted(row)?;
     let rows = if c.name.contains("max") { call("list_reverse", [rows])? } else { rows };
     let rows = call("list_slice", [rows, Value::constant(1_i64), Value::constant(count)])?;
     logic::case(vec![(call("array_length", [rows.clone()])?, result.transform(rows)?)], None)
@@ -114,7 +116,8 @@ pub(super) fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<V
         ty if ty.is_temporal() => to_micros(value)?.cast(&DOUBLE)?,
         _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
     };
-    let (item, mut sorted) = (value.ty.clone(), group.sorted(value)?);
+    let item = value.ty.clone();
+    let mut sorted = group.sorted(value)?;
     if group.descending || is_negative || fractions.iter().all(|at| at.is_sign_negative()) {
         sorted = call("list_reverse", [sorted])?;
     }

@@ -197,7 +197,8 @@ fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
 fn mean_ticks(ticks: Value, group: &mut Group) -> Result<Value> {
     let totals = [group.metric("sum", [ticks.clone()])?, group.metric("count", [ticks])?];
     Call::new("mean_ticks", totals).map_or_null(BIGINT, |r| {
-        let (sum, count) = (r.unscaled(0), i128::from(r.int(1)));
+        let sum = r.unscaled(0);
+        let count = i128::from(r.int(1));
         i64::try_from(sum.checked_div(count)? + i128::from(sum % count > count / 2)).ok()
     })
 }
@@ -215,7 +216,8 @@ fn mean_interval(c: Call, group: &mut Group) -> Result<Value> {
         totals.push(group.metric("sum", [part?])?);
     }
     Call::new("mean_interval", totals).checked(INTERVAL, |r| {
-        let (count, months) = (i128::from(r.int(0)), r.unscaled(1));
+        let count = i128::from(r.int(0));
+        let months = r.unscaled(1);
         let days = r.unscaled(2) + months.checked_rem(count)? * 30;
         let micros = r.unscaled(3) + days % count * i128::from(DAY);
         let [months, days, micros] = [months / count, days / count, micros / count + micros % count].map(i64::try_from);

@@ -78,7 +78,8 @@ impl Value {
             (&WIDEST_DECIMAL, &HUGEINT) => DECIMAL_AS_HUGEINT.to_owned(),
             _ => format!("{}as_{}", if lenient { "try_" } else { "" }, duckdb_type_name(ty).to_lowercase()),
         };
-        let (can_fail, to) = (!lenient && !always_fits(&self.ty, ty), ty.clone());
+        let can_fail = !lenient && !always_fits(&self.ty, ty);
+        let to = ty.clone();
         Call::new(name, [self])
             .batches(ty.clone(), can_fail, move |operands| convert(&operands.arrays[0], &to, lenient))
     }

@@ -37,7 +37,8 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
                 .unary_opt::<_, Float32Type>(|x| Some(x as f32).filter(|narrow| narrow.is_finite() == x.is_finite())),
         )),
         (&DOUBLE, DataType::Decimal128(precision, scale)) => {
-            let (factor, limit) = (power_of_ten(scale.cast_unsigned()) as f64, power_of_ten(*precision) as f64);
+            let factor = power_of_ten(scale.cast_unsigned()) as f64;
+            let limit = power_of_ten(*precision) as f64;
             let scaled = |x: f64| Some((x * factor).round()).filter(|x| x.abs() < limit).map(|x| x as i128);
             let decimals: Decimal128Array = array.as_primitive::<Float64Type>().unary_opt(scaled);
             Ok(Arc::new(decimals.with_data_type(to.clone())))
@@ -50,7 +51,8 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
             if from.is_signed_integer()
                 && digits(from).is_some_and(|(digits, _)| digits + scale.cast_unsigned() <= *precision) =>
         {
-            let (integers, factor) = (cast(array, &DataType::Int64)?, power_of_ten(scale.cast_unsigned()));
+            let integers = cast(array, &DataType::Int64)?;
+            let factor = power_of_ten(scale.cast_unsigned());
             let decimals: Decimal128Array = integers.as_primitive::<Int64Type>().unary(|x| i128::from(x) * factor);
             Ok(Arc::new(decimals.with_data_type(to.clone())))
         }
@@ -63,8 +65,8 @@ fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<Arr
     // One division rounds correctly if both operands are exact. Otherwise the standard library's parser does.
     macro_rules! to_float {
         ($arrow:ty, $float:ty) => {{
-            let (one, is_exact) =
-                (power_of_ten(scale) as $float, |n: i128| n.unsigned_abs() >> <$float>::MANTISSA_DIGITS == 0);
+            let one = power_of_ten(scale) as $float;
+            let is_exact = |n: i128| n.unsigned_abs() >> <$float>::MANTISSA_DIGITS == 0;
             let exact_divisor = is_exact(5_i128.pow(scale.into()));
             Arc::new(array.unary::<_, $arrow>(|value| match value {
                 _ if exact_divisor && is_exact(value) => value as i64 as $float / one,
@@ -78,7 +80,8 @@ fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<Arr
         DOUBLE => to_float!(Float64Type, f64),
         DataType::Float32 => to_float!(Float32Type, f32),
         DataType::Decimal128(precision, to_scale) => {
-            let (limit, convert) = (power_of_ten(precision), rescale(i32::from(to_scale) - i32::from(scale)));
+            let limit = power_of_ten(precision);
+            let convert = rescale(i32::from(to_scale) - i32::from(scale));
             let values = array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|v| v.abs() < limit));
             Arc::new(values.with_data_type(to.clone()))
         }

@@ -149,7 +149,8 @@ fn take_date(text: &mut &str) -> Option<i64> {
     let separator = take_char(text, &['-', '/', '\\', ' '])?;
     let month = take_number(text, 2)?;
     take_char(text, &[separator])?;
-    let (mut year, day) = (sign * year, take_number(text, 2)?);
+    let mut year = sign * year;
+    let day = take_number(text, 2)?;
     if let Some((_, rest)) = text.split_at_checked(5).filter(|(era, _)| year > 0 && era.eq_ignore_ascii_case(" (BC)")) {
         (*text, year) = (rest, 1 - year);
     }

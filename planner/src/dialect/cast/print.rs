@@ -95,7 +95,8 @@ fn float(value: f64) -> String {
 /// As [`float`], except where the shortest digits hang on a tie. There DuckDB writes the same value as a DOUBLE.
 fn single(value: f32) -> String {
     let digits = |x: f64| format!("{:e}", x.abs()).split('e').next().unwrap_or_default().replace('.', "");
-    let (exact, shortest) = (f64::from(value), format!("{value:e}").parse().unwrap_or(f64::NAN));
+    let exact = f64::from(value);
+    let shortest = format!("{value:e}").parse().unwrap_or(f64::NAN);
     let length = digits(shortest).len();
     // Halfway to a neighbour, digits read back as either. Halfway between two sets of digits, either will do.
     let edges = [value.next_down(), value.next_up()].map(|neighbour| exact.midpoint(neighbour.into()));

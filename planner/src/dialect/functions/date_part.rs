@@ -70,7 +70,8 @@ fn part(call: Call) -> Result<Value> {
         (_, "doy" | "dayofyear") => |t| t.ordinal().into(),
         (_, "isoyear") => |t| t.iso_week().year().into(),
         (_, "yearweek") => |t| {
-            let (year, week) = (i64::from(t.iso_week().year()), i64::from(t.iso_week().week()));
+            let year = i64::from(t.iso_week().year());
+            let week = i64::from(t.iso_week().week());
             year * 100 + if year > 0 { week } else { -week }
         },
         (_, other) => return Err(unknown(other)),

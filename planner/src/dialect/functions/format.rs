@@ -62,7 +62,9 @@ fn bind(mut call: Call, specifier: &Regex) -> Result<Value> {
         };
         *arg = arg.clone().cast(&ty)?;
     }
-    let (mut fields, mut text, mut end) = (Vec::new(), String::new(), 0);
+    let mut fields = Vec::new();
+    let mut text = String::new();
+    let mut end = 0;
     for found in specifier.captures_iter(&template) {
         let whole = found.get_match();
         text += &template[end..whole.start()];
@@ -88,7 +90,8 @@ impl Field {
     fn new(call: &Call, found: &Captures, position: usize, before: String) -> Option<Self> {
         let part = |name| found.name(name).map(|part| part.as_str());
         let number = |name| part(name).and_then(|digits| digits.parse::<usize>().ok());
-        let (argument, flags) = (1 + number("index").unwrap_or(position), part("flags").unwrap_or_default());
+        let argument = 1 + number("index").unwrap_or(position);
+        let flags = part("flags").unwrap_or_default();
         let thousands = flags.contains(',') || part("comma").is_some();
         let places = match (&call.args.get(argument)?.ty, part("kind"), number("places")) {
             _ if found.get_match().len() == 1 => return None,

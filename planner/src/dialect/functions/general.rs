@@ -116,7 +116,8 @@ fn extract(call: Call) -> Result<Value> {
         return Err(invalid!("{} has no field `{name}`{hint}", call.args[0].type_name()));
     };
     call.batches(fields[index].data_type().clone(), false, move |operands| {
-        let (parent, field) = (&operands.arrays[0], operands.arrays[0].as_struct().column(index));
+        let parent = &operands.arrays[0];
+        let field = operands.arrays[0].as_struct().column(index);
         if field.data_type().is_null() {
             return Ok(field.clone());
         }

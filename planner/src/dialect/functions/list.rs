@@ -252,7 +252,8 @@ type Found<'a> = Box<dyn Iterator<Item = bool> + 'a>;
 fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
     let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("two lists")) };
     call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |r| {
-        let (have, wanted) = (r.list(0), r.list(1));
+        let have = r.list(0);
+        let wanted = r.list(1);
         let compare = comparator(&have, &wanted).map_err(|error| error.to_string())?;
         let wanted = (0..wanted.len()).filter(|&item| wanted.is_valid(item));
         Ok(decide(Box::new(wanted.map(|item| (0..have.len()).any(|own| compare(own, item).is_eq())))))
@@ -270,7 +271,8 @@ fn aggregate(call: Call) -> Result<Value> {
     let item = args[0].ty.clone();
     let result = call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
         let lists = operands.arrays[0].as_list::<i32>();
-        let (mut groups, mut weights) = (vec![0; lists.values().len()], vec![0; lists.values().len()]);
+        let mut groups = vec![0; lists.values().len()];
+        let mut weights = vec![0; lists.values().len()];
         for (row, items) in (0..lists.len()).filter_map(|row| Some((row, items_of(lists, row)?))) {
             groups[items.clone()].fill(row);
             weights[items].fill(1);
@@ -291,7 +293,8 @@ fn rearrange(
     let (call, item) = listed(call, &[])?;
     call.batches(list_of(item), false, move |operands| {
         let lists = operands.arrays[0].as_list::<i32>();
-        let (compare, nulls) = (comparator(lists.values(), lists.values())?, lists.values().logical_nulls());
+        let compare = comparator(lists.values(), lists.values())?;
+        let nulls = lists.values().logical_nulls();
         gather(&[lists.values()], operands.rows, |row| {
             let mut items = items_of(lists, row)?.collect();
             edit(&compare, &|item| nulls.as_ref().is_some_and(|nulls| nulls.is_null(item)), &mut items);

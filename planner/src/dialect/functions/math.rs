@@ -229,6 +229,7 @@ fn round_decimal(call: Call, rounding: Rounding, (precision, scale): (u8, u8)) -
     if places >= 0 {
         return call.map(ty, move |r| rounded(r.unscaled(0)));
     }
-    let (restore, limit) = (rescale(-places), 10_i128.pow(digits(&ty).map_or(0, |(digits, _)| digits.into())));
+    let restore = rescale(-places);
+    let limit = 10_i128.pow(digits(&ty).map_or(0, |(digits, _)| digits.into()));
     call.checked(ty, move |r| restore(rounded(r.unscaled(0))).filter(|value| value.abs() < limit))
 }

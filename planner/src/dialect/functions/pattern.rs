@@ -30,9 +30,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
     ("regexp_split_to_array string_split_regex str_split_regex", |c| {
-        let (text, pattern) = (c.args.first().cloned(), c.args.get(1).cloned());
+        let text = c.args.first().cloned();
+        let pattern = c.args.get(1).cloned();
         let parts = matching(c, &[], list_of(TEXT), |regex, r| {
-            let (text, mut start, mut parts) = (r.text(0), 0, Vec::new());
+            let text = r.text(0);
+            let mut start = 0;
+            let mut parts = Vec::new();
             for found in each_match(regex, text).map(|found| found.get_match()) {
                 if !found.is_empty() || (1..text.len()).contains(&found.start()) {
                     parts.push(Some(text[start..found.start()].to_owned()));
@@ -97,7 +100,8 @@ pub(crate) fn glob(text: Value, pattern: Value) -> Result<Value> {
 
 fn from_glob(pattern: &str) -> Option<String> {
     let exactly = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
-    let (mut chars, mut result) = (pattern.chars().peekable(), String::new());
+    let mut chars = pattern.chars().peekable();
+    let mut result = String::new();
     while let Some(c) = chars.next() {
         match c {
             '*' => result += ".*",
@@ -124,7 +128,8 @@ fn from_glob(pattern: &str) -> Option<String> {
 
 /// The pattern as Arrow reads it, where a backslash always escapes.
 fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
-    let (mut chars, mut result) = (pattern.chars(), String::new());
+    let mut chars = pattern.chars();
+    let mut result = String::new();
     while let Some(mut c) = chars.next() {
         let escaped = escape.starts_with(c);
         if escaped {
@@ -147,7 +152,8 @@ fn matching<T: Output>(
 ) -> Result<Value> {
     let last = 2 + extra.len();
     let call = call.or_default(last, Value::constant("")).of(&[&[TEXT, TEXT], extra, &[TEXT]].concat())?;
-    let (flags, whole) = (call.constant_text(last, "options")?, call.name == "regexp_full_match");
+    let flags = call.constant_text(last, "options")?;
+    let whole = call.name == "regexp_full_match";
     if let Some(flag) = flags.chars().find(|flag| !"cilmnpsg".contains(*flag)) {
         return Err(invalid!("`{flag}` is not an option of `{}`; use c, i, l, m, n, p, s or g", call.name));
     }
@@ -178,7 +184,9 @@ fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
 
 /// DuckDB's patterns are RE2's, whose shorthand classes are ASCII and whose brackets neither nest nor combine.
 fn from_re2(pattern: &str) -> String {
-    let (mut chars, mut result, mut in_class) = (pattern.chars().peekable(), String::new(), false);
+    let mut chars = pattern.chars().peekable();
+    let mut result = String::new();
+    let mut in_class = false;
     while let Some(c) = chars.next() {
         match c {
             '\\' => match chars.next() {
@@ -239,7 +247,8 @@ fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
 
 /// A replacement, in which `\1` stands for a group.
 fn expand(replacement: &str, found: &Captures) -> String {
-    let (mut chars, mut result) = (replacement.chars(), String::new());
+    let mut chars = replacement.chars();
+    let mut result = String::new();
     while let Some(c) = chars.next() {
         match if c == '\\' { chars.next() } else { None } {
             Some(digit @ '0'..='9') => result.extend(group(found, i64::from(digit as u8 - b'0'))),

@@ -78,7 +78,8 @@ pub(super) fn strptime(call: Call) -> Result<Value> {
             (call, vec![format])
         }
     };
-    let (shown, lenient) = (formats.join("' or '"), call.name == "try_strptime");
+    let shown = formats.join("' or '");
+    let lenient = call.name == "try_strptime";
     let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
     if formats.iter().any(|format| names_day_twice(format)) {
         return Err(invalid!(
@@ -132,7 +133,8 @@ fn items(format: &str) -> Option<Vec<Item<'static>>> {
 fn pieces(format: &str) -> Result<Vec<Piece>> {
     let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
     let chrono = |format: &str| Ok(items(format).ok_or_else(unknown)?.into_iter().map(Piece::Chrono).collect());
-    let (mut rest, mut pieces) = (format, Vec::new());
+    let mut rest = format;
+    let mut pieces = Vec::new();
     while let Some((text, specifier)) = rest.split_once('%') {
         let (modifier, specifier) = specifier.split_at(specifier.starts_with('-').into());
         let letter;
@@ -157,7 +159,10 @@ fn pieces(format: &str) -> Result<Vec<Piece>> {
 /// The moment in microseconds, and the nanoseconds after those. Missing fields are those of the first moment of 1900.
 fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
     // AM or PM is kept apart, since it may follow `%H` too.
-    let (mut parsed, mut half, mut nanos, mut zone) = (Parsed::new(), Parsed::new(), 0, None);
+    let mut parsed = Parsed::new();
+    let mut half = Parsed::new();
+    let mut nanos = 0;
+    let mut zone = None;
     let mut rest = text.trim_ascii();
     for piece in format {
         let leading = |accepts: fn(&u8) -> bool| rest.bytes().take_while(accepts).count();
@@ -184,7 +189,8 @@ fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
         (half, hour) => 12 * half.unwrap_or(0) + hour.unwrap_or(0),
     };
     let hour = half.hour_div_12().map_or(Some(hour), |half| (hour <= 12).then_some(12 * half + hour % 12))?;
-    let (minute, second) = (parsed.minute().unwrap_or(0), parsed.second().unwrap_or(0));
+    let minute = parsed.minute().unwrap_or(0);
+    let second = parsed.second().unwrap_or(0);
     let local = calendar::micros(date(&parsed)?.and_hms_opt(hour, minute, second)?) + nanos / 1000;
     let instant = zone.map_or(Some(local), |zone| zone.instant(local))?;
     rest.is_empty().then_some((instant, nanos % 1000))

@@ -113,7 +113,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("string_split str_split string_to_array split", |c| {
         c.of(&[TEXT, TEXT])?.batches(list_of(TEXT), false, |operands| {
-            let (texts, separators) = (operands.array(0)?, operands.array(1)?);
+            let texts = operands.array(0)?;
+            let separators = operands.array(1)?;
             let mut lists = arrow::array::ListBuilder::new(StringBuilder::new());
             for (text, separator) in texts.as_string::<i32>().iter().zip(separators.as_string::<i32>()) {
                 let parts = text.map(|text| separator.map_or(vec![text], |separator| split(text, separator)));

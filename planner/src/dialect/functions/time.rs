@@ -126,12 +126,16 @@ fn whole(x: f64) -> Option<i64> {
 }
 
 fn date(row: &Row) -> Option<i64> {
-    let (year, month, day) = (row.int(0).try_into().ok()?, row.int(1).try_into().ok()?, row.int(2).try_into().ok()?);
+    let year = row.int(0).try_into().ok()?;
+    let month = row.int(1).try_into().ok()?;
+    let day = row.int(2).try_into().ok()?;
     NaiveDate::from_ymd_opt(year, month, day).map(calendar::midnight)
 }
 
 fn clock(row: &Row, first: usize) -> Option<i64> {
-    let (hour, minute, second) = (row.int(first), row.int(first + 1), row.float(first + 2));
+    let hour = row.int(first);
+    let minute = row.int(first + 1);
+    let second = row.float(first + 2);
     let valid = (0..24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&second);
     valid.then(|| hour * HOUR + minute * MINUTE + (second * 1e6).round() as i64)
 }
@@ -161,7 +165,8 @@ fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNan
 fn time_bucket(call: Call) -> Result<Value> {
     /// Monday 3 January 2000, from which buckets of days, and in its month buckets of months, are counted.
     const ORIGIN: i64 = 10_959 * DAY;
-    let (ty, shifted) = (moment_type(&call.args), *call.ty(2) == INTERVAL);
+    let ty = moment_type(&call.args);
+    let shifted = *call.ty(2) == INTERVAL;
     let of_dates = call.args.iter().skip(1).all(|arg| arg.ty == DATE || arg.ty == INTERVAL);
     let origin = Value::constant(datafusion::common::ScalarValue::TimestampMicrosecond(Some(ORIGIN), None));
     let call = call.or_default(2, origin).of(&[INTERVAL, ty.clone(), if shifted { INTERVAL } else { ty.clone() }])?;
@@ -191,7 +196,8 @@ fn time_bucket(call: Call) -> Result<Value> {
 /// `AT TIME ZONE`: an instant's local time in a zone, or the instant of a local time there.
 fn at_time_zone(call: Call) -> Result<Value> {
     let ty = exact_moment_type(&call.args);
-    let (has_nanos, to_local) = (has_nanos(&ty), is_zoned(&ty));
+    let has_nanos = has_nanos(&ty);
+    let to_local = is_zoned(&ty);
     let call = call.of(&[TEXT, ty])?;
     let find = |name: &str| {
         Zone::named(name)

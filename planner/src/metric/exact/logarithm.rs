@@ -54,9 +54,11 @@ impl LogProduct {
     pub fn to_float(&self) -> f64 {
         let ln_two = i256::from_i128(LOGS[0]);
         let whole = self.logs / ln_two;
-        let (mut twos, mut rest) = (self.twos + whole.as_i128(), (self.logs - whole * ln_two).as_i128());
+        let mut twos = self.twos + whole.as_i128();
+        let mut rest = (self.logs - whole * ln_two).as_i128();
         if rest < 0 {
-            (twos, rest) = (twos - 1, rest + LOGS[0]);
+            twos = twos - 1;
+            rest = rest + LOGS[0];
         }
         round(exp(rest), twos.clamp(-2000, 2000) as i64 - 126)
     }
@@ -108,7 +110,8 @@ mod tests {
         fn a_product_is_within_one_unit_in_the_last_place(
             factors in prop::collection::vec((prop_oneof![0.3..3.0, (1..12).prop_map(f64::from)], 1..4u32), 0..60),
         ) {
-            let (mut product, mut exact) = (LogProduct::default(), Real::integer(1));
+            let mut product = LogProduct::default();
+            let mut exact = Real::integer(1);
             for (factor, power) in factors {
                 let factor = Number::float(factor);
                 product.multiply(factor, power.into());

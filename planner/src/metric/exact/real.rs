@@ -52,7 +52,8 @@ impl Real {
 
     /// The first 120 to 122 bits of the quotient's magnitude, their exponent (which is even), and whether more follow.
     fn leading_quotient(&self, divisor: &Self) -> (u128, i64, bool) {
-        let (above, below) = (&self.mantissa, &divisor.mantissa);
+        let above = &self.mantissa;
+        let below = &divisor.mantissa;
         let exponent = i64::from(self.exponent - divisor.exponent);
         let mut shift = 120 + below.bits() as i64 - above.bits() as i64;
         shift += (exponent - shift) & 1;

@@ -163,7 +163,8 @@ impl ExactSum {
 
 impl Wide {
     fn add(&mut self, term: i128, exponent: i32) {
-        let (digit, shift) = (exponent.div_euclid(64), exponent.rem_euclid(64));
+        let digit = exponent.div_euclid(64);
+        let shift = exponent.rem_euclid(64);
         if self.digits.is_empty() {
             self.first = digit;
         } else if digit < self.first {
@@ -217,7 +218,8 @@ mod tests {
             terms in prop::collection::vec((number(), number(), prop_oneof![-2..3i64, any::<i64>()]), 0..8),
             visitor in prop_oneof![number(), Just(Number::float(f64::NAN))],
         ) {
-            let (mut direct, mut roundabout) = (ExactSum::default(), ExactSum::default());
+            let mut direct = ExactSum::default();
+            let mut roundabout = ExactSum::default();
             let mut model = BigInt::ZERO;
             for &(a, b, weight) in &terms {
                 direct.add_product(a, b, weight);

@@ -51,18 +51,23 @@ impl Whole {
             && divisor.bits() <= 96
         {
             // Long division, by as many bits at a time as there is room for above the remainder.
-            let (above, below) = (above.unsigned_abs(), below.unsigned_abs());
-            let (mut quotient, mut remainder) = (above / below, above % below);
+            let above = above.unsigned_abs();
+            let below = below.unsigned_abs();
+            let mut quotient = above / below;
+            let mut remainder = above % below;
             while left > 0 {
                 let step = left.min(below.leading_zeros());
                 let digits = (remainder << step) / below;
-                (quotient, remainder, left) =
-                    (quotient << step | digits, (remainder << step) - digits * below, left - step);
+                quotient = quotient << step | digits;
+                remainder = (remainder << step) - digits * below;
+                left = left - step;
             }
             return (quotient, remainder != 0);
         }
-        let (above, below) = (self.big(), divisor.big());
-        let (above, below) = (above.magnitude(), below.magnitude());
+        let above = self.big();
+        let below = divisor.big();
+        let above = above.magnitude();
+        let below = below.magnitude();
         let (quotient, remainder) =
             if shift >= 0 { (above << shift).div_rem_euclid(below) } else { above.div_rem_euclid(&(below << -shift)) };
         (quotient.to_u128().expect("the caller chose a shift for which it fits"), !remainder.is_zero())

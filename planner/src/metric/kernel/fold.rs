@@ -65,7 +65,8 @@ impl Fold {
     }
 
     fn new<S: Clone + Send + Sync + 'static, T: FoldValue>(definition: Definition<S, T>) -> Self {
-        let (is_stored, definition) = (definition.codec.is_some(), Arc::new(definition));
+        let is_stored = definition.codec.is_some();
+        let definition = Arc::new(definition);
         let start = move |names| running(Folding { definition: definition.clone(), names });
         Self { start: Arc::new(start), data_type: T::data_type(), is_stored }
     }

@@ -170,7 +170,8 @@ impl Group<'_> {
     }
 
     fn weighted_average(&self) -> Option<f64> {
-        let (products, weights) = (self.sum(Ab), self.sum(B));
+        let products = self.sum(Ab);
+        let weights = self.sum(B);
         let total = weights.to_real();
         match (products.not_finite(), weights.not_finite()) {
             (_, Some(_)) => Some(f64::NAN),
@@ -200,7 +201,8 @@ impl Group<'_> {
     }
 
     fn intercept(&self) -> Option<f64> {
-        let (ab, bb) = (self.spread(Ab)?, self.spread(Bb)?);
+        let ab = self.spread(Ab)?;
+        let bb = self.spread(Bb)?;
         let above = &self.sum(A).to_real() * &bb - &self.sum(B).to_real() * &ab;
         Some(above.over(&(&(&Real::integer(self.count) * &bb) * &self.unit(A))))
     }

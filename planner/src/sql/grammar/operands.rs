@@ -106,7 +106,8 @@ fn lambda(parser: &mut Parser) -> Parsed<Expr> {
 
 fn lambda_of(names: Vec<Ident>, body: Expr) -> Expr {
     let params = names.into_iter().map(|name| LambdaFunctionParameter { name, data_type: None }).collect();
-    let (params, body) = (OneOrManyWithParens::Many(params), Box::new(body));
+    let params = OneOrManyWithParens::Many(params);
+    let body = Box::new(body);
     Expr::Lambda(LambdaFunction { params, body, syntax: LambdaSyntax::LambdaKeyword })
 }
 

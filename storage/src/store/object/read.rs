@@ -70,7 +70,8 @@ impl Object {
         let size = CHUNK_BYTES as u64;
         let range = Some(GetRange::Bounded(first * size..(first + count).saturating_mul(size)));
         let options = GetOptions { range, if_match: self.version.clone(), ..GetOptions::default() };
-        let (objects, at) = (self.store.0.objects.clone(), self.store.location(&self.path)?);
+        let objects = self.store.0.objects.clone();
+        let at = self.store.location(&self.path)?;
         Ok((first, self.store.start(async move { objects.get_opts(&at, options).await?.bytes().await })))
     }
 
@@ -85,9 +86,12 @@ impl Object {
 
 impl Blob for Object {
     fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
-        let (size, end, mut pieces) = (CHUNK_BYTES as u64, offset.saturating_add(len as u64), Vec::new());
+        let size = CHUNK_BYTES as u64;
+        let end = offset.saturating_add(len as u64);
+        let mut pieces = Vec::new();
         for number in (offset / size..end.div_ceil(size)).filter(|_| len > 0) {
-            let (chunk, start) = (self.chunk(number, (end - 1) / size)?, number * size);
+            let chunk = self.chunk(number, (end - 1) / size)?;
+            let start = number * size;
             let wanted = offset.saturating_sub(start) as usize..(end - start).min(size) as usize;
             chunk.get(wanted.clone()).ok_or(ErrorKind::UnexpectedEof)?;
             pieces.push(chunk.slice(wanted));
@@ -101,7 +105,8 @@ impl Blob for Object {
     }
 
     fn prefetch(&self, ranges: &[Range<u64>]) -> io::Result<()> {
-        let (cache, size) = (&self.store.0.cache, CHUNK_BYTES as u64);
+        let cache = &self.store.0.cache;
+        let size = CHUNK_BYTES as u64;
         let chunks = |range: &Range<u64>| (range.start / size..range.end.div_ceil(size)).take(PREFETCH_CHUNKS);
         let mut missing = Vec::from_iter(ranges.iter().flat_map(chunks).collect::<BTreeSet<_>>());
         missing.retain(|number| !cache.has(self.key, *number));

@@ -65,7 +65,8 @@ impl<'a> Binder<'a> {
             while let Some(&(_, over, ..)) = pending.first() {
                 let partition = binder.compute(rows, over.0.iter().map(|expr| (expr, "partition")))?;
                 let order = binder.sort_keys(rows, over.1)?;
-                let (mut positions, mut calls) = (vec![], vec![]);
+                let mut positions = vec![];
+                let mut calls = vec![];
                 for (position, _, call, name) in pending.extract_if(.., |(_, other, ..)| *other == over) {
                     positions.push(position);
                     calls.push((windowed(binder.expr(rows, call)?, &[], &[]), name));

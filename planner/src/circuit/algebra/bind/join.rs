@@ -45,7 +45,8 @@ impl<'a> Binder<'a> {
         self.scopes.push((join.left.schema().clone(), left.output.clone()));
         let right = self.plan(&join.right)?;
         let right_scope = (join.right.schema().clone(), right.output.clone());
-        let (mut left_rows, mut right_rows) = (Outer::new(left.rel), Outer::new(right.rel));
+        let mut left_rows = Outer::new(left.rel);
+        let mut right_rows = Outer::new(right.rel);
 
         // The two sides of a key may use the same name, each for its own column.
         let lefts = join.on.iter().map(|(key, _)| self.expr(&mut left_rows, key)).collect::<Result<Vec<_>>>()?;

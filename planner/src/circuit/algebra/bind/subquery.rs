@@ -116,7 +116,8 @@ impl<'a> Binder<'a> {
         let Bound { rel, output, .. } = self.nested(rows, test.subquery)?;
         let (rel, mut on) = rows.uncorrelate(rel, &mut self.columns)?;
         let Some((operand, op)) = test.comparison else { return Ok(((rel, on), None)) };
-        let (operand, value) = (self.expr(rows, operand)?, only_column(&output)?);
+        let operand = self.expr(rows, operand)?;
+        let value = only_column(&output)?;
         let comparison = binary_expr(operand.clone(), op, value.expr());
         if !with_unknown {
             on.push(comparison);

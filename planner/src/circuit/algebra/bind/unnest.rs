@@ -32,7 +32,8 @@ impl<'a> Binder<'a> {
             rel = Rel::Unnest { input: Box::new(rel), lists, nulls: unnest.options.null_handling };
         }
 
-        let (mut output, mut members) = (vec![], vec![]);
+        let mut output = vec![];
+        let mut members = vec![];
         for (position, column) in input.into_iter().enumerate() {
             let elements = opened.iter().zip(requests).filter(|(_, request)| request.0 == position);
             match self.columns.data_type(column).clone() {

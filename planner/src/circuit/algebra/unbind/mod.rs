@@ -168,11 +168,13 @@ fn join(
     on: &[Expr],
     needed: &ColSet,
 ) -> Result<LogicalPlan> {
-    let (left_columns, right_columns) = (left.0.columns(), right.0.columns());
+    let left_columns = left.0.columns();
+    let right_columns = right.0.columns();
     let pairs: Vec<_> = on.iter().map(|condition| key_pair(condition, &left_columns, &right_columns)).collect();
     // One rule for NULL covers all of a DataFusion join's keys, so those of the other kind go to its filter.
     let strict = pairs.iter().flatten().any(|pair| pair.equality == Equality::Equal);
-    let (mut keys, mut residual) = (vec![], vec![]);
+    let mut keys = vec![];
+    let mut residual = vec![];
     for (condition, pair) in on.iter().zip(pairs) {
         match pair {
             Some(KeyPair { left, right, equality }) if (equality == Equality::Equal) == strict => {
@@ -227,7 +229,8 @@ fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], cut: Cut)
     if partition.is_empty() && cut.counting == Counting::Rows {
         if order.is_empty() {
             let count = |count: u64| Box::new(lit(i64::try_from(count).unwrap_or(i64::MAX)));
-            let (skip, fetch) = (Some(count(cut.skip)), cut.end.map(|end| count(end - cut.skip)));
+            let skip = Some(count(cut.skip));
+            let fetch = cut.end.map(|end| count(end - cut.skip));
             return Ok(LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(input) }));
         }
         if let Some(end) = cut.end {

@@ -56,7 +56,8 @@ pub(crate) fn cast(value: Value, lenient: bool) -> Result<Value> {
 
 /// The text from which `json` is cast to `to`: `"5"` is 5, `true` is 1, `null` is NULL, and `2.5` rounds as a float does.
 pub(in crate::dialect) fn scalar_text(json: Value, to: &DataType) -> Result<Value> {
-    let (whole, boolean) = (is_whole(to), *to == BOOLEAN);
+    let whole = is_whole(to);
+    let boolean = *to == BOOLEAN;
     let name = if whole {
         "json_whole"
     } else if boolean {
