@@ -31,8 +31,8 @@ pub fn run() -> Result<()> {
         for _ in 0..WINDOW {
             shop.roll(CHANGED, 1)?;
             let (took, report) = timed(run)?;
-            time = time + took;
-            read = read + report.bytes_read;
+            time += took;
+            read += report.bytes_read;
             rows = report.rows;
         }
         let (files, bytes) = usage(&folder.path().join("ponds").join(ENRICH.0))?;

@@ -50,7 +50,7 @@ fn fuzz<Case: std::fmt::Debug + Clone + Send + 'static>(
             Err(mpsc::RecvTimeoutError::Timeout) => fail(&"it hangs"),
             Err(mpsc::RecvTimeoutError::Disconnected) => fail(&"it panicked"),
         }
-        tried = tried + 1;
+        tried += 1;
         slowest = slowest.max((began.elapsed(), seed));
     }
     println!("{tried} cases, {accepted} accepted; the slowest took {:?} (seed {})", slowest.0, slowest.1);

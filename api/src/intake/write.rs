@@ -44,6 +44,7 @@ pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> Ta
         memory: serde_json::from_value(load_state(pond, &load.table).input_memory).unwrap_or_default(),
         keyed: !load.pk(stored).is_empty(),
         threads: threads(pond),
+        only_for_text: false,
     }
 }
 

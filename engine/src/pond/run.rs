@@ -278,10 +278,10 @@ impl Run {
         }
         sum.mode = next.mode;
         sum.rows = next.rows;
-        sum.bytes_read = sum.bytes_read + next.bytes_read;
-        sum.elapsed_ms = sum.elapsed_ms + next.elapsed_ms;
-        sum.added = sum.added + next.added;
-        sum.removed = sum.removed + next.removed;
+        sum.bytes_read += next.bytes_read;
+        sum.elapsed_ms += next.elapsed_ms;
+        sum.added += next.added;
+        sum.removed += next.removed;
         // Where the run has a log, that says what is left once its writes have cancelled.
         let snapshot = self.txn.snapshot();
         let now = self.txn.staging().stamp();

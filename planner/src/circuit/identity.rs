@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
-use super::{Accumulate, Aggregate, Counting, Equality, Join, JoinKey, Operator, Partitioned, Recompute, TopK, Unnest};
+use super::{
+    Accumulate, Aggregate, Counting, Equality, Expansion, Join, JoinKey, Operator, Partitioned, Recompute, TopK, Unnest,
+};
 use crate::{
     dialect::compare::is_packed,
     duckdb_type_name,
@@ -57,7 +59,7 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
                 fingerprint.add_values(equality, [left, right]);
             }
         }
-        Operator::Unnest(Unnest { input: _, kept, lists, nulls }) => {
+        Operator::Unnest(Unnest { input: _, expansion: Expansion { kept, lists, nulls } }) => {
             fingerprint.add_values("unnest", lists);
             fingerprint.add_values("kept", kept);
             fingerprint.add_null_handling(*nulls);

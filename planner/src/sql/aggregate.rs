@@ -118,12 +118,12 @@ impl Binder<'_> {
             let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&arguments.filter).cloned());
             let order = match &reduction {
                 Reduction::Unordered { .. } => vec![],
-                Reduction::ZSet { value, .. } => total_order(vec![], tie_breakers([value].into_iter())),
+                Reduction::Sorted { value, .. } => total_order(vec![], tie_breakers([value].into_iter())),
                 _ => total_order(arguments.order.clone(), cx.input.ties()),
             };
             if let Reduction::First { value, skip_nulls: true }
             | Reduction::Last { value, skip_nulls: true }
-            | Reduction::ZSet { value, .. } = &reduction
+            | Reduction::Sorted { value, .. } = &reduction
             {
                 conditions.push(value.is_not_null());
             }
@@ -131,7 +131,7 @@ impl Binder<'_> {
                 Reduction::Unordered { function, args, returns, distinct } => (function, returns, args, distinct),
                 Reduction::First { value, .. } => (Ordered::First.udaf(), value.ty.clone(), vec![value], false),
                 Reduction::Last { value, .. } => (Ordered::Last.udaf(), value.ty.clone(), vec![value], false),
-                Reduction::List { value, distinct } | Reduction::ZSet { value, distinct } => {
+                Reduction::List { value, distinct } | Reduction::Sorted { value, distinct } => {
                     (Ordered::List.udaf(), list_of(value.ty.clone()), vec![value], distinct)
                 }
             };

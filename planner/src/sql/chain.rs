@@ -39,8 +39,8 @@ impl Visitor for Gauge {
     type Break = ();
 
     fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.depth = self.depth + 1;
-        self.size = self.size + 1;
+        self.depth += 1;
+        self.size += 1;
         if self.depth > MAX_BOUND_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 

@@ -92,7 +92,7 @@ impl Binder<'_> {
         let over = Over { lists_once: over.is_whole_partition() && over.computed.is_none(), ..over };
         let mut shared_list = None;
         let result = arguments.apply(distinct, &mut |reduction| {
-            let is_list = matches!(reduction, Reduction::List { .. } | Reduction::ZSet { .. });
+            let is_list = matches!(reduction, Reduction::List { .. } | Reduction::Sorted { .. });
             let value = self.reduce_over(reduction, &over, &arguments.order, cx)?;
             if is_list && over.lists_once {
                 shared_list = Some(value.clone());
@@ -269,7 +269,7 @@ impl Binder<'_> {
                 let number = self.row_number(&in_order, cx)?;
                 self.reduce_over(Reduction::metric(&name, [value, number], false)?, &over, &[], cx)
             }
-            Reduction::ZSet { value, distinct } => {
+            Reduction::Sorted { value, distinct } => {
                 let values = list::without_nulls(self.reduce_over(Reduction::bag(value), &over, &[], cx)?)?;
                 call("list_sort", [if distinct { list::distinct(values)? } else { values }])
             }

@@ -125,7 +125,7 @@ mod tests {
             let kept = index_runs_kept(&sizes, 10_000);
             let merged = 10_000 + sizes.drain(kept..).sum::<u64>();
             sizes.push(merged);
-            written = written + merged;
+            written += merged;
             most = most.max(sizes.len());
         }
         assert!(most <= 21, "{most} runs");

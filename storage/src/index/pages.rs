@@ -39,7 +39,7 @@ impl Pages {
             // What is written in one small piece takes no more than that.
             self.pages[number].reserve_exact(if self.len == 0 { piece.len() } else { PAGE_BYTES - used });
             self.pages[number].extend_from_slice(piece);
-            self.len = self.len + piece.len();
+            self.len += piece.len();
             bytes = rest;
         }
     }

@@ -87,7 +87,7 @@ impl<W: Write> RunWriter<W> {
         }
         while level.len() > 1 {
             level = self.branches_over(&level)?;
-            height = height + 1;
+            height += 1;
         }
         let (out, end) = self.out.into_inner();
         Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes: end - self.start })))

@@ -29,7 +29,6 @@ const FOOTER_BYTES_PER_CHUNK: usize = 1 << 10;
 pub struct FileSeries<'a> {
     staging: &'a Staging,
     table: String,
-    schema: SchemaRef,
     form: ParquetForm,
     /// About how much memory the rows of a row group may take, and the encoders and the footer twice as much each.
     memory_bytes: usize,
@@ -47,7 +46,7 @@ impl<'a> FileSeries<'a> {
     pub fn new(env: &Env, staging: &'a Staging, table: &str, schema: SchemaRef) -> Self {
         let memory_bytes = (env.memory_limit() / 16 / env.threads()).clamp(1 << 20, 128 << 20);
         let form = ParquetForm::lossless(&schema);
-        Self { staging, table: table.to_owned(), schema, form, memory_bytes, open: None, files: Vec::new() }
+        Self { staging, table: table.to_owned(), form, memory_bytes, open: None, files: Vec::new() }
     }
 
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {

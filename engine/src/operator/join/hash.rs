@@ -57,7 +57,7 @@ impl<'a> Table<'a> {
             let entry = cursor.entry();
             let row = decoder.len() as u32;
             widest = widest.max(entry.len());
-            bytes = bytes + entry.len();
+            bytes += entry.len();
             // Rows that share long prefixes are much larger than their run.
             if bytes > size {
                 return Ok(None);

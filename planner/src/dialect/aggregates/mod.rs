@@ -34,7 +34,7 @@ pub(crate) enum Reduction {
     /// Every row's value in order, or if `distinct` the first of each value. NULL if there are no rows.
     List { value: Value, distinct: bool },
     /// The values that are not NULL, from the least to the greatest. NULL or empty if there are none.
-    ZSet { value: Value, distinct: bool },
+    Sorted { value: Value, distinct: bool },
 }
 
 impl Reduction {
@@ -166,7 +166,7 @@ impl Group<'_> {
 
     /// The values that are not NULL, in order. Zeros lose their sign, which would otherwise show the order of arrival.
     fn sorted(&mut self, value: Value) -> Result<Value> {
-        (self.compute)(Reduction::ZSet { value: value.canonical(), distinct: self.distinct })
+        (self.compute)(Reduction::Sorted { value: value.canonical(), distinct: self.distinct })
     }
 }
 

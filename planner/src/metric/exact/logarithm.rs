@@ -57,8 +57,8 @@ impl LogProduct {
         let mut twos = self.twos + whole.as_i128();
         let mut rest = (self.logs - whole * ln_two).as_i128();
         if rest < 0 {
-            twos = twos - 1;
-            rest = rest + LOGS[0];
+            twos -= 1;
+            rest += LOGS[0];
         }
         round(exp(rest), twos.clamp(-2000, 2000) as i64 - 126)
     }

@@ -60,7 +60,7 @@ impl Whole {
                 let digits = (remainder << step) / below;
                 quotient = quotient << step | digits;
                 remainder = (remainder << step) - digits * below;
-                left = left - step;
+                left -= step;
             }
             return (quotient, remainder != 0);
         }
