@@ -10,7 +10,7 @@ use std::{
 
 use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use ripple_engine::Error;
+use ripple_engine::{Error, Result, internal::blocking};
 
 use super::{Outcome, Stop};
 use crate::{
@@ -78,6 +78,18 @@ impl Console {
 
     pub fn note(&self, message: &str) {
         self.tell("note", AnsiColor::Cyan, message);
+    }
+
+    /// Asks a yes-or-no question on the terminal. With no terminal there is nobody to ask, and the answer is yes.
+    pub async fn confirm(&self, question: &str) -> Result<bool> {
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            return Ok(true);
+        }
+        self.end_progress();
+        _ = write!(io::stderr(), "{question} [y/N] ");
+        // Another thread waits for the answer, because this one must stay free to notice Ctrl-C.
+        let answer = blocking(|| Ok(io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())).await?;
+        Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
     fn tell(&self, label: &str, colour: AnsiColor, message: &str) {

@@ -3,6 +3,7 @@
 mod cluster;
 mod compact;
 mod demo;
+mod drop;
 mod explain;
 mod init;
 mod inspect;
@@ -10,7 +11,7 @@ mod load;
 mod local;
 mod query;
 mod run;
-mod upkeep;
+
 mod verify;
 
 use clap::{CommandFactory, Subcommand};
@@ -42,7 +43,7 @@ pub enum Command {
     /// Compact tables now, and delete the files that nothing needs
     Compact(compact::Compact),
     /// Remove tables, with their history
-    Drop(upkeep::DropTables),
+    Drop(drop::DropTables),
     /// Start, run and test a Pond against Puddles, with no Catchment
     #[command(subcommand)]
     Pond(local::PondCommand),

@@ -1,20 +1,28 @@
 //! `query` and `export`.
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
 use chrono::{DateTime, Utc};
 use clap::Args;
-use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows, internal::blocking};
+use ripple_engine::{
+    Catchment, Error, ErrorKind, Result, Rows,
+    internal::{blocking, tables_read},
+};
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session, lookup::TableName},
+    cli::{
+        Outcome, Session,
+        lookup::{TableName, full_name},
+    },
     input::parse_instant,
     manifest::Source,
-    names::select_all,
+    names::{logged_table, select_all},
+    observer::Observer,
     output::{self, Format, Formulas, Style, table::Frame, text::counted},
 };
 
@@ -57,9 +65,12 @@ impl Reading {
         }
     }
 
-    async fn rows(&self, catchment: &Catchment, sql: &str, pond: Option<&str>) -> Result<Rows> {
+    /// Starts the query `sql`, in which bare table names belong to `pond`.
+    async fn rows(&self, session: &Session, catchment: &Catchment, sql: &str, pond: Option<&str>) -> Result<Rows> {
         let query = self.as_of.iter().fold(catchment.query(sql), |query, &time| query.as_of(time));
-        pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await
+        let rows = pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await?;
+        warn_of_retired_tables(session, catchment, sql).await;
+        Ok(rows)
     }
 
     async fn save(&self, session: &Session, rows: Rows, file: &Path) -> Outcome {
@@ -73,6 +84,24 @@ impl Reading {
         }
         session.console.note(&format!("wrote {} to {}", counted(count, "row"), file.display()));
         Ok(())
+    }
+}
+
+/// Warns of each table in `sql` whose Ripple is gone, because its rows look current but are no longer updated.
+async fn warn_of_retired_tables(session: &Session, catchment: &Catchment, sql: &str) {
+    // The query has been planned already, so a name that cannot be looked up here is no reason to fail it.
+    let references = tables_read(sql).unwrap_or_default();
+    let names: BTreeSet<_> = references.iter().map(|name| logged_table(name).to_lowercase()).collect();
+    for name in names {
+        if let Ok(Some(table)) = catchment.table_info(&name).await
+            && table.retired
+        {
+            let name = full_name(&table);
+            session.console.warn(&format!(
+                "`{name}` is no longer updated, because its Ripple was removed or renamed; read the table that took its \
+                 place, and remove this one with `ripple-run drop {name}`"
+            ));
+        }
     }
 }
 
@@ -100,7 +129,7 @@ impl Query {
             text => Source::named("query", text.to_owned()),
         };
         session.observer().start("querying", None);
-        let rows = self.reading.rows(catchment, &sql.text, pond).await;
+        let rows = self.reading.rows(session, catchment, &sql.text, pond).await;
         let rows =
             rows.map_err(|error| sql.mentioned(&error.to_string()).map(|place| place.show(&error)).unwrap_or(error))?;
         if let Some(file) = &self.output {
@@ -132,7 +161,8 @@ pub struct Export {
 impl Export {
     pub async fn run(self, session: &Session) -> Outcome {
         session.observer().start(&format!("exporting {}", self.table), None);
-        let rows = self.reading.rows(&session.catchment().await?, &select_all(&self.table.to_string()), None).await?;
+        let sql = select_all(&self.table.to_string());
+        let rows = self.reading.rows(session, &session.catchment().await?, &sql, None).await?;
         self.reading.save(session, rows, &self.file).await
     }
 }
