@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use ripple_engine::{Catchment, Error, ErrorKind, Result, TableInfo, internal::did_you_mean};
 
-use crate::names::same;
+use crate::names::{TableRef, same};
 
 /// `POND.TABLE` on the command line.
 #[derive(Clone)]
@@ -13,23 +13,30 @@ pub struct TableName {
     pub table: String,
 }
 
+impl TableName {
+    pub fn reference(&self) -> TableRef<'_> {
+        TableRef::new(&self.pond, &self.table)
+    }
+}
+
 impl FromStr for TableName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (pond, table) = text.split_once('.').ok_or("name the Pond and the table, as in sales.priced_line")?;
+        let TableRef { pond, table } = TableRef::parse(text);
+        let pond = pond.ok_or("name the Pond and the table, as in sales.priced_line")?;
         Ok(Self { pond: pond.into(), table: table.into() })
     }
 }
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.pond, self.table)
+        self.reference().fmt(f)
     }
 }
 
 pub fn full_name(table: &TableInfo) -> String {
-    format!("{}.{}", table.pond, table.name)
+    TableRef::new(&table.pond, &table.name).to_string()
 }
 
 pub async fn all_tables(catchment: &Catchment) -> Result<Vec<TableInfo>> {

@@ -8,7 +8,7 @@ use ripple_engine::{Catchment, Purpose, Query, Result, Rows};
 use super::Local;
 use crate::{
     input::{self, InputFile, Stakes, Target, observed_rows, open_input, options::ReadOptions},
-    names::select_all,
+    names::TableRef,
 };
 
 /// What a Puddle's function can make its rows from. Any other [`Rows`], such as an Arrow batch, will do as well.
@@ -74,11 +74,12 @@ impl Sample {
     }
 
     async fn take(self) -> Result<Rows> {
-        let (pond, table) = self.target.split_once('.').unwrap_or_default();
+        let TableRef { pond, table } = TableRef::parse(&self.target);
+        let pond = pond.unwrap_or_default();
         // A builder needs a run, and one for this purpose takes no turn and writes nothing.
         let reader = self.local.open(&self.root).await?.begin(pond).purpose(Purpose::Explain).await?;
         let rows = self.filters.iter().fold(reader.trickle(table).alias(table), |rows, filter| rows.filter(filter));
-        let limited = |limit| format!("{} LIMIT {limit}", select_all(table));
+        let limited = |limit| format!("{} LIMIT {limit}", TableRef { pond: None, table }.select_all());
         self.limit.iter().fold(rows, |rows, limit| rows.sql(limited(limit))).rows().await
     }
 }

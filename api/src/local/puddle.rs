@@ -5,7 +5,7 @@ use ripple_engine::{Error, ErrorKind, IntoNames, Result, Rows, internal::check_n
 use super::Hydration;
 use crate::{
     manifest::{Location, Origin, PuddleEntry, alternatives, with_keys_for_flags},
-    names::same,
+    names::{TableRef, same},
     project::{
         Definition,
         ripple::{BoxError, Function},
@@ -75,7 +75,8 @@ impl Puddle {
     /// The target's Pond, as `definition` spells it, and its table. Both are safe to use in a path.
     pub(crate) fn place<'a>(&'a self, definition: &'a Definition) -> Result<(&'a str, &'a str)> {
         let fail = |message: String| self.at_entry(Error::new(ErrorKind::Build, message));
-        let (pond, table) = self.target.split_once('.').ok_or_else(|| fail("a target is `pond.table`".into()))?;
+        let TableRef { pond, table } = TableRef::parse(&self.target);
+        let pond = pond.ok_or_else(|| fail("a target is `pond.table`".into()))?;
         let ponds: Vec<_> = definition.sources.iter().chain([&definition.name]).map(String::as_str).collect();
         let Some(pond) = ponds.iter().find(|known| same(known, pond)) else {
             return Err(fail(format!("`{pond}` is neither in [sources] nor this Pond{}", alternatives(pond, &ponds))));

@@ -10,7 +10,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, internal::PondE
 use super::{Local, Scratch, bare_file, outputs_folder, puddles_root};
 use crate::{
     input::{InputFile, Target, observed_rows, open_input},
-    names::{logged_table, own_table, same, select_all},
+    names::{TableRef, logged_table, own_table, same},
     output::{self, Format, unwritable},
     project::{Definition, Run},
 };
@@ -42,7 +42,7 @@ pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Res
     let tables = scratch.catchment.tables(&definition.name).await?;
     fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
     for table in &tables {
-        let rows = scratch.catchment.query(select_all(&format!("{}.{}", table.pond, table.name))).await?;
+        let rows = scratch.catchment.query(TableRef::new(&table.pond, &table.name).select_all()).await?;
         output::save(rows, &folder.join(format!("{}.parquet", table.name)), Format::Parquet.into()).await?;
     }
     for (_, stale) in outputs(definition).iter().filter(|(name, _)| !tables.iter().any(|table| table.name == *name)) {
@@ -56,7 +56,7 @@ pub(super) async fn seeded(definition: &Definition, local: &Local, puddles: &Cat
     let scratch = local.scratch().await?;
     let pond = scratch.catchment.begin(&definition.name).await?;
     for table in puddles.tables(&definition.name).await? {
-        pond.seed_table(&table.name, puddles.query(select_all(&format!("{}.{}", table.pond, table.name))).await?)
+        pond.seed_table(&table.name, puddles.query(TableRef::new(&table.pond, &table.name).select_all()).await?)
             .await?;
     }
     pond.commit().await?;
@@ -108,7 +108,7 @@ fn reads<'a>(definition: &'a Definition, only: &[String]) -> impl Iterator<Item 
 pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment, error: Error) -> Error {
     let message = error.to_string();
     for name in message.split('`').skip(1).step_by(2) {
-        let of_source = name.split_once('.').is_some_and(|(pond, _)| definition.has_source(pond));
+        let of_source = TableRef::parse(name).pond.is_some_and(|pond| definition.has_source(pond));
         if of_source && matches!(puddles.table_info(name).await, Ok(None)) {
             return missing(definition, name);
         }

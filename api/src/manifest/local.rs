@@ -10,7 +10,7 @@ use super::{
     ripples::paths,
     source::Location,
 };
-use crate::{input::options::ReadOptions, names::select_all, write::Mode};
+use crate::{input::options::ReadOptions, names::TableRef, write::Mode};
 
 /// A Puddle as `pond.toml` defines it.
 #[derive(Debug, Clone)]
@@ -44,7 +44,9 @@ impl PuddleEntry {
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
         let target = entry.key().to_owned();
         let section = entry.section()?;
-        if !target.contains('.') && section.entries.iter().any(|entry| entry.is_table() && entry.key() != "types") {
+        if TableRef::parse(&target).pond.is_none()
+            && section.entries.iter().any(|entry| entry.is_table() && entry.key() != "types")
+        {
             let example = format!("[puddles.\"{target}.{}\"]", section.entries[0].key());
             return Err(entry.key_location().error(format!("put the Puddle's target in quotes, as in {example}")));
         }
@@ -94,7 +96,7 @@ impl TestEntry {
         section.allow(&owner, &[&[kind.key(), "expect"], READ_KEYS])?;
         let query = if kind.key() == "table" {
             section.required(&owner, "expect")?;
-            Ok(Query { text: select_all(&kind.text()?), file: None, location: kind.location() })
+            Ok(Query { text: TableRef::parse(&kind.text()?).select_all(), file: None, location: kind.location() })
         } else {
             local_query(kind, dir)?
         };

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     intake::{ChangeOptions, Load},
-    names,
+    names::TableRef,
     write::{Mode, Retention, TableOptions, Terminal},
 };
 
@@ -159,11 +159,11 @@ pub fn paths(entry: Entry<'_>) -> Result<Vec<PathBuf>> {
 
 /// `reads` must list every table of a Source that is read, and nothing that is not. The Pond's own may be left out.
 fn check_reads(declared: Entry<'_>, actual: &[String], pond: &str) -> Result<()> {
-    let qualified =
-        |tables: &[String]| tables.iter().map(|table| names::qualified(pond, table)).collect::<BTreeSet<_>>();
+    let full_name = |table: &String| TableRef::parse(table).qualified(pond).to_string().to_lowercase();
+    let qualified = |tables: &[String]| tables.iter().map(full_name).collect::<BTreeSet<_>>();
     let listed = qualified(&declared.names()?);
     let actual = qualified(actual);
-    let is_own = |table: &&String| names::own_table(pond, table).is_some();
+    let is_own = |table: &&String| TableRef::parse(table).is_in(pond);
     if let Some(table) = actual.difference(&listed).find(|table| !is_own(table)) {
         return Err(declared.location().error(format!("the Ripple reads `{table}`; add it to `reads`")));
     }

@@ -11,7 +11,7 @@ use super::{Project, Ripple, graph::Graph};
 use crate::{
     local::Puddle,
     manifest::{self, Manifest, TestEntry, alternatives},
-    names::{logged_table, own_table, same},
+    names::{TableRef, logged_table, own_table, same},
 };
 
 /// Names are unique, each table has one writer, every Source read is declared, and the Ripples have no cycle.
@@ -54,7 +54,7 @@ impl Definition {
 
     fn check_sources(&self) -> Result<()> {
         for ripple in &self.ripples {
-            let mut ponds = ripple.reads.iter().filter_map(|table| Some((table.split_once('.')?.0, table)));
+            let mut ponds = ripple.reads.iter().filter_map(|table| Some((TableRef::parse(table).pond?, table)));
             if let Some((pond, table)) = ponds.find(|(pond, _)| !same(pond, &self.name) && !self.has_source(pond)) {
                 let nearest = did_you_mean(pond, self.sources.iter().map(String::as_str));
                 return Err(ripple.error(format!(

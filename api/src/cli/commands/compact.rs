@@ -12,7 +12,7 @@ use crate::{
         lookup::{existing_pond, existing_table},
         report,
     },
-    names::same,
+    names::{TableRef, same},
     output::{table::list, text::number},
 };
 
@@ -72,7 +72,7 @@ impl Compact {
         let folders = pond_folders(catchment).await?;
         let mut ponds = BTreeMap::new();
         for name in if self.names.is_empty() { &folders } else { &self.names } {
-            if name.contains('.') {
+            if TableRef::parse(name).pond.is_some() {
                 let table = existing_table(catchment, name).await?;
                 let listed = ponds.entry(table.pond).or_insert_with(|| Some(Vec::new()));
                 listed.iter_mut().for_each(|tables: &mut Vec<_>| tables.push(table.name.clone()));

@@ -11,7 +11,7 @@ use crate::{
         lookup::{all_tables, existing_pond, existing_table, full_name},
         report,
     },
-    names::select_all,
+    names::TableRef,
     output::{
         Format, Style,
         table::{Frame, list},
@@ -92,7 +92,8 @@ pub struct Show {
 impl Show {
     pub async fn run(self, session: &Session, catchment: &Catchment) -> Outcome {
         let table = existing_table(catchment, &self.table).await?;
-        let rows = catchment.query(format!("{} LIMIT {}", select_all(&full_name(&table)), self.limit)).await?;
+        let select_all = TableRef::new(&table.pond, &table.name).select_all();
+        let rows = catchment.query(format!("{select_all} LIMIT {}", self.limit)).await?;
         let columns = table.schema.fields().iter().map(|field| (field.name(), duckdb_type_name(field.data_type())));
         if session.global.json {
             let mut json = table_json(&table);

@@ -18,7 +18,7 @@ use crate::{
         report,
     },
     local::{self, TestOptions},
-    names::{own_table, same},
+    names::{TableRef, own_table, same},
     output::table::list,
     project::{Definition, check_ripple_names},
 };
@@ -144,7 +144,7 @@ impl PuddleCommand {
                 let own = own_table(&pond.name, &show.table);
                 let advice =
                     if own.is_some() { "`pond run` makes the outputs" } else { "`pond hydrate` makes the Puddles" };
-                show.table = own.map_or_else(|| show.table.clone(), |table| format!("{}.{table}", pond.name));
+                show.table = TableRef::parse(&show.table).qualified(&pond.name).to_string();
                 let advised = |error: Error| Error::new(error.kind(), format!("{error}\nhelp: {advice}"));
                 existing_table(&view.catchment, &show.table).await.map_err(advised)?;
                 show.run(session, &view.catchment).await

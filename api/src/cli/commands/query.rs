@@ -21,7 +21,7 @@ use crate::{
     },
     input::parse_instant,
     manifest::Source,
-    names::{logged_table, select_all},
+    names::logged_table,
     observer::Observer,
     output::{self, Format, Formulas, Style, table::Frame, text::counted},
 };
@@ -161,7 +161,7 @@ pub struct Export {
 impl Export {
     pub async fn run(self, session: &Session) -> Outcome {
         session.observer().start(&format!("exporting {}", self.table), None);
-        let sql = select_all(&self.table.to_string());
+        let sql = self.table.reference().select_all();
         let rows = self.reading.rows(session, &session.catchment().await?, &sql, None).await?;
         self.reading.save(session, rows, &self.file).await
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     input::{InputFile, Stakes, Target, observed_rows, open_input},
     manifest::{TestEntry, with_keys_for_flags},
-    names::{same, select_all},
+    names::{TableRef, same},
     output::unprintable,
     project::{Definition, Run},
 };
@@ -86,11 +86,12 @@ async fn fresh_puddles(definition: &Definition, local: &Local) -> Result<Scratch
     let mut to_make: Vec<_> = definition.puddles.iter().collect();
     for pond in definition.sources.iter().chain([&definition.name]) {
         for table in hydrated.tables(pond).await? {
-            let target = format!("{pond}.{}", table.name);
+            let reference = TableRef::new(pond, &table.name);
+            let target = reference.to_string();
             to_make.retain(|puddle| !(puddle.is_sample() && same(&puddle.target, &target)));
             if !to_make.iter().any(|puddle| same(&puddle.target, &target)) {
                 store
-                    .put(pond, &table.name, table.mode.into(), &table.pk, hydrated.query(select_all(&target)).await?)
+                    .put(pond, &table.name, table.mode.into(), &table.pk, hydrated.query(reference.select_all()).await?)
                     .await?;
             }
         }

@@ -11,7 +11,7 @@ use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo};
 use super::{TestOptions, difference::difference, gathered, report::Check, rounds::Snapshot};
 use crate::{
     local::{Local, Scratch, run::seeded},
-    names::{same, select_all},
+    names::{TableRef, same},
     output::unprintable,
     project::{Definition, Run},
     write::{TableOptions, write_rows},
@@ -136,5 +136,5 @@ impl<'a> Trial<'a> {
 }
 
 async fn contents(catchment: &Catchment, pond: &str, table: &str) -> Result<RecordBatch> {
-    gathered(catchment.query(select_all(&format!("{pond}.{table}"))).await?).await
+    gathered(catchment.query(TableRef::new(pond, table).select_all()).await?).await
 }
