@@ -48,8 +48,8 @@ mod write;
 pub use ripple_engine as engine;
 
 pub use crate::{
-    local::{Hydration, Puddle, Sample, TestOptions, TestReport},
-    project::{Project, Ripple},
+    local::{TestOptions, TestReport},
+    project::{Hydration, Project, Puddle, Ripple, Sample},
 };
 
 /// Is the `ripple-run` command line, for Ponds that are all `pond.toml`. See [`Project::main`].

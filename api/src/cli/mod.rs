@@ -152,6 +152,15 @@ impl Session {
     }
 }
 
+impl Project {
+    /// Is the whole `ripple-run` command line, with this project as the Pond that commands act on.
+    ///
+    /// Call it from `main`, outside any async runtime. Unlike the rest of this crate, it prints.
+    pub fn main(self) -> ExitCode {
+        main(Some(self))
+    }
+}
+
 pub fn main(built_in: Option<Project>) -> ExitCode {
     let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
     let session = Session { global, console: Arc::new(Console::new()), built_in };

@@ -4,12 +4,12 @@ use std::{fs, path::Path};
 
 use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows};
 
-use super::{Hydration, Local, Puddle, bare_file, puddles_root};
+use super::{Local, bare_file, puddles_root};
 use crate::{
     manifest::alternatives,
     names::same,
     output::{self, Format, unwritable},
-    project::Definition,
+    project::{Definition, Hydration, Puddle},
     write::{Mode, TableOptions, write_rows},
 };
 
@@ -40,7 +40,8 @@ impl Store<'_> {
                 target: puddle.target.clone(),
                 dir: definition.dir.clone(),
                 puddles: self.catchment.clone(),
-                local: local.clone(),
+                options: local.options.clone(),
+                observer: local.observer.clone(),
             };
             // A self-Puddle takes the mode of whatever writes its table.
             let mode = if pond == definition.name { Mode::Overwrite } else { puddle.mode };

@@ -4,8 +4,7 @@
 //! run in a scratch Catchment that reads its Sources from there.
 
 mod hydrate;
-mod hydration;
-mod puddle;
+
 mod run;
 mod test;
 
@@ -18,8 +17,6 @@ use ripple_engine::{Catchment, CatchmentOptions, Result, internal::Temporary};
 
 pub use self::{
     hydrate::hydrate,
-    hydration::{Hydration, Sample},
-    puddle::Puddle,
     run::{run, view},
     test::{TestOptions, TestReport, test},
 };

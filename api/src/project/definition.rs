@@ -7,9 +7,8 @@ use ripple_engine::{
     internal::{check_name, did_you_mean},
 };
 
-use super::{Project, Ripple, graph::Graph};
+use super::{Project, Puddle, Ripple, graph::Graph};
 use crate::{
-    local::Puddle,
     manifest::{self, Manifest, TestEntry, alternatives},
     names::{TableRef, logged_table, own_table, same},
 };

@@ -2,23 +2,24 @@
 
 mod definition;
 mod graph;
+mod hydration;
+mod puddle;
 pub mod ripple;
 mod run;
 mod steps;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use ripple_engine::{Catchment, Report, Result};
 
 pub use self::{
     definition::{Definition, check_ripple_names, sources_first},
+    hydration::{Hydration, Sample},
+    puddle::Puddle,
     ripple::Ripple,
     run::Run,
 };
-use crate::{
-    local::{self, Puddle, TestOptions, TestReport},
-    observer::Traced,
-};
+use crate::observer::Traced;
 
 /// A Pond's Ripples and Puddles.
 ///
@@ -76,21 +77,5 @@ impl Project {
     /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
         Run::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
-    }
-
-    /// Plays the Puddles through the Pond in rounds of changes, as `ripple-run pond test` does.
-    ///
-    /// # Errors
-    /// Fails if the test cannot be set up, as when a Puddle is missing. Wrong rows are not an error here: the report
-    /// has them.
-    pub async fn test(&self, options: TestOptions) -> Result<TestReport> {
-        local::test(&Definition::new(self)?, &local::Local::default(), options).await
-    }
-
-    /// Is the whole `ripple-run` command line, with this project as the Pond that commands act on.
-    ///
-    /// Call it from `main`, outside any async runtime. Unlike the rest of this crate, it prints.
-    pub fn main(self) -> ExitCode {
-        crate::cli::main(Some(self))
     }
 }

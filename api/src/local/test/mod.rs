@@ -22,7 +22,7 @@ use crate::{
     manifest::{TestEntry, with_keys_for_flags},
     names::{TableRef, same},
     output::unprintable,
-    project::{Definition, Run},
+    project::{Definition, Project, Run},
 };
 
 /// How to test a Pond. The default is eight rounds from seed 1.
@@ -49,6 +49,17 @@ impl TestOptions {
     #[must_use]
     pub fn rounds(self, rounds: usize) -> Self {
         Self { rounds: rounds.max(1), ..self }
+    }
+}
+
+impl Project {
+    /// Plays the Puddles through the Pond in rounds of changes, as `ripple-run pond test` does.
+    ///
+    /// # Errors
+    /// Fails if the test cannot be set up, as when a Puddle is missing. Wrong rows are not an error here: the report
+    /// has them.
+    pub async fn test(&self, options: TestOptions) -> Result<TestReport> {
+        test(&Definition::new(self)?, &Local::default(), options).await
     }
 }
 

@@ -2,14 +2,13 @@
 
 use ripple_engine::{Error, ErrorKind, IntoNames, Result, Rows, internal::check_name};
 
-use super::Hydration;
+use super::{
+    Definition, Hydration,
+    ripple::{BoxError, Function},
+};
 use crate::{
     manifest::{Location, Origin, PuddleEntry, alternatives, with_keys_for_flags},
     names::{TableRef, same},
-    project::{
-        Definition,
-        ripple::{BoxError, Function},
-    },
     write::Mode,
 };
 

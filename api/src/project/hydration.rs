@@ -3,21 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use futures::future::BoxFuture;
-use ripple_engine::{Catchment, Purpose, Query, Result, Rows};
+use ripple_engine::{Catchment, CatchmentOptions, Purpose, Query, Result, Rows};
 
-use super::Local;
 use crate::{
     input::{self, InputFile, Stakes, Target, observed_rows, open_input, options::ReadOptions},
     names::TableRef,
+    observer::SharedObserver,
 };
 
 /// What a Puddle's function can make its rows from. Any other [`Rows`], such as an Arrow batch, will do as well.
 #[derive(Debug, Clone)]
 pub struct Hydration {
-    pub(super) target: String,
-    pub(super) dir: PathBuf,
-    pub(super) puddles: Catchment,
-    pub(super) local: Local,
+    pub(crate) target: String,
+    pub(crate) dir: PathBuf,
+    pub(crate) puddles: Catchment,
+    pub(crate) options: CatchmentOptions,
+    pub(crate) observer: SharedObserver,
 }
 
 impl Hydration {
@@ -36,8 +37,8 @@ impl Hydration {
 
     pub(super) async fn files(&self, patterns: &[PathBuf], read: &ReadOptions) -> Result<Rows> {
         let files = InputFile::find(&self.dir, patterns, Stakes::LateRows).await?;
-        let input = open_input(files, read, Target::default(), &self.local.observer).await?;
-        Ok(observed_rows(&input, &self.target, &self.local.observer))
+        let input = open_input(files, read, Target::default(), &self.observer).await?;
+        Ok(observed_rows(&input, &self.target, &self.observer))
     }
 
     /// The rows of the real table, in the Catchment at `root`: a folder, relative to the Pond's, or an `s3://` URL.
@@ -46,7 +47,7 @@ impl Hydration {
     /// If that Catchment cannot be read or lacks the table, or if a filter is wrong.
     pub fn sample(&self, root: impl AsRef<Path>) -> Sample {
         let root = input::resolve(&self.dir, root.as_ref());
-        Sample { target: self.target.clone(), local: self.local.clone(), root, filters: Vec::new(), limit: None }
+        Sample { target: self.target.clone(), options: self.options.clone(), root, filters: Vec::new(), limit: None }
     }
 }
 
@@ -55,7 +56,7 @@ impl Hydration {
 #[must_use = "a sample is not taken until it is awaited"]
 pub struct Sample {
     target: String,
-    local: Local,
+    options: CatchmentOptions,
     root: PathBuf,
     filters: Vec<String>,
     limit: Option<u64>,
@@ -77,7 +78,7 @@ impl Sample {
         let TableRef { pond, table } = TableRef::parse(&self.target);
         let pond = pond.unwrap_or_default();
         // A builder needs a run, and one for this purpose takes no turn and writes nothing.
-        let reader = self.local.open(&self.root).await?.begin(pond).purpose(Purpose::Explain).await?;
+        let reader = self.options.clone().open(&self.root).await?.begin(pond).purpose(Purpose::Explain).await?;
         let rows = self.filters.iter().fold(reader.trickle(table).alias(table), |rows, filter| rows.filter(filter));
         let limited = |limit| format!("{} LIMIT {limit}", TableRef { pond: None, table }.select_all());
         self.limit.iter().fold(rows, |rows, limit| rows.sql(limited(limit))).rows().await
