@@ -30,6 +30,7 @@
 
 #![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
 
+mod choice;
 mod cli;
 mod credentials;
 #[cfg(test)]

@@ -2,26 +2,38 @@
 
 use std::{fmt, str::FromStr};
 
-use clap::{Args, ValueEnum};
 use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows, WriteTable};
 use serde::{Deserialize, Serialize};
 
+use crate::choice::Choice;
+
 /// How a table takes rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
-    /// The rows are the whole new state, and their difference from the old is logged
+    /// The rows are the whole new state, and their difference from the old is logged.
     Merge,
-    /// The rows are added
+    /// The rows are added.
     Append,
-    /// The rows replace a plain table, which has no change log
+    /// The rows replace a plain table, which has no change log.
     Overwrite,
-    /// The rows replace those with the same pk, or are added; of several with one pk, the last wins
+    /// The rows replace those with the same pk, or are added; of several with one pk, the last wins.
     Upsert,
-    /// The rows give the pks to remove
+    /// The rows give the pks to remove.
     Delete,
-    /// The rows are changes, weighted by the column _duckstring_d
+    /// The rows are changes, weighted by the column _duckstring_d.
     Zset,
+}
+
+impl Choice for Mode {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Merge, &["merge"]),
+        (Self::Append, &["append"]),
+        (Self::Overwrite, &["overwrite"]),
+        (Self::Upsert, &["upsert"]),
+        (Self::Delete, &["delete"]),
+        (Self::Zset, &["zset"]),
+    ];
 }
 
 impl From<TableMode> for Mode {
@@ -36,7 +48,7 @@ impl From<TableMode> for Mode {
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+        f.write_str(self.name())
     }
 }
 
@@ -59,32 +71,23 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for Retention<T> {
 }
 
 /// How a table is keyed, kept and laid out.
-#[derive(Debug, Clone, Default, Args)]
-#[command(next_help_heading = "The table")]
+#[derive(Debug, Clone, Default)]
 pub struct TableOptions {
-    /// The primary key [default: the table's]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    /// The primary key. Default: the table's.
     pub pk: Vec<String>,
-    /// Keep the changes of only the newest N runs; `all` removes the limit
-    #[arg(long, value_name = "N")]
+    /// Keep the changes of only the newest N runs; `all` removes the limit.
     pub retain_n: Option<Retention<u64>>,
-    /// Keep the changes of only this long, such as 30d; `all` removes the limit
-    #[arg(long, value_name = "DURATION")]
+    /// Keep the changes of only this long, such as 30d; `all` removes the limit.
     pub retain_t: Option<Retention<humantime::Duration>>,
-    /// Order the compacted table by these columns
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    /// Order the compacted table by these columns.
     pub cluster_by: Vec<String>,
-    /// With false, sort by the cluster columns in turn, not in Z-order
-    #[arg(long, value_name = "BOOL", hide_possible_values = true)]
+    /// With false, sort by the cluster columns in turn, not in Z-order.
     pub interleave: Option<bool>,
-    /// The bits of the Z-order key, over all cluster columns
-    #[arg(long, value_name = "N")]
+    /// The bits of the Z-order key, over all cluster columns.
     pub cluster_bits: Option<u32>,
-    /// Accept columns that are missing or have another type
-    #[arg(long)]
+    /// Accept columns that are missing or have another type.
     pub replace_schema: bool,
     /// Whether no `cluster_by` means none, rather than the table's.
-    #[arg(skip)]
     pub replaces_clustering: bool,
 }
 

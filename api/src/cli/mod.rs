@@ -2,6 +2,7 @@
 
 mod commands;
 mod console;
+pub mod flags;
 mod lookup;
 mod report;
 mod signals;

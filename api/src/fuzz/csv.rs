@@ -9,7 +9,8 @@ use super::{
     mutate::{mutate, pick},
 };
 use crate::{
-    input::{Depth, Input, InputFile, Target, options::ReadOptions},
+    cli::flags::ReadFlags,
+    input::{Depth, Input, InputFile, Target},
     observer::{SharedObserver, Traced},
 };
 
@@ -77,7 +78,7 @@ const WORDS: &[&str] = &[
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
-    options: ReadOptions,
+    options: ReadFlags,
 }
 
 #[derive(Clone)]
@@ -130,7 +131,7 @@ fn detection() {
         // Some flags cannot be given twice.
         let flags = Flags::try_parse_from(["load"].iter().chain(&case.flags));
         std::fs::write(&file, &case.bytes).unwrap();
-        let options = flags.map(|flags| flags.options).unwrap_or_default();
+        let options = flags.map(|flags| flags.options.into()).unwrap_or_default();
         let observer: SharedObserver = std::sync::Arc::new(Traced);
         let input =
             Input::open(vec![InputFile::new(file.path())?], &options, Target::default(), &observer, Depth::Whole)?;

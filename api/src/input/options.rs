@@ -3,69 +3,50 @@
 use std::str::FromStr;
 
 use arrow::datatypes::DataType;
-use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::types::parse_type;
+use crate::choice::Choice;
 
 /// Overrides for what is detected in input files. `pond.toml` takes the same names, with `_` for `-`.
-#[derive(Debug, Clone, Default, Args)]
-#[command(next_help_heading = "Reading files")]
+#[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
-    /// The files' format [default: from their contents and names]
-    #[arg(long, value_enum, ignore_case = true)]
+    /// The files' format. Default: from their contents and names.
     pub format: Option<Format>,
-    /// The sheet of a workbook, by name or by number from 1
-    #[arg(long, value_name = "NAME")]
+    /// The sheet of a workbook, by name or by number from 1.
     pub sheet: Option<String>,
-    /// Where the rows are inside a JSON object, such as data.items
-    #[arg(long, value_name = "PATH")]
+    /// Where the rows are inside a JSON object, such as data.items.
     pub json_path: Option<JsonPath>,
-    /// The text encoding, such as utf-8, windows-1251 or shift_jis
-    #[arg(long, value_name = "NAME")]
+    /// The text encoding, such as utf-8, windows-1251 or shift_jis.
     pub encoding: Option<TextEncoding>,
-    /// The character between fields, or `tab`
-    #[arg(long, value_name = "CHAR")]
+    /// The character between fields, or `tab`.
     pub delimiter: Option<Symbol>,
-    /// The character around fields, or `none`
-    #[arg(long, value_name = "CHAR")]
+    /// The character around fields, or `none`.
     pub quote: Option<Symbol>,
-    /// The character before a quote inside a quoted field, or `none` where quotes are doubled
-    #[arg(long, value_name = "CHAR")]
+    /// The character before a quote inside a quoted field, or `none` where quotes are doubled.
     pub escape: Option<Symbol>,
-    /// The number of lines above the header
-    #[arg(long, value_name = "N")]
+    /// The number of lines above the header.
     pub skip: Option<u32>,
-    /// The number of rows between the header and the data, such as units
-    #[arg(long, value_name = "N")]
+    /// The number of rows between the header and the data, such as units.
     pub skip_after_header: Option<u64>,
-    /// The number of rows below the data, such as totals
-    #[arg(long, value_name = "N")]
+    /// The number of rows below the data, such as totals.
     pub skip_footer: Option<u64>,
-    /// What to do with rows that have no values
-    #[arg(long, value_enum, value_name = "ACTION", ignore_case = true)]
+    /// What to do with rows that have no values.
     pub empty_rows: Option<EmptyRows>,
-    /// The column names of a file that has no header
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    /// The column names of a file that has no header.
     pub columns: Vec<String>,
-    /// The decimal mark
-    #[arg(long, value_enum, value_name = "MARK", ignore_case = true)]
+    /// The decimal mark.
     pub decimal: Option<DecimalMark>,
-    /// The order of day, month and year in dates such as 01/02/2024
-    #[arg(long, value_enum, value_name = "ORDER", ignore_case = true)]
+    /// The order of day, month and year in dates such as 01/02/2024.
     pub date_order: Option<DateOrder>,
-    /// The earliest year that a two-digit year may mean, such as 1930
-    #[arg(long, value_name = "YEAR")]
+    /// The earliest year that a two-digit year may mean, such as 1930.
     pub century_start: Option<u16>,
-    /// A value that means NULL in every column; may be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    /// A value that means NULL in every column.
     pub null: Vec<String>,
-    /// Column types, such as zip=VARCHAR,price=DECIMAL(10,2)
-    #[arg(long, value_name = "COLUMN=TYPE,...")]
+    /// Column types, such as zip=VARCHAR,price=DECIMAL(10,2).
     pub types: Vec<ColumnTypes>,
-    /// Remove the spaces around text values
-    #[arg(long)]
+    /// Remove the spaces around text values.
     pub trim: bool,
 }
 
@@ -77,43 +58,61 @@ impl ReadOptions {
 }
 
 /// The format of an input file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Csv,
     Tsv,
-    #[value(alias = "jsonl", alias = "ndjson")]
     Json,
     Parquet,
-    #[value(alias = "ipc", alias = "feather")]
     Arrow,
-    #[value(alias = "excel", alias = "xls", alias = "ods")]
     Xlsx,
 }
 
+impl Choice for Format {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Csv, &["csv"]),
+        (Self::Tsv, &["tsv"]),
+        (Self::Json, &["json", "jsonl", "ndjson"]),
+        (Self::Parquet, &["parquet"]),
+        (Self::Arrow, &["arrow", "ipc", "feather"]),
+        (Self::Xlsx, &["xlsx", "excel", "xls", "ods"]),
+    ];
+}
+
 /// What a row of bare separators, or a blank line in a file of one column, stands for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EmptyRows {
     Keep,
     Skip,
 }
 
+impl Choice for EmptyRows {
+    const NAMES: &[(Self, &[&str])] = &[(Self::Keep, &["keep"]), (Self::Skip, &["skip"])];
+}
+
 /// What stands between a number's whole part and its fraction.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DecimalMark {
-    #[value(alias = ".")]
     Point,
-    #[value(alias = ",")]
     Comma,
 }
 
+impl Choice for DecimalMark {
+    const NAMES: &[(Self, &[&str])] = &[(Self::Point, &["point", "."]), (Self::Comma, &["comma", ","])];
+}
+
 /// The order of the parts of an all-number date.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DateOrder {
     Dmy,
     Mdy,
     Ymd,
+}
+
+impl Choice for DateOrder {
+    const NAMES: &[(Self, &[&str])] = &[(Self::Dmy, &["dmy"]), (Self::Mdy, &["mdy"]), (Self::Ymd, &["ymd"])];
 }
 
 /// One ASCII character of a CSV dialect, or none.

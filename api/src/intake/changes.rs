@@ -5,7 +5,6 @@ use arrow::{
     compute::{cast, is_not_null},
     datatypes::DataType,
 };
-use clap::Args;
 
 /// Values that mark a delete, and values that do not, where the user has named only the column.
 const DELETES: &[&str] = &["true", "t", "yes", "y", "x", "1", "d", "del", "delete", "deleted", "remove", "removed"];
@@ -15,17 +14,13 @@ const OTHERS: &[&str] = &[
 ];
 
 /// How to read rows as changes. `pond.toml` takes the same names, with `_` for `-`.
-#[derive(Debug, Clone, Default, PartialEq, Args)]
-#[command(next_help_heading = "Changes, for --mode upsert")]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct ChangeOptions {
-    /// Of the rows of one pk, the one with the greatest value here wins [default: the last row]
-    #[arg(long, value_name = "COLUMN")]
+    /// Of the rows of one pk, the one with the greatest value here wins. Default: the last row.
     pub order_by: Option<String>,
-    /// A column that marks the rows whose pk is to be removed, with true, 1, D, delete or a time
-    #[arg(long, value_name = "COLUMN")]
+    /// A column that marks the rows whose pk is to be removed, with true, 1, D, delete or a time.
     pub delete_column: Option<String>,
-    /// The value in that column that marks a delete; may be repeated
-    #[arg(long, value_name = "TEXT", requires = "delete_column", allow_hyphen_values = true)]
+    /// The value in that column that marks a delete.
     pub delete_value: Vec<String>,
 }
 

@@ -2,7 +2,6 @@
 
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
-use clap::ValueEnum;
 use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
 use toml::{
     Spanned,
@@ -10,6 +9,7 @@ use toml::{
 };
 
 use super::source::{Location, Source};
+use crate::choice::Choice;
 
 /// Parses `source` and hands its top-level table to `read`.
 pub fn parse<T>(source: &Arc<Source>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
@@ -111,16 +111,15 @@ impl<'a> Entry<'a> {
     }
 
     /// One of the names of `T`.
-    pub fn choice<T: ValueEnum>(self) -> Result<T> {
-        self.choice_among(T::value_variants())
+    pub fn choice<T: Choice>(self) -> Result<T> {
+        self.choice_among(&Vec::from_iter(T::NAMES.iter().map(|(value, _)| *value)))
     }
 
-    pub fn choice_among<T: ValueEnum>(self, allowed: &[T]) -> Result<T> {
+    /// The name of one of the `allowed` values.
+    pub fn choice_among<T: Choice>(self, allowed: &[T]) -> Result<T> {
         let text = self.text()?;
-        let values: Vec<_> = allowed.iter().filter_map(|value| Some((value, value.to_possible_value()?))).collect();
-        let chosen = values.iter().find(|(_, names)| names.matches(&text, true)).map(|(value, _)| (*value).clone());
-        chosen.ok_or_else(|| {
-            let names: Vec<_> = values.iter().map(|(_, names)| names.get_name()).collect();
+        T::from_name(&text).filter(|value| allowed.contains(value)).ok_or_else(|| {
+            let names: Vec<_> = allowed.iter().map(|value| value.name()).collect();
             self.location().error(format!("`{}` cannot be `{text}`{}", self.key(), alternatives(&text, &names)))
         })
     }

@@ -11,7 +11,6 @@ pub mod text;
 use std::path::Path;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef, error::ArrowError};
-use clap::ValueEnum;
 use futures::TryStreamExt;
 use ripple_engine::{Error, ErrorKind, Result, Rows};
 
@@ -19,27 +18,38 @@ pub use self::{
     file::{save, unwritable},
     formula::Formulas,
 };
+use crate::choice::Choice;
 
 /// As text, a value takes far more memory than in a batch, so a wide batch is encoded in slices of this many values.
 const MAX_SLICE_VALUES: usize = 1 << 18;
 
 /// A way to write rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Table,
     Csv,
     Tsv,
     Json,
-    #[value(alias = "ndjson")]
     Jsonl,
     Parquet,
+}
+
+impl Choice for Format {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Table, &["table"]),
+        (Self::Csv, &["csv"]),
+        (Self::Tsv, &["tsv"]),
+        (Self::Json, &["json"]),
+        (Self::Jsonl, &["jsonl", "ndjson"]),
+        (Self::Parquet, &["parquet"]),
+    ];
 }
 
 impl Format {
     /// The format that a file's name asks for, under any `.gz`.
     pub fn of(path: &Path) -> Option<Self> {
         let path = if file::is_gzip(path) { &path.with_extension("") } else { path };
-        Self::from_str(path.extension()?.to_str()?, true).ok()
+        Self::from_name(path.extension()?.to_str()?)
     }
 }
 

@@ -7,10 +7,14 @@ use ripple_engine::{Catchment, Error, ErrorKind, Mode as TableMode, Report, Resu
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session, lookup::TableName, report},
-    input::options::ReadOptions,
+    cli::{
+        Outcome, Session,
+        flags::{ChangeFlags, ReadFlags, TableFlags, modes},
+        lookup::TableName,
+        report,
+    },
     intake::{self, ChangeOptions},
-    write::{Mode, TableOptions},
+    write::Mode,
 };
 
 const EXAMPLES: &str = "\
@@ -31,14 +35,14 @@ pub struct Load {
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// How the table takes the rows [default: the table's mode; merge for a new table with --pk]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = modes())]
     pub mode: Option<Mode>,
     #[command(flatten)]
-    pub options: TableOptions,
+    pub options: TableFlags,
     #[command(flatten)]
-    pub changes: ChangeOptions,
+    pub changes: ChangeFlags,
     #[command(flatten)]
-    pub read: ReadOptions,
+    pub read: ReadFlags,
 }
 
 impl Load {
@@ -57,7 +61,7 @@ impl Load {
     }
 
     fn has_change_flags(&self) -> bool {
-        self.changes != ChangeOptions::default()
+        ChangeOptions::from(self.changes.clone()) != ChangeOptions::default()
     }
 
     pub async fn write(&self, session: &Session, catchment: &Catchment) -> Result<Report> {
@@ -79,9 +83,9 @@ impl Load {
             mode,
             is_mode_given: self.mode().is_some(),
             allow_empty: self.mode().is_some(),
-            options: self.options.clone(),
-            changes: self.changes.clone(),
-            read: self.read.clone(),
+            options: self.options.clone().into(),
+            changes: self.changes.clone().into(),
+            read: self.read.clone().into(),
         };
         let files = &intake::find_files(load, stored.as_ref()).await?;
         let observer = &session.observer();

@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::{
     cli::{
         Outcome, Session,
+        flags::choices,
         lookup::{TableName, full_name},
     },
     input::parse_instant,
@@ -43,7 +44,7 @@ Examples:
 #[derive(Args)]
 struct Reading {
     /// How to write the rows [default: from the file's name; with no file, table]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = choices::<Format>(), ignore_case = true)]
     format: Option<Format>,
     /// Read the tables as they were at this time, in UTC unless it has an offset
     #[arg(long, value_name = "TIMESTAMP", value_parser = parse_instant)]

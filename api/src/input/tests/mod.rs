@@ -17,8 +17,9 @@ use ripple_engine::{Result, internal::duckdb_type_name};
 use tempfile::TempDir;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::{Depth, Input, InputFile, Target, options::ReadOptions, plan::Memory};
+use super::{Depth, Input, InputFile, Target, plan::Memory};
 use crate::{
+    cli::flags::ReadFlags,
     observer::{Observer, SharedObserver},
     output::text as output,
 };
@@ -26,7 +27,7 @@ use crate::{
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
-    options: ReadOptions,
+    options: ReadFlags,
 }
 
 #[derive(Debug, Default)]
@@ -55,7 +56,7 @@ fn open(
         std::fs::write(&path, contents).unwrap();
         opened.push(InputFile::new(&path)?);
     }
-    let options = Flags::parse_from(std::iter::once("load").chain(flags.split_whitespace())).options;
+    let options = Flags::parse_from(std::iter::once("load").chain(flags.split_whitespace())).options.into();
     Input::open(opened, &options, target, &(notices.clone() as SharedObserver), depth)
 }
 
