@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows, WriteTable};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::choice::Choice;
 
@@ -59,6 +59,15 @@ pub enum Retention<T> {
     All,
 }
 
+impl<T: fmt::Display> Serialize for Retention<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Limit(limit) => serializer.collect_str(limit),
+            Self::All => serializer.serialize_none(),
+        }
+    }
+}
+
 impl<T: FromStr<Err: fmt::Display>> FromStr for Retention<T> {
     type Err = String;
 
@@ -71,7 +80,7 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for Retention<T> {
 }
 
 /// How a table is keyed, kept and laid out.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct TableOptions {
     /// The primary key. Default: the table's.
     pub pk: Vec<String>,
@@ -88,6 +97,7 @@ pub struct TableOptions {
     /// Accept columns that are missing or have another type.
     pub replace_schema: bool,
     /// Whether no `cluster_by` means none, rather than the table's.
+    #[serde(skip)]
     pub replaces_clustering: bool,
 }
 

@@ -4,13 +4,14 @@ use std::str::FromStr;
 
 use arrow::datatypes::DataType;
 use encoding_rs::Encoding;
-use serde::{Deserialize, Serialize};
+use ripple_engine::internal::duckdb_type_name;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::types::parse_type;
 use crate::choice::Choice;
 
 /// Overrides for what is detected in input files. `pond.toml` takes the same names, with `_` for `-`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct ReadOptions {
     /// The files' format. Default: from their contents and names.
     pub format: Option<Format>,
@@ -58,7 +59,8 @@ impl ReadOptions {
 }
 
 /// The format of an input file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     Csv,
     Tsv,
@@ -80,7 +82,8 @@ impl Choice for Format {
 }
 
 /// What a row of bare separators, or a blank line in a file of one column, stands for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum EmptyRows {
     Keep,
     Skip,
@@ -116,7 +119,7 @@ impl Choice for DateOrder {
 }
 
 /// One ASCII character of a CSV dialect, or none.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub struct Symbol(pub Option<u8>);
 
 impl FromStr for Symbol {
@@ -136,6 +139,12 @@ impl FromStr for Symbol {
 #[derive(Debug, Clone, Copy)]
 pub struct TextEncoding(pub &'static Encoding);
 
+impl Serialize for TextEncoding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.name())
+    }
+}
+
 impl FromStr for TextEncoding {
     type Err = String;
 
@@ -147,7 +156,7 @@ impl FromStr for TextEncoding {
 }
 
 /// The keys that lead to the rows. It is written as `data.items`, `$.data.items[*]` or `/data/items`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct JsonPath(pub Vec<String>);
 
 impl FromStr for JsonPath {
@@ -167,6 +176,12 @@ impl FromStr for JsonPath {
 /// The value of one `--types`.
 #[derive(Debug, Clone)]
 pub struct ColumnTypes(pub Vec<(String, DataType)>);
+
+impl Serialize for ColumnTypes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|(column, data_type)| (column, duckdb_type_name(data_type))))
+    }
+}
 
 impl FromStr for ColumnTypes {
     type Err = String;

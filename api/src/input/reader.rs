@@ -87,7 +87,6 @@ impl Input {
     }
 
     /// What the table should remember. It is complete once the rows have been read.
-    #[allow(dead_code, reason = "loads do not store it yet")]
     pub fn memory(&self) -> Memory {
         self.shared.learned().memory.clone()
     }

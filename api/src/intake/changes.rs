@@ -5,6 +5,7 @@ use arrow::{
     compute::{cast, is_not_null},
     datatypes::DataType,
 };
+use serde::Serialize;
 
 /// Values that mark a delete, and values that do not, where the user has named only the column.
 const DELETES: &[&str] = &["true", "t", "yes", "y", "x", "1", "d", "del", "delete", "deleted", "remove", "removed"];
@@ -14,7 +15,7 @@ const OTHERS: &[&str] = &[
 ];
 
 /// How to read rows as changes. `pond.toml` takes the same names, with `_` for `-`.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct ChangeOptions {
     /// Of the rows of one pk, the one with the greatest value here wins. Default: the last row.
     pub order_by: Option<String>,

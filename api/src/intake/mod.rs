@@ -13,9 +13,10 @@ mod rows;
 mod survey;
 mod write;
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use ripple_engine::TableInfo;
+use serde_json::{Value, json};
 
 pub use self::{
     changes::ChangeOptions,
@@ -44,8 +45,49 @@ pub struct Load {
 }
 
 impl Load {
+    /// The `pond.toml` keys that decide the table's rows and options, as JSON text to store and compare.
+    ///
+    /// Keys with no value are left out, so that a release which adds a key does not make every file count as changed.
+    fn settings(&self) -> String {
+        let patterns: Vec<_> = self.patterns.iter().map(|pattern| record::pattern_text(pattern)).collect();
+        let groups = [
+            json!({ "load": patterns, "write": self.mode }),
+            json!(self.options),
+            json!(self.changes),
+            json!(self.read),
+        ];
+        let is_set = |value: &Value| !value.is_null() && *value != json!([]);
+        let keys = groups.iter().filter_map(Value::as_object).flatten().filter(|(_, value)| is_set(value));
+        json!(keys.collect::<BTreeMap<_, _>>()).to_string()
+    }
+
     /// The pk that it names, or else that of its table `stored`.
     fn pk<'a>(&'a self, stored: Option<&'a TableInfo>) -> &'a [String] {
         stored.filter(|_| self.options.pk.is_empty()).map_or(&self.options.pk, |table| &table.pk)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::write::Retention;
+
+    #[test]
+    fn the_stored_settings_are_spelled_as_in_pond_toml() {
+        let load = Load {
+            table: "t".into(),
+            patterns: vec!["./drops/".into()],
+            mode: Mode::Upsert,
+            is_mode_given: true,
+            allow_empty: false,
+            options: TableOptions { pk: vec!["id".into()], retain_n: Some(Retention::Limit(2)), ..Default::default() },
+            changes: ChangeOptions { order_by: Some("at".into()), ..Default::default() },
+            read: ReadOptions { types: vec!["zip=text".parse().unwrap()], ..Default::default() },
+        };
+        let expected = json!({
+            "load": ["drops"], "order_by": "at", "pk": ["id"], "replace_schema": false, "retain_n": "2", "trim": false,
+            "types": [[["zip", "VARCHAR"]]], "write": "upsert",
+        });
+        assert_eq!(load.settings(), expected.to_string());
     }
 }

@@ -49,18 +49,13 @@ impl Planner<'_> {
         }
     }
 
-    fn settings(&self) -> String {
-        let Load { patterns, mode, options, changes, read, .. } = self.load;
-        format!("{patterns:?} {mode:?} {options:?} {changes:?} {read:?}")
-    }
-
     fn has_new_settings(&self) -> bool {
-        self.record.settings != self.settings()
+        self.record.settings != self.load.settings()
     }
 
     fn next_record(&self, files: Vec<Taken>, keeps_file_rows: bool) -> Record {
         let changed_at = self.record.changed_at;
-        Record { mode: Some(self.load.mode), settings: self.settings(), changed_at, keeps_file_rows, files }
+        Record { mode: Some(self.load.mode), settings: self.load.settings(), changed_at, keeps_file_rows, files }
     }
 
     /// The table is the rows of the files that are there now.

@@ -22,7 +22,7 @@ use crate::{
 pub struct Record {
     /// How the files were written. `None` before the first.
     pub mode: Option<Mode>,
-    /// The Ripple's keys. They are only compared, so if a release spells them differently, files are read once more.
+    /// The Ripple's keys when the files were last read. If they differ now, the files are read again.
     pub settings: String,
     /// When the files last changed the table. A later change came from something else.
     pub changed_at: Option<DateTime<Utc>>,

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use chrono::{DateTime, Utc};
 use clap::Args;
 use ripple_engine::{
     Catchment, CatchmentOptions, ErrorKind, Report, Result, TableInfo,
-    internal::{blocking, same},
+    internal::{TableRef, blocking, same},
 };
 use serde_json::json;
 
@@ -115,7 +116,7 @@ impl RunPonds {
         let ponds = session.ponds(&self.dirs)?;
         let mut inputs = Inputs::default();
         for pond in &ponds {
-            inputs.versions.extend(files(pond).await?);
+            inputs.files.extend(files(pond).await?);
             let is_ours = |table: &TableInfo| {
                 let is_defined =
                     |pond: &Definition| same(&pond.name, &table.pond) && table.ripple.is_some() && !table.retired;
@@ -126,7 +127,7 @@ impl RunPonds {
                     if is_ours(&table) {
                         inputs.outputs.insert(full_name(&table.pond, &table.name));
                     } else {
-                        inputs.versions.push(format!("{source}.{} {:?}", table.name, table.changed_at));
+                        inputs.tables.push((full_name(source, &table.name), table.changed_at));
                     }
                 }
             }
@@ -138,8 +139,10 @@ impl RunPonds {
 /// What a watch compares from one look to the next.
 #[derive(Default, PartialEq)]
 struct Inputs {
-    /// A line for each file and table that the Ponds read, which differs after any change to it.
-    versions: Vec<String>,
+    /// The files that define the Ponds and those that they load.
+    files: Vec<(PathBuf, Option<Stamp>)>,
+    /// The tables that the Ponds read and do not write, with the time of their last change.
+    tables: Vec<(String, DateTime<Utc>)>,
     /// The Ponds' own tables that exist. Their rows follow the other inputs, but one may be dropped.
     outputs: BTreeSet<String>,
 }
@@ -154,11 +157,11 @@ impl Inputs {
 }
 
 fn full_name(pond: &str, table: &str) -> String {
-    format!("{pond}.{table}").to_lowercase()
+    TableRef::new(pond, table).to_string().to_lowercase()
 }
 
 /// The files that define a Pond and those that it loads, each with its stamp.
-async fn files(pond: &Definition) -> Result<Vec<String>> {
+async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<Stamp>)>> {
     let mut defining = vec![pond.dir.join(manifest::FILE_NAME)];
     let mut patterns = Vec::new();
     for ripple in &pond.ripples {
@@ -172,5 +175,5 @@ async fn files(pond: &Definition) -> Result<Vec<String>> {
     let dir = pond.dir.clone();
     let loaded = blocking(move || input::list(&dir, &patterns)).await?.into_iter().map(|file| (file.path, file.stamp));
     let defining = defining.into_iter().map(|path| (path.clone(), Stamp::of(&path)));
-    Ok(defining.chain(loaded).map(|file| format!("{file:?}")).collect())
+    Ok(defining.chain(loaded).collect())
 }
