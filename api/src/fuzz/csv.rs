@@ -1,11 +1,11 @@
 //! CSV detection: the encoding, the dialect, the header, and each column's type and spelling.
 
 use clap::Parser;
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::{Rng, seq::IndexedRandom};
 use ripple_engine::ErrorKind;
 
 use super::{
-    fuzz,
+    Random, fuzz,
     mutate::{mutate, pick},
 };
 use crate::{
@@ -93,7 +93,7 @@ impl std::fmt::Debug for Case {
     }
 }
 
-fn case(random: &mut StdRng) -> Case {
+fn case(random: &mut Random) -> Case {
     let columns: Vec<_> = (0..random.random_range(1..5)).map(|_| *COLUMNS.choose(random).unwrap()).collect();
     let delimiter = pick(random, &[",", ",", ";", "\t", "|", ", "]);
     let end = pick(random, &["\n", "\r\n", "\r"]);
@@ -127,7 +127,7 @@ fn case(random: &mut StdRng) -> Case {
 #[test]
 fn detection() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fuzz(1000, &[ErrorKind::Input, ErrorKind::Limit], case, move |case| {
+    let check = |case: &Case| {
         // Some flags cannot be given twice.
         let flags = Flags::try_parse_from(["load"].iter().chain(&case.flags));
         std::fs::write(&file, &case.bytes).unwrap();
@@ -140,5 +140,6 @@ fn detection() {
         let surveyed = input.rows.unwrap();
         assert!(rows == surveyed || (rows == surveyed + 1 && input.schema.fields().len() == 1), "the passes differ");
         Ok(())
-    });
+    };
+    fuzz!(cases: 1000, allowed_errors: &[ErrorKind::Input, ErrorKind::Limit], make: case, check: check);
 }

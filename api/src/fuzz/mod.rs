@@ -1,63 +1,84 @@
-//! Seeded fuzzing of our own parsers. Each target makes a plausible input, damages it, and checks what comes back.
+//! Fuzzing of our own parsers with bolero. Each target makes a plausible input, damages it, and checks the outcome.
 //!
-//! A test run tries a few hundred cases. `RIPPLE_FUZZ_SECONDS` goes on for that long instead, and `RIPPLE_FUZZ_SEED`
-//! names the first case.
+//! `cargo test` tries the same numbered cases every time. With any `BOLERO_*` variable set, as by `cargo bolero test`
+//! or with `BOLERO_RANDOM_TEST_TIME_MS=600000`, bolero chooses the cases, and shrinks one that fails.
 
 mod csv;
 mod mutate;
 mod pond;
 
-use std::{
-    sync::mpsc,
-    time::{Duration, Instant},
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rand::{SeedableRng, rngs::StdRng};
-use ripple_engine::{Error, ErrorKind, Result};
+use rand::{RngCore, SeedableRng, rand_core::impls, rngs::StdRng};
+use ripple_engine::{ErrorKind, Result};
 
-/// Far more than any case needs on the busiest machine.
-const HANG: Duration = Duration::from_secs(120);
+/// The source of the choices that make one case.
+enum Random {
+    /// The choices of a numbered case.
+    Seeded(Box<StdRng>),
+    /// Bolero's bytes, followed by zeros. A small change to them is a small change to the case.
+    Bytes(std::vec::IntoIter<u8>),
+}
 
-/// Runs `check` on cases from `make`. It may refuse one with an error of one of the `kinds`, but not too many.
-fn fuzz<Case: std::fmt::Debug + Clone + Send + 'static>(
-    quick: u64,
-    kinds: &[ErrorKind],
-    make: fn(&mut StdRng) -> Case,
-    check: impl Fn(&Case) -> Result<()> + Send + 'static,
-) {
-    let number = |name| std::env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
-    let first = number("RIPPLE_FUZZ_SEED").unwrap_or(0);
-    let seconds = number("RIPPLE_FUZZ_SECONDS");
-    let ((cases, to_check), (checked, outcomes)) = (mpsc::channel::<Case>(), mpsc::channel());
-    std::thread::spawn(move || to_check.iter().try_for_each(|case| checked.send(check(&case)).ok()));
-
-    let start = Instant::now();
-    let mut tried = 0;
-    let mut accepted = 0;
-    let mut slowest = (Duration::ZERO, first);
-    while seconds.map_or(tried < quick, |seconds| start.elapsed().as_secs() < seconds) {
-        let seed = first + tried;
-        let began = Instant::now();
-        let case = make(&mut StdRng::seed_from_u64(seed));
-        let fail = |fault: &dyn std::fmt::Display| -> ! {
-            panic!("RIPPLE_FUZZ_SEED={seed}: {:.2000}\n{:.4000}", fault.to_string(), format!("{case:?}"))
-        };
-        cases.send(case.clone()).unwrap();
-        match outcomes.recv_timeout(HANG) {
-            Ok(Ok(())) => accepted += 1,
-            Ok(Err(error)) if kinds.contains(&error.kind()) && !is_a_bug(&error) => {}
-            Ok(Err(error)) => fail(&format_args!("error[{}]: {error}", error.kind())),
-            Err(mpsc::RecvTimeoutError::Timeout) => fail(&"it hangs"),
-            Err(mpsc::RecvTimeoutError::Disconnected) => fail(&"it panicked"),
-        }
-        tried += 1;
-        slowest = slowest.max((began.elapsed(), seed));
+impl Random {
+    fn seeded(seed: u64) -> Self {
+        Self::Seeded(Box::new(StdRng::seed_from_u64(seed)))
     }
-    println!("{tried} cases, {accepted} accepted; the slowest took {:?} (seed {})", slowest.0, slowest.1);
-    assert!(accepted * 20 >= tried, "only {accepted} of {tried} cases get through, which tests little");
 }
 
-fn is_a_bug(error: &Error) -> bool {
-    let message = error.to_string();
-    ["panicked", "Internal error", "changed while it was being read"].iter().any(|sign| message.contains(sign))
+impl RngCore for Random {
+    fn next_u32(&mut self) -> u32 {
+        impls::next_u32_via_fill(self)
+    }
+
+    fn next_u64(&mut self) -> u64 {
+        impls::next_u64_via_fill(self)
+    }
+
+    fn fill_bytes(&mut self, target: &mut [u8]) {
+        match self {
+            Self::Seeded(random) => random.fill_bytes(target),
+            Self::Bytes(bytes) => target.fill_with(|| bytes.next().unwrap_or(0)),
+        }
+    }
 }
+
+/// Checks that bad input is refused with the right kind of error, and counts the cases that are accepted.
+struct Outcomes {
+    allowed_errors: &'static [ErrorKind],
+    accepted: AtomicU64,
+}
+
+impl Outcomes {
+    fn record(&self, outcome: Result<()>) {
+        let Err(error) = outcome else {
+            self.accepted.fetch_add(1, Relaxed);
+            return;
+        };
+        let message = error.to_string();
+        let is_a_bug = ["panicked", "Internal error", "changed while"].iter().any(|sign| message.contains(sign));
+        assert!(self.allowed_errors.contains(&error.kind()) && !is_a_bug, "error[{}]: {message}", error.kind());
+    }
+}
+
+/// Runs `check` on the cases that `make` builds. It is a macro because bolero names a target by where it is called.
+macro_rules! fuzz {
+    (cases: $cases:expr, allowed_errors: $allowed_errors:expr, make: $make:expr, check: $check:expr $(,)?) => {{
+        use $crate::fuzz::{Outcomes, Random};
+        let outcomes = Outcomes { allowed_errors: $allowed_errors, accepted: 0.into() };
+        let check = std::panic::AssertUnwindSafe($check);
+        let test = |case| outcomes.record((*check)(&case));
+        if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("BOLERO_")) {
+            let bytes = bolero::generator::produce::<Vec<u8>>().with().len(0_usize..=2048);
+            let cases =
+                bolero::check!().with_generator(bytes).map(|bytes| $make(&mut Random::Bytes(bytes.into_iter())));
+            cases.cloned().for_each(test);
+        } else {
+            let seeds = bolero::check!().exhaustive().with_generator(0_u64..$cases);
+            seeds.map(|seed| $make(&mut Random::seeded(seed))).cloned().for_each(test);
+            let accepted = outcomes.accepted.into_inner();
+            assert!(accepted * 10 >= $cases, "only {accepted} cases were accepted, which tests little");
+        }
+    }};
+}
+use fuzz;

@@ -1,6 +1,8 @@
 //! Damage to text, mostly a token at a time, so that much of it gets past the first checks.
 
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::{Rng, seq::IndexedRandom};
+
+use super::Random;
 
 /// Awkward in any format.
 const AWKWARD: &[&str] = &[
@@ -50,26 +52,26 @@ const AWKWARD: &[&str] = &[
 /// How long a repetition may make the text. Work that grows with the square of the length then shows as a hang.
 const LONGEST: usize = 1 << 20;
 
-pub fn pick<'a>(random: &mut StdRng, choices: &[&'a str]) -> &'a str {
+pub fn pick<'a>(random: &mut Random, choices: &[&'a str]) -> &'a str {
     choices.choose(random).unwrap()
 }
 
 /// `text` after up to `most` edits, which may bring in `words`.
-pub fn mutate(random: &mut StdRng, text: &str, words: &[&str], most: usize) -> String {
+pub fn mutate(random: &mut Random, text: &str, words: &[&str], most: usize) -> String {
     (0..random.random_range(0..=most)).fold(text.to_owned(), |text, _| edit(random, &text, words))
 }
 
 /// `text` twice or, now and then, very many times.
-pub fn repeated(random: &mut StdRng, text: &str) -> String {
+pub fn repeated(random: &mut Random, text: &str) -> String {
     let times = if random.random_ratio(1, 100) { 1 << random.random_range(6..20) } else { 2 };
     text.repeat(usize::min(times, LONGEST / text.len().max(1)))
 }
 
-fn edit(random: &mut StdRng, text: &str, words: &[&str]) -> String {
+fn edit(random: &mut Random, text: &str, words: &[&str]) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_cut =
         |&at: &usize| text.is_char_boundary(at) && !(text[..at].ends_with(is_word) && text[at..].starts_with(is_word));
-    let stretch = |random: &mut StdRng| {
+    let stretch = |random: &mut Random| {
         let mut cuts = (random.random_range(0..=text.len())..=text.len()).filter(is_cut);
         let start = cuts.next().unwrap_or(text.len());
         start..cuts.take(*[1, 1, 1, 2, 3, 8, 30].choose(random).unwrap()).last().unwrap_or(start)

@@ -1,17 +1,17 @@
 //! `pond.toml`'s steps and metrics: parsed, and then run over small tables.
 
-use std::{fmt::Display, str::FromStr, sync::Arc};
+use std::{fmt::Display, str::FromStr};
 
-use rand::{Rng, rngs::StdRng};
-use ripple_engine::{Acc, Agg, Catchment, ErrorKind, ParseError, Result, Wait};
+use rand::Rng;
+use ripple_engine::{Acc, Agg, Error, ErrorKind, ParseError, Result, Wait};
 
 use super::{
-    fuzz,
+    Random, fuzz,
     mutate::{mutate, pick, repeated},
 };
 use crate::{
-    observer::Traced,
-    project::{Definition, Project, Run},
+    TestOptions,
+    project::{Definition, Project},
 };
 
 const AGGREGATES: &[&str] = &[
@@ -94,20 +94,21 @@ const WORDS: &[&str] = &[
     ".a",
 ];
 
-fn metric(random: &mut StdRng) -> String {
+fn metric(random: &mut Random) -> String {
     let list = if random.random() { AGGREGATES } else { RUNNING };
     let text = pick(random, list);
     mutate(random, text, WORDS, 4)
 }
 
-fn manifest(random: &mut StdRng) -> String {
+/// A Ripple of random steps over the tables `src.a` and `src.b`.
+fn ripple(random: &mut Random) -> String {
     let mut steps = vec!["{ trickle = 'src.a', p = 1 }".to_owned()];
     steps.extend((0..random.random_range(0..3)).map(|_| pick(random, STEPS).to_owned()));
     if random.random_ratio(1, 10) {
         let step = pick(random, STEPS);
         steps.push(repeated(random, &format!("{step},")) + step);
     }
-    let metrics = |random: &mut StdRng, list| {
+    let metrics = |random: &mut Random, list| {
         let [one, other] = [0, 2].map(|edits| {
             let text = pick(random, list);
             mutate(random, text, WORDS, edits)
@@ -123,9 +124,21 @@ fn manifest(random: &mut StdRng) -> String {
         ),
         _ => pick(random, TERMINALS).to_owned(),
     });
-    let body = format!("[ripples.r]\nsteps = [\n{}\n]\n{}", steps.join(",\n"), pick(random, ENTRIES));
-    format!("[pond]\nname = 'p'\n[sources]\nsrc = '1.0.0'\n{}", mutate(random, &body, WORDS, 2))
+    format!("[ripples.r]\nsteps = [\n{}\n]\n", steps.join(",\n"))
 }
+
+const HEAD: &str = "[pond]\nname = 'p'\n[sources]\nsrc = '1.0.0'\n";
+
+const PUDDLES: &str = r#"
+[puddles."src.a"]
+query = """SELECT range AS id, range % 3 AS k, 7 - range AS n, nullif(range, 4) / 2 AS x, range::VARCHAR AS t,
+    DATE '2026-01-01' + range::INT AS d FROM range(12)"""
+pk = "id"
+
+[puddles."src.b"]
+query = "SELECT range AS k, 'b' || range AS label FROM range(2)"
+pk = "k"
+"#;
 
 /// A metric that is read must read back from its own text, which is what fingerprints hold.
 fn reads_back<T: FromStr<Err = ParseError> + Display>(text: &str) -> Result<()> {
@@ -136,27 +149,45 @@ fn reads_back<T: FromStr<Err = ParseError> + Display>(text: &str) -> Result<()> 
 
 #[test]
 fn metrics() {
-    fuzz(1000, &[ErrorKind::Build], metric, |text| reads_back::<Agg>(text).or_else(|_| reads_back::<Acc>(text)));
+    let check = |text: &String| reads_back::<Agg>(text).or_else(|_| reads_back::<Acc>(text));
+    fuzz!(cases: 1000, allowed_errors: &[ErrorKind::Build], make: metric, check: check);
 }
 
+/// A manifest is either read, or refused with the place of its fault.
+#[test]
+fn manifests() {
+    let folder = tempfile::tempdir().unwrap();
+    let make = |random: &mut Random| {
+        let body = ripple(random) + pick(random, ENTRIES);
+        HEAD.to_owned() + &mutate(random, &body, WORDS, 2)
+    };
+    let check = |text: &String| {
+        std::fs::write(folder.path().join("pond.toml"), text).unwrap();
+        let definition = Definition::new(&Project::at(folder.path()));
+        definition.map(drop).inspect_err(|error| assert!(error.to_string().contains("pond.toml"), "{error}"))
+    };
+    fuzz!(cases: 500, allowed_errors: &[ErrorKind::Build, ErrorKind::Limit], make: make, check: check);
+}
+
+/// Steps that run must give, after each round of changes, the same rows as a full recompute.
 #[test]
 fn steps() {
     let folder = tempfile::tempdir().unwrap();
-    let catchment = Catchment::open(folder.path().join("catchment")).wait().unwrap();
-    let src = catchment.begin("src").wait().unwrap();
-    let a = "SELECT range AS id, range % 3 AS k, 7 - range AS n, nullif(range, 4) / 2 AS x, range::VARCHAR AS t,
-             DATE '2026-01-01' + range::INT AS d FROM range(8)";
-    for (table, pk, sql) in [("a", "id", a), ("b", "k", "SELECT range AS k, 'b' AS label FROM range(2)")] {
-        src.merge_table(table, catchment.query(sql).wait().unwrap()).pk(pk).wait().unwrap();
-    }
-    src.commit().wait().unwrap();
-
-    let kinds = [ErrorKind::Build, ErrorKind::Delta, ErrorKind::Query, ErrorKind::Limit];
-    fuzz(200, &kinds, manifest, move |text| {
+    let make = |random: &mut Random| {
+        let ripple = ripple(random);
+        let edits = usize::from(random.random_ratio(1, 3));
+        [HEAD, &mutate(random, &ripple, WORDS, edits), PUDDLES].concat()
+    };
+    let check = |text: &String| {
         std::fs::write(folder.path().join("pond.toml"), text).unwrap();
-        let definition = Definition::new(&Project::at(folder.path()))?;
-        // The run is dropped without a commit, so each case starts from nothing.
-        let run = Run { only: vec!["r".into()], ..Run::new(Arc::new(Traced)) };
-        run.play(&definition, &run.begin(&definition, &catchment).wait()?).wait()
-    });
+        let report = Project::at(folder.path()).test(TestOptions::default().rounds(3)).wait()?;
+        // A round may fail with an error, as when a change reaches an append output. It must never give wrong rows.
+        if report.to_string().contains("FAILED  every round runs") {
+            return Err(Error::new(ErrorKind::Delta, report.to_string()));
+        }
+        assert!(report.passed() && report.to_string().contains("equals its recompute"), "{report}");
+        Ok(())
+    };
+    const ERRORS: &[ErrorKind] = &[ErrorKind::Build, ErrorKind::Delta, ErrorKind::Query, ErrorKind::Limit];
+    fuzz!(cases: 80, allowed_errors: ERRORS, make: make, check: check);
 }

@@ -273,10 +273,11 @@ fn replaced_and_deleted_values_leave_the_disk_under_retention() {
     let entry = format!("{UPSERT}retain_n = 0\ndelete_column = 'gone'");
     let sandbox = with_pond(&entry, &[("drops/1.csv", "id,v,gone\n1,hunter2,\n2,hunter2,\n")]);
     sandbox.ok("run");
+    let is_on_disk =
+        || sandbox.files("catchment").values().any(|bytes| String::from_utf8_lossy(bytes).contains("hunter2"));
+    assert!(is_on_disk(), "the search must be able to find a stored value");
     sandbox.write("drops/2.csv", "id,v,gone\n1,new,false\n2,hunter2,true\n");
     assert_eq!(run(&sandbox), "1,new");
     sandbox.ok("compact sales --grace 0s");
-    for (path, bytes) in sandbox.files("catchment") {
-        assert!(!String::from_utf8_lossy(&bytes).contains("hunter2"), "{}", path.display());
-    }
+    assert!(!is_on_disk());
 }
