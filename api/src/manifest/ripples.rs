@@ -42,7 +42,7 @@ pub struct RippleEntry {
 pub enum Work {
     Steps(Chain),
     Query { query: Query, p: Option<f64>, terminal: Terminal },
-    Load(Load),
+    Load(Box<Load>),
 }
 
 impl RippleEntry {
@@ -58,7 +58,7 @@ impl RippleEntry {
                 let reads = chain.reads();
                 (Work::Steps(chain), reads)
             }
-            "load" => (Work::Load(load(table_name(entry)?, kind, &section, &owner)?), Vec::new()),
+            "load" => (Work::Load(load(table_name(entry)?, kind, &section, &owner)?.into()), Vec::new()),
             key => {
                 let mode = options::mode(&section, MODES)?;
                 // Duckstring's manifests may give a plain table a pk, which has no effect.
@@ -98,7 +98,7 @@ impl RippleEntry {
             location: entry.key_location(),
             parents: Vec::new(),
             reads: Vec::new(),
-            work: Work::Load(load),
+            work: Work::Load(load.into()),
         })
     }
 

@@ -1,14 +1,15 @@
 //! Each form of a file must give the same table as the clean one, or say why not.
 
-use std::path::Path;
-
 use arrow::datatypes::{DataType, Field, Schema};
 use clap::Parser;
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 use ripple_engine::ErrorKind;
 
 use super::*;
-use crate::{input::listing::list, limits};
+use crate::{
+    input::{Listing, list},
+    limits,
+};
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
@@ -309,8 +310,9 @@ fn a_glob_matches_in_order_and_a_missing_file_suggests_its_neighbour() {
     let folder = tempfile::Builder::new().prefix("a[1]").tempdir().unwrap();
     ["b.csv", "a.csv", ".a.csv"].iter().for_each(|name| std::fs::write(folder.path().join(name), "x").unwrap());
     let found = list(folder.path(), &["*.csv".into(), "a.csv".into(), "./a.csv".into()]).unwrap();
-    assert_eq!(found.len(), 2);
-    assert!(list(folder.path(), &[Path::new("*.json").into()]).is_err());
+    assert_eq!(Vec::from_iter(found.iter().map(|file| file.name.as_str())), ["a.csv", "b.csv"]);
+    let unmatched = Listing::new(folder.path(), &["*.json".into()]).unwrap().complete().unwrap_err();
+    assert!(unmatched.to_string().starts_with("no file matches"), "{unmatched}");
     let missing = InputFile::new(&folder.path().join("b.cvs")).unwrap_err();
     assert!(missing.to_string().ends_with("did you mean `b.csv`?"), "{missing}");
 }
