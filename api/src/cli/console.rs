@@ -12,15 +12,15 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use ripple_engine::{Error, Result, internal::blocking};
 
-use super::{Outcome, Stop};
+use super::{CommandResult, EarlyExit};
 use crate::{
     credentials::hide_in_message,
     observer::Observer,
-    output::{table::Frame, text::printable, unwritable},
+    output::{table::TableSize, text::printable, write_error},
 };
 
 /// Work that is done sooner than this shows no progress.
-const PATIENCE: Duration = Duration::from_millis(300);
+const PROGRESS_DELAY: Duration = Duration::from_millis(300);
 const ROWS_ON_A_TERMINAL: usize = 40;
 
 fn colour_is_off() -> bool {
@@ -44,12 +44,12 @@ impl Console {
     }
 
     /// Prints a result and ends its line. Control characters are written as escapes.
-    pub fn print(&self, text: &str) -> Outcome {
+    pub fn print(&self, text: &str) -> CommandResult {
         self.write(format!("{}\n", printable(text, &['\n'])).as_bytes())
     }
 
     /// Writes data as it is, except to a terminal.
-    pub fn write(&self, bytes: &[u8]) -> Outcome {
+    pub fn write(&self, bytes: &[u8]) -> CommandResult {
         if bytes.is_empty() {
             return Ok(());
         }
@@ -60,24 +60,24 @@ impl Console {
             false => out.write_all(bytes),
         };
         written.and_then(|()| out.flush()).map_err(|error| match error.kind() {
-            io::ErrorKind::BrokenPipe => Stop::PipeClosed,
-            _ => unwritable(Path::new("standard output"), &error).into(),
+            io::ErrorKind::BrokenPipe => EarlyExit::PipeClosed,
+            _ => write_error(Path::new("standard output"), &error).into(),
         })
     }
 
     /// The room for a table on standard output: a screenful on a terminal, and otherwise all that it needs.
-    pub fn frame(&self) -> Frame {
+    pub fn max_size(&self) -> TableSize {
         let width = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0);
-        Frame { rows: width.map(|_| ROWS_ON_A_TERMINAL), width }
+        TableSize { rows: width.map(|_| ROWS_ON_A_TERMINAL), width }
     }
 
     pub fn error(&self, error: &Error) {
         self.end_progress();
-        self.tell(&format!("error[{}]", error.kind()), AnsiColor::Red, &error.to_string());
+        self.print_labelled(&format!("error[{}]", error.kind()), AnsiColor::Red, &error.to_string());
     }
 
     pub fn note(&self, message: &str) {
-        self.tell("note", AnsiColor::Cyan, message);
+        self.print_labelled("note", AnsiColor::Cyan, message);
     }
 
     /// Asks a yes-or-no question on the terminal. With no terminal there is nobody to ask, and the answer is yes.
@@ -92,7 +92,7 @@ impl Console {
         Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
-    fn tell(&self, label: &str, colour: AnsiColor, message: &str) {
+    fn print_labelled(&self, label: &str, colour: AnsiColor, message: &str) {
         let style =
             if io::stderr().is_terminal() && !colour_is_off() { colour.on_default().bold() } else { Style::new() };
         let message = hide_in_message(message);
@@ -106,8 +106,8 @@ impl Console {
             return std::future::pending().await;
         }
         loop {
-            tokio::time::sleep(PATIENCE / 3).await;
-            if self.busy.load(Ordering::Relaxed) && self.bar.elapsed() > PATIENCE {
+            tokio::time::sleep(PROGRESS_DELAY / 3).await;
+            if self.busy.load(Ordering::Relaxed) && self.bar.elapsed() > PROGRESS_DELAY {
                 if self.bar.is_hidden() {
                     self.bar.set_draw_target(ProgressDrawTarget::stderr());
                 }
@@ -139,7 +139,7 @@ impl Console {
 
 impl Observer for Console {
     fn warn(&self, message: &str) {
-        self.tell("warning", AnsiColor::Yellow, message);
+        self.print_labelled("warning", AnsiColor::Yellow, message);
     }
 
     fn start(&self, task: &str, rows: Option<u64>) {

@@ -8,7 +8,7 @@ use clap::{
 use crate::{
     choice::Choice,
     input::options::{
-        ColumnTypes, DateOrder, DecimalMark, EmptyRows, Format, JsonPath, ReadOptions, Symbol, TextEncoding,
+        ColumnTypes, DateOrder, DecimalMark, EmptyRows, InputFormat, JsonPath, ReadOptions, Symbol, TextEncoding,
     },
     intake::ChangeOptions,
     write::{Mode, Retention, TableOptions},
@@ -112,8 +112,8 @@ impl From<ChangeFlags> for ChangeOptions {
 #[command(next_help_heading = "Reading files")]
 pub struct ReadFlags {
     /// The files' format [default: from their contents and names]
-    #[arg(long, value_parser = choices::<Format>(), ignore_case = true)]
-    format: Option<Format>,
+    #[arg(long, value_parser = choices::<InputFormat>(), ignore_case = true)]
+    format: Option<InputFormat>,
     /// The sheet of a workbook, by name or by number from 1
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,

@@ -21,7 +21,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Result};
 use self::{commands::Command, console::Console, signals::Signals};
 use crate::{
     credentials::hide_in_message,
-    local::Local,
+    local::LocalContext,
     observer::SharedObserver,
     project::{Definition, Project, sources_first},
 };
@@ -43,12 +43,12 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    global: Global,
+    global: GlobalFlags,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Any command")]
-struct Global {
+struct GlobalFlags {
     /// The Catchment: a folder, or s3://bucket/prefix [default: ./catchment]
     #[arg(long, global = true, env = "RIPPLE_ROOT", hide_env_values = true, value_name = "PATH_OR_URL")]
     root: Option<String>,
@@ -70,23 +70,23 @@ struct Global {
 }
 
 /// Why a command ended early.
-enum Stop {
+enum EarlyExit {
     Failed(Error),
     /// Whoever read standard output has seen enough.
     PipeClosed,
 }
 
-impl From<Error> for Stop {
+impl From<Error> for EarlyExit {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-type Outcome = Result<(), Stop>;
+type CommandResult = Result<(), EarlyExit>;
 
 /// What a command works with.
 struct Session {
-    global: Global,
+    global: GlobalFlags,
     console: Arc<Console>,
     /// The project that this program was built around, if any.
     built_in: Option<Project>,
@@ -97,7 +97,7 @@ impl Session {
         self.console.clone()
     }
 
-    fn local(&self) -> Local {
+    fn local(&self) -> LocalContext {
         let console = self.console.clone();
         let options = Catchment::options().on_progress(move |progress| console.advance(progress.rows));
         let observer = self.observer();
@@ -112,7 +112,7 @@ impl Session {
         if let Some(limit) = self.global.cache_limit {
             options = options.cache_limit(limit.as_u64());
         }
-        Local { options, observer: self.observer() }
+        LocalContext { options, observer: self.observer() }
     }
 
     /// An empty variable counts as unset.
@@ -148,7 +148,7 @@ impl Session {
     }
 
     /// Prints `json` under `--json`, and `text` otherwise.
-    fn answer(&self, json: serde_json::Value, text: impl FnOnce() -> String) -> Outcome {
+    fn print_result(&self, json: serde_json::Value, text: impl FnOnce() -> String) -> CommandResult {
         if self.global.json { self.console.write(format!("{json}\n").as_bytes()) } else { self.console.print(&text()) }
     }
 }
@@ -168,8 +168,8 @@ pub fn main(built_in: Option<Project>) -> ExitCode {
     let outcome = run(command, &session);
     session.console.end_progress();
     match outcome {
-        Ok(()) | Err(Stop::PipeClosed) => ExitCode::SUCCESS,
-        Err(Stop::Failed(error)) => {
+        Ok(()) | Err(EarlyExit::PipeClosed) => ExitCode::SUCCESS,
+        Err(EarlyExit::Failed(error)) => {
             session.console.error(&error);
             ExitCode::FAILURE
         }
@@ -186,7 +186,7 @@ fn without_credentials(error: clap::Error) -> clap::Error {
 }
 
 /// Runs `command` to its end. A signal drops it, with any run that has not committed, and ends the process.
-fn run(command: Command, session: &Session) -> Outcome {
+fn run(command: Command, session: &Session) -> CommandResult {
     let cannot_start = |error| Error::new(ErrorKind::Limit, format!("cannot start the async runtime: {error}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     let signals = Signals::listen(session.console.clone()).map_err(cannot_start)?;

@@ -48,8 +48,8 @@ pub fn tables(report: &Report) -> String {
         return "no table was written".into();
     }
     let mut text = list(&HEADINGS, report.tables.iter().map(row));
-    let needs_no_words = |table: &TableReport| matches!(table.reason, Some(Reason::FirstRun | Reason::IvmOff));
-    for table in report.tables.iter().filter(|table| !needs_no_words(table)) {
+    let needs_no_detail = |table: &TableReport| matches!(table.reason, Some(Reason::FirstRun | Reason::IvmOff));
+    for table in report.tables.iter().filter(|table| !needs_no_detail(table)) {
         text.extend(table.detail.iter().map(|detail| format!("\n{}: {detail}", table.table)));
     }
     text.extend(report.tables.iter().filter_map(|table| Some(format!("\n{}: {}", table.table, placement(table)?))));

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cli::flags::ReadFlags,
-    input::{Depth, Input, InputFile, Target},
+    input::{Input, InputFile, SurveyDepth, TargetTable},
     observer::{SharedObserver, Traced},
 };
 
@@ -133,8 +133,13 @@ fn detection() {
         std::fs::write(&file, &case.bytes).unwrap();
         let options = flags.map(|flags| flags.options.into()).unwrap_or_default();
         let observer: SharedObserver = std::sync::Arc::new(Traced);
-        let input =
-            Input::open(vec![InputFile::new(file.path())?], &options, Target::default(), &observer, Depth::Whole)?;
+        let input = Input::open(
+            vec![InputFile::new(file.path())?],
+            &options,
+            TargetTable::default(),
+            &observer,
+            SurveyDepth::Whole,
+        )?;
         let rows = input.batches().map(|batch| Ok(batch?.num_rows() as u64)).sum::<ripple_engine::Result<u64>>()?;
         // A last blank line counts only once its column is known to be text.
         let surveyed = input.rows.unwrap();

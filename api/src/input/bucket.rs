@@ -18,8 +18,8 @@ use ripple_engine::{
 use super::{
     contents::{Contents, Spool},
     folders::{DELTA_LOG, may_belong_to_delta},
-    pattern::{Entry, GLOB_MARKS, Pattern},
-    stamp::Stamp,
+    pattern::{FolderEntry, GLOB_MARKS, Pattern},
+    stamp::FileStamp,
 };
 use crate::credentials::hide_in_error;
 
@@ -29,7 +29,7 @@ const REQUEST_BYTES: u64 = 2 << 20;
 
 /// One version of an object.
 #[derive(Debug, Clone)]
-pub struct Remote {
+pub struct RemoteObject {
     bucket: Arc<Bucket>,
     key: String,
     bytes: u64,
@@ -46,7 +46,7 @@ struct Bucket {
 /// What an `s3://` URL names.
 pub struct Matches {
     /// Each with its path from the folder that the URL starts with.
-    pub objects: Vec<(PathBuf, Remote)>,
+    pub objects: Vec<(PathBuf, RemoteObject)>,
     /// The URL of a Delta table that some of them belong to.
     pub delta_table: Option<String>,
 }
@@ -96,8 +96,8 @@ fn find(bucket: &Arc<Bucket>, key: &str) -> Result<Matches> {
                 if is_glob { Pattern::parse(key).map_err(invalid)? } else { (key, Pattern::whole_folder()) };
             let list_level = |level: &[&Path]| {
                 let keys: Vec<_> = level.iter().map(|path| join(folder, path)).collect();
-                let listings = side_by_side(&keys, |key| list_folder(bucket, key))?;
-                let has_log = |entries: &Vec<Entry<Object>>| entries.iter().any(|entry| entry.name == DELTA_LOG);
+                let listings = map_concurrently(&keys, |key| list_folder(bucket, key))?;
+                let has_log = |entries: &Vec<FolderEntry<Object>>| entries.iter().any(|entry| entry.name == DELTA_LOG);
                 listed.extend(keys.into_iter().zip(listings.iter().map(has_log)));
                 Ok(listings)
             };
@@ -106,7 +106,7 @@ fn find(bucket: &Arc<Bucket>, key: &str) -> Result<Matches> {
     };
     let remote = |(path, object): (PathBuf, Object)| {
         let key = join(folder, &path);
-        (path, Remote { bucket: bucket.clone(), key, bytes: object.bytes, identity: object.identity })
+        (path, RemoteObject { bucket: bucket.clone(), key, bytes: object.bytes, identity: object.identity })
     };
     let objects: Vec<_> = found.into_iter().map(remote).collect();
     let keys = objects.iter().map(|(_, object)| object.key.as_str());
@@ -119,14 +119,15 @@ fn join(folder: &str, path: &Path) -> String {
 }
 
 /// The entries of `folder`, without the empty objects that consoles and Hadoop create to stand for folders.
-fn list_folder(bucket: &Bucket, folder: &str) -> Result<Vec<Entry<Object>>> {
+fn list_folder(bucket: &Bucket, folder: &str) -> Result<Vec<FolderEntry<Object>>> {
     let found = bucket.objects.list(folder)?;
     let mut folders: HashSet<_> =
         found.iter().filter(|found| found.is_folder).map(|found| found.name.clone()).collect();
     // The marker `drops/` is listed inside `drops`, under that name.
     folders.extend(folder.rsplit('/').next().map(str::to_owned));
     let is_marker = |found: &Object| !found.is_folder && found.bytes == 0 && folders.contains(&found.name);
-    let entry = |found: Object| Entry { name: found.name.clone().into(), is_folder: found.is_folder, details: found };
+    let entry =
+        |found: Object| FolderEntry { name: found.name.clone().into(), is_folder: found.is_folder, details: found };
     Ok(found.into_iter().filter(|found| !is_marker(found)).map(entry).collect())
 }
 
@@ -147,17 +148,17 @@ fn find_delta_table<'a>(
             found => Ok(!found?.is_empty()),
         },
     };
-    let found = folders.iter().zip(side_by_side(&folders, has_log)?).find(|(_, has_log)| *has_log);
+    let found = folders.iter().zip(map_concurrently(&folders, has_log)?).find(|(_, has_log)| *has_log);
     Ok(found.map(|(folder, _)| format!("{}/{folder}", bucket.url)))
 }
 
-impl Remote {
+impl RemoteObject {
     pub fn url(&self) -> String {
         format!("{}/{}", self.bucket.url, self.key)
     }
 
-    pub fn stamp(&self) -> Stamp {
-        Stamp::of_object(self.bytes, self.identity)
+    pub fn stamp(&self) -> FileStamp {
+        FileStamp::of_object(self.bytes, self.identity)
     }
 
     /// A copy of this version, or `None` if it has been replaced.
@@ -174,7 +175,7 @@ impl Remote {
 }
 
 /// Maps `items` in order, with several requests in flight. After a failure no more are started.
-pub fn side_by_side<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+pub fn map_concurrently<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut done = Vec::new();

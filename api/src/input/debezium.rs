@@ -20,8 +20,8 @@ use serde_json::value::RawValue;
 use super::{
     file::InputFile,
     notices::Notices,
-    options::{Format, ReadOptions},
-    source::Source,
+    options::{InputFormat, ReadOptions},
+    unpacked::UnpackedFile,
 };
 use crate::observer::SharedObserver;
 
@@ -34,15 +34,15 @@ const MAX_DETECTION_BYTES: u64 = 64 << 20;
 const ENVELOPE_KEYS: &[&str] = &["op", "before", "after", "source", "schema", "payload"];
 
 /// A file of change events.
-pub struct Events(Source);
+pub struct EventFile(UnpackedFile);
 
-impl Events {
+impl EventFile {
     /// `None` unless the first thing in `file`, other than tombstones, is a change event.
     pub fn open(file: &InputFile, options: &ReadOptions, observer: &SharedObserver) -> Result<Option<Self>> {
-        let (source, format) = Source::open(file, options, &Notices::new(observer.clone()))?;
+        let (unpacked, format) = UnpackedFile::open(file, options, &Notices::new(observer.clone()))?;
         // A file that starts with a tombstone does not look like JSON.
-        let may_be_json = format == Format::Json || (format == Format::Csv && options.format.is_none());
-        Ok((may_be_json && options.json_path.is_none() && starts_with_event(&source)?).then_some(Self(source)))
+        let may_be_json = format == InputFormat::Json || (format == InputFormat::Csv && options.format.is_none());
+        Ok((may_be_json && options.json_path.is_none() && starts_with_event(&unpacked)?).then_some(Self(unpacked)))
     }
 
     /// Their rows, each on the line of its event's number, or `None` if there are none. `order_by` may name a field of
@@ -52,8 +52,8 @@ impl Events {
     }
 }
 
-fn starts_with_event(source: &Source) -> Result<bool> {
-    let head = source.head()?;
+fn starts_with_event(unpacked: &UnpackedFile) -> Result<bool> {
+    let head = unpacked.head()?;
     let head = String::from_utf8_lossy(&head);
     let head = head.trim_start_matches('\u{feff}').trim_start();
     let has_envelope_key = ENVELOPE_KEYS.iter().any(|key| head.contains(&format!("\"{key}\"")));
@@ -61,7 +61,7 @@ fn starts_with_event(source: &Source) -> Result<bool> {
         return Ok(false);
     }
     let mut is_event = None;
-    let read = each_value(BufReader::new(source.bytes()?.take(MAX_DETECTION_BYTES)), &mut |value| {
+    let read = each_value(BufReader::new(unpacked.bytes()?.take(MAX_DETECTION_BYTES)), &mut |value| {
         is_event = Event::parse(value).map_or(Some(false), |event| event.map(|_| true));
         is_event.map_or(Ok(()), |_| Err(String::new()))
     });
@@ -73,8 +73,8 @@ pub fn is_envelope_column(column: &str) -> bool {
     ENVELOPE_KEYS.contains(&column) || column.starts_with("ts_")
 }
 
-fn flatten(source: &Source, pk: &[String], order_by: Option<&str>) -> Result<Option<InputFile>> {
-    let text = source.bytes()?;
+fn flatten(unpacked: &UnpackedFile, pk: &[String], order_by: Option<&str>) -> Result<Option<InputFile>> {
+    let text = unpacked.bytes()?;
     let mut events = 0;
     let mut has_rows = false;
     let fill = |out: &mut dyn Write| {
@@ -90,29 +90,29 @@ fn flatten(source: &Source, pk: &[String], order_by: Option<&str>) -> Result<Opt
         each_value(text, &mut write_event).map_err(io::Error::other)?;
         out.flush()
     };
-    let rows = source.file.rewritten(fill)?;
+    let rows = unpacked.file.rewritten(fill)?;
     Ok(has_rows.then_some(rows))
 }
 
-type Take<'a> = dyn FnMut(&RawValue) -> Result<(), String> + 'a;
+type ValueHandler<'a> = dyn FnMut(&RawValue) -> Result<(), String> + 'a;
 
 /// Gives `take` each of the JSON values that follow each other in `text`, or each item of its one array.
-fn each_value(mut text: impl BufRead, take: &mut Take<'_>) -> Result<(), String> {
+fn each_value(mut text: impl BufRead, take: &mut ValueHandler<'_>) -> Result<(), String> {
     let start = text.fill_buf().map_err(|error| error.to_string())?;
     let mark = if start.starts_with("\u{feff}".as_bytes()) { "\u{feff}".len() } else { 0 };
     let is_array = start[mark..].trim_ascii_start().starts_with(b"[");
     text.consume(mark);
     let mut json = serde_json::Deserializer::from_reader(text);
     if is_array {
-        return json.deserialize_seq(Items(take)).and_then(|()| json.end()).map_err(|error| error.to_string());
+        return json.deserialize_seq(ArrayVisitor(take)).and_then(|()| json.end()).map_err(|error| error.to_string());
     }
     let invalid = |error| format!("not valid JSON ({error}); if it is cut short, fetch it again");
     json.into_iter::<Box<RawValue>>().try_for_each(|value| take(&value.map_err(invalid)?))
 }
 
-struct Items<'a, 'b>(&'a mut Take<'b>);
+struct ArrayVisitor<'a, 'b>(&'a mut ValueHandler<'b>);
 
-impl<'de> Visitor<'de> for Items<'_, '_> {
+impl<'de> Visitor<'de> for ArrayVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -173,7 +173,7 @@ impl<'a> Event<'a> {
         let has_row =
             ["before", "after"].iter().any(|image| member(&fields, image).is_some_and(|row| members(row).is_some()));
         match op {
-            Some(op) if has_row || member(&fields, "source").is_some_and(|source| members(source).is_some()) => {
+            Some(op) if has_row || member(&fields, "source").is_some_and(|unpacked| members(unpacked).is_some()) => {
                 Ok(Some(Self { op, fields, schema }))
             }
             _ => Err(foreign()),

@@ -11,28 +11,28 @@ use std::{
 use ripple_engine::{Error, ErrorKind, Result, internal::blocking};
 
 use super::{
-    bucket::side_by_side,
+    bucket::map_concurrently,
     contents::{Contents, Spool},
     folders::Partition,
-    listing::{Listed, Listing, STANDARD_INPUT},
-    stamp::Stamp,
-    writers::{Stakes, still_being_written, wait_for_writers},
+    listing::{ListedFile, Listing, STANDARD_INPUT},
+    stamp::FileStamp,
+    writers::{PartialFileRisk, still_being_written, wait_for_writers},
 };
 
 /// One version of a file, which can be read more than once.
 #[derive(Debug, Clone)]
 pub struct InputFile {
     name: Arc<str>,
-    origin: Origin,
+    backing: Backing,
     partitions: Arc<[Partition]>,
     /// Shared by the files of one load.
     spool: Arc<Spool>,
 }
 
 #[derive(Debug, Clone)]
-enum Origin {
+enum Backing {
     /// The first `size` bytes of a local file. It is opened only while it is read, since there may be thousands.
-    Local { path: PathBuf, stamp: Stamp, size: u64 },
+    Local { path: PathBuf, stamp: FileStamp, size: u64 },
     /// What came from a pipe or a bucket.
     Copy(Contents),
 }
@@ -46,12 +46,12 @@ impl InputFile {
     }
 
     /// The files that `patterns` name from the folder `base`, once they are written. Each pattern must name some.
-    pub async fn find(base: &Path, patterns: &[PathBuf], stakes: Stakes) -> Result<Vec<Self>> {
+    pub async fn find(base: &Path, patterns: &[PathBuf], risk: PartialFileRisk) -> Result<Vec<Self>> {
         let base = base.to_owned();
         let patterns = patterns.to_vec();
         blocking(move || {
             let mut files = Listing::new(&base, &patterns)?.complete()?;
-            match wait_for_writers(&mut files, stakes).first() {
+            match wait_for_writers(&mut files, risk).first() {
                 Some(unfinished) => Err(still_being_written(&files[*unfinished])),
                 None => Self::fetch(&files),
             }
@@ -60,42 +60,42 @@ impl InputFile {
     }
 
     /// The versions that were listed. Pipes are copied, and objects are downloaded side by side. It blocks.
-    pub fn fetch(files: &[Listed]) -> Result<Vec<Self>> {
+    pub fn fetch(files: &[ListedFile]) -> Result<Vec<Self>> {
         let spool = Arc::default();
         if files.iter().any(|file| file.remote.is_some()) {
-            return side_by_side(files, |file| Self::fetch_one(file, &spool));
+            return map_concurrently(files, |file| Self::fetch_one(file, &spool));
         }
         files.iter().map(|file| Self::fetch_one(file, &spool)).collect()
     }
 
-    fn fetch_one(listed: &Listed, spool: &Arc<Spool>) -> Result<Self> {
+    fn fetch_one(listed: &ListedFile, spool: &Arc<Spool>) -> Result<Self> {
         let is_stdin = listed.path == Path::new(STANDARD_INPUT);
         let name = if is_stdin { "standard input".to_owned() } else { listed.path.display().to_string() };
         let failed = |error| Error::new(ErrorKind::Input, format!("{name}: {error}"));
         let copy = |pipe: &mut dyn Read| spool.copy(|out| io::copy(pipe, out).map(drop)).map_err(failed);
-        let origin = match (&listed.remote, listed.stamp) {
-            (Some(remote), _) => Origin::Copy(remote.download(spool)?.ok_or_else(|| changed_while_read(&name))?),
-            _ if is_stdin => Origin::Copy(copy(&mut io::stdin())?),
-            (None, Some(stamp)) => Origin::Local { path: listed.path.clone(), stamp, size: stamp.bytes() },
-            (None, None) => Origin::Copy(copy(&mut File::open(&listed.path).map_err(failed)?)?),
+        let backing = match (&listed.remote, listed.stamp) {
+            (Some(remote), _) => Backing::Copy(remote.download(spool)?.ok_or_else(|| changed_while_read(&name))?),
+            _ if is_stdin => Backing::Copy(copy(&mut io::stdin())?),
+            (None, Some(stamp)) => Backing::Local { path: listed.path.clone(), stamp, size: stamp.bytes() },
+            (None, None) => Backing::Copy(copy(&mut File::open(&listed.path).map_err(failed)?)?),
         };
-        Ok(Self { name: name.into(), origin, partitions: listed.partitions.as_slice().into(), spool: spool.clone() })
+        Ok(Self { name: name.into(), backing, partitions: listed.partitions.as_slice().into(), spool: spool.clone() })
     }
 
     /// Its bytes as they are stored.
     pub fn raw(&self) -> Result<Contents> {
-        match &self.origin {
-            Origin::Local { path, size, .. } => {
+        match &self.backing {
+            Backing::Local { path, size, .. } => {
                 Ok(Contents::new(Arc::new(File::open(path).map_err(|error| self.error(error))?), 0..*size))
             }
-            Origin::Copy(contents) => Ok(contents.clone()),
+            Backing::Copy(contents) => Ok(contents.clone()),
         }
     }
 
     pub fn size(&self) -> u64 {
-        match &self.origin {
-            Origin::Local { size, .. } => *size,
-            Origin::Copy(contents) => contents.size(),
+        match &self.backing {
+            Backing::Local { size, .. } => *size,
+            Backing::Copy(contents) => contents.size(),
         }
     }
 
@@ -107,11 +107,11 @@ impl InputFile {
     /// Only its first `size` bytes.
     pub fn prefix(&self, size: u64) -> Self {
         let size = size.min(self.size());
-        let origin = match self.origin.clone() {
-            Origin::Local { path, stamp, .. } => Origin::Local { path, stamp, size },
-            Origin::Copy(contents) => Origin::Copy(contents.prefix(size)),
+        let backing = match self.backing.clone() {
+            Backing::Local { path, stamp, .. } => Backing::Local { path, stamp, size },
+            Backing::Copy(contents) => Backing::Copy(contents.prefix(size)),
         };
-        Self { origin, ..self.clone() }
+        Self { backing, ..self.clone() }
     }
 
     /// A file of the same name that holds what `reader` gives.
@@ -122,7 +122,7 @@ impl InputFile {
     /// A file of the same name that holds what `fill` writes.
     pub(super) fn rewritten(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
         let contents = self.spool.copy(fill).map_err(|error| self.error(error))?;
-        Ok(Self { origin: Origin::Copy(contents), ..self.clone() })
+        Ok(Self { backing: Backing::Copy(contents), ..self.clone() })
     }
 
     /// The CRC-32 of its bytes.
@@ -135,8 +135,10 @@ impl InputFile {
 
     /// Fails if it is no longer the version that was listed. What was read of it may then be of two versions.
     pub fn check_unchanged(&self) -> Result<()> {
-        match &self.origin {
-            Origin::Local { path, stamp, .. } if Stamp::of(path) != Some(*stamp) => Err(changed_while_read(&self.name)),
+        match &self.backing {
+            Backing::Local { path, stamp, .. } if FileStamp::of(path) != Some(*stamp) => {
+                Err(changed_while_read(&self.name))
+            }
             _ => Ok(()),
         }
     }

@@ -71,7 +71,7 @@ pub fn has_data_extension(name: &str) -> bool {
 }
 
 /// Whether the name starts as those do that tools keep for themselves: hidden files, Office's locks, `_SUCCESS`.
-pub fn is_private(name: &str) -> bool {
+pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && partition(name).is_none())
 }
 

@@ -10,11 +10,11 @@ use std::{
 use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
 
 use super::{
-    bucket::{Buckets, Remote},
+    bucket::{Buckets, RemoteObject},
     folders::{DELTA_LOG, Partition, is_job_marker, may_belong_to_delta, partitions},
     paths::{anchor, as_url, name_order, path_text, real_path, relative_path, resolve},
-    pattern::{Entry, GLOB_MARKS, Pattern},
-    stamp::{Inode, Stamp},
+    pattern::{FolderEntry, GLOB_MARKS, Pattern},
+    stamp::{FileStamp, Inode},
 };
 use crate::credentials::hide_in_error;
 
@@ -23,7 +23,7 @@ pub const STANDARD_INPUT: &str = "-";
 
 /// A file, a pipe or an object.
 #[derive(Debug, Clone)]
-pub struct Listed {
+pub struct ListedFile {
     /// Its path as its pattern spells it, or its URL.
     pub path: PathBuf,
     /// The one path that all spellings of it share.
@@ -33,16 +33,16 @@ pub struct Listed {
     /// Its path from the folder that the pattern starts with.
     pub name: String,
     /// `None` for a pipe.
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<FileStamp>,
     pub inode: Option<Inode>,
     pub partitions: Vec<Partition>,
-    pub(super) remote: Option<Remote>,
+    pub(super) remote: Option<RemoteObject>,
 }
 
-impl Listed {
+impl ListedFile {
     /// Looks at a local file again.
     pub(super) fn refresh(&mut self) {
-        self.stamp = Stamp::of(&self.path);
+        self.stamp = FileStamp::of(&self.path);
         self.inode = Inode::of(&self.path);
     }
 }
@@ -50,12 +50,12 @@ impl Listed {
 /// What some patterns name.
 pub struct Listing {
     /// Each file once: pattern by pattern, and in order of name.
-    pub files: Vec<Listed>,
-    pub unmatched: Vec<Unmatched>,
+    pub files: Vec<ListedFile>,
+    pub unmatched: Vec<UnmatchedPattern>,
 }
 
 /// A pattern that names no file.
-pub struct Unmatched {
+pub struct UnmatchedPattern {
     pub pattern: usize,
     /// Whether it is a plain path with nothing there, rather than a glob or a folder with no file yet.
     pub is_missing: bool,
@@ -88,7 +88,7 @@ impl Listing {
 
     /// A link such as `latest.csv` gives way to the file that it points to, whose name has its place in the order.
     fn remove_repeats(&mut self) {
-        let is_link = |file: &Listed| file.remote.is_none() && file.path.is_symlink();
+        let is_link = |file: &ListedFile| file.remote.is_none() && file.path.is_symlink();
         let direct: HashSet<_> =
             self.files.iter().filter(|file| !is_link(file)).map(|file| file.real_path.clone()).collect();
         let mut seen = HashSet::new();
@@ -97,13 +97,13 @@ impl Listing {
     }
 
     /// The files, provided that each pattern names some.
-    pub fn complete(self) -> Result<Vec<Listed>> {
+    pub fn complete(self) -> Result<Vec<ListedFile>> {
         self.unmatched.into_iter().next().map_or(Ok(self.files), |unmatched| Err(unmatched.error))
     }
 }
 
 /// The files that `patterns` name from the folder `base`, if any.
-pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<Listed>> {
+pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<ListedFile>> {
     Ok(Listing::new(base, patterns)?.files)
 }
 
@@ -116,14 +116,14 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
-    fn objects(&mut self, pattern: usize, url: &str) -> Result<Vec<Listed>> {
+    fn objects(&mut self, pattern: usize, url: &str) -> Result<Vec<ListedFile>> {
         let found = self.buckets.find(url)?;
         if let Some(table) = found.delta_table {
             return Err(delta_error(&table));
         }
-        let listed = |(name, remote): (PathBuf, Remote)| {
+        let listed = |(name, remote): (PathBuf, RemoteObject)| {
             let path = PathBuf::from(remote.url());
-            Listed {
+            ListedFile {
                 real_path: path.clone(),
                 pattern,
                 name: path_text(&name),
@@ -138,7 +138,7 @@ impl Lister<'_> {
     }
 
     /// A path that exists is never a glob.
-    fn files(&mut self, index: usize, pattern: &Path) -> Result<Vec<Listed>> {
+    fn files(&mut self, index: usize, pattern: &Path) -> Result<Vec<ListedFile>> {
         let (start, rest) = anchor(self.base, pattern);
         let path = start.join(rest);
         let (folder, pattern) = match rest.to_str().filter(|text| text.contains(GLOB_MARKS)) {
@@ -157,7 +157,7 @@ impl Lister<'_> {
         found.into_iter().map(|(name, ())| self.file(index, folder.join(&name), &name)).collect()
     }
 
-    fn file(&mut self, pattern: usize, path: PathBuf, name: &Path) -> Result<Listed> {
+    fn file(&mut self, pattern: usize, path: PathBuf, name: &Path) -> Result<ListedFile> {
         let real_path = real_path(&path);
         for spelling in [&path, &real_path].into_iter().filter(|spelling| may_belong_to_delta(spelling)) {
             // The folders that a `..` leaves are not above the file.
@@ -176,7 +176,7 @@ impl Lister<'_> {
         let columns = std::cmp::max_by_key(partitions(&from_base), partitions(spelled), Vec::len);
         let name = path_text(name);
         let mut listed =
-            Listed { path, real_path, pattern, name, stamp: None, inode: None, partitions: columns, remote: None };
+            ListedFile { path, real_path, pattern, name, stamp: None, inode: None, partitions: columns, remote: None };
         listed.refresh();
         Ok(listed)
     }
@@ -188,7 +188,7 @@ fn is_absent(path: &Path) -> bool {
     matches!(kind, Some(IoErrorKind::NotFound | IoErrorKind::NotADirectory | IoErrorKind::InvalidFilename))
 }
 
-fn list_folder(folder: &Path) -> Result<Vec<Entry<()>>> {
+fn list_folder(folder: &Path) -> Result<Vec<FolderEntry<()>>> {
     let entries = match fs::read_dir(Path::new(".").join(folder)) {
         Err(error) if matches!(error.kind(), IoErrorKind::NotFound | IoErrorKind::NotADirectory) => {
             return Ok(Vec::new());
@@ -202,13 +202,13 @@ fn list_folder(folder: &Path) -> Result<Vec<Entry<()>>> {
         let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
         let leads_back = is_folder && kind.is_symlink() && real_path(folder).starts_with(real_path(&entry.path()));
         if !leads_back {
-            found.push(Entry { name: entry.file_name(), is_folder, details: () });
+            found.push(FolderEntry { name: entry.file_name(), is_folder, details: () });
         }
     }
     Ok(found)
 }
 
-fn unmatched(index: usize, base: &Path, pattern: &Path) -> Unmatched {
+fn unmatched(index: usize, base: &Path, pattern: &Path) -> UnmatchedPattern {
     let path = resolve(base, pattern);
     let text = pattern.to_string_lossy();
     let shown = path.display();
@@ -222,7 +222,7 @@ fn unmatched(index: usize, base: &Path, pattern: &Path) -> Unmatched {
     } else {
         format!("no file matches {shown}; check the pattern")
     };
-    Unmatched { pattern: index, is_missing, error: hide_in_error(Error::new(ErrorKind::Input, message)) }
+    UnmatchedPattern { pattern: index, is_missing, error: hide_in_error(Error::new(ErrorKind::Input, message)) }
 }
 
 /// A suggestion among the neighbours of a missing file.

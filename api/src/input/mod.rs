@@ -20,19 +20,19 @@ mod json;
 mod listing;
 mod notices;
 mod observed;
+mod open_file;
 pub mod options;
-mod part;
 mod paths;
 mod pattern;
 mod plan;
 mod reader;
-mod source;
 mod stamp;
 #[cfg(test)]
 mod tests;
 mod text;
 mod text_file;
 pub mod types;
+mod unpacked;
 mod workbook;
 mod workers;
 mod writers;
@@ -44,14 +44,14 @@ pub use self::{
     cast::cast_as_asked,
     file::InputFile,
     folders::{Partition, partitions},
-    listing::{Listed, Listing, list},
+    listing::{ListedFile, Listing, list},
     observed::{guess_input, observed_rows, open_input},
     paths::{name_order, path_text, real_path, relative_path, resolve, undo_shell_order},
-    plan::Target,
-    reader::{Depth, Input},
-    stamp::{Inode, Stamp},
+    plan::TargetTable,
+    reader::{Input, SurveyDepth},
+    stamp::{FileStamp, Inode},
     text::moment::parse_instant,
-    writers::{Stakes, is_line_boundary, still_being_written, wait_for_writers},
+    writers::{PartialFileRisk, is_line_boundary, still_being_written, wait_for_writers},
 };
 
 const BATCH_ROWS: usize = 8192;

@@ -2,17 +2,17 @@
 
 use ripple_engine::{Result, Rows, internal::blocking};
 
-use super::{Depth, Input, InputFile, Target, options::ReadOptions};
+use super::{Input, InputFile, SurveyDepth, TargetTable, options::ReadOptions};
 use crate::observer::SharedObserver;
 
 /// Settles the columns of `files` by all of their values.
 pub async fn open_input(
     files: Vec<InputFile>,
     options: &ReadOptions,
-    target: Target,
+    target: TargetTable,
     observer: &SharedObserver,
 ) -> Result<Input> {
-    open(files, options, target, observer, Depth::Whole).await
+    open(files, options, target, observer, SurveyDepth::Whole).await
 }
 
 /// Settles the columns of large text files by their starts, so that they are parsed only once. If a write of the rows
@@ -20,18 +20,18 @@ pub async fn open_input(
 pub async fn guess_input(
     files: Vec<InputFile>,
     options: &ReadOptions,
-    target: Target,
+    target: TargetTable,
     observer: &SharedObserver,
 ) -> Result<Input> {
-    open(files, options, target, observer, Depth::Sample).await
+    open(files, options, target, observer, SurveyDepth::Sample).await
 }
 
 async fn open(
     files: Vec<InputFile>,
     options: &ReadOptions,
-    target: Target,
+    target: TargetTable,
     observer: &SharedObserver,
-    depth: Depth,
+    depth: SurveyDepth,
 ) -> Result<Input> {
     observer.start("checking the files", None);
     let options = options.clone();

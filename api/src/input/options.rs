@@ -14,7 +14,7 @@ use crate::choice::Choice;
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct ReadOptions {
     /// The files' format. Default: from their contents and names.
-    pub format: Option<Format>,
+    pub format: Option<InputFormat>,
     /// The sheet of a workbook, by name or by number from 1.
     pub sheet: Option<String>,
     /// Where the rows are inside a JSON object, such as data.items.
@@ -61,7 +61,7 @@ impl ReadOptions {
 /// The format of an input file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum InputFormat {
     Csv,
     Tsv,
     Json,
@@ -70,7 +70,7 @@ pub enum Format {
     Xlsx,
 }
 
-impl Choice for Format {
+impl Choice for InputFormat {
     const NAMES: &[(Self, &[&str])] = &[
         (Self::Csv, &["csv"]),
         (Self::Tsv, &["tsv"]),

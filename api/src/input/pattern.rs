@@ -8,12 +8,12 @@ use std::{
 
 use ripple_engine::Result;
 
-use super::folders::{has_data_extension, is_private, is_unrelated, partition};
+use super::folders::{has_data_extension, is_hidden, is_unrelated, partition};
 
 pub const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 
 /// A file or a folder in a listing. `T` is whatever else the listing tells of it.
-pub struct Entry<T> {
+pub struct FolderEntry<T> {
     pub name: OsString,
     pub is_folder: bool,
     pub details: T,
@@ -23,14 +23,14 @@ pub struct Entry<T> {
 #[derive(Debug)]
 pub struct Pattern {
     /// The glob's own parts, and then those that match every file of rows below a folder.
-    parts: Vec<Part>,
-    glob_parts: usize,
+    segments: Vec<Segment>,
+    glob_segments: usize,
     /// Whether the glob ends in `/`.
     names_folders: bool,
 }
 
 #[derive(Debug)]
-enum Part {
+enum Segment {
     /// `**`.
     AnyDepth,
     Name(glob::Pattern),
@@ -40,35 +40,39 @@ enum Part {
 impl Pattern {
     /// Every file of rows, at any depth.
     pub fn whole_folder() -> Self {
-        Self { parts: vec![Part::AnyDepth, Part::DataFile], glob_parts: 0, names_folders: true }
+        Self { segments: vec![Segment::AnyDepth, Segment::DataFile], glob_segments: 0, names_folders: true }
     }
 
     /// Splits `glob` into the folder that it starts with, and the pattern for the rest.
     pub fn parse(glob: &str) -> Result<(&str, Self), glob::PatternError> {
         let first_mark = glob.find(GLOB_MARKS).unwrap_or(glob.len());
         let (folder, rest) = glob.split_at(glob[..first_mark].rfind(std::path::is_separator).map_or(0, |at| at + 1));
-        let part = |text| if text == "**" { Ok(Part::AnyDepth) } else { glob::Pattern::new(text).map(Part::Name) };
+        let segment =
+            |text| if text == "**" { Ok(Segment::AnyDepth) } else { glob::Pattern::new(text).map(Segment::Name) };
         let texts = rest.split(std::path::is_separator).filter(|text| !matches!(*text, "" | "."));
-        let mut parts = texts.map(part).collect::<Result<Vec<_>, _>>()?;
-        let glob_parts = parts.len();
-        parts.extend(Self::whole_folder().parts);
-        Ok((folder, Self { parts, glob_parts, names_folders: rest.ends_with(std::path::is_separator) }))
+        let mut segments = texts.map(segment).collect::<Result<Vec<_>, _>>()?;
+        let glob_segments = segments.len();
+        segments.extend(Self::whole_folder().segments);
+        Ok((folder, Self { segments, glob_segments, names_folders: rest.ends_with(std::path::is_separator) }))
     }
 
     /// The files that match, by their paths from the start. `list` gives the entries of several folders at once.
-    pub fn walk<T>(&self, mut list: impl FnMut(&[&Path]) -> Result<Vec<Vec<Entry<T>>>>) -> Result<Vec<(PathBuf, T)>> {
+    pub fn walk<T>(
+        &self,
+        mut list: impl FnMut(&[&Path]) -> Result<Vec<Vec<FolderEntry<T>>>>,
+    ) -> Result<Vec<(PathBuf, T)>> {
         let mut files = Vec::new();
         // Each folder comes with the parts that an entry of it may match.
         let mut level = vec![(PathBuf::new(), self.reachable([0]))];
         while !level.is_empty() {
             let listings = list(&level.iter().map(|(folder, _)| folder.as_path()).collect::<Vec<_>>())?;
-            for ((folder, parts), entries) in std::mem::take(&mut level).into_iter().zip(listings) {
+            for ((folder, segments), entries) in std::mem::take(&mut level).into_iter().zip(listings) {
                 for entry in entries {
                     let name = entry.name.to_string_lossy();
                     if entry.is_folder {
-                        let next = self.reachable(parts.iter().filter_map(|part| self.enter(*part, &name)));
+                        let next = self.reachable(segments.iter().filter_map(|segment| self.enter(*segment, &name)));
                         level.extend((!next.is_empty()).then(|| (folder.join(&entry.name), next)));
-                    } else if parts.iter().any(|part| self.takes_file(*part, &name)) {
+                    } else if segments.iter().any(|segment| self.takes_file(*segment, &name)) {
                         files.push((folder.join(&entry.name), entry.details));
                     }
                 }
@@ -78,29 +82,31 @@ impl Pattern {
     }
 
     /// `parts`, and those after any `**` among them, since that may match no folder at all.
-    fn reachable(&self, parts: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
-        let skip = |part: &usize| matches!(self.parts[*part], Part::AnyDepth).then_some(part + 1);
-        parts.into_iter().flat_map(|part| std::iter::successors(Some(part), skip)).collect()
+    fn reachable(&self, segments: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let skip = |segment: &usize| matches!(self.segments[*segment], Segment::AnyDepth).then_some(segment + 1);
+        segments.into_iter().flat_map(|segment| std::iter::successors(Some(segment), skip)).collect()
     }
 
     /// The part that applies inside the folder `name`, if `part` matches it.
-    fn enter(&self, part: usize, name: &str) -> Option<usize> {
-        match &self.parts[part] {
-            Part::AnyDepth => (!is_private(name) && !is_unrelated(name)).then_some(part),
-            Part::Name(glob) => {
+    fn enter(&self, segment: usize, name: &str) -> Option<usize> {
+        match &self.segments[segment] {
+            Segment::AnyDepth => (!is_hidden(name) && !is_unrelated(name)).then_some(segment),
+            Segment::Name(glob) => {
                 // `drops/*` does not mean `drops/archive/`, but `sales/*` does mean `sales/day=1/`.
-                let is_wanted = part + 1 < self.glob_parts || self.names_folders || partition(name).is_some();
-                (is_wanted && glob_matches(glob, name, false)).then_some(part + 1)
+                let is_wanted = segment + 1 < self.glob_segments || self.names_folders || partition(name).is_some();
+                (is_wanted && glob_matches(glob, name, false)).then_some(segment + 1)
             }
-            Part::DataFile => None,
+            Segment::DataFile => None,
         }
     }
 
-    fn takes_file(&self, part: usize, name: &str) -> bool {
-        match &self.parts[part] {
-            Part::AnyDepth => false,
-            Part::Name(glob) => part + 1 == self.glob_parts && !self.names_folders && glob_matches(glob, name, true),
-            Part::DataFile => has_data_extension(name) && !is_private(name),
+    fn takes_file(&self, segment: usize, name: &str) -> bool {
+        match &self.segments[segment] {
+            Segment::AnyDepth => false,
+            Segment::Name(glob) => {
+                segment + 1 == self.glob_segments && !self.names_folders && glob_matches(glob, name, true)
+            }
+            Segment::DataFile => has_data_extension(name) && !is_hidden(name),
         }
     }
 }
@@ -110,7 +116,7 @@ fn glob_matches(glob: &glob::Pattern, name: &str, is_file: bool) -> bool {
     let text = glob.as_str();
     // Only a bare folder follows Hadoop in skipping every name with `_` in front. To `*.csv`, `_2026.csv` is data.
     let is_data = is_file && name.starts_with('_') && has_data_extension(name);
-    let hides_start = text.starts_with(GLOB_MARKS) && is_private(name) && !is_data;
+    let hides_start = text.starts_with(GLOB_MARKS) && is_hidden(name) && !is_data;
     let hides_end = text.ends_with('*') && is_unrelated(name);
     text == name || (glob.matches(name) && !hides_start && !hides_end)
 }
@@ -138,7 +144,10 @@ mod tests {
         let entries = |folder: &&Path| {
             let below = FILES.iter().filter_map(|file| Path::new(file).strip_prefix(folder).ok());
             let names: BTreeSet<_> = below.map(|rest| (rest.iter().next().unwrap(), rest.iter().count() > 1)).collect();
-            names.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder, details: () }).collect()
+            names
+                .into_iter()
+                .map(|(name, is_folder)| FolderEntry { name: name.into(), is_folder, details: () })
+                .collect()
         };
         let files = pattern.walk(|folders| Ok(folders.iter().map(entries).collect())).unwrap();
         files.iter().map(|(path, ())| path.display().to_string()).collect::<Vec<_>>().join(" ")

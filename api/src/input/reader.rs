@@ -12,9 +12,9 @@ use super::{
     Batches,
     file::InputFile,
     notices::Notices,
+    open_file::{FilePlan, LateSurveys, OpenFile},
     options::{EmptyRows, ReadOptions},
-    part::{Assignment, Findings, Part},
-    plan::{FileColumns, Memory, Plan, Target},
+    plan::{FileColumns, ReadPlan, TableMemory, TargetTable},
     workers::{Workers, until_error},
 };
 use crate::observer::SharedObserver;
@@ -24,7 +24,7 @@ const SAMPLE_CHUNKS: usize = 8;
 
 /// How much of each text file is read to settle the columns.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Depth {
+pub enum SurveyDepth {
     /// All of it, so the file is parsed twice.
     Whole,
     /// Its start. The rest is checked as it is read, and the batches end in an error if it changes the outcome.
@@ -41,28 +41,28 @@ pub struct Input {
 }
 
 struct Shared {
-    request: Request,
-    parts: Vec<(Part, Arc<Assignment>)>,
+    request: ReadRequest,
+    open_files: Vec<(OpenFile, Arc<FilePlan>)>,
     /// The last file of which only the start was surveyed.
     last_sampled: Option<usize>,
-    learned: Mutex<Learned>,
+    learned: Mutex<LateEvidence>,
     has_failed: AtomicBool,
 }
 
 #[derive(Clone)]
-struct Request {
+struct ReadRequest {
     files: Vec<InputFile>,
     options: Arc<ReadOptions>,
-    target: Arc<Target>,
+    target: Arc<TargetTable>,
     notices: Notices,
     workers: Workers,
 }
 
 /// What reading the rows has added to the samples.
-struct Learned {
+struct LateEvidence {
     /// `None` until there is something.
     columns: Option<Vec<FileColumns>>,
-    memory: Memory,
+    memory: TableMemory,
 }
 
 impl Input {
@@ -70,39 +70,40 @@ impl Input {
     pub fn open(
         files: Vec<InputFile>,
         options: &ReadOptions,
-        target: Target,
+        target: TargetTable,
         observer: &SharedObserver,
-        depth: Depth,
+        depth: SurveyDepth,
     ) -> Result<Self> {
         let empty_rows = options.empty_rows.or(target.keyed.then_some(EmptyRows::Skip));
         let options = Arc::new(ReadOptions { empty_rows, ..options.clone() });
         let workers = Workers::new(target.threads);
-        Request { files, options, target: target.into(), notices: Notices::new(observer.clone()), workers }.open(depth)
+        ReadRequest { files, options, target: target.into(), notices: Notices::new(observer.clone()), workers }
+            .open(depth)
     }
 
     /// If reading failed, perhaps because a sample misled, the same files with every row surveyed. It blocks.
     pub fn reopen(&self) -> Result<Option<Self>> {
         let may_be_misled = self.shared.last_sampled.is_some() && self.shared.has_failed.load(Relaxed);
-        may_be_misled.then(|| self.shared.request.clone().open(Depth::Whole)).transpose()
+        may_be_misled.then(|| self.shared.request.clone().open(SurveyDepth::Whole)).transpose()
     }
 
     /// What the table should remember. It is complete once the rows have been read.
-    pub fn memory(&self) -> Memory {
+    pub fn memory(&self) -> TableMemory {
         self.shared.learned().memory.clone()
     }
 
     /// One pass over the rows, file after file. No batch has rows of two files.
     pub fn batches(&self) -> Batches {
         let input = self.clone();
-        Box::new(until_error((0..self.shared.parts.len()).flat_map(move |index| input.file_batches(index))))
+        Box::new(until_error((0..self.shared.open_files.len()).flat_map(move |index| input.file_batches(index))))
     }
 
     /// The rows of one file. Samples are checked at the end of the last sampled file, so read all the files, in order.
     pub fn file_batches(&self, index: usize) -> Batches {
-        let (part, assignment) = &self.shared.parts[index];
+        let (open_file, file_plan) = &self.shared.open_files[index];
         let shared = self.shared.clone();
-        let batches =
-            part.batches(assignment, &self.shared.request.workers, move |findings| shared.learn(index, findings));
+        let batches = open_file
+            .batches(file_plan, &self.shared.request.workers, move |late_surveys| shared.learn(index, late_surveys));
         let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
 
         let shared = self.shared.clone();
@@ -115,34 +116,35 @@ impl Input {
     }
 }
 
-impl Request {
-    fn open(self, depth: Depth) -> Result<Input> {
+impl ReadRequest {
+    fn open(self, depth: SurveyDepth) -> Result<Input> {
         let max_chunks = match depth {
-            Depth::Whole => usize::MAX,
-            Depth::Sample => (SAMPLE_CHUNKS / self.files.len().max(1)).max(2),
+            SurveyDepth::Whole => usize::MAX,
+            SurveyDepth::Sample => (SAMPLE_CHUNKS / self.files.len().max(1)).max(2),
         };
         let planned = self.survey(max_chunks)?;
-        let (parts, columns): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
-        let last_sampled = parts.iter().rposition(Part::is_sampled);
-        let Plan { schema, slots, memory } = match Plan::new(&columns, &self.options, &self.target, &self.notices) {
-            // The rest of the files may settle what their starts leave open.
-            Err(_) if last_sampled.is_some() => return self.open(Depth::Whole),
-            plan => plan?,
-        };
-        let rows = parts.iter().map(|part| part.rows).sum();
-        let assignments = columns.into_iter().zip(slots).map(|(columns, slots)| Assignment {
+        let (open_files, columns): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
+        let last_sampled = open_files.iter().rposition(OpenFile::is_sampled);
+        let ReadPlan { schema, mappings, memory } =
+            match ReadPlan::new(&columns, &self.options, &self.target, &self.notices) {
+                // The rest of the files may settle what their starts leave open.
+                Err(_) if last_sampled.is_some() => return self.open(SurveyDepth::Whole),
+                plan => plan?,
+            };
+        let rows = open_files.iter().map(|open_file| open_file.rows).sum();
+        let file_plans = columns.into_iter().zip(mappings).map(|(columns, mappings)| FilePlan {
             columns,
-            slots,
+            mappings,
             schema: schema.clone(),
         });
-        let parts = parts.into_iter().zip(assignments.map(Arc::new)).collect();
-        let learned = Mutex::new(Learned { columns: None, memory });
-        let shared = Shared { request: self, parts, last_sampled, learned, has_failed: AtomicBool::new(false) };
+        let open_files = open_files.into_iter().zip(file_plans.map(Arc::new)).collect();
+        let learned = Mutex::new(LateEvidence { columns: None, memory });
+        let shared = Shared { request: self, open_files, last_sampled, learned, has_failed: AtomicBool::new(false) };
         Ok(Input { schema, rows, shared: Arc::new(shared) })
     }
 
     /// Many files are surveyed side by side, and a few are each shared among the threads.
-    fn survey(&self, max_chunks: usize) -> Result<Vec<(Part, FileColumns)>> {
+    fn survey(&self, max_chunks: usize) -> Result<Vec<(OpenFile, FileColumns)>> {
         let one_thread = Workers::new(Some(1));
         let all_threads = self.workers.clone();
         let has_many_files = self.files.len() >= 2 * all_threads.threads();
@@ -150,19 +152,19 @@ impl Request {
         let options = self.options.clone();
         let target = self.target.clone();
         let notices = self.notices.clone();
-        let open = move |file: InputFile| Part::open(&file, &options, &target, &notices, &within, max_chunks);
+        let open = move |file: InputFile| OpenFile::open(&file, &options, &target, &notices, &within, max_chunks);
         across.map(self.files.iter().cloned().map(Ok), |_| 0, open).collect()
     }
 }
 
 impl Shared {
-    fn learned(&self) -> MutexGuard<'_, Learned> {
+    fn learned(&self) -> MutexGuard<'_, LateEvidence> {
         self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn learn(&self, file: usize, findings: Findings) {
-        for (position, survey) in findings {
-            let samples = || self.parts.iter().map(|(_, assignment)| assignment.columns.clone()).collect();
+    fn learn(&self, file: usize, late_surveys: LateSurveys) {
+        for (position, survey) in late_surveys {
+            let samples = || self.open_files.iter().map(|(_, file_plan)| file_plan.columns.clone()).collect();
             self.learned().columns.get_or_insert_with(samples)[file].columns[position].merge(survey);
         }
     }
@@ -171,9 +173,9 @@ impl Shared {
     fn check(&self) -> Result<()> {
         let mut learned = self.learned();
         let Some(columns) = &learned.columns else { return Ok(()) };
-        let Request { options, target, notices, .. } = &self.request;
-        let plan = Plan::new(columns, options, target, notices)?;
-        if !plan.slots.iter().eq(self.parts.iter().map(|(_, assignment)| &assignment.slots)) {
+        let ReadRequest { options, target, notices, .. } = &self.request;
+        let plan = ReadPlan::new(columns, options, target, notices)?;
+        if !plan.mappings.iter().eq(self.open_files.iter().map(|(_, file_plan)| &file_plan.mappings)) {
             return Err(Error::new(ErrorKind::Input, "the start of a file is unlike the rest of it; load it again"));
         }
         learned.memory = plan.memory;

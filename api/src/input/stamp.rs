@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// A size, and a number that differs whenever the contents may. It is stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(u64, i64);
+pub struct FileStamp(u64, i64);
 
-impl Stamp {
+impl FileStamp {
     /// `None` unless `path` is a regular file.
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().filter(Metadata::is_file).map(|metadata| Self(metadata.len(), changed_at(&metadata)))

@@ -6,12 +6,12 @@ use ripple_engine::Result;
 
 use super::{
     columns::name_key,
-    csv::{self, Ending, Layout, Tail},
+    csv::{self, ChunkEnd, CsvLayout, FileEnd},
     json,
-    options::{Format, ReadOptions},
-    plan::{Content, FileColumn, FileColumns, Origin},
-    source::Source,
-    text::{block::Block, survey::Survey, window::Window},
+    options::{InputFormat, ReadOptions},
+    plan::{ColumnContent, FileColumn, FileColumns, FileKind},
+    text::{block::Block, survey::ColumnSurvey, window::TextWindow},
+    unpacked::UnpackedFile,
     workbook,
     workers::Workers,
 };
@@ -19,10 +19,10 @@ use crate::limits;
 
 /// A text file whose layout is known.
 pub struct TextFile {
-    source: Source,
+    unpacked: UnpackedFile,
     /// `None` for JSON.
-    layout: Option<Layout>,
-    origin: Origin,
+    layout: Option<CsvLayout>,
+    file_kind: FileKind,
     options: Arc<ReadOptions>,
 }
 
@@ -44,41 +44,41 @@ impl Chunk {
 pub struct Processed<R> {
     pub result: R,
     pub rows: usize,
-    pub tail: Tail,
+    pub chunk_end: ChunkEnd,
 }
 
 impl TextFile {
     /// `is_column` says whether the table has a column of that name.
     pub fn open(
-        source: Source,
-        format: Format,
+        unpacked: UnpackedFile,
+        format: InputFormat,
         options: &Arc<ReadOptions>,
         is_column: impl Fn(&str) -> bool,
     ) -> Result<Self> {
-        let (source, sheet_width) = match format {
-            Format::Xlsx => {
-                workbook::open_sheet(&source, options.sheet.as_deref()).map(|(csv, width)| (csv, Some(width)))?
+        let (unpacked, sheet_width) = match format {
+            InputFormat::Xlsx => {
+                workbook::open_sheet(&unpacked, options.sheet.as_deref()).map(|(csv, width)| (csv, Some(width)))?
             }
-            _ => (source, None),
+            _ => (unpacked, None),
         };
-        let mut window = Window::open(&source)?;
+        let mut window = TextWindow::open(&unpacked)?;
         if window.skip_while(char::is_whitespace)?.is_none() {
             let cause = "the file is empty; a table with no rows still needs its header, or `[]` in JSON";
-            return Err(source.file.error(cause));
+            return Err(unpacked.file.error(cause));
         }
-        if format == Format::Json {
-            if options.json_path.is_none() && !source.is_json_lines() {
+        if format == InputFormat::Json {
+            if options.json_path.is_none() && !unpacked.is_json_lines() {
                 json::check_wrapper(window, is_column)?;
             }
-            return Ok(Self { source, layout: None, origin: Origin::Json, options: options.clone() });
+            return Ok(Self { unpacked, layout: None, file_kind: FileKind::Json, options: options.clone() });
         }
         drop(window);
-        let layout = Layout::detect(&source, format, sheet_width, options)?;
-        let origin = match sheet_width {
-            Some(_) => Origin::Sheet,
-            None => Origin::Csv(layout.delimiter().map_or(',', char::from)),
+        let layout = CsvLayout::detect(&unpacked, format, sheet_width, options)?;
+        let file_kind = match sheet_width {
+            Some(_) => FileKind::Sheet,
+            None => FileKind::Csv(layout.delimiter().map_or(',', char::from)),
         };
-        Ok(Self { source, layout: Some(layout), origin, options: options.clone() })
+        Ok(Self { unpacked, layout: Some(layout), file_kind, options: options.clone() })
     }
 
     /// The results of `work` on each of the first `max_chunks` blocks, in order.
@@ -94,19 +94,19 @@ impl TextFile {
     {
         let this = self.clone();
         Ok(workers.map(self.chunks()?.take(max_chunks), Chunk::bytes, move |chunk| {
-            let file = &this.source.file;
-            let (mut block, tail) = match (chunk, &this.layout) {
+            let file = &this.unpacked.file;
+            let (mut block, chunk_end) = match (chunk, &this.layout) {
                 (Chunk::Csv(chunk), Some(layout)) => layout.split(file, chunk)?,
-                (Chunk::Json(chunk), _) => (json::split(file, chunk)?, Tail::default()),
+                (Chunk::Json(chunk), _) => (json::split(file, chunk)?, ChunkEnd::default()),
                 (Chunk::Csv(_), None) => unreachable!("only a layout cuts CSV chunks"),
             };
             block.clean(&this.options);
-            Ok(Processed { result: work(&block)?, rows: block.rows(), tail })
+            Ok(Processed { result: work(&block)?, rows: block.rows(), chunk_end })
         }))
     }
 
     fn chunks(self: &Arc<Self>) -> Result<Box<dyn Iterator<Item = Result<Chunk>> + Send>> {
-        let mut window = Window::open(&self.source)?;
+        let mut window = TextWindow::open(&self.unpacked)?;
         if self.layout.is_none() {
             let path = self.options.json_path.clone().unwrap_or_default();
             let mut objects = json::Objects::new(window, path.0);
@@ -119,33 +119,33 @@ impl TextFile {
     }
 
     /// Checks the end of the file, and gives the number of rows of NULLs there. `is_text` is about the first column.
-    pub fn finish(&self, ending: &Ending, is_text: bool) -> Result<usize> {
-        self.layout.as_ref().map_or(Ok(0), |layout| ending.finish(layout, &self.source, is_text))
+    pub fn finish(&self, file_end: &FileEnd, is_text: bool) -> Result<usize> {
+        self.layout.as_ref().map_or(Ok(0), |layout| file_end.finish(layout, &self.unpacked, is_text))
     }
 
     /// Surveys the first `max_chunks` chunks. Gives the number of rows too, if that reached the end of the file.
     pub fn survey(self: &Arc<Self>, workers: &Workers, max_chunks: usize) -> Result<(FileColumns, Option<u64>)> {
         let names = self.layout.iter().flat_map(|layout| layout.names.iter());
         let mut found = FileColumns {
-            file: self.source.file.clone(),
-            origin: self.origin,
+            file: self.unpacked.file.clone(),
+            file_kind: self.file_kind,
             quotes_everything: self.layout.as_ref().is_some_and(|layout| layout.quotes_everything),
             first_row: None,
-            columns: names.map(|name| FileColumn::text(name, Survey::default())).collect(),
+            columns: names.map(|name| FileColumn::text(name, ColumnSurvey::default())).collect(),
         };
         let survey_block = |block: &Block| {
-            let surveys: Vec<_> = (0..block.columns.len()).map(|column| Survey::of(block, column)).collect();
+            let surveys: Vec<_> = (0..block.columns.len()).map(|column| ColumnSurvey::of(block, column)).collect();
             Ok((block.names.clone(), surveys, (block.rows() > 0).then(|| block.place(0))))
         };
         let mut keys = HashMap::new();
-        let mut ending = Ending::default();
+        let mut file_end = FileEnd::default();
         let mut rows = 0;
         let mut chunks = 0;
         for processed in self.process(workers, max_chunks, survey_block)? {
-            let Processed { result: (names, surveys, first_row), rows: block_rows, tail } = processed?;
+            let Processed { result: (names, surveys, first_row), rows: block_rows, chunk_end } = processed?;
             for (index, survey) in surveys.into_iter().enumerate() {
                 let mut add_column = || {
-                    found.columns.push(FileColumn::text(&names[index], Survey::default()));
+                    found.columns.push(FileColumn::text(&names[index], ColumnSurvey::default()));
                     found.columns.len() - 1
                 };
                 let position = match self.layout {
@@ -156,13 +156,13 @@ impl TextFile {
             }
             limits::check_columns(found.columns.len(), &found.file)?;
             found.first_row = found.first_row.or(first_row);
-            rows += (ending.advance(tail, block_rows) + block_rows) as u64;
+            rows += (file_end.advance(chunk_end, block_rows) + block_rows) as u64;
             chunks += 1;
         }
         if chunks == max_chunks {
             return Ok((found, None));
         }
-        rows += self.finish(&ending, false)? as u64;
+        rows += self.finish(&file_end, false)? as u64;
         Ok((found, Some(rows)))
     }
 }
@@ -170,10 +170,10 @@ impl TextFile {
 impl FileColumns {
     /// The position among these columns of the one at `index` in `block`.
     pub fn position_of(&self, block: &Block, index: usize) -> Option<usize> {
-        if self.origin != Origin::Json {
+        if self.file_kind != FileKind::Json {
             return Some(index);
         }
-        let is_key = |column: &FileColumn| matches!(column.content, Content::Text(_));
+        let is_key = |column: &FileColumn| matches!(column.content, ColumnContent::Text(_));
         let name = &block.names[index];
         // Objects seldom change the order of their keys.
         if self.columns.get(index).is_some_and(|column| is_key(column) && column.header == *name) {

@@ -5,14 +5,14 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use calamine::{Data, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets, open_workbook_auto_from_rs};
 use ripple_engine::{Result, internal::did_you_mean};
 
-use super::{columnar::guarded, file::InputFile, source::Source};
+use super::{columnar::catch_panics, file::InputFile, unpacked::UnpackedFile};
 use crate::limits;
 
 /// The CSV copy of the sheet named `wanted`, and its number of columns.
-pub fn open_sheet(source: &Source, wanted: Option<&str>) -> Result<(Source, usize)> {
-    let file = &source.file;
-    guarded(file, || {
-        let mut workbook = open_workbook_auto_from_rs(source.seekable()?.raw()?).map_err(|_| {
+pub fn open_sheet(unpacked: &UnpackedFile, wanted: Option<&str>) -> Result<(UnpackedFile, usize)> {
+    let file = &unpacked.file;
+    catch_panics(file, || {
+        let mut workbook = open_workbook_auto_from_rs(unpacked.seekable()?.raw()?).map_err(|_| {
             file.error("not a whole workbook, or one with a password; fetch it again, or save the sheet as CSV")
         })?;
         let name = choose_sheet(file, &mut workbook, wanted)?;
@@ -28,7 +28,7 @@ pub fn open_sheet(source: &Source, wanted: Option<&str>) -> Result<(Source, usiz
         })?;
         let mut copy = csv.out.into_inner().map_err(|error| file.error(error))?;
         copy.rewind().map_err(|error| file.error(error))?;
-        Ok((source.with_text(copy)?, csv.width))
+        Ok((unpacked.with_text(copy)?, csv.width))
     })
 }
 

@@ -14,7 +14,7 @@ use std::{
 
 use ripple_engine::{Error, ErrorKind};
 
-use super::{contents::Contents, listing::Listed, stamp::nanoseconds};
+use super::{contents::Contents, listing::ListedFile, stamp::nanoseconds};
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -23,14 +23,14 @@ const STALLED_AFTER: Duration = Duration::from_secs(2);
 /// A last line with no line break counts as whole once the file has been left alone for this long.
 const LAST_LINE_DELAY: Duration = Duration::from_secs(1);
 /// Looking through all processes takes some milliseconds, so it is not done for files older than this.
-const MAX_WRITER_SILENCE: Duration = Duration::from_secs(24 * 3600);
+const MAX_WRITER_IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
 /// The starts of gzip, zstd, zip, Parquet and Arrow files. Their readers notice a file that is cut short.
 const SELF_CHECKING: &[&[u8]] = &[b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04", b"PAR1", b"ARROW1", &[0xff; 4]];
 
 /// What it would cost to take only a part of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stakes {
+pub enum PartialFileRisk {
     /// Some rows would come later, and a later load can mend a cut one.
     LateRows,
     /// A cut row would be appended for good.
@@ -41,10 +41,10 @@ pub enum Stakes {
 
 /// Waits until `files` are written, and brings their stamps up to date. It returns the positions of those that are
 /// still unfinished after that.
-pub fn wait_for_writers(files: &mut [Listed], stakes: Stakes) -> Vec<usize> {
+pub fn wait_for_writers(files: &mut [ListedFile], risk: PartialFileRisk) -> Vec<usize> {
     let start = Instant::now();
     let is_recent =
-        |file: &Listed| file.remote.is_none() && silence(file).is_some_and(|time| time < MAX_WRITER_SILENCE);
+        |file: &ListedFile| file.remote.is_none() && idle_time(file).is_some_and(|time| time < MAX_WRITER_IDLE_TIME);
     let mut waiting: Vec<_> = (0..files.len()).filter(|index| is_recent(&files[*index])).collect();
     let mut unfinished = Vec::new();
     while !waiting.is_empty() {
@@ -52,15 +52,15 @@ pub fn wait_for_writers(files: &mut [Listed], stakes: Stakes) -> Vec<usize> {
         waiting.retain(|index| {
             let file = &mut files[*index];
             file.refresh();
-            let silence = silence(file).unwrap_or(Duration::MAX);
+            let idle_time = idle_time(file).unwrap_or(Duration::MAX);
             if !open.contains(&file.real_path) {
-                return stakes == Stakes::CutRow && silence < LAST_LINE_DELAY && !looks_whole(file);
+                return risk == PartialFileRisk::CutRow && idle_time < LAST_LINE_DELAY && !looks_whole(file);
             }
             // Some programs keep a finished file open, such as a log or a temporary file.
-            if silence >= STALLED_AFTER && (stakes == Stakes::StoredRows || !looks_whole(file)) {
+            if idle_time >= STALLED_AFTER && (risk == PartialFileRisk::StoredRows || !looks_whole(file)) {
                 unfinished.push(*index);
             }
-            silence < STALLED_AFTER
+            idle_time < STALLED_AFTER
         });
         if start.elapsed() >= MAX_WAIT {
             unfinished.append(&mut waiting);
@@ -72,17 +72,17 @@ pub fn wait_for_writers(files: &mut [Listed], stakes: Stakes) -> Vec<usize> {
     unfinished
 }
 
-pub fn still_being_written(file: &Listed) -> Error {
+pub fn still_being_written(file: &ListedFile) -> Error {
     let advice = "load it once its writer has closed it";
     Error::new(ErrorKind::Input, format!("{}: it is still being written; {advice}", file.path.display()))
 }
 
 /// How long ago a local file last changed. A file server's clock may be ahead of ours, so a time to come counts alike.
-fn silence(file: &Listed) -> Option<Duration> {
+fn idle_time(file: &ListedFile) -> Option<Duration> {
     Some(Duration::from_nanos(nanoseconds(SystemTime::now()).abs_diff(file.stamp?.changed_at())))
 }
 
-fn looks_whole(file: &Listed) -> bool {
+fn looks_whole(file: &ListedFile) -> bool {
     let check = || {
         let size = file.stamp.unwrap_or_default().bytes();
         let contents = Contents::new(Arc::new(File::open(&file.path)?), 0..size);

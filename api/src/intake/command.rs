@@ -9,11 +9,11 @@ use ripple_engine::{
 
 use super::{
     Load,
-    rows::Source,
-    write::{Method, write},
+    rows::PendingFile,
+    write::{WriteMethod, write},
 };
 use crate::{
-    input::{InputFile, Stakes, undo_shell_order},
+    input::{InputFile, PartialFileRisk, undo_shell_order},
     observer::SharedObserver,
     write::Mode,
 };
@@ -21,30 +21,30 @@ use crate::{
 /// The files of `load`, once they are written. A pipe can be read only once, so this comes before a run that may be
 /// tried again. `stored` is the table, if it exists.
 pub async fn find_files(load: &Load, stored: Option<&TableInfo>) -> Result<Vec<InputFile>> {
-    let stakes = match load.mode {
-        Mode::Merge | Mode::Overwrite if stored.is_some_and(|table| table.rows > 0) => Stakes::StoredRows,
+    let risk = match load.mode {
+        Mode::Merge | Mode::Overwrite if stored.is_some_and(|table| table.rows > 0) => PartialFileRisk::StoredRows,
         // A key that is cut short is another row's.
-        Mode::Append | Mode::Delete | Mode::Zset => Stakes::CutRow,
-        _ => Stakes::LateRows,
+        Mode::Append | Mode::Delete | Mode::Zset => PartialFileRisk::CutRow,
+        _ => PartialFileRisk::LateRows,
     };
     let mut patterns = load.patterns.clone();
     undo_shell_order(&mut patterns);
-    InputFile::find(Path::new(""), &patterns, stakes).await
+    InputFile::find(Path::new(""), &patterns, risk).await
 }
 
 /// Writes `files` to the table of `load`.
 pub async fn load_files(pond: &Pond, load: &Load, files: &[InputFile], observer: &SharedObserver) -> Result<()> {
     // Ids order the files, and must differ from those of any earlier load.
     let ids = chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default()..;
-    let sources = files.iter().cloned().zip(ids).map(|(file, id)| Source::whole(file, id)).collect();
+    let pending_files = files.iter().cloned().zip(ids).map(|(file, id)| PendingFile::whole(file, id)).collect();
     let stored = pond.table_info(&load.table).await?.filter(|table| table.rows > 0);
     let is_doubtful = load.mode == Mode::Merge && !load.is_mode_given && !load_state(pond, &load.table).has_whole_state;
     let Some(stored) = stored.filter(|_| is_doubtful) else {
         let method = match load.mode {
-            Mode::Upsert => Method::Feed(Feed::Upsert { order_by: load.changes.order_by.clone(), files: None }),
-            mode => Method::Plain(mode),
+            Mode::Upsert => WriteMethod::Feed(Feed::Upsert { order_by: load.changes.order_by.clone(), files: None }),
+            mode => WriteMethod::Plain(mode),
         };
-        return write(pond, load, method, sources, observer).await.map(drop);
+        return write(pond, load, method, pending_files, observer).await.map(drop);
     };
 
     // The files may be changes or the whole state. If they have every stored pk, both give the same table.
@@ -59,7 +59,7 @@ pub async fn load_files(pond: &Pond, load: &Load, files: &[InputFile], observer:
     if stored.pk.is_empty() {
         return refuse("these files may not have all of its rows".into());
     }
-    let rows_read = write(pond, load, Method::Plain(Mode::Upsert), sources, observer).await?;
+    let rows_read = write(pond, load, WriteMethod::Plain(Mode::Upsert), pending_files, observer).await?;
     match pond.table_info(&load.table).await?.map_or(0, |table| table.rows.saturating_sub(rows_read)) {
         0 => Ok(()),
         lacking => refuse(format!("these files lack {lacking} of its rows")),

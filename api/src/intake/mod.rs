@@ -2,7 +2,7 @@
 //!
 //! One rule holds throughout: day by day or all at once, the same files give the same table, or an error that names
 //! the cause. The `load` command takes every file that it is given. A `load` Ripple or a `[static]` table keeps a
-//! [record](record::Record) of its files, and takes only what has changed since.
+//! [record](record::FileRecord) of its files, and takes only what has changed since.
 
 mod changes;
 mod command;
@@ -10,7 +10,7 @@ mod plan;
 mod record;
 mod ripple;
 mod rows;
-mod survey;
+mod scan;
 mod write;
 
 use std::{collections::BTreeMap, path::PathBuf};

@@ -12,36 +12,36 @@ use ripple_engine::{
 
 use super::{
     Load,
-    record::{Record, Taken, pattern_text},
-    rows::{Source, count_rows},
-    survey::{Present, fetch},
-    write::Method,
+    record::{FileRecord, TakenFile, pattern_text},
+    rows::{PendingFile, count_rows},
+    scan::{PresentFile, fetch},
+    write::WriteMethod,
 };
 use crate::{
-    input::{Target, is_line_boundary, name_order},
+    input::{TargetTable, is_line_boundary, name_order},
     observer::SharedObserver,
     write::{Mode, Retention},
 };
 
-pub struct Plan {
+pub struct LoadPlan {
     /// `None` if the table is up to date.
-    pub method: Option<Method>,
-    pub sources: Vec<Source>,
+    pub method: Option<WriteMethod>,
+    pub pending_files: Vec<PendingFile>,
     /// The record to leave, but for its `changed_at`.
-    pub record: Record,
+    pub record: FileRecord,
 }
 
-pub struct Planner<'a> {
+pub struct LoadPlanner<'a> {
     pub load: &'a Load,
     pub stored: Option<&'a TableInfo>,
-    pub record: &'a Record,
+    pub record: &'a FileRecord,
     /// What the reader knows of the table.
-    pub target: &'a Target,
+    pub target: &'a TargetTable,
     pub observer: &'a SharedObserver,
 }
 
-impl Planner<'_> {
-    pub fn plan(&self, present: Vec<Present>) -> Result<Plan> {
+impl LoadPlanner<'_> {
+    pub fn plan(&self, present: Vec<PresentFile>) -> Result<LoadPlan> {
         match self.load.mode {
             Mode::Append => self.append(present),
             Mode::Upsert => self.upsert(present),
@@ -53,42 +53,42 @@ impl Planner<'_> {
         self.record.settings != self.load.settings()
     }
 
-    fn next_record(&self, files: Vec<Taken>, keeps_file_rows: bool) -> Record {
+    fn next_record(&self, files: Vec<TakenFile>, keeps_file_rows: bool) -> FileRecord {
         let changed_at = self.record.changed_at;
-        Record { mode: Some(self.load.mode), settings: self.load.settings(), changed_at, keeps_file_rows, files }
+        FileRecord { mode: Some(self.load.mode), settings: self.load.settings(), changed_at, keeps_file_rows, files }
     }
 
     /// The table is the rows of the files that are there now.
-    fn whole_state(&self, mut present: Vec<Present>) -> Result<Plan> {
+    fn whole_state(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         self.check_not_truncated(&present)?;
         let kept: HashSet<_> = present.iter().filter(|file| !file.has_changed).map(|file| file.entry.id).collect();
         let withdrawn: Vec<_> = self.record.files.iter().map(|file| file.id).filter(|id| !kept.contains(id)).collect();
-        let is_in_step =
+        let is_as_recorded =
             !self.has_new_settings() && self.record.changed_at == self.stored.map(|table| table.changed_at);
         let files = present.iter().map(|file| file.entry.clone()).collect();
-        if is_in_step && withdrawn.is_empty() && kept.len() == present.len() {
+        if is_as_recorded && withdrawn.is_empty() && kept.len() == present.len() {
             let record = self.next_record(files, self.record.keeps_file_rows);
-            return Ok(Plan { method: None, sources: Vec::new(), record });
+            return Ok(LoadPlan { method: None, pending_files: Vec::new(), record });
         }
         // Copies of the rows pay only if there are other files to spare. A schema that may shrink needs all files.
         let keeps_file_rows = self.load.mode == Mode::Merge && present.len() > 1 && !self.load.options.replace_schema;
         let method = if !keeps_file_rows {
-            Method::Plain(self.load.mode)
-        } else if is_in_step && self.record.keeps_file_rows && !kept.is_empty() {
+            WriteMethod::Plain(self.load.mode)
+        } else if is_as_recorded && self.record.keeps_file_rows && !kept.is_empty() {
             present.retain(|file| file.has_changed);
-            Method::Feed(Feed::SomeFiles { withdrawn })
+            WriteMethod::Feed(Feed::SomeFiles { withdrawn })
         } else {
-            Method::Feed(Feed::AllFiles)
+            WriteMethod::Feed(Feed::AllFiles)
         };
-        Ok(Plan {
+        Ok(LoadPlan {
             method: Some(method),
-            sources: to_sources(present)?,
+            pending_files: to_pending_files(present)?,
             record: self.next_record(files, keeps_file_rows),
         })
     }
 
     /// The table gains the rows of each new file, and those that a taken file has gained at its end.
-    fn append(&self, mut present: Vec<Present>) -> Result<Plan> {
+    fn append(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         let mut files = self.record.files.clone();
         for file in &present {
             match file.known {
@@ -98,26 +98,26 @@ impl Planner<'_> {
         }
         present.retain(|file| file.has_changed);
         let known: Vec<_> = present.iter().map(|file| file.known).collect();
-        let mut sources = Vec::new();
-        for (source, known) in to_sources(present)?.into_iter().zip(known) {
+        let mut pending_files = Vec::new();
+        for (pending, known) in to_pending_files(present)?.into_iter().zip(known) {
             match known {
-                Some(known) => sources.extend(self.continuation(source, &self.record.files[known])?),
-                None => sources.push(source),
+                Some(known) => pending_files.extend(self.continuation(pending, &self.record.files[known])?),
+                None => pending_files.push(pending),
             }
         }
-        let method = if sources.iter().any(|source| source.is_retracted) {
-            Method::Feed(Feed::Amend)
+        let method = if pending_files.iter().any(|pending| pending.is_retracted) {
+            WriteMethod::Feed(Feed::Amend)
         } else {
-            Method::Plain(Mode::Append)
+            WriteMethod::Plain(Mode::Append)
         };
         // New settings alone make a write of no rows, which gives the table its new options.
-        let method = (!sources.is_empty() || self.has_new_settings()).then_some(method);
-        Ok(Plan { method, sources, record: self.next_record(files, false) })
+        let method = (!pending_files.is_empty() || self.has_new_settings()).then_some(method);
+        Ok(LoadPlan { method, pending_files, record: self.next_record(files, false) })
     }
 
     /// What is left to append of a file that has changed since it was taken as `before`.
-    fn continuation(&self, source: Source, before: &Taken) -> Result<Vec<Source>> {
-        let file = &source.file;
+    fn continuation(&self, pending: PendingFile, before: &TakenFile) -> Result<Vec<PendingFile>> {
+        let file = &pending.file;
         let size = before.stamp.bytes();
         let taken_part = file.prefix(size);
         if size >= file.size() || Some(taken_part.checksum()?) != before.checksum {
@@ -129,18 +129,18 @@ impl Planner<'_> {
         }
         let taken_rows = count_rows(&taken_part, &self.load.read, self.target, self.observer)?;
         if taken_rows == 0 || is_line_boundary(&file.raw()?, size).map_err(|error| file.unreadable(error))? {
-            return Ok(vec![Source { skipped_rows: taken_rows, ..source }]);
+            return Ok(vec![PendingFile { skipped_rows: taken_rows, ..pending }]);
         }
         self.observer.warn(&format!(
             "{file} was taken when its last line was only half written; that row is replaced, and the history of `{}` starts again",
             self.load.table
         ));
-        let rest = Source { skipped_rows: taken_rows - 1, ..source };
-        Ok(vec![Source { file: taken_part, is_retracted: true, ..rest.clone() }, rest])
+        let rest = PendingFile { skipped_rows: taken_rows - 1, ..pending };
+        Ok(vec![PendingFile { file: taken_part, is_retracted: true, ..rest.clone() }, rest])
     }
 
     /// The table is the latest row of each pk among all files that were ever taken.
-    fn upsert(&self, mut present: Vec<Present>) -> Result<Plan> {
+    fn upsert(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         self.check_not_truncated(&present)?;
         // A file with a new name has a new place in the order.
         for file in &mut present {
@@ -150,7 +150,7 @@ impl Planner<'_> {
         let files = self.order(&present);
         let has_new_rules = self.has_new_settings() && !self.record.files.is_empty();
         if !self.has_new_settings() && present.iter().all(|file| !file.has_changed) {
-            return Ok(Plan { method: None, sources: Vec::new(), record: self.next_record(files, true) });
+            return Ok(LoadPlan { method: None, pending_files: Vec::new(), record: self.next_record(files, true) });
         }
 
         let options = &self.load.options;
@@ -177,9 +177,9 @@ impl Planner<'_> {
             order_by: self.load.changes.order_by.clone(),
             files: Some(Files { in_order, withdrawn, are_newest, has_new_rules }),
         };
-        Ok(Plan {
-            method: Some(Method::Feed(feed)),
-            sources: to_sources(present)?,
+        Ok(LoadPlan {
+            method: Some(WriteMethod::Feed(feed)),
+            pending_files: to_pending_files(present)?,
             record: self.next_record(files, true),
         })
     }
@@ -188,10 +188,10 @@ impl Planner<'_> {
     ///
     /// A file that only moves to another folder keeps its place, so that archiving changes nothing. Files of a pattern
     /// that has since been edited cannot be compared with new ones, and count as earlier.
-    fn order(&self, present: &[Present]) -> Vec<Taken> {
+    fn order(&self, present: &[PresentFile]) -> Vec<TakenFile> {
         let patterns: HashMap<_, _> = self.load.patterns.iter().map(|pattern| pattern_text(pattern)).zip(0..).collect();
         let place =
-            |file: &Taken| patterns.get(&file.pattern).map(|pattern: &usize| (*pattern, name_order(&file.name)));
+            |file: &TakenFile| patterns.get(&file.pattern).map(|pattern: &usize| (*pattern, name_order(&file.name)));
         let mut files: Vec<_> = self.record.files.iter().cloned().map(Some).collect();
         let mut unplaced = Vec::new();
         for file in present {
@@ -204,7 +204,7 @@ impl Planner<'_> {
                 unplaced.push(file.entry.clone());
                 None
             } else if patterns.contains_key(&before.pattern) {
-                Some(Taken { pattern: before.pattern.clone(), name: before.name.clone(), ..file.entry.clone() })
+                Some(TakenFile { pattern: before.pattern.clone(), name: before.name.clone(), ..file.entry.clone() })
             } else {
                 Some(file.entry.clone())
             };
@@ -222,8 +222,8 @@ impl Planner<'_> {
     }
 
     /// A file that had rows and now has no bytes is more likely a failed export than a correction.
-    fn check_not_truncated(&self, present: &[Present]) -> Result<()> {
-        let had_bytes = |file: &Present| file.known.is_some_and(|known| self.record.files[known].stamp.bytes() > 0);
+    fn check_not_truncated(&self, present: &[PresentFile]) -> Result<()> {
+        let had_bytes = |file: &PresentFile| file.known.is_some_and(|known| self.record.files[known].stamp.bytes() > 0);
         let mut truncated = present.iter().filter(|file| had_bytes(file)).filter_map(|file| file.file.as_ref());
         match truncated.find(|file| file.size() == 0).filter(|_| !self.load.allow_empty) {
             Some(file) => Err(file.error(
@@ -234,11 +234,11 @@ impl Planner<'_> {
     }
 }
 
-fn is_renamed(before: &Taken, now: &Taken) -> bool {
+fn is_renamed(before: &TakenFile, now: &TakenFile) -> bool {
     Path::new(&before.name).file_name() != Path::new(&now.name).file_name()
 }
 
-fn to_sources(mut present: Vec<Present>) -> Result<Vec<Source>> {
+fn to_pending_files(mut present: Vec<PresentFile>) -> Result<Vec<PendingFile>> {
     fetch(present.iter_mut())?;
-    Ok(present.into_iter().filter_map(|file| Some(Source::whole(file.file?, file.entry.id))).collect())
+    Ok(present.into_iter().filter_map(|file| Some(PendingFile::whole(file.file?, file.entry.id))).collect())
 }

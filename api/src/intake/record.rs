@@ -13,13 +13,13 @@ use ripple_engine::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    input::{Inode, Partition, Stamp, path_text, real_path, relative_path},
+    input::{FileStamp, Inode, Partition, path_text, real_path, relative_path},
     write::Mode,
 };
 
 /// It is stored as JSON, so every later release must read it. `docs/format.md` describes it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct FileRecord {
     /// How the files were written. `None` before the first.
     pub mode: Option<Mode>,
     /// The Ripple's keys when the files were last read. If they differ now, the files are read again.
@@ -29,12 +29,12 @@ pub struct Record {
     /// Whether the engine keeps each file's rows, so that it can withdraw them.
     pub keeps_file_rows: bool,
     /// In the order in which their rows count.
-    pub files: Vec<Taken>,
+    pub files: Vec<TakenFile>,
 }
 
 /// A file that was taken. It may since have been archived.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Taken {
+pub struct TakenFile {
     pub id: FileId,
     /// Its absolute path with no links, or its URL.
     pub path: String,
@@ -44,7 +44,7 @@ pub struct Taken {
     pub pattern: String,
     pub name: String,
     pub partitions: Vec<Partition>,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     pub inode: Option<Inode>,
     /// The CRC-32 of its bytes. Format 1 has none for objects.
     pub checksum: Option<u32>,
@@ -53,12 +53,12 @@ pub struct Taken {
 /// The note in which format 1 kept the record.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Note {
+struct Format1Note {
     /// By their paths as their patterns spelled them.
-    files: BTreeMap<String, (Stamp, Option<u32>)>,
+    files: BTreeMap<String, (FileStamp, Option<u32>)>,
 }
 
-impl Record {
+impl FileRecord {
     /// The record of the table `stored`, whose patterns start from the folder `dir`.
     pub async fn read(pond: &Pond, stored: &TableInfo, dir: &Path) -> Result<Self> {
         let parsed = match (read_record(pond, &stored.name).await?, pond.note(&load_note(&stored.name))) {
@@ -77,10 +77,10 @@ impl Record {
 
     fn from_note(note: &str, dir: &Path) -> serde_json::Result<Self> {
         let real_dir = real_path(dir);
-        let taken = |(id, (key, (stamp, checksum))): (FileId, (String, (Stamp, Option<u32>)))| {
+        let taken = |(id, (key, (stamp, checksum))): (FileId, (String, (FileStamp, Option<u32>)))| {
             let spelled = Path::new(&key);
             let path = real_path(&if key.contains("://") { spelled.to_owned() } else { dir.join(spelled) });
-            Taken {
+            TakenFile {
                 id,
                 path: path_text(&path),
                 relative_path: path_text(&relative_path(&real_dir, &path)),
@@ -92,7 +92,7 @@ impl Record {
                 checksum,
             }
         };
-        let files = (0..).zip(serde_json::from_str::<Note>(note)?.files).map(taken).collect();
+        let files = (0..).zip(serde_json::from_str::<Format1Note>(note)?.files).map(taken).collect();
         Ok(Self { mode: Some(Mode::Append), files, ..Self::default() })
     }
 

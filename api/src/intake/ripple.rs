@@ -9,9 +9,9 @@ use ripple_engine::{
 
 use super::{
     Load,
-    plan::{Plan, Planner},
-    record::Record,
-    survey::survey,
+    plan::{LoadPlan, LoadPlanner},
+    record::FileRecord,
+    scan::scan,
     write::{reader_target, write},
 };
 use crate::{observer::SharedObserver, write::Mode};
@@ -21,8 +21,8 @@ pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver
     let table = &load.table;
     let stored = pond.table_info(table).await?;
     let before = match &stored {
-        Some(stored) => Record::read(pond, stored, dir).await?,
-        None => Record::default(),
+        Some(stored) => FileRecord::read(pond, stored, dir).await?,
+        None => FileRecord::default(),
     };
     let record = under_mode(load, &before)?;
     if before.keeps_file_rows && !record.keeps_file_rows {
@@ -35,15 +35,15 @@ pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver
         let dir = dir.to_owned();
         let observer = observer.clone();
         blocking(move || {
-            let present = survey(&load, &dir, &record, stored.is_some(), &*observer)?;
+            let present = scan(&load, &dir, &record, stored.is_some(), &*observer)?;
             let stored = stored.as_ref();
-            Planner { load: &load, stored, record: &record, target: &target, observer: &observer }.plan(present)
+            LoadPlanner { load: &load, stored, record: &record, target: &target, observer: &observer }.plan(present)
         })
     };
-    let Plan { method, sources, mut record } = plan.await?;
+    let LoadPlan { method, pending_files, mut record } = plan.await?;
     match method {
         Some(method) => {
-            write(pond, load, method, sources, observer).await?;
+            write(pond, load, method, pending_files, observer).await?;
             record.changed_at = pond.table_info(table).await?.map(|table| table.changed_at);
             if !record.keeps_file_rows {
                 forget_file_rows(pond, table);
@@ -55,7 +55,7 @@ pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver
 }
 
 /// What still holds of `record` under the mode that `load` has now.
-fn under_mode(load: &Load, record: &Record) -> Result<Record> {
+fn under_mode(load: &Load, record: &FileRecord) -> Result<FileRecord> {
     match (record.mode, load.mode) {
         (Some(before), now) if before == now => Ok(record.clone()),
         (Some(Mode::Upsert), _) if !load.is_mode_given => Err(Error::new(
@@ -67,7 +67,7 @@ fn under_mode(load: &Load, record: &Record) -> Result<Record> {
             ),
         )),
         // A table that becomes an append Trickle keeps its rows, so their files stay taken.
-        (_, Mode::Append) => Ok(Record { files: record.files.clone(), ..Record::default() }),
-        _ => Ok(Record::default()),
+        (_, Mode::Append) => Ok(FileRecord { files: record.files.clone(), ..FileRecord::default() }),
+        _ => Ok(FileRecord::default()),
     }
 }

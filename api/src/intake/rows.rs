@@ -18,13 +18,13 @@ use ripple_engine::{
 
 use super::Load;
 use crate::{
-    input::{Batches, Depth, Input, InputFile, Target, debezium::DELETE_COLUMN, options::ReadOptions},
+    input::{Batches, Input, InputFile, SurveyDepth, TargetTable, debezium::DELETE_COLUMN, options::ReadOptions},
     observer::SharedObserver,
 };
 
 /// A file to read.
 #[derive(Clone)]
-pub struct Source {
+pub struct PendingFile {
     pub file: InputFile,
     pub id: FileId,
     /// How many of its first rows the table has already.
@@ -33,7 +33,7 @@ pub struct Source {
     pub is_retracted: bool,
 }
 
-impl Source {
+impl PendingFile {
     pub fn whole(file: InputFile, id: FileId) -> Self {
         Self { file, id, skipped_rows: 0, is_retracted: false }
     }
@@ -51,28 +51,42 @@ impl Source {
 }
 
 /// How many rows `file` has. It blocks.
-pub fn count_rows(file: &InputFile, read: &ReadOptions, target: &Target, observer: &SharedObserver) -> Result<u64> {
-    let input = Input::open(vec![file.clone()], read, target.clone(), observer, Depth::Whole)?;
+pub fn count_rows(
+    file: &InputFile,
+    read: &ReadOptions,
+    target: &TargetTable,
+    observer: &SharedObserver,
+) -> Result<u64> {
+    let input = Input::open(vec![file.clone()], read, target.clone(), observer, SurveyDepth::Whole)?;
     input.batches().map(|batch| Ok(batch?.num_rows() as u64)).sum()
 }
 
 /// The rows of `sources`, whose files `input` has opened.
-pub fn plain_rows(input: &Input, sources: &[Source]) -> Batches {
-    if sources.iter().all(|source| source.skipped_rows == 0) {
+pub fn plain_rows(input: &Input, pending_files: &[PendingFile]) -> Batches {
+    if pending_files.iter().all(|pending| pending.skipped_rows == 0) {
         return input.batches();
     }
-    each_file(input, sources, |source, batches| source.unskipped(batches))
+    each_file(input, pending_files, |pending, batches| pending.unskipped(batches))
 }
 
-fn each_file(input: &Input, sources: &[Source], read: impl Fn(Source, Batches) -> Batches + Send + 'static) -> Batches {
+fn each_file(
+    input: &Input,
+    pending_files: &[PendingFile],
+    read: impl Fn(PendingFile, Batches) -> Batches + Send + 'static,
+) -> Batches {
     let input = input.clone();
-    let sources = Vec::from(sources);
-    Box::new(sources.into_iter().enumerate().flat_map(move |(index, source)| read(source, input.file_batches(index))))
+    let pending_files = Vec::from(pending_files);
+    Box::new(
+        pending_files
+            .into_iter()
+            .enumerate()
+            .flat_map(move |(index, pending)| read(pending, input.file_batches(index))),
+    )
 }
 
 /// Turns the files' columns into those of a feed: the tags, and then the table's own.
 #[derive(Clone)]
-pub struct Tagger {
+pub struct RowTagger {
     load: Arc<Load>,
     /// The table's columns: those of the files that are `kept`, and then those that the files lack.
     schema: SchemaRef,
@@ -81,7 +95,7 @@ pub struct Tagger {
     debezium_column: Option<usize>,
 }
 
-impl Tagger {
+impl RowTagger {
     /// For files with the columns `given`, which `feed` writes to the table `stored`.
     pub fn new(load: &Load, feed: &Feed, given: &Schema, stored: Option<&TableInfo>) -> Result<Self> {
         let find = |schema: &Schema, name: &str| schema.fields().iter().position(|field| same(field.name(), name));
@@ -140,23 +154,23 @@ impl Tagger {
     }
 
     /// The rows of `sources`, whose files `input` has opened.
-    pub fn rows(self, input: &Input, sources: &[Source]) -> Batches {
-        each_file(input, sources, move |source, batches| {
+    pub fn rows(self, input: &Input, pending_files: &[PendingFile]) -> Batches {
+        each_file(input, pending_files, move |pending, batches| {
             let tagger = self.clone();
             let mut next_row = 0;
-            Box::new(source.unskipped(batches).map(move |batch| {
+            Box::new(pending.unskipped(batches).map(move |batch| {
                 let batch = batch?;
                 let first_row = next_row;
                 next_row += batch.num_rows() as i64;
-                tagger.tag(&batch, &source, first_row)
+                tagger.tag(&batch, &pending, first_row)
             }))
         })
     }
 
-    fn tag(&self, batch: &RecordBatch, source: &Source, first_row: i64) -> Result<RecordBatch> {
-        let mut deletes = BooleanArray::from(vec![source.is_retracted; batch.num_rows()]);
+    fn tag(&self, batch: &RecordBatch, pending: &PendingFile, first_row: i64) -> Result<RecordBatch> {
+        let mut deletes = BooleanArray::from(vec![pending.is_retracted; batch.num_rows()]);
         if let Some(column) = self.delete_column {
-            deletes = self.load.changes.deletes(batch.column(column)).map_err(|cause| source.file.error(cause))?;
+            deletes = self.load.changes.deletes(batch.column(column)).map_err(|cause| pending.file.error(cause))?;
         }
         if let Some(marks) = self.debezium_column.and_then(|column| batch.column(column).as_boolean_opt()) {
             deletes = or_kleene(&deletes, marks)?;
@@ -165,6 +179,6 @@ impl Tagger {
         let lacking = &self.schema.fields()[self.kept.len()..];
         let filled = lacking.iter().map(|field| new_null_array(field.data_type(), batch.num_rows()));
         let rows = RecordBatch::try_new(self.schema.clone(), kept.chain(filled).collect())?;
-        tag_rows(&rows, source.id, first_row, &deletes)
+        tag_rows(&rows, pending.id, first_row, &deletes)
     }
 }

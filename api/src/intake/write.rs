@@ -15,12 +15,12 @@ use ripple_engine::{
 
 use super::{
     Load,
-    rows::{Source, Tagger, plain_rows},
+    rows::{PendingFile, RowTagger, plain_rows},
 };
 use crate::{
     input::{
-        Batches, Input, InputFile, Target,
-        debezium::{Events, is_envelope_column},
+        Batches, Input, InputFile, TargetTable,
+        debezium::{EventFile, is_envelope_column},
         guess_input,
         options::JsonPath,
     },
@@ -30,15 +30,15 @@ use crate::{
 
 /// How rows reach their table.
 #[derive(Debug, Clone)]
-pub enum Method {
+pub enum WriteMethod {
     Plain(Mode),
     /// Each row is tagged with its file.
     Feed(Feed),
 }
 
 /// What the reader needs to know of the table `stored`, if it exists.
-pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> Target {
-    Target {
+pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> TargetTable {
+    TargetTable {
         schema: stored.filter(|_| !load.options.replace_schema).map(|table| table.schema.clone()),
         // Without its memory the reader only refuses more of what is ambiguous.
         memory: serde_json::from_value(load_state(pond, &load.table).input_memory).unwrap_or_default(),
@@ -52,14 +52,14 @@ pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> Ta
 pub async fn write(
     pond: &Pond,
     load: &Load,
-    method: Method,
-    sources: Vec<Source>,
+    method: WriteMethod,
+    pending_files: Vec<PendingFile>,
     observer: &SharedObserver,
 ) -> Result<u64> {
     let stored = pond.table_info(&load.table).await?;
-    let files: Vec<_> = sources.iter().map(|source| source.file.clone()).collect();
-    let writer = Writer { pond, load, stored: stored.as_ref(), method, observer };
-    let written = writer.write(sources).await;
+    let files: Vec<_> = pending_files.iter().map(|pending| pending.file.clone()).collect();
+    let writer = LoadWriter { pond, load, stored: stored.as_ref(), method, observer };
+    let written = writer.write(pending_files).await;
     // A file that has changed explains any other error too.
     files.iter().try_for_each(InputFile::check_unchanged)?;
     let rows_read = written?;
@@ -86,22 +86,22 @@ fn would_empty(load: &Load, table: &TableInfo, files: &[InputFile]) -> Error {
     Error::new(ErrorKind::Input, message)
 }
 
-struct Writer<'a> {
+struct LoadWriter<'a> {
     pond: &'a Pond,
     load: &'a Load,
     stored: Option<&'a TableInfo>,
-    method: Method,
+    method: WriteMethod,
     observer: &'a SharedObserver,
 }
 
-impl Writer<'_> {
-    async fn write(&self, sources: Vec<Source>) -> Result<u64> {
+impl LoadWriter<'_> {
+    async fn write(&self, pending_files: Vec<PendingFile>) -> Result<u64> {
         let Self { pond, load, stored, observer, .. } = *self;
-        let (sources, has_events) = self.flatten_debezium(sources).await?;
-        if sources.is_empty() {
+        let (pending_files, has_events) = self.flatten_debezium(pending_files).await?;
+        if pending_files.is_empty() {
             return self.write_no_rows().await.map(|()| 0);
         }
-        let files = sources.iter().map(|source| source.file.clone()).collect();
+        let files = pending_files.iter().map(|pending| pending.file.clone()).collect();
         let mut read = load.read.clone();
         if has_events {
             // The row of a single event must not be taken for a wrapper around rows.
@@ -109,7 +109,7 @@ impl Writer<'_> {
         }
         let mut input = guess_input(files, &read, reader_target(pond, load, stored), observer).await?;
         let rows_read = loop {
-            match self.write_input(&input, &sources).await {
+            match self.write_input(&input, &pending_files).await {
                 Ok(rows_read) => break rows_read,
                 Err(error) => input = input.corrected(observer).await?.ok_or(error)?,
             }
@@ -119,30 +119,30 @@ impl Writer<'_> {
     }
 
     /// `sources` with Debezium's events as rows, and whether there were any. A file of only tombstones is left out.
-    async fn flatten_debezium(&self, sources: Vec<Source>) -> Result<(Vec<Source>, bool)> {
+    async fn flatten_debezium(&self, pending_files: Vec<PendingFile>) -> Result<(Vec<PendingFile>, bool)> {
         let pk = self.load.pk(self.stored).to_vec();
         if !matches!(self.load.mode, Mode::Upsert | Mode::Merge) || pk.iter().all(|column| is_envelope_column(column)) {
-            return Ok((sources, false));
+            return Ok((pending_files, false));
         }
         let load = self.load.clone();
         let observer = self.observer.clone();
         blocking(move || {
             let mut flat = Vec::new();
             let mut has_events = false;
-            for source in sources {
-                let Some(events) = Events::open(&source.file, &load.read, &observer)? else {
-                    flat.push(source);
+            for pending in pending_files {
+                let Some(events) = EventFile::open(&pending.file, &load.read, &observer)? else {
+                    flat.push(pending);
                     continue;
                 };
                 if load.mode != Mode::Upsert {
-                    return Err(source.file.error(
+                    return Err(pending.file.error(
                         "these are Debezium's change events, not a table's whole state; `load` takes them with --mode \
                          upsert, and pond.toml with write = \"upsert\"",
                     ));
                 }
                 has_events = true;
                 flat.extend(
-                    events.flatten(&pk, load.changes.order_by.as_deref())?.map(|file| Source { file, ..source }),
+                    events.flatten(&pk, load.changes.order_by.as_deref())?.map(|file| PendingFile { file, ..pending }),
                 );
             }
             Ok((flat, has_events))
@@ -154,17 +154,17 @@ impl Writer<'_> {
     async fn write_no_rows(&self) -> Result<()> {
         let nothing = || Error::new(ErrorKind::Input, "the files hold no row, so they make no table yet");
         let schema = &self.stored.ok_or_else(nothing)?.schema;
-        let schema = if matches!(self.method, Method::Feed(_)) { tagged_schema(schema) } else { schema.clone() };
+        let schema = if matches!(self.method, WriteMethod::Feed(_)) { tagged_schema(schema) } else { schema.clone() };
         self.write_rows(Rows::from_batches(schema, Vec::new())).await
     }
 
-    async fn write_input(&self, input: &Input, sources: &[Source]) -> Result<u64> {
+    async fn write_input(&self, input: &Input, pending_files: &[PendingFile]) -> Result<u64> {
         let (schema, batches) = match &self.method {
-            Method::Plain(_) => (input.schema.clone(), plain_rows(input, sources)),
-            Method::Feed(feed) => {
-                let tagger = Tagger::new(self.load, feed, &input.schema, self.stored)?;
-                self.warn_of_filled_columns(&tagger, sources);
-                (tagger.schema(), tagger.rows(input, sources))
+            WriteMethod::Plain(_) => (input.schema.clone(), plain_rows(input, pending_files)),
+            WriteMethod::Feed(feed) => {
+                let tagger = RowTagger::new(self.load, feed, &input.schema, self.stored)?;
+                self.warn_of_filled_columns(&tagger, pending_files);
+                (tagger.schema(), tagger.rows(input, pending_files))
             }
         };
         self.observer.start(&format!("loading {}", self.load.table), input.rows);
@@ -174,8 +174,10 @@ impl Writer<'_> {
     }
 
     /// A file of deletes needs no other columns, so there is no warning where deletes are marked.
-    fn warn_of_filled_columns(&self, tagger: &Tagger, sources: &[Source]) {
-        let Some(Source { file, .. }) = sources.first().filter(|_| self.load.changes.delete_column.is_none()) else {
+    fn warn_of_filled_columns(&self, tagger: &RowTagger, pending_files: &[PendingFile]) {
+        let Some(PendingFile { file, .. }) =
+            pending_files.first().filter(|_| self.load.changes.delete_column.is_none())
+        else {
             return;
         };
         for name in tagger.filled_columns() {
@@ -186,8 +188,8 @@ impl Writer<'_> {
     async fn write_rows(&self, rows: Rows) -> Result<()> {
         let Load { table, options, .. } = self.load;
         match &self.method {
-            Method::Plain(mode) => write_rows(self.pond, table, *mode, options, rows).await.map(drop),
-            Method::Feed(feed) => {
+            WriteMethod::Plain(mode) => write_rows(self.pond, table, *mode, options, rows).await.map(drop),
+            WriteMethod::Feed(feed) => {
                 with_table_options(write_feed(self.pond, table, feed.clone(), rows), options).await.map(drop)
             }
         }

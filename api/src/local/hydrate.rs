@@ -4,17 +4,17 @@ use std::{fs, path::Path};
 
 use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows};
 
-use super::{Local, bare_file, puddles_root};
+use super::{LocalContext, bare_file, puddles_root};
 use crate::{
     manifest::alternatives,
     names::same,
-    output::{self, Format, unwritable},
+    output::{self, OutputFormat, write_error},
     project::{Definition, Hydration, Puddle},
     write::{Mode, TableOptions, write_rows},
 };
 
 /// Hydrates the Puddles that `only` names, or all of them.
-pub async fn hydrate(definition: &Definition, local: &Local, only: &[String]) -> Result<()> {
+pub async fn hydrate(definition: &Definition, local: &LocalContext, only: &[String]) -> Result<()> {
     let targets: Vec<_> = definition.puddles.iter().map(|puddle| puddle.target.as_str()).collect();
     if let Some(unknown) = only.iter().find(|name| !targets.iter().any(|target| same(target, name))) {
         let message = format!("no Puddle is defined for `{unknown}`{}", alternatives(unknown, &targets));
@@ -23,17 +23,17 @@ pub async fn hydrate(definition: &Definition, local: &Local, only: &[String]) ->
     let wanted = |puddle: &&Puddle| only.is_empty() || only.iter().any(|name| same(name, &puddle.target));
     let puddles: Vec<_> = definition.puddles.iter().filter(wanted).collect();
     let root = puddles_root(definition);
-    Store { root: &root, catchment: &local.open(&root).await? }.hydrate(definition, local, &puddles).await
+    PuddleStore { root: &root, catchment: &local.open(&root).await? }.hydrate(definition, local, &puddles).await
 }
 
 /// A root that takes Puddles.
-pub struct Store<'a> {
+pub struct PuddleStore<'a> {
     pub root: &'a Path,
     pub catchment: &'a Catchment,
 }
 
-impl Store<'_> {
-    pub async fn hydrate(&self, definition: &Definition, local: &Local, puddles: &[&Puddle]) -> Result<()> {
+impl PuddleStore<'_> {
+    pub async fn hydrate(&self, definition: &Definition, local: &LocalContext, puddles: &[&Puddle]) -> Result<()> {
         let places = puddles.iter().map(|puddle| puddle.place(definition)).collect::<Result<Vec<_>>>()?;
         for (puddle, (pond, table)) in puddles.iter().zip(places) {
             let hydration = Hydration {
@@ -55,7 +55,7 @@ impl Store<'_> {
     pub async fn put(&self, pond: &str, table: &str, mode: Mode, pk: &[String], rows: Rows) -> Result<()> {
         let file = bare_file(self.root, pond, table);
         if mode != Mode::Overwrite && file.exists() {
-            fs::remove_file(&file).map_err(|error| unwritable(&file, &error))?;
+            fs::remove_file(&file).map_err(|error| write_error(&file, &error))?;
         }
         if !file.exists() && self.catchment.table_info(&format!("{pond}.{table}")).await?.is_some() {
             let run = self.catchment.begin(pond).await?;
@@ -63,8 +63,8 @@ impl Store<'_> {
             run.commit().await?;
         }
         if mode == Mode::Overwrite {
-            file.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| unwritable(&file, &error))?;
-            return output::save(rows, &file, Format::Parquet.into()).await.map(drop);
+            file.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| write_error(&file, &error))?;
+            return output::save(rows, &file, OutputFormat::Parquet.into()).await.map(drop);
         }
         let run = self.catchment.begin(pond).await?;
         write_rows(&run, table, mode, &TableOptions { pk: pk.to_vec(), ..TableOptions::default() }, rows).await?;

@@ -22,36 +22,36 @@ pub use self::{
 };
 use crate::{
     observer::{SharedObserver, Traced},
-    output::unwritable,
+    output::write_error,
     project::Definition,
 };
 
 /// What local work needs from its caller.
 #[derive(Debug, Clone)]
-pub struct Local {
+pub struct LocalContext {
     pub options: CatchmentOptions,
     pub observer: SharedObserver,
 }
 
-impl Default for Local {
+impl Default for LocalContext {
     fn default() -> Self {
         Self { options: Catchment::options(), observer: Arc::new(Traced) }
     }
 }
 
-impl Local {
+impl LocalContext {
     pub async fn open(&self, root: &Path) -> Result<Catchment> {
         self.options.clone().open(root).await
     }
 
-    async fn scratch(&self) -> Result<Scratch> {
-        let folder = Temporary::folder().map_err(|error| unwritable(&std::env::temp_dir(), &error))?;
-        Ok(Scratch { catchment: self.open(folder.path()).await?, folder })
+    async fn scratch(&self) -> Result<ScratchCatchment> {
+        let folder = Temporary::folder().map_err(|error| write_error(&std::env::temp_dir(), &error))?;
+        Ok(ScratchCatchment { catchment: self.open(folder.path()).await?, folder })
     }
 }
 
 /// A Catchment that is deleted when dropped.
-pub struct Scratch {
+pub struct ScratchCatchment {
     pub catchment: Catchment,
     folder: Temporary,
 }

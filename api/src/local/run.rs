@@ -7,32 +7,33 @@ use std::{
 
 use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, internal::PondExt};
 
-use super::{Local, Scratch, bare_file, outputs_folder, puddles_root};
+use super::{LocalContext, ScratchCatchment, bare_file, outputs_folder, puddles_root};
 use crate::{
-    input::{InputFile, Target, observed_rows, open_input},
+    input::{InputFile, TargetTable, observed_rows, open_input},
     names::{TableRef, logged_table, own_table, same},
-    output::{self, Format, unwritable},
-    project::{Definition, Run},
+    output::{self, OutputFormat, write_error},
+    project::{Definition, Runner},
 };
 
 /// Runs the Ripples that `only` names, or all of them, and saves each table as `puddles/out/{table}.parquet`.
-pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Result<Report> {
+pub async fn run(definition: &Definition, local: &LocalContext, only: &[String]) -> Result<Report> {
     let puddles = local.open(&puddles_root(definition)).await?;
     check_puddles(definition, &puddles, only).await?;
-    let scratch = seeded(definition, local, &puddles).await?;
+    let scratch = scratch_with_self_puddles(definition, local, &puddles).await?;
     let selected = definition.ripples.iter().zip(definition.select(only));
     let left_out: Vec<_> = selected.filter(|(_, runs)| !runs).flat_map(|(ripple, _)| &ripple.writes).collect();
     // The Ripples that do not run are stood in for by their last results.
     let pond = scratch.catchment.begin(&definition.name).await?;
     for (table, file) in outputs(definition).into_iter().filter(|(table, _)| left_out.contains(&table)) {
         let input =
-            open_input(vec![InputFile::new(&file)?], &Default::default(), Target::default(), &local.observer).await?;
+            open_input(vec![InputFile::new(&file)?], &Default::default(), TargetTable::default(), &local.observer)
+                .await?;
         pond.write_table(&table, observed_rows(&input, &table, &local.observer)).replace_schema(true).await?;
     }
     pond.commit().await?;
     check_stand_ins(definition, &scratch.catchment, only, &left_out).await?;
 
-    let run = Run { only: only.to_vec(), sources: Some(puddles.clone()), ..Run::new(local.observer.clone()) };
+    let run = Runner { only: only.to_vec(), sources: Some(puddles.clone()), ..Runner::new(local.observer.clone()) };
     let report = match run.execute(definition, &scratch.catchment).await {
         Ok(report) => report,
         Err(error) => return Err(explain_missing(definition, &puddles, error).await),
@@ -40,19 +41,23 @@ pub async fn run(definition: &Definition, local: &Local, only: &[String]) -> Res
 
     let folder = outputs_folder(definition);
     let tables = scratch.catchment.tables(&definition.name).await?;
-    fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, &error))?;
+    fs::create_dir_all(&folder).map_err(|error| write_error(&folder, &error))?;
     for table in &tables {
         let rows = scratch.catchment.query(TableRef::new(&table.pond, &table.name).select_all()).await?;
-        output::save(rows, &folder.join(format!("{}.parquet", table.name)), Format::Parquet.into()).await?;
+        output::save(rows, &folder.join(format!("{}.parquet", table.name)), OutputFormat::Parquet.into()).await?;
     }
     for (_, stale) in outputs(definition).iter().filter(|(name, _)| !tables.iter().any(|table| table.name == *name)) {
-        fs::remove_file(stale).map_err(|error| unwritable(stale, &error))?;
+        fs::remove_file(stale).map_err(|error| write_error(stale, &error))?;
     }
     Ok(report)
 }
 
 /// A scratch Catchment in which the Pond's tables start from its self-Puddles.
-pub(super) async fn seeded(definition: &Definition, local: &Local, puddles: &Catchment) -> Result<Scratch> {
+pub(super) async fn scratch_with_self_puddles(
+    definition: &Definition,
+    local: &LocalContext,
+    puddles: &Catchment,
+) -> Result<ScratchCatchment> {
     let scratch = local.scratch().await?;
     let pond = scratch.catchment.begin(&definition.name).await?;
     for table in puddles.tables(&definition.name).await? {
@@ -137,13 +142,13 @@ fn outputs(definition: &Definition) -> Vec<(String, PathBuf)> {
 }
 
 /// A Catchment of the Puddles and, in place of any self-Puddles, the last local run's outputs.
-pub async fn view(definition: &Definition, local: &Local) -> Result<Scratch> {
+pub async fn view(definition: &Definition, local: &LocalContext) -> Result<ScratchCatchment> {
     let scratch = local.scratch().await?;
     let root = scratch.folder.path();
     let mut links = vec![(puddles_root(definition).join("ponds"), root.join("ponds"))];
     links
         .extend(outputs(definition).into_iter().map(|(table, file)| (file, bare_file(root, &definition.name, &table))));
-    links.iter().try_for_each(|(from, to)| link(from, to)).map_err(|error| unwritable(root, &error))?;
+    links.iter().try_for_each(|(from, to)| link(from, to)).map_err(|error| write_error(root, &error))?;
     Ok(scratch)
 }
 

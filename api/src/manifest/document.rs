@@ -8,11 +8,11 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::source::{Location, Source};
+use super::location::{DefinitionText, Location};
 use crate::choice::Choice;
 
 /// Parses `source` and hands its top-level table to `read`.
-pub fn parse<T>(source: &Arc<Source>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
+pub fn parse<T>(source: &Arc<DefinitionText>, read: impl FnOnce(Section<'_>) -> Result<T>) -> Result<T> {
     source.hide_all();
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
@@ -32,7 +32,7 @@ pub fn parse<T>(source: &Arc<Source>, read: impl FnOnce(Section<'_>) -> Result<T
 /// A key and its value, or an item of a list under its list's key.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
-    source: &'a Arc<Source>,
+    source: &'a Arc<DefinitionText>,
     key: &'a Spanned<toml::de::DeString<'a>>,
     value: &'a Spanned<DeValue<'a>>,
 }
@@ -156,7 +156,7 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    fn new(source: &'a Arc<Source>, table: &'a DeTable<'a>, location: Location) -> Self {
+    fn new(source: &'a Arc<DefinitionText>, table: &'a DeTable<'a>, location: Location) -> Self {
         table.keys().for_each(|key| source.reveal(key.span()));
         Self { entries: table.iter().map(|(key, value)| Entry { source, key, value }).collect(), location }
     }

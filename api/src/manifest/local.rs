@@ -6,9 +6,9 @@ use ripple_engine::Result;
 
 use super::{
     document::Entry,
-    options::{self, Query, READ_KEYS, read_options},
+    location::Location,
+    options::{self, QueryEntry, READ_KEYS, read_options},
     ripples::paths,
-    source::Location,
 };
 use crate::{input::options::ReadOptions, names::TableRef, write::Mode};
 
@@ -17,7 +17,7 @@ use crate::{input::options::ReadOptions, names::TableRef, write::Mode};
 pub struct PuddleEntry {
     pub target: String,
     pub location: Location,
-    pub origin: Origin,
+    pub origin: PuddleOrigin,
     pub mode: Mode,
     pub pk: Vec<String>,
     /// Whether `pond test` leaves it whole in every round.
@@ -26,15 +26,15 @@ pub struct PuddleEntry {
 
 /// A query, or the failure to read its file. That is raised only once the query is needed, because a Pond may be
 /// deployed without the files of its Puddles and tests.
-pub type LocalQuery = Result<Query>;
+pub type LocalQuery = Result<QueryEntry>;
 
 fn local_query(entry: Entry<'_>, dir: &Path) -> Result<LocalQuery> {
-    entry.text().map(|_| Query::parse(entry, dir))
+    entry.text().map(|_| QueryEntry::parse(entry, dir))
 }
 
 /// Where a Puddle's rows come from.
 #[derive(Debug, Clone)]
-pub enum Origin {
+pub enum PuddleOrigin {
     Query(LocalQuery),
     Files { patterns: Vec<PathBuf>, read: ReadOptions },
     Catchment { root: String, filter: Option<String>, limit: Option<u64> },
@@ -56,15 +56,15 @@ impl PuddleEntry {
         let origin = match kind.key() {
             "path" => {
                 allow(READ_KEYS)?;
-                Origin::Files { patterns: paths(kind)?, read: read_options(&section)? }
+                PuddleOrigin::Files { patterns: paths(kind)?, read: read_options(&section)? }
             }
             "catchment" => {
                 allow(&["filter", "limit"])?;
                 let filter = section.optional("filter", Entry::text)?;
                 let limit = section.optional("limit", Entry::count)?;
-                Origin::Catchment { root: kind.text()?, filter, limit }
+                PuddleOrigin::Catchment { root: kind.text()?, filter, limit }
             }
-            _ => allow(&[]).and_then(|()| local_query(kind, dir)).map(Origin::Query)?,
+            _ => allow(&[]).and_then(|()| local_query(kind, dir)).map(PuddleOrigin::Query)?,
         };
         let pk = section.names("pk")?;
         let modes = if pk.is_empty() {
@@ -96,7 +96,7 @@ impl TestEntry {
         section.allow(&owner, &[&[kind.key(), "expect"], READ_KEYS])?;
         let query = if kind.key() == "table" {
             section.required(&owner, "expect")?;
-            Ok(Query { text: TableRef::parse(&kind.text()?).select_all(), file: None, location: kind.location() })
+            Ok(QueryEntry { text: TableRef::parse(&kind.text()?).select_all(), file: None, location: kind.location() })
         } else {
             local_query(kind, dir)?
         };

@@ -2,9 +2,9 @@
 
 mod document;
 mod local;
+mod location;
 mod options;
 mod ripples;
-mod source;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -16,11 +16,11 @@ use ripple_engine::{Error, ErrorKind, Result};
 use self::document::{Entry, Section};
 pub use self::{
     document::alternatives,
-    local::{Origin, PuddleEntry, TestEntry},
+    local::{PuddleEntry, PuddleOrigin, TestEntry},
+    location::{DefinitionText, Location},
     options::with_keys_for_flags,
-    ripples::{RippleEntry, Work},
-    source::{Location, Source},
-    steps::{Chain, Step},
+    ripples::{RippleEntry, RippleWork},
+    steps::{BuilderStep, StepChain},
 };
 
 pub const FILE_NAME: &str = "pond.toml";
@@ -48,10 +48,10 @@ impl Manifest {
             let advice = "name the folder of a Pond, or start one with `ripple-run pond init`";
             return Err(Error::new(ErrorKind::Build, format!("there is no {FILE_NAME} in {place}; {advice}")));
         }
-        Self::parse(&Source::read(&path)?, dir)
+        Self::parse(&DefinitionText::read(&path)?, dir)
     }
 
-    fn parse(source: &Arc<Source>, dir: &Path) -> Result<Self> {
+    fn parse(source: &Arc<DefinitionText>, dir: &Path) -> Result<Self> {
         document::parse(source, |top| {
             top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "puddles", "tests", "serve"]])?;
             let missing = || top.location.error(format!("{FILE_NAME} needs a [pond] table with the Pond's `name`"));

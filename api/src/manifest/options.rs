@@ -6,7 +6,7 @@ use ripple_engine::{Error, ErrorKind, Result};
 
 use super::{
     document::{Entry, Section},
-    source::{Location, Source},
+    location::{DefinitionText, Location},
 };
 use crate::{
     input::{
@@ -103,14 +103,14 @@ pub fn table_options(section: &Section<'_>) -> Result<TableOptions> {
 
 /// A query, from `query = "SELECT ..."` or `sql = "file.sql"`.
 #[derive(Debug, Clone)]
-pub struct Query {
+pub struct QueryEntry {
     pub text: String,
-    pub file: Option<Arc<Source>>,
+    pub file: Option<Arc<DefinitionText>>,
     /// The entry in `pond.toml`.
     pub location: Location,
 }
 
-impl Query {
+impl QueryEntry {
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
         let text = entry.text()?;
         let location = entry.location();
@@ -121,7 +121,7 @@ impl Query {
         if text.contains(char::is_whitespace) && !path.exists() {
             return Err(location.error("`sql` names a file, and there is no such file; inline SQL goes in `query`"));
         }
-        let file = Source::read(&path).map_err(|error| location.show(&error))?;
+        let file = DefinitionText::read(&path).map_err(|error| location.show(&error))?;
         Ok(Self { text: file.text.clone(), file: Some(file), location })
     }
 

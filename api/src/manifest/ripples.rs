@@ -12,9 +12,9 @@ use ripple_engine::{
 
 use super::{
     document::{Entry, Section},
-    options::{self, Query, READ_KEYS, read_options, table_keys, table_options},
-    source::Location,
-    steps::{Chain, terminal, terminal_keys},
+    location::Location,
+    options::{self, QueryEntry, READ_KEYS, read_options, table_keys, table_options},
+    steps::{StepChain, terminal, terminal_keys},
 };
 use crate::{
     intake::{ChangeOptions, Load},
@@ -35,13 +35,13 @@ pub struct RippleEntry {
     pub parents: Vec<String>,
     /// The tables that it reads, as written.
     pub reads: Vec<String>,
-    pub work: Work,
+    pub work: RippleWork,
 }
 
 #[derive(Debug, Clone)]
-pub enum Work {
-    Steps(Chain),
-    Query { query: Query, p: Option<f64>, terminal: Terminal },
+pub enum RippleWork {
+    Steps(StepChain),
+    Query { query: QueryEntry, p: Option<f64>, terminal: Terminal },
     Load(Box<Load>),
 }
 
@@ -54,20 +54,20 @@ impl RippleEntry {
         let (work, reads) = match kind.key() {
             "steps" => {
                 section.allow(&owner, &[&["steps"], ORDER_KEYS])?;
-                let chain = Chain::parse(kind)?;
+                let chain = StepChain::parse(kind)?;
                 let reads = chain.reads();
-                (Work::Steps(chain), reads)
+                (RippleWork::Steps(chain), reads)
             }
-            "load" => (Work::Load(load(table_name(entry)?, kind, &section, &owner)?.into()), Vec::new()),
+            "load" => (RippleWork::Load(load(table_name(entry)?, kind, &section, &owner)?.into()), Vec::new()),
             key => {
                 let mode = options::mode(&section, MODES)?;
                 // Duckstring's manifests may give a plain table a pk, which has no effect.
                 section.allow(&owner, &[&[key, "write", "p", "pk"], &terminal_keys(mode), ORDER_KEYS])?;
-                let query = Query::parse(kind, dir)?;
+                let query = QueryEntry::parse(kind, dir)?;
                 let reads = tables_read(&query.text);
                 let reads = reads.map_err(|error| query.locate(&error.context(format!("Ripple `{name}`"))))?;
                 let terminal = terminal(table_name(entry)?, mode, &section)?;
-                (Work::Query { query, p: section.optional("p", Entry::number)?, terminal }, reads)
+                (RippleWork::Query { query, p: section.optional("p", Entry::number)?, terminal }, reads)
             }
         };
         if let Some(declared) = section.get("reads") {
@@ -98,14 +98,14 @@ impl RippleEntry {
             location: entry.key_location(),
             parents: Vec::new(),
             reads: Vec::new(),
-            work: Work::Load(load.into()),
+            work: RippleWork::Load(load.into()),
         })
     }
 
     pub fn writes(&self) -> Vec<String> {
         match &self.work {
-            Work::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
-            Work::Query { .. } | Work::Load(_) => vec![self.name.clone()],
+            RippleWork::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
+            RippleWork::Query { .. } | RippleWork::Load(_) => vec![self.name.clone()],
         }
     }
 }

@@ -4,8 +4,8 @@ use ripple_engine::{Acc, Agg, How, Result};
 
 use super::{
     document::{Entry, Section},
+    location::Location,
     options::{table_keys, table_options},
-    source::Location,
 };
 use crate::write::{Mode, Terminal};
 
@@ -14,19 +14,19 @@ const VERBS: &[&str] =
 
 /// A source, and the calls made on it.
 #[derive(Debug, Clone)]
-pub struct Chain {
+pub struct StepChain {
     pub reference: String,
     pub p: Option<f64>,
     pub alias: Option<String>,
     pub location: Location,
-    pub steps: Vec<(Step, Location)>,
+    pub steps: Vec<(BuilderStep, Location)>,
 }
 
 /// The builder method of the same name.
 #[derive(Debug, Clone)]
-pub enum Step {
+pub enum BuilderStep {
     Alias(String),
-    Join { other: Box<Chain>, on: Vec<(String, String)>, how: How },
+    Join { other: Box<StepChain>, on: Vec<(String, String)>, how: How },
     Filter(String),
     Mutate(Vec<(String, String)>),
     Select(String),
@@ -37,12 +37,12 @@ pub enum Step {
     Write(Terminal),
 }
 
-impl Chain {
+impl StepChain {
     /// A Ripple's `steps`, which end in a terminal.
     pub fn parse(list: Entry<'_>) -> Result<Self> {
         let chain = Self::parse_list(list)?;
         match chain.steps.last() {
-            Some((Step::Write(_), _)) => Ok(chain),
+            Some((BuilderStep::Write(_), _)) => Ok(chain),
             last => Err(last
                 .map_or(&chain.location, |(_, location)| location)
                 .error("the last step must write a table, as in { merge = \"name\", pk = \"id\" }")),
@@ -58,7 +58,7 @@ impl Chain {
             return Err(source.key_location().error(start));
         }
         first.allow("a `trickle` step", &[&["trickle", "alias", "p"]])?;
-        let steps = rest.iter().map(|section| Ok((Step::parse(section)?, section.location.clone())));
+        let steps = rest.iter().map(|section| Ok((BuilderStep::parse(section)?, section.location.clone())));
         Ok(Self { steps: steps.collect::<Result<_>>()?, ..Self::source(source, first)? })
     }
 
@@ -75,18 +75,20 @@ impl Chain {
     /// Every table that it names as a source.
     pub fn reads(&self) -> Vec<String> {
         let joined = self.steps.iter().flat_map(|(step, _)| match step {
-            Step::Join { other, .. } => other.reads(),
+            BuilderStep::Join { other, .. } => other.reads(),
             _ => Vec::new(),
         });
         std::iter::once(self.reference.clone()).chain(joined).collect()
     }
 
     pub fn terminals(&self) -> impl Iterator<Item = &Terminal> {
-        self.steps.iter().filter_map(|(step, _)| if let Step::Write(terminal) = step { Some(terminal) } else { None })
+        self.steps
+            .iter()
+            .filter_map(|(step, _)| if let BuilderStep::Write(terminal) = step { Some(terminal) } else { None })
     }
 }
 
-impl Step {
+impl BuilderStep {
     fn parse(section: &Section<'_>) -> Result<Self> {
         let verb = match section.entries.as_slice() {
             [only] if only.key() == "alias" => *only,
@@ -124,10 +126,10 @@ impl Step {
     fn parse_join(verb: Entry<'_>, section: &Section<'_>, owner: &str) -> Result<Self> {
         let other = if verb.is_text() {
             section.allow(owner, &[&["join", "on", "how", "alias", "p"]])?;
-            Chain::source(verb, section)?
+            StepChain::source(verb, section)?
         } else {
             section.allow("a `join` of steps", &[&["join", "on", "how"]])?;
-            Chain::parse_list(verb)?
+            StepChain::parse_list(verb)?
         };
         if let Some((_, location)) = other.steps.iter().find(|(step, _)| matches!(step, Self::Write(_))) {
             return Err(location.error("the right side of a join cannot write a table; give it a Ripple of its own"));

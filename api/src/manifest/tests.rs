@@ -4,7 +4,7 @@ use crate::limits::DEFINITION_BYTES;
 const HEAD: &str = "[pond]\nname = \"sales\"\n";
 
 fn parse_bytes(bytes: &[u8]) -> Result<Manifest> {
-    Manifest::parse(&Source::read_from(Path::new(FILE_NAME), bytes)?, Path::new("."))
+    Manifest::parse(&DefinitionText::read_from(Path::new(FILE_NAME), bytes)?, Path::new("."))
 }
 
 fn fault(body: &str) -> String {
@@ -27,8 +27,8 @@ fn steps_keep_the_order_written_and_give_the_tables_read_and_written() {
     let ripple = parse_bytes(format!("{HEAD}{body}").as_bytes()).unwrap().ripples.remove(0);
     assert_eq!(ripple.reads, ["orders.line", "a.b", "c"]);
     assert_eq!(ripple.writes(), ["priced", "log"]);
-    let Work::Steps(chain) = ripple.work else { panic!("not steps") };
-    assert!(matches!(&chain.steps[1].0, Step::Mutate(columns) if columns[0].0 == "z" && columns[1].0 == "a"));
+    let RippleWork::Steps(chain) = ripple.work else { panic!("not steps") };
+    assert!(matches!(&chain.steps[1].0, BuilderStep::Mutate(columns) if columns[0].0 == "z" && columns[1].0 == "a"));
 }
 
 #[test]

@@ -12,15 +12,15 @@ use ripple_engine::{
     internal::{Temporary, create_object},
 };
 
-use super::Style;
+use super::OutputStyle;
 
 pub fn is_gzip(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
 }
 
 /// Writes `rows` to `path` and gives their number. A failure leaves the file as it was.
-pub async fn save(rows: Rows, path: &Path, style: Style) -> Result<u64> {
-    let fail = |error| unwritable(path, &error);
+pub async fn save(rows: Rows, path: &Path, style: OutputStyle) -> Result<u64> {
+    let fail = |error| write_error(path, &error);
     if is_url(path) {
         let mut upload = create_object(&path.to_string_lossy())?;
         let count = write(rows, &mut upload, path, style).await?;
@@ -65,8 +65,8 @@ fn new_file_permissions(folder: &Path) -> io::Result<Permissions> {
     Ok(probe.as_file().metadata()?.permissions())
 }
 
-async fn write(rows: Rows, mut file: impl Write, path: &Path, style: Style) -> Result<u64> {
-    let fail = |error| unwritable(path, &error);
+async fn write(rows: Rows, mut file: impl Write, path: &Path, style: OutputStyle) -> Result<u64> {
+    let fail = |error| write_error(path, &error);
     if !is_gzip(path) {
         return style.stream(rows, |bytes| file.write_all(bytes).map_err(fail)).await;
     }
@@ -77,7 +77,7 @@ async fn write(rows: Rows, mut file: impl Write, path: &Path, style: Style) -> R
 }
 
 /// The error for a file or folder outside the Catchment that cannot be written.
-pub fn unwritable(path: &Path, error: &io::Error) -> Error {
+pub fn write_error(path: &Path, error: &io::Error) -> Error {
     if is_url(path) {
         let message = format!("cannot write {}: {error}; check the URL and the credentials", path.display());
         return Error::new(ErrorKind::Storage, message);

@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use ripple_engine::{Error, ErrorKind, Result, Rows};
 
 pub use self::{
-    file::{save, unwritable},
+    file::{save, write_error},
     formula::Formulas,
 };
 use crate::choice::Choice;
@@ -25,7 +25,7 @@ const MAX_SLICE_VALUES: usize = 1 << 18;
 
 /// A way to write rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub enum OutputFormat {
     Table,
     Csv,
     Tsv,
@@ -34,7 +34,7 @@ pub enum Format {
     Parquet,
 }
 
-impl Choice for Format {
+impl Choice for OutputFormat {
     const NAMES: &[(Self, &[&str])] = &[
         (Self::Table, &["table"]),
         (Self::Csv, &["csv"]),
@@ -45,7 +45,7 @@ impl Choice for Format {
     ];
 }
 
-impl Format {
+impl OutputFormat {
     /// The format that a file's name asks for, under any `.gz`.
     pub fn of(path: &Path) -> Option<Self> {
         let path = if file::is_gzip(path) { &path.with_extension("") } else { path };
@@ -55,16 +55,16 @@ impl Format {
 
 /// A format and its settings.
 #[derive(Debug, Clone, Copy)]
-pub struct Style {
-    pub format: Format,
+pub struct OutputStyle {
+    pub format: OutputFormat,
     pub formulas: Formulas,
     /// How much of a table to show.
-    pub frame: table::Frame,
+    pub max_size: table::TableSize,
 }
 
-impl From<Format> for Style {
-    fn from(format: Format) -> Self {
-        Self { format, formulas: Formulas::default(), frame: table::Frame::default() }
+impl From<OutputFormat> for OutputStyle {
+    fn from(format: OutputFormat) -> Self {
+        Self { format, formulas: Formulas::default(), max_size: table::TableSize::default() }
     }
 }
 
@@ -76,15 +76,15 @@ trait Encoder: Send {
     fn finish(&mut self) -> Result<Vec<u8>, ArrowError>;
 }
 
-impl Style {
+impl OutputStyle {
     fn encoder(self, schema: SchemaRef) -> Result<Box<dyn Encoder>, ArrowError> {
         Ok(match self.format {
-            Format::Table => Box::new(table::TableEncoder::new(schema, self.frame)),
-            Format::Csv => Box::new(csv::CsvEncoder::new(schema, ',', self.formulas)?),
-            Format::Tsv => Box::new(csv::CsvEncoder::new(schema, '\t', self.formulas)?),
-            Format::Json => Box::new(json::JsonEncoder::array()),
-            Format::Jsonl => Box::new(json::JsonEncoder::lines()),
-            Format::Parquet => Box::new(parquet::ParquetEncoder::new(schema)),
+            OutputFormat::Table => Box::new(table::TableEncoder::new(schema, self.max_size)),
+            OutputFormat::Csv => Box::new(csv::CsvEncoder::new(schema, ',', self.formulas)?),
+            OutputFormat::Tsv => Box::new(csv::CsvEncoder::new(schema, '\t', self.formulas)?),
+            OutputFormat::Json => Box::new(json::JsonEncoder::array()),
+            OutputFormat::Jsonl => Box::new(json::JsonEncoder::lines()),
+            OutputFormat::Parquet => Box::new(parquet::ParquetEncoder::new(schema)),
         })
     }
 
@@ -94,23 +94,23 @@ impl Style {
         mut rows: Rows,
         mut write: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<u64, E> {
-        let mut encoder = self.encoder(rows.schema()).map_err(unprintable)?;
+        let mut encoder = self.encoder(rows.schema()).map_err(format_error)?;
         let mut count = 0;
         while let Some(batch) = rows.try_next().await? {
             count += batch.num_rows() as u64;
             let slice_rows = (MAX_SLICE_VALUES / batch.num_columns().max(1)).max(1);
             for start in (0..batch.num_rows()).step_by(slice_rows) {
                 let slice = batch.slice(start, slice_rows.min(batch.num_rows() - start));
-                write(&encoder.encode(&slice).map_err(unprintable)?)?;
+                write(&encoder.encode(&slice).map_err(format_error)?)?;
             }
         }
-        write(&encoder.finish().map_err(unprintable)?)?;
+        write(&encoder.finish().map_err(format_error)?)?;
         Ok(count)
     }
 }
 
 /// The error for values that a format has no way to write.
-pub fn unprintable(error: ArrowError) -> Error {
+pub fn format_error(error: ArrowError) -> Error {
     if let ArrowError::ExternalError(cause) = &error
         && let Some(ours) = cause.downcast_ref::<Error>()
     {
@@ -128,7 +128,7 @@ mod tests {
 
     use super::*;
 
-    fn written(style: impl Into<Style>, columns: Vec<(&str, ArrayRef)>) -> String {
+    fn written(style: impl Into<OutputStyle>, columns: Vec<(&str, ArrayRef)>) -> String {
         let batch = RecordBatch::try_from_iter(columns).unwrap();
         let mut encoder = style.into().encoder(batch.schema()).unwrap();
         String::from_utf8([encoder.encode(&batch).unwrap(), encoder.finish().unwrap()].concat()).unwrap()
@@ -143,27 +143,27 @@ mod tests {
         let left = texts(&[None, Some(""), Some("a,\"b\"\n"), Some(" c")]);
         let lists = [Some(vec![Some(1), None]), None, None, None];
         let right = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
-        let csv = written(Format::Csv, vec![("x", left), ("y,z", right)]);
+        let csv = written(OutputFormat::Csv, vec![("x", left), ("y,z", right)]);
         assert_eq!(csv, "x,\"y,z\"\n,\"[1,null]\"\n\"\",\n\"a,\"\"b\"\"\n\",\n\" c\",\n");
     }
 
     #[test]
     fn csv_marks_rows_that_a_reader_would_pass_over() {
-        assert_eq!(written(Format::Csv, vec![("x", texts(&[None, Some(""), Some("x")]))]), "x\n\n\"\"\n\"x\"\n");
+        assert_eq!(written(OutputFormat::Csv, vec![("x", texts(&[None, Some(""), Some("x")]))]), "x\n\n\"\"\n\"x\"\n");
         let nulls = vec![("x", texts(&[None])), ("n", Arc::new(Float64Array::from(vec![None])))];
-        assert_eq!(written(Format::Csv, nulls), "x,n\n,\"\"\n");
+        assert_eq!(written(OutputFormat::Csv, nulls), "x,n\n,\"\"\n");
     }
 
     #[test]
     fn a_blob_is_written_as_duckdb_writes_it() {
         let blobs = || vec![("b", Arc::new(arrow::array::BinaryArray::from_vec(vec![b"a\0\\\xff"])) as ArrayRef)];
-        assert_eq!(written(Format::Csv, blobs()), "b\na\\x00\\x5C\\xFF\n");
-        assert_eq!(written(Format::Jsonl, blobs()).trim(), r#"{"b":"a\\x00\\x5C\\xFF"}"#);
+        assert_eq!(written(OutputFormat::Csv, blobs()), "b\na\\x00\\x5C\\xFF\n");
+        assert_eq!(written(OutputFormat::Jsonl, blobs()).trim(), r#"{"b":"a\\x00\\x5C\\xFF"}"#);
     }
 
     #[test]
     fn a_spreadsheet_gets_no_formula_but_keeps_negative_numbers() {
-        let style = Style { formulas: Formulas::Escape, ..Format::Csv.into() };
+        let style = OutputStyle { formulas: Formulas::Escape, ..OutputFormat::Csv.into() };
         let columns =
             vec![("=h", texts(&[Some("=1+1"), Some(" @x")])), ("n", Arc::new(Float64Array::from(vec![-1.5; 2])))];
         assert_eq!(written(style, columns), "\u{feff}\"'=h\",n\n\"'=1+1\",-1.5\n\"' @x\",-1.5\n");
@@ -172,15 +172,15 @@ mod tests {
     #[test]
     fn json_keeps_nulls_and_numbers_that_are_not_finite() {
         let numbers = || vec![("x", Arc::new(Float64Array::from(vec![None, Some(f64::NAN), Some(0.5)])) as ArrayRef)];
-        assert_eq!(written(Format::Jsonl, numbers()), "{\"x\":null}\n{\"x\":\"NaN\"}\n{\"x\":0.5}\n");
-        assert_eq!(written(Format::Json, numbers()), "[\n{\"x\":null},\n{\"x\":\"NaN\"},\n{\"x\":0.5}\n]\n");
-        assert_eq!(written(Format::Json, vec![("x", texts(&[]))]), "[]\n");
+        assert_eq!(written(OutputFormat::Jsonl, numbers()), "{\"x\":null}\n{\"x\":\"NaN\"}\n{\"x\":0.5}\n");
+        assert_eq!(written(OutputFormat::Json, numbers()), "[\n{\"x\":null},\n{\"x\":\"NaN\"},\n{\"x\":0.5}\n]\n");
+        assert_eq!(written(OutputFormat::Json, vec![("x", texts(&[]))]), "[]\n");
     }
 
     #[test]
     fn json_refuses_a_date_that_it_cannot_write() {
         let days = |day| vec![("d", Arc::new(arrow::array::Date32Array::from(vec![day])) as ArrayRef)];
-        assert_eq!(written(Format::Jsonl, days(1)), "{\"d\":\"1970-01-02\"}\n");
+        assert_eq!(written(OutputFormat::Jsonl, days(1)), "{\"d\":\"1970-01-02\"}\n");
         assert!(json::JsonEncoder::lines().encode(&RecordBatch::try_from_iter(days(i32::MAX - 1)).unwrap()).is_err());
     }
 
@@ -191,8 +191,8 @@ mod tests {
             let micros = arrow::array::TimestampMicrosecondArray::from(vec![-i64::MAX]).with_timezone("UTC");
             vec![("d", Arc::new(days)), ("t", Arc::new(micros))]
         };
-        assert_eq!(written(Format::Csv, moments()), "d,t\ninfinity,-infinity\n");
-        assert_eq!(written(Format::Jsonl, moments()), "{\"d\":\"infinity\",\"t\":\"-infinity\"}\n");
+        assert_eq!(written(OutputFormat::Csv, moments()), "d,t\ninfinity,-infinity\n");
+        assert_eq!(written(OutputFormat::Jsonl, moments()), "{\"d\":\"infinity\",\"t\":\"-infinity\"}\n");
     }
 
     #[test]
@@ -201,12 +201,12 @@ mod tests {
         map.keys().append_value(1);
         map.values().append_value(2);
         map.append(true).unwrap();
-        assert_eq!(written(Format::Jsonl, vec![("m", Arc::new(map.finish()))]), "{\"m\":{\"1\":2}}\n");
+        assert_eq!(written(OutputFormat::Jsonl, vec![("m", Arc::new(map.finish()))]), "{\"m\":{\"1\":2}}\n");
     }
 
     #[test]
     fn a_table_shows_control_characters_as_text() {
-        let table = written(Format::Table, vec![("\x1b[2J", texts(&[Some("a\x1b[31m\u{202e}\n")]))]);
+        let table = written(OutputFormat::Table, vec![("\x1b[2J", texts(&[Some("a\x1b[31m\u{202e}\n")]))]);
         assert!(table.contains(r"a\u{1b}[31m\u{202e}\n") && !table.contains('\x1b'), "{table}");
     }
 }

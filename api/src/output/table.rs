@@ -16,7 +16,7 @@ const LONGEST_VALUE: usize = 48;
 
 /// The room that a table has. The default is unlimited.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Frame {
+pub struct TableSize {
     pub rows: Option<usize>,
     pub width: Option<u16>,
 }
@@ -40,20 +40,20 @@ pub fn list(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> S
 /// Keeps the rows that fit its frame, and counts the rest.
 pub struct TableEncoder {
     schema: SchemaRef,
-    frame: Frame,
+    max_size: TableSize,
     shown: Vec<Vec<String>>,
     total: usize,
 }
 
 impl TableEncoder {
-    pub fn new(schema: SchemaRef, frame: Frame) -> Self {
-        Self { schema, frame, shown: Vec::new(), total: 0 }
+    pub fn new(schema: SchemaRef, max_size: TableSize) -> Self {
+        Self { schema, max_size, shown: Vec::new(), total: 0 }
     }
 
     fn cell(&self, value: &str) -> String {
         let value = printable(value, &[]);
         match value.char_indices().nth(LONGEST_VALUE) {
-            Some((end, _)) if self.frame.width.is_some() && self.schema.fields().len() > 1 => {
+            Some((end, _)) if self.max_size.width.is_some() && self.schema.fields().len() > 1 => {
                 format!("{}…", &value[..end])
             }
             _ => value.into_owned(),
@@ -76,7 +76,7 @@ impl TableEncoder {
 
     fn columns_that_fit(&self) -> usize {
         let all = self.schema.fields().len();
-        let Some(width) = self.frame.width else { return all };
+        let Some(width) = self.max_size.width else { return all };
         let mut used = 1;
         let fitting = self.table(all).column_max_content_widths().into_iter().take_while(|&column| {
             used += usize::from(column) + " │ ".chars().count();
@@ -88,7 +88,7 @@ impl TableEncoder {
 
 impl Encoder for TableEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
-        let room = self.frame.rows.unwrap_or(usize::MAX) - self.shown.len();
+        let room = self.max_size.rows.unwrap_or(usize::MAX) - self.shown.len();
         self.shown.extend(text::rows(&batch.slice(0, room.min(batch.num_rows())))?);
         self.total += batch.num_rows();
         Ok(Vec::new())

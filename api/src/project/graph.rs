@@ -45,7 +45,7 @@ impl Graph {
     }
 
     /// Extends `marked` to all that comes after a marked node.
-    pub fn spread(&self, mut marked: Vec<bool>) -> Vec<bool> {
+    pub fn with_descendants(&self, mut marked: Vec<bool>) -> Vec<bool> {
         for &node in &self.order {
             marked[node] = marked[node] || self.parents[node].iter().any(|&parent| marked[parent]);
         }
@@ -61,7 +61,7 @@ mod tests {
     fn parents_come_first_and_marks_spread_to_children() {
         let graph = Graph::new(vec![vec![2], vec![], vec![3], vec![]]).unwrap();
         assert_eq!(graph.order(), [3, 2, 0, 1]);
-        assert_eq!(graph.spread(vec![false, false, true, false]), [true, false, true, false]);
+        assert_eq!(graph.with_descendants(vec![false, false, true, false]), [true, false, true, false]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use ripple_engine::{Catchment, CatchmentOptions, Purpose, Query, Result, Rows};
 
 use crate::{
-    input::{self, InputFile, Stakes, Target, observed_rows, open_input, options::ReadOptions},
+    input::{self, InputFile, PartialFileRisk, TargetTable, observed_rows, open_input, options::ReadOptions},
     names::TableRef,
     observer::SharedObserver,
 };
@@ -36,8 +36,8 @@ impl Hydration {
     }
 
     pub(super) async fn files(&self, patterns: &[PathBuf], read: &ReadOptions) -> Result<Rows> {
-        let files = InputFile::find(&self.dir, patterns, Stakes::LateRows).await?;
-        let input = open_input(files, read, Target::default(), &self.observer).await?;
+        let files = InputFile::find(&self.dir, patterns, PartialFileRisk::LateRows).await?;
+        let input = open_input(files, read, TargetTable::default(), &self.observer).await?;
         Ok(observed_rows(&input, &self.target, &self.observer))
     }
 

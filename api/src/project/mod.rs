@@ -17,7 +17,7 @@ pub use self::{
     hydration::{Hydration, Sample},
     puddle::Puddle,
     ripple::Ripple,
-    run::Run,
+    run::Runner,
 };
 use crate::observer::Traced;
 
@@ -76,6 +76,6 @@ impl Project {
     /// # Errors
     /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
-        Run::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
+        Runner::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
     }
 }

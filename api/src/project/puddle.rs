@@ -7,15 +7,15 @@ use super::{
     ripple::{BoxError, Function},
 };
 use crate::{
-    manifest::{Location, Origin, PuddleEntry, alternatives, with_keys_for_flags},
+    manifest::{Location, PuddleEntry, PuddleOrigin, alternatives, with_keys_for_flags},
     names::{TableRef, same},
     write::Mode,
 };
 
 #[derive(Debug, Clone)]
-enum Body {
+enum PuddleBody {
     Function(Function<Hydration, Rows>),
-    Manifest(Box<Origin>),
+    Manifest(Box<PuddleOrigin>),
 }
 
 /// A local stand-in for a Source's table, or for the earlier state of one of the Pond's own.
@@ -28,7 +28,7 @@ pub struct Puddle {
     pub(crate) mode: Mode,
     pub(crate) pk: Vec<String>,
     pub(crate) fixed: bool,
-    body: Body,
+    body: PuddleBody,
     location: Option<Location>,
 }
 
@@ -39,7 +39,7 @@ impl Puddle {
         F: Future<Output = Result<Rows, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let body = Body::Function(Function::new(function));
+        let body = PuddleBody::Function(Function::new(function));
         Self { target: target.into(), mode: Mode::Overwrite, pk: Vec::new(), fixed: false, body, location: None }
     }
 
@@ -63,12 +63,12 @@ impl Puddle {
 
     pub(crate) fn from_manifest(entry: PuddleEntry) -> Self {
         let PuddleEntry { target, location, origin, mode, pk, fixed } = entry;
-        Self { target, mode, pk, fixed, body: Body::Manifest(Box::new(origin)), location: Some(location) }
+        Self { target, mode, pk, fixed, body: PuddleBody::Manifest(Box::new(origin)), location: Some(location) }
     }
 
     /// Whether it is sampled from a Catchment, which may be far away.
     pub(crate) fn is_sample(&self) -> bool {
-        matches!(&self.body, Body::Manifest(origin) if matches!(**origin, Origin::Catchment { .. }))
+        matches!(&self.body, PuddleBody::Manifest(origin) if matches!(**origin, PuddleOrigin::Catchment { .. }))
     }
 
     /// The target's Pond, as `definition` spells it, and its table. Both are safe to use in a path.
@@ -96,23 +96,23 @@ impl Puddle {
     /// As [`Self::at_entry`] for a failure to make its rows, which may lie in its query.
     pub(crate) fn locate(&self, error: Error) -> Error {
         match &self.body {
-            Body::Manifest(origin) => match &**origin {
-                Origin::Query(Ok(query)) => query.locate(&error.context(self.label())),
+            PuddleBody::Manifest(origin) => match &**origin {
+                PuddleOrigin::Query(Ok(query)) => query.locate(&error.context(self.label())),
                 // This one shows its place already.
-                Origin::Query(Err(_)) => error.context(self.label()),
+                PuddleOrigin::Query(Err(_)) => error.context(self.label()),
                 _ => self.at_entry(with_keys_for_flags(error)),
             },
-            Body::Function(_) => self.at_entry(error),
+            PuddleBody::Function(_) => self.at_entry(error),
         }
     }
 
     pub(crate) async fn rows(&self, hydration: Hydration) -> Result<Rows> {
         match &self.body {
-            Body::Function(function) => function.call(hydration).await,
-            Body::Manifest(origin) => match &**origin {
-                Origin::Query(query) => hydration.query(query.clone()?.text).await,
-                Origin::Files { patterns, read } => hydration.files(patterns, read).await,
-                Origin::Catchment { root, filter, limit } => {
+            PuddleBody::Function(function) => function.call(hydration).await,
+            PuddleBody::Manifest(origin) => match &**origin {
+                PuddleOrigin::Query(query) => hydration.query(query.clone()?.text).await,
+                PuddleOrigin::Files { patterns, read } => hydration.files(patterns, read).await,
+                PuddleOrigin::Catchment { root, filter, limit } => {
                     let sample = filter.iter().fold(hydration.sample(root), |sample, filter| sample.filter(filter));
                     limit.iter().fold(sample, |sample, &limit| sample.limit(limit)).await
                 }

@@ -5,7 +5,7 @@ use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use ripple_engine::{Error, ErrorKind, IntoNames, Pond, Result};
 
-use crate::manifest::{Location, RippleEntry, Work};
+use crate::manifest::{Location, RippleEntry, RippleWork};
 
 /// Any error that a user's function may return.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -56,9 +56,9 @@ impl<A, T> fmt::Debug for Function<A, T> {
 }
 
 #[derive(Debug, Clone)]
-pub enum Body {
+pub enum RippleBody {
     Function(Function<Pond, ()>),
-    Manifest(Box<Work>),
+    Manifest(Box<RippleWork>),
 }
 
 /// A Ripple written as a function.
@@ -71,7 +71,7 @@ pub struct Ripple {
     pub(crate) reads: Vec<String>,
     pub(crate) writes: Vec<String>,
     pub(crate) parents: Vec<String>,
-    pub(crate) body: Body,
+    pub(crate) body: RippleBody,
     pub(crate) location: Option<Location>,
 }
 
@@ -86,7 +86,7 @@ impl Ripple {
         E: Into<BoxError>,
     {
         let name = name.into();
-        let body = Body::Function(Function::new(function));
+        let body = RippleBody::Function(Function::new(function));
         Self { writes: vec![name.clone()], name, reads: Vec::new(), parents: Vec::new(), body, location: None }
     }
 
@@ -119,6 +119,6 @@ impl Ripple {
     pub(crate) fn from_manifest(entry: RippleEntry) -> Self {
         let writes = entry.writes();
         let RippleEntry { name, location, parents, reads, work } = entry;
-        Self { name, reads, writes, parents, body: Body::Manifest(Box::new(work)), location: Some(location) }
+        Self { name, reads, writes, parents, body: RippleBody::Manifest(Box::new(work)), location: Some(location) }
     }
 }

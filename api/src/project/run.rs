@@ -6,24 +6,24 @@ use ripple_engine::{
     internal::{BeginExt, PondExt},
 };
 
-use super::{Definition, Ripple, ripple::Body, steps};
+use super::{Definition, Ripple, ripple::RippleBody, steps};
 use crate::{
     intake::{self, Load},
-    manifest::{Work, with_keys_for_flags},
+    manifest::{RippleWork, with_keys_for_flags},
     names::same,
     observer::SharedObserver,
     write::Mode,
 };
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
-const SIDE_BY_SIDE: usize = 4;
+const MAX_CONCURRENT_RIPPLES: usize = 4;
 
 /// Where a Duckstring project keeps its Ripples.
 const PYTHON_RIPPLES: &str = "src/pond.py";
 
 /// How to run a Pond.
 #[derive(Clone)]
-pub struct Run {
+pub struct Runner {
     /// The Ripples to run; all of them if empty.
     pub only: Vec<String>,
     pub ivm: bool,
@@ -35,7 +35,7 @@ pub struct Run {
     pub observer: SharedObserver,
 }
 
-impl Run {
+impl Runner {
     pub fn new(observer: SharedObserver) -> Self {
         Self {
             only: Vec::new(),
@@ -53,10 +53,10 @@ impl Run {
         self.check_python(definition)?;
         let work = |pond: Pond| async move {
             // A function may write tables that it does not declare, and need not write them in every run.
-            let functions = definition.ripples.iter().filter(|ripple| matches!(ripple.body, Body::Function(_)));
+            let functions = definition.ripples.iter().filter(|ripple| matches!(ripple.body, RippleBody::Function(_)));
             let tables: Vec<_> = definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect();
             pond.retire_other_tables(tables, functions.map(|ripple| &ripple.name).collect::<Vec<_>>());
-            self.play(definition, &pond).await
+            self.run_ripples(definition, &pond).await
         };
         let mut report = self.begin(definition, catchment).run(work).await?;
         // The engine lists tables as they finish, which differs from run to run.
@@ -92,7 +92,7 @@ impl Run {
     }
 
     /// Starts each Ripple once its parents are done. The first failure drops the rest.
-    pub async fn play(&self, definition: &Definition, pond: &Pond) -> Result<()> {
+    pub async fn run_ripples(&self, definition: &Definition, pond: &Pond) -> Result<()> {
         let Definition { graph, ripples, .. } = definition;
         let selected = definition.select(&self.only);
         let mut waiting = graph.order().to_vec();
@@ -100,7 +100,7 @@ impl Run {
         let mut running = FuturesUnordered::new();
         loop {
             let is_ready = |index: &mut usize| graph.parents(*index).iter().all(|&parent| done[parent]);
-            for index in waiting.extract_if(.., is_ready).take(SIDE_BY_SIDE - running.len()) {
+            for index in waiting.extract_if(.., is_ready).take(MAX_CONCURRENT_RIPPLES - running.len()) {
                 let ripple = &ripples[index];
                 let is_selected = selected[index];
                 let work =
@@ -116,20 +116,20 @@ impl Run {
         let pond = pond.ripple(&ripple.name);
         self.observer.start(&format!("running {}.{}", definition.name, ripple.name), None);
         let result = match &ripple.body {
-            Body::Function(function) => function.call(pond).await,
-            Body::Manifest(work) => match &**work {
-                Work::Steps(chain) => steps::run(&pond, chain).await,
-                Work::Query { query, p, terminal } => {
+            RippleBody::Function(function) => function.call(pond).await,
+            RippleBody::Manifest(work) => match &**work {
+                RippleWork::Steps(chain) => steps::run(&pond, chain).await,
+                RippleWork::Query { query, p, terminal } => {
                     let builder = p.iter().fold(pond.query(&query.text), |builder, &p| builder.p(p));
                     terminal.finish(builder).await.map(drop).map_err(|error| query.locate(&error))
                 }
-                Work::Load(files)
+                RippleWork::Load(files)
                     if self.purpose == Purpose::Verify && pond.table_info(&files.table).await?.is_some() =>
                 {
                     pond.keep(&files.table);
                     Ok(())
                 }
-                Work::Load(files) => self.load(definition, files, &pond).await.map_err(with_keys_for_flags),
+                RippleWork::Load(files) => self.load(definition, files, &pond).await.map_err(with_keys_for_flags),
             },
         };
         result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))

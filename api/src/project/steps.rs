@@ -2,14 +2,14 @@
 
 use ripple_engine::{Builder, Error, On, Pond, Result};
 
-use crate::manifest::{Chain, Step};
+use crate::manifest::{BuilderStep, StepChain};
 
-pub async fn run(pond: &Pond, chain: &Chain) -> Result<()> {
+pub async fn run(pond: &Pond, chain: &StepChain) -> Result<()> {
     let mut builder = source(pond, chain);
     // Where each call on the builder is written, in the order that errors count them.
     let mut places = vec![&chain.location; 1 + usize::from(chain.alias.is_some())];
     for (step, location) in &chain.steps {
-        let Step::Write(terminal) = step else {
+        let BuilderStep::Write(terminal) = step else {
             builder = apply(pond, builder, step);
             places.push(location);
             continue;
@@ -22,25 +22,25 @@ pub async fn run(pond: &Pond, chain: &Chain) -> Result<()> {
     Ok(())
 }
 
-fn source(pond: &Pond, chain: &Chain) -> Builder {
+fn source(pond: &Pond, chain: &StepChain) -> Builder {
     let builder = chain.p.iter().fold(pond.trickle(&chain.reference), |builder, &p| builder.p(p));
     chain.alias.iter().fold(builder, |builder, alias| builder.alias(alias))
 }
 
-fn apply(pond: &Pond, builder: Builder, step: &Step) -> Builder {
+fn apply(pond: &Pond, builder: Builder, step: &BuilderStep) -> Builder {
     match step.clone() {
-        Step::Alias(name) => builder.alias(name),
-        Step::Join { other, on, how } => {
+        BuilderStep::Alias(name) => builder.alias(name),
+        BuilderStep::Join { other, on, how } => {
             let right = other.steps.iter().fold(source(pond, &other), |right, (step, _)| apply(pond, right, step));
             builder.join(right, On::pairs(on), how)
         }
-        Step::Filter(predicate) => builder.filter(predicate),
-        Step::Mutate(columns) => builder.mutate(columns),
-        Step::Select(list) => builder.select(list),
-        Step::Aggregate { by, metrics } => builder.aggregate(by, metrics),
-        Step::Along(column) => builder.along(column),
-        Step::Accumulate { by, metrics } => builder.accumulate(by, metrics),
-        Step::Sql(query) => builder.sql(query),
-        Step::Write(_) => unreachable!("`run` takes the terminals, and the right side of a join has none"),
+        BuilderStep::Filter(predicate) => builder.filter(predicate),
+        BuilderStep::Mutate(columns) => builder.mutate(columns),
+        BuilderStep::Select(list) => builder.select(list),
+        BuilderStep::Aggregate { by, metrics } => builder.aggregate(by, metrics),
+        BuilderStep::Along(column) => builder.along(column),
+        BuilderStep::Accumulate { by, metrics } => builder.accumulate(by, metrics),
+        BuilderStep::Sql(query) => builder.sql(query),
+        BuilderStep::Write(_) => unreachable!("`run` takes the terminals, and the right side of a join has none"),
     }
 }

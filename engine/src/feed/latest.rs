@@ -29,7 +29,7 @@ pub(super) enum Latest {
 }
 
 /// What one pass over the rows of a pk found.
-struct Compared {
+struct Comparison {
     best: Option<Position>,
     last: Position,
     /// The last row, if it has no `order_by` value.
@@ -38,7 +38,7 @@ struct Compared {
 }
 
 /// The rules that order the rows of a pk.
-pub(super) struct Order<'a> {
+pub(super) struct RowOrder<'a> {
     table: &'a TableView,
     table_layout: Layout,
     /// The layout of tagged rows.
@@ -54,7 +54,7 @@ pub(super) struct Order<'a> {
     order_columns: Option<(usize, usize)>,
 }
 
-impl<'a> Order<'a> {
+impl<'a> RowOrder<'a> {
     pub fn new(
         table: &'a TableView,
         layout: &Layout,
@@ -131,11 +131,11 @@ impl<'a> Order<'a> {
         stored: Option<&[u8]>,
         from: Position,
         winner: &mut Vec<u8>,
-    ) -> Result<Compared> {
+    ) -> Result<Comparison> {
         let stored_value =
             stored.zip(self.order_columns).and_then(|(entry, (column, _))| self.table_layout.value(entry, column));
         let best = (stored.is_some() && from == STORED).then_some(STORED);
-        let mut found = Compared { best, last: STORED, last_without_value: None, last_delete_without_value: None };
+        let mut found = Comparison { best, last: STORED, last_without_value: None, last_delete_without_value: None };
         rows.seek(key)?;
         let mut number = 0;
         while rows.advance()? {

@@ -20,7 +20,7 @@ use ripple_storage::{
 use super::{
     Batches, FeedWrite, Files,
     file_rows::{self, FILE_COLUMN, KIND_COLUMN, ROW_COLUMN, RowKind},
-    latest::{Latest, Order},
+    latest::{Latest, RowOrder},
 };
 use crate::{Error, Result};
 
@@ -40,8 +40,8 @@ pub(super) fn write(
     let stored_copies = write.file_rows.filter(|_| files.is_some() || order_by.is_some());
     let mut copies = open_copies(write, &view, stored_copies)?;
     let layout = copies.layout().clone();
-    let order = Order::new(&view, &layout, order_by, files)?;
-    let eraser = Eraser::new(&view, &layout, &order)?;
+    let order = RowOrder::new(&view, &layout, order_by, files)?;
+    let eraser = ValueEraser::new(&view, &layout, &order)?;
 
     let given = Sorter::new(env);
     for batch in batches {
@@ -66,7 +66,7 @@ pub(super) fn write(
         ZSet::default()
     };
 
-    let resolver = Resolver {
+    let resolver = UpsertResolver {
         env,
         table_layout: table.layout().clone(),
         layout: &layout,
@@ -143,14 +143,14 @@ fn rows_of_keys(
 }
 
 /// Works out the change to the table, one pk at a time.
-struct Resolver<'a> {
+struct UpsertResolver<'a> {
     env: &'a Env,
     table_layout: Layout,
     /// The layout of tagged rows, whose first `key_fields` fields are the table's pk.
     layout: &'a Layout,
     key_fields: usize,
-    order: &'a Order<'a>,
-    eraser: &'a Eraser,
+    order: &'a RowOrder<'a>,
+    eraser: &'a ValueEraser,
     /// The tagged rows of earlier runs, as far as they matter.
     earlier: &'a ZSet,
     /// The given rows, less the withdrawn ones.
@@ -162,7 +162,7 @@ struct Resolver<'a> {
     keeps_only_deletes: bool,
 }
 
-impl Resolver<'_> {
+impl UpsertResolver<'_> {
     fn key<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
         self.layout.prefix(entry, self.key_fields)
     }
@@ -183,11 +183,11 @@ impl Resolver<'_> {
         let mut withdrawn = self.withdrawn.cursor();
         let mut table_change = table.collector();
         let mut copies_change = copies.collector();
-        let mut winners = Batcher::new(self.layout, |batch| {
+        let mut winners = EntryBatcher::new(self.layout, |batch| {
             Ok(table.push(&self.table_layout.encode(&batch.conform(self.table_layout.schema())?)?)?)
         });
         let mut losers =
-            Batcher::new(self.layout, |batch| Ok(copies.push(&self.layout.encode(&self.eraser.expire(batch)?)?)?));
+            EntryBatcher::new(self.layout, |batch| Ok(copies.push(&self.layout.encode(&self.eraser.expire(batch)?)?)?));
 
         let mut winner = Vec::new();
         let mut next_key = None;
@@ -232,12 +232,12 @@ impl Resolver<'_> {
 }
 
 /// Decodes entries, and hands them on a batch at a time.
-struct Batcher<F> {
+struct EntryBatcher<F> {
     decoder: Decoder,
     take: F,
 }
 
-impl<F: FnMut(ZBatch) -> Result<()>> Batcher<F> {
+impl<F: FnMut(ZBatch) -> Result<()>> EntryBatcher<F> {
     fn new(layout: &Layout, take: F) -> Self {
         Self { decoder: layout.decoder(), take }
     }
@@ -253,14 +253,14 @@ impl<F: FnMut(ZBatch) -> Result<()>> Batcher<F> {
 }
 
 /// Erases the values of tagged rows that are only needed for their place in the order.
-struct Eraser {
+struct ValueEraser {
     /// The tags, the pk and the `order_by` column.
     kept_columns: Vec<usize>,
     kind_column: usize,
 }
 
-impl Eraser {
-    fn new(table: &TableView, layout: &Layout, order: &Order<'_>) -> Result<Self> {
+impl ValueEraser {
+    fn new(table: &TableView, layout: &Layout, order: &RowOrder<'_>) -> Result<Self> {
         let names = table.table().pk.iter().map(String::as_str).chain([FILE_COLUMN, ROW_COLUMN, KIND_COLUMN]);
         let mut kept_columns = names.map(|name| layout.schema().index_of(name)).collect::<Result<Vec<_>, _>>()?;
         kept_columns.extend(order.column());

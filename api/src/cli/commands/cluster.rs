@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use clap::Subcommand;
 use ripple_engine::internal::{Executor, Scheduler};
 
-use crate::cli::{Outcome, Session};
+use crate::cli::{CommandResult, Session};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +41,7 @@ pub enum ClusterCommand {
 }
 
 impl ClusterCommand {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let console = session.console.clone();
         let log = Arc::new(move |news: &str| console.note(news));
         let served = match self {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         lookup::{existing_pond, existing_table},
         report,
     },
@@ -28,7 +28,7 @@ pub struct Compact {
 }
 
 impl Compact {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
         let mut done = Vec::new();
         let mut failures = Vec::new();
@@ -57,7 +57,7 @@ impl Compact {
             [done.pond.clone()].into_iter().chain(files).chain([report::size(done.deleted_bytes)]).collect()
         };
         let headings = ["POND", ">FILES BEFORE", ">FILES AFTER", ">DELETED", ">FREED"];
-        let show = || session.answer(json!({ "ponds": done }), || list(&headings, done.iter().map(row)));
+        let show = || session.print_result(json!({ "ponds": done }), || list(&headings, done.iter().map(row)));
         let Some(last_error) = errors.pop() else { return show() };
         if !done.is_empty() {
             let _ = show();

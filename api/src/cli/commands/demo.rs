@@ -14,13 +14,13 @@ use serde_json::json;
 
 use super::{
     init::{scaffold, shell_word},
-    load::Load,
+    load::LoadCommand,
 };
 use crate::{
-    cli::{DEFAULT_ROOT, Outcome, Session, Stop, report},
+    cli::{CommandResult, DEFAULT_ROOT, EarlyExit, Session, report},
     input::resolve,
-    output::{Format, Style, text::number},
-    project::{Definition, Project, Run},
+    output::{OutputFormat, OutputStyle, text::number},
+    project::{Definition, Project, Runner},
 };
 
 const MANIFEST: &str = include_str!("../../../templates/demo/pond.toml");
@@ -30,7 +30,7 @@ const LINES_PER_PRODUCT: u32 = 20;
 const STORES: u32 = 200;
 const NEW_LINES: u32 = 20;
 /// 2026-01-01.
-const OPENING: i64 = 1_767_225_600;
+const FIRST_ORDER_TIME: i64 = 1_767_225_600;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run demo\n  ripple-run demo big --rows 5000000")]
@@ -46,17 +46,17 @@ pub struct Demo {
 #[derive(Parser)]
 struct LoadLine {
     #[command(flatten)]
-    load: Load,
+    load: LoadCommand,
 }
 
-struct Stage<'a> {
+struct DemoRunner<'a> {
     session: &'a Session,
     dir: PathBuf,
     catchment: Catchment,
 }
 
 impl Demo {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let dir = self.dir.clone().unwrap_or_else(unused_folder);
         let root = session.given_root().map_or_else(|| dir.join(DEFAULT_ROOT), PathBuf::from);
         let catchment = session.local().open(&root).await?;
@@ -65,51 +65,53 @@ impl Demo {
             return Err(Error::new(ErrorKind::Build, message).into());
         }
         self.write_files(&dir)?;
-        let stage = Stage { session, dir, catchment };
-        let sales = Definition::new(&Project::at(&stage.dir))?;
-        let folder = shell_word(&stage.dir);
+        let runner = DemoRunner { session, dir, catchment };
+        let sales = Definition::new(&Project::at(&runner.dir))?;
+        let folder = shell_word(&runner.dir);
         let lines = number(self.rows.into());
 
-        stage.say(&format!("{folder}/pond.toml joins order lines to products, and keeps totals and running sums."))?;
-        stage.say(&format!("\n1. Load {lines} order lines and their products, and build the tables.\n"))?;
-        stage.load("orders.order_line", "order_lines.csv", "--mode append --pk order_id").await?;
-        stage
+        runner.say(&format!("{folder}/pond.toml joins order lines to products, and keeps totals and running sums."))?;
+        runner.say(&format!("\n1. Load {lines} order lines and their products, and build the tables.\n"))?;
+        runner.load("orders.order_line", "order_lines.csv", "--mode append --pk order_id").await?;
+        runner
             .load("catalog.product", "products.csv", "--mode merge --pk product_id --types unit_price=DECIMAL(10,2)")
             .await?;
-        let (first, _) = stage.run(&sales, true).await?;
+        let (first, _) = runner.run(&sales, true).await?;
 
-        stage
+        runner
             .say(&format!("\n2. Add {NEW_LINES} lines and change one price. The run works from those rows alone.\n"))?;
-        stage.load("orders.order_line", "new_lines.csv", "").await?;
-        stage.load("catalog.product", "new_price.csv", "--mode upsert").await?;
-        let (second, quick) = stage.run(&sales, true).await?;
+        runner.load("orders.order_line", "new_lines.csv", "").await?;
+        runner.load("catalog.product", "new_price.csv", "--mode upsert").await?;
+        let (second, quick) = runner.run(&sales, true).await?;
 
-        stage.say("\n3. Recompute everything, to compare. It finds no row to add or remove.\n")?;
-        let (third, slow) = stage.run(&sales, false).await?;
+        runner.say("\n3. Recompute everything, to compare. It finds no row to add or remove.\n")?;
+        let (third, slow) = runner.run(&sales, false).await?;
         if session.global.json {
-            return session
-                .answer(json!({ "dir": stage.dir.to_string_lossy(), "runs": [first, second, third] }), String::new);
+            return session.print_result(
+                json!({ "dir": runner.dir.to_string_lossy(), "runs": [first, second, third] }),
+                String::new,
+            );
         }
 
         let cost = |run: &Report, ms| {
             let read = report::size(run.tables.iter().map(|table| table.bytes_read).sum());
             format!("{} and read {read}", report::duration(ms))
         };
-        stage.say(&format!(
+        runner.say(&format!(
             "\nThe incremental run took {}; the recompute took {}.",
             cost(&second, quick),
             cost(&third, slow)
         ))?;
         let sql = "FROM sales.category_revenue ORDER BY revenue DESC";
-        stage.say(&format!("\n$ ripple-run query '{sql}'"))?;
-        Style::from(Format::Table)
-            .stream(stage.catchment.query(sql).await?, |bytes| session.console.write(bytes))
+        runner.say(&format!("\n$ ripple-run query '{sql}'"))?;
+        OutputStyle::from(OutputFormat::Table)
+            .stream(runner.catchment.query(sql).await?, |bytes| session.console.write(bytes))
             .await?;
         let next = ["ls", "explain", "verify", "query 'FROM sales.priced_line__changelog'"].join("\n  ripple-run ");
         let given =
             session.given_root().map(|root| resolve(&std::env::current_dir().unwrap_or_default(), Path::new(root)));
         let export = given.map_or_else(String::new, |root| format!("\n  export RIPPLE_ROOT={}", shell_word(&root)));
-        stage.say(&format!("\nNext:\n  cd {folder}{export}\n  ripple-run {next}"))
+        runner.say(&format!("\nNext:\n  cd {folder}{export}\n  ripple-run {next}"))
     }
 
     fn write_files(&self, dir: &Path) -> Result<(), Error> {
@@ -119,7 +121,8 @@ impl Demo {
             let line = |id: u32| {
                 let product = random.random_range(0..products);
                 let store = random.random_range(0..STORES);
-                let at = DateTime::from_timestamp(OPENING + i64::from(id) * 30, 0).unwrap_or_default().naive_utc();
+                let at =
+                    DateTime::from_timestamp(FIRST_ORDER_TIME + i64::from(id) * 30, 0).unwrap_or_default().naive_utc();
                 format!("{id},{product},{store},{},{at}\n", random.random_range(1..=9))
             };
             "order_id,product_id,store_id,quantity,ordered_at\n".to_owned() + &ids.map(line).collect::<String>()
@@ -156,24 +159,24 @@ fn unused_folder() -> PathBuf {
         .unwrap_or_default()
 }
 
-impl Stage<'_> {
-    fn say(&self, text: &str) -> Outcome {
+impl DemoRunner<'_> {
+    fn say(&self, text: &str) -> CommandResult {
         if self.session.global.json { Ok(()) } else { self.session.console.print(text) }
     }
 
-    async fn load(&self, table: &str, file: &str, flags: &str) -> Outcome {
+    async fn load(&self, table: &str, file: &str, flags: &str) -> CommandResult {
         let words: Vec<_> = ["load", table, file].into_iter().chain(flags.split_whitespace()).collect();
         let typed: Vec<_> = words.iter().map(|word| shell_word(Path::new(word))).collect();
         self.say(&format!("$ ripple-run {}", typed.join(" ")))?;
-        let load = Load { files: vec![self.dir.join(file)], ..LoadLine::parse_from(words).load };
+        let load = LoadCommand { files: vec![self.dir.join(file)], ..LoadLine::parse_from(words).load };
         self.say(&report::load(&load.write(self.session, &self.catchment).await?))
     }
 
     /// Gives the run's report, and its time in milliseconds.
-    async fn run(&self, pond: &Definition, ivm: bool) -> Result<(Report, f64), Stop> {
+    async fn run(&self, pond: &Definition, ivm: bool) -> Result<(Report, f64), EarlyExit> {
         self.say(if ivm { "$ ripple-run run" } else { "$ ripple-run run --no-ivm" })?;
         let start = Instant::now();
-        let report = Run { ivm, ..Run::new(self.session.observer()) }.execute(pond, &self.catchment).await?;
+        let report = Runner { ivm, ..Runner::new(self.session.observer()) }.execute(pond, &self.catchment).await?;
         let elapsed = start.elapsed().as_secs_f64() * 1e3;
         self.say(&report::tables(&report))?;
         Ok((report, elapsed))

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         lookup::{TableName, existing_table, full_name},
     },
     names::same,
@@ -30,7 +30,7 @@ pub struct DropTables {
 }
 
 impl DropTables {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
         let mut dropped = Vec::new();
         let mut tables_by_pond: BTreeMap<String, Vec<String>> = BTreeMap::new();
@@ -65,7 +65,7 @@ impl DropTables {
         }
         let describe = |reader: &Reader| json!({ "pond": reader.pond, "name": reader.name, "table": reader.table });
         let json = json!({ "dropped": dropped, "readers": readers.iter().map(describe).collect::<Vec<_>>() });
-        session.answer(json, || format!("Dropped {}.", dropped.join(", ")))
+        session.print_result(json, || format!("Dropped {}.", dropped.join(", ")))
     }
 }
 

@@ -7,13 +7,13 @@ use ripple_engine::{OperatorInfo, Purpose, Report, TableReport};
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session, report},
+    cli::{CommandResult, Session, report},
     output::text::printable,
-    project::Run,
+    project::Runner,
 };
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum ExplainFormat {
     Text,
     Mermaid,
 }
@@ -25,17 +25,17 @@ pub struct Explain {
     dir: Option<PathBuf>,
     /// A tree for each output, or one flowchart
     #[arg(long, value_enum, default_value = "text")]
-    format: Format,
+    format: ExplainFormat,
 }
 
 impl Explain {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let pond = session.pond(self.dir.as_deref())?;
-        let run = Run { purpose: Purpose::Explain, ..Run::new(session.observer()) };
+        let run = Runner { purpose: Purpose::Explain, ..Runner::new(session.observer()) };
         let report = run.execute(&pond, &session.catchment().await?).await?;
-        session.answer(json!({ "ponds": [report] }), || match self.format {
-            Format::Text => report.tables.iter().map(text).collect::<Vec<_>>().join("\n\n"),
-            Format::Mermaid => mermaid(&report),
+        session.print_result(json!({ "ponds": [report] }), || match self.format {
+            ExplainFormat::Text => report.tables.iter().map(text).collect::<Vec<_>>().join("\n\n"),
+            ExplainFormat::Mermaid => mermaid(&report),
         })
     }
 }

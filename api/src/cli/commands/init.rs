@@ -11,8 +11,8 @@ use ripple_engine::{Error, ErrorKind, Result, internal::check_name};
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session},
-    output::unwritable,
+    cli::{CommandResult, Session},
+    output::write_error,
 };
 
 const MANIFEST: &str = include_str!("../../../templates/init/pond.toml");
@@ -35,7 +35,7 @@ pub struct Init {
 }
 
 impl Init {
-    pub fn run(self, session: &Session) -> Outcome {
+    pub fn run(self, session: &Session) -> CommandResult {
         let dir = self.dir.unwrap_or_default();
         let name = self.name.unwrap_or_else(|| name_of(&dir));
         check_name("Pond", &name).map_err(|error| Error::new(error.kind(), format!("{error}; pass --name")))?;
@@ -53,7 +53,7 @@ impl Init {
         let enter = if dir.as_os_str().is_empty() { String::new() } else { format!("cd {}\n  ", shell_word(&dir)) };
         let next = "ripple-run pond test\n  ripple-run pond hydrate\n  ripple-run pond run\n  ripple-run puddle show category_revenue";
         let text = || format!("Started the Pond `{name}`:\n  {}\n\nNext:\n  {enter}{next}", paths.join("\n  "));
-        session.answer(json!({ "pond": name, "files": paths }), text)
+        session.print_result(json!({ "pond": name, "files": paths }), text)
     }
 }
 
@@ -74,7 +74,7 @@ pub fn scaffold(dir: &Path, files: &[(&str, &str)]) -> Result<()> {
     files.iter().try_for_each(|(path, contents)| {
         let path = dir.join(path);
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path));
-        written.and_then(|mut file| file.write_all(contents.as_bytes())).map_err(|error| unwritable(&path, &error))
+        written.and_then(|mut file| file.write_all(contents.as_bytes())).map_err(|error| write_error(&path, &error))
     })
 }
 

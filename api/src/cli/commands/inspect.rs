@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         lookup::{all_tables, existing_pond, existing_table, full_name},
         report,
     },
     names::TableRef,
     output::{
-        Format, Style,
-        table::{Frame, list},
+        OutputFormat, OutputStyle,
+        table::{TableSize, list},
         text::{counted, number},
     },
 };
@@ -63,7 +63,7 @@ pub struct Ls {
 }
 
 impl Ls {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
         let tables = match &self.pond {
             Some(pond) => catchment.tables(&existing_pond(&catchment, pond).await?).await?,
@@ -74,7 +74,7 @@ impl Ls {
             return Ok(());
         }
         let json = json!({ "tables": tables.iter().map(table_json).collect::<Vec<_>>() });
-        session.answer(json, || list(&TABLE_HEADINGS, tables.iter().map(table_row)))
+        session.print_result(json, || list(&TABLE_HEADINGS, tables.iter().map(table_row)))
     }
 }
 
@@ -90,7 +90,7 @@ pub struct Show {
 }
 
 impl Show {
-    pub async fn run(self, session: &Session, catchment: &Catchment) -> Outcome {
+    pub async fn run(self, session: &Session, catchment: &Catchment) -> CommandResult {
         let table = existing_table(catchment, &self.table).await?;
         let select_all = TableRef::new(&table.pond, &table.name).select_all();
         let rows = catchment.query(format!("{select_all} LIMIT {}", self.limit)).await?;
@@ -100,7 +100,7 @@ impl Show {
             json["columns"] = columns.map(|(name, data_type)| json!({ "name": name, "type": data_type })).collect();
             // Spliced in as text, since a `Value` would turn decimals into doubles.
             let head = json.to_string();
-            let rows = rendered(rows, Format::Json.into()).await?;
+            let rows = rendered(rows, OutputFormat::Json.into()).await?;
             let head = head.strip_suffix('}').unwrap_or(&head);
             return session.console.write(format!("{head},\"first_rows\":{}}}\n", rows.trim_end()).as_bytes());
         }
@@ -111,7 +111,10 @@ impl Show {
         let key = |name: &String| if table.pk.contains(name) { "pk" } else { "" }.to_owned();
         let columns =
             list(&["COLUMN", "TYPE", ""], columns.map(|(name, data_type)| vec![name.clone(), data_type, key(name)]));
-        let style = Style { frame: Frame { rows: None, ..session.console.frame() }, ..Format::Table.into() };
+        let style = OutputStyle {
+            max_size: TableSize { rows: None, ..session.console.max_size() },
+            ..OutputFormat::Table.into()
+        };
         session.console.print(&format!(
             "{about}{}\n\n{columns}\n\n{}",
             settings(&table),
@@ -120,7 +123,7 @@ impl Show {
     }
 }
 
-async fn rendered(rows: Rows, style: Style) -> Result<String> {
+async fn rendered(rows: Rows, style: OutputStyle) -> Result<String> {
     let mut text = String::new();
     let append = |bytes: &[u8]| {
         text.push_str(&String::from_utf8_lossy(bytes));
@@ -141,11 +144,11 @@ pub struct History {
 }
 
 impl History {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
         let pond = existing_pond(&catchment, &self.pond).await?;
         let runs = catchment.history(&pond).await?;
         let runs = &runs[runs.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
-        session.answer(json!({ "pond": pond, "runs": runs }), || report::history(runs))
+        session.print_result(json!({ "pond": pond, "runs": runs }), || report::history(runs))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         flags::{ChangeFlags, ReadFlags, TableFlags, modes},
         lookup::TableName,
         report,
@@ -27,7 +27,7 @@ Examples:
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Load {
+pub struct LoadCommand {
     /// The table to write
     #[arg(value_name = "POND.TABLE")]
     pub table: TableName,
@@ -45,14 +45,14 @@ pub struct Load {
     pub read: ReadFlags,
 }
 
-impl Load {
-    pub async fn run(self, session: &Session) -> Outcome {
+impl LoadCommand {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let report = self.write(session, &session.catchment().await?).await?;
         let has_lost_rows = |table: &TableReport| table.mode == TableMode::Merge && table.removed > table.added;
         if self.mode().is_none() && report.tables.iter().any(has_lost_rows) {
             session.console.note("the files were the whole new state, so the rows that they lack are gone; --mode upsert keeps such rows");
         }
-        session.answer(json!({ "ponds": [report] }), || report::load(&report))
+        session.print_result(json!({ "ponds": [report] }), || report::load(&report))
     }
 
     /// The mode that the flags ask for.

@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{
     init::Init,
     inspect::{Show, TABLE_HEADINGS, table_json, table_row},
-    query::Query,
+    query::QueryCommand,
 };
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         lookup::{all_tables, existing_table, full_name},
         report,
     },
@@ -72,7 +72,7 @@ pub struct Folder {
 }
 
 impl PondCommand {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let local = session.local();
         match self {
             Self::Init(command) => command.run(session),
@@ -87,12 +87,12 @@ impl PondCommand {
                 let report = local::run(&pond, &local, &ripple).await?;
                 let outputs = local::outputs_folder(&pond);
                 let text = || format!("{}\n\nThe outputs are in {}.", report::tables(&report), outputs.display());
-                session.answer(json!({ "ponds": [report] }), text)
+                session.print_result(json!({ "ponds": [report] }), text)
             }
             Self::Test { folder, seed, rounds } => {
                 let pond = session.pond(folder.dir.as_deref())?;
                 let report = local::test(&pond, &local, TestOptions { seed, rounds }).await?;
-                let shown = session.answer(json!({ "ponds": [report] }), || report.to_string());
+                let shown = session.print_result(json!({ "ponds": [report] }), || report.to_string());
                 let failure = format!("`{}` failed its test; --seed {seed} plays the same rounds again", pond.name);
                 if report.passed() { shown } else { Err(Error::new(ErrorKind::Delta, failure).into()) }
             }
@@ -124,7 +124,7 @@ pub enum PuddleCommand {
     #[group(skip)]
     Query {
         #[command(flatten)]
-        query: Query,
+        query: QueryCommand,
         /// The Pond's folder [default: this one]
         #[arg(long)]
         dir: Option<PathBuf>,
@@ -132,7 +132,7 @@ pub enum PuddleCommand {
 }
 
 impl PuddleCommand {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let (Self::Ls(Folder { dir }) | Self::Show { dir, .. } | Self::Query { dir, .. }) = &self;
         let pond = session.pond(dir.as_deref())?;
         let view = || async { local::view(&pond, &session.local()).await };
@@ -154,15 +154,18 @@ impl PuddleCommand {
 }
 
 /// The hydrated Puddles, and then those that are only defined.
-async fn list_puddles(session: &Session, pond: &Definition) -> Outcome {
+async fn list_puddles(session: &Session, pond: &Definition) -> CommandResult {
     let tables = all_tables(&session.local().open(&local::puddles_root(pond)).await?).await?;
     let targets = pond.puddles.iter().map(|puddle| &puddle.target);
-    let dry: Vec<_> = targets.filter(|target| !tables.iter().any(|table| same(&full_name(table), target))).collect();
-    if tables.is_empty() && dry.is_empty() && !session.global.json {
+    let not_hydrated: Vec<_> =
+        targets.filter(|target| !tables.iter().any(|table| same(&full_name(table), target))).collect();
+    if tables.is_empty() && not_hydrated.is_empty() && !session.global.json {
         session.console.note("there are no Puddles; define them under [puddles] in pond.toml");
         return Ok(());
     }
-    let dry_row = |target: &&String| [target, "", "", "", "", "not hydrated"].map(String::from).to_vec();
-    let json = json!({ "puddles": tables.iter().map(table_json).collect::<Vec<_>>(), "not_hydrated": dry });
-    session.answer(json, || list(&TABLE_HEADINGS, tables.iter().map(table_row).chain(dry.iter().map(dry_row))))
+    let not_hydrated_row = |target: &&String| [target, "", "", "", "", "not hydrated"].map(String::from).to_vec();
+    let json = json!({ "puddles": tables.iter().map(table_json).collect::<Vec<_>>(), "not_hydrated": not_hydrated });
+    session.print_result(json, || {
+        list(&TABLE_HEADINGS, tables.iter().map(table_row).chain(not_hydrated.iter().map(not_hydrated_row)))
+    })
 }

@@ -16,18 +16,18 @@ mod verify;
 
 use clap::{CommandFactory, Subcommand};
 
-use super::{Cli, Outcome, Session};
+use super::{Cli, CommandResult, Session};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Build a small pipeline, change a few rows, and see what each run costs
     Demo(demo::Demo),
     /// Write files to a table, in one run
-    Load(Box<load::Load>),
+    Load(Box<load::LoadCommand>),
     /// Bring the tables of Ponds up to date
     Run(run::RunPonds),
     /// Read tables with SQL
-    Query(query::Query),
+    Query(query::QueryCommand),
     /// List the tables
     Ls(inspect::Ls),
     /// Show a table's columns and first rows
@@ -64,7 +64,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         match self {
             Self::Demo(command) => command.run(session).await,
             Self::Load(command) => command.run(session).await,

@@ -16,15 +16,15 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Outcome, Session,
+        CommandResult, Session,
         flags::choices,
         lookup::{TableName, full_name},
     },
     input::parse_instant,
-    manifest::Source,
+    manifest::DefinitionText,
     names::logged_table,
     observer::Observer,
-    output::{self, Format, Formulas, Style, table::Frame, text::counted},
+    output::{self, Formulas, OutputFormat, OutputStyle, table::TableSize, text::counted},
 };
 
 const QUERY_EXAMPLES: &str = "\
@@ -42,10 +42,10 @@ Examples:
 
 /// The flags that both commands take.
 #[derive(Args)]
-struct Reading {
+struct OutputFlags {
     /// How to write the rows [default: from the file's name; with no file, table]
-    #[arg(long, value_parser = choices::<Format>(), ignore_case = true)]
-    format: Option<Format>,
+    #[arg(long, value_parser = choices::<OutputFormat>(), ignore_case = true)]
+    format: Option<OutputFormat>,
     /// Read the tables as they were at this time, in UTC unless it has an offset
     #[arg(long, value_name = "TIMESTAMP", value_parser = parse_instant)]
     as_of: Option<DateTime<Utc>>,
@@ -57,7 +57,7 @@ struct Reading {
     verbatim: bool,
 }
 
-impl Reading {
+impl OutputFlags {
     fn formulas(&self) -> Formulas {
         match (self.for_spreadsheet, self.verbatim) {
             (true, _) => Formulas::Escape,
@@ -74,14 +74,14 @@ impl Reading {
         Ok(rows)
     }
 
-    async fn save(&self, session: &Session, rows: Rows, file: &Path) -> Outcome {
-        let format = self.format.or_else(|| Format::of(file)).ok_or_else(|| {
+    async fn save(&self, session: &Session, rows: Rows, file: &Path) -> CommandResult {
+        let format = self.format.or_else(|| OutputFormat::of(file)).ok_or_else(|| {
             let advice = "end it in .parquet, .csv, .tsv, .json or .jsonl, or pass --format";
             Error::new(ErrorKind::Query, format!("the name {} does not tell a format; {advice}", file.display()))
         })?;
-        let count = output::save(rows, file, Style { formulas: self.formulas(), ..format.into() }).await?;
+        let count = output::save(rows, file, OutputStyle { formulas: self.formulas(), ..format.into() }).await?;
         if session.global.json {
-            return session.answer(json!({ "file": file.to_string_lossy(), "rows": count }), String::new);
+            return session.print_result(json!({ "file": file.to_string_lossy(), "rows": count }), String::new);
         }
         session.console.note(&format!("wrote {} to {}", counted(count, "row"), file.display()));
         Ok(())
@@ -108,7 +108,7 @@ async fn warn_of_retired_tables(session: &Session, catchment: &Catchment, sql: &
 
 #[derive(Args)]
 #[command(after_help = QUERY_EXAMPLES)]
-pub struct Query {
+pub struct QueryCommand {
     /// One query, in DuckDB's dialect; - reads it from standard input
     sql: String,
     /// Write the rows to this file, or to s3://bucket/name
@@ -118,31 +118,32 @@ pub struct Query {
     #[arg(long, value_name = "N")]
     max_rows: Option<usize>,
     #[command(flatten)]
-    reading: Reading,
+    flags: OutputFlags,
 }
 
-impl Query {
+impl QueryCommand {
     /// `pond` owns the tables that the query names bare.
-    pub async fn run(self, session: &Session, catchment: &Catchment, pond: Option<&str>) -> Outcome {
+    pub async fn run(self, session: &Session, catchment: &Catchment, pond: Option<&str>) -> CommandResult {
         let sql = match self.sql.as_str() {
             // Off this thread, which must stay free to notice Ctrl-C.
-            "-" => blocking(|| Source::read_from(Path::new("query"), io::stdin())).await?,
-            text => Source::named("query", text.to_owned()),
+            "-" => blocking(|| DefinitionText::read_from(Path::new("query"), io::stdin())).await?,
+            text => DefinitionText::named("query", text.to_owned()),
         };
         session.observer().start("querying", None);
-        let rows = self.reading.rows(session, catchment, &sql.text, pond).await;
+        let rows = self.flags.rows(session, catchment, &sql.text, pond).await;
         let rows =
             rows.map_err(|error| sql.mentioned(&error.to_string()).map(|place| place.show(&error)).unwrap_or(error))?;
         if let Some(file) = &self.output {
-            return self.reading.save(session, rows, file).await;
+            return self.flags.save(session, rows, file).await;
         }
-        let format = self.reading.format.unwrap_or(if session.global.json { Format::Json } else { Format::Table });
-        if format == Format::Parquet && io::stdout().is_terminal() {
+        let format =
+            self.flags.format.unwrap_or(if session.global.json { OutputFormat::Json } else { OutputFormat::Table });
+        if format == OutputFormat::Parquet && io::stdout().is_terminal() {
             return Err(Error::new(ErrorKind::Query, "Parquet is not for a terminal; pass --output FILE").into());
         }
-        let room = session.console.frame();
-        let frame = Frame { rows: self.max_rows.or(room.rows), ..room };
-        let style = Style { format, formulas: self.reading.formulas(), frame };
+        let room = session.console.max_size();
+        let max_size = TableSize { rows: self.max_rows.or(room.rows), ..room };
+        let style = OutputStyle { format, formulas: self.flags.formulas(), max_size };
         style.stream(rows, |bytes| session.console.write(bytes)).await.map(drop)
     }
 }
@@ -156,14 +157,14 @@ pub struct Export {
     /// The file to write, or s3://bucket/name; a name that ends in .gz is gzipped
     file: PathBuf,
     #[command(flatten)]
-    reading: Reading,
+    flags: OutputFlags,
 }
 
 impl Export {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         session.observer().start(&format!("exporting {}", self.table), None);
         let sql = self.table.reference().select_all();
-        let rows = self.reading.rows(session, &session.catchment().await?, &sql, None).await?;
-        self.reading.save(session, rows, &self.file).await
+        let rows = self.flags.rows(session, &session.catchment().await?, &sql, None).await?;
+        self.flags.save(session, rows, &self.file).await
     }
 }

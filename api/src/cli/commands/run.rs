@@ -11,10 +11,10 @@ use ripple_engine::{
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session, Stop, report},
-    input::{self, Stamp},
-    manifest::{self, Work},
-    project::{Definition, Run, check_ripple_names, ripple::Body},
+    cli::{CommandResult, EarlyExit, Session, report},
+    input::{self, FileStamp},
+    manifest::{self, RippleWork},
+    project::{Definition, Runner, check_ripple_names, ripple::RippleBody},
 };
 
 const EXAMPLES: &str = "\
@@ -51,7 +51,7 @@ pub struct RunPonds {
 }
 
 impl RunPonds {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         // An empty variable counts as unset.
         let options =
             self.cluster.iter().filter(|url| !url.is_empty()).fold(session.local().options, CatchmentOptions::cluster);
@@ -63,13 +63,13 @@ impl RunPonds {
     }
 
     /// Each Pond commits on its own, so those before a failure are still shown, and added to `reports`.
-    async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> Outcome {
+    async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> CommandResult {
         let ponds = session.ponds(&self.dirs)?;
         check_ripple_names(&self.ripple, &ponds)?;
         let only = self.ripple.clone();
         let ivm = !self.no_ivm;
         let require_incremental = self.require_incremental;
-        let run = Run { only, ivm, require_incremental, ..Run::new(session.observer()) };
+        let run = Runner { only, ivm, require_incremental, ..Runner::new(session.observer()) };
         let mut failure = None;
         for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
             match run.execute(pond, catchment).await {
@@ -81,12 +81,12 @@ impl RunPonds {
             }
         }
         let text = || reports.iter().map(report::run).collect::<Vec<_>>().join("\n\n");
-        let shown = if reports.is_empty() { Ok(()) } else { session.answer(json!({ "ponds": reports }), text) };
+        let shown = if reports.is_empty() { Ok(()) } else { session.print_result(json!({ "ponds": reports }), text) };
         failure.map_or(shown, |error| Err(error.into()))
     }
 
     /// A failure is shown once, and the next change gets another try.
-    async fn watch(&self, session: &Session, catchment: &Catchment) -> Outcome {
+    async fn watch(&self, session: &Session, catchment: &Catchment) -> CommandResult {
         session.ponds(&self.dirs)?;
         session.console.note("watching for changes; Ctrl-C stops");
         let mut seen = None;
@@ -100,7 +100,7 @@ impl RunPonds {
                     inputs.note_written(&reports);
                 }
                 match outcome {
-                    Err(Stop::Failed(error)) => {
+                    Err(EarlyExit::Failed(error)) => {
                         session.console.error(&error);
                         // Trouble with the store may pass with no change to the inputs.
                         seen.take_if(|_| matches!(error.kind(), ErrorKind::Storage | ErrorKind::Conflict));
@@ -112,9 +112,9 @@ impl RunPonds {
         }
     }
 
-    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<Inputs> {
+    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<WatchedState> {
         let ponds = session.ponds(&self.dirs)?;
-        let mut inputs = Inputs::default();
+        let mut inputs = WatchedState::default();
         for pond in &ponds {
             inputs.files.extend(files(pond).await?);
             let is_ours = |table: &TableInfo| {
@@ -138,16 +138,16 @@ impl RunPonds {
 
 /// What a watch compares from one look to the next.
 #[derive(Default, PartialEq)]
-struct Inputs {
+struct WatchedState {
     /// The files that define the Ponds and those that they load.
-    files: Vec<(PathBuf, Option<Stamp>)>,
+    files: Vec<(PathBuf, Option<FileStamp>)>,
     /// The tables that the Ponds read and do not write, with the time of their last change.
     tables: Vec<(String, DateTime<Utc>)>,
     /// The Ponds' own tables that exist. Their rows follow the other inputs, but one may be dropped.
     outputs: BTreeSet<String>,
 }
 
-impl Inputs {
+impl WatchedState {
     /// Expects the tables that the watch's own runs have written, so that they do not start another run.
     fn note_written(&mut self, reports: &[Report]) {
         for report in reports {
@@ -161,19 +161,19 @@ fn full_name(pond: &str, table: &str) -> String {
 }
 
 /// The files that define a Pond and those that it loads, each with its stamp.
-async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<Stamp>)>> {
+async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<FileStamp>)>> {
     let mut defining = vec![pond.dir.join(manifest::FILE_NAME)];
     let mut patterns = Vec::new();
     for ripple in &pond.ripples {
-        let Body::Manifest(work) = &ripple.body else { continue };
+        let RippleBody::Manifest(work) = &ripple.body else { continue };
         match &**work {
-            Work::Query { query, .. } => defining.extend(query.file.iter().map(|file| file.path().to_owned())),
-            Work::Load(load) => patterns.extend(load.patterns.iter().cloned()),
-            Work::Steps(_) => {}
+            RippleWork::Query { query, .. } => defining.extend(query.file.iter().map(|file| file.path().to_owned())),
+            RippleWork::Load(load) => patterns.extend(load.patterns.iter().cloned()),
+            RippleWork::Steps(_) => {}
         }
     }
     let dir = pond.dir.clone();
     let loaded = blocking(move || input::list(&dir, &patterns)).await?.into_iter().map(|file| (file.path, file.stamp));
-    let defining = defining.into_iter().map(|path| (path.clone(), Stamp::of(&path)));
+    let defining = defining.into_iter().map(|path| (path.clone(), FileStamp::of(&path)));
     Ok(defining.chain(loaded).collect())
 }

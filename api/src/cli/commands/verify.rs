@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    cli::{Outcome, Session, lookup::existing_pond, report},
+    cli::{CommandResult, Session, lookup::existing_pond, report},
     output::text::{counted, printable},
-    project::Run,
+    project::Runner,
 };
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ struct Checked<'a> {
 }
 
 impl Verify {
-    pub async fn run(self, session: &Session) -> Outcome {
+    pub async fn run(self, session: &Session) -> CommandResult {
         let ponds = session.ponds(&self.dirs)?;
         let catchment = session.catchment().await?;
         let observer = session.observer();
@@ -48,7 +48,7 @@ impl Verify {
         for lost in checks.values().flat_map(|check| &check.lost_indexes) {
             observer.warn(&format!("{lost}; the next run that needs it rebuilds it"));
         }
-        let run = Run { purpose: Purpose::Verify, ..Run::new(observer) };
+        let run = Runner { purpose: Purpose::Verify, ..Runner::new(observer) };
         let mut reports = Vec::new();
         for pond in &ponds {
             reports.push(run.execute(pond, &catchment).await?);
@@ -61,7 +61,7 @@ impl Verify {
             format!("Checked {files} ({size}).{}", lines.collect::<String>())
         };
         let checked: Vec<_> = checks.iter().map(|(pond, check)| Checked { pond, check }).collect();
-        let shown = session.answer(json!({ "ponds": reports, "checked": checked }), text);
+        let shown = session.print_result(json!({ "ponds": reports, "checked": checked }), text);
         check_verdicts(&reports)?;
         shown
     }

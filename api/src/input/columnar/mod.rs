@@ -20,56 +20,65 @@ use self::parquet::ParquetFile;
 use super::{
     Batches,
     file::InputFile,
-    options::{Format, ReadOptions},
-    plan::{Content, FileColumn, FileColumns, Origin},
-    source::Source,
+    options::{InputFormat, ReadOptions},
+    plan::{ColumnContent, FileColumn, FileColumns, FileKind},
+    unpacked::UnpackedFile,
 };
 
 /// A file whose columns have types of their own.
 pub struct ColumnarFile {
     file: InputFile,
-    contents: Contents,
+    container: Container,
     /// The types that the file means, such as UUID where it stores 16 bytes.
     schema: SchemaRef,
 }
 
-enum Contents {
+enum Container {
     Parquet(ParquetFile),
     ArrowFile(InputFile),
-    ArrowStream(Source),
+    ArrowStream(UnpackedFile),
 }
 
 impl ColumnarFile {
     /// Also gives the file's columns, and its number of rows if it tells.
-    pub fn open(source: Source, format: Format, options: &ReadOptions) -> Result<(Self, FileColumns, Option<u64>)> {
-        let file = source.file.clone();
-        guarded(&file, || {
-            let (contents, schema, facts, rows) = if format == Format::Parquet {
-                let (parquet, schema, facts, rows) = ParquetFile::open(source.seekable()?, options)?;
-                (Contents::Parquet(parquet), schema, facts, rows)
+    pub fn open(
+        unpacked: UnpackedFile,
+        format: InputFormat,
+        options: &ReadOptions,
+    ) -> Result<(Self, FileColumns, Option<u64>)> {
+        let file = unpacked.file.clone();
+        catch_panics(&file, || {
+            let (container, schema, facts, rows) = if format == InputFormat::Parquet {
+                let (parquet, schema, facts, rows) = ParquetFile::open(unpacked.seekable()?, options)?;
+                (Container::Parquet(parquet), schema, facts, rows)
             } else {
-                let is_stream = source.head()?.starts_with(&[0xff; 4]);
-                let contents =
-                    if is_stream { Contents::ArrowStream(source) } else { Contents::ArrowFile(source.seekable()?) };
-                let reader = open_ipc(&file, &contents)?;
+                let is_stream = unpacked.head()?.starts_with(&[0xff; 4]);
+                let container = if is_stream {
+                    Container::ArrowStream(unpacked)
+                } else {
+                    Container::ArrowFile(unpacked.seekable()?)
+                };
+                let reader = open_ipc(&file, &container)?;
                 let schema = ipc_logical_types(&reader.schema());
                 let facts = scan_ipc(&file, reader)?;
-                (contents, schema, facts, None)
+                (container, schema, facts, None)
             };
-            let columns = schema.fields().iter().zip(facts).map(|(field, Facts { is_empty, has_nanoseconds })| {
-                // Tools such as pandas write every time in nanoseconds. Few columns need more than TIMESTAMP.
-                let data_type = if has_nanoseconds { field.data_type().clone() } else { nanoseconds::coarsen(field) };
-                FileColumn { header: field.name().clone(), content: Content::Typed { data_type, is_empty } }
-            });
+            let columns =
+                schema.fields().iter().zip(facts).map(|(field, ColumnFacts { is_empty, has_nanoseconds })| {
+                    // Tools such as pandas write every time in nanoseconds. Few columns need more than TIMESTAMP.
+                    let data_type =
+                        if has_nanoseconds { field.data_type().clone() } else { nanoseconds::with_microseconds(field) };
+                    FileColumn { header: field.name().clone(), content: ColumnContent::Typed { data_type, is_empty } }
+                });
             let columns = columns.collect();
             let found = FileColumns {
                 file: file.clone(),
-                origin: Origin::Typed,
+                file_kind: FileKind::Typed,
                 quotes_everything: false,
                 first_row: None,
                 columns,
             };
-            Ok((Self { file: file.clone(), contents, schema }, found, rows))
+            Ok((Self { file: file.clone(), container, schema }, found, rows))
         })
     }
 
@@ -77,16 +86,16 @@ impl ColumnarFile {
     pub fn batches(&self) -> Result<Batches> {
         let file = self.file.clone();
         let schema = self.schema.clone();
-        let mut batches = guarded(&file, || match &self.contents {
-            Contents::Parquet(parquet) => parquet.batches(),
-            contents => Ok(with_file_errors(&file, open_ipc(&file, contents)?)),
+        let mut batches = catch_panics(&file, || match &self.container {
+            Container::Parquet(parquet) => parquet.batches(),
+            container => Ok(with_file_errors(&file, open_ipc(&file, container)?)),
         })?;
         let reader_file = file.clone();
-        let batches = std::iter::from_fn(move || guarded(&reader_file, || batches.next().transpose()).transpose());
+        let batches = std::iter::from_fn(move || catch_panics(&reader_file, || batches.next().transpose()).transpose());
         Ok(Box::new(
             batches
                 .flat_map(move |batch| match batch {
-                    Ok(batch) => slices::bounded(batch).into_iter().map(Ok).collect(),
+                    Ok(batch) => slices::split_by_size(batch).into_iter().map(Ok).collect(),
                     Err(error) => vec![Err(error)],
                 })
                 .map(move |batch| conform(&batch?, &schema).map_err(|error| file.error(error))),
@@ -96,7 +105,7 @@ impl ColumnarFile {
 
 /// What is known of a column's values.
 #[derive(Clone, Copy)]
-struct Facts {
+struct ColumnFacts {
     /// Whether it is known to hold nothing but NULLs and empty lists.
     is_empty: bool,
     /// Whether some time is finer than a microsecond.
@@ -104,7 +113,7 @@ struct Facts {
 }
 
 /// Runs a decoder that can panic on damaged bytes.
-pub fn guarded<T>(file: &InputFile, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panics<T>(file: &InputFile, decode: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(file.unreadable("invalid contents")))
 }
 
@@ -113,26 +122,28 @@ fn with_file_errors(file: &InputFile, reader: impl RecordBatchReader + Send + 's
     Box::new(reader.map(move |batch| batch.map_err(|error| file.unreadable(error))))
 }
 
-fn open_ipc(file: &InputFile, contents: &Contents) -> Result<Box<dyn RecordBatchReader + Send>> {
+fn open_ipc(file: &InputFile, container: &Container) -> Result<Box<dyn RecordBatchReader + Send>> {
     let invalid = |error| {
         file.error(format!("not a whole Arrow IPC file ({error}); fetch it again or, if it is text, pass --format"))
     };
-    Ok(match contents {
-        Contents::ArrowStream(source) => Box::new(StreamReader::try_new(source.bytes()?, None).map_err(invalid)?),
-        Contents::ArrowFile(copy) => Box::new(FileReader::try_new(BufReader::new(copy.raw()?), None).map_err(invalid)?),
-        Contents::Parquet(_) => unreachable!("Parquet has its own reader"),
+    Ok(match container {
+        Container::ArrowStream(unpacked) => Box::new(StreamReader::try_new(unpacked.bytes()?, None).map_err(invalid)?),
+        Container::ArrowFile(copy) => {
+            Box::new(FileReader::try_new(BufReader::new(copy.raw()?), None).map_err(invalid)?)
+        }
+        Container::Parquet(_) => unreachable!("Parquet has its own reader"),
     })
 }
 
 /// Reads only as far as it must: usually one batch shows values in every column.
-fn scan_ipc(file: &InputFile, reader: Box<dyn RecordBatchReader + Send>) -> Result<Vec<Facts>> {
+fn scan_ipc(file: &InputFile, reader: Box<dyn RecordBatchReader + Send>) -> Result<Vec<ColumnFacts>> {
     let schema = reader.schema();
-    let may_be_fine: Vec<_> = schema.fields().iter().map(nanoseconds::may_hold).collect();
-    let mut facts = vec![Facts { is_empty: true, has_nanoseconds: false }; schema.fields().len()];
+    let may_be_fine: Vec<_> = schema.fields().iter().map(nanoseconds::type_has_nanoseconds).collect();
+    let mut facts = vec![ColumnFacts { is_empty: true, has_nanoseconds: false }; schema.fields().len()];
     for batch in with_file_errors(file, reader) {
         for (facts, values) in facts.iter_mut().zip(batch?.columns()) {
             facts.is_empty &= nanoseconds::leaves(values).iter().all(|leaf| leaf.logical_null_count() == leaf.len());
-            facts.has_nanoseconds = facts.has_nanoseconds || nanoseconds::any_in(values);
+            facts.has_nanoseconds = facts.has_nanoseconds || nanoseconds::values_have_nanoseconds(values);
         }
         if facts
             .iter()

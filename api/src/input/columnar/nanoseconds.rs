@@ -8,7 +8,7 @@ use arrow::{
 use ripple_engine::internal::replace_types;
 
 /// The type of `field`, with microseconds in place of nanoseconds.
-pub fn coarsen(field: &FieldRef) -> DataType {
+pub fn with_microseconds(field: &FieldRef) -> DataType {
     let coarse = replace_types(field, &mut |field| match field.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
             Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
@@ -19,8 +19,8 @@ pub fn coarsen(field: &FieldRef) -> DataType {
     coarse.data_type().clone()
 }
 
-pub fn may_hold(field: &FieldRef) -> bool {
-    coarsen(field) != *field.data_type()
+pub fn type_has_nanoseconds(field: &FieldRef) -> bool {
+    with_microseconds(field) != *field.data_type()
 }
 
 /// The innermost arrays of `values`.
@@ -39,7 +39,7 @@ fn counts(leaf: &ArrayRef, unit: TimeUnit) -> Option<Int64Array> {
 }
 
 /// Whether any of `values` is a time finer than a microsecond. The infinities are not.
-pub fn any_in(values: &ArrayRef) -> bool {
+pub fn values_have_nanoseconds(values: &ArrayRef) -> bool {
     let is_fine = |count: i64| count % 1000 != 0 && count.checked_abs() != Some(i64::MAX);
     let mut nanos = leaves(values).into_iter().filter_map(|leaf| counts(&leaf, TimeUnit::Nanosecond));
     nanos.any(|nanos| nanos.iter().flatten().any(is_fine))

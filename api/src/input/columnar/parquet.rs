@@ -20,7 +20,7 @@ use ripple_engine::{
     internal::{parquet_logical_types, replace_types},
 };
 
-use super::{Facts, nanoseconds, slices::MAX_BATCH_BYTES, with_file_errors};
+use super::{ColumnFacts, nanoseconds, slices::MAX_BATCH_BYTES, with_file_errors};
 use crate::input::{BATCH_ROWS, Batches, columns::name_key, file::InputFile, options::ReadOptions};
 
 /// The footers are read again for the rows, since those of many files would not fit in memory.
@@ -42,7 +42,10 @@ struct Footer<'a> {
 
 impl ParquetFile {
     /// Also gives the file's columns, what is known of each, and its number of rows.
-    pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<(Self, SchemaRef, Vec<Facts>, Option<u64>)> {
+    pub(super) fn open(
+        file: InputFile,
+        options: &ReadOptions,
+    ) -> Result<(Self, SchemaRef, Vec<ColumnFacts>, Option<u64>)> {
         let footer = Footer::read(&file)?;
         let mut fields = footer.schema.fields().to_vec();
         let mut fine_int96 = Vec::new();
@@ -58,15 +61,15 @@ impl ParquetFile {
                     *field = footer.plain.schema().fields()[column].clone();
                     fine_int96.push(column);
                 }
-            } else if nanoseconds::may_hold(field) {
+            } else if nanoseconds::type_has_nanoseconds(field) {
                 for batch in footer.batches(&footer.logical, Some(&[column]))? {
-                    has_nanoseconds = nanoseconds::any_in(batch?.column(0));
+                    has_nanoseconds = nanoseconds::values_have_nanoseconds(batch?.column(0));
                     if has_nanoseconds {
                         break;
                     }
                 }
             }
-            facts.push(Facts { is_empty: footer.is_empty(column), has_nanoseconds });
+            facts.push(ColumnFacts { is_empty: footer.is_empty(column), has_nanoseconds });
         }
         let rows = footer.plain.metadata().file_metadata().num_rows().try_into().ok();
         Ok((Self { file, fine_int96 }, Arc::new(Schema::new(fields)), facts, rows))

@@ -8,12 +8,12 @@ use arrow::{
 pub const MAX_BATCH_BYTES: usize = 8 << 20;
 
 /// `batch`, halved until each part is small enough or is one row.
-pub fn bounded(batch: RecordBatch) -> Vec<RecordBatch> {
+pub fn split_by_size(batch: RecordBatch) -> Vec<RecordBatch> {
     let rows = batch.num_rows();
     if rows <= 1 || batch.columns().iter().map(|column| expanded_bytes(column)).sum::<usize>() <= MAX_BATCH_BYTES {
         return vec![batch];
     }
-    [batch.slice(0, rows / 2), batch.slice(rows / 2, rows - rows / 2)].into_iter().flat_map(bounded).collect()
+    [batch.slice(0, rows / 2), batch.slice(rows / 2, rows - rows / 2)].into_iter().flat_map(split_by_size).collect()
 }
 
 /// About the size of `array` as a table stores it. Views and dictionaries hold a repeated value only once.

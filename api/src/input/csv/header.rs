@@ -1,6 +1,6 @@
 //! Telling a header from the titles above it and from the data below it.
 
-use super::sample::{Row, Sample};
+use super::sample::{CsvSample, SampleRow};
 use crate::input::{
     options::{DateOrder, DecimalMark},
     text::{
@@ -14,7 +14,7 @@ const MAX_PREAMBLE_ROWS: usize = 30;
 
 /// A kind of value that is seldom the name of a column.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ValueKind {
     Number,
     Date,
     Time,
@@ -25,23 +25,23 @@ pub enum Kind {
 }
 
 /// What `text` is, unless it is just words.
-pub fn kind(text: &str) -> Option<Kind> {
+pub fn kind(text: &str) -> Option<ValueKind> {
     let text = text.trim();
     let has_digit = text.contains(|c: char| c.is_ascii_digit());
     let is_mail = text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));
     if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
-        Some(Kind::Boolean)
+        Some(ValueKind::Boolean)
     } else if !text.contains(' ') && (is_mail || text.contains("://")) {
-        Some(Kind::Address)
+        Some(ValueKind::Address)
     } else if text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) {
-        Some(Kind::Uuid)
+        Some(ValueKind::Uuid)
     } else if has_digit && DecimalMark::ALL.iter().any(|&mark| Number::parse(text, mark, &mut String::new()).is_some())
     {
-        Some(Kind::Number)
+        Some(ValueKind::Number)
     } else if DateOrder::ALL.iter().any(|&order| Moment::parse(text, order).is_some()) {
-        Some(Kind::Date)
+        Some(ValueKind::Date)
     } else {
-        parse_time(text).map(|_| Kind::Time)
+        parse_time(text).map(|_| ValueKind::Time)
     }
 }
 
@@ -50,12 +50,12 @@ fn is_year(text: &str) -> bool {
 }
 
 /// Whether `row` could name `columns` columns, or all but an index. Years are common names.
-fn is_worded(row: &Row, columns: usize) -> bool {
+fn could_be_header(row: &SampleRow, columns: usize) -> bool {
     row.filled().count() + 1 >= columns && row.filled().all(|(_, cell)| kind(cell).is_none() || is_year(cell))
 }
 
 /// Whether a would-be header is like the rows `below` it.
-pub fn is_data(header: &Row, below: &[Row]) -> bool {
+pub fn is_data(header: &SampleRow, below: &[SampleRow]) -> bool {
     // Files that were joined repeat their header.
     let below: Vec<_> = below.iter().filter(|row| row.cells != header.cells).collect();
     let values = |column: usize| {
@@ -84,48 +84,48 @@ pub fn is_data(header: &Row, below: &[Row]) -> bool {
             .any(|(column, name)| name.len() > 1 && values(column).any(|value| value == name) && below.len() > 1)
 }
 
-fn is_mostly<'a>(values: impl Iterator<Item = &'a str>, wanted: Kind) -> bool {
+fn is_mostly<'a>(values: impl Iterator<Item = &'a str>, wanted: ValueKind) -> bool {
     values.map(|value| if kind(value) == Some(wanted) { 1 } else { -1 }).sum::<i32>() > 0
 }
 
 /// The number of rows of `sample` that are above the header.
-pub fn count_titles(sample: &Sample) -> usize {
+pub fn count_titles(sample: &CsvSample) -> usize {
     if !sample.is_table() {
         return 0;
     }
     let rows = &sample.rows;
     let (_, width) = sample.commonest_width();
     let full = rows.iter().filter(|row| row.width() == width).map(|row| row.filled().count()).max().unwrap_or(0);
-    let header_follows = |index: usize| rows.iter().skip(index).take(3).any(|row| is_worded(row, full));
+    let header_follows = |index: usize| rows.iter().skip(index).take(3).any(|row| could_be_header(row, full));
 
     // Comments, or details of the export with a blank line below them.
     let is_comment =
-        |row: &&Row| row.cells[0].starts_with("# ") || (row.cells[0].starts_with('#') && row.width() != width);
+        |row: &&SampleRow| row.cells[0].starts_with("# ") || (row.cells[0].starts_with('#') && row.width() != width);
     let comments = Some(rows.iter().take_while(is_comment).count()).filter(|&count| header_follows(count));
-    let is_detail = |pair: &&[Row]| pair[0].filled().count() < full || !is_worded(&pair[0], full);
-    let above_gap = |(index, pair): (usize, &[Row])| (pair[1].line > pair[0].line + 1).then_some(index + 1);
+    let is_detail = |pair: &&[SampleRow]| pair[0].filled().count() < full || !could_be_header(&pair[0], full);
+    let above_gap = |(index, pair): (usize, &[SampleRow])| (pair[1].line > pair[0].line + 1).then_some(index + 1);
     let gaps = rows.windows(2).take(MAX_PREAMBLE_ROWS).take_while(is_detail).enumerate().filter_map(above_gap);
     let preamble = gaps.filter(|&below| header_follows(below)).chain(comments).max().unwrap_or(0);
 
     // Titles, and the names of groups of columns. pandas leaves the name of its index empty.
-    let has_unnamed_index = |row: &Row| full == 2 && row.filled().all(|(column, _)| column == 1);
-    let is_sparse = |row: &&Row| row.filled().count() * 2 <= full && !has_unnamed_index(row);
+    let has_unnamed_index = |row: &SampleRow| full == 2 && row.filled().all(|(column, _)| column == 1);
+    let is_sparse = |row: &&SampleRow| row.filled().count() * 2 <= full && !has_unnamed_index(row);
     let titles = preamble + rows[preamble..].iter().take_while(is_sparse).count();
     // The last of them may be a header with names missing, unless the next row is plainly the header.
     let is_plain = rows.get(titles).is_some_and(|header| !is_data(header, &rows[titles + 1..]))
-        && rows.get(titles + 1).is_none_or(|row| !is_worded(row, 0));
+        && rows.get(titles + 1).is_none_or(|row| !could_be_header(row, 0));
     if titles > preamble && rows[titles - 1].filled().count() > 1 && !is_plain { titles - 1 } else { titles }
 }
 
 /// A character that is never tried as the delimiter, but would split a single column evenly. Words are often as regular,
 /// so a space counts only where it sets off a number.
-pub fn unusual_delimiter(sample: &Sample) -> Option<char> {
+pub fn unusual_delimiter(sample: &CsvSample) -> Option<char> {
     let lines = sample.rows.iter().map(|row| (row.width() == 1 && !row.starts_with_quote).then(|| &*row.cells[0]));
     let lines = lines.collect::<Option<Vec<_>>>().filter(|lines| lines.len() > 1)?;
     ['\u{1}', '\u{1f}', ':', '~', '^', ' '].into_iter().find(|&mark| {
         let parts = |line: &'_ str| line.split(mark).filter(|part| mark != ' ' || !part.is_empty()).count();
         let has_number =
-            |line: &&str| kind(line).is_none() && line.split(mark).any(|part| kind(part) == Some(Kind::Number));
+            |line: &&str| kind(line).is_none() && line.split(mark).any(|part| kind(part) == Some(ValueKind::Number));
         parts(lines[0]) > 1
             && lines.iter().all(|line| parts(line) == parts(lines[0]))
             && (mark != ' ' || lines[1..].iter().all(has_number))

@@ -10,19 +10,19 @@ use ripple_engine::Result;
 use super::{
     CHUNK_BYTES,
     header::{count_titles, is_data, unusual_delimiter},
-    sample::{Row, Sample, Sampler},
+    sample::{CsvSample, SampleRow, Sampler},
     split::{Dialect, Splitter},
 };
 use crate::input::{
     columns::{column_name, name_key},
     file::InputFile,
-    options::{EmptyRows, Format, ReadOptions},
-    source::Source,
-    text::window::Window,
+    options::{EmptyRows, InputFormat, ReadOptions},
+    text::window::TextWindow,
+    unpacked::UnpackedFile,
 };
 
 #[derive(Debug)]
-pub struct Layout {
+pub struct CsvLayout {
     pub(super) dialect: Dialect,
     /// The header of each column, which may be empty.
     pub names: Arc<[String]>,
@@ -45,11 +45,16 @@ pub struct Layout {
     pub(super) checks_total: bool,
 }
 
-impl Layout {
+impl CsvLayout {
     /// `sheet_width` is given for the CSV copy of a workbook's sheet.
-    pub fn detect(source: &Source, format: Format, sheet_width: Option<usize>, options: &ReadOptions) -> Result<Self> {
-        let file = &source.file;
-        let mut window = Window::open(source)?;
+    pub fn detect(
+        unpacked: &UnpackedFile,
+        format: InputFormat,
+        sheet_width: Option<usize>,
+        options: &ReadOptions,
+    ) -> Result<Self> {
+        let file = &unpacked.file;
+        let mut window = TextWindow::open(unpacked)?;
         window.grow()?;
         let has_returns = window.rest().split('\n').next().is_some_and(|line| line.contains('\r'));
         let announced = announced_delimiter(window.rest()).filter(|_| sheet_width.is_none());
@@ -57,7 +62,7 @@ impl Layout {
         window.skip_lines(skip)?;
 
         let mut sampler = Sampler { file, window: &mut window, options };
-        let implied = announced.or((format == Format::Tsv).then_some(b'\t'));
+        let implied = announced.or((format == InputFormat::Tsv).then_some(b'\t'));
         let given = options.delimiter.map(|given| given.0).or(implied.map(Some));
         let sample = match (sheet_width, given) {
             (Some(_), _) => {
@@ -88,7 +93,7 @@ impl Layout {
             None => options.columns.clone(),
         };
         if let Some(header) = header.filter(|_| !is_stated) {
-            check_header(source, &sample, header, titles)?;
+            check_header(unpacked, &sample, header, titles)?;
         }
         check_names(&names, header.map_or(skip + 1, |header| header.line), file)?;
 
@@ -109,13 +114,13 @@ impl Layout {
                 None | Some(0) => u64::MAX,
                 Some(rows) => find_footer(file, &mut window, dialect, rows)?,
             },
-            row_width: first_row.map_or(names.len(), Row::width),
+            row_width: first_row.map_or(names.len(), SampleRow::width),
             names: names.into(),
             quotes_everything: header.is_some_and(|header| header.is_all_quoted && header.width() > 1),
             quotes_first_name: header.is_none_or(|header| header.starts_with_quote),
             may_be_unquoted: dialect.delimiter == Some(b'\t') && options.quote.is_none(),
             empty_rows: options.empty_rows.or(sheet_width.map(|_| EmptyRows::Skip)),
-            is_like_spreadsheet: has_returns || titles > 0 || source.has_byte_order_mark,
+            is_like_spreadsheet: has_returns || titles > 0 || unpacked.has_byte_order_mark,
             checks_total: options.skip_footer.is_none(),
         })
     }
@@ -135,8 +140,8 @@ fn announced_delimiter(text: &str) -> Option<u8> {
     }
 }
 
-fn check_header(source: &Source, sample: &Sample, header: &Row, titles: usize) -> Result<()> {
-    let place = source.file.at(header.line);
+fn check_header(unpacked: &UnpackedFile, sample: &CsvSample, header: &SampleRow, titles: usize) -> Result<()> {
+    let place = unpacked.file.at(header.line);
     if is_data(header, &sample.rows[titles + 1..]) {
         return Err(place.error(format!(
             "this should be the header, but looks like data; if there is none, name the columns with --columns A,B; \
@@ -145,7 +150,9 @@ fn check_header(source: &Source, sample: &Sample, header: &Row, titles: usize) -
         )));
     }
     if titles > 0 {
-        source.notices.add(format!("{place}: taken as the header, and the lines above it left out; --skip overrides"));
+        unpacked
+            .notices
+            .add(format!("{place}: taken as the header, and the lines above it left out; --skip overrides"));
     }
     Ok(())
 }
@@ -162,7 +169,7 @@ fn check_names(names: &[String], line: u64, file: &InputFile) -> Result<()> {
 }
 
 /// The line of the first of the last `rows` records that hold anything. This reads the rest of the file.
-fn find_footer(file: &InputFile, window: &mut Window, dialect: Dialect, rows: u64) -> Result<u64> {
+fn find_footer(file: &InputFile, window: &mut TextWindow, dialect: Dialect, rows: u64) -> Result<u64> {
     let mut last_lines = VecDeque::new();
     while window.skip_while(|_| false)?.is_some() {
         let length = dialect.chunk_length(window, CHUNK_BYTES)?;

@@ -8,16 +8,16 @@ mod total;
 
 use ripple_engine::Result;
 
-pub use self::layout::Layout;
-use self::split::{Record, Splitter};
+pub use self::layout::CsvLayout;
+use self::split::{RawRecord, Splitter};
 use super::{
     file::InputFile,
     options::EmptyRows,
-    source::Source,
     text::{
         block::{Block, Span, Syntax},
-        window::Window,
+        window::TextWindow,
     },
+    unpacked::UnpackedFile,
 };
 
 /// Small enough that a chunk and its cells stay in a core's cache.
@@ -32,7 +32,7 @@ pub struct Chunk {
 
 /// What a chunk ends with. Only the chunks after it can tell what that means.
 #[derive(Default)]
-pub struct Tail {
+pub struct ChunkEnd {
     /// The line of the first row with no values that other rows follow.
     first_empty: Option<u64>,
     /// The rows with no values after the last row, which are not in the block, and the line of the first.
@@ -41,9 +41,9 @@ pub struct Tail {
     total: Option<u64>,
 }
 
-impl Layout {
+impl CsvLayout {
     /// The next chunk of the rows in `window`.
-    pub fn next_chunk(&self, window: &mut Window) -> Result<Option<Chunk>> {
+    pub fn next_chunk(&self, window: &mut TextWindow) -> Result<Option<Chunk>> {
         window.skip_to(self.body)?;
         let is_first = window.offset() == self.body;
         let line = window.line();
@@ -54,18 +54,18 @@ impl Layout {
         Ok((length > 0).then_some(Chunk { text, line, is_whole_file }))
     }
 
-    pub fn split(&self, file: &InputFile, chunk: Chunk) -> Result<(Block, Tail)> {
+    pub fn split(&self, file: &InputFile, chunk: Chunk) -> Result<(Block, ChunkEnd)> {
         let width = self.names.len();
         let expected_rows = memchr::memchr_iter(b'\n', chunk.text.as_bytes()).count().min(CHUNK_BYTES / width) + 1;
         let mut columns: Vec<Vec<Span>> = (0..width).map(|_| Vec::with_capacity(expected_rows)).collect();
         let mut lines = Vec::with_capacity(expected_rows);
-        let mut tail = Tail::default();
+        let mut chunk_end = ChunkEnd::default();
         let mut splitter = Splitter::new(file, &chunk.text, chunk.line, self.dialect);
         while let Some(record) = splitter.next_record()?.filter(|record| record.line < self.footer) {
             if self.is_empty(&splitter) {
                 // A blank line in a file of several columns is never a row.
                 if splitter.fields.len() == width && self.empty_rows != Some(EmptyRows::Skip) {
-                    tail.trailing_empty.get_or_insert((0, record.line)).0 += 1;
+                    chunk_end.trailing_empty.get_or_insert((0, record.line)).0 += 1;
                 }
                 continue;
             }
@@ -79,8 +79,8 @@ impl Layout {
             if self.may_be_unquoted && splitter.line > record.line + 1 {
                 self.check_joined_rows(file, &record)?;
             }
-            if let Some((count, line)) = tail.trailing_empty.take() {
-                tail.first_empty.get_or_insert(line);
+            if let Some((count, line)) = chunk_end.trailing_empty.take() {
+                chunk_end.first_empty.get_or_insert(line);
                 lines.resize(lines.len() + count, line);
                 columns.iter_mut().for_each(|column| column.resize(lines.len(), Span::NULL));
             }
@@ -91,9 +91,9 @@ impl Layout {
         let block =
             Block { file: file.clone(), names: self.names.clone(), text: chunk.text + &unescaped, lines, columns };
         if self.checks_total && total::ends_in_total(&block, chunk.is_whole_file) {
-            tail.total = block.lines.last().copied();
+            chunk_end.total = block.lines.last().copied();
         }
-        Ok((block, tail))
+        Ok((block, chunk_end))
     }
 
     /// Whether the last record has no values. `""` is a value, unless every field is quoted anyway.
@@ -113,7 +113,7 @@ impl Layout {
     }
 
     /// Refuses a record that is not as wide as the header, unless all rows differ from it only by empty fields at the end.
-    fn check_width(&self, file: &InputFile, record: &Record<'_>, splitter: &Splitter<'_>) -> Result<()> {
+    fn check_width(&self, file: &InputFile, record: &RawRecord<'_>, splitter: &Splitter<'_>) -> Result<()> {
         let width = splitter.fields.len();
         let named = self.names.len();
         if width == self.row_width
@@ -133,7 +133,7 @@ impl Layout {
     }
 
     /// Refuses a record of several lines, each of which would be a good row if quotes were ordinary characters.
-    fn check_joined_rows(&self, file: &InputFile, record: &Record<'_>) -> Result<()> {
+    fn check_joined_rows(&self, file: &InputFile, record: &RawRecord<'_>) -> Result<()> {
         let kinds = |line: &str| -> Vec<_> {
             line.split('\t').map(|cell| (!cell.is_empty()).then(|| header::kind(cell.trim_matches('"')))).collect()
         };
@@ -154,31 +154,31 @@ impl Layout {
 
 /// Follows the tails of a file's chunks in order, to decide about rows with no values and about a last row of totals.
 #[derive(Default)]
-pub struct Ending(Tail);
+pub struct FileEnd(ChunkEnd);
 
-impl Ending {
+impl FileEnd {
     /// Takes the tail of the next chunk, whose block has `rows` rows. Gives the number of rows of NULLs before that block.
-    pub fn advance(&mut self, tail: Tail, rows: usize) -> usize {
+    pub fn advance(&mut self, chunk_end: ChunkEnd, rows: usize) -> usize {
         let Self(so_far) = self;
         if rows == 0 {
-            if let Some((count, line)) = tail.trailing_empty {
+            if let Some((count, line)) = chunk_end.trailing_empty {
                 so_far.trailing_empty.get_or_insert((0, line)).0 += count;
             }
             return 0;
         }
-        let first_empty = so_far.first_empty.or(so_far.trailing_empty.map(|(_, line)| line)).or(tail.first_empty);
-        std::mem::replace(so_far, Tail { first_empty, ..tail }).trailing_empty.map_or(0, |(count, _)| count)
+        let first_empty = so_far.first_empty.or(so_far.trailing_empty.map(|(_, line)| line)).or(chunk_end.first_empty);
+        std::mem::replace(so_far, ChunkEnd { first_empty, ..chunk_end }).trailing_empty.map_or(0, |(count, _)| count)
     }
 
     /// Checks the end of the file, and gives the number of rows of NULLs there. `is_text` is about the first column.
-    pub fn finish(&self, layout: &Layout, source: &Source, is_text: bool) -> Result<usize> {
-        let (Self(tail), file) = (self, &source.file);
-        if let Some(line) = tail.total {
+    pub fn finish(&self, layout: &CsvLayout, unpacked: &UnpackedFile, is_text: bool) -> Result<usize> {
+        let (Self(chunk_end), file) = (self, &unpacked.file);
+        if let Some(line) = chunk_end.total {
             return Err(file.at(line).error(
                 "the last row looks like a total or a remark; pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it",
             ));
         }
-        let (count, line) = tail.trailing_empty.unwrap_or_default();
+        let (count, line) = chunk_end.trailing_empty.unwrap_or_default();
         if layout.empty_rows == Some(EmptyRows::Keep) {
             return Ok(count);
         }
@@ -186,11 +186,11 @@ impl Ending {
         let is_row = count == 1 && (layout.names.len() > 1 || (is_text && !layout.is_like_spreadsheet));
         if count > 1 && layout.names.len() > 1 {
             let place = file.at(line);
-            source
+            unpacked
                 .notices
                 .add(format!("{place}: the empty rows from here on are left out; --empty-rows keep overrides"));
         }
-        match tail.first_empty.or(is_row.then_some(line)) {
+        match chunk_end.first_empty.or(is_row.then_some(line)) {
             Some(line) if layout.is_like_spreadsheet => Err(file.at(line).error(
                 "this row has no values; pass --empty-rows skip if it is only a gap, or --empty-rows keep for a row of NULLs",
             )),

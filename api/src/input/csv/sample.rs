@@ -10,14 +10,14 @@ use super::split::{Dialect, Splitter};
 use crate::input::{
     file::InputFile,
     options::ReadOptions,
-    text::{block::Syntax, window::Window},
+    text::{block::Syntax, window::TextWindow},
 };
 
 const SAMPLE_ROWS: usize = 100;
 const SAMPLE_BYTES: usize = 1 << 17;
 
 /// A record of the sample.
-pub struct Row {
+pub struct SampleRow {
     pub line: u64,
     /// The offset of the next record, from the start of the sample.
     pub end: usize,
@@ -26,7 +26,7 @@ pub struct Row {
     pub is_all_quoted: bool,
 }
 
-impl Row {
+impl SampleRow {
     pub fn width(&self) -> usize {
         self.cells.len()
     }
@@ -38,32 +38,32 @@ impl Row {
 }
 
 /// The first records that hold anything, as one dialect reads them.
-pub struct Sample {
+pub struct CsvSample {
     pub dialect: Dialect,
-    pub rows: Vec<Row>,
+    pub rows: Vec<SampleRow>,
     is_well_formed: bool,
 }
 
 /// Takes samples from the start of a window, and consumes nothing.
 pub struct Sampler<'a> {
     pub file: &'a InputFile,
-    pub window: &'a mut Window,
+    pub window: &'a mut TextWindow,
     pub options: &'a ReadOptions,
 }
 
 impl Sampler<'_> {
     /// The sample under the delimiter that gives the most records one width.
-    pub fn with_best_delimiter(&mut self) -> Result<Sample> {
+    pub fn with_best_delimiter(&mut self) -> Result<CsvSample> {
         let mut samples = Vec::new();
         for delimiter in [b',', b';', b'|', b'\t'] {
             samples.push(self.with_delimiter(Some(delimiter))?);
         }
         // Values often hold commas and seldom tabs, so tabs win a draw.
-        let rank = |sample: &Sample| {
+        let rank = |sample: &CsvSample| {
             let (count, width) = sample.commonest_width();
             (count, sample.dialect.delimiter == Some(b'\t'), width)
         };
-        samples.retain(Sample::is_table);
+        samples.retain(CsvSample::is_table);
         samples.sort_by_key(rank);
         match (samples.pop(), samples.pop()) {
             (Some(best), Some(next)) if rank(&best) == rank(&next) => {
@@ -78,7 +78,7 @@ impl Sampler<'_> {
     }
 
     /// The sample under `delimiter`, with the quoting that reads it.
-    pub fn with_delimiter(&mut self, delimiter: Option<u8>) -> Result<Sample> {
+    pub fn with_delimiter(&mut self, delimiter: Option<u8>) -> Result<CsvSample> {
         let quote = self.options.quote.map_or(Some(b'"'), |given| given.0);
         let quote = quote.filter(|&quote| Some(quote) != delimiter);
         let escape = self.options.escape.and_then(|given| given.0).filter(|&escape| Some(escape) != quote);
@@ -94,18 +94,18 @@ impl Sampler<'_> {
         Ok(Some(self.with_dialect(other)?).filter(|other| other.is_well_formed).unwrap_or(sample))
     }
 
-    pub fn with_dialect(&mut self, dialect: Dialect) -> Result<Sample> {
+    pub fn with_dialect(&mut self, dialect: Dialect) -> Result<CsvSample> {
         let length = dialect.chunk_length(self.window, SAMPLE_BYTES)?;
         let mut splitter = Splitter::new(self.file, &self.window.rest()[..length], self.window.line(), dialect);
-        let mut sample = Sample { dialect, rows: Vec::new(), is_well_formed: true };
+        let mut sample = CsvSample { dialect, rows: Vec::new(), is_well_formed: true };
         while sample.rows.len() < SAMPLE_ROWS {
             let record = match splitter.next_record() {
                 Ok(Some(record)) => record,
                 Ok(None) => break,
                 // The fault is reported when the file is read, if this dialect is chosen.
-                Err(_) => return Ok(Sample { is_well_formed: false, ..sample }),
+                Err(_) => return Ok(CsvSample { is_well_formed: false, ..sample }),
             };
-            let row = Row {
+            let row = SampleRow {
                 line: record.line,
                 end: splitter.offset,
                 cells: splitter.fields.iter().map(|&field| splitter.field_text(field).to_owned()).collect(),
@@ -120,7 +120,7 @@ impl Sampler<'_> {
     }
 }
 
-impl Sample {
+impl CsvSample {
     /// The number of records that have the commonest width above one, and that width.
     pub fn commonest_width(&self) -> (usize, usize) {
         let mut counts = BTreeMap::new();
@@ -144,7 +144,7 @@ impl Sample {
 
     /// Whether the row at `header`, or all the rows below it, have a space after each delimiter.
     pub fn is_padded(&self, header: usize) -> bool {
-        let all_padded = |rows: &[Row]| {
+        let all_padded = |rows: &[SampleRow]| {
             let mut cells = rows.iter().flat_map(|row| &row.cells[1..]).peekable();
             cells.peek().is_some() && cells.all(|cell| cell.starts_with(' '))
         };

@@ -9,7 +9,7 @@ use crate::{
         file::InputFile,
         text::{
             block::{Span, Syntax},
-            window::{Window, check_length, line_ends},
+            window::{TextWindow, check_length, line_ends},
         },
     },
     limits,
@@ -86,7 +86,7 @@ impl Dialect {
     }
 
     /// The length of the fewest whole records at the start of `window` that pass `target` bytes, or else of all.
-    pub fn chunk_length(self, window: &mut Window, target: usize) -> Result<usize> {
+    pub fn chunk_length(self, window: &mut TextWindow, target: usize) -> Result<usize> {
         window.fill(target + (1 << 12))?;
         loop {
             match self.record_end(window.rest().as_bytes(), target) {
@@ -123,7 +123,7 @@ fn find_any(bytes: &[u8], [a, b, c]: [u8; 3]) -> Option<usize> {
 }
 
 /// Where a record is.
-pub struct Record<'a> {
+pub struct RawRecord<'a> {
     pub line: u64,
     /// As it was written, without its line end.
     pub text: &'a str,
@@ -156,7 +156,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// Fills [`Self::fields`] with those of the next record, if there is one.
-    pub fn next_record(&mut self) -> Result<Option<Record<'a>>> {
+    pub fn next_record(&mut self) -> Result<Option<RawRecord<'a>>> {
         let bytes = self.text.as_bytes();
         let dialect = self.dialect;
         let line = self.line;
@@ -202,7 +202,7 @@ impl<'a> Splitter<'a> {
         // The lines of a sheet are its rows.
         let may_span_lines = has_quotes && dialect.sheet_width.is_none();
         self.line += 1 + if may_span_lines { line_ends(&bytes[start..at], false) } else { 0 };
-        Ok(Some(Record { line, text: &self.text[start..at] }))
+        Ok(Some(RawRecord { line, text: &self.text[start..at] }))
     }
 
     /// Takes the field whose quote is at `opening`, and gives its end. `None` if it is malformed.

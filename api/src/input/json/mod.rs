@@ -12,7 +12,7 @@ use super::{
     file::InputFile,
     text::{
         block::{Block, Span, Syntax},
-        window::Window,
+        window::TextWindow,
     },
 };
 use crate::limits;
@@ -105,7 +105,7 @@ fn malformed(file: &InputFile, line: u64, error: &serde_json::Error) -> Error {
 
 /// Refuses a file that is one object around its rows, such as `{"data": [{...}], "page": 1}`. An object is a row after
 /// all if the key that holds the rows `is_column`.
-pub fn check_wrapper(window: Window, is_column: impl Fn(&str) -> bool) -> Result<()> {
+pub fn check_wrapper(window: TextWindow, is_column: impl Fn(&str) -> bool) -> Result<()> {
     let mut objects = Objects::new(window, Vec::new());
     if objects.peek()? != Some('{') {
         return Ok(());

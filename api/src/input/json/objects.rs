@@ -3,7 +3,7 @@
 use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
 
 use crate::{
-    input::text::window::{Window, check_length},
+    input::text::window::{TextWindow, check_length},
     limits::NESTING,
 };
 
@@ -25,14 +25,14 @@ enum Expect {
 
 /// One pass over a JSON file's rows.
 pub struct Objects {
-    pub window: Window,
+    pub window: TextWindow,
     /// The keys that lead from each outermost object to its rows.
     path: Vec<String>,
     expect: Expect,
 }
 
 impl Objects {
-    pub fn new(window: Window, path: Vec<String>) -> Self {
+    pub fn new(window: TextWindow, path: Vec<String>) -> Self {
         Self { window, path, expect: Expect::First }
     }
 
@@ -91,7 +91,7 @@ impl Objects {
     /// Moves to the value at the end of the path.
     fn enter_wrapper(&mut self) -> Result<()> {
         for wanted in self.path.clone() {
-            let missing = |window: &Window, keys: &[String]| {
+            let missing = |window: &TextWindow, keys: &[String]| {
                 let nearest = did_you_mean(&wanted, keys.iter().map(String::as_str));
                 window.place(0).error(format!("--json-path names `{wanted}`, which is not a key here{nearest}"))
             };

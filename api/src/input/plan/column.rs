@@ -7,7 +7,7 @@ use ripple_engine::{
 };
 
 use super::{
-    growth::{Obstacle, Values},
+    growth::{ColumnValues, GrowthError},
     memory::ColumnMemory,
 };
 use crate::input::{
@@ -20,7 +20,7 @@ use crate::input::{
     types::UUID,
 };
 
-pub struct Column {
+pub struct PlannedColumn {
     pub name: String,
     pub key: String,
     /// `DataType::Null` while it has no values.
@@ -33,7 +33,7 @@ pub struct Column {
     /// Whether this load's options name its type.
     is_given: bool,
     /// Whether the table or a typed file gave it a type. It can then no longer become text.
-    is_settled: bool,
+    is_type_final: bool,
     /// Whether the table holds blanks as text in it.
     has_stored_blanks: bool,
     /// The last file of this load that had values for it.
@@ -42,12 +42,12 @@ pub struct Column {
     numbers: NumberRange,
     placeholder: Option<Example>,
     /// The first reason to refuse the files. It does not count if the column turns out to be text.
-    doubt: Option<Error>,
+    deferred_error: Option<Error>,
     /// What to tell the user if the column turns out to be text.
     remarks: [Option<String>; 2],
 }
 
-impl Column {
+impl PlannedColumn {
     pub fn new(name: &str, options: &ReadOptions) -> Self {
         let key = name_key(name);
         let given = options.declared_types().filter(|(column, _)| name_key(column) == key).last();
@@ -60,12 +60,12 @@ impl Column {
             memory: ColumnMemory { fixed: given.is_some(), ..ColumnMemory::default() },
             is_stored: false,
             is_given: given.is_some(),
-            is_settled: given.is_some(),
+            is_type_final: given.is_some(),
             has_stored_blanks: false,
             filled_by: None,
             numbers: NumberRange::default(),
             placeholder: None,
-            doubt: None,
+            deferred_error: None,
             remarks: [None, None],
         }
     }
@@ -73,8 +73,8 @@ impl Column {
     /// A column of the table. With no `memory`, something else wrote it.
     pub fn stored(field: &Field, memory: Option<ColumnMemory>, options: &ReadOptions) -> Self {
         let mut column = Self { is_stored: true, ..Self::new(field.name(), options) };
-        let unknown_past = field.data_type().is_numeric();
-        let memory = memory.unwrap_or(ColumnMemory { unknown_past, ..ColumnMemory::default() });
+        let has_unknown_spellings = field.data_type().is_numeric();
+        let memory = memory.unwrap_or(ColumnMemory { has_unknown_spellings, ..ColumnMemory::default() });
         if column.is_given {
             column.memory = ColumnMemory { fixed: true, only_blanks: false, ..memory };
         } else if memory.only_blanks && field.data_type().is_string() {
@@ -83,14 +83,14 @@ impl Column {
         } else {
             column.memory = ColumnMemory { only_blanks: false, ..memory };
             column.data_type = field.data_type().clone();
-            column.is_settled = column.data_type != DataType::Null;
+            column.is_type_final = column.data_type != DataType::Null;
             column.may_be_text = column.data_type.is_string();
         }
         column
     }
 
-    pub fn doubt(&mut self, error: Error) {
-        self.doubt.get_or_insert(error);
+    pub fn defer_error(&mut self, error: Error) {
+        self.deferred_error.get_or_insert(error);
     }
 
     /// Whether text may not change its type. An earlier release kept no record of the types that users gave, but it
@@ -98,11 +98,11 @@ impl Column {
     fn is_fixed_for_text(&self) -> bool {
         let is_inferable =
             matches!(self.data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(38, 1..));
-        self.memory.fixed || (self.memory.unknown_past && !is_inferable)
+        self.memory.fixed || (self.memory.has_unknown_spellings && !is_inferable)
     }
 
     /// Takes in a column of a Parquet or Arrow file.
-    pub fn take_typed(&mut self, file: &InputFile, own: &DataType, is_empty: bool) -> Result<()> {
+    pub fn add_typed(&mut self, file: &InputFile, own: &DataType, is_empty: bool) -> Result<()> {
         let name = &self.name;
         let old = &self.data_type;
         if !self.memory.fixed {
@@ -127,7 +127,7 @@ impl Column {
         if cuts_nanoseconds(own, &self.data_type) && !self.is_given {
             return Err(file.error(self.too_fine("times")));
         }
-        self.is_settled |= self.data_type != DataType::Null;
+        self.is_type_final |= self.data_type != DataType::Null;
         if !is_empty {
             self.filled_by = Some(file.clone());
         }
@@ -135,7 +135,7 @@ impl Column {
     }
 
     /// Takes in a column of a text file.
-    pub fn take_text(&mut self, file: &InputFile, values: Values<'_>, options: &ReadOptions) -> Result<()> {
+    pub fn add_text(&mut self, file: &InputFile, values: ColumnValues<'_>, options: &ReadOptions) -> Result<()> {
         let survey = values.survey;
         self.placeholder = self.placeholder.take().or(survey.placeholder.clone());
         self.memory.only_blanks |= survey.has_empty || !survey.is_empty();
@@ -153,11 +153,13 @@ impl Column {
         if !self.is_fixed_for_text() {
             self.data_type = match values.grow(&old, self.memory.wide_integers) {
                 Ok(grown) => grown,
-                Err(Obstacle::Digits(_)) if !self.is_settled => self.numbers.data_type().unwrap_or(DataType::Utf8),
-                Err(_) if !self.is_settled => DataType::Utf8,
-                Err(Obstacle::OtherKind) => old.clone(),
-                Err(Obstacle::Code(value)) => return Err(self.would_lose(&value, "its spelling", "VARCHAR")),
-                Err(Obstacle::Digits(value)) => return Err(self.would_lose(&value, "digits", "DECIMAL(38,SCALE)")),
+                Err(GrowthError::Digits(_)) if !self.is_type_final => {
+                    self.numbers.data_type().unwrap_or(DataType::Utf8)
+                }
+                Err(_) if !self.is_type_final => DataType::Utf8,
+                Err(GrowthError::OtherKind) => old.clone(),
+                Err(GrowthError::Code(value)) => return Err(self.would_lose(&value, "its spelling", "VARCHAR")),
+                Err(GrowthError::Digits(value)) => return Err(self.would_lose(&value, "digits", "DECIMAL(38,SCALE)")),
             };
         }
         self.memory.wide_integers |= self.data_type.is_integer() && self.numbers.is_wide();
@@ -165,7 +167,7 @@ impl Column {
             self.remarks[1] = self.why_text(values);
         } else if let Some(error) = self.check_numbers(&old, values).or_else(|| self.check_times(&old, values, options))
         {
-            self.doubt(error);
+            self.defer_error(error);
         }
         Ok(())
     }
@@ -173,7 +175,7 @@ impl Column {
     fn would_lose(&mut self, value: &Example, what: &str, better_type: &str) -> Error {
         let name = &self.name;
         let data_type = duckdb_type_name(&self.data_type);
-        self.doubt.take().unwrap_or_else(|| {
+        self.deferred_error.take().unwrap_or_else(|| {
             value.place().error(format!(
                 "{value} would lose {what} in column `{name}`, which is {data_type}; pass --types '{name}={better_type}' \
                  --replace-schema to keep it, or --types '{name}={data_type}' to accept that"
@@ -190,7 +192,7 @@ impl Column {
         )
     }
 
-    fn check_numbers(&self, old: &DataType, values: Values<'_>) -> Option<Error> {
+    fn check_numbers(&self, old: &DataType, values: ColumnValues<'_>) -> Option<Error> {
         let name = &self.name;
         let first = values.survey.first.as_ref()?;
         let may_be_dates = match old {
@@ -205,7 +207,7 @@ impl Column {
         })
     }
 
-    fn check_times(&mut self, old: &DataType, values: Values<'_>, options: &ReadOptions) -> Option<Error> {
+    fn check_times(&mut self, old: &DataType, values: ColumnValues<'_>, options: &ReadOptions) -> Option<Error> {
         let name = &self.name;
         let too_fine = match &self.data_type {
             DataType::Time64(_) => values.survey.too_fine_time.as_ref(),
@@ -217,7 +219,7 @@ impl Column {
             return Some(value.place().error(self.too_fine(format_args!("times such as {value} that are"))));
         }
         let dates = values.dates()?;
-        if let Some(value) = values.survey.moments.against(values.order) {
+        if let Some(value) = values.survey.moments.counterexample(values.order) {
             return Some(value.place().error(format!(
                 "{value} in column `{name}` is not in the order that --date-order names; mend it, or leave that flag out"
             )));
@@ -243,19 +245,19 @@ impl Column {
     }
 
     /// Why a column that the user may take for numbers or dates is text.
-    fn why_text(&self, values: Values<'_>) -> Option<String> {
+    fn why_text(&self, values: ColumnValues<'_>) -> Option<String> {
         let name = &self.name;
         let survey = values.survey;
-        let outlier = survey.spoiled_kind().and_then(|(kind, tally)| Some((kind, tally.outlier()?)));
+        let outlier = survey.majority_kind().and_then(|(kind, tally)| Some((kind, tally.outlier()?)));
         let misspelled =
-            survey.numbers.against(values.mark).filter(|_| !survey.is_text()).map(|value| ("numbers", value));
+            survey.numbers.counterexample(values.mark).filter(|_| !survey.is_text()).map(|value| ("numbers", value));
         if let Some((kind, value)) = outlier.or(misspelled) {
             Some(format!(
                 "{}: column `{name}` holds mostly {kind}, but is read as text because of {value}; pass --null if that \
                  means no value, or --types {name}=VARCHAR",
                 value.place()
             ))
-        } else if survey.quantities.is_unanimous() {
+        } else if survey.quantities.all_fit() {
             Some(format!("column `{name}` is read as text, because its numbers carry a unit or a currency sign"))
         } else {
             values.numbers().filter(|numbers| survey.has_strings && numbers.code.is_none()).map(|_| {
@@ -277,11 +279,11 @@ impl Column {
             self.remarks.iter_mut().filter_map(Option::take).for_each(|remark| notices.add(remark));
             return Ok(());
         }
-        if let Some(error) = self.doubt.take() {
+        if let Some(error) = self.deferred_error.take() {
             return Err(error);
         }
         let data_type = duckdb_type_name(&self.data_type);
-        if let Some(value) = self.placeholder.as_ref().filter(|_| !self.is_settled) {
+        if let Some(value) = self.placeholder.as_ref().filter(|_| !self.is_type_final) {
             return Err(value.place().error(format!(
                 "column `{name}` would be {data_type} but for {value}; pass --null '{}' if that means no value, or \
                  --types {name}=VARCHAR",

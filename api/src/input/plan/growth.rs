@@ -10,14 +10,14 @@ use crate::input::{
     options::{DateOrder, DecimalMark},
     text::{
         ranges::{DateRange, NumberRange},
-        survey::Survey,
+        survey::ColumnSurvey,
         tally::Example,
     },
     types::{integer_range, timestamp_ns},
 };
 
 /// Why a type cannot grow to hold some values.
-pub enum Obstacle {
+pub enum GrowthError {
     /// A value is of another kind. Reading the rows finds it.
     OtherKind,
     /// A number would lose the spelling of an identifier such as `0042`.
@@ -28,23 +28,23 @@ pub enum Obstacle {
 
 /// The values of one column of one file, in the spelling that was chosen for them.
 #[derive(Clone, Copy)]
-pub struct Values<'a> {
-    pub survey: &'a Survey,
+pub struct ColumnValues<'a> {
+    pub survey: &'a ColumnSurvey,
     pub mark: DecimalMark,
     pub order: DateOrder,
     /// Whether `01` is just a way to write 1, as in a folder named `month=01`.
     pub is_zero_padded: bool,
 }
 
-impl<'a> Values<'a> {
+impl<'a> ColumnValues<'a> {
     pub fn numbers(self) -> Option<&'a NumberRange> {
         let numbers = &self.survey.numbers;
-        (numbers.tally.is_unanimous() && numbers.against(self.mark).is_none() && self.survey.shape.is_unknown())
+        (numbers.tally.all_fit() && numbers.counterexample(self.mark).is_none() && self.survey.shape.is_unknown())
             .then(|| self.survey.numbers_with(self.mark))
     }
 
     pub fn dates(self) -> Option<&'a DateRange> {
-        (self.survey.moments.tally.is_unanimous() && self.survey.shape.is_unknown())
+        (self.survey.moments.tally.all_fit() && self.survey.shape.is_unknown())
             .then(|| self.survey.dates_with(self.order))
     }
 
@@ -62,23 +62,25 @@ impl<'a> Values<'a> {
     }
 
     /// The type of a column of type `old` once it has these values too. `has_wide_integers` is about the old ones.
-    pub fn grow(self, old: &DataType, has_wide_integers: bool) -> Result<DataType, Obstacle> {
+    pub fn grow(self, old: &DataType, has_wide_integers: bool) -> Result<DataType, GrowthError> {
         let survey = self.survey;
-        let keep_if = |fits: bool| fits.then(|| old.clone()).ok_or(Obstacle::OtherKind);
+        let keep_if = |fits: bool| fits.then(|| old.clone()).ok_or(GrowthError::OtherKind);
         match old {
             DataType::Null => Ok(self.own_type()),
-            DataType::Boolean => keep_if(survey.booleans.is_unanimous() && survey.shape.is_unknown()),
-            DataType::Time64(_) => keep_if(survey.times.is_unanimous() && survey.shape.is_unknown()),
-            DataType::Date32 | DataType::Timestamp(..) => Ok(grow_dates(old, self.dates().ok_or(Obstacle::OtherKind)?)),
+            DataType::Boolean => keep_if(survey.booleans.all_fit() && survey.shape.is_unknown()),
+            DataType::Time64(_) => keep_if(survey.times.all_fit() && survey.shape.is_unknown()),
+            DataType::Date32 | DataType::Timestamp(..) => {
+                Ok(grow_dates(old, self.dates().ok_or(GrowthError::OtherKind)?))
+            }
             _ if old.is_numeric() => {
-                let numbers = self.numbers().ok_or(Obstacle::OtherKind)?;
+                let numbers = self.numbers().ok_or(GrowthError::OtherKind)?;
                 match &numbers.code {
-                    Some(code) if !self.is_zero_padded => Err(Obstacle::Code(code.clone())),
+                    Some(code) if !self.is_zero_padded => Err(GrowthError::Code(code.clone())),
                     _ => grow_numbers(old, numbers, has_wide_integers),
                 }
             }
             _ if old.is_nested() => {
-                survey.shape.grow(old).filter(|_| survey.scalar.is_none()).ok_or(Obstacle::OtherKind)
+                survey.shape.grow(old).filter(|_| survey.scalar.is_none()).ok_or(GrowthError::OtherKind)
             }
             _ => Ok(old.clone()),
         }
@@ -93,8 +95,8 @@ fn grow_dates(old: &DataType, dates: &DateRange) -> DataType {
     }
 }
 
-fn grow_numbers(old: &DataType, numbers: &NumberRange, has_wide_integers: bool) -> Result<DataType, Obstacle> {
-    let lost = |example: Option<&Example>| example.cloned().map_or(Obstacle::OtherKind, Obstacle::Digits);
+fn grow_numbers(old: &DataType, numbers: &NumberRange, has_wide_integers: bool) -> Result<DataType, GrowthError> {
+    let lost = |example: Option<&Example>| example.cloned().map_or(GrowthError::OtherKind, GrowthError::Digits);
     match *old {
         DataType::Decimal128(precision, scale) => {
             let (precision, scale) = (usize::from(precision), usize::from(scale.unsigned_abs()));
@@ -104,21 +106,21 @@ fn grow_numbers(old: &DataType, numbers: &NumberRange, has_wide_integers: bool) 
             let new_scale = scale.max(numbers.exact_scale);
             let whole_digits = (precision - scale).max(numbers.whole_digits);
             let new_precision = (whole_digits + new_scale).min(DECIMAL128_MAX_PRECISION.into());
-            numbers.widest_decimal(new_scale).ok_or(Obstacle::OtherKind)?;
+            numbers.widest_decimal(new_scale).ok_or(GrowthError::OtherKind)?;
             Ok(DataType::Decimal128(new_precision as u8, new_scale as i8))
         }
         _ if old.is_floating() => {
-            numbers.past_double.clone().map_or(Ok(old.clone()), |value| Err(Obstacle::Digits(value)))
+            numbers.past_double.clone().map_or(Ok(old.clone()), |value| Err(GrowthError::Digits(value)))
         }
         _ if numbers.has_fraction && (has_wide_integers || numbers.past_double.is_some()) => {
             numbers.widest_decimal(numbers.scale).ok_or_else(|| lost(numbers.scientific.as_ref()))
         }
         _ if numbers.has_fraction => Ok(DataType::Float64),
-        DataType::Int64 => numbers.past_bigint.is_none().then_some(DataType::Int64).ok_or(Obstacle::OtherKind),
+        DataType::Int64 => numbers.past_bigint.is_none().then_some(DataType::Int64).ok_or(GrowthError::OtherKind),
         _ => {
             let range = integer_range(old);
             let fits = numbers.is_within(*range.start() as f64, *range.end() as f64);
-            if fits { Ok(old.clone()) } else { common_type(old, &DataType::Int64).ok_or(Obstacle::OtherKind) }
+            if fits { Ok(old.clone()) } else { common_type(old, &DataType::Int64).ok_or(GrowthError::OtherKind) }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::habits::Habits;
+use super::history::SpellingHistory;
 use crate::input::{
     columns::name_key,
     options::{DateOrder, DecimalMark},
@@ -14,13 +14,13 @@ use crate::input::{
 /// Its size depends on the number of columns, and not on the number of files.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Memory {
+pub struct TableMemory {
     /// By the key of each column's name. A table's column that is not here was not written by this reader.
     pub(super) columns: BTreeMap<String, ColumnMemory>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) decimal_marks: Habits<DecimalMark>,
+    pub(super) decimal_marks: SpellingHistory<DecimalMark>,
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) date_orders: Habits<DateOrder>,
+    pub(super) date_orders: SpellingHistory<DateOrder>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct ColumnMemory {
     pub fixed: bool,
     /// It has values from before the table remembered how files are spelled.
     #[serde(skip_serializing_if = "is_default")]
-    pub unknown_past: bool,
+    pub has_unknown_spellings: bool,
     /// It is text only because it has had nothing but `""`, `NA` and the like.
     #[serde(skip_serializing_if = "is_default")]
     pub only_blanks: bool,
@@ -52,10 +52,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// The table that rows are read for.
 #[derive(Debug, Default, Clone)]
-pub struct Target {
+pub struct TargetTable {
     /// `None` if there is no table yet, or its schema is to be replaced.
     pub schema: Option<SchemaRef>,
-    pub memory: Memory,
+    pub memory: TableMemory,
     /// Whether it has a pk. A row with no values is then only a gap in the file.
     pub keyed: bool,
     /// The threads to read with. `None` is one for each core.
@@ -64,14 +64,14 @@ pub struct Target {
     pub only_for_text: bool,
 }
 
-impl Target {
+impl TargetTable {
     /// For rows to compare with others of `schema`. Text is read as exactly those types.
     pub fn fixed(schema: SchemaRef) -> Self {
         let fixed = ColumnMemory { fixed: true, ..ColumnMemory::default() };
         let columns = schema.fields().iter().map(|field| (name_key(field.name()), fixed)).collect();
         Self {
             schema: Some(schema),
-            memory: Memory { columns, ..Memory::default() },
+            memory: TableMemory { columns, ..TableMemory::default() },
             only_for_text: true,
             ..Self::default()
         }

@@ -11,17 +11,17 @@ use super::*;
 fn load_in_turn(loads: &[(Files, &str)]) -> Result<RecordBatch> {
     let folder = tempfile::tempdir().unwrap();
     let catchment = Catchment::open(&folder).wait()?;
-    let mut target = Target::default();
+    let mut target = TargetTable::default();
     for (files, flags) in loads {
-        let Read { rows, memory, .. } = read(files, flags, target, Depth::Sample)?;
+        let Read { rows, memory, .. } = read(files, flags, target, SurveyDepth::Sample)?;
         let append = |pond: ripple_engine::Pond| pond.append_table("t", Rows::from(rows.clone())).into_future();
         catchment.begin("p").run(append).wait()?;
         // The memory is stored as JSON.
         let memory = serde_json::from_str(&serde_json::to_string(&memory).unwrap()).unwrap();
-        target = Target {
+        target = TargetTable {
             schema: catchment.table_info("p.t").wait()?.map(|table| table.schema),
             memory,
-            ..Target::default()
+            ..TargetTable::default()
         };
     }
     let rows = catchment.query("FROM p.t ORDER BY id").wait()?;

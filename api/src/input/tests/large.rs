@@ -13,8 +13,8 @@ fn file(usual: &str, last: &str) -> String {
     "id,filler,v\r\n".to_owned() + &values.enumerate().map(row).collect::<String>()
 }
 
-fn read_large(contents: &str, depth: Depth, threads: usize) -> Result<Read> {
-    read(&[("t", contents.as_bytes())], "", Target { threads: Some(threads), ..Target::default() }, depth)
+fn read_large(contents: &str, depth: SurveyDepth, threads: usize) -> Result<Read> {
+    read(&[("t", contents.as_bytes())], "", TargetTable { threads: Some(threads), ..TargetTable::default() }, depth)
 }
 
 #[test]
@@ -35,8 +35,8 @@ fn a_guess_gives_what_a_whole_survey_gives_and_is_redone_only_if_wrong() {
         ("true", "yes", true),
     ] {
         let contents = file(usual, last);
-        let guessed = read_large(&contents, Depth::Sample, 3).unwrap();
-        let whole = read_large(&contents, Depth::Whole, 1).unwrap();
+        let guessed = read_large(&contents, SurveyDepth::Sample, 3).unwrap();
+        let whole = read_large(&contents, SurveyDepth::Whole, 1).unwrap();
         assert!(guessed.rows == whole.rows && guessed.rows.num_rows() == ROWS + 1, "{usual} then {last}");
         assert_eq!((guessed.memory, guessed.was_reopened), (whole.memory, is_wrong), "{usual} then {last}");
     }
@@ -45,7 +45,7 @@ fn a_guess_gives_what_a_whole_survey_gives_and_is_redone_only_if_wrong() {
 #[test]
 fn a_late_fault_has_its_own_line() {
     for (last, cause) in [("1,2", "4 fields where the header has 3"), ("#REF!", "column `v` would be BIGINT")] {
-        let error = read_large(&file("1", last), Depth::Sample, 3).unwrap_err().to_string();
+        let error = read_large(&file("1", last), SurveyDepth::Sample, 3).unwrap_err().to_string();
         assert!(error.contains(&format!("line {}: {cause}", 2 * ROWS + 2)), "{error}");
     }
 }
@@ -53,6 +53,6 @@ fn a_late_fault_has_its_own_line() {
 #[test]
 fn a_json_key_that_comes_late_makes_a_column() {
     let contents = "{\"a\":1}\n".repeat(20_000) + "{\"b\":true,\"a\":2}\n";
-    let rows = read_large(&contents, Depth::Sample, 2).unwrap().rows;
+    let rows = read_large(&contents, SurveyDepth::Sample, 2).unwrap().rows;
     assert_eq!(described(&rows.slice(19_999, 2)), "a BIGINT, b BOOLEAN | 1, NULL | 2, true");
 }

@@ -17,7 +17,7 @@ use ripple_engine::{Result, internal::duckdb_type_name};
 use tempfile::TempDir;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::{Depth, Input, InputFile, Target, plan::Memory};
+use super::{Input, InputFile, SurveyDepth, TargetTable, plan::TableMemory};
 use crate::{
     cli::flags::ReadFlags,
     observer::{Observer, SharedObserver},
@@ -46,9 +46,9 @@ fn open(
     folder: &TempDir,
     files: Files,
     flags: &str,
-    target: Target,
+    target: TargetTable,
     notices: &Arc<Collected>,
-    depth: Depth,
+    depth: SurveyDepth,
 ) -> Result<Input> {
     let mut opened = Vec::new();
     for (name, contents) in files {
@@ -64,13 +64,13 @@ fn open(
 struct Read {
     rows: RecordBatch,
     notices: String,
-    memory: Memory,
+    memory: TableMemory,
     /// Whether a guess was wrong.
     was_reopened: bool,
 }
 
 /// Reads files as a load does.
-fn read(files: Files, flags: &str, target: Target, depth: Depth) -> Result<Read> {
+fn read(files: Files, flags: &str, target: TargetTable, depth: SurveyDepth) -> Result<Read> {
     let folder = tempfile::tempdir().unwrap();
     let notices = Arc::default();
     let mut input = open(&folder, files, flags, target, &notices, depth)?;
@@ -87,8 +87,8 @@ fn read(files: Files, flags: &str, target: Target, depth: Depth) -> Result<Read>
 
 /// The rows and the notices. `table` remembers nothing, as if an earlier release had loaded it.
 fn load(files: Files, flags: &str, table: Option<&Schema>) -> Result<(RecordBatch, String)> {
-    let target = Target { schema: table.cloned().map(Arc::new), ..Target::default() };
-    read(files, flags, target, Depth::Whole).map(|read| (read.rows, read.notices))
+    let target = TargetTable { schema: table.cloned().map(Arc::new), ..TargetTable::default() };
+    read(files, flags, target, SurveyDepth::Whole).map(|read| (read.rows, read.notices))
 }
 
 /// `name TYPE, ... | value, ... | ...`

@@ -287,8 +287,8 @@ fn a_row_with_no_values_is_null_unless_it_is_padding() {
     assert_eq!(table("a,b\n1,2\n\"\",\n\"\",\n", ""), "a BIGINT, b BIGINT | 1, 2 | NULL, NULL | NULL, NULL");
     assert_eq!(table("a\nx\n\n\"\"\n\n", ""), "a VARCHAR | x | NULL |  | NULL");
     assert_eq!(table("a\n1\n\n", ""), "a BIGINT | 1");
-    let keyed = Target { keyed: true, ..Target::default() };
-    let read = read(&[("t", b"a,b\n,\n1,2\n,\n")], "", keyed, Depth::Whole).unwrap();
+    let keyed = TargetTable { keyed: true, ..TargetTable::default() };
+    let read = read(&[("t", b"a,b\n,\n1,2\n,\n")], "", keyed, SurveyDepth::Whole).unwrap();
     assert_eq!(described(&read.rows), "a BIGINT, b BIGINT | 1, 2");
 }
 

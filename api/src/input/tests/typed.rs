@@ -151,7 +151,8 @@ fn long_values_come_in_small_batches() {
         format!("x\n{}", format!("{long}\n").repeat(20)).into_bytes(),
         format!("{{\"x\":\"{long}\"}}\n").repeat(20).into_bytes(),
     ] {
-        let input = open(&folder, &[("t", &contents)], "", Target::default(), &Arc::default(), Depth::Whole).unwrap();
+        let input = open(&folder, &[("t", &contents)], "", TargetTable::default(), &Arc::default(), SurveyDepth::Whole)
+            .unwrap();
         let sizes: Vec<_> = input.batches().map(|batch| batch.unwrap().num_rows()).collect();
         assert!(sizes.iter().sum::<usize>() == 20 && sizes.iter().all(|&rows| rows <= 8), "{sizes:?}");
     }

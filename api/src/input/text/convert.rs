@@ -16,10 +16,10 @@ use ripple_engine::{
 use super::{
     block::{Block, Cell, Syntax},
     moment::{Moment, parse_compact_date, parse_infinity, parse_time},
-    nested::{self, Misfit},
+    nested::{self, ConversionError},
     number::Number,
     plain,
-    survey::{Survey, parse_boolean},
+    survey::{ColumnSurvey, parse_boolean},
     tally::Example,
 };
 use crate::input::{
@@ -29,7 +29,7 @@ use crate::input::{
 
 /// How to read one column of one file.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Reading {
+pub struct Conversion {
     pub name: String,
     /// `DataType::Null` if the column has no values in this file.
     pub data_type: DataType,
@@ -47,17 +47,17 @@ pub struct Converted {
     pub needs_survey: bool,
 }
 
-impl Reading {
+impl Conversion {
     /// Reads a column of `block`. `survey` is the one that this reading was chosen by, perhaps from a sample.
-    pub fn convert(&self, block: &Block, column: usize, survey: &Survey) -> Result<Converted> {
-        let mut cells = Cells { block, column, reading: self, survey, needs_survey: survey.first.is_none() };
+    pub fn convert(&self, block: &Block, column: usize, survey: &ColumnSurvey) -> Result<Converted> {
+        let mut cells = ColumnParser { block, column, conversion: self, survey, needs_survey: survey.first.is_none() };
         let values = cells.convert().and_then(|widest| Ok(cast(&widest, &self.data_type)?));
         let values = values.map_err(|misfit| match misfit {
-            Misfit::Row(row) => {
+            ConversionError::Row(row) => {
                 let value = Example::new(block.place(row), block.cell(column, row).text);
                 does_not_fit(&value, &self.name, &self.data_type)
             }
-            Misfit::Other(cause) => {
+            ConversionError::Other(cause) => {
                 let data_type = duckdb_type_name(&self.data_type);
                 block.place(0).error(format!("column `{}` cannot be read as {data_type}: {cause}", self.name))
             }
@@ -93,27 +93,27 @@ pub fn does_not_fit(value: &Example, name: &str, data_type: &DataType) -> Error 
 
 /// The cells of one column. A fast path takes only values of a form that the survey has seen already, so they need no
 /// second look.
-struct Cells<'a> {
+struct ColumnParser<'a> {
     block: &'a Block,
     column: usize,
-    reading: &'a Reading,
-    survey: &'a Survey,
+    conversion: &'a Conversion,
+    survey: &'a ColumnSurvey,
     needs_survey: bool,
 }
 
-impl Cells<'_> {
+impl ColumnParser<'_> {
     /// The values, in the widest array of their kind.
-    fn convert(&mut self) -> Result<ArrayRef, Misfit> {
+    fn convert(&mut self) -> Result<ArrayRef, ConversionError> {
         let cells = self.block.cells(self.column);
-        Ok(match &self.reading.data_type {
+        Ok(match &self.conversion.data_type {
             DataType::Null => {
                 self.needs_survey = true;
                 let filled = { cells }.position(|cell| !cell.text.is_empty());
-                filled.map_or(Ok(Arc::new(NullArray::new(self.block.rows()))), |row| Err(Misfit::Row(row)))?
+                filled.map_or(Ok(Arc::new(NullArray::new(self.block.rows()))), |row| Err(ConversionError::Row(row)))?
             }
             text if text.is_string() => {
                 // Digits that are text only because they are so many may turn out to be a DECIMAL.
-                self.needs_survey |= self.survey.numbers_with(self.reading.mark).past_bigint.is_some();
+                self.needs_survey |= self.survey.numbers_with(self.conversion.mark).past_bigint.is_some();
                 self.strings(|cell| Some(cell.text))
             }
             DataType::Boolean => {
@@ -153,7 +153,7 @@ impl Cells<'_> {
         &mut self,
         plain: impl Fn(Cell<'_>) -> Option<T::Native>,
         mut general: impl FnMut(&str, Syntax) -> Option<T::Native>,
-    ) -> Result<PrimitiveArray<T>, Misfit> {
+    ) -> Result<PrimitiveArray<T>, ConversionError> {
         let mut values = Vec::with_capacity(self.block.rows());
         let mut nulls = NullBufferBuilder::new(self.block.rows());
         for (row, cell) in self.block.cells(self.column).enumerate() {
@@ -162,7 +162,7 @@ impl Cells<'_> {
                 && let Some(text) = cell.typed()
             {
                 self.needs_survey = true;
-                value = Some(general(text, cell.syntax).ok_or(Misfit::Row(row))?);
+                value = Some(general(text, cell.syntax).ok_or(ConversionError::Row(row))?);
             }
             nulls.append(value.is_some());
             values.push(value.unwrap_or_default());
@@ -180,18 +180,18 @@ impl Cells<'_> {
     }
 
     /// Reads the types that have only one spelling, such as UUID, as SQL does.
-    fn cast_strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> Result<ArrayRef, Misfit> {
+    fn cast_strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> Result<ArrayRef, ConversionError> {
         let strings = self.strings(text_of);
-        let data_type = &self.reading.data_type;
+        let data_type = &self.conversion.data_type;
         cast_as_sql(&strings, data_type).map_err(|cause| {
             let failed = (0..strings.len()).find(|&row| cast_as_sql(&strings.slice(row, 1), data_type).is_err());
-            failed.map_or(Misfit::Other(cause), Misfit::Row)
+            failed.map_or(ConversionError::Other(cause), ConversionError::Row)
         })
     }
 
-    fn integers(&mut self, range: RangeInclusive<i128>) -> Result<ArrayRef, Misfit> {
-        let reading = self.reading;
-        let is_wide = self.survey.numbers_with(reading.mark).is_wide();
+    fn integers(&mut self, range: RangeInclusive<i128>) -> Result<ArrayRef, ConversionError> {
+        let conversion = self.conversion;
+        let is_wide = self.survey.numbers_with(conversion.mark).is_wide();
         let max = if is_wide { i64::MAX } else { 10_i64.pow(plain::SAFE_DIGITS) };
         let plain = |cell: Cell<'_>| {
             plain::integer(cell.text, max)
@@ -199,7 +199,7 @@ impl Cells<'_> {
         };
         let mut scratch = String::new();
         let general = |text: &str, syntax| {
-            let value = reading.number(text, syntax, &mut scratch)?.scaled(0)?;
+            let value = conversion.number(text, syntax, &mut scratch)?.scaled(0)?;
             range.contains(&value).then_some(value as i64)
         };
         Ok(Arc::new(self.parse::<Int64Type>(plain, general)?))
@@ -209,11 +209,11 @@ impl Cells<'_> {
     fn mark(&mut self) -> u8 {
         let is_literal = self.block.columns[self.column].iter().any(|span| span.syntax == Syntax::Literal);
         self.needs_survey |= !is_literal && self.survey.numbers.proven().is_none();
-        if self.reading.mark == DecimalMark::Point { b'.' } else { b',' }
+        if self.conversion.mark == DecimalMark::Point { b'.' } else { b',' }
     }
 
-    fn decimals(&mut self, precision: u8, scale: i8, range: RangeInclusive<i128>) -> Result<ArrayRef, Misfit> {
-        let reading = self.reading;
+    fn decimals(&mut self, precision: u8, scale: i8, range: RangeInclusive<i128>) -> Result<ArrayRef, ConversionError> {
+        let conversion = self.conversion;
         let mark = self.mark();
         let plain = |cell: Cell<'_>| {
             let number = plain::decimal(cell.text, mark)?;
@@ -223,41 +223,42 @@ impl Cells<'_> {
         };
         let mut scratch = String::new();
         let general = |text: &str, syntax| {
-            reading.number(text, syntax, &mut scratch)?.scaled(scale).filter(|value| range.contains(value))
+            conversion.number(text, syntax, &mut scratch)?.scaled(scale).filter(|value| range.contains(value))
         };
         Ok(Arc::new(self.parse::<Decimal128Type>(plain, general)?.with_precision_and_scale(precision, scale)?))
     }
 
-    fn floats(&mut self) -> Result<ArrayRef, Misfit> {
-        let reading = self.reading;
+    fn floats(&mut self) -> Result<ArrayRef, ConversionError> {
+        let conversion = self.conversion;
         let mark = self.mark();
         let plain = |cell: Cell<'_>| plain::double(cell.text, mark).filter(|_| cell.syntax != Syntax::String);
         let mut scratch = String::new();
         let general = |text: &str, syntax| {
-            let value = reading.number(text, syntax, &mut scratch)?.to_f64()?;
-            let overflows = reading.data_type == DataType::Float32 && value.is_finite() && (value as f32).is_infinite();
+            let value = conversion.number(text, syntax, &mut scratch)?.to_f64()?;
+            let overflows =
+                conversion.data_type == DataType::Float32 && value.is_finite() && (value as f32).is_infinite();
             (!overflows).then_some(value)
         };
         Ok(Arc::new(self.parse::<Float64Type>(plain, general)?))
     }
 
-    fn dates(&mut self) -> Result<ArrayRef, Misfit> {
-        let reading = self.reading;
+    fn dates(&mut self) -> Result<ArrayRef, ConversionError> {
+        let conversion = self.conversion;
         let order = self.survey.moments.proven();
         let general = |text: &str, syntax| {
             if let Some(sign) = parse_infinity(text) {
                 return Some(sign as i32 * i32::MAX);
             }
-            let at = reading.moment(text, syntax)?;
+            let at = conversion.moment(text, syntax)?;
             (at.time() == NaiveTime::MIN).then(|| Date32Type::from_naive_date(at.date()))
         };
         Ok(Arc::new(self.parse::<Date32Type>(|cell| plain::date(cell.text.as_bytes(), order), general)?))
     }
 
-    fn timestamps(&mut self, unit: TimeUnit) -> Result<ArrayRef, Misfit> {
-        let reading = self.reading;
+    fn timestamps(&mut self, unit: TimeUnit) -> Result<ArrayRef, ConversionError> {
+        let conversion = self.conversion;
         let order = self.survey.moments.proven();
-        let seen = self.survey.dates_with(reading.order);
+        let seen = self.survey.dates_with(conversion.order);
         let is_nanos = unit == TimeUnit::Nanosecond;
         let plain = |cell: Cell<'_>| {
             let (micros, offset) = plain::timestamp(cell.text.as_bytes(), order)?;
@@ -272,7 +273,7 @@ impl Cells<'_> {
             if let Some(sign) = parse_infinity(text) {
                 return Some(sign * i64::MAX);
             }
-            let at = reading.moment(text, syntax)?.and_utc();
+            let at = conversion.moment(text, syntax)?.and_utc();
             if is_nanos { at.timestamp_nanos_opt() } else { Some(at.timestamp_micros()) }
         };
         Ok(Arc::new(self.parse::<Int64Type>(plain, general)?))

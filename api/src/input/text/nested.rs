@@ -15,7 +15,7 @@ use super::number::Number;
 use crate::{input::options::DecimalMark, limits::COLUMNS};
 
 /// The outermost level of a JSON value. `serde_json::Value` would round its numbers, and drop a repeated key.
-enum Value<'a> {
+enum JsonValue<'a> {
     Null,
     Boolean,
     Number(&'a str),
@@ -25,7 +25,7 @@ enum Value<'a> {
     Object(Vec<(String, &'a RawValue)>),
 }
 
-impl<'a> Value<'a> {
+impl<'a> JsonValue<'a> {
     /// Reads well-formed JSON with no spaces around it. `None` if it is an object with a repeated key.
     fn parse(json: &'a str) -> Option<Self> {
         Some(match json.as_bytes().first()? {
@@ -46,20 +46,20 @@ impl<'a> Value<'a> {
 
 /// The one structure that some JSON values share.
 #[derive(Debug, Default, Clone, PartialEq)]
-pub enum Shape {
+pub enum JsonShape {
     /// Nothing but null so far.
     #[default]
     Unknown,
     Scalar(DataType),
     /// Integers, one of which a double would round.
     WideIntegers,
-    List(Box<Shape>),
-    Struct(Vec<(String, Shape)>),
+    List(Box<JsonShape>),
+    Struct(Vec<(String, JsonShape)>),
     /// They share none, and stay JSON text.
     Mixed,
 }
 
-impl Shape {
+impl JsonShape {
     pub fn is_unknown(&self) -> bool {
         *self == Self::Unknown
     }
@@ -69,21 +69,21 @@ impl Shape {
         if *self == Self::Mixed {
             return;
         }
-        let Some(value) = Value::parse(json) else { return *self = Self::Mixed };
+        let Some(value) = JsonValue::parse(json) else { return *self = Self::Mixed };
         match value {
-            Value::Array(_) if self.is_unknown() => *self = Self::List(Box::new(Self::Unknown)),
-            Value::Object(_) if self.is_unknown() => *self = Self::Struct(Vec::new()),
+            JsonValue::Array(_) if self.is_unknown() => *self = Self::List(Box::new(Self::Unknown)),
+            JsonValue::Object(_) if self.is_unknown() => *self = Self::Struct(Vec::new()),
             _ => {}
         }
         match (&mut *self, value) {
-            (_, Value::Null) => {}
-            (Self::List(item), Value::Array(values)) => values.iter().for_each(|value| item.observe(value.get())),
-            (Self::Struct(fields), Value::Object(members)) if fields.len().max(members.len()) <= COLUMNS => {
+            (_, JsonValue::Null) => {}
+            (Self::List(item), JsonValue::Array(values)) => values.iter().for_each(|value| item.observe(value.get())),
+            (Self::Struct(fields), JsonValue::Object(members)) if fields.len().max(members.len()) <= COLUMNS => {
                 members.into_iter().for_each(|(key, value)| field_named(fields, key).observe(value.get()));
             }
-            (_, Value::Boolean) => self.merge(Self::Scalar(DataType::Boolean)),
-            (_, Value::String(_)) => self.merge(Self::Scalar(DataType::Utf8)),
-            (_, Value::Number(text)) => self.merge(Self::of_number(text).unwrap_or(Self::Mixed)),
+            (_, JsonValue::Boolean) => self.merge(Self::Scalar(DataType::Boolean)),
+            (_, JsonValue::String(_)) => self.merge(Self::Scalar(DataType::Utf8)),
+            (_, JsonValue::Number(text)) => self.merge(Self::of_number(text).unwrap_or(Self::Mixed)),
             _ => *self = Self::Mixed,
         }
     }
@@ -139,9 +139,9 @@ impl Shape {
     }
 }
 
-fn field_named(fields: &mut Vec<(String, Shape)>, name: String) -> &mut Shape {
+fn field_named(fields: &mut Vec<(String, JsonShape)>, name: String) -> &mut JsonShape {
     let index = fields.iter().position(|(own, _)| *own == name).unwrap_or_else(|| {
-        fields.push((name, Shape::Unknown));
+        fields.push((name, JsonShape::Unknown));
         fields.len() - 1
     });
     &mut fields[index].1
@@ -152,7 +152,7 @@ fn is_json_literal(data_type: &DataType) -> bool {
 }
 
 /// The `known` fields, and after them the new ones.
-fn grow_struct(own: &[(String, Shape)], known: &Fields) -> Option<DataType> {
+fn grow_struct(own: &[(String, JsonShape)], known: &Fields) -> Option<DataType> {
     let mut fields: Vec<Field> = known.iter().map(|field| Field::clone(field)).collect();
     for (name, shape) in own {
         match fields.iter_mut().find(|field| field.name() == name) {
@@ -165,28 +165,28 @@ fn grow_struct(own: &[(String, Shape)], known: &Fields) -> Option<DataType> {
 
 /// Whether `data_type` holds all of `json`. Arrow's decoder would cut 1.5 to 1 and a time off a date, and drop unknown keys.
 fn fits(json: &RawValue, data_type: &DataType) -> bool {
-    let Some(value) = Value::parse(json.get()) else { return false };
+    let Some(value) = JsonValue::parse(json.get()) else { return false };
     let mut plain = String::new();
     match (value, data_type) {
-        (Value::Null, _) | (Value::Boolean, DataType::Boolean) => true,
-        (Value::Array(values), DataType::List(item)) => values.iter().all(|value| fits(value, item.data_type())),
-        (Value::Object(members), DataType::Struct(fields)) => {
+        (JsonValue::Null, _) | (JsonValue::Boolean, DataType::Boolean) => true,
+        (JsonValue::Array(values), DataType::List(item)) => values.iter().all(|value| fits(value, item.data_type())),
+        (JsonValue::Object(members), DataType::Struct(fields)) => {
             members.iter().all(|(key, value)| fields.find(key).is_some_and(|(_, field)| fits(value, field.data_type())))
         }
-        (Value::Object(members), DataType::Map(entries, _)) => match entries.data_type() {
+        (JsonValue::Object(members), DataType::Map(entries, _)) => match entries.data_type() {
             DataType::Struct(pair) => members.iter().all(|(_, value)| fits(value, pair[1].data_type())),
             _ => false,
         },
-        (Value::Number(text) | Value::String(text), &DataType::Decimal128(_, scale)) => {
+        (JsonValue::Number(text) | JsonValue::String(text), &DataType::Decimal128(_, scale)) => {
             Number::parse(text, DecimalMark::Point, &mut plain).is_some_and(|number| number.scaled(scale).is_some())
         }
-        (Value::Number(text), _) if data_type.is_integer() => text.parse::<i128>().is_ok(),
-        (Value::Number(text), DataType::Float64) => {
+        (JsonValue::Number(text), _) if data_type.is_integer() => text.parse::<i128>().is_ok(),
+        (JsonValue::Number(text), DataType::Float64) => {
             Number::parse(text, DecimalMark::Point, &mut plain).is_some_and(Number::survives_as_double)
         }
-        (Value::Number(_), _) => data_type.is_floating(),
-        (Value::String(text), DataType::Date32) => !text.contains(':'),
-        (Value::String(_), _) => !data_type.is_nested() && !data_type.is_integer(),
+        (JsonValue::Number(_), _) => data_type.is_floating(),
+        (JsonValue::String(text), DataType::Date32) => !text.contains(':'),
+        (JsonValue::String(_), _) => !data_type.is_nested() && !data_type.is_integer(),
         _ => false,
     }
 }
@@ -195,13 +195,13 @@ fn fits(json: &RawValue, data_type: &DataType) -> bool {
 pub fn decode<'a>(
     values: impl ExactSizeIterator<Item = Option<&'a str>>,
     data_type: &DataType,
-) -> Result<ArrayRef, Misfit> {
+) -> Result<ArrayRef, ConversionError> {
     let builder = ReaderBuilder::new_with_field(Field::new("value", data_type.clone(), true));
     let mut decoder = builder.with_batch_size(values.len() + 1).build_decoder()?;
     for (row, json) in values.enumerate() {
         let json = json.unwrap_or("null ");
         if !serde_json::from_str::<&RawValue>(json).is_ok_and(|value| fits(value, data_type)) {
-            return Err(Misfit::Row(row));
+            return Err(ConversionError::Row(row));
         }
         decoder.decode(json.as_bytes())?;
     }
@@ -209,13 +209,13 @@ pub fn decode<'a>(
 }
 
 /// Why some cells cannot be read as a type.
-pub enum Misfit {
+pub enum ConversionError {
     /// The type cannot hold the value in this row.
     Row(usize),
     Other(String),
 }
 
-impl From<ArrowError> for Misfit {
+impl From<ArrowError> for ConversionError {
     fn from(error: ArrowError) -> Self {
         Self::Other(error.to_string())
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use super::{
     block::{Block, Cell, Syntax},
     moment::{Moment, parse_compact_date, parse_infinity, parse_time},
-    nested::Shape,
+    nested::JsonShape,
     number::{Number, is_not_finite},
     ranges::{DateRange, NumberRange, is_too_fine},
     tally::{Example, Spelling, Spellings, Tally, keep_first},
@@ -21,7 +21,7 @@ use crate::input::{
 
 /// What has been seen in one column.
 #[derive(Debug, Default, Clone)]
-pub struct Survey {
+pub struct ColumnSurvey {
     /// The first value that is not NULL, blank or a placeholder. The tallies count only such values.
     pub first: Option<Example>,
     /// Whether some value is the empty string.
@@ -37,7 +37,7 @@ pub struct Survey {
     /// Whether a format that has numbers and booleans of its own wrote some value as a string.
     pub has_strings: bool,
     /// The shape of its JSON arrays and objects.
-    pub shape: Shape,
+    pub shape: JsonShape,
     /// `true` and `false`, and also `yes`, `0` and the like.
     pub booleans: Tally,
     has_loose_boolean: bool,
@@ -58,7 +58,7 @@ pub struct Survey {
     pub too_fine_time: Option<Example>,
 }
 
-impl Survey {
+impl ColumnSurvey {
     pub fn of(block: &Block, column: usize) -> Self {
         let mut survey = Self::default();
         let mut scratch = String::new();
@@ -88,24 +88,24 @@ impl Survey {
         self.scalar.get_or_insert_with(example);
         // JSON has no other way to write NaN.
         self.has_strings |= cell.syntax == Syntax::String && !is_not_finite(text.trim_start_matches('-'));
-        if self.booleans.is_open() {
+        if self.booleans.is_worth_counting() {
             let is_boolean = parse_boolean(text).is_some();
             self.booleans.count(is_boolean, example);
             self.has_loose_boolean |= is_boolean && text.len() < "true".len();
         }
-        if self.numbers.tally.is_open() {
+        if self.numbers.tally.is_worth_counting() {
             self.observe_number(text, cell.syntax, scratch, example);
         }
-        if self.addresses.is_open() {
+        if self.addresses.is_worth_counting() {
             self.addresses.count(text.parse::<Ipv4Addr>().is_ok(), example);
         }
-        if self.quantities.is_open() {
+        if self.quantities.is_worth_counting() {
             self.quantities.count(is_quantity(text, scratch), example);
         }
-        if self.moments.tally.is_open() {
+        if self.moments.tally.is_worth_counting() {
             self.observe_moment(text, example);
         }
-        if self.times.is_open() {
+        if self.times.is_worth_counting() {
             let time = parse_time(text);
             self.times.count(time.is_some(), example);
             if time.is_some_and(is_too_fine) {
@@ -196,15 +196,15 @@ impl Survey {
             self.shape.grow(&DataType::Null)
         } else if !self.shape.is_unknown() {
             None
-        } else if self.numbers.tally.is_unanimous() {
-            let is_text = self.has_strings || self.addresses.is_unanimous();
+        } else if self.numbers.tally.all_fit() {
+            let is_text = self.has_strings || self.addresses.all_fit();
             self.numbers_with(mark).data_type().filter(|_| !is_text)
-        } else if self.booleans.is_unanimous() {
+        } else if self.booleans.all_fit() {
             (!self.has_loose_boolean && !self.has_strings).then_some(DataType::Boolean)
-        } else if self.moments.tally.is_unanimous() {
+        } else if self.moments.tally.all_fit() {
             Some(self.dates_with(order).data_type())
         } else {
-            self.times.is_unanimous().then_some(TIME)
+            self.times.all_fit().then_some(TIME)
         };
         typed.unwrap_or(DataType::Utf8)
     }
@@ -215,11 +215,11 @@ impl Survey {
     }
 
     /// If the values are mostly of one kind but not all, the name of that kind and its tally.
-    pub fn spoiled_kind(&self) -> Option<(&'static str, &Tally)> {
+    pub fn majority_kind(&self) -> Option<(&'static str, &Tally)> {
         let booleans = (!self.has_loose_boolean).then_some(("booleans", &self.booleans));
         let kinds = [("numbers", &self.numbers.tally), ("dates", &self.moments.tally), ("times", &self.times)];
         let mut kinds = kinds.into_iter().chain(booleans);
-        let is_of_one_kind = kinds.clone().any(|(_, tally)| tally.is_unanimous());
+        let is_of_one_kind = kinds.clone().any(|(_, tally)| tally.all_fit());
         kinds.find(|(_, tally)| !is_of_one_kind && tally.outlier().is_some())
     }
 }

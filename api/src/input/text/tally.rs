@@ -53,7 +53,7 @@ pub struct Tally {
 
 impl Tally {
     /// Whether further values are worth trying. Counting goes on past a misfit, to tell a dirty column from a text one.
-    pub fn is_open(&self) -> bool {
+    pub fn is_worth_counting(&self) -> bool {
         self.misfits <= self.fits + 8
     }
 
@@ -73,7 +73,7 @@ impl Tally {
     }
 
     /// Whether every value is of this kind, and there is one.
-    pub fn is_unanimous(&self) -> bool {
+    pub fn all_fit(&self) -> bool {
         self.fits > 0 && self.misfits == 0
     }
 
@@ -107,15 +107,15 @@ pub struct Spellings<S> {
     /// The values that some spelling reads.
     pub tally: Tally,
     /// The first value that two spellings read differently.
-    pub disputed: Option<Example>,
+    pub ambiguous: Option<Example>,
     /// For each spelling, the first value that it cannot read and another can.
-    refuted: [Option<Example>; 3],
+    counterexamples: [Option<Example>; 3],
     kind: PhantomData<S>,
 }
 
 impl<S> Default for Spellings<S> {
     fn default() -> Self {
-        Self { tally: Tally::default(), disputed: None, refuted: Default::default(), kind: PhantomData }
+        Self { tally: Tally::default(), ambiguous: None, counterexamples: Default::default(), kind: PhantomData }
     }
 }
 
@@ -125,10 +125,10 @@ impl<S: Spelling> Spellings<S> {
         let readings: [_; 3] = std::array::from_fn(|index| read(*S::ALL.get(index)?));
         let Some(first) = readings.iter().flatten().next() else { return self.tally.count(false, example) };
         self.tally.count(true, example);
-        for (refuted, reading) in self.refuted.iter_mut().zip(&readings).take(S::ALL.len()) {
+        for (counterexamples, reading) in self.counterexamples.iter_mut().zip(&readings).take(S::ALL.len()) {
             match reading {
-                None => _ = refuted.get_or_insert_with(example),
-                Some(reading) if reading != first => _ = self.disputed.get_or_insert_with(example),
+                None => _ = counterexamples.get_or_insert_with(example),
+                Some(reading) if reading != first => _ = self.ambiguous.get_or_insert_with(example),
                 Some(_) => {}
             }
         }
@@ -136,28 +136,35 @@ impl<S: Spelling> Spellings<S> {
 
     pub fn merge(&mut self, later: &Self) {
         self.tally.merge(&later.tally);
-        keep_first(&mut self.disputed, &later.disputed);
-        self.refuted.iter_mut().zip(&later.refuted).for_each(|(earlier, later)| keep_first(earlier, later));
+        keep_first(&mut self.ambiguous, &later.ambiguous);
+        self.counterexamples
+            .iter_mut()
+            .zip(&later.counterexamples)
+            .for_each(|(earlier, later)| keep_first(earlier, later));
     }
 
     /// The spellings that read every value.
     pub fn possible(&self) -> impl Iterator<Item = S> {
-        S::ALL.iter().zip(&self.refuted).filter(|(_, refuted)| refuted.is_none()).map(|(spelling, _)| *spelling)
+        S::ALL
+            .iter()
+            .zip(&self.counterexamples)
+            .filter(|(_, counterexamples)| counterexamples.is_none())
+            .map(|(spelling, _)| *spelling)
     }
 
     /// The spelling that this column proves, if it proves one.
     pub fn proven(&self) -> Option<S> {
         let mut possible = self.possible();
-        possible.next().filter(|_| possible.next().is_none() && self.tally.is_unanimous())
+        possible.next().filter(|_| possible.next().is_none() && self.tally.all_fit())
     }
 
     /// A value that rules `spelling` out.
-    pub fn against(&self, spelling: S) -> Option<&Example> {
-        S::ALL.iter().zip(&self.refuted).find(|(own, _)| **own == spelling)?.1.as_ref()
+    pub fn counterexample(&self, spelling: S) -> Option<&Example> {
+        S::ALL.iter().zip(&self.counterexamples).find(|(own, _)| **own == spelling)?.1.as_ref()
     }
 
     /// For each spelling that is ruled out, the value that does so.
     pub fn proofs(&self) -> impl Iterator<Item = &Example> {
-        self.refuted.iter().flatten()
+        self.counterexamples.iter().flatten()
     }
 }

@@ -10,7 +10,7 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use ripple_engine::{Error, ErrorKind, Result};
 
 use crate::{
-    input::{file::Place, source::Source},
+    input::{file::Place, unpacked::UnpackedFile},
     limits::RECORD_BYTES,
 };
 
@@ -20,8 +20,8 @@ const DETECTION_BYTES: u64 = 1 << 14;
 
 /// The text from the start of the next record onwards. A reader that finds its record cut off calls
 /// [`grow`](Self::grow) and starts that record again.
-pub struct Window {
-    source: Source,
+pub struct TextWindow {
+    unpacked: UnpackedFile,
     bytes: Box<dyn BufRead + Send>,
     /// `None` while the file has been all ASCII, which tells nothing about its encoding.
     decoder: Option<Decoder>,
@@ -35,12 +35,12 @@ pub struct Window {
     after_return: bool,
 }
 
-impl Window {
-    pub fn open(source: &Source) -> Result<Self> {
+impl TextWindow {
+    pub fn open(unpacked: &UnpackedFile) -> Result<Self> {
         Ok(Self {
-            source: source.clone(),
-            bytes: source.bytes()?,
-            decoder: source.encoding.map(Encoding::new_decoder_with_bom_removal),
+            unpacked: unpacked.clone(),
+            bytes: unpacked.bytes()?,
+            decoder: unpacked.encoding.map(Encoding::new_decoder_with_bom_removal),
             accepts_any_bytes: false,
             text: String::new(),
             start: 0,
@@ -73,7 +73,7 @@ impl Window {
 
     /// The place `offset` bytes into [`Self::rest`].
     pub fn place(&self, offset: usize) -> Place {
-        self.source.file.at(self.line + line_ends(&self.rest().as_bytes()[..offset], self.after_return))
+        self.unpacked.file.at(self.line + line_ends(&self.rest().as_bytes()[..offset], self.after_return))
     }
 
     /// Moves past `length` bytes of [`Self::rest`].
@@ -131,7 +131,7 @@ impl Window {
     }
 
     fn decode_more(&mut self) -> Result<()> {
-        let bytes = self.bytes.fill_buf().map_err(|error| self.source.file.unreadable(error))?;
+        let bytes = self.bytes.fill_buf().map_err(|error| self.unpacked.file.unreadable(error))?;
         self.at_end = bytes.is_empty();
         let Some(decoder) = &mut self.decoder else {
             let ascii = Encoding::ascii_valid_up_to(bytes);
@@ -159,7 +159,7 @@ impl Window {
     fn detect_encoding(&mut self) -> Result<()> {
         let mut sample = Vec::new();
         let read = self.bytes.by_ref().take(DETECTION_BYTES).read_to_end(&mut sample);
-        let is_last = read.map_err(|error| self.source.file.unreadable(error))? < DETECTION_BYTES as usize;
+        let is_last = read.map_err(|error| self.unpacked.file.unreadable(error))? < DETECTION_BYTES as usize;
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         // The letters just before the sample belong to its first word.
         detector.feed(&self.text.as_bytes()[self.text.len().saturating_sub(16)..], false);
@@ -170,7 +170,7 @@ impl Window {
         if encoding != UTF_8 {
             let place = self.place(self.rest().len());
             let name = encoding.name();
-            self.source.notices.add(format!("{place}: not UTF-8, so it is read as {name}; --encoding overrides"));
+            self.unpacked.notices.add(format!("{place}: not UTF-8, so it is read as {name}; --encoding overrides"));
         }
         self.decoder = Some(encoding.new_decoder_without_bom_handling());
         self.accepts_any_bytes = encoding.is_single_byte();

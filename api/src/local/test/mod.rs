@@ -4,25 +4,25 @@
 mod difference;
 mod report;
 mod rounds;
-mod trial;
+mod tester;
 
 use arrow::{array::RecordBatch, compute::concat_batches};
 use ripple_engine::{Catchment, Result, Rows};
 
 pub use self::report::TestReport;
-use self::{difference::difference, report::Check, trial::Trial};
+use self::{difference::difference, report::Check, tester::RoundTester};
 use super::{
-    Local, Scratch,
-    hydrate::Store,
+    LocalContext, ScratchCatchment,
+    hydrate::PuddleStore,
     puddles_root,
-    run::{check_puddles, explain_missing, seeded},
+    run::{check_puddles, explain_missing, scratch_with_self_puddles},
 };
 use crate::{
-    input::{InputFile, Stakes, Target, observed_rows, open_input},
+    input::{InputFile, PartialFileRisk, TargetTable, observed_rows, open_input},
     manifest::{TestEntry, with_keys_for_flags},
     names::{TableRef, same},
-    output::unprintable,
-    project::{Definition, Project, Run},
+    output::format_error,
+    project::{Definition, Project, Runner},
 };
 
 /// How to test a Pond. The default is eight rounds from seed 1.
@@ -59,41 +59,41 @@ impl Project {
     /// Fails if the test cannot be set up, as when a Puddle is missing. Wrong rows are not an error here: the report
     /// has them.
     pub async fn test(&self, options: TestOptions) -> Result<TestReport> {
-        test(&Definition::new(self)?, &Local::default(), options).await
+        test(&Definition::new(self)?, &LocalContext::default(), options).await
     }
 }
 
-pub async fn test(definition: &Definition, local: &Local, options: TestOptions) -> Result<TestReport> {
+pub async fn test(definition: &Definition, local: &LocalContext, options: TestOptions) -> Result<TestReport> {
     let puddles = fresh_puddles(definition, local).await?;
     let puddles = &puddles.catchment;
     check_puddles(definition, puddles, &[]).await?;
-    let whole = seeded(definition, local, puddles).await?;
-    let run = Run { sources: Some(puddles.clone()), ..Run::new(local.observer.clone()) };
+    let whole = scratch_with_self_puddles(definition, local, puddles).await?;
+    let run = Runner { sources: Some(puddles.clone()), ..Runner::new(local.observer.clone()) };
     if let Err(error) = run.execute(definition, &whole.catchment).await {
         return Err(explain_missing(definition, puddles, error).await);
     }
 
     let tables = whole.catchment.tables(&definition.name).await?;
-    let mut trial = Trial::new(definition, local, puddles, &tables).await?;
-    let mut checks = trial.play(&options).await?;
-    if trial.incremental == 0 && options.rounds > 1 && !definition.puddles.is_empty() {
+    let mut tester = RoundTester::new(definition, local, puddles, &tables).await?;
+    let mut checks = tester.play(&options).await?;
+    if tester.incremental == 0 && options.rounds > 1 && !definition.puddles.is_empty() {
         local
             .observer
             .warn("no round took the incremental path; make a Puddle a Trickle by giving it `write` and `pk`");
     }
     for test in &definition.tests {
-        let failure = declared(definition, test, &run, &whole.catchment).await;
+        let failure = run_declared_test(definition, test, &run, &whole.catchment).await;
         let failure = failure.map_err(|error| with_keys_for_flags(error).context(format!("test `{}`", test.name)))?;
         checks.push(Check { name: test.name.clone(), failure });
     }
-    Ok(TestReport::new(&definition.name, &options, trial.incremental, checks))
+    Ok(TestReport::new(&definition.name, &options, tester.incremental, checks))
 }
 
 /// The Puddles as they are defined now. Samples of a Catchment, and files placed by hand, come from `puddles/`.
-async fn fresh_puddles(definition: &Definition, local: &Local) -> Result<Scratch> {
+async fn fresh_puddles(definition: &Definition, local: &LocalContext) -> Result<ScratchCatchment> {
     let hydrated = local.open(&puddles_root(definition)).await?;
     let scratch = local.scratch().await?;
-    let store = Store { root: scratch.folder.path(), catchment: &scratch.catchment };
+    let store = PuddleStore { root: scratch.folder.path(), catchment: &scratch.catchment };
     let mut to_make: Vec<_> = definition.puddles.iter().collect();
     for pond in definition.sources.iter().chain([&definition.name]) {
         for table in hydrated.tables(pond).await? {
@@ -111,24 +111,29 @@ async fn fresh_puddles(definition: &Definition, local: &Local) -> Result<Scratch
     Ok(scratch)
 }
 
-async fn gathered(rows: Rows) -> Result<RecordBatch> {
+async fn collect_batch(rows: Rows) -> Result<RecordBatch> {
     let schema = rows.schema();
-    concat_batches(&schema, &rows.collect().await?).map_err(unprintable)
+    concat_batches(&schema, &rows.collect().await?).map_err(format_error)
 }
 
 /// How a declared test fails on the whole Puddles, if it does.
-async fn declared(definition: &Definition, test: &TestEntry, run: &Run, outputs: &Catchment) -> Result<Option<String>> {
+async fn run_declared_test(
+    definition: &Definition,
+    test: &TestEntry,
+    run: &Runner,
+    outputs: &Catchment,
+) -> Result<Option<String>> {
     let query = test.query.clone()?;
     let pond = run.begin(definition, outputs).await?;
-    let got = async { gathered(pond.query(&query.text).rows().await?).await };
+    let got = async { collect_batch(pond.query(&query.text).rows().await?).await };
     let got = got.await.map_err(|error| query.locate(&error))?;
     let expected = match &test.expect {
         Some((patterns, read)) => {
-            let files = InputFile::find(&definition.dir, patterns, Stakes::LateRows).await?;
-            let input = open_input(files, read, Target::fixed(got.schema()), &run.observer).await?;
-            gathered(observed_rows(&input, &test.name, &run.observer)).await?
+            let files = InputFile::find(&definition.dir, patterns, PartialFileRisk::LateRows).await?;
+            let input = open_input(files, read, TargetTable::fixed(got.schema()), &run.observer).await?;
+            collect_batch(observed_rows(&input, &test.name, &run.observer)).await?
         }
         None => RecordBatch::new_empty(got.schema()),
     };
-    difference(&got, &expected).map_err(unprintable)
+    difference(&got, &expected).map_err(format_error)
 }

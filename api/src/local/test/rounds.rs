@@ -15,7 +15,7 @@ const STARTING_SHARE: f64 = 0.6;
 const CHURN: f64 = 0.15;
 
 /// A Puddle's rows, and how its Source writes them.
-pub struct Snapshot {
+pub struct PuddleTable {
     pub pond: String,
     pub table: String,
     pub mode: Mode,
@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub rows: RecordBatch,
 }
 
-impl Snapshot {
+impl PuddleTable {
     /// What to write in each of `rounds` rounds. `None` leaves the table alone; the first round never does.
     pub fn split(&self, rounds: usize, random: &mut impl Rng) -> Result<Vec<Option<RecordBatch>>, ArrowError> {
         let mut writes = vec![None; rounds];
@@ -109,10 +109,10 @@ mod tests {
     fn split(mode: Mode, seed: u64) -> (RecordBatch, Vec<RecordBatch>) {
         let numbers = || Arc::new(Int32Array::from_iter_values(0..40)) as ArrayRef;
         let rows = RecordBatch::try_from_iter([("id", numbers()), ("v", numbers())]).unwrap();
-        let snapshot =
-            Snapshot { pond: "p".into(), table: "t".into(), mode, pk: vec!["id".into()], fixed: false, rows };
-        let writes = snapshot.split(8, &mut StdRng::seed_from_u64(seed)).unwrap();
-        (snapshot.rows, writes.into_iter().flatten().collect())
+        let puddle =
+            PuddleTable { pond: "p".into(), table: "t".into(), mode, pk: vec!["id".into()], fixed: false, rows };
+        let writes = puddle.split(8, &mut StdRng::seed_from_u64(seed)).unwrap();
+        (puddle.rows, writes.into_iter().flatten().collect())
     }
 
     #[test]

@@ -17,70 +17,70 @@ use super::{
     cast::cast_as_asked,
     columnar::ColumnarFile,
     columns::name_key,
-    csv::Ending,
+    csv::FileEnd,
     file::InputFile,
     notices::Notices,
-    options::{Format, ReadOptions},
-    plan::{Content, FileColumn, FileColumns, Slot, Target},
-    source::Source,
+    options::{InputFormat, ReadOptions},
+    plan::{ColumnContent, ColumnMapping, FileColumn, FileColumns, TargetTable},
     text::{
         block::{Block, Span, Syntax},
-        survey::Survey,
+        survey::ColumnSurvey,
     },
     text_file::{Processed, TextFile},
+    unpacked::UnpackedFile,
     workers::Workers,
 };
 
 /// Keeps a batch of a very wide table small.
 const MAX_BATCH_CELLS: usize = 1 << 20;
 
-pub struct Part {
-    body: Body,
+pub struct OpenFile {
+    body: FileBody,
     /// One row of the values that the file's folders give.
     folders: Block,
     /// `None` if the file does not tell, or only its start was surveyed.
     pub rows: Option<u64>,
 }
 
-enum Body {
+enum FileBody {
     Columnar(Box<ColumnarFile>),
     Text(Arc<TextFile>),
 }
 
 /// What a part needs in order to give rows.
-pub struct Assignment {
+pub struct FilePlan {
     pub columns: FileColumns,
-    pub slots: Vec<Option<Slot>>,
+    pub mappings: Vec<Option<ColumnMapping>>,
     pub schema: SchemaRef,
 }
 
 /// Surveys of the rows that the first survey did not reach, by the position of their column in the file.
-pub type Findings = Vec<(usize, Survey)>;
+pub type LateSurveys = Vec<(usize, ColumnSurvey)>;
 
-impl Part {
+impl OpenFile {
     /// Opens `file`, and surveys at most `max_chunks` chunks of it if it is text.
     pub fn open(
         file: &InputFile,
         options: &Arc<ReadOptions>,
-        target: &Target,
+        target: &TargetTable,
         notices: &Notices,
         workers: &Workers,
         max_chunks: usize,
     ) -> Result<(Self, FileColumns)> {
-        let (source, format) = Source::open(file, options, notices)?;
-        let (body, mut found, rows) = if matches!(format, Format::Parquet | Format::Arrow) {
-            let (columnar, found, rows) = ColumnarFile::open(source, format, options)?;
-            (Body::Columnar(columnar.into()), found, rows)
+        let (unpacked, format) = UnpackedFile::open(file, options, notices)?;
+        let (body, mut found, rows) = if matches!(format, InputFormat::Parquet | InputFormat::Arrow) {
+            let (columnar, found, rows) = ColumnarFile::open(unpacked, format, options)?;
+            (FileBody::Columnar(columnar.into()), found, rows)
         } else {
             let stored = || target.schema.iter().flat_map(|schema| schema.fields());
             let is_column = |key: &str| stored().any(|field| name_key(field.name()) == name_key(key));
-            let text = Arc::new(TextFile::open(source, format, options, is_column)?);
+            let text = Arc::new(TextFile::open(unpacked, format, options, is_column)?);
             let (found, rows) = text.survey(workers, max_chunks)?;
-            (Body::Text(text), found, rows)
+            (FileBody::Text(text), found, rows)
         };
         let folders = folder_values(&found);
         for (index, header) in folders.names.iter().enumerate() {
-            let content = Content::Folder(Survey::of(&folders, index).into());
+            let content = ColumnContent::Folder(ColumnSurvey::of(&folders, index).into());
             found.columns.push(FileColumn { header: header.clone(), content });
         }
         Ok((Self { body, folders, rows }, found))
@@ -88,32 +88,32 @@ impl Part {
 
     /// Whether its columns were settled by only some of its rows.
     pub fn is_sampled(&self) -> bool {
-        matches!(self.body, Body::Text(_)) && self.rows.is_none()
+        matches!(self.body, FileBody::Text(_)) && self.rows.is_none()
     }
 
     /// The rows. If the file was sampled, `report` is told what the rest of it shows.
     pub fn batches(
         &self,
-        assignment: &Arc<Assignment>,
+        file_plan: &Arc<FilePlan>,
         workers: &Workers,
-        report: impl FnMut(Findings) + Send + 'static,
+        report: impl FnMut(LateSurveys) + Send + 'static,
     ) -> Result<Batches> {
-        let first_folder = assignment.slots.len() - self.folders.names.len();
+        let first_folder = file_plan.mappings.len() - self.folders.names.len();
         let mut constants = Vec::new();
         for index in 0..self.folders.names.len() {
-            constants.extend(assignment.convert(&self.folders, index, first_folder + index)?.map(|(values, _)| values));
+            constants.extend(file_plan.convert(&self.folders, index, first_folder + index)?.map(|(values, _)| values));
         }
-        let assembler = Assembler { file: self.folders.file.clone(), schema: assignment.schema.clone(), constants };
-        let pieces = match &self.body {
-            Body::Columnar(columnar) => {
-                let assignment = assignment.clone();
-                Box::new(columnar.batches()?.map(move |batch| assignment.cast(&batch?)))
+        let assembler = BatchAssembler { file: self.folders.file.clone(), schema: file_plan.schema.clone(), constants };
+        let partials = match &self.body {
+            FileBody::Columnar(columnar) => {
+                let file_plan = file_plan.clone();
+                Box::new(columnar.batches()?.map(move |batch| file_plan.cast(&batch?)))
             }
-            Body::Text(text) => read_text(text, assignment, workers, self.is_sampled(), report)?,
+            FileBody::Text(text) => read_text(text, file_plan, workers, self.is_sampled(), report)?,
         };
-        Ok(Box::new(pieces.flat_map(move |piece| -> Batches {
-            match piece {
-                Ok(piece) => Box::new(assembler.clone().assemble(piece)),
+        Ok(Box::new(partials.flat_map(move |partial| -> Batches {
+            match partial {
+                Ok(partial) => Box::new(assembler.clone().assemble(partial)),
                 Err(error) => Box::new(std::iter::once(Err(error))),
             }
         })))
@@ -137,99 +137,99 @@ fn folder_values(found: &FileColumns) -> Block {
 }
 
 /// A column of the table, by its position.
-type Placed = (usize, ArrayRef);
+type PlacedColumn = (usize, ArrayRef);
 
 /// Some rows, with only the columns that their file has.
-struct Piece {
+struct PartialBatch {
     rows: usize,
-    columns: Vec<Placed>,
+    columns: Vec<PlacedColumn>,
 }
 
-type Pieces = Box<dyn Iterator<Item = Result<Piece>> + Send>;
+type PartialBatches = Box<dyn Iterator<Item = Result<PartialBatch>> + Send>;
 
-impl Assignment {
+impl FilePlan {
     /// Reads the column at `index` of `block`, which is at `position` in the file. Also says whether it needs a survey.
-    fn convert(&self, block: &Block, index: usize, position: usize) -> Result<Option<(Placed, bool)>> {
-        let (Some(slot), Some(survey)) = (&self.slots[position], self.columns.columns[position].survey()) else {
+    fn convert(&self, block: &Block, index: usize, position: usize) -> Result<Option<(PlacedColumn, bool)>> {
+        let (Some(mapping), Some(survey)) = (&self.mappings[position], self.columns.columns[position].survey()) else {
             return Ok(None);
         };
-        let converted = slot.reading.convert(block, index, survey)?;
-        Ok(Some(((slot.position, converted.values), converted.needs_survey)))
+        let converted = mapping.conversion.convert(block, index, survey)?;
+        Ok(Some(((mapping.position, converted.values), converted.needs_survey)))
     }
 
-    fn convert_block(&self, block: &Block, is_sampled: bool) -> Result<(Vec<Placed>, Findings)> {
+    fn convert_block(&self, block: &Block, is_sampled: bool) -> Result<(Vec<PlacedColumn>, LateSurveys)> {
         let mut columns = Vec::new();
-        let mut findings = Vec::new();
+        let mut late_surveys = Vec::new();
         for index in 0..block.columns.len() {
             let changed =
                 || block.file.error("the file changed while it was being read; try again once it is complete");
             let position = self.columns.position_of(block, index).ok_or_else(changed)?;
             let converted = self.convert(block, index, position)?;
             if is_sampled && converted.as_ref().is_none_or(|(_, needs_survey)| *needs_survey) {
-                findings.push((position, Survey::of(block, index)));
+                late_surveys.push((position, ColumnSurvey::of(block, index)));
             }
             columns.extend(converted.map(|(placed, _)| placed));
         }
-        Ok((columns, findings))
+        Ok((columns, late_surveys))
     }
 
-    fn cast(&self, batch: &RecordBatch) -> Result<Piece> {
-        let cast = |(values, slot): (&ArrayRef, &Slot)| {
-            let name = &slot.reading.name;
-            let data_type = &slot.reading.data_type;
-            let cast = if slot.is_converted { cast_as_asked } else { cast_exactly };
-            cast(values, data_type).map(|values| (slot.position, values)).map_err(|cause| {
+    fn cast(&self, batch: &RecordBatch) -> Result<PartialBatch> {
+        let cast = |(values, mapping): (&ArrayRef, &ColumnMapping)| {
+            let name = &mapping.conversion.name;
+            let data_type = &mapping.conversion.data_type;
+            let cast = if mapping.is_converted { cast_as_asked } else { cast_exactly };
+            cast(values, data_type).map(|values| (mapping.position, values)).map_err(|cause| {
                 let wanted = duckdb_type_name(data_type);
                 self.columns.file.error(format!(
                     "column `{name}` cannot be read as {wanted} ({cause}); choose another type with --types"
                 ))
             })
         };
-        let columns = batch.columns().iter().zip(self.slots.iter().flatten()).map(cast).collect::<Result<_>>()?;
-        Ok(Piece { rows: batch.num_rows(), columns })
+        let columns = batch.columns().iter().zip(self.mappings.iter().flatten()).map(cast).collect::<Result<_>>()?;
+        Ok(PartialBatch { rows: batch.num_rows(), columns })
     }
 }
 
 fn read_text(
     text: &Arc<TextFile>,
-    assignment: &Arc<Assignment>,
+    file_plan: &Arc<FilePlan>,
     workers: &Workers,
     is_sampled: bool,
-    mut report: impl FnMut(Findings) + Send + 'static,
-) -> Result<Pieces> {
-    let first_column = assignment.slots.first().and_then(Option::as_ref);
-    let is_text = first_column.is_some_and(|slot| !slot.reading.data_type.is_primitive());
-    let assignment = assignment.clone();
-    let blocks = text.process(workers, usize::MAX, move |block| assignment.convert_block(block, is_sampled))?;
+    mut report: impl FnMut(LateSurveys) + Send + 'static,
+) -> Result<PartialBatches> {
+    let first_column = file_plan.mappings.first().and_then(Option::as_ref);
+    let is_text = first_column.is_some_and(|mapping| !mapping.conversion.data_type.is_primitive());
+    let file_plan = file_plan.clone();
+    let blocks = text.process(workers, usize::MAX, move |block| file_plan.convert_block(block, is_sampled))?;
     let text = text.clone();
-    let mut ending = Ending::default();
-    let nulls = |rows| Piece { rows, columns: Vec::new() };
+    let mut file_end = FileEnd::default();
+    let nulls = |rows| PartialBatch { rows, columns: Vec::new() };
     Ok(Box::new(blocks.map(Some).chain([None]).flat_map(move |processed| match processed {
-        Some(Ok(Processed { result: (columns, findings), rows, tail })) => {
-            report(findings);
-            vec![Ok(nulls(ending.advance(tail, rows))), Ok(Piece { rows, columns })]
+        Some(Ok(Processed { result: (columns, late_surveys), rows, chunk_end })) => {
+            report(late_surveys);
+            vec![Ok(nulls(file_end.advance(chunk_end, rows))), Ok(PartialBatch { rows, columns })]
         }
         Some(Err(error)) => vec![Err(error)],
-        None => vec![text.finish(&ending, is_text).map(nulls)],
+        None => vec![text.finish(&file_end, is_text).map(nulls)],
     })))
 }
 
 /// Gives pieces all the columns of the table.
 #[derive(Clone)]
-struct Assembler {
+struct BatchAssembler {
     file: InputFile,
     schema: SchemaRef,
     /// One row each.
-    constants: Vec<Placed>,
+    constants: Vec<PlacedColumn>,
 }
 
-impl Assembler {
-    fn assemble(self, piece: Piece) -> impl Iterator<Item = Result<RecordBatch>> {
+impl BatchAssembler {
+    fn assemble(self, partial: PartialBatch) -> impl Iterator<Item = Result<RecordBatch>> {
         let max_rows = (MAX_BATCH_CELLS / self.schema.fields().len()).min(BATCH_ROWS);
-        (0..piece.rows).step_by(max_rows).map(move |start| {
-            let rows = max_rows.min(piece.rows - start);
+        (0..partial.rows).step_by(max_rows).map(move |start| {
+            let rows = max_rows.min(partial.rows - start);
             let mut columns = vec![None; self.schema.fields().len()];
-            for (position, values) in piece.columns.iter().filter(|(_, values)| !values.data_type().is_null()) {
+            for (position, values) in partial.columns.iter().filter(|(_, values)| !values.data_type().is_null()) {
                 columns[*position] = Some(values.slice(start, rows));
             }
             for (position, value) in self.constants.iter().filter(|(_, value)| !value.data_type().is_null()) {

@@ -9,23 +9,24 @@ use ripple_engine::Result;
 
 use super::{
     Load,
-    record::{Record, Taken, pattern_text},
+    record::{FileRecord, TakenFile, pattern_text},
 };
 use crate::{
     input::{
-        InputFile, Listed, Listing, Stakes, path_text, real_path, relative_path, still_being_written, wait_for_writers,
+        InputFile, ListedFile, Listing, PartialFileRisk, path_text, real_path, relative_path, still_being_written,
+        wait_for_writers,
     },
     observer::Observer,
     write::Mode,
 };
 
 /// A file that is there now.
-pub struct Present {
-    pub listed: Listed,
+pub struct PresentFile {
+    pub listed: ListedFile,
     /// Its contents, if they had to be looked at.
     pub file: Option<InputFile>,
     /// Its entry for the next record.
-    pub entry: Taken,
+    pub entry: TakenFile,
     /// Its position in the last record, if it has been taken before.
     pub known: Option<usize>,
     /// Whether its contents are new to the table.
@@ -33,13 +34,13 @@ pub struct Present {
 }
 
 /// The files that `load` names from the folder `dir`, in order.
-pub fn survey(
+pub fn scan(
     load: &Load,
     dir: &Path,
-    record: &Record,
+    record: &FileRecord,
     has_table: bool,
     observer: &dyn Observer,
-) -> Result<Vec<Present>> {
+) -> Result<Vec<PresentFile>> {
     let is_feed = matches!(load.mode, Mode::Append | Mode::Upsert);
     let mut present = match_paths(load, dir, record, list(load, dir, record, is_feed && has_table)?);
     let claimed: HashSet<usize> = present.iter().filter_map(|file| file.known).collect();
@@ -52,13 +53,14 @@ pub fn survey(
         observer.warn(&format!("{} is still being written, so a later run will take it", file.path.display()));
     }
     // A writer creates its file before it has anything to put there.
-    let is_blank = |file: &Present| file.known.is_none() && file.listed.stamp.is_some_and(|stamp| stamp.bytes() == 0);
+    let is_blank =
+        |file: &PresentFile| file.known.is_none() && file.listed.stamp.is_some_and(|stamp| stamp.bytes() == 0);
     if is_feed && (has_table || !present.iter().all(is_blank)) {
         present.retain(|file| !is_blank(file));
     }
 
     fetch(present.iter_mut().filter(|file| file.has_changed))?;
-    let mut gone = Gone::new(record, &claimed);
+    let mut gone = MissingFiles::new(record, &claimed);
     let mut ids = record.next_id()..;
     for file in &mut present {
         let Some(contents) = &file.file else { continue };
@@ -73,7 +75,7 @@ pub fn survey(
 }
 
 /// Fetches those of `files` that have not been fetched yet.
-pub fn fetch<'a>(files: impl Iterator<Item = &'a mut Present>) -> Result<()> {
+pub fn fetch<'a>(files: impl Iterator<Item = &'a mut PresentFile>) -> Result<()> {
     let missing: Vec<_> = files.filter(|file| file.file.is_none()).collect();
     let listed: Vec<_> = missing.iter().map(|file| file.listed.clone()).collect();
     for (file, contents) in missing.into_iter().zip(InputFile::fetch(&listed)?) {
@@ -83,7 +85,7 @@ pub fn fetch<'a>(files: impl Iterator<Item = &'a mut Present>) -> Result<()> {
 }
 
 /// With `may_be_archived`, a pattern need not match. But a plain path that never had a file is probably mistyped.
-fn list(load: &Load, dir: &Path, record: &Record, may_be_archived: bool) -> Result<Vec<Listed>> {
+fn list(load: &Load, dir: &Path, record: &FileRecord, may_be_archived: bool) -> Result<Vec<ListedFile>> {
     let mut listing = Listing::new(dir, &load.patterns)?;
     let had_files = |pattern: usize| {
         let pattern = &load.patterns[pattern];
@@ -98,10 +100,10 @@ fn list(load: &Load, dir: &Path, record: &Record, may_be_archived: bool) -> Resu
 }
 
 /// Finds each file in the record by its path. Those that may have changed are marked so.
-fn match_paths(load: &Load, dir: &Path, record: &Record, files: Vec<Listed>) -> Vec<Present> {
+fn match_paths(load: &Load, dir: &Path, record: &FileRecord, files: Vec<ListedFile>) -> Vec<PresentFile> {
     let real_dir = real_path(dir);
-    let present = |listed: Listed| {
-        let entry = Taken {
+    let present = |listed: ListedFile| {
+        let entry = TakenFile {
             id: 0,
             path: path_text(&listed.real_path),
             relative_path: path_text(&relative_path(&real_dir, &listed.real_path)),
@@ -112,11 +114,11 @@ fn match_paths(load: &Load, dir: &Path, record: &Record, files: Vec<Listed>) -> 
             inode: listed.inode,
             checksum: None,
         };
-        Present { listed, file: None, entry, known: None, has_changed: true }
+        PresentFile { listed, file: None, entry, known: None, has_changed: true }
     };
     let mut files: Vec<_> = files.into_iter().map(present).collect();
 
-    let spellings: [fn(&Taken) -> &str; 2] = [|file| &file.path, |file| &file.relative_path];
+    let spellings: [fn(&TakenFile) -> &str; 2] = [|file| &file.path, |file| &file.relative_path];
     for spelling in spellings {
         let claimed: HashSet<_> = files.iter().filter_map(|file| file.known).collect();
         let unclaimed = record.files.iter().enumerate().filter(|(index, _)| !claimed.contains(index));
@@ -136,16 +138,18 @@ fn match_paths(load: &Load, dir: &Path, record: &Record, files: Vec<Listed>) -> 
 }
 
 /// Waits for the files that may have changed. Those that stay unfinished are taken out of `present`, and returned.
-fn wait(load: &Load, present: &mut Vec<Present>) -> Vec<Listed> {
-    let stakes = match load.mode {
-        Mode::Append => Stakes::CutRow,
+fn wait(load: &Load, present: &mut Vec<PresentFile>) -> Vec<ListedFile> {
+    let risk = match load.mode {
+        Mode::Append => PartialFileRisk::CutRow,
         // A correction withdraws the rows that it lacks.
-        Mode::Upsert if present.iter().all(|file| file.known.is_none() || !file.has_changed) => Stakes::LateRows,
-        _ => Stakes::StoredRows,
+        Mode::Upsert if present.iter().all(|file| file.known.is_none() || !file.has_changed) => {
+            PartialFileRisk::LateRows
+        }
+        _ => PartialFileRisk::StoredRows,
     };
     let changed: Vec<_> = (0..present.len()).filter(|index| present[*index].has_changed).collect();
     let mut listed: Vec<_> = changed.iter().map(|index| present[*index].listed.clone()).collect();
-    let unfinished = wait_for_writers(&mut listed, stakes);
+    let unfinished = wait_for_writers(&mut listed, risk);
     for (index, listed) in changed.iter().zip(listed) {
         let file = &mut present[*index];
         file.entry.stamp = listed.stamp.unwrap_or_default();
@@ -158,18 +162,18 @@ fn wait(load: &Load, present: &mut Vec<Present>) -> Vec<Listed> {
 }
 
 /// What two files with the same contents share.
-fn fingerprint(file: &Taken) -> (u64, Option<u32>) {
+fn fingerprint(file: &TakenFile) -> (u64, Option<u32>) {
     (file.stamp.bytes(), file.checksum)
 }
 
 /// The files of the record that are no longer at their paths, by their contents.
-struct Gone<'a> {
-    record: &'a Record,
+struct MissingFiles<'a> {
+    record: &'a FileRecord,
     by_contents: HashMap<(u64, Option<u32>), Vec<usize>>,
 }
 
-impl<'a> Gone<'a> {
-    fn new(record: &'a Record, claimed: &HashSet<usize>) -> Self {
+impl<'a> MissingFiles<'a> {
+    fn new(record: &'a FileRecord, claimed: &HashSet<usize>) -> Self {
         let mut by_contents: HashMap<_, Vec<_>> = HashMap::new();
         for (index, file) in record.files.iter().enumerate().filter(|(index, _)| !claimed.contains(index)) {
             by_contents.entry(fingerprint(file)).or_default().push(index);
@@ -179,7 +183,7 @@ impl<'a> Gone<'a> {
 
     /// The one that has moved to become `file`, if any. Two days may bring the same rows, so the same contents are not
     /// enough: it must have been renamed, or have kept its name below a folder that has moved.
-    fn claim(&mut self, file: &Taken) -> Option<usize> {
+    fn claim(&mut self, file: &TakenFile) -> Option<usize> {
         let candidates = self.by_contents.get_mut(&fingerprint(file))?;
         let has_moved = |index: &usize| {
             let before = &self.record.files[*index];

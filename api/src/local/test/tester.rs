@@ -8,33 +8,33 @@ use arrow::array::RecordBatch;
 use rand::{SeedableRng, rngs::StdRng};
 use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo};
 
-use super::{TestOptions, difference::difference, gathered, report::Check, rounds::Snapshot};
+use super::{TestOptions, collect_batch, difference::difference, report::Check, rounds::PuddleTable};
 use crate::{
-    local::{Local, Scratch, run::seeded},
+    local::{LocalContext, ScratchCatchment, run::scratch_with_self_puddles},
     names::{TableRef, same},
-    output::unprintable,
-    project::{Definition, Run},
+    output::format_error,
+    project::{Definition, Runner},
     write::{TableOptions, write_rows},
 };
 
 /// The Pond under test and its judges.
-pub struct Trial<'a> {
+pub struct RoundTester<'a> {
     definition: &'a Definition,
-    local: &'a Local,
+    local: &'a LocalContext,
     puddles: &'a Catchment,
     /// Each table, and whether it depends on what came before.
     tables: Vec<(String, bool)>,
-    sources: Scratch,
-    subject: Scratch,
-    twin: Scratch,
+    sources: ScratchCatchment,
+    under_test: ScratchCatchment,
+    twin: ScratchCatchment,
     /// The number of times that a table has been maintained incrementally.
     pub incremental: usize,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> RoundTester<'a> {
     pub async fn new(
         definition: &'a Definition,
-        local: &'a Local,
+        local: &'a LocalContext,
         puddles: &'a Catchment,
         tables: &[TableInfo],
     ) -> Result<Self> {
@@ -47,18 +47,18 @@ impl<'a> Trial<'a> {
         };
         let ripples = 0..definition.ripples.len();
         let roots = ripples.clone().map(|ripple| tables.iter().any(|table| is_root(table) && writes(ripple, table)));
-        let has_past = definition.graph.spread(roots.collect());
+        let depends_on_history = definition.graph.with_descendants(roots.collect());
         let tables = tables.iter().map(|table| {
             (
                 table.name.clone(),
-                is_root(table) || ripples.clone().any(|ripple| has_past[ripple] && writes(ripple, table)),
+                is_root(table) || ripples.clone().any(|ripple| depends_on_history[ripple] && writes(ripple, table)),
             )
         });
         Ok(Self {
             tables: tables.collect(),
             sources: local.scratch().await?,
-            subject: seeded(definition, local, puddles).await?,
-            twin: seeded(definition, local, puddles).await?,
+            under_test: scratch_with_self_puddles(definition, local, puddles).await?,
+            twin: scratch_with_self_puddles(definition, local, puddles).await?,
             incremental: 0,
             definition,
             local,
@@ -66,40 +66,40 @@ impl<'a> Trial<'a> {
         })
     }
 
-    async fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        let mut snapshots = Vec::new();
+    async fn puddle_tables(&self) -> Result<Vec<PuddleTable>> {
+        let mut puddle_tables = Vec::new();
         for source in &self.definition.sources {
             for TableInfo { pond, name, mode, pk, .. } in self.puddles.tables(source).await? {
                 let target = format!("{pond}.{name}");
                 let fixed = self.definition.puddles.iter().any(|puddle| puddle.fixed && same(&puddle.target, &target));
                 let rows = contents(self.puddles, &pond, &name).await?;
-                snapshots.push(Snapshot { pond, table: name, mode: mode.into(), pk, fixed, rows });
+                puddle_tables.push(PuddleTable { pond, table: name, mode: mode.into(), pk, fixed, rows });
             }
         }
-        Ok(snapshots)
+        Ok(puddle_tables)
     }
 
     /// One check for each table. The first round that goes wrong is the last one played.
     pub async fn play(&mut self, &TestOptions { seed, rounds }: &TestOptions) -> Result<Vec<Check>> {
-        let snapshots = self.snapshots().await?;
+        let puddle_tables = self.puddle_tables().await?;
         let mut random = StdRng::seed_from_u64(seed);
-        let writes = snapshots.iter().map(|snapshot| snapshot.split(rounds, &mut random));
-        let writes = writes.collect::<Result<Vec<_>, _>>().map_err(unprintable)?;
+        let writes = puddle_tables.iter().map(|puddle| puddle.split(rounds, &mut random));
+        let writes = writes.collect::<Result<Vec<_>, _>>().map_err(format_error)?;
         let mut checks = Vec::new();
         for round in 0..rounds {
             self.local.observer.start(&format!("round {} of {rounds}", round + 1), None);
-            for (snapshot, writes) in snapshots.iter().zip(&writes) {
+            for (puddle, writes) in puddle_tables.iter().zip(&writes) {
                 let Some(rows) = writes[round].clone() else { continue };
-                let pond = self.sources.catchment.begin(&snapshot.pond).await?;
-                let options = TableOptions { pk: snapshot.pk.clone(), ..TableOptions::default() };
-                write_rows(&pond, &snapshot.table, snapshot.mode, &options, rows.into()).await?;
+                let pond = self.sources.catchment.begin(&puddle.pond).await?;
+                let options = TableOptions { pk: puddle.pk.clone(), ..TableOptions::default() };
+                write_rows(&pond, &puddle.table, puddle.mode, &options, rows.into()).await?;
                 pond.commit().await?;
             }
             let when = format!("round {} of seed {seed}", round + 1);
             let failed = |error: Error| {
                 vec![Check { name: "every round runs".into(), failure: Some(format!("{when}: {error}")) }]
             };
-            checks = self.judge(&when).await.unwrap_or_else(failed);
+            checks = self.compare_with_recompute(&when).await.unwrap_or_else(failed);
             if checks.iter().any(|check| check.failure.is_some()) {
                 break;
             }
@@ -108,27 +108,27 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs the Pond over the Sources as they stand, and compares each table with its recompute.
-    async fn judge(&mut self, when: &str) -> Result<Vec<Check>> {
+    async fn compare_with_recompute(&mut self, when: &str) -> Result<Vec<Check>> {
         let Self { definition, local, .. } = *self;
         let sources = Some(self.sources.catchment.clone());
         // Puddles are small, so nearly any change would pass a threshold. The warnings have been shown once already.
-        let run = Run { sources, thresholds: false, ..Run::new(Local::default().observer) };
-        let report = run.execute(definition, &self.subject.catchment).await?;
+        let run = Runner { sources, thresholds: false, ..Runner::new(LocalContext::default().observer) };
+        let report = run.execute(definition, &self.under_test.catchment).await?;
         self.incremental += report.tables.iter().filter(|table| table.strategy == Strategy::Incremental).count();
 
-        let recompute = Run { ivm: false, ..run };
-        let fresh = seeded(definition, local, self.puddles).await?;
-        for (judge, has_past) in [(&fresh, false), (&self.twin, true)] {
-            if self.tables.iter().any(|(_, past)| *past == has_past) {
-                recompute.execute(definition, &judge.catchment).await?;
+        let recompute = Runner { ivm: false, ..run };
+        let fresh = scratch_with_self_puddles(definition, local, self.puddles).await?;
+        for (reference, depends_on_history) in [(&fresh, false), (&self.twin, true)] {
+            if self.tables.iter().any(|(_, past)| *past == depends_on_history) {
+                recompute.execute(definition, &reference.catchment).await?;
             }
         }
         let mut checks = Vec::new();
-        for (table, has_past) in &self.tables {
-            let judge = if *has_past { &self.twin } else { &fresh };
-            let got = contents(&self.subject.catchment, &definition.name, table).await?;
-            let expected = contents(&judge.catchment, &definition.name, table).await?;
-            let failure = difference(&got, &expected).map_err(unprintable)?.map(|rows| format!("{when}: {rows}"));
+        for (table, depends_on_history) in &self.tables {
+            let reference = if *depends_on_history { &self.twin } else { &fresh };
+            let got = contents(&self.under_test.catchment, &definition.name, table).await?;
+            let expected = contents(&reference.catchment, &definition.name, table).await?;
+            let failure = difference(&got, &expected).map_err(format_error)?.map(|rows| format!("{when}: {rows}"));
             checks.push(Check { name: format!("{table} equals its recompute in every round"), failure });
         }
         Ok(checks)
@@ -136,5 +136,5 @@ impl<'a> Trial<'a> {
 }
 
 async fn contents(catchment: &Catchment, pond: &str, table: &str) -> Result<RecordBatch> {
-    gathered(catchment.query(TableRef::new(pond, table).select_all()).await?).await
+    collect_batch(catchment.query(TableRef::new(pond, table).select_all()).await?).await
 }

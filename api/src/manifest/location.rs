@@ -22,14 +22,14 @@ const CONTEXT: usize = 70;
 
 /// The text of `pond.toml`, a SQL file or a query.
 #[derive(Debug)]
-pub struct Source {
+pub struct DefinitionText {
     path: PathBuf,
     pub text: String,
     /// In TOML, the keys and values that have been recognised so far. An error shows no others.
     known: Mutex<Option<Vec<Range<usize>>>>,
 }
 
-impl Source {
+impl DefinitionText {
     /// Text that goes by `name` in messages.
     pub fn named(name: impl Into<PathBuf>, text: String) -> Arc<Self> {
         Arc::new(Self { path: name.into(), text, known: Mutex::default() })
@@ -123,10 +123,10 @@ fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// A stretch of a [`Source`].
+/// A stretch of a [`DefinitionText`].
 #[derive(Debug, Clone)]
 pub struct Location {
-    source: Arc<Source>,
+    source: Arc<DefinitionText>,
     span: Range<usize>,
 }
 

@@ -10,7 +10,7 @@ use zip::ZipArchive;
 use super::{
     file::InputFile,
     notices::Notices,
-    options::{Format, ReadOptions},
+    options::{InputFormat, ReadOptions},
 };
 
 const BUFFER_BYTES: usize = 1 << 16;
@@ -25,7 +25,7 @@ const WEB_PAGE: &str = "a web page, as a failed download leaves; fetch the table
 const UTF_32: &str = "UTF-32 text; save it as UTF-8";
 
 /// Signatures of files that people hand in by mistake, and what to do with each.
-const FOREIGN: &[(&[u8], &str)] = &[
+const UNSUPPORTED_FORMATS: &[(&[u8], &str)] = &[
     (ZIP, "an archive inside an archive; unpack it"),
     (b"\xfd7zXZ\0", "compressed with xz; unpack it, or use gzip or zstd"),
     (b"BZh91AY", "compressed with bzip2; unpack it, or use gzip or zstd"),
@@ -48,7 +48,7 @@ enum Compression {
 }
 
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct UnpackedFile {
     /// The file as the user named it.
     pub file: InputFile,
     /// The same file, or a copy of what its archive holds.
@@ -62,9 +62,9 @@ pub struct Source {
     pub notices: Notices,
 }
 
-impl Source {
-    pub fn open(file: &InputFile, options: &ReadOptions, notices: &Notices) -> Result<(Self, Format)> {
-        let mut source = Self {
+impl UnpackedFile {
+    pub fn open(file: &InputFile, options: &ReadOptions, notices: &Notices) -> Result<(Self, InputFormat)> {
+        let mut unpacked = Self {
             file: file.clone(),
             contents: file.clone(),
             compression: None,
@@ -73,24 +73,24 @@ impl Source {
             has_byte_order_mark: false,
             notices: notices.clone(),
         };
-        let mut head = source.head()?;
-        if head.starts_with(ZIP) && !source.is_zipped_workbook()? {
-            source.unzip()?;
-            head = source.head()?;
+        let mut head = unpacked.head()?;
+        if head.starts_with(ZIP) && !unpacked.is_zipped_workbook()? {
+            unpacked.unzip()?;
+            head = unpacked.head()?;
         }
-        source.compression = match *head {
+        unpacked.compression = match *head {
             [0x1f, 0x8b, ..] => Some(Compression::Gzip),
             // The second is a frame of metadata, which some compressors write first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
             _ => None,
         };
-        if source.compression.is_some() {
-            head = source.head()?;
+        if unpacked.compression.is_some() {
+            head = unpacked.head()?;
         }
-        source.has_byte_order_mark = Encoding::for_bom(&head).is_some();
-        source.encoding = options.encoding.map(|given| given.0).or(announced_encoding(&head));
-        let format = options.format.map_or_else(|| source.format(&head), Ok)?;
-        Ok((source, format))
+        unpacked.has_byte_order_mark = Encoding::for_bom(&head).is_some();
+        unpacked.encoding = options.encoding.map(|given| given.0).or(announced_encoding(&head));
+        let format = options.format.map_or_else(|| unpacked.format(&head), Ok)?;
+        Ok((unpacked, format))
     }
 
     /// The same file with other contents, which are UTF-8.
@@ -152,9 +152,9 @@ impl Source {
     }
 
     /// The format that the contents show or, failing that, the name.
-    fn format(&self, head: &[u8]) -> Result<Format> {
+    fn format(&self, head: &[u8]) -> Result<InputFormat> {
         if head.starts_with(OLE) || (head.starts_with(ZIP) && self.is_zipped_workbook()?) {
-            return Ok(Format::Xlsx);
+            return Ok(InputFormat::Xlsx);
         }
         if let Some(what) = foreign(head) {
             return Err(self.file.error(format!("this is {what}")));
@@ -165,13 +165,13 @@ impl Source {
             (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{' | b'[' | b']' | b'"'))
         );
         Ok(match self.extension.as_str() {
-            _ if head.starts_with(b"PAR1\x15") => Format::Parquet,
-            _ if head.starts_with(b"ARROW1\0\0") || head.starts_with(&[0xff; 4]) => Format::Arrow,
-            "parquet" | "pq" => Format::Parquet,
-            "arrow" | "arrows" | "feather" | "ipc" => Format::Arrow,
-            "json" | "jsonl" | "ndjson" => Format::Json,
-            _ if looks_like_json => Format::Json,
-            _ => Format::Csv,
+            _ if head.starts_with(b"PAR1\x15") => InputFormat::Parquet,
+            _ if head.starts_with(b"ARROW1\0\0") || head.starts_with(&[0xff; 4]) => InputFormat::Arrow,
+            "parquet" | "pq" => InputFormat::Parquet,
+            "arrow" | "arrows" | "feather" | "ipc" => InputFormat::Arrow,
+            "json" | "jsonl" | "ndjson" => InputFormat::Json,
+            _ if looks_like_json => InputFormat::Json,
+            _ => InputFormat::Csv,
         })
     }
 }
@@ -199,5 +199,5 @@ fn foreign(head: &[u8]) -> Option<&'static str> {
     let start = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
     let is_signed =
         |signature: &[u8]| start.get(..signature.len()).is_some_and(|own| own.eq_ignore_ascii_case(signature));
-    FOREIGN.iter().find(|(signature, _)| is_signed(signature)).map(|(_, what)| *what)
+    UNSUPPORTED_FORMATS.iter().find(|(signature, _)| is_signed(signature)).map(|(_, what)| *what)
 }
