@@ -7,11 +7,13 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use ripple_engine::Error;
 
-/// A URL's `user:password@`, where the password may itself hold `/` or `@`; and its parameters, such as a signature.
+/// Matches a URL's `user:password@`, where the password may itself hold `/` or `@`, and a URL's parameters, which may
+/// hold a signature.
 static IN_URLS: LazyLock<[Regex; 2]> =
     LazyLock::new(|| [r"://([^\s/]*:\S*|[^\s/]+)@", r#"://[^\s?]*\?([^\s=]*=[^\s"'`]*)"#].map(compiled));
 
-/// SQL can only read, so a credential in it is in a statement that was pasted by mistake, or in a named argument.
+/// Matches credentials in SQL. Queries can only read, so a credential is either in a statement that was pasted by
+/// mistake or in a named argument.
 static IN_SQL: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let statement = r"(?i)\b(?:create|set|attach|pragma)\s+(\S.*)";
     let argument = r"(?i)\w*(?:secret|pass|pwd|token|cred|auth|key_?id|_key)\w*\s*(?::?=>?\s*)?('[^']*'?)";
@@ -53,8 +55,8 @@ pub fn hide_in_definition(line: &str) -> String {
     IN_SQL.iter().fold(hide_in_message(line), hide)
 }
 
-/// A line of TOML with only its punctuation, its first key and the bytes that `is_known` vouches for. No pattern can tell
-/// which other keys hold a secret, so all of their values are hidden, and comments too.
+/// Hides a line of TOML, except for its punctuation, its first key and the bytes that `is_known` accepts. No pattern
+/// can tell which keys hold a secret, so all other values are hidden, and comments too.
 pub fn hide_unknown(line: &str, is_known: impl Fn(usize) -> bool) -> String {
     let key_end = LEADING_KEY.find(line).map_or(0, |key| key.end());
     let is_shown = |at: usize, c: char| at < key_end || c.is_whitespace() || "\"'“”[]{},=#".contains(c) || is_known(at);

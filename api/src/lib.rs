@@ -53,7 +53,7 @@ pub use crate::{
     project::{Hydration, Project, Puddle, Ripple, Sample},
 };
 
-/// Is the `ripple-run` command line, for Ponds that are all `pond.toml`. See [`Project::main`].
+/// Runs the `ripple-run` command line, for Ponds that are defined only in `pond.toml`. See [`Project::main`].
 pub fn main() -> std::process::ExitCode {
     cli::main(None)
 }

@@ -1,14 +1,14 @@
-//! The documented limits on what users hand in.
+//! The documented limits on users' files and definitions.
 
 use ripple_engine::{Error, ErrorKind, Result};
 
-/// The size of `pond.toml` or a SQL file.
+/// The largest size of `pond.toml` or a SQL file.
 pub const DEFINITION_BYTES: usize = 4 << 20;
-/// The depth of arrays and objects in a JSON record, the record included.
+/// The greatest depth of arrays and objects in a JSON record, the record included.
 pub const NESTING: usize = 128;
-/// The columns of one input.
+/// The greatest number of columns in one input.
 pub const COLUMNS: usize = 4096;
-/// The size of one CSV or JSON record.
+/// The largest size of one CSV or JSON record.
 pub const RECORD_BYTES: usize = 64 << 20;
 
 /// Refuses an input, described by `place`, that has too many columns.

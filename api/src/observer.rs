@@ -2,13 +2,16 @@
 
 use std::{fmt::Debug, sync::Arc};
 
+/// Receives warnings and progress.
 pub trait Observer: Debug + Send + Sync {
+    /// Reports something that the user should know, though the work goes on.
     fn warn(&self, message: &str);
 
-    /// Work begins on `task`, which has `rows` rows if that is known.
+    /// Reports that `task` begins. `rows` is its number of rows, if that is known.
     fn start(&self, _task: &str, _rows: Option<u64>) {}
 }
 
+/// An observer that several threads can hold.
 pub type SharedObserver = Arc<dyn Observer>;
 
 /// Sends warnings to `tracing`.

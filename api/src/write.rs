@@ -79,7 +79,7 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for Retention<T> {
     }
 }
 
-/// How a table is keyed, kept and laid out.
+/// A table's primary key, its retention, and the order of its rows.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct TableOptions {
     /// The primary key. Default: the table's.
@@ -96,13 +96,13 @@ pub struct TableOptions {
     pub cluster_bits: Option<u32>,
     /// Accept columns that are missing or have another type.
     pub replace_schema: bool,
-    /// Whether no `cluster_by` means none, rather than the table's.
+    /// Whether an empty `cluster_by` removes the table's clustering. Otherwise it leaves that as it is.
     #[serde(skip)]
     pub replaces_clustering: bool,
 }
 
-/// Chains onto a write those [`TableOptions`] of each group that were given. Direct writes and terminals are of
-/// different types, and share the methods' names.
+/// Applies the named groups of [`TableOptions`] to a write. It is a macro because direct writes and the builder's
+/// terminals have the same methods but share no trait.
 macro_rules! with_options {
     ($write:expr, $options:expr; $($group:ident),+) => {{
         let mut write = $write.replace_schema($options.replace_schema);
@@ -152,11 +152,12 @@ pub async fn write_rows(pond: &Pond, table: &str, mode: Mode, options: &TableOpt
     with_table_options(write, options).await
 }
 
+/// Applies all of `options` to a direct write.
 pub fn with_table_options(write: WriteTable, options: &TableOptions) -> WriteTable {
     with_options!(write, options; pk, retention, clustering)
 }
 
-/// A builder's terminal and its options.
+/// The last step of a builder, which writes its result to a table.
 #[derive(Debug, Clone)]
 pub struct Terminal {
     pub table: String,
@@ -170,6 +171,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// Writes the result of `builder`, and returns a builder that continues from the written table.
     pub async fn finish(&self, builder: Builder) -> Result<Builder> {
         let Self { table, options, ivm, key_filter, .. } = self;
         match self.mode {

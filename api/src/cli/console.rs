@@ -19,18 +19,21 @@ use crate::{
     output::{table::TableSize, text::printable, write_error},
 };
 
-/// Work that is done sooner than this shows no progress.
+/// Work that ends sooner than this shows no progress bar.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
+/// How many rows of a result a terminal shows by default.
 const ROWS_ON_A_TERMINAL: usize = 40;
 
 fn colour_is_off() -> bool {
     std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) || is_dumb()
 }
 
+/// Whether `TERM=dumb` says that the terminal has no colours and cannot redraw a line.
 fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
+/// Prints results and messages, and draws the progress bar between them.
 #[derive(Debug)]
 pub struct Console {
     bar: ProgressBar,
@@ -65,7 +68,7 @@ impl Console {
         })
     }
 
-    /// The room for a table on standard output: a screenful on a terminal, and otherwise all that it needs.
+    /// The largest table to print: a screenful on a terminal, and otherwise no limit.
     pub fn max_size(&self) -> TableSize {
         let width = terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0);
         TableSize { rows: width.map(|_| ROWS_ON_A_TERMINAL), width }
@@ -92,11 +95,12 @@ impl Console {
         Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
+    /// Writes `label: message` to standard error, with credentials hidden.
     fn print_labelled(&self, label: &str, colour: AnsiColor, message: &str) {
         let style =
             if io::stderr().is_terminal() && !colour_is_off() { colour.on_default().bold() } else { Style::new() };
         let message = hide_in_message(message);
-        // With standard error closed, there is nowhere left to complain.
+        // If standard error is closed, there is no place to report that.
         _ = self.bar.suspend(|| writeln!(io::stderr(), "{style}{label}{style:#}: {}", printable(&message, &['\n'])));
     }
 
@@ -123,11 +127,12 @@ impl Console {
         }
     }
 
-    /// The task under way has come to `rows` rows.
+    /// Sets the number of rows that the current task has handled.
     pub fn advance(&self, rows: u64) {
         self.bar.set_position(rows);
     }
 
+    /// Removes the progress bar.
     pub fn end_progress(&self) {
         self.busy.store(false, Ordering::Relaxed);
         if !self.bar.is_hidden() {

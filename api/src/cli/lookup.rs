@@ -1,4 +1,4 @@
-//! From the names on a command line to the tables and Ponds that they mean.
+//! Finds the tables and Ponds that a command line names.
 
 use std::{fmt, str::FromStr};
 
@@ -6,7 +6,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Result, TableInfo, internal::di
 
 use crate::names::{TableRef, same};
 
-/// `POND.TABLE` on the command line.
+/// A `POND.TABLE` argument. Unlike a [`TableRef`], it owns its text and always has a Pond.
 #[derive(Clone)]
 pub struct TableName {
     pub pond: String,
@@ -35,10 +35,12 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The table's name as `pond.table`.
 pub fn full_name(table: &TableInfo) -> String {
     TableRef::new(&table.pond, &table.name).to_string()
 }
 
+/// The tables of every Pond.
 pub async fn all_tables(catchment: &Catchment) -> Result<Vec<TableInfo>> {
     let mut tables = Vec::new();
     for pond in catchment.ponds().await? {
@@ -61,6 +63,7 @@ pub async fn existing_pond(catchment: &Catchment, name: &str) -> Result<String> 
     ponds.iter().find(|pond| same(pond, name)).cloned().ok_or_else(|| unknown("Pond", name, &ponds))
 }
 
+/// The error for a table or Pond (`what`) that does not exist, with the nearest of the `known` names.
 fn unknown(what: &str, name: &str, known: &[String]) -> Error {
     let advice = match did_you_mean(name, known.iter().map(String::as_str)) {
         _ if known.is_empty() => "; the Catchment is empty, so check --root".into(),

@@ -46,6 +46,7 @@ struct Cli {
     global: GlobalFlags,
 }
 
+/// The flags that every command takes.
 #[derive(Args)]
 #[command(next_help_heading = "Any command")]
 struct GlobalFlags {
@@ -72,7 +73,7 @@ struct GlobalFlags {
 /// Why a command ended early.
 enum EarlyExit {
     Failed(Error),
-    /// Whoever read standard output has seen enough.
+    /// The reader of standard output closed it, as `head` does.
     PipeClosed,
 }
 
@@ -82,9 +83,10 @@ impl From<Error> for EarlyExit {
     }
 }
 
+/// How a command ended.
 type CommandResult = Result<(), EarlyExit>;
 
-/// What a command works with.
+/// The flags, the console and the project that every command can use.
 struct Session {
     global: GlobalFlags,
     console: Arc<Console>,
@@ -97,6 +99,7 @@ impl Session {
         self.console.clone()
     }
 
+    /// The engine's options from the flags, with warnings and progress sent to the console.
     fn local(&self) -> LocalContext {
         let console = self.console.clone();
         let options = Catchment::options().on_progress(move |progress| console.advance(progress.rows));
@@ -115,20 +118,22 @@ impl Session {
         LocalContext { options, observer: self.observer() }
     }
 
-    /// An empty variable counts as unset.
+    /// The value of `--root` or `RIPPLE_ROOT`. An empty variable counts as unset.
     fn given_root(&self) -> Option<&str> {
         self.global.root.as_deref().filter(|root| !root.is_empty())
     }
 
+    /// The folder or URL of the Catchment.
     fn root(&self) -> &Path {
         Path::new(self.given_root().unwrap_or(DEFAULT_ROOT))
     }
 
+    /// Opens the Catchment.
     async fn catchment(&self) -> Result<Catchment> {
         self.local().open(self.root()).await
     }
 
-    /// The Pond in `dir`; by default the built-in one, or the one in the current folder.
+    /// Reads the Pond in `dir`. The default is the built-in one, or else the one in the current folder.
     fn pond(&self, dir: Option<&Path>) -> Result<Definition> {
         let is_manifest = |path: &&Path| path.ends_with(crate::manifest::FILE_NAME);
         let dir = dir.map(|dir| Some(dir).filter(is_manifest).and_then(Path::parent).unwrap_or(dir));
@@ -154,7 +159,7 @@ impl Session {
 }
 
 impl Project {
-    /// Is the whole `ripple-run` command line, with this project as the Pond that commands act on.
+    /// Runs the whole `ripple-run` command line, with this project as the Pond that commands act on.
     ///
     /// Call it from `main`, outside any async runtime. Unlike the rest of this crate, it prints.
     pub fn main(self) -> ExitCode {
@@ -162,6 +167,7 @@ impl Project {
     }
 }
 
+/// Parses the arguments, runs the command, and reports its failure if it has one.
 pub fn main(built_in: Option<Project>) -> ExitCode {
     let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
     let session = Session { global, console: Arc::new(Console::new()), built_in };
@@ -176,7 +182,7 @@ pub fn main(built_in: Option<Project>) -> ExitCode {
     }
 }
 
-/// The complaint about a wrong argument repeats it.
+/// Hides the credentials in clap's error, which repeats the wrong argument.
 fn without_credentials(error: clap::Error) -> clap::Error {
     let message = error.to_string();
     match hide_in_message(&message) {
@@ -198,7 +204,7 @@ fn run(command: Command, session: &Session) -> CommandResult {
             never = session.console.animate() => match never {},
         }
     });
-    // A thread may still be reading a file that nobody wants any more.
+    // Do not wait for other threads. One may be blocked on a read whose result is no longer needed.
     runtime.shutdown_timeout(Duration::ZERO);
     signals.command_ended();
     outcome

@@ -1,4 +1,4 @@
-//! Runs' reports, for people to read.
+//! Formats the reports of runs for people to read.
 
 use bytesize::ByteSize;
 use chrono::TimeDelta;
@@ -9,10 +9,12 @@ use crate::output::{
     text::{counted, number},
 };
 
+/// Formats a size, such as `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
+/// Formats a time, such as `12 ms` or `1.5 s`.
 pub fn duration(milliseconds: f64) -> String {
     match milliseconds {
         ..10.0 => format!("{milliseconds:.1} ms"),
@@ -21,14 +23,14 @@ pub fn duration(milliseconds: f64) -> String {
     }
 }
 
-/// `3 hours ago`.
+/// Formats an age, such as `3 hours ago`.
 pub fn age(elapsed: TimeDelta) -> String {
     let units = [(elapsed.num_days(), "day"), (elapsed.num_hours(), "hour"), (elapsed.num_minutes(), "minute")];
     let largest = units.into_iter().find(|(count, _)| *count > 0);
     largest.map_or_else(|| "just now".into(), |(count, unit)| format!("{} ago", counted(count.unsigned_abs(), unit)))
 }
 
-/// `incremental`, or `full (threshold)`.
+/// Says how a table was updated, such as `incremental` or `full (threshold)`.
 pub fn strategy(table: &TableReport) -> String {
     match table.reason {
         Some(reason) => format!("{} ({reason})", table.strategy),
@@ -56,6 +58,7 @@ pub fn tables(report: &Report) -> String {
     text
 }
 
+/// Says where a full build ran, if the run had a cluster.
 fn placement(table: &TableReport) -> Option<String> {
     match table.placement.as_ref()? {
         Placement::Cluster { tasks, .. } => Some(format!("built on the cluster, in {}", counted(*tasks, "task"))),
@@ -66,6 +69,7 @@ fn placement(table: &TableReport) -> Option<String> {
 
 const HEADINGS: [&str; 7] = ["TABLE", "STRATEGY", ">ADDED", ">REMOVED", ">ROWS", ">READ", ">TIME"];
 
+/// Describes one table of a run, under [`HEADINGS`].
 fn row(table: &TableReport) -> Vec<String> {
     let counts = [table.added, table.removed, table.rows].map(number);
     let costs = [size(table.bytes_read), duration(table.elapsed_ms)];
@@ -84,6 +88,7 @@ pub fn load(report: &Report) -> String {
     report.tables.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Lists past runs, with a line for each table.
 pub fn history(runs: &[Report]) -> String {
     let rows = runs.iter().flat_map(|run| {
         let mut head = vec![run.version.to_string(), run.stamp.format("%Y-%m-%d %H:%M:%S%.6f").to_string()];

@@ -1,4 +1,4 @@
-//! Ending on Ctrl-C or SIGTERM with no file left behind.
+//! Ends the process on Ctrl-C or SIGTERM, and leaves no temporary file behind.
 //!
 //! Signals have a thread of their own, because the command may be blocked, for instance on a full pipe.
 
@@ -67,6 +67,7 @@ impl Signals {
         cleanup::run_pending();
     }
 
+    /// Stops the command and deletes its temporary files. Each wait has a time limit.
     async fn clean_up(&self, console: Arc<Console>) {
         self.has_arrived.store(true, SeqCst);
         cleanup::stop_writes();

@@ -26,8 +26,10 @@ const COLUMNS: &[&[&str]] = &[
     &["true", "FALSE", "yes"],
     &["Zoë", "a \"b\" c", "two\nlines", " padded ", "it's", "007", "$5", "a;b|c\td", "[1, 2]"],
 ];
+/// Lines that may stand above the header.
 const PREAMBLES: &[&str] =
     &["", "", "", "Report\n\n", "# one\n# two\n", "sep=;\n", "\"sep=,\"\n", "From:,2024\n\n,Group,\n"];
+/// Flags of `load`, many of which contradict the file.
 const FLAGS: &[&str] = &[
     "--delimiter=;",
     "--delimiter= ",
@@ -70,6 +72,7 @@ const FLAGS: &[&str] = &[
     "--types=b=TIMESTAMPTZ",
     "--types=a=BOOLEAN",
 ];
+/// Tokens that an edit may insert.
 const WORDS: &[&str] = &[
     ";", "|", "\"\"", "\\\"", "\n\n", "sep=", "Total", "a", "A", ":", "/", "T", "+", "e", "E9", "−", "’", "am", "Z",
     "00", "60", "0000", "Sept", "{\"a\":", "[{",
@@ -81,6 +84,7 @@ struct Flags {
     options: ReadFlags,
 }
 
+/// A file, and the flags to read it with.
 #[derive(Clone)]
 struct Case {
     flags: Vec<&'static str>,
@@ -93,6 +97,7 @@ impl std::fmt::Debug for Case {
     }
 }
 
+/// Makes a small CSV file in a random dialect and encoding, and damages it.
 fn case(random: &mut Random) -> Case {
     let columns: Vec<_> = (0..random.random_range(1..5)).map(|_| *COLUMNS.choose(random).unwrap()).collect();
     let delimiter = pick(random, &[",", ",", ";", "\t", "|", ", "]);
@@ -124,6 +129,7 @@ fn case(random: &mut Random) -> Case {
     Case { flags: FLAGS.choose_multiple(random, count).copied().collect(), bytes }
 }
 
+/// The survey and the reading of a file must agree on its number of rows.
 #[test]
 fn detection() {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -21,6 +21,7 @@ enum Random {
 }
 
 impl Random {
+    /// The choices of the case with this number.
     fn seeded(seed: u64) -> Self {
         Self::Seeded(Box::new(StdRng::seed_from_u64(seed)))
     }
@@ -50,6 +51,7 @@ struct Outcomes {
 }
 
 impl Outcomes {
+    /// Counts an accepted case, and panics on an error that bad input should not cause.
     fn record(&self, outcome: Result<()>) {
         let Err(error) = outcome else {
             self.accepted.fetch_add(1, Relaxed);

@@ -1,10 +1,10 @@
-//! Damage to text, mostly a token at a time, so that much of it gets past the first checks.
+//! Makes random edits to text. Most change one token, so that many results still get past the first checks.
 
 use rand::{Rng, seq::IndexedRandom};
 
 use super::Random;
 
-/// Awkward in any format.
+/// Tokens that cause trouble in any format.
 const AWKWARD: &[&str] = &[
     "",
     " ",
@@ -52,6 +52,7 @@ const AWKWARD: &[&str] = &[
 /// How long a repetition may make the text. Work that grows with the square of the length then shows as a hang.
 const LONGEST: usize = 1 << 20;
 
+/// One of `choices`, at random.
 pub fn pick<'a>(random: &mut Random, choices: &[&'a str]) -> &'a str {
     choices.choose(random).unwrap()
 }
@@ -67,6 +68,7 @@ pub fn repeated(random: &mut Random, text: &str) -> String {
     text.repeat(usize::min(times, LONGEST / text.len().max(1)))
 }
 
+/// Replaces, inserts, deletes or repeats a few tokens, or cuts the text short.
 fn edit(random: &mut Random, text: &str, words: &[&str]) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_cut =

@@ -1,4 +1,4 @@
-//! `pond.toml`'s steps and metrics: parsed, and then run over small tables.
+//! Fuzzes the metrics, steps and other entries of `pond.toml`.
 
 use std::{fmt::Display, str::FromStr};
 
@@ -14,6 +14,7 @@ use crate::{
     project::{Definition, Project},
 };
 
+/// Metrics for an `aggregate` step.
 const AGGREGATES: &[&str] = &[
     "count(*)",
     "sum(n)",
@@ -27,6 +28,7 @@ const AGGREGATES: &[&str] = &[
     "weighted_average(x, n)",
     "bit_or(s0.n)",
 ];
+/// Metrics for an `accumulate` step.
 const RUNNING: &[&str] = &[
     "count()",
     "sum(x)",
@@ -38,6 +40,7 @@ const RUNNING: &[&str] = &[
     "lag(n, 2)",
     "convolution(x, [0.5, -1, +2])",
 ];
+/// Steps for the middle of a Ripple.
 const STEPS: &[&str] = &[
     "{ join = 'src.b', on = 'k', how = 'left', alias = 'b', p = 0.5 }",
     "{ join = [{ trickle = 'src.b' }, { join = 'src.b', on = ['k'], how = 'semi' }], on = { 's0.k' = 'k' } }",
@@ -47,12 +50,13 @@ const STEPS: &[&str] = &[
     "{ alias = 'a' }, { sql = 'SELECT * FROM a ORDER BY id LIMIT 3' }",
     "{ merge = 'half', pk = 'id' }",
 ];
+/// Steps for the end of a Ripple.
 const TERMINALS: &[&str] = &[
     "{ merge = 'out', pk = ['id'], retain_n = 2, retain_t = '30d', key_filter = false }",
     "{ merge = 'out', pk = 'id', cluster_by = ['k', 'n'], cluster_bits = 8, interleave = true, ivm = false }",
     "{ append = 'out', pk = 'id', fail_on_conflict = false, log_drops = true, replace_schema = true }",
 ];
-/// Read and checked, but not run.
+/// Other entries of a manifest, which are read and checked but not run.
 const ENTRIES: &[&str] = &[
     "",
     "[ripples.q]\nquery = 'FROM src.a JOIN out USING (id)'\nreads = ['src.a']\nparents = 'r'\nwrite = 'append'",
@@ -60,6 +64,7 @@ const ENTRIES: &[&str] = &[
     "[static.s]\npath = 'a.csv'\nencoding = 'utf-16le'\ntypes = { a = 'INT' }\ndate_order = 'dmy'",
     "[puddles.\"src.a\"]\ncatchment = 'prod'\nlimit = 1_000\npk = 'id'\n[tests.t]\ntable = 'out'\nexpect = 'a.csv'",
 ];
+/// Tokens that an edit may insert.
 const WORDS: &[&str] = &[
     "id",
     "k",
@@ -94,6 +99,7 @@ const WORDS: &[&str] = &[
     ".a",
 ];
 
+/// The text of a metric, perhaps damaged.
 fn metric(random: &mut Random) -> String {
     let list = if random.random() { AGGREGATES } else { RUNNING };
     let text = pick(random, list);
@@ -129,6 +135,7 @@ fn ripple(random: &mut Random) -> String {
 
 const HEAD: &str = "[pond]\nname = 'p'\n[sources]\nsrc = '1.0.0'\n";
 
+/// The tables that the steps read.
 const PUDDLES: &str = r#"
 [puddles."src.a"]
 query = """SELECT range AS id, range % 3 AS k, 7 - range AS n, nullif(range, 4) / 2 AS x, range::VARCHAR AS t,

@@ -24,7 +24,7 @@ use super::{
 use crate::credentials::hide_in_error;
 
 const MAX_REQUESTS_IN_FLIGHT: usize = 32;
-/// Each request in flight holds this much memory at most.
+/// The size of one ranged request, which bounds the memory that a download holds.
 const REQUEST_BYTES: u64 = 2 << 20;
 
 /// One version of an object.
@@ -36,16 +36,17 @@ pub struct RemoteObject {
     identity: u64,
 }
 
+/// The client of one bucket.
 #[derive(Debug)]
 struct Bucket {
-    /// `s3://bucket`.
+    /// The bucket's URL, such as `s3://bucket`.
     url: String,
     objects: Objects,
 }
 
-/// What an `s3://` URL names.
+/// The objects that an `s3://` URL names.
 pub struct Matches {
-    /// Each with its path from the folder that the URL starts with.
+    /// Each object, with its path from the folder that the URL starts with.
     pub objects: Vec<(PathBuf, RemoteObject)>,
     /// The URL of a Delta table that some of them belong to.
     pub delta_table: Option<String>,
@@ -61,9 +62,10 @@ impl Buckets {
         self.open(url).and_then(|(bucket, key)| find(&bucket, key)).map_err(hide_in_error)
     }
 
+    /// Returns the bucket of `url`, and the key or glob after its name.
     fn open<'a>(&mut self, url: &'a str) -> Result<(Arc<Bucket>, &'a str)> {
         let (scheme, place) = url.split_once("://").unwrap_or_default();
-        // These two may hold a password or a signature, so they are not shown.
+        // The next two errors do not show the URL, because it may hold a password or a signature.
         if scheme != "s3" {
             return Err(failure(format!("{scheme}:// URLs cannot be read, only s3:// ones; download the file first")));
         }
@@ -82,6 +84,7 @@ impl Buckets {
     }
 }
 
+/// Finds the objects that `key` names. It may be one object, a folder or a glob.
 fn find(bucket: &Arc<Bucket>, key: &str) -> Result<Matches> {
     let is_glob = key.contains(GLOB_MARKS);
     let is_folder = key.is_empty() || key.ends_with('/');
@@ -113,6 +116,7 @@ fn find(bucket: &Arc<Bucket>, key: &str) -> Result<Matches> {
     Ok(Matches { delta_table: find_delta_table(bucket, keys, &listed)?, objects })
 }
 
+/// The key of `path` below `folder`.
 fn join(folder: &str, path: &Path) -> String {
     let parts = folder.split('/').chain(path.iter().filter_map(|part| part.to_str()));
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
@@ -161,7 +165,7 @@ impl RemoteObject {
         FileStamp::of_object(self.bytes, self.identity)
     }
 
-    /// A copy of this version, or `None` if it has been replaced.
+    /// Copies this version of the object to `spool`. Returns `None` if the object has been replaced meanwhile.
     pub fn download(&self, spool: &Spool) -> Result<Option<Contents>> {
         let cannot_copy = |error| failure(format!("{}: {error}", self.url()));
         let (contents, mut writer) = spool.reserve(self.bytes).map_err(cannot_copy)?;

@@ -9,8 +9,8 @@ use ripple_engine::internal::{cast_as_sql, cast_exactly};
 
 use super::types::{INTERVAL, UUID, timestamp};
 
-/// `values` as `to`, or why they cannot be. Unlike in [`cast_exactly`], text is parsed and anything can become text, a
-/// float takes the nearest value, and nanoseconds are cut.
+/// Casts `values` to the type `to`, or says why that would lose data. It allows more than [`cast_exactly`]: text is
+/// parsed, anything can become text, a float takes the nearest value, and nanoseconds are cut off.
 pub fn cast_as_asked(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
     if let Ok(exact) = cast_exactly(values, to) {
         return Ok(exact);
@@ -18,8 +18,8 @@ pub fn cast_as_asked(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Strin
     let strictly = CastOptions { safe: false, ..CastOptions::default() };
     let cast =
         |values: &ArrayRef, to: &DataType| cast_with_options(values, to, &strictly).map_err(|error| error.to_string());
-    // Arrow rounds numbers and cuts off times in silence, which shows when they are cast back. Text has many spellings
-    // of one value, so it is first read as a type that keeps more than `to` does.
+    // Arrow rounds numbers and cuts off times without an error, so the result is cast back and compared. That does not
+    // work for text, which has many spellings of one value. So text is first read as a more exact type than `to`.
     match (values.data_type(), to) {
         (DataType::Dictionary(_, inner), _) => cast_as_asked(&cast(values, inner)?, to),
         (from, _) if [from, to].iter().any(|side| [UUID, INTERVAL].contains(side)) => cast_as_sql(values, to),

@@ -1,6 +1,6 @@
 //! The names of columns.
 
-/// What two spellings of one column's name have in common.
+/// The form in which column names are compared: lower case, with no spaces around it.
 pub fn name_key(name: &str) -> String {
     name.trim().to_lowercase()
 }

@@ -15,7 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 pub struct Contents {
     file: Arc<File>,
     range: Range<u64>,
-    /// From the start of `range`.
+    /// The next byte to read, counted from the start of `range`.
     position: u64,
 }
 
@@ -33,10 +33,12 @@ impl Contents {
         Self::new(self.file.clone(), self.range.start..self.range.start + size.min(self.size()))
     }
 
+    /// Fills `buffer` from `offset`, without moving the position.
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.starting_at(offset).read_exact(buffer)
     }
 
+    /// A clone whose next read is at `position`.
     fn starting_at(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
     }
@@ -100,7 +102,7 @@ impl ChunkReader for Contents {
 /// any number of them take one file descriptor.
 #[derive(Debug, Default)]
 pub struct Spool {
-    /// The file, once it is needed, and how much of it is given out.
+    /// The file, which is created on first use, and the number of its bytes that are allocated.
     state: Mutex<Option<(Arc<File>, u64)>>,
 }
 
@@ -110,7 +112,7 @@ impl Spool {
         self.allocate(|mut writer| fill(&mut writer).map(|()| writer.position))
     }
 
-    /// Room for a copy of `size` bytes, and the writer that fills it. Several can be filled side by side.
+    /// Allocates room for a copy of `size` bytes, and returns the writer that fills it. Several can be filled at once.
     pub fn reserve(&self, size: u64) -> io::Result<(Contents, impl Write + use<>)> {
         let contents = self.allocate(|writer| Ok(writer.position + size))?;
         let writer = SpoolWriter { file: contents.file.clone(), position: contents.range.start };
@@ -130,6 +132,7 @@ impl Spool {
     }
 }
 
+/// Writes to one part of the spool.
 struct SpoolWriter {
     file: Arc<File>,
     position: u64,
@@ -147,6 +150,7 @@ impl Write for SpoolWriter {
     }
 }
 
+/// Adds the temporary folder and advice to `error`.
 fn cannot_spool(error: io::Error) -> io::Error {
     let folder = std::env::temp_dir();
     let message = format!("cannot copy it to {}: {error}; point TMPDIR at a disk with room", folder.display());

@@ -1,4 +1,4 @@
-//! Debezium's change events, as plain JSON Lines: one row for each event, with a mark on those that delete.
+//! Converts Debezium's change events to plain JSON Lines: one row for each event, with a mark on the deletes.
 
 use std::{
     fmt,
@@ -27,10 +27,11 @@ use crate::observer::SharedObserver;
 
 /// The column that is true in the rows of deletes.
 pub const DELETE_COLUMN: &str = "ripple:delete";
-/// What a connector sends for a long value that an update left alone.
+/// What a connector sends in place of a long value that an update did not change.
 const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
 /// A file whose first event is not within this many bytes is not taken for Debezium's.
 const MAX_DETECTION_BYTES: u64 = 64 << 20;
+/// The top-level keys of an event.
 const ENVELOPE_KEYS: &[&str] = &["op", "before", "after", "source", "schema", "payload"];
 
 /// A file of change events.
@@ -45,13 +46,15 @@ impl EventFile {
         Ok((may_be_json && options.json_path.is_none() && starts_with_event(&unpacked)?).then_some(Self(unpacked)))
     }
 
-    /// Their rows, each on the line of its event's number, or `None` if there are none. `order_by` may name a field of
-    /// the event, such as `source.lsn`, which the rows then get as a column.
+    /// Writes the events' rows to a temporary file, or returns `None` if there are none. Event number n is on line n,
+    /// so that errors can name it. `order_by` may name a field of the event, such as `source.lsn`, which becomes a
+    /// column.
     pub fn flatten(&self, pk: &[String], order_by: Option<&str>) -> Result<Option<InputFile>> {
         flatten(&self.0, pk, order_by)
     }
 }
 
+/// Whether the first JSON value that is not a tombstone is a change event.
 fn starts_with_event(unpacked: &UnpackedFile) -> Result<bool> {
     let head = unpacked.head()?;
     let head = String::from_utf8_lossy(&head);
@@ -73,6 +76,7 @@ pub fn is_envelope_column(column: &str) -> bool {
     ENVELOPE_KEYS.contains(&column) || column.starts_with("ts_")
 }
 
+/// Does the work of [`EventFile::flatten`].
 fn flatten(unpacked: &UnpackedFile, pk: &[String], order_by: Option<&str>) -> Result<Option<InputFile>> {
     let text = unpacked.bytes()?;
     let mut events = 0;
@@ -94,6 +98,7 @@ fn flatten(unpacked: &UnpackedFile, pk: &[String], order_by: Option<&str>) -> Re
     Ok(has_rows.then_some(rows))
 }
 
+/// Takes one JSON value. An error stops the reading.
 type ValueHandler<'a> = dyn FnMut(&RawValue) -> Result<(), String> + 'a;
 
 /// Gives `take` each of the JSON values that follow each other in `text`, or each item of its one array.
@@ -110,6 +115,7 @@ fn each_value(mut text: impl BufRead, take: &mut ValueHandler<'_>) -> Result<(),
     json.into_iter::<Box<RawValue>>().try_for_each(|value| take(&value.map_err(invalid)?))
 }
 
+/// Passes each item of a JSON array to a handler, without holding the whole array in memory.
 struct ArrayVisitor<'a, 'b>(&'a mut ValueHandler<'b>);
 
 impl<'de> Visitor<'de> for ArrayVisitor<'_, '_> {
@@ -127,6 +133,7 @@ impl<'de> Visitor<'de> for ArrayVisitor<'_, '_> {
     }
 }
 
+/// One change event. Its `op` is `c` (create), `r` (read in a snapshot), `u` (update) or `d` (delete).
 struct Event<'a> {
     op: String,
     fields: Members<'a>,
@@ -145,10 +152,12 @@ struct FieldSchema {
     parameters: serde_json::Value,
 }
 
+/// The keys and values of `value`, if it is an object.
 fn members(value: &RawValue) -> Option<Members<'_>> {
     serde_json::from_str(value.get()).ok()
 }
 
+/// The value of the key `name`, in any letter case.
 fn member<'a>(object: &Members<'a>, name: &str) -> Option<&'a RawValue> {
     object.0.iter().find(|(key, _)| same(key, name)).map(|(_, value)| *value)
 }
@@ -158,7 +167,7 @@ fn is_null(value: &RawValue) -> bool {
 }
 
 impl<'a> Event<'a> {
-    /// `None` for a tombstone. It follows a delete, and only tells Kafka to forget the key.
+    /// Reads an event. Returns `None` for a tombstone, which follows a delete and only tells Kafka to forget the key.
     fn parse(value: &'a RawValue) -> Result<Option<Self>, String> {
         let foreign = || "is no Debezium event, though the file starts with one; remove it".to_owned();
         let outer = members(value);
@@ -180,7 +189,7 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// The JSON objects that it stands for.
+    /// The event's rows as JSON objects. An update that changes the pk gives a delete and a new row.
     fn rows(&self, pk: &[String], order_by: Option<&str>) -> Result<Vec<String>, String> {
         let image = |name: &str| member(&self.fields, name).and_then(members);
         let required =
@@ -204,6 +213,7 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// Writes the `before` or `after` row as one JSON object, with the delete mark.
     fn row(&self, row: &Members<'a>, is_delete: bool, pk: &[String], order_by: Option<&str>) -> Result<String, String> {
         if let Some(column) = pk.iter().find(|column| member(row, column).is_none()) {
             return Err(format!(
@@ -270,7 +280,7 @@ fn decode(column: &FieldSchema, value: &RawValue) -> Option<String> {
     }
 }
 
-/// The number whose digits are the base64 of a big-endian integer.
+/// Decodes a decimal. `value` is the base64 of a big-endian integer, which has `scale` digits after the point.
 fn decimal(value: &RawValue, scale: u8) -> Option<String> {
     let bytes = BASE64_STANDARD.decode(serde_json::from_str::<String>(value.get()).ok()?).ok()?;
     let sign = if bytes.first()?.cast_signed() < 0 { -1 } else { 0 };

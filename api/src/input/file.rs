@@ -29,6 +29,7 @@ pub struct InputFile {
     spool: Arc<Spool>,
 }
 
+/// Where a file's bytes are.
 #[derive(Debug, Clone)]
 enum Backing {
     /// The first `size` bytes of a local file. It is opened only while it is read, since there may be thousands.
@@ -38,14 +39,15 @@ enum Backing {
 }
 
 impl InputFile {
-    /// The one file at `path`.
+    /// Opens the one file at `path`.
     pub fn new(path: &Path) -> Result<Self> {
         let files = Self::fetch(&Listing::new(Path::new(""), &[path.to_owned()])?.complete()?)?;
         let several = |_| Error::new(ErrorKind::Input, format!("{} is not one file", path.display()));
         <[Self; 1]>::try_from(files).map(|[file]| file).map_err(several)
     }
 
-    /// The files that `patterns` name from the folder `base`, once they are written. Each pattern must name some.
+    /// Opens the files that `patterns` name from the folder `base`, after waiting for their writers. Each pattern must
+    /// match.
     pub async fn find(base: &Path, patterns: &[PathBuf], risk: PartialFileRisk) -> Result<Vec<Self>> {
         let base = base.to_owned();
         let patterns = patterns.to_vec();
@@ -59,7 +61,7 @@ impl InputFile {
         .await
     }
 
-    /// The versions that were listed. Pipes are copied, and objects are downloaded side by side. It blocks.
+    /// Opens the listed versions of `files`. Pipes are copied, and objects are downloaded concurrently. It blocks.
     pub fn fetch(files: &[ListedFile]) -> Result<Vec<Self>> {
         let spool = Arc::default();
         if files.iter().any(|file| file.remote.is_some()) {
@@ -68,6 +70,7 @@ impl InputFile {
         files.iter().map(|file| Self::fetch_one(file, &spool)).collect()
     }
 
+    /// Opens one file, and copies it to `spool` if it is not a regular local file.
     fn fetch_one(listed: &ListedFile, spool: &Arc<Spool>) -> Result<Self> {
         let is_stdin = listed.path == Path::new(STANDARD_INPUT);
         let name = if is_stdin { "standard input".to_owned() } else { listed.path.display().to_string() };
@@ -104,7 +107,7 @@ impl InputFile {
         &self.partitions
     }
 
-    /// Only its first `size` bytes.
+    /// The same file, cut to its first `size` bytes.
     pub fn prefix(&self, size: u64) -> Self {
         let size = size.min(self.size());
         let backing = match self.backing.clone() {
@@ -133,7 +136,7 @@ impl InputFile {
         Ok(sum.crc().sum())
     }
 
-    /// Fails if it is no longer the version that was listed. What was read of it may then be of two versions.
+    /// Fails if the file has changed since it was listed, because the rows that were read may then mix two versions.
     pub fn check_unchanged(&self) -> Result<()> {
         match &self.backing {
             Backing::Local { path, stamp, .. } if FileStamp::of(path) != Some(*stamp) => {
@@ -165,6 +168,7 @@ impl fmt::Display for InputFile {
     }
 }
 
+/// The error for a file that changed during the load.
 fn changed_while_read(name: &str) -> Error {
     let advice = "load it again once it is complete";
     Error::new(ErrorKind::Input, format!("{name}: it changed while it was read, so nothing was loaded; {advice}"))

@@ -9,6 +9,7 @@ pub const DELTA_LOG: &str = "_delta_log";
 /// How Hive, Spark and DuckDB spell NULL in a folder's name.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
+/// The extensions of the files that a load of a whole folder takes.
 const DATA_EXTENSIONS: &[&str] = &[
     "csv", "tsv", "tab", "psv", "json", "jsonl", "ndjson", "parquet", "pq", "arrow", "arrows", "feather", "ipc",
     "xlsx", "xlsm", "xls", "xlsb", "ods", "zip",
@@ -38,6 +39,7 @@ const OTHER_ENDINGS: &[&str] = &[
     ".md",
     ".pdf",
 ];
+/// Whole names that are never data, in lower case.
 const OTHER_NAMES: &[&str] = &["readme", "readme.txt", "thumbs.db", "desktop.ini", "lost+found"];
 /// What Hadoop and Spark leave beside their output.
 const JOB_MARKERS: &[&str] =
@@ -63,25 +65,25 @@ pub fn partitions(file: &Path) -> Vec<Partition> {
     found
 }
 
-/// Whether the name ends as that of a file of rows does.
+/// Whether the name ends in the extension of a data format, perhaps followed by one for compression.
 pub fn has_data_extension(name: &str) -> bool {
     let name = name.to_lowercase();
     let unpacked = COMPRESSION_EXTENSIONS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name);
     unpacked.rsplit_once('.').is_some_and(|(_, extension)| DATA_EXTENSIONS.contains(&extension))
 }
 
-/// Whether the name starts as those do that tools keep for themselves: hidden files, Office's locks, `_SUCCESS`.
+/// Whether the name starts like a file that a tool keeps for itself: a dot file, an Office lock, or `_SUCCESS`.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && partition(name).is_none())
 }
 
-/// Whether the name ends as that of something other than a finished file of rows does.
+/// Whether the name is that of an unfinished transfer, a backup, a checksum or a document.
 pub fn is_unrelated(name: &str) -> bool {
     let name = name.to_lowercase();
     OTHER_ENDINGS.iter().any(|ending| name.ends_with(ending)) || OTHER_NAMES.contains(&name.as_str())
 }
 
-/// Whether a job left this beside its output. Nobody means to load it, even if a shell has named it.
+/// Whether Hadoop or Spark left this file beside its output. It is skipped even if a shell's glob has named it.
 pub fn is_job_marker(name: &str) -> bool {
     !has_data_extension(name) && JOB_MARKERS.iter().any(|marker| name.starts_with(marker))
 }

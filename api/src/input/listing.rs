@@ -1,4 +1,4 @@
-//! Which files some paths, globs, folders and URLs name now. Nothing here reads a file, but every call blocks.
+//! Lists the files that paths, globs, folders and URLs name. Nothing here reads a file, but every call blocks.
 
 use std::{
     collections::HashSet,
@@ -26,9 +26,9 @@ pub const STANDARD_INPUT: &str = "-";
 pub struct ListedFile {
     /// Its path as its pattern spells it, or its URL.
     pub path: PathBuf,
-    /// The one path that all spellings of it share.
+    /// Its absolute path with no links, which is the same however a pattern spells it.
     pub real_path: PathBuf,
-    /// Which pattern found it.
+    /// The position of the pattern that found it.
     pub pattern: usize,
     /// Its path from the folder that the pattern starts with.
     pub name: String,
@@ -40,14 +40,14 @@ pub struct ListedFile {
 }
 
 impl ListedFile {
-    /// Looks at a local file again.
+    /// Reads the stamp and the inode of a local file again.
     pub(super) fn refresh(&mut self) {
         self.stamp = FileStamp::of(&self.path);
         self.inode = Inode::of(&self.path);
     }
 }
 
-/// What some patterns name.
+/// The files that some patterns name, and the patterns that name none.
 pub struct Listing {
     /// Each file once: pattern by pattern, and in order of name.
     pub files: Vec<ListedFile>,
@@ -63,7 +63,7 @@ pub struct UnmatchedPattern {
 }
 
 impl Listing {
-    /// What `patterns` name from the folder `base`.
+    /// Lists the files that `patterns` name from the folder `base`.
     pub fn new(base: &Path, patterns: &[PathBuf]) -> Result<Self> {
         let mut lister =
             Lister { base, real_base: real_path(base), buckets: Buckets::default(), plain: HashSet::new() };
@@ -86,7 +86,8 @@ impl Listing {
         Ok(listing)
     }
 
-    /// A link such as `latest.csv` gives way to the file that it points to, whose name has its place in the order.
+    /// Keeps each file once. If a link such as `latest.csv` and its target are both listed, the target is kept, because
+    /// its name decides its place in the order.
     fn remove_repeats(&mut self) {
         let is_link = |file: &ListedFile| file.remote.is_none() && file.path.is_symlink();
         let direct: HashSet<_> =
@@ -107,6 +108,7 @@ pub fn list(base: &Path, patterns: &[PathBuf]) -> Result<Vec<ListedFile>> {
     Ok(Listing::new(base, patterns)?.files)
 }
 
+/// Expands patterns, and remembers the buckets and folders that it has seen.
 struct Lister<'a> {
     base: &'a Path,
     real_base: PathBuf,
@@ -116,6 +118,7 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
+    /// Lists the objects that `url` names. `pattern` is its position among the patterns.
     fn objects(&mut self, pattern: usize, url: &str) -> Result<Vec<ListedFile>> {
         let found = self.buckets.find(url)?;
         if let Some(table) = found.delta_table {
@@ -137,7 +140,7 @@ impl Lister<'_> {
         Ok(found.objects.into_iter().map(listed).collect())
     }
 
-    /// A path that exists is never a glob.
+    /// Lists the local files that `pattern` names. A path that exists is never taken for a glob.
     fn files(&mut self, index: usize, pattern: &Path) -> Result<Vec<ListedFile>> {
         let (start, rest) = anchor(self.base, pattern);
         let path = start.join(rest);
@@ -157,6 +160,7 @@ impl Lister<'_> {
         found.into_iter().map(|(name, ())| self.file(index, folder.join(&name), &name)).collect()
     }
 
+    /// Describes the local file at `path`, and refuses one that is a part of a Delta table.
     fn file(&mut self, pattern: usize, path: PathBuf, name: &Path) -> Result<ListedFile> {
         let real_path = real_path(&path);
         for spelling in [&path, &real_path].into_iter().filter(|spelling| may_belong_to_delta(spelling)) {
@@ -167,7 +171,8 @@ impl Lister<'_> {
                 }
             }
         }
-        // The folders above the project count only if the pattern names them. A link may have them on either side.
+        // Folders such as `day=1` give columns. Those above the project count only if the pattern names them. With a
+        // link, they may be in the spelled path or in the real one, so the path with more of them is used.
         let spelled = path.strip_prefix(self.base).unwrap_or(&path);
         let spelled = if spelled.is_relative() { spelled } else { name };
         let below_dots = spelled.ancestors().find(|ancestor| ancestor.ends_with(".."));
@@ -182,12 +187,13 @@ impl Lister<'_> {
     }
 }
 
-/// Any other failure, such as a refused permission, is left for the attempt to read it.
+/// Whether nothing exists at `path`. Another failure, such as a refused permission, is reported when the file is read.
 fn is_absent(path: &Path) -> bool {
     let kind = path.symlink_metadata().err().map(|error| error.kind());
     matches!(kind, Some(IoErrorKind::NotFound | IoErrorKind::NotADirectory | IoErrorKind::InvalidFilename))
 }
 
+/// The entries of `folder`, without the links that lead back to a folder above it.
 fn list_folder(folder: &Path) -> Result<Vec<FolderEntry<()>>> {
     let entries = match fs::read_dir(Path::new(".").join(folder)) {
         Err(error) if matches!(error.kind(), IoErrorKind::NotFound | IoErrorKind::NotADirectory) => {
@@ -208,6 +214,7 @@ fn list_folder(folder: &Path) -> Result<Vec<FolderEntry<()>>> {
     Ok(found)
 }
 
+/// Explains why `pattern` names no file.
 fn unmatched(index: usize, base: &Path, pattern: &Path) -> UnmatchedPattern {
     let path = resolve(base, pattern);
     let text = pattern.to_string_lossy();
@@ -225,7 +232,7 @@ fn unmatched(index: usize, base: &Path, pattern: &Path) -> UnmatchedPattern {
     UnmatchedPattern { pattern: index, is_missing, error: hide_in_error(Error::new(ErrorKind::Input, message)) }
 }
 
-/// A suggestion among the neighbours of a missing file.
+/// Advice for a missing file: a similar name in the same folder, if there is one.
 fn nearest_file(path: &Path) -> String {
     let folder = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
     let entries = folder.read_dir().into_iter().flatten().flatten();
@@ -236,6 +243,7 @@ fn nearest_file(path: &Path) -> String {
         .unwrap_or_else(|| "; check the path".into())
 }
 
+/// The error for files that belong to the Delta table at `table`.
 fn delta_error(table: &str) -> Error {
     let message = format!(
         "{table} is a Delta table: only its {DELTA_LOG} says which of its files and rows are current, so they cannot be \

@@ -1,11 +1,11 @@
-//! Users' files, as one stream of Arrow batches.
+//! Reads users' files as one stream of Arrow batches.
 //!
 //! Day by day or all at once, the same files give the same table, or an `input` error that names the line and the flag
 //! that settles it. A read has three steps:
 //!
-//! 1. Each file is opened as a `part`, which reports what its columns hold. For text that is a `text::survey`.
+//! 1. Each file is opened (`open_file`), and reports what its columns hold. For text, that is a `text::survey`.
 //! 2. The `plan` turns those reports, and what the table remembers, into types and spellings.
-//! 3. Each part gives its rows as the plan says, and the `reader` joins them.
+//! 3. Each file gives its rows as the plan says, and the `reader` joins them.
 
 mod bucket;
 mod cast;
@@ -54,6 +54,7 @@ pub use self::{
     writers::{PartialFileRisk, is_line_boundary, still_being_written, wait_for_writers},
 };
 
+/// The greatest number of rows in a batch.
 const BATCH_ROWS: usize = 8192;
 
 /// Rows that are read as they are pulled, which blocks.

@@ -19,6 +19,7 @@ impl Notices {
         Self { observer, sent: Arc::default() }
     }
 
+    /// Shows `notice` as a warning, unless it has been shown before.
     pub fn add(&self, notice: String) {
         if self.sent.lock().unwrap_or_else(PoisonError::into_inner).insert(notice.clone()) {
             self.observer.warn(&notice);

@@ -5,7 +5,7 @@ use ripple_engine::{Result, Rows, internal::blocking};
 use super::{Input, InputFile, SurveyDepth, TargetTable, options::ReadOptions};
 use crate::observer::SharedObserver;
 
-/// Settles the columns of `files` by all of their values.
+/// Opens `files`, and chooses the types of their columns from all of their values.
 pub async fn open_input(
     files: Vec<InputFile>,
     options: &ReadOptions,
@@ -15,8 +15,8 @@ pub async fn open_input(
     open(files, options, target, observer, SurveyDepth::Whole).await
 }
 
-/// Settles the columns of large text files by their starts, so that they are parsed only once. If a write of the rows
-/// fails, ask [`Input::corrected`] whether that was why.
+/// Opens `files`, and guesses the types of large text files from their first rows, so that they are parsed only once.
+/// If writing the rows fails, call [`Input::corrected`] to learn whether a wrong guess was the cause.
 pub async fn guess_input(
     files: Vec<InputFile>,
     options: &ReadOptions,
@@ -26,6 +26,7 @@ pub async fn guess_input(
     open(files, options, target, observer, SurveyDepth::Sample).await
 }
 
+/// Calls [`Input::open`] on a thread that may block.
 async fn open(
     files: Vec<InputFile>,
     options: &ReadOptions,
@@ -40,7 +41,7 @@ async fn open(
 }
 
 impl Input {
-    /// The input to write in place of this one, if a wrong guess may be why its write failed.
+    /// If this input failed and its types were only guessed, opens it again with types from all of its values.
     pub async fn corrected(&self, observer: &SharedObserver) -> Result<Option<Self>> {
         observer.start("checking the files", None);
         let input = self.clone();

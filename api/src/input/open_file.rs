@@ -1,4 +1,4 @@
-//! One file of an input: opening it, and reading its rows as the plan says.
+//! Opens one file of an input, and reads its rows as the plan says.
 
 use std::sync::Arc;
 
@@ -34,6 +34,7 @@ use super::{
 /// Keeps a batch of a very wide table small.
 const MAX_BATCH_CELLS: usize = 1 << 20;
 
+/// A file whose format and columns are known.
 pub struct OpenFile {
     body: FileBody,
     /// One row of the values that the file's folders give.
@@ -42,12 +43,13 @@ pub struct OpenFile {
     pub rows: Option<u64>,
 }
 
+/// The reader for the file's format.
 enum FileBody {
     Columnar(Box<ColumnarFile>),
     Text(Arc<TextFile>),
 }
 
-/// What a part needs in order to give rows.
+/// The part of the read plan that concerns one file.
 pub struct FilePlan {
     pub columns: FileColumns,
     pub mappings: Vec<Option<ColumnMapping>>,
@@ -86,7 +88,7 @@ impl OpenFile {
         Ok((Self { body, folders, rows }, found))
     }
 
-    /// Whether its columns were settled by only some of its rows.
+    /// Whether only the first rows of the file were surveyed.
     pub fn is_sampled(&self) -> bool {
         matches!(self.body, FileBody::Text(_)) && self.rows.is_none()
     }
@@ -148,7 +150,8 @@ struct PartialBatch {
 type PartialBatches = Box<dyn Iterator<Item = Result<PartialBatch>> + Send>;
 
 impl FilePlan {
-    /// Reads the column at `index` of `block`, which is at `position` in the file. Also says whether it needs a survey.
+    /// Converts the column at `index` of `block`, which is at `position` in the file. Also says whether its values may
+    /// show something that the survey has not seen.
     fn convert(&self, block: &Block, index: usize, position: usize) -> Result<Option<(PlacedColumn, bool)>> {
         let (Some(mapping), Some(survey)) = (&self.mappings[position], self.columns.columns[position].survey()) else {
             return Ok(None);
@@ -157,6 +160,8 @@ impl FilePlan {
         Ok(Some(((mapping.position, converted.values), converted.needs_survey)))
     }
 
+    /// Converts every column of a block of text. In a sampled file, it also surveys the columns that may show something
+    /// new.
     fn convert_block(&self, block: &Block, is_sampled: bool) -> Result<(Vec<PlacedColumn>, LateSurveys)> {
         let mut columns = Vec::new();
         let mut late_surveys = Vec::new();
@@ -173,6 +178,7 @@ impl FilePlan {
         Ok((columns, late_surveys))
     }
 
+    /// Casts a batch of a Parquet or Arrow file to the table's types.
     fn cast(&self, batch: &RecordBatch) -> Result<PartialBatch> {
         let cast = |(values, mapping): (&ArrayRef, &ColumnMapping)| {
             let name = &mapping.conversion.name;
@@ -190,6 +196,7 @@ impl FilePlan {
     }
 }
 
+/// Reads a text file, and adds the all-NULL rows that its empty lines stand for.
 fn read_text(
     text: &Arc<TextFile>,
     file_plan: &Arc<FilePlan>,
@@ -214,16 +221,17 @@ fn read_text(
     })))
 }
 
-/// Gives pieces all the columns of the table.
+/// Completes partial batches with the values from folder names, and with NULLs for the columns that the file lacks.
 #[derive(Clone)]
 struct BatchAssembler {
     file: InputFile,
     schema: SchemaRef,
-    /// One row each.
+    /// The values from folder names, as arrays of one row.
     constants: Vec<PlacedColumn>,
 }
 
 impl BatchAssembler {
+    /// Completes `partial`, and cuts it into batches of a bounded size.
     fn assemble(self, partial: PartialBatch) -> impl Iterator<Item = Result<RecordBatch>> {
         let max_rows = (MAX_BATCH_CELLS / self.schema.fields().len()).min(BATCH_ROWS);
         (0..partial.rows).step_by(max_rows).map(move |start| {

@@ -81,11 +81,13 @@ impl Choice for InputFormat {
     ];
 }
 
-/// What a row of bare separators, or a blank line in a file of one column, stands for.
+/// What to do with a line that has only separators, such as `,,,`, or with a blank line in a file of one column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EmptyRows {
+    /// It is a row of NULLs.
     Keep,
+    /// It is left out.
     Skip,
 }
 

@@ -7,7 +7,8 @@ pub fn as_url(path: &Path) -> Option<&str> {
     path.to_str().filter(|text| text.contains("://"))
 }
 
-/// The folder that `path` starts from, which is `base` unless it is a URL or starts with `~`, and the rest of it.
+/// Splits `path` into the folder that it starts from and the rest. The folder is `base`, unless the path is a URL or
+/// starts with `~`.
 pub fn anchor<'a>(base: &Path, path: &'a Path) -> (PathBuf, &'a Path) {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => (home, rest),
@@ -34,7 +35,7 @@ pub fn real_path(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve_from).unwrap_or_else(|| path.to_owned())
 }
 
-/// The way from the folder `base` to `path`, where both are [real](real_path). A URL stays as it is.
+/// The relative path from the folder `base` to `path`, where both are [real](real_path). A URL stays as it is.
 pub fn relative_path(base: &Path, path: &Path) -> PathBuf {
     if as_url(path).is_some() {
         return path.to_owned();

@@ -10,6 +10,7 @@ use ripple_engine::Result;
 
 use super::folders::{has_data_extension, is_hidden, is_unrelated, partition};
 
+/// The characters that make a path a glob.
 pub const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 
 /// A file or a folder in a listing. `T` is whatever else the listing tells of it.
@@ -22,23 +23,26 @@ pub struct FolderEntry<T> {
 /// What a path below a folder must look like.
 #[derive(Debug)]
 pub struct Pattern {
-    /// The glob's own parts, and then those that match every file of rows below a folder.
+    /// The glob's own segments, followed by two that match every data file below a folder.
     segments: Vec<Segment>,
+    /// How many of the segments are the glob's own.
     glob_segments: usize,
     /// Whether the glob ends in `/`.
     names_folders: bool,
 }
 
+/// What one level of a path must match.
 #[derive(Debug)]
 enum Segment {
-    /// `**`.
+    /// `**`, which matches any number of folders.
     AnyDepth,
     Name(glob::Pattern),
+    /// Any file with the extension of a data format.
     DataFile,
 }
 
 impl Pattern {
-    /// Every file of rows, at any depth.
+    /// The pattern for every data file below a folder, at any depth.
     pub fn whole_folder() -> Self {
         Self { segments: vec![Segment::AnyDepth, Segment::DataFile], glob_segments: 0, names_folders: true }
     }
@@ -62,7 +66,7 @@ impl Pattern {
         mut list: impl FnMut(&[&Path]) -> Result<Vec<Vec<FolderEntry<T>>>>,
     ) -> Result<Vec<(PathBuf, T)>> {
         let mut files = Vec::new();
-        // Each folder comes with the parts that an entry of it may match.
+        // Each folder is paired with the segments that its entries may match.
         let mut level = vec![(PathBuf::new(), self.reachable([0]))];
         while !level.is_empty() {
             let listings = list(&level.iter().map(|(folder, _)| folder.as_path()).collect::<Vec<_>>())?;
@@ -81,13 +85,13 @@ impl Pattern {
         Ok(files)
     }
 
-    /// `parts`, and those after any `**` among them, since that may match no folder at all.
+    /// `segments`, and the segment after each `**` among them, because `**` may match no folder at all.
     fn reachable(&self, segments: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
         let skip = |segment: &usize| matches!(self.segments[*segment], Segment::AnyDepth).then_some(segment + 1);
         segments.into_iter().flat_map(|segment| std::iter::successors(Some(segment), skip)).collect()
     }
 
-    /// The part that applies inside the folder `name`, if `part` matches it.
+    /// The segment that applies inside the folder `name`, if `segment` matches that folder.
     fn enter(&self, segment: usize, name: &str) -> Option<usize> {
         match &self.segments[segment] {
             Segment::AnyDepth => (!is_hidden(name) && !is_unrelated(name)).then_some(segment),
@@ -100,6 +104,7 @@ impl Pattern {
         }
     }
 
+    /// Whether the file `name` completes a match at `segment`.
     fn takes_file(&self, segment: usize, name: &str) -> bool {
         match &self.segments[segment] {
             Segment::AnyDepth => false,
@@ -111,10 +116,10 @@ impl Pattern {
     }
 }
 
-/// A wildcard at either end of `glob` does not match the names that tools leave beside their data.
+/// Whether `glob` matches `name`. A wildcard at either end does not match the files that tools leave beside their data.
 fn glob_matches(glob: &glob::Pattern, name: &str, is_file: bool) -> bool {
     let text = glob.as_str();
-    // Only a bare folder follows Hadoop in skipping every name with `_` in front. To `*.csv`, `_2026.csv` is data.
+    // A load of a whole folder skips every name that starts with `_`, as Hadoop does. But `*.csv` matches `_2026.csv`.
     let is_data = is_file && name.starts_with('_') && has_data_extension(name);
     let hides_start = text.starts_with(GLOB_MARKS) && is_hidden(name) && !is_data;
     let hides_end = text.ends_with('*') && is_unrelated(name);

@@ -1,4 +1,4 @@
-//! Some files as one stream of batches.
+//! Reads several files as one stream of batches.
 
 use std::sync::{
     Arc, Mutex, MutexGuard, PoisonError,
@@ -19,27 +19,28 @@ use super::{
 };
 use crate::observer::SharedObserver;
 
-/// The chunks that a guess rests on, shared among the files. Each file gets at least two.
+/// The number of chunks from which types are guessed, shared among the files. Each file gets at least two.
 const SAMPLE_CHUNKS: usize = 8;
 
-/// How much of each text file is read to settle the columns.
+/// How much of each text file is read to choose the types of its columns.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SurveyDepth {
     /// All of it, so the file is parsed twice.
     Whole,
-    /// Its start. The rest is checked as it is read, and the batches end in an error if it changes the outcome.
+    /// Only its start. The rest is checked as it is read, and the batches end in an error if it needs other types.
     Sample,
 }
 
-/// Some files whose columns are settled.
+/// Open files whose columns have their types, ready to be read.
 #[derive(Clone)]
 pub struct Input {
     pub schema: SchemaRef,
-    /// The number of rows, where every file tells.
+    /// The number of rows, if it is known for every file.
     pub rows: Option<u64>,
     shared: Arc<Shared>,
 }
 
+/// The state that the clones of an [`Input`] and its readers share.
 struct Shared {
     request: ReadRequest,
     open_files: Vec<(OpenFile, Arc<FilePlan>)>,
@@ -49,6 +50,7 @@ struct Shared {
     has_failed: AtomicBool,
 }
 
+/// The files to read and their settings, which are kept so that the files can be opened again.
 #[derive(Clone)]
 struct ReadRequest {
     files: Vec<InputFile>,
@@ -58,15 +60,15 @@ struct ReadRequest {
     workers: Workers,
 }
 
-/// What reading the rows has added to the samples.
+/// What the rows after the samples have shown.
 struct LateEvidence {
-    /// `None` until there is something.
+    /// The surveys of all files, with the later rows added. `None` while those have shown nothing new.
     columns: Option<Vec<FileColumns>>,
     memory: TableMemory,
 }
 
 impl Input {
-    /// Settles the columns of `files`. It blocks.
+    /// Opens `files`, and chooses the types of their columns. It blocks.
     pub fn open(
         files: Vec<InputFile>,
         options: &ReadOptions,
@@ -81,7 +83,8 @@ impl Input {
             .open(depth)
     }
 
-    /// If reading failed, perhaps because a sample misled, the same files with every row surveyed. It blocks.
+    /// If reading failed and the types came from samples, opens the same files again with every row surveyed. It
+    /// blocks.
     pub fn reopen(&self) -> Result<Option<Self>> {
         let may_be_misled = self.shared.last_sampled.is_some() && self.shared.has_failed.load(Relaxed);
         may_be_misled.then(|| self.shared.request.clone().open(SurveyDepth::Whole)).transpose()
@@ -117,6 +120,7 @@ impl Input {
 }
 
 impl ReadRequest {
+    /// Surveys the files, and plans the read.
     fn open(self, depth: SurveyDepth) -> Result<Input> {
         let max_chunks = match depth {
             SurveyDepth::Whole => usize::MAX,
@@ -127,7 +131,7 @@ impl ReadRequest {
         let last_sampled = open_files.iter().rposition(OpenFile::is_sampled);
         let ReadPlan { schema, mappings, memory } =
             match ReadPlan::new(&columns, &self.options, &self.target, &self.notices) {
-                // The rest of the files may settle what their starts leave open.
+                // The later rows may decide what the samples leave ambiguous.
                 Err(_) if last_sampled.is_some() => return self.open(SurveyDepth::Whole),
                 plan => plan?,
             };
@@ -143,7 +147,8 @@ impl ReadRequest {
         Ok(Input { schema, rows, shared: Arc::new(shared) })
     }
 
-    /// Many files are surveyed side by side, and a few are each shared among the threads.
+    /// Opens and surveys each file. With many files, each thread takes whole files. With few, the threads share each
+    /// file.
     fn survey(&self, max_chunks: usize) -> Result<Vec<(OpenFile, FileColumns)>> {
         let one_thread = Workers::new(Some(1));
         let all_threads = self.workers.clone();
@@ -162,6 +167,7 @@ impl Shared {
         self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Adds the surveys of later rows to those of the file at `file`.
     fn learn(&self, file: usize, late_surveys: LateSurveys) {
         for (position, survey) in late_surveys {
             let samples = || self.open_files.iter().map(|(_, file_plan)| file_plan.columns.clone()).collect();
@@ -169,7 +175,7 @@ impl Shared {
         }
     }
 
-    /// Fails unless all that is now known leads to the plan that the samples led to.
+    /// Plans again with the evidence of all rows, and fails if that plan differs from the one that was used.
     fn check(&self) -> Result<()> {
         let mut learned = self.learned();
         let Some(columns) = &learned.columns else { return Ok(()) };

@@ -4,20 +4,22 @@ use std::{fs::Metadata, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-/// A size, and a number that differs whenever the contents may. It is stored.
+/// A file's size, and a number that changes whenever its contents may have changed. It is stored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileStamp(u64, i64);
 
 impl FileStamp {
-    /// `None` unless `path` is a regular file.
+    /// The stamp of a local file, or `None` unless `path` is a regular file.
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().filter(Metadata::is_file).map(|metadata| Self(metadata.len(), changed_at(&metadata)))
     }
 
+    /// The stamp of an object in a bucket, whose `identity` differs for each version.
     pub(super) fn of_object(bytes: u64, identity: u64) -> Self {
         Self(bytes, identity.cast_signed())
     }
 
+    /// The file's size.
     pub fn bytes(self) -> u64 {
         self.0
     }
@@ -28,27 +30,29 @@ impl FileStamp {
     }
 }
 
-/// Unlike the time of modification, the time of the last change cannot be carried over by a copy.
+/// The file's `ctime`. It is safer than the time of modification, which a copy can preserve.
 #[cfg(unix)]
 fn changed_at(metadata: &Metadata) -> i64 {
     use std::os::unix::fs::MetadataExt;
     metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec())
 }
 
+/// The time of modification, on systems that have no `ctime`.
 #[cfg(not(unix))]
 fn changed_at(metadata: &Metadata) -> i64 {
     metadata.modified().map_or(0, nanoseconds)
 }
 
+/// `time` in nanoseconds since 1970.
 pub(super) fn nanoseconds(time: std::time::SystemTime) -> i64 {
     time.duration_since(std::time::UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
 }
 
-/// What a file keeps when it is renamed, and no copy of it has. It is stored.
+/// Identifies a file across renames. A copy of the file has another identity. It is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inode {
     number: u64,
-    /// A number is used again once its file is deleted, so the times count too.
+    /// An inode's number is used again after its file is deleted, so the times are compared too.
     created: i64,
     modified: i64,
 }

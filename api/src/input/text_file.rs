@@ -26,6 +26,7 @@ pub struct TextFile {
     options: Arc<ReadOptions>,
 }
 
+/// A piece of text with whole records, which one thread can split.
 enum Chunk {
     Csv(csv::Chunk),
     Json(json::Chunk),
@@ -40,7 +41,7 @@ impl Chunk {
     }
 }
 
-/// What was made of one block.
+/// The result of the work on one block, with its number of rows and the end of its chunk.
 pub struct Processed<R> {
     pub result: R,
     pub rows: usize,
@@ -48,7 +49,7 @@ pub struct Processed<R> {
 }
 
 impl TextFile {
-    /// `is_column` says whether the table has a column of that name.
+    /// Finds the file's layout. `is_column` says whether the table has a column of a given name.
     pub fn open(
         unpacked: UnpackedFile,
         format: InputFormat,
@@ -105,6 +106,7 @@ impl TextFile {
         }))
     }
 
+    /// Reads the file from its first row, chunk by chunk.
     fn chunks(self: &Arc<Self>) -> Result<Box<dyn Iterator<Item = Result<Chunk>> + Send>> {
         let mut window = TextWindow::open(&self.unpacked)?;
         if self.layout.is_none() {
@@ -118,7 +120,8 @@ impl TextFile {
         Ok(Box::new(chunks.map(|chunk| chunk.map(Chunk::Csv))))
     }
 
-    /// Checks the end of the file, and gives the number of rows of NULLs there. `is_text` is about the first column.
+    /// Checks the end of the file, and returns the number of all-NULL rows there. `is_text` says whether the first
+    /// column is text.
     pub fn finish(&self, file_end: &FileEnd, is_text: bool) -> Result<usize> {
         self.layout.as_ref().map_or(Ok(0), |layout| file_end.finish(layout, &self.unpacked, is_text))
     }

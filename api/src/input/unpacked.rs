@@ -1,4 +1,4 @@
-//! A file's contents, unpacked, and the format that they are in.
+//! Unpacks a file that is compressed or in an archive, and detects its format.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -14,17 +14,19 @@ use super::{
 };
 
 const BUFFER_BYTES: usize = 1 << 16;
+/// How many of the first bytes are used to detect the format.
 const HEAD_BYTES: u64 = 1024;
 
+/// The signature of a zip archive.
 const ZIP: &[u8] = b"PK\x03\x04";
-/// The container of workbooks from before 2007.
+/// The signature of Excel workbooks from before 2007.
 const OLE: &[u8] = b"\xd0\xcf\x11\xe0";
 /// A tar archive has its signature at this offset.
 const TAR: (usize, &[u8]) = (257, b"ustar");
 const WEB_PAGE: &str = "a web page, as a failed download leaves; fetch the table again";
 const UTF_32: &str = "UTF-32 text; save it as UTF-8";
 
-/// Signatures of files that people hand in by mistake, and what to do with each.
+/// The signatures of files that people pass by mistake, each with its description and advice.
 const UNSUPPORTED_FORMATS: &[(&[u8], &str)] = &[
     (ZIP, "an archive inside an archive; unpack it"),
     (b"\xfd7zXZ\0", "compressed with xz; unpack it, or use gzip or zstd"),
@@ -47,6 +49,7 @@ enum Compression {
     Zstd,
 }
 
+/// A file that can be read without regard to its compression.
 #[derive(Debug, Clone)]
 pub struct UnpackedFile {
     /// The file as the user named it.
@@ -54,7 +57,7 @@ pub struct UnpackedFile {
     /// The same file, or a copy of what its archive holds.
     contents: InputFile,
     compression: Option<Compression>,
-    /// That of the innermost name, in lower case.
+    /// The extension of the unpacked file's name, in lower case.
     extension: String,
     /// The encoding that the options name or the file announces.
     pub encoding: Option<&'static Encoding>,
@@ -63,6 +66,7 @@ pub struct UnpackedFile {
 }
 
 impl UnpackedFile {
+    /// Opens `file`, and detects its format unless the options name one.
     pub fn open(file: &InputFile, options: &ReadOptions, notices: &Notices) -> Result<(Self, InputFormat)> {
         let mut unpacked = Self {
             file: file.clone(),
@@ -120,18 +124,21 @@ impl UnpackedFile {
         ["jsonl", "ndjson"].contains(&self.extension.as_str())
     }
 
+    /// The first bytes of the unpacked contents.
     pub fn head(&self) -> Result<Vec<u8>> {
         let mut head = Vec::new();
         self.bytes()?.take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| self.file.unreadable(error))?;
         Ok(head)
     }
 
+    /// Whether the zip archive is an Excel or OpenDocument workbook.
     fn is_zipped_workbook(&self) -> Result<bool> {
         let archive = ZipArchive::new(self.seekable()?.raw()?).map_err(|error| self.file.unreadable(error))?;
         let has = |name| archive.index_for_name(name).is_some();
         Ok(has("[Content_Types].xml") || has("xl/workbook.xml") || (has("content.xml") && has("META-INF/manifest.xml")))
     }
 
+    /// Replaces the contents with the one data file in the zip archive.
     fn unzip(&mut self) -> Result<()> {
         let mut archive = ZipArchive::new(self.contents.raw()?).map_err(|error| self.file.unreadable(error))?;
         // macOS adds hidden files to every archive that it makes.
@@ -182,7 +189,8 @@ fn extension(name: &str) -> String {
     name.rsplit('.').find(|part| !["gz", "zst", "zstd"].contains(part)).unwrap_or_default().to_owned()
 }
 
-/// The encoding that a file's first bytes give away. UTF-16 with no byte-order mark has a zero beside each letter.
+/// The encoding that a file's first bytes show. UTF-16 with no byte-order mark has a zero beside each letter, and
+/// chardetng does not detect it.
 fn announced_encoding(head: &[u8]) -> Option<&'static Encoding> {
     match head {
         [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),

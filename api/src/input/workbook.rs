@@ -105,6 +105,7 @@ struct SheetWriter<W> {
 }
 
 impl<W: Write> SheetWriter<W> {
+    /// Writes the cell at `row` and `column`. Cells must come in order.
     fn write(&mut self, row: usize, column: usize, value: &Data) -> io::Result<()> {
         if row > self.row {
             io::copy(&mut io::repeat(b'\n').take((row - self.row) as u64), &mut self.out)?;

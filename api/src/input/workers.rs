@@ -1,4 +1,4 @@
-//! Work on several threads whose results come back in order, with a bounded amount under way.
+//! Runs work on several threads, and returns the results in order. Only a bounded amount is under way at once.
 
 use std::{
     collections::VecDeque,
@@ -13,6 +13,7 @@ use ripple_engine::Result;
 /// No more work starts while this much text is under way.
 const MAX_BYTES_IN_FLIGHT: usize = 8 << 20;
 
+/// A pool of threads for reading files.
 #[derive(Clone)]
 pub struct Workers {
     threads: usize,
@@ -31,7 +32,7 @@ impl Workers {
         self.threads
     }
 
-    /// `work` on each of `items`, whose sizes `bytes_of` gives. It ends after the first error.
+    /// Applies `work` to each of `items`, whose sizes `bytes_of` gives. The results end after the first error.
     pub fn map<T, R, I, F>(
         &self,
         items: I,
@@ -68,6 +69,7 @@ impl Workers {
         }))
     }
 
+    /// The threads, or `None` if the work is to be done on the caller's thread.
     fn pool(&self) -> Option<&ThreadPool> {
         let builder = || ThreadPoolBuilder::new().num_threads(self.threads).thread_name(|n| format!("ripple-read-{n}"));
         // If the system refuses more threads, the work still gets done on this one.

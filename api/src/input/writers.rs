@@ -16,26 +16,27 @@ use ripple_engine::{Error, ErrorKind};
 
 use super::{contents::Contents, listing::ListedFile, stamp::nanoseconds};
 
+/// The longest wait for files that keep changing.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A writer that is silent for this long is not waited for.
+/// A writer that has written nothing for this long is no longer waited for.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
 /// A last line with no line break counts as whole once the file has been left alone for this long.
 const LAST_LINE_DELAY: Duration = Duration::from_secs(1);
 /// Looking through all processes takes some milliseconds, so it is not done for files older than this.
 const MAX_WRITER_IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 
-/// The starts of gzip, zstd, zip, Parquet and Arrow files. Their readers notice a file that is cut short.
+/// The signatures of gzip, zstd, zip, Parquet and Arrow files. Their readers notice a file that is cut short.
 const SELF_CHECKING: &[&[u8]] = &[b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04", b"PAR1", b"ARROW1", &[0xff; 4]];
 
-/// What it would cost to take only a part of a file.
+/// The harm of loading a file that is only partly written. The greater it is, the stricter the wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PartialFileRisk {
-    /// Some rows would come later, and a later load can mend a cut one.
+    /// Some rows would arrive late. A later load can repair a row that was cut short.
     LateRows,
-    /// A cut row would be appended for good.
+    /// A row that was cut short would be stored permanently.
     CutRow,
-    /// The stored rows that the part lacks would be removed.
+    /// Stored rows would be removed, because the unfinished file lacks them.
     StoredRows,
 }
 
@@ -72,23 +73,26 @@ pub fn wait_for_writers(files: &mut [ListedFile], risk: PartialFileRisk) -> Vec<
     unfinished
 }
 
+/// The error for a file whose writer has not finished.
 pub fn still_being_written(file: &ListedFile) -> Error {
     let advice = "load it once its writer has closed it";
     Error::new(ErrorKind::Input, format!("{}: it is still being written; {advice}", file.path.display()))
 }
 
-/// How long ago a local file last changed. A file server's clock may be ahead of ours, so a time to come counts alike.
+/// How long ago a local file last changed. A file server's clock may be ahead of ours, so a time in the future counts
+/// like one in the past.
 fn idle_time(file: &ListedFile) -> Option<Duration> {
     Some(Duration::from_nanos(nanoseconds(SystemTime::now()).abs_diff(file.stamp?.changed_at())))
 }
 
+/// Whether the file ends with a whole line, or is of a format whose reader notices a missing end.
 fn looks_whole(file: &ListedFile) -> bool {
     let check = || {
         let size = file.stamp.unwrap_or_default().bytes();
         let contents = Contents::new(Arc::new(File::open(&file.path)?), 0..size);
         let mut last = [0];
         contents.read_exact_at(&mut last, size.saturating_sub(1))?;
-        // JSON is self-checking too.
+        // The JSON reader also notices a file that is cut short.
         io::Result::Ok(matches!(&last, b"}" | b"]") || is_line_boundary(&contents, size)?)
     };
     check().unwrap_or(false)
@@ -104,7 +108,7 @@ pub fn is_line_boundary(contents: &Contents, size: u64) -> io::Result<bool> {
     let before = read(size.saturating_sub(2)..size)?;
     let after = read(size..size + 1)?;
     Ok(SELF_CHECKING.iter().any(|signature| start.starts_with(signature))
-        // The zero is that of UTF-16.
+        // In UTF-16, a zero follows the line end.
         || matches!(before[..], [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0])
         || matches!(after[..], [b'\n' | b'\r']))
 }
@@ -128,6 +132,7 @@ fn open_for_writing(paths: HashSet<&Path>) -> HashSet<PathBuf> {
     descriptors.filter_map(written).collect()
 }
 
+/// Other systems do not show which files are open.
 #[cfg(not(target_os = "linux"))]
 fn open_for_writing(_: HashSet<&Path>) -> HashSet<PathBuf> {
     HashSet::new()

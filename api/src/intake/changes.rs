@@ -1,4 +1,4 @@
-//! What the rows of an upsert mean: which is the latest, and which are deletes.
+//! The options of an upsert that say which row is the latest, and which rows are deletes.
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, BooleanArray},
@@ -7,8 +7,9 @@ use arrow::{
 };
 use serde::Serialize;
 
-/// Values that mark a delete, and values that do not, where the user has named only the column.
+/// The values that mark a delete, unless the user names others.
 const DELETES: &[&str] = &["true", "t", "yes", "y", "x", "1", "d", "del", "delete", "deleted", "remove", "removed"];
+/// The values that are known not to mark a delete. A value in neither list is an error.
 const OTHERS: &[&str] = &[
     "", "false", "f", "no", "n", "0", "c", "i", "u", "r", "create", "created", "insert", "inserted", "update",
     "updated", "upsert", "modify", "read", "snapshot",
@@ -26,7 +27,7 @@ pub struct ChangeOptions {
 }
 
 impl ChangeOptions {
-    /// Which of the `marks` in the delete column stand for deletes. The error is the rest of a sentence about a file.
+    /// Says which of the `marks` in the delete column are deletes. The caller puts the file's name before an error.
     pub(super) fn deletes(&self, marks: &ArrayRef) -> Result<BooleanArray, String> {
         let column = self.delete_column.as_deref().unwrap_or_default();
         let unreadable = |error| format!("the values of `{column}` cannot mark deletes ({error})");

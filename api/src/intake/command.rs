@@ -18,12 +18,12 @@ use crate::{
     write::Mode,
 };
 
-/// The files of `load`, once they are written. A pipe can be read only once, so this comes before a run that may be
-/// tried again. `stored` is the table, if it exists.
+/// Finds the files of `load`, and waits until they are written. It is separate from [`load_files`] because a run may be
+/// tried again, and a pipe can be read only once. `stored` is the table, if it exists.
 pub async fn find_files(load: &Load, stored: Option<&TableInfo>) -> Result<Vec<InputFile>> {
     let risk = match load.mode {
         Mode::Merge | Mode::Overwrite if stored.is_some_and(|table| table.rows > 0) => PartialFileRisk::StoredRows,
-        // A key that is cut short is another row's.
+        // A key that is cut short would match another row, so deletes are as strict as appends.
         Mode::Append | Mode::Delete | Mode::Zset => PartialFileRisk::CutRow,
         _ => PartialFileRisk::LateRows,
     };

@@ -28,14 +28,14 @@ use crate::{
     write::{Mode, TableOptions},
 };
 
-/// Files to write to a table.
+/// A request to write files to a table, from the `load` command or from `pond.toml`.
 #[derive(Debug, Clone)]
 pub struct Load {
     pub table: String,
     /// Paths, globs, folders and URLs.
     pub patterns: Vec<PathBuf>,
     pub mode: Mode,
-    /// Whether the user named the mode. If not, it is only a default, and must not cost stored rows.
+    /// Whether the user named the mode. A mode that is only a default must never remove stored rows.
     pub is_mode_given: bool,
     /// Whether files with no rows may empty the table.
     pub allow_empty: bool,
@@ -61,7 +61,7 @@ impl Load {
         json!(keys.collect::<BTreeMap<_, _>>()).to_string()
     }
 
-    /// The pk that it names, or else that of its table `stored`.
+    /// The pk in the options, or else that of the existing table `stored`.
     fn pk<'a>(&'a self, stored: Option<&'a TableInfo>) -> &'a [String] {
         stored.filter(|_| self.options.pk.is_empty()).map_or(&self.options.pk, |table| &table.pk)
     }

@@ -1,4 +1,5 @@
-//! What a `load` Ripple reads and writes in one run, given its record and the files that are there now. It blocks.
+//! Decides what a `load` Ripple reads and writes in one run, from its record and the files that are there now. Every
+//! call blocks.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,14 +24,16 @@ use crate::{
     write::{Mode, Retention},
 };
 
+/// The files to read in one run, and how to write their rows.
 pub struct LoadPlan {
     /// `None` if the table is up to date.
     pub method: Option<WriteMethod>,
     pub pending_files: Vec<PendingFile>,
-    /// The record to leave, but for its `changed_at`.
+    /// The record to store after the run. The caller sets its `changed_at`.
     pub record: FileRecord,
 }
 
+/// Makes the [`LoadPlan`] for one table.
 pub struct LoadPlanner<'a> {
     pub load: &'a Load,
     pub stored: Option<&'a TableInfo>,
@@ -41,6 +44,7 @@ pub struct LoadPlanner<'a> {
 }
 
 impl LoadPlanner<'_> {
+    /// Plans the run for the files that are `present`, by the rules of the load's mode.
     pub fn plan(&self, present: Vec<PresentFile>) -> Result<LoadPlan> {
         match self.load.mode {
             Mode::Append => self.append(present),
@@ -49,16 +53,18 @@ impl LoadPlanner<'_> {
         }
     }
 
+    /// Whether the Ripple's keys were edited since the last run.
     fn has_new_settings(&self) -> bool {
         self.record.settings != self.load.settings()
     }
 
+    /// The record of `files` under the current settings.
     fn next_record(&self, files: Vec<TakenFile>, keeps_file_rows: bool) -> FileRecord {
         let changed_at = self.record.changed_at;
         FileRecord { mode: Some(self.load.mode), settings: self.load.settings(), changed_at, keeps_file_rows, files }
     }
 
-    /// The table is the rows of the files that are there now.
+    /// Plans `merge` and `overwrite`, where the table is the rows of the files that are there now.
     fn whole_state(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         self.check_not_truncated(&present)?;
         let kept: HashSet<_> = present.iter().filter(|file| !file.has_changed).map(|file| file.entry.id).collect();
@@ -70,7 +76,8 @@ impl LoadPlanner<'_> {
             let record = self.next_record(files, self.record.keeps_file_rows);
             return Ok(LoadPlan { method: None, pending_files: Vec::new(), record });
         }
-        // Copies of the rows pay only if there are other files to spare. A schema that may shrink needs all files.
+        // Copies of the rows save reading the other files again, so one file alone needs none. With `replace_schema`,
+        // the columns depend on all files, so all must be read.
         let keeps_file_rows = self.load.mode == Mode::Merge && present.len() > 1 && !self.load.options.replace_schema;
         let method = if !keeps_file_rows {
             WriteMethod::Plain(self.load.mode)
@@ -87,7 +94,7 @@ impl LoadPlanner<'_> {
         })
     }
 
-    /// The table gains the rows of each new file, and those that a taken file has gained at its end.
+    /// Plans `append`. The table gains the rows of each new file, and the rows added to the end of a taken file.
     fn append(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         let mut files = self.record.files.clone();
         for file in &present {
@@ -115,7 +122,8 @@ impl LoadPlanner<'_> {
         Ok(LoadPlan { method, pending_files, record: self.next_record(files, false) })
     }
 
-    /// What is left to append of a file that has changed since it was taken as `before`.
+    /// The rows still to append from a file that has changed since it was taken as `before`. It fails unless the file
+    /// has only grown.
     fn continuation(&self, pending: PendingFile, before: &TakenFile) -> Result<Vec<PendingFile>> {
         let file = &pending.file;
         let size = before.stamp.bytes();
@@ -139,7 +147,7 @@ impl LoadPlanner<'_> {
         Ok(vec![PendingFile { file: taken_part, is_retracted: true, ..rest.clone() }, rest])
     }
 
-    /// The table is the latest row of each pk among all files that were ever taken.
+    /// Plans `upsert`, where the table is the latest row of each pk among all files that were ever taken.
     fn upsert(&self, mut present: Vec<PresentFile>) -> Result<LoadPlan> {
         self.check_not_truncated(&present)?;
         // A file with a new name has a new place in the order.
@@ -184,7 +192,7 @@ impl LoadPlanner<'_> {
         })
     }
 
-    /// All files, archived ones too: pattern by pattern, and in order of name.
+    /// Puts all files in order, archived ones too: pattern by pattern, and then by name.
     ///
     /// A file that only moves to another folder keeps its place, so that archiving changes nothing. Files of a pattern
     /// that has since been edited cannot be compared with new ones, and count as earlier.
@@ -221,7 +229,7 @@ impl LoadPlanner<'_> {
         files
     }
 
-    /// A file that had rows and now has no bytes is more likely a failed export than a correction.
+    /// Refuses a file that had rows and now has no bytes. That is more likely a failed export than a correction.
     fn check_not_truncated(&self, present: &[PresentFile]) -> Result<()> {
         let had_bytes = |file: &PresentFile| file.known.is_some_and(|known| self.record.files[known].stamp.bytes() > 0);
         let mut truncated = present.iter().filter(|file| had_bytes(file)).filter_map(|file| file.file.as_ref());
@@ -234,10 +242,12 @@ impl LoadPlanner<'_> {
     }
 }
 
+/// Whether the file's own name has changed. A move to another folder does not count.
 fn is_renamed(before: &TakenFile, now: &TakenFile) -> bool {
     Path::new(&before.name).file_name() != Path::new(&now.name).file_name()
 }
 
+/// Fetches the files, to be read in full.
 fn to_pending_files(mut present: Vec<PresentFile>) -> Result<Vec<PendingFile>> {
     fetch(present.iter_mut())?;
     Ok(present.into_iter().filter_map(|file| Some(PendingFile::whole(file.file?, file.entry.id))).collect())

@@ -17,7 +17,7 @@ use crate::{
     write::Mode,
 };
 
-/// It is stored as JSON, so every later release must read it. `docs/format.md` describes it.
+/// The files that a table has taken. It is stored as JSON, so every later release must read it. See `docs/format.md`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
     /// How the files were written. `None` before the first.
@@ -28,7 +28,7 @@ pub struct FileRecord {
     pub changed_at: Option<DateTime<Utc>>,
     /// Whether the engine keeps each file's rows, so that it can withdraw them.
     pub keeps_file_rows: bool,
-    /// In the order in which their rows count.
+    /// The files, from the earliest to the latest.
     pub files: Vec<TakenFile>,
 }
 
@@ -38,10 +38,11 @@ pub struct TakenFile {
     pub id: FileId,
     /// Its absolute path with no links, or its URL.
     pub path: String,
-    /// The same from the Pond's folder, which stays right if the two move together.
+    /// Its path from the Pond's folder, which stays right if the two move together.
     pub relative_path: String,
-    /// The pattern that found it, and its path from the folder that the pattern starts with.
+    /// The pattern that found it.
     pub pattern: String,
+    /// Its path from the folder that the pattern starts with.
     pub name: String,
     pub partitions: Vec<Partition>,
     pub stamp: FileStamp,
@@ -54,7 +55,7 @@ pub struct TakenFile {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Format1Note {
-    /// By their paths as their patterns spelled them.
+    /// Each file's stamp and checksum, by its path as its pattern spelled it.
     files: BTreeMap<String, (FileStamp, Option<u32>)>,
 }
 
@@ -67,7 +68,7 @@ impl FileRecord {
             (None, Some(note)) if Mode::from(stored.mode) == Mode::Append => Self::from_note(&note, dir),
             (None, _) => Ok(Self::default()),
         };
-        // Starting afresh would append every file again.
+        // An unreadable record is an error, because an empty one would append every file again.
         parsed.map_err(|error| {
             let advice = "use the version of Ripple that wrote it, or drop the table";
             let message = format!("cannot read the record of the files loaded so far ({error}); {advice}");
@@ -75,6 +76,7 @@ impl FileRecord {
         })
     }
 
+    /// Converts the note of format 1.
     fn from_note(note: &str, dir: &Path) -> serde_json::Result<Self> {
         let real_dir = real_path(dir);
         let taken = |(id, (key, (stamp, checksum))): (FileId, (String, (FileStamp, Option<u32>)))| {
@@ -96,6 +98,7 @@ impl FileRecord {
         Ok(Self { mode: Some(Mode::Append), files, ..Self::default() })
     }
 
+    /// Stores the record as a part of the run.
     pub async fn write(&self, pond: &Pond, table: &str) -> Result<()> {
         write_record(pond, table, serde_json::to_string(self).expect("a record has only text and numbers")).await
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{observer::SharedObserver, write::Mode};
 
-/// Brings the table of `load` into step with its files, whose patterns start from the folder `dir`.
+/// Brings the table of `load` up to date with its files, whose patterns start from the folder `dir`.
 pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver) -> Result<()> {
     let table = &load.table;
     let stored = pond.table_info(table).await?;
@@ -54,7 +54,7 @@ pub async fn run(pond: &Pond, load: &Load, dir: &Path, observer: &SharedObserver
     if record == before { Ok(()) } else { record.write(pond, table).await }
 }
 
-/// What still holds of `record` under the mode that `load` has now.
+/// The part of `record` that is still valid under the mode that `load` has now.
 fn under_mode(load: &Load, record: &FileRecord) -> Result<FileRecord> {
     match (record.mode, load.mode) {
         (Some(before), now) if before == now => Ok(record.clone()),

@@ -22,18 +22,19 @@ use crate::{
     observer::SharedObserver,
 };
 
-/// A file to read.
+/// A file whose rows are about to be written.
 #[derive(Clone)]
 pub struct PendingFile {
     pub file: InputFile,
     pub id: FileId,
     /// How many of its first rows the table has already.
     pub skipped_rows: u64,
-    /// Whether its rows are to be taken back.
+    /// Whether its rows are to be removed from the table instead of added.
     pub is_retracted: bool,
 }
 
 impl PendingFile {
+    /// A file of which every row is to be added.
     pub fn whole(file: InputFile, id: FileId) -> Self {
         Self { file, id, skipped_rows: 0, is_retracted: false }
     }
@@ -69,6 +70,7 @@ pub fn plain_rows(input: &Input, pending_files: &[PendingFile]) -> Batches {
     each_file(input, pending_files, |pending, batches| pending.unskipped(batches))
 }
 
+/// Passes the batches of each file through `read`, and joins the results.
 fn each_file(
     input: &Input,
     pending_files: &[PendingFile],
@@ -84,19 +86,22 @@ fn each_file(
     )
 }
 
-/// Turns the files' columns into those of a feed: the tags, and then the table's own.
+/// Prepares rows for a [`Feed`]: it tags each with its file, its position and whether it is a delete.
 #[derive(Clone)]
 pub struct RowTagger {
     load: Arc<Load>,
     /// The table's columns: those of the files that are `kept`, and then those that the files lack.
     schema: SchemaRef,
+    /// The positions of the files' columns that the table stores.
     kept: Vec<usize>,
+    /// The position of the user's `delete_column`.
     delete_column: Option<usize>,
+    /// The position of the column that marks Debezium's deletes.
     debezium_column: Option<usize>,
 }
 
 impl RowTagger {
-    /// For files with the columns `given`, which `feed` writes to the table `stored`.
+    /// Matches the columns `given` in the files to the table `stored`, which `feed` writes.
     pub fn new(load: &Load, feed: &Feed, given: &Schema, stored: Option<&TableInfo>) -> Result<Self> {
         let find = |schema: &Schema, name: &str| schema.fields().iter().position(|field| same(field.name(), name));
         let pk = load.pk(stored);
@@ -106,7 +111,8 @@ impl RowTagger {
         let debezium_column = find(given, DELETE_COLUMN);
         let marker = load.changes.delete_column.as_deref();
         let delete_column = marker.and_then(|name| find(given, name));
-        // A day without deletes may leave the column out. But a column that the table does not know may be the real mark.
+        // A file without deletes may leave the column out. But a new column with a similar name suggests a typing
+        // mistake, and so does a first run without the column.
         let is_new = |name: &&str| stored.is_none_or(|table| find(table, name).is_none());
         let new_columns = given.fields().iter().map(|field| field.name().as_str()).filter(is_new);
         if let Some(name) = marker.filter(|_| delete_column.is_none()) {
@@ -117,7 +123,7 @@ impl RowTagger {
             }
         }
 
-        // The mark belongs to the change and not to the row, unless the table needs that column anyway.
+        // The delete column describes the change and not the row, so it is stored only if the table needs it anyway.
         let is_needed = |name: &str| {
             pk.iter().chain(&load.changes.order_by).any(|column| same(column, name))
                 || stored.is_some_and(|table| find(table, name).is_some())
@@ -126,7 +132,8 @@ impl RowTagger {
             Some(*index) != debezium_column && (Some(*index) != delete_column || is_needed(given.field(*index).name()))
         };
         let kept: Vec<_> = (0..given.fields().len()).filter(is_kept).collect();
-        // A column that only other files have is NULL, as if they were read together. And deletes need only the pk.
+        // A column that only other files have is NULL, as if all were read together. A file of deletes needs only the
+        // pk.
         let some_files = matches!(feed, Feed::SomeFiles { .. } | Feed::Upsert { files: Some(_), .. });
         let fills_columns = some_files || delete_column.is_some() || debezium_column.is_some();
         let lacking =
@@ -167,6 +174,7 @@ impl RowTagger {
         })
     }
 
+    /// Tags one batch, which starts at row `first_row` of its file.
     fn tag(&self, batch: &RecordBatch, pending: &PendingFile, first_row: i64) -> Result<RecordBatch> {
         let mut deletes = BooleanArray::from(vec![pending.is_retracted; batch.num_rows()]);
         if let Some(column) = self.delete_column {

@@ -1,4 +1,5 @@
-//! Comparing the files that are there now with the record. Only files that look new or changed are read, and it blocks.
+//! Compares the files that are there now with the record. Only files that look new or changed are read. Every call
+//! blocks.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -33,7 +34,7 @@ pub struct PresentFile {
     pub has_changed: bool,
 }
 
-/// The files that `load` names from the folder `dir`, in order.
+/// Lists the files that `load` names from the folder `dir`, in order, and finds out which are new or changed.
 pub fn scan(
     load: &Load,
     dir: &Path,
@@ -52,7 +53,7 @@ pub fn scan(
     for file in &unfinished {
         observer.warn(&format!("{} is still being written, so a later run will take it", file.path.display()));
     }
-    // A writer creates its file before it has anything to put there.
+    // A new file with no bytes is left for a later run, because a program creates a file before it writes to it.
     let is_blank =
         |file: &PresentFile| file.known.is_none() && file.listed.stamp.is_some_and(|stamp| stamp.bytes() == 0);
     if is_feed && (has_table || !present.iter().all(is_blank)) {
@@ -84,7 +85,8 @@ pub fn fetch<'a>(files: impl Iterator<Item = &'a mut PresentFile>) -> Result<()>
     Ok(())
 }
 
-/// With `may_be_archived`, a pattern need not match. But a plain path that never had a file is probably mistyped.
+/// Lists the files. With `may_be_archived`, a pattern need not match any. A plain path that never had a file is still
+/// an error, because it is probably mistyped.
 fn list(load: &Load, dir: &Path, record: &FileRecord, may_be_archived: bool) -> Result<Vec<ListedFile>> {
     let mut listing = Listing::new(dir, &load.patterns)?;
     let had_files = |pattern: usize| {
@@ -161,18 +163,19 @@ fn wait(load: &Load, present: &mut Vec<PresentFile>) -> Vec<ListedFile> {
     removed
 }
 
-/// What two files with the same contents share.
+/// The size and the checksum, which are equal for files with the same contents.
 fn fingerprint(file: &TakenFile) -> (u64, Option<u32>) {
     (file.stamp.bytes(), file.checksum)
 }
 
-/// The files of the record that are no longer at their paths, by their contents.
+/// The files of the record that are no longer at their paths, indexed by their contents.
 struct MissingFiles<'a> {
     record: &'a FileRecord,
     by_contents: HashMap<(u64, Option<u32>), Vec<usize>>,
 }
 
 impl<'a> MissingFiles<'a> {
+    /// Collects the files of `record` whose positions are not among the `claimed` ones.
     fn new(record: &'a FileRecord, claimed: &HashSet<usize>) -> Self {
         let mut by_contents: HashMap<_, Vec<_>> = HashMap::new();
         for (index, file) in record.files.iter().enumerate().filter(|(index, _)| !claimed.contains(index)) {
@@ -181,8 +184,9 @@ impl<'a> MissingFiles<'a> {
         Self { record, by_contents }
     }
 
-    /// The one that has moved to become `file`, if any. Two days may bring the same rows, so the same contents are not
-    /// enough: it must have been renamed, or have kept its name below a folder that has moved.
+    /// Finds the missing file that has moved to become `file`, and removes it from the list. Equal contents are not
+    /// enough, because two days may bring the same rows. The file must have the same inode, or the same name below its
+    /// pattern's folder.
     fn claim(&mut self, file: &TakenFile) -> Option<usize> {
         let candidates = self.by_contents.get_mut(&fingerprint(file))?;
         let has_moved = |index: &usize| {

@@ -1,4 +1,4 @@
-//! Reading some files and writing their rows. Every load ends here.
+//! Reads files and writes their rows to a table. Every kind of load goes through here.
 
 use std::sync::{
     Arc,
@@ -31,6 +31,7 @@ use crate::{
 /// How rows reach their table.
 #[derive(Debug, Clone)]
 pub enum WriteMethod {
+    /// An ordinary write, which does not record the file that a row came from.
     Plain(Mode),
     /// Each row is tagged with its file.
     Feed(Feed),
@@ -40,7 +41,7 @@ pub enum WriteMethod {
 pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> TargetTable {
     TargetTable {
         schema: stored.filter(|_| !load.options.replace_schema).map(|table| table.schema.clone()),
-        // Without its memory the reader only refuses more of what is ambiguous.
+        // If the memory cannot be read, the reader only refuses more of what is ambiguous. No row is misread.
         memory: serde_json::from_value(load_state(pond, &load.table).input_memory).unwrap_or_default(),
         keyed: !load.pk(stored).is_empty(),
         threads: threads(pond),
@@ -60,7 +61,7 @@ pub async fn write(
     let files: Vec<_> = pending_files.iter().map(|pending| pending.file.clone()).collect();
     let writer = LoadWriter { pond, load, stored: stored.as_ref(), method, observer };
     let written = writer.write(pending_files).await;
-    // A file that has changed explains any other error too.
+    // This is checked first, because a file that changed may be the cause of any other error.
     files.iter().try_for_each(InputFile::check_unchanged)?;
     let rows_read = written?;
 
@@ -72,6 +73,7 @@ pub async fn write(
     Ok(rows_read)
 }
 
+/// The error for files with no rows, which would empty `table`.
 fn would_empty(load: &Load, table: &TableInfo, files: &[InputFile]) -> Error {
     let subject = match files {
         [file] => format!("{file} has"),
@@ -86,6 +88,7 @@ fn would_empty(load: &Load, table: &TableInfo, files: &[InputFile]) -> Error {
     Error::new(ErrorKind::Input, message)
 }
 
+/// Writes the files of one load.
 struct LoadWriter<'a> {
     pond: &'a Pond,
     load: &'a Load,
@@ -95,6 +98,7 @@ struct LoadWriter<'a> {
 }
 
 impl LoadWriter<'_> {
+    /// Reads and writes the files, and starts again if types that were guessed from a sample prove wrong.
     async fn write(&self, pending_files: Vec<PendingFile>) -> Result<u64> {
         let Self { pond, load, stored, observer, .. } = *self;
         let (pending_files, has_events) = self.flatten_debezium(pending_files).await?;
@@ -118,7 +122,8 @@ impl LoadWriter<'_> {
         Ok(rows_read)
     }
 
-    /// `sources` with Debezium's events as rows, and whether there were any. A file of only tombstones is left out.
+    /// Replaces each file of Debezium's events with a file of plain rows, and says whether there was any. A file of
+    /// only tombstones is left out.
     async fn flatten_debezium(&self, pending_files: Vec<PendingFile>) -> Result<(Vec<PendingFile>, bool)> {
         let pk = self.load.pk(self.stored).to_vec();
         if !matches!(self.load.mode, Mode::Upsert | Mode::Merge) || pk.iter().all(|column| is_envelope_column(column)) {
@@ -150,7 +155,7 @@ impl LoadWriter<'_> {
         .await
     }
 
-    /// Withdraws files, or gives the table its new options.
+    /// Makes a write with no rows, which still withdraws files and gives the table its new options.
     async fn write_no_rows(&self) -> Result<()> {
         let nothing = || Error::new(ErrorKind::Input, "the files hold no row, so they make no table yet");
         let schema = &self.stored.ok_or_else(nothing)?.schema;
@@ -158,6 +163,7 @@ impl LoadWriter<'_> {
         self.write_rows(Rows::from_batches(schema, Vec::new())).await
     }
 
+    /// Makes one attempt to write the rows of `input`, and returns how many there were.
     async fn write_input(&self, input: &Input, pending_files: &[PendingFile]) -> Result<u64> {
         let (schema, batches) = match &self.method {
             WriteMethod::Plain(_) => (input.schema.clone(), plain_rows(input, pending_files)),
@@ -173,7 +179,8 @@ impl LoadWriter<'_> {
         Ok(rows_read.load(Relaxed))
     }
 
-    /// A file of deletes needs no other columns, so there is no warning where deletes are marked.
+    /// Warns of the table's columns that the files lack. There is no warning with a delete column, because a file of
+    /// deletes needs only the pk.
     fn warn_of_filled_columns(&self, tagger: &RowTagger, pending_files: &[PendingFile]) {
         let Some(PendingFile { file, .. }) =
             pending_files.first().filter(|_| self.load.changes.delete_column.is_none())
@@ -185,6 +192,7 @@ impl LoadWriter<'_> {
         }
     }
 
+    /// Passes `rows` to the engine.
     async fn write_rows(&self, rows: Rows) -> Result<()> {
         let Load { table, options, .. } = self.load;
         match &self.method {
@@ -196,6 +204,7 @@ impl LoadWriter<'_> {
     }
 }
 
+/// Passes `batches` through, and adds their number of rows to `rows`.
 fn counted(batches: Batches, rows: Arc<AtomicU64>) -> Batches {
     Box::new(batches.inspect(move |batch| {
         rows.fetch_add(batch.as_ref().map_or(0, |batch| batch.num_rows() as u64), Relaxed);

@@ -1,4 +1,4 @@
-//! Writing Puddles in a Catchment's layout.
+//! Hydration: computes the rows of Puddles, and stores them in the layout of a Catchment.
 
 use std::{fs, path::Path};
 
@@ -26,13 +26,14 @@ pub async fn hydrate(definition: &Definition, local: &LocalContext, only: &[Stri
     PuddleStore { root: &root, catchment: &local.open(&root).await? }.hydrate(definition, local, &puddles).await
 }
 
-/// A root that takes Puddles.
+/// A Catchment in a local folder that holds Puddles.
 pub struct PuddleStore<'a> {
     pub root: &'a Path,
     pub catchment: &'a Catchment,
 }
 
 impl PuddleStore<'_> {
+    /// Computes and stores each of `puddles`, in order.
     pub async fn hydrate(&self, definition: &Definition, local: &LocalContext, puddles: &[&Puddle]) -> Result<()> {
         let places = puddles.iter().map(|puddle| puddle.place(definition)).collect::<Result<Vec<_>>>()?;
         for (puddle, (pond, table)) in puddles.iter().zip(places) {
@@ -51,7 +52,7 @@ impl PuddleStore<'_> {
         Ok(())
     }
 
-    /// Replaces whatever stood in for `pond.table`.
+    /// Stores `rows` as the Puddle for `pond.table`, in place of any earlier one.
     pub async fn put(&self, pond: &str, table: &str, mode: Mode, pk: &[String], rows: Rows) -> Result<()> {
         let file = bare_file(self.root, pond, table);
         if mode != Mode::Overwrite && file.exists() {

@@ -26,7 +26,7 @@ use crate::{
     project::Definition,
 };
 
-/// What local work needs from its caller.
+/// The engine's options, and the observer, for work on a developer's machine.
 #[derive(Debug, Clone)]
 pub struct LocalContext {
     pub options: CatchmentOptions,
@@ -40,10 +40,12 @@ impl Default for LocalContext {
 }
 
 impl LocalContext {
+    /// Opens the Catchment at `root`.
     pub async fn open(&self, root: &Path) -> Result<Catchment> {
         self.options.clone().open(root).await
     }
 
+    /// Opens an empty Catchment in a temporary folder.
     async fn scratch(&self) -> Result<ScratchCatchment> {
         let folder = Temporary::folder().map_err(|error| write_error(&std::env::temp_dir(), &error))?;
         Ok(ScratchCatchment { catchment: self.open(folder.path()).await?, folder })
@@ -56,15 +58,17 @@ pub struct ScratchCatchment {
     folder: Temporary,
 }
 
+/// The folder that holds a Pond's hydrated Puddles.
 pub fn puddles_root(definition: &Definition) -> PathBuf {
     definition.dir.join("puddles")
 }
 
+/// The folder in which a local run leaves the Pond's tables.
 pub fn outputs_folder(definition: &Definition) -> PathBuf {
     puddles_root(definition).join("out")
 }
 
-/// Where a plain table written by any tool lies under a root.
+/// The path under `root` of a table that is one Parquet file, with no manifest.
 fn bare_file(root: &Path, pond: &str, table: &str) -> PathBuf {
     root.join("ponds").join(pond).join("data").join(format!("{table}.parquet"))
 }

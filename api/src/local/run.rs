@@ -1,4 +1,4 @@
-//! A local run, and a view of what it leaves.
+//! Runs a Pond against its Puddles, and opens the results for queries.
 
 use std::{
     fs, io,
@@ -22,7 +22,7 @@ pub async fn run(definition: &Definition, local: &LocalContext, only: &[String])
     let scratch = scratch_with_self_puddles(definition, local, &puddles).await?;
     let selected = definition.ripples.iter().zip(definition.select(only));
     let left_out: Vec<_> = selected.filter(|(_, runs)| !runs).flat_map(|(ripple, _)| &ripple.writes).collect();
-    // The Ripples that do not run are stood in for by their last results.
+    // A Ripple that does not run is replaced by its result from the last local run.
     let pond = scratch.catchment.begin(&definition.name).await?;
     for (table, file) in outputs(definition).into_iter().filter(|(table, _)| left_out.contains(&table)) {
         let input =
@@ -84,7 +84,7 @@ pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, 
     Ok(())
 }
 
-/// Refuses to start while a Ripple in `only` reads a table of those `left_out` that no earlier run has left.
+/// Fails if a Ripple in `only` reads one of the `left_out` tables, and no earlier local run has made that table.
 async fn check_stand_ins(
     definition: &Definition,
     tables: &Catchment,
@@ -109,7 +109,8 @@ fn reads<'a>(definition: &'a Definition, only: &[String]) -> impl Iterator<Item 
     selected.flat_map(|(ripple, _)| &ripple.reads)
 }
 
-/// A function's reads are not known ahead, so its missing Puddle shows only as a table named in its error.
+/// Turns `error` into advice to hydrate, if it names a Source's table that has no Puddle. What a Rust function reads is
+/// not known in advance, so this cannot be checked before the run.
 pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment, error: Error) -> Error {
     let message = error.to_string();
     for name in message.split('`').skip(1).step_by(2) {
@@ -121,6 +122,7 @@ pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment
     error
 }
 
+/// The error for a table whose Puddle is not defined or not hydrated.
 fn missing(definition: &Definition, table: &str) -> Error {
     let message = if definition.puddles.iter().any(|puddle| same(&puddle.target, table)) {
         format!("the Puddle for `{table}` is not hydrated; run `ripple-run pond hydrate`")
@@ -161,7 +163,7 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
     }
     if from.exists() {
         to.parent().map_or(Ok(()), fs::create_dir_all)?;
-        // Copying onto a link would write through it.
+        // The old file is removed first. It may be a hard link, and a copy onto it would change the original.
         if to.exists() {
             fs::remove_file(to)?;
         }

@@ -1,4 +1,4 @@
-//! TOML values that know where they were written.
+//! Reads TOML values together with their places in the file, so that every error can show its line.
 
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
@@ -42,15 +42,18 @@ impl<'a> Entry<'a> {
         self.key.get_ref()
     }
 
+    /// Where the key is written.
     pub fn key_location(self) -> Location {
         self.source.at(self.key.span())
     }
 
+    /// Where the value is written.
     pub fn location(self) -> Location {
         self.source.at(self.value.span())
     }
 
-    /// Lets errors show its value, now that its key is known. The keys of a table in it are checked by themselves.
+    /// Lets errors show this value, because its key has been recognised and so holds no secret. The values of a table
+    /// inside it stay hidden until their own keys are recognised.
     fn known(self) -> Self {
         match self.value.get_ref() {
             DeValue::Table(_) => {}
@@ -60,10 +63,12 @@ impl<'a> Entry<'a> {
         self
     }
 
+    /// The error for a value that is not `what` its key takes.
     fn expected(self, what: &str) -> Error {
         self.location().error(format!("`{}` must be {what}, not {}", self.key(), self.found()))
     }
 
+    /// Describes the value for an error, without showing one that is hidden.
     fn found(self) -> String {
         match self.value.get_ref() {
             DeValue::String(_) => "text in quotes".into(),
@@ -82,20 +87,24 @@ impl<'a> Entry<'a> {
         self.value.get_ref().is_table()
     }
 
+    /// Reads a string.
     pub fn text(self) -> Result<String> {
         self.value.get_ref().as_str().map(str::to_owned).ok_or_else(|| self.expected("text in quotes"))
     }
 
+    /// Reads `true` or `false`.
     pub fn flag(self) -> Result<bool> {
         self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
     }
 
+    /// Reads a whole number that is not negative and fits `T`.
     pub fn count<T: TryFrom<u64>>(self) -> Result<T> {
         let number = self.value.get_ref().as_integer();
         let number = number.and_then(|number| u64::from_str_radix(number.as_str(), number.radix()).ok());
         number.and_then(|number| number.try_into().ok()).ok_or_else(|| self.expected("a count in its range"))
     }
 
+    /// Reads an integer or a float.
     pub fn number(self) -> Result<f64> {
         let digits = match self.value.get_ref() {
             DeValue::Float(number) => number.as_str(),
@@ -105,7 +114,7 @@ impl<'a> Entry<'a> {
         digits.parse().map_err(|_| self.expected("a number"))
     }
 
-    /// Text in the form that `T` takes.
+    /// Reads a string, and parses it as `T`.
     pub fn parsed<T: FromStr<Err: Display>>(self) -> Result<T> {
         self.text()?.parse().map_err(|error| self.location().error(format!("invalid `{}`: {error}", self.key())))
     }
@@ -124,6 +133,7 @@ impl<'a> Entry<'a> {
         })
     }
 
+    /// Reads a list.
     pub fn items(self) -> Result<Vec<Self>> {
         let items = self.value.get_ref().as_array().ok_or_else(|| self.expected("a list"))?;
         Ok(items.iter().map(|value| Self { value, ..self }).collect())
@@ -137,6 +147,7 @@ impl<'a> Entry<'a> {
         self.items().map_err(|_| self.expected("text in quotes, or a list"))?.into_iter().map(Self::text).collect()
     }
 
+    /// Reads a table.
     pub fn section(self) -> Result<Section<'a>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
         Ok(Section::new(self.source, table, self.location()))
@@ -150,7 +161,7 @@ impl<'a> Entry<'a> {
 
 /// A TOML table.
 pub struct Section<'a> {
-    /// In the order written.
+    /// The keys and their values, in the order written.
     pub entries: Vec<Entry<'a>>,
     pub location: Location,
 }
@@ -172,6 +183,7 @@ impl<'a> Section<'a> {
         Err(unknown.key_location().error(format!("unknown key `{key}` in {owner}{}", alternatives(key, &allowed))))
     }
 
+    /// The entry for `key`, if there is one.
     pub fn get(&self, key: &str) -> Option<Entry<'a>> {
         self.entries.iter().copied().find(|entry| entry.key() == key).map(Entry::known)
     }
@@ -186,6 +198,7 @@ impl<'a> Section<'a> {
         Ok(self.optional(key, Entry::names)?.unwrap_or_default())
     }
 
+    /// The entry for `key`, or an error. `owner` names this table.
     pub fn required(&self, owner: &str, key: &str) -> Result<Entry<'a>> {
         self.get(key).ok_or_else(|| self.location.error(format!("{owner} needs `{key}`")))
     }

@@ -24,10 +24,11 @@ pub struct PuddleEntry {
     pub fixed: bool,
 }
 
-/// A query, or the failure to read its file. That is raised only once the query is needed, because a Pond may be
-/// deployed without the files of its Puddles and tests.
+/// A query, or the failure to read its file. The failure is reported only when the query is needed, because a Pond may
+/// be deployed without the files of its Puddles and tests.
 pub type LocalQuery = Result<QueryEntry>;
 
+/// Reads a `query` or `sql` entry. A value that is not a string fails at once.
 fn local_query(entry: Entry<'_>, dir: &Path) -> Result<LocalQuery> {
     entry.text().map(|_| QueryEntry::parse(entry, dir))
 }
@@ -41,6 +42,7 @@ pub enum PuddleOrigin {
 }
 
 impl PuddleEntry {
+    /// Reads a `[puddles."POND.TABLE"]` entry, whose paths start from `dir`.
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
         let target = entry.key().to_owned();
         let section = entry.section()?;
@@ -88,6 +90,7 @@ pub struct TestEntry {
 }
 
 impl TestEntry {
+    /// Reads a `[tests.NAME]` entry, whose paths start from `dir`.
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
         let name = entry.key().to_owned();
         let section = entry.section()?;

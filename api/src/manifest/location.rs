@@ -30,7 +30,7 @@ pub struct DefinitionText {
 }
 
 impl DefinitionText {
-    /// Text that goes by `name` in messages.
+    /// Wraps `text`, which messages call `name`.
     pub fn named(name: impl Into<PathBuf>, text: String) -> Arc<Self> {
         Arc::new(Self { path: name.into(), text, known: Mutex::default() })
     }
@@ -43,6 +43,7 @@ impl DefinitionText {
         Self::read_from(path, file?)
     }
 
+    /// Like [`Self::read`], from any reader. Messages call it `name`.
     pub fn read_from(name: &Path, reader: impl Read) -> Result<Arc<Self>> {
         let fail = |kind, cause: &dyn fmt::Display| Error::new(kind, format!("{}: {cause}", name.display()));
         let mut bytes = Vec::new();
@@ -68,14 +69,17 @@ impl DefinitionText {
         *self.known() = Some(Vec::new());
     }
 
+    /// Lets errors show the text in `span`.
     pub(super) fn reveal(&self, span: Range<usize>) {
         self.known().iter_mut().for_each(|known| known.push(span.clone()));
     }
 
+    /// Whether errors may show the byte at `at`.
     pub(super) fn is_shown(&self, at: usize) -> bool {
         self.known().as_ref().is_none_or(|known| known.iter().any(|span| span.contains(&at)))
     }
 
+    /// Locks the list of spans that errors may show.
     fn known(&self) -> MutexGuard<'_, Option<Vec<Range<usize>>>> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -91,6 +95,7 @@ impl DefinitionText {
         hide_in_definition(&hide_unknown(line, |at| is_known[at]))
     }
 
+    /// The location of the bytes in `span`.
     pub fn at(self: &Arc<Self>, span: Range<usize>) -> Location {
         Location { source: self.clone(), span }
     }
@@ -101,7 +106,7 @@ impl DefinitionText {
     }
 }
 
-/// The start of the `line 2, column 8` in a message about `sql`.
+/// Finds the word in `sql` at the position that `message` gives, as in `line 2, column 8`.
 fn by_position(sql: &str, message: &str) -> Option<Range<usize>> {
     let (before, after) = message.rsplit_once(", column ")?;
     let line: usize = before.rsplit_once("line ")?.1.parse().ok()?;
@@ -111,7 +116,7 @@ fn by_position(sql: &str, message: &str) -> Option<Range<usize>> {
     Some(start..sql.len() - sql[start..].trim_start_matches(in_word).len())
 }
 
-/// Where `sql` first has a name that a message quotes.
+/// Finds the first place in `sql` of a name that `message` has in backticks.
 fn by_name(sql: &str, message: &str) -> Option<Range<usize>> {
     message.split('`').skip(1).step_by(2).filter(|name| !name.is_empty()).find_map(|name| {
         let mut spans = sql.match_indices(name).map(|(at, _)| at..at + name.len());
@@ -119,11 +124,12 @@ fn by_name(sql: &str, message: &str) -> Option<Range<usize>> {
     })
 }
 
+/// Whether `c` can be a part of a SQL name.
 fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// A stretch of a [`DefinitionText`].
+/// A range of a [`DefinitionText`]. It is displayed as its line, with the range underlined.
 #[derive(Debug, Clone)]
 pub struct Location {
     source: Arc<DefinitionText>,
@@ -136,7 +142,7 @@ impl Location {
         self.show(&Error::new(ErrorKind::Build, message.to_string()))
     }
 
-    /// The place that `message` is about in `sql`, if this stretch holds `sql` word for word.
+    /// The place in `sql` that `message` is about. `None` unless this range holds `sql` exactly, with no escapes.
     pub fn mentioned(&self, sql: &str, message: &str) -> Option<Self> {
         let offset = self.span.start + self.source.text.get(self.span.clone())?.find(sql)?;
         let span = by_position(sql, message).or_else(|| by_name(sql, message))?;

@@ -1,4 +1,4 @@
-//! `pond.toml`. Every fault in it is a `build` error that shows its line.
+//! Reads `pond.toml`. Every fault in it is a `build` error that shows its line.
 
 mod document;
 mod local;
@@ -33,7 +33,7 @@ const IGNORED_POND_KEYS: &[&str] = &["type", "immediate_retries", "source_retrie
 pub struct Manifest {
     pub name: String,
     pub sources: Vec<String>,
-    /// The `[static]` tables too.
+    /// The `[ripples]` and the `[static]` tables.
     pub ripples: Vec<RippleEntry>,
     pub puddles: Vec<PuddleEntry>,
     pub tests: Vec<TestEntry>,
@@ -51,6 +51,7 @@ impl Manifest {
         Self::parse(&DefinitionText::read(&path)?, dir)
     }
 
+    /// Reads the text of a manifest whose paths start from `dir`.
     fn parse(source: &Arc<DefinitionText>, dir: &Path) -> Result<Self> {
         document::parse(source, |top| {
             top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "puddles", "tests", "serve"]])?;
@@ -81,19 +82,20 @@ fn each<T>(top: &Section<'_>, key: &str, read: impl Fn(Entry<'_>) -> Result<T>) 
     top.optional(key, Entry::section)?.into_iter().flat_map(|section| section.entries).map(read).collect()
 }
 
+/// Checks an entry of `[sources]`, and returns the Pond's name.
 fn source_name(entry: Entry<'_>) -> Result<String> {
     ripple_engine::internal::check_name("Pond", entry.key()).map_err(|error| entry.key_location().show(&error))?;
     check_version(entry).map(|()| entry.key().to_owned())
 }
 
-/// A version is `1.2.3`, with any suffix after `-` or `+`, and an optional `?`.
+/// Checks that the value is a version: `1.2.3`, with any suffix after `-` or `+`, and an optional `?`.
 fn check_version(entry: Entry<'_>) -> Result<()> {
     let text = entry.text()?;
     let core = text.strip_suffix('?').unwrap_or(&text).split(['-', '+']).next().unwrap_or_default();
     if core.split('.').count() == 3 && core.split('.').all(|part| part.parse::<u64>().is_ok()) {
         return Ok(());
     }
-    // Under [sources] any key may be a Pond's name, or a misplaced secret's, so the value is not repeated.
+    // The message does not repeat the value. Any key is allowed under [sources], so it may be a misplaced secret.
     Err(entry
         .location()
         .error(format!("the value of `{}` is not a version; write three numbers, as in \"1.0.0\"", entry.key())))

@@ -16,6 +16,7 @@ use crate::{
     write::{Mode, Retention, TableOptions},
 };
 
+/// The keys of [`ReadOptions`].
 pub const READ_KEYS: &[&str] = &[
     "format",
     "sheet",
@@ -37,6 +38,7 @@ pub const READ_KEYS: &[&str] = &[
     "trim",
 ];
 
+/// Reads the keys that describe input files.
 pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
     let types = |entry: Entry<'_>| match entry.is_text() {
         true => entry.parsed(),
@@ -64,7 +66,7 @@ pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
     })
 }
 
-/// `error`, which is about files that `pond.toml` names, with a word on how to give any flag that it suggests.
+/// Adds to an error about files how to write the flags that it suggests as keys of `pond.toml`.
 pub fn with_keys_for_flags(error: Error) -> Error {
     let message = error.to_string();
     if error.kind() != ErrorKind::Input || !message.contains(" --") || message.contains("pond.toml") {
@@ -88,6 +90,7 @@ pub fn table_keys(mode: Mode) -> &'static [&'static str] {
     }
 }
 
+/// Reads the keys that describe a written table.
 pub fn table_options(section: &Section<'_>) -> Result<TableOptions> {
     Ok(TableOptions {
         pk: section.names("pk")?,
@@ -111,6 +114,7 @@ pub struct QueryEntry {
 }
 
 impl QueryEntry {
+    /// Reads a `query` entry, or the file under `dir` that a `sql` entry names.
     pub fn parse(entry: Entry<'_>, dir: &Path) -> Result<Self> {
         let text = entry.text()?;
         let location = entry.location();

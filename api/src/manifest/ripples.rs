@@ -1,4 +1,4 @@
-//! `[ripples]` and `[static]`.
+//! Reads the `[ripples]` and `[static]` entries of `pond.toml`.
 
 use std::{
     collections::BTreeSet,
@@ -22,9 +22,13 @@ use crate::{
     write::{Mode, Retention, TableOptions, Terminal},
 };
 
+/// The keys that order Ripples, which any Ripple may have.
 const ORDER_KEYS: &[&str] = &["parents", "reads"];
+/// The values of `write` for a query. The first is the default.
 const MODES: &[Mode] = &[Mode::Merge, Mode::Append, Mode::Overwrite];
+/// The values of `write` for `load`. The first is the default.
 const LOAD_MODES: &[Mode] = &[Mode::Merge, Mode::Upsert, Mode::Append, Mode::Overwrite];
+/// The keys of [`ChangeOptions`].
 const CHANGE_KEYS: &[&str] = &["order_by", "delete_column", "delete_value"];
 
 /// A Ripple as `pond.toml` defines it.
@@ -38,6 +42,7 @@ pub struct RippleEntry {
     pub work: RippleWork,
 }
 
+/// What a Ripple in `pond.toml` does.
 #[derive(Debug, Clone)]
 pub enum RippleWork {
     Steps(StepChain),
@@ -46,6 +51,7 @@ pub enum RippleWork {
 }
 
 impl RippleEntry {
+    /// Reads a `[ripples.NAME]` entry of the Pond `pond`, whose paths start from `dir`.
     pub fn parse(entry: Entry<'_>, pond: &str, dir: &Path) -> Result<Self> {
         let name = entry.key().to_owned();
         let section = entry.section()?;
@@ -102,6 +108,7 @@ impl RippleEntry {
         })
     }
 
+    /// The tables that it writes.
     pub fn writes(&self) -> Vec<String> {
         match &self.work {
             RippleWork::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
@@ -152,6 +159,7 @@ fn table_name(entry: Entry<'_>) -> Result<String> {
     Ok(entry.key().to_owned())
 }
 
+/// Reads one path, or a list of at least one.
 pub fn paths(entry: Entry<'_>) -> Result<Vec<PathBuf>> {
     let paths: Vec<_> = entry.names()?.into_iter().map(PathBuf::from).collect();
     if paths.is_empty() { Err(entry.location().error(format!("`{}` names no file", entry.key()))) } else { Ok(paths) }

@@ -1,4 +1,4 @@
-//! `steps`: the builder's calls, one table for each.
+//! Reads a Ripple's `steps`. Each step is a TOML table that stands for one call of the builder.
 
 use ripple_engine::{Acc, Agg, How, Result};
 
@@ -9,10 +9,11 @@ use super::{
 };
 use crate::write::{Mode, Terminal};
 
+/// The keys that say what kind a step is.
 const VERBS: &[&str] =
     &["trickle", "join", "filter", "mutate", "select", "aggregate", "along", "accumulate", "sql", "merge", "append"];
 
-/// A source, and the calls made on it.
+/// A source table, and the builder calls that are made on it.
 #[derive(Debug, Clone)]
 pub struct StepChain {
     pub reference: String,
@@ -22,7 +23,7 @@ pub struct StepChain {
     pub steps: Vec<(BuilderStep, Location)>,
 }
 
-/// The builder method of the same name.
+/// One call. Each variant stands for the builder's method of the same name.
 #[derive(Debug, Clone)]
 pub enum BuilderStep {
     Alias(String),
@@ -49,6 +50,7 @@ impl StepChain {
         }
     }
 
+    /// Reads a list of steps that starts with `trickle`. It need not write a table.
     fn parse_list(list: Entry<'_>) -> Result<Self> {
         let sections = list.items()?.into_iter().map(Entry::section).collect::<Result<Vec<_>>>()?;
         let start = "the first step must name a source, as in { trickle = \"pond.table\" }";
@@ -62,6 +64,7 @@ impl StepChain {
         Ok(Self { steps: steps.collect::<Result<_>>()?, ..Self::source(source, first)? })
     }
 
+    /// A chain with no steps yet, which reads the table `reference`.
     fn source(reference: Entry<'_>, section: &Section<'_>) -> Result<Self> {
         Ok(Self {
             reference: reference.text()?,
@@ -81,6 +84,7 @@ impl StepChain {
         std::iter::once(self.reference.clone()).chain(joined).collect()
     }
 
+    /// The steps that write a table.
     pub fn terminals(&self) -> impl Iterator<Item = &Terminal> {
         self.steps
             .iter()
@@ -123,6 +127,7 @@ impl BuilderStep {
         }
     }
 
+    /// Reads a `join`, whose right side is a table's name or a list of steps.
     fn parse_join(verb: Entry<'_>, section: &Section<'_>, owner: &str) -> Result<Self> {
         let other = if verb.is_text() {
             section.allow(owner, &[&["join", "on", "how", "alias", "p"]])?;
@@ -153,6 +158,7 @@ pub fn terminal_keys(mode: Mode) -> Vec<&'static str> {
     [table_keys(mode), own].concat()
 }
 
+/// Reads the options for writing `table` in `mode`.
 pub fn terminal(table: String, mode: Mode, section: &Section<'_>) -> Result<Terminal> {
     let switch = |key| Ok(section.optional(key, Entry::flag)?.unwrap_or(true)) as Result<bool>;
     Ok(Terminal {

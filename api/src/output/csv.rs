@@ -1,4 +1,4 @@
-//! CSV that reads back as it was. No CSV crate can write `""` for the empty string and nothing for NULL.
+//! Writes CSV that loads back to the same rows. No CSV crate can write `""` for the empty string and nothing for NULL.
 
 use arrow::{
     array::RecordBatch,
@@ -16,6 +16,7 @@ use super::{
 /// How much of a cell an error shows.
 const MAX_SHOWN_CHARS: usize = 60;
 
+/// Writes CSV or TSV, with a header.
 pub struct CsvEncoder {
     schema: SchemaRef,
     delimiter: char,
@@ -35,6 +36,7 @@ impl CsvEncoder {
         Ok(encoder)
     }
 
+    /// Adds one line to the pending text. `None` is NULL.
     fn push_row(&mut self, values: &[Option<&str>]) -> Result<(), ArrowError> {
         let quoted_column = self.column_to_quote(values);
         for (column, value) in values.iter().enumerate() {
@@ -56,8 +58,8 @@ impl CsvEncoder {
         Ok(())
     }
 
-    /// Readers may take a row of NULLs for padding, and one that equals the header for a repeated header. Quotes in one
-    /// column tell them otherwise. In a column that is not text, `""` still means NULL.
+    /// The column that must be quoted so that readers do not skip this row. They may take a row of NULLs for padding,
+    /// and a row that equals the header for a repeated header. In a column that is not text, `""` still means NULL.
     fn column_to_quote(&self, values: &[Option<&str>]) -> Option<usize> {
         let mut fields = self.schema.fields().iter();
         if values.iter().all(Option::is_none) {
@@ -116,6 +118,7 @@ impl Encoder for CsvEncoder {
     }
 }
 
+/// Whether the type is a number, a date or a time, whose minus sign starts no formula.
 fn is_figure(data_type: &DataType) -> bool {
     data_type.is_numeric() || data_type.is_temporal()
 }

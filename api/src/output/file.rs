@@ -44,7 +44,7 @@ fn is_url(path: &Path) -> bool {
     path.to_string_lossy().contains("://")
 }
 
-/// Gives the complete `file` at `draft` the name `target`. A power cut leaves the old file or the new one, whole.
+/// Renames the complete `file` from `draft` to `target`. After a power cut, the old file or the new one is there whole.
 fn publish(file: &File, draft: &Path, target: &Path, folder: &Path) -> io::Result<()> {
     let permissions =
         target.metadata().map(|replaced| replaced.permissions()).or_else(|_| new_file_permissions(folder))?;
@@ -65,6 +65,7 @@ fn new_file_permissions(folder: &Path) -> io::Result<Permissions> {
     Ok(probe.as_file().metadata()?.permissions())
 }
 
+/// Writes `rows` to `file`, gzipped if `path` ends in `.gz`, and returns their number.
 async fn write(rows: Rows, mut file: impl Write, path: &Path, style: OutputStyle) -> Result<u64> {
     let fail = |error| write_error(path, &error);
     if !is_gzip(path) {

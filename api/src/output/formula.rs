@@ -19,7 +19,8 @@ pub enum Formulas {
 /// The characters that start a formula. Some spreadsheets take the full-width forms too.
 const STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// Whether a spreadsheet might take `text` for anything but text. Escaping it does no harm there, so this errs widely.
+/// Whether a spreadsheet might take `text` for anything but text. It accepts much more than [`is_formula`], because
+/// escaping too much does no harm in a spreadsheet.
 pub fn may_be_formula(text: &str) -> bool {
     text.starts_with(['\t', '\r']) || trim_start(text).starts_with(STARTS)
 }
@@ -31,6 +32,7 @@ pub fn is_formula(text: &str) -> bool {
     text.starts_with(STARTS) && FORMULA.is_match(text)
 }
 
+/// The regular expression for [`is_formula`].
 fn formula_pattern() -> String {
     let cell = r"\$?[A-Za-z]{1,3}\$?[0-9]{1,7}";
     let number = r"[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?";
@@ -53,6 +55,7 @@ fn formula_pattern() -> String {
     .join("|")
 }
 
+/// Removes the leading characters that a spreadsheet ignores.
 fn trim_start(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}')
 }

@@ -1,4 +1,4 @@
-//! JSON, one object to a line.
+//! Writes JSON, with one object on each line.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use ripple_engine::internal::spell_out;
 
 use super::{Encoder, text};
 
+/// Writes one array of objects, or JSON Lines.
 pub struct JsonEncoder {
     is_array: bool,
     started: bool,
@@ -69,8 +70,8 @@ pub fn column(field: &FieldRef, array: &dyn Array) -> Result<Vec<Option<String>>
     Ok((0..array.len()).map(&mut value).collect())
 }
 
-/// Writes NaN and the infinities as strings, where Arrow would write null, and a map's keys as strings, where it
-/// would fail. A date out of range is an error, where Arrow would write its error as the value.
+/// Corrects Arrow's JSON encoding. NaN and the infinities become strings instead of null, and so do a map's keys of any
+/// type. A date that is out of range is an error, where Arrow would write the error's text as the value.
 #[derive(Debug)]
 struct AsStrings;
 
@@ -109,6 +110,7 @@ impl EncoderFactory for AsStrings {
     }
 }
 
+/// A column whose values are JSON text already.
 struct Encoded(Vec<Option<String>>);
 
 impl writer::Encoder for Encoded {

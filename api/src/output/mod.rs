@@ -1,4 +1,4 @@
-//! Rows as a table to read, or as CSV, JSON or Parquet.
+//! Writes rows as a table for people to read, or as CSV, JSON or Parquet.
 
 mod csv;
 mod file;
@@ -70,6 +70,7 @@ impl From<OutputFormat> for OutputStyle {
 
 /// Turns batches into bytes. Text comes in whole characters.
 trait Encoder: Send {
+    /// Takes a batch, and returns the bytes that are ready to write.
     fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError>;
 
     /// Whatever is left to write.
@@ -77,6 +78,7 @@ trait Encoder: Send {
 }
 
 impl OutputStyle {
+    /// Creates the encoder for rows of `schema`.
     fn encoder(self, schema: SchemaRef) -> Result<Box<dyn Encoder>, ArrowError> {
         Ok(match self.format {
             OutputFormat::Table => Box::new(table::TableEncoder::new(schema, self.max_size)),

@@ -1,4 +1,4 @@
-//! One ordinary Parquet file.
+//! Writes rows as one ordinary Parquet file.
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef, error::ArrowError};
 use parquet::{
@@ -15,9 +15,11 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 /// Each column has its own dictionary and its own zstd context, which in a wider file would fill the memory.
 const MAX_ZSTD_COLUMNS: usize = 128;
 
+/// Writes Parquet, one row group at a time.
 pub struct ParquetEncoder {
     schema: SchemaRef,
-    /// The first rows, whose intervals decide the form in which the file holds intervals.
+    /// Rows that are not written yet. The first rows wait here, because their intervals decide how the file stores
+    /// intervals.
     held: Vec<RecordBatch>,
     held_bytes: usize,
     open: Option<(ParquetForm, ArrowWriter<Vec<u8>>)>,
@@ -50,6 +52,7 @@ impl ParquetEncoder {
     }
 }
 
+/// Chooses the compression by the number of columns.
 fn properties(schema: &SchemaRef) -> WriterProperties {
     let builder = WriterProperties::builder();
     match schema.flattened_fields().len() {

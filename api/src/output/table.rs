@@ -14,7 +14,7 @@ const BOXED: &str = "││──├─┼┤│    ┬┴┌┐└┘";
 /// The longest value shown in a table that must fit a width.
 const LONGEST_VALUE: usize = 48;
 
-/// The room that a table has. The default is unlimited.
+/// The most rows and the greatest width that a printed table may have. The default has no limit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct TableSize {
     pub rows: Option<usize>,
@@ -37,7 +37,7 @@ pub fn list(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> S
     table.trim_fmt()
 }
 
-/// Keeps the rows that fit its frame, and counts the rest.
+/// Keeps the rows that fit the table's size, and only counts the rest.
 pub struct TableEncoder {
     schema: SchemaRef,
     max_size: TableSize,
@@ -50,6 +50,7 @@ impl TableEncoder {
         Self { schema, max_size, shown: Vec::new(), total: 0 }
     }
 
+    /// Makes `value` safe to print, and shortens it if the width is limited.
     fn cell(&self, value: &str) -> String {
         let value = printable(value, &[]);
         match value.char_indices().nth(LONGEST_VALUE) {
@@ -74,6 +75,7 @@ impl TableEncoder {
         table
     }
 
+    /// How many of the first columns fit the width. It is at least one.
     fn columns_that_fit(&self) -> usize {
         let all = self.schema.fields().len();
         let Some(width) = self.max_size.width else { return all };

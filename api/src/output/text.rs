@@ -11,6 +11,7 @@ use arrow::{
 };
 use ripple_engine::internal::spell_out;
 
+/// How values are written as text, which follows DuckDB.
 const STYLE: FormatOptions<'static> = FormatOptions::new()
     .with_display_error(false)
     .with_null("NULL")
@@ -85,12 +86,12 @@ pub fn printable<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-/// `1,234,567`.
+/// Formats a count, as in `1,234,567`.
 pub fn number(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
-/// `1 row` or `1,234 rows`.
+/// Formats a count with its noun, as in `1 row` or `1,234 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }

@@ -13,7 +13,8 @@ use crate::{
     names::{TableRef, logged_table, own_table, same},
 };
 
-/// Names are unique, each table has one writer, every Source read is declared, and the Ripples have no cycle.
+/// A checked project. Names are unique, each table has one writer, every Source that is read is declared, and the
+/// Ripples have no cycle.
 #[derive(Debug)]
 pub struct Definition {
     pub dir: PathBuf,
@@ -26,6 +27,7 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// Reads the project's `pond.toml`, adds what its code defines, and checks the result.
     pub fn new(project: &Project) -> Result<Self> {
         let Manifest { name, mut sources, ripples, puddles, tests } = match &project.name {
             Some(name) => check_name("Pond", name).map(|()| Manifest { name: name.clone(), ..Manifest::default() })?,
@@ -42,6 +44,7 @@ impl Definition {
         Ok(definition)
     }
 
+    /// Whether `pond` is a declared Source.
     pub fn has_source(&self, pond: &str) -> bool {
         self.sources.iter().any(|source| same(source, pond))
     }
@@ -51,6 +54,7 @@ impl Definition {
         same(pond, &self.name) && self.ripples.iter().flat_map(|ripple| &ripple.writes).any(|name| same(name, table))
     }
 
+    /// Fails if a Ripple reads a Pond that is not a declared Source.
     fn check_sources(&self) -> Result<()> {
         for ripple in &self.ripples {
             let mut ponds = ripple.reads.iter().filter_map(|table| Some((TableRef::parse(table).pond?, table)));
@@ -89,6 +93,7 @@ fn overlay<T: Clone>(manifest: impl Iterator<Item = T>, code: &[T], name: fn(&T)
     kept.chain(code.iter().cloned()).collect()
 }
 
+/// Orders the Ripples by their `parents` and by the tables that they read. It fails on a repeated name or a cycle.
 fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
     let mut by_name = HashMap::new();
     let mut writers = HashMap::new();

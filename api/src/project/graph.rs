@@ -35,6 +35,7 @@ impl Graph {
         Ok(Self { parents, order })
     }
 
+    /// The nodes that must come before `node`.
     pub fn parents(&self, node: usize) -> &[usize] {
         &self.parents[node]
     }

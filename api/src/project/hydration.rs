@@ -35,6 +35,7 @@ impl Hydration {
         self.files(&[path.as_ref().to_owned()], &ReadOptions::default()).await
     }
 
+    /// The rows of the files that `patterns` name, read with these options.
     pub(super) async fn files(&self, patterns: &[PathBuf], read: &ReadOptions) -> Result<Rows> {
         let files = InputFile::find(&self.dir, patterns, PartialFileRisk::LateRows).await?;
         let input = open_input(files, read, TargetTable::default(), &self.observer).await?;
@@ -74,10 +75,11 @@ impl Sample {
         Self { limit: Some(rows), ..self }
     }
 
+    /// Reads the sample.
     async fn take(self) -> Result<Rows> {
         let TableRef { pond, table } = TableRef::parse(&self.target);
         let pond = pond.unwrap_or_default();
-        // A builder needs a run, and one for this purpose takes no turn and writes nothing.
+        // A builder needs a run. A run for `Explain` writes nothing, and does not wait for the Pond's writers.
         let reader = self.options.clone().open(&self.root).await?.begin(pond).purpose(Purpose::Explain).await?;
         let rows = self.filters.iter().fold(reader.trickle(table).alias(table), |rows, filter| rows.filter(filter));
         let limited = |limit| format!("{} LIMIT {limit}", TableRef { pond: None, table }.select_all());

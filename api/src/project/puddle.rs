@@ -1,4 +1,4 @@
-//! What a Puddle is made from.
+//! Puddles: local tables that stand in for a Source's tables.
 
 use ripple_engine::{Error, ErrorKind, IntoNames, Result, Rows, internal::check_name};
 
@@ -12,6 +12,7 @@ use crate::{
     write::Mode,
 };
 
+/// Where a Puddle's rows come from: a Rust function, or an entry of `pond.toml`.
 #[derive(Debug, Clone)]
 enum PuddleBody {
     Function(Function<Hydration, Rows>),
@@ -84,6 +85,7 @@ impl Puddle {
         Ok((pond, table))
     }
 
+    /// How errors name this Puddle.
     fn label(&self) -> String {
         format!("Puddle `{}`", self.target)
     }
@@ -93,12 +95,12 @@ impl Puddle {
         self.location.iter().fold(error.context(self.label()), |error, location| location.show(&error))
     }
 
-    /// As [`Self::at_entry`] for a failure to make its rows, which may lie in its query.
+    /// Adds to a failure to make the rows the place in `pond.toml`, or in the query, that caused it.
     pub(crate) fn locate(&self, error: Error) -> Error {
         match &self.body {
             PuddleBody::Manifest(origin) => match &**origin {
                 PuddleOrigin::Query(Ok(query)) => query.locate(&error.context(self.label())),
-                // This one shows its place already.
+                // The error about the query's file shows its place already.
                 PuddleOrigin::Query(Err(_)) => error.context(self.label()),
                 _ => self.at_entry(with_keys_for_flags(error)),
             },
@@ -106,6 +108,7 @@ impl Puddle {
         }
     }
 
+    /// Computes the Puddle's rows.
     pub(crate) async fn rows(&self, hydration: Hydration) -> Result<Rows> {
         match &self.body {
             PuddleBody::Function(function) => function.call(hydration).await,

@@ -22,8 +22,8 @@ impl<A, T> Function<A, T> {
         Self(Arc::new(move |argument| function(argument).map(|result| result.map_err(Into::into)).boxed()))
     }
 
-    /// The engine's errors keep their kind. Any other error, and a panic, is a `build` error, unless one of the
-    /// engine's caused it.
+    /// Calls the function, and catches a panic. The engine's errors keep their kind, also as the cause of another
+    /// error. Any other error, and a panic, becomes a `build` error.
     pub async fn call(&self, argument: A) -> Result<T> {
         match AssertUnwindSafe(async { (self.0)(argument).await }).catch_unwind().await {
             Ok(Ok(value)) => Ok(value),
@@ -55,6 +55,7 @@ impl<A, T> fmt::Debug for Function<A, T> {
     }
 }
 
+/// What a Ripple runs: a Rust function, or an entry of `pond.toml`.
 #[derive(Debug, Clone)]
 pub enum RippleBody {
     Function(Function<Pond, ()>),

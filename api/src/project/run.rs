@@ -21,7 +21,7 @@ const MAX_CONCURRENT_RIPPLES: usize = 4;
 /// Where a Duckstring project keeps its Ripples.
 const PYTHON_RIPPLES: &str = "src/pond.py";
 
-/// How to run a Pond.
+/// Runs a Pond's Ripples with some settings.
 #[derive(Clone)]
 pub struct Runner {
     /// The Ripples to run; all of them if empty.
@@ -36,6 +36,7 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// The settings of an ordinary incremental run of every Ripple.
     pub fn new(observer: SharedObserver) -> Self {
         Self {
             only: Vec::new(),
@@ -68,7 +69,7 @@ impl Runner {
         Ok(report)
     }
 
-    /// Ripples in Python are not run, which must not pass for success.
+    /// Fails or warns if the Pond has Ripples in Python. They are not run, and that must not look like success.
     fn check_python(&self, definition: &Definition) -> Result<()> {
         let file = definition.dir.join(PYTHON_RIPPLES);
         if !file.exists() {
@@ -82,6 +83,7 @@ impl Runner {
         Ok(())
     }
 
+    /// Prepares the engine's run with these settings.
     pub fn begin(&self, definition: &Definition, catchment: &Catchment) -> Begin {
         let begin = catchment.begin(&definition.name).sources(&definition.sources).purpose(self.purpose);
         let begin = begin.ivm(self.ivm).thresholds(self.thresholds).require_incremental(self.require_incremental);
@@ -112,6 +114,7 @@ impl Runner {
         }
     }
 
+    /// Runs one Ripple.
     async fn ripple(&self, definition: &Definition, ripple: &Ripple, pond: &Pond) -> Result<()> {
         let pond = pond.ripple(&ripple.name);
         self.observer.start(&format!("running {}.{}", definition.name, ripple.name), None);
@@ -135,6 +138,7 @@ impl Runner {
         result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))
     }
 
+    /// Runs a `load` Ripple or a `[static]` table.
     async fn load(&self, definition: &Definition, files: &Load, pond: &Pond) -> Result<()> {
         if matches!(files.mode, Mode::Merge | Mode::Overwrite) {
             pond.check_replaceable(&files.table)?;

@@ -1,9 +1,10 @@
-//! Playing the `steps` of `pond.toml` through the builder.
+//! Runs the `steps` of `pond.toml` as calls of the builder.
 
 use ripple_engine::{Builder, Error, On, Pond, Result};
 
 use crate::manifest::{BuilderStep, StepChain};
 
+/// Runs `chain`. An error shows the step that caused it.
 pub async fn run(pond: &Pond, chain: &StepChain) -> Result<()> {
     let mut builder = source(pond, chain);
     // Where each call on the builder is written, in the order that errors count them.
@@ -22,11 +23,13 @@ pub async fn run(pond: &Pond, chain: &StepChain) -> Result<()> {
     Ok(())
 }
 
+/// Starts a builder from the table that `chain` reads first.
 fn source(pond: &Pond, chain: &StepChain) -> Builder {
     let builder = chain.p.iter().fold(pond.trickle(&chain.reference), |builder, &p| builder.p(p));
     chain.alias.iter().fold(builder, |builder, alias| builder.alias(alias))
 }
 
+/// Adds one step that writes no table to `builder`.
 fn apply(pond: &Pond, builder: Builder, step: &BuilderStep) -> Builder {
     match step.clone() {
         BuilderStep::Alias(name) => builder.alias(name),

@@ -1,4 +1,5 @@
-//! Mending an append Trickle that took a half-written row. Its log cannot hold a removal, so its history starts again.
+//! Repairs an append Trickle that took a half-written row. Its log cannot hold a removal, so the table is written again
+//! and its history restarts.
 
 use arrow::{array::AsArray, datatypes::Int8Type};
 use ripple_storage::{
@@ -12,6 +13,7 @@ use super::{
 };
 use crate::{Error, Result};
 
+/// Rewrites the table with the rows of `batches` added, and those that are tagged as deletes removed.
 pub(super) fn write(write: &FeedWrite<'_>, batches: Batches<'_>) -> Result<Written> {
     let FeedWrite { env, staging, target, stored, .. } = *write;
     let before = Draft::open(env, staging, stored, target, true)?;

@@ -13,10 +13,13 @@ use ripple_storage::{
 use super::FileId;
 use crate::Result;
 
+/// The tag that holds the id of the row's file.
 pub(super) const FILE_COLUMN: &str = "ripple:file";
+/// The tag that holds the row's position in its file.
 pub(super) const ROW_COLUMN: &str = "ripple:row";
+/// The tag that holds the [`RowKind`].
 pub(super) const KIND_COLUMN: &str = "ripple:kind";
-/// How many columns of tags come before a row's own.
+/// The number of tag columns, which come before a row's own columns.
 pub(crate) const TAG_COLUMNS: usize = 3;
 
 /// What a tagged row stands for. The numbers are stored.
@@ -49,16 +52,16 @@ pub fn tag_rows(rows: &RecordBatch, file: FileId, first_row: i64, deletes: &Bool
     Ok(RecordBatch::try_new(tagged_schema(rows.schema_ref()), [&tags[..], rows.columns()].concat())?)
 }
 
-/// The hidden table of `table`, sorted by `key` and then by file and row.
+/// Describes the hidden table of `table`, which is sorted by `key`, then by file, then by row.
 pub(super) fn target(table: &TableView, key: &[String], on_mismatch: OnMismatch) -> Target {
     let pk = key.iter().cloned().chain([FILE_COLUMN, ROW_COLUMN].map(String::from));
     let name = format!("{}{FILE_ROWS_SUFFIX}", table.name());
     let target = Target::new(&name, Mode::Merge, tagged_schema(table.schema()));
-    // Nobody reads its changes, and they must not keep withdrawn rows.
+    // It keeps no change log, because nothing reads one and it would keep withdrawn rows on disk.
     Target { pk: Some(pk.collect()), retain_runs: Some(Some(0)), on_mismatch, ..target }
 }
 
-/// Gives `take` the rows of `files` in the hidden table `file_rows`, as removals.
+/// Passes the rows of `files` in the hidden table `file_rows` to `take`, with negative weights.
 pub(super) fn withdraw(
     env: &Env,
     file_rows: &TableView,

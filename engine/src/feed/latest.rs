@@ -1,4 +1,4 @@
-//! Which of the rows of one pk is the latest. It works on entries, so that rows that lose are never decoded.
+//! Finds the latest of the rows that share a pk. It compares encoded rows (entries), so older rows are never decoded.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -14,8 +14,9 @@ use crate::{Error, Result};
 /// A row's place among all rows: the rank of its file, and then its number among the rows of its pk.
 type Position = (i64, u64);
 
-/// The row that the table holds comes before any row of a file.
+/// The position of the table's stored row, which comes before every row of a file.
 const STORED: Position = (i64::MIN, 0);
+/// Every kind of tagged row.
 const KINDS: [RowKind; 3] = [RowKind::Row, RowKind::Delete, RowKind::Expired];
 
 /// The latest row of a pk.
@@ -30,10 +31,13 @@ pub(super) enum Latest {
 
 /// What one pass over the rows of a pk found.
 struct Comparison {
+    /// The position of the latest row so far.
     best: Option<Position>,
+    /// The position of the last row in file order.
     last: Position,
     /// The last row, if it has no `order_by` value.
     last_without_value: Option<Vec<u8>>,
+    /// The position of the last delete that has no `order_by` value.
     last_delete_without_value: Option<Position>,
 }
 
@@ -55,6 +59,7 @@ pub(super) struct RowOrder<'a> {
 }
 
 impl<'a> RowOrder<'a> {
+    /// Prepares to compare tagged rows of `layout`. It fails if `order_by` is not a column of `table`.
     pub fn new(
         table: &'a TableView,
         layout: &Layout,
@@ -90,6 +95,7 @@ impl<'a> RowOrder<'a> {
         self.order_columns.map(|(_, tagged)| tagged)
     }
 
+    /// Reads the kind of a tagged row.
     pub fn kind(&self, entry: &[u8]) -> RowKind {
         let value = self.layout.value(entry, self.kind_column);
         let found = KINDS.into_iter().zip(&self.kinds).find(|(_, encoded)| Some(encoded.as_slice()) == value);
@@ -101,6 +107,7 @@ impl<'a> RowOrder<'a> {
         self.layout.value(entry, self.column()?)
     }
 
+    /// The position of the row's file among all files, or -1 if there is no list of files.
     fn rank(&self, entry: &[u8]) -> i64 {
         let rank = self.layout.value(entry, self.file_column).and_then(|id| self.ranks.get(id));
         rank.copied().unwrap_or(-1)
@@ -163,11 +170,13 @@ impl<'a> RowOrder<'a> {
         Ok(found)
     }
 
-    /// Without a record of files, earlier runs count only through the stored row or, if there is none, their deletes.
+    /// Whether to ignore the current row because it is from an earlier run. With no list of files, the stored row
+    /// stands for all earlier rows. Only earlier deletes still count, and only if no row is stored.
     fn is_outdated(&self, rows: &Cursor, is_stored: bool) -> bool {
         self.files.is_none() && rows.before() > 0 && (is_stored || self.kind(rows.entry()) != RowKind::Delete)
     }
 
+    /// The error for a last row that has no `order_by` value, so that it cannot be compared.
     fn missing_value(&self, entry: &[u8]) -> Error {
         let column = self.column().map_or("", |column| self.layout.schema().field(column).name());
         Error::delta(format!(
@@ -190,6 +199,7 @@ impl<'a> RowOrder<'a> {
         ))
     }
 
+    /// The pk of `entry`, as text for an error.
     fn describe_key(&self, entry: &[u8]) -> String {
         let columns = self.table.table().pk.iter().filter_map(|name| position(self.layout.schema(), name));
         self.layout.describe_columns(entry, columns)

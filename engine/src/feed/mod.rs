@@ -16,6 +16,7 @@ pub(crate) use self::file_rows::TAG_COLUMNS;
 pub use self::file_rows::{tag_rows, tagged_schema};
 use crate::Result;
 
+/// The tagged rows to write.
 type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
 
 /// The number that stands for a file in the tags of its rows.
@@ -49,13 +50,13 @@ pub struct Files {
     pub in_order: Vec<(FileId, String)>,
     /// Those whose earlier rows no longer count.
     pub withdrawn: Vec<FileId>,
-    /// Whether the given rows come after all rows that were taken before.
+    /// Whether the rows of this write come after all rows that were taken before.
     pub are_newest: bool,
     /// Whether the rules have changed, so that the latest row of every pk must be found again.
     pub has_new_rules: bool,
 }
 
-/// One write of a feed.
+/// The table that a feed writes to, and the resources for that write.
 pub(crate) struct FeedWrite<'a> {
     pub env: &'a Env,
     pub staging: &'a Staging,
@@ -66,6 +67,7 @@ pub(crate) struct FeedWrite<'a> {
 }
 
 impl Feed {
+    /// The kind of write that the table sees.
     pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::AllFiles => Kind::Replace,
@@ -75,7 +77,7 @@ impl Feed {
         }
     }
 
-    /// The table after the write, and its hidden table if that was written too.
+    /// Writes `batches`. Returns the table after the write, and its hidden table if that changed too.
     pub(crate) fn write(&self, write: &FeedWrite<'_>, batches: Batches<'_>) -> Result<(Written, Option<TableView>)> {
         match self {
             Self::AllFiles => union::write(write, None, batches),

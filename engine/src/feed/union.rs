@@ -7,7 +7,7 @@ use ripple_storage::{Checks, OnMismatch, TableView, TableWriter, Write as Kind, 
 use super::{Batches, FeedWrite, FileId, file_rows};
 use crate::Result;
 
-/// Without `withdrawn`, the batches are the rows of all files.
+/// Adds `batches` and removes the rows of the `withdrawn` files. With `None`, the batches replace the whole table.
 pub(super) fn write(
     write: &FeedWrite<'_>,
     withdrawn: Option<&[FileId]>,

@@ -24,6 +24,7 @@ use super::{
 };
 use crate::{Error, Result};
 
+/// Applies `batches` and the withdrawn files to the table. Returns the table, and its hidden table if that changed.
 pub(super) fn write(
     write: &FeedWrite<'_>,
     order_by: Option<&str>,
@@ -79,7 +80,7 @@ pub(super) fn write(
         expires_rows,
         keeps_only_deletes: files.is_none(),
     };
-    // `with_rows` tries again if the key index is lost, which only a storage error can tell it.
+    // `with_rows` tries again if the key index is lost, but it only recognises that from a storage error.
     let resolve = |stored: &ZSet| match resolver.resolve(stored) {
         Err(error) if error.is_state_lost() => Err(ripple_storage::Error::StateLost(error.to_string())),
         resolved => Ok(resolved),
@@ -95,14 +96,14 @@ pub(super) fn write(
     Ok((written, Some(copies.log(&copies_change, keeps_index)?.view)))
 }
 
-/// The hidden table, with the columns and the pk that `table` has now.
+/// Opens the hidden table that holds copies of the files' rows, with the columns and the pk that `table` has now.
 fn open_copies<'a>(write: &FeedWrite<'a>, table: &TableView, stored: Option<&TableView>) -> Result<Draft<'a>> {
     let pk = &table.table().pk;
     let open = |on_mismatch| {
         let target = Target { cast: write.target.cast, ..file_rows::target(table, pk, on_mismatch) };
         Draft::open(write.env, write.staging, stored, &target, true)
     };
-    // Only a write that replaced the table's schema can have made the two differ by more than growth.
+    // The two schemas differ by more than growth only if this write replaced the table's schema.
     let copies = open(OnMismatch::Evolve).or_else(|_| open(OnMismatch::Replace))?;
     if !copies.view().table().pk.starts_with(pk) {
         return Err(Error::build(format!(
@@ -151,18 +152,19 @@ struct UpsertResolver<'a> {
     key_fields: usize,
     order: &'a RowOrder<'a>,
     eraser: &'a ValueEraser,
-    /// The tagged rows of earlier runs, as far as they matter.
+    /// The tagged rows of earlier runs that may affect the result.
     earlier: &'a ZSet,
-    /// The given rows, less the withdrawn ones.
+    /// The new rows with positive weights, and the withdrawn rows with negative weights.
     change: &'a ZSet,
     withdrawn: &'a ZSet,
-    /// Whether rows that lose have their values erased.
+    /// Whether replaced rows have their values erased, because the table limits its history.
     expires_rows: bool,
-    /// Whether the hidden table gets only the deletes that a later, stale row must not undo.
+    /// Whether the hidden table stores only deletes. They stop an older row that arrives late from coming back.
     keeps_only_deletes: bool,
 }
 
 impl UpsertResolver<'_> {
+    /// The encoded pk of a tagged row.
     fn key<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
         self.layout.prefix(entry, self.key_fields)
     }
@@ -177,6 +179,7 @@ impl UpsertResolver<'_> {
         Ok((table_change.finish()?, copies_change.finish()?))
     }
 
+    /// Does the work of [`Self::resolve`] for the pks in `range`, and pushes the changes to `table` and `copies`.
     fn resolve_range(&self, stored: &ZSet, range: KeyRange, table: &Sorter, copies: &Sorter) -> Result<()> {
         let mut rows = Cursor::new(self.earlier, self.change).within(range);
         let mut stored = stored.cursor();
@@ -231,7 +234,7 @@ impl UpsertResolver<'_> {
     }
 }
 
-/// Decodes entries, and hands them on a batch at a time.
+/// Decodes entries, and passes them to a callback in batches.
 struct EntryBatcher<F> {
     decoder: Decoder,
     take: F,
@@ -247,6 +250,7 @@ impl<F: FnMut(ZBatch) -> Result<()>> EntryBatcher<F> {
         if self.decoder.is_full() { self.flush() } else { Ok(()) }
     }
 
+    /// Passes on the entries that are still buffered.
     fn flush(&mut self) -> Result<()> {
         if self.decoder.is_empty() { Ok(()) } else { (self.take)(self.decoder.finish()?) }
     }

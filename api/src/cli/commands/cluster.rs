@@ -1,4 +1,4 @@
-//! `cluster`: the two servers that `run --cluster` sends full builds to.
+//! The `cluster` command, which starts the scheduler or an executor for `run --cluster`.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -15,6 +15,7 @@ Examples:
 
 Neither server asks who is calling, so keep both on a network that you trust.";
 
+/// The subcommands of `cluster`.
 #[derive(Subcommand)]
 pub enum ClusterCommand {
     /// Share out full builds among executors
@@ -41,6 +42,7 @@ pub enum ClusterCommand {
 }
 
 impl ClusterCommand {
+    /// Serves until the process is ended.
     pub async fn run(self, session: &Session) -> CommandResult {
         let console = session.console.clone();
         let log = Arc::new(move |news: &str| console.note(news));

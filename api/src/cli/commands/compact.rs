@@ -1,4 +1,4 @@
-//! `compact`.
+//! The `compact` command, which merges a table's files and deletes those that nothing needs.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,7 @@ use crate::{
     output::{table::list, text::number},
 };
 
+/// The arguments of `compact`.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run compact\n  ripple-run compact sales.priced_line --grace 10m")]
 pub struct Compact {
@@ -28,6 +29,7 @@ pub struct Compact {
 }
 
 impl Compact {
+    /// Compacts each chosen Pond. One that failed is tried again if the others have freed space.
     pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
         let mut done = Vec::new();

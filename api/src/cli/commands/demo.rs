@@ -1,4 +1,4 @@
-//! `demo`: the product's own commands, played over made-up orders.
+//! The `demo` command, which runs Ripple's own commands on generated orders.
 
 use std::{
     ops::Range,
@@ -24,14 +24,17 @@ use crate::{
 };
 
 const MANIFEST: &str = include_str!("../../../templates/demo/pond.toml");
+/// The Ponds that the demo creates.
 const PONDS: [&str; 3] = ["orders", "catalog", "sales"];
 const CATEGORIES: [&str; 5] = ["garden", "kitchen", "office", "sport", "toys"];
 const LINES_PER_PRODUCT: u32 = 20;
 const STORES: u32 = 200;
+/// The number of order lines that the incremental run adds.
 const NEW_LINES: u32 = 20;
-/// 2026-01-01.
+/// The start of 2026, in seconds since 1970.
 const FIRST_ORDER_TIME: i64 = 1_767_225_600;
 
+/// The arguments of `demo`.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run demo\n  ripple-run demo big --rows 5000000")]
 pub struct Demo {
@@ -42,13 +45,14 @@ pub struct Demo {
     rows: u32,
 }
 
-/// `load`'s flags, so that the demo does exactly what it prints.
+/// Parses a `load` command line, so that the demo does exactly what it prints.
 #[derive(Parser)]
 struct LoadLine {
     #[command(flatten)]
     load: LoadCommand,
 }
 
+/// Prints each command of the demo, and then runs it.
 struct DemoRunner<'a> {
     session: &'a Session,
     dir: PathBuf,
@@ -114,6 +118,7 @@ impl Demo {
         runner.say(&format!("\nNext:\n  cd {folder}{export}\n  ripple-run {next}"))
     }
 
+    /// Writes the demo's `pond.toml` and its CSV files to `dir`.
     fn write_files(&self, dir: &Path) -> Result<(), Error> {
         let mut random = StdRng::seed_from_u64(1);
         let products = self.rows / LINES_PER_PRODUCT;
@@ -150,6 +155,7 @@ impl Demo {
     }
 }
 
+/// The first of `ripple-demo`, `ripple-demo-2` and so on that does not exist.
 fn unused_folder() -> PathBuf {
     let numbered = (2..u32::MAX).map(|number| format!("ripple-demo-{number}"));
     std::iter::once("ripple-demo".to_owned())
@@ -160,10 +166,12 @@ fn unused_folder() -> PathBuf {
 }
 
 impl DemoRunner<'_> {
+    /// Prints `text`, except under `--json`.
     fn say(&self, text: &str) -> CommandResult {
         if self.session.global.json { Ok(()) } else { self.session.console.print(text) }
     }
 
+    /// Prints and runs a `load` of `file` into `table`.
     async fn load(&self, table: &str, file: &str, flags: &str) -> CommandResult {
         let words: Vec<_> = ["load", table, file].into_iter().chain(flags.split_whitespace()).collect();
         let typed: Vec<_> = words.iter().map(|word| shell_word(Path::new(word))).collect();
@@ -172,7 +180,7 @@ impl DemoRunner<'_> {
         self.say(&report::load(&load.write(self.session, &self.catchment).await?))
     }
 
-    /// Gives the run's report, and its time in milliseconds.
+    /// Prints and runs `run`. Returns its report, and its time in milliseconds.
     async fn run(&self, pond: &Definition, ivm: bool) -> Result<(Report, f64), EarlyExit> {
         self.say(if ivm { "$ ripple-run run" } else { "$ ripple-run run --no-ivm" })?;
         let start = Instant::now();

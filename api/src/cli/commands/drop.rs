@@ -18,6 +18,7 @@ use crate::{
     observer::Observer,
 };
 
+/// The arguments of `drop`.
 #[derive(Args)]
 #[command(after_help = "Example:\n  ripple-run drop sales.old_totals")]
 pub struct DropTables {

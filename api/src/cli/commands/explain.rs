@@ -1,4 +1,4 @@
-//! `explain`.
+//! The `explain` command, which shows each output's operators and what the next run would do.
 
 use std::path::PathBuf;
 
@@ -12,12 +12,14 @@ use crate::{
     project::Runner,
 };
 
+/// How to draw the operators.
 #[derive(Clone, Copy, ValueEnum)]
 enum ExplainFormat {
     Text,
     Mermaid,
 }
 
+/// The arguments of `explain`.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run explain\n  ripple-run explain sales --format mermaid > sales.mmd")]
 pub struct Explain {
@@ -40,11 +42,13 @@ impl Explain {
     }
 }
 
+/// Draws the operators of one output as a tree.
 fn text(table: &TableReport) -> String {
     let detail = table.detail.as_ref().map_or_else(String::new, |detail| format!(": {detail}"));
     let mut lines =
         vec![format!("{} ({})", table.table, table.mode), format!("next run: {}{detail}", report::strategy(table))];
-    // An operator may feed several, so each is drawn once. The stack holds it with its first and later lines' prefixes.
+    // An operator may feed several others, but it is drawn only once. Each item on the stack is an operator, the prefix
+    // of its first line, and the prefix of its later lines.
     let mut drawn = Vec::new();
     let mut stack: Vec<_> =
         table.operators.last().map(|root| (root, String::new(), String::new())).into_iter().collect();
@@ -70,6 +74,7 @@ fn text(table: &TableReport) -> String {
     lines.join("\n  ")
 }
 
+/// Draws the operators of all outputs as one Mermaid flowchart.
 fn mermaid(report: &Report) -> String {
     let mut lines = vec!["flowchart LR".to_owned()];
     for (number, table) in report.tables.iter().enumerate() {
@@ -79,7 +84,7 @@ fn mermaid(report: &Report) -> String {
             let indexes: String = indexes.iter().map(|index| format!("<br>index: {}", label(index))).collect();
             lines.push(format!("{output}_{id}[\"{}{indexes}\"]", label(what)));
             lines.extend(inputs.iter().map(|input| format!("{output}_{input} --> {output}_{id}")));
-            // The scan of another output continues from it.
+            // A scan of another output gets an arrow from that output.
             let is_scanned =
                 |other: &TableReport| what.split(' ').any(|word| word == format!("{}.{}", report.pond, other.table));
             let scanned = report.tables.iter().position(is_scanned).filter(|_| inputs.is_empty());
@@ -90,7 +95,7 @@ fn mermaid(report: &Report) -> String {
     lines.join("\n  ")
 }
 
-/// `text` with all that Mermaid, Markdown or HTML could act on written as character codes.
+/// Escapes every character of `text` that has a meaning in Mermaid, Markdown or HTML.
 fn label(text: &str) -> String {
     let is_inert = |c: char| c.is_alphanumeric() || " .,_()=+-/".contains(c);
     printable(text, &[]).chars().map(|c| if is_inert(c) { c.into() } else { format!("#{};", u32::from(c)) }).collect()

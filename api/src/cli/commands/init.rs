@@ -1,4 +1,4 @@
-//! `pond init`.
+//! The `pond init` command, which writes a small example Pond.
 
 use std::{
     fs::{self, File},
@@ -16,6 +16,7 @@ use crate::{
 };
 
 const MANIFEST: &str = include_str!("../../../templates/init/pond.toml");
+/// The path and the contents of each file beside `pond.toml`.
 const OTHER_FILES: [(&str, &str); 3] = [
     ("sql/category_revenue.sql", include_str!("../../../templates/init/category_revenue.sql")),
     ("data/products.csv", include_str!("../../../templates/init/products.csv")),
@@ -24,6 +25,7 @@ const OTHER_FILES: [(&str, &str); 3] = [
 /// The Sources in the template, whose names the Pond cannot take.
 const SOURCES: [&str; 2] = ["orders", "catalog"];
 
+/// The arguments of `pond init`.
 #[derive(Args)]
 #[command(after_help = "Example:\n  ripple-run pond init sales && cd sales && ripple-run pond test")]
 pub struct Init {
@@ -57,7 +59,7 @@ impl Init {
     }
 }
 
-/// A Pond's name from its folder's.
+/// Makes a valid name for a Pond from the name of its folder.
 fn name_of(dir: &Path) -> String {
     let full = std::path::absolute(Path::new(".").join(dir)).unwrap_or_default();
     let folder = full.file_name().unwrap_or_default().to_string_lossy();

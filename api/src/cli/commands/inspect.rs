@@ -1,4 +1,4 @@
-//! `ls`, `show` and `history`.
+//! The `ls`, `show` and `history` commands, which describe tables and past runs.
 
 use chrono::Utc;
 use clap::Args;
@@ -19,6 +19,7 @@ use crate::{
     },
 };
 
+/// Describes a table for `--json`.
 pub fn table_json(table: &TableInfo) -> Value {
     let TableInfo { pond, name, mode, pk, rows, bytes, changed_at, .. } = table;
     json!({
@@ -29,6 +30,7 @@ pub fn table_json(table: &TableInfo) -> Value {
     })
 }
 
+/// How long the table keeps its changes, such as `30days`.
 fn retain_t(table: &TableInfo) -> Option<String> {
     table.retain_t.map(|time| humantime::format_duration(time).to_string())
 }
@@ -41,8 +43,10 @@ fn settings(table: &TableInfo) -> String {
     settings.into_iter().filter_map(|(name, value)| Some(format!("\n{name}: {}", value?))).collect()
 }
 
+/// The headings above the rows of [`table_row`].
 pub const TABLE_HEADINGS: [&str; 6] = ["TABLE", "MODE", "PK", ">ROWS", ">SIZE", "CHANGED"];
 
+/// Describes a table as one line of `ls`.
 pub fn table_row(table: &TableInfo) -> Vec<String> {
     let mode = table.mode.to_string();
     let pk = table.pk.join(", ");
@@ -50,11 +54,13 @@ pub fn table_row(table: &TableInfo) -> Vec<String> {
     vec![full_name(table), mode, pk, number(table.rows), size, last_change(table)]
 }
 
+/// How long ago the table changed, and whether its Ripple is gone.
 fn last_change(table: &TableInfo) -> String {
     let age = report::age(Utc::now() - table.changed_at);
     if table.retired { format!("{age}; its Ripple is gone") } else { age }
 }
 
+/// The arguments of `ls`.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run ls\n  ripple-run ls sales --json")]
 pub struct Ls {
@@ -78,6 +84,7 @@ impl Ls {
     }
 }
 
+/// The arguments of `show`.
 #[derive(Args)]
 #[command(after_help = "Example:\n  ripple-run show sales.priced_line -n 5")]
 pub struct Show {
@@ -98,7 +105,7 @@ impl Show {
         if session.global.json {
             let mut json = table_json(&table);
             json["columns"] = columns.map(|(name, data_type)| json!({ "name": name, "type": data_type })).collect();
-            // Spliced in as text, since a `Value` would turn decimals into doubles.
+            // The rows are inserted as text, because a `serde_json::Value` would turn decimals into doubles.
             let head = json.to_string();
             let rows = rendered(rows, OutputFormat::Json.into()).await?;
             let head = head.strip_suffix('}').unwrap_or(&head);
@@ -123,6 +130,7 @@ impl Show {
     }
 }
 
+/// Writes `rows` to a string.
 async fn rendered(rows: Rows, style: OutputStyle) -> Result<String> {
     let mut text = String::new();
     let append = |bytes: &[u8]| {
@@ -133,6 +141,7 @@ async fn rendered(rows: Rows, style: OutputStyle) -> Result<String> {
     Ok(text)
 }
 
+/// The arguments of `history`.
 #[derive(Args)]
 #[command(after_help = "Example:\n  ripple-run history sales -n 5")]
 pub struct History {

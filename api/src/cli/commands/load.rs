@@ -1,4 +1,4 @@
-//! `load`.
+//! The `load` command, which writes files to a table.
 
 use std::path::PathBuf;
 
@@ -25,6 +25,7 @@ Examples:
   ripple-run load shop.customer changes/ --mode upsert --pk id --order-by updated_at --delete-column deleted
   ripple-run load shop.store stores.csv --mode overwrite --types zip=VARCHAR --date-order dmy";
 
+/// The arguments of `load`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct LoadCommand {
@@ -60,10 +61,12 @@ impl LoadCommand {
         self.mode.or(self.has_change_flags().then_some(Mode::Upsert))
     }
 
+    /// Whether a flag was given that only `--mode upsert` takes.
     fn has_change_flags(&self) -> bool {
         ChangeOptions::from(self.changes.clone()) != ChangeOptions::default()
     }
 
+    /// Loads the files in one run, and returns its report without printing it.
     pub async fn write(&self, session: &Session, catchment: &Catchment) -> Result<Report> {
         let stored = catchment.table_info(&self.table.to_string()).await?;
         let implied =

@@ -1,4 +1,4 @@
-//! `pond` and `puddle`: local development.
+//! The `pond` and `puddle` commands, for developing a Pond without its real Sources.
 
 use std::path::PathBuf;
 
@@ -23,6 +23,7 @@ use crate::{
     project::{Definition, check_ripple_names},
 };
 
+/// The subcommands of `pond`.
 #[derive(Subcommand)]
 pub enum PondCommand {
     /// Write a small Pond that runs and passes its tests
@@ -61,10 +62,12 @@ pub enum PondCommand {
     },
 }
 
+/// Parses the value of `--rounds`.
 fn rounds() -> clap::builder::RangedU64ValueParser<usize> {
     (1..=100_000).into()
 }
 
+/// The argument that names a Pond's folder.
 #[derive(Args)]
 pub struct Folder {
     /// The Pond's folder [default: this one]
@@ -100,6 +103,7 @@ impl PondCommand {
     }
 }
 
+/// The subcommands of `puddle`.
 #[derive(Subcommand)]
 pub enum PuddleCommand {
     /// List the Puddles
@@ -153,7 +157,7 @@ impl PuddleCommand {
     }
 }
 
-/// The hydrated Puddles, and then those that are only defined.
+/// Prints the hydrated Puddles, and then those that are only defined.
 async fn list_puddles(session: &Session, pond: &Definition) -> CommandResult {
     let tables = all_tables(&session.local().open(&local::puddles_root(pond)).await?).await?;
     let targets = pond.puddles.iter().map(|puddle| &puddle.target);

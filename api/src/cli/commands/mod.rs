@@ -18,6 +18,7 @@ use clap::{CommandFactory, Subcommand};
 
 use super::{Cli, CommandResult, Session};
 
+/// Every command of `ripple-run`.
 #[derive(Subcommand)]
 pub enum Command {
     /// Build a small pipeline, change a few rows, and see what each run costs

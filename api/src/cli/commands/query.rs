@@ -1,4 +1,4 @@
-//! `query` and `export`.
+//! The `query` and `export` commands, which read tables and write out their rows.
 
 use std::{
     collections::BTreeSet,
@@ -58,6 +58,7 @@ struct OutputFlags {
 }
 
 impl OutputFlags {
+    /// What the flags say to do with text that a spreadsheet would run.
     fn formulas(&self) -> Formulas {
         match (self.for_spreadsheet, self.verbatim) {
             (true, _) => Formulas::Escape,
@@ -74,6 +75,7 @@ impl OutputFlags {
         Ok(rows)
     }
 
+    /// Writes `rows` to `file`, and reports how many there were.
     async fn save(&self, session: &Session, rows: Rows, file: &Path) -> CommandResult {
         let format = self.format.or_else(|| OutputFormat::of(file)).ok_or_else(|| {
             let advice = "end it in .parquet, .csv, .tsv, .json or .jsonl, or pass --format";
@@ -106,6 +108,7 @@ async fn warn_of_retired_tables(session: &Session, catchment: &Catchment, sql: &
     }
 }
 
+/// The arguments of `query`.
 #[derive(Args)]
 #[command(after_help = QUERY_EXAMPLES)]
 pub struct QueryCommand {
@@ -122,10 +125,10 @@ pub struct QueryCommand {
 }
 
 impl QueryCommand {
-    /// `pond` owns the tables that the query names bare.
+    /// Runs the query. A bare table name in it means a table of `pond`.
     pub async fn run(self, session: &Session, catchment: &Catchment, pond: Option<&str>) -> CommandResult {
         let sql = match self.sql.as_str() {
-            // Off this thread, which must stay free to notice Ctrl-C.
+            // Another thread reads the input, because this one must stay free to notice Ctrl-C.
             "-" => blocking(|| DefinitionText::read_from(Path::new("query"), io::stdin())).await?,
             text => DefinitionText::named("query", text.to_owned()),
         };
@@ -148,6 +151,7 @@ impl QueryCommand {
     }
 }
 
+/// The arguments of `export`.
 #[derive(Args)]
 #[command(after_help = EXPORT_EXAMPLES)]
 pub struct Export {

@@ -1,4 +1,4 @@
-//! `run`, once or whenever something changes.
+//! The `run` command, which runs Ponds once, or whenever something changes.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -24,6 +24,7 @@ Examples:
   ripple-run run --ripple priced_line      One Ripple
   ripple-run run --watch --interval 10s    Again after each change";
 
+/// The arguments of `run`.
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct RunPonds {
@@ -62,7 +63,8 @@ impl RunPonds {
         }
     }
 
-    /// Each Pond commits on its own, so those before a failure are still shown, and added to `reports`.
+    /// Runs each Pond once. Each commits on its own, so the reports of those before a failure are still printed and
+    /// added to `reports`.
     async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> CommandResult {
         let ponds = session.ponds(&self.dirs)?;
         check_ripple_names(&self.ripple, &ponds)?;
@@ -85,7 +87,7 @@ impl RunPonds {
         failure.map_or(shown, |error| Err(error.into()))
     }
 
-    /// A failure is shown once, and the next change gets another try.
+    /// Runs the Ponds after every change. A failure is shown once, and the next change is tried again.
     async fn watch(&self, session: &Session, catchment: &Catchment) -> CommandResult {
         session.ponds(&self.dirs)?;
         session.console.note("watching for changes; Ctrl-C stops");
@@ -102,7 +104,7 @@ impl RunPonds {
                 match outcome {
                     Err(EarlyExit::Failed(error)) => {
                         session.console.error(&error);
-                        // Trouble with the store may pass with no change to the inputs.
+                        // A failure of the store may go away with no change to the inputs, so it is always tried again.
                         seen.take_if(|_| matches!(error.kind(), ErrorKind::Storage | ErrorKind::Conflict));
                     }
                     outcome => outcome?,
@@ -112,6 +114,7 @@ impl RunPonds {
         }
     }
 
+    /// Looks at the files and tables that the Ponds depend on.
     async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<WatchedState> {
         let ponds = session.ponds(&self.dirs)?;
         let mut inputs = WatchedState::default();
@@ -136,19 +139,19 @@ impl RunPonds {
     }
 }
 
-/// What a watch compares from one look to the next.
+/// The state that `--watch` compares, to decide whether to run again.
 #[derive(Default, PartialEq)]
 struct WatchedState {
     /// The files that define the Ponds and those that they load.
     files: Vec<(PathBuf, Option<FileStamp>)>,
     /// The tables that the Ponds read and do not write, with the time of their last change.
     tables: Vec<(String, DateTime<Utc>)>,
-    /// The Ponds' own tables that exist. Their rows follow the other inputs, but one may be dropped.
+    /// The Ponds' own tables that exist. Only their names are compared, to notice one that was dropped.
     outputs: BTreeSet<String>,
 }
 
 impl WatchedState {
-    /// Expects the tables that the watch's own runs have written, so that they do not start another run.
+    /// Adds the tables that the watch's own runs have written, so that their arrival does not start another run.
     fn note_written(&mut self, reports: &[Report]) {
         for report in reports {
             self.outputs.extend(report.tables.iter().map(|table| full_name(&report.pond, &table.table)));
@@ -156,6 +159,7 @@ impl WatchedState {
     }
 }
 
+/// `pond.table` in lower case.
 fn full_name(pond: &str, table: &str) -> String {
     TableRef::new(pond, table).to_string().to_lowercase()
 }

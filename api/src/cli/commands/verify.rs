@@ -1,4 +1,4 @@
-//! `verify`.
+//! The `verify` command, which checks stored files and compares each output with its recompute.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -13,6 +13,7 @@ use crate::{
     project::Runner,
 };
 
+/// The arguments of `verify`.
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ripple-run verify\n  ripple-run verify sales reports --json")]
 pub struct Verify {
@@ -36,7 +37,7 @@ impl Verify {
         let observer = session.observer();
         let mut checks = BTreeMap::new();
         for pond in &ponds {
-            // A mistyped root must not pass for want of anything to check.
+            // With a mistyped root there is nothing to check, and that must not count as success.
             existing_pond(&catchment, &pond.name).await?;
             for name in pond.sources.iter().chain([&pond.name]) {
                 if !checks.contains_key(name) {
@@ -67,6 +68,7 @@ impl Verify {
     }
 }
 
+/// Fails if any output differs from its recompute.
 fn check_verdicts(reports: &[Report]) -> Result<()> {
     let differs = |(_, table): &(_, &TableReport)| matches!(table.verdict, Some(Verdict::Differs { .. }));
     let wrong: Vec<_> = tables(reports).filter(differs).map(|(name, _)| format!("`{name}`")).collect();
@@ -77,12 +79,14 @@ fn check_verdicts(reports: &[Report]) -> Result<()> {
     Err(Error::new(ErrorKind::Delta, message))
 }
 
+/// Every table in `reports`, with its `pond.table` name.
 fn tables(reports: &[Report]) -> impl Iterator<Item = (String, &TableReport)> {
     reports
         .iter()
         .flat_map(|report| report.tables.iter().map(|table| (format!("{}.{}", report.pond, table.table), table)))
 }
 
+/// Says in words how a table compared with its recompute.
 fn verdict(table: &TableReport) -> String {
     match &table.verdict {
         Some(Verdict::Matches) => format!("matches its recompute ({})", counted(table.rows, "row")),

@@ -29,10 +29,11 @@ use super::{
 pub struct ColumnarFile {
     file: InputFile,
     container: Container,
-    /// The types that the file means, such as UUID where it stores 16 bytes.
+    /// The logical types of its columns, such as UUID where the file stores 16 bytes.
     schema: SchemaRef,
 }
 
+/// The format of the file, with what is needed to read it again.
 enum Container {
     Parquet(ParquetFile),
     ArrowFile(InputFile),
@@ -40,7 +41,7 @@ enum Container {
 }
 
 impl ColumnarFile {
-    /// Also gives the file's columns, and its number of rows if it tells.
+    /// Opens the file. Also returns its columns, and its number of rows if the format records that.
     pub fn open(
         unpacked: UnpackedFile,
         format: InputFormat,
@@ -112,16 +113,18 @@ struct ColumnFacts {
     has_nanoseconds: bool,
 }
 
-/// Runs a decoder that can panic on damaged bytes.
+/// Runs a decoder that can panic on damaged bytes, and turns a panic into an error about `file`.
 pub fn catch_panics<T>(file: &InputFile, decode: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(file.unreadable("invalid contents")))
 }
 
+/// Makes the errors of `reader` name `file`.
 fn with_file_errors(file: &InputFile, reader: impl RecordBatchReader + Send + 'static) -> Batches {
     let file = file.clone();
     Box::new(reader.map(move |batch| batch.map_err(|error| file.unreadable(error))))
 }
 
+/// Starts to read an Arrow IPC file or stream.
 fn open_ipc(file: &InputFile, container: &Container) -> Result<Box<dyn RecordBatchReader + Send>> {
     let invalid = |error| {
         file.error(format!("not a whole Arrow IPC file ({error}); fetch it again or, if it is text, pass --format"))
@@ -135,7 +138,7 @@ fn open_ipc(file: &InputFile, container: &Container) -> Result<Box<dyn RecordBat
     })
 }
 
-/// Reads only as far as it must: usually one batch shows values in every column.
+/// Finds the facts about each column. It stops once they are certain, which is usually after one batch.
 fn scan_ipc(file: &InputFile, reader: Box<dyn RecordBatchReader + Send>) -> Result<Vec<ColumnFacts>> {
     let schema = reader.schema();
     let may_be_fine: Vec<_> = schema.fields().iter().map(nanoseconds::type_has_nanoseconds).collect();

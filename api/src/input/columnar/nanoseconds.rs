@@ -1,4 +1,4 @@
-//! Whether a column needs the nanoseconds that its type has.
+//! Finds out whether a column of a nanosecond type has any value that needs nanoseconds.
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, Int64Array, make_array},
@@ -19,6 +19,7 @@ pub fn with_microseconds(field: &FieldRef) -> DataType {
     coarse.data_type().clone()
 }
 
+/// Whether the type of `field`, or one nested in it, counts nanoseconds.
 pub fn type_has_nanoseconds(field: &FieldRef) -> bool {
     with_microseconds(field) != *field.data_type()
 }
@@ -32,7 +33,7 @@ pub fn leaves(values: &ArrayRef) -> Vec<ArrayRef> {
     }
 }
 
-/// The counts of a leaf of times in `unit`.
+/// The values of `leaf` as integers, if they are times in `unit`.
 fn counts(leaf: &ArrayRef, unit: TimeUnit) -> Option<Int64Array> {
     let is_time = matches!(leaf.data_type(), DataType::Timestamp(own, _) | DataType::Time64(own) if *own == unit);
     Some(is_time.then(|| cast(leaf, &DataType::Int64))?.ok()?.as_primitive::<Int64Type>().clone())

@@ -1,4 +1,4 @@
-//! Other tools' Parquet files.
+//! Reads Parquet files that other tools have written.
 
 use std::sync::Arc;
 
@@ -23,25 +23,25 @@ use ripple_engine::{
 use super::{ColumnFacts, nanoseconds, slices::MAX_BATCH_BYTES, with_file_errors};
 use crate::input::{BATCH_ROWS, Batches, columns::name_key, file::InputFile, options::ReadOptions};
 
-/// The footers are read again for the rows, since those of many files would not fit in memory.
+/// An open Parquet file. It does not keep its footer, because the footers of many files would not fit in memory.
 pub struct ParquetFile {
     file: InputFile,
     /// The INT96 columns that need nanoseconds. Any other is read as microseconds, which reach every year.
     fine_int96: Vec<usize>,
 }
 
-/// The two ways to read one file.
+/// A file's metadata, in the two forms that it can be read with.
 struct Footer<'a> {
     file: &'a InputFile,
     /// As the `parquet` crate reads it by default, with INT96 as nanoseconds.
     plain: ArrowReaderMetadata,
-    /// So that its batches conform to `schema`.
+    /// With Ripple's logical types, and INT96 as microseconds. Its batches can be converted to `schema`.
     logical: ArrowReaderMetadata,
     schema: SchemaRef,
 }
 
 impl ParquetFile {
-    /// Also gives the file's columns, what is known of each, and its number of rows.
+    /// Opens the file. Also returns its columns, the facts about each, and its number of rows.
     pub(super) fn open(
         file: InputFile,
         options: &ReadOptions,
@@ -75,6 +75,7 @@ impl ParquetFile {
         Ok((Self { file, fine_int96 }, Arc::new(Schema::new(fields)), facts, rows))
     }
 
+    /// Reads the rows. INT96 columns that need nanoseconds are read in a second pass beside the others.
     pub fn batches(&self) -> Result<Batches> {
         let footer = Footer::read(&self.file)?;
         let batches = footer.batches(&footer.logical, None)?;
@@ -143,6 +144,8 @@ impl<'a> Footer<'a> {
         })
     }
 
+    /// Whether an INT96 column has values finer than a microsecond. It fails if the column also has years that
+    /// nanoseconds cannot reach.
     fn int96_needs_nanoseconds(&self, column: usize) -> Result<bool> {
         let mut is_fine = false;
         let mut has_wrapped = false;
@@ -163,6 +166,7 @@ impl<'a> Footer<'a> {
     }
 }
 
+/// The view type for a text or binary type.
 fn view_of(data_type: &DataType) -> Option<DataType> {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 => Some(DataType::Utf8View),
@@ -175,13 +179,14 @@ fn view_of(data_type: &DataType) -> Option<DataType> {
 fn batch_rows(row_group: &RowGroupMetaData) -> usize {
     let bytes = row_group.columns().iter().map(|chunk| chunk.uncompressed_size().max(0) as usize).sum::<usize>();
     let row_bytes = bytes / row_group.num_rows().max(1) as usize;
-    // An average hides a run of long values, which matters once a column is far larger than a batch may be.
+    // The average size of a row hides a series of long values. So a very large text column gets small batches.
     let has_large_text = row_group.columns().iter().any(|chunk| {
         chunk.column_type() == PhysicalType::BYTE_ARRAY && chunk.uncompressed_size() as usize > 8 * MAX_BATCH_BYTES
     });
     (MAX_BATCH_BYTES / row_bytes.max(1)).clamp(1, if has_large_text { 256 } else { BATCH_ROWS })
 }
 
+/// The error for a file that the Parquet reader refuses.
 fn not_parquet(file: &InputFile, error: &ParquetError) -> Error {
     file.error(format!("not a whole Parquet file ({error}); fetch it again or, if it is text, pass --format"))
 }

@@ -5,6 +5,7 @@ use arrow::{
     datatypes::DataType,
 };
 
+/// The largest batch to pass on, unless it has only one row.
 pub const MAX_BATCH_BYTES: usize = 8 << 20;
 
 /// `batch`, halved until each part is small enough or is one row.

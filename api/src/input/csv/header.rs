@@ -1,4 +1,4 @@
-//! Telling a header from the titles above it and from the data below it.
+//! Tells a header from the titles above it and from the data below it.
 
 use super::sample::{CsvSample, SampleRow};
 use crate::input::{
@@ -10,6 +10,7 @@ use crate::input::{
     },
 };
 
+/// How far down to look for a blank line that ends the details of an export.
 const MAX_PREAMBLE_ROWS: usize = 30;
 
 /// A kind of value that is seldom the name of a column.
@@ -24,7 +25,7 @@ pub enum ValueKind {
     Uuid,
 }
 
-/// What `text` is, unless it is just words.
+/// The kind of value that `text` is, or `None` for ordinary text.
 pub fn kind(text: &str) -> Option<ValueKind> {
     let text = text.trim();
     let has_digit = text.contains(|c: char| c.is_ascii_digit());
@@ -49,12 +50,12 @@ fn is_year(text: &str) -> bool {
     text.parse().is_ok_and(|year: u16| (1900..2100).contains(&year))
 }
 
-/// Whether `row` could name `columns` columns, or all but an index. Years are common names.
+/// Whether `row` could name `columns` columns. One name may be missing, as for an index. Years count as names.
 fn could_be_header(row: &SampleRow, columns: usize) -> bool {
     row.filled().count() + 1 >= columns && row.filled().all(|(_, cell)| kind(cell).is_none() || is_year(cell))
 }
 
-/// Whether a would-be header is like the rows `below` it.
+/// Whether the supposed `header` is really data, because it looks like the rows `below` it.
 pub fn is_data(header: &SampleRow, below: &[SampleRow]) -> bool {
     // Files that were joined repeat their header.
     let below: Vec<_> = below.iter().filter(|row| row.cells != header.cells).collect();
@@ -75,7 +76,7 @@ pub fn is_data(header: &SampleRow, below: &[SampleRow]) -> bool {
     if header.filled().any(is_like_its_column) {
         return true;
     }
-    // Among words alone, a name that comes again below is a value.
+    // If all columns are text, a name that occurs again in its own column is a value.
     let has_typed_column = header.filled().any(|(column, _)| values(column).next().and_then(kind).is_some());
     !has_typed_column
         && header.width() > 1
@@ -84,6 +85,7 @@ pub fn is_data(header: &SampleRow, below: &[SampleRow]) -> bool {
             .any(|(column, name)| name.len() > 1 && values(column).any(|value| value == name) && below.len() > 1)
 }
 
+/// Whether more than half of `values` are of the `wanted` kind.
 fn is_mostly<'a>(values: impl Iterator<Item = &'a str>, wanted: ValueKind) -> bool {
     values.map(|value| if kind(value) == Some(wanted) { 1 } else { -1 }).sum::<i32>() > 0
 }
@@ -98,7 +100,7 @@ pub fn count_titles(sample: &CsvSample) -> usize {
     let full = rows.iter().filter(|row| row.width() == width).map(|row| row.filled().count()).max().unwrap_or(0);
     let header_follows = |index: usize| rows.iter().skip(index).take(3).any(|row| could_be_header(row, full));
 
-    // Comments, or details of the export with a blank line below them.
+    // First skip comments, or details of the export that have a blank line below them.
     let is_comment =
         |row: &&SampleRow| row.cells[0].starts_with("# ") || (row.cells[0].starts_with('#') && row.width() != width);
     let comments = Some(rows.iter().take_while(is_comment).count()).filter(|&count| header_follows(count));
@@ -107,18 +109,19 @@ pub fn count_titles(sample: &CsvSample) -> usize {
     let gaps = rows.windows(2).take(MAX_PREAMBLE_ROWS).take_while(is_detail).enumerate().filter_map(above_gap);
     let preamble = gaps.filter(|&below| header_follows(below)).chain(comments).max().unwrap_or(0);
 
-    // Titles, and the names of groups of columns. pandas leaves the name of its index empty.
+    // Then skip titles and the names of groups of columns. A header from pandas looks similar, because its index has no
+    // name.
     let has_unnamed_index = |row: &SampleRow| full == 2 && row.filled().all(|(column, _)| column == 1);
     let is_sparse = |row: &&SampleRow| row.filled().count() * 2 <= full && !has_unnamed_index(row);
     let titles = preamble + rows[preamble..].iter().take_while(is_sparse).count();
-    // The last of them may be a header with names missing, unless the next row is plainly the header.
+    // The last skipped row may be a header with some names missing, unless the next row is clearly the header.
     let is_plain = rows.get(titles).is_some_and(|header| !is_data(header, &rows[titles + 1..]))
         && rows.get(titles + 1).is_none_or(|row| !could_be_header(row, 0));
     if titles > preamble && rows[titles - 1].filled().count() > 1 && !is_plain { titles - 1 } else { titles }
 }
 
-/// A character that is never tried as the delimiter, but would split a single column evenly. Words are often as regular,
-/// so a space counts only where it sets off a number.
+/// Finds a character that is not among the usual delimiters, but splits every line of a one-column file into the same
+/// number of parts. A space counts only if each row then has a number, because names often have equally many words.
 pub fn unusual_delimiter(sample: &CsvSample) -> Option<char> {
     let lines = sample.rows.iter().map(|row| (row.width() == 1 && !row.starts_with_quote).then(|| &*row.cells[0]));
     let lines = lines.collect::<Option<Vec<_>>>().filter(|lines| lines.len() > 1)?;

@@ -21,6 +21,7 @@ use crate::input::{
     unpacked::UnpackedFile,
 };
 
+/// The dialect and the header of a CSV file, and where its rows start and end.
 #[derive(Debug)]
 pub struct CsvLayout {
     pub(super) dialect: Dialect,
@@ -42,11 +43,12 @@ pub struct CsvLayout {
     pub(super) empty_rows: Option<EmptyRows>,
     /// Whether it has the line ends, the byte-order mark or the titles of a saved spreadsheet.
     pub(super) is_like_spreadsheet: bool,
+    /// Whether to refuse a last row that looks like a total.
     pub(super) checks_total: bool,
 }
 
 impl CsvLayout {
-    /// `sheet_width` is given for the CSV copy of a workbook's sheet.
+    /// Finds the layout from the start of the file. `sheet_width` is given for the CSV copy of a workbook's sheet.
     pub fn detect(
         unpacked: &UnpackedFile,
         format: InputFormat,
@@ -86,7 +88,7 @@ impl CsvLayout {
         let names: Vec<String> = match header {
             Some(header) => header.cells.iter().map(|name| Vec::from_iter(name.split_whitespace()).join(" ")).collect(),
             None if options.columns.is_empty() => {
-                // A malformed header has an error of its own.
+                // Reading on finds a malformed header, which gets a more exact error than the one below.
                 find_footer(file, &mut window, dialect, 0)?;
                 return Err(file.at(skip + 1).error("there is no header here; check --skip, or pass --columns"));
             }
@@ -130,7 +132,7 @@ impl CsvLayout {
     }
 }
 
-/// Excel's `sep=;` on the first line.
+/// The delimiter that a first line such as Excel's `sep=;` names.
 fn announced_delimiter(text: &str) -> Option<u8> {
     match text.trim_start_matches('"').as_bytes() {
         [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n' | b'"', ..] if !b"\r\n".contains(delimiter) => {
@@ -140,6 +142,7 @@ fn announced_delimiter(text: &str) -> Option<u8> {
     }
 }
 
+/// Refuses a header that looks like data, and tells the user if lines above it were left out.
 fn check_header(unpacked: &UnpackedFile, sample: &CsvSample, header: &SampleRow, titles: usize) -> Result<()> {
     let place = unpacked.file.at(header.line);
     if is_data(header, &sample.rows[titles + 1..]) {
@@ -157,6 +160,7 @@ fn check_header(unpacked: &UnpackedFile, sample: &CsvSample, header: &SampleRow,
     Ok(())
 }
 
+/// Refuses a header in which two columns have the same name.
 fn check_names(names: &[String], line: u64, file: &InputFile) -> Result<()> {
     let mut seen = HashSet::new();
     let mut full_names = names.iter().enumerate().map(|(index, name)| column_name(name, index));

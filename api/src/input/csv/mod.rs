@@ -23,14 +23,15 @@ use super::{
 /// Small enough that a chunk and its cells stay in a core's cache.
 const CHUNK_BYTES: usize = 1 << 18;
 
-/// Whole records.
+/// A piece of the file that holds whole records, and starts on `line`.
 pub struct Chunk {
     pub text: String,
     line: u64,
     is_whole_file: bool,
 }
 
-/// What a chunk ends with. Only the chunks after it can tell what that means.
+/// The empty rows and the possible total in a chunk. They mean something else if they are at the end of the file, and
+/// only the later chunks can tell that.
 #[derive(Default)]
 pub struct ChunkEnd {
     /// The line of the first row with no values that other rows follow.
@@ -54,6 +55,7 @@ impl CsvLayout {
         Ok((length > 0).then_some(Chunk { text, line, is_whole_file }))
     }
 
+    /// Splits a chunk into cells, and checks the width of each record.
     pub fn split(&self, file: &InputFile, chunk: Chunk) -> Result<(Block, ChunkEnd)> {
         let width = self.names.len();
         let expected_rows = memchr::memchr_iter(b'\n', chunk.text.as_bytes()).count().min(CHUNK_BYTES / width) + 1;
@@ -152,12 +154,13 @@ impl CsvLayout {
     }
 }
 
-/// Follows the tails of a file's chunks in order, to decide about rows with no values and about a last row of totals.
+/// Combines the [`ChunkEnd`]s of a file in order, to decide about rows with no values and about a last row of totals.
 #[derive(Default)]
 pub struct FileEnd(ChunkEnd);
 
 impl FileEnd {
-    /// Takes the tail of the next chunk, whose block has `rows` rows. Gives the number of rows of NULLs before that block.
+    /// Adds the end of the next chunk, whose block has `rows` rows. Returns the number of all-NULL rows before that
+    /// block.
     pub fn advance(&mut self, chunk_end: ChunkEnd, rows: usize) -> usize {
         let Self(so_far) = self;
         if rows == 0 {
@@ -170,7 +173,8 @@ impl FileEnd {
         std::mem::replace(so_far, ChunkEnd { first_empty, ..chunk_end }).trailing_empty.map_or(0, |(count, _)| count)
     }
 
-    /// Checks the end of the file, and gives the number of rows of NULLs there. `is_text` is about the first column.
+    /// Checks the end of the file, and returns the number of all-NULL rows there. `is_text` says whether the first
+    /// column is text.
     pub fn finish(&self, layout: &CsvLayout, unpacked: &UnpackedFile, is_text: bool) -> Result<usize> {
         let (Self(chunk_end), file) = (self, &unpacked.file);
         if let Some(line) = chunk_end.total {
@@ -182,7 +186,8 @@ impl FileEnd {
         if layout.empty_rows == Some(EmptyRows::Keep) {
             return Ok(count);
         }
-        // A run of empty rows at the end is padding. So is a last blank line, unless nothing else can stand for NULL.
+        // Several empty rows at the end are padding. So is one last blank line, except in a single text column, where a
+        // blank line is the only way to write NULL.
         let is_row = count == 1 && (layout.names.len() > 1 || (is_text && !layout.is_like_spreadsheet));
         if count > 1 && layout.names.len() > 1 {
             let place = file.at(line);

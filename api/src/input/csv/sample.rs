@@ -52,13 +52,13 @@ pub struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    /// The sample under the delimiter that gives the most records one width.
+    /// Samples with each usual delimiter, and picks the one under which the most records have the same width.
     pub fn with_best_delimiter(&mut self) -> Result<CsvSample> {
         let mut samples = Vec::new();
         for delimiter in [b',', b';', b'|', b'\t'] {
             samples.push(self.with_delimiter(Some(delimiter))?);
         }
-        // Values often hold commas and seldom tabs, so tabs win a draw.
+        // Values often hold commas and seldom hold tabs, so a tab wins a tie.
         let rank = |sample: &CsvSample| {
             let (count, width) = sample.commonest_width();
             (count, sample.dialect.delimiter == Some(b'\t'), width)
@@ -72,12 +72,12 @@ impl Sampler<'_> {
                 Err(self.window.place(0).error(cause))
             }
             (Some(best), _) => Ok(best),
-            // One column. A stray comma is then reported, not taken into a value.
+            // The file has one column. The comma stays its delimiter, so that a later row with a comma is an error.
             (None, _) => self.with_delimiter(Some(b',')),
         }
     }
 
-    /// The sample under `delimiter`, with the quoting that reads it.
+    /// Samples with `delimiter`, and detects the quoting.
     pub fn with_delimiter(&mut self, delimiter: Option<u8>) -> Result<CsvSample> {
         let quote = self.options.quote.map_or(Some(b'"'), |given| given.0);
         let quote = quote.filter(|&quote| Some(quote) != delimiter);
@@ -94,6 +94,7 @@ impl Sampler<'_> {
         Ok(Some(self.with_dialect(other)?).filter(|other| other.is_well_formed).unwrap_or(sample))
     }
 
+    /// Splits the first records with `dialect`.
     pub fn with_dialect(&mut self, dialect: Dialect) -> Result<CsvSample> {
         let length = dialect.chunk_length(self.window, SAMPLE_BYTES)?;
         let mut splitter = Splitter::new(self.file, &self.window.rest()[..length], self.window.line(), dialect);
@@ -137,6 +138,7 @@ impl CsvSample {
         count > 0 && (from_first_split == self.rows.len() || (count > 1 && count * 4 >= from_first_split * 3))
     }
 
+    /// Whether every name in the first row is in single quotes.
     fn has_single_quotes(&self) -> bool {
         let is_wrapped = |text: &str| text.len() > 1 && text.starts_with('\'') && text.ends_with('\'');
         self.rows.first().is_some_and(|header| header.filled().all(|(_, cell)| is_wrapped(cell)))

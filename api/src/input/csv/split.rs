@@ -17,7 +17,7 @@ use crate::{
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// How fields are set apart.
+/// The characters that separate and quote fields.
 #[derive(Debug, Clone, Copy)]
 pub struct Dialect {
     /// `None` in a file of one column.
@@ -25,7 +25,7 @@ pub struct Dialect {
     pub quote: Option<u8>,
     /// `None` where a quote inside a field is doubled.
     pub escape: Option<u8>,
-    /// Whether spaces around unquoted fields are layout, as in `a, b, c`.
+    /// Whether spaces around unquoted fields are only for alignment, as in `a, b, c`.
     pub is_padded: bool,
     /// For a workbook's sheet, its number of columns. There, text is quoted and nothing else is, and rows may end early.
     pub sheet_width: Option<usize>,
@@ -85,7 +85,8 @@ impl Dialect {
         }
     }
 
-    /// The length of the fewest whole records at the start of `window` that pass `target` bytes, or else of all.
+    /// The length of the next chunk: whole records up to the first that ends after `target` bytes, or the rest of the
+    /// file.
     pub fn chunk_length(self, window: &mut TextWindow, target: usize) -> Result<usize> {
         window.fill(target + (1 << 12))?;
         loop {
@@ -122,7 +123,7 @@ fn find_any(bytes: &[u8], [a, b, c]: [u8; 3]) -> Option<usize> {
     memchr::memchr3(a, b, c, &bytes[at..]).map(|distance| at + distance)
 }
 
-/// Where a record is.
+/// One record, before it is split.
 pub struct RawRecord<'a> {
     pub line: u64,
     /// As it was written, without its line end.
@@ -147,6 +148,7 @@ impl<'a> Splitter<'a> {
         Self { file, text, dialect, offset: 0, line, fields: Vec::new(), unescaped: String::new() }
     }
 
+    /// The text of one of [`Self::fields`].
     pub fn field_text(&self, field: Span) -> &str {
         let range = field.range();
         match range.start.checked_sub(self.text.len()) {
@@ -160,7 +162,7 @@ impl<'a> Splitter<'a> {
         let bytes = self.text.as_bytes();
         let dialect = self.dialect;
         let line = self.line;
-        // Files that were joined have a mark at the start of each.
+        // In files that were concatenated, a byte-order mark may start any record.
         let start = self.offset + if bytes[self.offset..].starts_with(BYTE_ORDER_MARK) { 3 } else { 0 };
         if start == bytes.len() {
             return Ok(None);

@@ -6,18 +6,19 @@ use crate::input::{
     text::{block::Block, number::Number, tally::Spelling},
 };
 
-/// What spreadsheets and people call a total.
+/// The words for a total in many languages, separated by commas.
 const LABELS: &str = "total,totals,grand total,subtotal,sum,overall,summe,gesamt,gesamtergebnis,gesamtsumme,insgesamt,\
     ergebnis,total général,somme,total general,total geral,suma,soma,totale,totale complessivo,totaal,eindtotaal,totalt,\
     totalsumma,summa,i alt,yhteensä,razem,suma końcowa,celkem,összesen,toplam,genel toplam,итого,всего,общий итог,\
     合计,总计,合計,総計,總計,합계,총합계";
 
+/// Whether `text` is one of [`LABELS`].
 fn is_label(text: &str) -> bool {
     LABELS.split(',').any(|label| label == text)
 }
 
-/// Whether the last row of `block` is a total or a remark. It has one label at most, and that or its figures give it away.
-/// `is_whole_file` says that the figures can be checked.
+/// Whether the last row of `block` is a total or a remark. Such a row has at most one text cell. Either that cell is a
+/// word for a total, or the numbers are the sums of their columns. Sums are checked only if the block `is_whole_file`.
 pub fn ends_in_total(block: &Block, is_whole_file: bool) -> bool {
     let Some(last) = block.rows().checked_sub(1).filter(|&last| last > 0 || !is_whole_file) else { return false };
     let text = |column: &usize| block.cell(*column, last).text.trim();

@@ -17,11 +17,12 @@ use super::{
 };
 use crate::limits;
 
+/// The size at which a chunk ends.
 const CHUNK_BYTES: usize = 1 << 18;
-/// Each row takes a cell for every key of its chunk, however few it has itself.
+/// Limits the memory of a chunk whose rows have many different keys, since each row gets a cell for every key.
 const MAX_CHUNK_ROWS: usize = 2048;
 
-/// Whole objects, one after another.
+/// A piece of the file that holds whole objects.
 #[derive(Default)]
 pub struct Chunk {
     pub text: String,
@@ -30,6 +31,7 @@ pub struct Chunk {
     lines: Vec<u64>,
 }
 
+/// Takes the next objects of the file, or returns `None` at its end.
 pub fn next_chunk(objects: &mut Objects) -> Result<Option<Chunk>> {
     let mut chunk = Chunk::default();
     while chunk.text.len() < CHUNK_BYTES
@@ -44,6 +46,7 @@ pub fn next_chunk(objects: &mut Objects) -> Result<Option<Chunk>> {
     Ok((!chunk.lines.is_empty()).then_some(chunk))
 }
 
+/// Parses a chunk into cells, with one column for each key.
 pub fn split(file: &InputFile, chunk: Chunk) -> Result<Block> {
     let Chunk { text, ends, lines } = chunk;
     let mut names: Vec<String> = Vec::new();
@@ -103,8 +106,8 @@ fn malformed(file: &InputFile, line: u64, error: &serde_json::Error) -> Error {
     file.at(line + error.line().saturating_sub(1) as u64).error(format!("malformed JSON ({cause}); {advice}"))
 }
 
-/// Refuses a file that is one object around its rows, such as `{"data": [{...}], "page": 1}`. An object is a row after
-/// all if the key that holds the rows `is_column`.
+/// Refuses a file that is one object around its rows, such as `{"data": [{...}], "page": 1}`. The object is taken as a
+/// row if `is_column` says that the table has a column named like the key of that array.
 pub fn check_wrapper(window: TextWindow, is_column: impl Fn(&str) -> bool) -> Result<()> {
     let mut objects = Objects::new(window, Vec::new());
     if objects.peek()? != Some('{') {

@@ -73,11 +73,13 @@ impl Objects {
         self.window.skip_while(|c| c.is_whitespace() || c == '\u{feff}')
     }
 
+    /// Moves past one punctuation character.
     fn step(&mut self, next: Expect) {
         self.window.consume(1);
         self.expect = next;
     }
 
+    /// The error for a character, or an end of the file, that cannot come here.
     fn unexpected(&self, found: Option<char>) -> Error {
         let Some(found) = found else {
             return self.window.place(0).error("an array or object is not closed; the file is cut short");
@@ -112,6 +114,7 @@ impl Objects {
         Ok(())
     }
 
+    /// Moves past the ends of the objects around the rows.
     fn leave_wrapper(&mut self) -> Result<()> {
         for _ in 0..self.path.len() {
             while self.next_key()?.is_some() {
@@ -164,7 +167,7 @@ impl Objects {
         }
     }
 
-    /// `None` if the window cuts the value off.
+    /// The length of the value at the start of the window, or `None` if the window does not hold all of it.
     fn find_value_end(&self) -> Result<Option<usize>> {
         let bytes = self.window.rest().as_bytes();
         let mut depth = 0;

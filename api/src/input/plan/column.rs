@@ -1,4 +1,4 @@
-//! One column of the table, as it takes in file after file.
+//! Chooses the type of one column of the table, as the files are added one after another.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use ripple_engine::{
@@ -20,8 +20,10 @@ use crate::input::{
     types::UUID,
 };
 
+/// A column of the table, with what the files so far have shown about it.
 pub struct PlannedColumn {
     pub name: String,
+    /// Its name in the form in which names are compared.
     pub key: String,
     /// `DataType::Null` while it has no values.
     pub data_type: DataType,
@@ -32,22 +34,24 @@ pub struct PlannedColumn {
     pub may_be_text: bool,
     /// Whether this load's options name its type.
     is_given: bool,
-    /// Whether the table or a typed file gave it a type. It can then no longer become text.
+    /// Whether the table, a flag or a typed file gave it a type. It can then still grow, but cannot become text.
     is_type_final: bool,
-    /// Whether the table holds blanks as text in it.
+    /// Whether the table holds it as text only because earlier files had nothing but `""`, `NA` and the like.
     has_stored_blanks: bool,
     /// The last file of this load that had values for it.
     filled_by: Option<InputFile>,
     /// The numbers in this load's text files.
     numbers: NumberRange,
+    /// The first value such as `-` or `#REF!`.
     placeholder: Option<Example>,
     /// The first reason to refuse the files. It does not count if the column turns out to be text.
     deferred_error: Option<Error>,
-    /// What to tell the user if the column turns out to be text.
+    /// What to tell the user if the column turns out to be text: about spaces around values, and about why it is text.
     remarks: [Option<String>; 2],
 }
 
 impl PlannedColumn {
+    /// A column that the table does not have yet.
     pub fn new(name: &str, options: &ReadOptions) -> Self {
         let key = name_key(name);
         let given = options.declared_types().filter(|(column, _)| name_key(column) == key).last();
@@ -70,7 +74,7 @@ impl PlannedColumn {
         }
     }
 
-    /// A column of the table. With no `memory`, something else wrote it.
+    /// A column that the table has. `memory` is `None` if this reader did not write it.
     pub fn stored(field: &Field, memory: Option<ColumnMemory>, options: &ReadOptions) -> Self {
         let mut column = Self { is_stored: true, ..Self::new(field.name(), options) };
         let has_unknown_spellings = field.data_type().is_numeric();
@@ -89,19 +93,20 @@ impl PlannedColumn {
         column
     }
 
+    /// Keeps `error` until [`Self::finish`], unless there is an earlier one.
     pub fn defer_error(&mut self, error: Error) {
         self.deferred_error.get_or_insert(error);
     }
 
-    /// Whether text may not change its type. An earlier release kept no record of the types that users gave, but it
-    /// never chose a narrow number by itself.
+    /// Whether text files may not change its type. The first release did not record which types the user gave. But it
+    /// never chose a narrow number type by itself, so such a type counts as given.
     fn is_fixed_for_text(&self) -> bool {
         let is_inferable =
             matches!(self.data_type, DataType::Int64 | DataType::Float64 | DataType::Decimal128(38, 1..));
         self.memory.fixed || (self.memory.has_unknown_spellings && !is_inferable)
     }
 
-    /// Takes in a column of a Parquet or Arrow file.
+    /// Adds the column of a Parquet or Arrow file, whose type there is `own`.
     pub fn add_typed(&mut self, file: &InputFile, own: &DataType, is_empty: bool) -> Result<()> {
         let name = &self.name;
         let old = &self.data_type;
@@ -134,7 +139,7 @@ impl PlannedColumn {
         Ok(())
     }
 
-    /// Takes in a column of a text file.
+    /// Adds the column of a text file, and grows the type to hold its `values`.
     pub fn add_text(&mut self, file: &InputFile, values: ColumnValues<'_>, options: &ReadOptions) -> Result<()> {
         let survey = values.survey;
         self.placeholder = self.placeholder.take().or(survey.placeholder.clone());
@@ -172,6 +177,7 @@ impl PlannedColumn {
         Ok(())
     }
 
+    /// The error for a `value` that would lose `what` in the column's type.
     fn would_lose(&mut self, value: &Example, what: &str, better_type: &str) -> Error {
         let name = &self.name;
         let data_type = duckdb_type_name(&self.data_type);
@@ -183,6 +189,7 @@ impl PlannedColumn {
         })
     }
 
+    /// The message for times with nanoseconds in a column of microseconds.
     fn too_fine(&self, what: impl std::fmt::Display) -> String {
         let name = &self.name;
         let data_type = duckdb_type_name(&self.data_type);
@@ -192,6 +199,7 @@ impl PlannedColumn {
         )
     }
 
+    /// Returns an error if the numbers may be a spreadsheet's serial dates.
     fn check_numbers(&self, old: &DataType, values: ColumnValues<'_>) -> Option<Error> {
         let name = &self.name;
         let first = values.survey.first.as_ref()?;
@@ -207,6 +215,7 @@ impl PlannedColumn {
         })
     }
 
+    /// Returns an error if dates or times are ambiguous, or would lose precision.
     fn check_times(&mut self, old: &DataType, values: ColumnValues<'_>, options: &ReadOptions) -> Option<Error> {
         let name = &self.name;
         let too_fine = match &self.data_type {
@@ -244,7 +253,7 @@ impl PlannedColumn {
         )))
     }
 
-    /// Why a column that the user may take for numbers or dates is text.
+    /// Explains why a column that looks like numbers or dates is text.
     fn why_text(&self, values: ColumnValues<'_>) -> Option<String> {
         let name = &self.name;
         let survey = values.survey;
@@ -268,7 +277,7 @@ impl PlannedColumn {
         }
     }
 
-    /// Settles the type once every file is taken in.
+    /// Fixes the type after the last file, and reports the deferred error if it still applies.
     pub fn finish(&mut self, notices: &Notices) -> Result<()> {
         let name = &self.name;
         self.memory.only_blanks &= self.data_type == DataType::Null;
@@ -300,6 +309,7 @@ impl PlannedColumn {
     }
 }
 
+/// Whether a column of this name probably holds dates.
 fn names_a_date(name: &str) -> bool {
     let name = name.to_lowercase();
     let words: Vec<_> = name.split(|c: char| !c.is_alphabetic()).collect();

@@ -37,18 +37,20 @@ pub struct ColumnValues<'a> {
 }
 
 impl<'a> ColumnValues<'a> {
+    /// The range of the values, if all of them are numbers.
     pub fn numbers(self) -> Option<&'a NumberRange> {
         let numbers = &self.survey.numbers;
         (numbers.tally.all_fit() && numbers.counterexample(self.mark).is_none() && self.survey.shape.is_unknown())
             .then(|| self.survey.numbers_with(self.mark))
     }
 
+    /// The range of the values, if all of them are dates.
     pub fn dates(self) -> Option<&'a DateRange> {
         (self.survey.moments.tally.all_fit() && self.survey.shape.is_unknown())
             .then(|| self.survey.dates_with(self.order))
     }
 
-    /// Whether they are numbers of the size with which a spreadsheet counts the days from 1927 to 2064.
+    /// Whether all values are numbers that, as a spreadsheet's count of days, would be dates from 1927 to 2064.
     pub fn may_be_serial_dates(self) -> bool {
         self.numbers().is_some_and(|numbers| numbers.is_within(10_000.0, 60_000.0))
     }
@@ -61,7 +63,8 @@ impl<'a> ColumnValues<'a> {
         }
     }
 
-    /// The type of a column of type `old` once it has these values too. `has_wide_integers` is about the old ones.
+    /// The type that a column of type `old` needs to hold these values too. `has_wide_integers` says whether it already
+    /// has integers that a double would round.
     pub fn grow(self, old: &DataType, has_wide_integers: bool) -> Result<DataType, GrowthError> {
         let survey = self.survey;
         let keep_if = |fits: bool| fits.then(|| old.clone()).ok_or(GrowthError::OtherKind);
@@ -87,6 +90,7 @@ impl<'a> ColumnValues<'a> {
     }
 }
 
+/// Grows a DATE to a TIMESTAMP, or a TIMESTAMP to nanoseconds, if `dates` need that.
 fn grow_dates(old: &DataType, dates: &DateRange) -> DataType {
     match old {
         DataType::Date32 if dates.is_past_midnight || dates.shifted.is_some() => dates.data_type(),
@@ -95,6 +99,7 @@ fn grow_dates(old: &DataType, dates: &DateRange) -> DataType {
     }
 }
 
+/// Grows a numeric type so that it keeps every digit of `numbers`.
 fn grow_numbers(old: &DataType, numbers: &NumberRange, has_wide_integers: bool) -> Result<DataType, GrowthError> {
     let lost = |example: Option<&Example>| example.cloned().map_or(GrowthError::OtherKind, GrowthError::Digits);
     match *old {

@@ -1,4 +1,4 @@
-//! Which decimal mark, or which order of day and month, each file's values have.
+//! Remembers which spellings a table's files have used. A spelling is a decimal mark, or an order of day and month.
 //!
 //! The nearest evidence wins: the user's flag, the column's own values, the file's other columns, the same column in
 //! files that are written alike, and last any column in such files. Files of earlier loads count like those of this one.
@@ -21,7 +21,7 @@ pub enum FileKind {
     Typed,
 }
 
-/// The marks of the program that wrote some values. Values in unlike styles are no evidence for each other.
+/// The signs of which program wrote some values. Values in different styles are no evidence for each other.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct WritingStyle {
     pub file_kind: FileKind,
@@ -33,23 +33,24 @@ pub struct WritingStyle {
 }
 
 impl WritingStyle {
+    /// Whether the same program may have written both.
     fn is_like(self, other: Self) -> bool {
         (self.file_kind, self.date_separator) == (other.file_kind, other.date_separator)
             && self.pads_dates.zip(other.pads_dates).is_none_or(|(own, other)| own == other)
     }
 }
 
-/// That a column's values in some style had some spelling.
+/// Records that a column's values, in files of one style, had one spelling.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct SpellingUse<S> {
     #[serde(flatten)]
     style: WritingStyle,
     spelling: S,
-    /// Nothing in the column showed it, so a later file may prove it wrong.
+    /// Whether the spelling was only assumed, so that a later file may prove it wrong.
     assumed: bool,
 }
 
-/// One column of one file, whose values are all numbers or all dates.
+/// What one column of one file shows. Its values are all numbers or all dates.
 pub struct Evidence<'a, S> {
     /// The key of the column's name.
     pub key: &'a str,
@@ -57,7 +58,7 @@ pub struct Evidence<'a, S> {
     pub spellings: &'a Spellings<S>,
 }
 
-/// What some habits say together.
+/// Whether some recorded spellings agree.
 #[derive(PartialEq)]
 pub enum Consensus<S> {
     Unknown,
@@ -76,7 +77,7 @@ impl<S: Spelling> FromIterator<S> for Consensus<S> {
     }
 }
 
-/// The habits of each column, by the key of its name.
+/// The spellings that each column has had, by the key of its name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SpellingHistory<S>(BTreeMap<String, Vec<SpellingUse<S>>>);
@@ -88,7 +89,8 @@ impl<S> Default for SpellingHistory<S> {
 }
 
 impl<S: Spelling> SpellingHistory<S> {
-    /// Records what one file shows, and gives the spelling that it shows for each of its `clues`.
+    /// Records what one file shows, and returns the spelling that it shows for each column in `all_evidence`. `given`
+    /// is the user's choice.
     pub fn learn(&mut self, all_evidence: &[Evidence<'_, S>], given: Option<S>) -> Vec<Option<S>> {
         let proofs: Vec<_> =
             all_evidence.iter().filter_map(|evidence| Some((evidence, evidence.spellings.proven()?))).collect();
@@ -99,7 +101,7 @@ impl<S: Spelling> SpellingHistory<S> {
             }
             evidence.spellings.proven().or_else(|| {
                 evidence.spellings.ambiguous.as_ref()?;
-                // A column that has differed from this one before says nothing about it.
+                // Another column is no evidence if it has had a different spelling than this one before.
                 let own = self.of_column(evidence.key, evidence.style);
                 let has_differed = |other: &Evidence<'_, S>, spelling| {
                     matches!(own, Consensus::One(own) if own != spelling)
@@ -119,7 +121,7 @@ impl<S: Spelling> SpellingHistory<S> {
             }
         }
         if given.is_some() {
-            // The user has answered any doubt about earlier files of this style.
+            // The user's choice also settles what was assumed for earlier files of this style.
             let is_answered = |entry: &SpellingUse<S>| {
                 entry.assumed && all_evidence.iter().any(|evidence| evidence.style.is_like(entry.style))
             };
@@ -128,7 +130,7 @@ impl<S: Spelling> SpellingHistory<S> {
         shown
     }
 
-    /// A column whose earlier values were read in a way that other values have since ruled out.
+    /// Finds a column for which a spelling was assumed that later values contradict.
     pub fn wrong_assumption(&self) -> Option<&str> {
         let is_wrong = |key: &str, entry: &SpellingUse<S>| {
             entry.assumed
@@ -140,7 +142,8 @@ impl<S: Spelling> SpellingHistory<S> {
             .map(|(key, _)| key.as_str())
     }
 
-    /// The spelling for a column that its own file leaves open. `default` applies if no like file has shown any.
+    /// Chooses the spelling for a column whose own file does not show it. `default` applies if no file of the same
+    /// style has shown one.
     pub fn recall(&mut self, evidence: &Evidence<'_, S>, default: Option<S>) -> Option<S> {
         let spelling = match self.of_nearest(evidence.key, evidence.style) {
             Consensus::One(spelling) => Some(spelling),
@@ -164,11 +167,12 @@ impl<S: Spelling> SpellingHistory<S> {
         self.0.retain(|key, history| keep(key) && !history.is_empty());
     }
 
-    /// For a table whose rows are about to be replaced.
+    /// Forgets the spellings that were only assumed. It is for a table whose rows are about to be replaced.
     pub fn forget_assumptions(&mut self) {
         self.0.values_mut().for_each(|history| history.retain(|entry| !entry.assumed));
     }
 
+    /// Records `spelling` for a column. A proven spelling replaces the same one that was assumed.
     fn add(&mut self, evidence: &Evidence<'_, S>, spelling: S, assumed: bool) {
         let entry = SpellingUse { style: evidence.style, spelling, assumed };
         let history = self.0.entry(evidence.key.to_owned()).or_default();
@@ -180,10 +184,12 @@ impl<S: Spelling> SpellingHistory<S> {
         }
     }
 
+    /// What this column has shown in files of this style.
     fn of_column(&self, key: &str, style: WritingStyle) -> Consensus<S> {
         Self::shown_in(self.0.get(key).into_iter().flatten(), style)
     }
 
+    /// Like [`Self::of_column`], but it falls back on all other columns.
     fn of_nearest(&self, key: &str, style: WritingStyle) -> Consensus<S> {
         match self.of_column(key, style) {
             Consensus::Unknown => Self::shown_in(self.0.values().flatten(), style),
@@ -191,6 +197,7 @@ impl<S: Spelling> SpellingHistory<S> {
         }
     }
 
+    /// What the proven entries of this style agree on.
     fn shown_in<'a>(history: impl Iterator<Item = &'a SpellingUse<S>>, style: WritingStyle) -> Consensus<S> {
         history.filter(|entry| !entry.assumed && entry.style.is_like(style)).map(|entry| entry.spelling).collect()
     }

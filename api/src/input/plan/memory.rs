@@ -11,11 +11,11 @@ use crate::input::{
     options::{DateOrder, DecimalMark},
 };
 
-/// Its size depends on the number of columns, and not on the number of files.
+/// The facts about each column, and the spellings seen so far. Its size does not grow with the number of files.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableMemory {
-    /// By the key of each column's name. A table's column that is not here was not written by this reader.
+    /// Each column, by the key of its name. A table's column that is not here was not written by this reader.
     pub(super) columns: BTreeMap<String, ColumnMemory>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) decimal_marks: SpellingHistory<DecimalMark>,
@@ -23,6 +23,7 @@ pub struct TableMemory {
     pub(super) date_orders: SpellingHistory<DateOrder>,
 }
 
+/// What is known of one column beyond its type.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ColumnMemory {
@@ -60,12 +61,12 @@ pub struct TargetTable {
     pub keyed: bool,
     /// The threads to read with. `None` is one for each core.
     pub threads: Option<usize>,
-    /// Whether Parquet and Arrow files keep their own types, whatever the schema.
+    /// Whether `schema` applies only to text files, so that Parquet and Arrow files keep their own types.
     pub only_for_text: bool,
 }
 
 impl TargetTable {
-    /// For rows to compare with others of `schema`. Text is read as exactly those types.
+    /// The target for rows that will be compared with rows of `schema`. Text is read as exactly those types.
     pub fn fixed(schema: SchemaRef) -> Self {
         let fixed = ColumnMemory { fixed: true, ..ColumnMemory::default() };
         let columns = schema.fields().iter().map(|field| (name_key(field.name()), fixed)).collect();

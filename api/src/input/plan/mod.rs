@@ -1,6 +1,6 @@
-//! From what each file holds to the table's columns, and to the way that each file's values are read.
+//! Plans a read: from what each file holds, it chooses the table's columns and how each file's values are converted.
 //!
-//! The files are taken in one by one, starting from the table and what it remembers. A later load goes on from where this
+//! The files are added one by one, starting from the table and what it remembers. A later load goes on from where this
 //! one ends, so files give the same table day by day as all at once, or else an error.
 
 mod column;
@@ -43,29 +43,32 @@ pub struct FileColumns {
     pub columns: Vec<FileColumn>,
 }
 
+/// One column of one file.
 #[derive(Clone)]
 pub struct FileColumn {
-    /// It may be empty.
+    /// Its name in the file, which may be empty.
     pub header: String,
     pub content: ColumnContent,
 }
 
+/// What is known of a column's values.
 #[derive(Clone)]
 pub enum ColumnContent {
+    /// Values of a text file, which have no type yet.
     Text(Box<ColumnSurvey>),
     /// One value for the whole file, from the name of a folder such as `day=2026-01-31`.
     Folder(Box<ColumnSurvey>),
-    Typed {
-        data_type: DataType,
-        is_empty: bool,
-    },
+    /// Values of a Parquet or Arrow file.
+    Typed { data_type: DataType, is_empty: bool },
 }
 
 impl FileColumn {
+    /// A column of a text file.
     pub fn text(header: &str, survey: ColumnSurvey) -> Self {
         Self { header: header.to_owned(), content: ColumnContent::Text(survey.into()) }
     }
 
+    /// The survey of its values, unless they have a type already.
     pub fn survey(&self) -> Option<&ColumnSurvey> {
         match &self.content {
             ColumnContent::Text(survey) | ColumnContent::Folder(survey) => Some(survey),
@@ -81,16 +84,18 @@ impl FileColumn {
     }
 }
 
-/// Where one column of one file goes.
+/// Which column of the table one column of one file goes to, and how it is converted.
 #[derive(Debug, PartialEq)]
 pub struct ColumnMapping {
     /// Its position in [`ReadPlan::schema`].
     pub position: usize,
     pub conversion: Conversion,
-    /// Whether its type was not chosen to hold a typed file's values, which may then need more than an exact cast.
+    /// Whether a typed file's values may need parsing or formatting, because the table's type was not chosen to hold
+    /// them exactly.
     pub is_converted: bool,
 }
 
+/// The columns of the rows, and how to read each file into them.
 pub struct ReadPlan {
     pub schema: SchemaRef,
     /// For each column of each file. `None` for one that is left out.
@@ -100,6 +105,7 @@ pub struct ReadPlan {
 }
 
 impl ReadPlan {
+    /// Plans the read of `files` into `target`, or fails on what is ambiguous.
     pub fn new(files: &[FileColumns], options: &ReadOptions, target: &TargetTable, notices: &Notices) -> Result<Self> {
         let mut memory = target.memory.clone();
         if target.schema.is_none() {
@@ -174,7 +180,7 @@ fn match_names(
             let key = name_key(name);
             let underscored = Some(key.replace(' ', "_")).filter(|other| !keys.contains(other));
             let known = by_key.get(&key).or_else(|| by_key.get(&underscored?)).copied();
-            // A column with neither a name nor values is a spreadsheet's padding.
+            // A column with neither a name nor values is left out. Spreadsheets save such columns.
             if known.is_none() && own.header.is_empty() && own.survey().is_some_and(ColumnSurvey::is_empty) {
                 positions.push(None);
                 continue;
@@ -194,9 +200,11 @@ fn match_names(
     Ok(all_positions)
 }
 
-/// Adds one column of `file` to `column`. `at` is the number of the file and the position in it.
+/// Adds one column of `file` to `column`, and returns how to convert it. `at` is the position of the file and of the
+/// column in it.
 ///
-/// The reading has the type Null if the column is to be NULL in this file, and otherwise gets its type at the end.
+/// The conversion has the type Null if the column is NULL throughout this file. Otherwise it gets its type after the
+/// last file.
 fn add_file_column(
     column: &mut PlannedColumn,
     file: &FileColumns,
@@ -241,7 +249,7 @@ fn add_file_column(
     Ok(conversion)
 }
 
-/// Doubts a new column such as `1,2` in a file whose other columns have decimal points. It may hold lists.
+/// Refuses a new column with values such as `1,2` in a file whose other columns have decimal points. They may be lists.
 fn check_lone_comma(column: &mut PlannedColumn, survey: &ColumnSurvey, shown: &[Option<DecimalMark>]) {
     let proof = survey.numbers.counterexample(DecimalMark::Point).filter(|_| survey.numbers.proven().is_some());
     if let Some(value) = proof.filter(|_| shown.contains(&Some(DecimalMark::Point))) {
@@ -253,7 +261,8 @@ fn check_lone_comma(column: &mut PlannedColumn, survey: &ColumnSurvey, shown: &[
     }
 }
 
-/// Refuses a first row that alone keeps columns from having a type: it holds units, or more of the header.
+/// Refuses a first row that has text where all other rows have numbers or dates. It probably holds units, or a second
+/// header.
 fn check_first_row(
     file: &FileColumns,
     positions: &[Option<usize>],

@@ -16,14 +16,17 @@ use crate::input::{
     },
 };
 
-/// What differs between the two questions.
+/// A choice that text may leave open: the decimal mark, or the order of day and month.
 pub trait Ambiguity: Spelling {
-    /// What an unclear value may do, and the flags that settle it.
+    /// The words that complete "the value may ..." in an error.
     const UNCLEAR: &str;
+    /// The flags that an error suggests.
     const FLAGS: &str;
 
+    /// The spelling that the user chose, if any.
     fn given(options: &ReadOptions) -> Option<Self>;
 
+    /// The part of `survey` that concerns this choice.
     fn evidence<'a>(key: &'a str, file_kind: FileKind, survey: &'a ColumnSurvey) -> Evidence<'a, Self>;
 
     /// The spelling to assume if no like file has shown one.
@@ -78,7 +81,7 @@ impl Ambiguity for DateOrder {
     }
 }
 
-/// The answers to one question for the files of one load.
+/// Chooses one kind of spelling for every column of every file in a load.
 pub struct SpellingChooser<S> {
     pub history: SpellingHistory<S>,
     given: Option<S>,
@@ -129,7 +132,8 @@ impl<S: Ambiguity> SpellingChooser<S> {
         &self.shown[file]
     }
 
-    /// The spelling of the column at `index` of the file at `file`. Any will do if its values are of another kind.
+    /// Chooses the spelling of the column at `index` in the file at `file`. If its values are of another kind, the
+    /// result does not matter.
     pub fn choose(
         &mut self,
         (file, index): (usize, usize),

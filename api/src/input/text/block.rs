@@ -60,7 +60,7 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    /// The value for a column that is not text, unless it is one of the usual ways to write "none".
+    /// The trimmed text, to be parsed as a type other than text. `None` if it is empty or a usual word for NULL.
     pub fn typed(self) -> Option<&'a str> {
         let text = self.text.trim();
         (!["", "NA", "N/A", "NULL"].iter().any(|null| text.eq_ignore_ascii_case(null))).then_some(text)
@@ -95,6 +95,7 @@ impl Block {
         self.columns[column].iter().map(|span| Cell { text: &self.text[span.range()], syntax: span.syntax })
     }
 
+    /// The file and line of `row`.
     pub fn place(&self, row: usize) -> Place {
         self.file.at(self.lines[row])
     }

@@ -40,7 +40,7 @@ pub struct Conversion {
     pub has_serial_dates: bool,
 }
 
-/// A column of one block.
+/// One column of one block, as an array.
 pub struct Converted {
     pub values: ArrayRef,
     /// Whether the cells may show something that the survey has not seen.
@@ -65,10 +65,12 @@ impl Conversion {
         Ok(Converted { values, needs_survey: cells.needs_survey })
     }
 
+    /// Parses a number with the column's decimal mark. A literal, as in JSON, always has a point.
     fn number<'a>(&self, text: &str, syntax: Syntax, scratch: &'a mut String) -> Option<Number<'a>> {
         Number::parse(text, if syntax == Syntax::Literal { DecimalMark::Point } else { self.mark }, scratch)
     }
 
+    /// Parses a date with an optional time, or a serial date.
     fn moment(&self, text: &str, syntax: Syntax) -> Option<chrono::NaiveDateTime> {
         if self.has_serial_dates {
             let days = self.number(text, syntax, &mut String::new())?.to_f64()?;
@@ -91,8 +93,8 @@ pub fn does_not_fit(value: &Example, name: &str, data_type: &DataType) -> Error 
     ))
 }
 
-/// The cells of one column. A fast path takes only values of a form that the survey has seen already, so they need no
-/// second look.
+/// Parses the cells of one column of one block. Each type has a fast path, which takes only values of a form that the
+/// survey has seen already. Any other value takes the general path and sets `needs_survey`.
 struct ColumnParser<'a> {
     block: &'a Block,
     column: usize,
@@ -102,7 +104,7 @@ struct ColumnParser<'a> {
 }
 
 impl ColumnParser<'_> {
-    /// The values, in the widest array of their kind.
+    /// Parses the values into the widest array of their kind, such as Int64 for any integer.
     fn convert(&mut self) -> Result<ArrayRef, ConversionError> {
         let cells = self.block.cells(self.column);
         Ok(match &self.conversion.data_type {
@@ -170,6 +172,7 @@ impl ColumnParser<'_> {
         Ok(PrimitiveArray::new(values.into(), nulls.finish()))
     }
 
+    /// Builds a text array from what `text_of` returns for each cell.
     fn strings(&self, text_of: impl Fn(Cell<'_>) -> Option<&str>) -> ArrayRef {
         let bytes = self.block.columns[self.column].iter().map(|span| span.range().len()).sum();
         let mut strings = StringBuilder::with_capacity(self.block.rows(), bytes);
@@ -189,6 +192,7 @@ impl ColumnParser<'_> {
         })
     }
 
+    /// Parses integers, which must be within `range`.
     fn integers(&mut self, range: RangeInclusive<i128>) -> Result<ArrayRef, ConversionError> {
         let conversion = self.conversion;
         let is_wide = self.survey.numbers_with(conversion.mark).is_wide();
@@ -205,13 +209,15 @@ impl ColumnParser<'_> {
         Ok(Arc::new(self.parse::<Int64Type>(plain, general)?))
     }
 
-    /// The decimal mark as a byte. Until a value has proved the mark, any number may be the proof.
+    /// The decimal mark as a byte. While no value has proved the mark, the cells need a survey, since any of them may
+    /// prove it.
     fn mark(&mut self) -> u8 {
         let is_literal = self.block.columns[self.column].iter().any(|span| span.syntax == Syntax::Literal);
         self.needs_survey |= !is_literal && self.survey.numbers.proven().is_none();
         if self.conversion.mark == DecimalMark::Point { b'.' } else { b',' }
     }
 
+    /// Parses decimals, whose unscaled values must be within `range`.
     fn decimals(&mut self, precision: u8, scale: i8, range: RangeInclusive<i128>) -> Result<ArrayRef, ConversionError> {
         let conversion = self.conversion;
         let mark = self.mark();

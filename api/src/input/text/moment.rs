@@ -66,6 +66,7 @@ pub fn parse_time(text: &str) -> Option<NaiveTime> {
     parse_clock(text).and_then(|(time, offset)| offset.is_none().then_some(time))
 }
 
+/// Reads a date with no time, and says whether its year had two digits.
 fn parse_date(text: &str, order: DateOrder, century_start: i32) -> Option<(NaiveDate, bool)> {
     let mut parts = text.split(['-', '/', '.', ' ', ',']).filter(|part| !part.is_empty());
     let a = parts.next()?;
@@ -100,12 +101,13 @@ fn parse_date(text: &str, order: DateOrder, century_start: i32) -> Option<(Naive
     Some((NaiveDate::from_ymd_opt(full_year, month, small(day)?)?, year.len() == 2))
 }
 
+/// The number of the month with this English name or abbreviation.
 fn month_named(text: &str) -> Option<u32> {
     let text = if text.eq_ignore_ascii_case("sept") { "sep" } else { text };
     text.parse::<Month>().ok().map(|month| month.number_from_month())
 }
 
-/// A number of one or two digits.
+/// Reads a number of one or two digits.
 fn small(text: &str) -> Option<u32> {
     text.parse().ok().filter(|_| text.len() <= 2 && is_digits(text))
 }
@@ -130,6 +132,7 @@ fn parse_clock(text: &str) -> Option<(NaiveTime, Option<TimeDelta>)> {
     Some((NaiveTime::from_hms_nano_opt(hour, small(minute)?, small(second)?, nanos)?, offset))
 }
 
+/// Reads `Z`, `UTC`, `+02`, `+0200` or `+02:00`.
 fn parse_offset(zone: &str) -> Option<TimeDelta> {
     if ["Z", "UTC", "GMT"].iter().any(|name| zone.eq_ignore_ascii_case(name)) {
         return Some(TimeDelta::zero());

@@ -44,7 +44,7 @@ impl<'a> JsonValue<'a> {
     }
 }
 
-/// The one structure that some JSON values share.
+/// The structure that some JSON values have in common, from which their type follows.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub enum JsonShape {
     /// Nothing but null so far.
@@ -55,7 +55,7 @@ pub enum JsonShape {
     WideIntegers,
     List(Box<JsonShape>),
     Struct(Vec<(String, JsonShape)>),
-    /// They share none, and stay JSON text.
+    /// They have no common structure, and are stored as JSON text.
     Mixed,
 }
 
@@ -88,7 +88,7 @@ impl JsonShape {
         }
     }
 
-    /// `None` if neither a BIGINT nor a DOUBLE keeps its digits.
+    /// The shape of a number, or `None` if neither a BIGINT nor a DOUBLE keeps its digits.
     fn of_number(text: &str) -> Option<Self> {
         let mut plain = String::new();
         let number = Number::parse(text, DecimalMark::Point, &mut plain)?;
@@ -139,6 +139,7 @@ impl JsonShape {
     }
 }
 
+/// The shape of the field `name`, which is added if it is new.
 fn field_named(fields: &mut Vec<(String, JsonShape)>, name: String) -> &mut JsonShape {
     let index = fields.iter().position(|(own, _)| *own == name).unwrap_or_else(|| {
         fields.push((name, JsonShape::Unknown));
@@ -147,6 +148,7 @@ fn field_named(fields: &mut Vec<(String, JsonShape)>, name: String) -> &mut Json
     &mut fields[index].1
 }
 
+/// Whether JSON writes values of this type without quotes.
 fn is_json_literal(data_type: &DataType) -> bool {
     data_type.is_numeric() || *data_type == DataType::Boolean
 }

@@ -105,15 +105,17 @@ pub fn is_not_finite(text: &str) -> bool {
     ["nan", "inf", "infinity"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
+/// Whether `text` is one or more ASCII digits.
 pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Splits `text` around the first byte that `is_mark` accepts, if there is one.
 fn split_at(text: &str, is_mark: impl Fn(u8) -> bool) -> (&str, Option<&str>) {
     text.bytes().position(is_mark).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
 }
 
-/// Takes a leading sign, a trailing minus or an accountant's brackets.
+/// Removes a leading sign, a trailing minus or the brackets of `(12.5)`, and says whether the number is negative.
 fn split_sign(text: &str) -> (bool, &str) {
     let negated = text.strip_prefix(['-', '−']).or_else(|| text.strip_suffix('-'));
     match negated.or_else(|| text.strip_prefix('(')?.strip_suffix(')')) {

@@ -11,6 +11,7 @@ pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// Every integer with at most this many digits is exact in a double.
 pub const SAFE_DIGITS: u32 = 15;
 
+/// The powers of ten that a double holds exactly.
 const POWERS_OF_TEN: [f64; 23] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20,
     1e21, 1e22,
@@ -73,6 +74,7 @@ pub fn double(text: &str, mark: u8) -> Option<f64> {
     (rounded == u128::from(digits)).then_some(value)
 }
 
+/// Reads two ASCII digits as a number.
 #[inline]
 fn two_digits(tens: u8, ones: u8) -> Option<u32> {
     let tens = tens.wrapping_sub(b'0');

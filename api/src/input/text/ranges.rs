@@ -30,12 +30,14 @@ pub struct NumberRange {
     pub scientific: Option<Example>,
     /// The first identifier, such as `007`.
     pub code: Option<Example>,
+    /// The first number that is too large for a BIGINT.
     pub past_bigint: Option<Example>,
     /// The first number of which a double would lose a digit.
     pub past_double: Option<Example>,
 }
 
 impl NumberRange {
+    /// Widens the range to hold `number`. `example` describes it, and is called only if it is needed.
     pub fn include(&mut self, number: Number<'_>, syntax: Syntax, example: &impl Fn() -> Example) {
         let value = number.to_f64().unwrap_or(f64::NAN);
         self.widen(value.is_finite().then_some((value, value)));
@@ -62,6 +64,7 @@ impl NumberRange {
         }
     }
 
+    /// Adds the range of later rows.
     pub fn merge(&mut self, later: &Self) {
         self.widen(later.bounds);
         self.whole_digits = self.whole_digits.max(later.whole_digits);
@@ -76,11 +79,13 @@ impl NumberRange {
         keep_first(&mut self.past_double, &later.past_double);
     }
 
+    /// Extends the bounds to cover `bounds`.
     fn widen(&mut self, bounds: Option<(f64, f64)>) {
         let both = self.bounds.zip(bounds).map(|(own, other)| (own.0.min(other.0), own.1.max(other.1)));
         self.bounds = both.or(self.bounds).or(bounds);
     }
 
+    /// Whether there are finite numbers, and all are from `least` to `greatest`.
     pub fn is_within(&self, least: f64, greatest: f64) -> bool {
         self.bounds.is_some_and(|(min, max)| least <= min && max <= greatest)
     }
@@ -130,6 +135,7 @@ pub struct DateRange {
 }
 
 impl DateRange {
+    /// Widens the range to hold `moment`.
     pub fn include(&mut self, moment: Moment, example: &impl Fn() -> Example) {
         self.has_time |= moment.has_time;
         self.is_past_midnight |= moment.at.time() != NaiveTime::MIN;
@@ -147,6 +153,7 @@ impl DateRange {
         }
     }
 
+    /// Adds the range of later rows.
     pub fn merge(&mut self, later: &Self) {
         self.has_time |= later.has_time;
         self.is_past_midnight |= later.is_past_midnight;
@@ -167,6 +174,7 @@ impl DateRange {
     }
 }
 
+/// Whether `time` is finer than a microsecond.
 pub fn is_too_fine(time: impl Timelike) -> bool {
     !time.nanosecond().is_multiple_of(1000)
 }

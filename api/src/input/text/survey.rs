@@ -40,14 +40,17 @@ pub struct ColumnSurvey {
     pub shape: JsonShape,
     /// `true` and `false`, and also `yes`, `0` and the like.
     pub booleans: Tally,
+    /// Whether some boolean is written otherwise than `true` or `false`.
     has_loose_boolean: bool,
     pub numbers: Spellings<DecimalMark>,
+    /// The numbers as each decimal mark reads them.
     number_ranges: [NumberRange; 2],
     /// Numbers with a currency sign or a unit.
     pub quantities: Tally,
     /// IPv4 addresses, which may pass for numbers with thousands points.
     addresses: Tally,
     pub moments: Spellings<DateOrder>,
+    /// The dates as each order reads them.
     date_ranges: [DateRange; 3],
     /// The character between the parts of dates whose order matters, such as `01/02/2024`.
     pub date_separator: Option<char>,
@@ -59,6 +62,7 @@ pub struct ColumnSurvey {
 }
 
 impl ColumnSurvey {
+    /// Surveys one column of `block`.
     pub fn of(block: &Block, column: usize) -> Self {
         let mut survey = Self::default();
         let mut scratch = String::new();
@@ -68,6 +72,7 @@ impl ColumnSurvey {
         survey
     }
 
+    /// Adds one cell. A kind is no longer tried once the column is clearly not of that kind.
     fn observe(&mut self, cell: Cell<'_>, scratch: &mut String, example: &impl Fn() -> Example) {
         if cell.syntax == Syntax::Bare && cell.text.trim().len() < cell.text.len() {
             self.padded.get_or_insert_with(example);
@@ -114,8 +119,9 @@ impl ColumnSurvey {
         }
     }
 
+    /// Tries `text` as a number, with each decimal mark.
     fn observe_number(&mut self, text: &str, syntax: Syntax, scratch: &mut String, example: &impl Fn() -> Example) {
-        // A text that both marks can read has two values exactly when it holds one of them.
+        // Only a text with a point or a comma in it can be read in two ways.
         if syntax != Syntax::Literal && text.bytes().any(|byte| byte == b'.' || byte == b',') {
             return self.numbers.observe(example, |mark| {
                 self.number_ranges[mark as usize].include(Number::parse(text, mark, scratch)?, syntax, example);
@@ -129,6 +135,7 @@ impl ColumnSurvey {
         self.numbers.tally.count(number.is_some(), example);
     }
 
+    /// Tries `text` as a date, in each order.
     fn observe_moment(&mut self, text: &str, example: &impl Fn() -> Example) {
         let digits = text.bytes().take_while(u8::is_ascii_digit).count();
         if !(1..=2).contains(&digits) {
@@ -177,10 +184,12 @@ impl ColumnSurvey {
         self.shape.merge(later.shape);
     }
 
+    /// The range of the numbers as `mark` reads them.
     pub fn numbers_with(&self, mark: DecimalMark) -> &NumberRange {
         &self.number_ranges[mark as usize]
     }
 
+    /// The range of the dates as `order` reads them.
     pub fn dates_with(&self, order: DateOrder) -> &DateRange {
         &self.date_ranges[order as usize]
     }
@@ -224,6 +233,7 @@ impl ColumnSurvey {
     }
 }
 
+/// Reads `true`, `t`, `yes`, `y`, `1` and their opposites, in any letter case.
 pub fn parse_boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
     let is_true = among(["true", "t", "yes", "y", "1"]);

@@ -12,6 +12,7 @@ use crate::input::{
 pub struct Example(Arc<(Place, String)>);
 
 impl Example {
+    /// Keeps `value`, shortened if it is long.
     pub fn new(place: Place, value: &str) -> Self {
         const MAX_CHARS: usize = 60;
         let value = match value.char_indices().nth(MAX_CHARS) {
@@ -52,11 +53,13 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Whether further values are worth trying. Counting goes on past a misfit, to tell a dirty column from a text one.
+    /// Whether to try further values. Counting goes on after a few that do not fit, to tell a column with some bad
+    /// values from a text column.
     pub fn is_worth_counting(&self) -> bool {
         self.misfits <= self.fits + 8
     }
 
+    /// Counts one value, which `fits` this kind or does not.
     pub fn count(&mut self, fits: bool, example: &impl Fn() -> Example) {
         if fits {
             self.fits += 1;
@@ -66,6 +69,7 @@ impl Tally {
         }
     }
 
+    /// Adds the counts of later rows.
     pub fn merge(&mut self, later: &Self) {
         self.fits += later.fits;
         self.misfits += later.misfits;
@@ -88,7 +92,7 @@ impl Tally {
     }
 }
 
-/// One of at most three ways to write the same kind of value.
+/// One of the ways to write a kind of value, such as a decimal mark. There are at most three.
 pub trait Spelling: Copy + PartialEq + 'static {
     const ALL: &[Self];
 }
@@ -134,6 +138,7 @@ impl<S: Spelling> Spellings<S> {
         }
     }
 
+    /// Adds what later rows show.
     pub fn merge(&mut self, later: &Self) {
         self.tally.merge(&later.tally);
         keep_first(&mut self.ambiguous, &later.ambiguous);

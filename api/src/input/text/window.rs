@@ -28,14 +28,17 @@ pub struct TextWindow {
     /// Whether the encoding was guessed, and is one in which any bytes are valid.
     accepts_any_bytes: bool,
     text: String,
+    /// Where the text that is not yet consumed starts in `text`.
     start: usize,
     offset: usize,
     at_end: bool,
     line: u64,
+    /// Whether the last consumed character was a CR, so that an LF after it is the same line end.
     after_return: bool,
 }
 
 impl TextWindow {
+    /// Starts at the beginning of the file.
     pub fn open(unpacked: &UnpackedFile) -> Result<Self> {
         Ok(Self {
             unpacked: unpacked.clone(),
@@ -113,7 +116,7 @@ impl TextWindow {
         Ok(())
     }
 
-    /// Doubles the window, so that starting a long record again costs linear time in all.
+    /// Doubles the window. Because it doubles, parsing a long record again after each call takes linear time in all.
     pub fn grow(&mut self) -> Result<()> {
         let length = self.rest().len();
         self.fill((length * 2).clamp(MIN_WINDOW_BYTES, RECORD_BYTES.max(length) + MIN_WINDOW_BYTES))
@@ -130,6 +133,7 @@ impl TextWindow {
         Ok(())
     }
 
+    /// Decodes one more buffer of the file.
     fn decode_more(&mut self) -> Result<()> {
         let bytes = self.bytes.fill_buf().map_err(|error| self.unpacked.file.unreadable(error))?;
         self.at_end = bytes.is_empty();
@@ -140,7 +144,7 @@ impl TextWindow {
             self.bytes.consume(ascii);
             return if has_more { self.detect_encoding() } else { Ok(()) };
         };
-        // Such an encoding would turn the UTF-8 part of a mixed file into other letters, with no error.
+        // A single-byte encoding would turn the UTF-8 lines of a mixed file into wrong letters, with no error.
         let is_utf8 = |line: &[u8]| !line.is_ascii() && str::from_utf8(line).is_ok();
         if self.accepts_any_bytes && bytes.split(|&byte| byte == b'\n').any(is_utf8) {
             let cause = "some lines are UTF-8 and others are not; mend the file, or name its encoding with --encoding";
@@ -156,6 +160,7 @@ impl TextWindow {
         Ok(())
     }
 
+    /// Lets chardetng guess the encoding, at the first byte that is not ASCII.
     fn detect_encoding(&mut self) -> Result<()> {
         let mut sample = Vec::new();
         let read = self.bytes.by_ref().take(DETECTION_BYTES).read_to_end(&mut sample);

@@ -1,4 +1,4 @@
-//! How two tables differ, as bags of rows.
+//! Compares two tables as multisets of rows.
 
 use std::collections::HashMap;
 
@@ -18,6 +18,7 @@ use crate::{
     },
 };
 
+/// The greatest number of differing rows to list.
 const SHOWN: usize = 10;
 
 /// The rows that `got` lacks or has too many of, in words and as a list; `None` if it is the same as `expected`.
@@ -46,7 +47,7 @@ pub fn difference(got: &RecordBatch, expected: &RecordBatch) -> Result<Option<St
     let converter = RowConverter::new(got.columns().iter().map(|c| SortField::new(c.data_type().clone())).collect())?;
     let sides =
         [("-", &expected, converter.convert_columns(&aligned)?), ("+", got, converter.convert_columns(got.columns())?)];
-    // Each distinct row's unmatched copies, which are all of one side.
+    // For each distinct row, the copies that have no partner yet, as (side, index). They are all on one side.
     let mut unmatched: HashMap<_, Vec<(usize, usize)>> = HashMap::new();
     for (side, (_, _, rows)) in sides.iter().enumerate() {
         for (index, row) in rows.iter().enumerate() {

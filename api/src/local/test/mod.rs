@@ -53,7 +53,7 @@ impl TestOptions {
 }
 
 impl Project {
-    /// Plays the Puddles through the Pond in rounds of changes, as `ripple-run pond test` does.
+    /// Delivers the Puddles to the Pond in rounds of changes, as `ripple-run pond test` does.
     ///
     /// # Errors
     /// Fails if the test cannot be set up, as when a Puddle is missing. Wrong rows are not an error here: the report
@@ -63,6 +63,7 @@ impl Project {
     }
 }
 
+/// Compares each round with a recompute, and then runs the tests that `pond.toml` declares.
 pub async fn test(definition: &Definition, local: &LocalContext, options: TestOptions) -> Result<TestReport> {
     let puddles = fresh_puddles(definition, local).await?;
     let puddles = &puddles.catchment;
@@ -111,12 +112,13 @@ async fn fresh_puddles(definition: &Definition, local: &LocalContext) -> Result<
     Ok(scratch)
 }
 
+/// Reads all of `rows` into one batch.
 async fn collect_batch(rows: Rows) -> Result<RecordBatch> {
     let schema = rows.schema();
     concat_batches(&schema, &rows.collect().await?).map_err(format_error)
 }
 
-/// How a declared test fails on the whole Puddles, if it does.
+/// Runs one `[tests]` entry on the whole Puddles. Returns a description of its failure, or `None` if it passes.
 async fn run_declared_test(
     definition: &Definition,
     test: &TestEntry,

@@ -20,6 +20,7 @@ pub struct TestReport {
     checks: Vec<Check>,
 }
 
+/// One line of the report. It has passed if `failure` is `None`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
     pub name: String,

@@ -1,4 +1,4 @@
-//! Splitting a Puddle into rounds of changes that suit its mode, and that end in the Puddle as it was defined.
+//! Splits a Puddle into rounds of changes that suit its mode. After the last round it has the rows of its definition.
 
 use arrow::{
     array::{RecordBatch, UInt32Array},
@@ -35,7 +35,7 @@ impl PuddleTable {
         }
         let starting = (count as f64 * STARTING_SHARE) as usize;
         match self.mode {
-            // In order, since an accumulation may depend on it.
+            // Rows arrive in their order, because an accumulation may depend on it.
             Mode::Append => {
                 let mut ends: Vec<_> = (2..rounds).map(|_| random.random_range(starting..=count)).collect();
                 ends.extend([starting, count]);
@@ -49,7 +49,7 @@ impl PuddleTable {
             Mode::Merge => {
                 let mut present: Vec<_> = (0..count).map(|_| random.random_bool(STARTING_SHARE)).collect();
                 for (round, write) in writes.iter_mut().enumerate().take(rounds - 1) {
-                    // A Source that stands still while others move is a case of its own.
+                    // Some rounds leave this table unchanged while others change, which tests another path.
                     if round == 0 || random.random_bool(0.8) {
                         for row in rand::seq::index::sample(random, count, churned(count, 1)) {
                             present[row] = !present[row];
@@ -68,7 +68,7 @@ impl PuddleTable {
         Ok(writes)
     }
 
-    /// The `present` rows, some of which trade their values of one column outside the pk. Trading keeps every value
+    /// The `present` rows, some of which swap their values in one column outside the pk. Swapping keeps every value
     /// plausible, and a unique column unique.
     fn churn(&self, present: &[bool], random: &mut impl Rng) -> Result<RecordBatch, ArrowError> {
         let kept: Vec<u32> = (0..).zip(present).filter(|(_, present)| **present).map(|(row, _)| row).collect();
@@ -89,6 +89,7 @@ impl PuddleTable {
     }
 }
 
+/// How many of `count` rows change in one round.
 fn churned(count: usize, at_least: usize) -> usize {
     ((count as f64 * CHURN) as usize).max(at_least).min(count)
 }

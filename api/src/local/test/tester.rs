@@ -1,8 +1,8 @@
-//! Playing the rounds, and comparing each with a full recompute.
+//! Runs the rounds of `pond test`, and compares each with a full recompute.
 //!
-//! The recompute is a first run in an empty Catchment. That cannot judge a table that depends on what came before (an
-//! append table, one with a self-Puddle, and all that reads them), so those are held against a twin of the Pond that
-//! lives through the same rounds with `ivm` off.
+//! The recompute is a first run in an empty Catchment. That does not work for a table that depends on its history: an
+//! append table, one with a self-Puddle, and any table that reads them. Those are compared with a twin of the Pond,
+//! which goes through the same rounds with `ivm` off.
 
 use arrow::array::RecordBatch;
 use rand::{SeedableRng, rngs::StdRng};
@@ -17,21 +17,25 @@ use crate::{
     write::{TableOptions, write_rows},
 };
 
-/// The Pond under test and its judges.
+/// The Pond under test, and the Catchments that it is compared with.
 pub struct RoundTester<'a> {
     definition: &'a Definition,
     local: &'a LocalContext,
     puddles: &'a Catchment,
-    /// Each table, and whether it depends on what came before.
+    /// Each table, and whether it depends on its history.
     tables: Vec<(String, bool)>,
+    /// Receives the Puddles, round by round.
     sources: ScratchCatchment,
+    /// Holds the Pond, maintained incrementally.
     under_test: ScratchCatchment,
+    /// Holds the Pond, recomputed in every round.
     twin: ScratchCatchment,
     /// The number of times that a table has been maintained incrementally.
     pub incremental: usize,
 }
 
 impl<'a> RoundTester<'a> {
+    /// Prepares empty Catchments to test the Pond's `tables`.
     pub async fn new(
         definition: &'a Definition,
         local: &'a LocalContext,
@@ -66,6 +70,7 @@ impl<'a> RoundTester<'a> {
         })
     }
 
+    /// Reads the Puddles of all Sources into memory.
     async fn puddle_tables(&self) -> Result<Vec<PuddleTable>> {
         let mut puddle_tables = Vec::new();
         for source in &self.definition.sources {
@@ -79,7 +84,7 @@ impl<'a> RoundTester<'a> {
         Ok(puddle_tables)
     }
 
-    /// One check for each table. The first round that goes wrong is the last one played.
+    /// Runs the rounds until one fails, and returns one check for each table.
     pub async fn play(&mut self, &TestOptions { seed, rounds }: &TestOptions) -> Result<Vec<Check>> {
         let puddle_tables = self.puddle_tables().await?;
         let mut random = StdRng::seed_from_u64(seed);
@@ -111,7 +116,8 @@ impl<'a> RoundTester<'a> {
     async fn compare_with_recompute(&mut self, when: &str) -> Result<Vec<Check>> {
         let Self { definition, local, .. } = *self;
         let sources = Some(self.sources.catchment.clone());
-        // Puddles are small, so nearly any change would pass a threshold. The warnings have been shown once already.
+        // Thresholds are off, because nearly any change to a small Puddle would pass one. Warnings are not shown,
+        // because the run on the whole Puddles has shown them.
         let run = Runner { sources, thresholds: false, ..Runner::new(LocalContext::default().observer) };
         let report = run.execute(definition, &self.under_test.catchment).await?;
         self.incremental += report.tables.iter().filter(|table| table.strategy == Strategy::Incremental).count();
@@ -135,6 +141,7 @@ impl<'a> RoundTester<'a> {
     }
 }
 
+/// All rows of `pond.table`.
 async fn contents(catchment: &Catchment, pond: &str, table: &str) -> Result<RecordBatch> {
     collect_batch(catchment.query(TableRef::new(pond, table).select_all()).await?).await
 }
