@@ -69,23 +69,28 @@ pub mod internal;
 mod job;
 mod names;
 mod operator;
+mod options;
 mod pond;
 mod refresh;
 mod report;
 mod rows;
+mod run;
+mod shared;
 mod source;
+mod table_info;
 mod table_options;
 
 pub use arrow;
 pub use builder::{Append, Builder, Grouped, Merge, OutputSchema, Overwrite};
-pub use catchment::{Catchment, CatchmentOptions, Compact, Compacted, FileCheck, Progress, Query, TableInfo};
+pub use catchment::{Catchment, Compact, Compacted, FileCheck, Query};
 pub use chrono;
 pub use datafusion;
 pub use error::{Error, ErrorKind, Result};
 pub use job::Wait;
 pub use names::{IntoNames, On};
 pub use object_store;
-pub use pond::{Begin, Delta, Pond, Purpose, ReadDelta, ReadTable, WriteTable};
+pub use options::{CatchmentOptions, Progress};
+pub use pond::{Begin, Delta, Pond, ReadDelta, ReadTable, WriteTable};
 pub use report::{Mode, Placement, Reason, Report, Strategy, TableReport, Verdict};
 pub use ripple_planner::{
     Param, ParseError,
@@ -94,3 +99,5 @@ pub use ripple_planner::{
     recipe::How,
 };
 pub use rows::Rows;
+pub use run::Purpose;
+pub use table_info::TableInfo;

@@ -224,3 +224,18 @@ impl Bound {
         self.plan.logical.schema().inner().clone()
     }
 }
+
+/// The version of each Pond that a reader first saw, and sees from then on.
+#[derive(Debug, Default)]
+pub(crate) struct Pinned(Mutex<HashMap<String, Snapshot>>);
+
+impl Pinned {
+    pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
+        let mut pinned = self.0.lock();
+        let key = pond.to_lowercase();
+        if let Some(snapshot) = pinned.get(&key) {
+            return Ok(snapshot.clone());
+        }
+        Ok(pinned.entry(key).or_insert(Snapshot::latest(store, pond)?).clone())
+    }
+}

@@ -17,7 +17,10 @@ use ripple_planner::{
 };
 
 pub use self::terminal::{Append, Merge, Overwrite};
-use crate::{Error, IntoNames, On, Pond, Result, Rows, pond::Run, source::Bound};
+use crate::{Error, IntoNames, On, Pond, Result, Rows, run::Run, source::Bound};
+
+/// The share of a source's rows that may change before an output is recomputed, unless its builder says otherwise.
+const DEFAULT_P: f64 = 0.3;
 
 /// A table described over other tables. Start one with [`Pond::trickle`] or [`Pond::query`], and finish it with
 /// [`merge`](Self::merge) or [`append`](Self::append).
@@ -73,8 +76,23 @@ pub struct OutputSchema {
     arrow: SchemaRef,
 }
 
+impl Pond {
+    /// Starts a builder on a table: an append or merge Trickle, or a plain table.
+    #[must_use]
+    pub fn trickle(&self, reference: impl Into<String>) -> Builder {
+        Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: DEFAULT_P })
+    }
+
+    /// Starts a builder on a whole query in DuckDB's dialect, which names its tables directly. Finish it with a
+    /// terminal. Its output needs no pk, and without one may hold duplicate rows.
+    #[must_use]
+    pub fn query(&self, sql: impl Into<String>) -> Builder {
+        Builder::new(self.clone(), Root::Query { sql: sql.into(), p: DEFAULT_P })
+    }
+}
+
 impl Builder {
-    pub(crate) fn new(pond: Pond, root: Root) -> Self {
+    fn new(pond: Pond, root: Root) -> Self {
         Self { pond, recipe: Recipe { root, steps: Vec::new() }, changed: None, fault: None }
     }
 

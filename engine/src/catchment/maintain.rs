@@ -9,10 +9,11 @@ use ripple_storage::{
 };
 use serde::Serialize;
 
-use super::{Attempts, Catchment, Turn};
+use super::Catchment;
 use crate::{
     Error, ErrorKind, IntoNames, Result,
     job::{self, awaitable},
+    shared::{Attempts, Turn},
     source::Source,
 };
 

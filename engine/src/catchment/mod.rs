@@ -2,26 +2,17 @@
 
 mod inspect;
 mod maintain;
-mod options;
+mod open;
 mod query;
 pub(crate) mod readers;
-mod turns;
 
-use std::{path::Path, sync::Arc, time::Duration};
-
-use ripple_storage::{Env, store::Store};
+use std::{path::Path, sync::Arc};
 
 pub use self::{
-    inspect::TableInfo,
     maintain::{Compact, Compacted, FileCheck},
-    options::{CatchmentOptions, Progress},
     query::Query,
 };
-pub(crate) use self::{
-    query::Pinned,
-    turns::{Attempts, Turn},
-};
-use crate::{Begin, Result, cluster::Cluster, full::FullExecutor};
+use crate::{Begin, CatchmentOptions, Result, shared::Shared};
 
 /// A folder or bucket that holds Ponds' published tables. It is not a server: any number of processes may open the same one.
 ///
@@ -29,19 +20,6 @@ use crate::{Begin, Result, cluster::Cluster, full::FullExecutor};
 #[derive(Debug, Clone)]
 pub struct Catchment {
     pub(crate) shared: Arc<Shared>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub store: Arc<dyn Store>,
-    pub env: Env,
-    pub full: FullExecutor,
-    pub cluster: Option<Cluster>,
-    pub grace: Duration,
-    pub wait_for_turn: Duration,
-    pub turns: turns::Turns,
-    pub progress: options::OnProgress,
-    pub warnings: options::OnWarning,
 }
 
 impl Catchment {
@@ -66,7 +44,7 @@ impl Catchment {
     /// [`Build`](crate::ErrorKind::Build) if no Pond can have that name, and [`Storage`](crate::ErrorKind::Storage) if
     /// the store fails.
     pub fn begin(&self, pond: impl Into<String>) -> Begin {
-        Begin::new(self.clone(), pond.into())
+        Begin::new(self.shared.clone(), pond.into())
     }
 
     /// Runs one read-only query over `pond.table`, `pond.table__changelog` and `pond.table__droplog`. It sees one whole

@@ -1,20 +1,16 @@
 //! Read-only queries over a whole Catchment.
 
-use std::{collections::HashMap, sync::Arc};
-
 use chrono::{DateTime, Utc};
-use parking_lot::Mutex;
 use ripple_planner::{
     recipe::{Recipe, Root, Terminal},
     with_parameters,
 };
-use ripple_storage::{Snapshot, store::Store};
 
 use super::Catchment;
 use crate::{
     Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::{Bound, Source},
+    source::{Bound, Pinned, Source},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -67,20 +63,5 @@ impl Query {
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: 1.0 }, steps: Vec::new() };
         shared.full.rows(&shared.env.metered(), &Bound::new(&recipe, &Terminal::Read, &resolve)?)
-    }
-}
-
-/// The version of each Pond that a reader first saw, and sees from then on.
-#[derive(Debug, Default)]
-pub(crate) struct Pinned(Mutex<HashMap<String, Snapshot>>);
-
-impl Pinned {
-    pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
-        let mut pinned = self.0.lock();
-        let key = pond.to_lowercase();
-        if let Some(snapshot) = pinned.get(&key) {
-            return Ok(snapshot.clone());
-        }
-        Ok(pinned.entry(key).or_insert(Snapshot::latest(store, pond)?).clone())
     }
 }

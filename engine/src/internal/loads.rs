@@ -10,7 +10,7 @@ use ripple_storage::{
 };
 
 pub use crate::feed::{Feed, FileId, Files, tag_rows, tagged_schema};
-use crate::{Pond, Purpose, Result, Rows, WriteTable, pond::Run};
+use crate::{Pond, Purpose, Result, Rows, WriteTable, run::Run};
 pub use ripple_storage::names::load_note;
 
 /// What the manifest says about how a table was loaded.

@@ -21,7 +21,7 @@ pub use self::export::create_object;
 pub use self::objects::{Object, Objects};
 use crate::{
     Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
-    pond::{Run, ownership},
+    run::{Run, ownership},
 };
 pub use crate::{
     catchment::readers::{Reader, readers_of},
@@ -59,7 +59,7 @@ pub trait BeginExt {
 
 impl BeginExt for Begin {
     fn read_sources_from(mut self, catchment: &Catchment) -> Self {
-        self.settings.sources_from = Some(catchment.clone());
+        self.settings.sources_from = Some(catchment.shared.store.clone());
         self
     }
 }

@@ -1,51 +1,29 @@
-//! The settings of one run.
+//! Begins a run, and repeats it if another run commits first.
 
-use super::{Pond, Run};
+use std::sync::Arc;
+
+use super::Pond;
 use crate::{
-    Catchment, IntoNames, Report, Result,
-    catchment::Attempts,
+    IntoNames, Purpose, Report, Result,
     job::{self, awaitable},
+    run::{Run, Settings},
+    shared::{Attempts, Shared},
 };
 
-/// A run that begins when awaited, and gives its [`Pond`]. Made by [`Catchment::begin`].
+/// A run that begins when awaited, and gives its [`Pond`]. Made by [`Catchment::begin`](crate::Catchment::begin).
 #[derive(Debug, Clone)]
 #[must_use = "a run does not begin until it is awaited"]
 pub struct Begin {
-    catchment: Catchment,
+    shared: Arc<Shared>,
     pond: String,
     pub(crate) settings: Settings,
 }
 
 awaitable!(Begin => Pond, start);
 
-/// What a run is for. The same Ripples serve each purpose.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Purpose {
-    /// To bring the Pond's tables up to date.
-    #[default]
-    Write,
-    /// To report each output's operators, and what a run would do to it and why. Nothing is written.
-    Explain,
-    /// To recompute each output from the source versions that it last read, and compare. Nothing is written.
-    Verify,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    pub sources: Option<Vec<String>>,
-    pub sources_from: Option<Catchment>,
-    pub ivm: bool,
-    pub thresholds: bool,
-    pub require_incremental: bool,
-    pub purpose: Purpose,
-}
-
 impl Begin {
-    pub(crate) fn new(catchment: Catchment, pond: String) -> Self {
-        let (sources, sources_from, require_incremental, purpose) = Default::default();
-        let settings = Settings { sources, sources_from, ivm: true, thresholds: true, require_incremental, purpose };
-        Self { catchment, pond, settings }
+    pub(crate) fn new(shared: Arc<Shared>, pond: String) -> Self {
+        Self { shared, pond, settings: Settings::default() }
     }
 
     /// Declares the Ponds that the run may read. By default it may read any.
@@ -118,7 +96,7 @@ impl Begin {
     }
 
     async fn start(self) -> Result<Pond> {
-        let shared = self.catchment.shared;
+        let shared = self.shared;
         let turn = match self.settings.purpose {
             Purpose::Write => Some(shared.turns.take(&self.pond, shared.wait_for_turn).await),
             Purpose::Explain | Purpose::Verify => None,

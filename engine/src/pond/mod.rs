@@ -1,29 +1,20 @@
 //! One run of a Pond.
 
 mod begin;
-pub(crate) mod ownership;
 mod read;
-mod run;
 mod write;
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use ripple_planner::recipe::Root;
 
+pub(crate) use self::read::DELTA_READER;
 pub use self::{
-    begin::{Begin, Purpose},
+    begin::Begin,
     read::{Delta, ReadDelta, ReadTable},
     write::WriteTable,
 };
-pub(crate) use self::{
-    read::DELTA_READER,
-    run::{Run, Update},
-};
-use crate::{Builder, Error, Report, Result, TableInfo, job, source::split_reference};
-
-/// The share of a source's rows that may change before an output is recomputed, unless its builder says otherwise.
-const DEFAULT_P: f64 = 0.3;
+use crate::{Error, Report, Result, TableInfo, job, run::Run, source::split_reference};
 
 /// One run of a Pond, made by [`Catchment::begin`](crate::Catchment::begin).
 ///
@@ -71,19 +62,6 @@ impl Pond {
     #[must_use]
     pub fn ripple(&self, name: &str) -> Self {
         Self { ripple: name.into(), ..self.clone() }
-    }
-
-    /// Starts a builder on a table: an append or merge Trickle, or a plain table.
-    #[must_use]
-    pub fn trickle(&self, reference: impl Into<String>) -> Builder {
-        Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: DEFAULT_P })
-    }
-
-    /// Starts a builder on a whole query in DuckDB's dialect, which names its tables directly. Finish it with a
-    /// terminal. Its output needs no pk, and without one may hold duplicate rows.
-    #[must_use]
-    pub fn query(&self, sql: impl Into<String>) -> Builder {
-        Builder::new(self.clone(), Root::Query { sql: sql.into(), p: DEFAULT_P })
     }
 
     /// The table `reference` as this run sees it, if there is one.

@@ -14,12 +14,13 @@ use ripple_storage::{
     schema::position,
 };
 
-use super::{Pond, Purpose, Run, Update, ownership};
+use super::Pond;
 use crate::{
-    Error, ErrorKind, Reason, Result, Rows, Strategy, TableReport,
+    Error, ErrorKind, Purpose, Reason, Result, Rows, Strategy, TableReport,
     feed::{Feed, FeedWrite, TAG_COLUMNS},
     job::awaitable,
     rows::BatchIter,
+    run::{Run, Update, ownership},
     table_options::{TableOptions, table_options},
 };
 

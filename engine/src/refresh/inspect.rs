@@ -10,7 +10,7 @@ use ripple_storage::{
 use super::{Refresh, decide::Decision, refreshed, unchanged};
 use crate::{
     Reason, Result, Strategy, Verdict,
-    pond::Update,
+    run::Update,
     source::{Bound, Source},
 };
 

@@ -26,7 +26,7 @@ use self::{
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
     operator::{Feed, Sink, State, Step, named},
-    pond::{Run, Update, ownership},
+    run::{Run, Update, ownership},
     source::Bound,
     table_options::TableOptions,
 };

@@ -1,5 +1,8 @@
 //! What the calls of one run share: its transaction, its pinned Sources, and who has read or written what.
 
+pub(crate) mod ownership;
+mod settings;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -19,15 +22,13 @@ use ripple_storage::{
     store::Store,
 };
 
-use super::{
-    begin::{Purpose, Settings},
-    ownership,
-};
+pub use self::settings::Purpose;
+pub(crate) use self::settings::Settings;
 use crate::{
     Error, ErrorKind, Report, Result, Strategy, TableReport,
-    catchment::{Pinned, Shared, Turn},
     report::time_of,
-    source::{Bound, Source, split_reference},
+    shared::{Shared, Turn},
+    source::{Bound, Pinned, Source, split_reference},
 };
 
 #[derive(Debug)]
@@ -70,7 +71,7 @@ pub(crate) struct Update {
 }
 
 impl Run {
-    pub(super) fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, turn: Option<Turn>) -> Result<Self> {
+    pub fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, turn: Option<Turn>) -> Result<Self> {
         let requests = shared.store.requests();
         let txn = Transaction::begin(&shared.env, &shared.store, pond, turn.as_ref().map(|turn| turn.wait))?;
         Ok(Self { shared, settings, txn, pinned: Pinned::default(), requests, activity: Mutex::default(), _turn: turn })
@@ -86,7 +87,7 @@ impl Run {
 
     fn store_of(&self, pond: Option<&str>) -> &Arc<dyn Store> {
         let elsewhere = self.settings.sources_from.as_ref().filter(|_| !self.is_own(pond));
-        elsewhere.map_or(&self.shared.store, |catchment| &catchment.shared.store)
+        elsewhere.unwrap_or(&self.shared.store)
     }
 
     /// The version of `pond` that this run reads `table` from.
@@ -154,7 +155,7 @@ impl Run {
         self.txn.base().manifest().readers.get(reader)?.get(&source.name()).copied()
     }
 
-    pub(super) fn sources_changed(&self, ripple: &str) -> Result<bool> {
+    pub fn sources_changed(&self, ripple: &str) -> Result<bool> {
         let reader = ripple_reader(ripple);
         let Some(seen) = self.txn.base().manifest().readers.get(&reader) else { return Ok(true) };
         let mut changed = false;
@@ -173,7 +174,7 @@ impl Run {
         Ok(changed)
     }
 
-    pub(super) fn skip(&self) {
+    pub fn skip(&self) {
         self.activity.lock().skipped = true;
     }
 
@@ -250,7 +251,7 @@ impl Run {
         self.txn.snapshot().manifest().owners.get(stored.name()).cloned()
     }
 
-    pub(super) fn drop_table(&self, table: &str) -> Result<bool> {
+    pub fn drop_table(&self, table: &str) -> Result<bool> {
         let turn = self.turn(table)?;
         let _turn = turn.lock();
         let Some(view) = self.txn.snapshot().table(table)? else { return Ok(false) };
@@ -306,7 +307,7 @@ impl Run {
         self.activity.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)
     }
 
-    pub(super) fn commit(self) -> Result<Report> {
+    pub fn commit(self) -> Result<Report> {
         let _span = tracing::info_span!("commit", pond = self.name()).entered();
         let pond = self.name().to_owned();
         let base = self.txn.base().clone();

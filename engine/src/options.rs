@@ -7,28 +7,26 @@ use std::{
     time::Duration,
 };
 
-use object_store::ObjectStore;
 use ripple_storage::{
-    Clock, Env, SystemClock,
-    store::{Cache, LocalStore, RemoteStore, Store, open_s3},
+    Clock, Env,
+    store::{Cache, LocalStore, Store, open_s3},
 };
 
-use super::{Catchment, Shared};
-use crate::{Error, ErrorKind, Result, cluster::Cluster, full::FullExecutor, job};
+use crate::{Error, ErrorKind, Result};
 
-/// Settings to open a [`Catchment`] with. They belong to this process, and are not stored.
+/// Settings to open a [`Catchment`](crate::Catchment) with. They belong to this process, and are not stored.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct CatchmentOptions {
     threads: Option<usize>,
     memory_limit: usize,
-    grace: Duration,
-    wait_for_turn: Duration,
-    progress: OnProgress,
-    warnings: OnWarning,
+    pub(crate) grace: Duration,
+    pub(crate) wait_for_turn: Duration,
+    pub(crate) progress: OnProgress,
+    pub(crate) warnings: OnWarning,
     cache_folder: Option<PathBuf>,
     cache_bytes: u64,
-    cluster: Option<String>,
+    pub(crate) cluster: Option<String>,
 }
 
 /// How far a long write has come.
@@ -118,7 +116,7 @@ impl CatchmentOptions {
         Self { grace, ..self }
     }
 
-    /// How long [`Catchment::begin`] waits for any one other run of the same Pond to end, 10 seconds by default. After
+    /// How long [`Catchment::begin`](crate::Catchment::begin) waits for any one other run of the same Pond to end, 10 seconds by default. After
     /// that it goes ahead, and whichever run commits second gets an [`ErrorKind::Conflict`].
     pub fn wait_for_turn(self, wait: Duration) -> Self {
         Self { wait_for_turn: wait, ..self }
@@ -155,36 +153,6 @@ impl CatchmentOptions {
         Self { cluster: Some(url.into()), ..self }
     }
 
-    /// Opens the Catchment at `root`, as [`Catchment::open`] does.
-    ///
-    /// # Errors
-    /// As [`Catchment::open`].
-    pub async fn open(self, root: impl AsRef<Path>) -> Result<Catchment> {
-        let root = root.as_ref().to_owned();
-        job::run(move || self.clone().open_store(self.store_at(&root)?, Arc::new(SystemClock))).await
-    }
-
-    /// Opens the Catchment under `prefix` in any object store that honours `PutMode::Create`; one that does not is
-    /// refused before the first write.
-    ///
-    /// # Errors
-    /// If the threads that talk to the store cannot be started. Nothing is sent to it yet.
-    pub async fn open_object_store(
-        self,
-        objects: Arc<dyn ObjectStore>,
-        prefix: impl Into<object_store::path::Path>,
-    ) -> Result<Catchment> {
-        let prefix = prefix.into();
-        job::run(move || {
-            let url = format!("{objects}/{prefix}").trim_end_matches('/').to_owned();
-            let store = RemoteStore::new(objects, prefix, url, Vec::new(), self.cache());
-            let store = store
-                .map_err(|error| Error::new(ErrorKind::Storage, format!("cannot open the object store: {error}")))?;
-            self.open_store(Arc::new(store), Arc::new(SystemClock))
-        })
-        .await
-    }
-
     pub(crate) fn store_at(&self, root: &Path) -> Result<Arc<dyn Store>> {
         let refuse = |what: &dyn fmt::Display, why: &dyn fmt::Display| {
             Error::new(ErrorKind::Storage, format!("cannot open {what} as a Catchment: {why}"))
@@ -204,7 +172,7 @@ impl CatchmentOptions {
         }
     }
 
-    fn cache(&self) -> Cache {
+    pub(crate) fn cache(&self) -> Cache {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let users = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let folder = self
@@ -213,17 +181,6 @@ impl CatchmentOptions {
             .or_else(|| variable("RIPPLE_CACHE_DIR"))
             .or_else(|| Some(users()?.join("ripple/objects")));
         Cache::new(folder, self.cache_bytes)
-    }
-
-    pub(crate) fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Catchment> {
-        let env = self.env(clock);
-        let full = FullExecutor::default();
-        let Self { grace, wait_for_turn, progress, warnings, cluster, .. } = self;
-        let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
-        let turns = Default::default();
-        Ok(Catchment {
-            shared: Arc::new(Shared { store, env, full, cluster, grace, wait_for_turn, turns, progress, warnings }),
-        })
     }
 
     pub(crate) fn env(&self, clock: Arc<dyn Clock>) -> Env {

@@ -1,0 +1,43 @@
+//! The settings of one run.
+
+use std::sync::Arc;
+
+use ripple_storage::store::Store;
+
+/// What a run is for. The same Ripples serve each purpose.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// To bring the Pond's tables up to date.
+    #[default]
+    Write,
+    /// To report each output's operators, and what a run would do to it and why. Nothing is written.
+    Explain,
+    /// To recompute each output from the source versions that it last read, and compare. Nothing is written.
+    Verify,
+}
+
+/// The settings of one run. The methods of `Begin` that have the same names describe them.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub sources: Option<Vec<String>>,
+    /// The store to read other Ponds from, if that is not the store that the run writes to.
+    pub sources_from: Option<Arc<dyn Store>>,
+    pub ivm: bool,
+    pub thresholds: bool,
+    pub require_incremental: bool,
+    pub purpose: Purpose,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            sources: None,
+            sources_from: None,
+            ivm: true,
+            thresholds: true,
+            require_incremental: false,
+            purpose: Purpose::Write,
+        }
+    }
+}

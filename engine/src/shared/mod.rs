@@ -1,0 +1,44 @@
+//! The resources that all runs and queries on one Catchment share.
+
+mod write_queue;
+
+use std::{sync::Arc, time::Duration};
+
+use ripple_storage::{Clock, Env, store::Store};
+
+use self::write_queue::Turns;
+pub(crate) use self::write_queue::{Attempts, Turn};
+use crate::{
+    CatchmentOptions, Result,
+    cluster::Cluster,
+    full::FullExecutor,
+    options::{OnProgress, OnWarning},
+};
+
+/// The state behind a `Catchment` and all of its clones.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub store: Arc<dyn Store>,
+    /// The clock, the threads and the memory limit.
+    pub env: Env,
+    /// Runs plans with DataFusion, without operator state.
+    pub full: FullExecutor,
+    pub cluster: Option<Cluster>,
+    /// How long a file is kept after the last version that needed it.
+    pub grace: Duration,
+    /// How long a writer waits for another writer of the same Pond.
+    pub wait_for_turn: Duration,
+    pub turns: Turns,
+    pub progress: OnProgress,
+    pub warnings: OnWarning,
+}
+
+impl Shared {
+    pub fn new(options: CatchmentOptions, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Self> {
+        let env = options.env(clock);
+        let CatchmentOptions { grace, wait_for_turn, progress, warnings, cluster, .. } = options;
+        let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
+        let full = FullExecutor::default();
+        Ok(Self { store, env, full, cluster, grace, wait_for_turn, turns: Turns::default(), progress, warnings })
+    }
+}

@@ -1,0 +1,77 @@
+//! The description of a stored table.
+
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use chrono::{DateTime, Utc};
+use ripple_storage::{Snapshot, TableView, index::Index};
+
+use crate::{Mode, Result, report::time_of};
+
+/// A table's description.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// The Pond that owns it.
+    pub pond: String,
+    /// Its name there.
+    pub name: String,
+    /// How it takes changes.
+    pub mode: Mode,
+    /// Its pk columns, if it has any.
+    pub pk: Vec<String>,
+    /// Its columns.
+    pub schema: SchemaRef,
+    /// Its current rows.
+    pub rows: u64,
+    /// The number of its Parquet files.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The size of its key index and of its operators' state.
+    pub index_bytes: u64,
+    /// The stamp of its latest change.
+    pub changed_at: DateTime<Utc>,
+    /// The earliest time that it can be read at.
+    pub history_from: DateTime<Utc>,
+    /// Its `retain_n`.
+    pub retain_n: Option<u64>,
+    /// Its `retain_t`.
+    pub retain_t: Option<Duration>,
+    /// Its `cluster_by` columns.
+    pub cluster_by: Vec<String>,
+    /// The Ripple that writes it, if one does or did.
+    pub ripple: Option<String>,
+    /// Whether that Ripple was removed or renamed, so that nothing updates the table and no run may read it.
+    pub retired: bool,
+}
+
+impl TableInfo {
+    pub(crate) fn of(pond: &Snapshot, view: &TableView) -> Self {
+        let table = view.table();
+        let state = pond.manifest().outputs.get(view.name()).into_iter().flat_map(|output| output.indexes.values());
+        let owner = pond.manifest().owners.get(view.name()).cloned().unwrap_or_default();
+        Self {
+            pond: view.folder().pond().to_owned(),
+            name: view.name().to_owned(),
+            mode: Mode::of(table.mode),
+            pk: table.pk.clone(),
+            schema: view.schema().clone(),
+            rows: table.rows,
+            files: table.files().count() as u64,
+            bytes: table.files().map(|file| file.bytes).sum(),
+            index_bytes: table.key_index.iter().chain(state).map(Index::bytes).sum(),
+            changed_at: time_of(table.changed()),
+            history_from: time_of(table.horizon),
+            retain_n: table.retention.runs,
+            retain_t: table.retention.micros.map(|micros| Duration::from_micros(micros.unsigned_abs())),
+            cluster_by: table.clustering.columns.clone(),
+            ripple: owner.ripple,
+            retired: owner.retired,
+        }
+    }
+
+    pub(crate) fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
+        Ok(pond.table(name)?.map(|view| Self::of(pond, &view)))
+    }
+}
