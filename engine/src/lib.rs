@@ -91,12 +91,12 @@ pub use names::{IntoNames, On};
 pub use object_store;
 pub use options::{CatchmentOptions, Progress};
 pub use pond::{Begin, Delta, Pond, ReadDelta, ReadTable, WriteTable};
-pub use report::{Mode, Placement, Reason, Report, Strategy, TableReport, Verdict};
+pub use report::{Placement, Reason, Report, Strategy, TableReport, Verdict};
 pub use ripple_planner::{
     Param, ParseError,
     circuit::OperatorInfo,
     metric::{Acc, Agg, acc, agg, fold},
-    recipe::How,
+    recipe::{How, Mode},
 };
 pub use rows::Rows;
 pub use run::Purpose;

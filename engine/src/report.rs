@@ -3,7 +3,7 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
-use ripple_planner::circuit::OperatorInfo;
+use ripple_planner::{circuit::OperatorInfo, recipe::Mode};
 use ripple_storage::{Stamp, Written, manifest};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,7 @@ impl TableReport {
     /// A table with which nothing was done.
     pub(crate) fn unchanged(table: &str, mode: manifest::Mode, rows: u64) -> Self {
         let table = table.to_owned();
-        let mode = Mode::of(mode);
+        let mode = mode_of(mode);
         let strategy = Strategy::Unchanged;
         let operators = Vec::new();
         let (reason, detail, added, removed, bytes_read, elapsed_ms, placement, verdict) = Default::default();
@@ -112,26 +112,12 @@ impl TableReport {
     }
 }
 
-/// How a table takes changes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Mode {
-    /// A merge Trickle, which takes any change and logs it.
-    Merge,
-    /// An append Trickle, which only gains rows.
-    Append,
-    /// A plain table, which is replaced whole and has no log.
-    Overwrite,
-}
-
-impl Mode {
-    pub(crate) fn of(stored: manifest::Mode) -> Self {
-        match stored {
-            manifest::Mode::Merge => Self::Merge,
-            manifest::Mode::Append | manifest::Mode::Ledger => Self::Append,
-            manifest::Mode::Plain => Self::Overwrite,
-        }
+/// The mode that users see for a table that is stored in the mode `stored`.
+pub(crate) fn mode_of(stored: manifest::Mode) -> Mode {
+    match stored {
+        manifest::Mode::Merge => Mode::Merge,
+        manifest::Mode::Append | manifest::Mode::Ledger => Mode::Append,
+        manifest::Mode::Plain => Mode::Overwrite,
     }
 }
 
@@ -229,7 +215,7 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(Mode, Strategy, Reason);
+display_as_json!(Strategy, Reason);
 
 pub(crate) fn time_of(stamp: Stamp) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(stamp).unwrap_or_default()

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ripple_planner::{
     catalog::{Catalog, SourceTable},
     did_you_mean,
-    recipe::{Recipe, Terminal},
+    recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
     Env, Part, Pruner, Scan, Snapshot, Stamp, TableView, ZBatch,
@@ -99,7 +99,7 @@ impl Source {
 
     /// `pond.table`.
     pub fn name(&self) -> String {
-        format!("{}.{}", self.view.folder().pond(), self.table_name())
+        TableRef::new(self.view.folder().pond(), &self.table_name()).to_string()
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -167,23 +167,18 @@ fn or_else(text: String, otherwise: &str) -> String {
     if text.is_empty() { otherwise.to_owned() } else { text }
 }
 
-/// The two parts of `pond.table`, or of a bare `table`.
-pub(crate) fn split_reference(reference: &str) -> (Option<&str>, &str) {
-    reference.split_once('.').map_or((None, reference), |(pond, table)| (Some(pond), table))
-}
-
 /// The sources of one plan, by `pond.table`.
 pub(crate) type Sources = HashMap<String, Source>;
 
 /// The planner's catalog. It remembers what it found, so that a plan runs on the very versions it was checked against.
 struct Lookup<'a> {
-    resolve: &'a dyn Fn(Option<&str>, &str) -> Result<Source>,
+    resolve: &'a dyn Fn(TableRef) -> Result<Source>,
     found: Mutex<Sources>,
 }
 
 impl Catalog for Lookup<'_> {
-    fn table(&self, pond: Option<&str>, table: &str) -> ripple_planner::Result<Arc<SourceTable>> {
-        let source = (self.resolve)(pond, table).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?;
+    fn table(&self, reference: TableRef) -> ripple_planner::Result<Arc<SourceTable>> {
+        let source = (self.resolve)(reference).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?;
         Ok(Arc::new(self.found.lock().entry(source.name()).or_insert(source).describe()))
     }
 }
@@ -197,11 +192,7 @@ pub(crate) struct Bound {
 
 impl Bound {
     /// Plans `recipe` over the tables that `resolve` finds.
-    pub fn new(
-        recipe: &Recipe,
-        terminal: &Terminal,
-        resolve: &dyn Fn(Option<&str>, &str) -> Result<Source>,
-    ) -> Result<Self> {
+    pub fn new(recipe: &Recipe, terminal: &Terminal, resolve: &dyn Fn(TableRef) -> Result<Source>) -> Result<Self> {
         let lookup = Lookup { resolve, found: Mutex::default() };
         let plan = Arc::new(ripple_planner::plan(recipe, terminal, &lookup)?);
         Ok(Self { plan, sources: lookup.found.into_inner() })
@@ -209,7 +200,7 @@ impl Bound {
 
     /// The table behind one of the plan's.
     pub fn source(&self, table: &SourceTable) -> Result<&Source> {
-        let name = format!("{}.{}", table.pond, table.table);
+        let name = TableRef::new(&table.pond, &table.table).to_string();
         self.sources
             .get(&name)
             .ok_or_else(|| Error::build(format!("the plan reads `{name}`, which is not one of its sources")))

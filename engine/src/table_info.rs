@@ -6,7 +6,10 @@ use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use ripple_storage::{Snapshot, TableView, index::Index};
 
-use crate::{Mode, Result, report::time_of};
+use crate::{
+    Mode, Result,
+    report::{mode_of, time_of},
+};
 
 /// A table's description.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,7 +57,7 @@ impl TableInfo {
         Self {
             pond: view.folder().pond().to_owned(),
             name: view.name().to_owned(),
-            mode: Mode::of(table.mode),
+            mode: mode_of(table.mode),
             pk: table.pk.clone(),
             schema: view.schema().clone(),
             rows: table.rows,

@@ -10,12 +10,12 @@ use datafusion::{
     physical_plan::ExecutionPlan,
 };
 
-use crate::Result;
+use crate::{Result, recipe::TableRef};
 
 /// Resolves table names while a definition is planned.
 pub trait Catalog {
     /// Finds `pond.table`, or a bare `table`, in any letter case.
-    fn table(&self, pond: Option<&str>, table: &str) -> Result<Arc<SourceTable>>;
+    fn table(&self, reference: TableRef) -> Result<Arc<SourceTable>>;
 }
 
 /// A table as a plan sees it: the provider of each of its `TableScan`s.

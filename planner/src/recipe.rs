@@ -194,7 +194,7 @@ pub enum Terminal {
     /// A write to a table.
     Write {
         /// How the table takes the rows.
-        mode: WriteMode,
+        mode: Mode,
         /// The pk as the user named it; empty if they did not.
         pk: Vec<String>,
         /// Whether the output is maintained, which forbids functions such as `now()` in fragments.
@@ -202,13 +202,22 @@ pub enum Terminal {
     },
 }
 
-/// How a table takes a result.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum WriteMode {
-    /// As the whole new state of a merge Trickle.
+/// How a table takes changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// A merge Trickle, which takes any change and logs it.
     Merge,
-    /// As rows to add to an append Trickle.
+    /// An append Trickle, which only gains rows.
     Append,
-    /// As the new contents of a plain table.
+    /// A plain table, which is replaced whole and has no log.
     Overwrite,
+}
+
+impl fmt::Display for Mode {
+    /// Writes the same word as its JSON, such as `merge`. Stored definitions contain this word, so it must not change.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -1,6 +1,6 @@
 //! The calls that end a builder by writing its result.
 
-use ripple_planner::recipe::{Root, WriteMode};
+use ripple_planner::recipe::{Mode, Root};
 
 use super::Builder;
 use crate::{
@@ -42,7 +42,7 @@ impl Builder {
     /// [`Build`](crate::ErrorKind::Build) if the builder is misused, [`Query`](crate::ErrorKind::Query) if an expression
     /// fails on some row, and [`Delta`](crate::ErrorKind::Delta) if the result repeats a pk.
     pub fn merge(self, table: impl Into<String>) -> Merge {
-        Merge { builder: self, request: Request::new(table.into(), WriteMode::Merge) }
+        Merge { builder: self, request: Request::new(table.into(), Mode::Merge) }
     }
 
     /// Adds the result's new rows to the append Trickle `table`. A row identical to a stored one is skipped. A row that
@@ -51,7 +51,7 @@ impl Builder {
     /// # Errors
     /// As [`merge`](Self::merge). A conflict is a [`Delta`](crate::ErrorKind::Delta) error too, by default.
     pub fn append(self, table: impl Into<String>) -> Append {
-        Append { builder: self, request: Request::new(table.into(), WriteMode::Append) }
+        Append { builder: self, request: Request::new(table.into(), Mode::Append) }
     }
 
     /// Recomputes the result into the plain table `table` whenever a source has changed.
@@ -59,7 +59,7 @@ impl Builder {
     /// # Errors
     /// As [`merge`](Self::merge).
     pub fn overwrite(self, table: impl Into<String>) -> Overwrite {
-        Overwrite { builder: self, request: Request::new(table.into(), WriteMode::Overwrite) }
+        Overwrite { builder: self, request: Request::new(table.into(), Mode::Overwrite) }
     }
 
     async fn finish(self, request: Request) -> Result<Self> {

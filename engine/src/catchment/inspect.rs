@@ -1,9 +1,10 @@
 //! What a Catchment holds, from its manifests alone.
 
+use ripple_planner::recipe::TableRef;
 use ripple_storage::Snapshot;
 
 use super::Catchment;
-use crate::{Error, Report, Result, TableInfo, job, source::split_reference};
+use crate::{Error, Report, Result, TableInfo, job};
 
 impl Catchment {
     /// The names of the Ponds that have tables, in order.
@@ -34,7 +35,7 @@ impl Catchment {
     /// # Errors
     /// If `reference` names no Pond, the store fails, or a manifest is damaged.
     pub async fn table_info(&self, reference: &str) -> Result<Option<TableInfo>> {
-        let (Some(pond), table) = split_reference(reference) else {
+        let TableRef { pond: Some(pond), table } = TableRef::parse(reference) else {
             return Err(Error::build(format!(
                 "`{reference}` does not say which Pond it is in; write `pond.{reference}`"
             )));

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use ripple_planner::{
-    recipe::{Recipe, Root, Terminal},
+    recipe::{Recipe, Root, TableRef, Terminal},
     with_parameters,
 };
 
@@ -54,7 +54,7 @@ impl Query {
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
         let pinned = Pinned::default();
-        let resolve = |pond: Option<&str>, table: &str| {
+        let resolve = |TableRef { pond, table }: TableRef| {
             let unqualified =
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
             let pond = pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)?;

@@ -7,6 +7,7 @@ mod write;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use ripple_planner::recipe::TableRef;
 
 pub(crate) use self::read::DELTA_READER;
 pub use self::{
@@ -14,7 +15,7 @@ pub use self::{
     read::{Delta, ReadDelta, ReadTable},
     write::WriteTable,
 };
-use crate::{Error, Report, Result, TableInfo, job, run::Run, source::split_reference};
+use crate::{Error, Report, Result, TableInfo, job, run::Run};
 
 /// One run of a Pond, made by [`Catchment::begin`](crate::Catchment::begin).
 ///
@@ -71,8 +72,8 @@ impl Pond {
     pub async fn table_info(&self, reference: &str) -> Result<Option<TableInfo>> {
         let reference = reference.to_owned();
         self.work(move |run, _| {
-            let (pond, table) = split_reference(&reference);
-            TableInfo::find(&run.snapshot_of(pond, table)?, table)
+            let reference = TableRef::parse(&reference);
+            TableInfo::find(&run.snapshot_of(reference)?, reference.table)
         })
         .await
     }

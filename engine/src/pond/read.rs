@@ -7,6 +7,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use chrono::{DateTime, Utc};
+use ripple_planner::recipe::TableRef;
 use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, names::WEIGHT_COLUMN, row::Layout};
 
 use super::Pond;
@@ -14,7 +15,7 @@ use crate::{
     Result, Rows,
     job::awaitable,
     rows::{BatchIter, expand},
-    source::{Source, split_reference},
+    source::Source,
 };
 
 /// Starts the key under which a manifest keeps the positions of a `read_delta` reader.
@@ -89,8 +90,7 @@ impl ReadTable {
     async fn run(self) -> Result<Rows> {
         let Self { pond, reference, as_of } = self;
         pond.work(move |run, ripple| {
-            let (pond, table) = split_reference(&reference);
-            let source = run.source(pond, table)?.at(as_of)?;
+            let source = run.source(TableRef::parse(&reference))?.at(as_of)?;
             let env = run.shared.env.metered();
             run.note_read(ripple, &source);
             Ok(Rows::from_parts(source.schema(), source.parts(&env, &source.all_columns(), None)?).metered_by(env))
@@ -108,8 +108,7 @@ impl ReadDelta {
     async fn run(self) -> Result<Delta> {
         let Self { pond, reference, reader } = self;
         pond.work(move |run, ripple| {
-            let (pond, table) = split_reference(&reference);
-            let source = run.consume(pond, table)?;
+            let source = run.consume(TableRef::parse(&reference))?;
             let env = run.shared.env.metered();
             let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
             let change = match run.position(&reader, &source) {

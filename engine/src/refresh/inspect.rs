@@ -1,6 +1,6 @@
 //! What a terminal does in a run that writes nothing: explain itself, or verify its table.
 
-use ripple_planner::recipe::WriteMode;
+use ripple_planner::recipe::Mode;
 use ripple_storage::{
     Draft, Part, TableView,
     index::{Cursor, Sorter},
@@ -61,7 +61,7 @@ impl Refresh<'_> {
     /// The plan over the source versions that the output last read, or why it cannot be recomputed.
     fn as_last_read(&self) -> Result<Result<Bound, String>> {
         let Some(previous) = self.previous else { return Ok(Err("it has not been built".into())) };
-        if self.request.mode == WriteMode::Append {
+        if self.request.mode == Mode::Append {
             return Ok(Err("an append output holds rows that its sources may no longer give".into()));
         }
         if previous.definition != self.definition || self.has_other_columns() {

@@ -10,12 +10,12 @@ use std::{collections::BTreeMap, sync::OnceLock};
 
 use ripple_planner::{
     circuit::{self, Circuit, Lowered},
-    recipe::{Recipe, Terminal, WriteMode},
+    recipe::{Mode, Recipe, Terminal},
 };
 use ripple_storage::{
     Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written, ZBatch,
     index::Index,
-    manifest::{Mode, Output},
+    manifest::{Mode as StoredMode, Output},
     schema::columns_of,
 };
 
@@ -35,7 +35,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub(crate) struct Request {
     pub table: String,
-    pub mode: WriteMode,
+    pub mode: Mode,
     pub options: TableOptions,
     pub ivm: bool,
     pub key_filter: bool,
@@ -44,7 +44,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn new(table: String, mode: WriteMode) -> Self {
+    pub fn new(table: String, mode: Mode) -> Self {
         Self {
             table,
             mode,
@@ -59,11 +59,10 @@ impl Request {
     /// The options that are part of the output's definition. This text is stored, so it must stay as it is.
     fn defining_options(&self) -> String {
         match self.mode {
-            WriteMode::Merge => "merge".into(),
-            WriteMode::Overwrite => "overwrite".into(),
-            WriteMode::Append => {
+            Mode::Append => {
                 format!("append fail_on_conflict={} log_drops={}", self.fail_on_conflict, self.log_drops)
             }
+            other => other.to_string(),
         }
     }
 }
@@ -71,7 +70,7 @@ impl Request {
 /// Does what the run's purpose asks for the output of `recipe`.
 pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
     let pk = request.options.pk.clone().unwrap_or_default();
-    let ivm = request.ivm && request.mode != WriteMode::Overwrite;
+    let ivm = request.ivm && request.mode != Mode::Overwrite;
     let terminal = &Terminal::Write { mode: request.mode, pk, ivm };
     let bound = run.bind(ripple, recipe, terminal)?;
     let definition = format!("{} {}", bound.plan.fingerprint, request.defining_options());
@@ -81,7 +80,7 @@ pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Reques
         let previous = stored.and_then(|stored| run.txn.snapshot().manifest().outputs.get(stored.name()).cloned());
         let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
         // An append keeps the rows that it finds, so it may continue a table that was loaded.
-        if let Some(stored) = stored.filter(|_| !is_computed && request.mode != WriteMode::Append) {
+        if let Some(stored) = stored.filter(|_| !is_computed && request.mode != Mode::Append) {
             ownership::check_expendable(stored)?;
         }
         let target = target(request, &bound, stored, is_computed)?;
@@ -118,16 +117,16 @@ fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_outpu
         other => other.into(),
     })?;
     let mode = match request.mode {
-        WriteMode::Merge => Mode::Merge,
-        WriteMode::Append => Mode::Append,
-        WriteMode::Overwrite => Mode::Plain,
+        Mode::Merge => StoredMode::Merge,
+        Mode::Append => StoredMode::Append,
+        _ => StoredMode::Plain,
     };
     let mut target = request.options.define(Target::new(&request.table, mode, schema.clone()));
     target.pk = Some(bound.plan.pk.iter().map(|column| schema.field(*column).name().clone()).collect());
     target.hugeint_columns.clone_from(&bound.plan.hugeint_columns);
     // Whatever can be recomputed simply follows its definition. Appended rows cannot be, and are never lost unasked.
     let old_mode = stored.map_or(mode, |stored| stored.table().mode);
-    if mode != Mode::Append && old_mode != Mode::Append && (is_output || old_mode == mode) {
+    if mode != StoredMode::Append && old_mode != StoredMode::Append && (is_output || old_mode == mode) {
         target.on_mismatch = OnMismatch::Replace;
     }
     Ok(target)
@@ -165,7 +164,7 @@ impl Refresh<'_> {
     fn circuit(&self) -> Result<Result<&Circuit, String>> {
         Ok(match (&self.bound.plan.volatile, self.request.mode) {
             (Some(function), _) => Err(format!("{function} differs between runs")),
-            (_, WriteMode::Overwrite) => Err("a plain table is replaced whole".into()),
+            (_, Mode::Overwrite) => Err("a plain table is replaced whole".into()),
             _ => self.lower()?.map_err(str::to_owned),
         })
     }
@@ -210,11 +209,11 @@ impl Refresh<'_> {
     fn compute(&self, feed: &SourceFeed, recompute: Option<Reason>) -> Result<Computed> {
         let state = self.state(self.previous.filter(|_| recompute.is_none()));
         let circuit = self.kept_circuit()?;
-        if self.request.mode == WriteMode::Append {
+        if self.request.mode == Mode::Append {
             return self.append(circuit, state, feed, recompute);
         }
         let write = match self.request.mode {
-            WriteMode::Overwrite => Write::Overwrite,
+            Mode::Overwrite => Write::Overwrite,
             _ if recompute.is_some() => Write::Replace,
             _ => Write::Change,
         };

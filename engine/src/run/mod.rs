@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use ripple_planner::{
     did_you_mean,
-    recipe::{Recipe, Terminal},
+    recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
@@ -28,7 +28,7 @@ use crate::{
     Error, ErrorKind, Report, Result, Strategy, TableReport,
     report::time_of,
     shared::{Shared, Turn},
-    source::{Bound, Pinned, Source, split_reference},
+    source::{Bound, Pinned, Source},
 };
 
 #[derive(Debug)]
@@ -81,28 +81,26 @@ impl Run {
         self.txn.base().folder().pond()
     }
 
-    fn is_own(&self, pond: Option<&str>) -> bool {
-        pond.is_none_or(|pond| names::same(pond, self.name()))
-    }
-
-    fn store_of(&self, pond: Option<&str>) -> &Arc<dyn Store> {
-        let elsewhere = self.settings.sources_from.as_ref().filter(|_| !self.is_own(pond));
+    fn store_of(&self, reference: TableRef) -> &Arc<dyn Store> {
+        let elsewhere = self.settings.sources_from.as_ref().filter(|_| !reference.is_in(self.name()));
         elsewhere.unwrap_or(&self.shared.store)
     }
 
     /// The version of `pond` that this run reads `table` from.
-    pub fn snapshot_of(&self, pond: Option<&str>, table: &str) -> Result<Snapshot> {
-        let Some(name) = pond.filter(|_| !self.is_own(pond)) else { return Ok(self.txn.snapshot()) };
+    pub fn snapshot_of(&self, reference: TableRef) -> Result<Snapshot> {
+        let Some(name) = reference.pond.filter(|_| !reference.is_in(self.name())) else {
+            return Ok(self.txn.snapshot());
+        };
         if let Some(declared) = &self.settings.sources
             && !declared.iter().any(|source| names::same(source, name))
         {
             let near = did_you_mean(name, declared.iter().map(String::as_str));
             return Err(Error::build(format!(
-                "cannot read `{name}.{table}`: Pond `{}` does not declare `{name}` as a Source; add it to [sources]{near}",
+                "cannot read `{reference}`: Pond `{}` does not declare `{name}` as a Source; add it to [sources]{near}",
                 self.name()
             )));
         }
-        self.pinned.get(self.store_of(pond), name)
+        self.pinned.get(self.store_of(reference), name)
     }
 
     /// The hidden table whose name is that of the run's own `table` with `suffix`.
@@ -112,19 +110,19 @@ impl Run {
         Some(TableView::new(snapshot.folder().clone(), name, table.clone()))
     }
 
-    pub fn source(&self, pond: Option<&str>, table: &str) -> Result<Source> {
-        let snapshot = self.snapshot_of(pond, table)?;
-        let source = Source::get(self.store_of(pond), &snapshot, table)?;
+    pub fn source(&self, reference: TableRef) -> Result<Source> {
+        let snapshot = self.snapshot_of(reference)?;
+        let source = Source::get(self.store_of(reference), &snapshot, reference.table)?;
         ownership::check_maintained(snapshot.manifest(), &source)?;
         Ok(source)
     }
 
     /// As [`source`](Self::source), for a reader that will remember its position.
-    pub fn consume(&self, pond: Option<&str>, table: &str) -> Result<Source> {
+    pub fn consume(&self, reference: TableRef) -> Result<Source> {
         // Holding the lock keeps a write from landing between the two steps.
         let mut activity = self.activity.lock();
-        let source = self.source(pond, table)?;
-        if self.is_own(pond) {
+        let source = self.source(reference)?;
+        if reference.is_in(self.name()) {
             let name = source.view.name();
             activity.consumed.insert(names::strip_suffix(name, DROPLOG_SUFFIX).unwrap_or(name).to_lowercase());
         }
@@ -134,7 +132,7 @@ impl Run {
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<Bound> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = Bound::new(recipe, terminal, &|pond, table| find(self, pond, table))?;
+        let bound = Bound::new(recipe, terminal, &|reference| find(self, reference))?;
         bound.sources.values().for_each(|source| self.note_read(ripple, source));
         Ok(bound)
     }
@@ -159,16 +157,16 @@ impl Run {
         let reader = ripple_reader(ripple);
         let Some(seen) = self.txn.base().manifest().readers.get(&reader) else { return Ok(true) };
         let mut changed = false;
-        for (reference, position) in seen {
-            let (pond, table) = split_reference(reference);
-            let found = match self.snapshot_of(pond, table) {
+        for (name, position) in seen {
+            let reference = TableRef::parse(name);
+            let found = match self.snapshot_of(reference) {
                 Err(undeclared) if undeclared.kind() == ErrorKind::Build => None,
-                snapshot => Source::find(&snapshot?, table)?,
+                snapshot => Source::find(&snapshot?, reference.table)?,
             };
             changed |= found.as_ref().map(Source::position) != Some(*position);
             match found {
                 Some(source) => self.set_position(&reader, &source),
-                None => drop(self.txn.edit(|manifest| manifest.readers.get_mut(&reader)?.remove(reference))),
+                None => drop(self.txn.edit(|manifest| manifest.readers.get_mut(&reader)?.remove(name))),
             }
         }
         Ok(changed)
@@ -225,7 +223,7 @@ impl Run {
     }
 
     fn turn(&self, table: &str) -> Result<Arc<Mutex<()>>> {
-        if let (Some(_), bare) = split_reference(table) {
+        if let TableRef { pond: Some(_), table: bare } = TableRef::parse(table) {
             return Err(Error::build(format!(
                 "cannot write `{table}`: a Pond writes only its own tables, by bare names such as `{bare}`"
             )));

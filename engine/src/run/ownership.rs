@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use ripple_planner::recipe::TableRef;
 use ripple_storage::{
     TableView,
     manifest::{Manifest, Mode, Owner},
@@ -56,7 +57,7 @@ pub(crate) fn check_maintained(pond: &Manifest, source: &Source) -> Result<()> {
     let stored = source.view.name();
     let table = names::strip_suffix(stored, DROPLOG_SUFFIX).unwrap_or(stored);
     let Some(Owner { ripple: Some(ripple), retired: true, .. }) = pond.owners.get(table) else { return Ok(()) };
-    let name = format!("{}.{table}", source.view.folder().pond());
+    let name = TableRef::new(source.view.folder().pond(), table);
     Err(Error::build(format!(
         "nothing updates `{name}` any more, because the Ripple `{ripple}` was removed, renamed or given another table; \
          read the table that took its place, or define it again. To keep reading its last rows, `export` them and \

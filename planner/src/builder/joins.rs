@@ -142,8 +142,7 @@ impl Build<'_> {
             Root::Query { .. } => unreachable!("a query is never joined"),
         };
         self.set_threshold(p)?;
-        let TableRef { pond, table } = TableRef::parse(reference);
-        let mut rows = self.binder.scan(pond, table)?;
+        let mut rows = self.binder.scan(TableRef::parse(reference))?;
         let table = rows.columns.iter().take(1).flat_map(|column| &column.table);
         self.fingerprint.add("trickle", table.chain(names).map(|name| name.to_lowercase()));
         let columns = std::mem::take(&mut rows.columns);

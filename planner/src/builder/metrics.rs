@@ -16,7 +16,7 @@ use crate::{
     Result,
     error::invalid,
     metric::{plan_accumulate, plan_aggregate, reads_whole_rows},
-    recipe::{Step, Terminal, WriteMode},
+    recipe::{Mode, Step, Terminal},
     sql::Relation,
 };
 
@@ -54,7 +54,7 @@ impl Build<'_> {
         let keys = by.iter().map(|name| Ok((rows.columns[find_column(rows, name)?].name.clone(), resolve(name)?)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         match step {
-            Step::Aggregate { .. } if mode == Some(WriteMode::Append) => {
+            Step::Aggregate { .. } if mode == Some(Mode::Append) => {
                 Err(invalid!("a group's row changes with its members, so it cannot be appended; finish with `merge`"))
             }
             Step::Aggregate { metrics, .. } => {
@@ -66,7 +66,7 @@ impl Build<'_> {
                 self.fingerprint
                     .add("metrics", metrics.iter().flat_map(|(name, metric)| [name.clone(), metric.to_string()]));
                 let keys = keys.into_iter().map(|(_, key)| key).collect();
-                plan_accumulate(input, keys, along, pk, mode == Some(WriteMode::Append), metrics, &resolve)
+                plan_accumulate(input, keys, along, pk, mode == Some(Mode::Append), metrics, &resolve)
             }
             _ => Ok(input),
         }

@@ -11,7 +11,7 @@ use crate::{
     error::invalid,
     fingerprint::{Fingerprint, Names},
     plan::check_name,
-    recipe::{Recipe, Root, Step, Terminal, WriteMode},
+    recipe::{Mode, Recipe, Root, Step, Terminal},
     semantics,
     sql::{Relation, limits, same_name},
 };
@@ -50,16 +50,16 @@ impl Build<'_> {
             Terminal::Write { mode, pk, .. } => {
                 names.iter().try_for_each(|name| check_name(name))?;
                 let pk = if pk.is_empty() { groups } else { positions(pk, &names)? };
-                if pk.is_empty() && *mode == WriteMode::Merge && !matches!(recipe.root, Root::Query { .. }) {
+                if pk.is_empty() && *mode == Mode::Merge && !matches!(recipe.root, Root::Query { .. }) {
                     return Err(invalid!(
                         "`merge` needs a pk: the columns, among {}, that tell rows apart",
                         names.join(", ")
                     ));
                 }
                 let mode = match mode {
-                    WriteMode::Merge => "Merge",
-                    WriteMode::Append => "Append",
-                    WriteMode::Overwrite => "Overwrite",
+                    Mode::Merge => "Merge",
+                    Mode::Append => "Append",
+                    Mode::Overwrite => "Overwrite",
                 };
                 self.fingerprint.add(mode, pk.iter().map(|&position| names[position].to_lowercase()));
                 pk

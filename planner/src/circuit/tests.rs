@@ -8,14 +8,14 @@ use super::{Circuit, Lowered, Operator, lower};
 use crate::{
     Error, Plan, Result,
     catalog::{Catalog, SourceTable},
-    recipe::{Recipe, Root, Terminal, WriteMode},
+    recipe::{Mode, Recipe, Root, TableRef, Terminal},
 };
 
 /// Any table has the BIGINT columns `id, k, v, w`, and is keyed by `id` unless it is called `bag`.
 struct AnyTable;
 
 impl Catalog for AnyTable {
-    fn table(&self, _: Option<&str>, table: &str) -> Result<Arc<SourceTable>> {
+    fn table(&self, TableRef { table, .. }: TableRef) -> Result<Arc<SourceTable>> {
         let fields = ["id", "k", "v", "w"].map(|name| Field::new(name, DataType::Int64, true));
         let schema = Arc::new(Schema::new(fields.to_vec()));
         let pk = if table == "bag" { vec![] } else { vec![0] };
@@ -25,8 +25,7 @@ impl Catalog for AnyTable {
 
 fn plan(sql: &str, pk: &[&str]) -> Result<Plan> {
     let recipe = Recipe { root: Root::Query { sql: sql.into(), p: 1.0 }, steps: vec![] };
-    let terminal =
-        Terminal::Write { mode: WriteMode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
+    let terminal = Terminal::Write { mode: Mode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
     crate::plan(&recipe, &terminal, &AnyTable)
 }
 

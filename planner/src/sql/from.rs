@@ -10,7 +10,7 @@ use crate::{
     PlanSource, Result,
     determinism::{drawn_twice, draws_values},
     error::invalid,
-    recipe::How,
+    recipe::{How, TableRef},
 };
 
 pub(super) fn name_parts(name: &ObjectName) -> Vec<&str> {
@@ -38,8 +38,8 @@ impl Relation {
 
 impl Binder<'_> {
     /// Reads one of the catalog's tables.
-    pub fn scan(&mut self, pond: Option<&str>, name: &str) -> Result<Relation> {
-        let table = self.catalog.table(pond, name)?;
+    pub fn scan(&mut self, reference: TableRef) -> Result<Relation> {
+        let table = self.catalog.table(reference)?;
         match self.sources.iter_mut().find(|known| known.table.pond == table.pond && known.table.table == table.table) {
             Some(known) => known.p = known.p.min(self.p),
             None => self.sources.push(PlanSource { table: Arc::clone(&table), p: self.p }),
@@ -174,9 +174,9 @@ impl Binder<'_> {
                     }
                     self.instance(relation, &name)
                 }
-                None => self.scan(None, table),
+                None => self.scan(TableRef { pond: None, table }),
             },
-            [pond, table] => self.scan(Some(pond), table),
+            [pond, table] => self.scan(TableRef::new(pond, table)),
             _ => Err(invalid!("`{name}` is not a table's name; write `pond.table`")),
         }
     }

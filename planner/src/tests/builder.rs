@@ -8,7 +8,7 @@ use datafusion::prelude::{Expr, col, lit};
 use super::{Tables, query};
 use crate::{
     Plan, Result, duckdb_type_name, ibis_type_name,
-    recipe::{FrameFunction, How, Recipe, Root, Step, Terminal, WriteMode},
+    recipe::{FrameFunction, How, Mode, Recipe, Root, Step, Terminal},
     tables_read,
 };
 
@@ -51,13 +51,13 @@ fn total_by(key: &str) -> Step {
     Step::Aggregate { by: vec![key.into()], metrics: vec![("total".into(), "sum(amount)".parse().unwrap())] }
 }
 
-fn write(recipe: &Recipe, mode: WriteMode, pk: &[&str], ivm: bool) -> Result<Plan> {
+fn write(recipe: &Recipe, mode: Mode, pk: &[&str], ivm: bool) -> Result<Plan> {
     let terminal = Terminal::Write { mode, pk: pk.iter().map(ToString::to_string).collect(), ivm };
     crate::plan(recipe, &terminal, &tables())
 }
 
 fn merge(recipe: &Recipe) -> Result<Plan> {
-    write(recipe, WriteMode::Merge, &["id"], true)
+    write(recipe, Mode::Merge, &["id"], true)
 }
 
 /// The result's names, then its rows.
@@ -144,20 +144,20 @@ fn each_misuse_says_what_to_do_instead() {
         assert!(message.contains(wanted), "{message:?} lacks {wanted:?}");
     }
     let refusal = |steps: Vec<Step>, mode| write(&from("a", steps), mode, &[], true).unwrap_err().to_string();
-    assert!(refusal(vec![], WriteMode::Merge).contains("needs a pk"));
-    assert!(refusal(vec![total_by("k")], WriteMode::Append).contains("finish with `merge`"));
+    assert!(refusal(vec![], Mode::Merge).contains("needs a pk"));
+    assert!(refusal(vec![total_by("k")], Mode::Append).contains("finish with `merge`"));
     assert!("lefft".parse::<How>().unwrap_err().to_string().contains("did you mean `left`?"));
 }
 
 #[test]
 fn a_plan_knows_its_pk_its_sources_and_its_volatile_function() {
-    assert_eq!(write(&from("a", [total_by("K")]), WriteMode::Merge, &[], true).unwrap().pk, [0]);
-    assert_eq!(write(&from("a", []), WriteMode::Merge, &["amount", "ID"], true).unwrap().pk, [2, 0]);
+    assert_eq!(write(&from("a", [total_by("K")]), Mode::Merge, &[], true).unwrap().pk, [0]);
+    assert_eq!(write(&from("a", []), Mode::Merge, &["amount", "ID"], true).unwrap().pk, [2, 0]);
     let again = Recipe { root: Root::Trickle { reference: "src.A".into(), p: 0.1 }, steps: vec![] };
     let plan = merge(&from("a", [join("c", "k", "semi"), join_on(again, "id", "id", "semi")])).unwrap();
     let sources: Vec<_> = plan.sources.iter().map(|source| (source.table.table.as_str(), source.p)).collect();
     assert_eq!((sources, plan.volatile), (vec![("a", 0.1), ("c", 0.3)], None));
-    let noisy = write(&from("a", [filter("random() < 2")]), WriteMode::Merge, &["id"], false).unwrap();
+    let noisy = write(&from("a", [filter("random() < 2")]), Mode::Merge, &["id"], false).unwrap();
     assert_eq!(noisy.volatile.unwrap(), "random()");
     assert_eq!(merge(&query("FROM a WHERE EXISTS (SELECT now())")).unwrap().volatile.unwrap(), "now()");
 }
@@ -172,7 +172,7 @@ fn a_fingerprint_follows_edits_but_not_layout() {
     }
     let joined = |how| merge(&from("a", [join("c", "k", how)])).unwrap().fingerprint;
     assert_ne!(joined("left"), joined("inner"));
-    let plain = |pk, ivm| write(&from("a", []), WriteMode::Merge, &[pk], ivm).unwrap().fingerprint;
+    let plain = |pk, ivm| write(&from("a", []), Mode::Merge, &[pk], ivm).unwrap().fingerprint;
     assert_eq!(plain("id", true), plain("ID", false));
     assert_ne!(plain("id", true), plain("k", true));
     // Fingerprints are stored, so a change here would recompute every output.

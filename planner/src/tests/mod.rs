@@ -85,7 +85,8 @@ impl Tables {
 }
 
 impl Catalog for Tables {
-    fn table(&self, _: Option<&str>, name: &str) -> Result<Arc<SourceTable>> {
+    fn table(&self, reference: crate::recipe::TableRef) -> Result<Arc<SourceTable>> {
+        let name = reference.table;
         let found = self.0.iter().find(|(table, _)| table.table.eq_ignore_ascii_case(name));
         found.map(|(table, _)| table.clone()).ok_or_else(|| Error::Invalid(format!("there is no table `{name}`")))
     }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use ripple_engine::{
-    How, Pond, Reason, Result, Strategy, TableReport, Wait, acc, agg,
+    How, Pond, Reason, Result, Strategy, Wait, acc, agg,
     arrow::array::{ArrayRef, Int32Builder, MapBuilder, RecordBatch, StringBuilder},
     internal::PondExt,
 };
@@ -21,6 +21,10 @@ use crate::support::{Lake, lines};
 
 /// The format that is being written joins these, with its fixture, when it is released.
 const RELEASED_FORMATS: [u32; 1] = [1];
+/// The formats whose outputs are recomputed once after an upgrade, each with the explanation that the run must give.
+/// Any other `state_lost` is unplanned, and fails the test. Format 1 does not record how its values were computed.
+const PLANNED_RECOMPUTES: [(u32, &str); 1] =
+    [(1, "it was computed by a release whose functions or time zone rules differ")];
 /// Each column of `types.wide`: its type, its value in SQL, and that value as it is shown.
 const WIDE: [(&str, &str, &str); 24] = [
     ("BOOLEAN", "true", "true"),
@@ -185,16 +189,21 @@ fn assert_history(lake: &Lake) {
 
 #[test]
 fn every_released_format_goes_on_from_where_it_stood() {
-    for lake in released() {
+    for (format, lake) in RELEASED_FORMATS.into_iter().zip(released()) {
         let idle = lake.run("sales", async |pond| {
             assert_eq!(pond.note("feed offset").as_deref(), Some("17"));
             assert!(!pond.sources_changed().await? && pond.read_delta("types.long").await?.is_empty());
             sales(pond).await
         });
-        // Format 1 does not say how its values were computed, so each output is checked once by a recompute.
-        let is_confirmed =
-            |table: &TableReport| (table.reason, table.added, table.removed) == (Some(Reason::StateLost), 0, 0);
-        assert!(idle.tables.iter().all(is_confirmed), "{idle:?}");
+        let expected = match PLANNED_RECOMPUTES.iter().find(|(planned, _)| *planned == format) {
+            Some((_, why)) => (Strategy::Full, Some(Reason::StateLost), Some(*why)),
+            None => (Strategy::Unchanged, None, None),
+        };
+        assert_eq!(idle.tables.len(), 5);
+        for table in &idle.tables {
+            assert_eq!((table.strategy, table.reason, table.detail.as_deref()), expected, "{}", table.table);
+            assert_eq!((table.added, table.removed), (0, 0), "{}", table.table);
+        }
         let idle = lake.run("sales", sales);
         assert!(idle.version == 3 && idle.tables.iter().all(|table| table.strategy == Strategy::Unchanged), "{idle:?}");
 

@@ -2,7 +2,7 @@
 
 use ripple_planner::{
     circuit::{self, Circuit, Lowered},
-    recipe::{Recipe, Terminal},
+    recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{Needs, SentTable, Stores, TableView, names};
 use serde::{Deserialize, Serialize};
@@ -85,8 +85,8 @@ impl Job {
         let table = table.open(stores)?;
         let sources = sources.iter().map(|(sent, is_log)| Ok(Source::new(sent.open(stores)?, *is_log)));
         let sources: Vec<Source> = sources.collect::<Result<_>>()?;
-        let find = |pond: Option<&str>, name: &str| {
-            let wanted = format!("{}.{name}", pond.unwrap_or(table.folder().pond()));
+        let find = |reference: TableRef| {
+            let wanted = reference.qualified(table.folder().pond()).to_string();
             sources.iter().find(|source| names::same(&source.name(), &wanted)).cloned().ok_or_else(mismatch)
         };
         let bound = Bound::new(&recipe, &terminal, &find)?;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use ripple_planner::{
     circuit::{Circuit, EnrichOnce, Index, NodeId, Operator},
-    recipe::WriteMode,
+    recipe::Mode,
 };
 use ripple_storage::{
     Draft, Env, Part,
@@ -29,7 +29,7 @@ impl Refresh<'_> {
     /// The fast path, if the terminal's options, the circuit and the stored table all allow it.
     pub(in crate::refresh) fn enrich_once_path(&self, circuit: &Circuit) -> Option<EnrichOnce> {
         let request = self.request;
-        if request.mode != WriteMode::Append || request.fail_on_conflict || request.log_drops {
+        if request.mode != Mode::Append || request.fail_on_conflict || request.log_drops {
             return None;
         }
         // Keys are compared as bytes, so the stored pk must have the same order and types.
