@@ -18,13 +18,13 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 type Job = Box<dyn FnOnce() + Send>;
 
 /// The threads that wait for work, and the jobs promised to them, of which there are never more.
-struct Idle {
+struct IdleThreads {
     threads: usize,
     jobs: VecDeque<Job>,
 }
 
-static IDLE: Mutex<Idle> = Mutex::new(Idle { threads: 0, jobs: VecDeque::new() });
-static PROMISED: Condvar = Condvar::new();
+static IDLE: Mutex<IdleThreads> = Mutex::new(IdleThreads { threads: 0, jobs: VecDeque::new() });
+static JOB_QUEUED: Condvar = Condvar::new();
 
 /// Starts `work` at once, in the current `tracing` span. Jobs wait for each other, so none may queue for a thread.
 pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -34,7 +34,7 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
         let mut idle = IDLE.lock();
         if idle.jobs.len() < idle.threads {
             idle.jobs.push_back(job);
-            PROMISED.notify_one();
+            JOB_QUEUED.notify_one();
             return Ok(());
         }
     }
@@ -48,13 +48,13 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
 fn next_job() -> Option<Job> {
     let mut idle = IDLE.lock();
     idle.threads += 1;
-    PROMISED.wait_while_for(&mut idle, |idle| idle.jobs.is_empty(), KEEP_ALIVE);
+    JOB_QUEUED.wait_while_for(&mut idle, |idle| idle.jobs.is_empty(), KEEP_ALIVE);
     idle.threads -= 1;
     idle.jobs.pop_front()
 }
 
 /// The result of `work`, with a panic as an error.
-pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::panicked(&*payload)))
 }
 
@@ -64,7 +64,7 @@ pub fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// That of `work`, or if it panics or no thread can be started.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
-    detach(move || drop(sender.send(guard(work))))?;
+    detach(move || drop(sender.send(catch_panic(work))))?;
     receiver.await.unwrap_or_else(|_| Err(Error::panicked(&"a thread ended early")))
 }
 

@@ -28,11 +28,11 @@ pub(crate) type BatchIter = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>
 pub struct Rows {
     schema: SchemaRef,
     /// Never locked: it makes `Rows` `Sync`, as a future that borrows them needs.
-    source: Mutex<Source>,
+    source: Mutex<BatchSource>,
     meter: Option<Env>,
 }
 
-enum Source {
+enum BatchSource {
     /// May block, so it is pulled only on our threads.
     Blocking(BatchIter),
     Stream(BoxStream<'static, Result<RecordBatch>>),
@@ -46,7 +46,7 @@ impl Rows {
 
     /// Batches from an iterator. It is pulled on one of the engine's threads, so it may block.
     pub fn from_iter(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { schema, source: Source::Blocking(Box::new(batches)).into(), meter: None }
+        Self { schema, source: BatchSource::Blocking(Box::new(batches)).into(), meter: None }
     }
 
     /// Batches from one of Arrow's or Parquet's readers, whose errors become [`ErrorKind::Input`].
@@ -57,7 +57,7 @@ impl Rows {
 
     /// Batches from a stream, which is polled by the task that awaits the write.
     pub fn from_stream(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { schema, source: Source::Stream(batches.boxed()).into(), meter: None }
+        Self { schema, source: BatchSource::Stream(batches.boxed()).into(), meter: None }
     }
 
     /// The rows of `parts`, each as many times as its weight says.
@@ -98,8 +98,8 @@ impl Rows {
     /// The batches for one of our threads, and a future that the caller must poll meanwhile.
     pub(crate) fn into_blocking(self) -> (BatchIter, BoxFuture<'static, ()>) {
         let mut batches = match self.source.into_inner() {
-            Source::Blocking(batches) => return (batches, async {}.boxed()),
-            Source::Stream(batches) => batches,
+            BatchSource::Blocking(batches) => return (batches, async {}.boxed()),
+            BatchSource::Stream(batches) => batches,
         };
         // The end is sent as `None`, so that a write whose future was dropped does not take half the rows for all.
         let (sender, mut receiver) = mpsc::channel(2);
@@ -132,7 +132,7 @@ pub(crate) fn expand(parts: Vec<Part>) -> impl Iterator<Item = Result<RecordBatc
 fn pull_on_thread(mut batches: BatchIter) -> BoxStream<'static, Result<RecordBatch>> {
     let (sender, mut receiver) = mpsc::channel(2);
     let started = job::detach(move || {
-        while let Some(next) = job::guard(|| batches.next().transpose()).transpose() {
+        while let Some(next) = job::catch_panic(|| batches.next().transpose()).transpose() {
             let failed = next.is_err();
             if sender.blocking_send(next).is_err() || failed {
                 return;
@@ -146,12 +146,12 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut batches = match std::mem::replace(self.source.get_mut(), Source::Stream(stream::empty().boxed())) {
-            Source::Blocking(batches) => pull_on_thread(batches),
-            Source::Stream(batches) => batches,
+        let mut batches = match std::mem::replace(self.source.get_mut(), BatchSource::Stream(stream::empty().boxed())) {
+            BatchSource::Blocking(batches) => pull_on_thread(batches),
+            BatchSource::Stream(batches) => batches,
         };
         let next = batches.poll_next_unpin(context);
-        *self.source.get_mut() = Source::Stream(batches);
+        *self.source.get_mut() = BatchSource::Stream(batches);
         next
     }
 }

@@ -71,14 +71,14 @@ impl Source {
             let root = store.locate("");
             format!(
                 "{root} holds no table of Pond `{owner}`{}",
-                or_else(near, "; load the table or run that Pond first")
+                text_or(near, "; load the table or run that Pond first")
             )
         } else {
             let near = did_you_mean(name, tables.iter().map(String::as_str));
             format!(
                 "Pond `{owner}` has {}{}",
                 names::list(tables.iter().map(String::as_str).take(20)),
-                or_else(near, "")
+                text_or(near, "")
             )
         };
         Err(Error::build(format!("there is no table `{owner}.{name}`: {hint}")))
@@ -163,7 +163,7 @@ impl Source {
     }
 }
 
-fn or_else(text: String, otherwise: &str) -> String {
+fn text_or(text: String, otherwise: &str) -> String {
     if text.is_empty() { otherwise.to_owned() } else { text }
 }
 
@@ -185,12 +185,12 @@ impl Catalog for Lookup<'_> {
 
 /// A plan and the tables that it reads.
 #[derive(Debug, Clone)]
-pub(crate) struct Bound {
+pub(crate) struct BoundPlan {
     pub plan: Arc<ripple_planner::Plan>,
     pub sources: Sources,
 }
 
-impl Bound {
+impl BoundPlan {
     /// Plans `recipe` over the tables that `resolve` finds.
     pub fn new(recipe: &Recipe, terminal: &Terminal, resolve: &dyn Fn(TableRef) -> Result<Source>) -> Result<Self> {
         let lookup = Lookup { resolve, found: Mutex::default() };
@@ -207,7 +207,7 @@ impl Bound {
     }
 
     /// Its sources, in the plan's order.
-    pub fn ordered(&self) -> Result<Vec<&Source>> {
+    pub fn sources_in_order(&self) -> Result<Vec<&Source>> {
         self.plan.sources.iter().map(|source| self.source(&source.table)).collect()
     }
 
@@ -218,9 +218,9 @@ impl Bound {
 
 /// The version of each Pond that a reader first saw, and sees from then on.
 #[derive(Debug, Default)]
-pub(crate) struct Pinned(Mutex<HashMap<String, Snapshot>>);
+pub(crate) struct PinnedVersions(Mutex<HashMap<String, Snapshot>>);
 
-impl Pinned {
+impl PinnedVersions {
     pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
         let mut pinned = self.0.lock();
         let key = pond.to_lowercase();

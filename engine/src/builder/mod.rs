@@ -17,7 +17,7 @@ use ripple_planner::{
 };
 
 pub use self::terminal::{Append, Merge, Overwrite};
-use crate::{Error, IntoNames, On, Pond, Result, Rows, run::Run, source::Bound};
+use crate::{Error, IntoNames, On, Pond, Result, Rows, run::PondRun, source::BoundPlan};
 
 /// The share of a source's rows that may change before an output is recomputed, unless its builder says otherwise.
 const DEFAULT_P: f64 = 0.3;
@@ -59,7 +59,7 @@ pub struct Builder {
     /// Whether the terminal that made it changed its table.
     changed: Option<bool>,
     /// The first misuse that the recipe cannot show.
-    fault: Option<Error>,
+    first_error: Option<Error>,
 }
 
 /// A builder that has its groups and awaits its metrics. Made by [`Builder::group_by`].
@@ -93,16 +93,16 @@ impl Pond {
 
 impl Builder {
     fn new(pond: Pond, root: Root) -> Self {
-        Self { pond, recipe: Recipe { root, steps: Vec::new() }, changed: None, fault: None }
+        Self { pond, recipe: Recipe { root, steps: Vec::new() }, changed: None, first_error: None }
     }
 
-    fn then(mut self, step: Step) -> Self {
+    fn with_step(mut self, step: Step) -> Self {
         self.recipe.steps.push(step);
         self
     }
 
-    fn fail(mut self, message: &str) -> Self {
-        self.fault.get_or_insert_with(|| Error::build(message));
+    fn with_error(mut self, message: &str) -> Self {
+        self.first_error.get_or_insert_with(|| Error::build(message));
         self
     }
 
@@ -113,7 +113,7 @@ impl Builder {
         match &mut self.recipe.root {
             Root::Trickle { p: threshold, .. } | Root::Query { p: threshold, .. } => *threshold = p,
             Root::Chained { .. } => {
-                return self.fail("the table that a chain continues from has no threshold; leave out `p`");
+                return self.with_error("the table that a chain continues from has no threshold; leave out `p`");
             }
         }
         self
@@ -122,7 +122,7 @@ impl Builder {
     /// Names the source, so that expressions can say `name.column`. A [`sql`](Self::sql) step selects from this name.
     #[must_use]
     pub fn alias(self, name: impl Into<String>) -> Self {
-        self.then(Step::Alias(name.into()))
+        self.with_step(Step::Alias(name.into()))
     }
 
     /// Joins `other`, a source or itself a chain of joins, on equal keys: a name that both sides have, several such
@@ -130,36 +130,36 @@ impl Builder {
     #[must_use]
     pub fn join(mut self, other: Self, on: impl Into<On>, how: How) -> Self {
         if !self.pond.is_same_run(&other.pond) {
-            return self.fail("the two sides of a join belong to different runs; start both from one Pond");
+            return self.with_error("the two sides of a join belong to different runs; start both from one Pond");
         }
-        self.fault = self.fault.or(other.fault);
-        self.then(Step::Join { other: Box::new(other.recipe), on: on.into().0, how })
+        self.first_error = self.first_error.or(other.first_error);
+        self.with_step(Step::Join { other: Box::new(other.recipe), on: on.into().0, how })
     }
 
     /// Keeps the rows for which `predicate` is true. Like `mutate` and `select`, it applies after all of the joins.
     #[must_use]
     pub fn filter(self, predicate: impl Into<String>) -> Self {
-        self.then(Step::Filter(predicate.into()))
+        self.with_step(Step::Filter(predicate.into()))
     }
 
     /// Adds columns, each a name and an expression. One that has an existing column's name takes its place. The columns
     /// of one call cannot refer to each other.
     #[must_use]
     pub fn mutate(self, columns: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
-        self.then(Step::Mutate(named(columns, Into::into)))
+        self.with_step(Step::Mutate(named(columns, Into::into)))
     }
 
     /// Sets the output's columns with a SQL select list.
     #[must_use]
     pub fn select(self, projection: impl Into<String>) -> Self {
-        self.then(Step::Select(projection.into()))
+        self.with_step(Step::Select(projection.into()))
     }
 
     /// Gives one row for each group of `by`, with [`agg`](crate::agg) metrics. Only [`merge`](Self::merge) can follow,
     /// and its pk defaults to `by`.
     #[must_use]
     pub fn aggregate(self, by: impl IntoNames, metrics: impl IntoIterator<Item = (impl Into<String>, Agg)>) -> Self {
-        self.then(Step::Aggregate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
+        self.with_step(Step::Aggregate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
     }
 
     /// `group_by(by).aggregate(metrics)` is the same as `aggregate(by, metrics)`.
@@ -170,20 +170,20 @@ impl Builder {
     /// Declares the column that orders each group, for [`accumulate`](Self::accumulate) and `agg::reduce`.
     #[must_use]
     pub fn along(self, column: impl Into<String>) -> Self {
-        self.then(Step::Along(column.into()))
+        self.with_step(Step::Along(column.into()))
     }
 
     /// Adds [`acc`](crate::acc) metrics to every row, running in [`along`](Self::along) order within each group of
     /// `by`. Pass `()` for one group.
     #[must_use]
     pub fn accumulate(self, by: impl IntoNames, metrics: impl IntoIterator<Item = (impl Into<String>, Acc)>) -> Self {
-        self.then(Step::Accumulate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
+        self.with_step(Step::Accumulate { by: by.into_names(), metrics: named(metrics, |metric| metric) })
     }
 
     /// Runs any query over the result so far, which it selects from by the builder's [`alias`](Self::alias).
     #[must_use]
     pub fn sql(self, query: impl Into<String>) -> Self {
-        self.then(Step::Sql(query.into()))
+        self.with_step(Step::Sql(query.into()))
     }
 
     /// As [`sql`](Self::sql), written against DataFusion's `DataFrame`. `transform` only describes: it must not collect.
@@ -192,7 +192,7 @@ impl Builder {
         self,
         transform: impl Fn(DataFrame) -> datafusion::error::Result<DataFrame> + Send + Sync + 'static,
     ) -> Self {
-        self.then(Step::Frame(FrameFunction(Arc::new(transform))))
+        self.with_step(Step::Frame(FrameFunction(Arc::new(transform))))
     }
 
     /// The output's columns, without computing or writing anything.
@@ -231,7 +231,7 @@ impl Builder {
         self.read(|run, mut bound, recipe| {
             let is_bare = !matches!(recipe.root, Root::Query { .. })
                 && recipe.steps.iter().all(|step| matches!(step, Step::Alias(_)));
-            if let (true, [source]) = (is_bare, &bound.ordered()?[..])
+            if let (true, [source]) = (is_bare, &bound.sources_in_order()?[..])
                 && !source.is_log
             {
                 return Ok(source.size());
@@ -253,14 +253,16 @@ impl Builder {
 
     async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Run, Bound, &Recipe) -> Result<T> + Send + 'static,
+        read: impl FnOnce(&PondRun, BoundPlan, &Recipe) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let recipe = self.checked_recipe()?;
-        self.pond.work(move |run, ripple| read(run, run.bind(ripple, &recipe, &Terminal::Read)?, &recipe)).await
+        self.pond
+            .spawn_with_run(move |run, ripple| read(run, run.bind(ripple, &recipe, &Terminal::Read)?, &recipe))
+            .await
     }
 
     fn checked_recipe(&self) -> Result<Recipe> {
-        self.fault.clone().map_or_else(|| Ok(self.recipe.clone()), Err)
+        self.first_error.clone().map_or_else(|| Ok(self.recipe.clone()), Err)
     }
 }
 

@@ -64,7 +64,7 @@ impl Builder {
 
     async fn finish(self, request: Request) -> Result<Self> {
         let recipe = self.checked_recipe()?;
-        let write = self.pond.work(move |run, ripple| refresh::refresh(run, ripple, &recipe, &request));
+        let write = self.pond.spawn_with_run(move |run, ripple| refresh::refresh(run, ripple, &recipe, &request));
         let report = write.await?;
         let changed = report.added + report.removed > 0 || report.reason == Some(Reason::FirstRun);
         Ok(Self { changed: Some(changed), ..Self::new(self.pond, Root::Chained { table: report.table }) })

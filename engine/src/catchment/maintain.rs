@@ -13,7 +13,7 @@ use super::Catchment;
 use crate::{
     Error, ErrorKind, IntoNames, Result,
     job::{self, awaitable},
-    shared::{Attempts, Turn},
+    shared::{Retries, WritePermit},
     source::Source,
 };
 
@@ -108,17 +108,17 @@ impl Compact {
 
     async fn run(self) -> Result<Compacted> {
         let shared = &self.catchment.shared;
-        let mut attempts = Attempts::default();
+        let mut retries = Retries::default();
         loop {
             let compact = self.clone();
-            let turn = shared.turns.take(&self.pond, shared.wait_for_turn).await;
-            if let Some(result) = attempts.settle(job::run(move || compact.execute(&turn)).await).await {
+            let permit = shared.write_queues.enter(&self.pond, shared.wait_for_turn).await;
+            if let Some(result) = retries.finish_or_pause(job::run(move || compact.execute(&permit)).await).await {
                 return result;
             }
         }
     }
 
-    fn execute(self, turn: &Turn) -> Result<Compacted> {
+    fn execute(self, permit: &WritePermit) -> Result<Compacted> {
         let shared = &self.catchment.shared;
         let before = Snapshot::latest(&shared.store, &self.pond)?;
         let stored_name = |table: &String| Ok(Source::get(&shared.store, &before, table)?.view.name().to_owned());
@@ -128,7 +128,7 @@ impl Compact {
         };
         // A folder that holds only bare files is another tool's, and gets no lock file.
         let is_ours = before.manifest().version > 0 || has_stale_orphans(&shared.env, &before, Duration::ZERO)?;
-        let wait = is_ours.then_some(turn.wait);
+        let wait = is_ours.then_some(permit.wait);
 
         let (after, deleted) = match self.commit(wait, &tables, compact_table) {
             Ok(after) => {
@@ -149,10 +149,10 @@ impl Compact {
     }
 
     /// Applies `step` to each of `tables`, and commits the result if there is one.
-    fn commit(&self, wait: Option<Duration>, tables: &[String], step: Step) -> Result<Snapshot> {
+    fn commit(&self, wait: Option<Duration>, tables: &[String], action: TableAction) -> Result<Snapshot> {
         let shared = &self.catchment.shared;
         let txn = Transaction::begin(&shared.env, &shared.store, &self.pond, wait)?;
-        tables.iter().try_for_each(|table| step(&shared.env, &txn, table))?;
+        tables.iter().try_for_each(|table| action(&shared.env, &txn, table))?;
         if txn.has_changes() || (!txn.has_rival() && has_stale_orphans(&shared.env, txn.base(), self.grace)?) {
             return Ok(txn.commit(serde_json::Value::Null)?);
         }
@@ -171,10 +171,10 @@ impl Compact {
         };
         by_size.sort_by_key(size);
 
-        let compactions = by_size.chunks(1).map(|table| (table, compact_table as Step));
+        let compactions = by_size.chunks(1).map(|table| (table, compact_table as TableAction));
         let mut failure = None;
-        for (tables, step) in [(tables, trim_table as Step)].into_iter().chain(compactions) {
-            match self.commit(wait, tables, step) {
+        for (tables, action) in [(tables, trim_table as TableAction)].into_iter().chain(compactions) {
+            match self.commit(wait, tables, action) {
                 Ok(after) => {
                     head = after;
                     deleted += collect_garbage(&shared.env, &head, self.grace)?;
@@ -194,4 +194,4 @@ impl Compact {
 }
 
 /// What a compaction does to one table.
-type Step = fn(&Env, &Transaction, &str) -> ripple_storage::Result<()>;
+type TableAction = fn(&Env, &Transaction, &str) -> ripple_storage::Result<()>;

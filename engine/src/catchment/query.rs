@@ -10,7 +10,7 @@ use super::Catchment;
 use crate::{
     Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::{Bound, Pinned, Source},
+    source::{BoundPlan, PinnedVersions, Source},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -53,7 +53,7 @@ impl Query {
 
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
-        let pinned = Pinned::default();
+        let pinned = PinnedVersions::default();
         let resolve = |TableRef { pond, table }: TableRef| {
             let unqualified =
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
@@ -62,6 +62,6 @@ impl Query {
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: 1.0 }, steps: Vec::new() };
-        shared.full.rows(&shared.env.metered(), &Bound::new(&recipe, &Terminal::Read, &resolve)?)
+        shared.full.rows(&shared.env.metered(), &BoundPlan::new(&recipe, &Terminal::Read, &resolve)?)
     }
 }

@@ -1,6 +1,6 @@
 //! What a build without the `cluster` feature answers.
 
-use super::{Address, Executor, Order, Outcome, Scheduler};
+use super::{Address, BuildRequest, Executor, Outcome, Scheduler};
 use crate::{Error, Result};
 
 /// No such value can be made.
@@ -12,7 +12,7 @@ impl Cluster {
         Err(absent())
     }
 
-    pub fn build(&self, _: &Order) -> Result<Outcome> {
+    pub fn build(&self, _: &BuildRequest) -> Result<Outcome> {
         match *self {}
     }
 }

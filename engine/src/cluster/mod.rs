@@ -28,15 +28,15 @@ pub(crate) use self::address::Address;
 pub(crate) use self::backend::Cluster;
 #[cfg(feature = "cluster")]
 use self::ballista as backend;
-use crate::{CatchmentOptions, Result, source::Bound};
+use crate::{CatchmentOptions, Result, source::BoundPlan};
 
 /// One output to build in full.
-pub(crate) struct Order<'a> {
+pub(crate) struct BuildRequest<'a> {
     pub env: &'a Env,
     pub staging: &'a Staging,
     pub recipe: &'a Recipe,
     pub terminal: &'a Terminal,
-    pub bound: &'a Bound,
+    pub bound: &'a BoundPlan,
     pub circuit: &'a Circuit,
     pub keeps_state: bool,
     /// The table that takes the result, and in what form.
@@ -44,11 +44,11 @@ pub(crate) struct Order<'a> {
     pub needs: Needs,
 }
 
-/// What came of an [`Order`].
+/// What came of an [`BuildRequest`].
 pub(crate) enum Outcome {
     Built(Built),
     /// It cannot travel, for this reason.
-    Stays(String),
+    MustRunLocally(String),
 }
 
 /// What the executors wrote.

@@ -17,7 +17,7 @@ use datafusion::{
 use ripple_storage::{BATCH_ROWS, Env};
 
 use super::spill::SpillSpace;
-use crate::source::Bound;
+use crate::source::BoundPlan;
 
 /// What one partition of a plan needs to sort at a fair speed.
 const PARTITION_BYTES: usize = 64 << 20;
@@ -45,7 +45,7 @@ pub fn sorting_partitions(env: &Env) -> usize {
 }
 
 /// The rows in a batch of `bound`'s plan. DataFusion gathers batches by their rows alone, outside its pool.
-pub fn batch_rows(bound: &Bound) -> usize {
+pub fn batch_rows(bound: &BoundPlan) -> usize {
     bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS).max(MIN_BATCH_ROWS)
 }
 

@@ -26,23 +26,23 @@ use ripple_planner::catalog::BoundScanner;
 use ripple_storage::{Env, Runtime, ZBatch};
 use tokio::sync::mpsc;
 
-use crate::{Error, Result, Rows, operator::Sink, source::Bound};
+use crate::{Error, Result, Rows, operator::Sink, source::BoundPlan};
 
 /// DataFusion's threads and memory, started on first use.
 #[derive(Debug, Default)]
 pub(crate) struct FullExecutor {
-    started: OnceLock<Result<Arc<Started>>>,
+    started: OnceLock<Result<Arc<Workers>>>,
 }
 
 #[derive(Debug)]
-struct Started {
+struct Workers {
     runtime: Runtime,
     resources: Arc<RuntimeEnv>,
 }
 
 impl FullExecutor {
     /// The rows of `bound`'s plan. The work stops when they are dropped.
-    pub fn rows(&self, env: &Env, bound: &Bound) -> Result<Rows> {
+    pub fn rows(&self, env: &Env, bound: &BoundPlan) -> Result<Rows> {
         let started = self.started.get_or_init(|| start(env)).clone()?;
         let batch_rows = memory::batch_rows(bound);
         let session = |hash_joins: bool, partitions: usize| {
@@ -96,22 +96,22 @@ impl FullExecutor {
     }
 
     /// Gives the rows of `bound`'s plan to `sink`, on this thread.
-    pub fn push(&self, env: &Env, bound: &Bound, sink: &Sink) -> Result<()> {
+    pub fn push(&self, env: &Env, bound: &BoundPlan, sink: &Sink) -> Result<()> {
         let mut batches = futures::executor::block_on_stream(self.rows(env, bound)?);
         batches.try_for_each(|rows| sink(ZBatch::uniform(rows?, 1)))
     }
 }
 
 /// DataFusion's idea of which columns may be NULL differs between its logical and physical plans.
-fn nullable(bound: &Bound) -> SchemaRef {
+fn nullable(bound: &BoundPlan) -> SchemaRef {
     let schema = bound.schema();
     let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-fn start(env: &Env) -> Result<Arc<Started>> {
+fn start(env: &Env) -> Result<Arc<Workers>> {
     let resources = memory::resources(env)?;
-    Ok(Arc::new(Started { runtime: Runtime::start("ripple-query", env.threads())?, resources }))
+    Ok(Arc::new(Workers { runtime: Runtime::start("ripple-query", env.threads())?, resources }))
 }
 
 /// Runs `plan` until it has given a batch or ended, and returns all of its batches.

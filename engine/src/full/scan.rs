@@ -19,12 +19,12 @@ use ripple_planner::catalog::{Scanner, SourceTable};
 use ripple_storage::{BATCH_ROWS, Env, Part};
 
 use super::prune::pruner;
-use crate::{rows::expand, source::Bound};
+use crate::{rows::expand, source::BoundPlan};
 
 #[derive(Debug)]
 pub struct TableScanner {
     pub env: Env,
-    pub bound: Bound,
+    pub bound: BoundPlan,
 }
 
 impl Scanner for TableScanner {

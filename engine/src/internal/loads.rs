@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use ripple_storage::{
-    Checks, TableView, TableWriter, Target, Write as Kind, ZBatch,
+    Checks, TableView, TableWriter, Target, Write as WriteKind, ZBatch,
     manifest::{Mode, Table},
     names::{FILE_ROWS_SUFFIX, FILES_SUFFIX},
 };
 
 pub use crate::feed::{Feed, FileId, Files, tag_rows, tagged_schema};
-use crate::{Pond, Purpose, Result, Rows, WriteTable, run::Run};
+use crate::{Pond, Purpose, Result, Rows, WriteTable, run::PondRun};
 pub use ripple_storage::names::load_note;
 
 /// What the manifest says about how a table was loaded.
@@ -24,22 +24,22 @@ pub struct LoadState {
 
 /// The state of the run's own `table`.
 pub fn load_state(pond: &Pond, table: &str) -> LoadState {
-    let state = |run: &Run| {
+    let state = |run: &PondRun| {
         let snapshot = run.txn.snapshot();
         let (_, table) = snapshot.manifest().table(table)?;
         Some(LoadState { has_whole_state: table.whole_state, input_memory: table.input_memory.clone() })
     };
-    pond.peek(state).flatten().unwrap_or_default()
+    pond.with_run(state).flatten().unwrap_or_default()
 }
 
 /// How many threads the run may use.
 pub fn threads(pond: &Pond) -> Option<usize> {
-    pond.peek(|run| run.shared.env.threads())
+    pond.with_run(|run| run.shared.env.threads())
 }
 
 /// Stores [`LoadState::input_memory`].
 pub fn set_input_memory(pond: &Pond, table: &str, input_memory: serde_json::Value) {
-    pond.peek(|run| {
+    pond.with_run(|run| {
         run.txn.edit(|manifest| {
             let (name, stored) = manifest.table(table)?;
             let table = Table { input_memory, ..Table::clone(stored) };
@@ -55,7 +55,7 @@ pub fn write_feed(pond: &Pond, table: &str, feed: Feed, rows: Rows) -> WriteTabl
 
 /// Drops the copies of its files' rows that [`write_feed`] keeps for `table`.
 pub fn forget_file_rows(pond: &Pond, table: &str) {
-    pond.peek(|run| {
+    pond.with_run(|run| {
         let stored = run.hidden_table(table, FILE_ROWS_SUFFIX)?;
         run.txn.edit(|manifest| manifest.tables.remove(stored.name()))
     });
@@ -64,10 +64,13 @@ pub fn forget_file_rows(pond: &Pond, table: &str) {
 /// The record of the files that `table` has taken, as [`write_record`] was given it.
 pub async fn read_record(pond: &Pond, table: &str) -> Result<Option<String>> {
     let table = table.to_owned();
-    pond.work(move |run, _| run.hidden_table(&table, FILES_SUFFIX).map(|view| read_text(run, &view)).transpose()).await
+    pond.spawn_with_run(move |run, _| {
+        run.hidden_table(&table, FILES_SUFFIX).map(|view| read_text(run, &view)).transpose()
+    })
+    .await
 }
 
-fn read_text(run: &Run, view: &TableView) -> Result<String> {
+fn read_text(run: &PondRun, view: &TableView) -> Result<String> {
     let mut text = String::new();
     for part in view.scan(&run.shared.env, &[0]).current() {
         for batch in part.read() {
@@ -81,14 +84,14 @@ fn read_text(run: &Run, view: &TableView) -> Result<String> {
 /// stay small however many files there are.
 pub async fn write_record(pond: &Pond, table: &str, record: String) -> Result<()> {
     let table = table.to_owned();
-    let write = move |run: &Run, _: &str| {
+    let write = move |run: &PondRun, _: &str| {
         let snapshot = run.txn.snapshot();
         let stored = snapshot.manifest().table(&table).filter(|_| run.settings.purpose == Purpose::Write);
         let Some((name, _)) = stored else { return Ok(()) };
         let rows = RecordBatch::try_from_iter([("record", Arc::new(StringArray::from(vec![record])) as ArrayRef)])?;
         let target = Target::new(&format!("{name}{FILES_SUFFIX}"), Mode::Plain, rows.schema());
         let writer =
-            TableWriter::open(&run.shared.env, run.txn.staging(), None, &target, Kind::Overwrite, Checks::None)?;
+            TableWriter::open(&run.shared.env, run.txn.staging(), None, &target, WriteKind::Overwrite, Checks::None)?;
         writer.push(ZBatch::uniform(rows, 1))?;
         let view = writer.finish()?.view;
         run.txn.edit(|manifest| {
@@ -97,5 +100,5 @@ pub async fn write_record(pond: &Pond, table: &str, record: String) -> Result<()
         });
         Ok(())
     };
-    pond.work(write).await
+    pond.spawn_with_run(write).await
 }

@@ -21,7 +21,7 @@ pub use self::export::create_object;
 pub use self::objects::{Object, Objects};
 use crate::{
     Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
-    run::{Run, ownership},
+    run::{PondRun, ownership},
 };
 pub use crate::{
     catchment::readers::{Reader, readers_of},
@@ -82,7 +82,7 @@ pub trait PondExt {
 
 impl PondExt for Pond {
     fn keep(&self, table: &str) {
-        self.peek(|run| {
+        self.with_run(|run| {
             if let Some((name, table)) = run.txn.snapshot().manifest().table(table) {
                 run.report(TableReport::unchanged(name, table.mode, table.rows));
             }
@@ -94,19 +94,19 @@ impl PondExt for Pond {
     }
 
     fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames) {
-        self.peek(|run| run.retire_other_tables(&tables.into_names(), &ripples.into_names()));
+        self.with_run(|run| run.retire_other_tables(&tables.into_names(), &ripples.into_names()));
     }
 
     fn check_replaceable(&self, table: &str) -> Result<()> {
-        let check = |run: &Run| {
+        let check = |run: &PondRun| {
             let pond = run.txn.snapshot();
             match pond.manifest().table(table).filter(|(name, _)| !pond.manifest().owners.contains_key(*name)) {
                 Some((name, stored)) => {
-                    ownership::check_expendable(&TableView::new(pond.folder().clone(), name, stored.clone()))
+                    ownership::check_replaceable(&TableView::new(pond.folder().clone(), name, stored.clone()))
                 }
                 None => Ok(()),
             }
         };
-        self.peek(check).unwrap_or(Ok(()))
+        self.with_run(check).unwrap_or(Ok(()))
     }
 }

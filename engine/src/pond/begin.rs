@@ -6,8 +6,8 @@ use super::Pond;
 use crate::{
     IntoNames, Purpose, Report, Result,
     job::{self, awaitable},
-    run::{Run, Settings},
-    shared::{Attempts, Shared},
+    run::{PondRun, Settings},
+    shared::{Retries, Shared},
 };
 
 /// A run that begins when awaited, and gives its [`Pond`]. Made by [`Catchment::begin`](crate::Catchment::begin).
@@ -82,14 +82,14 @@ impl Begin {
     where
         F: IntoFuture<Output = Result<T>>,
     {
-        let mut attempts = Attempts::default();
+        let mut retries = Retries::default();
         loop {
             let attempt = async {
                 let pond = self.clone().await?;
                 work(pond.clone()).await?;
                 pond.commit().await
             };
-            if let Some(result) = attempts.settle(attempt.await).await {
+            if let Some(result) = retries.finish_or_pause(attempt.await).await {
                 return result;
             }
         }
@@ -97,10 +97,10 @@ impl Begin {
 
     async fn start(self) -> Result<Pond> {
         let shared = self.shared;
-        let turn = match self.settings.purpose {
-            Purpose::Write => Some(shared.turns.take(&self.pond, shared.wait_for_turn).await),
+        let permit = match self.settings.purpose {
+            Purpose::Write => Some(shared.write_queues.enter(&self.pond, shared.wait_for_turn).await),
             Purpose::Explain | Purpose::Verify => None,
         };
-        job::run(move || Run::begin(shared, &self.pond, self.settings, turn).map(Pond::new)).await
+        job::run(move || PondRun::begin(shared, &self.pond, self.settings, permit).map(Pond::new)).await
     }
 }

@@ -15,7 +15,7 @@ pub use self::{
     read::{Delta, ReadDelta, ReadTable},
     write::WriteTable,
 };
-use crate::{Error, Report, Result, TableInfo, job, run::Run};
+use crate::{Error, Report, Result, TableInfo, job, run::PondRun};
 
 /// One run of a Pond, made by [`Catchment::begin`](crate::Catchment::begin).
 ///
@@ -44,12 +44,12 @@ use crate::{Error, Report, Result, TableInfo, job, run::Run};
 pub struct Pond {
     name: Arc<str>,
     /// Empty once the run has ended. Each call holds a read lock, so a commit waits for those in flight.
-    run: Arc<RwLock<Option<Run>>>,
+    run: Arc<RwLock<Option<PondRun>>>,
     ripple: Arc<str>,
 }
 
 impl Pond {
-    fn new(run: Run) -> Self {
+    fn new(run: PondRun) -> Self {
         Self { name: run.name().into(), run: Arc::new(RwLock::new(Some(run))), ripple: "".into() }
     }
 
@@ -71,7 +71,7 @@ impl Pond {
     /// If its Pond is not a declared Source, the run has been committed, or the store fails.
     pub async fn table_info(&self, reference: &str) -> Result<Option<TableInfo>> {
         let reference = reference.to_owned();
-        self.work(move |run, _| {
+        self.spawn_with_run(move |run, _| {
             let reference = TableRef::parse(&reference);
             TableInfo::find(&run.snapshot_of(reference)?, reference.table)
         })
@@ -83,18 +83,18 @@ impl Pond {
     /// # Errors
     /// If the run has been committed, or the store fails.
     pub async fn sources_changed(&self) -> Result<bool> {
-        self.work(|run, ripple| run.sources_changed(ripple)).await
+        self.spawn_with_run(|run, ripple| run.sources_changed(ripple)).await
     }
 
     /// Marks the run as having had nothing to do. It never undoes a write, and consumers find nothing to do after a run
     /// that changed nothing whether or not it says so.
     pub fn skip(&self) {
-        self.peek(Run::skip);
+        self.with_run(PondRun::skip);
     }
 
     /// The value that [`set_note`](Self::set_note) last gave `key`, in this run or a committed one.
     pub fn note(&self, key: &str) -> Option<String> {
-        self.peek(|run| run.txn.snapshot().manifest().notes.get(key).cloned())?
+        self.with_run(|run| run.txn.snapshot().manifest().notes.get(key).cloned())?
     }
 
     /// Stores a small value with this run's commit, such as the offset of a feed that it has taken in. Every later
@@ -103,7 +103,7 @@ impl Pond {
     /// # Errors
     /// If the run has been committed, so that the value would be lost.
     pub fn set_note(&self, key: impl Into<String>, value: impl Into<String>) -> Result<()> {
-        let set = self.peek(|run| run.txn.edit(|manifest| manifest.notes.insert(key.into(), value.into())));
+        let set = self.with_run(|run| run.txn.edit(|manifest| manifest.notes.insert(key.into(), value.into())));
         set.map(drop).ok_or_else(|| self.ended())
     }
 
@@ -114,7 +114,7 @@ impl Pond {
     /// builder in this run.
     pub async fn drop_table(&self, table: &str) -> Result<bool> {
         let table = table.to_owned();
-        self.work(move |run, _| run.drop_table(&table)).await
+        self.spawn_with_run(move |run, _| run.drop_table(&table)).await
     }
 
     /// Publishes everything that the run wrote, atomically and durably.
@@ -132,15 +132,15 @@ impl Pond {
     }
 
     /// Does `work` on one of the engine's threads. It is given the run and the Ripple's name.
-    pub(crate) async fn work<T: Send + 'static>(
+    pub(crate) async fn spawn_with_run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Run, &str) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&PondRun, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let pond = self.clone();
-        job::run(move || pond.peek(|run| work(run, &pond.ripple)).unwrap_or_else(|| Err(pond.ended()))).await
+        job::run(move || pond.with_run(|run| work(run, &pond.ripple)).unwrap_or_else(|| Err(pond.ended()))).await
     }
 
-    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Run) -> T) -> Option<T> {
+    pub(crate) fn with_run<T>(&self, look: impl FnOnce(&PondRun) -> T) -> Option<T> {
         // One call may be waiting for another, which must not queue behind a commit.
         self.run.read_recursive().as_ref().map(look)
     }

@@ -89,7 +89,7 @@ impl ReadTable {
 
     async fn run(self) -> Result<Rows> {
         let Self { pond, reference, as_of } = self;
-        pond.work(move |run, ripple| {
+        pond.spawn_with_run(move |run, ripple| {
             let source = run.source(TableRef::parse(&reference))?.at(as_of)?;
             let env = run.shared.env.metered();
             run.note_read(ripple, &source);
@@ -107,7 +107,7 @@ impl ReadDelta {
 
     async fn run(self) -> Result<Delta> {
         let Self { pond, reference, reader } = self;
-        pond.work(move |run, ripple| {
+        pond.spawn_with_run(move |run, ripple| {
             let source = run.consume(TableRef::parse(&reference))?;
             let env = run.shared.env.metered();
             let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
@@ -202,7 +202,7 @@ impl Delta {
             let batches = change.batches(&layout, Default::default());
             let change = change.clone();
             let layout = layout.clone();
-            Ok(Box::new(batches.map(move |batch| without_successor(batch?, &change, &layout))))
+            Ok(Box::new(batches.map(move |batch| removals_not_replaced(batch?, &change, &layout))))
         })])
     }
 
@@ -232,7 +232,7 @@ impl Delta {
 }
 
 /// The removals in `batch` whose key gains no row in `change`, with their weights made positive.
-fn without_successor(batch: ZBatch, change: &ZSet, layout: &Layout) -> ripple_storage::Result<ZBatch> {
+fn removals_not_replaced(batch: ZBatch, change: &ZSet, layout: &Layout) -> ripple_storage::Result<ZBatch> {
     let mut cursor = change.cursor();
     let mut is_gone = |(key, weight): (&[u8], i64)| -> ripple_storage::Result<bool> {
         cursor.seek(key)?;

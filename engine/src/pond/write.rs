@@ -8,7 +8,7 @@ use arrow::{
     datatypes::{DataType, Int64Type, Schema, SchemaRef},
 };
 use ripple_storage::{
-    Checks, Draft, Env, TableView, TableWriter, Target, Write as Kind, Written, ZBatch,
+    Checks, Draft, Env, TableView, TableWriter, Target, Write as WriteKind, Written, ZBatch,
     manifest::{Table, Tally},
     names::{self, FILE_ROWS_SUFFIX, STAMP_COLUMN, WEIGHT_COLUMN},
     schema::position,
@@ -20,7 +20,7 @@ use crate::{
     feed::{Feed, FeedWrite, TAG_COLUMNS},
     job::awaitable,
     rows::BatchIter,
-    run::{Run, Update, ownership},
+    run::{PondRun, Update, ownership},
     table_options::{TableOptions, table_options},
 };
 
@@ -46,7 +46,7 @@ awaitable!(WriteTable => bool);
 #[derive(Debug)]
 struct Request {
     table: String,
-    kind: Kind,
+    kind: WriteKind,
     is_seed: bool,
     /// With one, the rows are tagged with their files.
     feed: Option<Feed>,
@@ -56,35 +56,35 @@ struct Request {
 impl Pond {
     /// Replaces the plain table `table`. The same rows again do not republish it.
     pub fn write_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Overwrite, table, rows)
+        self.write(WriteKind::Overwrite, table, rows)
     }
 
     /// Takes `rows` as the whole new state of the merge Trickle `table`, and logs their difference from the old.
     pub fn merge_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Replace, table, rows)
+        self.write(WriteKind::Replace, table, rows)
     }
 
     /// Adds `rows` to the append Trickle `table`. With a pk, a row identical to a stored one, or to another among
     /// `rows`, is skipped, and a different one with that pk is an [`ErrorKind::Delta`].
     pub fn append_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Append, table, rows)
+        self.write(WriteKind::Append, table, rows)
     }
 
     /// Inserts `rows` into the merge Trickle `table`, each in place of any row with its pk. The cost follows `rows`.
     pub fn upsert(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Upsert, table, rows)
+        self.write(WriteKind::Upsert, table, rows)
     }
 
     /// Removes from the merge Trickle `table` the rows whose pk is in `keys`. Other columns, and keys that are not in
     /// the table, are ignored.
     pub fn delete(&self, table: impl Into<String>, keys: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Delete, table, keys)
+        self.write(WriteKind::Delete, table, keys)
     }
 
     /// Applies `rows`, weighted by their `_duckstring_d` column, to the merge Trickle `table`. Removing a row that is
     /// not there is an [`ErrorKind::Delta`].
     pub fn apply_zset(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
-        self.write(Kind::Change, table, rows)
+        self.write(WriteKind::Change, table, rows)
     }
 
     pub(crate) fn write_feed(&self, table: &str, feed: Feed, rows: Rows) -> WriteTable {
@@ -93,7 +93,7 @@ impl Pond {
         write
     }
 
-    fn write(&self, kind: Kind, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
+    fn write(&self, kind: WriteKind, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
         let request =
             Request { table: table.into(), kind, is_seed: false, feed: None, options: TableOptions::default() };
         WriteTable { pond: self.clone(), rows: rows.into(), request }
@@ -112,7 +112,7 @@ impl WriteTable {
         let Self { pond, rows, request } = self;
         let schema = rows.schema();
         let (batches, pump) = rows.into_blocking();
-        let write = pond.work(move |run, ripple| {
+        let write = pond.spawn_with_run(move |run, ripple| {
             let report =
                 run.write(&request.table, |env, stored| request.execute(run, ripple, env, stored, &schema, batches))?;
             Ok(report.strategy != Strategy::Unchanged)
@@ -128,7 +128,7 @@ impl WriteTable {
 impl Request {
     fn execute(
         &self,
-        run: &Run,
+        run: &PondRun,
         ripple: &str,
         env: &Env,
         stored: Option<&TableView>,
@@ -139,7 +139,7 @@ impl Request {
         let target = Target::new(&self.table, self.kind.mode(), Arc::new(schema.project(&columns)?));
         let options = stored.map(|stored| self.options.adjusting(&stored.table().clustering));
         let target = options.as_ref().unwrap_or(&self.options).apply(target);
-        if self.kind == Kind::Overwrite && target.pk.as_ref().is_some_and(|pk| !pk.is_empty()) {
+        if self.kind == WriteKind::Overwrite && target.pk.as_ref().is_some_and(|pk| !pk.is_empty()) {
             return Err(Error::build(format!(
                 "`{}` is written as a plain table, which has no pk; leave it out, or write a merge Trickle",
                 self.table
@@ -151,7 +151,7 @@ impl Request {
             let count = run.shared.progress.counter(&self.table);
             let mut batches = batches.map(|batch| {
                 let batch = batch?;
-                check_shape(&batch, schema)?;
+                check_batch_schema(&batch, schema)?;
                 count(batch.num_rows());
                 Ok(batch)
             });
@@ -164,7 +164,7 @@ impl Request {
             } else {
                 let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
                 for batch in batches {
-                    writer.push(weigh(&batch?, &columns, weights)?)?;
+                    writer.push(with_weights(&batch?, &columns, weights)?)?;
                 }
                 writer.finish()?
             }
@@ -187,12 +187,12 @@ impl Request {
             None => (Strategy::Full, Some(Reason::FirstRun)),
             Some(false) => (Strategy::Full, Some(Reason::SchemaChanged)),
             _ if !changed => (Strategy::Unchanged, None),
-            _ if self.kind == Kind::Overwrite => (Strategy::Full, Some(Reason::NotIncremental)),
+            _ if self.kind == WriteKind::Overwrite => (Strategy::Full, Some(Reason::NotIncremental)),
             _ => (Strategy::Incremental, None),
         };
         report.count(&written);
         if report.strategy != Strategy::Unchanged {
-            let whole_state = self.kind == Kind::Replace || matches!(self.feed, Some(Feed::SomeFiles { .. }));
+            let whole_state = self.kind == WriteKind::Replace || matches!(self.feed, Some(Feed::SomeFiles { .. }));
             view = view.with(Table { whole_state, ..Table::clone(view.table()) });
         }
         // Once an output's rows are changed by hand, its state no longer describes them.
@@ -209,7 +209,7 @@ impl Request {
     fn split_weights(&self, schema: &Schema) -> Result<(Vec<usize>, Option<usize>)> {
         let tags = if self.feed.is_some() { TAG_COLUMNS } else { 0 };
         let mut columns = Vec::from_iter(tags..schema.fields().len());
-        if self.kind != Kind::Change || self.feed.is_some() {
+        if self.kind != WriteKind::Change || self.feed.is_some() {
             return Ok((columns, None));
         }
         let refuse = |why: &str| {
@@ -228,7 +228,7 @@ impl Request {
 }
 
 /// A batch unlike its stream's schema would otherwise have columns dropped, filled or cast in silence.
-fn check_shape(batch: &RecordBatch, schema: &Schema) -> Result<()> {
+fn check_batch_schema(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     let given = batch.schema_ref().fields();
     let declared = schema.fields();
     let same = |(a, b): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
@@ -244,7 +244,7 @@ fn check_shape(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     Err(Error::new(ErrorKind::Input, message))
 }
 
-fn weigh(batch: &RecordBatch, columns: &[usize], weights: Option<usize>) -> Result<ZBatch> {
+fn with_weights(batch: &RecordBatch, columns: &[usize], weights: Option<usize>) -> Result<ZBatch> {
     let rows = batch.project(columns)?;
     let Some(weights) = weights else { return Ok(ZBatch::uniform(rows, 1)) };
     let strict = CastOptions { safe: false, ..CastOptions::default() };

@@ -31,7 +31,7 @@ impl Refresh<'_> {
         if !self.run.settings.ivm {
             return full(Reason::IvmOff, "this run has ivm off");
         }
-        let sources = self.bound.ordered()?;
+        let sources = self.bound.sources_in_order()?;
         let last = |source: &Source| previous.sources.get(&source.name()).copied();
         if previous.definition != self.definition || sources.iter().any(|source| last(source).is_none()) {
             return full(Reason::DefinitionChanged, "its definition was edited");

@@ -6,7 +6,7 @@ use ripple_storage::{Changes, Env, Part};
 use crate::{
     Result,
     operator::{Feed, Sink, push_parts},
-    source::{Bound, Source},
+    source::{BoundPlan, Source},
 };
 
 /// Something for each of a plan's sources, in its order.
@@ -18,8 +18,8 @@ pub enum SourceFeed<'a> {
 }
 
 impl<'a> SourceFeed<'a> {
-    pub fn everything(env: &'a Env, bound: &'a Bound) -> Result<Self> {
-        Ok(Self::Everything(env, bound.ordered()?))
+    pub fn everything(env: &'a Env, bound: &'a BoundPlan) -> Result<Self> {
+        Ok(Self::Everything(env, bound.sources_in_order()?))
     }
 
     /// `columns` of the change to the plan's source at `source`.

@@ -11,7 +11,7 @@ use super::{Refresh, decide::Decision, refreshed, unchanged};
 use crate::{
     Reason, Result, Strategy, Verdict,
     run::Update,
-    source::{Bound, Source},
+    source::{BoundPlan, Source},
 };
 
 /// How many differing rows a verdict shows.
@@ -20,7 +20,7 @@ const EDITED: &str = "its definition or columns have changed since it was last r
 
 impl Refresh<'_> {
     pub(super) fn explain(&self) -> Result<Update> {
-        let view = self.as_readers_would_see_it()?;
+        let view = self.view_for_later_builders()?;
         let mut report = match self.decide()? {
             Decision::Unchanged => unchanged(&view),
             Decision::Incremental(_) => refreshed(&view, None),
@@ -41,7 +41,8 @@ impl Refresh<'_> {
 
     /// One of the Pond's own tables that this output reads and that the run would refresh first.
     fn refreshed_upstream(&self) -> Result<Option<&Source>> {
-        let mut own = self.bound.ordered()?.into_iter().filter(|source| source.view.folder().pond() == self.run.name());
+        let mut own =
+            self.bound.sources_in_order()?.into_iter().filter(|source| source.view.folder().pond() == self.run.name());
         let is_refreshed = |source: &&Source| {
             self.run.strategy_of(source.view.name()).is_some_and(|strategy| strategy != Strategy::Unchanged)
         };
@@ -49,9 +50,9 @@ impl Refresh<'_> {
     }
 
     pub(super) fn verify(&self) -> Result<Update> {
-        let view = self.as_readers_would_see_it()?;
+        let view = self.view_for_later_builders()?;
         let mut report = unchanged(&view);
-        report.verdict = Some(match self.as_last_read()? {
+        report.verdict = Some(match self.plan_to_verify()? {
             Ok(bound) => self.compare(&view, &bound)?,
             Err(why) => Verdict::Skipped { why },
         });
@@ -59,7 +60,7 @@ impl Refresh<'_> {
     }
 
     /// The plan over the source versions that the output last read, or why it cannot be recomputed.
-    fn as_last_read(&self) -> Result<Result<Bound, String>> {
+    fn plan_to_verify(&self) -> Result<Result<BoundPlan, String>> {
         let Some(previous) = self.previous else { return Ok(Err("it has not been built".into())) };
         if self.request.mode == Mode::Append {
             return Ok(Err("an append output holds rows that its sources may no longer give".into()));
@@ -70,12 +71,12 @@ impl Refresh<'_> {
         if let Some(function) = &self.bound.plan.volatile {
             return Ok(Err(format!("{function} differs between runs")));
         }
-        let bound = self.over_last_versions(previous)?;
+        let bound = self.plan_over_last_versions(previous)?;
         Ok(if bound.is_ok() && self.is_edited(previous) { Err(EDITED.into()) } else { bound })
     }
 
     /// The plan over the source versions that `previous` read, or why one of them is gone.
-    pub(super) fn over_last_versions(&self, previous: &Output) -> Result<Result<Bound, String>> {
+    pub(super) fn plan_over_last_versions(&self, previous: &Output) -> Result<Result<BoundPlan, String>> {
         let mut bound = self.bound.clone();
         for (name, source) in &mut bound.sources {
             match previous.sources.get(name) {
@@ -87,7 +88,7 @@ impl Refresh<'_> {
         Ok(Ok(bound))
     }
 
-    fn compare(&self, stored: &TableView, bound: &Bound) -> Result<Verdict> {
+    fn compare(&self, stored: &TableView, bound: &BoundPlan) -> Result<Verdict> {
         let shared = &self.run.shared;
         let layout = stored.layout()?;
         let sorter = Sorter::new(self.env);
@@ -114,7 +115,7 @@ impl Refresh<'_> {
     }
 
     /// The stored table or, if a run would give it other columns, an empty one with those, for later builders to plan on.
-    fn as_readers_would_see_it(&self) -> Result<TableView> {
+    fn view_for_later_builders(&self) -> Result<TableView> {
         match self.stored.filter(|stored| !stored.table().seed && !self.has_other_columns()) {
             Some(stored) => Ok(stored.clone()),
             None => Ok(Draft::open(self.env, self.run.txn.staging(), None, &self.target, false)?.view().clone()),

@@ -2,9 +2,9 @@
 
 mod append;
 mod decide;
-mod delegate;
 mod feed;
 mod inspect;
+mod on_cluster;
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
@@ -26,8 +26,8 @@ use self::{
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
     operator::{Feed, Sink, State, Step, named},
-    run::{Run, Update, ownership},
-    source::Bound,
+    run::{PondRun, Update, ownership},
+    source::BoundPlan,
     table_options::TableOptions,
 };
 
@@ -68,7 +68,7 @@ impl Request {
 }
 
 /// Does what the run's purpose asks for the output of `recipe`.
-pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
+pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
     let pk = request.options.pk.clone().unwrap_or_default();
     let ivm = request.ivm && request.mode != Mode::Overwrite;
     let terminal = &Terminal::Write { mode: request.mode, pk, ivm };
@@ -81,7 +81,7 @@ pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Reques
         let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
         // An append keeps the rows that it finds, so it may continue a table that was loaded.
         if let Some(stored) = stored.filter(|_| !is_computed && request.mode != Mode::Append) {
-            ownership::check_expendable(stored)?;
+            ownership::check_replaceable(stored)?;
         }
         let target = target(request, &bound, stored, is_computed)?;
         let previous = previous.as_deref();
@@ -109,7 +109,7 @@ pub(crate) fn refresh(run: &Run, ripple: &str, recipe: &Recipe, request: &Reques
 }
 
 /// The table that `request` writes.
-fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_output: bool) -> Result<Target> {
+fn target(request: &Request, bound: &BoundPlan, stored: Option<&TableView>, is_output: bool) -> Result<Target> {
     let schema = bound.schema();
     // The definition chose these columns, so it is the definition that has to be mended.
     columns_of(&schema).map_err(|error| match error {
@@ -134,13 +134,13 @@ fn target(request: &Request, bound: &Bound, stored: Option<&TableView>, is_outpu
 
 /// One output during one run.
 struct Refresh<'a> {
-    run: &'a Run,
+    run: &'a PondRun,
     ripple: Option<&'a str>,
     env: &'a Env,
     request: &'a Request,
     recipe: &'a Recipe,
     terminal: &'a Terminal,
-    bound: &'a Bound,
+    bound: &'a BoundPlan,
     definition: String,
     target: Target,
     stored: Option<&'a TableView>,
@@ -227,7 +227,7 @@ impl Refresh<'_> {
         if self.was_computed_differently() {
             writer.distrust_log();
         }
-        match recompute.map_or(Ok(None), |_| self.delegate(writer.view(), writer.needs(), &state))? {
+        match recompute.map_or(Ok(None), |_| self.recompute_on_cluster(writer.view(), writer.needs(), &state))? {
             Some(prepared) => writer.take(prepared),
             None => self.produce(circuit, &state, feed, &|batch| Ok(writer.push(batch)?))?,
         }
@@ -248,7 +248,7 @@ impl Refresh<'_> {
     /// As [`produce`](Self::produce), over the source versions in `bound`.
     fn produce_from(
         &self,
-        bound: &Bound,
+        bound: &BoundPlan,
         circuit: Option<&Circuit>,
         state: &State,
         feed: &dyn Feed,

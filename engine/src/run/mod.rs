@@ -27,21 +27,21 @@ pub(crate) use self::settings::Settings;
 use crate::{
     Error, ErrorKind, Report, Result, Strategy, TableReport,
     report::time_of,
-    shared::{Shared, Turn},
-    source::{Bound, Pinned, Source},
+    shared::{Shared, WritePermit},
+    source::{BoundPlan, PinnedVersions, Source},
 };
 
 #[derive(Debug)]
-pub(crate) struct Run {
+pub(crate) struct PondRun {
     pub shared: Arc<Shared>,
     pub settings: Settings,
     pub txn: Transaction,
-    pinned: Pinned,
+    pinned: PinnedVersions,
     /// The store's count of requests when the run began.
     requests: Option<u64>,
     activity: Mutex<Activity>,
     /// Last, so that the next writer is let in only once the transaction has ended.
-    _turn: Option<Turn>,
+    _permit: Option<WritePermit>,
 }
 
 /// Tables are keyed by their names in lower case.
@@ -50,7 +50,7 @@ struct Activity {
     /// Own tables whose position a builder or `read_delta` has taken. A later write would share its stamp, and be missed.
     consumed: HashSet<String>,
     /// Writes to one table take turns.
-    turns: HashMap<String, Arc<Mutex<()>>>,
+    table_locks: HashMap<String, Arc<Mutex<()>>>,
     /// The definition that has written each output.
     defined: HashMap<String, String>,
     tables: Vec<TableReport>,
@@ -70,11 +70,19 @@ pub(crate) struct Update {
     pub report: TableReport,
 }
 
-impl Run {
-    pub fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, turn: Option<Turn>) -> Result<Self> {
+impl PondRun {
+    pub fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, permit: Option<WritePermit>) -> Result<Self> {
         let requests = shared.store.requests();
-        let txn = Transaction::begin(&shared.env, &shared.store, pond, turn.as_ref().map(|turn| turn.wait))?;
-        Ok(Self { shared, settings, txn, pinned: Pinned::default(), requests, activity: Mutex::default(), _turn: turn })
+        let txn = Transaction::begin(&shared.env, &shared.store, pond, permit.as_ref().map(|permit| permit.wait))?;
+        Ok(Self {
+            shared,
+            settings,
+            txn,
+            pinned: PinnedVersions::default(),
+            requests,
+            activity: Mutex::default(),
+            _permit: permit,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -130,9 +138,9 @@ impl Run {
     }
 
     /// Plans `recipe` for the Ripple `ripple`.
-    pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<Bound> {
+    pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<BoundPlan> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = Bound::new(recipe, terminal, &|reference| find(self, reference))?;
+        let bound = BoundPlan::new(recipe, terminal, &|reference| find(self, reference))?;
         bound.sources.values().for_each(|source| self.note_read(ripple, source));
         Ok(bound)
     }
@@ -197,10 +205,11 @@ impl Run {
         let start = Instant::now();
         let env = self.shared.env.metered();
         let _span = tracing::info_span!("write", pond = self.name(), table).entered();
-        let turn = self.turn(table)?;
-        let _turn = turn.lock();
+        let lock = self.table_lock(table)?;
+        let _guard = lock.lock();
         let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
-        let Update { tables, output, owner, mut report } = written.map_err(|error| blame_rival(&self.txn, error))?;
+        let Update { tables, output, owner, mut report } =
+            written.map_err(|error| conflict_if_overtaken(&self.txn, error))?;
         report.bytes_read = env.bytes_read();
         report.elapsed_ms = start.elapsed().as_micros() as f64 / 1e3;
 
@@ -222,7 +231,7 @@ impl Run {
         Ok(report)
     }
 
-    fn turn(&self, table: &str) -> Result<Arc<Mutex<()>>> {
+    fn table_lock(&self, table: &str) -> Result<Arc<Mutex<()>>> {
         if let TableRef { pond: Some(_), table: bare } = TableRef::parse(table) {
             return Err(Error::build(format!(
                 "cannot write `{table}`: a Pond writes only its own tables, by bare names such as `{bare}`"
@@ -231,7 +240,7 @@ impl Run {
         names::check_writable(table)?;
         let mut activity = self.activity.lock();
         check_unconsumed(&activity, table)?;
-        Ok(activity.turns.entry(table.to_lowercase()).or_default().clone())
+        Ok(activity.table_locks.entry(table.to_lowercase()).or_default().clone())
     }
 
     pub fn retire_other_tables(&self, tables: &[String], ripples: &[String]) {
@@ -250,8 +259,8 @@ impl Run {
     }
 
     pub fn drop_table(&self, table: &str) -> Result<bool> {
-        let turn = self.turn(table)?;
-        let _turn = turn.lock();
+        let lock = self.table_lock(table)?;
+        let _guard = lock.lock();
         let Some(view) = self.txn.snapshot().table(table)? else { return Ok(false) };
         view.check_not_bare()?;
         self.txn.edit(|manifest| {
@@ -317,7 +326,9 @@ impl Run {
             Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
         if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
             report.version += 1;
-            for done in upkeep(&self.shared.env, &self.txn).map_err(|error| blame_rival(&self.txn, error.into()))? {
+            for done in
+                upkeep(&self.shared.env, &self.txn).map_err(|error| conflict_if_overtaken(&self.txn, error.into()))?
+            {
                 let Some(entry) = report.tables.iter_mut().find(|entry| entry.table == done.table) else { continue };
                 entry.bytes_read += done.bytes_read;
                 if done.folded {
@@ -335,7 +346,7 @@ impl Run {
 }
 
 /// A run that was overtaken may find its files collected. Running it again mends that, so it is a conflict.
-fn blame_rival(txn: &Transaction, error: Error) -> Error {
+fn conflict_if_overtaken(txn: &Transaction, error: Error) -> Error {
     let overtaken = (error.kind() == ErrorKind::Storage).then(|| txn.overtaken()).flatten();
     overtaken.map_or(error, Error::from)
 }

@@ -38,7 +38,7 @@ pub(crate) fn after_direct_write(
 }
 
 /// Refuses to let a Ripple replace all rows of `stored`, unless there are none or they are a stand-in.
-pub(crate) fn check_expendable(stored: &TableView) -> Result<()> {
+pub(crate) fn check_replaceable(stored: &TableView) -> Result<()> {
     let table = stored.table();
     if table.seed || (table.rows == 0 && table.log.is_empty()) {
         return Ok(());

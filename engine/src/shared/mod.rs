@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 
 use ripple_storage::{Clock, Env, store::Store};
 
-use self::write_queue::Turns;
-pub(crate) use self::write_queue::{Attempts, Turn};
+use self::write_queue::WriteQueues;
+pub(crate) use self::write_queue::{Retries, WritePermit};
 use crate::{
     CatchmentOptions, Result,
     cluster::Cluster,
@@ -28,7 +28,7 @@ pub(crate) struct Shared {
     pub grace: Duration,
     /// How long a writer waits for another writer of the same Pond.
     pub wait_for_turn: Duration,
-    pub turns: Turns,
+    pub write_queues: WriteQueues,
     pub progress: OnProgress,
     pub warnings: OnWarning,
 }
@@ -39,6 +39,16 @@ impl Shared {
         let CatchmentOptions { grace, wait_for_turn, progress, warnings, cluster, .. } = options;
         let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
         let full = FullExecutor::default();
-        Ok(Self { store, env, full, cluster, grace, wait_for_turn, turns: Turns::default(), progress, warnings })
+        Ok(Self {
+            store,
+            env,
+            full,
+            cluster,
+            grace,
+            wait_for_turn,
+            write_queues: WriteQueues::default(),
+            progress,
+            warnings,
+        })
     }
 }

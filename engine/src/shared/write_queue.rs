@@ -18,14 +18,14 @@ use tokio::sync::OwnedMutexGuard;
 use crate::{ErrorKind, Result};
 
 /// Writers on different machines do not take turns, and each race has only one winner.
-const ATTEMPTS: u32 = 20;
-const LONGEST_PAUSE_MS: u64 = 3000;
+const MAX_ATTEMPTS: u32 = 20;
+const MAX_PAUSE_MS: u64 = 3000;
 /// As good as for ever, and still safe to add to the time.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+const MAX_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
 /// A queue for each Pond. Writers wait here in order and hold no thread, so only the first meets the store's lock.
 #[derive(Debug, Default)]
-pub(crate) struct Turns(Mutex<HashMap<String, Weak<Queue>>>);
+pub(crate) struct WriteQueues(Mutex<HashMap<String, Weak<Queue>>>);
 
 #[derive(Debug, Default)]
 struct Queue {
@@ -35,27 +35,27 @@ struct Queue {
 
 /// A writer's leave to go ahead. If it is at the head of its queue, it stays there until this is dropped.
 #[derive(Debug)]
-pub(crate) struct Turn {
+pub(crate) struct WritePermit {
     /// How long to wait for the writers of other processes.
     pub wait: Duration,
     _head: Option<(OwnedMutexGuard<()>, Arc<Queue>)>,
 }
 
-impl Turns {
+impl WriteQueues {
     /// Waits for the head of the queue of `pond`, however long the queue is, unless it stands still for `wait`.
-    pub async fn take(&self, pond: &str, wait: Duration) -> Turn {
+    pub async fn enter(&self, pond: &str, wait: Duration) -> WritePermit {
         let queue = self.queue(pond);
         let mut head = pin!(queue.head.clone().lock_owned());
         loop {
             let served = queue.served.load(Relaxed);
             // The timer is made, and its thread started, only if there is someone to wait for.
-            match select(head.as_mut(), pin!(async { Delay::new(wait.min(LONGEST_WAIT)).await })).await {
+            match select(head.as_mut(), pin!(async { Delay::new(wait.min(MAX_WAIT)).await })).await {
                 Either::Left((head, _)) => {
                     queue.served.fetch_add(1, Relaxed);
-                    return Turn { wait, _head: Some((head, queue)) };
+                    return WritePermit { wait, _head: Some((head, queue)) };
                 }
                 Either::Right(_) if queue.served.load(Relaxed) == served => {
-                    return Turn { wait: Duration::ZERO, _head: None };
+                    return WritePermit { wait: Duration::ZERO, _head: None };
                 }
                 Either::Right(_) => {}
             }
@@ -76,16 +76,16 @@ impl Turns {
 
 /// Counts the races that one writer has lost.
 #[derive(Default)]
-pub(crate) struct Attempts(u32);
+pub(crate) struct Retries(u32);
 
-impl Attempts {
+impl Retries {
     /// `result`, unless it is a lost race that is worth another attempt, which it first waits a random while for.
-    pub async fn settle<T>(&mut self, result: Result<T>) -> Option<Result<T>> {
+    pub async fn finish_or_pause<T>(&mut self, result: Result<T>) -> Option<Result<T>> {
         self.0 += 1;
-        if self.0 == ATTEMPTS || !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
+        if self.0 == MAX_ATTEMPTS || !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
             return Some(result);
         }
-        Delay::new(Duration::from_millis(rand::random_range(1..LONGEST_PAUSE_MS.min(20 << self.0)))).await;
+        Delay::new(Duration::from_millis(rand::random_range(1..MAX_PAUSE_MS.min(20 << self.0)))).await;
         None
     }
 }

@@ -21,13 +21,13 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    cluster::{Address, Built, Order, Outcome},
+    cluster::{Address, BuildRequest, Built, Outcome},
 };
 
 /// How long to wait for a scheduler's answer, and for its first executor.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a job is sent before its receipts add up.
-const ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 /// A scheduler that builds can be sent to.
 #[derive(Debug)]
@@ -41,26 +41,26 @@ impl Cluster {
         Ok(Self { scheduler })
     }
 
-    pub fn build(&self, order: &Order) -> Result<Outcome> {
-        let (stages, instructions) = match (job::stages(order.bound, order.circuit)?, job::describe(order)) {
+    pub fn build(&self, request: &BuildRequest) -> Result<Outcome> {
+        let (stages, instructions) = match (job::stages(request.bound, request.circuit)?, job::describe(request)) {
             (Ok(stages), Ok(instructions)) => (stages, instructions),
-            (_, Err(why)) | (Err(why), _) => return Ok(Outcome::Stays(why)),
+            (_, Err(why)) | (Err(why), _) => return Ok(Outcome::MustRunLocally(why)),
         };
         self.wait_for_an_executor()?;
-        let Some(ticket) = Ticket::post(order.staging, &instructions)? else {
-            return Ok(Outcome::Stays(job::NO_ADDRESS.to_owned()));
+        let Some(ticket) = Ticket::post(request.staging, &instructions)? else {
+            return Ok(Outcome::MustRunLocally(job::NO_ADDRESS.to_owned()));
         };
         let plan = plan(&ticket, &stages)?;
         let tasks = stages.iter().map(|stage| stage.shares).sum();
-        for _ in 0..ATTEMPTS {
-            let receipts = self.submit(order, &plan)?;
-            order.staging.take_over(receipts.iter().flat_map(|receipt| receipt.files.clone()));
+        for _ in 0..MAX_ATTEMPTS {
+            let receipts = self.submit(request, &plan)?;
+            request.staging.take_over(receipts.iter().flat_map(|receipt| receipt.files.clone()));
             if wire::adds_up(&receipts, tasks) {
-                return Ok(Outcome::Built(assemble(order, receipts)?));
+                return Ok(Outcome::Built(assemble(request, receipts)?));
             }
             tracing::warn!("the cluster repeated or lost a task's output, so its result is discarded");
         }
-        Err(self.failed(format_args!("it repeated or lost a task's output in each of {ATTEMPTS} attempts")))
+        Err(self.failed(format_args!("it repeated or lost a task's output in each of {MAX_ATTEMPTS} attempts")))
     }
 
     /// Ballista would keep a job waiting for ever.
@@ -71,7 +71,7 @@ impl Cluster {
         loop {
             match self.readiness().as_deref().map(|line| line.split(' ').nth(1)) {
                 Ok(Some("200")) => return Ok(()),
-                Ok(Some("503")) if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(100)),
+                Ok(Some("503")) if start.elapsed() < RESPONSE_TIMEOUT => std::thread::sleep(Duration::from_millis(100)),
                 Ok(Some("503")) => {
                     return refuse(format!(
                         "the scheduler at {url} has no executor; start one with `ripple-run cluster executor --scheduler {url}`"
@@ -92,19 +92,19 @@ impl Cluster {
         let Address { host, port } = &self.scheduler;
         let mut stream = Err(io::ErrorKind::NotFound.into());
         for address in format!("{host}:{port}").to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, RESPONSE_TIMEOUT));
         }
         let mut stream = stream?;
         let mut line = Vec::new();
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
         stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
         BufReader::new(io::Read::take(stream, 256)).read_until(b'\n', &mut line)?;
         Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
-    fn submit(&self, order: &Order, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Receipt>> {
+    fn submit(&self, request: &BuildRequest, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Receipt>> {
         let settings = SessionConfig::new_with_ballista()
-            .with_ballista_job_name(&order.table.full_name())
+            .with_ballista_job_name(&request.table.full_name())
             // A task has one thread.
             .set_usize(config::BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK, 1)
             .set_usize(config::BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, 500)
@@ -114,7 +114,7 @@ impl Cluster {
         let ballista = settings.ballista_config();
         let start = || {
             let url = self.scheduler.to_string();
-            let session = format!("{:016x}", order.env.clock().random());
+            let session = format!("{:016x}", request.env.clock().random());
             execute_physical_plan::<PhysicalPlanNode>(url, &ballista, plan.clone(), &codec, session, settings.clone())
         };
         let batches = async {
@@ -150,9 +150,9 @@ impl Cluster {
 }
 
 /// Adds up the tasks' shares of the result and of each index.
-fn assemble(order: &Order, receipts: Vec<Receipt>) -> Result<Built> {
-    let env = order.env;
-    let folder = order.staging.folder();
+fn assemble(request: &BuildRequest, receipts: Vec<Receipt>) -> Result<Built> {
+    let env = request.env;
+    let folder = request.staging.folder();
     let mut built = Built::default();
     let mut owners = HashMap::new();
     for Receipt { node, indexes, data, sorted, bytes_read, .. } in receipts {

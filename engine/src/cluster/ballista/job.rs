@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::stages::{Stage, cut};
 use crate::{
     Error, ErrorKind, Result,
-    cluster::Order,
-    source::{Bound, Source},
+    cluster::BuildRequest,
+    source::{BoundPlan, Source},
 };
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -38,30 +38,30 @@ struct Instructions {
 }
 
 /// The instructions for `order`, or why there can be none.
-pub fn describe(order: &Order) -> Result<Vec<u8>, String> {
+pub fn describe(request: &BuildRequest) -> Result<Vec<u8>, String> {
     let send = |view: &TableView| SentTable::of(view).ok_or(NO_ADDRESS);
-    let sources = order.bound.sources.values().map(|source| Ok((send(&source.view)?, source.is_log)));
+    let sources = request.bound.sources.values().map(|source| Ok((send(&source.view)?, source.is_log)));
     let instructions = Instructions {
         release: RELEASE.to_owned(),
-        recipe: order.recipe.clone(),
-        terminal: order.terminal.clone(),
+        recipe: request.recipe.clone(),
+        terminal: request.terminal.clone(),
         sources: sources.collect::<Result<_, &str>>()?,
-        circuit: order.circuit.fingerprint.clone(),
-        keeps_state: order.keeps_state,
-        table: send(order.table)?,
-        needs: order.needs,
+        circuit: request.circuit.fingerprint.clone(),
+        keeps_state: request.keeps_state,
+        table: send(request.table)?,
+        needs: request.needs,
     };
     serde_json::to_vec(&instructions).map_err(|why| why.to_string())
 }
 
 /// The stages of `circuit`, or why there can be none.
-pub fn stages(bound: &Bound, circuit: &Circuit) -> Result<Result<Vec<Stage>, String>> {
-    Ok(cut(circuit, &bound.ordered()?.iter().map(|source| source.size()).collect::<Vec<_>>()))
+pub fn stages(bound: &BoundPlan, circuit: &Circuit) -> Result<Result<Vec<Stage>, String>> {
+    Ok(cut(circuit, &bound.sources_in_order()?.iter().map(|source| source.size()).collect::<Vec<_>>()))
 }
 
-/// An [`Order`], as an executor sees it.
+/// An [`BuildRequest`], as an executor sees it.
 pub struct Job {
-    pub bound: Bound,
+    pub bound: BoundPlan,
     pub circuit: Circuit,
     pub stages: Vec<Stage>,
     pub keeps_state: bool,
@@ -89,7 +89,7 @@ impl Job {
             let wanted = reference.qualified(table.folder().pond()).to_string();
             sources.iter().find(|source| names::same(&source.name(), &wanted)).cloned().ok_or_else(mismatch)
         };
-        let bound = Bound::new(&recipe, &terminal, &find)?;
+        let bound = BoundPlan::new(&recipe, &terminal, &find)?;
         match circuit::lower(&bound.plan)? {
             Lowered::Circuit(circuit) if circuit.fingerprint == fingerprint => {
                 let stages = stages(&bound, &circuit)?.map_err(|_| mismatch())?;

@@ -27,7 +27,7 @@ use ripple_storage::Ticket;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::{stages::Stage, task::Ends, wire, worker::Worker};
+use super::{stages::Stage, task::TaskIo, wire, worker::Worker};
 use crate::{Error, ErrorKind, job};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -132,16 +132,19 @@ impl ExecutionPlan for StageExec {
         let inputs = self.inputs.clone();
         let runtime = Handle::current();
         let lost = Arc::default();
-        let (ends, Assignment { ticket, stage }) =
+        let (task_io, Assignment { ticket, stage }) =
             (Bridge { inputs, partition, context, runtime, sender, lost }, self.assignment.clone());
         // Operators block, and need a deep stack.
         job::detach(move || {
-            let pass_on =
-                || (0..ends.inputs.len()).flat_map(|input| ends.input(input)).try_for_each(|b| ends.output(b?));
-            if let Err(error) = job::guard(|| stage.map_or_else(pass_on, |stage| worker.run(&ticket, stage, &ends))) {
-                let error = ends.lost.lock().take().unwrap_or_else(|| wire::pack_error(&error));
+            let pass_on = || {
+                (0..task_io.inputs.len()).flat_map(|input| task_io.input(input)).try_for_each(|b| task_io.output(b?))
+            };
+            if let Err(error) =
+                job::catch_panic(|| stage.map_or_else(pass_on, |stage| worker.run(&ticket, stage, &task_io)))
+            {
+                let error = task_io.lost.lock().take().unwrap_or_else(|| wire::pack_error(&error));
                 // Nobody is left to tell if this fails.
-                let _ = ends.sender.blocking_send(Err(error));
+                let _ = task_io.sender.blocking_send(Err(error));
             }
         })?;
         let batches = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
@@ -172,7 +175,7 @@ struct Bridge {
     lost: Arc<Mutex<Option<DataFusionError>>>,
 }
 
-impl Ends for Bridge {
+impl TaskIo for Bridge {
     fn input(&self, number: usize) -> Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send> {
         let input = self.inputs.get(number).cloned();
         let partition = self.partition;
@@ -192,10 +195,10 @@ impl Ends for Bridge {
     }
 
     fn output(&self, batch: RecordBatch) -> crate::Result<()> {
-        self.sender.blocking_send(Ok(batch)).or_else(|_| self.check_wanted())
+        self.sender.blocking_send(Ok(batch)).or_else(|_| self.check_not_cancelled())
     }
 
-    fn check_wanted(&self) -> crate::Result<()> {
+    fn check_not_cancelled(&self) -> crate::Result<()> {
         if self.sender.is_closed() { Err(Error::new(ErrorKind::Storage, "it is no longer wanted")) } else { Ok(()) }
     }
 }

@@ -21,11 +21,11 @@ use crate::{
 /// Executors ask for work, so the scheduler never has to reach them, and they outlive its restarts.
 const POLICY: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
 /// A busy executor speaks every five seconds.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(7);
+const MIN_TIMEOUT: Duration = Duration::from_secs(7);
 
 pub async fn schedule(Scheduler { bind, executor_timeout, log }: Scheduler) -> Result<()> {
-    if executor_timeout < SHORTEST_TIMEOUT {
-        let least = SHORTEST_TIMEOUT.as_secs();
+    if executor_timeout < MIN_TIMEOUT {
+        let least = MIN_TIMEOUT.as_secs();
         return Err(Error::build(format!("busy executors would pass for lost; give a timeout of {least}s or more")));
     }
     let (listener, bind) = listen(bind)?;

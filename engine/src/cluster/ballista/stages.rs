@@ -61,12 +61,12 @@ impl Stage {
 /// The stages of `circuit`, whose sources have so many `rows`, with inputs first. The error says why there are none.
 pub fn cut(circuit: &Circuit, rows: &[u64]) -> Result<Vec<Stage>, String> {
     let shares = rows.iter().sum::<u64>().div_ceil(SHARE_ROWS).clamp(MIN_SHARES, MAX_SHARES);
-    let mut cutter = Cutter { circuit, rows, shares, stages: Vec::new(), heads: HashSet::new() };
-    cutter.stages_of(vec![circuit.output()], None, 1)?;
-    Ok(cutter.stages)
+    let mut splitter = StageSplitter { circuit, rows, shares, stages: Vec::new(), heads: HashSet::new() };
+    splitter.stages_of(vec![circuit.output()], None, 1)?;
+    Ok(splitter.stages)
 }
 
-struct Cutter<'a> {
+struct StageSplitter<'a> {
     circuit: &'a Circuit,
     rows: &'a [u64],
     shares: u64,
@@ -74,7 +74,7 @@ struct Cutter<'a> {
     heads: HashSet<NodeId>,
 }
 
-impl Cutter<'_> {
+impl StageSplitter<'_> {
     /// Adds the stages whose paths end with `tail`, and returns their numbers.
     fn stages_of(&mut self, tail: Vec<NodeId>, route: Option<&Route>, level: usize) -> Result<Vec<usize>, String> {
         if level > MAX_LEVELS || self.stages.len() >= MAX_STAGES {

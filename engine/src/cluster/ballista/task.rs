@@ -26,25 +26,25 @@ use crate::{
 };
 
 /// A task's ends, which block.
-pub trait Ends: Send + Sync {
+pub trait TaskIo: Send + Sync {
     /// The batches from the input of this number.
     fn input(&self, number: usize) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
     /// Sends a batch on. It fails once the task is no longer wanted.
     fn output(&self, batch: RecordBatch) -> Result<()>;
     /// Fails once the task is no longer wanted.
-    fn check_wanted(&self) -> Result<()>;
+    fn check_not_cancelled(&self) -> Result<()>;
 }
 
 /// Runs a share of `stage`, and passes on its rows and its receipt.
-pub fn run(env: &Env, staging: &Staging, job: &Job, stage: &Stage, ends: &dyn Ends) -> Result<()> {
-    let task = Task { env, staging, job, stage, ends, receipts: Arc::default(), balance: Arc::default() };
+pub fn run(env: &Env, staging: &Staging, job: &Job, stage: &Stage, task_io: &dyn TaskIo) -> Result<()> {
+    let task = Task { env, staging, job, stage, task_io, receipts: Arc::default(), balance: Arc::default() };
     let mut receipt = task.run()?;
     let mut receipts = std::mem::take(&mut *task.receipts.lock());
     receipt.bytes_read = env.bytes_read();
     receipt.files = staging.hand_over()?;
     receipt.balance = task.balance.load(Relaxed);
     receipts.push(receipt);
-    ends.output(wire::pack_receipts(&receipts)?)
+    task_io.output(wire::pack_receipts(&receipts)?)
 }
 
 struct Task<'a> {
@@ -52,7 +52,7 @@ struct Task<'a> {
     staging: &'a Staging,
     job: &'a Job,
     stage: &'a Stage,
-    ends: &'a dyn Ends,
+    task_io: &'a dyn TaskIo,
     /// Those that came with its inputs.
     receipts: Arc<Mutex<Vec<Receipt>>>,
     balance: Arc<AtomicI64>,
@@ -81,7 +81,7 @@ impl Task<'_> {
         };
         let feed = StageFeed { env: self.env, circuit: &self.job.circuit, state: &state, input };
         let produce = |sink: &Sink| {
-            let sink = &|batch| self.ends.check_wanted().and_then(|()| sink(batch));
+            let sink = &|batch| self.task_io.check_not_cancelled().and_then(|()| sink(batch));
             Step::new(self.env, &circuit, &state, &feed, true).run(sink)
         };
         let mut receipt = match &self.stage.route {
@@ -97,9 +97,9 @@ impl Task<'_> {
 
     /// Ballista tells a task which share it is only through its input, so that of a source is that number.
     fn share_of_source(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
-        let source = self.job.bound.ordered()?[source];
+        let source = self.job.bound.sources_in_order()?[source];
         let mut parts = Vec::new();
-        for batch in self.ends.input(0) {
+        for batch in self.task_io.input(0) {
             for index in super::plan::share_numbers(&batch?) {
                 let share = Share { index, of: self.stage.shares };
                 parts.extend(source.read(source.view.scan(self.env, columns).share(share)));
@@ -112,7 +112,7 @@ impl Task<'_> {
     fn entries(&self, number: usize) -> impl Iterator<Item = Result<Vec<Entries>>> + Send + use<> {
         let receipts = self.receipts.clone();
         let balance = self.balance.clone();
-        self.ends.input(number).map(move |batch| {
+        self.task_io.input(number).map(move |batch| {
             let (entries, found) = wire::unpack(&batch?)?;
             receipts.lock().extend(found);
             balance.fetch_sub(entries.iter().map(|part| part.len() as i64).sum(), Relaxed);
@@ -158,7 +158,7 @@ impl Task<'_> {
         let send = |part: usize, entries: &Entries| {
             let batch = wire::pack_entries(&layout, part, entries)?;
             self.balance.fetch_add(batch.num_rows() as i64, Relaxed);
-            self.ends.output(batch)
+            self.task_io.output(batch)
         };
         let Some(aggregate) = &route.digested_for else { return produce(&|batch| send(0, &layout.encode(&batch)?)) };
         for (part, sorted) in digest(self.env, aggregate, &layout, MAX_TASKS, produce)?.iter().enumerate() {

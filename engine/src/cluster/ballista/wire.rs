@@ -71,18 +71,19 @@ pub fn pack_entries(layout: &Layout, part: usize, entries: &Entries) -> Result<R
         let key = layout.key(entry);
         (key, &entry[key.len()..], weight)
     });
-    batch(part.try_into().map_err(garbled)?, rows)
+    batch(part.try_into().map_err(unreadable_message)?, rows)
 }
 
 pub fn pack_receipts(receipts: &[Receipt]) -> Result<RecordBatch> {
-    let texts: Vec<Vec<u8>> = receipts.iter().map(serde_json::to_vec).collect::<Result<_, _>>().map_err(garbled)?;
+    let texts: Vec<Vec<u8>> =
+        receipts.iter().map(serde_json::to_vec).collect::<Result<_, _>>().map_err(unreadable_message)?;
     batch(0, texts.iter().map(|text| (&[][..], &text[..], 0)))
 }
 
 /// The entries of each part, and the receipts.
 pub fn unpack(batch: &RecordBatch) -> Result<(Vec<Entries>, Vec<Receipt>)> {
     if batch.schema().fields() != SCHEMA.fields() {
-        return Err(garbled(batch.schema()));
+        return Err(unreadable_message(batch.schema()));
     }
     let keys = batch.column(0).as_binary::<i64>();
     let rests = batch.column(1).as_binary::<i64>();
@@ -92,7 +93,7 @@ pub fn unpack(batch: &RecordBatch) -> Result<(Vec<Entries>, Vec<Receipt>)> {
     let mut receipts = Vec::new();
     for (row, (weight, part)) in weights.values().iter().zip(parts.values()).enumerate() {
         if *weight == 0 {
-            receipts.push(serde_json::from_slice(rests.value(row)).map_err(garbled)?);
+            receipts.push(serde_json::from_slice(rests.value(row)).map_err(unreadable_message)?);
             continue;
         }
         entries.resize_with(entries.len().max(usize::from(*part) + 1), Entries::default);
@@ -104,7 +105,7 @@ pub fn unpack(batch: &RecordBatch) -> Result<(Vec<Entries>, Vec<Receipt>)> {
     Ok((entries, receipts))
 }
 
-fn garbled(what: impl std::fmt::Display) -> Error {
+fn unreadable_message(what: impl std::fmt::Display) -> Error {
     let advice = "run the very same build on every machine";
     Error::new(ErrorKind::Storage, format!("cannot read a message from the cluster ({what}); {advice}"))
 }

@@ -10,7 +10,7 @@ use ripple_storage::{Env, Stores, Ticket, store::Store};
 
 use super::{
     job::Job,
-    task::{self, Ends},
+    task::{self, TaskIo},
 };
 use crate::{CatchmentOptions, Error, ErrorKind, Result, cluster::Log};
 
@@ -32,7 +32,7 @@ impl Worker {
     }
 
     /// Runs a share of the stage of this `number`, in the job that `ticket` names.
-    pub fn run(&self, ticket: &Ticket, number: usize, ends: &dyn Ends) -> Result<()> {
+    pub fn run(&self, ticket: &Ticket, number: usize, task_io: &dyn TaskIo) -> Result<()> {
         let run = || {
             let env = &self.env.metered();
             // The instructions go when their run ends, so reading them each time stops the rest of a failed job.
@@ -43,7 +43,7 @@ impl Worker {
             let table = job.table.full_name();
             let label = &job.circuit.nodes[stage.head()].label;
             (self.log)(&format!("{table}: a task of stage {} of {} ({label})", number + 1, job.stages.len()));
-            task::run(env, &staging, &job, stage, ends)
+            task::run(env, &staging, &job, stage, task_io)
         };
         run().inspect_err(|error| (self.log)(&format!("a task failed: {error}")))
     }

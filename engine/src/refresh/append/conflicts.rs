@@ -8,7 +8,7 @@ use ripple_storage::{
 };
 
 /// What becomes of a change to the result.
-pub struct Outcome {
+pub struct ClassifiedChange {
     pub appended: ZSet,
     /// The rows that conflict.
     pub dropped: ZSet,
@@ -27,7 +27,7 @@ pub struct ConflictRules<'a> {
 }
 
 impl ConflictRules<'_> {
-    pub fn with_pk(&self, stored: &ZSet, change: &ZSet) -> Result<Outcome> {
+    pub fn with_pk(&self, stored: &ZSet, change: &ZSet) -> Result<ClassifiedChange> {
         let mut stored = stored.cursor();
         let mut added_key = Vec::new();
         self.classify(change, |entry, weight| {
@@ -45,7 +45,7 @@ impl ConflictRules<'_> {
     }
 
     /// A row is there already to the extent that the table has more copies than the result had.
-    pub fn without_pk(&self, offset: &ZSet, change: &ZSet) -> Result<Outcome> {
+    pub fn without_pk(&self, offset: &ZSet, change: &ZSet) -> Result<ClassifiedChange> {
         let mut offset = offset.cursor();
         self.classify(change, |entry, weight| {
             offset.seek(entry)?;
@@ -55,7 +55,11 @@ impl ConflictRules<'_> {
     }
 
     /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
-    fn classify(&self, change: &ZSet, mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>) -> Result<Outcome> {
+    fn classify(
+        &self,
+        change: &ZSet,
+        mut take: impl FnMut(&[u8], i64) -> Result<(i64, i64)>,
+    ) -> Result<ClassifiedChange> {
         let sorters = [(); 3].map(|()| Sorter::new(self.env));
         let mut change = change.cursor();
         let [mut appended, mut dropped, mut drift] = sorters.each_ref().map(Sorter::collector);
@@ -72,7 +76,7 @@ impl ConflictRules<'_> {
         }
         drop((appended, dropped, drift));
         let [appended, dropped, drift] = sorters.map(Sorter::finish);
-        Ok(Outcome { appended: appended?, dropped: dropped?, drift: drift? })
+        Ok(ClassifiedChange { appended: appended?, dropped: dropped?, drift: drift? })
     }
 
     fn conflict(&self, entry: &[u8], weight: i64) -> Error {

@@ -77,7 +77,7 @@ impl Refresh<'_> {
         let parts = |rows: &ZSet| Part::of_sorted(env, rows, &layout, &Vec::from_iter(0..columns.len()));
 
         state.record(&Index::WaitingRows, waiting.clone());
-        let first_step = Replaced { env, node: path.node, parts: parts(&waiting), others: Some(feed) };
+        let first_step = OverriddenFeed { env, node: path.node, parts: parts(&waiting), others: Some(feed) };
         let result = self.collect(&draft, |sink| self.produce(Some(circuit), state, &first_step, sink))?;
         // No waiting row's key is stored, so whatever the result gains is new.
         let rules =
@@ -96,7 +96,7 @@ impl Refresh<'_> {
             Ok(())
         })?;
         state.record(&Index::WaitingRows, settled.clone());
-        let second_step = Replaced { env, node: path.node, parts: parts(&settled), others: None };
+        let second_step = OverriddenFeed { env, node: path.node, parts: parts(&settled), others: None };
         Step::new(env, circuit, state, &second_step, true).run(&|_| Ok(()))?;
 
         let (written, indexes) =
@@ -106,14 +106,14 @@ impl Refresh<'_> {
 }
 
 /// A feed with other rows for one node.
-struct Replaced<'a> {
+struct OverriddenFeed<'a> {
     env: &'a Env,
     node: NodeId,
     parts: Vec<Part>,
     others: Option<&'a SourceFeed<'a>>,
 }
 
-impl Feed for Replaced<'_> {
+impl Feed for OverriddenFeed<'_> {
     fn push(&self, node: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()> {
         match self.others {
             _ if node == self.node => push_parts(self.env, self.parts.clone(), sink),

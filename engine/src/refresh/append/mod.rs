@@ -22,7 +22,7 @@ use ripple_storage::{
     row::Layout,
 };
 
-use self::conflicts::{ConflictRules, Outcome};
+use self::conflicts::{ClassifiedChange, ConflictRules};
 use super::{Computed, Refresh, feed::SourceFeed};
 use crate::{
     Reason, Result,
@@ -52,37 +52,41 @@ impl Refresh<'_> {
             && let Some(path) = self.enrich_once_path(circuit)
         {
             if recompute.is_some() {
-                self.stay_local("an append that drops conflicts unlogged takes a second step over its joins' state");
+                self.report_local_recompute(
+                    "an append that drops conflicts unlogged takes a second step over its joins' state",
+                );
             }
             return self.enrich_once(&path, circuit, draft, &state, feed);
         }
         let table = draft.view().clone();
         let layout = draft.layout().clone();
-        let starts_over =
+        let is_first_result =
             recompute == Some(Reason::FirstRun) || table.table().created == self.run.txn.staging().stamp();
         let producer = if circuit.is_some() { circuit } else { self.stateless_accumulation()? };
         let is_accumulation = producer.and_then(Circuit::appended_accumulation).is_some();
 
-        let repeats_order = is_accumulation && recompute.is_some() && !starts_over;
+        let repeats_order = is_accumulation && recompute.is_some() && !is_first_result;
         let state = if repeats_order { self.with_arrivals(state, producer, &table)? } else { state };
         let prepared = match recompute {
             None => None,
             Some(_) if repeats_order => {
-                self.stay_local("its running values follow the order in which its stored rows were appended");
+                self.report_local_recompute(
+                    "its running values follow the order in which its stored rows were appended",
+                );
                 None
             }
-            Some(_) => self.delegate(&table, draft.needs(), &state)?,
+            Some(_) => self.recompute_on_cluster(&table, draft.needs(), &state)?,
         };
         let result = match prepared {
             Some(prepared) => draft.take(prepared),
             None => self.collect(&draft, |sink| self.produce(producer, &state, feed, sink))?,
         };
 
-        let mut offset = self.ledger(&table, OFFSET_SUFFIX, starts_over)?;
+        let mut offset = self.ledger(&table, OFFSET_SUFFIX, is_first_result)?;
         let ResultChange { change, shift } = match recompute {
             None => ResultChange { change: result, shift: ZSet::default() },
             // The stored rows are no earlier result, so those that this one lacks are not conflicts.
-            Some(_) if starts_over => {
+            Some(_) if is_first_result => {
                 let stored = table.scan(self.env, &table.all_columns()).current();
                 ResultChange { change: result, shift: Part::sort(self.env, stored, &layout, -1)? }
             }
@@ -159,7 +163,7 @@ impl Refresh<'_> {
         if previous.definition != self.definition || self.bound.plan.volatile.is_some() {
             return Ok(None);
         }
-        let Ok(bound) = self.over_last_versions(previous)? else { return Ok(None) };
+        let Ok(bound) = self.plan_over_last_versions(previous)? else { return Ok(None) };
         let feed = SourceFeed::everything(self.env, &bound)?;
         let state = self.with_arrivals(self.state(None), producer, draft.view())?;
         self.collect(draft, |sink| self.produce_from(&bound, producer, &state, &feed, sink)).map(Some)
@@ -170,7 +174,7 @@ impl Refresh<'_> {
         &self,
         table: &TableView,
         offset: Draft,
-        outcome: &Outcome,
+        outcome: &ClassifiedChange,
         shift: &ZSet,
     ) -> Result<Vec<TableView>> {
         let mut ledgers = Vec::new();
@@ -196,9 +200,9 @@ impl Refresh<'_> {
     }
 
     /// The ledger beside `table`, with its columns and pk. The drop log follows its retention too.
-    fn ledger(&self, table: &TableView, suffix: &str, afresh: bool) -> Result<Draft<'_>> {
+    fn ledger(&self, table: &TableView, suffix: &str, start_empty: bool) -> Result<Draft<'_>> {
         let name = format!("{}{suffix}", table.name());
-        let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !afresh).cloned();
+        let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !start_empty).cloned();
         let stored = stored.map(|ledger| TableView::new(table.folder().clone(), &name, ledger));
         let mut target = Target::new(&name, Mode::Ledger, Arc::clone(table.schema()));
         target.pk = Some(table.table().pk.clone());
