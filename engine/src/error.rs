@@ -1,4 +1,4 @@
-//! The one error type, sorted by what the caller does next.
+//! The engine's error type. Its kinds are chosen by what the caller should do next.
 
 use std::{fmt, sync::Arc};
 
@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = dyn std::error::Error + Send + Sync;
 
-/// A failure. Its message names the cause and the way forward. Whatever failed changed nothing.
+/// A failure. Its message names the cause and what to do about it. The call that failed changed nothing.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -18,7 +18,7 @@ pub struct Error {
     message: String,
     wrapped: Option<Arc<Cause>>,
     step: Option<usize>,
-    /// Set for a lost index, which the engine answers with a recompute.
+    /// Whether operator state is missing or wrong. The engine then recomputes the output instead of failing.
     state_lost: bool,
 }
 
@@ -27,13 +27,13 @@ pub struct Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A `BuildError`: a definition or call is wrong. Mend the code.
+    /// A `BuildError`: a definition or call is wrong. Fix the code.
     #[doc(alias = "BuildError")]
     Build,
-    /// A `DeltaError`: a change does not fit its table, such as a repeated pk or a missing column. Mend the data.
+    /// A `DeltaError`: a change does not fit its table, such as a repeated pk or a missing column. Fix the data.
     #[doc(alias = "DeltaError")]
     Delta,
-    /// Rows could not be read from where the caller had them.
+    /// The caller's input, such as a file or a stream of rows, could not be read.
     Input,
     /// A query is wrong, or an expression failed on some row.
     Query,
@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Conflict,
     /// The store or the cluster failed, or a stored file is damaged.
     Storage,
-    /// A documented limit was passed.
+    /// A documented limit was exceeded.
     Limit,
 }
 
@@ -51,7 +51,7 @@ impl Error {
         Self { kind, message: message.into(), wrapped: None, step: None, state_lost: false }
     }
 
-    /// An error that carries one of yours through the engine, to be had back from [`get_ref`](Self::get_ref). Its
+    /// Wraps an error of your own. You can get it back with [`get_ref`](Self::get_ref). Its
     /// message is that of `error` and of all its sources.
     ///
     /// ```
@@ -72,7 +72,7 @@ impl Error {
         Self { wrapped: Some(error.into()), ..Self::new(kind, message) }
     }
 
-    /// The error that was given to [`wrap`](Self::wrap), if this was made so.
+    /// The error that was given to [`wrap`](Self::wrap), or `None` if this error was made in another way.
     pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
         self.wrapped.as_deref()
     }
@@ -82,8 +82,8 @@ impl Error {
         self.kind
     }
 
-    /// The builder's call that caused it, if one did: 0 for the source, and from 1 for the calls that add a step, such as
-    /// `alias`, `join` and `filter`. A builder that a terminal returned counts from 0 again.
+    /// The number of the builder call that caused the error, if one did. The source is 0, and calls that add a step,
+    /// such as `alias`, `join` and `filter`, count from 1. A builder that a terminal returned starts at 0 again.
     pub fn step(&self) -> Option<usize> {
         self.step
     }
@@ -102,6 +102,7 @@ impl Error {
         Self::new(ErrorKind::Delta, message)
     }
 
+    /// An error that makes the engine recompute the output in full.
     pub(crate) fn state_lost(message: impl Into<String>) -> Self {
         Self { state_lost: true, ..Self::new(ErrorKind::Storage, message) }
     }
@@ -110,12 +111,12 @@ impl Error {
         self.state_lost
     }
 
-    /// Outside a Pond there is no definition to be wrong, only the query.
+    /// Turns a `Build` error into a `Query` error. An ad hoc query has no definition that could be wrong.
     pub(crate) fn in_query(self) -> Self {
         if self.kind == ErrorKind::Build { Self { kind: ErrorKind::Query, ..self } } else { self }
     }
 
-    /// For a panic in a user's function or in a library, which must not reach the host.
+    /// Converts a panic in a user's function or in a library, so that it does not unwind into the host program.
     pub(crate) fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
         let text = text.unwrap_or("no message");
@@ -140,7 +141,8 @@ impl From<ripple_storage::Error> for Error {
         match error {
             E::Invalid(message) => Self::build(message),
             E::Schema(message) | E::Delta(message) => Self::delta(message),
-            // A caller's change is simply wrong. An output's means that it has to be recomputed.
+            // In a direct write this is the caller's mistake. In an output it means that the state is wrong, so we
+            // recompute.
             E::UnmatchedRemoval(message) => Self { state_lost: true, ..Self::delta(message) },
             E::Limit(message) => Self::new(ErrorKind::Limit, message),
             E::Conflict(message) => Self::new(ErrorKind::Conflict, message),

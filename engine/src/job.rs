@@ -1,4 +1,5 @@
-//! Blocking work as futures. It runs on threads of our own, so it needs no runtime and never stalls the caller's.
+//! Runs blocking work as futures. The work runs on the engine's own threads, so it needs no async runtime and never
+//! blocks the caller's.
 
 use std::{
     collections::VecDeque,
@@ -12,21 +13,23 @@ use ripple_storage::STACK_BYTES;
 
 use crate::{Error, ErrorKind, Result};
 
-/// How long a thread waits for more work. A stack this large is mapped and faulted in anew for every thread.
+/// How long an idle thread waits for more work. Threads are reused because their large stacks are slow to set up.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// The threads that wait for work, and the jobs promised to them, of which there are never more.
+/// The number of idle threads, and the jobs handed to them. There are never more jobs than threads.
 struct IdleThreads {
     threads: usize,
     jobs: VecDeque<Job>,
 }
 
 static IDLE: Mutex<IdleThreads> = Mutex::new(IdleThreads { threads: 0, jobs: VecDeque::new() });
+/// Wakes an idle thread when a job is handed to it.
 static JOB_QUEUED: Condvar = Condvar::new();
 
-/// Starts `work` at once, in the current `tracing` span. Jobs wait for each other, so none may queue for a thread.
+/// Starts `work` at once, in the current `tracing` span. One job may wait for another, so a job never waits for a free
+/// thread: that could deadlock.
 pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
     let span = tracing::Span::current();
     let job: Job = Box::new(move || span.in_scope(work));
@@ -45,6 +48,7 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread.spawn(serve).map(drop).map_err(refused)
 }
 
+/// Waits for another job. Returns `None` after [`KEEP_ALIVE`], and the thread then ends.
 fn next_job() -> Option<Job> {
     let mut idle = IDLE.lock();
     idle.threads += 1;
@@ -53,22 +57,23 @@ fn next_job() -> Option<Job> {
     idle.jobs.pop_front()
 }
 
-/// The result of `work`, with a panic as an error.
+/// Calls `work`, and turns a panic into an error.
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::panicked(&*payload)))
 }
 
-/// The result of `work`, done on one of our threads. Once polled, it runs to its end even if the future is dropped.
+/// Runs `work` on one of the engine's threads. Once polled, it runs to the end even if the future is dropped.
 ///
 /// # Errors
-/// That of `work`, or if it panics or no thread can be started.
+/// If `work` fails or panics, or no thread can be started.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
     detach(move || drop(sender.send(catch_panic(work))))?;
     receiver.await.unwrap_or_else(|_| Err(Error::panicked(&"a thread ended early")))
 }
 
-/// Makes a call with options awaitable. Its `run` method, or the one named, does the work.
+/// Implements `IntoFuture` for a type that collects a call's options. Awaiting it calls its `run` method, or the method
+/// that is named.
 macro_rules! awaitable {
     ($call:ty => $output:ty) => {
         awaitable!($call => $output, run);

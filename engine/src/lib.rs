@@ -1,4 +1,4 @@
-//! Ripple keeps Parquet tables fresh at the cost of the change, exactly equal to a full recompute, with no server.
+//! Ripple keeps Parquet tables up to date by processing only what changed. The result equals a full recompute.
 //!
 //! A [`Catchment`] is a folder of Ponds. A [`Pond`] is one run of one of them: its writes land together, or not at all.
 //! Inside a run, a [`Builder`] describes a table over other tables, and its terminal brings that table up to date.

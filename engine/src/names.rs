@@ -1,4 +1,4 @@
-//! The ways to name one thing or several.
+//! Argument types that accept one name or several.
 
 /// One name or several, of columns, tables, Ponds or Ripples: `"id"`, `["a", "b"]`, or a slice or `Vec` of names.
 pub trait IntoNames {

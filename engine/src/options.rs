@@ -29,23 +29,24 @@ pub struct CatchmentOptions {
     pub(crate) cluster: Option<String>,
 }
 
-/// How far a long write has come.
+/// The progress of a long write.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Progress<'a> {
     /// The table being written.
     pub table: &'a str,
-    /// The rows computed or taken in so far.
+    /// The number of rows computed or loaded so far.
     pub rows: u64,
 }
 
 type ProgressFn = dyn Fn(Progress<'_>) + Send + Sync;
 
+/// The user's progress callback, if there is one.
 #[derive(Clone, Default)]
 pub(crate) struct OnProgress(Option<Arc<ProgressFn>>);
 
 impl OnProgress {
-    /// A function that counts rows towards `table`, from any thread.
+    /// Returns a function that adds to the row count of `table` and reports the total. Any thread may call it.
     pub fn counter<'a>(&'a self, table: &'a str) -> impl Fn(usize) + Sync + 'a {
         let total = std::sync::atomic::AtomicU64::new(0);
         move |rows| {
@@ -63,6 +64,7 @@ impl fmt::Debug for OnProgress {
     }
 }
 
+/// The user's callback for warnings.
 #[derive(Clone)]
 pub(crate) struct OnWarning(Arc<dyn Fn(&str) + Send + Sync>);
 
@@ -111,7 +113,8 @@ impl CatchmentOptions {
         Self { memory_limit: bytes, ..self }
     }
 
-    /// How long a file is kept after the last version that needed it, an hour by default. No read may take longer.
+    /// How long a file is kept after the last version that needed it, an hour by default. A read that takes longer than
+    /// this may fail because its files are gone.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
@@ -127,8 +130,8 @@ impl CatchmentOptions {
         Self { progress: OnProgress(Some(Arc::new(report))), ..self }
     }
 
-    /// Calls `report` for trouble that does not fail a run, such as garbage that the store refuses to delete. By default
-    /// it becomes a `tracing` warning.
+    /// Calls `report` for problems that do not fail a run, such as unused files that the store refuses to delete. By
+    /// default they are logged as `tracing` warnings.
     pub fn on_warning(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { warnings: OnWarning(Arc::new(report)), ..self }
     }
@@ -153,6 +156,7 @@ impl CatchmentOptions {
         Self { cluster: Some(url.into()), ..self }
     }
 
+    /// Opens the store at `root`, which is a folder or an `s3://` URL.
     pub(crate) fn store_at(&self, root: &Path) -> Result<Arc<dyn Store>> {
         let refuse = |what: &dyn fmt::Display, why: &dyn fmt::Display| {
             Error::new(ErrorKind::Storage, format!("cannot open {what} as a Catchment: {why}"))
@@ -165,13 +169,14 @@ impl CatchmentOptions {
             None if root.metadata().is_ok_and(|found| !found.is_dir()) => {
                 Err(refuse(&root.display(), &"it is a file; give a folder"))
             }
-            // The process may change its directory later.
+            // The path is made absolute because the process may change its working directory later.
             None => Ok(Arc::new(LocalStore::new(
                 std::path::absolute(root).map_err(|error| refuse(&root.display(), &error))?,
             ))),
         }
     }
 
+    /// The local cache for a bucket's files.
     pub(crate) fn cache(&self) -> Cache {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let users = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
@@ -183,6 +188,7 @@ impl CatchmentOptions {
         Cache::new(folder, self.cache_bytes)
     }
 
+    /// The storage environment for these options: the clock, the threads and the memory limit.
     pub(crate) fn env(&self, clock: Arc<dyn Clock>) -> Env {
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         Env::new(clock, threads, self.memory_limit)

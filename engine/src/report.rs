@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The Pond.
+    /// The name of the Pond.
     pub pond: String,
     /// Its version after the run. A run that had nothing to write leaves it as it was.
     pub version: u64,
@@ -46,8 +46,8 @@ pub struct TableReport {
     pub strategy: Strategy,
     /// Why it was recomputed in full, if it was.
     pub reason: Option<Reason>,
-    /// The source or operator behind the reason, in words. Without a reason, any upkeep that made the run read more than
-    /// its change: a fold of the table's log, or a rebuild of its key index.
+    /// The source or operator that caused the `reason`, in words. Without a reason, it names any maintenance that made
+    /// the run read more than its change: compacting the table's log, or rebuilding its key index.
     pub detail: Option<String>,
     /// The rows that it gained. An update counts here and in `removed`.
     pub added: u64,
@@ -55,7 +55,7 @@ pub struct TableReport {
     pub removed: u64,
     /// The rows that it has now.
     pub rows: u64,
-    /// All data and state read for it, compaction included.
+    /// The bytes of data and state that were read for it, including compaction.
     pub bytes_read: u64,
     /// The time spent on it, without the commit.
     pub elapsed_ms: f64,
@@ -71,7 +71,7 @@ pub struct TableReport {
 }
 
 impl TableReport {
-    /// A table with which nothing was done.
+    /// The report for a table that the run did not change.
     pub(crate) fn unchanged(table: &str, mode: manifest::Mode, rows: u64) -> Self {
         let table = table.to_owned();
         let mode = mode_of(mode);
@@ -95,7 +95,7 @@ impl TableReport {
         }
     }
 
-    /// Takes in what a write did.
+    /// Records the row counts of a write.
     pub(crate) fn count(&mut self, written: &Written) {
         self.added = written.tally.added;
         self.removed = written.tally.removed;
@@ -104,7 +104,7 @@ impl TableReport {
         }
     }
 
-    /// Says why more than the change was read, unless a full recompute explains that already.
+    /// Adds a note on maintenance to `detail`. A full recompute keeps its own explanation.
     pub(crate) fn add_upkeep(&mut self, what: &str) {
         if self.reason.is_none() {
             self.detail = Some(self.detail.take().map_or_else(|| what.to_owned(), |first| format!("{first}; {what}")));
@@ -172,10 +172,10 @@ pub enum Placement {
         /// How many tasks they ran, not counting repeats.
         tasks: u64,
     },
-    /// In this process, since it cannot travel.
+    /// In this process, because it cannot be sent to the cluster.
     #[non_exhaustive]
     Local {
-        /// Why not.
+        /// The reason that it could not be recomputed.
         why: String,
     },
 }
@@ -200,12 +200,12 @@ pub enum Verdict {
     /// It could not be recomputed.
     #[non_exhaustive]
     Skipped {
-        /// Why not.
+        /// The reason that it cannot be sent.
         why: String,
     },
 }
 
-/// Displays each as the word in its JSON.
+/// Implements `Display` with the same word that the JSON uses.
 macro_rules! display_as_json {
     ($($name:ty),*) => {$(
         impl fmt::Display for $name {
@@ -217,6 +217,7 @@ macro_rules! display_as_json {
 }
 display_as_json!(Strategy, Reason);
 
+/// Converts a stored stamp, in microseconds, to a time.
 pub(crate) fn time_of(stamp: Stamp) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(stamp).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! Rows on their way into or out of the engine.
+//! Streams of rows that go into or come out of the engine.
 
 use std::{
     fmt,
@@ -21,19 +21,21 @@ use tokio::sync::mpsc;
 
 use crate::{Error, ErrorKind, Result, job};
 
+/// A blocking iterator of batches.
 pub(crate) type BatchIter = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// A stream of Arrow batches with a known schema. Reads give one, and writes take anything that converts into one.
 #[must_use = "rows are read only as they are pulled"]
 pub struct Rows {
     schema: SchemaRef,
-    /// Never locked: it makes `Rows` `Sync`, as a future that borrows them needs.
+    /// The mutex is never locked. It only makes `Rows` `Sync`, which a future that borrows them needs.
     source: Mutex<BatchSource>,
     meter: Option<Env>,
 }
 
+/// Where the batches come from.
 enum BatchSource {
-    /// May block, so it is pulled only on our threads.
+    /// An iterator that may block, so only the engine's threads call it.
     Blocking(BatchIter),
     Stream(BoxStream<'static, Result<RecordBatch>>),
 }
@@ -70,6 +72,7 @@ impl Rows {
         self.schema.clone()
     }
 
+    /// Makes [`bytes_read`](Self::bytes_read) report the count of `env`.
     pub(crate) fn metered_by(self, env: Env) -> Self {
         Self { meter: Some(env), ..self }
     }
@@ -95,13 +98,15 @@ impl Rows {
         self.try_collect().await
     }
 
-    /// The batches for one of our threads, and a future that the caller must poll meanwhile.
+    /// Converts the rows to a blocking iterator for one of the engine's threads. The caller must poll the returned
+    /// future, which feeds that iterator.
     pub(crate) fn into_blocking(self) -> (BatchIter, BoxFuture<'static, ()>) {
         let mut batches = match self.source.into_inner() {
             BatchSource::Blocking(batches) => return (batches, async {}.boxed()),
             BatchSource::Stream(batches) => batches,
         };
-        // The end is sent as `None`, so that a write whose future was dropped does not take half the rows for all.
+        // The end is sent as an explicit `None`. If the future is dropped, the write then fails instead of storing only
+        // part of the rows.
         let (sender, mut receiver) = mpsc::channel(2);
         let pump = async move {
             loop {
@@ -128,7 +133,8 @@ pub(crate) fn expand(parts: Vec<Part>) -> impl Iterator<Item = Result<RecordBatc
     })
 }
 
-/// `batches`, pulled on a thread that ends with them, after an error, or when the stream is dropped.
+/// Turns a blocking iterator into a stream by reading it on another thread. The thread stops at the end, after an
+/// error, or when the stream is dropped.
 fn pull_on_thread(mut batches: BatchIter) -> BoxStream<'static, Result<RecordBatch>> {
     let (sender, mut receiver) = mpsc::channel(2);
     let started = job::detach(move || {

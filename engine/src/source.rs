@@ -1,4 +1,4 @@
-//! Tables as readers see them, and finding one by name.
+//! Finds the tables that a plan reads, and holds each at one version.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub view: TableView,
-    /// Whether it is the table's log, with weights and stamps as columns.
+    /// Whether the table's log is read instead of its rows. A log has extra columns for the weight and the stamp.
     pub is_log: bool,
     /// The earlier time to read it at.
     pub as_of: Option<Stamp>,
@@ -58,7 +58,7 @@ impl Source {
         Ok(pond.table(name)?.filter(|_| !hidden).map(|view| Self::new(view, false)))
     }
 
-    /// As [`find`](Self::find), with an error that says what there is instead.
+    /// As [`find`](Self::find), but a missing table is an error that lists the tables that exist.
     pub fn get(store: &Arc<dyn Store>, pond: &Snapshot, name: &str) -> Result<Self> {
         if let Some(source) = Self::find(pond, name)? {
             return Ok(source);
@@ -97,7 +97,7 @@ impl Source {
         format!("{}{}", self.view.name(), if is_changelog { CHANGELOG_SUFFIX } else { "" })
     }
 
-    /// `pond.table`.
+    /// Its full name, `pond.table`.
     pub fn name(&self) -> String {
         TableRef::new(self.view.folder().pond(), &self.table_name()).to_string()
     }
@@ -110,12 +110,12 @@ impl Source {
         (0..self.schema().fields().len()).collect()
     }
 
-    /// Whether it has a log of its own that says how it changed.
+    /// Whether it is a Trickle, which has a log of its changes.
     pub fn is_trickle(&self) -> bool {
         !self.is_log && self.view.table().mode != Mode::Plain
     }
 
-    /// Whether its log says how it has changed since `last`, in rows with the columns that it had then.
+    /// Whether its log has all changes since `last`, and its columns are still the same.
     pub fn has_log_since(&self, env: &Env, last: Position) -> Result<bool> {
         Ok(last.schema == self.position().schema && self.is_trickle() && self.view.reaches(env, last)?)
     }
@@ -126,13 +126,14 @@ impl Source {
         if self.is_log { table.logged_rows() } else { table.rows }
     }
 
+    /// Identifies this version, so that a reader can later tell whether it has changed.
     pub fn position(&self) -> Position {
         let position = self.view.position();
         // Retention changes a log's rows without any write.
         if self.is_log { Position { identity: self.view.table().horizon as u64, ..position } } else { position }
     }
 
-    /// `columns` of its rows, less some that `pruner` rules out.
+    /// Reads `columns` of its rows. `pruner` may skip rows that a filter would reject.
     pub fn parts(&self, env: &Env, columns: &[usize], pruner: Option<Arc<dyn Pruner>>) -> Result<Vec<Part>> {
         match self.as_of.filter(|time| !self.is_log && *time < self.view.table().changed()) {
             Some(time) => Ok(self.view.rows_as_of(env, time, columns)?),
@@ -140,17 +141,18 @@ impl Source {
         }
     }
 
-    /// What `scan` of its table finds among its current rows, or in its log.
+    /// Runs `scan` over the table's current rows, or over its log if that is what this source is.
     pub fn read(&self, scan: Scan) -> Vec<Part> {
         if !self.is_log {
             return scan.current();
         }
-        // Here a weight is a column like any other, and each logged row is there once.
+        // In a log the weight is an ordinary column, and each logged row appears once.
         let once =
             |part: Part| Part::new(move || Ok(Box::new(part.read().map(|batch| Ok(ZBatch::uniform(batch?.rows, 1))))));
         scan.log_between(self.view.table().horizon, self.as_of.unwrap_or(Stamp::MAX)).into_iter().map(once).collect()
     }
 
+    /// The description that the planner needs.
     fn describe(&self) -> SourceTable {
         let pk = if self.is_log { Vec::new() } else { self.view.pk().to_vec() };
         SourceTable {
@@ -163,6 +165,7 @@ impl Source {
     }
 }
 
+/// `text`, or `otherwise` if it is empty.
 fn text_or(text: String, otherwise: &str) -> String {
     if text.is_empty() { otherwise.to_owned() } else { text }
 }
@@ -170,7 +173,8 @@ fn text_or(text: String, otherwise: &str) -> String {
 /// The sources of one plan, by `pond.table`.
 pub(crate) type Sources = HashMap<String, Source>;
 
-/// The planner's catalog. It remembers what it found, so that a plan runs on the very versions it was checked against.
+/// The planner's catalog. It remembers the tables that it found, so that a plan runs on the versions it was planned
+/// with.
 struct Lookup<'a> {
     resolve: &'a dyn Fn(TableRef) -> Result<Source>,
     found: Mutex<Sources>,
@@ -198,7 +202,7 @@ impl BoundPlan {
         Ok(Self { plan, sources: lookup.found.into_inner() })
     }
 
-    /// The table behind one of the plan's.
+    /// The source for a table that the plan reads.
     pub fn source(&self, table: &SourceTable) -> Result<&Source> {
         let name = TableRef::new(&table.pond, &table.table).to_string();
         self.sources
@@ -211,16 +215,18 @@ impl BoundPlan {
         self.plan.sources.iter().map(|source| self.source(&source.table)).collect()
     }
 
+    /// The columns of the plan's result.
     pub fn schema(&self) -> SchemaRef {
         self.plan.logical.schema().inner().clone()
     }
 }
 
-/// The version of each Pond that a reader first saw, and sees from then on.
+/// The first version of each Pond that a run or query read. Later reads use the same version, so they are consistent.
 #[derive(Debug, Default)]
 pub(crate) struct PinnedVersions(Mutex<HashMap<String, Snapshot>>);
 
 impl PinnedVersions {
+    /// The pinned version of `pond`. The first call pins the latest one.
     pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
         let mut pinned = self.0.lock();
         let key = pond.to_lowercase();

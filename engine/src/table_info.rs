@@ -15,9 +15,9 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableInfo {
-    /// The Pond that owns it.
+    /// The Pond that owns the table.
     pub pond: String,
-    /// Its name there.
+    /// The table's name within its Pond.
     pub name: String,
     /// How it takes changes.
     pub mode: Mode,
@@ -25,21 +25,21 @@ pub struct TableInfo {
     pub pk: Vec<String>,
     /// Its columns.
     pub schema: SchemaRef,
-    /// Its current rows.
+    /// The number of its current rows.
     pub rows: u64,
     /// The number of its Parquet files.
     pub files: u64,
-    /// Their size.
+    /// The total size of those files.
     pub bytes: u64,
-    /// The size of its key index and of its operators' state.
+    /// The size in bytes of its key index and its operator state.
     pub index_bytes: u64,
-    /// The stamp of its latest change.
+    /// The start time of the last run that changed it.
     pub changed_at: DateTime<Utc>,
     /// The earliest time that it can be read at.
     pub history_from: DateTime<Utc>,
-    /// Its `retain_n`.
+    /// The number of runs whose changes it keeps, if that is limited.
     pub retain_n: Option<u64>,
-    /// Its `retain_t`.
+    /// How long it keeps its changes, if that is limited.
     pub retain_t: Option<Duration>,
     /// Its `cluster_by` columns.
     pub cluster_by: Vec<String>,
@@ -50,6 +50,7 @@ pub struct TableInfo {
 }
 
 impl TableInfo {
+    /// Describes the table `view` of `pond`.
     pub(crate) fn of(pond: &Snapshot, view: &TableView) -> Self {
         let table = view.table();
         let state = pond.manifest().outputs.get(view.name()).into_iter().flat_map(|output| output.indexes.values());
@@ -74,6 +75,7 @@ impl TableInfo {
         }
     }
 
+    /// Describes the table `name` of `pond`, if it exists.
     pub(crate) fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
         Ok(pond.table(name)?.map(|view| Self::of(pond, &view)))
     }

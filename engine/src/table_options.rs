@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ripple_storage::{OnMismatch, Target, manifest::Clustering};
 
+/// The table options that a call has set. `None` means that the call did not mention the option.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TableOptions {
     pub pk: Option<Vec<String>>,
@@ -17,7 +18,8 @@ pub(crate) struct TableOptions {
 }
 
 impl TableOptions {
-    /// These options, for a table that is clustered as `stored` says. Without new columns, they adjust that.
+    /// Completes these options from the table's `stored` clustering, when they change how to cluster but name no
+    /// columns.
     pub fn adjusting(&self, stored: &Clustering) -> Self {
         if self.cluster_by.is_some() || (self.interleave.is_none() && self.cluster_bits.is_none()) {
             return self.clone();
@@ -48,7 +50,8 @@ impl TableOptions {
         }
     }
 
-    /// As [`apply`](Self::apply) for an output, whose definition says everything: what it leaves out is off.
+    /// As [`apply`](Self::apply), but an option that was not given is turned off. This is for outputs, whose definition
+    /// lists all of their options.
     pub fn define(&self, target: Target) -> Target {
         let Target { retain_runs, retain_micros, clustering, .. } = self.apply(target.clone());
         Target {
@@ -60,7 +63,7 @@ impl TableOptions {
     }
 }
 
-/// The setters of [`TableOptions`], for a call that holds them at `self.request.options`.
+/// Generates the setters of [`TableOptions`], for a type that holds them in `self.request.options`.
 macro_rules! table_options {
     ($($option:ident),+) => { $(table_options!(@$option);)+ };
     (@pk) => {
@@ -71,7 +74,7 @@ macro_rules! table_options {
         }
     };
     (@retention) => {
-        /// Keeps the changes of only the newest `runs` runs that changed the table. Its rows are never trimmed.
+        /// Keeps the change log of only the newest `runs` runs that changed the table. Current rows are never removed.
         pub fn retain_n(mut self, runs: u64) -> Self {
             self.request.options.retain_n = Some(Some(runs));
             self
@@ -83,7 +86,7 @@ macro_rules! table_options {
             self
         }
 
-        /// Keeps the changes of only the last `time`. With `retain_n` too, the stricter wins.
+        /// Keeps the change log for only the last `time`. If `retain_n` is set too, the stricter limit applies.
         pub fn retain_t(mut self, time: std::time::Duration) -> Self {
             self.request.options.retain_t = Some(Some(time));
             self
@@ -96,7 +99,8 @@ macro_rules! table_options {
         }
     };
     (@clustering) => {
-        /// Orders the compacted base by these columns in place of the pk, so that filters on them skip most of it.
+        /// Sorts the compacted files by these columns instead of the pk, so that filters on them can skip most of the
+        /// data.
         pub fn cluster_by(mut self, columns: impl $crate::IntoNames) -> Self {
             self.request.options.cluster_by = Some(columns.into_names());
             self

@@ -19,7 +19,7 @@ use ripple_planner::{
 pub use self::terminal::{Append, Merge, Overwrite};
 use crate::{Error, IntoNames, On, Pond, Result, Rows, run::PondRun, source::BoundPlan};
 
-/// The share of a source's rows that may change before an output is recomputed, unless its builder says otherwise.
+/// The default threshold: an output is recomputed in full when more than this fraction of a source's rows change.
 const DEFAULT_P: f64 = 0.3;
 
 /// A table described over other tables. Start one with [`Pond::trickle`] or [`Pond::query`], and finish it with
@@ -56,13 +56,13 @@ const DEFAULT_P: f64 = 0.3;
 pub struct Builder {
     pond: Pond,
     recipe: Recipe,
-    /// Whether the terminal that made it changed its table.
+    /// Whether the write that returned this builder changed its table. `None` if no write returned it.
     changed: Option<bool>,
-    /// The first misuse that the recipe cannot show.
+    /// The first wrong call that the recipe cannot record. It is reported when the builder is used.
     first_error: Option<Error>,
 }
 
-/// A builder that has its groups and awaits its metrics. Made by [`Builder::group_by`].
+/// A builder that has its group columns but no metrics yet. Made by [`Builder::group_by`].
 #[derive(Debug, Clone)]
 #[must_use = "call `aggregate` on it"]
 pub struct Grouped {
@@ -101,6 +101,7 @@ impl Builder {
         self
     }
 
+    /// Records a wrong call, unless an earlier one is already recorded.
     fn with_error(mut self, message: &str) -> Self {
         self.first_error.get_or_insert_with(|| Error::build(message));
         self
@@ -212,11 +213,11 @@ impl Builder {
         schema.fields().iter().map(|field| Ok((field.name().clone(), ibis_type_name(field.data_type())?))).collect()
     }
 
-    /// The result's rows, computed now from nothing. Nothing is written.
+    /// Computes all rows of the result now, without using or writing any stored state.
     ///
     /// # Errors
-    /// [`ErrorKind::Build`](crate::ErrorKind::Build) if the builder is misused. An expression that fails on some row is
-    /// an error among the rows.
+    /// [`ErrorKind::Build`](crate::ErrorKind::Build) if the builder is misused. If an expression fails on some row, the
+    /// returned stream yields the error.
     pub async fn rows(&self) -> Result<Rows> {
         self.read(|run, bound, _| run.shared.full.rows(&run.shared.env.metered(), &bound)).await
     }
@@ -236,7 +237,7 @@ impl Builder {
             {
                 return Ok(source.size());
             }
-            // With no column wanted, DataFusion computes none that does not decide which rows there are.
+            // When no column is selected, DataFusion computes only what decides which rows exist.
             let plan = Arc::make_mut(&mut bound.plan);
             plan.logical = LogicalPlanBuilder::from(plan.logical.clone()).project(Vec::<Expr>::new())?.build()?;
             block_on_stream(run.shared.full.rows(&run.shared.env, &bound)?)
@@ -251,6 +252,7 @@ impl Builder {
         self.changed == Some(true)
     }
 
+    /// Plans the builder for reading, and calls `read` with the plan on one of the engine's threads.
     async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&PondRun, BoundPlan, &Recipe) -> Result<T> + Send + 'static,
@@ -261,6 +263,7 @@ impl Builder {
             .await
     }
 
+    /// The recipe, or the first wrong call that was recorded.
     fn checked_recipe(&self) -> Result<Recipe> {
         self.first_error.clone().map_or_else(|| Ok(self.recipe.clone()), Err)
     }
@@ -286,6 +289,7 @@ impl OutputSchema {
     }
 }
 
+/// Collects pairs of a name and an item, applying `convert` to each item.
 fn named<T, U>(items: impl IntoIterator<Item = (impl Into<String>, T)>, convert: impl Fn(T) -> U) -> Vec<(String, U)> {
     items.into_iter().map(|(name, item)| (name.into(), convert(item))).collect()
 }

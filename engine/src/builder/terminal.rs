@@ -1,4 +1,4 @@
-//! The calls that end a builder by writing its result.
+//! The terminals: the calls that finish a builder by writing its result to a table.
 
 use ripple_planner::recipe::{Mode, Root};
 
@@ -10,7 +10,7 @@ use crate::{
     table_options::table_options,
 };
 
-/// A write of a builder's result to a merge Trickle. Awaiting it gives a builder rooted at that table.
+/// A write of a builder's result to a merge Trickle. Awaiting it returns a builder that starts from that table.
 #[derive(Debug)]
 #[must_use = "a terminal does nothing until it is awaited"]
 pub struct Merge {
@@ -18,7 +18,7 @@ pub struct Merge {
     request: Request,
 }
 
-/// A write of a builder's new rows to an append Trickle. Awaiting it gives a builder rooted at that table.
+/// A write of a builder's new rows to an append Trickle. Awaiting it returns a builder that starts from that table.
 #[derive(Debug)]
 #[must_use = "a terminal does nothing until it is awaited"]
 pub struct Append {
@@ -26,7 +26,7 @@ pub struct Append {
     request: Request,
 }
 
-/// A write of a builder's result to a plain table. Awaiting it gives a builder rooted at that table.
+/// A write of a builder's result to a plain table. Awaiting it returns a builder that starts from that table.
 #[derive(Debug)]
 #[must_use = "a terminal does nothing until it is awaited"]
 pub struct Overwrite {
@@ -62,6 +62,7 @@ impl Builder {
         Overwrite { builder: self, request: Request::new(table.into(), Mode::Overwrite) }
     }
 
+    /// Refreshes the table that `request` names, and returns a builder that starts from it.
     async fn finish(self, request: Request) -> Result<Self> {
         let recipe = self.checked_recipe()?;
         let write = self.pond.spawn_with_run(move |run, ripple| refresh::refresh(run, ripple, &recipe, &request));
@@ -71,7 +72,7 @@ impl Builder {
     }
 }
 
-/// Makes a terminal awaitable, and gives it the options that all share.
+/// Makes a terminal awaitable, and adds setters for the listed table options.
 macro_rules! terminal {
     ($name:ident: $($option:ident),+) => {
         awaitable!($name => Builder);
@@ -86,7 +87,7 @@ macro_rules! terminal {
     };
 }
 
-/// The options of the terminals that are maintained.
+/// Adds the options of the terminals that can update their table incrementally.
 macro_rules! maintained {
     ($($name:ident),+) => {$(
         impl $name {
@@ -97,7 +98,7 @@ macro_rules! maintained {
                 self
             }
 
-            /// With `false`, each join scans the other side's index in place of probing it for the changed keys.
+            /// With `false`, each join scans the other side's whole index instead of looking up the changed keys.
             pub fn key_filter(mut self, key_filter: bool) -> Self {
                 self.request.key_filter = key_filter;
                 self
@@ -121,8 +122,8 @@ impl Append {
 
     /// Whether dropped rows are published in `{table}__droplog`, as they are by default.
     ///
-    /// With this and `fail_on_conflict` both off, and the first source's own pk as the output's, a change to another
-    /// source costs nothing for the rows that are already appended.
+    /// There is a fast path when this and `fail_on_conflict` are both off, and the output has the pk of its first
+    /// source. A change to another source then causes no work for the rows that are already appended.
     pub fn log_drops(mut self, log: bool) -> Self {
         self.request.log_drops = log;
         self

@@ -1,4 +1,4 @@
-//! What a Catchment holds, from its manifests alone.
+//! Lists the Ponds, tables and past runs of a Catchment. Only manifests are read.
 
 use ripple_planner::recipe::TableRef;
 use ripple_storage::Snapshot;
@@ -13,7 +13,7 @@ impl Catchment {
     /// If the store fails, or a manifest is damaged.
     pub async fn ponds(&self) -> Result<Vec<String>> {
         let store = self.shared.store.clone();
-        // A run that never committed leaves a folder, but no Pond.
+        // A run that never committed can leave an empty folder, which does not count as a Pond.
         let has_tables =
             |store: &_, pond: String| Ok((!Snapshot::latest(store, &pond)?.table_names()?.is_empty()).then_some(pond));
         job::run(move || {
@@ -49,13 +49,14 @@ impl Catchment {
     /// # Errors
     /// If the store fails, or a manifest is damaged.
     pub async fn history(&self, pond: &str) -> Result<Vec<Report>> {
-        // A compaction commits a version but is no run, and has no report.
+        // A compaction also commits a version, but it has no report and is skipped here.
         let reports = |pond: &Snapshot| {
             Ok(pond.history()?.into_iter().filter_map(|run| serde_json::from_value(run.report).ok()).collect())
         };
         self.with_pond(pond, reports).await
     }
 
+    /// Calls `read` with the latest version of `pond`, on one of the engine's threads.
     pub(super) async fn with_pond<T: Send + 'static>(
         &self,
         pond: &str,

@@ -1,4 +1,4 @@
-//! Compacting and checking a Pond on request. Runs do what is due by themselves.
+//! Compacts a Pond or checks its files when the user asks. Runs also compact automatically when it is needed.
 
 use std::time::Duration;
 
@@ -33,17 +33,17 @@ awaitable!(Compact => Compacted);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Compacted {
-    /// The Pond.
+    /// The name of the Pond.
     pub pond: String,
-    /// Its version afterwards.
+    /// The Pond's version after the compaction.
     pub version: u64,
-    /// How many files its tables and indexes were in.
+    /// The number of table and index files before the compaction.
     pub files_before: u64,
-    /// How many they are in now.
+    /// The number of table and index files after it.
     pub files_after: u64,
     /// How many files were deleted, because nothing had needed them for the grace period.
     pub deleted_files: u64,
-    /// Their size.
+    /// The total size of the deleted files.
     pub deleted_bytes: u64,
 }
 
@@ -51,21 +51,22 @@ pub struct Compacted {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FileCheck {
-    /// How many files there are.
+    /// The number of files that were checked.
     pub files: u64,
     /// How many bytes were read.
     pub bytes: u64,
-    /// What is wrong with any indexes. It costs only a recompute, when a run next needs them.
+    /// A description of each damaged or missing index. No data is lost: the next run that needs the index rebuilds it.
     pub lost_indexes: Vec<String>,
 }
 
 impl Catchment {
-    /// Folds the logs of `pond` into their bases, merges its small files, and deletes its garbage. No table's rows or
-    /// retained history change, and no consumer has to recompute. If a run commits first, it starts again.
+    /// Merges the change logs of `pond` into its base files, merges small files, and deletes unused ones. No table's
+    /// rows or retained history change, and no consumer has to recompute. If a run commits first, the compaction starts
+    /// again.
     ///
     /// # Errors
-    /// If a table that it is given does not exist, the store fails, or runs keep committing first. On a full disk it
-    /// first frees all that it can, and fails only if some table still cannot be written again.
+    /// If a named table does not exist, the store fails, or runs keep committing first. On a full disk it first frees
+    /// all the space that it can, and fails only if some table still cannot be rewritten.
     pub fn compact(&self, pond: impl Into<String>) -> Compact {
         Compact { catchment: self.clone(), pond: pond.into(), tables: None, grace: self.shared.grace }
     }
@@ -101,7 +102,7 @@ impl Compact {
         Self { tables: Some(tables.into_names()), ..self }
     }
 
-    /// Deletes the files that nothing has needed for `grace`, in place of the Catchment's own period.
+    /// Deletes the files that have been unused for `grace`. The default is the Catchment's grace period.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
@@ -118,6 +119,7 @@ impl Compact {
         }
     }
 
+    /// Makes one attempt at the compaction. It blocks.
     fn execute(self, permit: &WritePermit) -> Result<Compacted> {
         let shared = &self.catchment.shared;
         let before = Snapshot::latest(&shared.store, &self.pond)?;
@@ -126,7 +128,7 @@ impl Compact {
             Some(tables) => tables.iter().map(stored_name).collect::<Result<Vec<_>>>()?,
             None => before.manifest().tables.keys().cloned().collect(),
         };
-        // A folder that holds only bare files is another tool's, and gets no lock file.
+        // A folder that holds only bare Parquet files belongs to another tool, so we put no lock file in it.
         let is_ours = before.manifest().version > 0 || has_stale_orphans(&shared.env, &before, Duration::ZERO)?;
         let wait = is_ours.then_some(permit.wait);
 
@@ -148,7 +150,7 @@ impl Compact {
         })
     }
 
-    /// Applies `step` to each of `tables`, and commits the result if there is one.
+    /// Applies `action` to each of `tables`, and commits if anything changed.
     fn commit(&self, wait: Option<Duration>, tables: &[String], action: TableAction) -> Result<Snapshot> {
         let shared = &self.catchment.shared;
         let txn = Transaction::begin(&shared.env, &shared.store, &self.pond, wait)?;
@@ -159,8 +161,8 @@ impl Compact {
         Ok(txn.base().clone())
     }
 
-    /// For a disk that may be full: first frees what takes no room to free, and then compacts one table at a time,
-    /// the smallest first, so that each can use the space that the others have given up.
+    /// Compacts on a disk that may be full. It first removes what can be removed without writing data. Then it compacts
+    /// one table at a time, smallest first, so that each table can use the space that the earlier ones freed.
     fn compact_stepwise(&self, wait: Option<Duration>, tables: &[String]) -> Result<(Snapshot, Collected)> {
         let shared = &self.catchment.shared;
         let mut head = Snapshot::latest(&shared.store, &self.pond)?;

@@ -1,4 +1,4 @@
-//! The root that holds Ponds.
+//! The Catchment: the folder or bucket that holds Ponds, and the entry point of the public API.
 
 mod inspect;
 mod maintain;
@@ -37,12 +37,12 @@ impl Catchment {
         CatchmentOptions::default()
     }
 
-    /// Begins one run of the Pond called `pond`, which need not exist yet. Await it for the [`Pond`](crate::Pond), or
-    /// hand the whole run to [`Begin::run`].
+    /// Begins one run of the Pond called `pond`, which need not exist yet. Await the result to get the
+    /// [`Pond`](crate::Pond), or use [`Begin::run`], which also commits and retries.
     ///
     /// # Errors
-    /// [`Build`](crate::ErrorKind::Build) if no Pond can have that name, and [`Storage`](crate::ErrorKind::Storage) if
-    /// the store fails.
+    /// [`Build`](crate::ErrorKind::Build) if the name is not valid for a Pond, and
+    /// [`Storage`](crate::ErrorKind::Storage) if the store fails.
     pub fn begin(&self, pond: impl Into<String>) -> Begin {
         Begin::new(self.shared.clone(), pond.into())
     }
@@ -65,8 +65,8 @@ impl Catchment {
     /// ```
     ///
     /// # Errors
-    /// [`Query`](crate::ErrorKind::Query) if it is wrong or names no table. An expression that fails on some row is an
-    /// error among the rows.
+    /// [`Query`](crate::ErrorKind::Query) if it is wrong or names no table. If an expression fails on some row, the
+    /// stream yields the error.
     pub fn query(&self, sql: impl Into<String>) -> Query {
         Query::new(self.clone(), sql.into())
     }

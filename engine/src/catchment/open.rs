@@ -21,11 +21,11 @@ impl CatchmentOptions {
         job::run(move || self.clone().open_store(self.store_at(&root)?, Arc::new(SystemClock))).await
     }
 
-    /// Opens the Catchment under `prefix` in any object store that honours `PutMode::Create`; one that does not is
+    /// Opens the Catchment under `prefix` in any object store that supports `PutMode::Create`. A store without it is
     /// refused before the first write.
     ///
     /// # Errors
-    /// If the threads that talk to the store cannot be started. Nothing is sent to it yet.
+    /// If the threads that talk to the store cannot be started. No request is sent yet.
     pub async fn open_object_store(
         self,
         objects: Arc<dyn ObjectStore>,

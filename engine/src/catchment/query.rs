@@ -31,13 +31,15 @@ impl Query {
         Self { catchment, sql, params: Vec::new(), as_of: None, default_pond: None }
     }
 
-    /// Gives the value of `$1` or, in later calls, of `$2` and so on. Whatever it holds, it stays one value.
+    /// Sets the value of the next parameter: `$1` on the first call, `$2` on the second, and so on. The value is never
+    /// read as SQL.
     pub fn param(mut self, value: impl Into<Param>) -> Self {
         self.params.push(value.into());
         self
     }
 
-    /// Reads each table as it was after the last run stamped by `time`. A table that no longer has that history is an error.
+    /// Reads each table as it was after the last run that began at or before `time`. It is an error if a table no
+    /// longer has that history.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
         Self { as_of: Some(time), ..self }
     }
@@ -51,6 +53,7 @@ impl Query {
         job::run(move || self.execute().map_err(Error::in_query)).await
     }
 
+    /// Plans the query and starts it. It blocks while manifests are read.
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
         let pinned = PinnedVersions::default();

@@ -1,4 +1,4 @@
-//! Who depends on a table.
+//! Finds the outputs and `read_delta` readers that depend on a table.
 
 use ripple_storage::{
     Snapshot,
@@ -28,7 +28,7 @@ pub async fn readers_of(catchment: &Catchment, tables: Vec<String>) -> Result<Ve
     job::run(move || {
         let mut readers = Vec::new();
         for pond in Snapshot::ponds(&store)? {
-            // A Pond that cannot be read must not keep the tables of another from being dropped.
+            // One unreadable Pond must not prevent the user from dropping the tables of another.
             let Ok(snapshot) = Snapshot::latest(&store, &pond) else { continue };
             let manifest = snapshot.manifest();
             let is_retired = |table: &str| manifest.owners.get(table).is_some_and(|owner| owner.retired);
@@ -52,6 +52,7 @@ pub async fn readers_of(catchment: &Catchment, tables: Vec<String>) -> Result<Ve
     .await
 }
 
+/// Whether `source` names `table`, its change log or its drop log.
 fn is_table_or_log(source: &str, table: &str) -> bool {
     let mut stems =
         ["", CHANGELOG_SUFFIX, DROPLOG_SUFFIX].into_iter().filter_map(|end| names::strip_suffix(source, end));

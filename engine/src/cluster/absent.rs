@@ -1,9 +1,9 @@
-//! What a build without the `cluster` feature answers.
+//! Replaces the cluster in a build without the `cluster` feature. Every entry point returns an error.
 
 use super::{Address, BuildRequest, Executor, Outcome, Scheduler};
 use crate::{Error, Result};
 
-/// No such value can be made.
+/// An empty type: a build without the feature can never have a cluster.
 #[derive(Debug)]
 pub(crate) enum Cluster {}
 
@@ -25,6 +25,7 @@ pub async fn execute(_: Executor) -> Result<()> {
     Err(absent())
 }
 
+/// The error that says how to get a build with the feature.
 fn absent() -> Error {
     Error::build(
         "this program was built without the cargo feature `cluster`; build it again with that, as in \

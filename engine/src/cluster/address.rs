@@ -1,4 +1,4 @@
-//! Where a scheduler is.
+//! Parses the URL of a scheduler.
 
 use std::{fmt, str::FromStr};
 
@@ -23,7 +23,7 @@ impl FromStr for Address {
             None => !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)),
         };
         let parts = place.trim_end_matches('/').rsplit_once(':').filter(|(host, _)| is_host(host));
-        // The text is not repeated, since it may hold a password.
+        // The error does not quote the URL, because it may contain a password.
         parts.and_then(|(host, port)| Some(Self { host: host.to_owned(), port: port.parse().ok()? })).ok_or_else(|| {
             Error::build("that is not a scheduler's URL; write a host and a port, as in http://127.0.0.1:50050")
         })

@@ -1,9 +1,9 @@
 //! Full builds on a Ballista cluster.
 //!
-//! A circuit is cut into [stages](stages) at the inputs of its stateful operators, and Ballista shuffles rows between
-//! them by those operators' keys. Each task is an ordinary first [`Step`](crate::operator::Step) over its share of the
-//! keys, so the results and the state are those of a local build. Tasks write their files straight to the Catchment,
-//! and send back only receipts.
+//! A circuit is split into stages at the inputs of its stateful operators, and Ballista shuffles rows between the
+//! stages by the keys of those operators. Each task runs the ordinary operators over its share of the keys, so the
+//! results and the state are the same as in a local build. Tasks write their files directly to the Catchment, and send
+//! back only receipts that list them.
 
 #![cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only the feature's code reads the settings"))]
 #![allow(missing_debug_implementations, clippy::missing_errors_doc, reason = "the servers are internal")]
@@ -30,7 +30,7 @@ pub(crate) use self::backend::Cluster;
 use self::ballista as backend;
 use crate::{CatchmentOptions, Result, source::BoundPlan};
 
-/// One output to build in full.
+/// A request to build one output in full.
 pub(crate) struct BuildRequest<'a> {
     pub env: &'a Env,
     pub staging: &'a Staging,
@@ -39,15 +39,15 @@ pub(crate) struct BuildRequest<'a> {
     pub bound: &'a BoundPlan,
     pub circuit: &'a Circuit,
     pub keeps_state: bool,
-    /// The table that takes the result, and in what form.
+    /// The table that receives the result. `needs` says whether it wants Parquet files, sorted rows or both.
     pub table: &'a TableView,
     pub needs: Needs,
 }
 
-/// What came of an [`BuildRequest`].
+/// The answer to a [`BuildRequest`].
 pub(crate) enum Outcome {
     Built(Built),
-    /// It cannot travel, for this reason.
+    /// The build cannot be sent to a cluster, for this reason.
     MustRunLocally(String),
 }
 
@@ -59,16 +59,16 @@ pub(crate) struct Built {
     pub tasks: u64,
 }
 
-/// Takes a server's news, a line at a time.
+/// Receives a server's log, one line at a time.
 pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// The server that shares out a cluster's work.
+/// The server that assigns a cluster's tasks to its executors.
 pub struct Scheduler {
     /// Where it listens. Port 0 takes any free one.
     pub bind: SocketAddr,
     /// How long an executor may be silent before its work goes to others.
     pub executor_timeout: Duration,
-    /// Takes its news.
+    /// Receives its log lines.
     pub log: Log,
 }
 
@@ -79,7 +79,7 @@ impl Scheduler {
     }
 }
 
-/// A server that does a cluster's work.
+/// A server that runs a cluster's tasks.
 pub struct Executor {
     /// The scheduler's URL.
     pub scheduler: String,
@@ -89,7 +89,7 @@ pub struct Executor {
     pub advertise: Option<String>,
     /// Its threads, memory and cache.
     pub options: CatchmentOptions,
-    /// Takes its news.
+    /// Receives its log lines.
     pub log: Log,
 }
 

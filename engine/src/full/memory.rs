@@ -1,8 +1,9 @@
-//! How DataFusion's operators share their memory.
+//! The memory pool of DataFusion's operators.
 //!
-//! Its fair pool lets one sort's merge take all that is free. Another sort, such as the other side of a join, is then
-//! refused its first batch or its own merge, and fails, since it has nothing to spill. So merges are kept narrow, and the
-//! requests that no spill could make room for may overdraw the pool.
+//! DataFusion's fair pool lets the merge phase of one sort take all free memory. Another sort, such as the other side
+//! of a join, then cannot get memory for its first batch or its own merge, and fails because it has nothing to spill.
+//! To prevent that, we limit how many files a merge reads, and let a request exceed the pool when spilling could not
+//! help it.
 
 use std::{fmt, sync::Arc};
 
@@ -19,18 +20,18 @@ use ripple_storage::{BATCH_ROWS, Env};
 use super::spill::SpillSpace;
 use crate::source::BoundPlan;
 
-/// What one partition of a plan needs to sort at a fair speed.
+/// The memory that one partition of a plan needs to sort at a reasonable speed.
 const PARTITION_BYTES: usize = 64 << 20;
-/// Below this, an operator that can spill is not asked to.
+/// An operator that holds less than this is never asked to spill.
 const MIN_SHARE: usize = 4 << 20;
-/// Below this, a merge is never refused. It holds such a share, or the batches of two files.
+/// A merge that holds less than this always gets more. It is enough for [`MIN_SHARE`] or for the batches of two files.
 const MIN_MERGE: usize = 16 << 20;
 /// How many spilled files one merge reads at a time.
 const FAN_IN: usize = 8;
-/// One size serves a whole plan, so smaller batches would let a few huge rows stall the large tables beside them.
+/// The smallest batch size. A plan has one size for all tables, so a few very wide rows must not make it tiny.
 const MIN_BATCH_ROWS: usize = 64;
 
-/// DataFusion's memory and spill files.
+/// Creates DataFusion's memory pool and spill space.
 pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
     let pool = Pool { fair: FairSpillPool::new(pool_bytes(env)), ceiling: pool_bytes(env).saturating_mul(2) };
     let disk = DiskManagerBuilder::default()
@@ -39,24 +40,28 @@ pub fn resources(env: &Env) -> Result<Arc<RuntimeEnv>> {
     RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_disk_manager_builder(disk).build_arc()
 }
 
-/// In how many partitions a plan can sort. With fewer than two, DataFusion would hash every join.
+/// The number of partitions for a plan that uses sort-merge joins. With fewer than two, DataFusion would use hash
+/// joins.
 pub fn sorting_partitions(env: &Env) -> usize {
     env.threads().min(pool_bytes(env) / PARTITION_BYTES).max(2)
 }
 
-/// The rows in a batch of `bound`'s plan. DataFusion gathers batches by their rows alone, outside its pool.
+/// The number of rows in a batch of this plan. It follows the widest source, because DataFusion buffers batches by row
+/// count and does not charge them to its pool.
 pub fn batch_rows(bound: &BoundPlan) -> usize {
     bound.sources.values().map(|source| source.view.batch_rows()).min().unwrap_or(BATCH_ROWS).max(MIN_BATCH_ROWS)
 }
 
+/// The part of the memory limit that DataFusion's pool gets.
 fn pool_bytes(env: &Env) -> usize {
     (env.memory_limit() / 2).max(PARTITION_BYTES)
 }
 
+/// DataFusion's fair pool, with the exceptions that the module comment describes.
 #[derive(Debug)]
 struct Pool {
     fair: FairSpillPool,
-    /// How far the larger merges may overdraw it.
+    /// The total up to which large merges may exceed the fair pool.
     ceiling: usize,
 }
 
@@ -87,7 +92,7 @@ impl MemoryPool for Pool {
         let may_overdraw = if consumer.can_spill() {
             held < MIN_SHARE
         } else {
-            // Nothing but its name tells a merge from a hash table.
+            // DataFusion gives us only the name to tell a merge from a hash table.
             consumer.name().contains("Merge")
                 && (held < MIN_MERGE || self.reserved().saturating_add(additional) <= self.ceiling)
         };

@@ -1,4 +1,5 @@
-//! The executor that keeps no state: DataFusion, for queries, `verify`, `ivm` off and plans that cannot be maintained.
+//! Runs a whole plan with DataFusion, without operator state. It serves queries, `verify`, outputs with `ivm` off, and
+//! plans that cannot be maintained incrementally.
 
 mod memory;
 mod prune;
@@ -28,12 +29,13 @@ use tokio::sync::mpsc;
 
 use crate::{Error, Result, Rows, operator::Sink, source::BoundPlan};
 
-/// DataFusion's threads and memory, started on first use.
+/// Runs plans with DataFusion. Its threads and memory pool are created on first use.
 #[derive(Debug, Default)]
 pub(crate) struct FullExecutor {
     started: OnceLock<Result<Arc<Workers>>>,
 }
 
+/// DataFusion's threads, memory pool and spill space.
 #[derive(Debug)]
 struct Workers {
     runtime: Runtime,
@@ -41,7 +43,7 @@ struct Workers {
 }
 
 impl FullExecutor {
-    /// The rows of `bound`'s plan. The work stops when they are dropped.
+    /// Starts the plan and returns its rows as a stream. Dropping the stream stops the work.
     pub fn rows(&self, env: &Env, bound: &BoundPlan) -> Result<Rows> {
         let started = self.started.get_or_init(|| start(env)).clone()?;
         let batch_rows = memory::batch_rows(bound);
@@ -62,7 +64,8 @@ impl FullExecutor {
         let output = schema.clone();
         let reporter = sender.clone();
         let work = async move {
-            // A hash join cannot spill. It fills its table before it gives a row, so there is still time to change plan.
+            // A hash join cannot spill. It builds its hash table before it returns any row, so if it runs out of memory
+            // we can still start again with sort-merge joins.
             let mut batches = match first_batch(&hashing, &plan).await {
                 Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
                     first_batch(&sorting, &plan).await
@@ -83,13 +86,13 @@ impl FullExecutor {
                 () = reporter.closed() => return,
             };
             if let Err(error) = outcome.unwrap_or_else(|payload| Err(Error::panicked(&*payload))) {
-                // Nobody is left to tell if this fails.
+                // Sending fails only if the receiver is gone, and then nobody needs the error.
                 let _ = reporter.send(Err(error)).await;
             }
         };
         drop(started.runtime.spawn(report));
         let batches = stream::poll_fn(move |context| {
-            let _outlives_the_catchment = &started;
+            let _keep_workers_alive = &started;
             receiver.poll_recv(context)
         });
         Ok(Rows::from_stream(schema, batches).metered_by(env.clone()))
@@ -102,7 +105,8 @@ impl FullExecutor {
     }
 }
 
-/// DataFusion's idea of which columns may be NULL differs between its logical and physical plans.
+/// The plan's schema with every column nullable, because DataFusion's logical and physical plans disagree on
+/// nullability.
 fn nullable(bound: &BoundPlan) -> SchemaRef {
     let schema = bound.schema();
     let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));

@@ -1,4 +1,4 @@
-//! A query's filters as a test of row groups and pages.
+//! Uses a query's filters to skip Parquet row groups and pages.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -15,7 +15,7 @@ use datafusion::{
 };
 use ripple_storage::{Bounds, Pruner, Zones};
 
-/// A pruner for rows of `schema` that pass all `filters`, if statistics can tell anything about them.
+/// Builds a pruner from `filters`. Returns `None` if statistics cannot rule out any rows.
 pub fn pruner(session: &dyn Session, schema: &SchemaRef, filters: &[Expr]) -> Option<Arc<dyn Pruner>> {
     let names = DFSchema::try_from(schema.clone()).ok()?;
     let compile = |filter: &Expr| session.create_physical_expr(unnormalize_col(filter.clone()), &names).ok();
@@ -25,6 +25,7 @@ pub fn pruner(session: &dyn Session, schema: &SchemaRef, filters: &[Expr]) -> Op
     Some(Arc::new(FilterPruner { predicate, columns }))
 }
 
+/// Keeps the row groups and pages whose statistics may satisfy `predicate`.
 #[derive(Debug)]
 struct FilterPruner {
     predicate: Arc<PruningPredicate>,
@@ -43,8 +44,9 @@ impl Pruner for FilterPruner {
     }
 }
 
-/// DataFusion wants one row count for all columns, but their pages differ in length. It only asks whether none or all
-/// of the rows are NULL, so every zone is presented as two rows, of which none, one or both are.
+/// Presents our statistics to DataFusion. It expects one row count for all columns, but the pages of different columns
+/// differ in length. It only checks whether none or all of the rows are NULL, so each zone is reported as two rows, of
+/// which zero, one or two are NULL.
 struct ZoneStatistics<'a> {
     columns: &'a [FieldRef],
     zones: &'a Zones,

@@ -1,4 +1,4 @@
-//! Our tables as leaves of DataFusion's plans.
+//! Lets DataFusion's plans scan Ripple's tables.
 
 use std::{fmt, sync::Arc};
 
@@ -21,6 +21,7 @@ use ripple_storage::{BATCH_ROWS, Env, Part};
 use super::prune::pruner;
 use crate::{rows::expand, source::BoundPlan};
 
+/// Creates the scans of one plan, over the table versions that it was planned with.
 #[derive(Debug)]
 pub struct TableScanner {
     pub env: Env,
@@ -38,7 +39,7 @@ impl Scanner for TableScanner {
         let source = self.bound.source(table)?;
         let columns = projection.cloned().unwrap_or_else(|| source.all_columns());
         let parts = source.parts(&self.env, &columns, pruner(session, &table.schema, filters))?;
-        // A small table is read in the order in which it is stored.
+        // A small table gets one partition, so its rows come out in their stored order.
         let partitions = if source.size() > BATCH_ROWS as u64 { self.env.threads().min(parts.len()).max(1) } else { 1 };
         let properties = PlanProperties::new(
             EquivalenceProperties::new(Arc::new(table.schema.project(&columns)?)),
@@ -55,10 +56,11 @@ impl Scanner for TableScanner {
     }
 }
 
+/// The physical plan node that reads one table.
 #[derive(Debug)]
 struct TableScan {
     name: String,
-    /// Dealt out to the partitions in turn.
+    /// Assigned to the partitions round-robin.
     parts: Vec<Part>,
     rows: usize,
     properties: Arc<PlanProperties>,
@@ -90,12 +92,12 @@ impl ExecutionPlan for TableScan {
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let share = self.parts.iter().skip(partition).step_by(self.properties.partitioning.partition_count());
-        // Reads block, which is harmless: these threads are ours and have nothing else to wait for.
+        // Reads block. That is harmless, because this runtime is ours and serves no I/O.
         let batches = expand(share.cloned().collect()).map(|rows| Ok(rows?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 
-    /// The size lets DataFusion hash the smaller side of a join.
+    /// DataFusion uses the row count to build a join's hash table from the smaller side.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let shares = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(self.rows / shares))))

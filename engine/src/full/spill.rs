@@ -1,7 +1,7 @@
-//! Where DataFusion spills: blocks of one temporary file that has no name.
+//! DataFusion's spill files, stored as blocks of one unnamed temporary file.
 //!
-//! No other user can open such a file, and the system frees it however the process ends. A large sort spills hundreds
-//! of runs, and an unnamed file must stay open, so they share one file and do not use up the process's descriptors.
+//! No other user can open an unnamed file, and the system frees it however the process ends. Such a file must stay
+//! open, and a large sort makes hundreds of spill files, so they share one file to save file descriptors.
 
 use std::{
     fs::File,
@@ -26,6 +26,7 @@ const BLOCK_BYTES: usize = 128 << 10;
 #[derive(Default)]
 pub struct SpillSpace(Arc<Mutex<Blocks>>);
 
+/// The shared temporary file, the number of blocks in it, and the blocks that can be reused.
 #[derive(Default)]
 struct Blocks {
     /// `None` while no block is in use.
@@ -35,6 +36,7 @@ struct Blocks {
 }
 
 impl Blocks {
+    /// The file, positioned at the start of `block`. It is created on first use.
     fn file_at(&mut self, block: u64) -> io::Result<&mut File> {
         let file = match &mut self.file {
             Some(file) => file,
@@ -58,6 +60,7 @@ impl Blocks {
         Ok(bytes.into())
     }
 
+    /// Marks `blocks` as reusable, and closes the file once all of its blocks are free.
     fn release(&mut self, blocks: impl IntoIterator<Item = u64>) {
         self.free.extend(blocks);
         if self.free.len() as u64 == self.count {
@@ -75,6 +78,7 @@ impl TempFileFactory for SpillSpace {
 /// One spill file. Its blocks are given back once it and its readers and writers are gone.
 struct Spill(Arc<Contents>);
 
+/// The blocks of one spill file, shared by its readers and writers.
 struct Contents {
     space: Arc<Mutex<Blocks>>,
     /// The number and length of each block, in order.
@@ -94,7 +98,8 @@ impl SpillFile for Spill {
 
     fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
         let contents = self.0.clone();
-        // An exchange reads a file while it is still being written, so each block is looked up only when it is wanted.
+        // A repartition reads a spill file while it is still being written, so we look up each block only when it is
+        // needed.
         let blocks = (0..).map_while(move |position| {
             let (block, length) = *contents.blocks.lock().get(position)?;
             Some(contents.space.lock().read(block, length).map_err(|error| spill_failed(error).into()))
@@ -107,9 +112,10 @@ impl SpillFile for Spill {
     }
 }
 
+/// Appends to one spill file, a block at a time.
 struct Writer {
     contents: Arc<Contents>,
-    /// The start of the next block.
+    /// The bytes that are not yet written as a block.
     pending: Vec<u8>,
 }
 

@@ -4,7 +4,7 @@ use ripple_storage::store::{Cache, Store, Upload, open_s3};
 
 use crate::{Error, ErrorKind, Result};
 
-/// Starts the object at the `s3://` URL `url`. It appears, whole, only when the upload is finished.
+/// Starts an upload to the `s3://` URL `url`. The object appears only when the upload is finished.
 pub fn create_object(url: &str) -> Result<Box<dyn Upload>> {
     // Whatever comes before an `@` may be a password, so the URL is not shown.
     let place = url.strip_prefix("s3://").filter(|place| !place.contains('@'));

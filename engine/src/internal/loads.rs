@@ -1,4 +1,5 @@
-//! What a table keeps about the files that it is loaded from. All of it commits with the run, and goes with the table.
+//! The records that a table keeps about the files it was loaded from. They commit with the run, and are dropped with
+//! the table.
 
 use std::sync::Arc;
 
@@ -16,13 +17,13 @@ pub use ripple_storage::names::load_note;
 /// What the manifest says about how a table was loaded.
 #[derive(Debug, Clone, Default)]
 pub struct LoadState {
-    /// Whether the last write that changed it gave all of its rows.
+    /// Whether the last write that changed the table supplied all of its rows, rather than some changes.
     pub has_whole_state: bool,
-    /// What the reader has learned about how its files are spelled.
+    /// What the file reader has learned about the format of this table's files, for use in later loads.
     pub input_memory: serde_json::Value,
 }
 
-/// The state of the run's own `table`.
+/// The load state of `table`, which belongs to the run's own Pond.
 pub fn load_state(pond: &Pond, table: &str) -> LoadState {
     let state = |run: &PondRun| {
         let snapshot = run.txn.snapshot();
@@ -70,6 +71,7 @@ pub async fn read_record(pond: &Pond, table: &str) -> Result<Option<String>> {
     .await
 }
 
+/// Concatenates the text in the first column of a hidden table.
 fn read_text(run: &PondRun, view: &TableView) -> Result<String> {
     let mut text = String::new();
     for part in view.scan(&run.shared.env, &[0]).current() {
@@ -80,8 +82,8 @@ fn read_text(run: &PondRun, view: &TableView) -> Result<String> {
     Ok(text)
 }
 
-/// Replaces the record of the files that `table` has taken. It is the one value of a hidden table, so that manifests
-/// stay small however many files there are.
+/// Replaces the record of the files that `table` has loaded. It is stored as the only value of a hidden table, so that
+/// manifests stay small however many files there are.
 pub async fn write_record(pond: &Pond, table: &str, record: String) -> Result<()> {
     let table = table.to_owned();
     let write = move |run: &PondRun, _: &str| {

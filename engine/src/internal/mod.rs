@@ -50,7 +50,7 @@ pub fn open_store(options: CatchmentOptions, store: Arc<dyn Store>, clock: Arc<d
     options.open_store(store, clock)
 }
 
-/// The settings of a local run.
+/// Extra settings for a local run against Puddles.
 pub trait BeginExt {
     /// Reads other Ponds from `catchment`, such as a folder of Puddles, in place of the one that the run writes to.
     #[must_use]
@@ -64,16 +64,16 @@ impl BeginExt for Begin {
     }
 }
 
-/// What a project does to a Pond.
+/// The calls that a project (a `pond.toml`) needs on a run.
 pub trait PondExt {
     /// Lists `table` in the report as unchanged, unless the run writes it.
     fn keep(&self, table: &str);
 
-    /// Makes `rows` the prior state of a new table, in the mode and with the pk of whatever writes it next.
+    /// Stores `rows` as the initial contents of a new table. The next write decides its mode and pk.
     fn seed_table(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable;
 
-    /// Declares what the Pond's definition still writes: `tables`, and whatever one of `ripples` wrote last. Any other
-    /// table of a Ripple is retired. It keeps its rows, loses its operator state, and cannot be read in a run.
+    /// Declares that the Pond's definition still writes `tables`, and the tables that `ripples` wrote last time. Every
+    /// other table of a Ripple is retired: it keeps its rows, loses its operator state, and cannot be read in a run.
     fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames);
 
     /// Refuses to let a Ripple replace the rows of `table` if they were written outside any Ripple.

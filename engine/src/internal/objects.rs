@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Objects(RemoteStore);
 
 impl Objects {
-    /// Those of the bucket at `url`. Nothing is sent yet.
+    /// Opens the bucket at `url`. No request is sent yet.
     pub fn open(url: &str) -> Result<Self> {
         open_s3(url, Cache::new(None, 0)).map(Self).map_err(|error| Error::new(ErrorKind::Input, error.to_string()))
     }

@@ -23,7 +23,7 @@ use crate::{Error, Report, Result, TableInfo, job, run::PondRun};
 /// builders, it leaves no trace. It reads one pinned version of each Source, and its own writes. Clones belong to the
 /// same run, and may work side by side.
 ///
-/// Its own tables go by their bare names, and those of other Ponds by `pond.table`.
+/// Name its own tables as `table`, and those of other Ponds as `pond.table`.
 ///
 /// ```
 /// # use ripple_engine::{Catchment, Wait};
@@ -43,7 +43,8 @@ use crate::{Error, Report, Result, TableInfo, job, run::PondRun};
 #[derive(Debug, Clone)]
 pub struct Pond {
     name: Arc<str>,
-    /// Empty once the run has ended. Each call holds a read lock, so a commit waits for those in flight.
+    /// `None` once the run has been committed. Each call holds a read lock, so a commit waits for the calls in
+    /// progress.
     run: Arc<RwLock<Option<PondRun>>>,
     ripple: Arc<str>,
 }
@@ -78,7 +79,8 @@ impl Pond {
         .await
     }
 
-    /// Whether any table that this Ripple has ever read has changed since it last read it or asked. True the first time.
+    /// Whether any table that this Ripple has ever read has changed since the Ripple last read it or called this
+    /// method. True the first time.
     ///
     /// # Errors
     /// If the run has been committed, or the store fails.
@@ -86,8 +88,8 @@ impl Pond {
         self.spawn_with_run(|run, ripple| run.sources_changed(ripple)).await
     }
 
-    /// Marks the run as having had nothing to do. It never undoes a write, and consumers find nothing to do after a run
-    /// that changed nothing whether or not it says so.
+    /// Marks the run as skipped in its report. This never undoes a write. It is optional: after a run that changed
+    /// nothing, consumers have nothing to do anyway.
     pub fn skip(&self) {
         self.with_run(PondRun::skip);
     }
@@ -131,7 +133,7 @@ impl Pond {
         .await
     }
 
-    /// Does `work` on one of the engine's threads. It is given the run and the Ripple's name.
+    /// Calls `work` with the run and the Ripple's name, on one of the engine's threads.
     pub(crate) async fn spawn_with_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&PondRun, &str) -> Result<T> + Send + 'static,
@@ -140,8 +142,9 @@ impl Pond {
         job::run(move || pond.with_run(|run| work(run, &pond.ripple)).unwrap_or_else(|| Err(pond.ended()))).await
     }
 
+    /// Calls `look` with the run on this thread. Returns `None` if the run has been committed.
     pub(crate) fn with_run<T>(&self, look: impl FnOnce(&PondRun) -> T) -> Option<T> {
-        // One call may be waiting for another, which must not queue behind a commit.
+        // A recursive read does not queue behind a waiting commit. That would deadlock when one call waits for another.
         self.run.read_recursive().as_ref().map(look)
     }
 
@@ -149,6 +152,7 @@ impl Pond {
         Arc::ptr_eq(&self.run, &other.run)
     }
 
+    /// The error for a call after the commit.
     fn ended(&self) -> Error {
         Error::build(format!("this run of Pond `{}` has been committed; begin another", self.name))
     }

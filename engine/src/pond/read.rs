@@ -18,7 +18,7 @@ use crate::{
     source::Source,
 };
 
-/// Starts the key under which a manifest keeps the positions of a `read_delta` reader.
+/// The prefix of the manifest keys that hold the positions of `read_delta` readers.
 pub(crate) const DELTA_READER: &str = "delta:";
 
 /// A read that starts when awaited, and gives the table's [`Rows`]. Made by [`Pond::read_table`].
@@ -52,7 +52,7 @@ impl Pond {
         ReadTable { pond: self.clone(), reference: reference.into(), as_of: None }
     }
 
-    /// The net change to a table since this Ripple last read it so. The new position is saved by the run's commit.
+    /// The net change to a table since this Ripple last called this for it. The new position is saved by the run's commit.
     ///
     /// ```
     /// # use ripple_engine::{Catchment, Wait};
@@ -82,7 +82,8 @@ impl Pond {
 }
 
 impl ReadTable {
-    /// Reads the table as it was after the last run stamped by `time`, which its history must still reach.
+    /// Reads the table as it was after the last run that began at or before `time`. The table must still have that
+    /// history.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
         Self { as_of: Some(time), ..self }
     }
@@ -100,7 +101,7 @@ impl ReadTable {
 }
 
 impl ReadDelta {
-    /// Keeps the position under `name`, in place of the Ripple's.
+    /// Saves the position under `name` instead of the Ripple's name.
     pub fn reader(self, name: impl Into<String>) -> Self {
         Self { reader: Some(name.into()), ..self }
     }
@@ -126,7 +127,7 @@ impl ReadDelta {
     }
 }
 
-/// The net change to a table since a reader last read it. Each method streams it afresh.
+/// The net change to a table since a reader last read it. Each method returns a new stream.
 #[derive(Debug, Clone)]
 pub struct Delta {
     env: Env,
@@ -134,6 +135,7 @@ pub struct Delta {
     change: Change,
 }
 
+/// How a table changed: not at all, as its log says, or in a way that requires reading all of it.
 #[derive(Debug, Clone)]
 enum Change {
     Nothing,
@@ -142,9 +144,9 @@ enum Change {
 }
 
 impl Delta {
-    /// Whether this is all of the table's rows in place of a change: on a first read, after a plain table was
-    /// republished or the columns changed, or when the reader has fallen behind the retained history. The reader should
-    /// then discard what it had.
+    /// Whether this holds all of the table's rows instead of a change. That happens on a first read, after a plain
+    /// table was replaced or the columns changed, or when the reader has fallen behind the retained history. The reader
+    /// should then discard what it had.
     pub fn is_full(&self) -> bool {
         matches!(self.change, Change::Everything)
     }
@@ -185,6 +187,7 @@ impl Delta {
         self.rows(self.source.schema(), Self::deleted, Ok)
     }
 
+    /// The weighted rows of the change.
     fn parts(&self) -> Result<Vec<Part>> {
         let columns = self.source.all_columns();
         match &self.change {
@@ -194,6 +197,7 @@ impl Delta {
         }
     }
 
+    /// The removed rows that no new row replaces, with positive weights.
     fn deleted(&self) -> Result<Vec<Part>> {
         let Change::Logged(changes) = &self.change else { return Ok(Vec::new()) };
         let change = changes.sorted(&self.env)?;
@@ -206,7 +210,8 @@ impl Delta {
         })])
     }
 
-    /// The rows of positive weight that `shape` makes of `parts`, which are opened only once the rows are pulled.
+    /// Streams `parts`, applying `shape` to each batch and keeping the rows of positive weight. Nothing is opened until
+    /// the stream is polled.
     fn rows(
         &self,
         schema: SchemaRef,

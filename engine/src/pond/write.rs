@@ -43,12 +43,13 @@ pub struct WriteTable {
 
 awaitable!(WriteTable => bool);
 
+/// The table, kind and options of a direct write.
 #[derive(Debug)]
 struct Request {
     table: String,
     kind: WriteKind,
     is_seed: bool,
-    /// With one, the rows are tagged with their files.
+    /// Set for a load from files. Each row then starts with columns that say which file it came from.
     feed: Option<Feed>,
     options: TableOptions,
 }
@@ -70,7 +71,8 @@ impl Pond {
         self.write(WriteKind::Append, table, rows)
     }
 
-    /// Inserts `rows` into the merge Trickle `table`, each in place of any row with its pk. The cost follows `rows`.
+    /// Inserts `rows` into the merge Trickle `table`, each replacing any row with the same pk. The cost depends on the
+    /// number of `rows`, not on the size of the table.
     pub fn upsert(&self, table: impl Into<String>, rows: impl Into<Rows>) -> WriteTable {
         self.write(WriteKind::Upsert, table, rows)
     }
@@ -87,6 +89,7 @@ impl Pond {
         self.write(WriteKind::Change, table, rows)
     }
 
+    /// Starts a write of rows that come from files.
     pub(crate) fn write_feed(&self, table: &str, feed: Feed, rows: Rows) -> WriteTable {
         let mut write = self.write(feed.kind(), table, rows);
         write.request.feed = Some(feed);
@@ -103,6 +106,7 @@ impl Pond {
 impl WriteTable {
     table_options!(pk, retention, clustering, replace_schema);
 
+    /// Marks the rows as seed rows, which a Ripple may replace.
     pub(crate) fn seed(mut self) -> Self {
         self.request.is_seed = true;
         self
@@ -126,6 +130,7 @@ impl WriteTable {
 }
 
 impl Request {
+    /// Writes `batches` to the table. In a run that only explains or verifies, the rows are not read.
     fn execute(
         &self,
         run: &PondRun,
@@ -169,7 +174,7 @@ impl Request {
                 writer.finish()?
             }
         } else {
-            // What reads the table next still needs its columns.
+            // Nothing is written, but later builders still need the table's columns.
             let blank = || Draft::open(env, staging, None, &target, false).map(|draft| draft.view().clone());
             Written { view: stored.cloned().map_or_else(blank, Ok)?, tally: Tally::default(), reindexed: false }
         };
@@ -179,7 +184,7 @@ impl Request {
         }
 
         let mut report = TableReport::unchanged(view.name(), view.table().mode, view.table().rows);
-        // An explanation does not read the rows, so it takes them to differ.
+        // `explain` does not read the rows, so it assumes that they changed.
         let changed = run.settings.purpose == Purpose::Explain
             || written.tally != Tally::default()
             || stored.is_some_and(|stored| stored.schema() != view.schema());
@@ -195,17 +200,17 @@ impl Request {
             let whole_state = self.kind == WriteKind::Replace || matches!(self.feed, Some(Feed::SomeFiles { .. }));
             view = view.with(Table { whole_state, ..Table::clone(view.table()) });
         }
-        // Once an output's rows are changed by hand, its state no longer describes them.
+        // After a direct write changes an output, its operator state no longer matches its rows and must be discarded.
         let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
         let output = output.filter(|_| report.strategy == Strategy::Unchanged);
         let owner = stored.and_then(|stored| run.owner_of(stored));
         let owner = ownership::after_direct_write(run.project_ripple(ripple), owner, stored, &view);
-        // A table that has passed to another owner is no output any more, even if no row changed.
+        // A table that now has another owner is no longer an output, even if no row changed.
         let output = output.filter(|_| owner.as_ref().is_some_and(|owner| owner.computed));
         Ok(Update { tables: [view].into_iter().chain(hidden).collect(), output, owner, report })
     }
 
-    /// The columns of `schema` that are the table's, and the one that holds the weights of a Z-set.
+    /// Returns the positions of the table's columns in `schema`, and of the weight column if the rows are a Z-set.
     fn split_weights(&self, schema: &Schema) -> Result<(Vec<usize>, Option<usize>)> {
         let tags = if self.feed.is_some() { TAG_COLUMNS } else { 0 };
         let mut columns = Vec::from_iter(tags..schema.fields().len());
@@ -221,13 +226,14 @@ impl Request {
         {
             return Err(refuse("has a `_duckstring_d` column that is not an integer; make it one"));
         }
-        // Leaving out the stamp lets a change log be replayed as it is.
+        // The stamp column is ignored, so that a change log can be applied without editing it.
         columns.retain(|column| *column != weights && !names::same(schema.field(*column).name(), STAMP_COLUMN));
         Ok((columns, Some(weights)))
     }
 }
 
-/// A batch unlike its stream's schema would otherwise have columns dropped, filled or cast in silence.
+/// Refuses a batch that differs from its stream's schema. Its columns would otherwise be silently dropped, filled or
+/// cast.
 fn check_batch_schema(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     let given = batch.schema_ref().fields();
     let declared = schema.fields();
@@ -244,6 +250,7 @@ fn check_batch_schema(batch: &RecordBatch, schema: &Schema) -> Result<()> {
     Err(Error::new(ErrorKind::Input, message))
 }
 
+/// Selects `columns` of `batch`, with weights from the column `weights` or else a weight of 1.
 fn with_weights(batch: &RecordBatch, columns: &[usize], weights: Option<usize>) -> Result<ZBatch> {
     let rows = batch.project(columns)?;
     let Some(weights) = weights else { return Ok(ZBatch::uniform(rows, 1)) };

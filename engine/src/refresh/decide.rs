@@ -1,10 +1,11 @@
-//! Choosing between doing nothing, following the change, and recomputing.
+//! Decides whether an output is unchanged, can be updated incrementally, or must be recomputed in full.
 
 use ripple_storage::{Changes, manifest::Output};
 
 use super::{Refresh, feed::SourceFeed};
 use crate::{Reason, Result, source::Source};
 
+/// How to bring an output up to date. An incremental update comes with the changes of its sources.
 pub enum Decision<'a> {
     Unchanged,
     Incremental(SourceFeed<'a>),
@@ -22,7 +23,7 @@ fn full<'a>(reason: Reason, detail: impl Into<String>) -> Result<Decision<'a>> {
 }
 
 impl Refresh<'_> {
-    /// The first reason that applies is the one reported.
+    /// Decides how to refresh the output. If several reasons for a recompute apply, the first is reported.
     pub(super) fn decide(&self) -> Result<Decision<'_>> {
         let Some(previous) = self.previous else { return full(Reason::FirstRun, "it has not been built before") };
         if !self.request.ivm {
@@ -59,8 +60,8 @@ impl Refresh<'_> {
         self.follow_changes(previous, &sources)
     }
 
-    /// Whether the same text now means something else, though the sources have the same columns. Another release may
-    /// bind any text differently, so that does not count as an edit.
+    /// Whether the definition has changed in a way that its text fingerprint does not show. Another release may bind
+    /// the same text differently, so a change of release does not count as an edit.
     pub(super) fn is_edited(&self, previous: &Output) -> bool {
         !self.was_computed_differently() && previous.plan.as_ref() != Some(&self.bound.plan.bound_fingerprint)
     }
@@ -77,6 +78,7 @@ impl Refresh<'_> {
         follows_definition && self.stored.map(|stored| &stored.table().columns) != wanted.as_ref()
     }
 
+    /// Chooses an incremental update if the query, the sources' logs, the thresholds and the stored state all allow it.
     fn follow_changes<'a>(&'a self, previous: &Output, sources: &[&'a Source]) -> Result<Decision<'a>> {
         let circuit = match self.circuit()? {
             Ok(circuit) => circuit,

@@ -1,4 +1,4 @@
-//! The sources' changes, as a circuit takes them.
+//! Supplies a circuit with the rows or the changes of its sources.
 
 use ripple_planner::circuit::NodeId;
 use ripple_storage::{Changes, Env, Part};
@@ -9,11 +9,11 @@ use crate::{
     source::{BoundPlan, Source},
 };
 
-/// Something for each of a plan's sources, in its order.
+/// The input for each of a plan's sources, in the plan's order.
 pub enum SourceFeed<'a> {
-    /// All of its rows.
+    /// All rows of each source, for a full recompute.
     Everything(&'a Env, Vec<&'a Source>),
-    /// Its change, if it has one.
+    /// The change of each source, or `None` if it is unchanged.
     Changes(&'a Env, Vec<Option<Changes>>),
 }
 
@@ -22,7 +22,7 @@ impl<'a> SourceFeed<'a> {
         Ok(Self::Everything(env, bound.sources_in_order()?))
     }
 
-    /// `columns` of the change to the plan's source at `source`.
+    /// The given `columns` of the input for the source at position `source`.
     pub fn parts(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
         match self {
             Self::Everything(env, sources) => sources[source].parts(env, columns, None),

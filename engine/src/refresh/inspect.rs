@@ -1,4 +1,4 @@
-//! What a terminal does in a run that writes nothing: explain itself, or verify its table.
+//! The two kinds of run that write nothing: `explain` and `verify`.
 
 use ripple_planner::recipe::Mode;
 use ripple_storage::{
@@ -16,9 +16,11 @@ use crate::{
 
 /// How many differing rows a verdict shows.
 const SAMPLE_ROWS: usize = 10;
+/// Why `verify` skips an output that was edited.
 const EDITED: &str = "its definition or columns have changed since it was last run";
 
 impl Refresh<'_> {
+    /// Reports what a run would do to the output, and which operators maintain it.
     pub(super) fn explain(&self) -> Result<Update> {
         let view = self.view_for_later_builders()?;
         let mut report = match self.decide()? {
@@ -49,6 +51,7 @@ impl Refresh<'_> {
         Ok(own.find(is_refreshed))
     }
 
+    /// Recomputes the output from the source versions that it last read, and reports whether the stored rows match.
     pub(super) fn verify(&self) -> Result<Update> {
         let view = self.view_for_later_builders()?;
         let mut report = unchanged(&view);
@@ -88,6 +91,7 @@ impl Refresh<'_> {
         Ok(Ok(bound))
     }
 
+    /// Compares the rows of `stored` with the result of `bound`.
     fn compare(&self, stored: &TableView, bound: &BoundPlan) -> Result<Verdict> {
         let shared = &self.run.shared;
         let layout = stored.layout()?;
@@ -97,7 +101,7 @@ impl Refresh<'_> {
             count(batch.len());
             Ok(sorter.push(&layout.encode(&batch.conform(stored.schema())?)?)?)
         })?;
-        // The table is read the way that queries read it, so that a fault there shows too.
+        // The table is read in the same way as by queries, so that a bug in that path is found too.
         let rows = Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
         let mut both = Cursor::new(&rows, &sorter.finish()?);
         let mut missing = 0;
@@ -114,7 +118,8 @@ impl Refresh<'_> {
         Ok(if sample.is_empty() { Verdict::Matches } else { Verdict::Differs { missing, extra, sample } })
     }
 
-    /// The stored table or, if a run would give it other columns, an empty one with those, for later builders to plan on.
+    /// The table that later builders in this run plan against: the stored table, or an empty one if a real run would
+    /// change its columns.
     fn view_for_later_builders(&self) -> Result<TableView> {
         match self.stored.filter(|stored| !stored.table().seed && !self.has_other_columns()) {
             Some(stored) => Ok(stored.clone()),

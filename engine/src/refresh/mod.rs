@@ -1,4 +1,4 @@
-//! Bringing one output up to date: what a terminal does.
+//! Brings one output up to date. An output is a table that a builder's terminal writes.
 
 mod append;
 mod decide;
@@ -67,7 +67,7 @@ impl Request {
     }
 }
 
-/// Does what the run's purpose asks for the output of `recipe`.
+/// Writes, explains or verifies the output of `recipe`, depending on the run's purpose.
 pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
     let pk = request.options.pk.clone().unwrap_or_default();
     let ivm = request.ivm && request.mode != Mode::Overwrite;
@@ -108,10 +108,10 @@ pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Re
     })
 }
 
-/// The table that `request` writes.
+/// The name, columns, pk and options that the table should have after `request`.
 fn target(request: &Request, bound: &BoundPlan, stored: Option<&TableView>, is_output: bool) -> Result<Target> {
     let schema = bound.schema();
-    // The definition chose these columns, so it is the definition that has to be mended.
+    // The definition chose these columns, so an unusable column is a `Build` error.
     columns_of(&schema).map_err(|error| match error {
         ripple_storage::Error::Schema(why) => Error::build(format!("cannot write `{}`: {why}", request.table)),
         other => other.into(),
@@ -124,7 +124,8 @@ fn target(request: &Request, bound: &BoundPlan, stored: Option<&TableView>, is_o
     let mut target = request.options.define(Target::new(&request.table, mode, schema.clone()));
     target.pk = Some(bound.plan.pk.iter().map(|column| schema.field(*column).name().clone()).collect());
     target.hugeint_columns.clone_from(&bound.plan.hugeint_columns);
-    // Whatever can be recomputed simply follows its definition. Appended rows cannot be, and are never lost unasked.
+    // A table that can be recomputed takes on the columns of its definition. Appended rows cannot be recomputed, so
+    // they are replaced only if the user asks.
     let old_mode = stored.map_or(mode, |stored| stored.table().mode);
     if mode != StoredMode::Append && old_mode != StoredMode::Append && (is_output || old_mode == mode) {
         target.on_mismatch = OnMismatch::Replace;
@@ -132,7 +133,8 @@ fn target(request: &Request, bound: &BoundPlan, stored: Option<&TableView>, is_o
     Ok(target)
 }
 
-/// One output during one run.
+/// The refresh of one output in one run. `stored` is the table as it is now, and `previous` is what its last refresh
+/// recorded.
 struct Refresh<'a> {
     run: &'a PondRun,
     ripple: Option<&'a str>,
@@ -145,22 +147,22 @@ struct Refresh<'a> {
     target: Target,
     stored: Option<&'a TableView>,
     previous: Option<&'a Output>,
-    /// Lowered only once it is needed, so that an unchanged output costs little.
+    /// The plan as a circuit. It is made on first use, so that an unchanged output costs little.
     lowered: OnceLock<Result<Lowered>>,
     placement: OnceLock<Placement>,
 }
 
-/// What computing an output leaves behind.
+/// The files that computing an output has written.
 struct Computed {
     written: Written,
-    /// The logs beside an append table.
+    /// The offset and the drop log of an append table.
     ledgers: Vec<TableView>,
     /// The state for the next run, if any is kept.
     indexes: Option<BTreeMap<String, Index>>,
 }
 
 impl Refresh<'_> {
-    /// The circuit that can maintain the output, or why there is none.
+    /// The circuit that can update the output incrementally, or why there is none.
     fn circuit(&self) -> Result<Result<&Circuit, String>> {
         Ok(match (&self.bound.plan.volatile, self.request.mode) {
             (Some(function), _) => Err(format!("{function} differs between runs")),
@@ -169,7 +171,8 @@ impl Refresh<'_> {
         })
     }
 
-    /// The circuit that can compute the plan, or why there is none.
+    /// The plan as a circuit, or why it cannot be one. Unlike [`circuit`](Self::circuit), this ignores how it is
+    /// written.
     fn lower(&self) -> Result<Result<&Circuit, &str>> {
         let lowered = self.lowered.get_or_init(|| Ok(circuit::lower(&self.bound.plan)?));
         Ok(match lowered.as_ref().map_err(Error::clone)? {
@@ -183,6 +186,7 @@ impl Refresh<'_> {
         Ok(if self.request.ivm { self.circuit()?.ok() } else { None })
     }
 
+    /// Brings the table up to date. If an incremental update finds its state lost, it falls back to a full recompute.
     fn write(&self) -> Result<Update> {
         let fallback = match self.decide()? {
             Decision::Unchanged => return self.keep(),
@@ -235,12 +239,13 @@ impl Refresh<'_> {
         Ok(Computed { written: written?, ledgers: Vec::new(), indexes: indexes? })
     }
 
-    /// The operator state that `output` left or, without one, empty state.
+    /// The operator state that `output` recorded, or empty state for `None`.
     fn state(&self, output: Option<&Output>) -> State {
         State::new(self.env, self.run.txn.staging().folder(), output.map(|output| &output.indexes))
     }
 
-    /// Gives `sink` what `circuit` makes of `feed` or, without one, the whole result.
+    /// Runs `circuit` over `feed` and sends its rows to `sink`. Without a circuit, DataFusion computes the whole
+    /// result.
     fn produce(&self, circuit: Option<&Circuit>, state: &State, feed: &dyn Feed, sink: &Sink) -> Result<()> {
         self.produce_from(self.bound, circuit, state, feed, sink)
     }
@@ -266,10 +271,12 @@ impl Refresh<'_> {
         }
     }
 
+    /// Writes the operator state, if the output keeps a circuit.
     fn save(&self, circuit: Option<&Circuit>, state: &State) -> Result<Option<BTreeMap<String, Index>>> {
         circuit.map(|_| state.write(self.run.txn.staging())).transpose()
     }
 
+    /// Builds the manifest update and the report for a computed output.
     fn update(&self, Computed { written, ledgers, indexes }: Computed, fallback: Option<Fallback>) -> Result<Update> {
         let mut report = refreshed(&written.view, fallback);
         report.count(&written);
@@ -286,7 +293,7 @@ impl Refresh<'_> {
         Ok(Update { tables, output: Some(output), owner: Some(ownership::builder(self.ripple)), report })
     }
 
-    /// Retention and clustering are outside the definition, so they apply even when there is nothing to compute.
+    /// Handles an unchanged output. Retention and clustering are not part of the definition, so they are still applied.
     fn keep(&self) -> Result<Update> {
         let view = self.draft()?.view().clone();
         Ok(self.without_computing(unchanged(&view), view))
@@ -298,16 +305,18 @@ impl Refresh<'_> {
         Update { tables: vec![view], output: self.previous.cloned(), owner, report }
     }
 
+    /// Opens the table for a write, with the columns and options of `self.target`.
     fn draft(&self) -> Result<Draft<'_>> {
         Ok(Draft::open(self.env, self.run.txn.staging(), self.stored, &self.target, true)?)
     }
 }
 
+/// The report for a table that did not change.
 fn unchanged(view: &TableView) -> TableReport {
     TableReport::unchanged(view.name(), view.table().mode, view.table().rows)
 }
 
-/// The entry for a `view` that followed the change, unless there was a `fallback`.
+/// The report for a refreshed table: incremental, or full if there was a `fallback`.
 fn refreshed(view: &TableView, fallback: Option<Fallback>) -> TableReport {
     let strategy = if fallback.is_some() { Strategy::Full } else { Strategy::Incremental };
     let (reason, detail) = fallback.map(|Fallback { reason, detail }| (reason, detail)).unzip();

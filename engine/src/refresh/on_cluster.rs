@@ -1,4 +1,4 @@
-//! Having a cluster compute an output that is recomputed in full.
+//! Sends a full recompute to the cluster, if the Catchment has one.
 
 use ripple_storage::{Needs, Prepared, TableView};
 
@@ -10,7 +10,8 @@ use crate::{
 };
 
 impl Refresh<'_> {
-    /// The whole result for `table`, with the operators' state added to `state`. `None` if it is to be computed here.
+    /// Returns the whole result for `table`, and adds the operators' state to `state`. Returns `None` if the caller
+    /// must compute it in this process.
     pub(super) fn recompute_on_cluster(
         &self,
         table: &TableView,
@@ -54,7 +55,7 @@ impl Refresh<'_> {
         }
     }
 
-    /// Reports why a recompute did not go to the cluster, if there is one.
+    /// If the Catchment has a cluster, records for the report why this recompute did not use it.
     pub(super) fn report_local_recompute(&self, why: impl Into<String>) {
         if self.run.shared.cluster.is_some() {
             self.placement.get_or_init(|| Placement::Local { why: why.into() });

@@ -1,4 +1,4 @@
-//! What the calls of one run share: its transaction, its pinned Sources, and who has read or written what.
+//! The state of one run: its transaction, the versions of its Sources, and which tables it has read and written.
 
 pub(crate) mod ownership;
 mod settings;
@@ -31,6 +31,7 @@ use crate::{
     source::{BoundPlan, PinnedVersions, Source},
 };
 
+/// One run of a Pond. The public `Pond` is a shared handle to it.
 #[derive(Debug)]
 pub(crate) struct PondRun {
     pub shared: Arc<Shared>,
@@ -40,18 +41,19 @@ pub(crate) struct PondRun {
     /// The store's count of requests when the run began.
     requests: Option<u64>,
     activity: Mutex<Activity>,
-    /// Last, so that the next writer is let in only once the transaction has ended.
+    /// Declared last so that it is dropped last: the next writer must not start before the transaction has ended.
     _permit: Option<WritePermit>,
 }
 
-/// Tables are keyed by their names in lower case.
+/// What the run has done so far. Tables are keyed by their names in lower case.
 #[derive(Debug, Default)]
 struct Activity {
-    /// Own tables whose position a builder or `read_delta` has taken. A later write would share its stamp, and be missed.
+    /// The Pond's own tables whose position a builder or `read_delta` has saved. They cannot be written again in this
+    /// run: the write would have the same stamp as the saved position, so the reader would never see it.
     consumed: HashSet<String>,
-    /// Writes to one table take turns.
+    /// One lock for each table, so that writes to it happen one at a time.
     table_locks: HashMap<String, Arc<Mutex<()>>>,
-    /// The definition that has written each output.
+    /// For each output, the definition that wrote it in this run.
     defined: HashMap<String, String>,
     tables: Vec<TableReport>,
     skipped: bool,
@@ -59,13 +61,13 @@ struct Activity {
     is_project: bool,
 }
 
-/// The result of one write, to be put in the run's manifest as a whole.
+/// The result of one write. It is applied to the run's manifest atomically.
 pub(crate) struct Update {
-    /// The table, then any logs beside it.
+    /// The table, followed by its hidden tables, such as its drop log.
     pub tables: Vec<TableView>,
-    /// What maintains it from now on.
+    /// The definition, source positions and operator state, if a builder maintains the table.
     pub output: Option<Output>,
-    /// What keeps it up to date from now on.
+    /// The Ripple or builder that keeps the table up to date, if any.
     pub owner: Option<Owner>,
     pub report: TableReport,
 }
@@ -85,16 +87,18 @@ impl PondRun {
         })
     }
 
+    /// The Pond's name, spelled as stored.
     pub fn name(&self) -> &str {
         self.txn.base().folder().pond()
     }
 
+    /// The store that holds the table `reference`.
     fn store_of(&self, reference: TableRef) -> &Arc<dyn Store> {
         let elsewhere = self.settings.sources_from.as_ref().filter(|_| !reference.is_in(self.name()));
         elsewhere.unwrap_or(&self.shared.store)
     }
 
-    /// The version of `pond` that this run reads `table` from.
+    /// The version of the Pond that this run reads `reference` from. Fails if that Pond is not a declared Source.
     pub fn snapshot_of(&self, reference: TableRef) -> Result<Snapshot> {
         let Some(name) = reference.pond.filter(|_| !reference.is_in(self.name())) else {
             return Ok(self.txn.snapshot());
@@ -118,6 +122,7 @@ impl PondRun {
         Some(TableView::new(snapshot.folder().clone(), name, table.clone()))
     }
 
+    /// Finds a table for reading. Fails if it does not exist or has been retired.
     pub fn source(&self, reference: TableRef) -> Result<Source> {
         let snapshot = self.snapshot_of(reference)?;
         let source = Source::get(self.store_of(reference), &snapshot, reference.table)?;
@@ -125,9 +130,9 @@ impl PondRun {
         Ok(source)
     }
 
-    /// As [`source`](Self::source), for a reader that will remember its position.
+    /// As [`source`](Self::source), for a reader that saves its position. The run cannot write that table afterwards.
     pub fn consume(&self, reference: TableRef) -> Result<Source> {
-        // Holding the lock keeps a write from landing between the two steps.
+        // The lock prevents a write between finding the table and marking it as consumed.
         let mut activity = self.activity.lock();
         let source = self.source(reference)?;
         if reference.is_in(self.name()) {
@@ -150,6 +155,7 @@ impl PondRun {
         self.set_position(&ripple_reader(ripple), source);
     }
 
+    /// Saves that `reader` has read `source` up to its current version.
     pub fn set_position(&self, reader: &str, source: &Source) {
         self.txn.edit(|manifest| {
             manifest.readers.entry(reader.to_owned()).or_default().insert(source.name(), source.position())
@@ -161,6 +167,7 @@ impl PondRun {
         self.txn.base().manifest().readers.get(reader)?.get(&source.name()).copied()
     }
 
+    /// Whether any table that `ripple` has read has changed since. It also saves the current versions as seen.
     pub fn sources_changed(&self, ripple: &str) -> Result<bool> {
         let reader = ripple_reader(ripple);
         let Some(seen) = self.txn.base().manifest().readers.get(&reader) else { return Ok(true) };
@@ -196,7 +203,8 @@ impl PondRun {
         Ok(())
     }
 
-    /// Does one write to `table`. `write` is given a metered environment and the table as it is now.
+    /// Performs one write to `table`, and adds it to the manifest and the report. `write` receives an environment that
+    /// counts the bytes read, and the table as it is now.
     pub fn write(
         &self,
         table: &str,
@@ -231,6 +239,7 @@ impl PondRun {
         Ok(report)
     }
 
+    /// Checks that the run may write `table`, and returns the lock for doing so.
     fn table_lock(&self, table: &str) -> Result<Arc<Mutex<()>>> {
         if let TableRef { pond: Some(_), table: bare } = TableRef::parse(table) {
             return Err(Error::build(format!(
@@ -243,21 +252,24 @@ impl PondRun {
         Ok(activity.table_locks.entry(table.to_lowercase()).or_default().clone())
     }
 
+    /// Marks this as a project's run, and retires the tables that the project no longer writes.
     pub fn retire_other_tables(&self, tables: &[String], ripples: &[String]) {
         self.activity.lock().is_project = true;
         self.txn.edit(|manifest| ownership::retire_others(manifest, tables, ripples));
     }
 
-    /// The name to record as a table's owner. Outside a project, nothing could tell when that Ripple is gone.
+    /// The Ripple to record as a table's owner. It is `None` outside a project, because only a project can tell when a
+    /// Ripple has been removed.
     pub fn project_ripple<'a>(&self, ripple: &'a str) -> Option<&'a str> {
         self.activity.lock().is_project.then_some(ripple)
     }
 
-    /// What keeps the run's own table `stored` up to date.
+    /// The owner of `stored`, which is one of the Pond's own tables.
     pub fn owner_of(&self, stored: &TableView) -> Option<Owner> {
         self.txn.snapshot().manifest().owners.get(stored.name()).cloned()
     }
 
+    /// Removes `table` and its hidden tables from the manifest, and returns whether it existed.
     pub fn drop_table(&self, table: &str) -> Result<bool> {
         let lock = self.table_lock(table)?;
         let _guard = lock.lock();
@@ -275,7 +287,7 @@ impl PondRun {
         Ok(true)
     }
 
-    /// Adds a write to the report. Several to one table add up.
+    /// Adds a write to the report. Several writes to one table are combined into one entry.
     pub fn report(&self, next: TableReport) {
         let tables = &mut self.activity.lock().tables;
         let Some(sum) = tables.iter_mut().find(|report| report.table == next.table) else { return tables.push(next) };
@@ -290,7 +302,7 @@ impl PondRun {
         sum.elapsed_ms += next.elapsed_ms;
         sum.added += next.added;
         sum.removed += next.removed;
-        // Where the run has a log, that says what is left once its writes have cancelled.
+        // Writes in one run can cancel each other, so take the net counts from the table's log if it has one.
         let snapshot = self.txn.snapshot();
         let now = self.txn.staging().stamp();
         match snapshot.manifest().tables.get(&sum.table) {
@@ -314,6 +326,7 @@ impl PondRun {
         self.activity.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)
     }
 
+    /// Does any compaction that is due, commits, and then deletes unused files.
     pub fn commit(self) -> Result<Report> {
         let _span = tracing::info_span!("commit", pond = self.name()).entered();
         let pond = self.name().to_owned();
@@ -345,16 +358,19 @@ impl PondRun {
     }
 }
 
-/// A run that was overtaken may find its files collected. Running it again mends that, so it is a conflict.
+/// Reports a storage error as a conflict if another run has committed meanwhile. That run may have deleted this run's
+/// files as garbage, and running again fixes it.
 fn conflict_if_overtaken(txn: &Transaction, error: Error) -> Error {
     let overtaken = (error.kind() == ErrorKind::Storage).then(|| txn.overtaken()).flatten();
     overtaken.map_or(error, Error::from)
 }
 
+/// The manifest key that holds the source versions that `ripple` has seen.
 fn ripple_reader(ripple: &str) -> String {
     format!("ripple:{ripple}")
 }
 
+/// Refuses a write to a table that is in [`Activity::consumed`].
 fn check_unconsumed(activity: &Activity, table: &str) -> Result<()> {
     if activity.consumed.contains(&table.to_lowercase()) {
         return Err(Error::build(format!(

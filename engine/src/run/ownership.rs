@@ -1,6 +1,6 @@
-//! Which Ripple keeps each table up to date.
+//! Records which Ripple keeps each table up to date.
 //!
-//! Two rules rest on this record. A Ripple never replaces rows that it could not compute again, and it never reads a
+//! Two rules depend on this record. A Ripple never replaces rows that it could not compute again, and it never reads a
 //! table that nothing updates any more.
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use ripple_storage::{
 
 use crate::{Error, Result, source::Source};
 
-/// The owner of a table that a builder writes, in the project's Ripple `ripple` or outside any project.
+/// The owner of a table that a builder writes. `ripple` is `None` outside a project.
 pub(crate) fn builder(ripple: Option<&str>) -> Owner {
     Owner { ripple: ripple.map(str::to_owned), computed: true, retired: false }
 }
@@ -26,7 +26,7 @@ pub(crate) fn after_direct_write(
     before: Option<&TableView>,
     after: &TableView,
 ) -> Option<Owner> {
-    // An output that is edited by hand stays an output only if its log keeps the edit when the next run undoes it.
+    // The next run undoes a direct edit to an output. So the table stays an output only if its log preserves the edit.
     let is_logged = after.table().mode != Mode::Plain;
     let has_same_shape = before
         .is_some_and(|before| before.schema() == after.schema() && before.table().created == after.table().created);
@@ -37,7 +37,7 @@ pub(crate) fn after_direct_write(
     }
 }
 
-/// Refuses to let a Ripple replace all rows of `stored`, unless there are none or they are a stand-in.
+/// Refuses to let a Ripple replace all rows of `stored`, unless the table is empty or holds only seed rows.
 pub(crate) fn check_replaceable(stored: &TableView) -> Result<()> {
     let table = stored.table();
     if table.seed || (table.rows == 0 && table.log.is_empty()) {
@@ -52,7 +52,7 @@ pub(crate) fn check_replaceable(stored: &TableView) -> Result<()> {
     )))
 }
 
-/// Refuses to read a table whose Ripple is gone, since its rows would fall further behind with every run.
+/// Refuses to read a table whose Ripple was removed, because its rows would be more out of date with every run.
 pub(crate) fn check_maintained(pond: &Manifest, source: &Source) -> Result<()> {
     let stored = source.view.name();
     let table = names::strip_suffix(stored, DROPLOG_SUFFIX).unwrap_or(stored);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ripple_storage::store::Store;
 
-/// What a run is for. The same Ripples serve each purpose.
+/// What a run does with its Ripples.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Purpose {

@@ -1,4 +1,5 @@
-//! How the writers of one Pond get along: those of this process queue, and one that loses a race tries again.
+//! Coordinates the writers of one Pond. Writers in this process wait in a queue, and a writer whose commit conflicts
+//! with another process tries again.
 
 use std::{
     collections::HashMap,
@@ -17,23 +18,26 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::{ErrorKind, Result};
 
-/// Writers on different machines do not take turns, and each race has only one winner.
+/// How often a write is tried. Writers on different machines share no queue, so one can lose several times in a row.
 const MAX_ATTEMPTS: u32 = 20;
+/// The longest pause between two attempts.
 const MAX_PAUSE_MS: u64 = 3000;
-/// As good as for ever, and still safe to add to the time.
+/// Longer waits are cut to this, so that adding one to the current time cannot overflow.
 const MAX_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
-/// A queue for each Pond. Writers wait here in order and hold no thread, so only the first meets the store's lock.
+/// One queue of writers for each Pond. Waiting here blocks no thread, and only the first writer in a queue takes the
+/// store's lock.
 #[derive(Debug, Default)]
 pub(crate) struct WriteQueues(Mutex<HashMap<String, Weak<Queue>>>);
 
+/// The writers that wait for one Pond. `served` counts those that have reached the head, to show that the queue moves.
 #[derive(Debug, Default)]
 struct Queue {
     head: Arc<tokio::sync::Mutex<()>>,
     served: AtomicU64,
 }
 
-/// A writer's leave to go ahead. If it is at the head of its queue, it stays there until this is dropped.
+/// Permission for one writer to start. If it holds the head of the queue, the next writer waits until it is dropped.
 #[derive(Debug)]
 pub(crate) struct WritePermit {
     /// How long to wait for the writers of other processes.
@@ -42,13 +46,14 @@ pub(crate) struct WritePermit {
 }
 
 impl WriteQueues {
-    /// Waits for the head of the queue of `pond`, however long the queue is, unless it stands still for `wait`.
+    /// Waits until the caller is first in the queue of `pond`. If the queue does not move for `wait`, the caller gets a
+    /// permit anyway, and may then meet a conflict when it commits.
     pub async fn enter(&self, pond: &str, wait: Duration) -> WritePermit {
         let queue = self.queue(pond);
         let mut head = pin!(queue.head.clone().lock_owned());
         loop {
             let served = queue.served.load(Relaxed);
-            // The timer is made, and its thread started, only if there is someone to wait for.
+            // The `async` block delays creating the timer, and its thread, until we really have to wait.
             match select(head.as_mut(), pin!(async { Delay::new(wait.min(MAX_WAIT)).await })).await {
                 Either::Left((head, _)) => {
                     queue.served.fetch_add(1, Relaxed);
@@ -62,6 +67,7 @@ impl WriteQueues {
         }
     }
 
+    /// The queue of `pond`, which is created if nobody is in it.
     fn queue(&self, pond: &str) -> Arc<Queue> {
         let mut queues = self.0.lock();
         let key = pond.to_lowercase();
@@ -74,12 +80,13 @@ impl WriteQueues {
     }
 }
 
-/// Counts the races that one writer has lost.
+/// Counts the attempts of one writer.
 #[derive(Default)]
 pub(crate) struct Retries(u32);
 
 impl Retries {
-    /// `result`, unless it is a lost race that is worth another attempt, which it first waits a random while for.
+    /// Returns `result` if it is final. After a conflict that may be retried, it pauses for a random time and returns
+    /// `None`.
     pub async fn finish_or_pause<T>(&mut self, result: Result<T>) -> Option<Result<T>> {
         self.0 += 1;
         if self.0 == MAX_ATTEMPTS || !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {

@@ -1,4 +1,4 @@
-//! Sending a build to a scheduler, and taking over the files that come of it.
+//! The client side: sends a build to a scheduler, and adds the files that the executors wrote to the run.
 
 use std::{
     collections::HashMap,
@@ -26,7 +26,7 @@ use crate::{
 
 /// How long to wait for a scheduler's answer, and for its first executor.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often a job is sent before its receipts add up.
+/// How many times a job is sent before we give up on getting consistent receipts.
 const MAX_ATTEMPTS: usize = 3;
 
 /// A scheduler that builds can be sent to.
@@ -36,11 +36,12 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Nothing is sent until there is something to build.
+    /// Remembers the address. No connection is made until there is something to build.
     pub fn at(scheduler: Address) -> Result<Self> {
         Ok(Self { scheduler })
     }
 
+    /// Builds one output on the cluster, or says why it must be built in this process.
     pub fn build(&self, request: &BuildRequest) -> Result<Outcome> {
         let (stages, instructions) = match (job::stages(request.bound, request.circuit)?, job::describe(request)) {
             (Ok(stages), Ok(instructions)) => (stages, instructions),
@@ -63,7 +64,7 @@ impl Cluster {
         Err(self.failed(format_args!("it repeated or lost a task's output in each of {MAX_ATTEMPTS} attempts")))
     }
 
-    /// Ballista would keep a job waiting for ever.
+    /// Fails unless the scheduler has an executor soon. Without one, Ballista would keep the job waiting forever.
     fn wait_for_an_executor(&self) -> Result<()> {
         let start = Instant::now();
         let url = &self.scheduler;
@@ -102,10 +103,11 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
+    /// Runs `plan` on the cluster once, and returns the receipts of its tasks.
     fn submit(&self, request: &BuildRequest, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Receipt>> {
         let settings = SessionConfig::new_with_ballista()
             .with_ballista_job_name(&request.table.full_name())
-            // A task has one thread.
+            // Each task uses one thread, so it gets one partition.
             .set_usize(config::BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK, 1)
             .set_usize(config::BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, 500)
             // A scheduler's machine may fail without closing the connection.
@@ -119,7 +121,7 @@ impl Cluster {
         };
         let batches = async {
             match start().await?.try_collect::<Vec<_>>().await {
-                // The executor that held the receipts was lost just as the job ended.
+                // Try once more: the executor that held the receipts may have been lost just as the job ended.
                 Err(_) => start().await?.try_collect().await,
                 batches => batches,
             }
@@ -133,6 +135,7 @@ impl Cluster {
         Ok(receipts)
     }
 
+    /// Converts Ballista's error to ours, recovering the original error of a task if it contains one.
     fn explain(&self, error: &DataFusionError) -> Error {
         wire::unpack_error(error).unwrap_or_else(|| match self.readiness() {
             Ok(_) => self.failed(error.message()),
@@ -140,6 +143,7 @@ impl Cluster {
         })
     }
 
+    /// The error for a build that failed on the cluster.
     fn failed(&self, why: impl std::fmt::Display) -> Error {
         let advice = "Nothing was committed; run again, with or without the cluster";
         Error::new(
@@ -149,7 +153,7 @@ impl Cluster {
     }
 }
 
-/// Adds up the tasks' shares of the result and of each index.
+/// Combines the parts of the result, and of each index, that the tasks wrote.
 fn assemble(request: &BuildRequest, receipts: Vec<Receipt>) -> Result<Built> {
     let env = request.env;
     let folder = request.staging.folder();
@@ -160,7 +164,7 @@ fn assemble(request: &BuildRequest, receipts: Vec<Receipt>) -> Result<Built> {
         env.count_read(bytes_read as usize);
         built.result.files.extend(data);
         built.result.rows = built.result.rows.plus(&sorted.open(env, folder)?);
-        // Operators that share an index have each written all of it.
+        // When operators share an index, each of them wrote a full copy. Keep the copy of the first.
         for (name, index) in indexes {
             if *owners.entry(name.clone()).or_insert(node) == node {
                 let sum = built.indexes.entry(name).or_default();

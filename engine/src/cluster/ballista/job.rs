@@ -1,4 +1,5 @@
-//! What a client tells the executors. Plans hold closures, so the definition travels and each executor plans it again.
+//! The description of a job that the client gives the executors. A plan holds closures and cannot be serialised, so the
+//! client sends the definition and each executor plans it again.
 
 use ripple_planner::{
     circuit::{self, Circuit, Lowered},
@@ -15,20 +16,22 @@ use crate::{
 };
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// Why a build over a custom object store cannot run on a cluster.
 pub const NO_ADDRESS: &str = "executors cannot open an object store that this program made";
 
-/// The one field that every release can read.
+/// The part of [`Instructions`] that every release can read, to detect a mismatch of releases.
 #[derive(Deserialize)]
 struct Header {
     release: String,
 }
 
+/// Everything that an executor needs to plan a job again.
 #[derive(Serialize, Deserialize)]
 struct Instructions {
     release: String,
     recipe: Recipe,
     terminal: Terminal,
-    /// Each with whether it is the table's log that is read.
+    /// Each source table, with `true` if the plan reads its log rather than its rows.
     sources: Vec<(SentTable, bool)>,
     /// The fingerprint of the client's circuit.
     circuit: String,
@@ -37,7 +40,7 @@ struct Instructions {
     needs: Needs,
 }
 
-/// The instructions for `order`, or why there can be none.
+/// Serialises the instructions for `request`. The error says why they cannot be sent.
 pub fn describe(request: &BuildRequest) -> Result<Vec<u8>, String> {
     let send = |view: &TableView| SentTable::of(view).ok_or(NO_ADDRESS);
     let sources = request.bound.sources.values().map(|source| Ok((send(&source.view)?, source.is_log)));
@@ -54,12 +57,12 @@ pub fn describe(request: &BuildRequest) -> Result<Vec<u8>, String> {
     serde_json::to_vec(&instructions).map_err(|why| why.to_string())
 }
 
-/// The stages of `circuit`, or why there can be none.
+/// Splits `circuit` into stages. The inner error says why it cannot run on a cluster.
 pub fn stages(bound: &BoundPlan, circuit: &Circuit) -> Result<Result<Vec<Stage>, String>> {
     Ok(cut(circuit, &bound.sources_in_order()?.iter().map(|source| source.size()).collect::<Vec<_>>()))
 }
 
-/// An [`BuildRequest`], as an executor sees it.
+/// A [`BuildRequest`] after an executor has planned it again.
 pub struct Job {
     pub bound: BoundPlan,
     pub circuit: Circuit,
@@ -70,6 +73,7 @@ pub struct Job {
 }
 
 impl Job {
+    /// Plans the job from its serialised `instructions`, and checks that the circuit is the same as the client's.
     pub fn read(instructions: &[u8], stores: &dyn Stores) -> Result<Self> {
         let unreadable = |error| Error::new(ErrorKind::Storage, format!("an executor cannot read its job: {error}"));
         let Header { release } = serde_json::from_slice(instructions).map_err(unreadable)?;

@@ -1,4 +1,4 @@
-//! The cluster itself, behind the `cluster` feature.
+//! The cluster implementation on Ballista, built only with the `cluster` feature.
 
 mod client;
 mod job;

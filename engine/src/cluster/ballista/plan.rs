@@ -49,12 +49,13 @@ pub fn plan(ticket: &Ticket, stages: &[Stage]) -> Result<Plan> {
         };
         plans.push(node(Some(number), inputs));
     }
-    // Ballista makes up for a lost executor only while a later stage needs its output, so one more gathers the receipts.
+    // Ballista reruns the tasks of a lost executor only while a later stage needs their output. So we add a final stage
+    // that does nothing but collect the receipts.
     let last = stages.iter().zip(&plans).filter(|(stage, _)| stage.route.is_none());
     Ok(node(None, last.map(|(_, plan)| shuffle(plan, 1)).collect::<Result<_>>()?))
 }
 
-/// So many partitions, each holding its own number.
+/// An input of `shares` partitions, each holding one row with its own number.
 fn numbered_shares(shares: usize) -> Result<Plan> {
     let schema = Arc::new(Schema::new(vec![Field::new("share", DataType::UInt64, false)]));
     let batch = |share: u64| RecordBatch::try_new(schema.clone(), vec![Arc::new(UInt64Array::from(vec![share]))]);
@@ -68,10 +69,11 @@ pub fn share_numbers(batch: &RecordBatch) -> Vec<usize> {
     numbers.into_iter().flatten().flatten().map(|number| number as usize).collect()
 }
 
+/// Which stage of which job a [`StageExec`] runs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Assignment {
     ticket: Ticket,
-    /// `None` only passes its inputs on.
+    /// `None` for the final stage, which only forwards its inputs.
     stage: Option<usize>,
 }
 
@@ -80,7 +82,7 @@ struct StageExec {
     assignment: Assignment,
     inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
-    /// There is one on an executor.
+    /// Set on an executor, and `None` on the client and the scheduler.
     worker: Option<Arc<Worker>>,
 }
 
@@ -110,7 +112,7 @@ impl ExecutionPlan for StageExec {
         self.inputs.iter().collect()
     }
 
-    /// Its inputs are shared out by key, so nothing may deal them out again.
+    /// The inputs are already partitioned by key, so the optimiser must not repartition them.
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false; self.inputs.len()]
     }
@@ -134,7 +136,7 @@ impl ExecutionPlan for StageExec {
         let lost = Arc::default();
         let (task_io, Assignment { ticket, stage }) =
             (Bridge { inputs, partition, context, runtime, sender, lost }, self.assignment.clone());
-        // Operators block, and need a deep stack.
+        // Operators block and need a large stack, so they run on one of the engine's threads.
         job::detach(move || {
             let pass_on = || {
                 (0..task_io.inputs.len()).flat_map(|input| task_io.input(input)).try_for_each(|b| task_io.output(b?))
@@ -143,7 +145,7 @@ impl ExecutionPlan for StageExec {
                 job::catch_panic(|| stage.map_or_else(pass_on, |stage| worker.run(&ticket, stage, &task_io)))
             {
                 let error = task_io.lost.lock().take().unwrap_or_else(|| wire::pack_error(&error));
-                // Nobody is left to tell if this fails.
+                // Sending fails only if the receiver is gone, and then nobody needs the error.
                 let _ = task_io.sender.blocking_send(Err(error));
             }
         })?;
@@ -164,14 +166,14 @@ impl fmt::Debug for StageExec {
     }
 }
 
-/// Joins a task's thread to Ballista's streams.
+/// Connects the blocking thread of a task to Ballista's async streams.
 struct Bridge {
     inputs: Vec<Plan>,
     partition: usize,
     context: Arc<TaskContext>,
     runtime: Handle,
     sender: mpsc::Sender<Result<RecordBatch>>,
-    /// An input's own error. Ballista must get it back as it was, to know which earlier task to run again.
+    /// The original error of a failed input. Ballista needs it unchanged to know which earlier task to run again.
     lost: Arc<Mutex<Option<DataFusionError>>>,
 }
 
@@ -203,10 +205,11 @@ impl TaskIo for Bridge {
     }
 }
 
-/// Starts the bytes of a [`StageExec`]. No protobuf message starts with a zero.
+/// Marks an encoded [`StageExec`]. No protobuf message starts with a zero byte, so it cannot match one of Ballista's
+/// nodes.
 const TAG: &[u8] = b"\0ripple";
 
-/// Sends our nodes, and leaves Ballista's own to its codec.
+/// Serialises our plan nodes, and passes Ballista's nodes to Ballista's codec.
 #[derive(Default)]
 pub struct Codec {
     ballista: BallistaPhysicalExtensionCodec,

@@ -1,4 +1,4 @@
-//! Ballista's two servers, with our codec.
+//! Starts Ballista's scheduler and executor servers with our codec.
 
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
@@ -18,15 +18,16 @@ use crate::{
     cluster::{Address, Executor, Scheduler},
 };
 
-/// Executors ask for work, so the scheduler never has to reach them, and they outlive its restarts.
+/// Executors poll for work. The scheduler then never has to connect to them, and they survive its restarts.
 const POLICY: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
-/// A busy executor speaks every five seconds.
+/// The timeout must be longer than the five seconds between the heartbeats of a busy executor.
 const MIN_TIMEOUT: Duration = Duration::from_secs(7);
 
+/// Runs a scheduler until the future is dropped.
 pub async fn schedule(Scheduler { bind, executor_timeout, log }: Scheduler) -> Result<()> {
     if executor_timeout < MIN_TIMEOUT {
         let least = MIN_TIMEOUT.as_secs();
-        return Err(Error::build(format!("busy executors would pass for lost; give a timeout of {least}s or more")));
+        return Err(Error::build(format!("busy executors would be taken as lost; give a timeout of {least}s or more")));
     }
     let (listener, bind) = listen(bind)?;
     let config = SchedulerConfig {
@@ -49,6 +50,7 @@ pub async fn schedule(Scheduler { bind, executor_timeout, log }: Scheduler) -> R
     .await
 }
 
+/// Runs an executor until the future is dropped or the process is told to stop.
 pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Executor) -> Result<()> {
     let scheduler: Address = scheduler.parse()?;
     if bind.ip().is_unspecified() && advertise.is_none() {
@@ -56,7 +58,7 @@ pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Exec
             "others cannot reach an executor at {bind}; name this machine with --advertise"
         )));
     }
-    // Ballista must be told its port, so a free one is found first.
+    // Ballista does not accept port 0, so we find a free port for it first.
     let (_, bind) = listen(bind)?;
     let host = if bind.is_ipv6() { format!("[{}]", bind.ip()) } else { bind.ip().to_string() };
     let shuffles = Temporary::folder().map_err(|error| {
@@ -70,7 +72,7 @@ pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Exec
         external_host: Some(advertise.unwrap_or_else(|| host.clone())),
         bind_host: host,
         port: bind.port(),
-        // Nothing is served there under this policy, and the default might be another program's.
+        // The pull policy does not use this port, but Ballista's default port might belong to another program.
         grpc_port: bind.port(),
         scheduler_host: scheduler.host.clone(),
         scheduler_port: scheduler.port,
@@ -79,7 +81,7 @@ pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Exec
         vcores: whole.threads(),
         memory_pool_size: Some(shuffle_memory.max(whole.threads() * (32 << 20)) as u64),
         work_dir: Some(shuffles.path().to_string_lossy().into_owned()),
-        // A scheduler that is lost never asks for its jobs' files to be removed.
+        // A scheduler that crashed never asks for its jobs' files to be removed, so the executor cleans up by itself.
         job_data_clean_up_interval_seconds: 3600,
         override_physical_codec: Some(Arc::new(Codec::with_worker(worker))),
         ..ExecutorProcessConfig::default()
@@ -100,6 +102,7 @@ pub async fn execute(Executor { scheduler, bind, advertise, options, log }: Exec
     .await
 }
 
+/// Binds to `bind`, and returns the listener with the address that it got.
 fn listen(bind: std::net::SocketAddr) -> Result<(TcpListener, std::net::SocketAddr)> {
     let listener = TcpListener::bind(bind).and_then(|listener| listener.local_addr().map(|bound| (listener, bound)));
     listener.map_err(|error| {

@@ -1,4 +1,4 @@
-//! Cutting a circuit into stages. The client and every executor cut it alike, so a number names a stage.
+//! Splits a circuit into stages. The client and every executor get the same stages, so a number identifies a stage.
 
 use std::collections::HashSet;
 
@@ -6,42 +6,46 @@ use ripple_planner::circuit::{Circuit, NodeId, Operator};
 
 use crate::operator::{Route, routes};
 
-/// A stage has a task for each this many rows of the sources.
+/// A stage gets one task for about this many source rows. The rows of one task are called its share.
 const SHARE_ROWS: u64 = 1 << 19;
-/// A source has no more tasks than row groups.
+/// The rows in a Parquet row group. A source gets at most one task for each row group.
 const SOURCE_SHARE_ROWS: u64 = 1 << 17;
+/// The fewest tasks that a stage with a key gets.
 const MIN_SHARES: u64 = 3;
-/// The client reads a run of each index from every share at once.
+/// The most tasks in one stage. It is limited because the client later reads one index file from each task at once.
 const MAX_SHARES: u64 = 256;
-/// Ballista's plans are trees, so an operator with two readers is in them twice, with all that is under it.
+/// The most stages in a job. Ballista's plans are trees, so an operator with two readers appears twice, along with all
+/// of its inputs.
 const MAX_STAGES: usize = 512;
 /// The most tasks that can feed one operator.
 pub const MAX_TASKS: i64 = MAX_STAGES as i64 * MAX_SHARES as i64;
-/// Each level is four nested messages, and protobuf reads 100.
+/// The longest chain of stages. Each one adds four nested messages, and protobuf accepts 100 levels.
 const MAX_LEVELS: usize = 20;
 
 /// A source or a stateful operator, and the row-wise operators that follow it.
 #[derive(Debug, Clone)]
 pub struct Stage {
-    /// The former, and then each of the latter.
+    /// The source or stateful operator, followed by the row-wise operators.
     pub path: Vec<NodeId>,
     /// The stages that feed its first node, each with the number of the [route](routes) that it feeds.
     pub inputs: Vec<(usize, usize)>,
-    /// How its rows are shared out to the next stage. Without one, they are the result.
+    /// How its rows are partitioned for the next stage. `None` if they are the final result.
     pub route: Option<Route>,
     /// How many tasks it has.
     pub shares: usize,
-    /// Whether it is the first stage to run its operator, and so the one to write that operator's state.
+    /// Whether this is the first stage that runs its operator. Only that stage writes the operator's state.
     pub is_first_copy: bool,
 }
 
 impl Stage {
+    /// The source or stateful operator that the stage starts with.
     pub fn head(&self) -> NodeId {
         self.path[0]
     }
 
-    /// Its part of `circuit`. Nodes keep their numbers, which name their indexes, and all others become sources. So does an
-    /// aggregate at its head, which the task computes from the digests that it receives.
+    /// The part of `circuit` that this stage runs. Nodes keep their numbers, because index names depend on them, and
+    /// the nodes of other stages become sources. An aggregate at the head also becomes a source, because the task
+    /// computes it from the digests that it receives.
     pub fn circuit(&self, circuit: &Circuit) -> Circuit {
         let mut part = circuit.clone();
         part.nodes.truncate(self.path[self.path.len() - 1] + 1);
@@ -58,7 +62,8 @@ impl Stage {
     }
 }
 
-/// The stages of `circuit`, whose sources have so many `rows`, with inputs first. The error says why there are none.
+/// Splits `circuit` into stages, with each stage after its inputs. `rows` is the size of each source. The error says
+/// why the circuit cannot run on a cluster.
 pub fn cut(circuit: &Circuit, rows: &[u64]) -> Result<Vec<Stage>, String> {
     let shares = rows.iter().sum::<u64>().div_ceil(SHARE_ROWS).clamp(MIN_SHARES, MAX_SHARES);
     let mut splitter = StageSplitter { circuit, rows, shares, stages: Vec::new(), heads: HashSet::new() };
@@ -66,6 +71,7 @@ pub fn cut(circuit: &Circuit, rows: &[u64]) -> Result<Vec<Stage>, String> {
     Ok(splitter.stages)
 }
 
+/// Walks a circuit from its output to its sources, collecting stages.
 struct StageSplitter<'a> {
     circuit: &'a Circuit,
     rows: &'a [u64],
@@ -98,7 +104,7 @@ impl StageSplitter<'_> {
                 self.rows[*source].div_ceil(SOURCE_SHARE_ROWS).clamp(1, self.shares)
             }
             (_, Some(route)) if !route.rows.key.is_empty() => self.shares,
-            // Constant rows, and the one row of an aggregate with no groups, must be given once.
+            // One task only: constant rows, and the single row of an ungrouped aggregate, must not be repeated.
             _ => 1,
         };
         let is_first_copy = self.heads.insert(tail[0]);

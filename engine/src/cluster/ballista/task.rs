@@ -1,4 +1,4 @@
-//! One share of one stage, on an executor.
+//! Runs one task on an executor: one stage, over one share of its rows.
 
 use std::sync::{
     Arc,
@@ -25,13 +25,13 @@ use crate::{
     operator::{Digest, Feed, Route, Sink, State, Step, apply_digest, digest, named, push_parts, routes},
 };
 
-/// A task's ends, which block.
+/// The input and output of a task. All calls block.
 pub trait TaskIo: Send + Sync {
-    /// The batches from the input of this number.
+    /// The batches of the input with this number.
     fn input(&self, number: usize) -> Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
-    /// Sends a batch on. It fails once the task is no longer wanted.
+    /// Sends a batch to the next stage. It fails if the task has been cancelled.
     fn output(&self, batch: RecordBatch) -> Result<()>;
-    /// Fails once the task is no longer wanted.
+    /// Fails if the task has been cancelled.
     fn check_not_cancelled(&self) -> Result<()>;
 }
 
@@ -47,18 +47,20 @@ pub fn run(env: &Env, staging: &Staging, job: &Job, stage: &Stage, task_io: &dyn
     task_io.output(wire::pack_receipts(&receipts)?)
 }
 
+/// One running task. `balance` is the number of entries that it has sent minus the number received.
 struct Task<'a> {
     env: &'a Env,
     staging: &'a Staging,
     job: &'a Job,
     stage: &'a Stage,
     task_io: &'a dyn TaskIo,
-    /// Those that came with its inputs.
+    /// The receipts of earlier tasks, which arrived among its inputs.
     receipts: Arc<Mutex<Vec<Receipt>>>,
     balance: Arc<AtomicI64>,
 }
 
 impl Task<'_> {
+    /// Computes the stage, sends or writes its rows, and returns the receipt for the files that it wrote.
     fn run(&self) -> Result<Receipt> {
         let circuit = self.stage.circuit(&self.job.circuit);
         let state = State::new(self.env, self.staging.folder(), None);
@@ -67,7 +69,8 @@ impl Task<'_> {
             (Operator::Source { source, columns }, _) => StageInput::Rows(self.share_of_source(*source, columns)?),
             (Operator::Aggregate(aggregate), _) => StageInput::Digest(aggregate, self.sorted(0)?),
             (_, [route]) => StageInput::Rows(self.decoded(&route.layout(&circuit)?)),
-            // A join's rows arrive as the entries of its indexes. Its sides may be one node, so no feed could serve them.
+            // A join's input rows are recorded directly as its indexes. A feed would not work, because both sides may
+            // be the same node.
             (_, sides) => {
                 for (side, route) in sides.iter().enumerate() {
                     let index = circuit::Index::Rows(route.rows.clone());
@@ -95,7 +98,7 @@ impl Task<'_> {
         Ok(receipt)
     }
 
-    /// Ballista tells a task which share it is only through its input, so that of a source is that number.
+    /// This task's share of a source. Ballista does not tell a task its number, so a source stage gets it as its input.
     fn share_of_source(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
         let source = self.job.bound.sources_in_order()?[source];
         let mut parts = Vec::new();
@@ -108,7 +111,8 @@ impl Task<'_> {
         Ok(parts)
     }
 
-    /// The entries of each part from the input of this `number`, a batch at a time, with the receipts set aside.
+    /// Reads the input `number`. Each item holds the entries of one batch, grouped by part. Receipts are moved to
+    /// `self.receipts`.
     fn entries(&self, number: usize) -> impl Iterator<Item = Result<Vec<Entries>>> + Send + use<> {
         let receipts = self.receipts.clone();
         let balance = self.balance.clone();
@@ -120,7 +124,7 @@ impl Task<'_> {
         })
     }
 
-    /// Each part of what comes along the route of this number.
+    /// Sorts all entries that arrive on the route with this number, into one Z-set for each part.
     fn sorted(&self, route: usize) -> Result<Vec<ZSet>> {
         let mut sorters = Vec::new();
         for (number, _) in self.stage.inputs.iter().enumerate().filter(|(_, (_, feeds))| *feeds == route) {
@@ -133,7 +137,7 @@ impl Task<'_> {
         sorters.into_iter().map(|sorter| Ok(sorter.finish()?)).collect()
     }
 
-    /// The rows of all inputs. They stream, so they can be read only once, as an operator does.
+    /// The rows of all inputs. They are streamed, so each part can be read only once.
     fn decoded(&self, layout: &Layout) -> Vec<Part> {
         let part = |number: usize| {
             let entries = Mutex::new(Some(self.entries(number)));
@@ -152,7 +156,7 @@ impl Task<'_> {
         (0..self.stage.inputs.len()).map(part).collect()
     }
 
-    /// Sends what `produce` gives along `route`.
+    /// Sends the rows of `produce` to the next stage. Rows for an aggregate are first reduced to a digest.
     fn send(&self, route: &Route, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<()> {
         let layout = route.layout(&self.job.circuit)?;
         let send = |part: usize, entries: &Entries| {
@@ -175,7 +179,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Writes what `produce` gives in the forms that the table needs.
+    /// Writes the rows of `produce` as Parquet files, as a sorted index, or both, depending on what the table needs.
     fn write_result(&self, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<Receipt> {
         let Job { table, needs, bound, .. } = self.job;
         let target = Target::new(table.name(), Mode::Plain, table.schema().clone());
@@ -197,6 +201,7 @@ impl Task<'_> {
     }
 }
 
+/// Decodes weighted entries into Arrow batches.
 fn decode(layout: &Layout, entries: &[Entries]) -> ripple_storage::Result<Vec<ZBatch>> {
     let mut decoder = layout.decoder();
     let mut batches = Vec::new();
@@ -210,7 +215,7 @@ fn decode(layout: &Layout, entries: &[Entries]) -> ripple_storage::Result<Vec<ZB
     Ok(batches)
 }
 
-/// The feed of a stage, in which only one node is read.
+/// Supplies the input of a stage. A stage reads only one node, so the node's number is ignored.
 struct StageFeed<'a> {
     env: &'a Env,
     circuit: &'a Circuit,
@@ -218,9 +223,10 @@ struct StageFeed<'a> {
     input: StageInput<'a>,
 }
 
+/// What a stage reads.
 enum StageInput<'a> {
     Rows(Vec<Part>),
-    /// What other tasks have made of this aggregate's input.
+    /// The partial results that earlier tasks computed for this aggregate.
     Digest(&'a Aggregate, Digest),
 }
 

@@ -1,8 +1,9 @@
-//! What passes between tasks: rows, receipts and errors.
+//! The messages between tasks: rows, receipts and errors.
 //!
-//! Rows travel as entries, cut after the key, so keys that an operator holds equal hash alike whatever their type. A
-//! receipt travels among them, as a row of weight 0, and is passed on until it reaches the client. After it loses an
-//! executor, Ballista may give a task's output to the next stage twice, so the client checks that the receipts [add up](adds_up).
+//! A row is sent as an encoded entry, split into its key and the rest. Equal keys have equal bytes, so Ballista hashes
+//! them to the same task whatever their type. A receipt is sent as a row of weight 0, and each task forwards it until
+//! it reaches the client. After losing an executor, Ballista may deliver a task's output twice, so the client checks
+//! the receipts with [`adds_up`].
 
 use std::{
     collections::BTreeMap,
@@ -24,8 +25,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind, Result};
 
+/// The name of the column that Ballista partitions by.
 pub const KEY: &str = "key";
 
+/// The schema of every batch that passes between tasks.
 pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let fields = [
         (KEY, DataType::LargeBinary),
@@ -39,24 +42,25 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 /// What one task wrote.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
-    /// The node whose state `indexes` are.
+    /// The node that `indexes` belong to.
     pub node: NodeId,
     pub indexes: BTreeMap<String, Index>,
-    /// Its rows of the result as Parquet, and in the table's order.
+    /// The task's rows of the result as Parquet files. `sorted` holds the same rows as an index.
     pub data: Vec<DataFile>,
     pub sorted: Index,
-    /// Every file that those name.
+    /// All files that the fields above refer to.
     pub files: Vec<String>,
     pub bytes_read: u64,
-    /// The entries that it sent, less those that it received.
+    /// The number of entries that the task sent minus the number that it received.
     pub balance: i64,
 }
 
-/// Whether each of so many `tasks` is heard of once, and as many entries were received as sent.
+/// Whether there is exactly one receipt for each of the `tasks`, and as many entries were received as were sent.
 pub fn adds_up(receipts: &[Receipt], tasks: usize) -> bool {
     receipts.len() == tasks && receipts.iter().map(|receipt| receipt.balance).sum::<i64>() == 0
 }
 
+/// Builds a batch of [`SCHEMA`] from the key, the rest and the weight of each row.
 fn batch<'a>(part: u16, rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>) -> Result<RecordBatch> {
     let (keys, rests, weights): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
     let bytes = |values: Vec<&[u8]>| Arc::new(LargeBinaryArray::from_vec(values)) as ArrayRef;
@@ -65,7 +69,7 @@ fn batch<'a>(part: u16, rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>) -
     Ok(RecordBatch::try_new(SCHEMA.clone(), vec![bytes(keys), bytes(rests), Arc::new(weights), Arc::new(parts)])?)
 }
 
-/// `entries`, which are rows or that `part` of a digest.
+/// Packs `entries` for sending. `part` is 0 for plain rows, or says which part of a digest they are.
 pub fn pack_entries(layout: &Layout, part: usize, entries: &Entries) -> Result<RecordBatch> {
     let rows = entries.iter().filter(|(_, weight)| *weight != 0).map(|(entry, weight)| {
         let key = layout.key(entry);
@@ -74,13 +78,14 @@ pub fn pack_entries(layout: &Layout, part: usize, entries: &Entries) -> Result<R
     batch(part.try_into().map_err(unreadable_message)?, rows)
 }
 
+/// Packs each receipt as JSON in a row of weight 0.
 pub fn pack_receipts(receipts: &[Receipt]) -> Result<RecordBatch> {
     let texts: Vec<Vec<u8>> =
         receipts.iter().map(serde_json::to_vec).collect::<Result<_, _>>().map_err(unreadable_message)?;
     batch(0, texts.iter().map(|text| (&[][..], &text[..], 0)))
 }
 
-/// The entries of each part, and the receipts.
+/// Splits a received batch into the entries of each part, and the receipts.
 pub fn unpack(batch: &RecordBatch) -> Result<(Vec<Entries>, Vec<Receipt>)> {
     if batch.schema().fields() != SCHEMA.fields() {
         return Err(unreadable_message(batch.schema()));
@@ -110,15 +115,17 @@ fn unreadable_message(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Storage, format!("cannot read a message from the cluster ({what}); {advice}"))
 }
 
-/// Ballista passes an error on as text, quoted several times over. Hexadecimal digits after this survive that.
+/// Marks one of our errors inside Ballista's error text. Ballista quotes that text several times, so ours is sent in
+/// hexadecimal, which quoting does not change.
 const MARK: &str = "ripple-error-";
 
+/// Encodes `error` so that [`unpack_error`] can recover it on the client.
 pub fn pack_error(error: &Error) -> DataFusionError {
     let text = serde_json::to_vec(&(error.kind(), error.to_string())).unwrap_or_default();
     DataFusionError::Execution(format!("{MARK}{}", hex::encode(text)))
 }
 
-/// The error of ours that `error` quotes, if it does.
+/// Recovers the error that [`pack_error`] encoded, if `error` contains one.
 pub fn unpack_error(error: &DataFusionError) -> Option<Error> {
     let text = error.to_string();
     let digits = text.split_once(MARK)?.1.split(|c: char| !c.is_ascii_hexdigit()).next()?;

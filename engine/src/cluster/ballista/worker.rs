@@ -14,15 +14,16 @@ use super::{
 };
 use crate::{CatchmentOptions, Error, ErrorKind, Result, cluster::Log};
 
-/// How many jobs stay planned.
+/// How many planned jobs are cached.
 const KEPT_JOBS: usize = 16;
 
+/// Runs the tasks of one executor.
 pub struct Worker {
     env: Env,
     options: CatchmentOptions,
     log: Log,
     stores: Mutex<HashMap<String, Arc<dyn Store>>>,
-    /// Each with its instructions, newest first.
+    /// The cached jobs with their serialised instructions, newest first.
     jobs: Mutex<VecDeque<(Vec<u8>, Arc<Job>)>>,
 }
 
@@ -31,11 +32,12 @@ impl Worker {
         Self { env, options, log, stores: Mutex::default(), jobs: Mutex::default() }
     }
 
-    /// Runs a share of the stage of this `number`, in the job that `ticket` names.
+    /// Runs one task of stage `number` of the job that `ticket` names.
     pub fn run(&self, ticket: &Ticket, number: usize, task_io: &dyn TaskIo) -> Result<()> {
         let run = || {
             let env = &self.env.metered();
-            // The instructions go when their run ends, so reading them each time stops the rest of a failed job.
+            // The instructions are deleted when their run ends. Reading them for every task stops what remains of a
+            // failed job.
             let (instructions, staging) = ticket.redeem(env, self)?;
             let job = self.job(&instructions)?;
             let lacking = || Error::new(ErrorKind::Storage, format!("a job has no stage {number}"));
@@ -48,6 +50,7 @@ impl Worker {
         run().inspect_err(|error| (self.log)(&format!("a task failed: {error}")))
     }
 
+    /// The planned job for `instructions`, from the cache if possible.
     fn job(&self, instructions: &[u8]) -> Result<Arc<Job>> {
         let mut jobs = self.jobs.lock();
         if let Some((_, job)) = jobs.iter().find(|(known, _)| known == instructions) {

@@ -7,26 +7,27 @@ use ripple_storage::{
     row::Layout,
 };
 
-/// What becomes of a change to the result.
+/// A change to the result, split by what the append table does with each row.
 pub struct ClassifiedChange {
     pub appended: ZSet,
     /// The rows that conflict.
     pub dropped: ZSet,
-    /// The change less the appended rows, which is what the offset gains.
+    /// The change minus the appended rows. It is added to the offset.
     pub drift: ZSet,
 }
 
-/// Sorts a change to the result into rows to append, rows that are there already, and conflicts.
+/// Splits a change to the result into rows to append, rows that are already stored, and conflicts.
 pub struct ConflictRules<'a> {
     pub env: &'a Env,
     pub table: &'a TableView,
     pub layout: &'a Layout,
     pub fail_on_conflict: bool,
-    /// Whether the user could choose to drop conflicts.
+    /// Whether `fail_on_conflict = false` would help, so that the error can suggest it.
     pub may_drop: bool,
 }
 
 impl ConflictRules<'_> {
+    /// Classifies `change` for a table with a pk. A new row conflicts if a different row of `stored` has its key.
     pub fn with_pk(&self, stored: &ZSet, change: &ZSet) -> Result<ClassifiedChange> {
         let mut stored = stored.cursor();
         let mut added_key = Vec::new();
@@ -44,7 +45,8 @@ impl ConflictRules<'_> {
         })
     }
 
-    /// A row is there already to the extent that the table has more copies than the result had.
+    /// Classifies `change` for a table without a pk. Copies of a row count as already stored if the table has more of
+    /// them than the last result had, which `offset` shows as a negative weight.
     pub fn without_pk(&self, offset: &ZSet, change: &ZSet) -> Result<ClassifiedChange> {
         let mut offset = offset.cursor();
         self.classify(change, |entry, weight| {
@@ -54,7 +56,7 @@ impl ConflictRules<'_> {
         })
     }
 
-    /// `take` says how many copies of an added row to append and how many conflict. Every removal conflicts.
+    /// For each added row, `take` returns how many copies to append and how many conflict. Every removed row conflicts.
     fn classify(
         &self,
         change: &ZSet,
@@ -79,6 +81,7 @@ impl ConflictRules<'_> {
         Ok(ClassifiedChange { appended: appended?, dropped: dropped?, drift: drift? })
     }
 
+    /// The error for a conflicting row.
     fn conflict(&self, entry: &[u8], weight: i64) -> Error {
         let name = self.table.name();
         let row = self.layout.describe_row(entry);

@@ -1,9 +1,10 @@
-//! `append`'s fast path, for an output that has its first source's pk and neither fails on conflicts nor logs them.
+//! The fast path of `append`. It applies when the output has the pk of its first source, and conflicts are neither
+//! errors nor logged.
 //!
-//! Once a key is appended, nothing that happens to it matters. So the circuit is shown only the *waiting* rows of the
-//! first source, those whose key is not in the table, and a second step takes each row out again as soon as it has been
-//! appended. The joins' indexes then hold just the rows that have no match yet: a change to another source costs nothing
-//! for the rest, and a row that arrived before its match is still found.
+//! Once a key is appended, later changes to it do not matter. So the circuit receives only the *waiting* rows of the
+//! first source: those whose key is not in the table yet. A second step retracts each row as soon as it has been
+//! appended. The joins' indexes then hold only the rows that have no match yet. A change to another source causes no
+//! work for the appended rows, and a row that arrived before its match is still found.
 
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ impl Refresh<'_> {
         circuit.enrich_once(&self.bound.plan).filter(|_| has_same_key)
     }
 
+    /// Appends the results of the waiting rows, and then retracts those rows from the circuit.
     pub(super) fn enrich_once(
         &self,
         path: &EnrichOnce,
@@ -79,7 +81,7 @@ impl Refresh<'_> {
         state.record(&Index::WaitingRows, waiting.clone());
         let first_step = OverriddenFeed { env, node: path.node, parts: parts(&waiting), others: Some(feed) };
         let result = self.collect(&draft, |sink| self.produce(Some(circuit), state, &first_step, sink))?;
-        // No waiting row's key is stored, so whatever the result gains is new.
+        // The table has none of the waiting rows' keys, so every row that the result gains is new.
         let rules =
             ConflictRules { env, table: &table, layout: &table_layout, fail_on_conflict: false, may_drop: true };
         let appended = rules.with_pk(&ZSet::default(), &result)?.appended;
@@ -105,7 +107,7 @@ impl Refresh<'_> {
     }
 }
 
-/// A feed with other rows for one node.
+/// A feed that gives `parts` to one node. The other nodes read from `others`, or get no rows.
 struct OverriddenFeed<'a> {
     env: &'a Env,
     node: NodeId,

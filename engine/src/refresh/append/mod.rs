@@ -1,9 +1,11 @@
 //! The `append` terminal.
 //!
-//! A table that only gains rows drifts from the result that feeds it, by the rows that were dropped or seeded. That
-//! difference, `result - table`, is kept in a hidden ledger, the *offset*. A recompute adds it to the table to get the
-//! last result, and subtracts that from the new one. From there it is handled as the same change that the incremental
-//! path would have seen, so both append, drop and refuse the same rows.
+//! An append table can differ from its query's result, because of dropped conflicts and seed rows. That difference,
+//! `result - table`, is kept in a hidden table called the *offset*. A full recompute adds the offset to the table to
+//! get the last result, and subtracts that from the new result. This gives the same change that an incremental run
+//! would have seen, so both append, drop and refuse the same rows.
+//!
+//! The offset and the drop log are *ledgers*: tables that log weighted rows beside the append table.
 
 mod conflicts;
 mod enrich_once;
@@ -85,7 +87,8 @@ impl Refresh<'_> {
         let mut offset = self.ledger(&table, OFFSET_SUFFIX, is_first_result)?;
         let ResultChange { change, shift } = match recompute {
             None => ResultChange { change: result, shift: ZSet::default() },
-            // The stored rows are no earlier result, so those that this one lacks are not conflicts.
+            // The stored rows did not come from an earlier result, so it is no conflict if this result lacks some of
+            // them.
             Some(_) if is_first_result => {
                 let stored = table.scan(self.env, &table.all_columns()).current();
                 ResultChange { change: result, shift: Part::sort(self.env, stored, &layout, -1)? }
@@ -93,7 +96,7 @@ impl Refresh<'_> {
             Some(_) => self.change_since_last_result(&draft, offset.view(), producer, &result)?,
         };
 
-        // Running values go on from the rows before them, so none of those may be dropped, unless by an edit.
+        // A running value depends on all earlier rows, so conflicts cannot be dropped unless the definition was edited.
         let was_edited = matches!(recompute, Some(Reason::DefinitionChanged | Reason::SchemaChanged));
         let may_drop = !is_accumulation || was_edited;
         let fail_on_conflict = self.request.fail_on_conflict || !may_drop;
@@ -110,8 +113,8 @@ impl Refresh<'_> {
         Ok(Computed { written: written?, ledgers, indexes: indexes? })
     }
 
-    /// The circuit of an accumulation that keeps no state. DataFusion cannot stand in for it, since it does not know the
-    /// order in which rows were appended.
+    /// The circuit for an accumulation whose output keeps no state. DataFusion cannot compute it, because it does not
+    /// know the order in which rows were appended.
     fn stateless_accumulation(&self) -> Result<Option<&Circuit>> {
         if !appends_accumulation(&self.bound.plan.logical) {
             return Ok(None);
@@ -119,7 +122,7 @@ impl Refresh<'_> {
         Ok(self.lower()?.ok())
     }
 
-    /// `state`, with the order in which the rows of `table` were appended if `producer` ends in an accumulation.
+    /// If `producer` ends in an accumulation, adds to `state` the order in which the rows of `table` were appended.
     fn with_arrivals(&self, state: State, producer: Option<&Circuit>, table: &TableView) -> Result<State> {
         let Some((circuit, last)) = producer.zip(producer.and_then(Circuit::appended_accumulation)) else {
             return Ok(state);
@@ -156,8 +159,8 @@ impl Refresh<'_> {
         Ok(ResultChange { change: difference(self.env, &last.plus(&shift), result)?, shift })
     }
 
-    /// What this release makes of the source versions that another release last read, if they can still be read. Taking
-    /// that as the last result keeps a corrected value from counting as a conflict, or as a new row.
+    /// Recomputes the last result with this release, if another release computed it and its source versions still
+    /// exist. Without this, a value that the new release corrects would count as a conflict or as a new row.
     fn last_result_in_this_release(&self, draft: &Draft, producer: Option<&Circuit>) -> Result<Option<ZSet>> {
         let Some(previous) = self.previous.filter(|_| self.was_computed_differently()) else { return Ok(None) };
         if previous.definition != self.definition || self.bound.plan.volatile.is_some() {
@@ -188,18 +191,20 @@ impl Refresh<'_> {
         Ok(ledgers)
     }
 
-    /// What `produce` gives, as entries of the table.
+    /// Collects the rows of `produce` into a Z-set in the table's layout.
     fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
         Ok(sorter.finish()?)
     }
 
+    /// Whether the ledger with this `suffix` exists for `table`.
     fn has_ledger(&self, table: &TableView, suffix: &str) -> bool {
         self.run.txn.snapshot().manifest().tables.contains_key(&format!("{}{suffix}", table.name()))
     }
 
-    /// The ledger beside `table`, with its columns and pk. The drop log follows its retention too.
+    /// Opens the ledger with this `suffix` for writing. It has the columns and pk of `table`. The drop log also has its
+    /// retention.
     fn ledger(&self, table: &TableView, suffix: &str, start_empty: bool) -> Result<Draft<'_>> {
         let name = format!("{}{suffix}", table.name());
         let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !start_empty).cloned();
@@ -226,8 +231,8 @@ fn difference(env: &Env, old: &ZSet, new: &ZSet) -> StorageResult<ZSet> {
     })
 }
 
-/// The change that gives the rows of the `last` result the values that `result` has in the table's `added` last columns.
-/// Stored rows hold NULL there, and differing in that alone is no conflict.
+/// Handles `added` new columns at the end of the table. Old rows hold NULL in them, which must not count as a conflict.
+/// Returns the change that gives the rows of `last` the values that `result` has in those columns.
 fn fill_new_columns(env: &Env, layout: &Layout, added: usize, last: &ZSet, result: &ZSet) -> StorageResult<ZSet> {
     let (mut old, mut new) = (last.cursor(), result.cursor());
     Sorter::collect(env, |shift| {
