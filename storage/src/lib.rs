@@ -9,6 +9,8 @@
 mod chain;
 pub mod cleanup;
 pub mod compact;
+#[cfg(test)]
+mod damage;
 mod delegate;
 mod env;
 mod error;

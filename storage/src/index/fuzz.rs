@@ -1,8 +1,8 @@
-//! Runs whose blocks are wrong behind sound checksums.
+//! Reading a run whose blocks are damaged but have valid checksums. It may fail, but it must end, and stay in order.
 
 use std::sync::Arc;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use bolero::{check, generator::*};
 
 use super::{
     Cursor, ZSet,
@@ -12,9 +12,8 @@ use super::{
     pages::Pages,
     run::{Place, Run, Tree},
     run_writer::RunWriter,
-    tests::random_entry,
 };
-use crate::{Env, Error, Result, SystemClock, fuzz::mutate};
+use crate::{Env, Error, Result, SystemClock, damage::damage};
 
 /// Writes blocks of any content.
 #[derive(Default)]
@@ -51,26 +50,37 @@ fn leaf(entries: &[Vec<u8>]) -> Vec<u8> {
     leaf.to_vec()
 }
 
-/// A tree of three levels over `entries`. With `spoils`, about two of its blocks are wrong.
-fn tree(rng: &mut StdRng, entries: &[Vec<u8>], spoils: bool) -> ZSet {
+/// Ascending entries with two bytes of key. Some are long, and some repeat a byte so that their leaf is compressed.
+fn sample_entries() -> Vec<Vec<u8>> {
+    let entry = |n: u8| [&[n / 6, n / 2][..], &[n; 60][..[0, 1, 12, 60][usize::from(n % 4)]]].concat();
+    let mut entries = Vec::from_iter((0..24).map(entry));
+    entries.sort();
+    entries
+}
+
+/// The number of blocks in the [`tree`] over [`sample_entries`]: eight leaves, two branches and a root.
+const BLOCKS: usize = 11;
+
+/// A tree of three levels over `entries`. The blocks whose numbers are in `damaged` are changed, before or after they
+/// are compressed.
+fn tree(entries: &[Vec<u8>], damaged: &[usize]) -> ZSet {
     let mut file = File::default();
-    let mut write = |rng: &mut StdRng, mut body: Vec<u8>| match if spoils { rng.random_range(0..30) } else { u8::MAX } {
-        0 => file.block(&body, |packed| mutate::bytes(rng, packed)),
-        1 | 2 => {
-            mutate::bytes(rng, &mut body);
+    let mut numbers = 0..BLOCKS;
+    let mut write = |mut body: Vec<u8>| {
+        if !damaged.contains(&numbers.next().unwrap()) {
+            file.block(&body, |_| {})
+        } else if any::<bool>() {
+            file.block(&body, damage)
+        } else {
+            damage(&mut body);
             file.block(&body, |_| {})
         }
-        _ => file.block(&body, |_| {}),
     };
-    let mut level: Vec<Child> = entries.chunks(8).map(|some| (some[0].clone(), write(rng, leaf(some)))).collect();
+    let mut level: Vec<Child> = entries.chunks(3).map(|some| (some[0].clone(), write(leaf(some)))).collect();
     for _ in 0..2 {
-        if spoils && rng.random_bool(0.1) {
-            let [from, to] = [(); 2].map(|()| rng.random_range(0..level.len()));
-            level[to].1 = level[from].1;
-        }
-        level = level.chunks(4).map(|some| (some[0].0.clone(), write(rng, block::write_branch(some)))).collect();
+        level = level.chunks(4).map(|some| (some[0].0.clone(), write(block::write_branch(some)))).collect();
     }
-    file.into_sorted(level[0].1, if spoils && rng.random_bool(0.03) { rng.random_range(0..5) } else { 2 })
+    file.into_sorted(level[0].1, 2)
 }
 
 /// Reads to the end of the last seek, which must give ascending entries from `from` on.
@@ -83,35 +93,46 @@ fn drain(cursor: &mut Cursor, from: &[u8]) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn fuzz_runs() {
+/// Scans, seeks in and merges a run with the `damaged` blocks. Returns whether all of that succeeded.
+fn read_run(damaged: &[usize]) -> bool {
     let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
-    let mut rng = StdRng::seed_from_u64(0);
-    let mut entries = Vec::from_iter((0..128).map(|_| random_entry(&mut rng)));
-    entries.sort();
-    entries.dedup();
-    let sound = tree(&mut rng, &entries, false);
-    drain(&mut sound.cursor(), &[]).unwrap();
-    crate::fuzz::run(move |rng| {
-        let spoilt = tree(rng, &entries, true);
-        let mut targets = Vec::from_iter((0..12).map(|_| random_entry(rng)));
-        targets[..8].sort();
-        let seeks = |scans: bool| {
-            let mut cursor = Cursor::new(&spoilt, &sound).scanning(scans);
-            targets.iter().try_for_each(|target| cursor.seek_from(target, 2).and_then(|()| drain(&mut cursor, target)))
-        };
-        let keys = || {
-            let mut cursor = spoilt.cursor();
-            let mut key = None;
-            loop {
-                cursor.next_key(&mut key, |entry| &entry[..entry.len().min(2)])?;
-                if key.is_none() {
-                    return Ok(());
-                }
+    let entries = sample_entries();
+    let intact = tree(&entries, &[]);
+    let run = tree(&entries, damaged);
+    let seeks = |scans: bool| {
+        let mut cursor = Cursor::new(&run, &intact).scanning(scans);
+        let mut targets = entries.iter().step_by(2).chain(entries.iter().rev().step_by(5));
+        targets.try_for_each(|target| cursor.seek_from(target, 2).and_then(|()| drain(&mut cursor, target)))
+    };
+    let keys = || {
+        let mut cursor = run.cursor();
+        let mut key = None;
+        loop {
+            let previous = key.clone();
+            cursor.next_key(&mut key, |entry| &entry[..entry.len().min(2)])?;
+            if key.is_none() {
+                return Ok(());
             }
-        };
-        let merged = merge(&env, &spoilt.plus(&sound), RunWriter::in_memory(), |error| panic!("{error}")).map(drop);
-        [drain(&mut spoilt.cursor(), &[]), seeks(false), seeks(true), keys(), merged].iter().all(Result::is_ok)
+            assert!(key > previous);
+        }
+    };
+    let merged = merge(&env, &run.plus(&intact), RunWriter::in_memory(), |error| panic!("{error}")).map(drop);
+    [drain(&mut run.cursor(), &[]), seeks(false), seeks(true), keys(), merged].iter().all(Result::is_ok)
+}
+
+#[test]
+fn every_single_edit_to_a_block_gives_an_error_or_ascending_entries() {
+    assert!(read_run(&[]));
+    check!().exhaustive().run(|| {
+        read_run(&[(0..BLOCKS).any()]);
+    });
+}
+
+#[test]
+#[ignore = "its cases are random; see CONTRIBUTING.md"]
+fn fuzz_runs() {
+    check!().run(|| {
+        read_run(&[(); 3].map(|()| (0..BLOCKS).any()));
     });
 }
 

@@ -12,7 +12,7 @@ use crate::{
 type Model = BTreeMap<Vec<u8>, i64>;
 
 /// Two bytes of key, then a payload that is sometimes long and often shares a prefix with its neighbours'.
-pub(super) fn random_entry(rng: &mut StdRng) -> Vec<u8> {
+fn random_entry(rng: &mut StdRng) -> Vec<u8> {
     let mut entry = vec![[0, 1, 7, 255][rng.random_range(0..4)], rng.random_range(200..=255)];
     entry.extend(std::iter::repeat_n(9, [0, 0, 11, 30, 600][rng.random_range(0..5)]));
     entry.extend((0..rng.random_range(0..4)).map(|_| rng.random_range(0..3u8)));

@@ -1,16 +1,15 @@
-//! Manifests, and all that trusts one once it has been accepted.
+//! Manifests with valid checksums and wrong content. Opening, reading or writing such a Pond may fail, but never panic.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use arrow::{
     array::{ArrayRef, Decimal128Array, Int64Array, ListArray, RecordBatch, StringArray, StructArray},
     datatypes::Int32Type,
 };
-use rand::Rng;
+use bolero::{check, generator::*};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::mutate;
 use crate::{
     Checks, Clock, Env, Error, Part, Result, Snapshot, Stamp, TableView, TableWriter, Target, Transaction, Write,
     ZBatch,
@@ -136,25 +135,54 @@ fn with_checksum(pond: &[u8]) -> Vec<u8> {
     [format!(r#"{{"format":{FORMAT},"crc":{},"pond":"#, crc32fast::hash(pond)).as_bytes(), pond, b"}"].concat()
 }
 
+/// The JSON pointers of the value at `pointer` and of everything inside it.
+fn pointers_under(root: &Value, pointer: &str) -> Vec<String> {
+    let children: Vec<String> = match root.pointer(pointer) {
+        Some(Value::Array(items)) => (0..items.len()).map(|at| at.to_string()).collect(),
+        Some(Value::Object(fields)) => fields.keys().cloned().collect(),
+        _ => Vec::new(),
+    };
+    let inner = children.iter().flat_map(|child| pointers_under(root, &format!("{pointer}/{child}")));
+    inner.chain([pointer.to_owned()]).collect()
+}
+
+/// Values of the same kind as `value` that are likely to break an assumption.
+fn replacements(value: &Value) -> Vec<Value> {
+    match value {
+        Value::Null | Value::Number(_) => vec![json!(0), json!(1u64 << 40), json!(u64::MAX), json!(i64::MIN)],
+        Value::Bool(flag) => vec![json!(!flag)],
+        Value::String(_) => ["..", "ID", "ledger", "BLOB"].map(Value::from).into(),
+        Value::Array(items) => {
+            vec![json!([]), items.iter().rev().cloned().collect(), json!([&items[..], &items[..]].concat())]
+        }
+        Value::Object(_) => vec![Value::Null],
+    }
+}
+
+/// Replaces `edits` values under `pointer` in the manifest, and uses the Pond if that manifest is accepted.
+fn use_edited_manifest(pond: &AssertUnwindSafe<Pond>, pointer: &str, edits: usize) {
+    let mut json = pond.json();
+    for _ in 0..edits {
+        let places = pointers_under(&json, pointer);
+        let value = json.pointer_mut(places.pick()).unwrap();
+        *value = replacements(value).pick().clone();
+    }
+    if let Ok(txn) = pond.begin(&with_checksum(json.to_string().as_bytes())) {
+        pond.exercise(&txn);
+    }
+}
+
 #[test]
+fn no_single_edit_to_a_table_in_the_manifest_causes_a_panic() {
+    let pond = AssertUnwindSafe(Pond::new());
+    check!().exhaustive().run(|| use_edited_manifest(&pond, "/tables/clustered", 1));
+}
+
+#[test]
+#[ignore = "its cases are random; see CONTRIBUTING.md"]
 fn fuzz_manifests() {
-    let pond = Pond::new();
-    super::run(move |rng| {
-        let mut json = pond.json();
-        let depth = rng.random_range(0..10);
-        if depth > 1 {
-            mutate::json(rng, &mut json);
-        }
-        let mut bytes = json.to_string().into_bytes();
-        if depth == 1 {
-            mutate::bytes(rng, &mut bytes);
-        }
-        bytes = with_checksum(&bytes);
-        if depth == 0 {
-            mutate::bytes(rng, &mut bytes);
-        }
-        pond.begin(&bytes).map(|txn| pond.exercise(&txn)).is_ok()
-    });
+    let pond = AssertUnwindSafe(Pond::new());
+    check!().run(|| use_edited_manifest(&pond, "", (1..4usize).any()));
 }
 
 #[test]
