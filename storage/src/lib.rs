@@ -9,11 +9,7 @@
 mod chain;
 pub mod cleanup;
 pub mod compact;
-#[cfg(test)]
-mod damage;
 mod delegate;
-mod env;
-mod error;
 #[cfg(test)]
 mod fuzz;
 pub mod index;
@@ -21,7 +17,6 @@ pub mod manifest;
 pub mod names;
 mod parquet_file;
 mod reserve;
-pub mod row;
 mod runtime;
 pub mod schema;
 mod snapshot;
@@ -30,12 +25,13 @@ pub mod store;
 mod table;
 mod temporary;
 mod transaction;
-mod zbatch;
 
 pub use delegate::{SentTable, Stores, Ticket};
-pub use env::{Clock, Env, Reservation, STACK_BYTES, Stamp, SystemClock};
-pub use error::{Error, Result};
 pub use parquet_file::{Bounds, Pruner, Zones};
+pub use ripple_zset::{
+    BATCH_BYTES, BATCH_ROWS, Clock, Env, Error, Reservation, Result, STACK_BYTES, Stamp, SystemClock, ZBatch, batch,
+    batch_rows, row,
+};
 pub use runtime::Runtime;
 pub use snapshot::Snapshot;
 pub use staging::Staging;
@@ -45,4 +41,3 @@ pub use table::{
 };
 pub use temporary::Temporary;
 pub use transaction::Transaction;
-pub use zbatch::{BATCH_BYTES, BATCH_ROWS, ZBatch, batch};

@@ -5,6 +5,7 @@ use arrow::{array::AsArray, datatypes::Int8Type};
 use ripple_storage::{
     Checks, Draft, TableWriter, Target, Write as Kind, Written, ZBatch,
     index::{KeyRange, Sorter},
+    schema::Conform,
 };
 
 use super::{

@@ -15,6 +15,7 @@ use ripple_storage::{
     index::{Cursor, KeyRange, Sorter, ZSet},
     manifest::Retention,
     row::{Decoder, Layout},
+    schema::Conform,
 };
 
 use super::{

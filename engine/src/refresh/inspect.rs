@@ -5,6 +5,7 @@ use ripple_storage::{
     Draft, Part, TableView,
     index::{Cursor, Sorter},
     manifest::Output,
+    schema::Conform,
 };
 
 use super::{Refresh, decide::Decision, refreshed, unchanged};

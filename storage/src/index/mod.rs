@@ -1,106 +1,99 @@
-//! Ordered multisets of entries, on disk and in memory.
-//!
-//! An index and a change to it have one shape, a [`ZSet`]: immutable sorted runs whose weights add up. So applying a
-//! change reads nothing, it only adds a run; and a [`Cursor`] over both shows each entry's weight before and after.
-//! Entries whose weights cancel disappear when their runs are merged.
+//! Stored indexes. An [`Index`] is a [`ZSet`] whose runs are in a Pond's files, and an [`IndexWriter`] adds changes to it.
 
-mod block;
-mod bucket;
-mod chunk;
-mod cursor;
-mod heap;
-mod merge;
-mod padded;
-mod pages;
-mod prefetch;
-mod run;
-mod run_cursor;
-mod run_writer;
-mod sorter;
-mod splitters;
-mod stored;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::sync::Arc;
 
-pub use cursor::{Cursor, KeyRange, too_many_copies};
-pub use sorter::{Collector, Sorter, spill_failed};
-pub use stored::{Index, IndexWriter};
+use ripple_zset::blob::BlobFolder;
+pub use ripple_zset::index::*;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use self::run::Run;
-use crate::{Result, ZBatch, row::Layout};
+pub use self::writer::IndexWriter;
+use crate::{Env, Error, Result, manifest::MOST, store::Folder};
 
-/// The version of blocks, entries and operators' use of them. An index of any other version is rebuilt.
-pub const INDEX_FORMAT: u32 = 1;
+/// The format of an index that no release can read.
+const NO_FORMAT: u32 = 0;
 
-/// Below this many entries, work is not worth sharing between threads.
-pub const PARALLEL_ENTRIES: u64 = 16_384;
-
-/// A Z-set of entries, held as sorted runs. Cloning it shares them.
-#[derive(Debug, Clone, Default)]
-pub struct ZSet {
-    runs: Vec<Arc<Run>>,
+/// A stored index.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Found")]
+pub struct Index {
+    format: u32,
+    /// Oldest first.
+    runs: Vec<StoredRun>,
 }
 
-impl ZSet {
-    /// The sum of this and `other`.
-    pub fn plus(&self, other: &Self) -> Self {
-        Self { runs: self.runs.iter().chain(&other.runs).cloned().collect() }
+/// Whatever a manifest has in an index's place. Another release may have put anything there.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Found {
+    Familiar { format: u32, runs: Vec<StoredRun> },
+    Strange(IgnoredAny),
+}
+
+impl From<Found> for Index {
+    fn from(found: Found) -> Self {
+        match found {
+            Found::Familiar { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
+            // Under its own number, the release that wrote it would take what is left of it for the whole.
+            _ => Self::lost(),
+        }
+    }
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        Self { format: INDEX_FORMAT, runs: Vec::new() }
+    }
+}
+
+impl Index {
+    /// An index with no files, which whoever needs it next has to rebuild.
+    fn lost() -> Self {
+        Self { format: NO_FORMAT, runs: Vec::new() }
     }
 
-    /// Whether it has no runs. One that has runs may still cancel to nothing.
-    pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+    /// Its entries. Files are opened only when a cursor needs them.
+    pub fn open(&self, env: &Env, folder: &Folder) -> Result<ZSet> {
+        self.open_from(0, env, folder)
     }
 
-    /// The number of entries in its runs, before any cancel.
-    pub fn entries(&self) -> u64 {
-        self.runs.iter().map(|run| run.entries()).sum()
+    /// As [`open`](Self::open), but without the oldest `skipped` runs.
+    fn open_from(&self, skipped: usize, env: &Env, folder: &Folder) -> Result<ZSet> {
+        self.check_readable(folder)?;
+        let folder: Arc<dyn BlobFolder> = Arc::new(folder.clone());
+        Ok(ZSet::open(env, &folder, &self.runs[skipped..]))
     }
 
-    /// The size of its runs.
-    pub fn bytes(&self) -> u64 {
-        self.runs.iter().map(|run| run.bytes()).sum()
-    }
-
-    /// A cursor at its start. Its entries count as the cursor's change.
-    pub fn cursor(&self) -> Cursor {
-        Cursor::new(&Self::default(), self)
-    }
-
-    /// Cuts all keys into at most `parts` ranges that hold about as many entries each. `key` gives an entry's key, and
-    /// no cut falls inside one. Only runs that came from a [`Sorter`] are weighed.
-    pub fn split(&self, parts: usize, key: impl Fn(&[u8]) -> &[u8]) -> Vec<KeyRange> {
-        let mut samples: Vec<&[u8]> = self.runs.iter().flat_map(|run| run.samples()).collect();
-        samples.sort_unstable();
-        let cuts = (1..parts).filter_map(|part| samples.get(part * samples.len() / parts));
-        KeyRange::between(cuts.map(|sample| key(sample).to_vec()).collect())
-    }
-
-    /// As [`split`](Self::split), into enough ranges to keep `threads` threads busy, or one if it is small.
-    pub fn split_for(&self, threads: usize, key: impl Fn(&[u8]) -> &[u8]) -> Vec<KeyRange> {
-        self.split(self.parts_for(threads), key)
-    }
-
-    fn parts_for(&self, threads: usize) -> usize {
-        let most = if threads > 1 { threads as u64 * 4 } else { 1 };
-        (self.entries() / PARALLEL_ENTRIES).clamp(1, most) as usize
-    }
-
-    /// The rows in `range`, in order, each once with its net weight.
-    pub fn batches(&self, layout: &Layout, range: KeyRange) -> impl Iterator<Item = Result<ZBatch>> + Send + use<> {
-        let mut cursor = self.cursor().within(range);
-        let mut decoder = layout.decoder();
-        let mut next = move || {
-            while !decoder.is_full() && cursor.advance()? {
-                decoder.push(cursor.entry(), cursor.change())?;
+    /// Fails if the index is lost, or if the manifest gives it an impossible size.
+    fn check_readable(&self, folder: &Folder) -> Result<()> {
+        if self.format != INDEX_FORMAT {
+            return Err(Error::StateLost("an index was lost, or is in the format of another release".into()));
+        }
+        match self.runs.iter().find(|run| run.entries().max(run.bytes()) >= MOST) {
+            Some(run) => {
+                Err(Error::StateLost(format!("the index {} has an impossible size", folder.locate(run.file()))))
             }
-            (!decoder.is_empty()).then(|| decoder.finish()).transpose()
-        };
-        std::iter::from_fn(move || next().transpose())
+            None => Ok(()),
+        }
+    }
+
+    /// Reads every block against its checksum.
+    pub fn check(&self, env: &Env, folder: &Folder) -> Result<()> {
+        let mut cursor = self.open(env, folder)?.cursor();
+        while cursor.advance()? {}
+        Ok(())
+    }
+
+    /// The files that hold it.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.runs.iter().map(StoredRun::file)
+    }
+
+    /// Its size on disk.
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().fold(0, |bytes, run| bytes.saturating_add(run.bytes()))
     }
 }
-
-#[cfg(test)]
-mod fuzz;
-#[cfg(test)]
-mod tests;

@@ -23,11 +23,10 @@ use super::{
     prune::{self, Selection},
 };
 use crate::{
-    Env, Error, Result, Stamp,
+    Env, Error, Result, Stamp, batch_rows,
     manifest::DataFile,
     schema::{conform, parquet_logical_types},
     store::{Blob, Folder},
-    zbatch::batch_rows,
 };
 
 /// A data file. It holds no descriptor between reads.

@@ -10,7 +10,7 @@ use arrow::{
 };
 
 use super::{cast_exactly, position};
-use crate::{Error, Result};
+use crate::{Error, Result, ZBatch};
 
 /// Converts an array to a type, or gives the reason why it cannot, as a clause.
 pub type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, String>;
@@ -18,6 +18,18 @@ pub type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, String>;
 /// `rows` with the columns of `schema`, matched by name. A column that they lack holds NULL.
 pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     conform_with(rows, schema, cast_exactly)
+}
+
+/// Lets a [`ZBatch`] be converted to a table's columns.
+pub trait Conform: Sized {
+    /// The same weighted rows with the columns of `schema`. See [`conform`].
+    fn conform(self, schema: &SchemaRef) -> Result<Self>;
+}
+
+impl Conform for ZBatch {
+    fn conform(self, schema: &SchemaRef) -> Result<Self> {
+        Ok(Self { rows: conform(&self.rows, schema)?, weights: self.weights })
+    }
 }
 
 /// As [`conform`], converting each column with `cast`.

@@ -12,7 +12,7 @@ use std::{collections::HashSet, sync::Arc};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-pub use conform::{Cast, conform};
+pub use conform::{Cast, Conform, conform};
 pub(crate) use conform::{check_decimals, conform_with};
 pub use exact::cast_exactly;
 pub use files::{ParquetForm, ipc_logical_types, parquet_logical_types, replace_types};

@@ -23,8 +23,6 @@ use crate::cleanup::check_writes_allowed;
 const SYNC_THREADS: usize = 8;
 /// A file that has grown by this much starts on its way to the disk, so that the commit has little left to wait for.
 const EARLY_SYNC_BYTES: usize = 4 << 20;
-/// A longer read is checked against the file's size before its memory is allocated.
-const UNCHECKED_READ_BYTES: usize = 1 << 20;
 /// How many files the process holds open for reading. This is half of the lowest limit that is in common use.
 const MAX_HELD_FILES: usize = 128;
 
@@ -191,24 +189,6 @@ impl Blob for ReopenedFile {
 
 fn identity_of(file: &File) -> io::Result<u64> {
     Ok(listed(String::new(), &file.metadata()?)?.identity)
-}
-
-impl Blob for File {
-    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes> {
-        let end =
-            offset.checked_add(len as u64).filter(|end| i64::try_from(*end).is_ok()).ok_or(ErrorKind::UnexpectedEof)?;
-        if len > UNCHECKED_READ_BYTES && end > self.metadata()?.len() {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        let mut bytes = vec![0; len];
-        #[cfg(unix)]
-        std::os::unix::fs::FileExt::read_exact_at(self, &mut bytes, offset)?;
-        #[cfg(windows)]
-        if std::os::windows::fs::FileExt::seek_read(self, &mut bytes, offset)? < len {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        Ok(bytes.into())
-    }
 }
 
 /// A new file.

@@ -6,13 +6,16 @@ mod object;
 mod s3;
 mod s3_http;
 
-use std::{fmt::Debug, io, ops::Range, sync::Arc};
+use std::{fmt::Debug, io, sync::Arc};
 
 use bytes::Bytes;
+use ripple_zset::blob::BlobFolder;
 
 pub use cache::Cache;
 pub use local::LocalStore;
 pub use object::RemoteStore;
+pub use ripple_zset::blob::Blob;
+pub(crate) use ripple_zset::blob::read_checked;
 pub use s3::open_s3;
 
 use crate::Stamp;
@@ -82,42 +85,6 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
-    }
-}
-
-/// An open file.
-pub trait Blob: Debug + Send + Sync {
-    /// Exactly `len` bytes from `offset`, or `UnexpectedEof`.
-    fn read(&self, offset: u64, len: usize) -> io::Result<Bytes>;
-    /// Hears that `ranges` are about to be read.
-    fn prefetch(&self, _ranges: &[Range<u64>]) -> io::Result<()> {
-        Ok(())
-    }
-    /// Removes from the cache what has been read through it. Returns whether there is a cache.
-    fn discard_cached(&self) -> bool {
-        false
-    }
-}
-
-/// Reads bytes and gives what `check` makes of them, which is `None` if they are damaged.
-///
-/// Damaged bytes may be a cached copy from before the file was restored. So they are fetched once more, and never stay
-/// in the cache.
-pub(crate) fn read_checked<T>(
-    blob: &dyn Blob,
-    offset: u64,
-    len: usize,
-    check: impl Fn(Bytes) -> Option<T>,
-) -> io::Result<Option<T>> {
-    let mut has_refetched = false;
-    loop {
-        let result = blob.read(offset, len).map(&check);
-        let is_damaged =
-            result.as_ref().map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, Option::is_none);
-        if !is_damaged || !blob.discard_cached() || has_refetched {
-            return result;
-        }
-        has_refetched = true;
     }
 }
 
@@ -198,5 +165,19 @@ impl Folder {
     /// One of its files as a user would look for it.
     pub fn locate(&self, file: &str) -> String {
         self.store.locate(&self.path(file))
+    }
+}
+
+impl BlobFolder for Folder {
+    fn open(&self, file: &str) -> io::Result<Arc<dyn Blob>> {
+        self.open(file)
+    }
+
+    fn locate(&self, file: &str) -> String {
+        self.locate(file)
+    }
+
+    fn is_remote(&self) -> bool {
+        self.is_remote()
     }
 }

@@ -23,13 +23,12 @@ pub use target::{OnMismatch, Target};
 pub use writer::{Checks, Needs, Prepared, TableWriter, Write};
 
 use crate::{
-    BATCH_BYTES, BATCH_ROWS, Env, Error, Result, SystemClock,
+    BATCH_BYTES, BATCH_ROWS, Env, Error, Result, SystemClock, batch_rows,
     manifest::{DataFile, Mode, Position, Table},
     parquet_file::FileReader,
     row::Layout,
     schema,
     store::{Blob, Folder},
-    zbatch::batch_rows,
 };
 
 /// One version of one table, which can be read for as long as its files are kept.

@@ -20,7 +20,7 @@ use crate::{
     manifest::{DataFile, Mode, Segment, Table, Tally},
     parquet_file::FileSeries,
     row::Layout,
-    schema::{ColumnType, REPLACE_ADVICE, common_type, log_schema, position},
+    schema::{ColumnType, Conform, REPLACE_ADVICE, common_type, log_schema, position},
 };
 
 /// What the rows given to a [`TableWriter`] mean.

@@ -13,6 +13,7 @@ use ripple_storage::{
     index::{Index, IndexWriter, Sorter, ZSet},
     manifest::Mode,
     row::{Entries, Layout},
+    schema::Conform,
 };
 
 use super::{

@@ -22,6 +22,7 @@ use ripple_storage::{
     manifest::Mode,
     names::{self, DROPLOG_SUFFIX, OFFSET_SUFFIX},
     row::Layout,
+    schema::Conform,
 };
 
 use self::conflicts::{ClassifiedChange, ConflictRules};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::block::{self, BlockRef, Branch, Child};
 use crate::{
     Env, Error, Reservation, Result,
-    store::{Blob, Folder, read_checked},
+    blob::{Blob, BlobFolder, read_checked},
 };
 
 /// What it takes to read a run from its bytes.
@@ -37,7 +37,7 @@ pub enum Place {
     /// In memory that it has reserved, or from `start` on in a temporary file.
     Temporary { blob: Arc<dyn Blob>, start: u64, _reserved: Option<Reservation> },
     /// Opened when first read, so that an index that is not consulted costs nothing.
-    Stored { env: Env, folder: Folder, file: String, blob: OnceLock<Result<Arc<dyn Blob>>> },
+    Stored { env: Env, folder: Arc<dyn BlobFolder>, file: String, blob: OnceLock<Result<Arc<dyn Blob>>> },
 }
 
 /// Ties a stored block's checksum to its file.

@@ -74,16 +74,19 @@ impl KeyMap {
     }
 
     /// The key with this number.
+    #[inline]
     pub fn key(&self, number: usize) -> &[u8] {
         self.keys.get(number)
     }
 
     /// How many keys it holds.
+    #[inline]
     pub fn len(&self) -> usize {
         self.keys.len()
     }
 
     /// Whether it holds none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Write};
 
 use bytes::Bytes;
 
-use crate::store::Blob;
+use crate::blob::Blob;
 
 const PAGE_BYTES: usize = 32 << 10;
 

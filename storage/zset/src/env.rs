@@ -71,7 +71,7 @@ impl Env {
     }
 
     /// The same resources, for work that stays on the thread that asks for it.
-    pub(crate) fn single_threaded(&self) -> Self {
+    pub fn single_threaded(&self) -> Self {
         Self { shares_work: false, ..self.clone() }
     }
 

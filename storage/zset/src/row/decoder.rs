@@ -47,16 +47,19 @@ impl Decoder {
     }
 
     /// The number of rows held.
+    #[inline]
     pub fn len(&self) -> usize {
         self.weights.len()
     }
 
     /// Whether it holds none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.weights.is_empty()
     }
 
     /// Whether it holds a whole batch.
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES
     }

@@ -10,8 +10,6 @@ use arrow::{
     error::ArrowError,
 };
 
-use crate::schema::conform;
-
 /// How many rows operators and readers put in one batch.
 pub const BATCH_ROWS: usize = 8192;
 
@@ -39,11 +37,13 @@ impl ZBatch {
     }
 
     /// The number of weighted rows.
+    #[inline]
     pub fn len(&self) -> usize {
         self.weights.len()
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.weights.is_empty()
     }
@@ -67,11 +67,6 @@ impl ZBatch {
     /// Only these columns.
     pub fn project(&self, columns: &[usize]) -> Result<Self, ArrowError> {
         Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })
-    }
-
-    /// The same rows in the stored form of `schema`. See [`conform`].
-    pub fn conform(self, schema: &SchemaRef) -> crate::Result<Self> {
-        Ok(Self { rows: conform(&self.rows, schema)?, weights: self.weights })
     }
 
     /// The change that undoes this one.
@@ -101,7 +96,7 @@ impl ZBatch {
 }
 
 /// How many rows to put in a batch, if `rows` of them fill `bytes`.
-pub(crate) fn batch_rows(bytes: usize, rows: usize) -> usize {
+pub fn batch_rows(bytes: usize, rows: usize) -> usize {
     (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
 }
 

@@ -39,12 +39,12 @@ pub enum Error {
 
 impl Error {
     /// A failed call on the store: `action` is a verb, `place` the file.
-    pub(crate) fn io(action: &str, place: &str, cause: impl std::fmt::Display) -> Self {
+    pub fn io(action: &str, place: &str, cause: impl std::fmt::Display) -> Self {
         Self::Storage(format!("cannot {action} {place}: {cause}"))
     }
 
     /// A manifest or data file that cannot be trusted.
-    pub(crate) fn damaged(place: &str, cause: impl std::fmt::Display) -> Self {
+    pub fn damaged(place: &str, cause: impl std::fmt::Display) -> Self {
         Self::Storage(format!("{place} is damaged ({cause}); restore it from a backup"))
     }
 }

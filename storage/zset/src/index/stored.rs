@@ -1,0 +1,67 @@
+//! Writing a [`ZSet`] to a file, and opening it again.
+
+use std::{
+    io::Write,
+    sync::{Arc, OnceLock},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ZSet,
+    merge::merge,
+    run::{Place, Run, Tree, seed_of},
+    run_writer::RunWriter,
+};
+use crate::{Env, Error, Result, blob::BlobFolder};
+
+/// Says where a sorted run is stored. Several runs may share one file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredRun {
+    file: String,
+    tree: Tree,
+}
+
+impl StoredRun {
+    /// The path of its file, relative to the folder.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The number of its entries.
+    pub fn entries(&self) -> u64 {
+        self.tree.entries
+    }
+
+    /// How many bytes of the file it takes.
+    pub fn bytes(&self) -> u64 {
+        self.tree.bytes
+    }
+}
+
+impl ZSet {
+    /// The sum of `runs`, whose files are in `folder`. A file is opened only when a cursor first needs it.
+    pub fn open(env: &Env, folder: &Arc<dyn BlobFolder>, runs: &[StoredRun]) -> Self {
+        let open = |StoredRun { file, tree }: &StoredRun| {
+            let place =
+                Place::Stored { env: env.clone(), folder: folder.clone(), file: file.clone(), blob: OnceLock::new() };
+            Arc::new(Run { tree: *tree, place, samples: Vec::new() })
+        };
+        Self { runs: runs.iter().map(open).collect() }
+    }
+
+    /// Merges its runs into one, and writes that to `out`, which is at `offset` of `file` in `folder`. Returns `None` if
+    /// all weights cancel.
+    pub fn write(
+        &self,
+        env: &Env,
+        out: &mut (dyn Write + Send),
+        folder: &dyn BlobFolder,
+        file: &str,
+        offset: u64,
+    ) -> Result<Option<StoredRun>> {
+        let failed = |error| Error::io("write", &folder.locate(file), error);
+        let tree = merge(env, self, RunWriter::new(out, seed_of(file), offset), failed)?;
+        Ok(tree.map(|tree| StoredRun { file: file.to_owned(), tree }))
+    }
+}
