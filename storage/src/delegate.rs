@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Env, Error, Result, Staging, TableView,
+    Env, Error, Result, Staging, TableView, file_names,
     manifest::{Position, Table},
     names,
     store::{Folder, Store},
@@ -54,7 +54,7 @@ impl Ticket {
 
     /// The instructions, and a place for new files that the run can [take over](Staging::take_over).
     pub fn redeem(&self, env: &Env, stores: &dyn Stores) -> Result<(Bytes, Staging)> {
-        let version = Staging::version_of(&self.name);
+        let version = file_names::version(&self.name);
         let version = version.ok_or_else(|| Error::Invalid(format!("`{}` is not the name of a job", self.name)))?;
         let folder = self.folder.open(stores)?;
         let file = format!("state/{}", self.name);

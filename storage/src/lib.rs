@@ -10,9 +10,11 @@ mod chain;
 pub mod cleanup;
 pub mod compact;
 mod delegate;
+mod file_names;
 #[cfg(test)]
 mod fuzz;
 pub mod index;
+mod limits;
 pub mod manifest;
 pub mod names;
 mod parquet_file;
@@ -24,6 +26,7 @@ mod staging;
 pub mod store;
 mod table;
 mod temporary;
+mod tiers;
 mod transaction;
 
 pub use delegate::{SentTable, Stores, Ticket};

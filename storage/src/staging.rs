@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::{
     Error, Result, Stamp,
     cleanup::{Cleanup, check_writes_allowed},
+    file_names,
     store::{Folder, Listed, Upload},
 };
 
@@ -109,12 +110,7 @@ impl Staging {
     }
 
     fn next_stem(&self) -> String {
-        format!("{}-{:016x}-{}", self.version, self.writer, self.count.fetch_add(1, Relaxed))
-    }
-
-    /// The version that a file of this name was written for, or `None` if it is not one of ours.
-    pub(crate) fn version_of(name: &str) -> Option<u64> {
-        parse_name(name).map(|(version, _)| version)
+        file_names::stem(self.version, self.writer, self.count.fetch_add(1, Relaxed))
     }
 
     /// Every data and index file that any run has left in `folder`.
@@ -123,7 +119,7 @@ impl Staging {
         let mut files = Vec::new();
         for place in tables.map(|table| format!("data/{}", table.name)).chain(["state".to_owned()]) {
             for listed in folder.list(&place)? {
-                if let Some((version, writer)) = parse_name(&listed.name) {
+                if let Some((version, writer)) = file_names::parse(&listed.name) {
                     files.push(StagedFile { path: format!("{place}/{}", listed.name), version, writer, listed });
                 }
             }
@@ -170,18 +166,8 @@ impl Staging {
         let is_ours = |file: &String| {
             let parts: Vec<&str> = file.split('/').collect();
             let is_placed = matches!(parts[..], ["state", _] | ["data", _, _]) && !parts.contains(&"..");
-            is_placed && parts.last().and_then(|name| Self::version_of(name)) == Some(self.version)
+            is_placed && parts.last().and_then(|name| file_names::version(name)) == Some(self.version)
         };
         self.state.lock().files.extend(files.into_iter().filter(is_ours));
     }
-}
-
-/// The version and the writer in a file's name.
-fn parse_name(name: &str) -> Option<(u64, u64)> {
-    let stem = [".parquet", ".idx", ".job"].iter().find_map(|suffix| name.strip_suffix(suffix))?;
-    let [version, writer, count] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
-    if writer.len() != 16 || count.parse::<u32>().is_err() {
-        return None;
-    }
-    Some((version.parse().ok()?, u64::from_str_radix(writer, 16).ok()?))
 }

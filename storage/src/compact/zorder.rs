@@ -11,8 +11,10 @@ use arrow::{
 };
 
 use crate::{
-    Env, Result, TableView, ZBatch, names::RESERVED_PREFIX, parquet_file::ROW_GROUP_ROWS, row::Layout,
-    table::MAX_CLUSTER_BITS,
+    Env, Result, TableView, ZBatch,
+    limits::{MAX_CLUSTER_BITS, ROW_GROUP_ROWS},
+    names::RESERVED_PREFIX,
+    row::Layout,
 };
 
 const SAMPLE_ROWS: u64 = 1 << 14;

@@ -11,7 +11,7 @@ pub use ripple_zset::index::*;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 pub use self::writer::IndexWriter;
-use crate::{Env, Error, Result, manifest::MOST, store::Folder};
+use crate::{Env, Error, Result, limits::MAX_COUNT, store::Folder};
 
 /// The format of an index that no release can read.
 const NO_FORMAT: u32 = 0;
@@ -72,7 +72,7 @@ impl Index {
         if self.format != INDEX_FORMAT {
             return Err(Error::StateLost("an index was lost, or is in the format of another release".into()));
         }
-        match self.runs.iter().find(|run| run.entries().max(run.bytes()) >= MOST) {
+        match self.runs.iter().find(|run| run.entries().max(run.bytes()) >= MAX_COUNT) {
             Some(run) => {
                 Err(Error::StateLost(format!("the index {} has an impossible size", folder.locate(run.file()))))
             }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io::ErrorKind};
 use parking_lot::Mutex;
 
 use super::{INDEX_FORMAT, Index, StoredRun, ZSet};
-use crate::{Env, Error, Result, compact::policy, staging::Staging};
+use crate::{Env, Error, Result, staging::Staging, tiers::index_runs_kept};
 
 /// Runs up to this size share one file, so that a small change has few files to sync.
 const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
@@ -32,7 +32,7 @@ impl<'a> IndexWriter<'a> {
         }
         index.check_readable(self.staging.folder())?;
         let sizes: Vec<u64> = index.runs.iter().map(StoredRun::bytes).collect();
-        self.merge(index, policy::index_runs_kept(&sizes, change.bytes()), change)
+        self.merge(index, index_runs_kept(&sizes, change.bytes()), change)
     }
 
     /// Makes each of `indexes` one run, in a file that holds nothing dead. They must be all that share their files.

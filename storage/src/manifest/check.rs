@@ -1,10 +1,12 @@
 //! What holds for every manifest that has been read, so that no other code needs to doubt it.
 
 use super::{DataFile, Manifest, Segment, Table};
-use crate::{Stamp, names, parquet_file::ROW_GROUP_ROWS, schema, table::MAX_CLUSTER_BITS};
+use crate::{
+    Stamp,
+    limits::{MAX_CLUSTER_BITS, MAX_COUNT, ROW_GROUP_ROWS},
+    names, schema,
+};
 
-/// No real size or count comes near this, and a great many of them add up without overflow.
-pub const MOST: u64 = 1 << 48;
 /// Parquet numbers a file's row groups in 15 bits.
 const MAX_ROW_GROUPS: usize = 1 << 15;
 /// The format's bound on a row group. A release may write smaller ones, but has to go on reading these.
@@ -13,7 +15,7 @@ const _: () = assert!(ROW_GROUP_ROWS as u64 <= MAX_GROUP_ROWS);
 
 /// The first flaw in `manifest`, as a clause.
 pub fn manifest(manifest: &Manifest) -> Result<(), String> {
-    if manifest.version >= MOST || ![manifest.stamp, manifest.committed].into_iter().all(is_time) {
+    if manifest.version >= MAX_COUNT || ![manifest.stamp, manifest.committed].into_iter().all(is_time) {
         return Err("its version or time is impossible".into());
     }
     for (name, entry) in &manifest.tables {
@@ -52,11 +54,14 @@ fn is_time(stamp: Stamp) -> bool {
 }
 
 fn is_segment(segment: &Segment) -> bool {
-    is_time(segment.first) && is_time(segment.last) && (1..MOST).contains(&segment.runs) && !segment.files.is_empty()
+    is_time(segment.first)
+        && is_time(segment.last)
+        && (1..MAX_COUNT).contains(&segment.runs)
+        && !segment.files.is_empty()
 }
 
 fn is_file(file: &DataFile) -> bool {
-    let fits = file.bytes < MOST && file.row_groups <= MAX_ROW_GROUPS;
+    let fits = file.bytes < MAX_COUNT && file.row_groups <= MAX_ROW_GROUPS;
     let groups = file.row_groups as u64;
     fits && file.tail <= file.bytes && (groups..=groups * MAX_GROUP_ROWS).contains(&file.rows)
 }

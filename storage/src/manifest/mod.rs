@@ -14,7 +14,6 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) use self::check::MOST;
 use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
 
 /// The version of the manifests and data files that this release writes. It reads all earlier ones too.

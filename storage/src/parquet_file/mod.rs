@@ -11,7 +11,7 @@ mod write;
 
 pub use prune::{Bounds, Pruner, Zones};
 pub(crate) use read::FileReader;
-pub(crate) use write::{FILE_ROWS, FileSeries, ROW_GROUP_ROWS};
+pub(crate) use write::FileSeries;
 
 /// The size of a checksummed block.
 const BLOCK_BYTES: usize = 16 << 10;

@@ -11,15 +11,12 @@ use parquet::{
 use super::{BLOCK_BYTES, CHECKSUMS_KEY, STAMPS_KEY, encoding::writer_properties};
 use crate::{
     Env, Error, Result, Staging, Stamp,
+    limits::{FILE_ROWS, ROW_GROUP_ROWS},
     manifest::DataFile,
     schema::{ParquetForm, check_decimals},
     store::Upload,
 };
 
-/// The rows in a full row group, which is the unit of parallel reads.
-pub const ROW_GROUP_ROWS: usize = 1 << 17;
-/// The rows in a full file, which is the unit of compaction.
-pub const FILE_ROWS: u64 = 1 << 20;
 /// A file of wide rows is full at this size, well within what Parquet's row groups and an upload's parts can number.
 const FILE_BYTES: usize = 1 << 30;
 /// About how much memory the footer takes for one column of one row group.

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     Env, Error, Result, Staging, ZBatch,
     index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorter, ZSet},
-    manifest::{Clustering, DataFile, MOST, Mode, Segment, Table, Tally},
+    limits::MAX_COUNT,
+    manifest::{Clustering, DataFile, Mode, Segment, Table, Tally},
     row::Layout,
     schema::{Cast, conform_with},
 };
@@ -210,7 +211,7 @@ impl<'a> Draft<'a> {
             Mode::Ledger => table.logged_rows(),
             _ => table.rows.saturating_add(tally.added).saturating_sub(tally.removed),
         };
-        if table.rows >= MOST {
+        if table.rows >= MAX_COUNT {
             let name = self.view.name();
             return Err(Error::Limit(format!(
                 "`{name}` would have 2^48 rows or more; check the join keys and weights"

@@ -8,8 +8,9 @@ use super::TableView;
 use crate::{
     Env, Result, Staging, Stamp, ZBatch,
     index::{KeyRange, PARALLEL_ENTRIES, ZSet},
+    limits::FILE_ROWS,
     manifest::{DataFile, Tally},
-    parquet_file::{FILE_ROWS, FileSeries},
+    parquet_file::FileSeries,
     row::Layout,
     schema::log_schema,
 };

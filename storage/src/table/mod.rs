@@ -18,7 +18,6 @@ pub use draft::{Draft, Written};
 pub(crate) use files::write_in_order;
 pub use rules::repeated_key;
 pub use scan::{Batches, Part, Scan, Share};
-pub(crate) use target::MAX_CLUSTER_BITS;
 pub use target::{OnMismatch, Target};
 pub use writer::{Checks, Needs, Prepared, TableWriter, Write};
 

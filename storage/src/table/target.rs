@@ -5,13 +5,11 @@ use arrow::datatypes::SchemaRef;
 use super::TableView;
 use crate::{
     Env, Error, Result, Stamp,
+    limits::MAX_CLUSTER_BITS,
     manifest::{Clustering, Mode, Table},
     names,
     schema::{self, Cast, Column, REPLACE_ADVICE},
 };
-
-/// The most bits in a Z-order key.
-pub(crate) const MAX_CLUSTER_BITS: u32 = 63;
 
 /// The table that a write wants. An option left at `None` stays as the table has it.
 #[derive(Debug, Clone)]

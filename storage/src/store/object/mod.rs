@@ -20,7 +20,7 @@ use tokio::{sync::Semaphore, task::JoinHandle};
 
 use self::{read::Object, upload::Uploading};
 use super::{Blob, Cache, Listed, Store, Turn, Upload, cache::ObjectKey};
-use crate::{Runtime, Staging};
+use crate::{Runtime, file_names};
 
 /// Created twice to see whether the store refuses the second.
 const PROBE: &str = "ponds/.conditional-put-probe";
@@ -152,7 +152,7 @@ type Pending<T> = JoinHandle<object_store::Result<T>>;
 impl Store for RemoteStore {
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
         // Our own files never change, so opening one costs no request. Any other is held to the version seen now.
-        let is_ours = path.rsplit('/').next().and_then(Staging::version_of).is_some();
+        let is_ours = path.rsplit('/').next().and_then(file_names::version).is_some();
         let head = || self.call(path, |objects, at| async move { objects.head(&at).await });
         Ok(Arc::new(Object::new(self, path, (!is_ours).then(head).transpose()?)))
     }

@@ -1,0 +1,47 @@
+//! Size-tiered merging: how many of the newest files to merge into one.
+
+/// An index's newest runs are merged on every write while they are together smaller than this.
+const SMALL_RUN_BYTES: u64 = 8 << 10;
+
+/// How many of the oldest `sizes` stay as they are; the rest are merged into one.
+///
+/// A file is merged once those after it are together `ratio` times its size. Sizes then fall geometrically, so both the
+/// number of files and the number of times that a row is rewritten grow only with the logarithm of the total.
+pub fn tiers_kept(sizes: &[u64], incoming: u64, ratio: u64) -> usize {
+    let mut newer = incoming + sizes.iter().sum::<u64>();
+    let outgrown = |size: &u64| {
+        newer -= size;
+        newer >= size.saturating_mul(ratio)
+    };
+    sizes.iter().position(outgrown).unwrap_or(sizes.len())
+}
+
+/// How many runs of an index stay when a change of `incoming` bytes is added. Each lookup pays for every run.
+pub fn index_runs_kept(sizes: &[u64], incoming: u64) -> usize {
+    let mut kept = tiers_kept(sizes, incoming, 1);
+    while kept > 0 && incoming + sizes[kept - 1..].iter().sum::<u64>() <= SMALL_RUN_BYTES {
+        kept -= 1;
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_million_small_changes_leave_few_runs_and_are_rewritten_few_times() {
+        let mut sizes = vec![1 << 30];
+        let mut written = 0;
+        let mut most = 0;
+        for _ in 0..1_000_000 {
+            let kept = index_runs_kept(&sizes, 10_000);
+            let merged = 10_000 + sizes.drain(kept..).sum::<u64>();
+            sizes.push(merged);
+            written += merged;
+            most = most.max(sizes.len());
+        }
+        assert!(most <= 21, "{most} runs");
+        assert!(written / (1_000_000 * 10_000) <= 12, "{written} bytes written");
+    }
+}
