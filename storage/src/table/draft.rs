@@ -1,9 +1,9 @@
 //! A table opened for one write.
 
 use super::{
-    Needs, Part, Prepared, TableView, Target,
+    Needs, Part, Prepared, TableView, Target, Write,
     files::{Tallier, write_in_order},
-    rules::{self, Rule},
+    rules,
     target::Continuity,
 };
 use crate::{
@@ -131,12 +131,12 @@ impl<'a> Draft<'a> {
         read(self.unindexed.insert(rows))
     }
 
-    /// Works out the change that `rule` makes of `given`, and logs it.
-    pub(super) fn apply(mut self, rule: Rule, given: &ZSet, keep_index: bool) -> Result<Written> {
+    /// Works out the change that `write` makes of `given`, and logs it.
+    pub(super) fn apply(mut self, write: Write, given: &ZSet, keep_index: bool) -> Result<Written> {
         let env = self.env;
         let view = self.view.clone();
-        let change = match self.with_rows(|stored| rules::resolve(env, &view, rule, stored, given)) {
-            Err(Error::Inconsistent(_)) => return self.restarted().apply(rule, given, keep_index),
+        let change = match self.with_rows(|stored| rules::resolve(env, &view, write, stored, given)) {
+            Err(Error::Inconsistent(_)) => return self.restarted().apply(write, given, keep_index),
             change => change?,
         };
         if !self.needs_new_base {

@@ -1,45 +1,31 @@
 //! What each kind of write makes of the rows that it is given and those that are stored.
 
-use super::TableView;
+use super::{TableView, Write};
 use crate::{
     Env, Error, Result,
     index::{Collector, Cursor, KeyRange, Sorter, ZSet},
     row::Layout,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
-    /// The given rows are the whole new state.
-    Replace,
-    /// Each given row replaces any of its key.
-    Upsert,
-    /// Each given entry is the key of a row to remove.
-    Delete,
-    /// The given rows are a change, which must fit.
-    Change,
-    /// Each given row is added, unless it is there already.
-    Append,
-}
-
-/// The change that `rule` makes to `stored`. All but `Replace` read only the keys in `given`. `Replace` reads every
+/// The change that `write` makes to `stored`. All but `Replace` read only the keys in `given`. `Replace` reads every
 /// stored row, and fails if they are [inconsistent](TableView::inconsistent).
-pub(super) fn resolve(env: &Env, view: &TableView, rule: Rule, stored: &ZSet, given: &ZSet) -> Result<ZSet> {
-    if stored.is_empty() && matches!(rule, Rule::Replace | Rule::Upsert) {
+pub(super) fn resolve(env: &Env, view: &TableView, write: Write, stored: &ZSet, given: &ZSet) -> Result<ZSet> {
+    if stored.is_empty() && matches!(write, Write::Replace | Write::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
     }
     let layout = view.layout()?;
     let sorter = Sorter::new(env);
-    if rule != Rule::Replace {
+    if write != Write::Replace {
         stored.prefetch(given, |entry| layout.key(entry))?;
     }
     let stored_rows = env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
         let mut walk = Walk { view, layout: &layout, change: sorter.collector() };
-        match rule {
-            Rule::Replace => walk.difference(Cursor::new(stored, given).within(range)),
-            _ => walk.by_key(rule, stored.cursor(), given.cursor().within(range)).map(|()| 0),
+        match write {
+            Write::Replace => walk.difference(Cursor::new(stored, given).within(range)),
+            _ => walk.by_key(write, stored.cursor(), given.cursor().within(range)).map(|()| 0),
         }
     })?;
-    if rule == Rule::Replace && stored_rows.iter().sum::<u64>() != view.table().rows {
+    if write == Write::Replace && stored_rows.iter().sum::<u64>() != view.table().rows {
         return Err(view.inconsistent());
     }
     sorter.finish()
@@ -111,7 +97,7 @@ impl Walk<'_> {
         Ok(stored_rows)
     }
 
-    fn by_key(&mut self, rule: Rule, mut stored: Cursor, mut given: Cursor) -> Result<()> {
+    fn by_key(&mut self, write: Write, mut stored: Cursor, mut given: Cursor) -> Result<()> {
         let view = self.view;
         let layout = self.layout;
         let mut key = None;
@@ -130,21 +116,21 @@ impl Walk<'_> {
                 let entry = given.entry();
                 let weight = given.change();
                 let held = if entry == old { copies } else { 0 };
-                if weight > 0 && !view.pk().is_empty() && rule != Rule::Delete {
-                    let repeats = weight > 1 && rule != Rule::Append;
+                if weight > 0 && !view.pk().is_empty() && write != Write::Delete {
+                    let repeats = weight > 1 && write != Write::Append;
                     if repeats || brought.replace(entry.to_vec()).is_some() {
                         return Err(repeated_key(view, layout, entry));
                     }
                 }
-                match rule {
-                    Rule::Change if held.saturating_add(weight) < 0 => return Err(self.not_there(entry)),
-                    Rule::Change => {
+                match write {
+                    Write::Change if held.saturating_add(weight) < 0 => return Err(self.not_there(entry)),
+                    Write::Change => {
                         rows = rows.saturating_add(weight);
                         self.change.push(entry, weight)?;
                     }
-                    Rule::Delete => self.change.push(&old, -std::mem::take(&mut rows))?,
+                    Write::Delete => self.change.push(&old, -std::mem::take(&mut rows))?,
                     _ if held > 0 => {}
-                    Rule::Append if copies > 0 => return Err(self.rewrites_history(entry, &old)),
+                    Write::Append if copies > 0 => return Err(self.rewrites_history(entry, &old)),
                     _ => self.change.push(&old, -copies).and_then(|()| self.change.push(entry, 1))?,
                 }
             }

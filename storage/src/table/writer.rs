@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     Draft, Part, TableView, Target, Written,
     files::{Tallier, with_log_columns},
-    rules::Rule,
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
@@ -207,16 +206,11 @@ impl<'a> TableWriter<'a> {
                 return finish_straight(&draft, [files, prepared.files].concat(), logs_straight);
             }
         };
-        let rule = match write {
-            Write::Change if checks == Checks::None => return draft.log(&given, false),
-            Write::Append if draft.view().pk().is_empty() => return draft.log(&given, false),
-            Write::Overwrite | Write::Replace => Rule::Replace,
-            Write::Change => Rule::Change,
-            Write::Upsert => Rule::Upsert,
-            Write::Delete => Rule::Delete,
-            Write::Append => Rule::Append,
-        };
-        draft.apply(rule, &given, checks == Checks::Indexed)
+        match write {
+            Write::Change if checks == Checks::None => draft.log(&given, false),
+            Write::Append if draft.view().pk().is_empty() => draft.log(&given, false),
+            _ => draft.apply(write, &given, checks == Checks::Indexed),
+        }
     }
 }
 
