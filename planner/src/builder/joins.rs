@@ -12,6 +12,7 @@ use crate::{
     sql::{Named, Relation, limits, same_name},
 };
 
+/// Each kind of join with its name in `pond.toml`.
 const KINDS: [(How, &str); 6] = [
     (How::Inner, "inner"),
     (How::Left, "left"),
@@ -42,7 +43,7 @@ impl fmt::Display for How {
     }
 }
 
-/// The column that a step names outside SQL: `column` or `source.column`, taken literally.
+/// Finds a column that a step names outside SQL, as `column` or `source.column`. The name is not parsed as SQL.
 pub(super) fn find_column(rows: &Relation, name: &str) -> Result<usize> {
     if let Some(position) = rows.find(&[], name)? {
         return Ok(position);
@@ -60,7 +61,8 @@ fn aliases(recipe: &Recipe) -> impl Iterator<Item = &String> {
     early.filter_map(|step| if let Step::Alias(alias) = step { Some(alias) } else { None })
 }
 
-/// Lists the names of each source, left to right.
+/// Appends the aliases of each source to `names`, left to right. A source without an alias is called `s0`, `s1` and so
+/// on.
 fn name_sources(recipe: &Recipe, names: &mut Vec<Vec<String>>) -> Result<()> {
     if names.len() >= limits::MAX_NESTING {
         return Err(Error::Limit(format!(
@@ -86,10 +88,11 @@ fn name_sources(recipe: &Recipe, names: &mut Vec<Vec<String>>) -> Result<()> {
 }
 
 impl Build<'_> {
+    /// Plans all sources and joins of `recipe`.
     pub(super) fn joins(&mut self, recipe: &Recipe) -> Result<Relation> {
         let mut names = Vec::new();
         name_sources(recipe, &mut names)?;
-        // An aliased source still answers to its number, unless another has taken that as its alias.
+        // A source with an alias can still be called by its number, unless another source uses that name as its alias.
         for position in 0..names.len() {
             let number = format!("s{position}");
             if !names.iter().flatten().any(|taken| same_name(taken, &number)) {
@@ -101,6 +104,7 @@ impl Build<'_> {
         rows
     }
 
+    /// Plans the first source of `recipe` and joins the others to it. `names` yields the names of each source in order.
     fn join_tree(&mut self, recipe: &Recipe, names: &mut impl Iterator<Item = Vec<String>>) -> Result<Relation> {
         let first = self.source_rows(&recipe.root, &names.next().unwrap_or_default());
         let mut rows = first.map_err(|error| error.in_step(0))?;
@@ -119,7 +123,7 @@ impl Build<'_> {
         Ok(rows)
     }
 
-    /// `computed` names the columns that earlier steps have computed, which cannot be keys.
+    /// Plans one join. `computed` names the columns that earlier steps have computed, which cannot be keys.
     fn join(
         &mut self,
         left: Relation,
@@ -135,6 +139,7 @@ impl Build<'_> {
         left.join(right, how, &keys, None)
     }
 
+    /// Scans one source, and makes its columns available under each of its `names`.
     fn source_rows(&mut self, root: &Root, names: &[String]) -> Result<Relation> {
         let (reference, p) = match root {
             Root::Trickle { reference, p } => (reference.as_str(), *p),
@@ -154,6 +159,7 @@ impl Build<'_> {
     }
 }
 
+/// Resolves the key names in `on` to pairs of column positions, and checks that their types can be compared.
 fn keys(left: &Relation, right: &Relation, on: &[(String, String)], computed: &[&str]) -> Result<Vec<(usize, usize)>> {
     if on.is_empty() {
         return Err(invalid!("`on` names no column; for a cross join use a query"));
@@ -165,7 +171,7 @@ fn keys(left: &Relation, right: &Relation, on: &[(String, String)], computed: &[
             ));
         }
         let find = |rows: &Relation, name: &str, other: &Relation, side: &str| {
-            // One name for both sides may be qualified by a source of either.
+            // A key that is given once for both sides may be qualified with a source of either side.
             let name = match name.split_once('.') {
                 Some((source, bare))
                     if left_name == right_name && other.columns.iter().any(|c| c.belongs_to(&[source])) =>
@@ -178,7 +184,7 @@ fn keys(left: &Relation, right: &Relation, on: &[(String, String)], computed: &[
         };
         let (l, r) = (find(left, left_name, right, "left")?, find(right, right_name, left, "right")?);
         common_type([&left.columns[l].value, &right.columns[r].value], &format!("the key `{left_name}`"))?;
-        // Every name of one column gives the same definition.
+        // A column can have several names. Always use the first, so that the choice does not change the fingerprint.
         let first = |rows: &Relation, at: usize| {
             let same = |column: &Named| {
                 !column.hidden && column.name == rows.columns[at].name && column.value == rows.columns[at].value

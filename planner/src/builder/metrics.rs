@@ -1,4 +1,4 @@
-//! `aggregate` and `accumulate`: resolves their columns, and leaves the rest to [`crate::metric`].
+//! Plans `aggregate` and `accumulate`. This file resolves their column names, and the metric module does the rest.
 
 use arrow::datatypes::DataType;
 use datafusion::{
@@ -21,6 +21,7 @@ use crate::{
 };
 
 impl Build<'_> {
+    /// Applies the recipe's `aggregate` or `accumulate` step to `rows`, if it has one.
     pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
         let Some((number, step)) = stages.metrics else { return Ok(rows) };
         let hugeint_columns = integer_results(&rows, step);
@@ -30,6 +31,7 @@ impl Build<'_> {
         Relation::of(plan.map_err(in_step)?).with_hugeints(&hugeint_columns)
     }
 
+    /// Resolves the columns of `step`, adds it to the fingerprint, and builds its plan.
     fn plan_metrics(&mut self, rows: &Relation, step: &Step, along: Option<&str>) -> Result<LogicalPlan> {
         let whole_rows = !matches!(step, Step::Aggregate { metrics, .. } if !reads_whole_rows(metrics));
         let input =
@@ -73,7 +75,8 @@ impl Build<'_> {
     }
 }
 
-/// The columns after `step` that are HUGEINTs if they have 38 digits: those that were, and the metrics of no decimal.
+/// The output columns of `step` that should be read as HUGEINT if their type is DECIMAL(38,0): the input's HUGEINT
+/// columns, and the metrics that read no decimal column.
 fn integer_results(rows: &Relation, step: &Step) -> Vec<String> {
     let metrics: Vec<_> = match step {
         Step::Aggregate { metrics, .. } => metrics.iter().map(|(name, metric)| (name, metric.columns())).collect(),

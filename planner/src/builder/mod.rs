@@ -1,7 +1,7 @@
-//! A builder's [`Recipe`] as one logical plan.
+//! Turns a builder's [`Recipe`] into one logical plan.
 //!
-//! The steps are first sorted into [`Stages`], which is where a step out of place is refused. The plan is then built in
-//! a fixed order, whatever the order of the calls: all joins, the row-wise steps, the metrics, and any `sql` steps.
+//! The steps are first sorted into [`Stages`], which refuses a step that is in the wrong place. The plan is then built
+//! in a fixed order, whatever the order of the calls: all joins, the row-wise steps, the metrics, and any `sql` steps.
 
 mod joins;
 mod metrics;
@@ -40,6 +40,7 @@ pub fn plan(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Resu
     limits::with_deep_stack(|| build(recipe, terminal, catalog))
 }
 
+/// The body of [`plan`], which must run on a large stack.
 fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<Plan> {
     let stages = Stages::of(recipe)?;
     let mut build = Build {
@@ -68,6 +69,7 @@ fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<
 }
 
 impl Build<'_> {
+    /// Sets the threshold `p` for the tables that are read from now on.
     fn set_threshold(&mut self, p: f64) -> Result<()> {
         if !(0.0..=1.0).contains(&p) {
             return Err(invalid!("`p` is a share of a table's rows, from 0 to 1, not {p}; 1 means no threshold"));
@@ -76,7 +78,7 @@ impl Build<'_> {
         Ok(())
     }
 
-    /// Splits SQL into tokens, and makes them part of the definition.
+    /// Splits the SQL of `step` into tokens, and adds them to the definition's fingerprint.
     fn source(&mut self, step: &str, sql: &str) -> Result<Source> {
         let source = Source::new(sql)?;
         self.fingerprint.add(step, &source.normal_form);
@@ -84,6 +86,7 @@ impl Build<'_> {
         Ok(source)
     }
 
+    /// Binds a whole query. `given` is the result of the earlier steps, with the name that the query reads it by.
     fn query(&mut self, sql: &str, given: Option<(&str, Relation)>) -> Result<Relation> {
         let source = self.source("sql", sql)?;
         self.binder.whole_query(&*source.query()?, given)
@@ -101,6 +104,7 @@ impl Build<'_> {
         }
     }
 
+    /// Applies a user's `DataFrame` function to `rows`, and converts the plan that it returns.
     fn frame(&mut self, rows: Relation, function: &FrameFunction) -> Result<Relation> {
         let input = rows.without_hugeints()?.into_plan()?;
         let state = SessionStateBuilder::new_with_default_features().build();
@@ -108,7 +112,8 @@ impl Build<'_> {
         let written =
             function.0(DataFrame::new(state.clone(), input.clone())).map_err(in_frame)?.into_unoptimized_plan();
         limits::check_plan(&written)?;
-        // Before analysis, which would add casts that follow the sources' types, and rewrite the input too.
+        // Take the fingerprint before analysis, which adds casts that depend on the sources' types and rewrites the
+        // input.
         self.fingerprint.add_plan(&written, Some(&input), Names::Exact)?;
         self.has_foreign_functions |= calls_foreign_function(&written, &input, &state)?;
         let result =

@@ -1,4 +1,4 @@
-//! What a terminal requires of the result: its names, its types and its pk.
+//! Checks the column names, types and pk of a builder's result against what its terminal requires.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ use crate::{
     sql::{Relation, limits, same_name},
 };
 
-/// Requires that no two columns have one name.
+/// Refuses a result in which two columns have the same name.
 pub(super) fn check_clashes(rows: &Relation) -> Result<()> {
     let mut seen = HashMap::new();
     for column in rows.visible() {
@@ -33,6 +33,7 @@ pub(super) fn check_clashes(rows: &Relation) -> Result<()> {
 }
 
 impl Build<'_> {
+    /// Checks the result, resolves its pk, and returns the finished plan with its fingerprints.
     pub(super) fn finish(mut self, mut rows: Relation, recipe: &Recipe, stages: &Stages) -> Result<Plan> {
         check_clashes(&rows)?;
         for column in rows.columns.iter_mut().filter(|column| column.value.ty.is_null()) {
@@ -68,7 +69,7 @@ impl Build<'_> {
         if !self.binder.spellings.is_empty() {
             self.fingerprint.add("spellings", &self.binder.spellings);
         }
-        // A table has no order, so only a read pays for one.
+        // A stored table has no order, so the rows are sorted only when they are read directly.
         if !rows.order.is_empty() && matches!(self.terminal, Terminal::Read) {
             rows = rows.sorted();
         }
@@ -97,6 +98,7 @@ impl Build<'_> {
     }
 }
 
+/// The positions of the `pk` columns among the output's `names`.
 fn positions(pk: &[String], names: &[&str]) -> Result<Vec<usize>> {
     let mut positions = Vec::new();
     for wanted in pk {

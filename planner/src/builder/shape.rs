@@ -12,6 +12,7 @@ use crate::{
 };
 
 impl Build<'_> {
+    /// Applies one row-wise step to `rows`.
     pub(super) fn shape(&mut self, rows: Relation, step: &Step) -> Result<Relation> {
         let shaped = match step {
             Step::Filter(sql) => self.filter(rows, sql),
@@ -29,6 +30,7 @@ impl Build<'_> {
         rows.filter(condition)
     }
 
+    /// Adds `columns`, each replacing any column of the same name. All of them are computed from the input alone.
     fn mutate(&mut self, mut rows: Relation, columns: &[(String, String)]) -> Result<Relation> {
         limits::check_columns(columns.len())?;
         self.fingerprint.add("mutate", columns.iter().map(|(name, _)| name));
@@ -55,7 +57,7 @@ impl Build<'_> {
             computed.push(Named::new(name, Value { adapts: false, ..value }));
         }
         for column in computed {
-            // What it replaces stays in reach by its qualified name.
+            // A replaced column is only hidden, so it can still be reached by its qualified name.
             let place = rows.columns.iter().position(|old| !old.hidden && same_name(&old.name, &column.name));
             rows.columns.iter_mut().filter(|old| same_name(&old.name, &column.name)).for_each(|old| old.hidden = true);
             rows.columns.insert(place.unwrap_or(rows.columns.len()), column);
@@ -63,6 +65,7 @@ impl Build<'_> {
         self.binder.compute(rows)
     }
 
+    /// Replaces the columns with those of the select list `sql`.
     fn select(&mut self, rows: Relation, sql: &str) -> Result<Relation> {
         let items = self.source("select", sql)?.select_list()?;
         let mut columns = self.binder.select_list(&items, &mut Context::new(&rows, Clause::Fragment))?;
@@ -78,7 +81,8 @@ impl Build<'_> {
         self.binder.compute(Relation::new(rows.plan, columns))
     }
 
-    /// A removal cancels an earlier row only if computing that row again gives the same values.
+    /// Refuses functions such as `now()` in a maintained output. A retraction cancels an earlier row only if computing
+    /// that row again gives the same values.
     fn check_repeatable(&self, value: &Value) -> Result<()> {
         match (self.terminal, volatile_function(&value.expr)) {
             (Terminal::Write { ivm: true, .. }, Some(function)) => Err(invalid!(

@@ -1,4 +1,4 @@
-//! Which steps may follow which.
+//! Sorts a builder's steps into stages, and checks that their order is allowed.
 
 use crate::{
     Error, Result,
@@ -22,6 +22,7 @@ pub(super) struct Stages<'a> {
     alias: Option<&'a str>,
 }
 
+/// The name of the builder method that adds `step`.
 pub(super) fn method(step: &Step) -> &'static str {
     match step {
         Step::Alias(_) => "alias",
@@ -38,6 +39,7 @@ pub(super) fn method(step: &Step) -> &'static str {
 }
 
 impl<'a> Stages<'a> {
+    /// Sorts the steps of `recipe`. An error carries the number of the step that caused it.
     pub fn of(recipe: &'a Recipe) -> Result<Self> {
         if recipe.steps.len() > 2 * limits::MAX_NESTING {
             let steps = recipe.steps.len();
@@ -52,6 +54,7 @@ impl<'a> Stages<'a> {
         Ok(stages)
     }
 
+    /// Puts `step` in its stage, unless it cannot follow the steps before it.
     fn add(&mut self, root: &Root, number: usize, step: &'a Step) -> Result<()> {
         let name = method(step);
         if let Some(last) = self.metrics.map(|(_, step)| method(step)) {
@@ -85,7 +88,7 @@ impl<'a> Stages<'a> {
     }
 }
 
-/// The right side of a join may only name and join sources.
+/// Refuses a right side of a join that does more than name and join sources.
 pub(super) fn check_right_side(other: &Recipe) -> Result<()> {
     match (&other.root, other.steps.iter().find(|step| !matches!(step, Step::Alias(_) | Step::Join { .. }))) {
         (Root::Chained { table }, _) => Err(invalid!(

@@ -1,8 +1,8 @@
-//! Gives each operator of a physical plan its input in the partitions and the order that it requires.
+//! Adds the sorts and repartitions that each operator of a physical plan requires of its input.
 //!
-//! DataFusion's own rule leaves out a sort or an exchange where it has deduced that the rows are arranged already, and
-//! some of its deductions are false. This rule deduces nothing: every requirement gets its own sort or exchange. Some
-//! operators also consult those deductions by themselves, so a barrier beneath each operator hides them.
+//! DataFusion's own rule omits them where it deduces that the rows are already sorted or partitioned, and some of those
+//! deductions are wrong. This rule deduces nothing: every requirement gets its own sort or repartition. Some operators
+//! use the deduced properties themselves, so a barrier node below each operator hides them.
 
 use std::sync::Arc;
 
@@ -36,6 +36,7 @@ use super::{
 
 type Plan = Arc<dyn ExecutionPlan>;
 
+/// The optimiser rule that the module comment describes.
 #[derive(Debug)]
 pub(super) struct Arrange;
 
@@ -58,6 +59,7 @@ impl PhysicalOptimizerRule for Arrange {
     }
 }
 
+/// The settings that the rule needs. `joins_spill` is true when the plan must use joins that can spill to disk.
 struct Arranger {
     partitions: usize,
     batch_rows: usize,
@@ -65,7 +67,8 @@ struct Arranger {
 }
 
 impl Arranger {
-    /// `plan` made ready to run, behind a barrier. `order_shows` says that the result has the rows in this plan's order.
+    /// Rewrites `plan` so that all requirements are met, and puts it behind a barrier. `order_is_visible` means that
+    /// the user sees the rows in the order that this plan gives them.
     #[recursive::recursive]
     fn arranged(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
         let arranged = if let Some(sort) = plan.downcast_ref::<SortExec>() {
@@ -93,7 +96,7 @@ impl Arranger {
         Ok(Stage::barrier(Arc::new(spread?)))
     }
 
-    /// Whether `plan` is where many rows may enter, so that the work above it is worth sharing between threads.
+    /// Whether `plan` is a large scan or an `unnest`, so that the work above it is worth spreading over threads.
     fn is_large_source(&self, plan: &Plan) -> Result<bool> {
         if !plan.children().is_empty() {
             return Ok(is_unnest(plan));
@@ -102,12 +105,13 @@ impl Arranger {
         Ok(statistics.num_rows.get_value().is_some_and(|rows| *rows > self.batch_rows))
     }
 
+    /// Rewrites the inputs of an ordinary operator, and sorts and partitions each as the operator requires.
     fn with_requirements_met(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
         let keeps_order =
             plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<UnionExec>() || is_unnest(plan);
         let inputs = plan.children().into_iter().map(|input| self.arranged(input, order_shows && keeps_order));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        // An operator words its requirements to suit what it knows of its inputs, so it must have the new ones first.
+        // An operator's requirements depend on the properties of its inputs, so replace the inputs before asking.
         let plan = replace_children_if_necessary(plan.clone(), inputs.clone())?;
         let distributions = plan.input_distribution_requirements().into_per_child();
         // The two sides of a join must have equally many partitions.
@@ -125,12 +129,13 @@ impl Arranger {
         replace_children_if_necessary(plan, met)
     }
 
+    /// Plans a sort, with or without a limit, that ends in one partition.
     fn sort(&self, sort: &SortExec) -> Result<Plan> {
         let input = self.arranged(sort.input(), false)?;
         let order = sort.expr().clone();
         Ok(match sort.fetch() {
             None => gathered(input, Some(order)),
-            // A heap of the leading rows cannot spill.
+            // DataFusion's top-k heap cannot spill, so a large limit uses a full sort.
             Some(count) if count > self.batch_rows => {
                 Arc::new(GlobalLimitExec::new(gathered(input, Some(order)), 0, Some(count)))
             }
@@ -141,7 +146,7 @@ impl Arranger {
         })
     }
 
-    /// `work` over the rows of `input`, with those of equal `keys` together and in `order`.
+    /// Runs `work` over `input`, sorted so that rows with equal `keys` are adjacent and in `order`.
     fn by_group(
         &self,
         work: Work,
@@ -160,8 +165,9 @@ impl Arranger {
         Ok(Stage::plan(work, input, schema))
     }
 
-    /// DataFusion's nested loop join spills its left side correctly only in two cases: an inner join, and a join that
-    /// keeps left rows and has one right partition. In others it repeats unmatched left rows or loses unmatched right rows.
+    /// Plans a nested loop join so that it spills only where that is correct. DataFusion spills the left side correctly
+    /// in two cases: an inner join, and a join that keeps left rows and has one right partition. In other cases it
+    /// repeats unmatched left rows or loses unmatched right rows.
     fn nested_loop_join(&self, join: &NestedLoopJoinExec) -> Result<Plan> {
         use JoinType::{Full, Inner, Right, RightAnti, RightMark, RightSemi};
         let kind = *join.join_type();
@@ -177,12 +183,13 @@ impl Arranger {
         Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), &kind, projection)?))
     }
 
+    /// Repartitions `input` by the hash of `keys`.
     fn hashed(&self, input: Plan, keys: Vec<Arc<dyn PhysicalExpr>>) -> Result<Plan> {
         Ok(Arc::new(RepartitionExec::try_new(input, Partitioning::Hash(keys, self.partitions))?))
     }
 }
 
-/// The grouping that `plan` ends and its input, if it must be done by sorting.
+/// If `plan` is the final step of an aggregate that must be computed by sorting, returns that aggregate and its input.
 fn sorted_aggregate(plan: &Plan) -> Option<(SortedAggregate, &Plan)> {
     let last = plan.downcast_ref::<AggregateExec>().filter(|last| *last.mode() != AggregateMode::Partial)?;
     let partial = last.input().downcast_ref::<AggregateExec>()?;
@@ -197,7 +204,7 @@ fn partition_count(plan: &Plan) -> usize {
     plan.output_partitioning().partition_count()
 }
 
-/// Each partition of `input` in `order`, if there is one.
+/// Sorts each partition of `input`, if an `order` is given.
 fn sorted(input: Plan, order: Option<LexOrdering>) -> Plan {
     match order {
         Some(order) => Arc::new(SortExec::new(order, input).with_preserve_partitioning(true)),
@@ -205,7 +212,7 @@ fn sorted(input: Plan, order: Option<LexOrdering>) -> Plan {
     }
 }
 
-/// All of `input` as one partition, in `order` if there is one.
+/// Merges `input` into one partition, sorted if an `order` is given.
 fn gathered(input: Plan, order: Option<LexOrdering>) -> Plan {
     let input = sorted(input, order.clone());
     match order {

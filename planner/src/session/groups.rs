@@ -1,7 +1,7 @@
-//! The operators that read sorted rows one group at a time.
+//! Aggregate and window operators that read sorted rows one group at a time.
 //!
-//! The sort beneath them spills, so only the current group must fit in memory. DataFusion's own operators for this work
-//! hold every group: a hash aggregate's lists cannot spill, and its window operator gathers its whole input.
+//! The sort below them can spill, so only the current group must fit in memory. DataFusion's own operators hold every
+//! group: a hash aggregate cannot spill its lists, and the window operator collects its whole input.
 
 use std::{ops::Range, sync::Arc};
 
@@ -23,7 +23,7 @@ use futures::TryStreamExt;
 
 use crate::dialect::aggregates::Ordered;
 
-/// A grouping that has a `list` among its aggregates.
+/// A `GROUP BY` that is computed over sorted rows, because one of its aggregates collects or orders its values.
 #[derive(Debug)]
 pub(super) struct SortedAggregate {
     pub keys: Vec<Arc<dyn PhysicalExpr>>,
@@ -33,7 +33,7 @@ pub(super) struct SortedAggregate {
     filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
 }
 
-/// One aggregate at work.
+/// One aggregate call with its accumulator.
 struct RunningCall {
     operands: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -41,7 +41,7 @@ struct RunningCall {
 }
 
 impl SortedAggregate {
-    /// The grouping that the first of DataFusion's two steps describes, if it must be done by sorting.
+    /// Takes over the `partial` step of a DataFusion aggregate. Returns `None` if hashing can compute it.
     pub fn of(partial: &AggregateExec) -> Option<Self> {
         let lists = partial.aggr_expr().iter().filter(|call| Ordered::of(call.fun()).is_some());
         let order = lists.map(|call| call.order_bys()).max_by_key(|order| order.len())?;
@@ -53,6 +53,7 @@ impl SortedAggregate {
         })
     }
 
+    /// Creates an accumulator for each aggregate call.
     fn start(&self) -> Result<Vec<RunningCall>> {
         let calls = self.calls.iter().zip(&self.filters).map(|(call, filter)| {
             let mut operands = call.expressions();
@@ -70,6 +71,7 @@ impl SortedAggregate {
         calls.collect()
     }
 
+    /// Aggregates the sorted `input`, and emits each group as soon as it ends.
     pub fn run(
         self: Arc<Self>,
         mut input: SendableRecordBatchStream,
@@ -112,7 +114,8 @@ impl SortedAggregate {
     }
 }
 
-/// Adds `rows` to the open group, which is number 0, and to a new group from each of `ends` on.
+/// Adds `rows` to the accumulators. The rows before the first of `ends` continue group 0, and each end starts a new
+/// group.
 fn update(calls: &mut [RunningCall], rows: &RecordBatch, ends: &[usize]) -> Result<()> {
     let mut groups = Vec::with_capacity(rows.num_rows());
     for (group, end) in ends.iter().copied().chain([rows.num_rows()]).enumerate() {
@@ -134,6 +137,7 @@ pub(super) struct WholeWindow {
 }
 
 impl WholeWindow {
+    /// Buffers the sorted `input` until a partition ends, and then emits its rows with the functions' values.
     pub fn run(
         self: Arc<Self>,
         mut input: SendableRecordBatchStream,
@@ -174,7 +178,7 @@ impl WholeWindow {
         Box::pin(RecordBatchStreamAdapter::new(output_schema, batches))
     }
 
-    /// The rows of `batches` with the functions' values. `ends` says where each partition ends.
+    /// Appends a column for each function to the rows of `batches`. `ends` says where each partition ends.
     fn evaluate(&self, batches: Vec<RecordBatch>, ends: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
         let rows = concat_batches(&batches[0].schema(), &batches)?;
         drop(batches);
@@ -195,7 +199,7 @@ pub fn window_values(function: &dyn WindowExpr, rows: &RecordBatch, partitions: 
     Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }
 
-/// The rows so far of a partition whose end has not been seen.
+/// The buffered rows of the partition that has not ended yet.
 #[derive(Default)]
 struct OpenPartition {
     batches: Vec<RecordBatch>,
@@ -214,7 +218,7 @@ impl OpenPartition {
     }
 }
 
-/// One group may take the whole memory limit, as in a circuit. The pool is half of that.
+/// The most memory that one group may use. As in a circuit, that is the whole memory limit, which is twice the pool.
 fn max_group_bytes(context: &TaskContext) -> usize {
     match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(pool_bytes) => pool_bytes.saturating_mul(2),
@@ -229,7 +233,7 @@ struct Boundaries {
     last_keys: Option<Vec<ArrayRef>>,
 }
 
-/// The groups that a batch shows to have ended.
+/// The groups that ended in one batch.
 #[derive(Default)]
 struct Ended {
     /// For each group, the position of the first row after it.
@@ -243,6 +247,7 @@ impl Boundaries {
         Self { keys, last_keys: None }
     }
 
+    /// Takes the next batch, and returns the groups that ended before or inside it.
     fn advance(&mut self, rows: &RecordBatch) -> Result<Ended> {
         if self.keys.is_empty() || rows.num_rows() == 0 {
             return Ok(Ended::default());

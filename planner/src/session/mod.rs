@@ -1,9 +1,10 @@
-//! The rules under which DataFusion runs a plan.
+//! Configures the DataFusion session that runs a whole plan.
 //!
-//! None of DataFusion's optimizer rules runs unless [`session`] lists it, with the reason why it cannot change a result.
-//! Those left out move expressions that can fail below the joins and filters that guard them, take floats for real
-//! numbers, and drop sort and group keys by deductions that outer joins and `unnest` make false. The circuit's own
-//! rewrites stand in, so both executors evaluate each expression on the same rows.
+//! An optimiser rule runs only if [`session`] lists it, with the reason why it cannot change a result. The omitted
+//! rules are unsound in three ways. They move expressions that can fail below the joins and filters that protect them.
+//! They treat floats as exact numbers. And they drop sort and group keys by deductions that are wrong after an outer
+//! join or `unnest`. The circuit's rewrites are used instead, so both executors evaluate each expression on the same
+//! rows.
 
 mod arrange;
 mod groups;
@@ -61,23 +62,24 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
         .with_runtime_env(runtime)
         .with_analyzer_rules(vec![Arc::new(Rewrite), Arc::new(TypeCoercion::new()), Arc::new(MakeExecutable)])
         .with_optimizer_rules(vec![
-            // Only a `DataFrame`'s `distinct_on` is left for it, which it spells as a grouping and cannot run otherwise.
+            // This only turns a `DataFrame`'s `distinct_on` into a grouping, without which DataFusion cannot run it.
             Arc::new(ReplaceDistinctWithAggregate::new()),
         ])
         .with_query_planner(Arc::new(UnnestPlanner))
         .with_physical_optimizer_rules(vec![
-            // It changes which columns are copied, and no row.
+            // This only changes which columns are copied.
             Arc::new(DropUnusedColumns),
-            // It picks the side of a join to hold in memory. Either side gives the same rows, so a wrong estimate costs
-            // only time. Nothing else that shapes a result reads statistics, and no rule passes on dynamic filters.
+            // This picks the side of a join to hold in memory. Either side gives the same rows, so a wrong estimate
+            // costs only time. Statistics are used for nothing else that affects a result, and no rule pushes down
+            // dynamic filters.
             Arc::new(JoinSelection::new()),
-            // It only adds sorts and exchanges. It is last, since a later rule could undo its barriers.
+            // This only adds sorts and repartitions. It is last, because a later rule could remove its barriers.
             Arc::new(Arrange),
         ])
         .build()
 }
 
-/// Makes an expression over `schema` ready to evaluate outside a session, just as one would.
+/// Compiles an expression over `schema` for use outside a session, with the same rewrites that a session applies.
 pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     let expr = match expr {
         Expr::Column(_) | Expr::Literal(..) => expr.clone(),
@@ -89,7 +91,8 @@ pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn Physical
     create_physical_expr(&expr, schema, &ExecutionProps::new(), &Default::default())
 }
 
-/// Expands the functions that exist only as rewrites, such as `now()`, and makes conditions guard.
+/// Expands the functions that exist only as rewrites, such as `now()`. Also makes sure that the branches of a condition
+/// are evaluated only on the rows that reach them.
 fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>> {
     let expanded = expr.transform_up(|part| match part {
         Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, context)? {
@@ -101,7 +104,8 @@ fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>
     expanded?.transform_data(|expr| guard_conditions(expr, context.schema()))
 }
 
-/// Turns subqueries into joins, places filters, orders joins and drops unused columns.
+/// Applies the circuit's rewrites: turns subqueries into joins, pushes filters down, orders joins and drops unused
+/// columns.
 #[derive(Debug)]
 struct Rewrite;
 
@@ -146,7 +150,8 @@ impl AnalyzerRule for MakeExecutable {
     }
 }
 
-/// Has a filter or a join give only the columns that the projection above it picks.
+/// Merges a projection that only selects columns into the filter or join below it, so that unused columns are not
+/// copied.
 #[derive(Debug)]
 struct DropUnusedColumns;
 

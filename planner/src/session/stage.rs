@@ -1,4 +1,4 @@
-//! The node through which our own operators run in a DataFusion plan.
+//! The physical plan node that runs our own operators inside a DataFusion plan.
 
 use std::{
     fmt,
@@ -30,10 +30,10 @@ use crate::circuit::Expansion;
 /// What a [`Stage`] does with each partition of its input.
 #[derive(Debug, Clone)]
 pub(super) enum Work {
-    /// Passes the rows on. The operator above learns nothing about their order, constants or equal columns.
+    /// Passes the rows through, and hides their order, constants and equal columns from the operator above.
     Barrier,
-    /// Passes on the side that a nested loop join holds in memory. If that side does not fit, the join runs it again in
-    /// order to spill it, which is an error unless `may_spill`.
+    /// Passes through the side that a nested loop join holds in memory. If that side does not fit, the join runs it a
+    /// second time to spill it. That is an error unless `may_spill` is set.
     BuildSide {
         may_spill: bool,
     },
@@ -42,7 +42,7 @@ pub(super) enum Work {
     Window(Arc<WholeWindow>),
 }
 
-/// An operator with one input, whose partitions it keeps. It declares no property of its rows.
+/// An operator with one input. It keeps the input's partitions, and declares no order or other property of its rows.
 #[derive(Debug)]
 pub(super) struct Stage {
     pub work: Work,
@@ -52,6 +52,7 @@ pub(super) struct Stage {
 }
 
 impl Stage {
+    /// A node that does `work` on `input` and returns rows of `schema`.
     pub fn plan(work: Work, input: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<dyn ExecutionPlan> {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
@@ -68,7 +69,7 @@ impl Stage {
         Self::plan(Work::Barrier, input, schema)
     }
 
-    /// The plan to read from. An operator that has run once gives wrong rows the second time unless it is reset.
+    /// The input, ready to execute. A plan that has already run gives wrong rows unless its state is reset first.
     fn runnable_input(&self) -> Result<Arc<dyn ExecutionPlan>> {
         match self.work {
             Work::BuildSide { may_spill } if self.has_run.swap(true, Ordering::Relaxed) => match may_spill {
@@ -118,7 +119,7 @@ impl ExecutionPlan for Stage {
             Work::Aggregate(aggregate) => aggregate.clone().run(input, self.schema(), &context),
             Work::Window(window) => window.clone().run(input, self.schema(), &context),
         };
-        // A stream that is always ready would otherwise never let its query be cancelled.
+        // Yield to the runtime now and then. Otherwise a stream that is always ready could not be cancelled.
         Ok(make_cooperative(output))
     }
 }

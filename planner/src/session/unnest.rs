@@ -47,6 +47,7 @@ impl ExtensionPlanner for UnnestPlanner {
     }
 }
 
+/// Expands the lists in each batch of `input`, and emits the result in batches of the session's size.
 pub(super) fn run(
     expansion: Expansion,
     mut input: SendableRecordBatchStream,

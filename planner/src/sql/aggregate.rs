@@ -36,7 +36,7 @@ impl Arguments {
         Self { call, filter: None, order: vec![], descending: false }
     }
 
-    /// `arg_min(value, by ORDER BY …)` is the first value by `by`, and among ties by that order.
+    /// Rewrites `arg_min(value, by ORDER BY …)` and `arg_max` as `first(value ORDER BY by, …)`.
     fn with_ties_ordered(mut self) -> Result<Self> {
         let name = self.call.name.as_str();
         let is_max = ["arg_max", "argmax", "max_by", "arg_max_null"].contains(&name);
@@ -55,12 +55,13 @@ impl Arguments {
         Ok(Self { call: Call::new("first", [value]), filter, ..self })
     }
 
+    /// All expressions in the arguments, the filter and the order.
     fn exprs(&mut self) -> Vec<&mut Expr> {
         let values = self.call.args.iter_mut().chain(&mut self.filter).map(|value| &mut value.expr);
         values.chain(self.order.iter_mut().map(|key| &mut key.expr)).collect()
     }
 
-    /// Has `compute` supply the reductions that the aggregate is made of.
+    /// Binds the aggregate. It is built from basic reductions, and `compute` supplies the value of each.
     pub fn apply(&self, distinct: bool, compute: &mut dyn FnMut(Reduction) -> Result<Value>) -> Result<Value> {
         let bind = aggregates::find(&self.call.name).ok_or_else(|| no_such_function(&self.call.name))?;
         bind(self.call.clone(), &mut Group { distinct, descending: self.descending, compute })
@@ -68,6 +69,7 @@ impl Arguments {
 }
 
 impl Binder<'_> {
+    /// Binds the arguments, `FILTER` and `ORDER BY` or `WITHIN GROUP` of an aggregate call.
     pub(super) fn aggregate_arguments(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Arguments> {
         let mut call = self.arguments(syntax, cx)?;
         let is_percentile = ["percentile_cont", "percentile_disc"].contains(&call.name.as_str());
@@ -81,7 +83,8 @@ impl Binder<'_> {
         };
         let is_quantile = ["quantile_cont", "quantile_disc"].contains(&call.name.as_str());
         let mut descending = false;
-        // As in DuckDB, a single sort key stands in for a missing value, and turns a quantile unless it is over a window.
+        // As in DuckDB, a single sort key supplies the value if that argument is missing. `DESC` reverses a quantile,
+        // except over a window.
         if let [key] = keys
             && (is_quantile || call.name == "mode")
             && (syntax.function.over.is_none() || syntax.order_by.is_empty())
@@ -97,6 +100,7 @@ impl Binder<'_> {
         Arguments { call, filter, order: self.sort_keys(keys, cx)?, descending }.with_ties_ordered()
     }
 
+    /// Binds an aggregate call that has no `OVER` clause.
     pub(super) fn aggregate(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
         if self.enclosing.is_empty() {
             cx.allow(Feature::Aggregate)?;
@@ -112,7 +116,7 @@ impl Binder<'_> {
         })
     }
 
-    /// Has the groups of `cx` compute an aggregate.
+    /// Adds an aggregate to those that the query of `cx` computes, and returns its result.
     pub(super) fn gather(&mut self, arguments: Arguments, distinct: bool, cx: &mut Context) -> Result<Value> {
         arguments.apply(distinct, &mut |reduction| {
             let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&arguments.filter).cloned());

@@ -1,4 +1,4 @@
-//! `ASOF JOIN`: each right row holds from its own time until the next row's, so this is a join on that range.
+//! `ASOF JOIN`. Each right row is valid from its own time until the next row's time, so this becomes a range join.
 
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, utils::split_conjunction};
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Binder<'_> {
-    /// `ASOF JOIN … USING`, whose last key is the time.
+    /// Binds `ASOF JOIN … USING`, whose last key is the time.
     pub(super) fn nearest_by_keys(
         &mut self,
         left: Relation,
@@ -29,7 +29,8 @@ impl Binder<'_> {
         left.join_sharing(right, how, keys, vec![], Some(condition))
     }
 
-    /// Adds each row's successor to `right`, and narrows `condition` to the rows before it.
+    /// Adds the next row's time to each row of `right`, and extends `condition` to match only the left rows before that
+    /// time.
     pub(super) fn nearest(&mut self, right: Relation, condition: Expr) -> Result<(Relation, Expr)> {
         let schema = right.plan.schema().clone();
         let reads_right = |expr: &Expr| columns_read(expr).into_iter().any(|column| schema.has_column(column));
@@ -41,7 +42,8 @@ impl Binder<'_> {
             invalid!("the ON of an ASOF JOIN compares its two sides: once with >=, >, <= or <, and otherwise with =")
         };
         for part in split_conjunction(&condition).into_iter().filter(|part| reads_right(part)) {
-            // The right rows that fail a test of their own are nobody's successors.
+            // A right row that fails a test on its own columns must not count as the next row, so partition by the
+            // test.
             if on_right(part) {
                 partition.push(part.clone());
                 continue;

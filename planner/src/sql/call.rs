@@ -14,10 +14,10 @@ use crate::{
     error::invalid,
 };
 
-/// A call as it was written.
+/// The parts of a function call, before its arguments are bound.
 pub(super) struct Syntax<'a> {
     pub name: String,
-    /// What stands before the dot in `x.function(…)`.
+    /// The `x` in `x.function(…)`.
     pub receiver: Option<Value>,
     pub args: &'a [FunctionArg],
     pub distinct: bool,
@@ -50,11 +50,12 @@ impl<'a> Syntax<'a> {
         Ok(syntax)
     }
 
+    /// The error for a scalar function with clauses that only an aggregate can have.
     pub fn not_an_aggregate(&self) -> Error {
         invalid!("`{}` is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER", self.name)
     }
 
-    /// Whether it has anything that only an aggregate or a window function can have.
+    /// Whether the call has a clause that only an aggregate or a window function can have.
     pub fn is_decorated(&self) -> bool {
         let Function { filter, over, within_group, .. } = self.function;
         self.distinct
@@ -66,6 +67,7 @@ impl<'a> Syntax<'a> {
 }
 
 impl Binder<'_> {
+    /// Binds a call of any kind of function. `receiver` is the `x` in `x.function(…)`.
     pub(super) fn function(
         &mut self,
         function: &Function,
@@ -85,7 +87,7 @@ impl Binder<'_> {
         let is_aggregate = aggregates::find(name).is_some() || !function.within_group.is_empty();
         match name {
             _ if is_aggregate || window::NAMES.contains(&name) => {
-                // What stands before the dot is already in terms of the lambda's inputs.
+                // The receiver is already bound to the lambda's inputs, so it cannot be moved outside the lambda.
                 if syntax.receiver.is_some() {
                     cx.refuse_in_lambda(Feature::Aggregate)?;
                 }
@@ -109,6 +111,7 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds the arguments of a call, starting with its receiver if it has one.
     pub(super) fn arguments(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Call> {
         let mut values = Vec::from_iter(syntax.receiver.clone());
         for arg in syntax.args {
@@ -127,7 +130,7 @@ impl Binder<'_> {
         Ok(Call::new(&syntax.name, values))
     }
 
-    /// The column that will hold the result of `call`. Equal calls share one.
+    /// Adds `call` to `calls`, and returns the column that will hold its result. Equal calls share one column.
     pub(super) fn column_for<T: PartialEq>(&mut self, call: T, hint: &str, calls: &mut Vec<(T, Column)>) -> Column {
         if let Some((_, column)) = calls.iter().find(|(known, _)| *known == call) {
             return column.clone();
@@ -138,6 +141,7 @@ impl Binder<'_> {
     }
 }
 
+/// The error for an unknown function, with a suggestion if a known name is similar.
 pub(super) fn no_such_function(name: &str) -> Error {
     let known = functions::names().chain(aggregates::names()).chain(window::NAMES.iter().chain(lambda::NAMES).copied());
     invalid!("the function `{name}` does not exist or is not supported{}", did_you_mean(name, known))

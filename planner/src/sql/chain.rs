@@ -1,7 +1,7 @@
-//! Chains of `AND`, `OR` and `||`, which may be far longer than anything may nest.
+//! Chains of `AND`, `OR` and `||`, which may be much longer than the nesting limit.
 //!
-//! The parser makes each a tree as deep as it is long. Balancing those at once leaves every later walk of the syntax
-//! shallow, and the binder takes each as a flat list.
+//! The parser makes a chain into a tree that is as deep as the chain is long. We balance these trees right after
+//! parsing, so that later recursion stays shallow. The binder then treats each chain as a flat list.
 
 use std::ops::ControlFlow;
 
@@ -23,12 +23,13 @@ pub(super) fn balance(syntax: &mut impl VisitMut) -> Result<()> {
     syntax.visit(&mut Gauge::default()).continue_value().ok_or_else(too_deep)
 }
 
-/// How many expressions `sql` holds, unless it is too deep to copy.
+/// The number of expressions in `sql`, or `None` if it is too deep to copy safely.
 pub(super) fn size(sql: &Expr) -> Option<usize> {
     let mut gauge = Gauge::default();
     sql.visit(&mut gauge).continue_value().map(|()| gauge.size)
 }
 
+/// A visitor that counts expressions and stops at the depth limit. As a mutable visitor it also balances chains.
 #[derive(Default)]
 struct Gauge {
     depth: usize,
@@ -56,7 +57,7 @@ impl VisitorMut for Gauge {
     fn pre_visit_expr(&mut self, sql: &mut Expr) -> ControlFlow<()> {
         if let Expr::BinaryOp { op, right, .. } = sql
             && matches!(op, BinaryOperator::And | BinaryOperator::Or | BinaryOperator::StringConcat)
-            // Only a chain that is balanced already goes on to its right.
+            // The parser nests chains to the left, so one that continues on the right is already balanced.
             && !matches!(&**right, Expr::BinaryOp { op: next, .. } if next == op)
         {
             let wanted = op.clone();
@@ -82,6 +83,7 @@ impl VisitorMut for Gauge {
     }
 }
 
+/// Joins `operands` with `op` into a tree of the least depth.
 fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
     if operands.len() == 1 {
         return operands.remove(0);

@@ -1,4 +1,4 @@
-//! Where an expression stands: which names it sees and what it may hold.
+//! The context of an expression: which names it can see, and which kinds of call it may contain.
 
 use datafusion::{common::Column, logical_expr::Expr};
 use sqlparser::ast::{NamedWindowDefinition, Query};
@@ -9,19 +9,19 @@ use crate::{Result, determinism::drawn_twice, dialect::Value, error::invalid, lo
 /// The part of a query that an expression belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Clause {
-    /// The select list, `QUALIFY`, `ORDER BY` or `DISTINCT ON`, which may hold anything.
+    /// The select list, `QUALIFY`, `ORDER BY` or `DISTINCT ON`, where every kind of call is allowed.
     Select,
     /// `HAVING`, where an alias hides a column that is not grouped.
     Having,
     /// The arguments or `OVER` clause of a window function.
     Window,
-    /// Somewhere that is evaluated for each row, by its name.
+    /// A clause that is evaluated for each row, such as `WHERE`. The text names it in errors.
     Row(&'static str),
-    /// One of the builder's fragments.
+    /// An expression given to the builder's `filter`, `mutate` or `select`.
     Fragment,
 }
 
-/// Something that needs more than the current row.
+/// A kind of expression that needs more than the current row, and so is not allowed in every clause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Feature {
     Aggregate,
@@ -31,6 +31,7 @@ pub(super) enum Feature {
 }
 
 impl Feature {
+    /// How an error message names it.
     fn name(self) -> &'static str {
         match self {
             Self::Aggregate => "an aggregate",
@@ -41,7 +42,8 @@ impl Feature {
     }
 }
 
-/// The surroundings of the expressions of one `SELECT`, and the calls in them that a later node must compute.
+/// The context of the expressions of one `SELECT`. It also collects their aggregate, window and `unnest` calls, which
+/// separate plan nodes compute.
 pub(crate) struct Context<'a> {
     pub(super) input: &'a Relation,
     pub(super) clause: Clause,
@@ -58,7 +60,7 @@ pub(crate) struct Context<'a> {
     pub(super) subqueries: Vec<(Query, Relation)>,
     /// The lambdas being bound, innermost last.
     pub(super) lambdas: Vec<Lambda>,
-    /// The text of a `COLUMNS(…)`, and the column that it stands for just now.
+    /// While a `COLUMNS(…)` is being expanded: the text of its argument, and the current column.
     pub(super) each_column: Option<(String, Value)>,
     /// A condition that `PIVOT` adds to every aggregate's `FILTER`.
     pub(super) aggregate_only: Option<Value>,
@@ -91,6 +93,7 @@ impl<'a> Context<'a> {
         bound
     }
 
+    /// Fails, with advice, if the current clause cannot contain `feature`.
     pub(super) fn allow(&self, feature: Feature) -> Result<()> {
         let what = feature.name();
         let place = match (self.clause, feature) {
@@ -115,6 +118,7 @@ impl<'a> Context<'a> {
         Err(invalid!("{place} cannot hold {what}; compute it in a subquery"))
     }
 
+    /// Fails if we are inside a lambda or `try`, which cannot contain `feature`.
     pub(super) fn refuse_in_lambda(&self, feature: Feature) -> Result<()> {
         match self.lambdas.is_empty() {
             true => Ok(()),
@@ -130,7 +134,7 @@ impl<'a> Context<'a> {
         self.aliases.push(output);
     }
 
-    /// What `expr` is computed from that needs more than the current row.
+    /// The aggregates, windows and `unnest` calls whose results `expr` reads, by kind.
     pub(super) fn features(&self, expr: &Expr) -> Vec<Feature> {
         let used = columns_read(expr);
         let aggregates = self.aggregates.iter().map(|call| &call.1).chain(self.groupings.iter().map(|call| &call.1));
@@ -140,7 +144,7 @@ impl<'a> Context<'a> {
         calls.filter(|(column, _)| used.contains(column)).map(|(_, feature)| feature).collect()
     }
 
-    /// An output of the select list, used again in this clause.
+    /// The value of a select list entry, if the current clause may contain everything that it uses.
     pub(super) fn reuse(&self, output: &Named) -> Result<Value> {
         self.features(&output.value.expr).into_iter().try_for_each(|feature| self.allow(feature))?;
         Ok(output.value.clone())

@@ -1,4 +1,4 @@
-//! The queries around a subquery, whose columns, aliases and aggregates it may use.
+//! Correlated subqueries: how they use the columns, aliases and aggregates of the queries around them.
 
 use std::{mem::take, sync::Arc};
 
@@ -19,7 +19,7 @@ use crate::{
     logical::{columns_read, outer_references},
 };
 
-/// What a subquery sees of the [`Context`] that it stands in.
+/// The part of an outer query's [`Context`] that its subqueries can see.
 pub(super) struct Enclosing {
     rows: Relation,
     clause: Clause,
@@ -30,13 +30,14 @@ pub(super) struct Enclosing {
 }
 
 impl Enclosing {
+    /// Whether `column` comes from this query's `FROM` clause.
     fn owns(&self, column: &Column) -> bool {
         self.rows.plan.schema().has_column(column)
     }
 }
 
 impl Binder<'_> {
-    /// Runs `bind` as a subquery that stands in `cx`.
+    /// Runs `bind` with `cx` as the innermost enclosing query.
     pub(super) fn inside<T>(&mut self, cx: &mut Context, bind: impl FnOnce(&mut Self) -> T) -> T {
         let aliases = cx.aliases.iter().filter(|alias| cx.reuse(alias).is_ok()).cloned().collect();
         let aggregates = take(&mut cx.aggregates);
@@ -48,19 +49,19 @@ impl Binder<'_> {
         bound
     }
 
-    /// Runs `bind` as the right side of a join, which may use the columns of `left`.
+    /// Runs `bind` for the right side of a join, which may use the columns of `left`, as with `LATERAL`.
     pub(super) fn beside<T>(&mut self, left: &Relation, bind: impl FnOnce(&mut Self) -> T) -> T {
         self.inside(&mut Context::new(left, Clause::Row("FROM")), bind)
     }
 
-    /// The column or alias called `table.name` in one of the enclosing queries.
+    /// Finds the column or alias `table.name` in the enclosing `query`, and returns an outer reference to it.
     pub(super) fn find_in(&self, query: &Enclosing, table: &[&str], name: &str) -> Result<Option<Value>> {
         let column = query.rows.find(table, name)?.map(|at| &query.rows.columns[at]);
         let alias = || query.aliases.iter().rfind(|alias| table.is_empty() && same_name(&alias.name, name));
         column.or_else(alias).map(|found| self.seen_from_within(&query.rows, &found.value)).transpose()
     }
 
-    /// The row of `table` in the nearest query that has one, as a name and a value for each column.
+    /// The columns of `table` in the nearest query that has it, as alternating names and values for `struct_pack`.
     pub(super) fn row_of(&self, table: &str, cx: &Context) -> Result<Option<Vec<Value>>> {
         let around = self.enclosing.iter().rev().map(|query| (&query.rows, true));
         for (rows, is_outer) in [(cx.input, false)].into_iter().chain(around) {
@@ -76,13 +77,14 @@ impl Binder<'_> {
         Ok(None)
     }
 
-    /// The result of an aggregate, a window function or `unnest`, which no plan gives yet.
+    /// Records the type of `column`, and returns it as a value. The column is the result of an aggregate, a window
+    /// function or `unnest`, whose plan node is built later.
     pub(super) fn promised(&mut self, column: Column, ty: DataType) -> Value {
         self.promised.insert(column.clone(), ty.clone());
         Value::column(column, ty)
     }
 
-    /// A value of the query over `rows`, as a subquery refers to it.
+    /// Rewrites a value of the query over `rows` so that a subquery can use it: its columns become outer references.
     pub(super) fn seen_from_within(&self, rows: &Relation, value: &Value) -> Result<Value> {
         let expr = value.expr.clone().transform(|part| {
             let Expr::Column(column) = part else { return Ok(Transformed::no(part)) };
@@ -97,7 +99,7 @@ impl Binder<'_> {
         matches!(reference, Expr::OuterReferenceColumn(_, column) if self.enclosing.iter().any(|query| query.owns(column)))
     }
 
-    /// `plan` as a subquery that stands in `cx`.
+    /// Wraps `plan` as a subquery of `cx`, with the list of outer columns that it reads.
     pub(super) fn enclose(&self, plan: LogicalPlan, cx: &Context) -> Result<Subquery> {
         limits::check_plan(&plan)?;
         let is_own = |column: &Column| cx.input.plan.schema().has_column(column) || self.promised.contains_key(column);
@@ -106,8 +108,9 @@ impl Binder<'_> {
         Ok(Subquery { subquery: Arc::new(plan), outer_ref_columns, spans: Spans::new() })
     }
 
-    /// Has `bind` add an aggregate to the query that it belongs to: the nearest whose columns its operands read. So in
-    /// `SELECT (SELECT count(*) FROM u WHERE u.n < max(t.n)) FROM t`, `max` is over `t` and `count` over `u`.
+    /// Calls `bind` with the context of the query that an aggregate belongs to. That is the nearest query whose columns
+    /// its operands read. In `SELECT (SELECT count(*) FROM u WHERE u.n < max(t.n)) FROM t`, `max` is over `t` and
+    /// `count` is over `u`.
     pub(super) fn at_owner<T>(
         &mut self,
         mut operands: T,

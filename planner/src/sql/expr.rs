@@ -18,7 +18,7 @@ use crate::{
     error::invalid,
 };
 
-/// The functions that need no brackets, unless a column has their name.
+/// The functions that can be called without brackets. A column of the same name takes priority.
 const CLOCKS: [&str; 4] = ["current_date", "current_timestamp", "localtime", "localtimestamp"];
 
 impl Binder<'_> {
@@ -54,6 +54,7 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds each expression of `list`.
     pub(super) fn exprs<'s>(
         &mut self,
         list: impl IntoIterator<Item = &'s Sql>,
@@ -62,6 +63,7 @@ impl Binder<'_> {
         list.into_iter().map(|sql| self.expr(sql, cx)).collect()
     }
 
+    /// Binds one node of the syntax tree. Call [`expr`](Self::expr) instead, which also checks the limits.
     fn bind(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
         match sql {
             Sql::Identifier(name) => self.column(std::slice::from_ref(name), cx),
@@ -143,11 +145,12 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds `sql`, or returns the constant `default` if it is absent.
     fn or_constant(&mut self, sql: Option<&Sql>, default: i64, cx: &mut Context) -> Result<Value> {
         sql.map_or(Ok(Value::constant(default)), |sql| self.expr(sql, cx))
     }
 
-    /// `column`, `table.column` or `pond.table.column`, then any struct fields.
+    /// Binds `column`, `table.column` or `pond.table.column`, followed by any struct fields.
     pub(super) fn column(&mut self, idents: &[Ident], cx: &mut Context) -> Result<Value> {
         let parts: Vec<_> = idents.iter().map(|part| part.value.as_str()).collect();
         let found = match cx.parameter(parts[0]) {
@@ -173,7 +176,8 @@ impl Binder<'_> {
         }
     }
 
-    /// The column that `parts` begin with, in the nearest query that has one, and how many of them name it.
+    /// Finds the column that the first of `parts` name, in the nearest query that has one. Also returns how many parts
+    /// were used.
     fn resolve(&self, parts: &[&str], cx: &Context) -> Result<Option<(Value, usize)>> {
         for outer in [None].into_iter().chain(self.enclosing.iter().rev().map(Some)) {
             for used in (1..=parts.len().min(3)).rev() {
@@ -225,6 +229,7 @@ impl Binder<'_> {
         Ok(value)
     }
 
+    /// Binds `INTERVAL 'text'` or `INTERVAL amount unit`.
     fn interval(&mut self, interval: &ast::Interval, cx: &mut Context) -> Result<Value> {
         if interval.last_field.is_some() {
             return Err(unsupported(interval));
@@ -253,6 +258,7 @@ fn cast(value: Value, to: &ast::DataType, lenient: bool) -> Result<Value> {
     }
 }
 
+/// The lower-case name of a date part, such as `year`.
 fn field_name(field: &DateTimeField) -> String {
     match field {
         DateTimeField::Custom(name) => name.value.to_lowercase(),

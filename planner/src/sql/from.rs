@@ -13,12 +13,13 @@ use crate::{
     recipe::{How, TableRef},
 };
 
+/// The parts of a dotted name, without their quotes.
 pub(super) fn name_parts(name: &ObjectName) -> Vec<&str> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect()
 }
 
 impl Relation {
-    /// Puts the visible columns under one table name, and renames the first of them.
+    /// Applies `AS alias(a, b, …)`: puts the visible columns under that table name, and renames as many as it lists.
     pub(super) fn aliased(mut self, alias: &TableAlias) -> Result<Self> {
         self.columns.retain(|column| !column.hidden);
         if alias.columns.len() > self.columns.len() {
@@ -53,6 +54,7 @@ impl Binder<'_> {
         Ok(relation)
     }
 
+    /// Binds a `FROM` clause, whose comma-separated entries are cross joined.
     pub(super) fn from(&mut self, tables: &[TableWithJoins]) -> Result<Relation> {
         if tables.iter().map(|table| 1 + table.joins.len()).sum::<usize>() > limits::MAX_NESTING {
             return Err(limits::too_deep());
@@ -60,7 +62,7 @@ impl Binder<'_> {
         let Some((first, rest)) = tables.split_first() else { return Ok(Relation::unit()) };
         let first = self.factor(&first.relation).and_then(|relation| self.joins(relation, &first.joins))?;
         rest.iter().try_fold(first, |left, table| {
-            // A comma binds less tightly than JOIN, which matters only to joins that keep their right side's rows.
+            // A comma binds less tightly than JOIN. That matters only for RIGHT, FULL, USING and NATURAL joins.
             if table.joins.iter().any(|join| {
                 matches!(
                     kind(join),
@@ -75,6 +77,7 @@ impl Binder<'_> {
         })
     }
 
+    /// Applies `joins` to `first`, from left to right.
     fn joins(&mut self, first: Relation, joins: &[ast::Join]) -> Result<Relation> {
         joins.iter().try_fold(first, |left, join| {
             let (how, constraint) = kind(join)?;
@@ -82,6 +85,7 @@ impl Binder<'_> {
         })
     }
 
+    /// Binds `factor` and joins it to `left`.
     fn join(
         &mut self,
         left: Relation,
@@ -123,6 +127,7 @@ impl Binder<'_> {
         if as_of { self.nearest_by_keys(left, right, how, &keys) } else { left.join(right, how, &keys, None) }
     }
 
+    /// Binds one item of `FROM`: a table, subquery, table function, bracketed join, `PIVOT` or `UNPIVOT`.
     fn factor(&mut self, factor: &TableFactor) -> Result<Relation> {
         if let Some(function) = TableFunction::of(factor) {
             return self.table_function(Relation::unit(), &function).map_err(|error| self.place(error, factor));
@@ -164,6 +169,7 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds a table's name, which may be a `WITH` query or a table of the catalog.
     fn table(&mut self, name: &ObjectName) -> Result<Relation> {
         match name_parts(name)[..] {
             [table] => match self.named.iter().rfind(|(known, _)| same_name(known, table)).cloned() {
@@ -182,6 +188,7 @@ impl Binder<'_> {
     }
 }
 
+/// The kind and the condition of `join`.
 fn kind(join: &ast::Join) -> Result<(How, &JoinConstraint)> {
     let (how, constraint) = match &join.join_operator {
         JoinOperator::CrossJoin(constraint) => return Ok((How::Inner, constraint)),

@@ -20,6 +20,7 @@ use crate::{
     metric::AggFunction,
 };
 
+/// The most grouping sets in one `GROUP BY`.
 const MAX_SETS: usize = 1024;
 
 /// Each grouping set, as positions among the group keys.
@@ -30,18 +31,18 @@ pub(super) fn count(value: Expr) -> Expr {
     AggFunction::Count.udaf().call(vec![value])
 }
 
-/// Grouped rows, and how to compute from them what was written in terms of the input.
+/// The result of a grouping, with what is needed to rewrite expressions over its input as expressions over its rows.
 pub(super) struct Grouped<'a> {
     pub rows: Relation,
     input: &'a Relation,
     /// Each key's expression over the input, and its column in `rows`.
     keys: Vec<(Expr, Expr)>,
-    /// The same as subqueries refer to them, for the keys that are more than a column.
+    /// The same pairs as outer references, for use in subqueries. Keys that are plain columns need none.
     outer_keys: Vec<(Expr, Expr)>,
 }
 
 impl Binder<'_> {
-    /// Binds the keys into `cx`. `None` if there is no `GROUP BY`.
+    /// Adds the keys of `GROUP BY` to `cx`, and returns its grouping sets. Returns `None` if there is no `GROUP BY`.
     pub(super) fn group_by(
         &mut self,
         group_by: &GroupByExpr,
@@ -96,7 +97,7 @@ impl Binder<'_> {
         }
     }
 
-    /// One key, or several in brackets.
+    /// Binds one key, or several in brackets, and returns their positions among the group keys.
     fn keys(&mut self, sql: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Vec<usize>> {
         let key = |sql| {
             let value = match by_position(sql, outputs)? {
@@ -109,7 +110,7 @@ impl Binder<'_> {
         keys.iter().map(key).collect()
     }
 
-    /// Computes the aggregates that `cx` has gathered over `plan`, the filtered input.
+    /// Plans the aggregates that `cx` has collected, once for each of `sets`. `plan` is the input after `WHERE`.
     pub(super) fn group<'a>(&mut self, plan: LogicalPlan, sets: &Sets, cx: &Context<'a>) -> Result<Grouped<'a>> {
         let names: Vec<_> = cx.group_keys.iter().map(|_| self.fresh("key")).collect();
         let mut calls: Vec<_> = cx.aggregates.iter().map(|(call, column)| call.clone().alias(&column.name)).collect();
@@ -133,7 +134,7 @@ impl Binder<'_> {
             branches.push(projection(groups, columns)?);
         }
         let groups = union(branches)?;
-        // A key that is a plain column takes that column's name again, by which subqueries refer to it.
+        // A key that is a plain column gets that column's name back, because subqueries refer to it by that name.
         let mut columns: Vec<_> = values_of(&groups).map(|value| value.expr).collect();
         for (column, key) in columns.iter_mut().zip(&cx.group_keys) {
             if let Expr::Column(original) = &key.expr {
@@ -151,7 +152,8 @@ impl Binder<'_> {
         Ok(Grouped { rows, input: cx.input, keys, outer_keys })
     }
 
-    /// One row for each combination of the visible columns, which are all that `relation.order` may use.
+    /// Groups `relation` by all of its columns, and computes `calls` for each group. Its order may use only those
+    /// columns.
     pub(super) fn distinct(&mut self, relation: Relation, calls: Vec<Expr>) -> Result<Relation> {
         let Relation { plan, mut columns, mut order, .. } = relation;
         let mut keys = Vec::new();
@@ -166,7 +168,7 @@ impl Binder<'_> {
         Ok(Relation { order, ..Relation::new(self.groups(Arc::new(plan), keys, calls)?, columns) })
     }
 
-    /// One row for each value of `keys`, with each key in its column, and `calls`.
+    /// Plans one aggregate node that computes `calls`. Each key is returned in the column that it is paired with.
     fn groups(
         &mut self,
         input: Arc<LogicalPlan>,
@@ -175,7 +177,8 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         let mut by = Vec::new();
         for (key, mut column) in keys {
-            // 1 month and 30 days are one group, which shows an interval that it holds rather than their length.
+            // 1 month and 30 days are equal, so intervals are grouped by length. The group shows one of its own
+            // intervals.
             if holds_intervals(&key.ty) {
                 calls.push(AggFunction::Min.udaf().call(vec![key.clone().canonical().expr]).alias(column.name));
                 column = self.fresh("length");
@@ -186,6 +189,7 @@ impl Binder<'_> {
     }
 }
 
+/// The position of `key` among the group keys of `cx`. It is added if it is new.
 fn key_position(key: Value, cx: &mut Context) -> usize {
     cx.group_keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
         cx.group_keys.push(key);
@@ -202,6 +206,7 @@ fn check_sets(count: usize) -> Result<()> {
     Ok(())
 }
 
+/// The value of `grouping(arguments)` for the rows of one grouping `set`.
 fn grouping_bits(arguments: &[Expr], keys: &[Value], set: &[usize]) -> Result<i64> {
     arguments.iter().try_fold(0, |bits, argument| match keys.iter().position(|key| key.expr == *argument) {
         Some(key) => Ok(bits << 1 | i64::from(!set.contains(&key))),
@@ -209,7 +214,7 @@ fn grouping_bits(arguments: &[Expr], keys: &[Value], set: &[usize]) -> Result<i6
     })
 }
 
-/// Replaces each largest part of `expr` that is the first of a pair by the second.
+/// For each pair, replaces the first expression with the second inside `expr`. The outermost match wins.
 fn substitute(expr: &mut Expr, pairs: &[(Expr, Expr)]) -> datafusion::error::Result<()> {
     let replaced = std::mem::take(expr).transform_down(|part| match pairs.iter().find(|(old, _)| *old == part) {
         Some((_, new)) => Ok(Transformed::new(new.clone(), true, TreeNodeRecursion::Jump)),
@@ -241,7 +246,7 @@ fn substitute_in_subqueries(expr: Expr, pairs: &[(Expr, Expr)]) -> datafusion::e
 }
 
 impl Grouped<'_> {
-    /// Makes `expr` read the groups' keys, and requires that it read nothing else of the input.
+    /// Rewrites `expr` to read the group keys. Fails if it reads any other column of the input.
     pub fn rebase(&self, expr: &mut Expr) -> Result<()> {
         substitute(expr, &self.keys)?;
         if !self.outer_keys.is_empty() {

@@ -24,7 +24,8 @@ impl Relation {
         self.join_sharing(right, how, keys, on, condition)
     }
 
-    /// As [`Self::join`], where `keys` only say which columns are shown as one.
+    /// As [`Self::join`], but the rows are matched by `on` and `condition`. `keys` only says which columns appear as
+    /// one.
     pub(super) fn join_sharing(
         mut self,
         mut right: Self,

@@ -10,6 +10,7 @@ use crate::{
     error::invalid,
 };
 
+/// The names of the functions in this file.
 pub(super) const NAMES: &[&str] = &[
     "try",
     "list_transform",
@@ -22,14 +23,14 @@ pub(super) const NAMES: &[&str] = &[
     "filter",
 ];
 
-/// The inputs of a body being bound: its parameters, then each value that it takes from around it.
+/// The inputs of a lambda that is being bound: its parameters, and the outer values that it captures.
 pub(super) struct Lambda {
     parameters: Vec<Named>,
     captured: Vec<Value>,
 }
 
 impl Lambda {
-    /// The input that stands for `value` within the body.
+    /// Captures `value`, and returns the input that represents it inside the body.
     fn capture(&mut self, value: Value) -> Value {
         let position = self.captured.iter().position(|known| *known == value).unwrap_or(self.captured.len());
         let input = Closure::input(self.parameters.len() + position, value.ty.clone());
@@ -41,7 +42,7 @@ impl Lambda {
 }
 
 impl Context<'_> {
-    /// The lambda parameter of this name.
+    /// Finds the lambda parameter `name`. A parameter of an outer lambda is captured by the inner ones.
     pub(super) fn parameter(&mut self, name: &str) -> Option<Value> {
         let find = |(level, lambda): (usize, &Lambda)| {
             lambda
@@ -54,7 +55,7 @@ impl Context<'_> {
         Some(self.lambdas[level + 1..].iter_mut().fold(value, |value, lambda| lambda.capture(value)))
     }
 
-    /// Runs `bind` outside every lambda, and gives its value as the innermost body sees it.
+    /// Runs `bind` outside all lambdas, and captures its value into the innermost one.
     pub(super) fn outside_lambdas(&mut self, bind: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
         let lambdas = std::mem::take(&mut self.lambdas);
         let value = bind(self);
@@ -62,13 +63,14 @@ impl Context<'_> {
         Ok(self.captured(value?))
     }
 
-    /// A column, as the innermost body sees it.
+    /// Captures `column` into the innermost lambda. Outside a lambda, it is returned unchanged.
     pub(super) fn captured(&mut self, column: Value) -> Value {
         self.lambdas.iter_mut().fold(column, |value, lambda| lambda.capture(value))
     }
 }
 
 impl Binder<'_> {
+    /// Binds a call of one of [`NAMES`].
     pub(super) fn lambda_call(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
         let plain = syntax.args.iter().filter_map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)) => Some(sql),
@@ -95,7 +97,8 @@ impl Binder<'_> {
         let DataType::List(item) = &list.ty else {
             return Err(invalid!("`{function}` takes a list, not {}", list.type_name()));
         };
-        // The second parameter is the item's position. One that is not named gets a name that nothing can match.
+        // The second parameter is the item's position. If it is omitted, it gets an empty name, which nothing can
+        // match.
         let mut names = lambda.params.iter().map(|parameter| parameter.name.value.as_str());
         let parameters = [item.data_type().clone(), BIGINT].into_iter().enumerate();
         let parameters =
@@ -107,6 +110,7 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds `body` as a lambda with `parameters`, and applies `finish` to its value.
     fn closure(
         &mut self,
         parameters: Vec<Named>,

@@ -11,22 +11,29 @@ use sqlparser::{
 
 use crate::{Error, Result};
 
+/// The longest SQL text.
 const MAX_BYTES: usize = 4 << 20;
+/// The deepest nesting of expressions, subqueries or joins.
 pub(crate) const MAX_NESTING: usize = 128;
+/// The most columns in any result.
 const MAX_COLUMNS: usize = 4096;
-/// The parser builds a chain such as `a OR b OR …` as a tree of that depth, before it can be balanced.
+/// The longest chain such as `a OR b OR …`. The parser builds a tree of that depth before we can balance it.
 const MAX_CHAIN: usize = 32_768;
-/// One level of SQL may take several in the plan: a cast, a comparison key, a projection.
+/// The deepest bound expression or plan. One level of SQL can become several, such as a cast and a comparison key.
 pub(super) const MAX_BOUND_DEPTH: usize = 4 * MAX_NESTING;
+/// The most nodes in one bound expression.
 const MAX_EXPRESSION_NODES: usize = 2_500_000;
+/// The most nodes in one plan, counting a shared part each time that it is used.
 const MAX_PLAN_NODES: usize = 20_000;
+/// How many more expressions may be bound than the SQL has bytes.
 const MAX_REPEATS: usize = 300_000;
 
-/// Runs `work` on a stack with room for the deepest tree that the limits allow. Pages that it never touches are free.
+/// Runs `work` on a stack that is large enough for the deepest tree that the limits allow. Unused pages take no memory.
 pub(crate) fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(192 << 20, 256 << 20, work)
 }
 
+/// The error for SQL that is nested too deeply.
 pub(crate) fn too_deep() -> Error {
     Error::Limit(format!(
         "this SQL nests more than {MAX_NESTING} deep, counting each operator in a chain; split it into steps"
@@ -51,7 +58,8 @@ pub(crate) fn check_columns(count: usize) -> Result<()> {
     }
 }
 
-/// Bounds the depth of the syntax tree before there is one, since even dropping a deep tree overflows the stack.
+/// Estimates the depth of the syntax tree from the tokens, and refuses deep SQL before parsing. Even dropping a very
+/// deep tree would overflow the stack.
 pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     /// What has been seen between a pair of brackets.
     #[derive(Default)]
@@ -98,7 +106,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// Refuses SQL that has had many more expressions bound than it spells out.
+/// Refuses SQL that expands to many more expressions than its text contains.
 pub(super) fn check_work(expressions: usize, source_bytes: usize) -> Result<()> {
     if expressions > source_bytes + MAX_REPEATS {
         return Err(Error::Limit(format!(
@@ -127,10 +135,12 @@ pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
     if visit(plan, 0, &mut { MAX_PLAN_NODES }) { Ok(()) } else { Err(too_deep()) }
 }
 
+/// Continues a tree walk if `holds`, and stops it otherwise.
 fn proceed_if(holds: bool) -> TreeNodeRecursion {
     if holds { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop }
 }
 
+/// Whether a tree walk ran to its end.
 fn all_hold(visit: datafusion::error::Result<TreeNodeRecursion>) -> bool {
     matches!(visit, Ok(TreeNodeRecursion::Continue))
 }

@@ -13,6 +13,7 @@ use crate::{
     error::invalid,
 };
 
+/// Binds a literal.
 pub(super) fn literal(value: &ast::Value) -> Result<Value> {
     match value {
         ast::Value::Null => Ok(Value::constant(ScalarValue::Null)),
@@ -24,6 +25,7 @@ pub(super) fn literal(value: &ast::Value) -> Result<Value> {
     }
 }
 
+/// Binds a number, with the smallest of INTEGER, BIGINT and HUGEINT if it is whole.
 fn number(text: &str) -> Result<Value> {
     if let Ok(integer) = text.parse::<i64>() {
         return Ok(i32::try_from(integer).map_or_else(|_| Value::literal(integer), Value::literal));

@@ -1,8 +1,8 @@
-//! Binds sqlparser's syntax trees to DataFusion logical plans.
+//! Binds sqlparser's syntax trees to DataFusion logical plans. To bind is to resolve names and types.
 //!
-//! DataFusion's own SQL planner resolves names, types and set operations differently from DuckDB, so this one takes its
-//! place. It writes everything in a few kinds of node (scan, project, filter, join, aggregate, window, sort, limit,
-//! union, unnest), with every cast and every tie-break spelled out, which leaves the two executors nothing to decide.
+//! DataFusion's own SQL planner resolves names, types and set operations differently from DuckDB, so this binder
+//! replaces it. It uses only a few kinds of node: scan, project, filter, join, aggregate, window, sort, limit, union
+//! and unnest. Every cast and tie-break is explicit in the plan, so the two executors cannot decide them differently.
 
 mod aggregate;
 mod as_of;
@@ -64,22 +64,23 @@ pub(crate) struct Binder<'a> {
     pub p: f64,
     /// The tables that `WITH` has named, innermost last.
     named: Vec<(String, Relation)>,
-    /// The first column of each named table that has been read and that calls `random()` or the like.
+    /// Marks, by its first column, each `WITH` query that calls a function such as `random()` and has been read. A
+    /// second read would give other values, and is refused.
     drawn: HashSet<Column>,
-    /// The names that have become values or fields, where their letter case counts.
+    /// Names that ended up in values or struct fields. Their letter case matters, so they are added to the fingerprint.
     pub spellings: Vec<String>,
     /// The queries around the one being bound, innermost last.
     enclosing: Vec<enclosing::Enclosing>,
-    /// The type of each call's result, for a subquery that uses one before any plan gives it.
+    /// The result type of each aggregate, window or `unnest` call. A subquery may use one before its plan node exists.
     promised: HashMap<Column, DataType>,
-    /// How many expressions have been bound. `COLUMNS` and `PIVOT` bind theirs again and again.
+    /// How many expressions have been bound. `COLUMNS` and `PIVOT` bind the same expression many times.
     expressions: usize,
-    /// How many names have been made up.
+    /// How many column names have been generated.
     serial: usize,
     expression_depth: usize,
-    /// The length of all the SQL seen, by which an expression may grow.
+    /// The total length of the SQL so far. The limit on an expression's size grows with it.
     pub source_bytes: usize,
-    /// Whether the error on its way out already says where it is.
+    /// Whether the error that is being returned already has a line and column.
     placed: bool,
 }
 
@@ -102,14 +103,15 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// A name that nothing else in the plan has. The user's names live only in [`Relation`]s, until the very end.
+    /// Generates a column name that is unique in the plan. The user's names are kept in [`Relation`]s, and enter the
+    /// plan only in its final projection.
     fn fresh(&mut self, hint: &str) -> Column {
         self.serial += 1;
         Column::new_unqualified(format!("{}#{}", hint.chars().take(40).collect::<String>(), self.serial))
     }
 }
 
-/// The error for SQL that parses but has no meaning here.
+/// The error for SQL that parses but is not supported.
 fn unsupported(what: impl std::fmt::Display) -> crate::Error {
     let what = what.to_string();
     let shown: String = what.chars().take(100).collect();

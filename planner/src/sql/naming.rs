@@ -1,4 +1,4 @@
-//! The names that DuckDB gives to columns that have no alias: the expression, in its own spelling.
+//! The names of columns that have no alias. As in DuckDB, the name is the expression in DuckDB's own format.
 
 use sqlparser::ast::{
     BinaryOperator, CastKind, Expr as Sql, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
@@ -11,6 +11,7 @@ use crate::dialect::types::{duckdb_type_name, from_sql, quoted};
 const KEYWORDS: &str = "day hour if first last left microsecond millisecond minute month nullif position quarter \
                         range replace right row second substring trim week year";
 
+/// The name of the column that `sql` gives when it has no alias.
 pub(super) fn default_name(sql: &Sql) -> String {
     match sql {
         Sql::Nested(inner) => default_name(inner),
@@ -20,14 +21,17 @@ pub(super) fn default_name(sql: &Sql) -> String {
     }
 }
 
+/// Formats `items`, joined by `separator`.
 fn list<'a>(items: impl IntoIterator<Item = &'a Sql>, separator: &str) -> String {
     items.into_iter().map(spell).collect::<Vec<_>>().join(separator)
 }
 
+/// Formats the call `name(args)`.
 fn call<'a>(name: &str, args: impl IntoIterator<Item = &'a Sql>) -> String {
     format!("{}({})", function_name(name), list(args, ", "))
 }
 
+/// A function's name as DuckDB prints it.
 fn function_name(name: &str) -> String {
     match name.to_lowercase().as_str() {
         "coalesce" | "ifnull" => "COALESCE".to_owned(),
@@ -36,6 +40,7 @@ fn function_name(name: &str) -> String {
     }
 }
 
+/// Formats an expression as DuckDB prints it.
 fn spell(sql: &Sql) -> String {
     let negated_if = |negated: &bool, text: String| if *negated { format!("(NOT {text})") } else { text };
     match sql {
@@ -108,6 +113,7 @@ fn spell(sql: &Sql) -> String {
     }
 }
 
+/// Formats a function call, with its clauses, as DuckDB prints it.
 fn spell_function(function: &Function) -> String {
     let FunctionArguments::List(args) = &function.args else { return function.to_string().to_lowercase() };
     let spelled = args.args.iter().filter_map(|arg| match arg {

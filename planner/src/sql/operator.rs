@@ -20,6 +20,7 @@ use crate::{
     error::invalid,
 };
 
+/// DataFusion's operator for `op`, if it is a comparison.
 pub(super) fn comparison(op: &Infix) -> Option<Operator> {
     Some(match op {
         Infix::Eq => Operator::Eq,
@@ -33,6 +34,7 @@ pub(super) fn comparison(op: &Infix) -> Option<Operator> {
 }
 
 impl Binder<'_> {
+    /// Binds an expression whose outermost node is an operator.
     pub(super) fn operator(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
         let mut is =
             |operand: &Sql, op, truth| compare(self.expr(operand, cx)?.condition()?, op, Value::constant(truth));
@@ -77,13 +79,14 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds `value BETWEEN low AND high`.
     fn between(&mut self, value: &Sql, low: &Sql, high: &Sql, cx: &mut Context) -> Result<Value> {
         let mut sides = [value, low, high].into_iter().map(|sql| self.operand(sql, cx)).collect::<Result<Vec<_>>>()?;
         if let [Operand::One(value), Operand::One(low), Operand::One(high)] = &sides[..] {
             if value.expr.is_volatile() {
                 return Err(drawn_twice("the value before BETWEEN", "compute it in a subquery"));
             }
-            // One type serves both comparisons.
+            // All three values are cast to one type, as in DuckDB.
             sides = alike(vec![value.clone(), low.clone(), high.clone()])?.into_iter().map(Operand::One).collect();
         }
         let value = sides.remove(0);
@@ -95,6 +98,7 @@ impl Binder<'_> {
         self.operand(left, cx)?.compare(op, self.operand(right, cx)?)
     }
 
+    /// Binds one side of a comparison, keeping the values of `(a, b, …)` separate.
     fn operand(&mut self, sql: &Sql, cx: &mut Context) -> Result<Operand> {
         Ok(if let Sql::Tuple(row) = sql {
             Operand::Row(self.exprs(row, cx)?)
@@ -119,6 +123,7 @@ impl Operand {
         }
     }
 
+    /// The operand as one value. A row becomes a struct.
     fn packed(self) -> Result<Value> {
         match self {
             Self::One(value) => Ok(value),
@@ -127,7 +132,7 @@ impl Operand {
     }
 }
 
-/// The pairs of values that two rows are compared by.
+/// Pairs the values of two rows for comparison. Fails if their lengths differ.
 pub(super) fn paired(left: Vec<Value>, right: Vec<Value>) -> Result<impl Iterator<Item = (Value, Value)>> {
     if left.len() != right.len() || left.is_empty() {
         return Err(invalid!("a row of {} values cannot be compared with one of {}", left.len(), right.len()));
@@ -148,6 +153,7 @@ fn compare_rows(left: Vec<Value>, op: Operator, right: Vec<Value>) -> Result<Val
     compare(side(0)?, op, side(1)?)
 }
 
+/// Binds an infix operator that is not a comparison or a logical operator.
 fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
     match op {
         Infix::Plus => Op::Add.apply(left, right),

@@ -1,4 +1,4 @@
-//! `ORDER BY`, and the rule for ties: an operator's input columns decide, left to right.
+//! `ORDER BY`, and the rule for ties: rows that tie are ordered by their input columns, from left to right.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -13,7 +13,8 @@ use crate::{
     error::invalid,
 };
 
-/// NULLs sort last in both directions, but one inside a list or struct is always greater than every value.
+/// The sort key for `value`. By default NULLs sort last in both directions. Inside a list or struct, NULL is always
+/// greater than every value.
 pub(super) fn sort_key(value: Value, options: OrderByOptions) -> SortExpr {
     let ascends = options.asc.unwrap_or(true);
     let nulls_first = options.nulls_first.unwrap_or(false);
@@ -21,12 +22,13 @@ pub(super) fn sort_key(value: Value, options: OrderByOptions) -> SortExpr {
     if !ty.is_nested() || ascends != nulls_first {
         return expr.sort(ascends, nulls_first);
     }
-    // Arrow puts inner NULLs where it puts outer ones, so the value is sorted by its bytes.
+    // Arrow sorts inner and outer NULLs in the same way, so we sort by an encoding of the value instead.
     let bytes = (Box::new(expr.clone().is_not_null()), Box::new(packed(vec![expr.sort(true, false)]).expr));
     Expr::Case(Case::new(None, vec![bytes], None)).sort(ascends, nulls_first)
 }
 
-/// Keys that order any two rows which differ in `values`. Last come the differences that comparisons ignore, as -0.0's.
+/// Sort keys that order any two rows that differ in `values`. The last keys separate values that compare as equal, such
+/// as 0.0 and -0.0.
 pub(super) fn tie_breakers<'a>(values: impl Iterator<Item = &'a Value> + Clone) -> Vec<SortExpr> {
     let values = values.filter(|value| !matches!(value.ty, DataType::Null | DataType::Map(..)));
     let keys =
@@ -34,7 +36,7 @@ pub(super) fn tie_breakers<'a>(values: impl Iterator<Item = &'a Value> + Clone) 
     keys.map(|key| key.sort(true, false)).collect()
 }
 
-/// `order` and then `ties`, without the keys that can decide nothing.
+/// `order` followed by `ties`, without constant or repeated keys.
 pub(super) fn total_order(order: Vec<SortExpr>, ties: Vec<SortExpr>) -> Vec<SortExpr> {
     let mut seen = HashSet::new();
     order
@@ -45,7 +47,7 @@ pub(super) fn total_order(order: Vec<SortExpr>, ties: Vec<SortExpr>) -> Vec<Sort
 }
 
 impl Relation {
-    /// A total order of the rows: the one asked for, then by the columns.
+    /// Sort keys that order all rows: the requested order, and then the columns.
     pub(super) fn ties(&self) -> Vec<SortExpr> {
         let columns = self.columns.iter().take(self.key_width.unwrap_or(usize::MAX));
         total_order(self.order.clone(), tie_breakers(columns.map(|column| &column.value)))
@@ -61,7 +63,7 @@ impl Relation {
     }
 }
 
-/// The output that a bare number stands for.
+/// If `sql` is a bare number, returns the entry of `outputs` at that position.
 pub(super) fn by_position<'a>(sql: &Sql, outputs: &'a [Named]) -> Result<Option<&'a Named>> {
     if let Sql::Nested(inner) = sql {
         return by_position(inner, outputs);
@@ -72,11 +74,12 @@ pub(super) fn by_position<'a>(sql: &Sql, outputs: &'a [Named]) -> Result<Option<
 }
 
 impl Binder<'_> {
+    /// Binds the `ORDER BY` of an aggregate or a window.
     pub(super) fn sort_keys(&mut self, keys: &[OrderByExpr], cx: &mut Context) -> Result<Vec<SortExpr>> {
         keys.iter().map(|key| Ok(sort_key(self.expr(&key.expr, cx)?, key.options))).collect()
     }
 
-    /// An entry of `ORDER BY` or `DISTINCT ON`, where a bare name or number means one of the `outputs` first.
+    /// Binds an entry of `ORDER BY` or `DISTINCT ON`. A bare name or number is looked up among `outputs` first.
     pub(super) fn output_or_expr(&mut self, sql: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Value> {
         let output = match sql {
             Sql::Nested(inner) => return self.output_or_expr(inner, outputs, cx),
@@ -91,6 +94,7 @@ impl Binder<'_> {
         output.map_or_else(|| self.expr(sql, cx), |output| Ok(output.value.clone()))
     }
 
+    /// Binds the `ORDER BY` of a query whose select list is `outputs`.
     pub(super) fn order_by(
         &mut self,
         order_by: &OrderBy,

@@ -12,7 +12,7 @@ use crate::{Result, error::invalid};
 /// from an `Option` of these, where `None` is NULL. Like a SQL string, text takes the type of what it is compared with.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Param {
-    /// One literal, or the cast of one.
+    /// The value as SQL: one literal, or a cast of one.
     sql: String,
 }
 
@@ -41,11 +41,11 @@ impl<T: Into<Self>> From<Option<T>> for Param {
     }
 }
 
-/// `sql` with the literal of `params[n - 1]`, in brackets, for each token `$n`. Every value must be used.
+/// Replaces each token `$n` in `sql` with the literal of `params[n - 1]`, in brackets. Every value must be used.
 pub fn with_parameters(sql: &str, params: &[Param]) -> Result<String> {
     limits::check_length(sql)?;
     let sql = sql.trim_start_matches('\u{feff}');
-    // Text that cannot be split is left for the parser to report.
+    // If the text cannot be tokenized, the parser reports that later.
     let Ok(tokens) = Tokenizer::new(&Grammar::for_length(0), sql).tokenize_with_location() else {
         return Ok(sql.to_owned());
     };

@@ -1,4 +1,5 @@
-//! Text to syntax trees. Each entry point reads exactly one thing, so a fragment can never become more than that.
+//! Parses SQL text. Each entry point accepts exactly one query, expression or select list, so a builder's fragment
+//! cannot inject more.
 
 use sqlparser::{
     ast::{Expr, Query, SelectItem, VisitMut},
@@ -19,11 +20,12 @@ use crate::{Result, dialect::types::quoted, error::invalid};
 pub(crate) struct Source {
     tokens: Vec<TokenWithSpan>,
     pub bytes: usize,
-    /// The tokens that carry meaning, spelled one way: the same however the text is laid out, cased or commented.
+    /// The significant tokens in a normal form. It does not depend on layout, letter case or comments.
     pub normal_form: Vec<String>,
 }
 
 impl Source {
+    /// Tokenizes `sql`, and checks it against the limits.
     pub fn new(sql: &str) -> Result<Self> {
         limits::check_length(sql)?;
         let text = sql.trim_start_matches('\u{feff}');
@@ -35,6 +37,7 @@ impl Source {
         Ok(Self { normal_form: normal_form(&tokens), tokens: respell(tokens)?, bytes: sql.len() })
     }
 
+    /// Parses one read-only query.
     pub fn query(self) -> Result<Box<Query>> {
         let starts_query = |token: &Token| match token {
             Token::Word(word) => {
@@ -54,14 +57,17 @@ impl Source {
         }
     }
 
+    /// Parses one expression.
     pub fn expression(self) -> Result<Expr> {
         self.parse("expression", |parser| parser.parse_expr())
     }
 
+    /// Parses one select list.
     pub fn select_list(self) -> Result<Vec<SelectItem>> {
         self.parse("select list", |parser| parser.parse_projection())
     }
 
+    /// Calls `parse`, and fails if any token is left over. `what` names the expected input in errors.
     fn parse<T: VisitMut>(self, what: &str, parse: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T> {
         let grammar = Grammar::for_length(self.bytes);
         let parser = Parser::new(&grammar).with_recursion_limit(6 * limits::MAX_NESTING);
@@ -79,7 +85,8 @@ impl Source {
     }
 }
 
-/// Definitions are fingerprinted by this. So it takes the tokens as written, whatever a later grammar makes of them.
+/// The tokens that a definition's fingerprint is made from. They are taken before any rewriting, so that a change to
+/// the grammar does not change fingerprints.
 fn normal_form(tokens: &[TokenWithSpan]) -> Vec<String> {
     let at = |position: Option<usize>| position.and_then(|at| tokens.get(at)).map_or(&Token::EOF, |token| &token.token);
     let spell = |(position, TokenWithSpan { token, .. }): (usize, &TokenWithSpan)| {
@@ -88,7 +95,7 @@ fn normal_form(tokens: &[TokenWithSpan]) -> Vec<String> {
         let is_keyword = |words| is_word(token, words) && *before != Token::Period && !is_word(before, &["as"]);
         match token {
             _ if is_keyword(&["as", "asc", "inner", "outer"][..]) => None,
-            // In quotes, these would be columns.
+            // These words must differ from their quoted forms, which are column names.
             Token::Word(word) if is_word(token, &["null", "true", "false", "all"]) => Some(word.value.to_uppercase()),
             Token::Word(word) => Some(quoted(&word.value.to_lowercase())),
             Token::Comma if *next == Token::EOF || is_word(next, &["from"]) => None,
@@ -99,6 +106,7 @@ fn normal_form(tokens: &[TokenWithSpan]) -> Vec<String> {
     tokens.iter().enumerate().filter_map(spell).collect()
 }
 
+/// Rewords one of sqlparser's messages as our error.
 fn syntax_error(message: &str) -> crate::Error {
     let message =
         message.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");

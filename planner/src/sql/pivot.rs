@@ -1,4 +1,4 @@
-//! `PIVOT` and `UNPIVOT` after a table. The first is a filtered aggregate for each value, the second a union.
+//! `PIVOT` and `UNPIVOT` after a table. `PIVOT` becomes a filtered aggregate for each value, and `UNPIVOT` a union.
 
 use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast::{Expr as Sql, ExprWithAlias, Ident, NullInclusion};
@@ -20,7 +20,7 @@ fn others(rows: &Relation, used: &[&Expr]) -> Vec<Named> {
         .collect()
 }
 
-/// The name of the column of `rows` that `value` is, or else of each that it reads.
+/// The name of the column of `rows` that equals `value`, or else the names of all columns that `value` reads.
 fn names_read(rows: &Relation, value: &Value) -> Vec<String> {
     if let Some(column) = rows.visible().find(|column| column.value == *value) {
         return vec![column.name.clone()];
@@ -43,7 +43,7 @@ impl Binder<'_> {
         let mut plain = Context::new(rows, Clause::Select);
         let key = plain.within(Clause::Row("PIVOT's FOR"), |cx| self.expr(key, cx))?;
         self.exprs(aggregates.iter().map(|aggregate| &aggregate.expr), &mut plain)?;
-        // An ordered aggregate's tie-breakers read every column, but use none up.
+        // Only an aggregate's arguments leave the grouping. Its tie-breakers read every column, and do not count.
         let operands = plain.aggregates.iter().flat_map(|(call, _)| match call {
             Expr::AggregateFunction(call) => &call.params.args[..],
             _ => &[],

@@ -35,6 +35,7 @@ impl Binder<'_> {
         Ok(result)
     }
 
+    /// Binds a query with its `WITH`, `ORDER BY` and `LIMIT`.
     pub(super) fn query(&mut self, query: &Query) -> Result<Relation> {
         if !query.locks.is_empty() || query.for_clause.is_some() {
             return Err(unsupported("FOR"));
@@ -59,6 +60,7 @@ impl Binder<'_> {
         rows
     }
 
+    /// Binds the body of a query, which is a `SELECT`, `VALUES`, a set operation or a bracketed query.
     pub(super) fn body(&mut self, body: &SetExpr, order_by: Option<&OrderBy>) -> Result<Relation> {
         let mut rows = match body {
             SetExpr::Select(select) => return self.select(select, order_by),
@@ -75,6 +77,7 @@ impl Binder<'_> {
         Ok(rows)
     }
 
+    /// Binds `VALUES`, casting each column to a common type.
     fn values(&mut self, values: &ast::Values) -> Result<Relation> {
         let unit = Relation::unit();
         let mut columns = vec![Vec::new(); values.rows.first().map_or(0, |row| row.len())];
@@ -103,7 +106,8 @@ impl Binder<'_> {
         Ok(Relation::new(plan, columns))
     }
 
-    /// A query of `WITH RECURSIVE`, which need not use its own name. Its first part settles its columns' types.
+    /// Binds one query of `WITH RECURSIVE`, which may or may not refer to itself. Its first branch decides the column
+    /// types.
     fn recursive(&mut self, cte: &Cte) -> Result<Relation> {
         let Query { body, with: None, order_by: None, limit_clause: None, fetch: None, .. } = &*cte.query else {
             return self.query(&cte.query);

@@ -25,16 +25,17 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || !(a.is_ascii() && b.is_ascii()) && a.to_lowercase() == b.to_lowercase()
 }
 
-/// A column as the user sees it.
+/// A column with the name that the user's SQL knows it by.
 #[derive(Debug, Clone)]
 pub(crate) struct Named {
-    /// What may qualify it: an alias, or a pond and a table. Empty if nothing does.
+    /// The qualifier of the column: an alias, or a Pond and a table. Empty if it has none.
     pub table: Vec<String>,
     pub name: String,
-    /// A second name: a table function's column takes the table's alias, and still answers to the function's name.
+    /// A second name. A table function's column is named after the table's alias, but the function's name works too.
     pub also: Option<String>,
     pub value: Value,
-    /// Whether only its qualified name reaches it, as for each side's own copy of a shared join key.
+    /// Whether `*` and bare names skip it, so that it needs a qualifier. An example is each side's copy of a shared
+    /// join key.
     pub hidden: bool,
 }
 
@@ -43,29 +44,32 @@ impl Named {
         Self { table: vec![], name: name.into(), also: None, value, hidden: false }
     }
 
+    /// Whether `name` is one of its names.
     pub fn is_called(&self, name: &str) -> bool {
         same_name(&self.name, name) || self.also.as_ref().is_some_and(|also| same_name(also, name))
     }
 
-    /// Whether `table.*` lists it, or for no table, `*`.
+    /// Whether `table.*` includes it. For an empty `table`, whether `*` does.
     pub fn belongs_to(&self, table: &[&str]) -> bool {
         let qualifies = || self.table.iter().rev().zip(table.iter().rev()).all(|(a, b)| same_name(a, b));
         if table.is_empty() { !self.hidden } else { table.len() <= self.table.len() && qualifies() }
     }
 
+    /// `table.name`, or just the name if it has no qualifier.
     pub fn qualified_name(&self) -> String {
         self.table.last().map_or_else(|| self.name.clone(), |table| format!("{table}.{}", self.name))
     }
 }
 
-/// Rows, and the columns of them that SQL can name. The plan may hold more.
+/// A plan, with the columns that SQL can name. The plan may have more columns than these.
 #[derive(Debug, Clone)]
 pub(crate) struct Relation {
     pub plan: LogicalPlan,
     pub columns: Vec<Named>,
-    /// The order asked for. It becomes a sort only where it shows: under a `LIMIT`, in a list, or in the result.
+    /// The requested order. A sort is added only where the order matters: under a `LIMIT`, in a list, or in the final
+    /// result.
     pub order: Vec<SortExpr>,
-    /// How many leading columns are known to tell all rows apart.
+    /// How many leading columns are known to form a unique key.
     pub key_width: Option<usize>,
 }
 
@@ -90,7 +94,7 @@ impl Relation {
         }))
     }
 
-    /// The same rows in types that can leave a plan.
+    /// Casts HUGEINT values to DECIMAL(38,0), because the planner's own type for them cannot be stored or returned.
     pub fn without_hugeints(mut self) -> Result<Self> {
         for column in &mut self.columns {
             column.value = column.value.clone().without_hugeints()?;
@@ -103,7 +107,7 @@ impl Relation {
         self.visible().filter(|column| column.value.ty == HUGEINT).map(|column| column.name.clone()).collect()
     }
 
-    /// Makes HUGEINTs again of the columns called `names`, which were stored or computed as decimals.
+    /// Casts the DECIMAL(38,0) columns called `names` back to HUGEINT.
     pub fn with_hugeints(mut self, names: &[String]) -> Result<Self> {
         for column in
             self.columns.iter_mut().filter(|column| column.value.ty == WIDEST_DECIMAL && names.contains(&column.name))
@@ -113,6 +117,7 @@ impl Relation {
         Ok(self)
     }
 
+    /// The columns that `*` includes.
     pub fn visible(&self) -> impl Iterator<Item = &Named> {
         self.columns.iter().filter(|column| !column.hidden)
     }
@@ -151,6 +156,7 @@ impl Relation {
         }
     }
 
+    /// Keeps the rows for which `condition` is true.
     pub fn filter(mut self, condition: Value) -> Result<Self> {
         self.plan = LogicalPlan::Filter(Filter::try_new(condition.condition()?.expr, Arc::new(self.plan))?);
         Ok(self)
@@ -169,7 +175,7 @@ impl Relation {
         }
     }
 
-    /// A plan of just the visible columns, under their names, which must differ.
+    /// The plan projected to the visible columns under their user-facing names, which must be distinct.
     pub fn into_plan(self) -> Result<LogicalPlan> {
         let columns: Vec<_> = self.visible().map(|column| column.value.expr.clone().alias(&column.name)).collect();
         limits::check_columns(columns.len())?;
@@ -177,19 +183,20 @@ impl Relation {
     }
 }
 
+/// Each column of `plan` as a value.
 pub(super) fn values_of(plan: &LogicalPlan) -> impl Iterator<Item = Value> {
     plan.schema().iter().map(|(table, field)| Value::column(Column::from((table, field)), field.data_type().clone()))
 }
 
 impl Binder<'_> {
-    /// Turns `value` into a column of a new name, and gives the expression that defines that column.
+    /// Replaces `value` with a new column, and returns the aliased expression that a projection needs to compute it.
     pub(super) fn define(&mut self, hint: &str, value: &mut Value) -> Expr {
         let column = self.fresh(hint);
         value.adapts = false;
         std::mem::replace(&mut value.expr, column.clone().into()).alias(column.name)
     }
 
-    /// Has `relation`'s plan compute each of its columns that is still an expression.
+    /// Adds a projection that computes each column of `relation` that is still an expression.
     pub fn compute(&mut self, mut relation: Relation) -> Result<Relation> {
         let pending = relation.columns.iter_mut().filter(|column| !matches!(column.value.expr, Expr::Column(_)));
         let added: Vec<_> = pending.map(|column| self.define(&column.name, &mut column.value)).collect();
@@ -199,7 +206,7 @@ impl Binder<'_> {
         Ok(relation)
     }
 
-    /// The same rows under column names of their own, so that one plan can be used in several places.
+    /// Gives the columns of `relation` a new unique qualifier, so that one plan can be used in several places.
     pub(super) fn instance(&mut self, mut relation: Relation, hint: &str) -> Result<Relation> {
         let table = TableReference::bare(self.fresh(hint).name);
         let requalify = |expr: &mut Expr| -> Result<()> {
@@ -216,7 +223,7 @@ impl Binder<'_> {
         Ok(relation)
     }
 
-    /// A plan of exactly `columns`, each under a new name, and of what `order` sorts by.
+    /// Projects `input` to `columns`, each under a new unique name, plus any values that `order` needs.
     pub(super) fn project(
         &mut self,
         input: LogicalPlan,
@@ -226,7 +233,7 @@ impl Binder<'_> {
         limits::check_columns(columns.len())?;
         let mut exprs: Vec<_> = columns.iter_mut().map(|column| self.define(&column.name, &mut column.value)).collect();
         for key in &mut order {
-            // Sorting by an output's own column matters when its expression is `random()`.
+            // Reuse the output column if there is one. Computing `random()` again for the sort would give other values.
             let defines = |expr: &Expr| matches!(expr, Expr::Alias(alias) if *alias.expr == key.expr);
             key.expr = match exprs.iter().position(defines).and_then(|position| columns.get(position)) {
                 Some(column) => column.value.expr.clone(),

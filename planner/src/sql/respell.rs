@@ -1,4 +1,4 @@
-//! Respells, token by token, what sqlparser cannot read or would misread.
+//! Rewrites the tokens that sqlparser cannot parse, or would parse wrongly, into ones that it can.
 
 use sqlparser::{
     ast::{Expr, Value},
@@ -9,10 +9,10 @@ use sqlparser::{
 use super::unsupported;
 use crate::{Result, dialect::windows::Exclusion};
 
-/// `LIMIT 5%` becomes `LIMIT 5 % mark`.
+/// The marker for a percentage: `LIMIT 5%` is rewritten as `LIMIT 5 % <marker>`.
 pub(super) const PERCENT: &str = "PERCENT";
 
-/// A frame's `EXCLUDE …` becomes a mark among its window's partition keys.
+/// A window frame's `EXCLUDE` clauses. Each is rewritten as a marker among the window's partition keys.
 const EXCLUSIONS: [(&str, Exclusion); 4] = [
     ("EXCLUDE NO OTHERS", Exclusion::Nothing),
     ("EXCLUDE CURRENT ROW", Exclusion::CurrentRow),
@@ -20,7 +20,8 @@ const EXCLUSIONS: [(&str, Exclusion); 4] = [
     ("EXCLUDE TIES", Exclusion::Ties),
 ];
 
-/// A mark carries what sqlparser's tree has no place for. It is a placeholder that no text could spell.
+/// The text of the marker that `sql` is, if any. A marker carries syntax that sqlparser's tree cannot represent. It is
+/// a placeholder token that no user's text can produce.
 pub(super) fn mark_of(sql: &Expr) -> Option<&str> {
     match sql {
         Expr::Value(value) if let Value::Placeholder(mark) = &value.value => Some(mark),
@@ -28,16 +29,18 @@ pub(super) fn mark_of(sql: &Expr) -> Option<&str> {
     }
 }
 
+/// The `EXCLUDE` clause that the partition `key` is a marker for, if any.
 pub(super) fn exclusion_of(key: &Expr) -> Option<Exclusion> {
     EXCLUSIONS.iter().find(|(words, _)| mark_of(key) == Some(words)).map(|(_, exclusion)| *exclusion)
 }
 
+/// Whether `token` is one of `words`, unquoted and in any letter case.
 pub(super) fn is_word(token: &Token, words: &[&str]) -> bool {
     matches!(token, Token::Word(found)
         if found.quote_style.is_none() && words.iter().any(|word| found.value.eq_ignore_ascii_case(word)))
 }
 
-/// `tokens` hold no whitespace.
+/// Applies all rewrites. `tokens` must not contain whitespace.
 pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let tokens = with_exclusions_marked(tokens);
     let mut bare_froms = bare_froms(&tokens).into_iter().peekable();
@@ -71,7 +74,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             {
                 vec![]
             }
-            // sqlparser knows only another system's ASOF JOIN. GLOBAL is a mark that it accepts before any join.
+            // sqlparser cannot parse DuckDB's ASOF JOIN. It accepts GLOBAL before any join, so that serves as a marker.
             asof if is_word(&asof, &["asof"])
                 && is_word(next, &["join", "inner", "left", "right", "full", "semi", "anti"]) =>
             {
@@ -85,7 +88,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             {
                 vec![Token::Mod, Token::Placeholder(PERCENT.into())]
             }
-            // The rest would be taken for aliases.
+            // sqlparser would read the following words as aliases.
             not if is_word(&not, &["not"]) && is_word(next, &["glob"]) => {
                 tokens.next();
                 vec![Token::CustomBinaryOperator("NOT GLOB".into())]
@@ -113,6 +116,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
     Ok(result)
 }
 
+/// Replaces each `EXCLUDE` clause of a window frame with its marker.
 fn with_exclusions_marked(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut result = Vec::<TokenWithSpan>::with_capacity(tokens.len());
     let mut open = Vec::new();
@@ -161,7 +165,7 @@ fn is_plain_name(keyword: Keyword, before: &Token, next: &Token) -> bool {
 
 /// The positions, in order, of each `FROM` that begins a query with no `SELECT`.
 fn bare_froms(tokens: &[TokenWithSpan]) -> Vec<usize> {
-    /// How far the query between one pair of brackets has come.
+    /// The parsing state of the query inside one pair of brackets.
     #[derive(Clone, Copy, PartialEq)]
     enum Progress {
         Start,

@@ -25,9 +25,11 @@ use crate::{
     error::invalid,
 };
 
+/// The error for a negative count.
 const NEGATIVE: &str = "LIMIT and OFFSET each take a whole number, 0 or more";
 
 impl Binder<'_> {
+    /// Applies the `LIMIT`, `OFFSET` or `FETCH` of `query` to `rows`.
     pub(super) fn limit(&mut self, rows: Relation, query: &Query) -> Result<Relation> {
         let (count, skip) = match &query.limit_clause {
             None => (None, None),
@@ -62,7 +64,7 @@ impl Binder<'_> {
         Ok(sorted)
     }
 
-    /// A count that is checked now if it is a constant, and otherwise when it is known. NULL is no count.
+    /// Binds a row count. A constant is checked now, and any other value at run time. NULL means no limit.
     fn row_count(&mut self, sql: Option<&Sql>) -> Result<Option<Value>> {
         let Some(sql) = sql else { return Ok(None) };
         let count = self.expr(sql, &mut Context::new(&Relation::unit(), Clause::Row("LIMIT")))?.cast(&BIGINT)?;
@@ -89,7 +91,7 @@ impl Binder<'_> {
         self.by_number(rows.with_windows(windows)?, Some(count), skip)
     }
 
-    /// Cuts at counts that depend on the data, by numbering every row.
+    /// Applies a limit or offset that is not a constant, by numbering every row and filtering on the number.
     fn by_number(&mut self, rows: Relation, count: Option<Value>, skip: Option<Value>) -> Result<Relation> {
         let mut cx = Context::new(&rows, Clause::Select);
         let number = self.row_number(&Over::in_order(vec![], rows.order.clone()), &mut cx)?;

@@ -1,4 +1,4 @@
-//! One `SELECT`: binds its clauses, then stacks their nodes in the order that SQL evaluates them.
+//! One `SELECT`: binds its clauses, and builds their plan nodes in the order that SQL evaluates them.
 
 use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use sqlparser::ast::{BinaryOperator, Distinct, Expr as Sql, OrderBy, OrderByOptions, Select};
@@ -24,6 +24,7 @@ struct Results {
 }
 
 impl Results {
+    /// Every expression in these clauses.
     fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
         let values =
             self.outputs.iter_mut().map(|output| &mut output.value).chain(&mut self.having).chain(&mut self.qualify);
@@ -41,6 +42,7 @@ impl Results {
 }
 
 impl Binder<'_> {
+    /// Binds a `SELECT` together with the `ORDER BY` that follows it.
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&OrderBy>) -> Result<Relation> {
         if select.into.is_some() {
             return Err(unsupported("INTO"));
@@ -57,7 +59,7 @@ impl Binder<'_> {
         let mut results = self.results(select, order_by, outputs, &mut cx)?;
 
         if sets.is_some() || results.having.is_some() || cx.aggregates.len() + cx.groupings.len() > 0 {
-            // A list whose items are grouped by is opened first.
+            // An `unnest` whose items are group keys must run before the grouping.
             let keys: Vec<_> = cx.group_keys.iter().flat_map(|key| columns_read(&key.expr)).collect();
             if cx.unnests.iter().any(|(_, item)| keys.contains(&item)) {
                 rows.plan = with_unnests(rows.plan, std::mem::take(&mut cx.unnests))?;
@@ -80,6 +82,7 @@ impl Binder<'_> {
         self.finish(rows, results, select.distinct == Some(Distinct::Distinct))
     }
 
+    /// Binds `HAVING`, `QUALIFY`, `ORDER BY` and `DISTINCT ON`.
     fn results(
         &mut self,
         select: &Select,
@@ -100,7 +103,7 @@ impl Binder<'_> {
         Ok(Results { outputs, having, qualify, order, first_of })
     }
 
-    /// Removes repeats if asked to, and computes the outputs.
+    /// Applies `DISTINCT` or `DISTINCT ON`, and projects the outputs.
     fn finish(&mut self, mut rows: Relation, mut results: Results, distinct: bool) -> Result<Relation> {
         results.outputs.iter_mut().for_each(|output| *output = Named::new(&output.name, output.value.clone()));
         if distinct && results.sorts_by_outputs() {
@@ -122,11 +125,12 @@ impl Binder<'_> {
         self.project(rows.plan, results.outputs, order)
     }
 
+    /// Binds the condition of an optional `clause`.
     fn clause(&mut self, sql: Option<&Sql>, clause: Clause, cx: &mut Context) -> Result<Option<Value>> {
         sql.map(|sql| cx.within(clause, |cx| self.condition(sql, cx))).transpose()
     }
 
-    /// A condition that only keeps or drops rows, so that NULL is as good as false.
+    /// Binds a condition that only filters rows. It may give false where SQL gives NULL, since both drop the row.
     pub fn condition(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
         let term = |term: &Sql| {
             let value = match term {

@@ -6,7 +6,7 @@ use super::{Binder, Context, Named, from::name_parts, limits, naming::default_na
 use crate::{Result, dialect::Value, error::invalid};
 
 impl Binder<'_> {
-    /// A column that passes through unchanged keeps its table's name.
+    /// Binds a select list. A column that passes through unchanged keeps its qualifier.
     pub fn select_list(&mut self, items: &[SelectItem], cx: &mut Context) -> Result<Vec<Named>> {
         limits::check_columns(items.len())?;
         let mut outputs = Vec::new();
@@ -51,6 +51,7 @@ impl Binder<'_> {
         Ok(outputs)
     }
 
+    /// Binds `sql AS alias`, and makes the alias visible to later expressions.
     fn aliased(&mut self, sql: &Sql, alias: &str, cx: &mut Context) -> Result<Vec<Named>> {
         let outputs = match self.unnest_entry(sql, Some(alias), cx)? {
             Some(columns) => columns,
@@ -61,6 +62,7 @@ impl Binder<'_> {
     }
 }
 
+/// Whether `sql` is only a column's name, possibly in brackets.
 fn is_name(sql: &Sql) -> bool {
     match sql {
         Sql::Nested(inner) => is_name(inner),

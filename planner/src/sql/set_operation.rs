@@ -21,6 +21,7 @@ use crate::{
 };
 
 impl Binder<'_> {
+    /// Binds a chain of set operations. Adjacent unions of the same kind become one node.
     pub(super) fn set_operation(&mut self, mut body: &SetExpr) -> Result<Relation> {
         // The parser nests a chain of operations to the left.
         let mut steps = Vec::new();
@@ -52,6 +53,7 @@ impl Binder<'_> {
         Ok(result)
     }
 
+    /// Casts each column of `sides` to a common type, and concatenates their rows.
     pub(super) fn union_all(&mut self, sides: Vec<Relation>) -> Result<Relation> {
         let mut columns = Vec::new();
         for (position, column) in sides[0].columns.iter().enumerate() {
@@ -86,6 +88,7 @@ impl Binder<'_> {
         Ok(Relation::new(plan, columns.collect()))
     }
 
+    /// Binds `INTERSECT` or `EXCEPT`, by counting how often each distinct row occurs on each side.
     fn by_counts(&mut self, mut sides: Vec<Relation>, op: SetOperator, all: bool) -> Result<Relation> {
         check_width(&sides[0], &sides[1])?;
         for (own, side) in sides.iter_mut().enumerate() {
@@ -114,6 +117,7 @@ fn outranks_text(ty: &DataType) -> bool {
     ty.is_nested() || matches!(ty, DataType::Binary | DataType::FixedSizeBinary(_))
 }
 
+/// Fails unless both sides have the same number of columns.
 pub(super) fn check_width(first: &Relation, other: &Relation) -> Result<()> {
     match (first.columns.len(), other.columns.len()) {
         (a, b) if a == b => Ok(()),
@@ -123,7 +127,7 @@ pub(super) fn check_width(first: &Relation, other: &Relation) -> Result<()> {
     }
 }
 
-/// Gives every side every column that any has, in order of first appearance.
+/// For `UNION BY NAME`: gives all sides the same columns, in order of first appearance, with NULL for missing ones.
 fn align_by_name(sides: &mut [Relation]) -> Result<()> {
     let mut names: Vec<String> = Vec::new();
     for column in sides.iter().flat_map(|side| &side.columns) {

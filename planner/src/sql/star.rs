@@ -31,7 +31,7 @@ pub(super) fn columns_argument(sql: &Sql) -> Option<FunctionArgExpr> {
 }
 
 impl Binder<'_> {
-    /// If `sql` holds `COLUMNS(…)`, its value for each column that this chooses, under that column's name.
+    /// If `sql` contains `COLUMNS(…)`, binds it once for each matching column. Each result has that column's name.
     pub(super) fn for_each_column(&mut self, sql: &Sql, cx: &mut Context) -> Result<Option<Vec<Named>>> {
         let Some(argument) = columns_argument(sql) else { return Ok(None) };
         let mut columns = match &argument {
@@ -59,7 +59,7 @@ impl Binder<'_> {
         }
     }
 
-    /// The columns in a list of names, or whose names a pattern matches or a lambda accepts.
+    /// The columns that the argument of `COLUMNS` selects. It is a list of names, a regular expression or a lambda.
     fn chosen(&mut self, choice: &Sql, cx: &Context) -> Result<Vec<Named>> {
         let unit = super::Relation::unit();
         let mut constants = Context::new(&unit, Clause::Row("COLUMNS"));
@@ -82,6 +82,7 @@ impl Binder<'_> {
         Ok(columns)
     }
 
+    /// Expands `*` or `table.*`, with its `EXCLUDE`, `REPLACE` and `RENAME`.
     pub(super) fn star(
         &mut self,
         table: &[&str],
@@ -127,7 +128,7 @@ impl Binder<'_> {
     }
 }
 
-/// `column.*`, where `path` names no table.
+/// Expands `column.*` to the fields of a struct column.
 fn struct_fields(path: &[&str], cx: &Context) -> Result<Vec<Named>> {
     let (name, table) = path.split_last().ok_or_else(|| invalid!("`*` needs a FROM clause"))?;
     match cx.find(table, name)? {

@@ -27,6 +27,7 @@ use crate::{
 };
 
 impl Binder<'_> {
+    /// Binds a scalar subquery, `EXISTS`, `IN`, `ANY` or `ALL`.
     pub(super) fn subquery(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
         match sql {
             Sql::Subquery(query) => {
@@ -61,7 +62,7 @@ impl Binder<'_> {
         self.scalar(total, logic::coalesce(vec![list, call("list_value", [])?])?, cx)
     }
 
-    /// A query that is written twice is bound once, so that `GROUP BY` knows it for the same expression.
+    /// Binds a subquery. An identical one is bound only once, so that `GROUP BY` recognises it as the same expression.
     fn nested(&mut self, query: &Query, cx: &mut Context) -> Result<Relation> {
         cx.allow(Feature::Subquery)?;
         cx.refuse_in_lambda(Feature::Subquery)?;
@@ -73,10 +74,12 @@ impl Binder<'_> {
         Ok(rows)
     }
 
+    /// A subquery that returns `value` for each of `rows`.
     fn column_of(&self, rows: Relation, value: Value, cx: &Context) -> Result<Subquery> {
         self.enclose(projection(rows.plan, [value.expr.alias("value")])?, cx)
     }
 
+    /// A scalar subquery that returns `value`.
     fn scalar(&self, rows: Relation, value: Value, cx: &Context) -> Result<Value> {
         let ty = value.ty.clone();
         Ok(Value::new(Expr::ScalarSubquery(self.column_of(rows, value, cx)?), ty))
@@ -100,7 +103,8 @@ impl Binder<'_> {
         }
     }
 
-    /// `left op ANY (query)`. Unless `exact`, it may give false for NULL, which spares `(a, b) IN (…)` a second search.
+    /// Binds `left op ANY (query)`. If `exact` is false it may give false instead of NULL, which saves `(a, b) IN (…)`
+    /// a second subquery.
     pub(super) fn any_row(
         &mut self,
         left: &Sql,
@@ -132,7 +136,7 @@ impl Binder<'_> {
         Ok(Value::new(Expr::SetComparison(test), BOOLEAN))
     }
 
-    /// True if `test` is for any of `rows`; otherwise NULL if it is for any, and false if not.
+    /// True if `test` is true for some of `rows`. Otherwise NULL if `test` is NULL for some row, and false if not.
     fn holds_for_any(&self, rows: Relation, test: Value, exact: bool, cx: &Context) -> Result<Value> {
         let found = self.exists(rows.clone().filter(test.clone())?, cx)?;
         if !exact {
@@ -146,6 +150,7 @@ impl Binder<'_> {
     }
 }
 
+/// The only column of a subquery. It is an error if it has more.
 fn only_column(rows: &Relation) -> Result<Value> {
     match &rows.columns[..] {
         [column] => Ok(column.value.clone()),

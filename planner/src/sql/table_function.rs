@@ -13,7 +13,7 @@ use crate::{
     error::invalid,
 };
 
-/// A function in place of a table, in any of the three ways that it parses.
+/// A function call in `FROM`. sqlparser has three different nodes for these.
 pub(super) struct TableFunction<'a> {
     name: String,
     /// `None` for a named argument or a `*`.
@@ -23,6 +23,7 @@ pub(super) struct TableFunction<'a> {
 }
 
 impl<'a> TableFunction<'a> {
+    /// The table function that `factor` is, if it is one.
     pub fn of(factor: &'a TableFactor) -> Option<Self> {
         let plain = |arg: &'a FunctionArg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)) => Some(sql),
@@ -50,7 +51,7 @@ impl<'a> TableFunction<'a> {
 }
 
 impl Binder<'_> {
-    /// Each row of `left`, once for each row that the function gives for it.
+    /// Joins each row of `left` to the rows that `function` returns for it.
     pub(super) fn table_function(&mut self, left: Relation, function: &TableFunction) -> Result<Relation> {
         let name = function.name.as_str();
         if !["unnest", "range", "generate_series"].contains(&name) {

@@ -27,9 +27,10 @@ pub(super) fn reads(body: &SetExpr, table: &str) -> bool {
     finder.tables.iter().any(|name| same_name(name, table))
 }
 
+/// Collects the tables that a query reads, skipping the names that `WITH` defines.
 #[derive(Default)]
 struct Finder {
-    /// For each query being visited, the names that its `WITH` gives, and how many of them are in force yet.
+    /// For each query being visited, the names that its `WITH` defines, and how many of them are in scope so far.
     scopes: Vec<(Vec<String>, usize)>,
     tables: Vec<String>,
 }
@@ -44,7 +45,7 @@ impl Visitor for Finder {
         ControlFlow::Continue(())
     }
 
-    /// A query's first subqueries are its named ones, and each name is in force once its query has ended.
+    /// The `WITH` queries are visited first, and each name comes into scope when its query ends.
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
         self.scopes.pop();
         if let Some((_, in_force)) = self.scopes.last_mut() {

@@ -21,22 +21,23 @@ use crate::{
     logical::extension,
 };
 
-/// A list that the select list opens.
+/// A list that the select list unnests.
 #[derive(PartialEq)]
 pub(super) struct UnnestCall {
     pub list: Expr,
-    /// How many more times its items are opened. Lists that are as far from their end are opened side by side.
+    /// How many more levels of nesting are unnested after this one. Lists with the same count are unnested together.
     rounds_left: usize,
 }
 
-/// Repeats each row for the items of its lists, side by side. Each column named is left holding an item.
+/// Repeats each row once for each item of its `lists`, which advance together. Each item goes in the column paired with
+/// its list.
 pub(super) fn unnested(input: LogicalPlan, lists: Vec<(Expr, Column)>) -> Result<LogicalPlan> {
     let (lists, items): (Vec<_>, _) = lists.into_iter().map(|(list, item)| (list.alias(&item.name), item)).unzip();
     let options = UnnestOptions::new().with_null_handling(NullHandling::Drop);
     Ok(LogicalPlanBuilder::new(extension(input, lists)?).unnest_columns_with_options(items, options)?.build()?)
 }
 
-/// Opens each of a select list's lists in its round.
+/// Plans the `unnest` calls of a select list, outermost level first.
 pub(super) fn with_unnests(input: LogicalPlan, mut calls: Vec<(UnnestCall, Column)>) -> Result<LogicalPlan> {
     calls.sort_by_key(|(call, _)| Reverse(call.rounds_left));
     calls.chunk_by(|a, b| a.0.rounds_left == b.0.rounds_left).try_fold(input, |input, round| {
@@ -44,7 +45,7 @@ pub(super) fn with_unnests(input: LogicalPlan, mut calls: Vec<(UnnestCall, Colum
     })
 }
 
-/// The fields of a struct as columns, and theirs in turn, to `depth` levels.
+/// Expands a struct into one column for each field, recursively to `depth` levels.
 pub(super) fn spread(column: Named, depth: usize) -> Result<Vec<Named>> {
     let (DataType::Struct(fields), 1..) = (&column.value.ty, depth) else { return Ok(vec![column]) };
     let mut columns = Vec::new();
@@ -92,7 +93,7 @@ impl Binder<'_> {
         }
     }
 
-    /// Opens as many levels of lists as the call asks for. Also says how many levels are left for structs.
+    /// Unnests as many levels of lists as the call asks for. Returns the item, and the depth that is left for structs.
     fn open(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<(Value, usize)> {
         let mut values = Vec::from_iter(syntax.receiver.clone());
         let mut depth = 1;
@@ -132,6 +133,7 @@ impl Binder<'_> {
         Ok((item, depth - rounds))
     }
 
+    /// Adds `list` to the lists that `cx` unnests, and returns its item.
     fn item_of(&mut self, list: Value, rounds_left: usize, cx: &mut Context) -> Result<Value> {
         cx.allow(Feature::Unnest)?;
         cx.refuse_in_lambda(Feature::Unnest)?;
@@ -150,6 +152,7 @@ pub(super) fn positions(list: Value) -> Result<Value> {
     call("generate_series", [Value::constant(1_i64), length])
 }
 
+/// The type of a list's items, or `None` for any other type.
 fn item_type(list: &DataType) -> Option<&DataType> {
     if let DataType::List(item) = list { Some(item.data_type()) } else { None }
 }

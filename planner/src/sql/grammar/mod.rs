@@ -1,4 +1,4 @@
-//! DuckDB's grammar, where sqlparser's version of it falls short.
+//! Extends sqlparser's DuckDB dialect where it differs from DuckDB's own grammar.
 
 mod operands;
 
@@ -14,7 +14,7 @@ use sqlparser::{
 
 use super::chain::size;
 
-// How tightly operators bind, from the loosest.
+// The precedence of operators. A higher number binds more tightly.
 const IS: u8 = 17;
 const COMPARISON: u8 = 18;
 const MEMBERSHIP: u8 = 20;
@@ -23,22 +23,26 @@ const POWER: u8 = 42;
 const TIME_ZONE: u8 = 44;
 const SIGN: u8 = 46;
 
+/// Keywords that cannot start an operand, even as a column's name.
 const NEVER_OPERANDS: [Keyword; 14] = {
     use Keyword::*;
     [AND, AS, ELSE, END, FROM, GROUP, HAVING, LIMIT, OR, ORDER, SELECT, THEN, WHEN, WHERE]
 };
 
+/// Our sqlparser dialect.
 #[derive(Debug)]
 pub(super) struct Grammar {
-    /// How many more operands may be parsed. Backtracking could otherwise take exponential time over a mistake.
+    /// How many more operands may be parsed. Without a budget, backtracking over a mistake could take exponential time.
     fuel: Cell<usize>,
 }
 
 impl Grammar {
+    /// A grammar with a budget that is enough for SQL of this length.
     pub fn for_length(bytes: usize) -> Self {
         Self { fuel: Cell::new(50_000 + 4 * bytes) }
     }
 
+    /// Charges `operands` to the budget. `None` stands for an expression that is too deep to count, and always fails.
     fn spend(&self, operands: Option<usize>) -> Result<(), ParserError> {
         let left = operands.and_then(|operands| self.fuel.get().checked_sub(operands));
         left.map(|left| self.fuel.set(left)).ok_or(ParserError::RecursionLimitExceeded)
@@ -54,7 +58,7 @@ macro_rules! supports {
 }
 
 impl Dialect for Grammar {
-    /// sqlparser reads `//` and `STRUCT(…)` only for a dialect of this very type.
+    /// sqlparser accepts `//` and `STRUCT(…)` only when the dialect reports exactly this type.
     fn dialect(&self) -> TypeId {
         TypeId::of::<DuckDbDialect>()
     }
@@ -96,7 +100,8 @@ impl Dialect for Grammar {
         false
     }
 
-    /// An error after any other keyword is dropped, and the keyword tried as a name.
+    /// For an unreserved keyword, sqlparser discards a syntax error and tries the keyword as a name, which hides the
+    /// real error.
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
         matches!(keyword, Keyword::NOT | Keyword::CASE | Keyword::CAST)
             || DuckDbDialect.is_reserved_for_identifier(keyword)
@@ -132,7 +137,7 @@ impl Dialect for Grammar {
         if let Some(parsed) = operands::parse(parser) {
             return Some(parsed);
         }
-        // sqlparser would take the keyword after a missing operand for a column, and report the mistake further on.
+        // If an operand is missing, sqlparser would read the next keyword as a column and report the mistake too late.
         if matches!(parser.peek_token_ref().token, Token::Word(ref word) if NEVER_OPERANDS.contains(&word.keyword)) {
             return Some(parser.expected("an expression", parser.peek_token()));
         }
@@ -140,13 +145,14 @@ impl Dialect for Grammar {
         parser.consume_token(&Token::Minus).then(|| parser.parse_subexpr(SIGN).map(negate))
     }
 
-    /// An operator of our own has to copy its left operand, and pays for that.
+    /// Parses the infix operators that sqlparser gets wrong. Each must copy its left operand, which is charged to the
+    /// budget.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
         let negated = parser.peek_keyword(Keyword::NOT);
         let [word, after] = [0, 1].map(|ahead| &parser.peek_nth_token_ref(usize::from(negated) + ahead).token);
         let is_in = matches!(word, Token::Word(word) if word.keyword == Keyword::IN);
         let in_brackets = *after == Token::LParen;
-        // sqlparser would take a list that starts with a subquery for that subquery alone.
+        // sqlparser would read a list that starts with a subquery as just that subquery.
         if is_in && (!in_brackets || operands::starts_with_subquery(parser, usize::from(negated) + 2)) {
             (0..=usize::from(negated)).for_each(|_| parser.advance_token());
             return Some(self.spend(size(left)).and_then(|()| {
@@ -157,7 +163,7 @@ impl Dialect for Grammar {
                 })
             }));
         }
-        // sqlparser would let the right side of these swallow a following `AND`.
+        // sqlparser would include a following `AND` in the right side of these operators.
         let operator = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {

@@ -1,4 +1,4 @@
-//! The operands that sqlparser cannot read.
+//! Parses the kinds of operand that sqlparser cannot.
 
 use sqlparser::{
     ast::{
@@ -14,7 +14,7 @@ type Parsed<T> = Result<T, ParserError>;
 
 const SET_OPERATORS: [Keyword; 3] = [Keyword::UNION, Keyword::EXCEPT, Keyword::INTERSECT];
 
-/// The next operand, if it is one of these.
+/// Parses the next operand if it is of a kind that this file handles. Otherwise it returns `None` and consumes nothing.
 pub(super) fn parse(parser: &mut Parser) -> Option<Parsed<Expr>> {
     let [first, second, third] = parser.peek_tokens_ref().map(|token| &token.token);
     let before = if parser.index() == 0 { &Token::Comma } else { &parser.get_current_token().token };
@@ -38,7 +38,7 @@ pub(super) fn parse(parser: &mut Parser) -> Option<Parsed<Expr>> {
     }
 }
 
-/// Whether a subquery in brackets comes `ahead`, and is then no part of a longer query.
+/// Whether the tokens from `ahead` on are a bracketed subquery that starts an expression, rather than a longer query.
 pub(super) fn starts_with_subquery(parser: &Parser, ahead: usize) -> bool {
     after_subquery(parser, ahead).is_some_and(|next| {
         *next != Token::RParen
@@ -54,11 +54,12 @@ pub(super) fn bracketed(parser: &mut Parser) -> Parsed<Vec<Expr>> {
     parser.expect_token(&Token::RParen).map(|_| items)
 }
 
+/// The keyword that `token` is, or `NoKeyword`.
 fn keyword(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
-/// If the brackets that come `ahead` start with a query, the token that follows them.
+/// If the tokens from `ahead` on are a query in brackets, returns the token after the closing brackets.
 fn after_subquery<'a>(parser: &'a Parser, ahead: usize) -> Option<&'a Token> {
     let tokens = (parser.index() + ahead..).map(|index| &parser.token_at(index).token);
     let (mut depth, first) = tokens.clone().enumerate().find(|(_, token)| **token != Token::LParen)?;
@@ -81,7 +82,7 @@ fn subquery(parser: &mut Parser) -> Parsed<Expr> {
     parser.parse_query().map(Expr::Subquery)
 }
 
-/// The entries of `ROLLUP`, `CUBE` or `GROUPING SETS`, after so many `words`. Each is one expression, and may be another.
+/// Skips `words` keywords, and parses the entries of `ROLLUP`, `CUBE` or `GROUPING SETS`. Entries may be nested.
 fn grouping(parser: &mut Parser, words: usize) -> Parsed<Vec<Vec<Expr>>> {
     (0..words).for_each(|_| parser.advance_token());
     parser.expect_token(&Token::LParen)?;
@@ -104,6 +105,7 @@ fn lambda(parser: &mut Parser) -> Parsed<Expr> {
     Ok(lambda_of(names, parser.parse_expr()?))
 }
 
+/// Builds the syntax tree of a lambda.
 fn lambda_of(names: Vec<Ident>, body: Expr) -> Expr {
     let params = names.into_iter().map(|name| LambdaFunctionParameter { name, data_type: None }).collect();
     let params = OneOrManyWithParens::Many(params);
@@ -119,7 +121,7 @@ fn list(parser: &mut Parser) -> Parsed<Expr> {
         let names = parser.parse_comma_separated(Parser::parse_identifier)?;
         parser.expect_keyword(Keyword::IN)?;
         let mut items = parser.parse_expr()?;
-        // A second name is the item's position, which a filter would change.
+        // A second name is the item's position. Filtering first would change positions, so `IF` allows only one name.
         if names.len() == 1 && parser.parse_keyword(Keyword::IF) {
             items = call("list_filter", [items, lambda_of(names.clone(), parser.parse_expr()?)]);
         }
@@ -130,6 +132,7 @@ fn list(parser: &mut Parser) -> Parsed<Expr> {
     parser.expect_token(&Token::RBracket).map(|_| list)
 }
 
+/// Builds the syntax tree of the call `name(args)`.
 fn call(name: &str, args: [Expr; 2]) -> Expr {
     let args = args.map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).into();
     Expr::Function(Function {
