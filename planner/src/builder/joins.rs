@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Build, stages::check_right_side};
+use super::{RecipePlanner, stages::check_right_side};
 use crate::{
     Error, ParseError, Result,
     dialect::coerce::common_type,
@@ -87,7 +87,7 @@ fn name_sources(recipe: &Recipe, names: &mut Vec<Vec<String>>) -> Result<()> {
     })
 }
 
-impl Build<'_> {
+impl RecipePlanner<'_> {
     /// Plans all sources and joins of `recipe`.
     pub(super) fn joins(&mut self, recipe: &Recipe) -> Result<Relation> {
         let mut names = Vec::new();

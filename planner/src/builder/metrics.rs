@@ -7,7 +7,7 @@ use datafusion::{
 };
 
 use super::{
-    Build,
+    RecipePlanner,
     joins::find_column,
     output::check_clashes,
     stages::{Stages, method},
@@ -20,7 +20,7 @@ use crate::{
     sql::Relation,
 };
 
-impl Build<'_> {
+impl RecipePlanner<'_> {
     /// Applies the recipe's `aggregate` or `accumulate` step to `rows`, if it has one.
     pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
         let Some((number, step)) = stages.metrics else { return Ok(rows) };

@@ -20,11 +20,11 @@ use crate::{
     error::invalid,
     fingerprint::{Fingerprint, Names},
     recipe::{FrameFunction, Recipe, Root, Step, Terminal},
-    sql::{Binder, Relation, limits, parse::Source},
+    sql::{Binder, Relation, limits, parse::SqlTokens},
 };
 
 /// The state of planning one recipe.
-struct Build<'a> {
+struct RecipePlanner<'a> {
     binder: Binder<'a>,
     fingerprint: Fingerprint,
     terminal: &'a Terminal,
@@ -43,7 +43,7 @@ pub fn plan(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Resu
 /// The body of [`plan`], which must run on a large stack.
 fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<Plan> {
     let stages = Stages::of(recipe)?;
-    let mut build = Build {
+    let mut build = RecipePlanner {
         binder: Binder::new(catalog),
         fingerprint: Fingerprint::default(),
         terminal,
@@ -68,7 +68,7 @@ fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<
     build.finish(rows, recipe, &stages)
 }
 
-impl Build<'_> {
+impl RecipePlanner<'_> {
     /// Sets the threshold `p` for the tables that are read from now on.
     fn set_threshold(&mut self, p: f64) -> Result<()> {
         if !(0.0..=1.0).contains(&p) {
@@ -79,8 +79,8 @@ impl Build<'_> {
     }
 
     /// Splits the SQL of `step` into tokens, and adds them to the definition's fingerprint.
-    fn source(&mut self, step: &str, sql: &str) -> Result<Source> {
-        let source = Source::new(sql)?;
+    fn tokenize(&mut self, step: &str, sql: &str) -> Result<SqlTokens> {
+        let source = SqlTokens::new(sql)?;
         self.fingerprint.add(step, &source.normal_form);
         self.binder.source_bytes += source.bytes;
         Ok(source)
@@ -88,7 +88,7 @@ impl Build<'_> {
 
     /// Binds a whole query. `given` is the result of the earlier steps, with the name that the query reads it by.
     fn query(&mut self, sql: &str, given: Option<(&str, Relation)>) -> Result<Relation> {
-        let source = self.source("sql", sql)?;
+        let source = self.tokenize("sql", sql)?;
         self.binder.whole_query(&*source.query()?, given)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Build, stages::Stages};
+use super::{RecipePlanner, stages::Stages};
 use crate::{
     Plan, Result,
     determinism::volatile_function_in,
@@ -32,7 +32,7 @@ pub(super) fn check_clashes(rows: &Relation) -> Result<()> {
     Ok(())
 }
 
-impl Build<'_> {
+impl RecipePlanner<'_> {
     /// Checks the result, resolves its pk, and returns the finished plan with its fingerprints.
     pub(super) fn finish(mut self, mut rows: Relation, recipe: &Recipe, stages: &Stages) -> Result<Plan> {
         check_clashes(&rows)?;

@@ -1,6 +1,6 @@
 //! `filter`, `mutate` and `select`: the steps that work row by row.
 
-use super::{Build, stages::method};
+use super::{RecipePlanner, stages::method};
 use crate::{
     Result,
     determinism::volatile_function,
@@ -11,7 +11,7 @@ use crate::{
     sql::{Clause, Context, Named, Relation, limits, same_name},
 };
 
-impl Build<'_> {
+impl RecipePlanner<'_> {
     /// Applies one row-wise step to `rows`.
     pub(super) fn shape(&mut self, rows: Relation, step: &Step) -> Result<Relation> {
         let shaped = match step {
@@ -24,7 +24,7 @@ impl Build<'_> {
     }
 
     fn filter(&mut self, rows: Relation, sql: &str) -> Result<Relation> {
-        let sql = self.source("filter", sql)?.expression()?;
+        let sql = self.tokenize("filter", sql)?.expression()?;
         let condition = self.binder.condition(&sql, &mut Context::new(&rows, Clause::Fragment))?;
         self.check_repeatable(&condition)?;
         rows.filter(condition)
@@ -41,7 +41,7 @@ impl Build<'_> {
                 return Err(invalid!("`{name}` is given twice"));
             }
             let value = self
-                .source("column", sql)
+                .tokenize("column", sql)
                 .and_then(|source| self.binder.expr(&source.expression()?, &mut Context::new(&rows, Clause::Fragment)));
             let value = value.map_err(|error| {
                 error.reworded(|text| {
@@ -67,7 +67,7 @@ impl Build<'_> {
 
     /// Replaces the columns with those of the select list `sql`.
     fn select(&mut self, rows: Relation, sql: &str) -> Result<Relation> {
-        let items = self.source("select", sql)?.select_list()?;
+        let items = self.tokenize("select", sql)?.select_list()?;
         let mut columns = self.binder.select_list(&items, &mut Context::new(&rows, Clause::Fragment))?;
         columns.iter().try_for_each(|column| self.check_repeatable(&column.value))?;
         // A column that passes through keeps all of its qualified names.

@@ -31,18 +31,18 @@ use datafusion::{
 
 use super::{
     groups::{SortedAggregate, WholeWindow},
-    stage::{Stage, Work},
+    stage::{Stage, StageKind},
 };
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// The optimiser rule that the module comment describes.
 #[derive(Debug)]
-pub(super) struct Arrange;
+pub(super) struct EnforceRequirements;
 
-impl PhysicalOptimizerRule for Arrange {
+impl PhysicalOptimizerRule for EnforceRequirements {
     fn name(&self) -> &str {
-        "arrange"
+        "enforce_requirements"
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
@@ -70,16 +70,16 @@ impl Arranger {
     /// Rewrites `plan` so that all requirements are met, and puts it behind a barrier. `order_is_visible` means that
     /// the user sees the rows in the order that this plan gives them.
     #[recursive::recursive]
-    fn arranged(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
+    fn arranged(&self, plan: &Plan, order_is_visible: bool) -> Result<Plan> {
         let arranged = if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.sort(sort)?
         } else if let Some((aggregate, input)) = sorted_aggregate(plan) {
             let keys = aggregate.keys.clone();
             let order = aggregate.order.clone();
-            self.by_group(Work::Aggregate(Arc::new(aggregate)), input, &keys, &order, plan.schema())?
+            self.by_group(StageKind::Aggregate(Arc::new(aggregate)), input, &keys, &order, plan.schema())?
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
             let first = &window.window_expr()[0];
-            let work = Work::Window(Arc::new(WholeWindow { calls: window.window_expr().to_vec() }));
+            let work = StageKind::Window(Arc::new(WholeWindow { calls: window.window_expr().to_vec() }));
             self.by_group(work, window.input(), first.partition_by(), first.order_by(), plan.schema())?
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             self.nested_loop_join(join)?
@@ -87,9 +87,9 @@ impl Arranger {
             let (left, right) = (join.left().clone(), join.right().clone());
             self.nested_loop_join(&NestedLoopJoinExec::try_new(left, right, None, &JoinType::Inner, None)?)?
         } else {
-            self.with_requirements_met(plan, order_shows)?
+            self.with_requirements_met(plan, order_is_visible)?
         };
-        if order_shows || partition_count(&arranged) >= self.partitions || !self.is_large_source(plan)? {
+        if order_is_visible || partition_count(&arranged) >= self.partitions || !self.is_large_source(plan)? {
             return Ok(Stage::barrier(arranged));
         }
         let spread = RepartitionExec::try_new(Stage::barrier(arranged), Partitioning::RoundRobinBatch(self.partitions));
@@ -106,10 +106,10 @@ impl Arranger {
     }
 
     /// Rewrites the inputs of an ordinary operator, and sorts and partitions each as the operator requires.
-    fn with_requirements_met(&self, plan: &Plan, order_shows: bool) -> Result<Plan> {
+    fn with_requirements_met(&self, plan: &Plan, order_is_visible: bool) -> Result<Plan> {
         let keeps_order =
             plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<UnionExec>() || is_unnest(plan);
-        let inputs = plan.children().into_iter().map(|input| self.arranged(input, order_shows && keeps_order));
+        let inputs = plan.children().into_iter().map(|input| self.arranged(input, order_is_visible && keeps_order));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         // An operator's requirements depend on the properties of its inputs, so replace the inputs before asking.
         let plan = replace_children_if_necessary(plan.clone(), inputs.clone())?;
@@ -149,7 +149,7 @@ impl Arranger {
     /// Runs `work` over `input`, sorted so that rows with equal `keys` are adjacent and in `order`.
     fn by_group(
         &self,
-        work: Work,
+        work: StageKind,
         input: &Plan,
         keys: &[Arc<dyn PhysicalExpr>],
         order: &[PhysicalSortExpr],
@@ -176,7 +176,7 @@ impl Arranger {
         }
         let may_spill = self.joins_spill && kind != Full;
         let left = gathered(self.arranged(join.left(), false)?, None);
-        let left = Stage::plan(Work::BuildSide { may_spill }, left, join.left().schema());
+        let left = Stage::plan(StageKind::BuildSide { may_spill }, left, join.left().schema());
         let right = self.arranged(join.right(), false)?;
         let right = if may_spill && kind != Inner { gathered(right, None) } else { right };
         let projection = join.projection().as_ref().map(|columns| columns.to_vec());
@@ -197,7 +197,7 @@ fn sorted_aggregate(plan: &Plan) -> Option<(SortedAggregate, &Plan)> {
 }
 
 fn is_unnest(plan: &Plan) -> bool {
-    plan.downcast_ref::<Stage>().is_some_and(|stage| matches!(stage.work, Work::Unnest(_)))
+    plan.downcast_ref::<Stage>().is_some_and(|stage| matches!(stage.work, StageKind::Unnest(_)))
 }
 
 fn partition_count(plan: &Plan) -> usize {

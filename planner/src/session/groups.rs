@@ -94,7 +94,7 @@ impl SortedAggregate {
                 update(&mut calls, &RecordBatch::new_empty(input.schema()), &[])?;
             }
             while let Some(rows) = input.try_next().await? {
-                let Ended { ends, keys } = boundaries.advance(&rows)?;
+                let EndedGroups { ends, keys } = boundaries.advance(&rows)?;
                 update(&mut calls, &rows, &ends)?;
                 if !ends.is_empty() {
                     output.emit(finish(&mut calls, keys, ends.len())?).await;
@@ -235,7 +235,7 @@ struct Boundaries {
 
 /// The groups that ended in one batch.
 #[derive(Default)]
-struct Ended {
+struct EndedGroups {
     /// For each group, the position of the first row after it.
     ends: Vec<usize>,
     /// Their keys, by column.
@@ -248,9 +248,9 @@ impl Boundaries {
     }
 
     /// Takes the next batch, and returns the groups that ended before or inside it.
-    fn advance(&mut self, rows: &RecordBatch) -> Result<Ended> {
+    fn advance(&mut self, rows: &RecordBatch) -> Result<EndedGroups> {
         if self.keys.is_empty() || rows.num_rows() == 0 {
-            return Ok(Ended::default());
+            return Ok(EndedGroups::default());
         }
         let keys = evaluate_expressions_to_arrays(&self.keys, rows)?;
         let row = |position: usize| -> Vec<_> { keys.iter().map(|key| key.slice(position, 1)).collect() };
@@ -263,6 +263,6 @@ impl Boundaries {
             ends.insert(0, 0);
         }
         let last_rows: Vec<_> = ends.iter().map(|end| end.checked_sub(1).map_or((0, 0), |last| (1, last))).collect();
-        Ok(Ended { keys: pick(&last_rows)?, ends })
+        Ok(EndedGroups { keys: pick(&last_rows)?, ends })
     }
 }

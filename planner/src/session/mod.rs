@@ -45,7 +45,7 @@ use datafusion::{
 };
 
 pub use self::groups::window_values;
-use self::{arrange::Arrange, unnest::UnnestPlanner};
+use self::{arrange::EnforceRequirements, unnest::UnnestPlanner};
 use crate::{circuit, dialect::guard_conditions, sql::limits::with_deep_stack};
 
 /// A session in which `create_physical_plan` gives a [`Plan`](crate::Plan)'s rows, the same as its circuit's.
@@ -74,7 +74,7 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
             // dynamic filters.
             Arc::new(JoinSelection::new()),
             // This only adds sorts and repartitions. It is last, because a later rule could remove its barriers.
-            Arc::new(Arrange),
+            Arc::new(EnforceRequirements),
         ])
         .build()
 }

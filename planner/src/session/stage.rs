@@ -29,7 +29,7 @@ use crate::circuit::Expansion;
 
 /// What a [`Stage`] does with each partition of its input.
 #[derive(Debug, Clone)]
-pub(super) enum Work {
+pub(super) enum StageKind {
     /// Passes the rows through, and hides their order, constants and equal columns from the operator above.
     Barrier,
     /// Passes through the side that a nested loop join holds in memory. If that side does not fit, the join runs it a
@@ -45,7 +45,7 @@ pub(super) enum Work {
 /// An operator with one input. It keeps the input's partitions, and declares no order or other property of its rows.
 #[derive(Debug)]
 pub(super) struct Stage {
-    pub work: Work,
+    pub work: StageKind,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
     has_run: AtomicBool,
@@ -53,7 +53,7 @@ pub(super) struct Stage {
 
 impl Stage {
     /// A node that does `work` on `input` and returns rows of `schema`.
-    pub fn plan(work: Work, input: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<dyn ExecutionPlan> {
+    pub fn plan(work: StageKind, input: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Arc<dyn ExecutionPlan> {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
@@ -63,16 +63,16 @@ impl Stage {
         Arc::new(Self { work, input, properties: Arc::new(properties), has_run: AtomicBool::new(false) })
     }
 
-    /// `input` behind a [`Work::Barrier`].
+    /// `input` behind a [`StageKind::Barrier`].
     pub fn barrier(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         let schema = input.schema();
-        Self::plan(Work::Barrier, input, schema)
+        Self::plan(StageKind::Barrier, input, schema)
     }
 
     /// The input, ready to execute. A plan that has already run gives wrong rows unless its state is reset first.
     fn runnable_input(&self) -> Result<Arc<dyn ExecutionPlan>> {
         match self.work {
-            Work::BuildSide { may_spill } if self.has_run.swap(true, Ordering::Relaxed) => match may_spill {
+            StageKind::BuildSide { may_spill } if self.has_run.swap(true, Ordering::Relaxed) => match may_spill {
                 true => reset_plan_states(self.input.clone()),
                 false => resources_err!("one side of a join with no equality must fit in memory"),
             },
@@ -84,11 +84,11 @@ impl Stage {
 impl ExecutionPlan for Stage {
     fn name(&self) -> &str {
         match self.work {
-            Work::Barrier => "Barrier",
-            Work::BuildSide { .. } => "BuildSide",
-            Work::Unnest(_) => "Unnest",
-            Work::Aggregate(_) => "SortedAggregate",
-            Work::Window(_) => "WholeWindow",
+            StageKind::Barrier => "Barrier",
+            StageKind::BuildSide { .. } => "BuildSide",
+            StageKind::Unnest(_) => "Unnest",
+            StageKind::Aggregate(_) => "SortedAggregate",
+            StageKind::Window(_) => "WholeWindow",
         }
     }
 
@@ -114,10 +114,10 @@ impl ExecutionPlan for Stage {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let input = self.runnable_input()?.execute(partition, context.clone())?;
         let output = match &self.work {
-            Work::Barrier | Work::BuildSide { .. } => input,
-            Work::Unnest(expansion) => unnest::run(expansion.clone(), input, self.schema(), &context),
-            Work::Aggregate(aggregate) => aggregate.clone().run(input, self.schema(), &context),
-            Work::Window(window) => window.clone().run(input, self.schema(), &context),
+            StageKind::Barrier | StageKind::BuildSide { .. } => input,
+            StageKind::Unnest(expansion) => unnest::run(expansion.clone(), input, self.schema(), &context),
+            StageKind::Aggregate(aggregate) => aggregate.clone().run(input, self.schema(), &context),
+            StageKind::Window(window) => window.clone().run(input, self.schema(), &context),
         };
         // Yield to the runtime now and then. Otherwise a stream that is always ready could not be cancelled.
         Ok(make_cooperative(output))

@@ -16,7 +16,7 @@ use datafusion::{
 };
 use futures::TryStreamExt;
 
-use super::stage::{Stage, Work};
+use super::stage::{Stage, StageKind};
 use crate::circuit::{Expansion, UnnestNode};
 
 /// DataFusion's physical planner, extended to [`UnnestNode`].
@@ -43,7 +43,7 @@ impl ExtensionPlanner for UnnestPlanner {
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(unnest) = node.as_any().downcast_ref::<UnnestNode>() else { return Ok(None) };
         let schema = node.schema().inner().clone();
-        Ok(Some(Stage::plan(Work::Unnest(unnest.expansion.clone()), inputs[0].clone(), schema)))
+        Ok(Some(Stage::plan(StageKind::Unnest(unnest.expansion.clone()), inputs[0].clone(), schema)))
     }
 }
 

@@ -111,13 +111,13 @@ impl Binder<'_> {
             ));
         }
         let arguments = cx.within(Clause::Row("an aggregate"), |cx| self.aggregate_arguments(syntax, cx))?;
-        self.at_owner(arguments, Arguments::exprs, cx, |binder, arguments, cx| {
-            binder.gather(arguments, syntax.distinct, cx)
+        self.in_owning_query(arguments, Arguments::exprs, cx, |binder, arguments, cx| {
+            binder.add_aggregate(arguments, syntax.distinct, cx)
         })
     }
 
     /// Adds an aggregate to those that the query of `cx` computes, and returns its result.
-    pub(super) fn gather(&mut self, arguments: Arguments, distinct: bool, cx: &mut Context) -> Result<Value> {
+    pub(super) fn add_aggregate(&mut self, arguments: Arguments, distinct: bool, cx: &mut Context) -> Result<Value> {
         arguments.apply(distinct, &mut |reduction| {
             let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&arguments.filter).cloned());
             let order = match &reduction {
@@ -156,7 +156,7 @@ impl Binder<'_> {
             return Err(call.mismatch("1 to 63 of the grouped expressions"));
         }
         let keys: Vec<_> = call.args.into_iter().map(|arg| arg.expr).collect();
-        self.at_owner(
+        self.in_owning_query(
             keys,
             |keys| keys.iter_mut().collect(),
             cx,

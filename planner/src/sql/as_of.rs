@@ -13,7 +13,7 @@ use crate::{
 
 impl Binder<'_> {
     /// Binds `ASOF JOIN … USING`, whose last key is the time.
-    pub(super) fn nearest_by_keys(
+    pub(super) fn as_of_join_using(
         &mut self,
         left: Relation,
         right: Relation,
@@ -25,13 +25,13 @@ impl Binder<'_> {
             compare(left.columns[l].value.clone(), op, right.columns[r].value.clone())
         });
         let condition = connect(Operator::And, tests.collect::<Result<_>>()?)?;
-        let (right, condition) = self.nearest(right, condition.expr)?;
+        let (right, condition) = self.as_of_range(right, condition.expr)?;
         left.join_sharing(right, how, keys, vec![], Some(condition))
     }
 
     /// Adds the next row's time to each row of `right`, and extends `condition` to match only the left rows before that
     /// time.
-    pub(super) fn nearest(&mut self, right: Relation, condition: Expr) -> Result<(Relation, Expr)> {
+    pub(super) fn as_of_range(&mut self, right: Relation, condition: Expr) -> Result<(Relation, Expr)> {
         let schema = right.plan.schema().clone();
         let reads_right = |expr: &Expr| columns_read(expr).into_iter().any(|column| schema.has_column(column));
         let on_right =

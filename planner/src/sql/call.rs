@@ -56,7 +56,7 @@ impl<'a> Syntax<'a> {
     }
 
     /// Whether the call has a clause that only an aggregate or a window function can have.
-    pub fn is_decorated(&self) -> bool {
+    pub fn has_aggregate_clauses(&self) -> bool {
         let Function { filter, over, within_group, .. } = self.function;
         self.distinct
             || self.ignore_nulls
@@ -96,7 +96,7 @@ impl Binder<'_> {
                     _ => self.window(&syntax, cx),
                 })
             }
-            name if syntax.is_decorated() && functions::find(name).is_some() => Err(syntax.not_an_aggregate()),
+            name if syntax.has_aggregate_clauses() && functions::find(name).is_some() => Err(syntax.not_an_aggregate()),
             "grouping" | "grouping_id" => cx.outside_lambdas(|cx| self.grouping(&syntax, cx)),
             name if lambda::NAMES.contains(&name) => self.lambda_call(&syntax, cx),
             "columns" => match (cx.each_column.clone(), syntax.args) {

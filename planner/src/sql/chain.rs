@@ -20,23 +20,23 @@ pub(super) fn chain<'a>(sql: &'a Expr, wanted: &BinaryOperator) -> Vec<&'a Expr>
 
 /// Balances each chain in `syntax`, and refuses it if it is still too deep.
 pub(super) fn balance(syntax: &mut impl VisitMut) -> Result<()> {
-    syntax.visit(&mut Gauge::default()).continue_value().ok_or_else(too_deep)
+    syntax.visit(&mut SizeVisitor::default()).continue_value().ok_or_else(too_deep)
 }
 
 /// The number of expressions in `sql`, or `None` if it is too deep to copy safely.
 pub(super) fn size(sql: &Expr) -> Option<usize> {
-    let mut gauge = Gauge::default();
-    sql.visit(&mut gauge).continue_value().map(|()| gauge.size)
+    let mut visitor = SizeVisitor::default();
+    sql.visit(&mut visitor).continue_value().map(|()| visitor.size)
 }
 
 /// A visitor that counts expressions and stops at the depth limit. As a mutable visitor it also balances chains.
 #[derive(Default)]
-struct Gauge {
+struct SizeVisitor {
     depth: usize,
     size: usize,
 }
 
-impl Visitor for Gauge {
+impl Visitor for SizeVisitor {
     type Break = ();
 
     fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
@@ -51,7 +51,7 @@ impl Visitor for Gauge {
     }
 }
 
-impl VisitorMut for Gauge {
+impl VisitorMut for SizeVisitor {
     type Break = ();
 
     fn pre_visit_expr(&mut self, sql: &mut Expr) -> ControlFlow<()> {

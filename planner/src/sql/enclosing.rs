@@ -38,7 +38,7 @@ impl Enclosing {
 
 impl Binder<'_> {
     /// Runs `bind` with `cx` as the innermost enclosing query.
-    pub(super) fn inside<T>(&mut self, cx: &mut Context, bind: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn as_subquery_of<T>(&mut self, cx: &mut Context, bind: impl FnOnce(&mut Self) -> T) -> T {
         let aliases = cx.aliases.iter().filter(|alias| cx.reuse(alias).is_ok()).cloned().collect();
         let aggregates = take(&mut cx.aggregates);
         let groupings = take(&mut cx.groupings);
@@ -50,15 +50,15 @@ impl Binder<'_> {
     }
 
     /// Runs `bind` for the right side of a join, which may use the columns of `left`, as with `LATERAL`.
-    pub(super) fn beside<T>(&mut self, left: &Relation, bind: impl FnOnce(&mut Self) -> T) -> T {
-        self.inside(&mut Context::new(left, Clause::Row("FROM")), bind)
+    pub(super) fn lateral_to<T>(&mut self, left: &Relation, bind: impl FnOnce(&mut Self) -> T) -> T {
+        self.as_subquery_of(&mut Context::new(left, Clause::Row("FROM")), bind)
     }
 
     /// Finds the column or alias `table.name` in the enclosing `query`, and returns an outer reference to it.
     pub(super) fn find_in(&self, query: &Enclosing, table: &[&str], name: &str) -> Result<Option<Value>> {
         let column = query.rows.find(table, name)?.map(|at| &query.rows.columns[at]);
         let alias = || query.aliases.iter().rfind(|alias| table.is_empty() && same_name(&alias.name, name));
-        column.or_else(alias).map(|found| self.seen_from_within(&query.rows, &found.value)).transpose()
+        column.or_else(alias).map(|found| self.as_outer_reference(&query.rows, &found.value)).transpose()
     }
 
     /// The columns of `table` in the nearest query that has it, as alternating names and values for `struct_pack`.
@@ -67,7 +67,7 @@ impl Binder<'_> {
         for (rows, is_outer) in [(cx.input, false)].into_iter().chain(around) {
             let mut fields = Vec::new();
             for Named { name, value, .. } in rows.columns.iter().filter(|column| column.belongs_to(&[table])) {
-                let value = if is_outer { self.seen_from_within(rows, value)? } else { value.clone() };
+                let value = if is_outer { self.as_outer_reference(rows, value)? } else { value.clone() };
                 fields.extend([Value::constant(name.as_str()), value]);
             }
             if !fields.is_empty() {
@@ -85,7 +85,7 @@ impl Binder<'_> {
     }
 
     /// Rewrites a value of the query over `rows` so that a subquery can use it: its columns become outer references.
-    pub(super) fn seen_from_within(&self, rows: &Relation, value: &Value) -> Result<Value> {
+    pub(super) fn as_outer_reference(&self, rows: &Relation, value: &Value) -> Result<Value> {
         let expr = value.expr.clone().transform(|part| {
             let Expr::Column(column) = part else { return Ok(Transformed::no(part)) };
             let ty = self.promised.get(&column).map_or_else(|| rows.plan.schema().data_type(&column), Ok)?;
@@ -100,7 +100,7 @@ impl Binder<'_> {
     }
 
     /// Wraps `plan` as a subquery of `cx`, with the list of outer columns that it reads.
-    pub(super) fn enclose(&self, plan: LogicalPlan, cx: &Context) -> Result<Subquery> {
+    pub(super) fn correlated_subquery(&self, plan: LogicalPlan, cx: &Context) -> Result<Subquery> {
         limits::check_plan(&plan)?;
         let is_own = |column: &Column| cx.input.plan.schema().has_column(column) || self.promised.contains_key(column);
         let mut outer_ref_columns = outer_references(&plan)?;
@@ -111,7 +111,7 @@ impl Binder<'_> {
     /// Calls `bind` with the context of the query that an aggregate belongs to. That is the nearest query whose columns
     /// its operands read. In `SELECT (SELECT count(*) FROM u WHERE u.n < max(t.n)) FROM t`, `max` is over `t` and
     /// `count` is over `u`.
-    pub(super) fn at_owner<T>(
+    pub(super) fn in_owning_query<T>(
         &mut self,
         mut operands: T,
         exprs: fn(&mut T) -> Vec<&mut Expr>,
@@ -147,6 +147,6 @@ impl Binder<'_> {
         let query = &mut self.enclosing[owner];
         query.aggregates = own.aggregates;
         query.groupings = own.groupings;
-        self.seen_from_within(&rows, &value?)
+        self.as_outer_reference(&rows, &value?)
     }
 }

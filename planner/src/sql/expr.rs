@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The functions that can be called without brackets. A column of the same name takes priority.
-const CLOCKS: [&str; 4] = ["current_date", "current_timestamp", "localtime", "localtimestamp"];
+const BRACKETLESS_FUNCTIONS: [&str; 4] = ["current_date", "current_timestamp", "localtime", "localtimestamp"];
 
 impl Binder<'_> {
     /// Binds an expression. An error says where in the SQL it arose.
@@ -35,19 +35,19 @@ impl Binder<'_> {
         self.expression_depth += 1;
         let bound = self.bind(sql, cx);
         self.expression_depth -= 1;
-        let value = bound.map_err(|error| self.place(error, sql))?;
+        let value = bound.map_err(|error| self.with_position(error, sql))?;
         limits::check_expression(&value.expr, self.source_bytes)?;
         Ok(value)
     }
 
     /// Adds the position of `node` to an error that has none yet.
-    pub(super) fn place(&mut self, error: Error, node: &impl Spanned) -> Error {
-        if self.placed || !matches!(error, Error::Invalid(_)) {
+    pub(super) fn with_position(&mut self, error: Error, node: &impl Spanned) -> Error {
+        if self.error_has_position || !matches!(error, Error::Invalid(_)) {
             return error;
         }
         let start = node.span().start;
-        self.placed = start.line > 0;
-        if self.placed {
+        self.error_has_position = start.line > 0;
+        if self.error_has_position {
             error.reworded(|text| format!("{text} (line {}, column {})", start.line, start.column))
         } else {
             error
@@ -162,9 +162,9 @@ impl Binder<'_> {
                 .iter()
                 .try_fold(value, |value, field| call("struct_extract", [value, Value::constant(*field)])),
             (None, [Ident { quote_style: None, value, .. }])
-                if let Some(clock) = CLOCKS.iter().find(|clock| same_name(clock, value)) =>
+                if let Some(function) = BRACKETLESS_FUNCTIONS.iter().find(|function| same_name(function, value)) =>
             {
-                call(clock, [])
+                call(function, [])
             }
             (None, [table]) if let Some(fields) = self.row_of(&table.value, cx)? => {
                 Ok(cx.captured(call("struct_pack", fields)?))

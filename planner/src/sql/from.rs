@@ -48,7 +48,7 @@ impl Binder<'_> {
         let reference = TableReference::partial(table.pond.as_str(), table.table.as_str());
         let scan = LogicalPlanBuilder::scan(reference, provider_as_source(table.clone()), None)?.build()?;
         let relation = self.compute(Relation::of(scan).with_hugeints(&table.hugeint_columns)?)?;
-        let mut relation = self.instance(relation, &table.table)?;
+        let mut relation = self.requalified(relation, &table.table)?;
         relation.columns.iter_mut().for_each(|column| column.table = vec![table.pond.clone(), table.table.clone()]);
         relation.key_width = table.pk.iter().max().map(|last| last + 1);
         Ok(relation)
@@ -69,7 +69,7 @@ impl Binder<'_> {
                     Ok((How::Right | How::Full, _) | (_, JoinConstraint::Using(_) | JoinConstraint::Natural))
                 )
             }) {
-                let right = self.beside(&left, |binder| binder.from(std::slice::from_ref(table)))?;
+                let right = self.lateral_to(&left, |binder| binder.from(std::slice::from_ref(table)))?;
                 return left.join(right, How::Inner, &[], None);
             }
             let crossed = self.join(left, &table.relation, How::Inner, &JoinConstraint::None, false)?;
@@ -95,18 +95,18 @@ impl Binder<'_> {
         as_of: bool,
     ) -> Result<Relation> {
         if let (How::Inner, JoinConstraint::None, Some(function)) = (how, constraint, TableFunction::of(factor)) {
-            return self.table_function(left, &function).map_err(|error| self.place(error, factor));
+            return self.table_function(left, &function).map_err(|error| self.with_position(error, factor));
         }
         if as_of && matches!(how, How::Right | How::Full) {
             return Err(invalid!("an ASOF JOIN cannot keep its right side's rows; write ASOF JOIN or ASOF LEFT JOIN"));
         }
-        let right = self.beside(&left, |binder| binder.factor(factor))?;
+        let right = self.lateral_to(&left, |binder| binder.factor(factor))?;
         let names: Vec<&str> = match constraint {
             JoinConstraint::On(sql) => {
                 let both = left.clone().join(right.clone(), How::Inner, &[], None)?;
                 let condition = self.condition(sql, &mut Context::new(&both, Clause::Row("ON")))?;
                 let (right, condition) =
-                    if as_of { self.nearest(right, condition.expr)? } else { (right, condition.expr) };
+                    if as_of { self.as_of_range(right, condition.expr)? } else { (right, condition.expr) };
                 return left.join(right, how, &[], Some(condition));
             }
             JoinConstraint::None => vec![],
@@ -123,14 +123,15 @@ impl Binder<'_> {
         let find = |side: &Relation, name| side.find(&[], name)?.ok_or_else(|| side.no_such_column(&[], name));
         let keys =
             names.into_iter().map(|name| Ok((find(&left, name)?, find(&right, name)?))).collect::<Result<Vec<_>>>();
-        let keys = keys.map_err(|error| self.place(error.reworded(|text| format!("in USING: {text}")), factor))?;
-        if as_of { self.nearest_by_keys(left, right, how, &keys) } else { left.join(right, how, &keys, None) }
+        let keys =
+            keys.map_err(|error| self.with_position(error.reworded(|text| format!("in USING: {text}")), factor))?;
+        if as_of { self.as_of_join_using(left, right, how, &keys) } else { left.join(right, how, &keys, None) }
     }
 
     /// Binds one item of `FROM`: a table, subquery, table function, bracketed join, `PIVOT` or `UNPIVOT`.
     fn factor(&mut self, factor: &TableFactor) -> Result<Relation> {
         if let Some(function) = TableFunction::of(factor) {
-            return self.table_function(Relation::unit(), &function).map_err(|error| self.place(error, factor));
+            return self.table_function(Relation::unit(), &function).map_err(|error| self.with_position(error, factor));
         }
         let (relation, alias) = match factor {
             TableFactor::Table { name, alias, sample: None, with_ordinality: false, with_hints, .. }
@@ -161,7 +162,7 @@ impl Binder<'_> {
                     .and_then(|rows| self.unpivot(&rows, (value, name), columns, null_inclusion.as_ref()))?,
                 alias,
             ),
-            other => return Err(self.place(unsupported(other), other)),
+            other => return Err(self.with_position(unsupported(other), other)),
         };
         match alias {
             Some(alias) => relation.aliased(alias),
@@ -172,13 +173,14 @@ impl Binder<'_> {
     /// Binds a table's name, which may be a `WITH` query or a table of the catalog.
     fn table(&mut self, name: &ObjectName) -> Result<Relation> {
         match name_parts(name)[..] {
-            [table] => match self.named.iter().rfind(|(known, _)| same_name(known, table)).cloned() {
+            [table] => match self.ctes.iter().rfind(|(known, _)| same_name(known, table)).cloned() {
                 Some((name, relation)) => {
                     let first = relation.plan.schema().columns().into_iter().next();
-                    if draws_values(&relation.plan) && first.is_some_and(|first| !self.drawn.insert(first)) {
+                    if draws_values(&relation.plan) && first.is_some_and(|first| !self.volatile_ctes_read.insert(first))
+                    {
                         return Err(drawn_twice(&format!("`{name}`"), "read it once, or write it to a table first"));
                     }
-                    self.instance(relation, &name)
+                    self.requalified(relation, &name)
                 }
                 None => self.scan(TableRef { pond: None, table }),
             },

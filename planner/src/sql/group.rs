@@ -62,7 +62,7 @@ impl Binder<'_> {
         };
         let mut sets = vec![vec![]];
         for entry in entries {
-            let choices = self.choices(entry, outputs, cx)?;
+            let choices = self.grouping_sets_of(entry, outputs, cx)?;
             check_sets(sets.len() * choices.len())?;
             sets = sets.iter().flat_map(|set| choices.iter().map(move |choice| [&set[..], choice].concat())).collect();
         }
@@ -70,12 +70,12 @@ impl Binder<'_> {
     }
 
     /// The sets that one entry of `GROUP BY` stands for.
-    fn choices(&mut self, entry: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Sets> {
+    fn grouping_sets_of(&mut self, entry: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Sets> {
         match entry {
             Sql::GroupingSets(entries) => {
                 let mut sets = Vec::new();
                 for entry in entries.iter().flatten() {
-                    sets.extend(self.choices(entry, outputs, cx)?);
+                    sets.extend(self.grouping_sets_of(entry, outputs, cx)?);
                     check_sets(sets.len())?;
                 }
                 Ok(sets)
@@ -145,7 +145,7 @@ impl Binder<'_> {
         rows.key_width = (sets.len() == 1).then_some(names.len());
         let keys = cx.group_keys.iter().zip(&rows.columns).filter(|(key, _)| key.as_constant().is_none());
         let outer_keys = keys.clone().filter(|(key, _)| key.expr.try_as_col().is_none()).map(|(key, column)| {
-            Ok((self.seen_from_within(cx.input, key)?.expr, self.seen_from_within(&rows, &column.value)?.expr))
+            Ok((self.as_outer_reference(cx.input, key)?.expr, self.as_outer_reference(&rows, &column.value)?.expr))
         });
         let outer_keys = outer_keys.collect::<Result<_>>()?;
         let keys = keys.map(|(key, column)| (key.expr.clone(), column.value.expr.clone())).collect();

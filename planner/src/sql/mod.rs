@@ -63,10 +63,10 @@ pub(crate) struct Binder<'a> {
     /// The threshold of the tables that are read from here on.
     pub p: f64,
     /// The tables that `WITH` has named, innermost last.
-    named: Vec<(String, Relation)>,
+    ctes: Vec<(String, Relation)>,
     /// Marks, by its first column, each `WITH` query that calls a function such as `random()` and has been read. A
     /// second read would give other values, and is refused.
-    drawn: HashSet<Column>,
+    volatile_ctes_read: HashSet<Column>,
     /// Names that ended up in values or struct fields. Their letter case matters, so they are added to the fingerprint.
     pub spellings: Vec<String>,
     /// The queries around the one being bound, innermost last.
@@ -76,12 +76,12 @@ pub(crate) struct Binder<'a> {
     /// How many expressions have been bound. `COLUMNS` and `PIVOT` bind the same expression many times.
     expressions: usize,
     /// How many column names have been generated.
-    serial: usize,
+    generated_names: usize,
     expression_depth: usize,
     /// The total length of the SQL so far. The limit on an expression's size grows with it.
     pub source_bytes: usize,
     /// Whether the error that is being returned already has a line and column.
-    placed: bool,
+    error_has_position: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -90,24 +90,24 @@ impl<'a> Binder<'a> {
             catalog,
             sources: vec![],
             p: 1.0,
-            named: vec![],
-            drawn: HashSet::new(),
+            ctes: vec![],
+            volatile_ctes_read: HashSet::new(),
             spellings: vec![],
             enclosing: vec![],
             promised: HashMap::new(),
             expressions: 0,
-            serial: 0,
+            generated_names: 0,
             expression_depth: 0,
             source_bytes: 0,
-            placed: false,
+            error_has_position: false,
         }
     }
 
     /// Generates a column name that is unique in the plan. The user's names are kept in [`Relation`]s, and enter the
     /// plan only in its final projection.
     fn fresh(&mut self, hint: &str) -> Column {
-        self.serial += 1;
-        Column::new_unqualified(format!("{}#{}", hint.chars().take(40).collect::<String>(), self.serial))
+        self.generated_names += 1;
+        Column::new_unqualified(format!("{}#{}", hint.chars().take(40).collect::<String>(), self.generated_names))
     }
 }
 

@@ -17,14 +17,14 @@ use super::{
 use crate::{Result, dialect::types::quoted, error::invalid};
 
 /// SQL that has been split into tokens and found to be within the limits.
-pub(crate) struct Source {
+pub(crate) struct SqlTokens {
     tokens: Vec<TokenWithSpan>,
     pub bytes: usize,
     /// The significant tokens in a normal form. It does not depend on layout, letter case or comments.
     pub normal_form: Vec<String>,
 }
 
-impl Source {
+impl SqlTokens {
     /// Tokenizes `sql`, and checks it against the limits.
     pub fn new(sql: &str) -> Result<Self> {
         limits::check_length(sql)?;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The visible columns of `rows` that `used` does not read.
-fn others(rows: &Relation, used: &[&Expr]) -> Vec<Named> {
+fn unused_columns(rows: &Relation, used: &[&Expr]) -> Vec<Named> {
     let is_used =
         |column: &Named| used.iter().any(|expr| !expr.column_refs().is_disjoint(&column.value.expr.column_refs()));
     rows.visible()
@@ -48,7 +48,7 @@ impl Binder<'_> {
             Expr::AggregateFunction(call) => &call.params.args[..],
             _ => &[],
         });
-        let mut outputs = others(rows, &operands.chain([&key.expr]).collect::<Vec<_>>());
+        let mut outputs = unused_columns(rows, &operands.chain([&key.expr]).collect::<Vec<_>>());
 
         let mut cx = Context::new(rows, Clause::Having);
         cx.subqueries = std::mem::take(&mut plain.subqueries);
@@ -87,7 +87,7 @@ impl Binder<'_> {
         let Sql::Identifier(value) = value else { return Err(invalid!("UNPIVOT takes one name for its values")) };
         let values =
             self.exprs(columns.iter().map(|column| &column.expr), &mut Context::new(rows, Clause::Row("UNPIVOT")))?;
-        let kept = others(rows, &values.iter().map(|value| &value.expr).collect::<Vec<_>>());
+        let kept = unused_columns(rows, &values.iter().map(|value| &value.expr).collect::<Vec<_>>());
         let side = |(column, own): (&ExprWithAlias, Value)| {
             // An expression is labelled with the column that it reads.
             let label = match (&column.alias, &names_read(rows, &own)[..]) {

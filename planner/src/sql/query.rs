@@ -28,7 +28,7 @@ impl Binder<'_> {
             rows.columns.retain(|column| !column.hidden);
             let mut rows = self.project(rows.plan, rows.columns, rows.order)?;
             rows.columns.iter_mut().for_each(|column| column.table = vec![name.to_owned()]);
-            self.named = vec![(name.to_owned(), rows)];
+            self.ctes = vec![(name.to_owned(), rows)];
         }
         let mut result = self.query(query)?;
         result.number_repeats();
@@ -40,11 +40,11 @@ impl Binder<'_> {
         if !query.locks.is_empty() || query.for_clause.is_some() {
             return Err(unsupported("FOR"));
         }
-        let known = self.named.len();
+        let known = self.ctes.len();
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
             let name = &cte.alias.name.value;
-            if self.named[known..].iter().any(|(other, _)| same_name(other, name)) {
-                return Err(self.place(invalid!("WITH names `{name}` twice"), cte));
+            if self.ctes[known..].iter().any(|(other, _)| same_name(other, name)) {
+                return Err(self.with_position(invalid!("WITH names `{name}` twice"), cte));
             }
             let rows = match query.with.as_ref().is_some_and(|with| with.recursive) {
                 true => self.recursive(cte)?,
@@ -52,11 +52,11 @@ impl Binder<'_> {
             };
             let rows = self.project(rows.plan, rows.columns, rows.order)?.aliased(&cte.alias)?;
             limits::check_plan(&rows.plan)?;
-            self.named.push((name.clone(), rows));
+            self.ctes.push((name.clone(), rows));
         }
         let rows = self.body(&query.body, query.order_by.as_ref())?;
         let rows = self.limit(rows, query);
-        self.named.truncate(known);
+        self.ctes.truncate(known);
         rows
     }
 
@@ -136,9 +136,9 @@ impl Binder<'_> {
             .zip(values_of(&scan))
             .map(|(column, value)| Named { value, ..column.clone() })
             .collect();
-        self.named.push((cte.alias.name.value.clone(), Relation::new(scan, columns)));
+        self.ctes.push((cte.alias.name.value.clone(), Relation::new(scan, columns)));
         let step = self.body(right, None);
-        self.named.pop();
+        self.ctes.pop();
         let step = step?;
         check_width(&seed, &step)?;
         let conform = |side: &Relation| {

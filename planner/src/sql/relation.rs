@@ -32,7 +32,7 @@ pub(crate) struct Named {
     pub table: Vec<String>,
     pub name: String,
     /// A second name. A table function's column is named after the table's alias, but the function's name works too.
-    pub also: Option<String>,
+    pub second_name: Option<String>,
     pub value: Value,
     /// Whether `*` and bare names skip it, so that it needs a qualifier. An example is each side's copy of a shared
     /// join key.
@@ -41,12 +41,12 @@ pub(crate) struct Named {
 
 impl Named {
     pub fn new(name: impl Into<String>, value: Value) -> Self {
-        Self { table: vec![], name: name.into(), also: None, value, hidden: false }
+        Self { table: vec![], name: name.into(), second_name: None, value, hidden: false }
     }
 
     /// Whether `name` is one of its names.
     pub fn is_called(&self, name: &str) -> bool {
-        same_name(&self.name, name) || self.also.as_ref().is_some_and(|also| same_name(also, name))
+        same_name(&self.name, name) || self.second_name.as_ref().is_some_and(|second| same_name(second, name))
     }
 
     /// Whether `table.*` includes it. For an empty `table`, whether `*` does.
@@ -207,7 +207,7 @@ impl Binder<'_> {
     }
 
     /// Gives the columns of `relation` a new unique qualifier, so that one plan can be used in several places.
-    pub(super) fn instance(&mut self, mut relation: Relation, hint: &str) -> Result<Relation> {
+    pub(super) fn requalified(&mut self, mut relation: Relation, hint: &str) -> Result<Relation> {
         let table = TableReference::bare(self.fresh(hint).name);
         let requalify = |expr: &mut Expr| -> Result<()> {
             let requalified = std::mem::take(expr).transform(|node| match node {

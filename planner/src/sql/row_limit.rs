@@ -55,7 +55,7 @@ impl Binder<'_> {
             return Ok(rows);
         }
         if count.iter().chain(&skip).any(|value| value.as_constant().is_none()) {
-            return self.by_number(rows, count, skip);
+            return self.limit_by_row_number(rows, count, skip);
         }
         let mut sorted = rows.sorted();
         let boxed = |value: Value| Box::new(value.expr);
@@ -70,7 +70,7 @@ impl Binder<'_> {
         let count = self.expr(sql, &mut Context::new(&Relation::unit(), Clause::Row("LIMIT")))?.cast(&BIGINT)?;
         match count.as_integer() {
             Some(0..) => Ok(Some(count)),
-            Some(_) => Err(self.place(invalid!("{NEGATIVE}"), sql)),
+            Some(_) => Err(self.with_position(invalid!("{NEGATIVE}"), sql)),
             None if count.as_constant().is_some() => Ok(None),
             None => logic::refuse(compare(count.clone(), Operator::Lt, Value::literal(0))?, NEGATIVE, count).map(Some),
         }
@@ -88,11 +88,11 @@ impl Binder<'_> {
             self.reduce_over(Reduction::metric("count", [Value::constant(1_i64)], false)?, &all, &[], &mut cx)?;
         let count = call("floor", [Op::Multiply.apply(share, total)?])?;
         let windows = cx.windows;
-        self.by_number(rows.with_windows(windows)?, Some(count), skip)
+        self.limit_by_row_number(rows.with_windows(windows)?, Some(count), skip)
     }
 
     /// Applies a limit or offset that is not a constant, by numbering every row and filtering on the number.
-    fn by_number(&mut self, rows: Relation, count: Option<Value>, skip: Option<Value>) -> Result<Relation> {
+    fn limit_by_row_number(&mut self, rows: Relation, count: Option<Value>, skip: Option<Value>) -> Result<Relation> {
         let mut cx = Context::new(&rows, Clause::Select);
         let number = self.row_number(&Over::in_order(vec![], rows.order.clone()), &mut cx)?;
         let place =

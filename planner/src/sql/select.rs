@@ -14,23 +14,23 @@ use crate::{
 };
 
 /// Everything in a `SELECT` that is evaluated after its grouping.
-struct Results {
+struct AfterGrouping {
     outputs: Vec<Named>,
     having: Option<Value>,
     qualify: Option<Value>,
     order: Vec<SortExpr>,
     /// The keys of `DISTINCT ON`.
-    first_of: Option<Vec<Expr>>,
+    distinct_on: Option<Vec<Expr>>,
 }
 
-impl Results {
+impl AfterGrouping {
     /// Every expression in these clauses.
     fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
         let values =
             self.outputs.iter_mut().map(|output| &mut output.value).chain(&mut self.having).chain(&mut self.qualify);
         (values.map(|value| &mut value.expr))
             .chain(self.order.iter_mut().map(|key| &mut key.expr))
-            .chain(self.first_of.iter_mut().flatten())
+            .chain(self.distinct_on.iter_mut().flatten())
     }
 
     /// Whether every sort key is one of the outputs.
@@ -89,33 +89,33 @@ impl Binder<'_> {
         order_by: Option<&OrderBy>,
         outputs: Vec<Named>,
         cx: &mut Context,
-    ) -> Result<Results> {
+    ) -> Result<AfterGrouping> {
         let having = self.clause(select.having.as_ref(), Clause::Having, cx)?;
         let qualify = self.clause(select.qualify.as_ref(), Clause::Select, cx)?;
         let order = order_by.map_or(Ok(vec![]), |order_by| self.order_by(order_by, &outputs, cx))?;
-        let first_of = match &select.distinct {
+        let distinct_on = match &select.distinct {
             Some(Distinct::On(keys)) => {
                 let key = |sql| Ok(self.output_or_expr(sql, &outputs, cx)?.comparable().expr);
                 Some(keys.iter().map(key).collect::<Result<_>>()?)
             }
             _ => None,
         };
-        Ok(Results { outputs, having, qualify, order, first_of })
+        Ok(AfterGrouping { outputs, having, qualify, order, distinct_on })
     }
 
     /// Applies `DISTINCT` or `DISTINCT ON`, and projects the outputs.
-    fn finish(&mut self, mut rows: Relation, mut results: Results, distinct: bool) -> Result<Relation> {
+    fn finish(&mut self, mut rows: Relation, mut results: AfterGrouping, distinct: bool) -> Result<Relation> {
         results.outputs.iter_mut().for_each(|output| *output = Named::new(&output.name, output.value.clone()));
         if distinct && results.sorts_by_outputs() {
             return self
                 .distinct(Relation { order: results.order, ..Relation::new(rows.plan, results.outputs) }, vec![]);
         }
         if distinct {
-            results.first_of =
+            results.distinct_on =
                 Some(results.outputs.iter().map(|output| output.value.clone().comparable().expr).collect());
             results.outputs.iter_mut().for_each(|output| output.value = output.value.clone().canonical());
         }
-        if let Some(keys) = results.first_of {
+        if let Some(keys) = results.distinct_on {
             let mut cx = Context::new(&rows, Clause::Select);
             let number = self.row_number(&Over::in_order(keys, results.order.clone()), &mut cx)?;
             let windows = cx.windows;
@@ -139,7 +139,7 @@ impl Binder<'_> {
                 }
                 _ => self.values_of(term, cx).and_then(|values| connect(Operator::And, values)),
             };
-            value.map_err(|error| self.place(error, term))
+            value.map_err(|error| self.with_position(error, term))
         };
         connect(Operator::And, chain(sql, &BinaryOperator::And).into_iter().map(term).collect::<Result<_>>()?)
     }

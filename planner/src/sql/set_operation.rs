@@ -46,7 +46,7 @@ impl Binder<'_> {
             result = match op {
                 SetOperator::Union if all => self.union_all(sides)?,
                 SetOperator::Union => self.union_all(sides).and_then(|rows| self.distinct(rows, vec![]))?,
-                SetOperator::Intersect | SetOperator::Except => self.by_counts(sides, op, all)?,
+                SetOperator::Intersect | SetOperator::Except => self.intersect_or_except(sides, op, all)?,
                 SetOperator::Minus => return Err(unsupported(op)),
             };
         }
@@ -89,7 +89,7 @@ impl Binder<'_> {
     }
 
     /// Binds `INTERSECT` or `EXCEPT`, by counting how often each distinct row occurs on each side.
-    fn by_counts(&mut self, mut sides: Vec<Relation>, op: SetOperator, all: bool) -> Result<Relation> {
+    fn intersect_or_except(&mut self, mut sides: Vec<Relation>, op: SetOperator, all: bool) -> Result<Relation> {
         check_width(&sides[0], &sides[1])?;
         for (own, side) in sides.iter_mut().enumerate() {
             side.columns

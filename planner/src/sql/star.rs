@@ -7,7 +7,7 @@ use sqlparser::ast::{
     WildcardAdditionalOptions, visit_expressions,
 };
 
-use super::{Binder, Clause, Context, Named, from::name_parts, same_name, unnest::spread};
+use super::{Binder, Clause, Context, Named, from::name_parts, same_name, unnest::expand_struct};
 use crate::{
     Result,
     dialect::{Value, functions::call},
@@ -38,7 +38,7 @@ impl Binder<'_> {
             FunctionArgExpr::WildcardWithOptions(options) => self.star(&[], options, cx)?,
             FunctionArgExpr::QualifiedWildcard(table) => self.star(&name_parts(table), &Default::default(), cx)?,
             FunctionArgExpr::Wildcard => self.star(&[], &Default::default(), cx)?,
-            FunctionArgExpr::Expr(choice) => self.chosen(choice, cx)?,
+            FunctionArgExpr::Expr(choice) => self.matching_columns(choice, cx)?,
         };
         if columns.is_empty() {
             return Err(invalid!("COLUMNS({argument}) matches no column"));
@@ -60,7 +60,7 @@ impl Binder<'_> {
     }
 
     /// The columns that the argument of `COLUMNS` selects. It is a list of names, a regular expression or a lambda.
-    fn chosen(&mut self, choice: &Sql, cx: &Context) -> Result<Vec<Named>> {
+    fn matching_columns(&mut self, choice: &Sql, cx: &Context) -> Result<Vec<Named>> {
         let unit = super::Relation::unit();
         let mut constants = Context::new(&unit, Clause::Row("COLUMNS"));
         let choice = match choice {
@@ -132,7 +132,9 @@ impl Binder<'_> {
 fn struct_fields(path: &[&str], cx: &Context) -> Result<Vec<Named>> {
     let (name, table) = path.split_last().ok_or_else(|| invalid!("`*` needs a FROM clause"))?;
     match cx.find(table, name)? {
-        Some(value @ Value { ty: arrow::datatypes::DataType::Struct(_), .. }) => spread(Named::new(*name, value), 1),
+        Some(value @ Value { ty: arrow::datatypes::DataType::Struct(_), .. }) => {
+            expand_struct(Named::new(*name, value), 1)
+        }
         _ => {
             let tables = cx.input.columns.iter().filter_map(|column| Some(column.table.last()?.as_str()));
             Err(invalid!("there is no table `{}` here{}", path.join("."), crate::did_you_mean(name, tables)))

@@ -31,12 +31,12 @@ impl Binder<'_> {
     pub(super) fn subquery(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
         match sql {
             Sql::Subquery(query) => {
-                let rows = self.nested(query, cx)?;
+                let rows = self.bind_subquery(query, cx)?;
                 let value = only_column(&rows)?;
                 self.scalar(rows, value, cx)
             }
             Sql::Exists { subquery, negated } => {
-                let rows = self.nested(subquery, cx)?;
+                let rows = self.bind_subquery(subquery, cx)?;
                 self.exists(rows, cx)?.negated_if(*negated)
             }
             Sql::InSubquery { expr, subquery, negated } => {
@@ -54,29 +54,29 @@ impl Binder<'_> {
 
     /// `ARRAY(query)`: its rows as a list, in its order.
     pub(super) fn array(&mut self, query: &Query, cx: &mut Context) -> Result<Value> {
-        let rows = self.nested(query, cx)?;
+        let rows = self.bind_subquery(query, cx)?;
         let mut own = Context::new(&rows, Clause::Select);
         let list = Arguments::of(Call::new("list", [only_column(&rows)?]));
-        let list = self.gather(list, false, &mut own)?;
+        let list = self.add_aggregate(list, false, &mut own)?;
         let total = self.group(rows.plan.clone(), &vec![vec![]], &own)?.rows;
         self.scalar(total, logic::coalesce(vec![list, call("list_value", [])?])?, cx)
     }
 
     /// Binds a subquery. An identical one is bound only once, so that `GROUP BY` recognises it as the same expression.
-    fn nested(&mut self, query: &Query, cx: &mut Context) -> Result<Relation> {
+    fn bind_subquery(&mut self, query: &Query, cx: &mut Context) -> Result<Relation> {
         cx.allow(Feature::Subquery)?;
         cx.refuse_in_lambda(Feature::Subquery)?;
         if let Some((_, rows)) = cx.subqueries.iter().find(|(known, _)| known == query) {
             return Ok(rows.clone());
         }
-        let rows = self.inside(cx, |binder| binder.query(query))?;
+        let rows = self.as_subquery_of(cx, |binder| binder.query(query))?;
         cx.subqueries.push((query.clone(), rows.clone()));
         Ok(rows)
     }
 
     /// A subquery that returns `value` for each of `rows`.
     fn column_of(&self, rows: Relation, value: Value, cx: &Context) -> Result<Subquery> {
-        self.enclose(projection(rows.plan, [value.expr.alias("value")])?, cx)
+        self.correlated_subquery(projection(rows.plan, [value.expr.alias("value")])?, cx)
     }
 
     /// A scalar subquery that returns `value`.
@@ -86,7 +86,7 @@ impl Binder<'_> {
     }
 
     fn exists(&self, rows: Relation, cx: &Context) -> Result<Value> {
-        Ok(Value::new(Expr::Exists(Exists::new(self.enclose(rows.plan, cx)?, false)), BOOLEAN))
+        Ok(Value::new(Expr::Exists(Exists::new(self.correlated_subquery(rows.plan, cx)?, false)), BOOLEAN))
     }
 
     /// `left op ANY (right)`, of a subquery or a list.
@@ -113,12 +113,12 @@ impl Binder<'_> {
         exact: bool,
         cx: &mut Context,
     ) -> Result<Value> {
-        let rows = self.nested(query, cx)?;
+        let rows = self.bind_subquery(query, cx)?;
         let columns: Vec<_> = rows.visible().map(|column| column.value.clone()).collect();
         let right = match left {
             Sql::Tuple(row) if columns.len() > 1 && matches!(op, Operator::Eq | Operator::NotEq) => {
                 let row = self.exprs(row, cx)?;
-                let row = row.iter().map(|value| self.seen_from_within(cx.input, value)).collect::<Result<_>>()?;
+                let row = row.iter().map(|value| self.as_outer_reference(cx.input, value)).collect::<Result<_>>()?;
                 let tests = paired(row, columns)?.map(|(a, b)| compare(a, op, b)).collect::<Result<_>>()?;
                 let test = connect(if op == Operator::Eq { Operator::And } else { Operator::Or }, tests)?;
                 return self.holds_for_any(rows, test, exact, cx);
@@ -129,7 +129,7 @@ impl Binder<'_> {
         let mut sides = operands(vec![self.expr(left, cx)?, right])?;
         let (right, left) = (sides.remove(1), sides.remove(0));
         if left.ty.is_nested() && !matches!(op, Operator::Eq | Operator::NotEq) {
-            let test = compare(self.seen_from_within(cx.input, &left)?, op, right)?;
+            let test = compare(self.as_outer_reference(cx.input, &left)?, op, right)?;
             return self.holds_for_any(rows, test, exact, cx);
         }
         let test = SetComparison::new(Box::new(left.expr), self.column_of(rows, right, cx)?, op, SetQuantifier::Any);

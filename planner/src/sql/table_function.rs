@@ -80,7 +80,8 @@ impl Binder<'_> {
         let mut items = Relation::new(unnested(left.plan, pending)?, columns);
         if let Some(alias) = function.alias {
             if alias.columns.is_empty() {
-                items.columns[0].also = Some(std::mem::replace(&mut items.columns[0].name, alias.name.value.clone()));
+                items.columns[0].second_name =
+                    Some(std::mem::replace(&mut items.columns[0].name, alias.name.value.clone()));
             }
             items = items.aliased(alias)?;
         }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Query, SetExpr, TableFactor, Visit, Visitor};
 
-use super::{from::name_parts, limits::with_deep_stack, parse::Source, same_name};
+use super::{from::name_parts, limits::with_deep_stack, parse::SqlTokens, same_name};
 use crate::Result;
 
 /// Each table that `sql` reads, as `pond.table` or a bare name, once and in order of first mention.
@@ -14,28 +14,28 @@ use crate::Result;
 /// If `sql` is not one query.
 pub fn tables_read(sql: &str) -> Result<Vec<String>> {
     with_deep_stack(|| {
-        let mut finder = Finder::default();
-        let _ = Source::new(sql)?.query()?.visit(&mut finder);
+        let mut finder = TableFinder::default();
+        let _ = SqlTokens::new(sql)?.query()?.visit(&mut finder);
         Ok(finder.tables)
     })
 }
 
 /// Whether `body` reads a table of this name.
 pub(super) fn reads(body: &SetExpr, table: &str) -> bool {
-    let mut finder = Finder::default();
+    let mut finder = TableFinder::default();
     let _ = body.visit(&mut finder);
     finder.tables.iter().any(|name| same_name(name, table))
 }
 
 /// Collects the tables that a query reads, skipping the names that `WITH` defines.
 #[derive(Default)]
-struct Finder {
+struct TableFinder {
     /// For each query being visited, the names that its `WITH` defines, and how many of them are in scope so far.
     scopes: Vec<(Vec<String>, usize)>,
     tables: Vec<String>,
 }
 
-impl Visitor for Finder {
+impl Visitor for TableFinder {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {

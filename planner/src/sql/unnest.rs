@@ -46,12 +46,12 @@ pub(super) fn with_unnests(input: LogicalPlan, mut calls: Vec<(UnnestCall, Colum
 }
 
 /// Expands a struct into one column for each field, recursively to `depth` levels.
-pub(super) fn spread(column: Named, depth: usize) -> Result<Vec<Named>> {
+pub(super) fn expand_struct(column: Named, depth: usize) -> Result<Vec<Named>> {
     let (DataType::Struct(fields), 1..) = (&column.value.ty, depth) else { return Ok(vec![column]) };
     let mut columns = Vec::new();
     for name in fields.iter().map(|field| field.name().as_str()) {
         let value = call("struct_extract", [column.value.clone(), Value::constant(name)])?;
-        columns.extend(spread(Named::new(name, value), depth - 1)?);
+        columns.extend(expand_struct(Named::new(name, value), depth - 1)?);
         limits::check_columns(columns.len())?;
     }
     Ok(columns)
@@ -60,7 +60,7 @@ pub(super) fn spread(column: Named, depth: usize) -> Result<Vec<Named>> {
 impl Binder<'_> {
     /// `unnest` within an expression.
     pub(super) fn unnest(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
-        match self.open(syntax, cx)? {
+        match self.unnest_levels(syntax, cx)? {
             (Value { ty: DataType::Struct(_), .. }, 1..) => {
                 Err(invalid!("`unnest` of a struct gives several columns, so it must stand alone in the select list"))
             }
@@ -79,9 +79,10 @@ impl Binder<'_> {
         if !function.name.to_string().eq_ignore_ascii_case("unnest") {
             return Ok(None);
         }
-        let opened = Syntax::new(function, "unnest".to_owned(), None).and_then(|syntax| self.open(&syntax, cx));
-        let (item, depth) = opened.map_err(|error| self.place(error, sql))?;
-        spread(Named::new(alias.map_or_else(|| default_name(sql), str::to_owned), item), depth).map(Some)
+        let opened =
+            Syntax::new(function, "unnest".to_owned(), None).and_then(|syntax| self.unnest_levels(&syntax, cx));
+        let (item, depth) = opened.map_err(|error| self.with_position(error, sql))?;
+        expand_struct(Named::new(alias.map_or_else(|| default_name(sql), str::to_owned), item), depth).map(Some)
     }
 
     /// `generate_subscripts(list, 1)`: the position of each item.
@@ -94,12 +95,12 @@ impl Binder<'_> {
     }
 
     /// Unnests as many levels of lists as the call asks for. Returns the item, and the depth that is left for structs.
-    fn open(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<(Value, usize)> {
+    fn unnest_levels(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<(Value, usize)> {
         let mut values = Vec::from_iter(syntax.receiver.clone());
         let mut depth = 1;
         for arg in syntax.args {
             match arg {
-                _ if syntax.is_decorated() => return Err(syntax.not_an_aggregate()),
+                _ if syntax.has_aggregate_clauses() => return Err(syntax.not_an_aggregate()),
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)) => values.push(self.expr(sql, cx)?),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(sql), .. } => {
                     let setting = self.expr(sql, cx)?;

@@ -33,19 +33,19 @@ const NEVER_OPERANDS: [Keyword; 14] = {
 #[derive(Debug)]
 pub(super) struct Grammar {
     /// How many more operands may be parsed. Without a budget, backtracking over a mistake could take exponential time.
-    fuel: Cell<usize>,
+    budget: Cell<usize>,
 }
 
 impl Grammar {
     /// A grammar with a budget that is enough for SQL of this length.
     pub fn for_length(bytes: usize) -> Self {
-        Self { fuel: Cell::new(50_000 + 4 * bytes) }
+        Self { budget: Cell::new(50_000 + 4 * bytes) }
     }
 
     /// Charges `operands` to the budget. `None` stands for an expression that is too deep to count, and always fails.
     fn spend(&self, operands: Option<usize>) -> Result<(), ParserError> {
-        let left = operands.and_then(|operands| self.fuel.get().checked_sub(operands));
-        left.map(|left| self.fuel.set(left)).ok_or(ParserError::RecursionLimitExceeded)
+        let left = operands.and_then(|operands| self.budget.get().checked_sub(operands));
+        left.map(|left| self.budget.set(left)).ok_or(ParserError::RecursionLimitExceeded)
     }
 }
 
