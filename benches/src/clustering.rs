@@ -11,11 +11,13 @@ use crate::{
     orders::{NamedColumns, ints, mix, rows},
 };
 
+/// How many point queries are averaged for each column.
 const QUERIES: u64 = 50;
 
 /// A column's name and its value in each row.
 type Column = (&'static str, fn(u64) -> u64);
 
+/// The columns that the table is clustered by.
 const COLUMNS: [Column; 2] = [
     ("even", |id| mix(id, 1) % 10_000),
     // Four rows in five hold 0, and the rest spread over twelve orders of magnitude.
@@ -25,6 +27,7 @@ const COLUMNS: [Column; 2] = [
     ),
 ];
 
+/// All columns of the rows with these `ids`.
 fn columns(ids: &[u64]) -> NamedColumns {
     let clustered = COLUMNS.map(|(name, value)| (name, ints(ids, value)));
     [("id", ints(ids, |id| id))]
@@ -34,6 +37,7 @@ fn columns(ids: &[u64]) -> NamedColumns {
         .collect()
 }
 
+/// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let count: u64 = setting("RIPPLE_BENCH_ROWS", 8_000_000)?;
     let (folder, catchment) = scratch(Catchment::options())?;

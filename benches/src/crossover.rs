@@ -7,16 +7,17 @@ use crate::{
     orders::{Shop, WORKLOADS, recompute, refresh},
 };
 
-/// Milliseconds.
+/// The times of one workload, in milliseconds.
 #[derive(Default)]
 struct Times {
     first_build: f64,
     ivm_off: f64,
     bare: f64,
-    /// For each size of change.
+    /// The median incremental run for each size of change.
     incremental: Vec<f64>,
 }
 
+/// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let lines: u64 = setting("RIPPLE_BENCH_ROWS", 2_000_000)?;
     let mut sizes: Vec<u64> = (0..).map(|power| 10u64.pow(power)).take_while(|size| *size < lines / 100).collect();
@@ -56,6 +57,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+/// Prints `results` as the Markdown table that `plot.py` reads.
 fn print_tables(lines: u64, sizes: &[u64], results: &[Times]) {
     let row = |title: &str, cell: &dyn Fn(&Times) -> String| {
         println!("| {title} | {} |", results.iter().map(cell).collect::<Vec<_>>().join(" | "));
@@ -78,7 +80,8 @@ fn print_tables(lines: u64, sizes: &[u64], results: &[Times]) {
     row("Crossover with `ivm` off", &|times| crossover(lines, sizes, &times.incremental, times.ivm_off));
 }
 
-/// The share of the rows at which an incremental run takes `recompute` milliseconds, between the two nearest sizes.
+/// The fraction of changed rows at which an incremental run takes as long as `recompute`. It is interpolated between
+/// the two nearest measured sizes.
 fn crossover(lines: u64, sizes: &[u64], times: &[f64], recompute: f64) -> String {
     match times.iter().rposition(|time| *time < recompute) {
         None => "never faster".into(),

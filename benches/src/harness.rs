@@ -49,7 +49,7 @@ pub fn median_time<T>(repeats: usize, mut work: impl FnMut() -> Result<T>) -> Re
     Ok(median(&(0..repeats).map(|_| Ok(timed(&mut work)?.0)).collect::<Result<Vec<_>>>()?))
 }
 
-/// What one would do without Ripple: `rows`, which DataFusion computes, into one synced Parquet file in `folder`.
+/// The baseline without Ripple: writes `rows`, which DataFusion computes, to one Parquet file in `folder` and syncs it.
 pub fn bare_query(rows: Rows, folder: &Path) -> Result<()> {
     Ok(write_parquet(&folder.join("bare.parquet"), rows.schema(), block_on_stream(rows))?.sync_all()?)
 }

@@ -1,4 +1,4 @@
-//! A warm service: the spread of 1,000 small runs, compaction and collection included.
+//! The latency distribution of 1,000 small runs in one process, including compaction and garbage collection.
 
 use std::{fs::File, io::Write, path::Path};
 
@@ -11,6 +11,7 @@ use crate::{
 
 const RUNS: usize = 1000;
 
+/// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let lines: u64 = setting("RIPPLE_BENCH_ROWS", 10_000_000)?;
     let (folder, catchment) = scratch(Catchment::options())?;
@@ -40,7 +41,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// The least that a run's commit must do: a data file and an index file, then a manifest, each made durable.
+/// The minimum disk work of a commit: writes and syncs a small data file, an index file and a manifest.
 fn synced_writes(root: &Path, name: &str) -> std::io::Result<()> {
     for folder in ["data", "state", "manifests"].map(|folder| root.join(folder)) {
         std::fs::create_dir_all(&folder)?;

@@ -10,9 +10,12 @@ use crate::{
 };
 
 const RUNS: usize = 2000;
+/// How many runs each row of the table averages.
 const WINDOW: usize = 100;
+/// How many order lines each run changes.
 const CHANGED: u64 = 100;
 
+/// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let lines: u64 = setting("RIPPLE_BENCH_ROWS", 1_000_000)?;
     let (folder, catchment) = scratch(Catchment::options().grace(Duration::from_millis(200)))?;

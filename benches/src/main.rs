@@ -16,6 +16,7 @@ use std::process::ExitCode;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// One benchmark, which prints its own results.
 type Suite = fn() -> harness::Result<()>;
 
 const SUITES: &[(&str, Suite)] = &[

@@ -14,14 +14,18 @@ use crate::harness::Result;
 /// A pipeline: its name, and its builder with the output's pk.
 pub type Workload = (&'static str, fn(&Pond) -> (Builder, &'static str));
 
+/// The select list of the join of lines and products.
 const PRICED: &str = "order_id, product_id, quantity, category, round(quantity * unit_price, 2) AS revenue";
 
+/// Order lines joined to their products.
 fn joined(pond: &Pond) -> Builder {
     pond.trickle("shop.line").join(pond.trickle("shop.product"), "product_id", How::Inner)
 }
 
+/// The simplest workload, which several benchmarks use.
 pub const ENRICH: Workload = ("enrich", |pond| (joined(pond).select(PRICED), "order_id"));
 
+/// The workloads that `docs/performance.md` describes.
 pub const WORKLOADS: [Workload; 5] = [
     ENRICH,
     ("outer", |pond| {
@@ -75,7 +79,7 @@ pub fn mix(id: u64, salt: u64) -> u64 {
     x ^ (x >> 31)
 }
 
-/// The Pond `shop`.
+/// The source Pond `shop`, which the benchmarks load and then change.
 pub struct Shop {
     catchment: Catchment,
     sizes: Sizes,
@@ -84,6 +88,7 @@ pub struct Shop {
     version: u64,
 }
 
+/// The number of rows in each table that the lines refer to.
 #[derive(Clone, Copy)]
 struct Sizes {
     products: u64,
@@ -112,7 +117,7 @@ impl Shop {
         self.write(touched.div_ceil(2), touched * 3 / 10, deletes, repriced)
     }
 
-    /// As [`change`](Self::change), but the table keeps its size: the oldest lines make way for the new ones.
+    /// As [`change`](Self::change), but the table keeps its size: it deletes as many of the oldest lines as it adds.
     pub fn roll(&mut self, touched: u64, repriced: u64) -> Result<()> {
         let new = touched / 3;
         let oldest = self.ids.start;
@@ -120,6 +125,7 @@ impl Shop {
         self.write(new, touched - 2 * new, (oldest..oldest + new).collect(), repriced)
     }
 
+    /// Commits one change to the lines and the products.
     fn write(&mut self, new: u64, updated: u64, deletes: Vec<u64>, repriced: u64) -> Result<()> {
         let upserts = self.scattered(updated, self.ids.clone(), 0).into_iter().chain(self.ids.end..self.ids.end + new);
         let repriced = self.scattered(repriced, 0..self.sizes.products, 2).into_iter();
@@ -134,7 +140,7 @@ impl Shop {
         Ok(pond.commit().wait().map(drop)?)
     }
 
-    /// Up to `count` different ids from `among`.
+    /// Up to `count` distinct pseudo-random ids from `among`.
     fn scattered(&self, count: u64, among: Range<u64>, salt: u64) -> Vec<u64> {
         let id = |n: u64| among.start + mix(n, 1000 + 4 * self.version + salt) % (among.end - among.start);
         let mut ids: Vec<u64> = (0..count).map(id).collect();
@@ -159,10 +165,12 @@ pub fn rows(
     Rows::from_iter(schema, chunks.map(move |ids| Ok(batch(&ids))))
 }
 
+/// A BIGINT column with `value(id)` for each of `ids`.
 pub fn ints(ids: &[u64], value: impl Fn(u64) -> u64) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(ids.iter().map(|id| value(*id) as i64)))
 }
 
+/// A text column with `value(id)` for each of `ids`.
 fn texts(ids: &[u64], value: impl Fn(u64) -> String) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(ids.iter().map(|id| value(*id))))
 }
@@ -171,6 +179,7 @@ fn campaign_name(number: u64) -> String {
     format!("https://shop.example/campaign/{:012x}", mix(number, 9) >> 16)
 }
 
+/// The order lines with these `ids`. Their quantities differ in each `version`.
 fn order_lines(ids: &[u64], sizes: Sizes, version: u64) -> NamedColumns {
     let quantities = ids.iter().map(|id| 1 + (mix(*id, 100 + version) % 1000) as i32);
     let times = ids.iter().map(|id| (1_767_225_600 + *id as i64) * 1_000_000);
@@ -187,6 +196,7 @@ fn order_lines(ids: &[u64], sizes: Sizes, version: u64) -> NamedColumns {
     ]
 }
 
+/// The products with these `ids`. Their prices differ in each `version`.
 fn products(ids: &[u64], version: u64) -> NamedColumns {
     let cents =
         Decimal128Array::from_iter_values(ids.iter().map(|id| i128::from(1 + mix(*id, 100 + version) % 99_999)));

@@ -15,16 +15,16 @@ use tpchgen_arrow::{
 
 use crate::harness::{Result, median, median_time, scratch, setting, timed, write_parquet};
 
-/// Timed runs of each query, on each side. The median counts.
+/// How often each query is timed in each engine. The median is reported.
 const ROUNDS: usize = 5;
 
-/// A round deletes one such slice of the orders and restores the previous one: 0.1% in all.
+/// The orders are split into this many slices. A round deletes one and restores the previous one, so 0.1% change.
 const SLICES: usize = 2000;
 
 const ORDERS_PK: &[&str] = &["o_orderkey"];
 const LINEITEM_PK: &[&str] = &["l_orderkey", "l_linenumber"];
 
-/// Its times are milliseconds.
+/// One TPC-H query with its times in milliseconds. `bare` is stock DataFusion's time.
 struct Query {
     name: String,
     sql: String,
@@ -35,6 +35,7 @@ struct Query {
     is_touched: bool,
 }
 
+/// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let scale = setting("RIPPLE_BENCH_SCALE", 1.0)?;
     let ((folder, catchment), stock) = (scratch(Catchment::options())?, SessionContext::new());
@@ -118,6 +119,7 @@ fn refresh(catchment: &Catchment, name: &str, sql: &str) -> Result<Strategy> {
     Ok(pond.commit().wait()?.table("result").ok_or("the run reported no result")?.strategy)
 }
 
+/// Prints the times and speed-ups as a Markdown table.
 fn print(queries: &[Query], scale: f64) {
     let speed_up = |query: &Query| query.bare / median(&query.maintained);
     println!("\nTPC-H at scale factor {scale}, with 0.1% of orders and their lines changed\n");

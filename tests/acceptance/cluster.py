@@ -47,7 +47,7 @@ RIPPLES = {
 
 
 class Server:
-    """One of the two daemons, and the lines that it prints."""
+    """A scheduler or executor process, and the lines that it prints."""
 
     def __init__(self, binary: str, folder: str, *args: str) -> None:
         command, variables = [binary, "cluster", *args], os.environ | {"TMPDIR": folder}
@@ -98,6 +98,7 @@ def load(engine: RippleRun, table: str, sql: str, mode: str) -> None:
 
 
 def prepared(engine: RippleRun, *ripples: str) -> RippleRun:
+    """Defines `ripples`, or all of `RIPPLES`, and loads their sources."""
     engine.define(SOURCES, {name: RIPPLES[name] for name in ripples or RIPPLES})
     for table, sql in SOURCES.items():
         load(engine, table, sql, "merge")
@@ -105,11 +106,12 @@ def prepared(engine: RippleRun, *ripples: str) -> RippleRun:
 
 
 def expect_same(engine: RippleRun, local: RippleRun, name: str) -> None:
-    """`repr` tells apart any two floats but NaNs."""
+    """Requires exactly the rows of a local build. Floats are compared by `repr`, so every bit counts."""
     expect(bag(rows_of(engine.read(name))) == bag(rows_of(local.read(name))), f"{name} differs from a local build")
 
 
 def expect_delegated(report: dict[str, Any]) -> None:
+    """Requires that every table was built on the cluster."""
     expect(all(table["placement"]["on"] == "cluster" for table in report.values()), f"built here: {report}")
 
 
@@ -119,6 +121,7 @@ def start_run(engine: RippleRun, url: str) -> subprocess.Popen[str]:
 
 
 def refusal(engine: RippleRun, url: str) -> Refused:
+    """The error of a run that must fail."""
     try:
         engine.run("--cluster", url)
     except Refused as error:

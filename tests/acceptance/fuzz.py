@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Maintains random queries through random changes, asks them with `query` too, and holds every result against DuckDB.
+"""Maintains random queries through random changes, asks them with `query` too, and compares every result with DuckDB.
 
 Query N is the same in every call, and so are the changes that it meets, so `--first N --queries 1` repeats a failure.
 With `--listed`, the queries are the lines of a file instead.
@@ -24,8 +24,8 @@ from queries import COLUMNS, TABLES, Generator
 
 QUERIES_PER_POND = 50
 RUNS = 5
-MOST_ROWS = 2000
-# Rounds take turns with these, since the number of threads and the memory limit both change a plan.
+MAX_ROWS = 2000
+# Each round uses the next of these, since the number of threads and the memory limit both change a plan.
 SETTINGS = [["--threads", 2], ["--threads", 3, "--memory-limit", "1MiB"], ["--threads", 1]]
 PKS = dict(zip(TABLES, (["a"], ["a", "b"], ["id"])))
 ARROW_TYPES = {"INTEGER": pa.int32(), "VARCHAR": pa.string(), "DOUBLE": pa.float64()}
@@ -34,7 +34,7 @@ VALUES = {"INTEGER": [0, 1, 2, 3, 4], "VARCHAR": ["ash", "elm", "oak"], "DOUBLE"
 
 
 def history(seed):
-    """The tables' contents at each run. Values are few, so that keys collide, and now and then a table is emptied."""
+    """The tables' contents at each run. There are few values, so keys collide, and a table is sometimes emptied."""
     rng, states = random.Random(seed), []
     tables = {ref: {} for ref in TABLES}
     for run in range(RUNS):
@@ -55,6 +55,7 @@ def history(seed):
 
 
 def oracle_for(state, optimised):
+    """A DuckDB connection that holds the tables of `state`."""
     oracle = duckdb.connect(config={"threads": 1})
     oracle.execute("CREATE SCHEMA src")
     for ref, rows in state.items():
@@ -65,7 +66,7 @@ def oracle_for(state, optimised):
 
 
 class Round:
-    """The queries that share one history, and so can share one Pond."""
+    """A batch of queries that run in one Pond, over the same history of changes."""
 
     def __init__(self, binary, number, is_ordered):
         self.is_ordered = is_ordered
@@ -82,13 +83,13 @@ class Round:
             answers = [oracle.sql(typed).to_arrow_table() for oracle in self.oracles]
         except duckdb.Error:
             return False
-        if max(answer.num_rows for answer in answers) > MOST_ROWS:
+        if max(answer.num_rows for answer in answers) > MAX_ROWS:
             return False
         self.queries[f"q{number}"], self.answers[f"q{number}"] = (sql, columns, typed), answers
         return True
 
     def failures(self, names):
-        """What is wrong with each query. A refusal stops the whole Pond, so the rest are played again."""
+        """The failure of each query that has one. An error stops the whole Pond, so the others are run again."""
         try:
             return self.play(names) if names else {}
         except Refused as error:
@@ -100,6 +101,7 @@ class Round:
             return found or {names[0]: f"only beside the other queries of its Pond: {error}"}
 
     def play(self, names):
+        """Runs the queries through the whole history, and returns the first wrong result of each."""
         failures = {}
         with tempfile.TemporaryDirectory() as folder:
             engine, file = RippleRun(self.binary, folder, flags=self.flags), Path(folder) / "source.parquet"
@@ -134,6 +136,7 @@ class Round:
         return None
 
     def read_back(self, name):
+        """SQL that reads the output `name` with all of `COLUMNS`, so that one UNION ALL can read every output."""
         own = self.queries[name][1]
         items = (
             f"CAST({column if column in own else 'NULL'} AS {kind}) AS {column}" for column, kind in COLUMNS.items()
@@ -141,7 +144,7 @@ class Round:
         return f"SELECT '{name}' AS name, {', '.join(items)} FROM {POND}.{name}"
 
     def duckdb_contradicts_itself(self, name):
-        """Whether its answer changes when its optimiser is off. Then it is no judge."""
+        """Whether DuckDB's answer changes when its optimiser is off. If so, it cannot judge this query."""
         try:
             for state, answer in zip(self.states, self.answers[name]):
                 compare(name, oracle_for(state, False).sql(self.queries[name][2]).to_arrow_table(), answer)
@@ -174,7 +177,9 @@ def main():
         failures = played.failures(names)
         counts.update(agreed=len(names) - len(failures), skipped=len(numbers) - len(names))
         for name, failure in failures.items():
-            verdict = "unjudged" if played.duckdb_contradicts_itself(name) else "failed"
+            # Only a difference in rows can be DuckDB's fault. An error or a full recompute is always ours.
+            rows_differ = "where DuckDB has" in failure or " rows, not " in failure
+            verdict = "unjudged" if rows_differ and played.duckdb_contradicts_itself(name) else "failed"
             counts[verdict] += 1
             print(f"{verdict.upper()} {name}: {failure}\n  {played.queries[name][0]}", flush=True)
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("agreed", "failed", "unjudged", "skipped")))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs random queries on rows that do not fit in the memory limit, on both executors, and holds them against DuckDB.
+"""Runs random queries on rows that do not fit in the memory limit, on both executors, and compares them with DuckDB.
 
 Query N is the same in every call, so `--first N --queries 1` repeats a failure.
 """
@@ -21,9 +21,9 @@ TABLES = {
     " FROM range(1500) r(i)",
     "src.narrow": "SELECT i AS id, nullif(i * 3 % 900 + 400, 403) AS k FROM range(800) r(i)",
 }
-# It has more rows than `src.wide`, so a join holds that one in memory, and it comes in two partitions.
+# The other side of a join. It has two partitions, and more rows than `src.wide`, so the join buffers `src.wide`.
 OTHER = "(FROM src.narrow UNION ALL SELECT id + 800, k + 1 FROM src.narrow) n"
-# It needs the whole of `pad`, and is cheap to compute.
+# A cheap expression that needs all of `pad`, so that the column cannot be dropped.
 MARK = "strlen(pad) + ascii(pad)"
 
 
@@ -67,7 +67,7 @@ KINDS = [range_join, grouping, equality_join, window]
 
 
 def failure(engine: RippleRun, oracle: duckdb.DuckDBPyConnection, name: str, sql: str) -> str | None:
-    """What either executor gets wrong."""
+    """Runs `sql` on both executors, and returns the first error or wrong result."""
     want = oracle.sql(sql).to_arrow_table()
     try:
         compare_in_order("`query`", engine.query(sql), want)

@@ -15,7 +15,7 @@ FRAMES = [
 
 
 class Generator:
-    """`local` lists the aliases in a FROM clause, and `outer` those of enclosing queries."""
+    """Generates one query. `local` lists the aliases in a FROM clause, and `outer` those of enclosing queries."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -47,6 +47,7 @@ class Generator:
         return f"{prefix}SELECT {', '.join(columns)} FROM ({body}) q ORDER BY {self.order(columns)}"
 
     def some(self, items, least, most):
+        """A random sample of `items`, of a size from `least` to `most`."""
         return self.random.sample(items, self.random.randint(least, most))
 
     # Scalars
@@ -72,6 +73,8 @@ class Generator:
         return self.integer(aliases) if kind == "INTEGER" else self.column(aliases, kind)
 
     def test(self, aliases):
+        """A condition on the columns of `aliases`."""
+
         def guarded():
             divisor = self.column(aliases)
             return f"CASE WHEN {divisor} <> 0 THEN {self.column(aliases)} % {divisor} = 0 ELSE false END"
@@ -89,7 +92,7 @@ class Generator:
         )
 
     def link(self, left, right):
-        """A condition between two sets of aliases: usually a key, often with something more."""
+        """A join condition between two sets of aliases. It usually compares keys, and often adds another test."""
 
         def compare(*operators):
             kind = self.pick(*["INTEGER"] * 6, "VARCHAR", "DOUBLE")
@@ -124,7 +127,7 @@ class Generator:
         return f"CAST({chosen} AS INTEGER)"
 
     def ordered_aggregate(self, aliases: list[str], kind: str, over: str = "") -> str:
-        """An aggregate that keeps its values or depends on their order. Its own ORDER BY leaves no tie that shows."""
+        """An aggregate that collects or orders its values. Its ORDER BY leaves no tie that could change the result."""
         value = self.column(aliases, self.pick("INTEGER", "VARCHAR") if kind == "VARCHAR" else kind)
         order = f"ORDER BY {self.order([self.column(aliases)])}, {self.order([value])}"
         by_value = f"ORDER BY {self.order([value])}"
@@ -153,6 +156,7 @@ class Generator:
         return self.rows(depth - 1, outer, correlate=0.85)
 
     def scalar(self, depth, outer):
+        """A scalar subquery."""
         rows, local = self.inner(depth, outer)
         value, keyed = self.integer(local), self.name("t")
         return self.pick(
@@ -164,6 +168,7 @@ class Generator:
         )
 
     def subquery_test(self, depth, outer):
+        """A condition that contains a subquery."""
         if self.chance(0.25):
             return f"{self.integer(outer)} {self.pick(*COMPARISONS)} {self.scalar(depth, outer)}"
         rows, local = self.inner(depth, outer)
@@ -222,10 +227,12 @@ class Generator:
         return ", ".join(f"{chosen.get(name) or self.value(local, kind)} AS {name}" for name, kind in COLUMNS.items())
 
     def order(self, columns):
+        """An ORDER BY list of all `columns`, shuffled and with random directions."""
         keys = self.some(columns, len(columns), len(columns))
         return ", ".join(key + self.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS FIRST") for key in keys)
 
     def relation(self, depth, outer):
+        """A query of a random kind that gives all of `COLUMNS`."""
         kinds = [self.select] * 4 + [self.grouped] * 2 + [self.windowed, self.leading, self.combined, self.reaching]
         kinds += [self.windowed, self.joined_in_order, self.joined_in_order, self.unnested, self.stacked]
         return self.random.choice(kinds)(depth, outer)
@@ -253,7 +260,7 @@ class Generator:
         return f"SELECT {self.select_list(local, **items)} {rows}{f' GROUP BY {grouping}' if keys else ''}{having}"
 
     def reaching(self, depth, outer):
-        """Groups, with a subquery that uses one of their aggregates or aliases."""
+        """A grouping with a subquery that uses one of the outer query's aggregates or aliases."""
         rows, local = self.rows(depth, outer)
         key, alias, inner = self.integer(local), self.name("n"), self.name("t")
         test = f"FROM {self.pick(*TABLES)} {inner} WHERE {self.column([inner])} {self.pick(*COMPARISONS)}"
@@ -306,6 +313,7 @@ class Generator:
         return f"{order} {units} BETWEEN {back} PRECEDING AND {on} FOLLOWING{exclusion}"
 
     def leading(self, depth, outer):
+        """A query that keeps only its first rows, with LIMIT, OFFSET or DISTINCT ON."""
         rows, _, columns = self.single(depth, outer)
         if self.chance(0.35):
             key = self.pick(*columns)
@@ -314,6 +322,7 @@ class Generator:
         return f"SELECT {', '.join(columns)} {rows} ORDER BY {self.order(columns)} {limit}"
 
     def combined(self, depth, outer):
+        """A UNION, INTERSECT or EXCEPT."""
         # Whole rows seldom match, so some columns are made constant.
         blank = {name: f"CAST({self.pick('1', 'NULL')} AS {COLUMNS[name]})" for name in self.some(list(COLUMNS), 2, 4)}
         sides = [self.rows(depth - 1, outer) for _ in range(2)]
@@ -346,7 +355,7 @@ class Generator:
         return f"SELECT {self.select_list([left], **items)} {rows} ORDER BY {order} LIMIT {self.pick(2, 3, 5)}"
 
     def unnested(self, depth: int, outer: list[str]) -> str:
-        """Groups that are each made several rows, and then grouped again."""
+        """A query that expands each row with `unnest` or `range`, and then groups the rows again."""
         group, item, key = self.name("t"), self.name("u"), self.pick("a", "b")
         groups = f"(SELECT {key} AS a, min(c) AS b, max(c) AS c FROM {self.pick(*TABLES)} GROUP BY {key}) {group}"
         source = self.pick(groups, groups, f"{self.pick(*TABLES)} {group}")

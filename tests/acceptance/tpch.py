@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Maintains the 22 TPC-H queries while all eight tables lose and gain rows, and holds each result against DuckDB."""
+"""Maintains the 22 TPC-H queries while all eight tables lose and gain rows, and compares each result with DuckDB."""
 
 import argparse
 import subprocess
@@ -14,7 +14,7 @@ from engines import Refused, RippleRun
 QUERIES = Path(__file__).parents[2] / "benches" / "tpch"
 RUNS = 4
 
-# Each table's pk, and n where one row in n is away in any run. The small tables need a big share to lose any.
+# Each table's pk, and n where one row in n is absent in each run. Small tables need a small n to lose any row.
 TABLES = {
     "region": (["r_regionkey"], 5),
     "nation": (["n_nationkey"], 12),
@@ -26,7 +26,7 @@ TABLES = {
     "lineitem": (["l_orderkey", "l_linenumber"], 40),
 }
 
-# At a small scale hardly a row passes the filters of queries 16, 17, 18 and 20, so some are made to.
+# At a small scale almost no row passes the filters of queries 16, 17, 18 and 20, so we edit some rows to pass.
 ENRICH = """
     UPDATE whole.supplier SET s_comment = 'Customer Complaints' WHERE s_suppkey % 10 = 3;
     UPDATE whole.part SET p_brand = 'Brand#23', p_container = 'MED BOX' WHERE p_partkey % 50 = 0;
@@ -36,6 +36,7 @@ ENRICH = """
 
 
 def generate(oracle, folder, scale):
+    """Generates the TPC-H tables into DuckDB's schema `whole`."""
     generator = Path(sys.executable).with_name("tpchgen-cli")
     subprocess.run([generator, "parquet", "-s", str(scale), "--output-dir", folder], check=True, capture_output=True)
     oracle.execute("CREATE SCHEMA whole; CREATE SCHEMA tpch")
@@ -45,7 +46,7 @@ def generate(oracle, folder, scale):
 
 
 def publish(oracle, engine, run):
-    """Deletes the rows that are away in this run, and inserts those that were away in the last."""
+    """Deletes the rows that are absent in this run, and restores those that were absent in the last."""
     file = engine.folder / "change.parquet"
     for table, (pk, period) in TABLES.items():
         turn = f"({' + '.join(pk)}) % {period}"
@@ -58,7 +59,7 @@ def publish(oracle, engine, run):
 
 
 def play(engine, queries, scale):
-    """The faults found, by query."""
+    """Runs all queries through every change, and returns the first failure of each."""
     oracle, faults, changed = duckdb.connect(), {}, set()
     generate(oracle, engine.folder, scale)
     engine.define(

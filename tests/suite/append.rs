@@ -7,18 +7,21 @@ use ripple_engine::{Append, ErrorKind, How, Pond, Reason, Strategy, Wait, intern
 
 use crate::support::{Lake, assert_refused, outcome, seeds};
 
-/// Id to key, or key to label.
+/// A table of two integer columns: `fact` maps an id to a key, and `dim` maps a key to a label.
 type Table = BTreeMap<i32, i32>;
 
+/// Replaces the contents of `src.{name}` with `rows`.
 fn load(lake: &Lake, name: &str, [key, value]: [&str; 2], rows: &Table) {
     let rows: String = rows.iter().map(|(key, value)| format!(", ({key}, {value})")).collect();
     lake.merge(name, key, &format!("SELECT * FROM (VALUES (-1, -1){rows}) t({key}, {value}) WHERE {key} >= 0"));
 }
 
+/// Joins `fact` to `dim`, and appends the columns in `select` to `out`.
 fn enriched(pond: &Pond, select: &str) -> Append {
     pond.trickle("src.fact").p(1.0).join(pond.trickle("src.dim").p(1.0), "k", How::Inner).select(select).append("out")
 }
 
+/// Deletes and upserts a few random rows.
 fn churn(rng: &mut StdRng, table: &mut Table, keys: i32, values: i32) {
     table.retain(|_, _| rng.random_bool(0.9));
     for _ in 0..rng.random_range(0..3) {

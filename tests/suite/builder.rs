@@ -7,6 +7,7 @@ use ripple_engine::{
 
 use crate::support::{Lake, assert_refused, lines, outcome};
 
+/// A Catchment with 100 order lines and 10 items.
 fn shop() -> Lake {
     let lake = Lake::new();
     lake.merge("line", "id", "SELECT range AS id, (range % 10)::INTEGER AS sku, 2 AS Qty FROM range(100)");
@@ -22,6 +23,7 @@ async fn refresh(pond: &Pond) -> ripple_engine::Result<Builder> {
     priced(pond).merge("priced").pk("id").await
 }
 
+/// Sets the quantity of the first `rows` lines.
 fn set_quantity(lake: &Lake, rows: u32, quantity: u32) {
     lake.upsert("line", &format!("SELECT id, sku, {quantity} AS qty FROM src.line WHERE id < {rows}"));
 }
@@ -60,7 +62,7 @@ fn a_chain_continues_from_the_table_and_has_no_threshold() {
                 lines.clone().join(pond.trickle("src.item"), "sku", How::Inner).merge("joined").pk("id").await?;
             assert_eq!([lines.was_changed(), joined.was_changed()], changed);
             let on_the_right = pond.trickle("src.item").join(lines, "sku", How::Inner).merge("bad").pk("id").await;
-            assert_refused(on_the_right, ErrorKind::Build, &[]);
+            assert_refused(on_the_right, ErrorKind::Build, &["only be the left side"]);
             Ok(())
         })
     };
@@ -240,7 +242,7 @@ fn explain_and_verify_write_nothing_and_verify_reads_the_versions_last_read() {
 #[test]
 fn verify_shows_the_rows_of_an_output_that_is_wrong() {
     let lake = shop();
-    // A fold that changes its mind without raising its version is the one way to go wrong through the API.
+    // The only way to get a wrong output through the API is to change a fold without raising its version.
     let ripple = |total: i64| {
         async move |pond: &Pond| {
             let fold = agg::reduce((), move |(), _| Ok(Some(total)));

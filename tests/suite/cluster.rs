@@ -50,7 +50,7 @@ mod with_servers {
 
     /// Why `table` was built here, or `None` if it was built on the cluster.
     #[track_caller]
-    fn stayed(report: &Report, table: &str) -> Option<String> {
+    fn local_reason(report: &Report, table: &str) -> Option<String> {
         match report.table(table).unwrap().placement.clone().unwrap() {
             Placement::Local { why, .. } => Some(why),
             _ => None,
@@ -58,7 +58,7 @@ mod with_servers {
     }
 
     #[test]
-    fn what_cannot_travel_runs_here_and_says_why() {
+    fn what_cannot_be_sent_runs_locally_and_says_why() {
         let servers = servers();
         let lake = lake(&servers);
         let ripples = async |pond: &Pond| -> Result<_> {
@@ -76,15 +76,15 @@ mod with_servers {
         for (table, why) in
             [("fold", "`last` is a Rust fold"), ("frame", "frame"), ("clock", "now"), ("recursion", "ecurs")]
         {
-            assert!(stayed(&report, table).is_some_and(|said| said.contains(why)), "{report:?}");
+            assert!(local_reason(&report, table).is_some_and(|said| said.contains(why)), "{report:?}");
         }
-        assert_eq!((stayed(&report, "sum"), stayed(&report, "ema")), (None, None));
+        assert_eq!((local_reason(&report, "sum"), local_reason(&report, "ema")), (None, None));
         assert_eq!(lake.read("SELECT last FROM out.fold WHERE g = 0"), ["47"]);
 
         let options = Catchment::options().cluster(&servers.url).cache_limit(0);
         let private = Lake::over(options.open_object_store(Arc::new(InMemory::new()), "root").wait().unwrap());
         let report = private.run("out", async |pond| pond.query("SELECT 1 AS one").merge("t").await);
-        assert!(stayed(&report, "t").unwrap().contains("object store"));
+        assert!(local_reason(&report, "t").unwrap().contains("object store"));
     }
 
     #[test]
@@ -104,8 +104,9 @@ mod with_servers {
             let chained = pond.trickle("src.t").merge("copy").pk("v").await?;
             chained.join(pond.trickle("src.t"), "id", How::Semi).merge("chained").pk("id").await
         };
-        let all_travelled = |report: &Report| report.tables.iter().all(|table| stayed(report, &table.table).is_none());
-        assert!(all_travelled(&lake.run("out", ripples)));
+        let all_on_cluster =
+            |report: &Report| report.tables.iter().all(|table| local_reason(report, &table.table).is_none());
+        assert!(all_on_cluster(&lake.run("out", ripples)));
         lake.assert_verified("out", ripples);
 
         for (round, rebuild) in [false, true, false].into_iter().enumerate() {
@@ -116,7 +117,7 @@ mod with_servers {
             let is_local = |table: &ripple_engine::TableReport| {
                 (table.strategy, &table.placement) == (Strategy::Incremental, &None)
             };
-            assert!(if rebuild { all_travelled(&report) } else { report.tables.iter().all(is_local) }, "{report:?}");
+            assert!(if rebuild { all_on_cluster(&report) } else { report.tables.iter().all(is_local) }, "{report:?}");
             assert_eq!(report.table("copy").map(|table| (table.added, table.removed)), Some((0, 1)));
             lake.assert_verified("out", ripples);
         }

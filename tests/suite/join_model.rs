@@ -19,6 +19,7 @@ type Row = Vec<Option<i64>>;
 /// A source's number within the builder, and a column of it.
 type Column = (usize, usize);
 
+/// A random tree of joins. A leaf reads `table`, and is source `number` of the builder.
 #[derive(Debug)]
 enum Tree {
     Leaf { table: usize, number: usize },
@@ -39,6 +40,7 @@ impl Tree {
         Self::Join { left: Box::new(left), right: Box::new(right), keys, how: KINDS[rng.random_range(0..6)] }
     }
 
+    /// The columns of the tree's result.
     fn columns(&self) -> Vec<Column> {
         match self {
             Self::Leaf { number, .. } => (0..COLUMNS.len()).map(|column| (*number, column)).collect(),
@@ -47,6 +49,7 @@ impl Tree {
         }
     }
 
+    /// Computes the result with nested loops. This is the model that the engine is compared with.
     fn evaluate(&self, tables: &[Vec<Row>]) -> Vec<Row> {
         let (left, right, keys, how) = match self {
             Self::Leaf { table, .. } => return tables[*table].clone(),
@@ -80,6 +83,7 @@ impl Tree {
         out
     }
 
+    /// The same tree as a Ripple builder.
     fn builder(&self, pond: &Pond) -> Builder {
         match self {
             Self::Leaf { table, number } => pond.trickle(format!("src.t{table}")).p(1.0).alias(format!("x{number}")),
@@ -95,7 +99,7 @@ fn name((source, column): Column) -> String {
     format!("x{source}.{}", COLUMNS[column])
 }
 
-/// Deletes, updates and inserts, over so few values that keys collide and rows repeat but for their ids.
+/// Randomly deletes, updates and inserts rows. There are few values, so keys collide and many rows differ only in id.
 fn change(rng: &mut StdRng, rows: &mut Vec<Row>) {
     let share_removed = [0.0, 0.0, 0.2, 0.2, 0.5, 1.0][rng.random_range(0..6)];
     let value = |rng: &mut StdRng| rng.random_bool(0.85).then(|| rng.random_range(0..3));
@@ -116,6 +120,7 @@ fn batch(rows: &[Row]) -> RecordBatch {
         .unwrap()
 }
 
+/// How often each line occurs.
 fn counts(lines: &[String]) -> BTreeMap<&String, u64> {
     lines.iter().fold(BTreeMap::new(), |mut counts, line| {
         *counts.entry(line).or_default() += 1;
@@ -123,14 +128,16 @@ fn counts(lines: &[String]) -> BTreeMap<&String, u64> {
     })
 }
 
+/// How many lines `new` has that `old` lacks, counting duplicates.
 fn gained(old: &[String], new: &[String]) -> u64 {
     let old = counts(old);
     counts(new).into_iter().map(|(line, copies)| copies.saturating_sub(old.get(line).copied().unwrap_or(0))).sum()
 }
 
+/// Maintains one random tree through eight rounds of changes, and compares each result with the model.
 fn play(seed: u64) {
     let mut rng = StdRng::seed_from_u64(seed);
-    // With no memory to hash in, a first build merges too.
+    // With no memory for a hash table, the first build uses the merge join too.
     let lake = Lake::with(
         Catchment::options().threads(1 + seed as usize % 2).memory_limit([1 << 30, 1 << 30, 0][seed as usize % 3]),
     );

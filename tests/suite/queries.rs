@@ -15,7 +15,7 @@ fn try_maintain(lake: &Lake, sql: &str) -> Result<Report> {
     lake.try_run("out", async |pond| pond.query(sql).p(1.0).merge("result").await)
 }
 
-/// Refreshes `out.result`, checks that DataFusion agrees, and gives its rows.
+/// Refreshes `out.result`, checks that DataFusion gives the same rows, and returns them.
 #[track_caller]
 fn maintain(lake: &Lake, sql: &str) -> Vec<String> {
     let report = try_maintain(lake, sql).unwrap();

@@ -1,4 +1,5 @@
-//! An output follows every change in what decides its values, and a retraction that matches no row never stands.
+//! An output is recomputed whenever something that decides its values changes, and a retraction that matches no row is
+//! always detected.
 
 use std::{
     sync::{
@@ -53,6 +54,7 @@ fn log_unchecked(lake: &Lake, removed: &str, added: &str) {
     });
 }
 
+/// Makes the outputs of the Pond `out` look as if another release had computed them.
 fn mark_as_of_another_release(lake: &Lake) {
     let mark = |manifest: &mut Manifest| {
         for output in manifest.outputs.values_mut() {

@@ -1,4 +1,4 @@
-//! What a service leans on: many tasks on one Pond, and users' values in queries.
+//! What a service relies on: many tasks writing to one Pond, and users' values in queries.
 
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
@@ -13,7 +13,7 @@ use ripple_engine::{
 
 use crate::support::{Lake, assert_refused, lines};
 
-/// Counts in a note, which loses an update if two runs ever overlap and both land.
+/// Increments a counter that is stored in a note. An update would be lost if two overlapping runs both committed.
 fn increment(pond: &Pond) -> Result<()> {
     pond.set_note("n", (pond.note("n").map_or(0, |n| n.parse::<u32>().unwrap()) + 1).to_string())
 }

@@ -17,6 +17,7 @@ fn weighted(rows: &str) -> String {
     format!("SELECT * FROM (VALUES {rows}) t(id, v, _duckstring_d)")
 }
 
+/// A Catchment whose table `src.t(id, v)` holds `rows`.
 fn lake_with(rows: &str) -> Lake {
     let lake = Lake::new();
     lake.merge("t", "id", &values(rows));

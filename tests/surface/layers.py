@@ -6,6 +6,7 @@ Files of one folder may import each other, and a module may use what its parent 
 
 import re
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +18,10 @@ Module = tuple[str, ...]
 
 def code_of(file: Path) -> str:
     """The file without its comments, strings and test module."""
-    text = re.sub(r"#\[cfg\(test\)\]\s*mod \w+ \{.*", "", file.read_text(), flags=re.DOTALL)
-    return re.sub(r"""//[^\n]*|'\\?"'|r(#*)".*?"\1|"(?:\\.|[^"\\])*\"""", "", text, flags=re.DOTALL)
+    # rustfmt puts the closing brace of a top-level module at the start of a line.
+    test_module = r"#\[cfg\(test\)\]\s*mod \w+ \{.*?^\}"
+    text = re.sub(test_module, "", file.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+    return re.sub(r"""//[^\n]*|'\\?"'|\br(#*)".*?"\1|"(?:\\.|[^"\\])*\"""", "", text, flags=re.DOTALL)
 
 
 def use_paths(tree: str) -> Iterator[tuple[Module, str]]:
@@ -45,6 +48,8 @@ def use_paths(tree: str) -> Iterator[tuple[Module, str]]:
 
 
 class Crate:
+    """The modules of one crate, with the names that each imports and the paths that each uses."""
+
     def __init__(self, source: Path) -> None:
         self.source = source
         self.names: dict[Module, dict[str, Module]] = {}
@@ -77,6 +82,7 @@ class Crate:
         return module
 
     def circles(self) -> Iterator[str]:
+        """Describes each forbidden circle of imports."""
         imports: dict[Module, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for module, paths in self.paths.items():
             for target in {self.home(module, path) for path in paths}:
@@ -87,11 +93,11 @@ class Crate:
             folder = self.source.joinpath(*parent)
             for start in sorted(graph):
                 if (not parent or (folder / start).is_dir()) and (circle := circle_through(graph, start)):
-                    yield f"{folder.relative_to(ROOT)}: {' -> '.join(circle)}"
+                    yield f"{folder.relative_to(self.source.parent)}: {' -> '.join(circle)}"
 
 
 def circle_through(graph: dict[str, set[str]], start: str) -> list[str] | None:
-    """A shortest way from `start` back to itself."""
+    """A shortest path from `start` back to itself, or None if there is none."""
     ways = [[start]]
     seen = set()
     for way in ways:
@@ -104,14 +110,44 @@ def circle_through(graph: dict[str, set[str]], start: str) -> list[str] | None:
     return None
 
 
+# Small crates in which `b.rs` imports from `a`. Each gives the rest of its files, and whether they close a circle.
+SELF_TESTS: list[tuple[dict[str, str], bool]] = [
+    ({"a.rs": "use crate::b::B;"}, True),
+    ({"a.rs": "use crate::{c::C, b::{self as other}};"}, True),
+    ({"a.rs": "fn f() { super::b::g() }"}, True),
+    ({"a.rs": "use crate::B;", "lib.rs": "pub use b::B;"}, True),
+    ({"a.rs": "use crate::c::C;", "c.rs": "use crate::b::*;"}, True),
+    ({"a/mod.rs": "mod inner;", "a/inner.rs": "use super::super::b::B;"}, True),
+    ({"a.rs": "#[cfg(test)]\nmod tests {\n}\nuse crate::b::B;"}, True),
+    ({"a.rs": 'const Q: char = \'"\'; use crate::b::B; const S: &str = "x";'}, True),
+    ({"a.rs": '// use crate::b::B;\nconst S: &str = "crate::b::B";'}, False),
+    ({"a.rs": "#[cfg(test)]\nmod tests {\n    use crate::b::B;\n}"}, False),
+]
+
+
+def check_self() -> None:
+    """Exits unless the known circles are found, so that a mistake in the parsing above cannot pass as success."""
+    for files, has_circle in SELF_TESTS:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, code in ({"lib.rs": "", "b.rs": "use crate::a::A;"} | files).items():
+                file = Path(folder, name)
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(code, encoding="utf-8")
+            if any(Crate(Path(folder)).circles()) != has_circle:
+                sys.exit(f"FAIL layers.py misjudges {files}")
+
+
 def main() -> int:
+    check_self()
     sources = [file.parent for pattern in ("*/src/lib.rs", "*/*/src/lib.rs") for file in sorted(ROOT.glob(pattern))]
-    found = [list(Crate(source).circles()) for source in sources]
-    for circle in (circle for circles in found for circle in circles):
-        print(f"FAIL imports go in a circle in {circle}")
-    failed = sum(bool(circles) for circles in found)
+    failed = 0
+    for source in sources:
+        circles = list(Crate(source).circles())
+        failed += bool(circles)
+        for circle in circles:
+            print(f"FAIL imports go in a circle in {source.parent.relative_to(ROOT)}/{circle}")
     print(f"layers: {len(sources) - failed} passed, {failed} failed")
-    return 1 if failed else 0
+    return 1 if failed or not sources else 0
 
 
 if __name__ == "__main__":

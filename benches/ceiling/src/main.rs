@@ -1,5 +1,5 @@
-//! The `enrich` and `rollup` changes in differential-dataflow: in memory, compiled for this one query, with nothing read
-//! from a file and nothing made durable. It is the ceiling that Ripple can approach.
+//! Runs the `enrich` and `rollup` workloads in differential-dataflow. It works in memory, is compiled for one query,
+//! and reads and writes no files, so it is an upper bound on the speed that Ripple could reach.
 //!
 //! `cargo run --release -- enrich|rollup [LINES [CHANGED]]`
 
@@ -10,9 +10,10 @@ use differential_dataflow::input::Input;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// How many changes are timed after the first build.
 const RUNS: u64 = 7;
 
-/// A number below `bound` that depends on every bit of `id` and `salt`.
+/// A pseudo-random number below `bound`, determined by `id` and `salt`.
 fn draw(id: u64, salt: u64, bound: u64) -> u64 {
     twox_hash::XxHash3_64::oneshot_with_seed(salt, &id.to_le_bytes()) % bound
 }

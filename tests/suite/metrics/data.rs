@@ -27,6 +27,7 @@ impl Cell {
         Self::Float(if value.is_nan() { f64::NAN } else { value }.to_bits())
     }
 
+    /// The value in `row` of `array`.
     pub fn at(array: &dyn Array, row: usize) -> Self {
         let as_type = |data_type| cast(&array.slice(row, 1), &data_type).unwrap();
         match array.data_type() {
@@ -45,7 +46,7 @@ impl Cell {
         Self::Text(value.to_owned())
     }
 
-    /// The value as a key, with one zero.
+    /// The value as a group key, in which -0.0 becomes 0.0.
     pub fn key(&self) -> Self {
         if let Self::Float(bits) = self { Self::float(f64::from_bits(*bits) + 0.0) } else { self.clone() }
     }
@@ -79,6 +80,7 @@ pub struct Reading {
 impl Reading {
     /// Few groups and few values, so that ties, repeats and cancellations are common.
     pub fn random(id: i64, rng: &mut StdRng) -> Self {
+        /// Usually `usual`, but one of `rare` with probability `share`, and sometimes NULL.
         fn sometimes<T: Clone>(rng: &mut StdRng, share: f64, rare: &[T], usual: T) -> Option<T> {
             let value = if rng.random_bool(share) { rare.choose(rng).unwrap().clone() } else { usual };
             rng.random_bool(0.85).then_some(value)

@@ -14,9 +14,10 @@ use ripple_engine::{
     fold::{FoldResult, FoldValue},
 };
 
-use super::Lab;
+use super::Fixture;
 use crate::support::assert_refused;
 
+/// A fold that concatenates the words of a group.
 fn joined() -> Agg {
     agg::reduce(String::new(), |text, row| {
         let Some(word) = row.get::<String>("WORD")? else { return Ok(None) };
@@ -28,21 +29,21 @@ fn joined() -> Agg {
 #[test]
 fn reduce_folds_in_order_and_gives_its_last_output() {
     for ivm in [true, false] {
-        let lab = Lab::new();
+        let fixture = Fixture::new();
         let run = || {
             let define = |m: Builder| m.select("word, g, t").along("t").aggregate("g", [("text", joined())]);
-            lab.run(|m| define(m).merge("out").ivm(ivm)).unwrap()
+            fixture.run(|m| define(m).merge("out").ivm(ivm)).unwrap()
         };
-        let add = |values: &str| lab.upsert(&format!("FROM (VALUES {values}) AS t(id, g, t, word)"));
+        let add = |values: &str| fixture.upsert(&format!("FROM (VALUES {values}) AS t(id, g, t, word)"));
         add("(1, 1, 2, 'c'), (2, 1, 1, 'b'), (3, 1, 1, 'a'), (4, 1, 1, 'a'), (5, 2, 1, 'x'), (6, 2, NULL, NULL)");
         run();
-        lab.assert_same("FROM out.out", "VALUES (1, 'aabc'), (2, NULL)");
+        fixture.assert_same("FROM out.out", "VALUES (1, 'aabc'), (2, NULL)");
 
         add("(7, 1, 0, 'z'), (8, 3, 0, 'n')");
-        lab.delete(6);
-        lab.delete(4);
+        fixture.delete(6);
+        fixture.delete(4);
         assert_eq!(run().strategy, if ivm { Strategy::Incremental } else { Strategy::Full });
-        lab.assert_same("FROM out.out", "VALUES (1, 'zabc'), (2, 'x'), (3, 'n')");
+        fixture.assert_same("FROM out.out", "VALUES (1, 'zabc'), (2, 'x'), (3, 'n')");
     }
 }
 
@@ -58,40 +59,40 @@ fn scan_continues_from_its_stored_state() {
         Ok(Some(lowest[&(true, 0)].min(lowest[&(false, id % 2)] + id as f64)))
     });
     for appends in [false, true] {
-        let lab = Lab::new();
+        let fixture = Fixture::new();
         let run = || {
             let define = |m: Builder| m.along("id").accumulate((), [("y", lowest.clone())]);
             calls.store(0, Relaxed);
             let report = if appends {
-                lab.run(|m| define(m).append("out").pk("id"))
+                fixture.run(|m| define(m).append("out").pk("id"))
             } else {
-                lab.run(|m| define(m).merge("out").pk("id"))
+                fixture.run(|m| define(m).merge("out").pk("id"))
             };
             (report.unwrap().added, calls.load(Relaxed))
         };
-        lab.upsert("SELECT range AS id FROM range(100)");
+        fixture.upsert("SELECT range AS id FROM range(100)");
         assert_eq!(run(), (100, 100));
-        lab.upsert("SELECT range AS id FROM range(100, 103)");
+        fixture.upsert("SELECT range AS id FROM range(100, 103)");
         assert_eq!(run(), (3, 3));
-        lab.assert_same("FROM out.out", "SELECT id, (id + id % 2)::DOUBLE FROM src.m");
+        fixture.assert_same("FROM out.out", "SELECT id, (id + id % 2)::DOUBLE FROM src.m");
     }
 }
 
 #[test]
 fn raising_the_version_recomputes() {
-    let lab = Lab::new();
+    let fixture = Fixture::new();
     let run = |step: i64, version| {
         let steps = acc::scan(0, move |total, _| {
             *total += step;
             Ok(Some(*total))
         });
-        lab.run(|m| m.along("id").accumulate((), [("y", steps.version(version))]).merge("out").pk("id")).unwrap()
+        fixture.run(|m| m.along("id").accumulate((), [("y", steps.version(version))]).merge("out").pk("id")).unwrap()
     };
-    lab.upsert("SELECT range AS id FROM range(2)");
+    fixture.upsert("SELECT range AS id FROM range(2)");
     run(1, 0);
     assert_eq!(run(1, 0).strategy, Strategy::Unchanged);
     assert_eq!(run(10, 1).reason, Some(Reason::DefinitionChanged));
-    lab.assert_same("FROM out.out", "VALUES (0, 10), (1, 20)");
+    fixture.assert_same("FROM out.out", "VALUES (0, 10), (1, 20)");
 }
 
 #[test]
@@ -102,16 +103,16 @@ fn a_fold_that_fails_or_panics_fails_only_the_run() {
         (acc::scan((), |(), row| row.get::<i64>("wrd")), "there is no column `wrd`; did you mean `word`?"),
         (acc::scan((), |(), row| row.get::<i64>("word")), "cannot be read as i64"),
     ];
-    let lab = Lab::new();
-    lab.upsert("SELECT 1 AS id, '7' AS word");
+    let fixture = Fixture::new();
+    fixture.upsert("SELECT 1 AS id, '7' AS word");
     let run = |fold: &Acc, ivm| {
-        lab.run(|m| m.along("id").accumulate((), [("y", fold.clone())]).merge("out").pk("id").ivm(ivm))
+        fixture.run(|m| m.along("id").accumulate((), [("y", fold.clone())]).merge("out").pk("id").ivm(ivm))
     };
     run(&acc::count(), true).unwrap();
     for ((fold, wanted), ivm) in folds.iter().flat_map(|fold| [(fold, true), (fold, false)]) {
         assert_refused(run(fold, ivm), ErrorKind::Query, &["the fold `y` ", wanted]);
     }
-    lab.assert_same("FROM out.out", "VALUES (1, '7', 1)");
+    fixture.assert_same("FROM out.out", "VALUES (1, '7', 1)");
 }
 
 #[test]
@@ -119,8 +120,8 @@ fn folds_read_and_give_each_of_their_types() {
     fn echo<T: FoldValue>(column: &'static str) -> (String, Acc) {
         (format!("{column}2"), acc::scan((), move |(), row| row.get::<T>(column)))
     }
-    let lab = Lab::new();
-    lab.upsert(
+    let fixture = Fixture::new();
+    fixture.upsert(
         "SELECT 1 AS id, true AS b, 2.50 AS d, DATE '2026-02-03' AS day, TIMESTAMP '2026-02-03 04:05:06.789' AS ts,
             TIMESTAMPTZ '2026-02-03 04:05:06+01' AS tz",
     );
@@ -132,8 +133,8 @@ fn folds_read_and_give_each_of_their_types() {
         echo::<NaiveDateTime>("ts"),
         echo::<DateTime<Utc>>("tz"),
     ];
-    lab.run(|m| m.along("id").accumulate((), folds).merge("out").pk("id")).unwrap();
-    lab.assert_same(
+    fixture.run(|m| m.along("id").accumulate((), folds).merge("out").pk("id")).unwrap();
+    fixture.assert_same(
         "SELECT id2, b2, d2, day2, ts2, tz2 FROM out.out",
         "SELECT id, b, d::DOUBLE, day, ts, tz FROM src.m",
     );

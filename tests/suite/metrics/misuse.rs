@@ -2,7 +2,7 @@
 
 use ripple_engine::{Builder, ErrorKind, How, acc, agg};
 
-use super::{Lab, accs, aggs};
+use super::{Fixture, accs, aggs};
 use crate::support::assert_refused;
 
 fn counted(m: Builder) -> Builder {
@@ -47,10 +47,10 @@ fn misuse_is_a_build_error_with_advice() {
         (|m| running(m, "convolution(id, [])"), "one or more finite numbers"),
         (|m| running(m, "sum(word)"), "takes numbers"),
     ];
-    let lab = Lab::new();
-    lab.upsert("SELECT 1 AS id, 1 AS g, 'a' AS word");
-    let merged = misuses.iter().map(|(define, advice)| (lab.run(|m| define(m).merge("out").pk("g")), *advice));
-    for (result, advice) in merged.chain([(lab.run(|m| counted(m).append("out")), "finish with `merge`")]) {
+    let fixture = Fixture::new();
+    fixture.upsert("SELECT 1 AS id, 1 AS g, 'a' AS word");
+    let merged = misuses.iter().map(|(define, advice)| (fixture.run(|m| define(m).merge("out").pk("g")), *advice));
+    for (result, advice) in merged.chain([(fixture.run(|m| counted(m).append("out")), "finish with `merge`")]) {
         assert_refused(result, ErrorKind::Build, &[advice]);
     }
 }

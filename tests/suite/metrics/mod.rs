@@ -15,11 +15,11 @@ use self::data::{Cell, cells};
 use crate::support::Lake;
 
 /// A Catchment with a source table `src.m`, keyed by `id`, and a Pond `out` that reads it.
-struct Lab {
+struct Fixture {
     lake: Lake,
 }
 
-impl Lab {
+impl Fixture {
     fn new() -> Self {
         Self { lake: Lake::new() }
     }
@@ -33,6 +33,7 @@ impl Lab {
         cells(&self.lake.rows(sql).collect().wait().unwrap())
     }
 
+    /// Asserts that two queries give exactly the same rows.
     #[track_caller]
     fn assert_same(&self, got: &str, wanted: &str) {
         assert_eq!(self.query(got), self.query(wanted), "{got}");
@@ -55,6 +56,7 @@ impl Lab {
         self.run_with(true, |pond| define(source(pond)).wait().map(drop)).map(|mut tables| tables.remove(0))
     }
 
+    /// Commits one run of the Pond `out`, with `ivm` on or off, and returns its tables' reports.
     fn run_with(&self, ivm: bool, ripples: impl FnOnce(&Pond) -> Result<()>) -> Result<Vec<TableReport>> {
         let pond = self.lake.catchment.begin("out").ivm(ivm).wait()?;
         ripples(&pond)?;

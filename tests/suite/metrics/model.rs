@@ -10,31 +10,33 @@ use super::data::{Cell, Reading};
 
 /// What a result must be.
 #[derive(Debug)]
-pub enum Wanted {
+pub enum Expected {
     Exactly(Cell),
-    /// This float or one of its two neighbours.
-    Beside(f64),
+    /// This float, or one of the two floats next to it.
+    WithinOneUlp(f64),
     /// This float, up to the rounding of ordinary arithmetic on values of the given size.
     Near(f64, f64),
 }
 
-impl Wanted {
-    pub fn admits(&self, got: &Cell) -> bool {
+impl Expected {
+    /// Whether `got` is close enough.
+    pub fn accepts(&self, got: &Cell) -> bool {
         match (self, got) {
             (Self::Exactly(wanted), _) => wanted == got,
-            (Self::Beside(wanted), Cell::Float(got)) => wanted.to_bits().abs_diff(*got) <= 1,
+            (Self::WithinOneUlp(wanted), Cell::Float(got)) => wanted.to_bits().abs_diff(*got) <= 1,
             (Self::Near(wanted, size), Cell::Float(got)) => (wanted - f64::from_bits(*got)).abs() <= 1e-12 * size,
             _ => false,
         }
     }
 }
 
-const NULL: Wanted = Wanted::Exactly(Cell::Null);
+const NULL: Expected = Expected::Exactly(Cell::Null);
 
-fn float(value: f64) -> Wanted {
-    Wanted::Exactly(Cell::float(value))
+fn float(value: f64) -> Expected {
+    Expected::Exactly(Cell::float(value))
 }
 
+/// A number as a fraction, or `None` if it is infinite or NaN.
 fn exact(cell: &Cell) -> Option<BigRational> {
     match cell {
         Cell::Int(value) => Some(BigInt::from(*value).into()),
@@ -44,6 +46,7 @@ fn exact(cell: &Cell) -> Option<BigRational> {
     }
 }
 
+/// A number as the nearest float.
 fn rough(cell: &Cell) -> f64 {
     if let Cell::Float(bits) = cell { f64::from_bits(*bits) } else { rounded(&exact(cell).unwrap()) }
 }
@@ -52,18 +55,18 @@ fn rounded(value: &BigRational) -> f64 {
     value.to_f64().unwrap()
 }
 
-/// The root to 500 binary places, which settles its rounding for every value that these tests make.
+/// The square root, computed to 500 binary places. That is enough to round every value in these tests correctly.
 fn root(value: &BigRational) -> f64 {
     rounded(&BigRational::new_raw(((value.numer() << 1000usize) / value.denom()).sqrt(), BigInt::one() << 500))
 }
 
-/// The values of some columns, in the rows that have them all.
+/// The values of `columns`, in the rows where none of them is NULL.
 fn complete<const N: usize>(rows: &[&Reading], columns: [&str; N]) -> Vec<[Cell; N]> {
     let cells = rows.iter().map(|row| columns.map(|column| row.cell(column)));
     cells.filter(|cells| !cells.contains(&Cell::Null)).collect()
 }
 
-/// The sum of each row's product, or else the infinity or NaN that it comes to.
+/// Multiplies the cells of each row, and adds up the products. The error holds the result if it is infinite or NaN.
 fn total<const N: usize>(rows: &[[Cell; N]]) -> Result<BigRational, f64> {
     let term = |cells: &[Cell; N]| cells.iter().map(exact).product::<Option<BigRational>>();
     let unbounded = rows.iter().filter(|cells| term(cells).is_none());
@@ -73,7 +76,7 @@ fn total<const N: usize>(rows: &[[Cell; N]]) -> Result<BigRational, f64> {
     }
 }
 
-fn sum<const N: usize>(rows: &[[Cell; N]]) -> Wanted {
+fn sum<const N: usize>(rows: &[[Cell; N]]) -> Expected {
     let scale = |cell: &Cell| match cell {
         Cell::Float(_) => None,
         Cell::Decimal(_, scale) => Some(*scale),
@@ -82,20 +85,23 @@ fn sum<const N: usize>(rows: &[[Cell; N]]) -> Wanted {
     let Some(first) = rows.first() else { return NULL };
     match (total(rows), first.iter().map(scale).sum::<Option<u32>>()) {
         (Ok(total), Some(scale)) => {
-            Wanted::Exactly(Cell::Decimal((total * BigInt::from(10).pow(scale)).to_i128().unwrap(), scale))
+            Expected::Exactly(Cell::Decimal((total * BigInt::from(10).pow(scale)).to_i128().unwrap(), scale))
         }
         (total, _) => float(total.map_or_else(|unbounded| unbounded, |total| rounded(&total))),
     }
 }
 
-fn product(rows: &[[Cell; 1]]) -> Wanted {
+fn product(rows: &[[Cell; 1]]) -> Expected {
     let signs = rows.iter().map(|[cell]| rough(cell)).map(|x| if x.is_normal() { x.signum() } else { x });
     match signs.product::<f64>() {
         _ if rows.is_empty() => NULL,
         sign if sign.is_normal() => {
             let (above, below): (Vec<_>, Vec<_>) =
                 rows.iter().filter_map(|[cell]| Some(exact(cell)?.into_raw())).unzip();
-            Wanted::Beside(rounded(&BigRational::new_raw(above.into_iter().product(), below.into_iter().product())))
+            Expected::WithinOneUlp(rounded(&BigRational::new_raw(
+                above.into_iter().product(),
+                below.into_iter().product(),
+            )))
         }
         degenerate => float(degenerate),
     }
@@ -108,7 +114,8 @@ fn deviations(rows: &[[Cell; 2]], column: usize) -> Option<(BigRational, Vec<Big
     Some((mean.clone(), values.into_iter().map(|value| value - &mean).collect()))
 }
 
-fn statistic(name: &str, rows: &[[Cell; 2]], population: bool) -> Wanted {
+/// The variance, covariance, correlation or regression metric called `name`.
+fn statistic(name: &str, rows: &[[Cell; 2]], population: bool) -> Expected {
     let is_fit = !matches!(name, "var" | "stddev" | "covariance");
     let divisor = BigInt::from(rows.len()) - usize::from(!population);
     if !divisor.is_positive() {
@@ -139,29 +146,31 @@ fn extreme(rows: Vec<[Cell; 2]>, greatest: bool) -> Cell {
     rows.into_iter().min_by(order).map_or(Cell::Null, |[result, _]| result)
 }
 
-fn bits(rows: Vec<[Cell; 1]>, all: bool) -> Wanted {
+/// Combines booleans or integers with AND if `all` is set, and otherwise with OR.
+fn bits(rows: Vec<[Cell; 1]>, all: bool) -> Expected {
     let combined = rows.into_iter().map(|[cell]| cell).reduce(|a, b| match (a, b) {
         (Cell::Bool(a), Cell::Bool(b)) => Cell::Bool(if all { a && b } else { a || b }),
         (Cell::Int(a), Cell::Int(b)) => Cell::Int(if all { a & b } else { a | b }),
         other => panic!("{other:?} have no bits"),
     });
-    Wanted::Exactly(combined.unwrap_or(Cell::Null))
+    Expected::Exactly(combined.unwrap_or(Cell::Null))
 }
 
+/// Splits `name(a, b)` into its name and arguments.
 fn call(metric: &str) -> (&str, Vec<&str>) {
     let (name, args) = metric.strip_suffix(')').and_then(|call| call.split_once('(')).unwrap();
     (name, args.split(',').map(|arg| arg.trim_matches([' ', '[', ']'])).collect())
 }
 
 /// An `agg` metric, as `pond.toml` writes it, over a group.
-pub fn aggregate(metric: &str, rows: &[&Reading]) -> Wanted {
+pub fn aggregate(metric: &str, rows: &[&Reading]) -> Expected {
     let (name, args) = call(metric);
     let one = || complete(rows, [args[0]]);
     let twice = || complete(rows, [args[0], args[0]]);
     let two = || complete(rows, [args[0], args[1]]);
     let population = args.contains(&"'pop'");
     match name {
-        "count" => Wanted::Exactly(Cell::Int(rows.len() as i64)),
+        "count" => Expected::Exactly(Cell::Int(rows.len() as i64)),
         "sum" | "weight_total" => sum(&one()),
         "weighted_sum" => sum(&two()),
         "product" => product(&one()),
@@ -173,8 +182,8 @@ pub fn aggregate(metric: &str, rows: &[&Reading]) -> Wanted {
             (Ok(products), Ok(weights)) => float(rounded(&(products / weights))),
             (Err(unbounded), Ok(weights)) => float(unbounded / rounded(&weights)),
         },
-        "min" | "max" => Wanted::Exactly(extreme(twice(), name == "max").key()),
-        "argmin" | "argmax" => Wanted::Exactly(extreme(two(), name == "argmax")),
+        "min" | "max" => Expected::Exactly(extreme(twice(), name == "max").key()),
+        "argmin" | "argmax" => Expected::Exactly(extreme(two(), name == "argmax")),
         "var" | "stddev" => statistic(name, &twice(), population),
         "bool_and" | "bit_and" | "bool_or" | "bit_or" => bits(one(), name.ends_with("and")),
         _ => statistic(name, &two(), population),
@@ -182,18 +191,18 @@ pub fn aggregate(metric: &str, rows: &[&Reading]) -> Wanted {
 }
 
 /// An `acc` metric at the last of `rows`, which are a group's rows so far along `t`.
-pub fn accumulate(metric: &str, rows: &[&Reading]) -> Wanted {
+pub fn accumulate(metric: &str, rows: &[&Reading]) -> Expected {
     let (name, args) = call(metric);
     let number = |at: usize| args[at].parse::<f64>().unwrap();
     let cells = || rows.iter().map(|row| row.cell(args[0]));
     let present = || cells().filter(|cell| *cell != Cell::Null);
-    let near = |value| Wanted::Near(value, present().map(|cell| rough(&cell).abs()).fold(1.0, f64::max));
+    let near = |value| Expected::Near(value, present().map(|cell| rough(&cell).abs()).fold(1.0, f64::max));
     match name {
-        "sum" if present().next().is_none() => Wanted::Exactly(Reading::zero_sum(args[0])),
-        "first" => Wanted::Exactly(present().next().unwrap_or(Cell::Null)),
+        "sum" if present().next().is_none() => Expected::Exactly(Reading::zero_sum(args[0])),
+        "first" => Expected::Exactly(present().next().unwrap_or(Cell::Null)),
         "prev" | "lag" => {
             let n = if name == "prev" { 1 } else { number(1) as usize };
-            Wanted::Exactly(cells().nth_back(n).unwrap_or(Cell::Null))
+            Expected::Exactly(cells().nth_back(n).unwrap_or(Cell::Null))
         }
         "ema" | "tema" => {
             let mut average: Option<f64> = None;

@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use ripple_engine::{Pond, Result, Strategy, Wait};
 
 use super::{
-    Lab, accs, aggs,
+    Fixture, accs, aggs,
     data::{Cell, Reading, batch},
     model, source,
 };
@@ -53,10 +53,11 @@ fn ripples(pond: &Pond, ivm: bool) -> Result<()> {
     Ok(())
 }
 
-fn tables(lab: &Lab) -> Vec<Vec<Vec<Cell>>> {
-    TABLES.map(|table| lab.query(&format!("FROM out.{table}"))).into()
+fn tables(fixture: &Fixture) -> Vec<Vec<Vec<Cell>>> {
+    TABLES.map(|table| fixture.query(&format!("FROM out.{table}"))).into()
 }
 
+/// The rows of each group, in the order that accumulations use.
 fn groups(rows: &[Reading]) -> BTreeMap<Cell, Vec<&Reading>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     rows.iter().for_each(|row| groups.entry(row.cell("g").key()).or_default().push(row));
@@ -64,10 +65,11 @@ fn groups(rows: &[Reading]) -> BTreeMap<Cell, Vec<&Reading>> {
     groups
 }
 
-fn check(metrics: &[&str], got: &[Cell], rows: &[&Reading], model: fn(&str, &[&Reading]) -> model::Wanted) {
+/// Asserts that the last cells of `got` are the values that `model` gives for `metrics` over `rows`.
+fn check(metrics: &[&str], got: &[Cell], rows: &[&Reading], model: fn(&str, &[&Reading]) -> model::Expected) {
     for (metric, got) in metrics.iter().zip(&got[got.len() - metrics.len()..]) {
         let wanted = model(metric, rows);
-        assert!(wanted.admits(got), "{metric} is {got:?}, not {wanted:?}, over {rows:?}");
+        assert!(wanted.accepts(got), "{metric} is {got:?}, not {wanted:?}, over {rows:?}");
     }
 }
 
@@ -89,7 +91,7 @@ fn check_against_model(tables: &[Vec<Vec<Cell>>], rows: &[Reading]) {
 fn metrics_match_the_model_and_keep_no_history() {
     for seed in seeds(3) {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let lab = Lab::with(1 + seed as usize % 2, 1 << 30);
+        let fixture = Fixture::with(1 + seed as usize % 2, 1 << 30);
         let mut rows: Vec<Reading> = Vec::new();
         for round in 0..7 {
             // Round 2 empties the table, and round 4 falls back.
@@ -101,18 +103,18 @@ fn metrics_match_the_model_and_keep_no_history() {
             }
             let new = [25, 6, 0, 20, 6, 6, 3][round as usize];
             rows.extend((0..new).map(|i| Reading::random(100 * round + i, rng)));
-            lab.load(batch(&rows));
-            let reports = lab.run_with(round != 4, |pond| ripples(pond, true)).unwrap();
+            fixture.load(batch(&rows));
+            let reports = fixture.run_with(round != 4, |pond| ripples(pond, true)).unwrap();
             let strategy = if matches!(round, 0 | 4) { Strategy::Full } else { Strategy::Incremental };
             assert!(reports.iter().all(|report| report.strategy == strategy), "{reports:#?}");
-            lab.lake.assert_verified("out", async |pond| ripples(pond, true));
+            fixture.lake.assert_verified("out", async |pond| ripples(pond, true));
         }
-        let got = tables(&lab);
+        let got = tables(&fixture);
         check_against_model(&got, &rows);
 
         rows.shuffle(rng);
         for ivm in [true, false] {
-            let fresh = Lab::with(3, 1 << 30);
+            let fresh = Fixture::with(3, 1 << 30);
             fresh.load(batch(&rows));
             fresh.run_with(true, |pond| ripples(pond, ivm)).unwrap();
             assert_eq!(tables(&fresh), got, "seed {seed}, ivm {ivm}");
@@ -134,7 +136,7 @@ fn long_groups_resume_from_checkpoints_to_the_same_bits() {
         let spread = aggs(&["sum(y)", "stddev(y)", "min(y)"]);
         source(pond).aggregate("t", spread).merge("kept_by_t").ivm(ivm).wait().map(drop)
     };
-    let lab = Lab::with(2, 2 << 20);
+    let fixture = Fixture::with(2, 2 << 20);
     let changes = [
         rows("FROM range(12000)", 31),
         rows("FROM range(12000, 12010)", 31),
@@ -143,17 +145,17 @@ fn long_groups_resume_from_checkpoints_to_the_same_bits() {
         rows("VALUES (13000), (13999)", 41),
     ];
     for (round, change) in (0..).zip(&changes) {
-        lab.upsert(change);
+        fixture.upsert(change);
         if round > 1 {
             // The last row, and the rows on either side of a checkpoint.
-            [12009, 11465 + round, 11468 + round].into_iter().for_each(|id| lab.delete(id));
+            [12009, 11465 + round, 11468 + round].into_iter().for_each(|id| fixture.delete(id));
         }
-        lab.run_with(true, |pond| ripples(pond, true)).unwrap();
+        fixture.run_with(true, |pond| ripples(pond, true)).unwrap();
     }
-    let judge = Lab::new();
-    judge.load(lab.lake.rows("FROM src.m"));
+    let judge = Fixture::new();
+    judge.load(fixture.lake.rows("FROM src.m"));
     judge.run_with(true, |pond| ripples(pond, false)).unwrap();
     for table in ["FROM out.kept", "FROM out.kept_by_t"] {
-        assert!(lab.query(table) == judge.query(table), "{table}");
+        assert!(fixture.query(table) == judge.query(table), "{table}");
     }
 }

@@ -25,7 +25,7 @@ impl Lake {
         Self { catchment: options.open(&folder).wait().unwrap(), folder }
     }
 
-    /// A Catchment that lives somewhere else.
+    /// Wraps a Catchment that is stored elsewhere, such as in an object store.
     pub fn over(catchment: Catchment) -> Self {
         Self { catchment, ..Self::new() }
     }
@@ -51,6 +51,7 @@ impl Lake {
         pond.commit().wait()
     }
 
+    /// As [`try_run`](Self::try_run), but panics on an error.
     #[track_caller]
     pub fn run<T>(&self, pond: &str, ripples: impl AsyncFnOnce(&Pond) -> Result<T>) -> Report {
         self.try_run(pond, ripples).unwrap()
@@ -62,11 +63,13 @@ impl Lake {
         self.run("src", async |pond| pond.merge_table(table, self.rows(sql)).pk(pk).await)
     }
 
+    /// Upserts the rows of `sql` into `src.{table}`.
     #[track_caller]
     pub fn upsert(&self, table: &str, sql: &str) -> Report {
         self.run("src", async |pond| pond.upsert(table, self.rows(sql)).await)
     }
 
+    /// Deletes the keys that `sql` gives from `src.{table}`.
     #[track_caller]
     pub fn delete(&self, table: &str, sql: &str) -> Report {
         self.run("src", async |pond| pond.delete(table, self.rows(sql)).await)
@@ -109,6 +112,7 @@ pub fn lines(rows: Rows) -> Vec<String> {
     try_lines(rows).unwrap()
 }
 
+/// As [`lines`], but returns an error from the stream.
 pub fn try_lines(rows: Rows) -> Result<Vec<String>> {
     let options = FormatOptions::new().with_null("NULL");
     let mut lines = Vec::new();
