@@ -1,9 +1,11 @@
 //! Finds the functions whose values differ between runs. `now()` is one, though it holds still within a query.
 
+use std::sync::Arc;
+
 use datafusion::{
     common::tree_node::{TreeNode, TreeNodeRecursion},
     execution::SessionState,
-    logical_expr::{Expr, LogicalPlan, Volatility},
+    logical_expr::{AggregateUDF, Expr, LogicalPlan, WindowFunctionDefinition, WindowUDF},
 };
 
 use crate::{Error, Result, error::invalid};
@@ -46,13 +48,17 @@ pub(crate) fn draws_values(plan: &LogicalPlan) -> bool {
 /// Whether the nodes of `plan` above `input` call a function whose values we cannot vouch for: any scalar function, since
 /// even DataFusion's own use the machine's maths library, and any aggregate or window function that `state` lacks.
 pub(crate) fn calls_foreign_function(plan: &LogicalPlan, input: &LogicalPlan, state: &SessionState) -> Result<bool> {
-    let is_built_in =
-        |name: &str| state.aggregate_functions().contains_key(name) || state.window_functions().contains_key(name);
+    let has_aggregate =
+        |function: &Arc<AggregateUDF>| state.aggregate_functions().get(function.name()) == Some(function);
+    let has_window = |function: &Arc<WindowUDF>| state.window_functions().get(function.name()) == Some(function);
     let is_foreign = |part: &Expr| {
         Ok(match part {
             Expr::ScalarFunction(_) => true,
-            Expr::AggregateFunction(call) => !is_built_in(call.func.name()),
-            Expr::WindowFunction(call) => !is_built_in(call.fun.name()),
+            Expr::AggregateFunction(call) => !has_aggregate(&call.func),
+            Expr::WindowFunction(call) => match &call.fun {
+                WindowFunctionDefinition::AggregateUDF(function) => !has_aggregate(function),
+                WindowFunctionDefinition::WindowUDF(function) => !has_window(function),
+            },
             _ => false,
         })
     };

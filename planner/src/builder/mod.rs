@@ -118,7 +118,7 @@ impl RecipePlanner<'_> {
         self.has_foreign_functions |= calls_foreign_function(&written, &input, &state)?;
         let result =
             state.analyzer().execute_and_check(written, state.config_options(), |_, _| {}).map_err(in_frame)?;
-        let mut rows = Relation::of(portable(result, &state).map_err(in_frame)?);
+        let mut rows = Relation::of(portable(result).map_err(in_frame)?);
         rows.columns.iter_mut().for_each(|column| column.value = column.value.clone().standardised());
         rows.number_repeats();
         Ok(rows)

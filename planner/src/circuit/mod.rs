@@ -242,13 +242,17 @@ pub enum Counting {
 impl Counting {
     /// How a window call numbers rows, if that is what it does.
     fn of(call: &Expr) -> Option<Self> {
+        use datafusion::{
+            functions_window::{
+                rank::{dense_rank_udwf, rank_udwf},
+                row_number::row_number_udwf,
+            },
+            logical_expr::WindowFunctionDefinition,
+        };
         let Expr::WindowFunction(call) = call else { return None };
-        match call.fun.name() {
-            "row_number" => Some(Self::Rows),
-            "rank" => Some(Self::Rank),
-            "dense_rank" => Some(Self::DenseRank),
-            _ => None,
-        }
+        let WindowFunctionDefinition::WindowUDF(function) = &call.fun else { return None };
+        let known = [(row_number_udwf(), Self::Rows), (rank_udwf(), Self::Rank), (dense_rank_udwf(), Self::DenseRank)];
+        known.into_iter().find(|(known, _)| known == function).map(|(_, counting)| counting)
     }
 }
 

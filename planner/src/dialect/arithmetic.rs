@@ -11,7 +11,7 @@ use arrow::{
 use datafusion::common::{DataFusionError, ScalarValue};
 
 use super::{
-    Call, Value,
+    Call, Role, Value,
     calendar::{self, DAY},
     coerce::common_type,
     rows::Row,
@@ -73,6 +73,15 @@ impl Op {
         }
     }
 
+    /// The role of this operator on integers or decimals.
+    fn exact_role(self) -> Role {
+        match self {
+            Self::Add => Role::CheckedAdd,
+            Self::Subtract => Role::CheckedSubtract,
+            _ => Role::Other,
+        }
+    }
+
     fn on_primitives(self, call: Call, ty: DataType) -> Result<Value> {
         let kernel: fn(&dyn Datum, &dyn Datum) -> _ = match self {
             Self::Add => numeric::add,
@@ -88,6 +97,7 @@ impl Op {
             Self::Remainder => numeric::rem,
         };
         let safe_divisor = matches!(self, Self::IntegerDivide | Self::Remainder) && call.args[1].as_integer() > Some(0);
+        let call = if ty.is_integer() { call.with_role(self.exact_role()) } else { call };
         call.batches(ty.clone(), ty.is_integer() && !safe_divisor, move |operands| {
             kernel(operands.datum(0).as_ref(), operands.datum(1).as_ref()).map_err(|error| self.explain(error, &ty))
         })
@@ -109,7 +119,7 @@ impl Op {
             Self::Multiply => decimal(digits, own),
             _ => decimal(digits + scale - own, scale),
         };
-        let call = call.of(&[aligned(left), aligned(right)])?;
+        let call = call.of(&[aligned(left), aligned(right)])?.with_role(self.exact_role());
         let ty = decimal(precision, scale);
         // Where the result's type has room for every result, nothing needs checking.
         let roomy = precision <= MAX_DIGITS && matches!(self, Self::Add | Self::Subtract | Self::Multiply);
@@ -238,8 +248,34 @@ pub(crate) fn negate(value: Value) -> Result<Value> {
     }
 }
 
-/// `&`, `|`, `xor`, `<<`, `>>` or `~`, by the call's name.
-pub(crate) fn bitwise(call: Call) -> Result<Value> {
+/// An operator on the bits of integers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BitOp {
+    /// `&`.
+    And,
+    /// `|`.
+    Or,
+    /// The function `xor`.
+    Xor,
+    /// `~`, which has one operand.
+    Not,
+    /// `<<`.
+    ShiftLeft,
+    /// `>>`.
+    ShiftRight,
+}
+
+/// Applies `op` to integers. The result has the operands' common type.
+pub(crate) fn bitwise(op: BitOp, operands: impl Into<Vec<Value>>) -> Result<Value> {
+    let symbol = match op {
+        BitOp::And => "&",
+        BitOp::Or => "|",
+        BitOp::Xor => "xor",
+        BitOp::Not => "~",
+        BitOp::ShiftLeft => "<<",
+        BitOp::ShiftRight => ">>",
+    };
+    let call = Call::new(symbol, operands);
     let ty = match common_type(&call.args, &call.name)? {
         DataType::Null => INTEGER,
         ty if is_whole(&ty) => ty,
@@ -247,18 +283,20 @@ pub(crate) fn bitwise(call: Call) -> Result<Value> {
     };
     let bits = (8 * ty.primitive_width().unwrap_or_default() as u32).min(i128::BITS);
     let ones = if ty.is_unsigned_integer() { (1 << bits) - 1 } else { -1 };
-    let operation: fn(i128, i128) -> Option<i128> = match call.name.as_str() {
-        "&" => |a, b| Some(a & b),
-        "|" => |a, b| Some(a | b),
-        "<<" => |a, b| 2_i128.checked_pow(b.try_into().ok()?)?.checked_mul(a).filter(|_| a >= 0),
-        ">>" => |a, b| Some(u32::try_from(b).ok().and_then(|b| a.checked_shr(b)).unwrap_or(0)),
-        _ => |a, b| Some(a ^ b),
+    let operation: fn(i128, i128) -> Option<i128> = match op {
+        BitOp::And => |a, b| Some(a & b),
+        BitOp::Or => |a, b| Some(a | b),
+        BitOp::ShiftLeft => |a, b| 2_i128.checked_pow(b.try_into().ok()?)?.checked_mul(a).filter(|_| a >= 0),
+        BitOp::ShiftRight => |a, b| Some(u32::try_from(b).ok().and_then(|b| a.checked_shr(b)).unwrap_or(0)),
+        BitOp::Xor | BitOp::Not => |a, b| Some(a ^ b),
     };
-    let call = match call.name.as_str() {
-        "~" => call.or_default(1, Value::constant(ScalarValue::Decimal128(Some(ones), MAX_DIGITS, 0)).cast(&HUGEINT)?),
+    let call = match op {
+        BitOp::Not => {
+            call.or_default(1, Value::constant(ScalarValue::Decimal128(Some(ones), MAX_DIGITS, 0)).cast(&HUGEINT)?)
+        }
         _ => call,
     };
-    let shifts_right = call.name == ">>";
+    let shifts_right = op == BitOp::ShiftRight;
     let result = call.of(&[HUGEINT, HUGEINT])?.checked(HUGEINT, move |r| match r.unscaled(1) {
         places if shifts_right && places >= bits.into() => Some(0),
         right => operation(r.unscaled(0), right),

@@ -4,7 +4,8 @@ use arrow::{array::ArrayRef, datatypes::DataType};
 
 use super::{
     Value,
-    kernel::{Kernel, Operands},
+    kernel::{Kernel, Operands, Properties},
+    role::{BuiltInData, Role},
     rows::{Outcome, Output, Row, map_rows},
     types::duckdb_type_name,
 };
@@ -15,11 +16,24 @@ use crate::{Error, Result, error::invalid};
 pub(crate) struct Call {
     pub name: String,
     pub args: Vec<Value>,
+    pub(super) properties: Properties,
 }
 
 impl Call {
     pub fn new(name: impl Into<String>, args: impl Into<Vec<Value>>) -> Self {
-        Self { name: name.into(), args: args.into() }
+        Self { name: name.into(), args: args.into(), properties: Properties::default() }
+    }
+
+    /// Gives the call's kernel a role.
+    pub(crate) fn with_role(mut self, role: Role) -> Self {
+        self.properties.role = role;
+        self
+    }
+
+    /// Declares that the call's results depend on `data`, so that an update to the data rebuilds its outputs.
+    pub(crate) fn reading(mut self, data: BuiltInData) -> Self {
+        self.properties.data = Some(data);
+        self
     }
 
     /// The type of an argument; NULL's if there is none.
@@ -58,7 +72,7 @@ impl Call {
             return Err(self.mismatch(&format!("({})", names.join(", "))));
         }
         let args = self.args.into_iter().zip(types).map(|(arg, ty)| arg.cast(ty));
-        Ok(Self { name: self.name, args: args.collect::<Result<_>>()? })
+        Ok(Self { args: args.collect::<Result<_>>()?, ..self })
     }
 
     /// An argument that must be a constant string.
@@ -74,7 +88,7 @@ impl Call {
         can_fail: bool,
         run: impl Fn(&Operands) -> datafusion::error::Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Value> {
-        let kernel = Kernel::new(self.name, returns.clone(), can_fail, Box::new(run));
+        let kernel = Kernel::new(self.name, self.properties, returns.clone(), can_fail, Box::new(run));
         Ok(Value::new(kernel.call(self.args.into_iter().map(|arg| arg.expr).collect()), returns))
     }
 

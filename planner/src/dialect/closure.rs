@@ -18,16 +18,14 @@ use datafusion::{
     logical_expr::{Expr, Operator},
     physical_expr::PhysicalExpr,
 };
-use twox_hash::XxHash3_128;
 
 use super::{
     Call, Value, can_fail,
-    cast::print,
     functions::list::{items_of, lists_of},
     kernel::Operands,
-    types::list_of,
+    types::{list_of, standard},
 };
-use crate::{Result, determinism::volatile_function, error::invalid, logical::for_each_part, session::compile};
+use crate::{Result, determinism::volatile_function, error::invalid, session::compile};
 
 /// A body whose inputs are its parameters and then the values that it captures.
 pub(crate) struct Closure {
@@ -90,20 +88,11 @@ impl Closure {
         })
     }
 
-    /// Kernels are told apart by their names, and two bodies can print alike, as `['a, b']` and `['a', 'b']` do.
+    /// A call of `function` on `first` and on the captured values. The body is part of the kernel's identity.
     fn call(&self, function: &str, first: Option<Value>) -> Call {
-        let mut digest = XxHash3_128::new();
-        for_each_part(&self.body.expr, |part| match part {
-            Expr::Literal(value, _) => {
-                digest.write(format!("{:?}", value.to_array().map(|array| print(&array, 0))).as_bytes())
-            }
-            Expr::ScalarFunction(call) => digest.write(call.name().as_bytes()),
-            _ => {}
-        });
-        Call::new(
-            format!("{function}[{}]#{:x}", self.body.expr, digest.finish_128()),
-            first.into_iter().chain(self.captured.clone()).collect::<Vec<_>>(),
-        )
+        let mut call = Call::new(function, first.into_iter().chain(self.captured.clone()).collect::<Vec<_>>());
+        call.properties.body = Some(Arc::new(self.body.expr.clone()));
+        call
     }
 
     /// The body's value, or NULL where it fails.
@@ -129,7 +118,7 @@ impl Closure {
         let ty = list.ty.clone();
         let call = self.call("list_filter", Some(list));
         let compiled = self.compiled;
-        call.batches(super::types::standard(&ty), can_fail(&self.body.expr), move |operands| {
+        call.batches(standard(&ty), can_fail(&self.body.expr), move |operands| {
             let (items, passes, mut lengths) = compiled.for_items(operands)?;
             let mut verdicts = passes.as_boolean().iter();
             for length in lengths.iter_mut().flatten() {

@@ -16,28 +16,28 @@ use arrow::{
 };
 use datafusion::{
     common::{ExprSchema, tree_node::TreeNode},
-    logical_expr::{Expr, ExprSchemable, Operator, SortExpr, binary_expr, expr::ScalarFunction},
+    logical_expr::{Expr, ExprSchemable, Operator, SortExpr, binary_expr},
 };
 
 use super::{
-    Call, Value,
+    Call, Role, Value,
     calendar::DAY,
     closure::Closure,
     coerce::common_type,
-    kernel::{Kernel, Operands, kernel_name},
+    kernel::{Kernel, Operands},
     logic,
-    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, TEXT, digits, is_moment},
+    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, TEXT, digits, holds, is_moment},
 };
 use crate::Result;
 
 /// `expr`, of type `ty`, with -0.0 as 0.0 and all NaNs as one value, the greatest. Other types pass unchanged.
 pub(crate) fn canonical(expr: Expr, ty: &DataType) -> Expr {
-    if holds(ty, is_float) { key("canonical", expr, ty, canonical_array) } else { expr }
+    if holds(ty, is_float) { key("canonical", Role::FloatKey, expr, ty, canonical_array) } else { expr }
 }
 
 /// [`canonical`], for an expression that may be so already.
 pub(crate) fn as_key(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::Result<Expr> {
-    if matches!(&expr, Expr::ScalarFunction(call) if kernel_name(call) == Some("canonical")) {
+    if Role::of(&expr) == Role::FloatKey {
         return Ok(expr);
     }
     let ty = expr.get_type(schema)?;
@@ -50,8 +50,8 @@ pub(crate) fn as_comparable(expr: Expr, schema: &dyn ExprSchema) -> datafusion::
     if holds_intervals(&ty) { Ok(Value::new(expr, ty).comparable().expr) } else { as_key(expr, schema) }
 }
 
-fn key(name: &str, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
-    Kernel::new(name.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
+fn key(name: &str, role: Role, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
+    Kernel::new(name.into(), role.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
         .call(vec![expr])
 }
 
@@ -68,14 +68,13 @@ pub(crate) fn packed(keys: Vec<SortExpr>) -> SortExpr {
             .map(|(column, options)| SortField::new_with_options(column.data_type().clone(), *options));
         Ok(Arc::new(RowConverter::new(fields.collect())?.convert_columns(&columns)?.try_into_binary()?) as ArrayRef)
     };
-    let kernel = Kernel::new(format!("packed_{name}"), BLOB, false, Box::new(encode));
+    let kernel = Kernel::new(format!("packed_{name}"), Role::PackedKey.into(), BLOB, false, Box::new(encode));
     kernel.call(keys.into_iter().map(|key| key.expr).collect()).sort(true, false)
 }
 
 /// Whether some part of `expr` is a key that [`packed`] made.
 pub(crate) fn is_packed(expr: &Expr) -> bool {
-    let packs = |call: &ScalarFunction| kernel_name(call).is_some_and(|name| name.starts_with("packed_"));
-    expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if packs(call)))).unwrap_or(true)
+    expr.exists(|part| Ok(Role::of(part) == Role::PackedKey)).unwrap_or(true)
 }
 
 /// Values in a form whose order in Arrow is their order in SQL.
@@ -120,15 +119,6 @@ pub(crate) fn holds_intervals(ty: &DataType) -> bool {
     holds(ty, is_interval)
 }
 
-/// Whether `ty`, or a type within it, is `wanted`.
-fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
-    match ty {
-        DataType::List(item) => holds(item.data_type(), wanted),
-        DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), wanted)),
-        _ => wanted(ty),
-    }
-}
-
 /// Converts the values of a `wanted` type, at any depth.
 fn map_leaves(array: &ArrayRef, wanted: fn(&DataType) -> bool, convert: &dyn Fn(&ArrayRef) -> ArrayRef) -> ArrayRef {
     match array.data_type() {
@@ -161,7 +151,7 @@ impl Value {
     /// What stands for this value in a comparison or a sort.
     pub fn comparable(self) -> Self {
         if holds_intervals(&self.ty) {
-            return Self::new(key("in_days", self.expr, &self.ty, comparable_array), self.ty);
+            return Self::new(key("in_days", Role::IntervalKey, self.expr, &self.ty, comparable_array), self.ty);
         }
         self.canonical()
     }

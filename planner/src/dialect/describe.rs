@@ -8,6 +8,8 @@ use datafusion::{
     logical_expr::Expr,
 };
 
+use super::{Kernel, Role, cast::print};
+
 /// `expr` with its operators between their operands, and without its casts and comparison keys.
 pub(crate) fn describe(expr: &Expr) -> String {
     let text = |expr: &Expr| expr.human_display().to_string();
@@ -16,18 +18,21 @@ pub(crate) fn describe(expr: &Expr) -> String {
     let plain = expr.clone().transform_up(|part| match part {
         Expr::Cast(cast) => Ok(Transformed::yes(*cast.expr)),
         Expr::Literal(value, _) if value.data_type().is_string() && !value.is_null() => shown(format!("'{value}'")),
-        Expr::Literal(ref value, _) => match value.to_array().map(|array| super::cast::print(&array, 0)) {
+        Expr::Literal(ref value, _) => match value.to_array().map(|array| print(&array, 0)) {
             Ok(Ok(printed)) => shown(printed),
             _ => Ok(Transformed::no(part)),
         },
         Expr::ScalarFunction(mut call) => {
-            // A name may end in a digest that tells it from others.
-            let name = call.name().rsplit_once("]#").map_or(call.name().to_owned(), |(body, _)| format!("{body}]"));
-            if super::kernel_name(&call).is_some_and(is_hidden) {
+            let kernel = Kernel::of(&call);
+            let role = kernel.map_or(Role::Other, Kernel::role);
+            let name = match kernel.and_then(Kernel::body) {
+                Some(body) => format!("{}[{}]", call.name(), describe(body)),
+                None => call.name().to_owned(),
+            };
+            if role.is_strict_cast() || matches!(role, Role::FloatKey | Role::IntervalKey | Role::LikePattern) {
                 return Ok(Transformed::yes(call.args.swap_remove(0)));
             }
-            // `||` is bound with an empty separator before its operands.
-            let args: Vec<_> = call.args.iter().skip((name == "||" && call.args.len() > 2).into()).map(text).collect();
+            let args: Vec<_> = call.args.iter().skip((role == Role::Concatenation).into()).map(text).collect();
             match name.contains(char::is_alphabetic) || args.len() < 2 {
                 true => shown(format!("{name}({})", args.join(", "))),
                 false => shown(format!("({})", args.join(&format!(" {name} ")))),
@@ -36,10 +41,6 @@ pub(crate) fn describe(expr: &Expr) -> String {
         other => Ok(Transformed::no(other)),
     });
     text(plain.as_ref().map_or(expr, |plain| &plain.data))
-}
-
-fn is_hidden(kernel: &str) -> bool {
-    kernel.starts_with("as_") || ["canonical", "in_days", "like_pattern"].contains(&kernel)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use datafusion::{
     logical_expr::{BinaryExpr, Expr, ExprSchemable},
 };
 
-use super::{Value, closure::Closure, coerce::wider, kernel::Kernel, types::BOOLEAN};
+use super::{CastKind, Role, Value, closure::Closure, coerce::wider, kernel::Kernel, types::BOOLEAN};
 
 /// Whether some row could make `expr` raise an error. Such an expression must not move below a join or a filter.
 pub(crate) fn can_fail(expr: &Expr) -> bool {
@@ -31,7 +31,8 @@ pub(crate) fn flag_narrowing(expr: Expr, schema: &dyn ExprSchema) -> Result<Expr
     if !to.is_integer() || wider(&from, &to).as_ref() == Some(&to) {
         return Ok(expr);
     }
-    Ok(Kernel::new("as_narrower".into(), to, true, Box::new(|operands| Ok(operands.arrays[0].clone())))
+    let role = Role::Cast(CastKind::Strict);
+    Ok(Kernel::new("as_narrower".into(), role.into(), to, true, Box::new(|operands| Ok(operands.arrays[0].clone())))
         .call(vec![expr]))
 }
 

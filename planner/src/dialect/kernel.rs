@@ -19,27 +19,47 @@ use datafusion::{
     },
 };
 
+use super::role::{BuiltInData, Role};
+
 type Run = dyn Fn(&Operands) -> Result<ArrayRef> + Send + Sync;
 
-/// A function whose operand and result types were settled when it was bound.
+/// A scalar function whose operand and result types were fixed when the call was bound.
 ///
-/// Two kernels of one name and result type are equal, so `run` may capture only what those and the operands imply.
-pub(super) struct Kernel {
+/// Two kernels are equal if their names, properties and result types are. So the code that a kernel runs may depend only
+/// on those and on its operands.
+pub(crate) struct Kernel {
     name: String,
+    properties: Properties,
     returns: DataType,
     can_fail: bool,
     signature: Signature,
     run: Box<Run>,
 }
 
+/// What a kernel tells plan analysis about itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Properties {
+    pub role: Role,
+    /// The built-in data that its results depend on.
+    pub data: Option<BuiltInData>,
+    /// The expression that it evaluates itself, such as a lambda's body.
+    pub body: Option<Arc<Expr>>,
+}
+
+impl From<Role> for Properties {
+    fn from(role: Role) -> Self {
+        Self { role, ..Self::default() }
+    }
+}
+
 impl Kernel {
-    pub fn new(name: String, returns: DataType, can_fail: bool, run: Box<Run>) -> Self {
+    pub(super) fn new(name: String, properties: Properties, returns: DataType, can_fail: bool, run: Box<Run>) -> Self {
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
-        Self { name, returns, can_fail, signature, run }
+        Self { name, properties, returns, can_fail, signature, run }
     }
 
-    pub fn call(self, args: Vec<Expr>) -> Expr {
+    pub(super) fn call(self, args: Vec<Expr>) -> Expr {
         Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(self)), args))
     }
 
@@ -48,14 +68,30 @@ impl Kernel {
         call.func.inner().downcast_ref()
     }
 
+    /// Whether some operands make it raise an error.
     pub fn can_fail(&self) -> bool {
         self.can_fail
     }
-}
 
-/// The name of the kernel that `call` runs. A `DataFrame`'s own function may have any name, and means nothing by it.
-pub(crate) fn kernel_name(call: &ScalarFunction) -> Option<&str> {
-    Kernel::of(call).map(Kernel::name)
+    /// What it does, as far as plan analysis needs to know.
+    pub fn role(&self) -> Role {
+        self.properties.role
+    }
+
+    /// The type of its result.
+    pub fn returns(&self) -> &DataType {
+        &self.returns
+    }
+
+    /// The built-in data that its results depend on, not counting what its [`body`](Self::body) reads.
+    pub fn data(&self) -> Option<BuiltInData> {
+        self.properties.data
+    }
+
+    /// The expression that it evaluates itself, such as a lambda's body. This is not one of the call's operands.
+    pub fn body(&self) -> Option<&Expr> {
+        self.properties.body.as_deref()
+    }
 }
 
 impl ScalarUDFImpl for Kernel {
@@ -95,7 +131,7 @@ impl ScalarUDFImpl for Kernel {
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.returns == other.returns
+        self.name == other.name && self.properties == other.properties && self.returns == other.returns
     }
 }
 
@@ -104,6 +140,7 @@ impl Eq for Kernel {}
 impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
+        self.properties.hash(state);
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! DataFusion's maths functions call the system's library, and Arrow's time zone rules are out of date and end in 2099.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion::{
     common::{
@@ -9,32 +11,34 @@ use datafusion::{
         tree_node::{Transformed, TreeNode},
     },
     error::Result,
-    execution::SessionState,
-    logical_expr::{Expr, ExprSchemable, LogicalPlan, expr_rewriter::NamePreserver, utils::merge_schema},
+    logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDF, expr_rewriter::NamePreserver, utils::merge_schema},
 };
 
 use super::{Value, functions::call, types::DOUBLE};
 
 /// DataFusion's functions whose last digit depends on the machine. The dialect has each under the same name.
-const INEXACT: [&str; 21] = [
-    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "cot", "exp", "ln", "log",
-    "log10", "log2", "power", "sin", "sinh", "tan", "tanh",
-];
+const INEXACT: [fn() -> Arc<ScalarUDF>; 21] = {
+    use datafusion::functions::math::*;
+    [
+        acos, acosh, asin, asinh, atan, atan2, atanh, cbrt, cos, cosh, cot, exp, ln, log, log10, log2, power, sin,
+        sinh, tan, tanh,
+    ]
+};
 
 /// `plan` with the dialect's maths in place of DataFusion's. An expression in a named time zone is an error.
-pub(crate) fn portable(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+pub(crate) fn portable(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let schema = merge_schema(&node.inputs());
         let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_up(|part| replace(part, &schema, state))?.update_data(|expr| name.restore(expr)))
+            Ok(expr.transform_up(|part| replace(part, &schema))?.update_data(|expr| name.restore(expr)))
         })
     });
     Ok(rewritten?.data)
 }
 
-fn replace(part: Expr, schema: &DFSchema, state: &SessionState) -> Result<Transformed<Expr>> {
+fn replace(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     // A zone can only enter through one of these, since every stored TIMESTAMPTZ is in UTC.
     if !matches!(part, Expr::ScalarFunction(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::Literal(..)) {
         return Ok(Transformed::no(part));
@@ -49,8 +53,7 @@ fn replace(part: Expr, schema: &DFSchema, state: &SessionState) -> Result<Transf
         );
     }
     let Expr::ScalarFunction(function) = &part else { return Ok(Transformed::no(part)) };
-    let is_built_in = state.scalar_functions().get(function.name()) == Some(&function.func);
-    if !(is_built_in && INEXACT.contains(&function.name()) && ty.is_floating()) {
+    if !(ty.is_floating() && INEXACT.iter().any(|inexact| inexact() == function.func)) {
         return Ok(Transformed::no(part));
     }
     let as_double = |arg: &Expr| Value::new(arg.clone(), arg.get_type(schema)?).standardised().cast(&DOUBLE);

@@ -105,6 +105,15 @@ pub(crate) fn standard(ty: &DataType) -> DataType {
     }
 }
 
+/// Whether `ty`, or a type within it, is `wanted`.
+pub(crate) fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
+    match ty {
+        DataType::List(item) => holds(item.data_type(), wanted),
+        DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), wanted)),
+        _ => wanted(ty),
+    }
+}
+
 /// `ty` with `replace` applied to each type within it that is not a list, map or struct.
 pub(crate) fn map_leaf_types(ty: &DataType, replace: &impl Fn(&DataType) -> DataType) -> DataType {
     let inner = |field: &Arc<Field>| Field::clone(field).with_data_type(map_leaf_types(field.data_type(), replace));

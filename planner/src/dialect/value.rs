@@ -12,7 +12,10 @@ use datafusion::{
     physical_expr::create_physical_expr,
 };
 
-use super::types::{self, duckdb_type_name};
+use super::{
+    Role,
+    types::{self, duckdb_type_name},
+};
 use crate::Result;
 
 /// A typed expression. Carrying the type spares a walk of the whole tree at each level.
@@ -95,7 +98,7 @@ impl Value {
 fn is_foldable(expr: &Expr) -> bool {
     match expr {
         // A series is cheaper to keep as its bounds.
-        Expr::ScalarFunction(call) if matches!(call.name(), "range" | "generate_series") => return false,
+        _ if matches!(Role::of(expr), Role::Series { .. }) => return false,
         Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Immutable => {}
         Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Cast(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Case(_) => {}
         _ => return false,

@@ -32,7 +32,7 @@ use crate::metric::AggFunction;
 /// `lag` or `lead`, of a value, a BIGINT distance and a default.
 pub(crate) fn shift(backwards: bool, skip_nulls: bool, returns: DataType) -> Arc<WindowUDF> {
     let name = if backwards { "lag" } else { "lead" };
-    WindowKernel::udwf(name, skip_nulls.to_string(), returns, move |args| {
+    WindowKernel::udwf(name, if skip_nulls { "ignore nulls" } else { "" }.to_owned(), returns, move |args| {
         let values = &args[0];
         let nulls = args[0].logical_nulls().filter(|_| skip_nulls);
         let counted: Vec<_> =
@@ -126,7 +126,7 @@ impl Extent {
     pub fn aggregate(self, function: Option<AggFunction>, distinct: bool, returns: DataType) -> Arc<WindowUDF> {
         let name = function.map_or("list", AggFunction::name);
         let empty = new_empty_array(&returns);
-        WindowKernel::udwf(name, format!("{self:?} {distinct}"), returns, move |args| {
+        WindowKernel::udwf(name, self.settings(distinct), returns, move |args| {
             let passes: Vec<_> = args[4].as_boolean().iter().map(|passes| passes == Some(true)).collect();
             match (function, self.frames(args)?) {
                 (_, frames) if frames.is_empty() => Ok(empty.clone()),
@@ -134,6 +134,18 @@ impl Extent {
                 (None, frames) => list(&args[5], &passes, &frames),
             }
         })
+    }
+
+    /// The text that tells this frame's kernel from that of another frame. It goes into fingerprints.
+    fn settings(self, distinct: bool) -> String {
+        let Self { order: SortOptions { descending, nulls_first }, bounded: [has_start, has_end], exclusion } = self;
+        let excluded = match exclusion {
+            Exclusion::Nothing => "nothing",
+            Exclusion::CurrentRow => "current row",
+            Exclusion::Group => "group",
+            Exclusion::Ties => "ties",
+        };
+        format!("{descending} {nulls_first} {has_start} {has_end} {distinct} exclude {excluded}")
     }
 
     fn frames(self, args: &[ArrayRef]) -> Result<Vec<Parts>> {
@@ -199,6 +211,11 @@ fn list(values: &ArrayRef, passes: &[bool], frames: &[Parts]) -> Result<ArrayRef
     let lengths: Vec<_> = frames.iter().map(|frame| Some(rows(frame).count()).filter(|count| *count > 0)).collect();
     let picked = UInt64Array::from_iter_values(frames.iter().flat_map(rows).map(|row| row as u64));
     lists_of(take(values, &picked, None)?, &lengths)
+}
+
+/// What decides the results of `function` besides its name and operands, if it is one of the functions in this module.
+pub(crate) fn settings(function: &WindowUDF) -> Option<&str> {
+    function.inner().downcast_ref::<WindowKernel>().map(|kernel| kernel.settings.as_str())
 }
 
 type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;

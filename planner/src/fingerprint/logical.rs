@@ -2,15 +2,16 @@
 
 use datafusion::{
     common::{Column, NullEquality, NullHandling, tree_node::TreeNodeRecursion},
-    logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, SortExpr, expr::NullTreatment},
+    logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, SortExpr, WindowFunctionDefinition, expr::NullTreatment},
 };
 
 use super::Fingerprint;
 use crate::{
     Result,
-    dialect::{cast::print, kernel_name},
+    dialect::{Kernel, cast::print, windows},
     duckdb_type_name,
     logical::{for_each_part, operands_of},
+    metric::RunningCall,
 };
 
 /// How the names of columns and tables count. Constants, functions and types always count exactly.
@@ -124,9 +125,11 @@ impl Fingerprint {
             Expr::GroupingSet(GroupingSet::GroupingSets(sets)) => self.add_values("sets", sets.iter().map(Vec::len)),
             Expr::GroupingSet(set) => self.add_values("rollup", [matches!(set, GroupingSet::Rollup(_))]),
             Expr::ScalarFunction(call) => {
-                // One of our kernels is identified by its name and its result type together.
-                let returns = kernel_name(call).and_then(|_| call.func.return_type(&[]).ok());
-                self.add(call.name(), returns.as_ref().map(duckdb_type_name));
+                let kernel = Kernel::of(call);
+                self.add(call.name(), kernel.map(|kernel| duckdb_type_name(kernel.returns())));
+                if let Some(body) = kernel.and_then(Kernel::body) {
+                    self.add_expr(body, names);
+                }
             }
             Expr::AggregateFunction(call) => {
                 let params = &call.params;
@@ -141,6 +144,10 @@ impl Fingerprint {
                 self.add_values("partition", [params.partition_by.len()]);
                 self.add_directions(&params.order_by);
                 self.add_values("frame", [&params.window_frame]);
+                if let WindowFunctionDefinition::WindowUDF(function) = &call.fun {
+                    let parameter = RunningCall::of(expr).and_then(|(running, _)| running.function.parameter());
+                    self.add("settings", windows::settings(function).map(str::to_owned).or(parameter));
+                }
             }
             Expr::HigherOrderFunction(_) | Expr::Lambda(_) | Expr::LambdaVariable(_) => self.add_values("text", [expr]),
             _ => {}

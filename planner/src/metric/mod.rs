@@ -25,5 +25,4 @@ pub use grouped::Accumulators;
 pub use kernel::Ranking;
 pub use plan::{Resolver, appends_accumulation, plan_accumulate, plan_aggregate, reads_whole_rows};
 pub use running::{Running, Start, Stretch};
-pub use udaf::sql_functions;
 pub use udwf::{RunningCall, is_running};

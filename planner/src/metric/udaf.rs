@@ -16,15 +16,7 @@ use datafusion::{
     },
 };
 
-use super::{
-    function::{AggFunction, FUNCTIONS},
-    grouped::Accumulators,
-};
-
-/// Every [`AggFunction`], under DuckDB's names. They take their arguments as they come, with no coercion.
-pub fn sql_functions() -> Vec<Arc<AggregateUDF>> {
-    FUNCTIONS.iter().map(|(function, ..)| function.udaf()).collect()
-}
+use super::{function::AggFunction, grouped::Accumulators};
 
 impl AggFunction {
     /// This function for a DataFusion plan.

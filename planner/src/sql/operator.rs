@@ -8,8 +8,8 @@ use crate::{
     Result,
     determinism::drawn_twice,
     dialect::{
-        Call, Value,
-        arithmetic::{Op, bitwise, negate},
+        Value,
+        arithmetic::{BitOp, Op, bitwise, negate},
         compare::{alike, compare, in_list, operands},
         functions::{
             call,
@@ -64,7 +64,7 @@ impl Binder<'_> {
                     UnaryOperator::Not => operand.not(),
                     UnaryOperator::Minus => negate(operand),
                     UnaryOperator::Plus if operand.ty.is_numeric() || operand.ty.is_null() => Ok(operand),
-                    UnaryOperator::BitwiseNot => bitwise(Call::new("~", [operand])),
+                    UnaryOperator::BitwiseNot => bitwise(BitOp::Not, [operand]),
                     _ => Err(unsupported(sql)),
                 }
             }
@@ -164,9 +164,10 @@ fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
         Infix::Modulo => Op::Remainder.apply(left, right),
         // sqlparser's name for `^`.
         Infix::BitwiseXor => call("pow", [left, right]),
-        Infix::BitwiseAnd | Infix::BitwiseOr | Infix::PGBitwiseShiftLeft | Infix::PGBitwiseShiftRight => {
-            bitwise(Call::new(op.to_string(), [left, right]))
-        }
+        Infix::BitwiseAnd => bitwise(BitOp::And, [left, right]),
+        Infix::BitwiseOr => bitwise(BitOp::Or, [left, right]),
+        Infix::PGBitwiseShiftLeft => bitwise(BitOp::ShiftLeft, [left, right]),
+        Infix::PGBitwiseShiftRight => bitwise(BitOp::ShiftRight, [left, right]),
         Infix::Arrow => call("json_extract", [left, right]),
         Infix::LongArrow => call("json_extract_string", [left, right]),
         Infix::PGRegexMatch | Infix::PGRegexNotMatch => {

@@ -28,15 +28,15 @@ use crate::{
 
 /// The tables of the Pond `src`.
 #[derive(Debug, Clone, Default)]
-struct Tables(Vec<(Arc<SourceTable>, RecordBatch)>);
+pub(crate) struct Tables(Vec<(Arc<SourceTable>, RecordBatch)>);
 
-fn query(sql: &str) -> Recipe {
+pub(crate) fn query(sql: &str) -> Recipe {
     Recipe { root: Root::Query { sql: sql.to_owned(), p: 0.3 }, steps: vec![] }
 }
 
 impl Tables {
     /// Adds a table that holds the result of `sql`.
-    fn with(mut self, name: &str, sql: &str) -> Self {
+    pub(crate) fn with(mut self, name: &str, sql: &str) -> Self {
         let rows = self.run(&self.read(&query(sql)).unwrap()).unwrap();
         let fields = rows.schema_ref().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -54,7 +54,7 @@ impl Tables {
         self
     }
 
-    fn read(&self, recipe: &Recipe) -> Result<Plan> {
+    pub(crate) fn read(&self, recipe: &Recipe) -> Result<Plan> {
         crate::plan(recipe, &Terminal::Read, self)
     }
 

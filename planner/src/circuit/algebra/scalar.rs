@@ -12,7 +12,7 @@ use datafusion::{
 use super::{Col, ColSet, Columns, SortCol};
 use crate::{
     circuit::Equality,
-    dialect::{evaluate, kernel_name},
+    dialect::{CastKind, Role, evaluate},
     logical::for_each_part,
 };
 
@@ -111,11 +111,13 @@ pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
     loop {
         let operand = match expr {
             Expr::Cast(cast) => &cast.expr,
-            Expr::ScalarFunction(call) if kernel_name(call).is_some_and(is_conversion) && call.args.len() == 1 => {
+            Expr::ScalarFunction(call) if Role::of(expr).is_strict_cast() || Role::of(expr) == Role::FloatKey => {
                 &call.args[0]
             }
             // Rankings are unsigned, and too small for this cast to lose any.
-            Expr::ScalarFunction(call) if kernel_name(call) == Some("try_as_bigint") => {
+            Expr::ScalarFunction(call)
+                if Role::of(expr) == Role::Cast(CastKind::Try) && expr.get_type(columns).ok()? == DataType::Int64 =>
+            {
                 return Col::of(call.args.first()?).filter(|column| columns.rankings.contains(column));
             }
             _ => return Col::of(expr),
@@ -125,11 +127,6 @@ pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
         }
         expr = operand;
     }
-}
-
-/// The dialect's casts are functions, and so is its merging of the floats that count as one key.
-fn is_conversion(function: &str) -> bool {
-    function.starts_with("as_") || function == "canonical"
 }
 
 /// Whether a cast never gives one value for two. It may still fail. BIGINT to DOUBLE does merge values, above 2^53.

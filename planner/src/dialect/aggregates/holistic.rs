@@ -1,5 +1,7 @@
 //! The aggregates that need all of a group's values, as a list.
 
+use std::cmp::Ordering;
+
 use arrow::{
     array::AsArray,
     datatypes::{DataType, Decimal128Type, Float64Type},
@@ -60,7 +62,7 @@ pub(super) fn shape(
 }
 
 /// `max(x, n)`, `arg_max(arg, by, n)` and their opposites: a list of the first n.
-pub(super) fn leading(mut c: Call, group: &mut Group) -> Result<Value> {
+pub(super) fn leading(mut c: Call, group: &mut Group, wanted: Ordering) -> Result<Value> {
     let count = c.args.pop().and_then(|count| count.as_integer()).filter(|count| *count > 0);
     let count =
         count.ok_or_else(|| invalid!("the last argument of `{}` must be a constant integer, 1 or more", c.name))?;
@@ -71,7 +73,7 @@ pub(super) fn leading(mut c: Call, group: &mut Group) -> Result<Value> {
     let result = call("struct_extract", [Closure::input(0, row.ty.clone()), result])?;
     let result = Closure::new(result, vec![row.ty.clone(), BIGINT], vec![])?;
     let rows = group.sorted(row)?;
-    let rows = if c.name.contains("max") { call("list_reverse", [rows])? } else { rows };
+    let rows = if wanted == Ordering::Greater { call("list_reverse", [rows])? } else { rows };
     let rows = call("list_slice", [rows, Value::constant(1_i64), Value::constant(count)])?;
     logic::case(vec![(call("array_length", [rows.clone()])?, result.transform(rows)?)], None)
 }

@@ -6,7 +6,10 @@
 mod holistic;
 mod ordered;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    cmp::Ordering,
+    sync::{Arc, LazyLock},
+};
 
 use arrow::datatypes::DataType;
 use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::AggregateUDF};
@@ -19,9 +22,10 @@ use super::{
     calendar::{self, DAY},
     coerce::metric_result,
     functions::call,
+    registry::Registry,
     types::{self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP, has_nanos, list_of},
 };
-use crate::{Result, error::invalid, metric};
+use crate::{Result, error::invalid, metric::AggFunction};
 
 /// What an aggregate needs computed over its rows.
 pub(crate) enum Reduction {
@@ -40,7 +44,7 @@ pub(crate) enum Reduction {
 impl Reduction {
     /// One of the metrics' functions.
     pub fn metric(name: &str, args: impl Into<Vec<Value>>, distinct: bool) -> Result<Self> {
-        let function = find_metric(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?.clone();
+        let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?.udaf();
         let typed = |arg: Value| if arg.ty.is_null() { arg.cast(&INTEGER) } else { Ok(arg) };
         let args = args.into().into_iter().map(typed).collect::<Result<Vec<_>>>()?;
         let returns = function.return_type(&args.iter().map(|arg| arg.ty.clone()).collect::<Vec<_>>())?;
@@ -70,7 +74,13 @@ pub(crate) struct Group<'a> {
 
 type Bind = fn(Call, &mut Group) -> Result<Value>;
 
-static METRICS: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(metric::sql_functions);
+/// The functions in [`FUNCTIONS`], and the metric functions that need no code of their own here.
+static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
+    let listed = Registry::new(FUNCTIONS.iter().copied());
+    let as_metric: Bind = |c, g| g.metric(&c.name, c.args);
+    let metrics = AggFunction::all_names().filter(|name| listed.find(name).is_none()).map(|name| (name, as_metric));
+    Registry::new(FUNCTIONS.iter().copied().chain(metrics))
+});
 
 const FUNCTIONS: &[(&str, Bind)] = &[
     ("count count_star", |c, g| g.metric("count", c.or_default(0, Value::constant(1_i64)).exactly::<1>()?)),
@@ -98,9 +108,13 @@ const FUNCTIONS: &[(&str, Bind)] = &[
         }
         call("array_to_string", [g.list(value.cast(&TEXT)?)?, separator])
     }),
-    ("min max", |c, g| if c.args.len() == 2 { leading(c, g) } else { g.metric(&c.name, c.args) }),
-    ("arg_min argmin min_by arg_max argmax max_by", |c, g| {
-        if c.args.len() == 3 { leading(c, g) } else { g.metric(&c.name, c.args) }
+    ("min", |c, g| if c.args.len() == 2 { leading(c, g, Ordering::Less) } else { g.metric("min", c.args) }),
+    ("max", |c, g| if c.args.len() == 2 { leading(c, g, Ordering::Greater) } else { g.metric("max", c.args) }),
+    ("arg_min argmin min_by", |c, g| {
+        if c.args.len() == 3 { leading(c, g, Ordering::Less) } else { g.metric("arg_min", c.args) }
+    }),
+    ("arg_max argmax max_by", |c, g| {
+        if c.args.len() == 3 { leading(c, g, Ordering::Greater) } else { g.metric("arg_max", c.args) }
     }),
     ("mode", mode),
     ("entropy", entropy),
@@ -133,23 +147,14 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     ("mad", mad),
 ];
 
-fn metric_names(function: &'static AggregateUDF) -> impl Iterator<Item = &'static str> {
-    function.aliases().iter().map(String::as_str).chain([function.name()])
-}
-
-fn find_metric(name: &str) -> Option<&'static Arc<AggregateUDF>> {
-    METRICS.iter().find(|function| metric_names(function).any(|known| known == name))
-}
-
 /// The name of every aggregate function.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    FUNCTIONS.iter().flat_map(|(names, _)| names.split(' ')).chain(METRICS.iter().flat_map(|f| metric_names(f)))
+    REGISTRY.names()
 }
 
-/// The aggregate of a lowercase name.
+/// The aggregate function with this lowercase name.
 pub(crate) fn find(name: &str) -> Option<Bind> {
-    let own = FUNCTIONS.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
-    own.map(|(_, bind)| *bind).or_else(|| find_metric(name).map(|_| (|c, g| g.metric(&c.name, c.args)) as Bind))
+    REGISTRY.find(name)
 }
 
 impl Group<'_> {

@@ -17,19 +17,18 @@ pub(super) use self::number::rescale;
 pub(super) use self::parse::named_moment;
 pub(crate) use self::print::print;
 use super::{
-    Call, Value,
+    BuiltInData, Call, CastKind, Role, Value,
     functions::json,
-    kernel::{Operands, kernel_name},
+    kernel::Operands,
     rows::map_rows,
     types::{
-        BLOB, BOOLEAN, HUGEINT, INTERVAL, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos,
+        BLOB, BOOLEAN, HUGEINT, INTERVAL, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos, holds,
         is_moment, map_leaf_types,
     },
     value::evaluate,
 };
 use crate::{Error, Result, error::invalid};
 
-const DECIMAL_AS_HUGEINT: &str = "as_hugeint_from_decimal";
 const TRY_CAST_ADVICE: &str = "; use TRY_CAST to get NULL for such values";
 
 impl Value {
@@ -52,7 +51,7 @@ impl Value {
     pub fn without_hugeints(self) -> Result<Self> {
         // A builder's metric was a decimal a moment ago. Undoing that cast leaves its column bare.
         if let Expr::ScalarFunction(call) = &self.expr
-            && kernel_name(call) == Some(DECIMAL_AS_HUGEINT)
+            && Role::of(&self.expr) == Role::Cast(CastKind::DecimalToHugeint)
         {
             return Ok(Self::new(call.args[0].clone(), WIDEST_DECIMAL));
         }
@@ -74,14 +73,20 @@ impl Value {
         if self.ty.is_integer() && ty.is_integer() && always_fits(&self.ty, ty) {
             return Ok(Self::new(datafusion::logical_expr::cast(self.expr, ty.clone()), ty.clone()));
         }
-        let name = match (&self.ty, ty) {
-            (&WIDEST_DECIMAL, &HUGEINT) => DECIMAL_AS_HUGEINT.to_owned(),
-            _ => format!("{}as_{}", if lenient { "try_" } else { "" }, duckdb_type_name(ty).to_lowercase()),
+        let kind = match (&self.ty, ty) {
+            (&WIDEST_DECIMAL, &HUGEINT) => CastKind::DecimalToHugeint,
+            _ if lenient => CastKind::Try,
+            _ => CastKind::Strict,
         };
+        let prefix = if kind == CastKind::Try { "try_" } else { "" };
+        let name = format!("{prefix}as_{}", duckdb_type_name(ty).to_lowercase());
         let can_fail = !lenient && !always_fits(&self.ty, ty);
+        // Text such as '2026-01-01 12:00 Europe/Zurich' names a time zone.
+        let may_name_zone = holds(&self.ty, DataType::is_string) && holds(ty, DataType::is_temporal);
+        let call = Call::new(name, [self]).with_role(Role::Cast(kind));
+        let call = if may_name_zone { call.reading(BuiltInData::ZoneRules) } else { call };
         let to = ty.clone();
-        Call::new(name, [self])
-            .batches(ty.clone(), can_fail, move |operands| convert(&operands.arrays[0], &to, lenient))
+        call.batches(ty.clone(), can_fail, move |operands| convert(&operands.arrays[0], &to, lenient))
     }
 }
 

@@ -15,6 +15,15 @@ use crate::{
     error::invalid,
 };
 
+/// How a template writes its placeholders.
+#[derive(Clone, Copy, PartialEq)]
+enum Syntax {
+    /// `%5d`, as in `printf`.
+    Printf,
+    /// `{:5d}`, as in `format`.
+    Braces,
+}
+
 /// One placeholder, with the text that comes before it.
 struct Field {
     before: String,
@@ -39,7 +48,7 @@ pub(super) fn printf(call: Call) -> Result<Value> {
     static SPECIFIER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?<escape>%%)|%(?<flags>[-+0,]*)(?<width>[0-9]{1,4})?(\.(?<places>[0-9]{1,2}))?(?<kind>[dixfs])|%")
     });
-    bind(call, &SPECIFIER)
+    bind(call, Syntax::Printf, &SPECIFIER)
 }
 
 pub(super) fn format(call: Call) -> Result<Value> {
@@ -49,10 +58,10 @@ pub(super) fn format(call: Call) -> Result<Value> {
             r"(?<width>[0-9]{1,4})?(?<comma>,)?(\.(?<places>[0-9]{1,2}))?(?<kind>[dxfs])?)?\}|[{}]"
         ))
     });
-    bind(call, &SPECIFIER)
+    bind(call, Syntax::Braces, &SPECIFIER)
 }
 
-fn bind(mut call: Call, specifier: &Regex) -> Result<Value> {
+fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
     let template = call.constant_text(0, "format")?;
     for arg in &mut call.args {
         let ty = match &arg.ty {
@@ -73,7 +82,7 @@ fn bind(mut call: Call, specifier: &Regex) -> Result<Value> {
             text += &whole.as_str()[1..];
             continue;
         }
-        fields.push(Field::new(&call, &found, fields.len(), std::mem::take(&mut text)).ok_or_else(|| {
+        fields.push(Field::new(&call, syntax, &found, fields.len(), std::mem::take(&mut text)).ok_or_else(|| {
             invalid!(
                 "`{}` cannot apply `{}` in '{template}': it takes d or x for an integer, f for a float and s for text, \
                  each with an argument",
@@ -87,7 +96,7 @@ fn bind(mut call: Call, specifier: &Regex) -> Result<Value> {
 }
 
 impl Field {
-    fn new(call: &Call, found: &Captures, position: usize, before: String) -> Option<Self> {
+    fn new(call: &Call, syntax: Syntax, found: &Captures, position: usize, before: String) -> Option<Self> {
         let part = |name| found.name(name).map(|part| part.as_str());
         let number = |name| part(name).and_then(|digits| digits.parse::<usize>().ok());
         let argument = 1 + number("index").unwrap_or(position);
@@ -100,7 +109,7 @@ impl Field {
             (&DOUBLE, None, None) | (&TEXT, None | Some("s"), None) if !thousands => None,
             _ => return None,
         };
-        let printf_align = (call.name == "printf").then_some(if flags.contains('-') { '<' } else { '>' });
+        let printf_align = (syntax == Syntax::Printf).then_some(if flags.contains('-') { '<' } else { '>' });
         Some(Self {
             before,
             argument,
@@ -112,7 +121,7 @@ impl Field {
             width: number("width").unwrap_or(0),
             places,
             hex: part("kind") == Some("x"),
-            signed_hex: call.name == "format",
+            signed_hex: syntax == Syntax::Braces,
         })
     }
 

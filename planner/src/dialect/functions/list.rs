@@ -15,13 +15,13 @@ use crate::{
     Result,
     dialect::{
         Call, Value,
-        aggregates::Reduction,
         coerce::{common_type, metric_result, unify},
         compare::comparator,
         kernel::Operands,
         logic,
-        types::{BIGINT, BOOLEAN, TEXT, list_of},
+        types::{BIGINT, BOOLEAN, INTEGER, TEXT, list_of},
     },
+    error::invalid,
     metric::AggFunction,
 };
 
@@ -60,10 +60,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_unique array_unique", |c| call("array_length", [call("list_distinct", c.args)?])),
     ("list_aggregate list_aggr array_aggregate", |c| {
         let [list, _] = c.exactly()?;
-        aggregate(Call::new(format!("list_{}", c.constant_text(1, "aggregate")?.to_lowercase()), [list]))
+        let function = c.constant_text(1, "aggregate")?.to_lowercase();
+        aggregate(Call::new(format!("list_{function}"), [list]), &function)
     }),
-    ("list_sum list_avg list_count list_product list_bool_and list_bool_or list_stddev_samp list_var_samp", aggregate),
-    ("list_stddev_pop list_var_pop list_bit_and list_bit_or list_bit_xor", aggregate),
+    ("list_sum", |c| aggregate(c, "sum")),
+    ("list_avg", |c| aggregate(c, "avg")),
+    ("list_count", |c| aggregate(c, "count")),
+    ("list_product", |c| aggregate(c, "product")),
+    ("list_bool_and", |c| aggregate(c, "bool_and")),
+    ("list_bool_or", |c| aggregate(c, "bool_or")),
+    ("list_stddev_samp", |c| aggregate(c, "stddev_samp")),
+    ("list_var_samp", |c| aggregate(c, "var_samp")),
+    ("list_stddev_pop", |c| aggregate(c, "stddev_pop")),
+    ("list_var_pop", |c| aggregate(c, "var_pop")),
+    ("list_bit_and", |c| aggregate(c, "bit_and")),
+    ("list_bit_or", |c| aggregate(c, "bit_or")),
+    ("list_bit_xor", |c| aggregate(c, "bit_xor")),
     ("flatten", flatten),
     ("list_has_any array_has_any", |c| overlap(c, |mut found| found.any(|found| found))),
     ("list_has_all array_has_all", |c| overlap(c, |mut found| found.all(|found| found))),
@@ -261,14 +273,12 @@ fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
 }
 
 /// `list_sum` and the like: one of the metrics, with each list as a group.
-fn aggregate(call: Call) -> Result<Value> {
+fn aggregate(call: Call, name: &str) -> Result<Value> {
     let (call, item) = listed(call, &[])?;
-    let reduction = Reduction::metric(call.name.trim_start_matches("list_"), [Value::null(&item)?], false)?;
-    let Reduction::Unordered { function, args, returns, .. } = reduction else {
-        return Err(call.mismatch("another aggregate"));
-    };
-    let function = AggFunction::of_udaf(&function).ok_or_else(|| call.mismatch("another aggregate"))?;
-    let item = args[0].ty.clone();
+    let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?;
+    let item = if item.is_null() { INTEGER } else { item };
+    let returns = function.data_type(function.name(), std::slice::from_ref(&item))?;
+    let argument_type = item.clone();
     let result = call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
         let lists = operands.arrays[0].as_list::<i32>();
         let mut groups = vec![0; lists.values().len()];
@@ -282,7 +292,7 @@ fn aggregate(call: Call) -> Result<Value> {
         accumulators.update(std::slice::from_ref(lists.values()), &groups, &weights)?;
         Ok(nullif(&accumulators.evaluate(0..lists.len())?, &is_null(lists)?)?)
     })?;
-    metric_result(result, [&args[0].ty])
+    metric_result(result, [&argument_type])
 }
 
 /// Drops or reorders each list's items. `edit` is given a comparator, all the items' NULLs, and one list's positions.

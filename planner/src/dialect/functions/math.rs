@@ -18,7 +18,7 @@ use crate::{
     Result,
     dialect::{
         Call, Value,
-        arithmetic::{Op, bitwise},
+        arithmetic::{BitOp, Op, bitwise},
         cast::rescale,
         coerce::common_type,
         types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment, is_whole},
@@ -89,7 +89,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         c.of(&[BIGINT])?
             .checked(HUGEINT, |r| (0..=33).contains(&r.int(0)).then(|| (1..=i128::from(r.int(0))).product::<i128>()))
     }),
-    ("xor", bitwise),
+    ("xor", |c| bitwise(BitOp::Xor, c.args)),
     ("gcd greatest_common_divisor", |c| c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| gcd(r.int(0), r.int(1)))),
     ("lcm least_common_multiple", |c| {
         c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| {

@@ -13,13 +13,18 @@ mod strftime;
 mod text;
 pub(crate) mod time;
 
-use super::{Call, Value};
-use crate::Result;
+use std::sync::LazyLock;
+
+use super::{Call, Value, registry::Registry};
+use crate::{Result, error::invalid};
+
+/// Checks a call's arguments, and gives the expression that computes it.
+pub(crate) type Bind = fn(Call) -> Result<Value>;
 
 /// A function's names, separated by spaces, and how a call to it is bound.
-type Function = (&'static str, fn(Call) -> Result<Value>);
+type Function = (&'static str, Bind);
 
-fn all() -> impl Iterator<Item = &'static Function> {
+static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
     let topics = [
         general::FUNCTIONS,
         math::FUNCTIONS,
@@ -32,21 +37,21 @@ fn all() -> impl Iterator<Item = &'static Function> {
         series::FUNCTIONS,
         json::FUNCTIONS,
     ];
-    topics.into_iter().flatten()
-}
+    Registry::new(topics.into_iter().flatten().copied())
+});
 
 /// The name of every scalar function.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    all().flat_map(|(names, _)| names.split(' '))
+    REGISTRY.names()
 }
 
-/// The function of a lowercase name.
-pub(crate) fn find(name: &str) -> Option<fn(Call) -> Result<Value>> {
-    all().find(|(names, _)| names.split(' ').any(|known| known == name)).map(|(_, bind)| *bind)
+/// The scalar function with this lowercase name.
+pub(crate) fn find(name: &str) -> Option<Bind> {
+    REGISTRY.find(name)
 }
 
 /// Calls a function that the dialect is known to have.
 pub(crate) fn call(name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
-    let bind = find(name).ok_or_else(|| crate::error::invalid!("there is no function `{name}`"))?;
+    let bind = find(name).ok_or_else(|| invalid!("there is no function `{name}`"))?;
     bind(Call::new(name, args))
 }

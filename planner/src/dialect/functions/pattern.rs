@@ -6,7 +6,7 @@ use super::{Function, call};
 use crate::{
     Error, Result,
     dialect::{
-        Call, Value, logic,
+        BuiltInData, Call, Role, Value, logic,
         rows::{Outcome, Output, Row},
         types::{BIGINT, BOOLEAN, TEXT, list_of},
     },
@@ -14,17 +14,17 @@ use crate::{
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("regexp_matches", |c| matching(c, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
-    ("regexp_full_match", |c| matching(c, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_matches", |c| matching(c, RegexUse::Search, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_full_match", |c| matching(c, RegexUse::FullMatch, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
     ("regexp_replace", |c| {
-        matching(c, &[TEXT], TEXT, |regex, r| {
+        matching(c, RegexUse::Replace, &[TEXT], TEXT, |regex, r| {
             let limit = usize::from(!r.text(3).contains('g'));
             regex.replacen(r.text(0), limit, |found: &Captures| expand(r.text(2), found)).into_owned()
         })
     }),
     ("regexp_extract", extract),
     ("regexp_extract_all", |c| {
-        matching(c.or_default(2, Value::constant(0_i64)), &[BIGINT], list_of(TEXT), |regex, r| {
+        matching(c.or_default(2, Value::constant(0_i64)), RegexUse::Search, &[BIGINT], list_of(TEXT), |regex, r| {
             let matches = each_match(regex, r.text(0)).filter(|_| r.int(2) >= 0);
             matches.map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
         })
@@ -32,7 +32,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("regexp_split_to_array string_split_regex str_split_regex", |c| {
         let text = c.args.first().cloned();
         let pattern = c.args.get(1).cloned();
-        let parts = matching(c, &[], list_of(TEXT), |regex, r| {
+        let parts = matching(c, RegexUse::Search, &[], list_of(TEXT), |regex, r| {
             let text = r.text(0);
             let mut start = 0;
             let mut parts = Vec::new();
@@ -74,7 +74,7 @@ fn extract(mut c: Call) -> Result<Value> {
     if let Some(group) = c.args.get_mut(2) {
         *group = logic::coalesce(vec![group.clone(), Value::constant(-1_i64)])?;
     }
-    matching(c, &[BIGINT], TEXT, |regex, r| {
+    matching(c, RegexUse::Search, &[BIGINT], TEXT, |regex, r| {
         regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
     })
 }
@@ -83,9 +83,9 @@ fn extract(mut c: Call) -> Result<Value> {
 pub(crate) fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool) -> Result<Value> {
     let [text, pattern] = Call::new("LIKE", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
     let escape = escape.map_or(String::new(), String::from);
-    let pattern =
-        Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
-            .rows(TEXT, !escape.is_empty(), |r| with_backslashes(r.text(0), r.text(1)).map(Some))?;
+    let pattern = Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
+        .with_role(Role::LikePattern)
+        .rows(TEXT, !escape.is_empty(), |r| with_backslashes(r.text(0), r.text(1)).map(Some))?;
     Ok(Value::new(if ignore_case { text.expr.ilike(pattern.expr) } else { text.expr.like(pattern.expr) }, BOOLEAN))
 }
 
@@ -143,24 +143,41 @@ fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
     Ok(result)
 }
 
+/// What a function does with its regular expression.
+#[derive(Clone, Copy, PartialEq)]
+enum RegexUse {
+    /// It looks for matches anywhere in the text.
+    Search,
+    /// It tests whether the whole text matches.
+    FullMatch,
+    /// It replaces matches with its third argument.
+    Replace,
+}
+
 /// Binds a function of a text, a pattern, `extra` arguments and optional flags. A constant pattern is compiled once.
 fn matching<T: Output>(
     call: Call,
+    usage: RegexUse,
     extra: &[arrow::datatypes::DataType],
     returns: arrow::datatypes::DataType,
     f: fn(&Regex, &Row) -> T,
 ) -> Result<Value> {
     let last = 2 + extra.len();
-    let call = call.or_default(last, Value::constant("")).of(&[&[TEXT, TEXT], extra, &[TEXT]].concat())?;
+    let call = call.reading(BuiltInData::Unicode).or_default(last, Value::constant("")).of(&[
+        &[TEXT, TEXT],
+        extra,
+        &[TEXT],
+    ]
+    .concat())?;
     let flags = call.constant_text(last, "options")?;
-    let whole = call.name == "regexp_full_match";
+    let whole = usage == RegexUse::FullMatch;
     if let Some(flag) = flags.chars().find(|flag| !"cilmnpsg".contains(*flag)) {
         return Err(invalid!("`{flag}` is not an option of `{}`; use c, i, l, m, n, p, s or g", call.name));
     }
     match call.args[1].as_text() {
         Some(pattern) => {
             let regex = compile(pattern, &flags, whole).map_err(Error::Invalid)?;
-            if call.name == "regexp_replace" {
+            if usage == RegexUse::Replace {
                 call.args[2].as_text().map_or(Ok(()), |replacement| check_replacement(replacement, &regex))?;
             }
             call.map(returns, move |row| f(&regex, row))

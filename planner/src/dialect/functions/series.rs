@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Result,
     dialect::{
-        Call, Value, calendar, kernel_name,
+        Call, Role, Value, calendar,
         types::{BIGINT, BOOLEAN, INTERVAL, list_of},
     },
 };
@@ -136,7 +136,7 @@ fn with_defaults(mut call: Call) -> Result<Call> {
 }
 
 fn list(call: Call, inclusive: bool) -> Result<Value> {
-    let call = with_defaults(call)?;
+    let call = with_defaults(call)?.with_role(Role::Series { inclusive });
     let ty = call.ty(0).clone();
     call.batches(list_of(ty.clone()), true, move |operands| {
         let series = Series::of_columns(&operands.expanded()?, |_| inclusive)?;
@@ -153,9 +153,10 @@ fn list(call: Call, inclusive: bool) -> Result<Value> {
 
 /// If `expr` makes a series, the name of its function, its operands, and whether it includes its stop.
 fn as_series(expr: &Expr) -> Option<(&str, &[Expr], bool)> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    let name = kernel_name(call).filter(|name| matches!(*name, "range" | "generate_series"))?;
-    Some((name, &call.args, name == "generate_series"))
+    match (expr, Role::of(expr)) {
+        (Expr::ScalarFunction(call), Role::Series { inclusive }) => Some((call.name(), &call.args, inclusive)),
+        _ => None,
+    }
 }
 
 /// If `expr` makes a series, a struct of its bounds. The first field has the type of its elements.

@@ -9,7 +9,7 @@ use super::time::exact_moment_type;
 use crate::{
     Result,
     dialect::{
-        Call, Value,
+        BuiltInData, Call, Value,
         calendar::{self, civil},
         cast::{named_moment, print},
         types::{TEXT, has_nanos, is_zoned, timestamp},
@@ -66,7 +66,7 @@ fn with_plain_year(item: &Item<'static>, moment: NaiveDateTime) -> Item<'static>
 }
 
 /// It takes one format, or a list of them to try in turn.
-pub(super) fn strptime(call: Call) -> Result<Value> {
+pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
     let (call, formats) = match call.args.get(1).and_then(Value::as_texts) {
         Some(formats) => {
             let list = call.ty(1).clone();
@@ -79,7 +79,6 @@ pub(super) fn strptime(call: Call) -> Result<Value> {
         }
     };
     let shown = formats.join("' or '");
-    let lenient = call.name == "try_strptime";
     let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
     if formats.iter().any(|format| names_day_twice(format)) {
         return Err(invalid!(
@@ -89,6 +88,7 @@ pub(super) fn strptime(call: Call) -> Result<Value> {
     }
     let has_nanos = formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9)));
     let zoned = formats.iter().flatten().any(|piece| matches!(piece, Piece::Offset | Piece::Zone));
+    let call = if zoned { call.reading(BuiltInData::ZoneRules) } else { call };
     call.rows(timestamp(has_nanos, zoned), !lenient, move |r| {
         let in_unit = |(micros, spare)| if has_nanos { calendar::to_nanos(micros, spare) } else { Some(micros) };
         let moment = formats.iter().find_map(|format| read(r.text(0), format)).and_then(in_unit);

@@ -13,7 +13,8 @@ use super::{Function, call, format};
 use crate::{
     Result,
     dialect::{
-        Call, Value, logic,
+        BuiltInData::Unicode,
+        Call, Role, Value, logic,
         rows::{Outcome, Row, check_bytes},
         types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
     },
@@ -23,8 +24,12 @@ use crate::{
 const MAX_BYTES: usize = 1 << 28;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("lower lcase", |c| c.of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_lowercase, lower))),
-    ("upper ucase", |c| c.of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_uppercase, upper))),
+    ("lower lcase", |c| {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_lowercase, lower))
+    }),
+    ("upper ucase", |c| {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_uppercase, upper))
+    }),
     ("length len char_length character_length", |c| match c.ty(0) {
         DataType::List(_) => call("array_length", c.args),
         _ => c.of(&[TEXT])?.map(BIGINT, |r| length(r.text(0))),
@@ -72,7 +77,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
     ("reverse", |c| {
-        c.of(&[TEXT])?.map(TEXT, |r| match r.text(0) {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| match r.text(0) {
             text if text.is_ascii() => text.chars().rev().collect::<String>(),
             text => text.graphemes(true).rev().collect(),
         })
@@ -94,7 +99,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("||", |c| match c.args.iter().find(|arg| !arg.ty.is_null()).map(|arg| &arg.ty) {
         Some(DataType::List(_)) => super::list::concat(c, false),
         Some(&BLOB) => c.of(&[BLOB, BLOB])?.map(BLOB, |r| [r.blob(0), r.blob(1)].concat()),
-        _ => join(Call::new("||", [vec![Value::constant("")], c.args].concat()), false),
+        _ => join(Call::new("||", [vec![Value::constant("")], c.args].concat()).with_role(Role::Concatenation), false),
     }),
     ("contains", |c| match c.ty(0) {
         DataType::List(_) => call("list_contains", c.args),
@@ -133,9 +138,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::damerau_levenshtein(r.text(0), r.text(1)) as i64)
     }),
     ("strip_accents", |c| {
-        c.of(&[TEXT])?.map(TEXT, |r| r.text(0).nfd().filter(|c| !is_combining_mark(*c)).nfc().collect::<String>())
+        c.reading(Unicode)
+            .of(&[TEXT])?
+            .map(TEXT, |r| r.text(0).nfd().filter(|c| !is_combining_mark(*c)).nfc().collect::<String>())
     }),
-    ("nfc_normalize", |c| c.of(&[TEXT])?.map(TEXT, |r| r.text(0).nfc().collect::<String>())),
+    ("nfc_normalize", |c| c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| r.text(0).nfc().collect::<String>())),
     ("jaro_similarity", |c| similarity(c, strsim::jaro)),
     ("jaro_winkler_similarity", |c| similarity(c, strsim::jaro_winkler)),
     ("printf", format::printf),
@@ -190,7 +197,7 @@ fn trim(call: Call, cut: for<'a> fn(&'a str, &dyn Fn(char) -> bool) -> &'a str) 
     }
     // Spaces of any width go; tabs and line breaks stay.
     let is_space = |c: char| c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}');
-    call.of(&[TEXT])?.map(TEXT, move |r| cut(r.text(0), &is_space).to_owned())
+    call.reading(Unicode).of(&[TEXT])?.map(TEXT, move |r| cut(r.text(0), &is_space).to_owned())
 }
 
 /// The text cut to its width, and the padding that fills the rest.
@@ -220,12 +227,12 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
 }
 
 /// Joins the arguments as text, with the first between the others. A NULL is skipped, or else makes the result NULL.
-fn join(call: Call, skip_nulls: bool) -> Result<Value> {
+fn join(mut call: Call, skip_nulls: bool) -> Result<Value> {
     if call.args.len() < 2 {
         return Err(call.mismatch("at least one value"));
     }
-    let args = call.args.into_iter().map(|arg| arg.cast(&TEXT)).collect::<Result<Vec<_>>>()?;
-    Call::new(call.name, args).batches(TEXT, false, move |operands| {
+    call.args = call.args.into_iter().map(|arg| arg.cast(&TEXT)).collect::<Result<_>>()?;
+    call.batches(TEXT, false, move |operands| {
         let columns: Vec<&StringArray> = operands.arrays.iter().map(|array| array.as_string()).collect();
         let mut joined = StringBuilder::with_capacity(operands.rows, 0);
         for row in 0..operands.rows {

@@ -8,7 +8,7 @@ use super::{Function, call, strftime};
 use crate::{
     Error, Result,
     dialect::{
-        Call, Value,
+        BuiltInData, Call, Value,
         calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start, nearest},
         rows::Row,
         types::{
@@ -54,8 +54,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("epoch_ns", |c| in_nanos(c, "epoch_us")),
     ("nanosecond", |c| in_nanos(c, "microsecond")),
-    ("to_millennia to_centuries to_decades to_years to_quarters to_months to_weeks to_days", to_interval),
-    ("to_hours to_minutes to_seconds to_milliseconds to_microseconds", to_interval),
+    ("to_millennia", |c| to_interval(c, Unit::Months(12_000))),
+    ("to_centuries", |c| to_interval(c, Unit::Months(1200))),
+    ("to_decades", |c| to_interval(c, Unit::Months(120))),
+    ("to_years", |c| to_interval(c, Unit::Months(12))),
+    ("to_quarters", |c| to_interval(c, Unit::Months(3))),
+    ("to_months", |c| to_interval(c, Unit::Months(1))),
+    ("to_weeks", |c| to_interval(c, Unit::Days(7))),
+    ("to_days", |c| to_interval(c, Unit::Days(1))),
+    ("to_hours", |c| to_interval(c, Unit::Micros(HOUR))),
+    ("to_minutes", |c| to_interval(c, Unit::Micros(MINUTE))),
+    ("to_seconds", |c| to_interval(c, Unit::Micros(calendar::SECOND))),
+    ("to_milliseconds", |c| to_interval(c, Unit::Micros(1000))),
+    ("to_microseconds", |c| to_interval(c, Unit::Micros(1))),
     ("age", |mut c| {
         if c.args.len() == 1 {
             c.args.insert(0, call("current_date", [])?);
@@ -65,7 +76,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("time_bucket", time_bucket),
     ("timezone", at_time_zone),
     ("strftime", strftime::strftime),
-    ("strptime try_strptime", strftime::strptime),
+    ("strptime", |c| strftime::strptime(c, false)),
+    ("try_strptime", |c| strftime::strptime(c, true)),
 ];
 
 /// The type in which a call's dates and timestamps are read. With every zone UTC, they differ only in name.
@@ -140,12 +152,12 @@ fn clock(row: &Row, first: usize) -> Option<i64> {
     valid.then(|| hour * HOUR + minute * MINUTE + (second * 1e6).round() as i64)
 }
 
-fn to_interval(call: Call) -> Result<Value> {
-    match Unit::named(call.name.trim_start_matches("to_")) {
-        Some(Unit::Micros(length @ (1000 | calendar::SECOND))) => {
+fn to_interval(call: Call, unit: Unit) -> Result<Value> {
+    match unit {
+        Unit::Micros(length @ (1000 | calendar::SECOND)) => {
             call.of(&[DOUBLE])?.checked(INTERVAL, move |r| calendar::interval(0, 0, whole(r.float(0) * length as f64)?))
         }
-        unit => call.of(&[BIGINT])?.checked(INTERVAL, move |r| unit?.times(r.int(0))),
+        _ => call.of(&[BIGINT])?.checked(INTERVAL, move |r| unit.times(r.int(0))),
     }
 }
 
@@ -198,7 +210,7 @@ fn at_time_zone(call: Call) -> Result<Value> {
     let ty = exact_moment_type(&call.args);
     let has_nanos = has_nanos(&ty);
     let to_local = is_zoned(&ty);
-    let call = call.of(&[TEXT, ty])?;
+    let call = call.reading(BuiltInData::ZoneRules).of(&[TEXT, ty])?;
     let find = |name: &str| {
         Zone::named(name)
             .ok_or_else(|| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'"))

@@ -58,7 +58,7 @@ use AggFunction as F;
 use Statistic as S;
 
 /// Each function, its number of arguments, its name as a builder's metric if it is one, and its names in SQL.
-pub(in crate::metric) const FUNCTIONS: &[(AggFunction, usize, &str, &[&str])] = &[
+const FUNCTIONS: &[(AggFunction, usize, &str, &[&str])] = &[
     (F::Count, 1, "count", &["count"]),
     (F::CountIf, 1, "", &["count_if", "countif"]),
     (F::RegrCount, 2, "", &["regr_count"]),
@@ -100,6 +100,16 @@ impl AggFunction {
         FUNCTIONS.iter().find(|entry| entry.0 == self).expect("every function is listed")
     }
 
+    /// The function that has this lowercase name in SQL.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        FUNCTIONS.iter().find(|(.., names)| names.contains(&name)).map(|(function, ..)| *function)
+    }
+
+    /// Every SQL name of every function.
+    pub(crate) fn all_names() -> impl Iterator<Item = &'static str> {
+        FUNCTIONS.iter().flat_map(|(.., names)| names.iter().copied())
+    }
+
     /// Its name in SQL.
     pub fn name(self) -> &'static str {
         self.sql_names()[0]
@@ -129,7 +139,7 @@ impl AggFunction {
     }
 
     /// The type of its result, or why it cannot take these arguments. `name` is what the user called it.
-    pub(in crate::metric) fn data_type(self, name: &str, args: &[DataType]) -> Result<DataType> {
+    pub(crate) fn data_type(self, name: &str, args: &[DataType]) -> Result<DataType> {
         let wanted = self.entry().1;
         if args.len() != wanted {
             return plan_err!("`{name}` takes {}", if wanted == 1 { "one argument" } else { "two arguments" });

@@ -6,7 +6,6 @@ mod running;
 use arrow::datatypes::DataType;
 use datafusion::{common::plan_err, error::Result};
 
-pub(super) use aggregate::FUNCTIONS;
 pub use aggregate::{AggFunction, Statistic};
 pub use running::AccFunction;
 
