@@ -8,23 +8,7 @@ use datafusion::{
     logical_expr::{AggregateUDF, Expr, LogicalPlan, WindowFunctionDefinition, WindowUDF},
 };
 
-use crate::{Error, Result, error::invalid};
-
-/// The first such function in `expr`, as `name()`.
-pub(crate) fn volatile_function(expr: &Expr) -> Option<String> {
-    let mut found = None;
-    let search = expr.exists(|part| {
-        let (name, signature) = match part {
-            Expr::ScalarFunction(call) => (call.name(), call.func.signature().clone()),
-            Expr::AggregateFunction(call) => (call.func.name(), call.func.signature().clone()),
-            Expr::WindowFunction(call) => (call.fun.name(), call.fun.signature()),
-            _ => return Ok(false),
-        };
-        found = (signature.volatility != Volatility::Immutable).then(|| format!("{name}()"));
-        Ok(found.is_some())
-    });
-    search.ok().and(found)
-}
+use crate::{Error, Result, dialect::volatile_function, error::invalid};
 
 /// The first such function anywhere in `plan`, its subqueries included.
 pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {

@@ -7,9 +7,7 @@ pub mod catalog;
 pub mod circuit;
 mod determinism;
 mod dialect;
-mod error;
 mod fingerprint;
-mod json_members;
 mod logical;
 pub mod metric;
 mod plan;
@@ -21,12 +19,12 @@ mod sql;
 mod tests;
 
 pub use builder::plan;
-pub use dialect::{
-    cast::{cast_as_sql, spell_out},
-    types::{duckdb_type_name, ibis_type_name},
-};
-pub use error::{Error, ParseError, Result, did_you_mean};
-pub use json_members::Members;
 pub use plan::{Plan, PlanSource};
+use ripple_functions::error;
+pub use ripple_functions::{
+    cast::{cast_as_sql, spell_out},
+    error::{Error, ParseError, Result, did_you_mean},
+    types::{Members, duckdb_type_name, ibis_type_name},
+};
 pub use session::{session, window_values};
 pub use sql::{Param, tables_read, with_parameters};

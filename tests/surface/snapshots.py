@@ -18,7 +18,7 @@ CRATES = ["ripple_engine", "ripple_api"]
 SIGNATURE = re.compile(r'<pre class="rust item-decl">(.*?)</pre>|<h([34]) class="code-header">(.*?)</h\2>', re.DOTALL)
 UNPROMISED = re.compile(r"\b(Freeze|Unpin|UnsafeUnpin|UnwindSafe|RefUnwindSafe|StructuralPartialEq) for ")
 # A link to the page of an item in an internal crate, which users cannot name.
-LEAK = re.compile(r'href="[./]*ripple_(?:storage|planner)/([^"#]*)')
+LEAK = re.compile(r'href="[./]*ripple_(?:storage|planner|functions)/([^"#]*)')
 
 
 def lines_of(markup: str) -> list[str]:

@@ -7,7 +7,7 @@ use crate::{
     Error, ParseError, Result,
     dialect::coerce::common_type,
     did_you_mean,
-    error::invalid,
+    error::{invalid, parse_error},
     recipe::{How, Recipe, Root, Step, TableRef},
     sql::{Named, Relation, limits, same_name},
 };
@@ -28,7 +28,7 @@ impl FromStr for How {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         KINDS.iter().find(|(_, name)| same_name(name, text)).map(|(how, _)| *how).ok_or_else(|| {
             let names = KINDS.map(|(_, name)| name);
-            ParseError(format!(
+            parse_error(format!(
                 "`{text}` is not a kind of join, which is one of {}{}",
                 names.join(", "),
                 did_you_mean(text, names)

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Result,
     error::invalid,
-    metric::{plan_accumulate, plan_aggregate, reads_whole_rows},
+    metric::{AccSpec, AggSpec, plan_accumulate, plan_aggregate, reads_whole_rows},
     recipe::{Mode, Step, Terminal},
     sql::Relation,
 };
@@ -79,8 +79,12 @@ impl RecipePlanner<'_> {
 /// columns, and the metrics that read no decimal column.
 fn integer_results(rows: &Relation, step: &Step) -> Vec<String> {
     let metrics: Vec<_> = match step {
-        Step::Aggregate { metrics, .. } => metrics.iter().map(|(name, metric)| (name, metric.columns())).collect(),
-        Step::Accumulate { metrics, .. } => metrics.iter().map(|(name, metric)| (name, metric.columns())).collect(),
+        Step::Aggregate { metrics, .. } => {
+            metrics.iter().map(|(name, metric)| (name, AggSpec::of(metric).columns())).collect()
+        }
+        Step::Accumulate { metrics, .. } => {
+            metrics.iter().map(|(name, metric)| (name, AccSpec::of(metric).columns())).collect()
+        }
         _ => return Vec::new(),
     };
     let is_decimal = |name: &String| {

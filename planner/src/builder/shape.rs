@@ -3,8 +3,7 @@
 use super::{RecipePlanner, stages::method};
 use crate::{
     Result,
-    determinism::volatile_function,
-    dialect::Value,
+    dialect::{Value, volatile_function},
     error::invalid,
     plan::check_name,
     recipe::{Step, Terminal},

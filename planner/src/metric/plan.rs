@@ -10,13 +10,7 @@ use datafusion::{
     },
 };
 
-use super::{
-    Acc, Agg,
-    agg::AggSpec,
-    function::{AccFunction, AggFunction, Statistic},
-    kernel::Fold,
-    udwf::RunningCall,
-};
+use super::{Acc, AccFunction, AccSpec, Agg, AggFunction, AggSpec, Fold, RunningCall, Statistic};
 use crate::{
     Error, Result,
     dialect::{as_comparable, holds_intervals},
@@ -30,7 +24,7 @@ pub type Resolver<'a> = &'a dyn Fn(&str) -> Result<Expr>;
 
 /// Whether a metric reads whole rows, so that the input's columns must be exactly the builder's.
 pub fn reads_whole_rows(metrics: &[(String, Agg)]) -> bool {
-    metrics.iter().any(|(_, metric)| matches!(metric.spec, AggSpec::Reduce(_)))
+    metrics.iter().any(|(_, metric)| matches!(AggSpec::of(metric), AggSpec::Reduce(_)))
 }
 
 /// One row for each group: the `by` columns, then the metrics.
@@ -52,7 +46,7 @@ pub fn plan_aggregate(
     let mut calls = Vec::new();
     let mut input = input;
     for (name, metric) in metrics {
-        let call = match &metric.spec {
+        let call = match AggSpec::of(metric) {
             AggSpec::BuiltIn(function, columns) => {
                 let args = columns.iter().map(|column| resolve(column)).collect::<Result<_>>()?;
                 aggregate_call(*function, args, input.schema()).map_err(|error| in_metric(name, error))?
@@ -109,7 +103,8 @@ pub fn plan_accumulate(
     let order = Order::new(schema, by, along.clone(), pk, appends)?;
     let mut calls = Vec::new();
     for (name, metric) in metrics {
-        let mut args: Vec<Expr> = metric.column.iter().map(|column| resolve(column)).collect::<Result<_>>()?;
+        let metric = AccSpec::of(metric);
+        let mut args: Vec<Expr> = metric.columns().iter().map(|column| resolve(column)).collect::<Result<_>>()?;
         if matches!(metric.function, AccFunction::Tema(_)) {
             args.push(along.clone());
         }

@@ -14,26 +14,14 @@ mod unnest;
 use std::sync::Arc;
 
 use datafusion::{
-    common::{
-        DFSchema,
-        tree_node::{Transformed, TreeNode},
-    },
+    common::tree_node::{Transformed, TreeNode},
     config::ConfigOptions,
     error::{DataFusionError, Result},
     execution::{SessionState, SessionStateBuilder, runtime_env::RuntimeEnv},
-    logical_expr::{
-        Expr, LogicalPlan,
-        execution_props::ExecutionProps,
-        expr::ScalarFunction,
-        expr_rewriter::NamePreserver,
-        simplify::{ExprSimplifyResult, SimplifyContext},
-        utils::merge_schema,
-    },
+    logical_expr::{LogicalPlan, expr_rewriter::NamePreserver, simplify::SimplifyContext, utils::merge_schema},
     optimizer::{
         AnalyzerRule, analyzer::type_coercion::TypeCoercion, replace_distinct_aggregate::ReplaceDistinctWithAggregate,
-        simplify_expressions::ExprSimplifier,
     },
-    physical_expr::{PhysicalExpr, create_physical_expr},
     physical_optimizer::{PhysicalOptimizerRule, join_selection::JoinSelection},
     physical_plan::{
         ExecutionPlan,
@@ -46,7 +34,7 @@ use datafusion::{
 
 pub use self::groups::window_values;
 use self::{arrange::EnforceRequirements, unnest::UnnestPlanner};
-use crate::{circuit, dialect::guard_conditions, sql::limits::with_deep_stack};
+use crate::{circuit, dialect::executable, sql::limits::with_deep_stack};
 
 /// A session in which `create_physical_plan` gives a [`Plan`](crate::Plan)'s rows, the same as its circuit's.
 ///
@@ -77,31 +65,6 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
             Arc::new(EnforceRequirements),
         ])
         .build()
-}
-
-/// Compiles an expression over `schema` for use outside a session, with the same rewrites that a session applies.
-pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
-    let expr = match expr {
-        Expr::Column(_) | Expr::Literal(..) => expr.clone(),
-        _ => {
-            let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).with_current_time().build();
-            executable(ExprSimplifier::new(context.clone()).coerce(expr.clone(), schema)?, &context)?.data
-        }
-    };
-    create_physical_expr(&expr, schema, &ExecutionProps::new(), &Default::default())
-}
-
-/// Expands the functions that exist only as rewrites, such as `now()`. Also makes sure that the branches of a condition
-/// are evaluated only on the rows that reach them.
-fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>> {
-    let expanded = expr.transform_up(|part| match part {
-        Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, context)? {
-            ExprSimplifyResult::Simplified(expansion) => Transformed::yes(expansion),
-            ExprSimplifyResult::Original(args) => Transformed::no(Expr::ScalarFunction(ScalarFunction { func, args })),
-        }),
-        other => Ok(Transformed::no(other)),
-    });
-    expanded?.transform_data(|expr| guard_conditions(expr, context.schema()))
 }
 
 /// Applies the circuit's rewrites: turns subqueries into joins, pushes filters down, orders joins and drops unused

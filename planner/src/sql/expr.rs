@@ -10,8 +10,9 @@ use crate::{
     Error, Result,
     dialect::{
         Value,
+        cast::json,
         compare::compare,
-        functions::{call, json, pattern::like, time},
+        functions::{call, pattern::like, time},
         logic,
         types::{self, DOUBLE, INTERVAL},
     },

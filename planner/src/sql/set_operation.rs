@@ -10,11 +10,10 @@ use crate::{
     dialect::{
         Value,
         arithmetic::Op,
-        coerce::wider,
         compare::compare,
         functions::call,
         logic::connect,
-        types::{BIGINT, TEXT, duckdb_type_name},
+        types::{BIGINT, TEXT, duckdb_type_name, wider},
     },
     error::invalid,
     logical::{projection, union},

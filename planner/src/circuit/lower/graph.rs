@@ -24,9 +24,8 @@ use crate::{
         algebra::{Col, ColSet, Columns, substituted},
         identity::Identity,
     },
-    dialect::{can_fail, describe},
+    dialect::{can_fail, compile, describe},
     fingerprint::Fingerprint,
-    session::compile,
 };
 
 /// A node, and where in it each column is.

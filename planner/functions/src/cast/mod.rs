@@ -1,0 +1,185 @@
+//! `CAST` and `TRY_CAST`.
+
+pub mod coerce;
+pub mod json;
+mod moment;
+mod nested;
+mod number;
+mod parse;
+mod print;
+
+use arrow::{
+    array::{Array, ArrayRef, new_null_array},
+    datatypes::DataType,
+    error::ArrowError,
+};
+use datafusion::logical_expr::Expr;
+
+pub(crate) use self::number::rescale;
+pub(crate) use self::parse::named_moment;
+pub use self::print::print;
+use crate::{
+    Error, Result,
+    error::invalid,
+    kernel::{BuiltInData, Call, CastKind, Operands, Role, Value, evaluate, rows::map_rows},
+    types::{
+        BLOB, BOOLEAN, HUGEINT, INTERVAL, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos, holds,
+        is_moment, map_leaf_types, wider,
+    },
+};
+
+const TRY_CAST_ADVICE: &str = "; use TRY_CAST to get NULL for such values";
+
+impl Value {
+    /// `CAST(self AS ty)`. A literal that is no such value is refused at once.
+    pub fn cast(self, ty: &DataType) -> Result<Self> {
+        let literal = self.is_text_literal();
+        let cast = self.convert(ty, false)?;
+        if literal && cast.as_constant().is_none() {
+            evaluate(&cast.expr)?;
+        }
+        Ok(cast)
+    }
+
+    /// `TRY_CAST(self AS ty)`.
+    pub fn try_cast(self, ty: &DataType) -> Result<Self> {
+        self.convert(ty, true)
+    }
+
+    /// The same values in a type that can leave a plan: each HUGEINT within them becomes a decimal.
+    pub fn without_hugeints(self) -> Result<Self> {
+        // A builder's metric was a decimal a moment ago. Undoing that cast leaves its column bare.
+        if let Expr::ScalarFunction(call) = &self.expr
+            && Role::of(&self.expr) == Role::Cast(CastKind::DecimalToHugeint)
+        {
+            return Ok(Self::new(call.args[0].clone(), WIDEST_DECIMAL));
+        }
+        let ty = without_hugeints(&self.ty);
+        if ty == self.ty { Ok(self) } else { self.cast(&ty) }
+    }
+
+    fn convert(self, ty: &DataType, lenient: bool) -> Result<Self> {
+        if self.ty == *ty {
+            return Ok(Self { adapts: false, is_json: false, ..self });
+        }
+        if !castable(&self.ty, ty) {
+            return Err(invalid!("{} cannot be cast to {}", self.type_name(), duckdb_type_name(ty)));
+        }
+        if self.is_json {
+            return json::scalar_text(self, ty)?.convert(ty, lenient);
+        }
+        // Key inference sees through DataFusion's own cast, which is right wherever no value can change.
+        if self.ty.is_integer() && ty.is_integer() && always_fits(&self.ty, ty) {
+            return Ok(Self::new(datafusion::logical_expr::cast(self.expr, ty.clone()), ty.clone()));
+        }
+        let kind = match (&self.ty, ty) {
+            (&WIDEST_DECIMAL, &HUGEINT) => CastKind::DecimalToHugeint,
+            _ if lenient => CastKind::Try,
+            _ => CastKind::Strict,
+        };
+        let prefix = if kind == CastKind::Try { "try_" } else { "" };
+        let name = format!("{prefix}as_{}", duckdb_type_name(ty).to_lowercase());
+        let can_fail = !lenient && !always_fits(&self.ty, ty);
+        // Text such as '2026-01-01 12:00 Europe/Zurich' names a time zone.
+        let may_name_zone = holds(&self.ty, DataType::is_string) && holds(ty, DataType::is_temporal);
+        let call = Call::new(name, [self]).with_role(Role::Cast(kind));
+        let call = if may_name_zone { call.reading(BuiltInData::ZoneRules) } else { call };
+        let to = ty.clone();
+        call.batches(ty.clone(), can_fail, move |operands| convert(&operands.arrays[0], &to, lenient))
+    }
+}
+
+/// `CAST(array AS to)`, or the reason why that fails, as a clause. A column of only NULLs takes any type.
+///
+/// # Errors
+///
+/// If SQL has no such cast, or a value does not convert.
+pub fn cast_as_sql(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
+    let from = array.data_type();
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(to, array.len()));
+    }
+    if !castable(from, to) {
+        return Err(format!("{} cannot be cast to {}", duckdb_type_name(from), duckdb_type_name(to)));
+    }
+    convert(array, to, false).map_err(|error| Error::from(error).to_string().replace(TRY_CAST_ADVICE, ""))
+}
+
+/// `array` with its UUIDs and intervals, at any depth, as the text that SQL gives them. Arrow writes both differently.
+///
+/// # Errors
+///
+/// If the text is too long for one array.
+pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let to = map_leaf_types(array.data_type(), &|ty| if matches!(*ty, UUID | INTERVAL) { TEXT } else { ty.clone() });
+    Ok(convert(array, &to, false)?)
+}
+
+fn without_hugeints(ty: &DataType) -> DataType {
+    map_leaf_types(ty, &|leaf| if *leaf == HUGEINT { WIDEST_DECIMAL } else { leaf.clone() })
+}
+
+fn is_number(ty: &DataType) -> bool {
+    matches!(ty, DataType::Boolean | DataType::Float32 | DataType::Float64) || digits(ty).is_some()
+}
+
+fn castable(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        _ if from == to => true,
+        (DataType::Null, _) | (_, &TEXT) => true,
+        (&TEXT, _) => is_number(to) || to.is_temporal() || matches!(*to, BLOB | UUID),
+        (DataType::Timestamp(..), &TIME) | (&UUID, &BLOB) | (&BLOB, &UUID) => true,
+        _ if from.is_nested() => nested::castable(from, to),
+        _ => is_number(from) && is_number(to) || is_moment(from) && is_moment(to),
+    }
+}
+
+fn always_fits(from: &DataType, to: &DataType) -> bool {
+    match (digits(from), digits(to)) {
+        _ if without_hugeints(from) == *to => true,
+        (Some(_), Some(_)) if to.is_integer() => wider(from, to).as_ref() == Some(to),
+        (Some(from), Some(to)) => from.0 - from.1 + u8::from(to.1 < from.1) <= to.0 - to.1,
+        _ if *from == TEXT => false,
+        (Some(_), _) => true,
+        _ => {
+            from.is_null()
+                || is_moment(from) && *to != TIME && (has_nanos(from) || !has_nanos(to))
+                || matches!(*to, TEXT | BOOLEAN | DataType::Float64)
+                || *from == BOOLEAN && to.is_integer()
+        }
+    }
+}
+
+/// Casts values between types that are [`castable`]. If `lenient`, one that does not convert becomes NULL.
+pub(crate) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafusion::error::Result<ArrayRef> {
+    let operands = Operands::single(array);
+    match (array.data_type(), to) {
+        (from, _) if from == to => Ok(array.clone()),
+        (DataType::Null, _) => Ok(new_null_array(to, array.len())),
+        (from, &TEXT) if from.is_integer() => Ok(arrow::compute::cast(array, to)?),
+        (_, &TEXT) => map_rows(&operands, to, &|row| print(array, row.cell(0).1).map(Some)),
+        (&TEXT, _) => parse::parse(array, to, lenient),
+        (&UUID, _) => Ok(arrow::compute::cast(array, to)?),
+        (&BLOB, _) => {
+            let uuids = map_rows(&operands, to, &|row| Ok(uuid::Uuid::from_slice(row.blob(0)).ok()))?;
+            refuse_losses(array, uuids, lenient)
+        }
+        (from, _) if is_moment(from) => refuse_losses(array, moment::convert(array, to)?, lenient),
+        (from, _) if from.is_nested() => nested::convert(array, to, lenient),
+        _ => refuse_losses(array, number::convert(array, to)?, lenient),
+    }
+}
+
+/// Conversions give NULL for what they cannot convert. Unless `lenient`, this makes the first of those an error.
+fn refuse_losses(from: &ArrayRef, to: ArrayRef, lenient: bool) -> datafusion::error::Result<ArrayRef> {
+    if lenient || to.null_count() == from.null_count() {
+        return Ok(to);
+    }
+    let row = (0..from.len()).find(|&row| from.is_valid(row) && to.is_null(row)).unwrap_or_default();
+    let shown: String = print(from, row).unwrap_or_default().chars().take(80).collect();
+    datafusion::common::exec_err!(
+        "cannot cast '{}' to {}{TRY_CAST_ADVICE}",
+        shown.escape_debug(),
+        duckdb_type_name(to.data_type())
+    )
+}

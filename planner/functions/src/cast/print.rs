@@ -1,0 +1,161 @@
+//! Casts to text.
+
+use arrow::{
+    array::{Array, AsArray},
+    datatypes::{
+        DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+        Time64MicrosecondType, TimestampMicrosecondType, TimestampNanosecondType,
+    },
+    util::display::array_value_to_string,
+};
+use chrono::Datelike;
+
+use crate::{
+    error::Outcome,
+    types::{
+        BLOB, DATE, INTERVAL, TEXT, TIME, UUID,
+        calendar::{self, DAY, HOUR, MINUTE, SECOND},
+        duckdb_type_name, has_nanos, is_tuple, is_whole,
+    },
+};
+
+const OUT_OF_RANGE: &str = "a date is beyond the year 262142, and cannot be written as text";
+
+/// One value, as DuckDB writes it.
+pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
+    if array.data_type().is_null() || array.is_null(row) {
+        return Ok("NULL".to_owned());
+    }
+    Ok(match array.data_type() {
+        &TEXT => array.as_string::<i32>().value(row).to_owned(),
+        DataType::Float32 => single(array.as_primitive::<Float32Type>().value(row)),
+        DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
+        DataType::Decimal128(precision, scale) => {
+            let text = array.as_primitive::<Decimal128Type>().value_as_string(row);
+            if *precision == scale.cast_unsigned() { text.replacen("0.", ".", 1) } else { text }
+        }
+        &DATE => match array.as_primitive::<Date32Type>().value(row) {
+            day if day.unsigned_abs() >= i32::MAX.unsigned_abs() => date(calendar::day_start(day.into()))?,
+            day => date(i64::from(day).checked_mul(DAY).ok_or(OUT_OF_RANGE)?)?,
+        },
+        &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row), 0),
+        ty @ DataType::Timestamp(_, zone) => {
+            let (micros, spare_nanos) = match has_nanos(ty) {
+                true => calendar::split_nanos(array.as_primitive::<TimestampNanosecondType>().value(row)),
+                false => (array.as_primitive_opt::<TimestampMicrosecondType>().ok_or(OUT_OF_RANGE)?.value(row), 0),
+            };
+            let offset = if zone.is_some() { "+00" } else { "" };
+            match calendar::finite(micros) {
+                Some(_) => format!("{} {}{offset}", date(micros)?, clock(micros.rem_euclid(DAY), spare_nanos)),
+                None => date(micros)?,
+            }
+        }
+        &UUID => uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default().to_string(),
+        &INTERVAL => interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row)),
+        &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
+        DataType::List(_) => {
+            let items = array.as_list::<i32>().value(row);
+            format!("[{}]", (0..items.len()).map(|item| member(&items, item)).collect::<Outcome<Vec<_>>>()?.join(", "))
+        }
+        DataType::Struct(fields) if is_tuple(fields) => {
+            let members = array.as_struct().columns().iter().map(|column| member(column, row));
+            format!(
+                "({}{})",
+                members.collect::<Outcome<Vec<_>>>()?.join(", "),
+                if fields.len() == 1 { "," } else { "" }
+            )
+        }
+        DataType::Struct(fields) => {
+            let members = fields.iter().zip(array.as_struct().columns());
+            let members =
+                members.map(|(field, column)| Ok(format!("{}: {}", quote(field.name()), member(column, row)?)));
+            format!("{{{}}}", members.collect::<Outcome<Vec<_>>>()?.join(", "))
+        }
+        ty if is_whole(ty) || *ty == DataType::Boolean => {
+            array_value_to_string(array, row).map_err(|e| e.to_string())?
+        }
+        ty => return Err(format!("{} cannot be cast to VARCHAR", duckdb_type_name(ty))),
+    })
+}
+
+/// The shortest digits that read back the same. Rust picks an exponent where DuckDB does, but spells it otherwise.
+fn float(value: f64) -> String {
+    let mut text = format!("{value:?}").to_lowercase();
+    let places = text.split('e').next().and_then(|digits| Some(digits.split_once('.')?.1));
+    if let Some(places) = places.filter(|places| *places != "0" && text.len() > 16).map(str::len) {
+        // Between two last digits that are equally near, a fixed precision picks the even one, as DuckDB does.
+        let fixed = if text.contains('e') { format!("{value:.places$e}") } else { format!("{value:.places$}") };
+        if fixed.parse() == Ok(value) {
+            text = fixed;
+        }
+    }
+    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => text,
+    }
+}
+
+/// As [`float`], except where the shortest digits hang on a tie. There DuckDB writes the same value as a DOUBLE.
+fn single(value: f32) -> String {
+    let digits = |x: f64| format!("{:e}", x.abs()).split('e').next().unwrap_or_default().replace('.', "");
+    let exact = f64::from(value);
+    let shortest = format!("{value:e}").parse().unwrap_or(f64::NAN);
+    let length = digits(shortest).len();
+    // Halfway to a neighbour, digits read back as either. Halfway between two sets of digits, either will do.
+    let edges = [value.next_down(), value.next_up()].map(|neighbour| exact.midpoint(neighbour.into()));
+    let at_edge = edges.iter().any(|edge| edge.is_finite() && (*edge == shortest || digits(*edge).len() < length));
+    let halfway = digits(exact).get(length..) == Some("5");
+    float(if at_edge || halfway { exact } else { shortest })
+}
+
+fn date(micros: i64) -> Outcome<String> {
+    Ok(match calendar::civil(micros) {
+        Some(day) if day.year() > 0 => format!("{:04}-{:02}-{:02}", day.year(), day.month(), day.day()),
+        Some(day) => format!("{:04}-{:02}-{:02} (BC)", 1 - day.year(), day.month(), day.day()),
+        None if calendar::finite(micros).is_some() => return Err(OUT_OF_RANGE.to_owned()),
+        None if micros > 0 => "infinity".to_owned(),
+        None => "-infinity".to_owned(),
+    })
+}
+
+fn clock(micros: i64, spare_nanos: i64) -> String {
+    let whole = format!("{:02}:{:02}:{:02}", micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
+    match micros % SECOND * 1000 + spare_nanos {
+        0 => whole,
+        fraction => format!("{whole}.{fraction:09}").trim_end_matches('0').to_owned(),
+    }
+}
+
+fn interval(interval: IntervalMonthDayNano) -> String {
+    let (months, days, micros) = calendar::fields(interval);
+    let counts = [(months / 12, "year"), (months % 12, "month"), (days, "day")].into_iter().filter(|(n, _)| *n != 0);
+    let mut parts: Vec<_> =
+        counts.map(|(n, unit)| format!("{n} {unit}{}", if n.abs() == 1 { "" } else { "s" })).collect();
+    if interval.nanoseconds != 0 || parts.is_empty() {
+        let sign = if interval.nanoseconds < 0 { "-" } else { "" };
+        parts.push(format!("{sign}{}", clock(micros.abs(), (interval.nanoseconds % 1000).abs())));
+    }
+    parts.join(" ")
+}
+
+fn byte(byte: &u8) -> String {
+    match byte {
+        b' '..=b'~' if !b"\\'\"".contains(byte) => char::from(*byte).to_string(),
+        _ => format!("\\x{byte:02X}"),
+    }
+}
+
+/// A value inside a list or struct, quoted if it could be taken for something else.
+fn member(array: &dyn Array, row: usize) -> Outcome<String> {
+    let text = print(array, row)?;
+    let confusing = text.is_empty()
+        || text.eq_ignore_ascii_case("null")
+        || text.trim_ascii() != text
+        || text.contains(['"', '\'', '\\', '(', ')', ',', ':', '=', '[', ']', '{', '}']);
+    let plain = array.data_type().is_nested() || array.data_type().is_null() || array.is_null(row);
+    Ok(if confusing && !plain { quote(&text) } else { text })
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
+}

@@ -1,0 +1,135 @@
+//! A call being bound: checks its arguments and attaches the code that computes it.
+
+use arrow::{array::ArrayRef, datatypes::DataType};
+
+use super::{
+    BuiltInData, Kernel, Operands, Properties, Role, Value,
+    rows::{Output, Row, map_rows},
+};
+use crate::{
+    Error, Result,
+    error::{Outcome, invalid},
+    types::duckdb_type_name,
+};
+
+/// A function or operator, and the values that it is applied to.
+#[derive(Debug, Clone)]
+pub struct Call {
+    /// The name that error messages show. It is also part of the kernel's identity.
+    pub name: String,
+    /// The arguments, in order.
+    pub args: Vec<Value>,
+    pub(crate) properties: Properties,
+}
+
+impl Call {
+    /// A call whose arguments have not been checked yet.
+    pub fn new(name: impl Into<String>, args: impl Into<Vec<Value>>) -> Self {
+        Self { name: name.into(), args: args.into(), properties: Properties::default() }
+    }
+
+    /// Gives the call's kernel a role.
+    pub(crate) fn with_role(mut self, role: Role) -> Self {
+        self.properties.role = role;
+        self
+    }
+
+    /// Declares that the call's results depend on `data`, so that an update to the data rebuilds its outputs.
+    pub(crate) fn reading(mut self, data: BuiltInData) -> Self {
+        self.properties.data = Some(data);
+        self
+    }
+
+    /// The type of an argument; NULL's if there is none.
+    pub fn ty(&self, index: usize) -> &DataType {
+        self.args.get(index).map_or(&DataType::Null, |arg| &arg.ty)
+    }
+
+    /// The error for arguments that are not what the function `takes`.
+    pub fn mismatch(&self, takes: &str) -> Error {
+        let given: Vec<_> = self.args.iter().map(Value::type_name).collect();
+        invalid!(
+            "`{}` takes {takes}, but was given ({}); check the arguments, or add a cast",
+            self.name,
+            given.join(", ")
+        )
+    }
+
+    /// Exactly `N` arguments.
+    pub fn exactly<const N: usize>(&self) -> Result<[Value; N]> {
+        let plural = if N == 1 { "" } else { "s" };
+        self.args.clone().try_into().map_err(|_| self.mismatch(&format!("{N} argument{plural}")))
+    }
+
+    /// Supplies the argument at `index` if the call stops just short of it.
+    pub fn or_default(mut self, index: usize, default: Value) -> Self {
+        if self.args.len() == index {
+            self.args.push(default);
+        }
+        self
+    }
+
+    /// An argument that must be a constant string.
+    pub fn constant_text(&self, index: usize, what: &str) -> Result<String> {
+        let text = self.args.get(index).and_then(Value::as_text).map(str::to_owned);
+        text.ok_or_else(|| invalid!("the {what} of `{}` must be a constant string", self.name))
+    }
+
+    /// Computes the call a batch at a time.
+    pub(crate) fn batches(
+        self,
+        returns: DataType,
+        can_fail: bool,
+        run: impl Fn(&Operands) -> datafusion::error::Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let kernel = Kernel::new(self.name, self.properties, returns.clone(), can_fail, Box::new(run));
+        Ok(Value::new(kernel.call(self.args.into_iter().map(|arg| arg.expr).collect()), returns))
+    }
+
+    /// Computes the call a row at a time, giving NULL where an argument is NULL.
+    pub(crate) fn rows<T: Output>(
+        self,
+        returns: DataType,
+        can_fail: bool,
+        f: impl Fn(&Row) -> Outcome<Option<T>> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.batches(returns.clone(), can_fail, move |operands| map_rows(operands, &returns, &f))
+    }
+
+    /// [`Self::rows`] for a function that always has a value.
+    pub(crate) fn map<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> T + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, false, move |row| Ok(Some(f(row))))
+    }
+
+    /// [`Self::rows`] for a function that may give NULL.
+    pub(crate) fn map_or_null<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, false, move |row| Ok(f(row)))
+    }
+
+    /// [`Self::rows`] for a function that may fail.
+    pub(crate) fn try_map<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Outcome<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        self.rows(returns, true, move |row| f(row).map(Some))
+    }
+
+    /// [`Self::rows`] for a function that fails only when its result is out of range.
+    pub(crate) fn checked<T: Output>(
+        self,
+        returns: DataType,
+        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let message = format!("the result of `{}` is out of range for {}", self.name, duckdb_type_name(&returns));
+        self.try_map(returns, move |row| f(row).ok_or_else(|| message.clone()))
+    }
+}

@@ -1,0 +1,179 @@
+//! An expression that a function evaluates by itself, over rows of its own making.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{
+        Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+        new_null_array,
+    },
+    compute::{and_kleene, concat, filter, kernels::cmp::distinct, or_kleene, take},
+    datatypes::{DataType, Field, Schema, SchemaRef},
+};
+use datafusion::{
+    common::{
+        Column, DFSchema, ExprSchema, Result as Computed,
+        tree_node::{Transformed, TreeNode},
+    },
+    logical_expr::{Expr, Operator},
+    physical_expr::PhysicalExpr,
+};
+
+use super::{
+    Call, Operands, Value, can_fail, compile,
+    lists::{items_of, lists_of},
+    volatile_function,
+};
+use crate::{
+    Result,
+    error::invalid,
+    types::{list_of, standard},
+};
+
+/// A body whose inputs are its parameters and then the values that it captures.
+pub struct Closure {
+    body: Value,
+    captured: Vec<Value>,
+    compiled: Compiled,
+}
+
+struct Compiled {
+    schema: SchemaRef,
+    expr: Arc<dyn PhysicalExpr>,
+}
+
+impl Closure {
+    /// How a body refers to one of its inputs.
+    pub fn input(position: usize, ty: DataType) -> Value {
+        Value::column(Column::new_unqualified(format!("${position}")), ty)
+    }
+
+    /// Compiles `body`, which refers to its inputs through [`Self::input`]. It may not call a function such as
+    /// `random()`.
+    pub fn new(body: Value, parameters: Vec<DataType>, captured: Vec<Value>) -> Result<Self> {
+        if let Some(function) = volatile_function(&body.expr) {
+            return Err(invalid!("a lambda or `try` cannot hold {function}; compute it as a column first"));
+        }
+        let types = parameters.into_iter().chain(captured.iter().map(|value| value.ty.clone())).enumerate();
+        let schema =
+            Arc::new(Schema::new(types.map(|(at, ty)| Field::new(format!("${at}"), ty, true)).collect::<Vec<_>>()));
+        let expr = compile(&body.expr, &DFSchema::try_from(schema.clone())?)?;
+        Ok(Self { body, captured, compiled: Compiled { schema, expr } })
+    }
+
+    /// `body`, capturing the columns of `schema` that it reads.
+    pub fn of(mut body: Value, schema: &DFSchema) -> Result<Self> {
+        let mut captured: Vec<Value> = Vec::new();
+        let capture = |part: Expr| {
+            let Expr::Column(column) = &part else { return Ok(Transformed::no(part)) };
+            let position = captured.iter().position(|known| known.expr == part).unwrap_or(captured.len());
+            if position == captured.len() {
+                captured.push(Value::column(column.clone(), schema.data_type(column)?.clone()));
+            }
+            Ok(Transformed::yes(Self::input(position, captured[position].ty.clone()).expr))
+        };
+        body.expr = body.expr.transform(capture)?.data;
+        Self::new(body, vec![], captured)
+    }
+
+    /// `first AND body` or `first OR body`, evaluating the body only where `first` leaves the answer open.
+    pub fn after(self, first: Value, op: Operator) -> Result<Value> {
+        let call = self.call(&op.to_string(), Some(first));
+        let compiled = self.compiled;
+        let settled = op == Operator::Or;
+        call.batches(DataType::Boolean, true, move |operands| {
+            let mut inputs = operands.expanded()?;
+            let first = inputs.remove(0);
+            let open = distinct(&first, &BooleanArray::new_scalar(settled))?;
+            let rest = compiled
+                .expr
+                .evaluate_selection(&compiled.batch(inputs, operands.rows)?, &open)?
+                .into_array(operands.rows)?;
+            Ok(Arc::new(if settled { or_kleene } else { and_kleene }(first.as_boolean(), rest.as_boolean())?))
+        })
+    }
+
+    /// A call of `function` on `first` and on the captured values. The body is part of the kernel's identity.
+    fn call(&self, function: &str, first: Option<Value>) -> Call {
+        let mut call = Call::new(function, first.into_iter().chain(self.captured.clone()).collect::<Vec<_>>());
+        call.properties.body = Some(Arc::new(self.body.expr.clone()));
+        call
+    }
+
+    /// The body's value, or NULL where it fails.
+    pub fn or_null(self) -> Result<Value> {
+        let call = self.call("try", None);
+        let ty = self.body.ty;
+        let compiled = self.compiled;
+        call.batches(ty.clone(), false, move |operands| compiled.or_null(&operands.expanded()?, operands.rows, &ty))
+    }
+
+    /// The body's value for each item of `list`.
+    pub fn transform(self, list: Value) -> Result<Value> {
+        let call = self.call("list_transform", Some(list));
+        let compiled = self.compiled;
+        call.batches(list_of(self.body.ty), can_fail(&self.body.expr), move |operands| {
+            let (_, results, lengths) = compiled.for_items(operands)?;
+            lists_of(results, &lengths)
+        })
+    }
+
+    /// The items of `list` for which the body is true.
+    pub fn filter(self, list: Value) -> Result<Value> {
+        let ty = list.ty.clone();
+        let call = self.call("list_filter", Some(list));
+        let compiled = self.compiled;
+        call.batches(standard(&ty), can_fail(&self.body.expr), move |operands| {
+            let (items, passes, mut lengths) = compiled.for_items(operands)?;
+            let mut verdicts = passes.as_boolean().iter();
+            for length in lengths.iter_mut().flatten() {
+                *length = verdicts.by_ref().take(*length).filter(|passes| *passes == Some(true)).count();
+            }
+            lists_of(filter(&items, passes.as_boolean())?, &lengths)
+        })
+    }
+}
+
+impl Compiled {
+    fn batch(&self, inputs: Vec<ArrayRef>, rows: usize) -> Computed<RecordBatch> {
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            inputs,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?)
+    }
+
+    fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Computed<ArrayRef> {
+        self.expr.evaluate(&self.batch(inputs, rows)?)?.into_array(rows)
+    }
+
+    /// Halves the rows until each that fails stands alone.
+    fn or_null(&self, inputs: &[ArrayRef], rows: usize, ty: &DataType) -> Computed<ArrayRef> {
+        let part = |start, rows| {
+            self.or_null(&inputs.iter().map(|input| input.slice(start, rows)).collect::<Vec<_>>(), rows, ty)
+        };
+        match self.evaluate(inputs.to_vec(), rows) {
+            Err(_) if rows <= 1 => Ok(new_null_array(ty, rows)),
+            Err(_) => Ok(concat(&[&part(0, rows / 2)?, &part(rows / 2, rows - rows / 2)?])?),
+            values => values,
+        }
+    }
+
+    /// All the items of the first operand's lists, the body's value for each, and the length of each list.
+    fn for_items(&self, operands: &Operands) -> Computed<(ArrayRef, ArrayRef, Vec<Option<usize>>)> {
+        let columns = operands.expanded()?;
+        let lists = columns[0].as_list::<i32>();
+        let items = || {
+            (0..lists.len())
+                .flat_map(|row| items_of(lists, row).unwrap_or_default().enumerate().map(move |item| (row, item)))
+        };
+        let owners = UInt32Array::from_iter_values(items().map(|(row, _)| row as u32));
+        let values =
+            take(lists.values(), &UInt32Array::from_iter_values(items().map(|(_, (_, item))| item as u32)), None)?;
+        let positions = Int64Array::from_iter_values(items().map(|(_, (position, _))| position as i64 + 1));
+        let captured = columns[1..].iter().map(|column| take(column, &owners, None));
+        let inputs = [Ok(values.clone()), Ok(Arc::new(positions) as ArrayRef)].into_iter().chain(captured);
+        let results = self.evaluate(inputs.collect::<Result<_, _>>()?, owners.len())?;
+        Ok((values, results, (0..lists.len()).map(|row| Some(items_of(lists, row)?.len())).collect()))
+    }
+}

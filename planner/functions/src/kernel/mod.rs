@@ -1,0 +1,199 @@
+//! The DataFusion function that runs each of the dialect's operations.
+
+mod call;
+pub mod closure;
+mod compile;
+mod guard;
+pub(crate) mod lists;
+mod role;
+pub(crate) mod rows;
+mod value;
+
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use arrow::{
+    array::{Array, ArrayRef, Datum, Scalar, UInt32Array},
+    compute::take,
+    datatypes::DataType,
+};
+use datafusion::{
+    common::{Result, ScalarValue},
+    logical_expr::{
+        ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+        expr::ScalarFunction,
+    },
+};
+
+pub use self::{
+    call::Call,
+    compile::{compile, executable},
+    guard::{can_fail, flag_narrowing},
+    role::{BuiltInData, CastKind, Role},
+    value::{Value, evaluate, volatile_function},
+};
+
+type Run = dyn Fn(&Operands) -> Result<ArrayRef> + Send + Sync;
+
+/// A scalar function whose operand and result types were fixed when the call was bound.
+///
+/// Two kernels are equal if their names, properties and result types are. So the code that a kernel runs may depend only
+/// on those and on its operands.
+pub struct Kernel {
+    name: String,
+    properties: Properties,
+    returns: DataType,
+    can_fail: bool,
+    signature: Signature,
+    run: Box<Run>,
+}
+
+/// What a kernel tells plan analysis about itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Properties {
+    pub role: Role,
+    /// The built-in data that its results depend on.
+    pub data: Option<BuiltInData>,
+    /// The expression that it evaluates itself, such as a lambda's body.
+    pub body: Option<Arc<Expr>>,
+}
+
+impl From<Role> for Properties {
+    fn from(role: Role) -> Self {
+        Self { role, ..Self::default() }
+    }
+}
+
+impl Kernel {
+    pub(crate) fn new(name: String, properties: Properties, returns: DataType, can_fail: bool, run: Box<Run>) -> Self {
+        let signature =
+            Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
+        Self { name, properties, returns, can_fail, signature, run }
+    }
+
+    pub(crate) fn call(self, args: Vec<Expr>) -> Expr {
+        Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(self)), args))
+    }
+
+    /// The kernel that `call` runs, unless it is one of DataFusion's own functions.
+    pub fn of(call: &ScalarFunction) -> Option<&Self> {
+        call.func.inner().downcast_ref()
+    }
+
+    /// Whether some operands make it raise an error.
+    pub fn can_fail(&self) -> bool {
+        self.can_fail
+    }
+
+    /// What it does, as far as plan analysis needs to know.
+    pub fn role(&self) -> Role {
+        self.properties.role
+    }
+
+    /// The type of its result.
+    pub fn returns(&self) -> &DataType {
+        &self.returns
+    }
+
+    /// The built-in data that its results depend on, not counting what its [`body`](Self::body) reads.
+    pub fn data(&self) -> Option<BuiltInData> {
+        self.properties.data
+    }
+
+    /// The expression that it evaluates itself, such as a lambda's body. This is not one of the call's operands.
+    pub fn body(&self) -> Option<&Expr> {
+        self.properties.body.as_deref()
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// By default this spells out the arguments, for each call within a call. Our plans give each column an alias instead.
+    fn schema_name(&self, _: &[Expr]) -> Result<String> {
+        Ok(self.name.clone())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let constant = call.number_rows > 0 && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        // With no rows nothing may fail, not even a constant.
+        let width = call.number_rows.min(1);
+        let arrays = call.args.into_iter().map(|arg| match arg {
+            ColumnarValue::Array(array) => Ok(array),
+            ColumnarValue::Scalar(value) => value.to_array_of_size(width),
+        });
+        let rows = if constant { 1 } else { call.number_rows };
+        let result = (self.run)(&Operands { arrays: arrays.collect::<Result<_>>()?, rows })?;
+        Ok(match constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
+            false => ColumnarValue::Array(result),
+        })
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.properties == other.properties && self.returns == other.returns
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+        self.properties.hash(state);
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {}", self.name, self.returns)
+    }
+}
+
+/// A kernel's operands for one batch. A constant is an array of one value.
+pub(crate) struct Operands {
+    pub arrays: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+impl Operands {
+    pub fn single(array: &ArrayRef) -> Self {
+        Self { arrays: vec![array.clone()], rows: array.len() }
+    }
+
+    /// An operand with one value for each row.
+    pub fn array(&self, index: usize) -> Result<ArrayRef> {
+        match &self.arrays[index] {
+            array if array.len() == self.rows => Ok(array.clone()),
+            constant => Ok(take(constant, &UInt32Array::from_value(0, self.rows), None)?),
+        }
+    }
+
+    /// Every operand, with one value for each row.
+    pub fn expanded(&self) -> Result<Vec<ArrayRef>> {
+        (0..self.arrays.len()).map(|index| self.array(index)).collect()
+    }
+
+    /// An operand as Arrow's kernels take it, which spares repeating a constant.
+    pub fn datum(&self, index: usize) -> Box<dyn Datum> {
+        match self.arrays[index].clone() {
+            array if array.len() == self.rows => Box::new(array),
+            constant => Box::new(Scalar::new(constant)),
+        }
+    }
+}

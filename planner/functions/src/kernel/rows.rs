@@ -1,0 +1,235 @@
+//! Runs a Rust function over the rows of a batch, reading straight from Arrow's buffers.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{
+        Array, ArrayRef, AsArray, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListBuilder, PrimitiveArray,
+        StringArray, StringBuilder, make_array,
+    },
+    buffer::ScalarBuffer,
+    datatypes::{
+        ArrowNativeType, DataType, Decimal128Type, Decimal256Type, Float64Type, Int32Type, Int64Type,
+        IntervalMonthDayNano, IntervalMonthDayNanoType, i256,
+    },
+};
+use datafusion::common::{DataFusionError, Result};
+
+use super::Operands;
+use crate::{
+    error::Outcome,
+    types::{HUGEINT, calendar},
+};
+
+/// One row of a kernel's operands. The binder has cast each to the type that the kernel reads it as.
+pub(crate) struct Row<'a> {
+    columns: &'a [Column<'a>],
+    index: usize,
+}
+
+struct Column<'a> {
+    array: &'a dyn Array,
+    values: Values<'a>,
+    /// 0 for a constant, so that every row reads its one value.
+    stride: usize,
+}
+
+enum Values<'a> {
+    Narrow(ScalarBuffer<i32>),
+    Wide(ScalarBuffer<i64>),
+    Float(&'a [f64]),
+    Decimal(&'a [i128]),
+    Text(&'a StringArray),
+    Other,
+}
+
+impl<'a> Column<'a> {
+    fn new(array: &'a dyn Array, rows: usize) -> Self {
+        fn buffer<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
+            let data = array.to_data();
+            ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+        }
+        let values = match array.data_type() {
+            DataType::Int32 | DataType::Date32 => Values::Narrow(buffer(array)),
+            DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => Values::Wide(buffer(array)),
+            DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
+            DataType::Decimal128(..) => Values::Decimal(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Utf8 => Values::Text(array.as_string()),
+            _ => Values::Other,
+        };
+        Self { array, values, stride: usize::from(array.len() == rows) }
+    }
+}
+
+impl<'a> Row<'a> {
+    /// An operand's array, and this row's position in it.
+    pub fn cell(&self, operand: usize) -> (&'a dyn Array, usize) {
+        let column = &self.columns[operand];
+        (column.array, self.index * column.stride)
+    }
+
+    /// An integer, a date in days, or a time or timestamp in its own unit.
+    pub fn int(&self, operand: usize) -> i64 {
+        match &self.columns[operand].values {
+            Values::Narrow(values) => values[self.cell(operand).1].into(),
+            Values::Wide(values) => values[self.cell(operand).1],
+            _ => unreachable!("the operand was cast to an integer or a time"),
+        }
+    }
+
+    /// A time or timestamp in its own unit, unless it is infinite.
+    pub fn moment(&self, operand: usize) -> Option<i64> {
+        calendar::finite(self.int(operand))
+    }
+
+    pub fn float(&self, operand: usize) -> f64 {
+        match self.columns[operand].values {
+            Values::Float(values) => values[self.cell(operand).1],
+            _ => unreachable!("the operand was cast to DOUBLE"),
+        }
+    }
+
+    pub fn text(&self, operand: usize) -> &'a str {
+        match self.columns[operand].values {
+            Values::Text(values) => values.value(self.cell(operand).1),
+            _ => unreachable!("the operand was cast to VARCHAR"),
+        }
+    }
+
+    pub fn blob(&self, operand: usize) -> &'a [u8] {
+        let (array, index) = self.cell(operand);
+        array.as_binary::<i32>().value(index)
+    }
+
+    /// A HUGEINT, or a decimal's digits without its point.
+    pub fn unscaled(&self, operand: usize) -> i128 {
+        match self.columns[operand].values {
+            Values::Decimal(values) => values[self.cell(operand).1],
+            _ => {
+                let (hugeints, index) = self.cell(operand);
+                hugeints.as_primitive::<Decimal256Type>().value(index).as_i128()
+            }
+        }
+    }
+
+    pub fn interval(&self, operand: usize) -> IntervalMonthDayNano {
+        let (array, index) = self.cell(operand);
+        array.as_primitive::<IntervalMonthDayNanoType>().value(index)
+    }
+
+    pub fn list(&self, operand: usize) -> ArrayRef {
+        let (array, index) = self.cell(operand);
+        array.as_list::<i32>().value(index)
+    }
+}
+
+/// Applies `f` to each row that has no NULL. The other rows give NULL.
+pub(crate) fn map_rows<T: Output>(
+    operands: &Operands,
+    returns: &DataType,
+    f: &dyn Fn(&Row) -> Outcome<Option<T>>,
+) -> Result<ArrayRef> {
+    let columns: Vec<_> = operands.arrays.iter().map(|array| Column::new(array.as_ref(), operands.rows)).collect();
+    let nulls: Vec<_> = columns.iter().filter_map(|c| Some((c.array.logical_nulls()?, c.stride))).collect();
+    let mut results = Vec::with_capacity(operands.rows);
+    let mut bytes = 0;
+    for index in 0..operands.rows {
+        let valid = nulls.iter().all(|(nulls, stride)| nulls.is_valid(index * stride));
+        let result = if valid { f(&Row { columns: &columns, index }) } else { Ok(None) };
+        let result = result.map_err(DataFusionError::Execution)?;
+        bytes += result.as_ref().map_or(0, T::bytes);
+        check_bytes(bytes)?;
+        results.push(result);
+    }
+    let array = T::collect(results);
+    if array.data_type() == returns {
+        return Ok(array);
+    }
+    if *returns == HUGEINT {
+        return Ok(as_hugeints(array.as_primitive()));
+    }
+    Ok(make_array(array.into_data().into_builder().data_type(returns.clone()).build()?))
+}
+
+/// Whole decimals as HUGEINTs.
+pub(crate) fn as_hugeints(decimals: &PrimitiveArray<Decimal128Type>) -> ArrayRef {
+    Arc::new(decimals.unary::<_, Decimal256Type>(i256::from_i128).with_data_type(HUGEINT))
+}
+
+/// A Rust type that [`map_rows`] can gather into an array, which is then given any result type of the same layout.
+pub(crate) trait Output: Sized + 'static {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef;
+
+    /// What it adds to an array whose values vary in length.
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+macro_rules! output {
+    ($($native:ty => $array:ty),* $(,)?) => {$(
+        impl Output for $native {
+            fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+                Arc::new(<$array>::from(values))
+            }
+        }
+    )*};
+}
+
+output! {
+    bool => BooleanArray,
+    i32 => PrimitiveArray<Int32Type>,
+    i64 => PrimitiveArray<Int64Type>,
+    i128 => PrimitiveArray<Decimal128Type>,
+    f32 => arrow::array::Float32Array,
+    f64 => PrimitiveArray<Float64Type>,
+    IntervalMonthDayNano => PrimitiveArray<IntervalMonthDayNanoType>,
+}
+
+/// Arrow's builders panic on more bytes than their offsets can address.
+pub(crate) fn check_bytes(bytes: usize) -> Result<()> {
+    match i32::try_from(bytes) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(DataFusionError::Execution("an expression gives more than 2 GiB for one batch of rows".into())),
+    }
+}
+
+impl Output for String {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+        Arc::new(StringArray::from_iter(values))
+    }
+
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+}
+
+impl Output for Vec<u8> {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+        Arc::new(BinaryArray::from_iter(values))
+    }
+
+    fn bytes(&self) -> usize {
+        self.len()
+    }
+}
+
+impl Output for uuid::Uuid {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+        let bytes: Vec<u8> = values.iter().flat_map(|value| value.unwrap_or_default().into_bytes()).collect();
+        let nulls = values.iter().map(Option::is_some).collect();
+        Arc::new(FixedSizeBinaryArray::new(16, bytes.into(), Some(nulls)))
+    }
+}
+
+impl Output for Vec<Option<String>> {
+    fn collect(values: Vec<Option<Self>>) -> ArrayRef {
+        let mut lists = ListBuilder::new(StringBuilder::new());
+        lists.extend(values);
+        Arc::new(lists.finish())
+    }
+
+    fn bytes(&self) -> usize {
+        self.iter().flatten().map(String::len).sum()
+    }
+}

@@ -1,0 +1,147 @@
+//! An expression together with its type.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{AsArray, RecordBatch, RecordBatchOptions},
+    datatypes::{DataType, Schema},
+};
+use datafusion::{
+    common::{Column, DFSchema, ScalarValue, tree_node::TreeNode, tree_node::TreeNodeRecursion},
+    logical_expr::{Cast, ColumnarValue, Expr, Volatility, execution_props::ExecutionProps},
+    physical_expr::create_physical_expr,
+};
+
+use super::Role;
+use crate::{
+    Result,
+    types::{self, duckdb_type_name},
+};
+
+/// A typed expression. Carrying the type spares a walk of the whole tree at each level.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Value {
+    /// The expression.
+    pub expr: Expr,
+    /// The type of its result.
+    pub ty: DataType,
+    /// Whether it is a string or an integer just as the user wrote it, which takes the type of what it meets.
+    pub adapts: bool,
+    /// Whether it is text that DuckDB would type as JSON, which changes what a cast or a subscript does.
+    pub is_json: bool,
+}
+
+impl Value {
+    /// Computes `expr` now if its operands are constants. One that fails is kept, since no row may ever reach it.
+    pub fn new(expr: Expr, ty: DataType) -> Self {
+        let folded = is_foldable(&expr).then(|| evaluate(&expr).ok()).flatten();
+        Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false, is_json: false }
+    }
+
+    /// A reference to a column of type `ty`.
+    pub fn column(column: Column, ty: DataType) -> Self {
+        Self { expr: Expr::Column(column), ty, adapts: false, is_json: false }
+    }
+
+    /// A constant whose type is fixed, unlike that of a [`literal`](Self::literal).
+    pub fn constant(value: impl Into<ScalarValue>) -> Self {
+        let value = value.into();
+        Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false, is_json: false }
+    }
+
+    /// A string or integer literal.
+    pub fn literal(value: impl Into<ScalarValue>) -> Self {
+        Self { adapts: true, ..Self::constant(value) }
+    }
+
+    /// A NULL of type `ty`.
+    pub fn null(ty: &DataType) -> Result<Self> {
+        Ok(Self::constant(ScalarValue::try_new_null(ty)?))
+    }
+
+    /// The same values in the layout that the dialect computes with.
+    pub fn standardised(self) -> Self {
+        match types::standard(&self.ty) {
+            ty if ty == self.ty => self,
+            ty => Self::new(Expr::Cast(Cast::new(Box::new(self.expr), ty.clone())), ty),
+        }
+    }
+
+    /// Its value, if it is a constant.
+    pub fn as_constant(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    /// Its text, if it is a constant string that is not NULL.
+    pub fn as_text(&self) -> Option<&str> {
+        self.as_constant()?.try_as_str()?
+    }
+
+    /// The items of a constant list of strings.
+    pub fn as_texts(&self) -> Option<Vec<String>> {
+        let ScalarValue::List(list) = self.as_constant().filter(|list| !list.is_null())? else { return None };
+        list.value(0).as_string_opt::<i32>()?.iter().map(|text| text.map(str::to_owned)).collect()
+    }
+
+    /// Its value, if it is a constant integer that fits in a BIGINT.
+    pub fn as_integer(&self) -> Option<i64> {
+        let constant = self.as_constant().filter(|_| types::is_whole(&self.ty))?;
+        constant.cast_to(&types::BIGINT).ok()?.try_into().ok()
+    }
+
+    /// Whether it is a quoted string just as the user wrote it.
+    pub fn is_text_literal(&self) -> bool {
+        self.adapts && self.ty == types::TEXT
+    }
+
+    /// Whether it is a NULL or a string literal, either of which can stand for any type.
+    pub fn is_untyped(&self) -> bool {
+        self.ty.is_null() || self.is_text_literal()
+    }
+
+    /// DuckDB's name for its type.
+    pub fn type_name(&self) -> String {
+        duckdb_type_name(&self.ty)
+    }
+}
+
+fn is_foldable(expr: &Expr) -> bool {
+    match expr {
+        // A series is cheaper to keep as its bounds.
+        _ if matches!(Role::of(expr), Role::Series { .. }) => return false,
+        Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Immutable => {}
+        Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Cast(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Case(_) => {}
+        _ => return false,
+    }
+    let all_constant = expr.apply_children(|child| {
+        Ok(if child.as_literal().is_some() { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+    });
+    matches!(all_constant, Ok(TreeNodeRecursion::Continue))
+}
+
+/// The first function in `expr` whose value differs between runs, written as `name()`.
+pub fn volatile_function(expr: &Expr) -> Option<String> {
+    let mut found = None;
+    let search = expr.exists(|part| {
+        let (name, signature) = match part {
+            Expr::ScalarFunction(call) => (call.name(), call.func.signature().clone()),
+            Expr::AggregateFunction(call) => (call.func.name(), call.func.signature().clone()),
+            Expr::WindowFunction(call) => (call.fun.name(), call.fun.signature()),
+            _ => return Ok(false),
+        };
+        found = (signature.volatility != Volatility::Immutable).then(|| format!("{name}()"));
+        Ok(found.is_some())
+    });
+    search.ok().and(found)
+}
+
+/// The value of an expression that reads no column.
+pub fn evaluate(expr: &Expr) -> Result<ScalarValue> {
+    let compiled = create_physical_expr(expr, &DFSchema::empty(), &ExecutionProps::new(), &Default::default())?;
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &one_row)?;
+    Ok(match compiled.evaluate(&batch)? {
+        ColumnarValue::Scalar(value) => value,
+        ColumnarValue::Array(values) => ScalarValue::try_from_array(&values, 0)?,
+    })
+}

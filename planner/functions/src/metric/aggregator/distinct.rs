@@ -1,0 +1,69 @@
+//! Any aggregate over each distinct value once.
+
+use arrow::{array::ArrayRef, datatypes::DataType, row::Rows};
+use datafusion::error::Result;
+
+use super::{Kernel, Multiset, values::ValueCodec};
+use crate::compare::comparable_array;
+
+/// Passes a value on when its first copy arrives, and takes it back when its last one leaves.
+pub struct Distinct<K> {
+    inner: K,
+    codec: ValueCodec,
+}
+
+impl<K> Distinct<K> {
+    pub fn new(inner: K, args: &[DataType]) -> Result<Self> {
+        Ok(Self { inner, codec: ValueCodec::new(args)? })
+    }
+}
+
+impl<K: Kernel> Kernel for Distinct<K> {
+    type State = (Multiset, K::State);
+    type Input = (Rows, K::Input);
+    type Output = K::Output;
+
+    fn init(&self) -> Self::State {
+        (Multiset::default(), self.inner.init())
+    }
+
+    fn input(&self, args: &[ArrayRef]) -> Result<Self::Input> {
+        let args: Vec<_> = args.iter().map(comparable_array).collect();
+        Ok((self.codec.encode(&args)?, self.inner.input(&args)?))
+    }
+
+    fn add(&self, (seen, state): &mut Self::State, (rows, input): &Self::Input, row: usize, weight: i64) -> Result<()> {
+        match seen.add(rows.row(row).data(), weight) {
+            0 => Ok(()),
+            change => self.inner.add(state, input, row, change),
+        }
+    }
+
+    fn output(&self) -> K::Output {
+        self.inner.output()
+    }
+
+    fn emit(&self, (_, state): &Self::State, output: &mut K::Output) -> Result<()> {
+        self.inner.emit(state, output)
+    }
+
+    fn finish(&self, output: K::Output) -> Result<ArrayRef> {
+        self.inner.finish(output)
+    }
+
+    fn save(&self, (seen, _): &Self::State, out: &mut Vec<u8>) -> Result<()> {
+        seen.save(out);
+        Ok(())
+    }
+
+    fn load(&self, (seen, state): &mut Self::State, bytes: &mut &[u8]) -> Result<()> {
+        let mut new = self.codec.empty();
+        seen.load(bytes, |value| self.codec.push(&mut new, value))?;
+        let input = self.inner.input(&self.codec.decode(&new)?)?;
+        (0..new.num_rows()).try_for_each(|row| self.inner.add(state, &input, row, 1))
+    }
+
+    fn heap_size(&self, (seen, state): &Self::State) -> usize {
+        seen.heap_size() + self.inner.heap_size(state)
+    }
+}

@@ -1,0 +1,184 @@
+//! Minima and maxima, and the values beside them.
+
+use std::marker::PhantomData;
+
+use arrow::{array::ArrayRef, buffer::NullBuffer, compute::SortOptions, datatypes::DataType, row::Rows};
+use datafusion::error::Result;
+
+use super::{Kernel, Multiset, complete_rows, values::ValueCodec};
+use crate::{
+    compare::{comparable_array, holds_intervals, with_one_nan},
+    metric::state::{put_bytes, take_bytes},
+};
+
+/// The order in which rows compete for a `min`, `max`, `arg_min` or `arg_max`: the first one wins.
+///
+/// Rows are ranked by their last argument, and ties go to the smallest first argument, which is also the result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ranking {
+    /// Whether the greatest value comes first.
+    pub descending: bool,
+    /// Whether a row competes although its first argument is NULL.
+    pub keeps_null_results: bool,
+}
+
+impl Ranking {
+    /// The columns to sort by: the ranked value as it compares, and then the result if that is another.
+    pub fn columns(self, args: &[ArrayRef]) -> Vec<ArrayRef> {
+        let ranked = comparable_array(&args[args.len() - 1]);
+        let result = Self::has_result_column(args.len(), args[0].data_type()).then(|| with_one_nan(&args[0]));
+        [ranked].into_iter().chain(result).collect()
+    }
+
+    /// The types of [`columns`](Self::columns).
+    pub fn column_types(self, args: &[DataType]) -> Vec<DataType> {
+        let result = Self::has_result_column(args.len(), &args[0]).then(|| args[0].clone());
+        [args[args.len() - 1].clone()].into_iter().chain(result).collect()
+    }
+
+    /// How the first of those columns sorts. A NULL inside a list or struct is greater than every value.
+    pub fn order(self, ranked: &DataType) -> SortOptions {
+        SortOptions::new(self.descending, self.descending && ranked.is_nested())
+    }
+
+    /// An interval compares by its length, but is given back as it was written.
+    fn has_result_column(args: usize, result: &DataType) -> bool {
+        args > 1 || holds_intervals(result)
+    }
+
+    /// The rows that compete, as valid bits; `None` for all.
+    pub fn competing(self, args: &[ArrayRef]) -> Option<NullBuffer> {
+        complete_rows(&args[usize::from(self.keeps_null_results)..])
+    }
+}
+
+/// What an [`Extreme`] remembers of the encoded rows that competed.
+pub trait Candidates: Clone + Default + Send + Sync + 'static {
+    fn add(&mut self, row: &[u8], weight: i64);
+    /// Empty if there is none.
+    fn winner(&self) -> &[u8];
+    fn save(&self, out: &mut Vec<u8>);
+    fn load(&mut self, bytes: &mut &[u8]) -> Result<()>;
+    fn heap_size(&self) -> usize;
+}
+
+/// Only the winner, for when no row is taken back.
+#[derive(Clone, Default)]
+pub struct Best(Vec<u8>);
+
+impl Candidates for Best {
+    #[inline]
+    fn add(&mut self, row: &[u8], _: i64) {
+        if self.0.is_empty() || row < self.0.as_slice() {
+            row.clone_into(&mut self.0);
+        }
+    }
+
+    fn winner(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        put_bytes(out, &self.0);
+    }
+
+    fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
+        let row = take_bytes(bytes)?;
+        if !row.is_empty() {
+            self.add(row, 1);
+        }
+        Ok(())
+    }
+
+    fn heap_size(&self) -> usize {
+        self.0.capacity()
+    }
+}
+
+/// Every row, for a sliding window.
+impl Candidates for Multiset {
+    fn add(&mut self, row: &[u8], weight: i64) {
+        self.add(row, weight);
+    }
+
+    fn winner(&self) -> &[u8] {
+        self.first().unwrap_or_default()
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        self.save(out);
+    }
+
+    fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
+        self.load(bytes, |_| {})
+    }
+
+    fn heap_size(&self) -> usize {
+        self.heap_size()
+    }
+}
+
+/// The result of the first row in a [`Ranking`].
+pub struct Extreme<C> {
+    ranking: Ranking,
+    codec: ValueCodec,
+    candidates: PhantomData<C>,
+}
+
+impl<C: Candidates> Extreme<C> {
+    pub fn new(ranking: Ranking, args: &[DataType]) -> Result<Self> {
+        let types = ranking.column_types(args);
+        let codec = ValueCodec::ordered(&types, ranking.order(&types[0]))?;
+        Ok(Self { ranking, codec, candidates: PhantomData })
+    }
+}
+
+impl<C: Candidates> Kernel for Extreme<C> {
+    type State = C;
+    type Input = Rows;
+    type Output = Rows;
+
+    fn init(&self) -> C {
+        C::default()
+    }
+
+    fn input(&self, args: &[ArrayRef]) -> Result<Rows> {
+        self.codec.encode(&self.ranking.columns(args))
+    }
+
+    fn usable(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
+        self.ranking.competing(args)
+    }
+
+    #[inline]
+    fn add(&self, candidates: &mut C, input: &Rows, row: usize, weight: i64) -> Result<()> {
+        candidates.add(input.row(row).data(), weight);
+        Ok(())
+    }
+
+    fn output(&self) -> Rows {
+        self.codec.empty()
+    }
+
+    fn emit(&self, candidates: &C, output: &mut Rows) -> Result<()> {
+        self.codec.push(output, candidates.winner());
+        Ok(())
+    }
+
+    fn finish(&self, output: Rows) -> Result<ArrayRef> {
+        self.codec.decode_last(&output)
+    }
+
+    fn save(&self, candidates: &C, out: &mut Vec<u8>) -> Result<()> {
+        candidates.save(out);
+        Ok(())
+    }
+
+    fn load(&self, candidates: &mut C, bytes: &mut &[u8]) -> Result<()> {
+        candidates.load(bytes)
+    }
+
+    fn heap_size(&self, candidates: &C) -> usize {
+        candidates.heap_size()
+    }
+}

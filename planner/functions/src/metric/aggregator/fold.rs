@@ -1,0 +1,182 @@
+//! The user's own folds.
+
+use std::{
+    any::Any,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use arrow::{array::ArrayRef, buffer::NullBuffer, datatypes::DataType};
+use datafusion::{
+    common::{exec_datafusion_err, internal_err},
+    error::Result,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Kernel,
+    running::{Running, Stretch, running},
+};
+use crate::metric::{
+    fold::{Columns, FoldResult, FoldValue, Row},
+    state::{put_bytes, take_bytes},
+};
+
+/// A fold with its types erased.
+#[derive(Clone)]
+pub struct Fold {
+    start: Arc<Starter>,
+    pub(in crate::metric) data_type: DataType,
+    /// Whether its state can be saved.
+    pub(in crate::metric) is_stored: bool,
+}
+
+/// Starts a fold over columns of these names.
+type Starter = dyn Fn(Arc<[String]>) -> Box<dyn Running> + Send + Sync;
+type Step<S, T> = dyn Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync;
+
+/// MessagePack, because JSON would lose infinities, NaN and maps whose keys are not text.
+struct Codec<S> {
+    encode: fn(&S) -> Result<Vec<u8>, rmp_serde::encode::Error>,
+    decode: fn(&[u8]) -> Result<S, rmp_serde::decode::Error>,
+}
+
+impl Fold {
+    pub(in crate::metric) fn transient<S, T>(
+        init: S,
+        step: impl Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        T: FoldValue,
+    {
+        Self::new(Definition { init, step: Box::new(step), codec: None })
+    }
+
+    pub(in crate::metric) fn stored<S, T>(
+        init: S,
+        step: impl Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        T: FoldValue,
+    {
+        let codec = Codec { encode: rmp_serde::to_vec_named::<S>, decode: |bytes| rmp_serde::from_slice(bytes) };
+        Self::new(Definition { init, step: Box::new(step), codec: Some(codec) })
+    }
+
+    fn new<S: Clone + Send + Sync + 'static, T: FoldValue>(definition: Definition<S, T>) -> Self {
+        let is_stored = definition.codec.is_some();
+        let definition = Arc::new(definition);
+        let start = move |names| running(Folding { definition: definition.clone(), names });
+        Self { start: Arc::new(start), data_type: T::data_type(), is_stored }
+    }
+
+    pub(in crate::metric) fn start(&self, metric: &str, columns: Arc<[String]>) -> Box<dyn Running> {
+        Box::new(Guarded { metric: metric.to_owned(), fold: (self.start)(columns) })
+    }
+}
+
+impl fmt::Debug for Fold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fold({})", self.data_type)
+    }
+}
+
+impl PartialEq for Fold {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.start, &other.start)
+    }
+}
+
+struct Definition<S, T> {
+    init: S,
+    step: Box<Step<S, T>>,
+    codec: Option<Codec<S>>,
+}
+
+struct Folding<S, T> {
+    definition: Arc<Definition<S, T>>,
+    names: Arc<[String]>,
+}
+
+impl<S, T> Folding<S, T> {
+    fn codec(&self) -> Result<&Codec<S>> {
+        self.definition.codec.as_ref().map_or_else(|| internal_err!("the state of `reduce` is never stored"), Ok)
+    }
+}
+
+impl<S: Clone + Send + Sync + 'static, T: FoldValue> Kernel for Folding<S, T> {
+    /// The user's state, and the output for the last row.
+    type State = (S, Option<T>);
+    type Input = Columns;
+    type Output = Vec<Option<T>>;
+
+    fn init(&self) -> Self::State {
+        (self.definition.init.clone(), None)
+    }
+
+    fn input(&self, args: &[ArrayRef]) -> Result<Columns> {
+        Ok(Columns::new(self.names.clone(), args.to_vec()))
+    }
+
+    fn usable(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
+        None
+    }
+
+    fn add(&self, (state, last): &mut Self::State, columns: &Columns, index: usize, _: i64) -> Result<()> {
+        *last = (self.definition.step)(state, Row { columns, index }).map_err(|e| exec_datafusion_err!("{e}"))?;
+        Ok(())
+    }
+
+    fn output(&self) -> Self::Output {
+        Vec::new()
+    }
+
+    fn emit(&self, (_, last): &Self::State, output: &mut Self::Output) -> Result<()> {
+        output.push(last.clone());
+        Ok(())
+    }
+
+    fn finish(&self, output: Self::Output) -> Result<ArrayRef> {
+        Ok(T::array(output))
+    }
+
+    fn save(&self, (state, _): &Self::State, out: &mut Vec<u8>) -> Result<()> {
+        let bytes =
+            (self.codec()?.encode)(state).map_err(|e| exec_datafusion_err!("its state cannot be saved: {e}"))?;
+        put_bytes(out, &bytes);
+        Ok(())
+    }
+
+    fn load(&self, (state, _): &mut Self::State, bytes: &mut &[u8]) -> Result<()> {
+        *state = (self.codec()?.decode)(take_bytes(bytes)?).map_err(|e| {
+            exec_datafusion_err!("its saved state cannot be read ({e}); if the state's type changed, raise its version")
+        })?;
+        Ok(())
+    }
+}
+
+/// Turns a panic in the user's code into an error, and names the metric in every error.
+struct Guarded {
+    metric: String,
+    fold: Box<dyn Running>,
+}
+
+impl Running for Guarded {
+    fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
+        // The error ends the run, so nothing sees a state that the panic left half changed.
+        match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, stretches))) {
+            Ok(result) => {
+                result.map_err(|e| exec_datafusion_err!("the fold `{}` failed: {}", self.metric, e.message()))
+            }
+            Err(panic) => Err(exec_datafusion_err!("the fold `{}` panicked: {}", self.metric, message(&*panic))),
+        }
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,258 @@
+//! Means, variances and fits, from exact sums of values, squares and products.
+//!
+//! With exact sums, the textbook formula `n Σx² - (Σx)²` has no cancellation to fear, and rows can be taken back.
+
+use arrow::{array::ArrayRef, datatypes::DataType};
+use datafusion::error::Result;
+
+use super::{
+    Kernel,
+    grouped::{Accumulators, grouped},
+};
+use crate::metric::{
+    exact::{ExactSum, Numbers, Real, floats, scale},
+    state::{put_int, take_int},
+};
+
+/// What a group's rows stand for, in a variance or a covariance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Of {
+    /// A sample: divide by one less than the number of rows, which takes two rows.
+    #[default]
+    Sample,
+    /// The whole population: divide by the number of rows.
+    Population,
+}
+
+/// A `DOUBLE` computed from sums of values, squares and products. A fit takes y first, then x.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Statistic {
+    /// `avg`.
+    Mean,
+    /// `weighted_avg`, whose second argument is the weight.
+    WeightedAverage,
+    /// `var_samp` or `var_pop`.
+    Variance(Of),
+    /// `stddev_samp` or `stddev_pop`.
+    Deviation(Of),
+    /// `covar_samp` or `covar_pop`.
+    Covariance(Of),
+    /// `corr`.
+    Correlation,
+    /// `regr_slope`.
+    Slope,
+    /// `regr_intercept`.
+    Intercept,
+    /// `regr_r2`.
+    RSquared,
+    /// `regr_avgx`.
+    MeanX,
+    /// `regr_avgy`.
+    MeanY,
+    /// `regr_sxx`.
+    Sxx,
+    /// `regr_sxy`.
+    Sxy,
+    /// `regr_syy`.
+    Syy,
+}
+
+/// A sum over the first argument `a` and the last, `b`. In a fit they are y and x, as SQL has them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Term {
+    A,
+    B,
+    Aa,
+    Ab,
+    Bb,
+}
+use Term::{A, Aa, Ab, B, Bb};
+
+/// Accumulators that keep only the sums that `statistic` needs.
+pub fn moments(statistic: Statistic, args: &[DataType], distinct: bool) -> Result<Box<dyn Accumulators>> {
+    let scales = [scale(&args[0]), scale(&args[args.len() - 1])];
+    macro_rules! keeping {
+        ($($term:ident),+) => { grouped(Moments { statistic, scales, terms: [$($term),+] }, args, distinct) };
+    }
+    match statistic {
+        Statistic::Mean | Statistic::MeanY => keeping!(A),
+        Statistic::MeanX => keeping!(B),
+        Statistic::WeightedAverage => keeping!(B, Ab),
+        Statistic::Variance(_) | Statistic::Deviation(_) | Statistic::Syy => keeping!(A, Aa),
+        Statistic::Sxx => keeping!(B, Bb),
+        Statistic::Covariance(_) | Statistic::Sxy => keeping!(A, B, Ab),
+        Statistic::Slope | Statistic::Intercept => keeping!(A, B, Ab, Bb),
+        Statistic::Correlation | Statistic::RSquared => keeping!(A, B, Aa, Ab, Bb),
+    }
+}
+
+struct Moments<const N: usize> {
+    statistic: Statistic,
+    scales: [u32; 2],
+    terms: [Term; N],
+}
+
+impl<const N: usize> Kernel for Moments<N> {
+    type State = (i64, [ExactSum; N]);
+    type Input = [Numbers; 2];
+    type Output = Vec<Option<f64>>;
+
+    fn init(&self) -> Self::State {
+        (0, std::array::from_fn(|_| ExactSum::default()))
+    }
+
+    fn input(&self, args: &[ArrayRef]) -> Result<Self::Input> {
+        let a = Numbers::new(&args[0])?;
+        let b = args.get(1).map_or_else(|| Ok(a.clone()), Numbers::new)?;
+        Ok([a, b])
+    }
+
+    #[inline]
+    fn add(&self, (count, sums): &mut Self::State, [a, b]: &Self::Input, row: usize, weight: i64) -> Result<()> {
+        *count += weight;
+        let (a, b) = (a.get(row), b.get(row));
+        for (sum, term) in sums.iter_mut().zip(self.terms) {
+            match term {
+                A => sum.add(a, weight),
+                B => sum.add(b, weight),
+                Aa => sum.add_product(a, a, weight),
+                Ab => sum.add_product(a, b, weight),
+                Bb => sum.add_product(b, b, weight),
+            }
+        }
+        Ok(())
+    }
+
+    fn output(&self) -> Self::Output {
+        Vec::new()
+    }
+
+    fn emit(&self, (count, sums): &Self::State, output: &mut Self::Output) -> Result<()> {
+        let group = Group { count: *count, terms: &self.terms, sums, scales: self.scales };
+        output.push(if *count == 0 { None } else { group.statistic(self.statistic) });
+        Ok(())
+    }
+
+    fn finish(&self, output: Self::Output) -> Result<ArrayRef> {
+        Ok(floats(output))
+    }
+
+    fn save(&self, (count, sums): &Self::State, out: &mut Vec<u8>) -> Result<()> {
+        put_int(out, *count);
+        sums.iter().for_each(|sum| sum.save(out));
+        Ok(())
+    }
+
+    fn load(&self, (count, sums): &mut Self::State, bytes: &mut &[u8]) -> Result<()> {
+        *count += take_int::<i64>(bytes)?;
+        sums.iter_mut().try_for_each(|sum| sum.load(bytes))
+    }
+
+    fn heap_size(&self, (_, sums): &Self::State) -> usize {
+        sums.iter().map(ExactSum::heap_size).sum()
+    }
+}
+
+/// The sums of a group that has rows.
+struct Group<'a> {
+    count: i64,
+    terms: &'a [Term],
+    sums: &'a [ExactSum],
+    scales: [u32; 2],
+}
+
+impl Group<'_> {
+    fn statistic(&self, statistic: Statistic) -> Option<f64> {
+        let n = i128::from(self.count);
+        let pairs = |of| Some(n * (n - i128::from(of == Of::Sample))).filter(|pairs| *pairs != 0);
+        let lacks_spread = |term| n == 1 || self.spread(term).is_some_and(|spread| spread.is_zero());
+        let finite = match statistic {
+            Statistic::Mean | Statistic::MeanY => Some(self.mean(A)),
+            Statistic::MeanX => Some(self.mean(B)),
+            Statistic::WeightedAverage => return self.weighted_average(),
+            Statistic::Variance(of) => self.spread_over(Aa, pairs(of)?, Real::over),
+            Statistic::Deviation(of) => self.spread_over(Aa, pairs(of)?, Real::root_over),
+            Statistic::Covariance(of) => self.spread_over(Ab, pairs(of)?, Real::over),
+            Statistic::Syy => self.spread_over(Aa, n, Real::over),
+            Statistic::Sxy => self.spread_over(Ab, n, Real::over),
+            Statistic::Sxx => self.spread_over(Bb, n, Real::over),
+            // The rest fit a line.
+            _ if lacks_spread(Bb) => return None,
+            Statistic::Slope => self.slope(),
+            Statistic::Intercept => self.intercept(),
+            Statistic::Correlation if lacks_spread(Aa) => return None,
+            Statistic::Correlation => self.explained().map(|(ab, spreads)| {
+                let magnitude = (&ab * &ab).root_over(&spreads);
+                if ab.is_negative() { -magnitude } else { magnitude }
+            }),
+            Statistic::RSquared if lacks_spread(Aa) => Some(1.0),
+            Statistic::RSquared => self.explained().map(|(ab, spreads)| (&ab * &ab).over(&spreads)),
+        };
+        Some(finite.unwrap_or(f64::NAN))
+    }
+
+    fn sum(&self, term: Term) -> &ExactSum {
+        &self.sums[self.terms.iter().position(|kept| *kept == term).expect("a statistic keeps the terms it reads")]
+    }
+
+    /// What turns the term's unscaled sum into its value.
+    fn unit(&self, term: Term) -> Real {
+        let [a, b] = self.scales;
+        Real::power_of_ten(match term {
+            A => a,
+            B => b,
+            Aa => 2 * a,
+            Ab => a + b,
+            Bb => 2 * b,
+        })
+    }
+
+    fn mean(&self, term: Term) -> f64 {
+        let sum = self.sum(term);
+        sum.not_finite().unwrap_or_else(|| sum.to_real().over(&(&Real::integer(self.count) * &self.unit(term))))
+    }
+
+    fn weighted_average(&self) -> Option<f64> {
+        let products = self.sum(Ab);
+        let weights = self.sum(B);
+        let total = weights.to_real();
+        match (products.not_finite(), weights.not_finite()) {
+            (_, Some(_)) => Some(f64::NAN),
+            _ if total.is_zero() => None,
+            (Some(unbounded), _) => Some(if total.is_negative() { -unbounded } else { unbounded }),
+            _ => Some(products.to_real().over(&(&total * &self.unit(A)))),
+        }
+    }
+
+    /// `n Σpq - Σp Σq` for the product `pq`, unscaled. Like all below, `None` if a value is not finite.
+    fn spread(&self, product: Term) -> Option<Real> {
+        let (p, q) = match product {
+            Aa => (A, A),
+            Bb => (B, B),
+            _ => (A, B),
+        };
+        let real = |term| self.sum(term).not_finite().is_none().then(|| self.sum(term).to_real());
+        Some(&Real::integer(self.count) * &real(product)? - &real(p)? * &real(q)?)
+    }
+
+    fn spread_over(&self, product: Term, divisor: i128, divide: fn(&Real, &Real) -> f64) -> Option<f64> {
+        Some(divide(&self.spread(product)?, &(&Real::integer(divisor) * &self.unit(product))))
+    }
+
+    fn slope(&self) -> Option<f64> {
+        Some((&self.spread(Ab)? * &self.unit(B)).over(&(&self.spread(Bb)? * &self.unit(A))))
+    }
+
+    fn intercept(&self) -> Option<f64> {
+        let ab = self.spread(Ab)?;
+        let bb = self.spread(Bb)?;
+        let above = &self.sum(A).to_real() * &bb - &self.sum(B).to_real() * &ab;
+        Some(above.over(&(&(&Real::integer(self.count) * &bb) * &self.unit(A))))
+    }
+
+    /// The joint spread, and the product of each side's own.
+    fn explained(&self) -> Option<(Real, Real)> {
+        Some((self.spread(Ab)?, &self.spread(Aa)? * &self.spread(Bb)?))
+    }
+}

@@ -1,0 +1,73 @@
+//! One running metric over rows in order. The circuit and DataFusion both compute through this.
+
+use arrow::array::ArrayRef;
+use datafusion::error::Result;
+
+use super::Kernel;
+
+/// Consecutive rows of one group. A batch holds many, so that short groups share the cost of a call.
+#[derive(Debug)]
+pub struct Stretch<'a> {
+    /// The state before its first row.
+    pub start: Start<'a>,
+    /// How many rows it has.
+    pub rows: usize,
+    /// If set, each metric appends its state after the last row.
+    pub saved: Option<Vec<u8>>,
+}
+
+/// Where a [`Stretch`] takes its state from.
+#[derive(Debug, Clone, Copy)]
+pub enum Start<'a> {
+    /// It begins a group.
+    Empty,
+    /// It goes on from the stretch before it, which may be in the previous batch.
+    Carried,
+    /// It goes on from a [`Stretch::saved`]. Each metric reads its own part and moves past it.
+    Saved(&'a [u8]),
+}
+
+/// A running metric and the state that it carries between batches.
+pub trait Running: Send {
+    /// The metric's value at each row of `args`, which `stretches` divide up in order.
+    fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef>;
+}
+
+pub(in crate::metric) fn running<K: Kernel>(kernel: K) -> Box<dyn Running> {
+    Box::new(Carrying { kernel, state: None })
+}
+
+struct Carrying<K: Kernel> {
+    kernel: K,
+    state: Option<K::State>,
+}
+
+impl<K: Kernel> Running for Carrying<K> {
+    fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
+        let kernel = &self.kernel;
+        let input = kernel.input(args)?;
+        let usable = kernel.usable(args);
+        let mut output = kernel.output();
+        let mut first = 0;
+        for stretch in stretches {
+            if !matches!(stretch.start, Start::Carried) {
+                self.state = None;
+            }
+            let state = self.state.get_or_insert_with(|| kernel.init());
+            if let Start::Saved(bytes) = &mut stretch.start {
+                kernel.load(state, bytes)?;
+            }
+            for row in first..first + stretch.rows {
+                if usable.as_ref().is_none_or(|usable| usable.is_valid(row)) {
+                    kernel.add(state, &input, row, 1)?;
+                }
+                kernel.emit(state, &mut output)?;
+            }
+            first += stretch.rows;
+            if let Some(out) = &mut stretch.saved {
+                kernel.save(state, out)?;
+            }
+        }
+        kernel.finish(output)
+    }
+}

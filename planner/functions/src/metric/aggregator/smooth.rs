@@ -1,0 +1,140 @@
+//! Exponential moving averages.
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, Float64Array},
+    buffer::NullBuffer,
+    compute::cast,
+    datatypes::{DataType, Float64Type, TimeUnit},
+};
+use datafusion::error::Result;
+
+use super::Kernel;
+use crate::metric::{
+    exact::{ExactSum, Number, Numbers, floats, is_number, scale},
+    state::{put_float, put_int, put_option, take_float, take_int, take_option},
+};
+
+/// How much of each new value goes into the average.
+pub enum Smoothing {
+    /// Always this share.
+    Fixed(f64),
+    /// `1 - exp(-rate * gap)`, where the gap is in the unscaled units of the second argument.
+    Decaying { rate: f64 },
+}
+
+#[derive(Clone, Default)]
+pub struct Average {
+    value: Option<f64>,
+    /// Where the previous row lay on the axis.
+    position: Option<Number>,
+}
+
+impl Smoothing {
+    /// `lam` is per second on an axis of dates or times.
+    pub fn decaying(lam: f64, axis: &DataType) -> Self {
+        Self::Decaying { rate: lam * seconds_per_tick(axis).unwrap_or(1.0) / libm::pow(10.0, scale(axis).into()) }
+    }
+}
+
+impl Kernel for Smoothing {
+    type State = Average;
+    type Input = (Float64Array, Option<(Numbers, Option<NullBuffer>)>);
+    type Output = Vec<Option<f64>>;
+
+    fn init(&self) -> Average {
+        Average::default()
+    }
+
+    fn input(&self, args: &[ArrayRef]) -> Result<Self::Input> {
+        let axis = args.get(1).map(|axis| Numbers::new(axis).map(|numbers| (numbers, axis.logical_nulls())));
+        Ok((to_floats(&args[0])?, axis.transpose()?))
+    }
+
+    fn usable(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
+        None
+    }
+
+    fn add(&self, average: &mut Average, (values, axis): &Self::Input, row: usize, _: i64) -> Result<()> {
+        let known = axis.as_ref().filter(|(_, nulls)| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+        let position = known.map(|(positions, _)| positions.get(row));
+        let previous = std::mem::replace(&mut average.position, position);
+        if values.is_valid(row) {
+            let alpha = match *self {
+                Self::Fixed(alpha) => alpha,
+                Self::Decaying { rate } => -libm::expm1(-rate * gap(previous, position)),
+            };
+            let value = values.value(row);
+            // The ends are set apart so that an infinity of no weight does not make a NaN.
+            average.value = Some(match average.value {
+                Some(before) if alpha == 0.0 => before,
+                Some(before) if alpha != 1.0 => (1.0 - alpha) * before + alpha * value,
+                _ => value,
+            });
+        }
+        Ok(())
+    }
+
+    fn output(&self) -> Self::Output {
+        Vec::new()
+    }
+
+    fn emit(&self, average: &Average, output: &mut Self::Output) -> Result<()> {
+        output.push(average.value);
+        Ok(())
+    }
+
+    fn finish(&self, output: Self::Output) -> Result<ArrayRef> {
+        Ok(floats(output))
+    }
+
+    fn save(&self, average: &Average, out: &mut Vec<u8>) -> Result<()> {
+        put_option(out, average.value, put_float);
+        put_option(out, average.position, |out, position| {
+            put_int(out, position.mantissa);
+            put_int(out, position.exponent);
+        });
+        Ok(())
+    }
+
+    fn load(&self, average: &mut Average, bytes: &mut &[u8]) -> Result<()> {
+        average.value = take_option(bytes, take_float)?;
+        average.position =
+            take_option(bytes, |bytes| Ok(Number { mantissa: take_int(bytes)?, exponent: take_int(bytes)? }))?;
+        Ok(())
+    }
+}
+
+/// Subtracts before rounding, since a float cannot tell two late timestamps apart. An unknown gap is 0.
+fn gap(from: Option<Number>, to: Option<Number>) -> f64 {
+    let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return 0.0 };
+    let mut gap = ExactSum::default();
+    gap.add(to, 1);
+    gap.add_product(from, Number::integer(-1), 1);
+    gap.to_float(0)
+}
+
+/// Whether gaps can be measured along a column of this type.
+pub fn is_axis(data_type: &DataType) -> bool {
+    is_number(data_type) || seconds_per_tick(data_type).is_some()
+}
+
+fn seconds_per_tick(data_type: &DataType) -> Option<f64> {
+    let unit = match data_type {
+        DataType::Date32 => return Some(86_400.0),
+        DataType::Date64 => TimeUnit::Millisecond,
+        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) | DataType::Duration(unit) => {
+            *unit
+        }
+        _ => return None,
+    };
+    Some(match unit {
+        TimeUnit::Second => 1.0,
+        TimeUnit::Millisecond => 1e-3,
+        TimeUnit::Microsecond => 1e-6,
+        TimeUnit::Nanosecond => 1e-9,
+    })
+}
+
+pub(super) fn to_floats(array: &ArrayRef) -> Result<Float64Array> {
+    Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+}

@@ -1,0 +1,115 @@
+//! Numeric columns, read as exact binary numbers.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, AsArray, Float64Array},
+    buffer::ScalarBuffer,
+    compute::{CastOptions, cast, cast_with_options},
+    datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL128_MAX_SCALE, DataType, Decimal128Type, Float64Type, Int64Type},
+};
+use datafusion::error::Result;
+
+/// `mantissa * 2^exponent`. If it is not finite, a mantissa of 1 or -1 is an infinity and 0 is NaN.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Number {
+    pub mantissa: i128,
+    pub exponent: i32,
+}
+
+impl Number {
+    pub const ONE: Self = Self::integer(1);
+    const NOT_FINITE: i32 = i32::MAX;
+
+    pub const fn integer(mantissa: i128) -> Self {
+        Self { mantissa, exponent: 0 }
+    }
+
+    #[inline]
+    pub fn float(value: f64) -> Self {
+        let sign = if value < 0.0 { -1 } else { 1 };
+        if !value.is_finite() {
+            return Self { mantissa: if value.is_nan() { 0 } else { sign }, exponent: Self::NOT_FINITE };
+        }
+        if value == 0.0 {
+            return Self::integer(0);
+        }
+        let bits = value.abs().to_bits();
+        let biased = (bits >> 52).max(1);
+        let mantissa = bits - ((biased - 1) << 52);
+        // Without their trailing zeros, more sums fit in 128 bits.
+        let zeros = mantissa.trailing_zeros();
+        Self { mantissa: sign * i128::from(mantissa >> zeros), exponent: biased as i32 - 1075 + zeros as i32 }
+    }
+
+    #[inline]
+    pub fn is_finite(self) -> bool {
+        self.exponent != Self::NOT_FINITE
+    }
+}
+
+/// A column of numbers. Decimals are unscaled: whoever reads them divides by ten to the [`scale`] at the end.
+#[derive(Clone)]
+pub enum Numbers {
+    Integers(ScalarBuffer<i64>),
+    Decimals(ScalarBuffer<i128>),
+    Floats(ScalarBuffer<f64>),
+}
+
+impl Numbers {
+    /// Booleans are read as 0 and 1.
+    pub fn new(array: &ArrayRef) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Decimal128(..) => Self::Decimals(array.as_primitive::<Decimal128Type>().values().clone()),
+            other if other.is_decimal() || *other == DataType::UInt64 => {
+                let wide = DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale(other) as i8);
+                Self::new(&cast_with_options(array, &wide, &CastOptions { safe: false, ..Default::default() })?)?
+            }
+            other if other.is_floating() => {
+                Self::Floats(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone())
+            }
+            _ => Self::Integers(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone()),
+        })
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Number {
+        match self {
+            Self::Integers(values) => Number::integer(values[row].into()),
+            Self::Decimals(values) => Number::integer(values[row]),
+            Self::Floats(values) => Number::float(values[row]),
+        }
+    }
+
+    /// True for -0.0 too, which a [`Number`] cannot tell from 0.0.
+    pub fn is_sign_negative(&self, row: usize) -> bool {
+        match self {
+            Self::Floats(values) => values[row].is_sign_negative() && !values[row].is_nan(),
+            _ => self.get(row).mantissa < 0,
+        }
+    }
+}
+
+/// Whether arithmetic metrics take a column of this type.
+pub fn is_number(data_type: &DataType) -> bool {
+    data_type.is_null() || data_type.is_numeric() && (0..=DECIMAL128_MAX_SCALE).contains(&decimal_scale(data_type))
+}
+
+/// The digits after a decimal's point; 0 for other numbers.
+pub fn scale(data_type: &DataType) -> u32 {
+    decimal_scale(data_type).unsigned_abs().into()
+}
+
+fn decimal_scale(data_type: &DataType) -> i8 {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match data_type {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => *scale,
+        _ => 0,
+    }
+}
+
+/// A column in which all NaNs have the same bits, whichever operation made them.
+pub fn floats(values: Vec<Option<f64>>) -> ArrayRef {
+    let values = values.into_iter().map(|value| value.map(|value| if value.is_nan() { f64::NAN } else { value }));
+    Arc::new(values.collect::<Float64Array>())
+}

@@ -1,0 +1,198 @@
+//! Functions that name a part of a date: `date_part`, `date_trunc`, `date_diff` and their shorthands.
+
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
+
+use super::{
+    Function,
+    time::{moment_type, without_nanos},
+};
+use crate::{
+    Error, Result,
+    error::invalid,
+    kernel::{Call, Value},
+    types::{
+        BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP,
+        calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, civil, month_number, month_start},
+        is_zoned,
+    },
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("year month day hour minute second millisecond microsecond quarter week decade century millennium", part),
+    ("dayofmonth dayofweek weekday isodow dayofyear weekofyear isoyear yearweek epoch", part),
+    ("date_part datepart", |c| {
+        let [_, value] = c.exactly()?;
+        part(without_nanos(Call::new(c.constant_text(0, "part")?.to_lowercase(), [value]))?)
+    }),
+    ("date_trunc datetrunc", truncate),
+    ("date_diff datediff", |c| between(c, boundaries)),
+    ("date_sub datesub", |c| {
+        let zoned = moment_type(&c.args) != TIMESTAMP;
+        between(c, if zoned { whole_units_from_start } else { whole_units })
+    }),
+];
+
+fn unknown(part: &str) -> Error {
+    invalid!("'{part}' is not a part of this value; use one such as year, quarter, month, week, day, hour or minute")
+}
+
+/// The part that the call is named for.
+fn part(call: Call) -> Result<Value> {
+    let unit = Unit::named(&call.name);
+    if *call.ty(0) == INTERVAL {
+        return interval_part(call.of(&[INTERVAL])?, unit);
+    }
+    let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
+    // DuckDB cuts nanoseconds off for the parts of the clock, and rounds them for the parts of the date.
+    let is_of_clock = matches!(unit, Some(Unit::Micros(_))) || call.name == "epoch";
+    let call = if is_of_clock { without_nanos(call)? } else { call }.of(std::slice::from_ref(&ty))?;
+    let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
+        (_, "epoch") => return call.map_or_null(DOUBLE, |r| Some(r.moment(0)? as f64 / 1e6)),
+        // A TIME may be 24:00.
+        (Some(Unit::Micros(length)), _) if ty == TIME => {
+            return call.map(BIGINT, move |r| clock_part(r.int(0), length));
+        }
+        (Some(Unit::Micros(length)), _) => {
+            return call.map_or_null(BIGINT, move |r| Some(clock_part(r.moment(0)?.rem_euclid(DAY), length)));
+        }
+        _ if ty == TIME => return Err(unknown(&call.name)),
+        (Some(Unit::Days(1)), _) => |t| t.day().into(),
+        (Some(Unit::Days(_)), _) => |t| t.iso_week().week().into(),
+        (Some(Unit::Months(1)), _) => |t| t.month().into(),
+        (Some(Unit::Months(3)), _) => |t| t.quarter().into(),
+        (Some(Unit::Months(12)), _) if is_zoned(&ty) => |t| t.year_ce().1.into(),
+        (Some(Unit::Months(12)), _) => |t| t.year().into(),
+        (Some(Unit::Months(120)), _) if is_zoned(&ty) => |t| (t.year_ce().1 / 10).into(),
+        (Some(Unit::Months(120)), _) => |t| (t.year() / 10).into(),
+        (Some(Unit::Months(1200)), _) => |t| era(t.year(), 100),
+        (Some(Unit::Months(_)), _) => |t| era(t.year(), 1000),
+        (_, "dow" | "dayofweek" | "weekday") => |t| t.weekday().num_days_from_sunday().into(),
+        (_, "isodow") => |t| t.weekday().number_from_monday().into(),
+        (_, "doy" | "dayofyear") => |t| t.ordinal().into(),
+        (_, "isoyear") => |t| t.iso_week().year().into(),
+        (_, "yearweek") => |t| {
+            let year = i64::from(t.iso_week().year());
+            let week = i64::from(t.iso_week().week());
+            year * 100 + if year > 0 { week } else { -week }
+        },
+        (_, other) => return Err(unknown(other)),
+    };
+    call.map_or_null(BIGINT, move |r| civil(r.int(0)).map(of_date))
+}
+
+/// Centuries and millennia are numbered from 1, and have no 0.
+fn era(year: i32, length: i32) -> i64 {
+    (if year > 0 { (year - 1) / length + 1 } else { year / length - 1 }).into()
+}
+
+/// Milliseconds and microseconds include the seconds.
+fn clock_part(micros: i64, length: i64) -> i64 {
+    match length {
+        HOUR => micros / HOUR,
+        MINUTE => micros % HOUR / MINUTE,
+        _ => micros % MINUTE / length,
+    }
+}
+
+fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
+    match unit {
+        None if call.name == "epoch" => call.map(DOUBLE, |r| {
+            let (months, days, micros) = calendar::fields(r.interval(0));
+            let days = (months / 12) as f64 * 365.25 + (months % 12 * 30 + days) as f64;
+            days * 86_400.0 + micros as f64 / SECOND as f64
+        }),
+        None | Some(Unit::Days(7)) => Err(unknown(&call.name)),
+        Some(unit) => call.map(BIGINT, move |r| match (unit, calendar::fields(r.interval(0))) {
+            (Unit::Months(1), (months, ..)) => months % 12,
+            (Unit::Months(3), (months, ..)) => months % 12 / 3 + 1,
+            (Unit::Months(length), (months, ..)) => months / length,
+            (Unit::Days(_), (_, days, _)) => days,
+            (Unit::Micros(length), (.., micros)) => clock_part(micros, length),
+        }),
+    }
+}
+
+fn unit(call: &Call) -> Result<Unit> {
+    let name = call.constant_text(0, "part")?;
+    Unit::named(&name).ok_or_else(|| unknown(&name))
+}
+
+fn truncate(call: Call) -> Result<Value> {
+    if *call.ty(1) == INTERVAL {
+        return truncate_interval(call.of(&[TEXT, INTERVAL])?);
+    }
+    let ty = moment_type(&call.args);
+    let counts_in_era = is_zoned(&ty);
+    let call = call.of(&[TEXT, ty.clone()])?;
+    let iso_year = call.constant_text(0, "part")?.eq_ignore_ascii_case("isoyear");
+    let unit = if iso_year { None } else { Some(unit(&call)?) };
+    let start = move |moment: i64| match unit {
+        None => {
+            Some(calendar::midnight(NaiveDate::from_isoywd_opt(civil(moment)?.iso_week().year(), 1, Weekday::Mon)?))
+        }
+        // Years before year 1 are cut towards it. A TIMESTAMPTZ counts those from 1 BC, and a TIMESTAMP from 0.
+        Some(Unit::Months(length @ 120..)) => {
+            let year = i64::from(civil(moment)?.year());
+            let origin = i64::from(counts_in_era && year < 1);
+            month_start(origin * 12 + (year - origin) * 12 / length * length)
+        }
+        Some(Unit::Months(length)) => month_start(month_number(moment)?.div_euclid(length) * length),
+        // 1970 began on a Thursday, three days into its week.
+        Some(Unit::Days(7)) => moment.checked_sub(moment.checked_add(3 * DAY)?.rem_euclid(7 * DAY)),
+        Some(Unit::Days(_)) => moment.checked_sub(moment.rem_euclid(DAY)),
+        Some(Unit::Micros(length)) => moment.checked_sub(moment.rem_euclid(length)),
+    };
+    call.map(ty, move |r| r.moment(1).and_then(start).unwrap_or(r.int(1)))
+}
+
+fn truncate_interval(call: Call) -> Result<Value> {
+    let unit = unit(&call)?;
+    call.map_or_null(INTERVAL, move |r| {
+        let (months, days, micros) = calendar::fields(r.interval(1));
+        match unit {
+            Unit::Months(length) => calendar::interval(months / length * length, 0, 0),
+            Unit::Days(length) => calendar::interval(months, days / length * length, 0),
+            Unit::Micros(length) => calendar::interval(months, days, micros / length * length),
+        }
+    })
+}
+
+fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
+    let ty = if *call.ty(1) == TIME { TIME } else { moment_type(&call.args) };
+    let unit = unit(&call)?;
+    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.moment(1)?, r.moment(2)?))
+}
+
+/// How many of a unit's boundaries lie between two moments. Weeks are whole runs of seven days.
+fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    match unit {
+        Unit::Months(length @ 120..) => {
+            let number = |moment| Some(i64::from(civil(moment)?.year()) * 12 / length);
+            Some(number(to)? - number(from)?)
+        }
+        Unit::Months(length) => Some(month_number(to)?.div_euclid(length) - month_number(from)?.div_euclid(length)),
+        Unit::Days(length) => Some((to.div_euclid(DAY) - from.div_euclid(DAY)) / length),
+        Unit::Micros(length) => to.div_euclid(length).checked_sub(from.div_euclid(length)),
+    }
+}
+
+/// Between instants, DuckDB counts months back from the start where it would otherwise count on from the end.
+fn whole_units_from_start(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    let (Unit::Months(length), true) = (unit, from > to) else { return whole_units(unit, from, to) };
+    let months = month_number(to)? - month_number(from)?;
+    let overshoots = calendar::add(from, calendar::interval(months, 0, 0)?)? < to;
+    Some((months + i64::from(overshoots)) / length)
+}
+
+fn whole_units(unit: Unit, from: i64, to: i64) -> Option<i64> {
+    match unit {
+        _ if from > to => Some(-whole_units(unit, to, from)?),
+        Unit::Months(length) => {
+            let months = month_number(to)? - month_number(from)?;
+            let overshoots = calendar::add(from, calendar::interval(months, 0, 0)?)? > to;
+            Some((months - i64::from(overshoots)) / length)
+        }
+        Unit::Days(length) => Some(to.checked_sub(from)? / (length * DAY)),
+        Unit::Micros(length) => Some(to.checked_sub(from)? / length),
+    }
+}

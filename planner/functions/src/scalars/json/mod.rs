@@ -1,0 +1,68 @@
+//! Reading JSON that is held as text.
+
+mod path;
+
+use arrow::datatypes::DataType;
+
+use self::path::Path;
+use super::Function;
+use crate::{
+    Result,
+    error::{Outcome, invalid},
+    kernel::{Call, Value, rows::Output},
+    logic,
+    types::{BIGINT, BOOLEAN, TEXT, json::Json, list_of},
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("json json_extract json_extract_path", |c| {
+        let found = texts(c, |json| Ok(Some(json.minified())))?;
+        Ok(Value { is_json: found.ty == TEXT, ..found })
+    }),
+    ("json_extract_string json_extract_path_text", |c| texts(c, |json| json.unquoted())),
+    ("json_type", |c| texts(c, |json| Ok(Some(json.kind().to_owned())))),
+    ("json_array_length", |c| one(with_path(c)?, BIGINT, |json| Ok(Some(json.items()?.len() as i64)))),
+    ("json_keys", |c| {
+        one(with_path(c)?, list_of(TEXT), |json| {
+            Ok(Some(json.members()?.into_iter().map(|(key, _)| Some(key)).collect::<Vec<_>>()))
+        })
+    }),
+    ("json_exists", |c| {
+        let text = c.exactly::<2>()?[0].clone();
+        let found = one(with_path(c)?, BOOLEAN, |_| Ok(Some(true)))?;
+        logic::case(vec![(text.is_not_null(), found.is_not_null())], None)
+    }),
+    ("json_valid", |c| c.of(&[TEXT])?.map(BOOLEAN, |r| Json::is_valid(r.text(0)))),
+];
+
+type Read<T> = fn(Json) -> Outcome<Option<T>>;
+
+/// Requires a text and a constant path or index, which may be left out.
+fn with_path(call: Call) -> Result<(Call, Path)> {
+    let mut call = call.or_default(1, Value::constant("$"));
+    if let Some(index) = call.args.get(1).and_then(Value::as_integer) {
+        call.args[1] = Value::constant(format!("$[{index}]").as_str());
+    }
+    let call = call.of(&[TEXT, TEXT])?;
+    let text = call.constant_text(1, "path")?;
+    let path =
+        Path::parse(&text).ok_or_else(|| invalid!("'{text}' is not a JSON path such as '$.a[0]' or '$.a[*]'"))?;
+    Ok((call, path))
+}
+
+/// Reads the value at a path as text, or the values at a path with a wildcard as a list.
+fn texts(call: Call, read: Read<String>) -> Result<Value> {
+    match with_path(call)? {
+        (call, path) if path.has_wildcard() => call.try_map(list_of(TEXT), move |row| {
+            path.follow(row.text(0))?.into_iter().map(read).collect::<Outcome<Vec<_>>>()
+        }),
+        single => one(single, TEXT, read),
+    }
+}
+
+fn one<T: Output>((call, path): (Call, Path), returns: DataType, read: Read<T>) -> Result<Value> {
+    if path.has_wildcard() {
+        return Err(invalid!("the path of `{}` cannot have a wildcard; unnest what `->` gives for it", call.name));
+    }
+    call.rows(returns, true, move |row| path.follow(row.text(0))?.pop().map_or(Ok(None), read))
+}

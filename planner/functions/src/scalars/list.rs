@@ -1,0 +1,334 @@
+//! Functions of lists. Each picks positions among its argument's items, so it serves items of every type.
+
+use std::{ops::Range, sync::Arc};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, DynComparator, Int64Array, UInt32Array, new_empty_array},
+    compute::{interleave, is_null, nullif, take},
+    datatypes::{DataType, Int64Type},
+};
+use datafusion::{common::Result as Computed, logical_expr::Operator};
+
+use super::{Function, call, text};
+use crate::{
+    Result,
+    cast::coerce::{common_type, metric_result, unify},
+    compare::comparator,
+    error::invalid,
+    kernel::{
+        Call, Operands, Value,
+        lists::{items_of, lists_of},
+    },
+    logic,
+    metric::AggFunction,
+    types::{BIGINT, BOOLEAN, INTEGER, TEXT, list_of},
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("list_value list_pack", build),
+    ("array_length cardinality", |mut c| {
+        // The first dimension is the list's own.
+        if c.args.len() == 2 && c.args[1].as_integer() == Some(1) {
+            c.args.pop();
+        }
+        listed(c, &[])?.0.map(BIGINT, |r| r.list(0).len() as i64)
+    }),
+    ("list_extract list_element array_extract", extract),
+    ("list_first", |c| extract(c.or_default(1, Value::constant(1_i64)))),
+    ("list_last", |c| extract(c.or_default(1, Value::constant(-1_i64)))),
+    ("list_slice array_slice", slice),
+    ("array_pop_front", |c| slice(c.or_default(1, Value::constant(2_i64)).or_default(2, Value::constant(-1_i64)))),
+    ("array_pop_back", |c| slice(c.or_default(1, Value::constant(1_i64)).or_default(2, Value::constant(-2_i64)))),
+    ("list_concat list_cat array_concat array_cat", |c| concat(c, true)),
+    ("list_append array_append array_push_back", |c| {
+        c.exactly().and_then(|[list, item]| call("list_concat", [list, single(item)?]))
+    }),
+    ("list_prepend array_prepend", |c| c.exactly().and_then(|[item, list]| call("list_concat", [single(item)?, list]))),
+    ("list_position list_indexof array_position", position),
+    ("list_contains list_has array_contains array_has", |c| {
+        let [list, item] = c.exactly()?;
+        let is_empty = call("array_length", [list.clone()])?.not()?;
+        let known = logic::connect(Operator::Or, vec![item.is_not_null(), is_empty])?;
+        let known = logic::connect(Operator::And, vec![list.is_not_null(), known])?;
+        logic::case(vec![(known, position(Call::new("list_position", c.args))?.is_not_null())], None)
+    }),
+    ("list_reverse array_reverse", |c| rearrange(c, |_, _, items| items.reverse())),
+    ("list_sort array_sort", sort),
+    ("list_reverse_sort array_reverse_sort", |c| sort(c.or_default(1, Value::constant("DESC")))),
+    ("list_distinct array_distinct", |c| distinct(without_nulls(c.exactly::<1>()?[0].clone())?)),
+    ("list_unique array_unique", |c| call("array_length", [call("list_distinct", c.args)?])),
+    ("list_aggregate list_aggr array_aggregate", |c| {
+        let [list, _] = c.exactly()?;
+        let function = c.constant_text(1, "aggregate")?.to_lowercase();
+        aggregate(Call::new(format!("list_{function}"), [list]), &function)
+    }),
+    ("list_sum", |c| aggregate(c, "sum")),
+    ("list_avg", |c| aggregate(c, "avg")),
+    ("list_count", |c| aggregate(c, "count")),
+    ("list_product", |c| aggregate(c, "product")),
+    ("list_bool_and", |c| aggregate(c, "bool_and")),
+    ("list_bool_or", |c| aggregate(c, "bool_or")),
+    ("list_stddev_samp", |c| aggregate(c, "stddev_samp")),
+    ("list_var_samp", |c| aggregate(c, "var_samp")),
+    ("list_stddev_pop", |c| aggregate(c, "stddev_pop")),
+    ("list_var_pop", |c| aggregate(c, "var_pop")),
+    ("list_bit_and", |c| aggregate(c, "bit_and")),
+    ("list_bit_or", |c| aggregate(c, "bit_or")),
+    ("list_bit_xor", |c| aggregate(c, "bit_xor")),
+    ("flatten", flatten),
+    ("list_has_any array_has_any", |c| overlap(c, |mut found| found.any(|found| found))),
+    ("list_has_all array_has_all", |c| overlap(c, |mut found| found.all(|found| found))),
+    ("list_min", |c| call("list_first", [call("list_sort", c.exactly::<1>()?)?])),
+    ("list_max", |c| call("list_first", [call("list_reverse_sort", c.exactly::<1>()?)?])),
+    ("array_to_string", |c| {
+        let [list, separator] = c.exactly()?;
+        if separator.ty.is_null() {
+            return Err(c.mismatch("a list and a separator that is not NULL"));
+        }
+        Call::new(c.name, [list.cast(&list_of(TEXT))?, separator]).of(&[list_of(TEXT), TEXT])?.map_or_null(TEXT, |r| {
+            let items = r.list(0);
+            let texts: Vec<_> = items.as_string::<i32>().iter().flatten().collect();
+            (items.is_empty() || !texts.is_empty()).then(|| texts.join(r.text(1)))
+        })
+    }),
+];
+
+/// Requires a list, then one argument of each type in `rest`. Also gives the type of the list's items.
+fn listed(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
+    let item = match call.ty(0) {
+        DataType::List(item) => item.data_type().clone(),
+        DataType::Null => DataType::Null,
+        _ => return Err(call.mismatch("a list")),
+    };
+    Ok((call.of(&[&[list_of(item.clone())], rest].concat())?, item))
+}
+
+/// Where a position that counts from 1, or back from -1, falls among `length` items.
+pub(super) fn index_of(position: i64, length: usize) -> Option<usize> {
+    let index = if position < 0 { position + length as i64 } else { position - 1 };
+    usize::try_from(index).ok().filter(|index| *index < length)
+}
+
+pub(super) fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
+    array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row))
+}
+
+/// A list for each row, of the items that `pick` names by their source and their position in it.
+fn gather(
+    sources: &[&dyn Array],
+    rows: usize,
+    mut pick: impl FnMut(usize) -> Option<Vec<(usize, usize)>>,
+) -> Computed<ArrayRef> {
+    let mut picked = Vec::new();
+    let lengths: Vec<_> =
+        (0..rows).map(|row| pick(row).inspect(|items| picked.extend(items)).map(|i| i.len())).collect();
+    lists_of(
+        if sources.is_empty() { new_empty_array(&DataType::Null) } else { interleave(sources, &picked)? },
+        &lengths,
+    )
+}
+
+fn build(call: Call) -> Result<Value> {
+    let items = Call::new("list_value", unify(call.args, "a list")?);
+    let ty = list_of(items.ty(0).clone());
+    items.batches(ty, false, |operands| {
+        let columns = operands.expanded()?;
+        let sources: Vec<_> = columns.iter().map(AsRef::as_ref).collect();
+        gather(&sources, operands.rows, |row| Some((0..sources.len()).map(|source| (source, row)).collect()))
+    })
+}
+
+fn single(item: Value) -> Result<Value> {
+    call("list_value", [item])
+}
+
+/// Joins lists end to end. A NULL one is skipped, or else makes the result NULL.
+pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
+    let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("lists")) };
+    let types = vec![ty.clone(); call.args.len()];
+    call.of(&types)?.batches(ty, false, move |operands| {
+        let columns = operands.expanded()?;
+        let sources: Vec<_> = columns.iter().map(|lists| lists.as_list::<i32>().values().as_ref()).collect();
+        gather(&sources, operands.rows, |row| {
+            let items = columns.iter().enumerate().flat_map(|(source, lists)| {
+                items_of(lists.as_list(), row).unwrap_or_default().map(move |item| (source, item))
+            });
+            (skip_nulls || columns.iter().all(|lists| lists.is_valid(row))).then(|| items.collect())
+        })
+    })
+}
+
+/// Joins the lists within each list end to end.
+fn flatten(call: Call) -> Result<Value> {
+    let (call, inner) = match listed(call, &[])? {
+        (call, DataType::Null) => return without_nulls(call.exactly::<1>()?[0].clone()),
+        (call, inner @ DataType::List(_)) => (call, inner),
+        (call, _) => return Err(call.mismatch("a list of lists")),
+    };
+    call.batches(inner, false, |operands| {
+        let outer = operands.arrays[0].as_list::<i32>();
+        let inner = outer.values().as_list::<i32>();
+        gather(&[inner.values()], operands.rows, |row| {
+            Some(
+                items_of(outer, row)?
+                    .filter_map(|list| items_of(inner, list))
+                    .flatten()
+                    .map(|item| (0, item))
+                    .collect(),
+            )
+        })
+    })
+}
+
+/// One item of each list, by its position among all the items.
+pub(crate) fn choose(
+    call: Call,
+    item: DataType,
+    pick: impl Fn(&Operands, &DynComparator, usize, Range<usize>) -> Option<usize> + Send + Sync + 'static,
+) -> Result<Value> {
+    call.batches(item, false, move |operands| {
+        let operands = Operands { arrays: operands.expanded()?, rows: operands.rows };
+        let lists = operands.arrays[0].as_list::<i32>();
+        let compare = comparator(lists.values(), lists.values())?;
+        let picked = (0..operands.rows).map(|row| Some(pick(&operands, &compare, row, items_of(lists, row)?)? as u32));
+        Ok(take(lists.values(), &picked.collect::<UInt32Array>(), None)?)
+    })
+}
+
+fn extract(c: Call) -> Result<Value> {
+    match c.ty(0) {
+        DataType::Struct(_) => call("struct_extract", c.args),
+        &TEXT if c.args[0].is_json => call("json_extract", c.args),
+        &TEXT => call("substr", c.or_default(2, Value::constant(1_i64)).args),
+        _ => {
+            let (call, item) = listed(c, &[BIGINT])?;
+            choose(call, item, |operands, _, row, items| {
+                Some(items.start + index_of(integer(&operands.arrays[1], row)?, items.len())?)
+            })
+        }
+    }
+}
+
+fn slice(call: Call) -> Result<Value> {
+    let bounds = |first: i64, last: i64, length: i64| {
+        let start = if first < 0 { length + first } else { first - 1 };
+        (start.clamp(0, length), if last < 0 { length + last + 1 } else { last }.clamp(0, length))
+    };
+    if *call.ty(0) == TEXT {
+        return call.of(&[TEXT, BIGINT, BIGINT])?.map(TEXT, move |r| {
+            let (start, end) = bounds(r.int(1), r.int(2), text::length(r.text(0)));
+            text::characters(r.text(0), start, end)
+        });
+    }
+    let (call, item) = listed(call, &[BIGINT, BIGINT])?;
+    call.batches(list_of(item), false, move |operands| {
+        let columns = operands.expanded()?;
+        let lists = columns[0].as_list::<i32>();
+        gather(&[lists.values()], operands.rows, |row| {
+            let items = items_of(lists, row)?;
+            let (start, end) = bounds(integer(&columns[1], row)?, integer(&columns[2], row)?, items.len() as i64);
+            Some((start..end).map(|index| (0, items.start + index as usize)).collect())
+        })
+    })
+}
+
+fn position(call: Call) -> Result<Value> {
+    let [list, wanted] = call.exactly()?;
+    let (_, item) = listed(Call::new(&call.name, [list]), &[])?;
+    let ty = common_type([&Value::null(&item)?, &wanted], &call.name)?;
+    call.of(&[list_of(ty.clone()), ty])?.batches(BIGINT, false, |operands| {
+        let columns = operands.expanded()?;
+        let lists = columns[0].as_list::<i32>();
+        let compare = comparator(lists.values(), &columns[1])?;
+        let find = |row| Some(items_of(lists, row)?.position(|item| compare(item, row).is_eq())? as i64 + 1);
+        Ok(Arc::new((0..operands.rows).map(find).collect::<Int64Array>()) as ArrayRef)
+    })
+}
+
+/// Whether each item of the second list, other than NULL, is in the first.
+type Found<'a> = Box<dyn Iterator<Item = bool> + 'a>;
+
+fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
+    let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("two lists")) };
+    call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |r| {
+        let have = r.list(0);
+        let wanted = r.list(1);
+        let compare = comparator(&have, &wanted).map_err(|error| error.to_string())?;
+        let wanted = (0..wanted.len()).filter(|&item| wanted.is_valid(item));
+        Ok(decide(Box::new(wanted.map(|item| (0..have.len()).any(|own| compare(own, item).is_eq())))))
+    })
+}
+
+/// `list_sum` and the like: one of the metrics, with each list as a group.
+fn aggregate(call: Call, name: &str) -> Result<Value> {
+    let (call, item) = listed(call, &[])?;
+    let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?;
+    let item = if item.is_null() { INTEGER } else { item };
+    let returns = function.data_type(function.name(), std::slice::from_ref(&item))?;
+    let argument_type = item.clone();
+    let result = call.of(&[list_of(item.clone())])?.batches(returns, true, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let mut groups = vec![0; lists.values().len()];
+        let mut weights = vec![0; lists.values().len()];
+        for (row, items) in (0..lists.len()).filter_map(|row| Some((row, items_of(lists, row)?))) {
+            groups[items.clone()].fill(row);
+            weights[items].fill(1);
+        }
+        let mut accumulators = function.accumulators(std::slice::from_ref(&item))?;
+        accumulators.resize(lists.len().max(1));
+        accumulators.update(std::slice::from_ref(lists.values()), &groups, &weights)?;
+        Ok(nullif(&accumulators.evaluate(0..lists.len())?, &is_null(lists)?)?)
+    })?;
+    metric_result(result, [&argument_type])
+}
+
+/// Drops or reorders each list's items. `edit` is given a comparator, all the items' NULLs, and one list's positions.
+fn rearrange(
+    call: Call,
+    edit: impl Fn(&DynComparator, &dyn Fn(usize) -> bool, &mut Vec<usize>) + Send + Sync + 'static,
+) -> Result<Value> {
+    let (call, item) = listed(call, &[])?;
+    call.batches(list_of(item), false, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let compare = comparator(lists.values(), lists.values())?;
+        let nulls = lists.values().logical_nulls();
+        gather(&[lists.values()], operands.rows, |row| {
+            let mut items = items_of(lists, row)?.collect();
+            edit(&compare, &|item| nulls.as_ref().is_some_and(|nulls| nulls.is_null(item)), &mut items);
+            Some(items.into_iter().map(|item| (0, item)).collect())
+        })
+    })
+}
+
+fn sort(call: Call) -> Result<Value> {
+    let mut call = call.or_default(1, Value::constant("ASC")).or_default(2, Value::constant("NULLS LAST"));
+    let options = format!("{} {}", call.constant_text(1, "order")?, call.constant_text(2, "order")?).to_lowercase();
+    let (descending, nulls_first) = match options.split_once(" nulls ") {
+        Some((order @ ("asc" | "desc"), nulls @ ("first" | "last"))) => (order == "desc", nulls == "first"),
+        _ => return Err(call.mismatch("a list, 'ASC' or 'DESC', and 'NULLS FIRST' or 'NULLS LAST'")),
+    };
+    call.args.truncate(1);
+    rearrange(
+        Call::new(format!("list_sort_{}", options.replace(' ', "_")), call.args),
+        move |compare, is_null, items| {
+            items.sort_by(|&a, &b| {
+                let by_null = (is_null(a) != nulls_first).cmp(&(is_null(b) != nulls_first));
+                by_null.then_with(|| if descending { compare(b, a) } else { compare(a, b) })
+            });
+        },
+    )
+}
+
+/// `list` without its NULL items.
+pub fn without_nulls(list: Value) -> Result<Value> {
+    rearrange(Call::new("list_without_nulls", [list]), |_, is_null, items| items.retain(|&item| !is_null(item)))
+}
+
+/// The first of each value, in their order.
+pub fn distinct(list: Value) -> Result<Value> {
+    rearrange(Call::new("list_distinct", [list]), |compare, _, items| {
+        items.sort_by(|&a, &b| compare(a, b));
+        items.dedup_by(|a, b| compare(*a, *b).is_eq());
+        items.sort_unstable();
+    })
+}

@@ -1,0 +1,236 @@
+//! Functions of numbers.
+//!
+//! Those that round come from `libm`. The standard library calls the system's, whose last digit depends on the processor.
+
+use std::{
+    f64::consts::{E, PI},
+    sync::Arc,
+};
+
+use arrow::{
+    array::{ArrayRef, AsArray},
+    datatypes::{DataType, Float64Type},
+};
+use datafusion::functions::expr_fn::random;
+
+use super::{
+    Function,
+    arithmetic::{BitOp, Op, bitwise},
+    call,
+    time::moments,
+};
+use crate::{
+    Result,
+    cast::{coerce::common_type, rescale},
+    error::invalid,
+    kernel::{Call, Value},
+    types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment, is_whole},
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("abs", abs),
+    ("round", |c| round(c, Rounding::HalfAway)),
+    ("round_even roundbankers", |c| round(c, Rounding::HalfEven)),
+    ("trunc", |c| round(c, Rounding::ToZero)),
+    ("floor", |c| round(c, Rounding::Down)),
+    ("ceil ceiling", |c| round(c, Rounding::Up)),
+    ("sign", |c| {
+        let sign = c.of(&[DOUBLE])?.map(INTEGER, |r| i32::from(r.float(0) > 0.0) - i32::from(r.float(0) < 0.0));
+        sign?.try_cast(&DataType::Int8)
+    }),
+    ("sqrt", |c| float(c, f64::sqrt)),
+    ("cbrt", |c| float(c, libm::cbrt)),
+    ("exp", |c| float(c, exp)),
+    ("ln", |c| float(c, libm::log)),
+    ("log2", |c| float(c, libm::log2)),
+    ("log10", |c| float(c, libm::log10)),
+    ("log", |c| {
+        if c.args.len() < 2 { float(c, libm::log10) } else { floats(c, |base, x| libm::log10(x) / libm::log10(base)) }
+    }),
+    ("pow power", |c| floats(c, libm::pow)),
+    ("sin", |c| float(c, libm::sin)),
+    ("cos", |c| float(c, libm::cos)),
+    ("tan", |c| float(c, libm::tan)),
+    ("cot", |c| float(c, |x| 1.0 / libm::tan(x))),
+    ("asin", |c| float(c, libm::asin)),
+    ("acos", |c| float(c, libm::acos)),
+    ("atan", |c| float(c, libm::atan)),
+    ("atan2", |c| floats(c, libm::atan2)),
+    ("sinh", |c| float(c, libm::sinh)),
+    ("cosh", |c| float(c, libm::cosh)),
+    ("tanh", |c| float(c, libm::tanh)),
+    ("asinh", |c| float(c, libm::asinh)),
+    ("acosh", |c| float(c, libm::acosh)),
+    ("atanh", |c| float(c, libm::atanh)),
+    ("degrees", |c| float(c, |x| x * (180.0 / PI))),
+    ("radians", |c| float(c, |x| x * (PI / 180.0))),
+    ("even", |c| float(c, |x| ((x.abs() / 2.0).ceil() * 2.0).copysign(x))),
+    ("pi", |c| c.exactly().map(|[]| Value::constant(PI))),
+    ("random", |c| c.exactly().map(|[]| Value::new(random(), DOUBLE))),
+    ("isnan", |c| c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_nan())),
+    ("isinf", |c| match is_moment(c.ty(0)) {
+        true => call("isfinite", c.args)?.not(),
+        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_infinite()),
+    }),
+    ("isfinite", |c| match is_moment(c.ty(0)) {
+        true => moments(c, 1)?.map(BOOLEAN, |r| r.moment(0).is_some()),
+        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_finite()),
+    }),
+    ("add date_add", |c| operator(&c, Op::Add)),
+    ("subtract", |c| operator(&c, Op::Subtract)),
+    ("multiply", |c| operator(&c, Op::Multiply)),
+    ("divide", |c| operator(&c, Op::IntegerDivide)),
+    ("mod", |c| operator(&c, Op::Remainder)),
+    ("fdiv", |c| call("floor", [operator(&c, Op::Divide)?])),
+    ("fmod", |c| match common_type(&c.args, "fmod")? {
+        DataType::Float32 => floats(c, floored_remainder)?.try_cast(&DataType::Float32),
+        _ => floats(c, floored_remainder),
+    }),
+    ("factorial", |c| {
+        c.of(&[BIGINT])?
+            .checked(HUGEINT, |r| (0..=33).contains(&r.int(0)).then(|| (1..=i128::from(r.int(0))).product::<i128>()))
+    }),
+    ("xor", |c| bitwise(BitOp::Xor, c.args)),
+    ("gcd greatest_common_divisor", |c| c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| gcd(r.int(0), r.int(1)))),
+    ("lcm least_common_multiple", |c| {
+        c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| {
+            r.int(0).checked_div(gcd(r.int(0), r.int(1))?).unwrap_or(0).checked_mul(r.int(1))?.checked_abs()
+        })
+    }),
+];
+
+fn operator(call: &Call, op: Op) -> Result<Value> {
+    call.exactly().and_then(|[left, right]| op.apply(left, right))
+}
+
+fn float(call: Call, f: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Value> {
+    call.of(&[DOUBLE])?.batches(DOUBLE, false, move |operands| {
+        Ok(Arc::new(operands.arrays[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(&f)) as ArrayRef)
+    })
+}
+
+fn floats(call: Call, f: fn(f64, f64) -> f64) -> Result<Value> {
+    call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |r| f(r.float(0), r.float(1)))
+}
+
+/// `libm` is within one unit in the last place, and happens to miss e itself by that much.
+fn exp(x: f64) -> f64 {
+    if x == 1.0 { E } else { libm::exp(x) }
+}
+
+/// The remainder that has the divisor's sign. Zero has none.
+fn floored_remainder(x: f64, y: f64) -> f64 {
+    let rest = x % y;
+    if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest + 0.0 }
+}
+
+fn gcd(a: i64, b: i64) -> Option<i64> {
+    if b == 0 { a.checked_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+fn abs(call: Call) -> Result<Value> {
+    let [Value { ty, .. }] = call.exactly()?;
+    match ty {
+        DataType::Decimal128(..) | HUGEINT => call.map(ty, |r| r.unscaled(0).abs()),
+        DataType::Float32 => float(call, f64::abs)?.try_cast(&ty),
+        _ if ty.is_unsigned_integer() => call.exactly().map(|[value]| value),
+        _ if ty.is_integer() => call.of(&[BIGINT])?.checked(BIGINT, |r| r.int(0).checked_abs())?.cast(&ty),
+        _ => float(call, f64::abs),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    HalfAway,
+    HalfEven,
+    ToZero,
+    Down,
+    Up,
+}
+
+impl Rounding {
+    fn float(self, x: f64, places: i64) -> f64 {
+        let factor = match usize::try_from(places).ok().and_then(|places| POWERS_OF_TEN.get(places)) {
+            Some(factor) => *factor,
+            None => libm::pow(10.0, (places as f64).abs()),
+        };
+        let scaled = if places < 0 { x / factor } else { x * factor };
+        // A half that only appeared when the product was rounded is no tie: 2.835 is a little under.
+        let lost = if places > 0 && (scaled - scaled.trunc()).abs() == 0.5 { x.mul_add(factor, -scaled) } else { 0.0 };
+        let whole = match self {
+            Self::HalfAway | Self::HalfEven if lost != 0.0 => scaled + 0.5_f64.copysign(lost),
+            Self::HalfAway => scaled.round(),
+            Self::HalfEven => scaled.round_ties_even(),
+            Self::ToZero => scaled.trunc(),
+            Self::Down => scaled.floor(),
+            Self::Up => scaled.ceil(),
+        };
+        match if places < 0 { whole * factor } else { whole / factor } {
+            result if result.is_finite() => result.copysign(x),
+            _ if places < 0 && x.is_finite() => 0.0,
+            _ => x,
+        }
+    }
+
+    /// `value / divisor`, for a positive divisor.
+    fn quotient(self, value: i128, divisor: i128) -> i128 {
+        // Most decimals fit 64 bits, where division is many times faster.
+        let quotient = match (i64::try_from(value), i64::try_from(divisor)) {
+            (Ok(value), Ok(divisor)) => (value / divisor).into(),
+            _ => value / divisor,
+        };
+        let rest = (value - quotient * divisor).abs();
+        let away = match self {
+            Self::HalfAway => rest >= divisor - rest,
+            Self::HalfEven => rest > divisor - rest || rest == divisor - rest && quotient & 1 == 1,
+            Self::ToZero => false,
+            Self::Down => rest > 0 && value < 0,
+            Self::Up => rest > 0 && value > 0,
+        };
+        quotient + if away { value.signum() } else { 0 }
+    }
+}
+
+const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+
+fn round(call: Call, rounding: Rounding) -> Result<Value> {
+    let to_whole = matches!(rounding, Rounding::Down | Rounding::Up);
+    if to_whole {
+        call.exactly::<1>()?;
+    }
+    let call = call.or_default(1, Value::constant(0_i64));
+    let ty = call.ty(0).clone();
+    match digits(&ty) {
+        Some(_) if is_whole(&ty) && !to_whole && call.args.get(1).and_then(Value::as_integer) >= Some(0) => {
+            call.exactly().map(|[value, _]| Value { adapts: false, ..value })
+        }
+        Some(size) if !(to_whole && is_whole(&ty)) => {
+            let rounded = round_decimal(call.of(&[decimal(size.0, size.1), BIGINT])?, rounding, size)?;
+            if is_whole(&ty) { rounded.cast(&ty) } else { Ok(rounded) }
+        }
+        _ => {
+            let rounded = call.of(&[DOUBLE, BIGINT])?.map(DOUBLE, move |r| rounding.float(r.float(0), r.int(1)))?;
+            if ty == DataType::Float32 { rounded.try_cast(&ty) } else { Ok(rounded) }
+        }
+    }
+}
+
+fn round_decimal(call: Call, rounding: Rounding, (precision, scale): (u8, u8)) -> Result<Value> {
+    let Some(places) = call.args[1].as_integer() else {
+        return Err(invalid!("`{}` of a DECIMAL takes a constant number of places; or cast to DOUBLE", call.name));
+    };
+    let places = places.clamp(-i64::from(MAX_DIGITS) - 1, scale.into()) as i32;
+    let kept = places.max(0) as u8;
+    let ty = decimal(precision + u8::from(places < 0), kept);
+    if places == i32::from(scale) && *call.ty(0) == ty {
+        return call.batches(ty, false, |operands| operands.array(0));
+    }
+    let divisor = 10_i128.checked_pow((i32::from(scale) - places).cast_unsigned());
+    let rounded = move |value| divisor.map_or(0, |divisor| rounding.quotient(value, divisor));
+    if places >= 0 {
+        return call.map(ty, move |r| rounded(r.unscaled(0)));
+    }
+    let restore = rescale(-places);
+    let limit = 10_i128.pow(digits(&ty).map_or(0, |(digits, _)| digits.into()));
+    call.checked(ty, move |r| restore(rounded(r.unscaled(0))).filter(|value| value.abs() < limit))
+}

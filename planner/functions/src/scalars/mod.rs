@@ -1,0 +1,62 @@
+//! The scalar functions, by DuckDB's names.
+
+pub mod arithmetic;
+mod date_part;
+mod encoding;
+mod format;
+mod general;
+mod json;
+pub mod list;
+mod math;
+pub mod pattern;
+pub mod series;
+mod strftime;
+mod text;
+pub mod time;
+
+use std::sync::LazyLock;
+
+use crate::{
+    Result,
+    error::invalid,
+    kernel::{Call, Value},
+    registry::Registry,
+};
+
+/// Checks a call's arguments, and gives the expression that computes it.
+pub(crate) type Bind = fn(Call) -> Result<Value>;
+
+/// A function's names, separated by spaces, and how a call to it is bound.
+type Function = (&'static str, Bind);
+
+static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
+    let topics = [
+        general::FUNCTIONS,
+        math::FUNCTIONS,
+        text::FUNCTIONS,
+        encoding::FUNCTIONS,
+        time::FUNCTIONS,
+        date_part::FUNCTIONS,
+        pattern::FUNCTIONS,
+        list::FUNCTIONS,
+        series::FUNCTIONS,
+        json::FUNCTIONS,
+    ];
+    Registry::new(topics.into_iter().flatten().copied())
+});
+
+/// The name of every scalar function.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    REGISTRY.names()
+}
+
+/// The scalar function with this lowercase name.
+pub fn find(name: &str) -> Option<Bind> {
+    REGISTRY.find(name)
+}
+
+/// Calls a function that the dialect is known to have.
+pub fn call(name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
+    let bind = find(name).ok_or_else(|| invalid!("there is no function `{name}`"))?;
+    bind(Call::new(name, args))
+}

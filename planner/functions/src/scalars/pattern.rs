@@ -1,0 +1,277 @@
+//! `LIKE` and regular expressions.
+
+use regex::{Captures, Regex, RegexBuilder};
+
+use super::{Function, call};
+use crate::{
+    Error, Result,
+    error::{Outcome, invalid},
+    kernel::{
+        BuiltInData, Call, Role, Value,
+        rows::{Output, Row},
+    },
+    logic,
+    types::{BIGINT, BOOLEAN, TEXT, list_of},
+};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("regexp_matches", |c| matching(c, RegexUse::Search, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_full_match", |c| matching(c, RegexUse::FullMatch, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
+    ("regexp_replace", |c| {
+        matching(c, RegexUse::Replace, &[TEXT], TEXT, |regex, r| {
+            let limit = usize::from(!r.text(3).contains('g'));
+            regex.replacen(r.text(0), limit, |found: &Captures| expand(r.text(2), found)).into_owned()
+        })
+    }),
+    ("regexp_extract", extract),
+    ("regexp_extract_all", |c| {
+        matching(c.or_default(2, Value::constant(0_i64)), RegexUse::Search, &[BIGINT], list_of(TEXT), |regex, r| {
+            let matches = each_match(regex, r.text(0)).filter(|_| r.int(2) >= 0);
+            matches.map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
+        })
+    }),
+    ("regexp_split_to_array string_split_regex str_split_regex", |c| {
+        let text = c.args.first().cloned();
+        let pattern = c.args.get(1).cloned();
+        let parts = matching(c, RegexUse::Search, &[], list_of(TEXT), |regex, r| {
+            let text = r.text(0);
+            let mut start = 0;
+            let mut parts = Vec::new();
+            for found in each_match(regex, text).map(|found| found.get_match()) {
+                if !found.is_empty() || (1..text.len()).contains(&found.start()) {
+                    parts.push(Some(text[start..found.start()].to_owned()));
+                    start = found.end();
+                }
+            }
+            if !(text.is_empty() && r.text(1).is_empty()) {
+                parts.push(Some(text[start..].to_owned()));
+            }
+            parts
+        })?;
+        match text.zip(pattern).filter(|(_, pattern)| pattern.as_text().is_none()) {
+            // With no pattern, the text is its own only part.
+            Some((text, pattern)) => {
+                logic::case(vec![(pattern.is_null(), call("string_split", [text, pattern])?)], Some(parts))
+            }
+            None => Ok(parts),
+        }
+    }),
+];
+
+/// One group of the first match, or given a list of names, a struct of that many groups.
+fn extract(mut c: Call) -> Result<Value> {
+    if let Some(names) = c.args.get(2).and_then(Value::as_texts) {
+        let mut fields = Vec::new();
+        for (group, name) in (1_i64..).zip(names) {
+            c.args[2] = Value::constant(group);
+            fields.extend([Value::constant(name.as_str()), extract(c.clone())?]);
+        }
+        return logic::case(vec![(c.args[0].is_not_null(), call("struct_pack", fields)?)], None);
+    }
+    if c.args.len() == 2 || c.args.len() == 3 && *c.ty(2) == TEXT {
+        c.args.insert(2, Value::constant(0_i64));
+    }
+    // As in DuckDB, a NULL group is one that the pattern does not have.
+    if let Some(group) = c.args.get_mut(2) {
+        *group = logic::coalesce(vec![group.clone(), Value::constant(-1_i64)])?;
+    }
+    matching(c, RegexUse::Search, &[BIGINT], TEXT, |regex, r| {
+        regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
+    })
+}
+
+/// `text LIKE pattern`. No character escapes another unless `escape` names one.
+pub fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool) -> Result<Value> {
+    let [text, pattern] = Call::new("LIKE", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
+    let escape = escape.map_or(String::new(), String::from);
+    let pattern = Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
+        .with_role(Role::LikePattern)
+        .rows(TEXT, !escape.is_empty(), |r| with_backslashes(r.text(0), r.text(1)).map(Some))?;
+    Ok(Value::new(if ignore_case { text.expr.ilike(pattern.expr) } else { text.expr.like(pattern.expr) }, BOOLEAN))
+}
+
+/// `text GLOB pattern`.
+pub fn glob(text: Value, pattern: Value) -> Result<Value> {
+    let [text, pattern] = Call::new("GLOB", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
+    // A malformed pattern matches nothing, and neither does this.
+    let regex =
+        Call::new("glob_pattern", [pattern]).map(TEXT, |r| from_glob(r.text(0)).unwrap_or_else(|| "a^".into()))?;
+    call("regexp_full_match", [text, regex, Value::constant("s")])
+}
+
+fn from_glob(pattern: &str) -> Option<String> {
+    let exactly = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
+    let mut chars = pattern.chars().peekable();
+    let mut result = String::new();
+    while let Some(c) = chars.next() {
+        match c {
+            '*' => result += ".*",
+            '?' => result += ".",
+            '\\' => result += &exactly(chars.next()?),
+            '[' => {
+                result += if chars.next_if_eq(&'!').is_some() { "[^" } else { "[" };
+                // The first member may be a bracket.
+                while let Some(first) = Some(chars.next()?).filter(|c| *c != ']' || result.ends_with(['[', '^'])) {
+                    result += &exactly(first);
+                    if chars.next_if_eq(&'-').is_some() {
+                        result += &chars
+                            .next_if(|last| *last != ']')
+                            .map_or(exactly('-'), |last| format!("-{}", exactly(last)));
+                    }
+                }
+                result += "]";
+            }
+            _ => result += &exactly(c),
+        }
+    }
+    Some(result)
+}
+
+/// The pattern as Arrow reads it, where a backslash always escapes.
+fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
+    let mut chars = pattern.chars();
+    let mut result = String::new();
+    while let Some(mut c) = chars.next() {
+        let escaped = escape.starts_with(c);
+        if escaped {
+            c = chars.next().ok_or("a LIKE pattern must not end with its escape character")?;
+        }
+        if c == '\\' || escaped && matches!(c, '%' | '_') {
+            result.push('\\');
+        }
+        result.push(c);
+    }
+    Ok(result)
+}
+
+/// What a function does with its regular expression.
+#[derive(Clone, Copy, PartialEq)]
+enum RegexUse {
+    /// It looks for matches anywhere in the text.
+    Search,
+    /// It tests whether the whole text matches.
+    FullMatch,
+    /// It replaces matches with its third argument.
+    Replace,
+}
+
+/// Binds a function of a text, a pattern, `extra` arguments and optional flags. A constant pattern is compiled once.
+fn matching<T: Output>(
+    call: Call,
+    usage: RegexUse,
+    extra: &[arrow::datatypes::DataType],
+    returns: arrow::datatypes::DataType,
+    f: fn(&Regex, &Row) -> T,
+) -> Result<Value> {
+    let last = 2 + extra.len();
+    let call = call.reading(BuiltInData::Unicode).or_default(last, Value::constant("")).of(&[
+        &[TEXT, TEXT],
+        extra,
+        &[TEXT],
+    ]
+    .concat())?;
+    let flags = call.constant_text(last, "options")?;
+    let whole = usage == RegexUse::FullMatch;
+    if let Some(flag) = flags.chars().find(|flag| !"cilmnpsg".contains(*flag)) {
+        return Err(invalid!("`{flag}` is not an option of `{}`; use c, i, l, m, n, p, s or g", call.name));
+    }
+    match call.args[1].as_text() {
+        Some(pattern) => {
+            let regex = compile(pattern, &flags, whole).map_err(Error::Invalid)?;
+            if usage == RegexUse::Replace {
+                call.args[2].as_text().map_or(Ok(()), |replacement| check_replacement(replacement, &regex))?;
+            }
+            call.map(returns, move |row| f(&regex, row))
+        }
+        None => call.try_map(returns, move |row| Ok(f(&compile(row.text(1), &flags, whole)?, row))),
+    }
+}
+
+fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
+    let source = if flags.contains('l') { regex::escape(pattern) } else { from_re2(pattern) };
+    let last_of = |choices: &[char]| flags.chars().rfind(|flag| choices.contains(flag));
+    RegexBuilder::new(&if whole { format!(r"\A(?:{source})\z") } else { source })
+        .case_insensitive(last_of(&['c', 'i']) == Some('i'))
+        .dot_matches_new_line(last_of(&['m', 'n', 'p', 's']) == Some('s'))
+        .build()
+        .map_err(|error| {
+            let error = error.to_string();
+            format!("'{pattern}' is not a regular expression ({})", error.lines().last().unwrap_or_default())
+        })
+}
+
+/// DuckDB's patterns are RE2's, whose shorthand classes are ASCII and whose brackets neither nest nor combine.
+fn from_re2(pattern: &str) -> String {
+    let mut chars = pattern.chars().peekable();
+    let mut result = String::new();
+    let mut in_class = false;
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => match chars.next() {
+                Some('d') => result += "[0-9]",
+                Some('D') => result += "[^0-9]",
+                Some('w') => result += "[0-9A-Za-z_]",
+                Some('W') => result += "[^0-9A-Za-z_]",
+                Some('s') => result += r"[\t\n\f\r ]",
+                Some('S') => result += r"[^\t\n\f\r ]",
+                Some(edge @ ('b' | 'B')) => result += &format!(r"(?-u:\{edge})"),
+                Some(plain @ ('<' | '>')) => result.push(plain),
+                other => result.extend(['\\'].into_iter().chain(other)),
+            },
+            '[' if !in_class => {
+                in_class = true;
+                result.extend([Some('['), chars.next_if_eq(&'^'), chars.next_if_eq(&']')].into_iter().flatten());
+            }
+            '[' if chars.peek() == Some(&':') => {
+                result.extend(['['].into_iter().chain(chars.by_ref().take_while(|c| *c != ']')).chain([']']));
+            }
+            '-' if in_class && result.ends_with('-') && !result.ends_with(r"\-") => result += r"\-",
+            '[' | '&' | '~' if in_class => result.extend(['\\', c]),
+            _ => {
+                in_class &= c != ']';
+                result.push(c);
+            }
+        }
+    }
+    result
+}
+
+/// Unlike the regex crate's own search, this also finds an empty match that directly follows another match.
+fn each_match<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Captures<'a>> {
+    std::iter::successors(regex.captures(text), move |last| {
+        let end = last.get_match().end();
+        regex.captures_at(
+            text,
+            if last.get_match().is_empty() { end + text[end..].chars().next()?.len_utf8() } else { end },
+        )
+    })
+}
+
+fn group(found: &Captures, index: i64) -> Option<String> {
+    Some(found.get(index.try_into().ok()?)?.as_str().to_owned())
+}
+
+fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
+    let names_group = |rest: &str| {
+        rest.chars().next().and_then(|c| c.to_digit(10)).is_some_and(|n| (n as usize) < regex.captures_len())
+    };
+    if !replacement.replace(r"\\", "").split('\\').skip(1).all(names_group) {
+        return Err(invalid!(
+            "in the replacement '{replacement}', a backslash must come before another or the number of a group"
+        ));
+    }
+    Ok(())
+}
+
+/// A replacement, in which `\1` stands for a group.
+fn expand(replacement: &str, found: &Captures) -> String {
+    let mut chars = replacement.chars();
+    let mut result = String::new();
+    while let Some(c) = chars.next() {
+        match if c == '\\' { chars.next() } else { None } {
+            Some(digit @ '0'..='9') => result.extend(group(found, i64::from(digit as u8 - b'0'))),
+            escaped => result.push(escaped.unwrap_or(c)),
+        }
+    }
+    result
+}

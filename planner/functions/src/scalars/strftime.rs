@@ -1,0 +1,236 @@
+//! `strftime` and `strptime`, by translating DuckDB's specifiers to chrono's.
+
+use chrono::{
+    Datelike, NaiveDate, NaiveDateTime, TimeDelta, Weekday,
+    format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder},
+};
+
+use super::time::exact_moment_type;
+use crate::{
+    Result,
+    cast::{named_moment, print},
+    error::invalid,
+    kernel::{BuiltInData, Call, Value},
+    types::{
+        TEXT,
+        calendar::{self, civil},
+        has_nanos, is_zoned, timestamp,
+        zone::Zone,
+    },
+};
+
+/// A part of a format. chrono reads all but the first kind otherwise than DuckDB does.
+enum Piece {
+    Chrono(Item<'static>),
+    /// A fraction of a second, of this many digits.
+    Fraction(usize),
+    Offset,
+    Zone,
+}
+
+pub(super) fn strftime(mut call: Call) -> Result<Value> {
+    if call.args.len() == 2 && call.ty(1).is_temporal() {
+        call.args.swap(0, 1);
+    }
+    let ty = exact_moment_type(&call.args);
+    let call = call.of(&[ty.clone(), TEXT])?;
+    let items = pieces(&call.constant_text(1, "format")?)?.into_iter().flat_map(|piece| match piece {
+        Piece::Chrono(item) => vec![item],
+        Piece::Fraction(digits) => items(&format!("%{digits}f")).unwrap_or_default(),
+        Piece::Offset => vec![Item::Literal("+00")],
+        Piece::Zone => vec![Item::Literal(if is_zoned(&ty) { "UTC" } else { "" })],
+    });
+    let items: Vec<_> = items.collect();
+    let has_nanos = has_nanos(&ty);
+    call.map_or_null(TEXT, move |r| {
+        let (micros, spare_nanos) = if has_nanos { calendar::split_nanos(r.int(0)) } else { (r.int(0), 0) };
+        let Some(moment) = civil(micros) else { return print(r.cell(0).0, r.cell(0).1).ok() };
+        let moment = moment + TimeDelta::nanoseconds(spare_nanos);
+        Some(match moment.year() {
+            1..9999 => moment.format_with_items(items.iter()).to_string(),
+            _ => moment.format_with_items(items.iter().map(|item| with_plain_year(item, moment))).to_string(),
+        })
+    })
+}
+
+/// chrono gives a year outside 0 to 9999 a sign and padding, where DuckDB writes the plain number.
+fn with_plain_year(item: &Item<'static>, moment: NaiveDateTime) -> Item<'static> {
+    let text = match item {
+        Item::Numeric(Numeric::Year, _) if !(0..=9999).contains(&moment.year()) => moment.year().to_string(),
+        Item::Numeric(Numeric::IsoYear, _) if !(0..=9999).contains(&moment.iso_week().year()) => {
+            moment.iso_week().year().to_string()
+        }
+        Item::Numeric(Numeric::YearMod100, _) if moment.year() < 0 => format!("{:02}", moment.year().abs() % 100),
+        other => return other.clone(),
+    };
+    Item::OwnedLiteral(text.into())
+}
+
+/// It takes one format, or a list of them to try in turn.
+pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
+    let (call, formats) = match call.args.get(1).and_then(Value::as_texts) {
+        Some(formats) => {
+            let list = call.ty(1).clone();
+            (call.of(&[TEXT, list])?, formats)
+        }
+        None => {
+            let call = call.of(&[TEXT, TEXT])?;
+            let format = call.constant_text(1, "format")?;
+            (call, vec![format])
+        }
+    };
+    let shown = formats.join("' or '");
+    let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
+    if formats.iter().any(|format| names_day_twice(format)) {
+        return Err(invalid!(
+            "the format '{shown}' gives the day in ways that could disagree; use a month and a day, %j, %W or %U with \
+             %w, or %G and %V with %u"
+        ));
+    }
+    let has_nanos = formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9)));
+    let zoned = formats.iter().flatten().any(|piece| matches!(piece, Piece::Offset | Piece::Zone));
+    let call = if zoned { call.reading(BuiltInData::ZoneRules) } else { call };
+    call.rows(timestamp(has_nanos, zoned), !lenient, move |r| {
+        let in_unit = |(micros, spare)| if has_nanos { calendar::to_nanos(micros, spare) } else { Some(micros) };
+        let moment = formats.iter().find_map(|format| read(r.text(0), format)).and_then(in_unit);
+        match moment.or_else(|| named_moment(r.text(0))) {
+            None if !lenient => Err(format!(
+                "'{}' does not fit the format '{shown}'; use try_strptime to get NULL",
+                r.text(0).escape_debug()
+            )),
+            moment => Ok(moment),
+        }
+    })
+}
+
+/// Whether `format` mixes ways of naming a day, among which DuckDB's choice depends on their order.
+fn names_day_twice(format: &[Piece]) -> bool {
+    let has =
+        |wanted: fn(&Item) -> bool| format.iter().any(|piece| matches!(piece, Piece::Chrono(item) if wanted(item)));
+    let year = has(|item| matches!(item, Item::Numeric(Numeric::Year | Numeric::YearMod100, _)));
+    let month = has(|item| {
+        matches!(item, Item::Numeric(Numeric::Month, _) | Item::Fixed(Fixed::ShortMonthName | Fixed::LongMonthName))
+    });
+    let day = has(|item| matches!(item, Item::Numeric(Numeric::Day, _)));
+    let ordinal = has(|item| matches!(item, Item::Numeric(Numeric::Ordinal, _)));
+    let from_monday = has(|item| matches!(item, Item::Numeric(Numeric::WeekFromMon, _)));
+    let from_sunday = has(|item| matches!(item, Item::Numeric(Numeric::WeekFromSun, _)));
+    let iso = has(|item| matches!(item, Item::Numeric(Numeric::IsoYear | Numeric::IsoWeek, _)));
+    let weekday_name = has(|item| matches!(item, Item::Fixed(Fixed::ShortWeekdayName | Fixed::LongWeekdayName)));
+    let plain_weekday = has(|item| matches!(item, Item::Numeric(Numeric::NumDaysFromSun, _)));
+    let iso_weekday = has(|item| matches!(item, Item::Numeric(Numeric::WeekdayFromMon, _)));
+    // Beside a week's number, DuckDB ignores a weekday that is not of the same kind.
+    let ignores_weekday =
+        (from_monday || from_sunday) && (weekday_name || iso_weekday) || iso && (weekday_name || plain_weekday);
+    let ways = [month || day, ordinal, from_monday, from_sunday, iso].into_iter().filter(|is_used| *is_used).count();
+    // A month and a day settle the date, whatever else is there.
+    iso && year || !(month && day && !iso) && (ways > 1 || ignores_weekday)
+}
+
+fn items(format: &str) -> Option<Vec<Item<'static>>> {
+    StrftimeItems::new(format).parse_to_owned().ok()
+}
+
+fn pieces(format: &str) -> Result<Vec<Piece>> {
+    let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
+    let chrono = |format: &str| Ok(items(format).ok_or_else(unknown)?.into_iter().map(Piece::Chrono).collect());
+    let mut rest = format;
+    let mut pieces = Vec::new();
+    while let Some((text, specifier)) = rest.split_once('%') {
+        let (modifier, specifier) = specifier.split_at(specifier.starts_with('-').into());
+        let letter;
+        (letter, rest) = specifier.split_at_checked(1).ok_or_else(unknown)?;
+        let own: Result<Vec<_>> = match (letter, modifier) {
+            ("g", "") => Ok(vec![Piece::Fraction(3)]),
+            ("f", "") => Ok(vec![Piece::Fraction(6)]),
+            ("n", "") => Ok(vec![Piece::Fraction(9)]),
+            ("z", "") => Ok(vec![Piece::Offset]),
+            ("Z", "") => Ok(vec![Piece::Zone]),
+            ("c", "") => chrono("%Y-%m-%d %H:%M:%S"),
+            ("x", "") => chrono("%Y-%m-%d"),
+            _ if "aAbBhdHIjmMpSuwUWVGyYTX%".contains(letter) => chrono(&format!("%{modifier}{letter}")),
+            _ => Err(unknown()),
+        };
+        pieces.extend(chrono(text)?.into_iter().chain(own?));
+    }
+    pieces.extend(chrono(rest)?);
+    Ok(pieces)
+}
+
+/// The moment in microseconds, and the nanoseconds after those. Missing fields are those of the first moment of 1900.
+fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
+    // AM or PM is kept apart, since it may follow `%H` too.
+    let mut parsed = Parsed::new();
+    let mut half = Parsed::new();
+    let mut nanos = 0;
+    let mut zone = None;
+    let mut rest = text.trim_ascii();
+    for piece in format {
+        let leading = |accepts: fn(&u8) -> bool| rest.bytes().take_while(accepts).count();
+        rest = match piece {
+            Piece::Chrono(item @ Item::Fixed(Fixed::UpperAmPm)) => read_item(&mut half, rest, item)?,
+            Piece::Chrono(item) => read_item(&mut parsed, rest, item)?,
+            Piece::Fraction(most) => {
+                let (digits, rest) = rest.split_at(leading(u8::is_ascii_digit).min(*most));
+                nanos = digits.parse::<i64>().ok()? * 10_i64.pow(9 - digits.len() as u32);
+                rest
+            }
+            Piece::Offset | Piece::Zone => {
+                let (name, rest) = rest.split_at(match piece {
+                    Piece::Offset => leading(|byte| b"+-:0123456789".contains(byte)),
+                    _ => leading(|byte| byte.is_ascii_alphanumeric() || b"+-_/".contains(byte)),
+                });
+                zone = Some(if matches!(piece, Piece::Offset) { Zone::of_offset(name) } else { Zone::named(name) }?);
+                rest
+            }
+        };
+    }
+    let hour = match (parsed.hour_div_12(), parsed.hour_mod_12()) {
+        (None, Some(0)) => 12,
+        (half, hour) => 12 * half.unwrap_or(0) + hour.unwrap_or(0),
+    };
+    let hour = half.hour_div_12().map_or(Some(hour), |half| (hour <= 12).then_some(12 * half + hour % 12))?;
+    let minute = parsed.minute().unwrap_or(0);
+    let second = parsed.second().unwrap_or(0);
+    let local = calendar::micros(date(&parsed)?.and_hms_opt(hour, minute, second)?) + nanos / 1000;
+    let instant = zone.map_or(Some(local), |zone| zone.instant(local))?;
+    rest.is_empty().then_some((instant, nanos % 1000))
+}
+
+/// What follows `item` in `text`. chrono would take a signed or padded number, a missing space and a short name too.
+fn read_item<'a>(parsed: &mut Parsed, text: &'a str, item: &Item) -> Option<&'a str> {
+    let rest = parse_and_remainder(parsed, text, [item].into_iter()).ok()?;
+    let taken = &text[..text.len() - rest.len()];
+    let is_exact = match item {
+        Item::Numeric(..) => taken.starts_with(|c: char| c.is_ascii_digit()),
+        Item::Space(_) | Item::OwnedSpace(_) => !taken.is_empty(),
+        Item::Fixed(Fixed::LongMonthName | Fixed::LongWeekdayName) => {
+            taken.len() > 3 || taken.eq_ignore_ascii_case("may")
+        }
+        _ => true,
+    };
+    is_exact.then_some(rest)
+}
+
+fn date(parsed: &Parsed) -> Option<NaiveDate> {
+    // Two-digit years run from 1969, a year earlier than chrono's.
+    let short_year = parsed.year_mod_100().map(|year| year + if year < 69 { 2000 } else { 1900 });
+    let year = parsed.year().or(short_year).unwrap_or(1900);
+    let first = |weekday| NaiveDate::from_weekday_of_month_opt(year, 1, weekday, 1);
+    // Week 0, or a 53rd that the year lacks, lies in the year before or after.
+    let in_week = |week: u32, week_one: NaiveDate| {
+        let days = parsed.weekday().map_or(0, |weekday| weekday.days_since(week_one.weekday()));
+        week_one.checked_add_signed(TimeDelta::days(7 * (i64::from(week) - 1) + i64::from(days)))
+    };
+    match (parsed.ordinal(), parsed.isoweek(), parsed.week_from_mon(), parsed.week_from_sun()) {
+        _ if let Some(day) = parsed.day() => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), day),
+        (Some(day), ..) => NaiveDate::from_yo_opt(year, day),
+        (_, week, ..) if week.is_some() || parsed.isoyear().is_some() => {
+            let week_one = NaiveDate::from_isoywd_opt(parsed.isoyear().unwrap_or(year), 1, Weekday::Mon)?;
+            in_week(week.unwrap_or(1), week_one)
+        }
+        (_, _, Some(week), _) => in_week(week, first(Weekday::Mon)?),
+        (.., Some(week)) => in_week(week, first(Weekday::Sun)?),
+        _ => NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), 1),
+    }
+}

@@ -1,0 +1,258 @@
+//! Functions of text. Positions count characters, from 1.
+
+use std::{fmt::Write, sync::Arc};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, StringArray, StringBuilder},
+    datatypes::DataType,
+};
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::{Function, call, format};
+use crate::{
+    Result,
+    error::Outcome,
+    kernel::{
+        BuiltInData::Unicode,
+        Call, Role, Value,
+        rows::{Row, check_bytes},
+    },
+    logic,
+    types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
+};
+
+/// The longest text that a function may build from a count.
+const MAX_BYTES: usize = 1 << 28;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    ("lower lcase", |c| {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_lowercase, lower))
+    }),
+    ("upper ucase", |c| {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_uppercase, upper))
+    }),
+    ("length len char_length character_length", |c| match c.ty(0) {
+        DataType::List(_) => call("array_length", c.args),
+        _ => c.of(&[TEXT])?.map(BIGINT, |r| length(r.text(0))),
+    }),
+    ("strlen", |c| c.of(&[TEXT])?.map(BIGINT, |r| r.text(0).len() as i64)),
+    ("bit_length", |c| c.of(&[TEXT])?.map(BIGINT, |r| 8 * r.text(0).len() as i64)),
+    ("octet_length", |c| c.of(&[BLOB])?.map(BIGINT, |r| r.blob(0).len() as i64)),
+    ("trim", |c| trim(c, |text, unwanted| text.trim_matches(unwanted))),
+    ("ltrim", |c| trim(c, |text, unwanted| text.trim_start_matches(unwanted))),
+    ("rtrim", |c| trim(c, |text, unwanted| text.trim_end_matches(unwanted))),
+    ("substr substring", |c| {
+        let c = c.or_default(2, Value::constant(i64::from(u32::MAX))).of(&[TEXT, BIGINT, BIGINT])?;
+        c.map(TEXT, |r| substring(r.text(0), r.int(1), r.int(2)))
+    }),
+    ("left", |c| {
+        c.of(&[TEXT, BIGINT])?.map(TEXT, |r| match (r.text(0), r.int(1)) {
+            (text, count @ 0..) => characters(text, 0, count),
+            (text, count) => characters(text, 0, length(text) + count),
+        })
+    }),
+    ("right", |c| {
+        c.of(&[TEXT, BIGINT])?.map(TEXT, |r| match (r.text(0), r.int(1)) {
+            (text, count @ 0..) => characters(text, length(text) - count, i64::MAX),
+            (text, count) => characters(text, count.saturating_neg(), i64::MAX),
+        })
+    }),
+    ("lpad", |c| c.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |r| pad(r).map(|(text, padding)| padding + &text))),
+    ("rpad", |c| c.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |r| pad(r).map(|(text, padding)| text + &padding))),
+    ("repeat", |c| {
+        c.of(&[TEXT, BIGINT])?.checked(TEXT, |r| {
+            let times = r.int(1).try_into().unwrap_or(0);
+            (r.text(0).len().checked_mul(times)? <= MAX_BYTES).then(|| r.text(0).repeat(times))
+        })
+    }),
+    ("replace", |c| {
+        c.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |r| match r.text(1) {
+            "" => r.text(0).to_owned(),
+            old => r.text(0).replace(old, r.text(2)),
+        })
+    }),
+    ("translate", |c| {
+        c.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |r| {
+            let swap = |c| r.text(1).chars().position(|from| from == c).map_or(Some(c), |at| r.text(2).chars().nth(at));
+            r.text(0).chars().filter_map(swap).collect::<String>()
+        })
+    }),
+    ("reverse", |c| {
+        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| match r.text(0) {
+            text if text.is_ascii() => text.chars().rev().collect::<String>(),
+            text => text.graphemes(true).rev().collect(),
+        })
+    }),
+    ("concat", |c| match c.args.iter().any(|arg| matches!(arg.ty, DataType::List(_))) {
+        true => call("list_concat", c.args),
+        false => join(Call::new("concat_ws", [vec![Value::constant("")], c.args].concat()), true),
+    }),
+    ("concat_ws", |mut c| {
+        let separator = c.args.first().cloned();
+        // A list stands for its items.
+        for list in c.args.iter_mut().skip(1).filter(|arg| matches!(arg.ty, DataType::List(_))) {
+            let joined =
+                call("array_to_string", [list.clone()].into_iter().chain(separator.clone()).collect::<Vec<_>>())?;
+            *list = logic::case(vec![(call("array_length", [list.clone()])?, joined)], None)?;
+        }
+        join(c, true)
+    }),
+    ("||", |c| match c.args.iter().find(|arg| !arg.ty.is_null()).map(|arg| &arg.ty) {
+        Some(DataType::List(_)) => super::list::concat(c, false),
+        Some(&BLOB) => c.of(&[BLOB, BLOB])?.map(BLOB, |r| [r.blob(0), r.blob(1)].concat()),
+        _ => join(Call::new("||", [vec![Value::constant("")], c.args].concat()).with_role(Role::Concatenation), false),
+    }),
+    ("contains", |c| match c.ty(0) {
+        DataType::List(_) => call("list_contains", c.args),
+        _ => test(c, |text, part| text.contains(part)),
+    }),
+    ("starts_with prefix", |c| test(c, |text, part| text.starts_with(part))),
+    ("ends_with suffix", |c| test(c, |text, part| text.ends_with(part))),
+    ("strpos instr position", |c| {
+        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| r.text(0).find(r.text(1)).map_or(0, |at| length(&r.text(0)[..at]) + 1))
+    }),
+    ("split_part", |c| {
+        c.of(&[TEXT, TEXT, BIGINT])?.map(TEXT, |r| {
+            let parts = split(r.text(0), r.text(1));
+            super::list::index_of(r.int(2), parts.len()).map_or("", |index| parts[index]).to_owned()
+        })
+    }),
+    ("string_split str_split string_to_array split", |c| {
+        c.of(&[TEXT, TEXT])?.batches(list_of(TEXT), false, |operands| {
+            let texts = operands.array(0)?;
+            let separators = operands.array(1)?;
+            let mut lists = arrow::array::ListBuilder::new(StringBuilder::new());
+            for (text, separator) in texts.as_string::<i32>().iter().zip(separators.as_string::<i32>()) {
+                let parts = text.map(|text| separator.map_or(vec![text], |separator| split(text, separator)));
+                lists.append_option(parts.map(|parts| parts.into_iter().map(Some)));
+            }
+            Ok(Arc::new(lists.finish()) as ArrayRef)
+        })
+    }),
+    ("ascii", |c| c.of(&[TEXT])?.map(INTEGER, |r| r.text(0).chars().next().map_or(0, |c| c as i32))),
+    ("unicode ord", |c| c.of(&[TEXT])?.map(INTEGER, |r| r.text(0).chars().next().map_or(-1, |c| c as i32))),
+    ("chr", |c| c.of(&[BIGINT])?.checked(TEXT, |r| Some(char::from_u32(r.int(0).try_into().ok()?)?.to_string()))),
+    ("levenshtein editdist3", |c| {
+        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::levenshtein(r.text(0), r.text(1)) as i64)
+    }),
+    ("damerau_levenshtein", |c| {
+        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::damerau_levenshtein(r.text(0), r.text(1)) as i64)
+    }),
+    ("strip_accents", |c| {
+        c.reading(Unicode)
+            .of(&[TEXT])?
+            .map(TEXT, |r| r.text(0).nfd().filter(|c| !is_combining_mark(*c)).nfc().collect::<String>())
+    }),
+    ("nfc_normalize", |c| c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| r.text(0).nfc().collect::<String>())),
+    ("jaro_similarity", |c| similarity(c, strsim::jaro)),
+    ("jaro_winkler_similarity", |c| similarity(c, strsim::jaro_winkler)),
+    ("printf", format::printf),
+    ("format", format::format),
+];
+
+pub(super) fn length(text: &str) -> i64 {
+    text.chars().count() as i64
+}
+
+/// The characters from position `start` up to `end`, counted from 0.
+pub(super) fn characters(text: &str, start: i64, end: i64) -> String {
+    let offset = |position: i64| match position.try_into().unwrap_or(0) {
+        position if position >= text.len() => text.len(),
+        position => text.char_indices().nth(position).map_or(text.len(), |(at, _)| at),
+    };
+    text.get(offset(start)..offset(end)).unwrap_or_default().to_owned()
+}
+
+/// A negative start counts from the end, and a negative count reaches back from the start.
+fn substring(text: &str, start: i64, count: i64) -> String {
+    let start = if start < 0 { length(text) + start } else { start - 1 };
+    let end = start.saturating_add(count);
+    characters(text, start.min(end), start.max(end))
+}
+
+/// Case changes one character for one, so `ß` does not become `SS`.
+fn recase(text: &str, ascii: fn(&str) -> String, unicode: fn(char) -> char) -> String {
+    if text.is_ascii() { ascii(text) } else { text.chars().map(unicode).collect() }
+}
+
+fn lower(c: char) -> char {
+    c.to_lowercase().next().unwrap_or(c)
+}
+
+fn upper(c: char) -> char {
+    match c.to_uppercase() {
+        _ if c == 'ß' => 'ẞ',
+        // A Greek letter with a subscript iota has a capital of its own, which Rust would spell as two letters.
+        _ if matches!(c, 'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ') => {
+            char::from_u32(u32::from(c) + 8).unwrap_or(c)
+        }
+        _ if matches!(c, 'ᾳ' | 'ῃ' | 'ῳ') => char::from_u32(u32::from(c) + 9).unwrap_or(c),
+        mut upper if upper.len() == 1 => upper.next().unwrap_or(c),
+        _ => c,
+    }
+}
+
+fn trim(call: Call, cut: for<'a> fn(&'a str, &dyn Fn(char) -> bool) -> &'a str) -> Result<Value> {
+    if call.args.len() > 1 {
+        return call.of(&[TEXT, TEXT])?.map(TEXT, move |r| cut(r.text(0), &|c| r.text(1).contains(c)).to_owned());
+    }
+    // Spaces of any width go; tabs and line breaks stay.
+    let is_space = |c: char| c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}');
+    call.reading(Unicode).of(&[TEXT])?.map(TEXT, move |r| cut(r.text(0), &is_space).to_owned())
+}
+
+/// The text cut to its width, and the padding that fills the rest.
+fn pad(row: &Row) -> Outcome<(String, String)> {
+    let missing = usize::try_from(row.int(1).saturating_sub(length(row.text(0)))).unwrap_or(0);
+    match row.text(2) {
+        "" if missing > 0 => Err("cannot pad with an empty string".to_owned()),
+        _ if missing > MAX_BYTES / 4 => Err(format!("cannot pad to {} characters", row.int(1))),
+        fill => Ok((characters(row.text(0), 0, row.int(1)), fill.chars().cycle().take(missing).collect())),
+    }
+}
+
+fn test(call: Call, holds: fn(&str, &str) -> bool) -> Result<Value> {
+    call.of(&[TEXT, TEXT])?.map(BOOLEAN, move |r| holds(r.text(0), r.text(1)))
+}
+
+/// Empty text is like nothing, not even itself.
+fn similarity(call: Call, measure: fn(&str, &str) -> f64) -> Result<Value> {
+    call.of(&[TEXT, TEXT])?.map(DOUBLE, move |r| if r.text(0).is_empty() { 0.0 } else { measure(r.text(0), r.text(1)) })
+}
+
+fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+    match separator {
+        "" => text.split_inclusive(|_| true).collect(),
+        _ => text.split(separator).collect(),
+    }
+}
+
+/// Joins the arguments as text, with the first between the others. A NULL is skipped, or else makes the result NULL.
+fn join(mut call: Call, skip_nulls: bool) -> Result<Value> {
+    if call.args.len() < 2 {
+        return Err(call.mismatch("at least one value"));
+    }
+    call.args = call.args.into_iter().map(|arg| arg.cast(&TEXT)).collect::<Result<_>>()?;
+    call.batches(TEXT, false, move |operands| {
+        let columns: Vec<&StringArray> = operands.arrays.iter().map(|array| array.as_string()).collect();
+        let mut joined = StringBuilder::with_capacity(operands.rows, 0);
+        for row in 0..operands.rows {
+            let mut values = columns.iter().map(|column| {
+                let row = row.min(column.len() - 1);
+                column.is_valid(row).then(|| column.value(row))
+            });
+            let Some(separator) = values.next().flatten().filter(|_| skip_nulls || values.clone().all(|v| v.is_some()))
+            else {
+                joined.append_null();
+                continue;
+            };
+            for (index, value) in values.flatten().enumerate() {
+                check_bytes(joined.values_slice().len() + separator.len() + value.len())?;
+                write!(joined, "{}{value}", if index > 0 { separator } else { "" })?;
+            }
+            joined.append_value("");
+        }
+        Ok(Arc::new(joined.finish()) as ArrayRef)
+    })
+}

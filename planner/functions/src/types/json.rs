@@ -1,0 +1,114 @@
+//! A JSON value, read one level at a time. Unlike a parsed tree, its text keeps repeated keys and long integers.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use regex::{Captures, Regex};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Members;
+use crate::error::Outcome;
+
+const STRING: &str = r#""(?:[^"\\]|\\.)*""#;
+
+/// The text of one well-formed value, with no space around it.
+#[derive(Clone, Copy)]
+pub(crate) struct Json<'a>(&'a str);
+
+impl<'a> Json<'a> {
+    pub fn parse(text: &'a str) -> Outcome<Self> {
+        read::<&RawValue>(text).map(Self::of)
+    }
+
+    fn of(raw: &'a RawValue) -> Self {
+        Self(raw.get())
+    }
+
+    /// Whether DuckDB would read `text`. It also takes NaN, the infinities and trailing commas.
+    pub fn is_valid(text: &str) -> bool {
+        static LIBERTY: LazyLock<Regex> =
+            LazyLock::new(|| pattern(&format!(r"({STRING}|[\[{{]\s*,)|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
+        let strict = |found: &Captures| found.get(1).or(found.get(2)).map_or("0", |kept| kept.as_str()).to_owned();
+        Json::parse(text).is_ok() || Json::parse(&LIBERTY.replace_all(text, strict)).is_ok()
+    }
+
+    /// The name that `json_type` gives it.
+    pub fn kind(self) -> &'static str {
+        match self.0.bytes().next() {
+            Some(b'{') => "OBJECT",
+            Some(b'[') => "ARRAY",
+            Some(b'"') => "VARCHAR",
+            Some(b't' | b'f') => "BOOLEAN",
+            Some(b'n') => "NULL",
+            _ if self.0.parse::<u64>().is_ok() => "UBIGINT",
+            _ if self.0.parse::<i64>().is_ok() => "BIGINT",
+            _ => "DOUBLE",
+        }
+    }
+
+    /// An array's items. Any other value has none.
+    pub fn items(self) -> Outcome<Vec<Self>> {
+        let items: Vec<&RawValue> = if self.0.starts_with('[') { read(self.0)? } else { vec![] };
+        Ok(items.into_iter().map(Self::of).collect())
+    }
+
+    /// An object's keys and values, in order. Any other value has none.
+    pub fn members(self) -> Outcome<Vec<(String, Self)>> {
+        let Members(members) = if self.0.starts_with('{') { read(self.0)? } else { Members(vec![]) };
+        Ok(members.into_iter().map(|(key, value)| (key, Self::of(value))).collect())
+    }
+
+    /// A string's own text, nothing for `null`, and any other value as JSON.
+    pub fn unquoted(self) -> Outcome<Option<String>> {
+        match self.0 {
+            "null" => Ok(None),
+            text if text.starts_with('"') => read(text),
+            _ => Ok(Some(self.minified())),
+        }
+    }
+
+    /// As DuckDB writes it.
+    pub fn minified(self) -> String {
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|-?[0-9][-+.0-9eE]*|\s+")));
+        let respell = |found: &Captures| match found[0].trim_ascii() {
+            "" => String::new(),
+            token if token.starts_with('"') => string(token).into_owned(),
+            token => number(token).into_owned(),
+        };
+        TOKEN.replace_all(self.0, respell).into_owned()
+    }
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is a constant")
+}
+
+fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Outcome<T> {
+    serde_json::from_str(text).map_err(|error| format!("malformed JSON: {error}; wrap the call in try(…) to get NULL"))
+}
+
+/// A string with only the escapes that it needs.
+fn string(token: &str) -> Cow<'_, str> {
+    let Some(text) = token.contains('\\').then(|| read::<String>(token).ok()).flatten() else { return token.into() };
+    let escape = |c: char| match c {
+        '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
+        '\u{8}' => r"\b".to_owned(),
+        '\u{c}' => r"\f".to_owned(),
+        ..' ' => format!(r"\u{:04X}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>()).into()
+}
+
+/// An integer keeps its digits. Any other number has the shortest that give the same DOUBLE.
+fn number(token: &str) -> Cow<'_, str> {
+    match token.parse::<f64>() {
+        _ if token == "-0" => "0".into(),
+        Ok(value) if value.is_finite() && token.contains(['.', 'e', 'E']) => match value.abs() {
+            0.0 | 1e-6..1e21 if value.fract() == 0.0 => format!("{value}.0").into(),
+            1e-6..1e21 => value.to_string().into(),
+            _ => format!("{value:e}").into(),
+        },
+        _ => token.into(),
+    }
+}
