@@ -5,18 +5,18 @@ use std::io::ErrorKind;
 use crate::{Error, Result, manifest::Manifest, store::Folder};
 
 pub(crate) const MANIFESTS: &str = "manifests";
-/// Holds the [`Hint`].
+/// Holds the [`HeadHint`].
 pub(crate) const HEAD: &str = "HEAD";
 
 /// A recent version, from which the search for the newest starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Hint {
+pub(crate) struct HeadHint {
     version: u64,
     /// The identity of the folder of manifests when the hint was written. While it holds, no manifest has come or gone.
     folder_identity: Option<u64>,
 }
 
-impl Hint {
+impl HeadHint {
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
         Ok(read_if_present(folder, HEAD)?.and_then(|bytes| Self::parse(str::from_utf8(&bytes).ok()?)))
     }
@@ -45,7 +45,7 @@ fn folder_identity(folder: &Folder) -> Option<u64> {
 }
 
 /// The newest manifest, or an empty one if there is none. It is an error if a later one does not descend from it.
-pub(crate) fn newest(folder: &Folder, hint: Option<Hint>) -> Result<Manifest> {
+pub(crate) fn newest(folder: &Folder, hint: Option<HeadHint>) -> Result<Manifest> {
     let hinted_version = hint.map(|hint| hint.version);
     let newest = match hinted_version.map(|version| read_manifest(folder, version)).transpose()?.flatten() {
         Some(hinted) if is_certainly_newest(folder, hint, &hinted)? => hinted,
@@ -59,7 +59,7 @@ pub(crate) fn newest(folder: &Folder, hint: Option<Hint>) -> Result<Manifest> {
 }
 
 /// Spares the usual reader a listing, which takes longer the more manifests there are.
-fn is_certainly_newest(folder: &Folder, hint: Option<Hint>, hinted: &Manifest) -> Result<bool> {
+fn is_certainly_newest(folder: &Folder, hint: Option<HeadHint>, hinted: &Manifest) -> Result<bool> {
     let recorded = hint.and_then(|hint| hint.folder_identity);
     // A folder's times are too coarse to show a commit that came right after the hint.
     Ok(recorded.is_some()

@@ -24,9 +24,9 @@ const TABLES: [(&str, Write); 4] =
 
 /// Gives every run the same Pond, so that a seed replays.
 #[derive(Debug)]
-struct Stopped;
+struct FixedClock;
 
-impl Clock for Stopped {
+impl Clock for FixedClock {
     fn now(&self) -> Stamp {
         1 << 50
     }
@@ -39,7 +39,7 @@ impl Clock for Stopped {
 struct Pond {
     env: Env,
     store: Arc<dyn Store>,
-    sound: Snapshot,
+    intact: Snapshot,
     _root: TempDir,
 }
 
@@ -76,7 +76,7 @@ impl Pond {
     /// Tables of each kind, with bases, merged segments and pending ones.
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let env = Env::new(Arc::new(Stopped), 1, 1 << 30);
+        let env = Env::new(Arc::new(FixedClock), 1, 1 << 30);
         let store = Arc::new(LocalStore::new(root.path())) as _;
         for round in 0..5 {
             let txn = Transaction::begin(&env, &store, "pond", None).unwrap();
@@ -88,16 +88,16 @@ impl Pond {
             }
             txn.commit(Value::Null).unwrap();
         }
-        Self { sound: Snapshot::latest(&store, "pond").unwrap(), env, store, _root: root }
+        Self { intact: Snapshot::latest(&store, "pond").unwrap(), env, store, _root: root }
     }
 
     fn json(&self) -> Value {
-        serde_json::to_value(self.sound.manifest()).unwrap()
+        serde_json::to_value(self.intact.manifest()).unwrap()
     }
 
     /// Starts a run from a newest manifest that is `bytes`.
     fn begin(&self, bytes: &[u8]) -> Result<Transaction> {
-        let file = self.sound.folder().path(&manifest_file(self.sound.manifest().version));
+        let file = self.intact.folder().path(&manifest_file(self.intact.manifest().version));
         self.store.overwrite(&file, bytes).unwrap();
         Transaction::begin(&self.env, &self.store, "pond", None)
     }
@@ -107,15 +107,15 @@ impl Pond {
         let env = &self.env;
         let base = txn.base();
         let drain = |parts: Vec<Part>| parts.iter().flat_map(Part::read).try_for_each(|batch| batch.map(drop));
-        compact::policy::has_paused(self.sound.manifest(), base.manifest(), Duration::ZERO);
+        compact::policy::has_paused(self.intact.manifest(), base.manifest(), Duration::ZERO);
         for (name, table) in &base.manifest().tables {
-            let sound = self.sound.table(name).unwrap();
-            if sound.as_ref().is_some_and(|sound| sound.table() == table) {
+            let intact = self.intact.table(name).unwrap();
+            if intact.as_ref().is_some_and(|intact| intact.table() == table) {
                 continue;
             }
             let view = TableView::new(base.folder().clone(), name, table.clone());
             let columns = view.all_columns();
-            let earlier = self.sound.manifest().stamp - 3;
+            let earlier = self.intact.manifest().stamp - 3;
             let position = crate::manifest::Position { stamp: earlier, ..view.position() };
             let _ = [
                 view.check_files(env),
@@ -186,7 +186,7 @@ fn fuzz_manifests() {
 }
 
 #[test]
-fn a_manifest_with_a_sound_checksum_and_impossible_values_is_damaged() {
+fn a_manifest_with_a_valid_checksum_and_impossible_values_is_damaged() {
     let pond = Pond::new();
     let changed = |pointer: &str, value: Value| {
         let mut json = pond.json();
@@ -206,8 +206,8 @@ fn a_manifest_with_a_sound_checksum_and_impossible_values_is_damaged() {
         ("/tables/keyed/log/1/first", json!(0)),
         ("/tables/clustered/clustering/bits", json!(65)),
     ] {
-        let refusal = changed(pointer, value).map(drop).unwrap_err().to_string();
-        assert!(refusal.contains("is damaged"), "{pointer}: {refusal}");
+        let message = changed(pointer, value).map(drop).unwrap_err().to_string();
+        assert!(message.contains("is damaged"), "{pointer}: {message}");
     }
     // A size that only the file can disprove must not be allocated first.
     let txn = changed("/tables/plain/base/0/bytes", json!(1u64 << 46)).unwrap();
@@ -222,13 +222,13 @@ fn what_a_later_release_added_is_refused_and_never_dropped() {
     for pointer in parts.map(|part| format!("/tables/keyed{part}")).into_iter().chain([String::new()]) {
         let mut json = pond.json();
         json.pointer_mut(&pointer).unwrap()["novelty"] = json!(1);
-        let refusal = pond.begin(&with_checksum(json.to_string().as_bytes())).unwrap_err().to_string();
-        assert!(refusal.contains("`novelty`") && refusal.contains("upgrade"), "{pointer}: {refusal}");
+        let message = pond.begin(&with_checksum(json.to_string().as_bytes())).unwrap_err().to_string();
+        assert!(message.contains("`novelty`") && message.contains("upgrade"), "{pointer}: {message}");
     }
 }
 
 #[test]
-fn an_index_of_another_release_is_lost_to_both() {
+fn an_index_of_another_release_is_marked_lost_and_rebuilt() {
     let pond = Pond::new();
     let runs = &pond.json()["tables"]["keyed"]["key_index"]["runs"];
     for index in [json!({"format": 2, "runs": runs, "more": 1}), json!({"format": 2, "runs": 7}), json!({})] {
@@ -238,6 +238,6 @@ fn an_index_of_another_release_is_lost_to_both() {
         let kept = &txn.base().manifest().tables["keyed"].key_index;
         assert_eq!(json!(kept), json!({"format": 0, "runs": []}));
         write(&pond.env, &txn, TABLES[0], 0..1).unwrap();
-        assert_eq!(txn.snapshot().manifest().tables["keyed"].rows, pond.sound.manifest().tables["keyed"].rows);
+        assert_eq!(txn.snapshot().manifest().tables["keyed"].rows, pond.intact.manifest().tables["keyed"].rows);
     }
 }

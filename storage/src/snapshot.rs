@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Error, Result, TableView,
-    chain::{self, Hint},
+    chain::{self, HeadHint},
     manifest::Manifest,
     names,
     store::{Folder, Store},
@@ -37,7 +37,7 @@ impl Snapshot {
         Ok(ponds)
     }
 
-    pub(crate) fn newest_in(folder: Folder, hint: Option<Hint>) -> Result<Self> {
+    pub(crate) fn newest_in(folder: Folder, hint: Option<HeadHint>) -> Result<Self> {
         let manifest = Arc::new(chain::newest(&folder, hint)?);
         Ok(Self { folder, manifest, opened: Arc::default() })
     }
@@ -102,16 +102,16 @@ impl Snapshot {
 }
 
 /// The folder of the Pond called `pond` in any letter case, or where it would be, and a version to start from.
-pub(crate) fn find_folder(store: &Arc<dyn Store>, pond: &str) -> Result<(Folder, Option<Hint>)> {
+pub(crate) fn find_folder(store: &Arc<dyn Store>, pond: &str) -> Result<(Folder, Option<HeadHint>)> {
     names::check("Pond", pond)?;
     let folder = Folder::new(store.clone(), pond);
-    if let Some(hint) = Hint::read(&folder)? {
+    if let Some(hint) = HeadHint::read(&folder)? {
         return Ok((folder, Some(hint)));
     }
     let stored =
         Snapshot::ponds(store)?.into_iter().filter(|name| names::same(name, pond)).min_by_key(|name| name != pond);
     match stored.filter(|name| name != pond).map(|name| Folder::new(store.clone(), &name)) {
-        Some(folder) => Hint::read(&folder).map(|hint| (folder, hint)),
+        Some(folder) => HeadHint::read(&folder).map(|hint| (folder, hint)),
         None => Ok((folder, None)),
     }
 }

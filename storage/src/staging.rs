@@ -41,7 +41,7 @@ struct State {
     /// The files to delete when the run ends.
     files: Vec<String>,
     /// Whether it has created [`WRITING`].
-    is_marked: bool,
+    has_writing_marker: bool,
     /// Whether the files have been deleted. That can happen under a running run, when the process is about to exit.
     is_discarded: bool,
 }
@@ -54,7 +54,7 @@ impl State {
     fn discard(&mut self, folder: &Folder) {
         self.is_discarded = true;
         // Files that stay behind are collected later, and a refusal is reported then.
-        if folder.delete_all(&self.files).is_ok() && self.is_marked {
+        if folder.delete_all(&self.files).is_ok() && self.has_writing_marker {
             let _ = folder.store().delete(&folder.path(WRITING));
         }
     }
@@ -132,8 +132,8 @@ impl Staging {
         let failed = |error| Error::io("create", &self.folder.locate(file), error);
         let mut state = self.state.lock();
         state.check_usable().map_err(failed)?;
-        if self.holds_lock && !state.is_marked {
-            state.is_marked = true;
+        if self.holds_lock && !state.has_writing_marker {
+            state.has_writing_marker = true;
             store.overwrite(&self.folder.path(WRITING), &[]).map_err(failed)?;
         }
         state.files.push(file.to_owned());

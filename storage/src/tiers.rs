@@ -9,11 +9,11 @@ const SMALL_RUN_BYTES: u64 = 8 << 10;
 /// number of files and the number of times that a row is rewritten grow only with the logarithm of the total.
 pub fn tiers_kept(sizes: &[u64], incoming: u64, ratio: u64) -> usize {
     let mut newer = incoming + sizes.iter().sum::<u64>();
-    let outgrown = |size: &u64| {
+    let is_outgrown = |size: &u64| {
         newer -= size;
         newer >= size.saturating_mul(ratio)
     };
-    sizes.iter().position(outgrown).unwrap_or(sizes.len())
+    sizes.iter().position(is_outgrown).unwrap_or(sizes.len())
 }
 
 /// How many runs of an index stay when a change of `incoming` bytes is added. Each lookup pays for every run.
@@ -33,15 +33,15 @@ mod tests {
     fn a_million_small_changes_leave_few_runs_and_are_rewritten_few_times() {
         let mut sizes = vec![1 << 30];
         let mut written = 0;
-        let mut most = 0;
+        let mut max_runs = 0;
         for _ in 0..1_000_000 {
             let kept = index_runs_kept(&sizes, 10_000);
             let merged = 10_000 + sizes.drain(kept..).sum::<u64>();
             sizes.push(merged);
             written += merged;
-            most = most.max(sizes.len());
+            max_runs = max_runs.max(sizes.len());
         }
-        assert!(most <= 21, "{most} runs");
+        assert!(max_runs <= 21, "{max_runs} runs");
         assert!(written / (1_000_000 * 10_000) <= 12, "{written} bytes written");
     }
 }

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use crate::{
     Env, Error, Result, Snapshot, Staging,
-    chain::{Hint, manifest_file, read_manifest, versions_after},
+    chain::{HeadHint, manifest_file, read_manifest, versions_after},
     manifest::Manifest,
     reserve,
     snapshot::find_folder,
     staging::WRITING,
-    store::{Folder, Store, Turn},
+    store::{Folder, LockAttempt, Store},
 };
 
 const LOCK: &str = "LOCK";
@@ -30,31 +30,31 @@ pub struct Transaction {
     staging: Staging,
     writer: u64,
     /// Spares writers on one machine a wasted run. Safety does not rest on it.
-    turn: Option<Turn>,
+    lock: Option<LockAttempt>,
 }
 
 impl Transaction {
     /// Starts from the newest version, after waiting up to `wait` for other writers. With `None` it takes no turn.
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
         let (folder, hint) = find_folder(store, pond)?;
-        let turn = wait.map(|wait| take_turn(&folder, wait)).transpose()?;
+        let lock = wait.map(|wait| wait_for_lock(&folder, wait)).transpose()?;
         let mut base = Snapshot::newest_in(folder.clone(), hint)?;
-        if matches!(turn, Some(Turn::Taken(_))) && folder.store().stat(&folder.path(WRITING)).is_ok() {
+        if matches!(lock, Some(LockAttempt::Acquired(_))) && folder.store().stat(&folder.path(WRITING)).is_ok() {
             if let Err(error) = Self::remove_killed_run(env, &base) {
                 tracing::warn!(%error, "the files of a killed run stay until a later run");
             }
             base = Snapshot::newest_in(folder, hint)?;
         }
-        Ok(Self::after(env, base, turn))
+        Ok(Self::after(env, base, lock))
     }
 
-    fn after(env: &Env, base: Snapshot, turn: Option<Turn>) -> Self {
+    fn after(env: &Env, base: Snapshot, lock: Option<LockAttempt>) -> Self {
         // JSON readers hold integers exactly only up to 2^53.
         let writer = env.clock().random() >> 11;
         let stamp = env.clock().now().max(base.manifest.stamp + 1);
         let staging = Staging::new(base.folder.clone(), base.manifest.version + 1, writer, stamp)
-            .holding_lock(matches!(turn, Some(Turn::Taken(_))));
-        Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, turn }
+            .holding_lock(matches!(lock, Some(LockAttempt::Acquired(_))));
+        Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, lock }
     }
 
     /// Deletes what a killed writer left for the version after `base`, so that a run that is killed again and again does
@@ -72,7 +72,7 @@ impl Transaction {
 
     /// Whether another writer held the Pond's lock when this one began, and so is known to be alive.
     pub fn has_rival(&self) -> bool {
-        matches!(self.turn, Some(Turn::Busy))
+        matches!(self.lock, Some(LockAttempt::Busy))
     }
 
     /// Where its new files go.
@@ -127,8 +127,8 @@ impl Transaction {
             }
             created => created,
         };
-        let published = self.publish(&manifest, &mut create, PUBLISH_RETRIES).map_err(|doubt| {
-            Error::Storage(format!("{doubt}. The run may or may not have been committed; look at the Pond's history"))
+        let published = self.publish(&manifest, &mut create, PUBLISH_RETRIES).map_err(|error| {
+            Error::Storage(format!("{error}. The run may or may not have been committed; look at the Pond's history"))
         })?;
         published.inspect_err(|_| self.staging.take_over(new_files))?;
 
@@ -137,7 +137,7 @@ impl Transaction {
             let _ = folder.delete_all(&files_of_dropped_tables(base, &manifest));
         }
         // Without the hint, the next reader only has to look further.
-        let _ = Hint::write(folder, manifest.version);
+        let _ = HeadHint::write(folder, manifest.version);
         reserve::refill(folder, bytes.len());
         Ok(self.base.with(Arc::new(manifest)))
     }
@@ -222,14 +222,14 @@ fn files_of_dropped_tables(before: &Manifest, after: &Manifest) -> Vec<String> {
     dropped.files().difference(&after.files()).map(|file| (*file).to_owned()).collect()
 }
 
-fn take_turn(folder: &Folder, wait: Duration) -> Result<Turn> {
+fn wait_for_lock(folder: &Folder, wait: Duration) -> Result<LockAttempt> {
     let start = Instant::now();
     let mut pause = Duration::from_micros(200);
     loop {
-        let turn =
-            folder.store().try_turn(&folder.path(LOCK)).map_err(|e| Error::io("write to", &folder.locate(""), e))?;
-        if !matches!(turn, Turn::Busy) || start.elapsed() >= wait {
-            return Ok(turn);
+        let lock =
+            folder.store().try_lock(&folder.path(LOCK)).map_err(|e| Error::io("write to", &folder.locate(""), e))?;
+        if !matches!(lock, LockAttempt::Busy) || start.elapsed() >= wait {
+            return Ok(lock);
         }
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(10));

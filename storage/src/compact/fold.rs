@@ -15,10 +15,10 @@ use crate::{
 pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
     let table = view.table();
     let base = if !table.clustering.columns.is_empty() {
-        let (rows, layout) = clustered(env, view)?;
+        let (rows, layout) = sort_by_clustering(env, view)?;
         write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
     } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 && !table.pk.is_empty() {
-        touched_files_only(env, staging, view)?
+        rewrite_changed_files(env, staging, view)?
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
     };
@@ -32,7 +32,7 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
 }
 
 /// A base in pk order is a row of files with disjoint keys. Those that no change falls in stay as they are.
-fn touched_files_only(env: &Env, staging: &Staging, view: &TableView) -> Result<Vec<DataFile>> {
+fn rewrite_changed_files(env: &Env, staging: &Staging, view: &TableView) -> Result<Vec<DataFile>> {
     let table = view.table();
     let layout = view.layout()?;
     let pending = view.with(Table { base: Vec::new(), ..Table::clone(table) }).sorted_rows(env)?;
@@ -65,7 +65,7 @@ fn first_key(env: &Env, view: &TableView, layout: &Layout, file: &DataFile) -> R
 }
 
 /// The current rows in their clustering's order, then by pk.
-fn clustered(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
+fn sort_by_clustering(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
     let clustering = &view.table().clustering;
     let columns: Vec<usize> = clustering.columns.iter().filter_map(|name| view.schema().index_of(name).ok()).collect();
     let then_by_pk = |first: &[usize]| [first, view.pk()].concat();

@@ -13,7 +13,7 @@ use std::{
 use super::policy::{self, COLLECT_EVERY, KEPT_MANIFESTS};
 use crate::{
     Env, Error, Result, Snapshot, Staging, Stamp,
-    chain::{HEAD, Hint, MANIFESTS, read_manifest, version_of_manifest},
+    chain::{HEAD, HeadHint, MANIFESTS, read_manifest, version_of_manifest},
     manifest::Manifest,
     staging::StagedFile,
     store::{Folder, Listed},
@@ -53,7 +53,7 @@ fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool>
         return Ok(false);
     }
     let last_chance = read_manifest(folder, head.version - COLLECT_EVERY)?;
-    Ok(last_chance.is_none_or(|last| !policy::is_too_soon(last.committed, head.committed, grace)))
+    Ok(last_chance.is_none_or(|last| !policy::should_skip_collection(last.committed, head.committed, grace)))
 }
 
 /// Deletes the garbage of the Pond that has reached at least `head`. If the store refuses to delete a data or index
@@ -129,7 +129,7 @@ fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, he
         return Ok(Collected::default());
     }
     // A crash may undo any of the deletions, so the hint must already be past them all.
-    let hint = Hint::write(folder, head).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
+    let hint = HeadHint::write(folder, head).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
     hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
     let paths: Vec<_> = manifests.iter().map(|found| format!("{MANIFESTS}/{}", found.name)).collect();
     // On disk they go strictly oldest first, which a commit relies on there.

@@ -16,8 +16,8 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
     let mut table = Table::clone(view.table());
     let old = view.with(Table { base: Vec::new(), log: table.log[range.clone()].to_vec(), folded: 0, ..table.clone() });
     let (first, last) = (table.log[range.start].first, table.log[range.end - 1].last);
-    let forgets = first <= table.horizon && range.end <= table.history_segments();
-    let since = if forgets { table.horizon } else { Stamp::MIN };
+    let drops_expired = first <= table.horizon && range.end <= table.history_segments();
+    let since = if drops_expired { table.horizon } else { Stamp::MIN };
 
     let schema = log_schema(view.schema());
     let mut stamps = Vec::new();
@@ -27,7 +27,7 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
     let parts = old.scan(env, &Vec::from_iter(0..schema.fields().len())).log(since);
     let mut files = FileSeries::new(env, staging, view.name(), schema);
     parts.iter().flat_map(Part::read).try_for_each(|batch| files.write(&batch?.rows))?;
-    let tally = match forgets {
+    let tally = match drops_expired {
         true => old.changes(env, since)?.tally(),
         false => old.table().log.iter().map(|segment| segment.tally).sum(),
     };
@@ -42,7 +42,7 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
 }
 
 /// The ledger `view` with its whole log summed into one run.
-pub fn net(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
+pub fn replace_by_sum(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
     let sum = view.sorted_rows(env)?;
     let stamp = view.table().changed();
     let (files, tally) = write_in_order(env, staging, view, (&sum, &view.layout()?), Some(stamp), Vec::new())?;

@@ -40,7 +40,7 @@ pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
         if written || table.retention.micros.is_some() {
             let env = env.metered();
             let view = TableView::new(snapshot.folder().clone(), name, table.clone());
-            let (view, folded) = tidy(&env, txn, view, false)?;
+            let (view, folded) = compact_view(&env, txn, view, false)?;
             txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
             done.push(Upkeep { table: name.clone(), bytes_read: env.bytes_read(), folded });
         }
@@ -52,7 +52,7 @@ pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
 pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
-    let (view, _) = tidy(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
+    let (view, _) = compact_view(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
     let mut table = Table::clone(view.table());
     let mut output = snapshot.manifest().outputs.get(name).map(|output| Output::clone(output));
     let state = output.iter_mut().flat_map(|output| output.indexes.values_mut());
@@ -85,21 +85,26 @@ fn recount_ledger(view: TableView) -> TableView {
 }
 
 /// The table afterwards, and whether it was folded.
-fn tidy(env: &Env, txn: &Transaction, mut view: TableView, thorough: bool) -> Result<(TableView, bool)> {
+fn compact_view(
+    env: &Env,
+    txn: &Transaction,
+    mut view: TableView,
+    is_full_compaction: bool,
+) -> Result<(TableView, bool)> {
     let staging = txn.staging();
-    let folds = policy::should_fold(view.table(), thorough);
+    let folds = policy::should_fold(view.table(), is_full_compaction);
     if folds {
         view = fold::fold(env, staging, &view)?;
     }
-    if view.name().ends_with(OFFSET_SUFFIX) && policy::should_net(view.table(), thorough) {
-        view = log::net(env, staging, &view)?;
+    if view.name().ends_with(OFFSET_SUFFIX) && policy::should_sum_ledger(view.table(), is_full_compaction) {
+        view = log::replace_by_sum(env, staging, &view)?;
     }
     view = retention::trim(env, &view, staging.stamp())?;
     // The latest first, so that a merge does not move the ranges still to do.
-    for range in policy::segments_to_merge(view.table(), thorough).into_iter().rev() {
+    for range in policy::segments_to_merge(view.table(), is_full_compaction).into_iter().rev() {
         view = log::merge(env, staging, &view, range)?;
     }
-    if thorough && policy::holds_expired_runs(view.table()) {
+    if is_full_compaction && policy::holds_expired_runs(view.table()) {
         view = log::merge(env, staging, &view, 0..1)?;
     }
     Ok((recount_ledger(view), folds))

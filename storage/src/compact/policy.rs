@@ -22,23 +22,23 @@ const COLLECTIONS_PER_GRACE: u128 = 16;
 /// This many manifests are kept whatever their age, as the Pond's history.
 pub const KEPT_MANIFESTS: u64 = 100;
 
-/// Whether to write a new base. A `thorough` compaction does so whenever that would change anything.
-pub fn should_fold(table: &Table, thorough: bool) -> bool {
+/// Whether to write a new base. A `is_full_compaction` compaction does so whenever that would change anything.
+pub fn should_fold(table: &Table, is_full_compaction: bool) -> bool {
     let clustered = !table.clustering.columns.is_empty();
     // An append table's segments already are its rows, and they keep each row's stamp.
-    let takes_log = table.mode == Mode::Merge || (table.mode == Mode::Append && clustered);
+    let folds_log = table.mode == Mode::Merge || (table.mode == Mode::Append && clustered);
     let misordered = !table.base.is_empty() && table.base_order.as_ref() != Some(&table.clustering);
-    let wants_order = clustered || (thorough && table.mode == Mode::Merge);
+    let wants_order = clustered || (is_full_compaction && table.mode == Mode::Merge);
     let pending: u64 = table.pending().iter().map(Segment::rows).sum();
     let base: u64 = table.base.iter().map(|file| file.rows).sum();
-    let limit = if thorough { 0 } else { (base / 2).clamp(MIN_FOLD_ROWS, MAX_PENDING_ROWS) };
-    (misordered && wants_order) || (takes_log && pending > limit)
+    let limit = if is_full_compaction { 0 } else { (base / 2).clamp(MIN_FOLD_ROWS, MAX_PENDING_ROWS) };
+    (misordered && wants_order) || (folds_log && pending > limit)
 }
 
 /// Whether to replace the log of an offset ledger by its sum, which is all that is ever read of it.
-pub fn should_net(ledger: &Table, thorough: bool) -> bool {
+pub fn should_sum_ledger(ledger: &Table, is_full_compaction: bool) -> bool {
     let Some((oldest, later)) = ledger.log.split_first() else { return false };
-    if thorough {
+    if is_full_compaction {
         return oldest.runs > 1 || !later.is_empty();
     }
     later.iter().map(Segment::rows).sum::<u64>() > oldest.rows().max(MIN_FOLD_ROWS)
@@ -46,20 +46,20 @@ pub fn should_net(ledger: &Table, thorough: bool) -> bool {
 
 /// The stretches of the log to merge into one segment each, in order.
 ///
-/// Folded and pending segments are never merged together, and a full-sized one is never rewritten. Unless `thorough`,
+/// Folded and pending segments are never merged together, and a full-sized one is never rewritten. Unless `is_full_compaction`,
 /// the newest stays apart, since consumers are about to read just that.
-pub fn segments_to_merge(table: &Table, thorough: bool) -> Vec<Range<usize>> {
-    let end = table.log.len().saturating_sub(usize::from(!thorough));
+pub fn segments_to_merge(table: &Table, is_full_compaction: bool) -> Vec<Range<usize>> {
+    let end = table.log.len().saturating_sub(usize::from(!is_full_compaction));
     let mut ranges = Vec::new();
     for side in [0..table.folded.min(end), table.folded.min(end)..end] {
         let mut start = side.start;
-        for stretch in table.log[side].split(|segment| segment.rows() >= FILE_ROWS) {
-            let costs: Vec<u64> = stretch.iter().map(|segment| segment.rows() + SEGMENT_COST_ROWS).collect();
-            let (kept, fewest) = if thorough { (0, 2) } else { (tiers_kept(&costs, 0, 7), 4) };
-            if stretch.len() - kept >= fewest {
-                ranges.push(start + kept..start + stretch.len());
+        for small_segments in table.log[side].split(|segment| segment.rows() >= FILE_ROWS) {
+            let costs: Vec<u64> = small_segments.iter().map(|segment| segment.rows() + SEGMENT_COST_ROWS).collect();
+            let (kept, min_merged) = if is_full_compaction { (0, 2) } else { (tiers_kept(&costs, 0, 7), 4) };
+            if small_segments.len() - kept >= min_merged {
+                ranges.push(start + kept..start + small_segments.len());
             }
-            start += stretch.len() + 1;
+            start += small_segments.len() + 1;
         }
     }
     ranges
@@ -78,7 +78,7 @@ pub fn has_paused(previous: &Manifest, next: &Manifest, grace: Duration) -> bool
 
 /// Whether to pass up a chance to look for garbage, when the chance before it came at `last`. Time is cut into fixed
 /// slots, and only the first chance in each is taken, so no writer has to remember when the last look was.
-pub fn is_too_soon(last: Stamp, now: Stamp, grace: Duration) -> bool {
+pub fn should_skip_collection(last: Stamp, now: Stamp, grace: Duration) -> bool {
     let slot = Stamp::try_from(grace.as_micros() / COLLECTIONS_PER_GRACE).unwrap_or(Stamp::MAX);
     slot > 0 && last / slot == now / slot
 }
@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_busy_pond_looks_for_garbage_a_few_times_in_a_grace_period() {
-        let looks = |grace| (0..3600).filter(|at| !is_too_soon(at * 1_000_000, (at + 1) * 1_000_000, grace)).count();
-        assert_eq!([looks(Duration::from_secs(3600)), looks(Duration::ZERO)], [16, 3600]);
+        let collections =
+            |grace| (0..3600).filter(|at| !should_skip_collection(at * 1_000_000, (at + 1) * 1_000_000, grace)).count();
+        assert_eq!([collections(Duration::from_secs(3600)), collections(Duration::ZERO)], [16, 3600]);
     }
 }

@@ -76,11 +76,11 @@ impl ZOrder {
     /// The key of each of the table's rows in `batch`. The columns take turns to give a bit, highest first.
     pub fn keys(&self, batch: &ZBatch) -> Result<ArrayRef> {
         let mut keys = vec![0i64; batch.len()];
-        for (turn, Ranks { column, layout, sample }) in self.columns.iter().enumerate() {
+        for (position, Ranks { column, layout, sample }) in self.columns.iter().enumerate() {
             for (key, (value, _)) in keys.iter_mut().zip(layout.encode_keys(&batch.project(&[*column])?)?.iter()) {
                 let rank = sample.partition_point(|sampled| sampled.as_slice() < shortened(value));
                 let mut fraction = ((rank as u128) << 64).div_euclid(sample.len() as u128 + 1) as u64;
-                for place in (0..self.bits).rev().skip(turn).step_by(self.columns.len()) {
+                for place in (0..self.bits).rev().skip(position).step_by(self.columns.len()) {
                     *key |= ((fraction >> 63) as i64) << place;
                     fraction <<= 1;
                 }

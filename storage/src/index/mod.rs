@@ -18,7 +18,7 @@ const NO_FORMAT: u32 = 0;
 
 /// A stored index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Found")]
+#[serde(from = "IndexJson")]
 pub struct Index {
     format: u32,
     /// Oldest first.
@@ -28,15 +28,15 @@ pub struct Index {
 /// Whatever a manifest has in an index's place. Another release may have put anything there.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Found {
-    Familiar { format: u32, runs: Vec<StoredRun> },
-    Strange(IgnoredAny),
+enum IndexJson {
+    Known { format: u32, runs: Vec<StoredRun> },
+    Unknown(IgnoredAny),
 }
 
-impl From<Found> for Index {
-    fn from(found: Found) -> Self {
+impl From<IndexJson> for Index {
+    fn from(found: IndexJson) -> Self {
         match found {
-            Found::Familiar { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
+            IndexJson::Known { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
             // Under its own number, the release that wrote it would take what is left of it for the whole.
             _ => Self::lost(),
         }

@@ -15,7 +15,7 @@ const _: () = assert!(ROW_GROUP_ROWS as u64 <= MAX_GROUP_ROWS);
 
 /// The first flaw in `manifest`, as a clause.
 pub fn manifest(manifest: &Manifest) -> Result<(), String> {
-    if manifest.version >= MAX_COUNT || ![manifest.stamp, manifest.committed].into_iter().all(is_time) {
+    if manifest.version >= MAX_COUNT || ![manifest.stamp, manifest.committed].into_iter().all(is_valid_time) {
         return Err("its version or time is impossible".into());
     }
     for (name, entry) in &manifest.tables {
@@ -41,26 +41,26 @@ fn table(name: &str, table: &Table) -> Result<(), &'static str> {
         ("columns", schema::columns_of(&schema::arrow_schema(columns)).is_ok_and(|again| again == *columns)),
         ("pk", are_columns(pk)),
         ("clustering", are_columns(&clustering.columns) && bits_fit),
-        ("times", is_time(table.created) && is_time(table.horizon)),
-        ("log", table.folded <= log.len() && in_order && log.iter().all(is_segment)),
-        ("files", table.files().all(is_file)),
+        ("times", is_valid_time(table.created) && is_valid_time(table.horizon)),
+        ("log", table.folded <= log.len() && in_order && log.iter().all(is_valid_segment)),
+        ("files", table.files().all(is_valid_file)),
     ];
-    checks.into_iter().try_for_each(|(part, is_sound)| if is_sound { Ok(()) } else { Err(part) })
+    checks.into_iter().try_for_each(|(part, is_valid)| if is_valid { Ok(()) } else { Err(part) })
 }
 
 /// The sum or difference of two such times fits.
-fn is_time(stamp: Stamp) -> bool {
+fn is_valid_time(stamp: Stamp) -> bool {
     stamp.unsigned_abs() < 1 << 61
 }
 
-fn is_segment(segment: &Segment) -> bool {
-    is_time(segment.first)
-        && is_time(segment.last)
+fn is_valid_segment(segment: &Segment) -> bool {
+    is_valid_time(segment.first)
+        && is_valid_time(segment.last)
         && (1..MAX_COUNT).contains(&segment.runs)
         && !segment.files.is_empty()
 }
 
-fn is_file(file: &DataFile) -> bool {
+fn is_valid_file(file: &DataFile) -> bool {
     let fits = file.bytes < MAX_COUNT && file.row_groups <= MAX_ROW_GROUPS;
     let groups = file.row_groups as u64;
     fits && file.tail <= file.bytes && (groups..=groups * MAX_GROUP_ROWS).contains(&file.rows)

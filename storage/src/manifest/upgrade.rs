@@ -10,10 +10,11 @@ pub fn from_format_1(manifest: &mut Manifest) {
         let computed = manifest.outputs.contains_key(table);
         let is_loaded_by_ripple = manifest.notes.contains_key(&format!("_ripple/load/{lowercase}"));
         // There was no note for a Ripple of the table's own name, but every Ripple that read something is a reader.
-        let has_namesake = manifest.readers.keys().any(|reader| reader.to_lowercase() == format!("ripple:{lowercase}"));
-        let namesake = (is_loaded_by_ripple || has_namesake).then(|| table.clone());
+        let has_ripple_of_same_name =
+            manifest.readers.keys().any(|reader| reader.to_lowercase() == format!("ripple:{lowercase}"));
+        let same_name = (is_loaded_by_ripple || has_ripple_of_same_name).then(|| table.clone());
         if computed || is_loaded_by_ripple {
-            let ripple = noted.filter(|_| computed).or(namesake);
+            let ripple = noted.filter(|_| computed).or(same_name);
             manifest.owners.insert(table.clone(), Owner { ripple, computed, retired: false });
         }
     }

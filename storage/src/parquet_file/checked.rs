@@ -54,10 +54,10 @@ impl CheckedFile {
     }
 
     /// The bytes from `start` to `end`, if they pass their check.
-    pub fn fetch(&self, start: u64, end: u64, is_sound: impl Fn(&[u8]) -> bool) -> Result<Bytes> {
+    pub fn fetch(&self, start: u64, end: u64, is_valid: impl Fn(&[u8]) -> bool) -> Result<Bytes> {
         let len = (end - start) as usize;
         self.env.count_read(len);
-        let bytes = read_checked(&*self.blob, start, len, |bytes| is_sound(&bytes).then_some(bytes));
+        let bytes = read_checked(&*self.blob, start, len, |bytes| is_valid(&bytes).then_some(bytes));
         bytes.map_err(|error| unreadable(&self.place, error))?.ok_or_else(|| {
             Error::damaged(&self.place, format_args!("the checksum of bytes {start} to {end} does not match"))
         })

@@ -49,11 +49,11 @@ pub enum Selection {
 
 /// The rows of a row group that every pruner may want. Statistics that cannot be read rule nothing out.
 pub fn select(file: &ArrowReaderMetadata, row_group: usize, pruners: &[Arc<dyn Pruner>]) -> Selection {
-    let whole = |pruner: &Arc<dyn Pruner>| {
+    let keeps_group = |pruner: &Arc<dyn Pruner>| {
         let columns = pruner.columns().iter().map(|field| group_bounds(file, row_group, field)).collect();
         pruner.keep(&Zones { len: 1, columns }) != [false]
     };
-    if !pruners.iter().all(whole) {
+    if !pruners.iter().all(keeps_group) {
         return Selection::Nothing;
     }
     let pages = pruners.iter().filter_map(|pruner| select_pages(file, row_group, &**pruner));
@@ -76,12 +76,12 @@ fn select_pages(file: &ArrowReaderMetadata, row_group: usize, pruner: &dyn Prune
     let in_zones = |(own_starts, bounds): (Vec<usize>, Bounds)| {
         let page_of = |start: &usize| own_starts.partition_point(|own| own <= start).saturating_sub(1) as u32;
         let pages = UInt32Array::from_iter_values(starts.iter().map(page_of));
-        let spread = |values: &dyn arrow::array::Array| {
+        let per_zone = |values: &dyn arrow::array::Array| {
             (values.len() == own_starts.len()).then(|| take(values, &pages, None).ok())?
         };
-        let nulls = spread(&bounds.nulls)?.as_primitive().clone();
-        let rows = spread(&bounds.rows)?.as_primitive().clone();
-        Some(Bounds { min: spread(&bounds.min)?, max: spread(&bounds.max)?, nulls, rows })
+        let nulls = per_zone(&bounds.nulls)?.as_primitive().clone();
+        let rows = per_zone(&bounds.rows)?.as_primitive().clone();
+        Some(Bounds { min: per_zone(&bounds.min)?, max: per_zone(&bounds.max)?, nulls, rows })
     };
     let keep =
         pruner.keep(&Zones { len: starts.len(), columns: pages.into_iter().map(|column| in_zones(column?)).collect() });

@@ -39,7 +39,7 @@ pub struct FileReader {
     folder: Folder,
     file: DataFile,
     /// A bare file stays open, since its name may be given to another at any time.
-    pinned: Option<Arc<dyn Blob>>,
+    bare_file: Option<Arc<dyn Blob>>,
     footer: Mutex<Option<Arc<Footer>>>,
     row_groups_read: AtomicUsize,
 }
@@ -53,12 +53,12 @@ struct Footer {
 }
 
 impl FileReader {
-    pub fn new(env: &Env, folder: &Folder, file: &DataFile, pinned: Option<Arc<dyn Blob>>) -> Self {
+    pub fn new(env: &Env, folder: &Folder, file: &DataFile, bare_file: Option<Arc<dyn Blob>>) -> Self {
         Self {
             env: env.clone(),
             folder: folder.clone(),
             file: file.clone(),
-            pinned,
+            bare_file,
             footer: Mutex::new(None),
             row_groups_read: AtomicUsize::new(0),
         }
@@ -142,7 +142,7 @@ impl FileReader {
         let place = self.place();
         match text.rsplit_once("External: ") {
             Some((_, ours)) if ours.contains(&place) => Error::Storage(ours.to_owned()),
-            _ if let Some(bare) = &self.pinned => {
+            _ if let Some(bare) = &self.bare_file => {
                 bare.discard_cached();
                 Error::Storage(format!("{place} is not a sound Parquet file ({text}); write it again"))
             }
@@ -152,7 +152,7 @@ impl FileReader {
 
     fn open(&self, tail: Bytes, checksums: Option<Arc<[u32]>>) -> Result<CheckedFile> {
         let place = self.place();
-        let blob = self.pinned.clone().map_or_else(|| self.folder.open(&self.file.path), Ok);
+        let blob = self.bare_file.clone().map_or_else(|| self.folder.open(&self.file.path), Ok);
         let blob = blob.map_err(|error| unreadable(&place, error))?;
         Ok(CheckedFile {
             env: self.env.clone(),
@@ -176,8 +176,8 @@ impl FileReader {
 
     fn read_footer(&self) -> Result<Footer> {
         let mut file = self.open(Bytes::new(), None)?;
-        let is_sound = |tail: &[u8]| self.file.crc.is_none_or(|crc| crc == crc32fast::hash(tail));
-        file.tail = file.fetch(self.file.tail, self.file.bytes, is_sound)?;
+        let is_valid = |tail: &[u8]| self.file.crc.is_none_or(|crc| crc == crc32fast::hash(tail));
+        file.tail = file.fetch(self.file.tail, self.file.bytes, is_valid)?;
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
         let metadata = ArrowReaderMetadata::load(&file, options);
         // Only a bare file, which has no checksum, can have types that need more than Arrow's reader.

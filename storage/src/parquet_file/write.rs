@@ -35,7 +35,7 @@ pub struct FileSeries<'a> {
 
 struct OpenFile {
     path: String,
-    writer: ArrowWriter<Checksummed>,
+    writer: ArrowWriter<ChecksumWriter>,
     rows: u64,
 }
 
@@ -80,7 +80,7 @@ impl<'a> FileSeries<'a> {
 
     fn create(&self) -> Result<OpenFile> {
         let path = self.staging.data_name(&self.table);
-        let out = Checksummed::new(self.staging.create(&path)?);
+        let out = ChecksumWriter::new(self.staging.create(&path)?);
         let properties =
             writer_properties(self.form.file_schema(), self.memory_bytes).map_err(|error| self.failed(&path, error))?;
         let properties = properties.set_max_row_group_row_count(Some(ROW_GROUP_ROWS)).build();
@@ -112,7 +112,7 @@ impl<'a> FileSeries<'a> {
 }
 
 /// Passes bytes on, summing each whole block until the tail starts and everything after that together.
-struct Checksummed {
+struct ChecksumWriter {
     upload: Box<dyn Upload>,
     bytes: u64,
     hasher: crc32fast::Hasher,
@@ -120,7 +120,7 @@ struct Checksummed {
     in_tail: bool,
 }
 
-impl Checksummed {
+impl ChecksumWriter {
     fn new(upload: Box<dyn Upload>) -> Self {
         Self { upload, bytes: 0, hasher: crc32fast::Hasher::new(), blocks: Vec::new(), in_tail: false }
     }
@@ -132,7 +132,7 @@ impl Checksummed {
     }
 }
 
-impl Write for Checksummed {
+impl Write for ChecksumWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let room = BLOCK_BYTES - (self.bytes % BLOCK_BYTES as u64) as usize;
         let bytes = &bytes[..bytes.len().min(room)];

@@ -48,9 +48,9 @@ pub fn conform_with(rows: &RecordBatch, schema: &SchemaRef, cast: Cast) -> Resul
 
 /// `array` as the type of `field`, with all NaNs as one value.
 fn conform_column(array: &ArrayRef, field: &Field, cast: Cast) -> Result<ArrayRef> {
-    let mut stored = cast(array, field.data_type()).map_err(|why| refusal(field, &why))?;
+    let mut stored = cast(array, field.data_type()).map_err(|why| cannot_store(field, &why))?;
     if contains(field.data_type(), DataType::is_floating) {
-        stored = make_array(one_nan(stored.to_data())?);
+        stored = make_array(canonicalize_nans(stored.to_data())?);
     }
     Ok(stored)
 }
@@ -65,11 +65,11 @@ pub fn check_decimals(rows: &RecordBatch) -> Result<()> {
     }
     let columns = rows.schema_ref().fields().iter().zip(rows.columns());
     columns.filter(|(field, _)| contains(field.data_type(), DataType::is_decimal)).try_for_each(|(field, array)| {
-        check(array.to_data()).map_err(|error| refusal(field, &format_args!("{error}; give it a wider type")))
+        check(array.to_data()).map_err(|error| cannot_store(field, &format_args!("{error}; give it a wider type")))
     })
 }
 
-fn refusal(field: &Field, why: &dyn std::fmt::Display) -> Error {
+fn cannot_store(field: &Field, why: &dyn std::fmt::Display) -> Error {
     Error::Schema(format!("cannot store column `{}`: {why}", field.name()))
 }
 
@@ -89,7 +89,7 @@ fn contains(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
 }
 
 /// A NaN's sign and payload depend on the processor and on the path that computed it.
-fn one_nan(data: ArrayData) -> Result<ArrayData, ArrowError> {
+fn canonicalize_nans(data: ArrayData) -> Result<ArrayData, ArrowError> {
     fn replace<T: ArrowPrimitiveType>(data: ArrayData, is_nan: fn(T::Native) -> bool, nan: T::Native) -> ArrayData {
         let floats = PrimitiveArray::<T>::from(data);
         if !floats.values().iter().any(|value| is_nan(*value)) {
@@ -102,7 +102,7 @@ fn one_nan(data: ArrayData) -> Result<ArrayData, ArrowError> {
         DataType::Float64 => Ok(replace::<Float64Type>(data, f64::is_nan, f64::from_bits(0x7FF8 << 48))),
         _ if data.child_data().is_empty() => Ok(data),
         _ => {
-            let children = data.child_data().iter().cloned().map(one_nan).collect::<Result<_, _>>()?;
+            let children = data.child_data().iter().cloned().map(canonicalize_nans).collect::<Result<_, _>>()?;
             data.into_builder().child_data(children).build()
         }
     }

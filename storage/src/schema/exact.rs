@@ -15,14 +15,14 @@ use arrow::{
 use super::{ColumnType, interval, matching_field};
 
 /// Converted values, or why they cannot be converted, as a clause.
-type Outcome = Result<ArrayRef, String>;
+type CastResult = Result<ArrayRef, String>;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
 /// `array` as the type `to`, or the reason why a value would not stay the same.
 ///
 /// NULL fits every type. Struct fields match by name: one that `array` lacks is NULL, and one that `to` lacks is dropped.
-pub fn cast_exactly(array: &ArrayRef, to: &DataType) -> Outcome {
+pub fn cast_exactly(array: &ArrayRef, to: &DataType) -> CastResult {
     use DataType as T;
     let from = array.data_type();
     if from == to {
@@ -62,12 +62,12 @@ pub fn cast_exactly(array: &ArrayRef, to: &DataType) -> Outcome {
         _ if from.is_string() && to.is_string() => cast(array, to),
         _ if is_binary(from) && is_binary(to) => cast(&cast(array, &T::Binary)?, to),
         _ if from.is_numeric() && to.is_numeric() => cast_number(array, to),
-        _ if are_like_times(from, to) => cast_time(array, to),
+        _ if are_compatible_times(from, to) => cast_time(array, to),
         _ => Err(format!("it is {}, but the rows have {}", name(to), name(from))),
     }
 }
 
-fn cast(array: &ArrayRef, to: &DataType) -> Outcome {
+fn cast(array: &ArrayRef, to: &DataType) -> CastResult {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).map_err(text)
 }
 
@@ -91,7 +91,7 @@ fn used_items(offsets: &OffsetBuffer<i32>, items: &ArrayRef) -> (OffsetBuffer<i3
     (OffsetBuffer::from_lengths(offsets.lengths()), items.slice(first, end - first))
 }
 
-fn cast_struct(array: &StructArray, fields: &Fields) -> Outcome {
+fn cast_struct(array: &StructArray, fields: &Fields) -> CastResult {
     let given = array.column_names();
     let wanted: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
     let mut columns = Vec::with_capacity(fields.len());
@@ -106,13 +106,13 @@ fn cast_struct(array: &StructArray, fields: &Fields) -> Outcome {
 }
 
 /// The error for the value at `row`, which the type `to` cannot hold.
-fn misfit(array: &ArrayRef, row: usize, to: &DataType) -> String {
+fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> String {
     let value = array_value_to_string(array, row).unwrap_or_default();
     format!("it is {}, which cannot hold the {} value {value} exactly", name(to), name(array.data_type()))
 }
 
 /// Arrow rounds numbers without an error, so each result is converted back and compared.
-fn cast_number(array: &ArrayRef, to: &DataType) -> Outcome {
+fn cast_number(array: &ArrayRef, to: &DataType) -> CastResult {
     let from = array.data_type();
     if let (Ok(narrow), Ok(wide)) = (ColumnType::of(from), ColumnType::of(to))
         && narrow.widens_to(&wide)
@@ -125,11 +125,11 @@ fn cast_number(array: &ArrayRef, to: &DataType) -> Outcome {
         return Ok(result);
     }
     let differs = |row: &usize| back.slice(*row, 1).to_data() != array.slice(*row, 1).to_data();
-    Err(misfit(array, (0..array.len()).find(differs).unwrap_or_default(), to))
+    Err(does_not_fit(array, (0..array.len()).find(differs).unwrap_or_default(), to))
 }
 
 /// The nearest numbers of the type `to`, and NULL for those out of its range.
-fn nearest_number(array: &ArrayRef, to: &DataType) -> Outcome {
+fn nearest_number(array: &ArrayRef, to: &DataType) -> CastResult {
     let from = array.data_type();
     // Between floats and decimals Arrow's arithmetic rounds twice. Text is converted with one rounding.
     let source: ArrayRef = if from.is_decimal() && to.is_floating() {
@@ -144,7 +144,7 @@ fn nearest_number(array: &ArrayRef, to: &DataType) -> Outcome {
 }
 
 /// Whether both are times of day, or both are moments. A moment does not gain or lose a time zone, unless it is a date.
-fn are_like_times(from: &DataType, to: &DataType) -> bool {
+fn are_compatible_times(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to) {
         (T::Timestamp(_, zone), T::Timestamp(_, other_zone)) => zone.is_some() == other_zone.is_some(),
@@ -170,7 +170,7 @@ fn scale_of(data_type: &DataType) -> (i128, i64) {
     (tick, if data_type.primitive_width() == Some(4) { i32::MAX.into() } else { i64::MAX })
 }
 
-fn cast_time(array: &ArrayRef, to: &DataType) -> Outcome {
+fn cast_time(array: &ArrayRef, to: &DataType) -> CastResult {
     let (from_tick, from_infinity) = scale_of(array.data_type());
     let (to_tick, to_infinity) = scale_of(to);
     let convert = |count: i64| {
@@ -181,13 +181,13 @@ fn cast_time(array: &ArrayRef, to: &DataType) -> Outcome {
         let ticks = nanos / to_tick;
         (ticks * to_tick == nanos && ticks.abs() < to_infinity.into()).then_some(ticks as i64)
     };
-    let counts = cast(&relabel(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
+    let counts = cast(&reinterpret(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
     let ticks: Int64Array = counts.as_primitive::<Int64Type>().unary_opt(convert);
     if ticks.null_count() > array.null_count() {
         let row = (0..array.len()).find(|row| array.is_valid(*row) && ticks.is_null(*row));
-        return Err(misfit(array, row.unwrap_or_default(), to));
+        return Err(does_not_fit(array, row.unwrap_or_default(), to));
     }
-    relabel(&cast(&(Arc::new(ticks) as ArrayRef), &integer_of(to))?, to)
+    reinterpret(&cast(&(Arc::new(ticks) as ArrayRef), &integer_of(to))?, to)
 }
 
 /// The integer type with the layout of a date or time type.
@@ -196,6 +196,6 @@ fn integer_of(data_type: &DataType) -> DataType {
 }
 
 /// The same bytes as another type of the same layout.
-fn relabel(array: &ArrayRef, to: &DataType) -> Outcome {
+fn reinterpret(array: &ArrayRef, to: &DataType) -> CastResult {
     Ok(make_array(array.to_data().into_builder().data_type(to.clone()).build().map_err(text)?))
 }

@@ -35,20 +35,20 @@ pub struct ParquetForm {
 impl ParquetForm {
     /// The form that holds every value of `schema`.
     pub fn lossless(schema: &Schema) -> Self {
-        Self::choosing(schema, |_| false)
+        Self::with_packed_columns(schema, |_| false)
     }
 
     /// The form for other tools. A column has Parquet's own INTERVAL if that holds all of its values in `sample`.
     pub fn portable(schema: &Schema, sample: &[RecordBatch]) -> Self {
-        Self::choosing(schema, |column| {
+        Self::with_packed_columns(schema, |column| {
             let packed = with_intervals_as(&schema.fields()[column], &interval::PACKED);
             sample.iter().all(|rows| cast_exactly(rows.column(column), packed.data_type()).is_ok())
         })
     }
 
-    fn choosing(schema: &Schema, packs: impl Fn(usize) -> bool) -> Self {
+    fn with_packed_columns(schema: &Schema, is_packed: impl Fn(usize) -> bool) -> Self {
         let field = |(column, field)| {
-            with_intervals_as(field, &if packs(column) { interval::PACKED } else { interval::group() })
+            with_intervals_as(field, &if is_packed(column) { interval::PACKED } else { interval::group() })
         };
         let written = Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>());
         Self { has_intervals: written.fields() != schema.fields(), written: Arc::new(written) }

@@ -10,7 +10,7 @@ pub(crate) const REPLACE_ADVICE: &str =
     "mend the rows, or replace the table's schema (`--replace-schema`, `replace_schema`)";
 
 /// Tells whether every stored value of a column, in the history too, can be read exactly as the given type.
-type Fits<'a> = &'a dyn Fn(ColumnType) -> Result<bool>;
+type StoredValuesFit<'a> = &'a dyn Fn(ColumnType) -> Result<bool>;
 
 /// A table's columns once it has taken rows of `incoming`. New columns are added, and types grow.
 ///
@@ -46,7 +46,7 @@ pub fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
 }
 
 /// The type for the stored values of type `old` and new ones of type `new`.
-fn grow(old: &ColumnType, new: &ColumnType, fits: Fits) -> Result<ColumnType> {
+fn grow(old: &ColumnType, new: &ColumnType, fits: StoredValuesFit) -> Result<ColumnType> {
     use ColumnType as C;
     Ok(match (old, new) {
         (C::List(old), C::List(new)) => C::List(grow(old, new, &|item| fits(C::List(item.into())))?.into()),

@@ -23,7 +23,7 @@ const MEMORY_CHUNKS: usize = 256;
 /// Pieces are dealt by hash into this many folders. Each keeps to its share of the limit, so a write lists only one.
 const SHARDS: u64 = 256;
 /// A smaller piece counts as this large, which bounds the number of files too.
-const MIN_CHARGE: u64 = 32 << 10;
+const MIN_COUNTED_BYTES: u64 = 32 << 10;
 
 /// What the cache knows an object by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,11 +38,11 @@ impl ObjectKey {
         Self { pond: XxHash3_64::oneshot(pond.as_bytes()), object: XxHash3_128::oneshot(name.as_bytes()) }
     }
 
-    fn piece_name(self, number: u64) -> String {
+    fn chunk_file_name(self, number: u64) -> String {
         format!("{:016x}-{:032x}-{number}.piece", self.pond, self.object)
     }
 
-    fn of_piece(name: &str) -> Option<Self> {
+    fn from_file_name(name: &str) -> Option<Self> {
         let mut parts = name.split('-');
         let pond = u64::from_str_radix(parts.next()?, 16).ok()?;
         Some(Self { pond, object: u128::from_str_radix(parts.next()?, 16).ok()? })
@@ -50,12 +50,12 @@ impl ObjectKey {
 }
 
 /// An object, and the number of one of its pieces.
-type Key = (ObjectKey, u64);
+type ChunkKey = (ObjectKey, u64);
 
 /// Pieces of objects.
 #[derive(Debug)]
 pub struct Cache {
-    memory: quick_cache::sync::Cache<Key, Bytes>,
+    memory: quick_cache::sync::Cache<ChunkKey, Bytes>,
     folder: Option<PathBuf>,
     shard_bytes: u64,
 }
@@ -115,24 +115,26 @@ impl Cache {
         let Some(folder) = &self.folder else { return };
         let pond = ObjectKey::new(pond, "").pond;
         let entries = (0..SHARDS).filter_map(|shard| fs::read_dir(shard_folder(folder, shard)).ok()).flatten();
-        for piece in entries.flatten().filter(is_piece) {
+        for file in entries.flatten().filter(is_chunk_file) {
             // Nothing can ever read a piece whose name holds no key, such as the draft of a killed process.
-            let key = piece.file_name().to_str().and_then(ObjectKey::of_piece);
+            let key = file.file_name().to_str().and_then(ObjectKey::from_file_name);
             if key.is_none_or(|key| key.pond == pond && !kept.contains(&key)) {
-                let _ = fs::remove_file(piece.path());
+                let _ = fs::remove_file(file.path());
             }
         }
     }
 
-    fn path(&self, (key, number): Key) -> Option<PathBuf> {
+    fn path(&self, (key, number): ChunkKey) -> Option<PathBuf> {
         let shard = (key.object as u64).wrapping_add(number) % SHARDS;
-        Some(shard_folder(self.folder.as_ref()?, shard).join(key.piece_name(number)))
+        Some(shard_folder(self.folder.as_ref()?, shard).join(key.chunk_file_name(number)))
     }
 
-    fn write(&self, path: &Path, key: Key, chunk: &[u8]) -> io::Result<()> {
+    fn write(&self, path: &Path, key: ChunkKey, chunk: &[u8]) -> io::Result<()> {
         let shard = path.parent().unwrap_or(path);
         let bytes = [chunk, &checksum(key, chunk)].concat();
-        let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(MIN_CHARGE)) else { return Ok(()) };
+        let Some(room) = self.shard_bytes.checked_sub((bytes.len() as u64).max(MIN_COUNTED_BYTES)) else {
+            return Ok(());
+        };
         private_folders().recursive(true).create(shard)?;
         evict(shard, room)?;
         // A draft is readable by its owner alone, and if it is left behind it is evicted like any piece.
@@ -149,15 +151,15 @@ fn shard_folder(folder: &Path, shard: u64) -> PathBuf {
     folder.join(format!("{shard:02x}"))
 }
 
-fn is_piece(entry: &fs::DirEntry) -> bool {
+fn is_chunk_file(entry: &fs::DirEntry) -> bool {
     entry.file_name().as_encoded_bytes().ends_with(b".piece")
 }
 
-fn checksum((key, number): Key, chunk: &[u8]) -> [u8; 8] {
+fn checksum((key, number): ChunkKey, chunk: &[u8]) -> [u8; 8] {
     XxHash3_64::oneshot_with_seed((key.object >> 64) as u64 ^ number, chunk).to_le_bytes()
 }
 
-fn read(path: &Path, key: Key) -> io::Result<Bytes> {
+fn read(path: &Path, key: ChunkKey) -> io::Result<Bytes> {
     let mut file = File::open(path)?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
@@ -176,10 +178,10 @@ fn evict(shard: &Path, mut room: u64) -> io::Result<()> {
     let describe = |entry: fs::DirEntry| {
         entry.metadata().and_then(|found| Ok((found.modified()?, found.len(), entry.path()))).ok()
     };
-    let mut pieces: Vec<_> = fs::read_dir(shard)?.flatten().filter(is_piece).filter_map(describe).collect();
-    pieces.sort_unstable();
-    for (_, len, path) in pieces.into_iter().rev() {
-        match room.checked_sub(len.max(MIN_CHARGE)) {
+    let mut files_by_age: Vec<_> = fs::read_dir(shard)?.flatten().filter(is_chunk_file).filter_map(describe).collect();
+    files_by_age.sort_unstable();
+    for (_, len, path) in files_by_age.into_iter().rev() {
+        match room.checked_sub(len.max(MIN_COUNTED_BYTES)) {
             Some(left) => room = left,
             None => super::unless_missing(fs::remove_file(path)).map(drop)?,
         }
@@ -207,7 +209,7 @@ mod tests {
     #[test]
     fn it_stays_within_its_limit_and_keeps_the_newest() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Cache::new(Some(folder.path().into()), SHARDS * 2 * MIN_CHARGE);
+        let open = || Cache::new(Some(folder.path().into()), SHARDS * 2 * MIN_COUNTED_BYTES);
         let cache = open();
         (0..2000).for_each(|number| cache.put(key("object"), number, b"piece"));
         assert!(files(folder.path()).len() as u64 <= 2 * SHARDS);

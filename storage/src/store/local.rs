@@ -16,7 +16,7 @@ use std::{
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 
-use super::{Blob, Listed, Store, Turn, Upload, unless_missing};
+use super::{Blob, Listed, LockAttempt, Store, Upload, unless_missing};
 use crate::cleanup::check_writes_allowed;
 
 /// How many syncs are waited for at once.
@@ -94,7 +94,7 @@ impl Store for LocalStore {
 
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
         let file = BufWriter::with_capacity(256 << 10, self.writable(path, true)?);
-        Ok(Box::new(Writing { file, unsynced: 0, syncing: None }))
+        Ok(Box::new(LocalUpload { file, unsynced: 0, syncing: None }))
     }
 
     fn sync(&self, paths: &[String]) -> io::Result<()> {
@@ -104,11 +104,11 @@ impl Store for LocalStore {
         let syncs: Vec<_> = files.chain(folders.into_iter().map(|folder| (folder, sync_folder as _))).collect();
         // Syncs that wait together share one journal commit and one flush of the disk's cache.
         std::thread::scope(|scope| {
-            let shares = syncs.chunks(syncs.len().div_ceil(SYNC_THREADS).max(1)).map(|share| {
+            let threads_started = syncs.chunks(syncs.len().div_ceil(SYNC_THREADS).max(1)).map(|group| {
                 std::thread::Builder::new()
-                    .spawn_scoped(scope, move || share.iter().try_for_each(|(path, sync)| sync(path)))
+                    .spawn_scoped(scope, move || group.iter().try_for_each(|(path, sync)| sync(path)))
             });
-            let threads: Vec<_> = shares.collect::<io::Result<_>>()?;
+            let threads: Vec<_> = threads_started.collect::<io::Result<_>>()?;
             threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
@@ -136,12 +136,12 @@ impl Store for LocalStore {
         unless_missing(fs::remove_file(self.root.join(path))).map(drop)
     }
 
-    fn try_turn(&self, path: &str) -> io::Result<Turn> {
+    fn try_lock(&self, path: &str) -> io::Result<LockAttempt> {
         let file = self.writable(path, false)?;
         Ok(match file.try_lock() {
-            Ok(()) => Turn::Taken(Box::new(file)),
-            Err(TryLockError::WouldBlock) => Turn::Busy,
-            Err(TryLockError::Error(_)) => Turn::Unsupported,
+            Ok(()) => LockAttempt::Acquired(Box::new(file)),
+            Err(TryLockError::WouldBlock) => LockAttempt::Busy,
+            Err(TryLockError::Error(_)) => LockAttempt::Unsupported,
         })
     }
 
@@ -192,21 +192,21 @@ fn identity_of(file: &File) -> io::Result<u64> {
 }
 
 /// A new file.
-struct Writing {
+struct LocalUpload {
     file: BufWriter<File>,
     /// The bytes written since the last early sync began.
     unsynced: usize,
     syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Writing {
+impl LocalUpload {
     /// The system reports a failed write to one sync only, so the commit's own would not hear of it.
     fn end_early_sync(&mut self) -> io::Result<()> {
         self.syncing.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
     }
 }
 
-impl Write for Writing {
+impl Write for LocalUpload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsynced >= EARLY_SYNC_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
             self.end_early_sync()?;
@@ -223,7 +223,7 @@ impl Write for Writing {
     }
 }
 
-impl Upload for Writing {
+impl Upload for LocalUpload {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.flush().and_then(|()| self.end_early_sync())
     }
@@ -275,15 +275,15 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 fn listed(name: String, metadata: &Metadata) -> io::Result<Listed> {
     let modified = DateTime::<Utc>::from(metadata.modified()?);
     #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix adds to it"))]
-    let mut facts = vec![metadata.len(), modified.timestamp() as u64, modified.timestamp_subsec_nanos().into()];
+    let mut fields = vec![metadata.len(), modified.timestamp() as u64, modified.timestamp_subsec_nanos().into()];
     // A copy that keeps the size and the modification time still has a new inode or change time.
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
-        facts.extend([metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]);
+        fields.extend([metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]);
     }
-    let facts: Vec<u8> = facts.into_iter().flat_map(u64::to_le_bytes).collect();
-    let identity = twox_hash::XxHash3_64::oneshot(&facts);
+    let fields: Vec<u8> = fields.into_iter().flat_map(u64::to_le_bytes).collect();
+    let identity = twox_hash::XxHash3_64::oneshot(&fields);
     Ok(Listed {
         name,
         is_folder: metadata.is_dir(),

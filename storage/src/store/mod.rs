@@ -51,7 +51,7 @@ pub trait Store: Debug + Send + Sync {
         results.into_iter().collect()
     }
     /// Asks to be the only writer, by an advisory lock on `path`. A store that cannot carry a commit fails here.
-    fn try_turn(&self, path: &str) -> io::Result<Turn>;
+    fn try_lock(&self, path: &str) -> io::Result<LockAttempt>;
     /// A path as a user would look for it.
     fn locate(&self, path: &str) -> String;
     /// The path or URL by which another process could open it, if there is one.
@@ -72,9 +72,9 @@ pub trait Store: Debug + Send + Sync {
 
 /// The answer to a writer that asks for its turn.
 #[derive(Debug)]
-pub enum Turn {
+pub enum LockAttempt {
     /// It has the turn until this is dropped.
-    Taken(Box<dyn Debug + Send + Sync>),
+    Acquired(Box<dyn Debug + Send + Sync>),
     /// Another writer has it.
     Busy,
     /// There are no turns here. Writers race instead, which is just as safe.

@@ -36,12 +36,12 @@ pub struct RetryingConnector;
 
 impl HttpConnector for RetryingConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Retrying::new(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(RetryingClient::new(ReqwestConnector::default().connect(options)?)))
     }
 }
 
 #[derive(Debug)]
-struct Retrying {
+struct RetryingClient {
     client: HttpClient,
     retry_period: Duration,
     /// The size of the request bodies that are on their way, and so share the link.
@@ -51,15 +51,15 @@ struct Retrying {
 }
 
 /// Counts a body among the bytes that are on their way, until it is dropped.
-struct Counted<'a>(&'a AtomicU64, u64);
+struct UploadGuard<'a>(&'a AtomicU64, u64);
 
-impl Drop for Counted<'_> {
+impl Drop for UploadGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(self.1, Relaxed);
     }
 }
 
-impl Retrying {
+impl RetryingClient {
     fn new(client: HttpClient) -> Self {
         Self { client, retry_period: RETRY_PERIOD, uploading_bytes: AtomicU64::new(0), gave_up_at: Mutex::new(None) }
     }
@@ -68,7 +68,7 @@ impl Retrying {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let bytes = request.body().content_length() as u64;
         self.uploading_bytes.fetch_add(bytes, Relaxed);
-        let _counted = Counted(&self.uploading_bytes, bytes);
+        let _counted = UploadGuard(&self.uploading_bytes, bytes);
         let start = Instant::now();
         let mut response = pin!(self.client.execute(request));
         let mut limit = MAX_SILENCE;
@@ -106,7 +106,7 @@ impl Retrying {
 }
 
 #[async_trait::async_trait]
-impl HttpService for Retrying {
+impl HttpService for RetryingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         // The clean-up after a failed run should not wait out the same outage again.
         let is_down = self.gave_up_at.lock().is_some_and(|time| time.elapsed() < self.retry_period);
@@ -163,12 +163,12 @@ mod tests {
         }
     }
 
-    fn client(answers: &[Answer]) -> (Retrying, Scripted) {
+    fn client(answers: &[Answer]) -> (RetryingClient, Scripted) {
         let server = Scripted(Arc::new(Mutex::new(answers.iter().copied().collect())));
-        (Retrying::new(HttpClient::new(server.clone())), server)
+        (RetryingClient::new(HttpClient::new(server.clone())), server)
     }
 
-    async fn post(client: &Retrying) -> u16 {
+    async fn post(client: &RetryingClient) -> u16 {
         let mut request = HttpRequest::new(Vec::new().into());
         *request.method_mut() = "POST".parse().unwrap();
         client.call(request).await.unwrap().status().as_u16()
@@ -190,9 +190,9 @@ mod tests {
     #[tokio::test]
     async fn once_a_request_has_failed_for_good_the_next_is_not_retried_until_one_succeeds() {
         let (client, server) = client(&[Some((503, ""))]);
-        let client = Retrying { retry_period: Duration::ZERO, ..client };
+        let client = RetryingClient { retry_period: Duration::ZERO, ..client };
         assert_eq!(post(&client).await, 503);
-        let client = Retrying { retry_period: RETRY_PERIOD, ..client };
+        let client = RetryingClient { retry_period: RETRY_PERIOD, ..client };
         *server.0.lock() = [503, 204, 503, 204].map(|status| Some((status, ""))).into();
         assert_eq!([post(&client).await, post(&client).await, post(&client).await], [503, 204, 204]);
     }

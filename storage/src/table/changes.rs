@@ -1,6 +1,6 @@
 //! A table's history: the net change since a position, and its rows at an earlier time.
 
-use super::{Part, TableView, files::Tallier};
+use super::{Part, TableView, files::TallyBuilder};
 use crate::{
     Env, Error, Result, Stamp,
     index::ZSet,
@@ -44,15 +44,15 @@ impl TableView {
     /// The net change after `since`, which the log must [reach](Self::reaches).
     pub fn changes(&self, env: &Env, since: Stamp) -> Result<Changes> {
         let segments: Vec<_> = self.table.log.iter().filter(|segment| segment.last > since).collect();
-        let whole = segments.iter().all(|segment| segment.first > since);
+        let are_whole_segments = segments.iter().all(|segment| segment.first > since);
         let one_run = segments.iter().map(|segment| segment.runs).sum::<u64>() <= 1;
-        if whole && (one_run || self.table.mode == Mode::Append) {
+        if are_whole_segments && (one_run || self.table.mode == Mode::Append) {
             let tally = segments.iter().map(|segment| segment.tally).sum();
             return Ok(Changes { view: self.clone(), since, net: None, tally });
         }
         let layout = self.layout()?;
         let net = Part::sort(env, self.scan(env, &self.all_columns()).log(since), &layout, 1)?;
-        let tally = Tallier::of(&net, &layout)?;
+        let tally = TallyBuilder::of(&net, &layout)?;
         Ok(Changes { view: self.clone(), since, net: Some(net), tally })
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Needs, Part, Prepared, TableView, Target, Write,
-    files::{Tallier, write_in_order},
+    files::{TallyBuilder, write_in_order},
     rules,
     target::Continuity,
 };
@@ -38,9 +38,9 @@ pub struct Draft<'a> {
     /// Whether the rows that replace it must also become its base, as when its log would be read by another pk.
     pub(super) needs_new_base: bool,
     /// Its rows by key, where they had to be read from the table for want of an index.
-    unindexed: Option<ZSet>,
+    scanned_rows: Option<ZSet>,
     /// Files that may serve as its first base.
-    offered: Vec<DataFile>,
+    prepared_files: Vec<DataFile>,
 }
 
 impl<'a> Draft<'a> {
@@ -53,7 +53,7 @@ impl<'a> Draft<'a> {
         target: &Target,
         keep_rows: bool,
     ) -> Result<Self> {
-        let (mut table, mut continuity) = target.settle(env, stored, staging.stamp())?;
+        let (mut table, mut continuity) = target.table_before_write(env, stored, staging.stamp())?;
         let keep_rows = keep_rows || stored.is_some_and(|stored| stored.table.seed);
         if continuity == Continuity::Rekey && keep_rows {
             table = table.emptied(staging.stamp());
@@ -64,16 +64,16 @@ impl<'a> Draft<'a> {
         let is_new = continuity == Continuity::Restart;
         let needs_new_base = continuity == Continuity::Rekey;
         let layout = view.layout()?;
-        let offered = Vec::new();
-        let draft = Self { env, staging, layout, view, is_new, needs_new_base, unindexed: None, offered };
+        let prepared_files = Vec::new();
+        let draft = Self { env, staging, layout, view, is_new, needs_new_base, scanned_rows: None, prepared_files };
         match stored {
-            Some(stored) if is_new && keep_rows => draft.adopt(stored, target.cast),
+            Some(stored) if is_new && keep_rows => draft.copy_rows_from(stored, target.cast),
             _ => Ok(draft),
         }
     }
 
     /// Takes the rows of `stored` as the first write.
-    fn adopt(self, stored: &TableView, cast: Cast) -> Result<Self> {
+    fn copy_rows_from(self, stored: &TableView, cast: Cast) -> Result<Self> {
         let env = self.env;
         let staging = self.staging;
         let layout = self.layout.clone();
@@ -93,8 +93,8 @@ impl<'a> Draft<'a> {
             layout,
             is_new: false,
             needs_new_base: false,
-            unindexed: Some(rows),
-            offered: Vec::new(),
+            scanned_rows: Some(rows),
+            prepared_files: Vec::new(),
         })
     }
 
@@ -115,20 +115,20 @@ impl<'a> Draft<'a> {
 
     /// The `prepared` rows, to make its change from. If that change is all of them, their files become its first base.
     pub fn take(&mut self, prepared: Prepared) -> ZSet {
-        self.offered = prepared.files;
+        self.prepared_files = prepared.files;
         prepared.rows
     }
 
     /// Runs `read` on the table's rows by key. They come from its key index or, if that is lost, from the table.
     pub fn with_rows<R>(&mut self, read: impl Fn(&ZSet) -> Result<R>) -> Result<R> {
-        if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
+        if let (None, Some(index)) = (&self.scanned_rows, &self.view.table.key_index) {
             match index.open(self.env, self.view.folder()).and_then(|rows| read(&rows)) {
                 Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
                 done => return done,
             }
         }
-        let rows = self.unindexed.take().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
-        read(self.unindexed.insert(rows))
+        let rows = self.scanned_rows.take().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
+        read(self.scanned_rows.insert(rows))
     }
 
     /// Works out the change that `write` makes of `given`, and logs it.
@@ -159,15 +159,15 @@ impl<'a> Draft<'a> {
     /// every reader recompute.
     fn restarted(self) -> Self {
         let view = self.view.with(self.view.table.emptied(self.staging.stamp()));
-        Self { view, is_new: true, needs_new_base: false, unindexed: None, ..self }
+        Self { view, is_new: true, needs_new_base: false, scanned_rows: None, ..self }
     }
 
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
     pub fn log(self, change: &ZSet, keep_index: bool) -> Result<Written> {
         let mut table = Table::clone(&self.view.table);
-        let large = change.entries() >= PARALLEL_ENTRIES;
+        let is_large = change.entries() >= PARALLEL_ENTRIES;
         let index = || keep_index.then(|| self.index_after(change)).transpose();
-        let (key_index, tally) = self.env.both(large, index, || self.write_data(&mut table, change));
+        let (key_index, tally) = self.env.both(is_large, index, || self.write_data(&mut table, change));
         let (tally, (key_index, is_rebuilt)) = (tally?, key_index?.unzip());
         let reindexed = is_rebuilt == Some(true) && table.rows > 0;
         Ok(Written { reindexed, ..self.finish(Table { key_index, ..table }, tally)? })
@@ -178,10 +178,10 @@ impl<'a> Draft<'a> {
             write_in_order(self.env, self.staging, &self.view, (change, &self.layout), stamp, Vec::new())
         };
         if self.is_new && table.mode != Mode::Ledger {
-            if !self.offered.is_empty() {
-                let tally = Tallier::of(change, &self.layout)?;
-                if tally.added == self.offered.iter().map(|file| file.rows).sum::<u64>() {
-                    table.base.clone_from(&self.offered);
+            if !self.prepared_files.is_empty() {
+                let tally = TallyBuilder::of(change, &self.layout)?;
+                if tally.added == self.prepared_files.iter().map(|file| file.rows).sum::<u64>() {
+                    table.base.clone_from(&self.prepared_files);
                     return Ok(tally);
                 }
             }
@@ -199,7 +199,7 @@ impl<'a> Draft<'a> {
                 Part::sort(self.env, earlier.scan(self.env, &earlier.all_columns()).log(now - 1), &self.layout, 1)?;
             let (files, tally) = write(&earlier.plus(change), Some(now))?;
             table.log.extend(Segment::of_run(now, files, tally));
-            return Tallier::of(change, &self.layout);
+            return TallyBuilder::of(change, &self.layout);
         }
         let (files, tally) = write(change, Some(now))?;
         table.log.extend(Segment::of_run(now, files, tally));
@@ -227,13 +227,13 @@ impl<'a> Draft<'a> {
             let index = writer.add(index, change)?;
             writer.finish().map(|()| index)
         };
-        if let (None, Some(index)) = (&self.unindexed, &self.view.table.key_index) {
+        if let (None, Some(index)) = (&self.scanned_rows, &self.view.table.key_index) {
             match write(index, change) {
                 Err(Error::StateLost(why)) => tracing::warn!(table = self.view.name(), why, "rebuilding a key index"),
                 done => return Ok((done?, false)),
             }
         }
-        let rows = self.unindexed.clone().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
+        let rows = self.scanned_rows.clone().map_or_else(|| self.view.sorted_rows(self.env), Ok)?;
         Ok((write(&Index::default(), &rows.plus(change))?, true))
     }
 }

@@ -40,16 +40,16 @@ pub(crate) fn write_in_order(
         };
         let mut cursor = sorted.cursor().within(range);
         let mut decoder = layout.decoder();
-        let mut tallier = Tallier::default();
+        let mut builder = TallyBuilder::default();
         while cursor.advance()? {
-            tallier.count(layout, cursor.entry(), cursor.change());
+            builder.count(layout, cursor.entry(), cursor.change());
             decoder.push(cursor.entry(), cursor.change())?;
             if decoder.is_full() {
                 write(decoder.finish()?)?;
             }
         }
         write(decoder.finish()?)?;
-        Ok((files.finish()?, tallier.tally))
+        Ok((files.finish()?, builder.tally))
     };
     let (files, tallies): (Vec<_>, Vec<_>) = env.parallel(KeyRange::between(cuts), write_range)?.into_iter().unzip();
     Ok((files.concat(), tallies.into_iter().sum()))
@@ -68,19 +68,19 @@ pub(super) fn with_log_columns(
 
 /// Measures a change whose entries come in order.
 #[derive(Default)]
-pub(super) struct Tallier {
+pub(super) struct TallyBuilder {
     tally: Tally,
     key: Vec<u8>,
 }
 
-impl Tallier {
+impl TallyBuilder {
     pub fn of(change: &ZSet, layout: &Layout) -> Result<Tally> {
         let mut cursor = change.cursor();
-        let mut tallier = Self::default();
+        let mut builder = Self::default();
         while cursor.advance()? {
-            tallier.count(layout, cursor.entry(), cursor.change());
+            builder.count(layout, cursor.entry(), cursor.change());
         }
-        Ok(tallier.tally)
+        Ok(builder.tally)
     }
 
     #[inline]

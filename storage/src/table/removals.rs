@@ -14,7 +14,7 @@ use std::{
     },
 };
 
-use super::{TableView, scan::Stamped};
+use super::{TableView, scan::StampedRows};
 use crate::{
     Env, Result, ZBatch,
     row::{KeyMap, Layout},
@@ -29,7 +29,7 @@ pub(super) struct Removals {
     has_pk: bool,
     /// The hashes of the keys that this pass covers.
     hashes: RangeInclusive<u64>,
-    most_bytes: u64,
+    max_bytes: u64,
     keys: KeyMap,
     /// For each key the latest stamp of its removal or, without a pk, how many copies are still to be removed.
     values: Vec<AtomicI64>,
@@ -46,8 +46,8 @@ impl Removals {
             Layout::whole_row(schema)
         }?;
         let hashes = start..=u64::MAX;
-        let most_bytes = (env.memory_limit() as u64 / 4).min(MAX_BYTES);
-        Ok(Self { layout, has_pk, hashes, most_bytes, keys: KeyMap::default(), values: Vec::new() })
+        let max_bytes = (env.memory_limit() as u64 / 4).min(MAX_BYTES);
+        Ok(Self { layout, has_pk, hashes, max_bytes, keys: KeyMap::default(), values: Vec::new() })
     }
 
     /// The hash at which the next pass starts, if there has to be one.
@@ -60,7 +60,7 @@ impl Removals {
     }
 
     /// Takes in the removals among some logged rows.
-    pub fn note(&mut self, logged: &Stamped) -> Result<()> {
+    pub fn add_removals(&mut self, logged: &StampedRows) -> Result<()> {
         for ((key, weight), stamp) in self.layout.encode_keys(&logged.keys)?.iter().zip(logged.stamps.values()) {
             if weight < 0 && self.covers(key) {
                 let number = self.keys.insert(key);
@@ -70,7 +70,7 @@ impl Removals {
             }
         }
         let size = |this: &Self| (this.keys.size() + size_of_val(&this.values[..])) as u64;
-        while size(self) > self.most_bytes && self.keys.len() > 1 && self.hashes.start() < self.hashes.end() {
+        while size(self) > self.max_bytes && self.keys.len() > 1 && self.hashes.start() < self.hashes.end() {
             self.halve();
         }
         Ok(())
@@ -95,10 +95,10 @@ impl Removals {
     }
 
     /// The rows that are still in the table.
-    pub fn survivors(&self, Stamped { rows, keys, stamps }: Stamped) -> Result<ZBatch> {
+    pub fn remaining_rows(&self, StampedRows { rows, keys, stamps }: StampedRows) -> Result<ZBatch> {
         let keys = self.layout.encode_keys(&keys)?;
         let numbers = self.keys.find_all(&keys, |key| key);
-        let left = |(row, (key, weight)): (usize, (&[u8], i64))| {
+        let remaining_weight = |(row, (key, weight)): (usize, (&[u8], i64))| {
             if weight < 0 || !self.covers(key) {
                 return 0;
             }
@@ -109,7 +109,7 @@ impl Removals {
                 Some(copies) => weight - copies.fetch_sub(weight, Relaxed).clamp(0, weight),
             }
         };
-        let weights: Vec<i64> = keys.iter().enumerate().map(left).collect();
+        let weights: Vec<i64> = keys.iter().enumerate().map(remaining_weight).collect();
         let keep = weights.iter().map(|weight| *weight > 0).collect::<Vec<_>>().into();
         Ok(ZBatch { weights: weights.into(), ..rows }.filter(&keep)?)
     }

@@ -19,10 +19,10 @@ pub(super) fn resolve(env: &Env, view: &TableView, write: Write, stored: &ZSet, 
         stored.prefetch(given, |entry| layout.key(entry))?;
     }
     let stored_rows = env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
-        let mut walk = Walk { view, layout: &layout, change: sorter.collector() };
+        let mut builder = ChangeBuilder { view, layout: &layout, change: sorter.collector() };
         match write {
-            Write::Replace => walk.difference(Cursor::new(stored, given).within(range)),
-            _ => walk.by_key(write, stored.cursor(), given.cursor().within(range)).map(|()| 0),
+            Write::Replace => builder.difference(Cursor::new(stored, given).within(range)),
+            _ => builder.by_key(write, stored.cursor(), given.cursor().within(range)).map(|()| 0),
         }
     })?;
     if write == Write::Replace && stored_rows.iter().sum::<u64>() != view.table().rows {
@@ -39,7 +39,7 @@ pub(super) fn check_unique(env: &Env, view: &TableView, rows: &ZSet) -> Result<(
     let layout = view.layout()?;
     let check = |range: KeyRange| {
         let mut cursor = rows.cursor().within(range);
-        let mut unique = Unique::default();
+        let mut unique = UniqueKeyCheck::default();
         while cursor.advance()? {
             unique.check(view, &layout, cursor.entry(), cursor.change())?;
         }
@@ -50,11 +50,11 @@ pub(super) fn check_unique(env: &Env, view: &TableView, rows: &ZSet) -> Result<(
 
 /// Watches rows that come in order for a repeated pk.
 #[derive(Default)]
-struct Unique {
+struct UniqueKeyCheck {
     key: Vec<u8>,
 }
 
-impl Unique {
+impl UniqueKeyCheck {
     #[inline]
     fn check(&mut self, view: &TableView, layout: &Layout, entry: &[u8], copies: i64) -> Result<()> {
         if view.pk().is_empty() || copies == 0 {
@@ -78,16 +78,16 @@ pub fn repeated_key(view: &TableView, layout: &Layout, entry: &[u8]) -> Error {
     ))
 }
 
-struct Walk<'a> {
+struct ChangeBuilder<'a> {
     view: &'a TableView,
     layout: &'a Layout,
     change: Collector<'a>,
 }
 
-impl Walk<'_> {
+impl ChangeBuilder<'_> {
     /// Returns the number of stored rows that it passed.
     fn difference(&mut self, mut both: Cursor) -> Result<u64> {
-        let mut unique = Unique::default();
+        let mut unique = UniqueKeyCheck::default();
         let mut stored_rows = 0;
         while both.advance()? {
             stored_rows += u64::try_from(both.before()).map_err(|_| self.view.inconsistent())?;
@@ -110,31 +110,33 @@ impl Walk<'_> {
             stored.entry().clone_into(&mut old);
             // The rows that the key will have, and whether the write has brought one.
             let mut rows = copies;
-            let mut brought = None;
+            let mut added_entry = None;
             given.seek(current)?;
             while given.advance()? {
                 let entry = given.entry();
                 let weight = given.change();
-                let held = if entry == old { copies } else { 0 };
+                let stored_copies = if entry == old { copies } else { 0 };
                 if weight > 0 && !view.pk().is_empty() && write != Write::Delete {
                     let repeats = weight > 1 && write != Write::Append;
-                    if repeats || brought.replace(entry.to_vec()).is_some() {
+                    if repeats || added_entry.replace(entry.to_vec()).is_some() {
                         return Err(repeated_key(view, layout, entry));
                     }
                 }
                 match write {
-                    Write::Change if held.saturating_add(weight) < 0 => return Err(self.not_there(entry)),
+                    Write::Change if stored_copies.saturating_add(weight) < 0 => {
+                        return Err(self.unmatched_removal(entry));
+                    }
                     Write::Change => {
                         rows = rows.saturating_add(weight);
                         self.change.push(entry, weight)?;
                     }
                     Write::Delete => self.change.push(&old, -std::mem::take(&mut rows))?,
-                    _ if held > 0 => {}
-                    Write::Append if copies > 0 => return Err(self.rewrites_history(entry, &old)),
+                    _ if stored_copies > 0 => {}
+                    Write::Append if copies > 0 => return Err(self.append_conflict(entry, &old)),
                     _ => self.change.push(&old, -copies).and_then(|()| self.change.push(entry, 1))?,
                 }
             }
-            if let Some(entry) = brought.filter(|_| rows > 1) {
+            if let Some(entry) = added_entry.filter(|_| rows > 1) {
                 return Err(repeated_key(view, layout, &entry));
             }
             given.next_key(&mut key, |entry| layout.key(entry))?;
@@ -142,7 +144,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn not_there(&self, entry: &[u8]) -> Error {
+    fn unmatched_removal(&self, entry: &[u8]) -> Error {
         let name = self.view.name();
         let row = self.layout.describe_row(entry);
         Error::UnmatchedRemoval(format!(
@@ -150,7 +152,7 @@ impl Walk<'_> {
         ))
     }
 
-    fn rewrites_history(&self, entry: &[u8], old: &[u8]) -> Error {
+    fn append_conflict(&self, entry: &[u8], old: &[u8]) -> Error {
         let name = self.view.name();
         let new = self.layout.describe_row(entry);
         let old = self.layout.describe_row(old);

@@ -95,14 +95,14 @@ impl Share {
 
 /// A row group of a base or log file.
 #[derive(Debug, Clone)]
-struct Piece {
+struct RowGroup {
     file: Arc<FileReader>,
     row_group: usize,
     in_log: bool,
 }
 
 /// Rows with all that a log says of them. A base row has weight 1 and the stamp of the table's first write.
-pub(super) struct Stamped {
+pub(super) struct StampedRows {
     /// The columns that were asked for.
     pub rows: ZBatch,
     /// The key's columns, if they were asked for.
@@ -121,8 +121,8 @@ impl TableView {
     pub fn sorted_rows(&self, env: &Env) -> Result<ZSet> {
         let scan = self.scan(env, &self.all_columns());
         // Sorting cancels each removal against its row, so there is no need to look for them.
-        let pieces = scan.pieces(&self.table.base, self.table.pending());
-        Part::sort(env, scan.parts(pieces, |rows| Ok(rows.rows)), &self.layout()?, 1)
+        let groups = scan.groups(&self.table.base, self.table.pending());
+        Part::sort(env, scan.parts(groups, |rows| Ok(rows.rows)), &self.layout()?, 1)
     }
 }
 
@@ -146,10 +146,10 @@ impl Scan {
     /// As [`log`](Self::log), up to and including `until`.
     pub fn log_between(mut self, since: Stamp, until: Stamp) -> Vec<Part> {
         let log = &self.view.table.log;
-        let pieces = self.pieces(&[], &log[log.partition_point(|segment| segment.last <= since)..]);
+        let groups = self.groups(&[], &log[log.partition_point(|segment| segment.last <= since)..]);
         let stamp = log_schema(&self.view.schema).fields().last().into_iter().cloned().collect();
-        self.pruners.push(Arc::new(After { since, stamp }));
-        self.parts(pieces, move |Stamped { rows, stamps, .. }| {
+        self.pruners.push(Arc::new(StampPruner { since, stamp }));
+        self.parts(groups, move |StampedRows { rows, stamps, .. }| {
             Ok(rows.filter(&BooleanArray::from_unary(&stamps, |stamp| since < stamp && stamp <= until))?)
         })
     }
@@ -161,43 +161,44 @@ impl Scan {
         if has_removals && self.view.pk.is_empty() && std::mem::replace(&mut self.share, Share::ALL).index > 0 {
             return Vec::new();
         }
-        let pieces = self.pieces(&self.view.table.base, self.view.table.pending());
+        let groups = self.groups(&self.view.table.base, self.view.table.pending());
         if !has_removals {
-            return self.parts(pieces, |rows| Ok(rows.rows));
+            return self.parts(groups, |rows| Ok(rows.rows));
         }
         let scan = Arc::new(self);
-        let pieces = Arc::<[Piece]>::from(pieces);
+        let groups = Arc::<[RowGroup]>::from(groups);
         if scan.view.pk.is_empty() {
-            return vec![Part::new(move || Ok(scan.clone().in_passes(pieces.clone())))];
+            return vec![Part::new(move || Ok(scan.clone().in_passes(groups.clone())))];
         }
         let shared = Arc::new(OnceLock::new());
         let part = |number: usize| {
             let scan = scan.clone();
-            let pieces = pieces.clone();
+            let groups = groups.clone();
             let shared = shared.clone();
             Part::new(move || {
                 let if_all_fit = || scan.removals(0).map(|first| first.next_start().is_none().then(|| Arc::new(first)));
                 Ok(match shared.get_or_init(if_all_fit).clone()? {
-                    Some(removals) => scan.survivors(&pieces[number], removals),
-                    None if number == 0 => scan.clone().in_passes(pieces.clone()),
+                    Some(removals) => scan.remaining_rows(&groups[number], removals),
+                    None if number == 0 => scan.clone().in_passes(groups.clone()),
                     None => Box::new(std::iter::empty()),
                 })
             })
         };
-        (0..pieces.len()).map(part).collect()
+        (0..groups.len()).map(part).collect()
     }
 
     /// Reads everything once for each range of keys whose removals fit in memory, on one thread.
-    fn in_passes(self: Arc<Self>, pieces: Arc<[Piece]>) -> Batches {
+    fn in_passes(self: Arc<Self>, groups: Arc<[RowGroup]>) -> Batches {
         let mut start = Some(0);
         let passes = std::iter::from_fn(move || {
             let pass = self.removals(start.take()?).map(|removals| -> Batches {
                 start = removals.next_start();
                 let scan = self.clone();
-                let pieces = pieces.clone();
+                let groups = groups.clone();
                 let removals = Arc::new(removals);
                 let check = scan.clone().check_matched(removals.clone());
-                let rows = (0..pieces.len()).flat_map(move |number| scan.survivors(&pieces[number], removals.clone()));
+                let rows =
+                    (0..groups.len()).flat_map(move |number| scan.remaining_rows(&groups[number], removals.clone()));
                 Box::new(rows.chain(check))
             });
             Some(flatten(pass))
@@ -212,16 +213,16 @@ impl Scan {
         std::iter::once_with(check).flatten()
     }
 
-    fn survivors(&self, piece: &Piece, removals: Arc<Removals>) -> Batches {
-        flatten(self.read(piece, true).map(|rows| Box::new(rows.map(move |rows| removals.survivors(rows?))) as _))
+    fn remaining_rows(&self, group: &RowGroup, removals: Arc<Removals>) -> Batches {
+        flatten(self.read(group, true).map(|rows| Box::new(rows.map(move |rows| removals.remaining_rows(rows?))) as _))
     }
 
     fn removals(&self, start: u64) -> Result<Removals> {
         let scan = self.view.scan(&self.env, &[]);
         let mut removals = Removals::new(&self.env, &self.view, &self.key_columns(), start)?;
         for segment in self.view.table.pending().iter().filter(|segment| segment.tally.removed > 0) {
-            for piece in scan.pieces(&[], std::slice::from_ref(segment)) {
-                scan.read(&piece, true)?.try_for_each(|rows| removals.note(&rows?))?;
+            for group in scan.groups(&[], std::slice::from_ref(segment)) {
+                scan.read(&group, true)?.try_for_each(|rows| removals.add_removals(&rows?))?;
             }
         }
         Ok(removals)
@@ -231,39 +232,43 @@ impl Scan {
         if self.view.pk.is_empty() { self.view.all_columns() } else { self.view.pk.clone() }
     }
 
-    fn pieces(&self, base: &[DataFile], log: &[Segment]) -> Vec<Piece> {
+    fn groups(&self, base: &[DataFile], log: &[Segment]) -> Vec<RowGroup> {
         let logged = log.iter().flat_map(|segment| &segment.files).map(|file| (file, true));
-        let pieces = base.iter().map(|file| (file, false)).chain(logged).flat_map(|(file, in_log)| {
+        let groups = base.iter().map(|file| (file, false)).chain(logged).flat_map(|(file, in_log)| {
             let file = self.view.reader(&self.env, file);
-            (0..file.row_groups()).map(move |row_group| Piece { file: file.clone(), row_group, in_log })
+            (0..file.row_groups()).map(move |row_group| RowGroup { file: file.clone(), row_group, in_log })
         });
-        pieces.skip(self.share.index).step_by(self.share.of).collect()
+        groups.skip(self.share.index).step_by(self.share.of).collect()
     }
 
     fn parts(
         self,
-        pieces: Vec<Piece>,
-        finish: impl Fn(Stamped) -> Result<ZBatch> + Copy + Send + Sync + 'static,
+        groups: Vec<RowGroup>,
+        finish: impl Fn(StampedRows) -> Result<ZBatch> + Copy + Send + Sync + 'static,
     ) -> Vec<Part> {
         // Small files are not worth a thread each.
         let rows: u64 = self.view.table.files().map(|file| file.rows).sum();
-        let together = if rows < crate::index::PARALLEL_ENTRIES { usize::MAX } else { 1 };
+        let groups_per_part = if rows < crate::index::PARALLEL_ENTRIES { usize::MAX } else { 1 };
         let scan = Arc::new(self);
-        let part = |pieces: &[Piece]| {
+        let part = |groups: &[RowGroup]| {
             let scan = scan.clone();
-            let pieces = pieces.to_vec();
+            let groups = groups.to_vec();
             Part::new(move || {
                 let scan = scan.clone();
-                let read = move |piece: Piece| -> Result<Batches> {
-                    Ok(Box::new(scan.read(&piece, false)?.map(move |rows| finish(rows?))))
+                let read = move |group: RowGroup| -> Result<Batches> {
+                    Ok(Box::new(scan.read(&group, false)?.map(move |rows| finish(rows?))))
                 };
-                Ok(Box::new(pieces.clone().into_iter().flat_map(move |piece| flatten(read(piece)))))
+                Ok(Box::new(groups.clone().into_iter().flat_map(move |group| flatten(read(group)))))
             })
         };
-        pieces.chunks(together).map(part).collect()
+        groups.chunks(groups_per_part).map(part).collect()
     }
 
-    fn read(&self, piece: &Piece, with_keys: bool) -> Result<impl Iterator<Item = Result<Stamped>> + Send + use<>> {
+    fn read(
+        &self,
+        group: &RowGroup,
+        with_keys: bool,
+    ) -> Result<impl Iterator<Item = Result<StampedRows>> + Send + use<>> {
         let full = log_schema(&self.view.schema);
         let width = self.view.schema.fields().len();
         let keys = if with_keys { self.key_columns() } else { Vec::new() };
@@ -275,14 +280,14 @@ impl Scan {
         let columns = among_read(&self.columns);
         let keys = among_read(&keys);
         let schema: SchemaRef = Arc::new(full.project(&read)?);
-        let base_stamp = (!piece.in_log).then_some(self.view.table.created);
-        let batches = piece.file.read(piece.row_group, &schema, &self.pruners)?;
+        let base_stamp = (!group.in_log).then_some(self.view.table.created);
+        let batches = group.file.read(group.row_group, &schema, &self.pruners)?;
         Ok(batches.map(move |rows| stamped(rows?, base_stamp, &columns, &keys)))
     }
 }
 
 /// Splits `rows`, whose last two columns are the weight and the stamp.
-fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys: &[usize]) -> Result<Stamped> {
+fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys: &[usize]) -> Result<StampedRows> {
     let (schema, mut arrays, len) = rows.into_parts();
     let at = arrays.len() - 2;
     if let Some(stamp) = base_stamp {
@@ -297,17 +302,17 @@ fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys
         None => arrays[at + 1].as_primitive::<TimestampMicrosecondType>().clone(),
     };
     let all = ZBatch::new(schema, arrays, weights)?;
-    Ok(Stamped { rows: all.project(columns)?, keys: all.project(keys)?, stamps })
+    Ok(StampedRows { rows: all.project(columns)?, keys: all.project(keys)?, stamps })
 }
 
 /// Skips what was logged up to a stamp.
 #[derive(Debug)]
-struct After {
+struct StampPruner {
     since: Stamp,
     stamp: Vec<FieldRef>,
 }
 
-impl Pruner for After {
+impl Pruner for StampPruner {
     fn columns(&self) -> &[FieldRef] {
         &self.stamp
     }

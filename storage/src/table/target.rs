@@ -75,7 +75,12 @@ impl Target {
     }
 
     /// The table as it will be just before the new rows, in a run stamped `now`.
-    pub(super) fn settle(&self, env: &Env, stored: Option<&TableView>, now: Stamp) -> Result<(Table, Continuity)> {
+    pub(super) fn table_before_write(
+        &self,
+        env: &Env,
+        stored: Option<&TableView>,
+        now: Stamp,
+    ) -> Result<(Table, Continuity)> {
         let name = &self.name;
         stored.map_or(Ok(()), TableView::check_not_bare)?;
         let old = stored.map(|stored| &**stored.table());
@@ -91,7 +96,7 @@ impl Target {
             return Err(Error::Schema(format!("the rows of `{name}` do not fit the new types; {REPLACE_ADVICE}")));
         }
         let remembered_pk = || old.map(|old| old.pk.clone()).filter(|_| self.mode != Mode::Plain).unwrap_or_default();
-        let pk = resolve(name, "pk", &self.pk.clone().unwrap_or_else(remembered_pk), &columns)?;
+        let pk = resolve_columns(name, "pk", &self.pk.clone().unwrap_or_else(remembered_pk), &columns)?;
         let continuity = old.map_or(Ok(Continuity::Restart), |old| self.continuity(old, &columns, &pk))?;
 
         let mut table = match old.filter(|_| continuity != Continuity::Restart) {
@@ -108,7 +113,7 @@ impl Target {
         if continuity == Continuity::Rekey || table.pk.is_empty() {
             table.pk = pk;
         }
-        table.hugeint_columns = resolve(name, "result", &self.hugeint_columns, &columns)?;
+        table.hugeint_columns = resolve_columns(name, "result", &self.hugeint_columns, &columns)?;
         table.columns = columns;
         Ok((table, continuity))
     }
@@ -141,7 +146,7 @@ impl Target {
 }
 
 /// `wanted`, spelled as the columns are.
-fn resolve(table: &str, option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<String>> {
+fn resolve_columns(table: &str, option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<String>> {
     let mut found: Vec<String> = Vec::new();
     for name in wanted {
         let Some(column) = columns.iter().find(|column| names::same(&column.name, name)) else {
@@ -159,16 +164,18 @@ fn resolve(table: &str, option: &str, wanted: &[String], columns: &[Column]) -> 
 }
 
 fn check_clustering(table: &str, asked: Clustering, columns: &[Column]) -> Result<Clustering> {
-    let columns = resolve(table, "cluster_by", &asked.columns, columns)?;
-    let least = columns.len() as u32;
-    let interleave = asked.interleave && least > 1;
+    let columns = resolve_columns(table, "cluster_by", &asked.columns, columns)?;
+    let column_count = columns.len() as u32;
+    let interleave = asked.interleave && column_count > 1;
     let refuse = |why: String| Err(Error::Invalid(format!("`{table}`: {why}")));
     match asked.bits {
-        Some(_) if least == 0 => refuse("cluster_bits needs cluster_by; name the columns, or leave it out".into()),
-        Some(bits) if !(least..=MAX_CLUSTER_BITS).contains(&bits) => {
-            refuse(format!("cluster_bits is {bits}; for {least} columns, give from {least} to {MAX_CLUSTER_BITS}"))
+        Some(_) if column_count == 0 => {
+            refuse("cluster_bits needs cluster_by; name the columns, or leave it out".into())
         }
-        _ if interleave && least > MAX_CLUSTER_BITS => {
+        Some(bits) if !(column_count..=MAX_CLUSTER_BITS).contains(&bits) => refuse(format!(
+            "cluster_bits is {bits}; for {column_count} columns, give from {column_count} to {MAX_CLUSTER_BITS}"
+        )),
+        _ if interleave && column_count > MAX_CLUSTER_BITS => {
             refuse(format!("at most {MAX_CLUSTER_BITS} columns can be interleaved; name fewer in cluster_by"))
         }
         bits => Ok(Clustering { columns, interleave, bits: bits.filter(|_| interleave) }),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Draft, Part, TableView, Target, Written,
-    files::{Tallier, with_log_columns},
+    files::{TallyBuilder, with_log_columns},
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
@@ -94,7 +94,7 @@ enum Input<'a> {
     /// Rows that have to be compared with others.
     ZSet(Sorter),
     /// Rows that go straight to Parquet, in one series of files for each thread.
-    Straight(Mutex<Vec<FileSeries<'a>>>),
+    Direct(Mutex<Vec<FileSeries<'a>>>),
 }
 
 impl<'a> TableWriter<'a> {
@@ -125,13 +125,13 @@ impl<'a> TableWriter<'a> {
         let layout = if write == Write::Delete { key_layout(view, &given)? } else { draft.layout().clone() };
         // The second write of a run has to be added to the first.
         let written_in_run = view.table().pending().last().is_some_and(|segment| segment.last == staging.stamp());
-        let straight = match write {
+        let is_direct = match write {
             Write::Overwrite => true,
             Write::Append => view.pk().is_empty() && !written_in_run,
             Write::Replace => checks == Checks::None && draft.is_new,
             Write::Change | Write::Upsert | Write::Delete => false,
         };
-        let input = if straight { Input::Straight(Mutex::default()) } else { Input::ZSet(Sorter::new(env)) };
+        let input = if is_direct { Input::Direct(Mutex::default()) } else { Input::ZSet(Sorter::new(env)) };
         Ok(Self { draft, write, checks, layout, input, prepared: Prepared::default() })
     }
 
@@ -151,7 +151,7 @@ impl<'a> TableWriter<'a> {
     pub fn needs(&self) -> Needs {
         match self.input {
             Input::ZSet(_) => self.draft.needs(),
-            Input::Straight(_) => Needs { files: true, sorted: false },
+            Input::Direct(_) => Needs { files: true, sorted: false },
         }
     }
 
@@ -173,15 +173,15 @@ impl<'a> TableWriter<'a> {
         })?;
         let idle = match &self.input {
             Input::ZSet(sorter) => return sorter.push(&self.layout.encode(&batch)?),
-            Input::Straight(idle) => idle,
+            Input::Direct(idle) => idle,
         };
         let Draft { env, staging, view, .. } = &self.draft;
-        let schema = if self.logs_straight() { log_schema(view.schema()) } else { view.schema().clone() };
+        let schema = if self.writes_directly_to_log() { log_schema(view.schema()) } else { view.schema().clone() };
         let files = idle.lock().pop();
         let mut files = files.unwrap_or_else(|| FileSeries::new(env, staging, view.name(), schema.clone()));
         for rows in batch.expand() {
             let rows = rows?;
-            if self.logs_straight() {
+            if self.writes_directly_to_log() {
                 files.write(&with_log_columns(ZBatch::uniform(rows, 1), staging.stamp(), &schema)?)?;
             } else {
                 files.write(&rows)?;
@@ -191,19 +191,19 @@ impl<'a> TableWriter<'a> {
         Ok(())
     }
 
-    fn logs_straight(&self) -> bool {
+    fn writes_directly_to_log(&self) -> bool {
         self.write == Write::Append && !self.draft.is_new
     }
 
     /// Completes the write.
     pub fn finish(self) -> Result<Written> {
-        let logs_straight = self.logs_straight();
+        let writes_directly_to_log = self.writes_directly_to_log();
         let Self { mut draft, write, checks, input, prepared, .. } = self;
         let given = match input {
             Input::ZSet(sorter) => sorter.finish()?.plus(&draft.take(prepared)),
-            Input::Straight(series) => {
+            Input::Direct(series) => {
                 let files = draft.env.parallel(series.into_inner(), FileSeries::finish)?.concat();
-                return finish_straight(&draft, [files, prepared.files].concat(), logs_straight);
+                return finish_direct(&draft, [files, prepared.files].concat(), writes_directly_to_log);
             }
         };
         match write {
@@ -225,9 +225,9 @@ fn key_layout(view: &TableView, given: &Schema) -> Result<Layout> {
             || Error::Schema(format!("the rows to delete lack `{name}`, which is in the pk of `{table}`; add it"));
         let offered = given.field(position(given, name).ok_or_else(lacking)?).data_type();
         // A key that the pk's type cannot hold exactly is refused later, so that it is not rounded into another row's.
-        let is_like = common_type(offered, &stored.data_type()).is_some();
+        let is_comparable = common_type(offered, &stored.data_type()).is_some();
         let is_bytes = *stored == ColumnType::Blob && ColumnType::of(offered) == Ok(ColumnType::Uuid);
-        if !(is_like || is_bytes) {
+        if !(is_comparable || is_bytes) {
             return Err(Error::Schema(format!(
                 "`{name}` is {stored} in `{table}`, but {offered} in the rows to delete; cast it"
             )));
@@ -247,7 +247,7 @@ fn possible_keys(mut keys: ZBatch, pk: &Schema) -> Result<ZBatch> {
     Ok(keys)
 }
 
-fn finish_straight(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
+fn finish_direct(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
     let env = draft.env;
     let old = draft.view();
     let rows = files.iter().map(|file| file.rows).sum();
@@ -263,6 +263,6 @@ fn finish_straight(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<
     }
     // A plain table that is given the same rows again is not republished.
     let gone = Part::sort(env, old.scan(env, &old.all_columns()).current(), draft.layout(), -1)?;
-    let tally = Tallier::of(&old.with(new.clone()).sorted_rows(env)?.plus(&gone), draft.layout())?;
+    let tally = TallyBuilder::of(&old.with(new.clone()).sorted_rows(env)?.plus(&gone), draft.layout())?;
     draft.finish(if tally == Tally::default() { table } else { new }, tally)
 }

@@ -44,7 +44,7 @@ pub struct Env {
     shared: Arc<Shared>,
     bytes_read: Arc<AtomicU64>,
     /// Whether work given to this handle may go to other threads.
-    shares_work: bool,
+    is_parallel: bool,
 }
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl Env {
     pub fn new(clock: Arc<dyn Clock>, threads: usize, memory_limit: usize) -> Self {
         let threads = threads.max(1);
         let shared = Shared { clock, threads, pool: OnceLock::new(), memory_limit, reserved: AtomicUsize::new(0) };
-        Self { shared: Arc::new(shared), bytes_read: Arc::default(), shares_work: true }
+        Self { shared: Arc::new(shared), bytes_read: Arc::default(), is_parallel: true }
     }
 
     /// The same resources with a meter of their own.
@@ -72,7 +72,7 @@ impl Env {
 
     /// The same resources, for work that stays on the thread that asks for it.
     pub fn single_threaded(&self) -> Self {
-        Self { shares_work: false, ..self.clone() }
+        Self { is_parallel: false, ..self.clone() }
     }
 
     /// The bytes of data and state read through this handle and its clones.
@@ -120,14 +120,14 @@ impl Env {
         }
     }
 
-    /// Runs two jobs, side by side if they are `large` enough to be worth a thread.
+    /// Runs two jobs, side by side if they are `is_large` enough to be worth a thread.
     pub fn both<A: Send, B: Send>(
         &self,
-        large: bool,
+        is_large: bool,
         first: impl FnOnce() -> A + Send,
         second: impl FnOnce() -> B + Send,
     ) -> (A, B) {
-        match large.then(|| self.pool()).flatten() {
+        match is_large.then(|| self.pool()).flatten() {
             Some(pool) => pool.join(first, second),
             None => (first(), second()),
         }
@@ -139,7 +139,7 @@ impl Env {
             // If the system refuses more threads, the work still gets done on this one.
             (self.shared.threads > 1).then(|| builder.thread_name(|n| format!("ripple-{n}")).build().ok()).flatten()
         };
-        self.shares_work.then(|| self.shared.pool.get_or_init(start))?.as_ref()
+        self.is_parallel.then(|| self.shared.pool.get_or_init(start))?.as_ref()
     }
 }
 

@@ -76,19 +76,19 @@ impl ZBatch {
 
     /// Each row as many times as its weight says, in bounded batches. Negative weights give nothing.
     pub fn expand(self) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send {
-        let mut single = self.weights.iter().all(|weight| *weight == 1).then(|| self.rows.clone());
-        let weights = if single.is_some() { Vec::new() } else { self.weights.to_vec() };
+        let mut unchanged = self.weights.iter().all(|weight| *weight == 1).then(|| self.rows.clone());
+        let weights = if unchanged.is_some() { Vec::new() } else { self.weights.to_vec() };
         // Without repeats, a batch can be no larger than this one.
         let repeated = (0..).zip(&weights).filter(|(_, weight)| **weight > 1);
         let widest =
             repeated.map(|(row, _)| self.rows.columns().iter().map(|c| value_bytes(c, row..row + 1)).sum()).max();
-        let most = batch_rows(widest.unwrap_or(0), 1);
+        let max_rows = batch_rows(widest.unwrap_or(0), 1);
         let mut copies = (0u32..).zip(weights).flat_map(|(row, weight)| (0..weight).map(move |_| row));
         std::iter::from_fn(move || {
-            if let Some(rows) = single.take() {
+            if let Some(rows) = unchanged.take() {
                 return Some(Ok(rows));
             }
-            let rows = arrow::array::UInt32Array::from_iter_values(copies.by_ref().take(most));
+            let rows = arrow::array::UInt32Array::from_iter_values(copies.by_ref().take(max_rows));
             let taken = || arrow::compute::take_arrays(self.rows.columns(), &rows, None);
             (!rows.is_empty()).then(|| batch(self.rows.schema(), taken()?, rows.len()))
         })

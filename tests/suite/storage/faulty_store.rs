@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{Catchment, CatchmentOptions};
 use ripple_storage::{
     Clock, Stamp,
-    store::{Blob, Listed, Store, Turn, Upload},
+    store::{Blob, Listed, LockAttempt, Store, Upload},
 };
 
 #[derive(Debug, Clone)]
@@ -209,9 +209,13 @@ impl Store for FaultyStore {
         })
     }
 
-    fn try_turn(&self, path: &str) -> io::Result<Turn> {
+    fn try_lock(&self, path: &str) -> io::Result<LockAttempt> {
         let is_free = self.disk().locked.insert(path.to_owned());
-        Ok(if is_free { Turn::Taken(Box::new(Held(self.clone(), path.to_owned()))) } else { Turn::Busy })
+        Ok(if is_free {
+            LockAttempt::Acquired(Box::new(Held(self.clone(), path.to_owned())))
+        } else {
+            LockAttempt::Busy
+        })
     }
 
     fn locate(&self, path: &str) -> String {

@@ -18,8 +18,8 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, path::Path};
 use tokio::{sync::Semaphore, task::JoinHandle};
 
-use self::{read::Object, upload::Uploading};
-use super::{Blob, Cache, Listed, Store, Turn, Upload, cache::ObjectKey};
+use self::{read::Object, upload::ObjectUpload};
+use super::{Blob, Cache, Listed, LockAttempt, Store, Upload, cache::ObjectKey};
 use crate::{Runtime, file_names};
 
 /// Created twice to see whether the store refuses the second.
@@ -86,12 +86,12 @@ impl RemoteStore {
     fn start<T: Send + 'static>(
         &self,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
-    ) -> Pending<T> {
+    ) -> PendingRequest<T> {
         self.count_request();
         self.0.runtime.spawn(request)
     }
 
-    fn finish<T>(&self, pending: Pending<T>) -> io::Result<T> {
+    fn finish<T>(&self, pending: PendingRequest<T>) -> io::Result<T> {
         pollster::block_on(pending)?.map_err(|error| self.io_error(&error))
     }
 
@@ -147,7 +147,7 @@ impl RemoteStore {
     }
 }
 
-type Pending<T> = JoinHandle<object_store::Result<T>>;
+type PendingRequest<T> = JoinHandle<object_store::Result<T>>;
 
 impl Store for RemoteStore {
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
@@ -184,7 +184,7 @@ impl Store for RemoteStore {
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
-        Ok(Box::new(Uploading::new(self, path)))
+        Ok(Box::new(ObjectUpload::new(self, path)))
     }
 
     /// An object is durable once its upload has been acknowledged.
@@ -222,8 +222,8 @@ impl Store for RemoteStore {
         Err((paths[refused].clone(), error))
     }
 
-    fn try_turn(&self, _: &str) -> io::Result<Turn> {
-        self.check_conditional().map(|()| Turn::Unsupported)
+    fn try_lock(&self, _: &str) -> io::Result<LockAttempt> {
+        self.check_conditional().map(|()| LockAttempt::Unsupported)
     }
 
     fn locate(&self, path: &str) -> String {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use object_store::{GetOptions, GetRange, ObjectMeta};
 use parking_lot::Mutex;
 
-use super::{Pending, RemoteStore, identity};
+use super::{PendingRequest, RemoteStore, identity};
 use crate::store::{
     Blob,
     cache::{CHUNK_BYTES, ObjectKey},
@@ -30,7 +30,7 @@ pub struct Object {
     key: ObjectKey,
     version: Option<String>,
     /// The chunk after those last fetched, and how many they were. A reader that goes on from there gets twice as many.
-    streak: Mutex<(u64, u64)>,
+    read_ahead: Mutex<(u64, u64)>,
     /// No chunk from this one on has been read or fetched.
     chunks_seen: AtomicU64,
 }
@@ -43,7 +43,7 @@ impl Object {
             path: path.to_owned(),
             key: store.cache_key(path, meta.as_ref().map(identity)),
             version: meta.and_then(|meta| meta.e_tag),
-            streak: Mutex::new((u64::MAX, 1)),
+            read_ahead: Mutex::new((u64::MAX, 1)),
             chunks_seen: AtomicU64::new(0),
         }
     }
@@ -55,18 +55,18 @@ impl Object {
             self.chunks_seen.fetch_max(number + 1, Relaxed);
             return Ok(bytes);
         }
-        let mut streak = self.streak.lock();
-        let count = if streak.0 == number { (2 * streak.1).min(MAX_READ_AHEAD) } else { 1 };
+        let mut read_ahead = self.read_ahead.lock();
+        let count = if read_ahead.0 == number { (2 * read_ahead.1).min(MAX_READ_AHEAD) } else { 1 };
         let count = count.max(last + 1 - number).min(MAX_READ_AHEAD);
-        *streak = (number + count, count);
-        drop(streak);
+        *read_ahead = (number + count, count);
+        drop(read_ahead);
 
         let bytes = self.receive(self.request(number, count)?)?;
         Ok(bytes.slice(..bytes.len().min(CHUNK_BYTES)))
     }
 
     /// Asks for `count` chunks from `first` on.
-    fn request(&self, first: u64, count: u64) -> io::Result<(u64, Pending<Bytes>)> {
+    fn request(&self, first: u64, count: u64) -> io::Result<(u64, PendingRequest<Bytes>)> {
         let size = CHUNK_BYTES as u64;
         let range = Some(GetRange::Bounded(first * size..(first + count).saturating_mul(size)));
         let options = GetOptions { range, if_match: self.version.clone(), ..GetOptions::default() };
@@ -76,7 +76,7 @@ impl Object {
     }
 
     /// Waits for a request's chunks, and caches them.
-    fn receive(&self, (first, pending): (u64, Pending<Bytes>)) -> io::Result<Bytes> {
+    fn receive(&self, (first, pending): (u64, PendingRequest<Bytes>)) -> io::Result<Bytes> {
         let bytes = self.store.finish(pending)?;
         self.chunks_seen.fetch_max(first + bytes.len().div_ceil(CHUNK_BYTES) as u64, Relaxed);
         self.store.0.cache.put(self.key, first, &bytes);
@@ -113,7 +113,8 @@ impl Blob for Object {
         // More might push each other out of the cache before they are read.
         missing.truncate(cache.capacity() / 4);
         let mut in_flight = VecDeque::new();
-        for neighbours in missing.chunk_by(|a, b| a + 1 == *b).flat_map(|streak| streak.chunks(PREFETCH_CHUNKS)) {
+        for neighbours in missing.chunk_by(|a, b| a + 1 == *b).flat_map(|read_ahead| read_ahead.chunks(PREFETCH_CHUNKS))
+        {
             if in_flight.len() == PREFETCHES_IN_FLIGHT {
                 in_flight.pop_front().map(|oldest| self.receive(oldest)).transpose()?;
             }

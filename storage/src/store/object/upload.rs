@@ -21,7 +21,7 @@ const PART_BYTES: usize = 64 * CHUNK_BYTES;
 const PARTS_IN_FLIGHT: usize = 2;
 
 /// A file on its way up. It goes into the cache too, since the next run is likely to read it.
-pub struct Uploading {
+pub struct ObjectUpload {
     store: RemoteStore,
     path: String,
     buffer: Vec<u8>,
@@ -36,7 +36,7 @@ struct Multipart {
     _abort: Cleanup,
 }
 
-impl Uploading {
+impl ObjectUpload {
     pub fn new(store: &RemoteStore, path: &str) -> Self {
         Self { store: store.clone(), path: path.to_owned(), buffer: Vec::new(), chunks: 0, multipart: None }
     }
@@ -70,7 +70,7 @@ impl Uploading {
     }
 }
 
-impl Write for Uploading {
+impl Write for ObjectUpload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() == PART_BYTES {
             self.multipart = Some(self.send_part()?);
@@ -83,7 +83,7 @@ impl Write for Uploading {
     }
 }
 
-impl Upload for Uploading {
+impl Upload for ObjectUpload {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         if self.chunks == 0 {
             let payload = PutPayload::from(self.take_buffer());

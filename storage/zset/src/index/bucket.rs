@@ -16,10 +16,10 @@ const ITEM_BYTES: usize = 12;
 /// Marks a handle that holds a length and a sign in place of an offset.
 const INLINE: u32 = 1 << 31;
 /// Up to this many ties are settled by comparing whole entries.
-const FEW: usize = 8;
+const MAX_COMPARED_TIES: usize = 8;
 
 /// Room for an inline entry and its padding.
-type Spare = [u8; ITEM_BYTES + PADDING];
+type InlineBuffer = [u8; ITEM_BYTES + PADDING];
 
 pub struct Bucket {
     /// The sorter keeps this far shorter than `INLINE`, but for its last entry.
@@ -43,14 +43,14 @@ impl Bucket {
     pub fn drain_sorted(mut self, mut visit: impl FnMut(Span, i64) -> Result<()>) -> Result<()> {
         let items = self.sort();
         let packed = self.packed.span();
-        let mut spare = [0; _];
-        let mut other_spare = [0; _];
+        let mut buffer = [0; _];
+        let mut other_buffer = [0; _];
         let mut sum = 0i64;
         for (at, item) in items.iter().enumerate() {
-            let (entry, weight) = unpack(packed, *item, &mut spare);
+            let (entry, weight) = unpack(packed, *item, &mut buffer);
             sum = sum.checked_add(weight).ok_or_else(too_many_copies)?;
             let is_repeated = items.get(at + 1).is_some_and(|next| {
-                next >> 32 == item >> 32 && unpack(packed, *next, &mut other_spare).0.compare(entry).is_eq()
+                next >> 32 == item >> 32 && unpack(packed, *next, &mut other_buffer).0.compare(entry).is_eq()
             });
             if !is_repeated && sum != 0 {
                 visit(entry, std::mem::take(&mut sum))?;
@@ -95,13 +95,13 @@ impl Bucket {
     fn break_tie(&mut self, group: &mut [u128], depth: usize) -> Option<usize> {
         for inline in group.iter_mut().filter(|item| **item as u32 >= INLINE) {
             let offset = self.size() as u32;
-            let mut spare = [0; _];
-            let (entry, weight) = unpack_inline(*inline, &mut spare);
+            let mut buffer = [0; _];
+            let (entry, weight) = unpack_inline(*inline, &mut buffer);
             write_weighted(&mut self.packed, entry.room(), entry.len(), weight);
             *inline = item(entry, offset);
         }
         let entry = |item: &u128| look_up(self.packed.span(), *item).0;
-        if group.len() > FEW {
+        if group.len() > MAX_COMPARED_TIES {
             // What all of them share decides nothing, however long it is.
             let first = entry(&group[0]);
             let deeper = group.iter().map(|item| entry(item).shared_len(first)).min()?.max(depth + ITEM_BYTES);
@@ -125,14 +125,14 @@ fn item(bytes: Span, handle: u32) -> u128 {
 
 /// The entry of `item`, and its weight.
 #[inline(always)]
-fn unpack<'a>(packed: Span<'a>, item: u128, spare: &'a mut Spare) -> (Span<'a>, i64) {
-    if item as u32 >= INLINE { unpack_inline(item, spare) } else { look_up(packed, item) }
+fn unpack<'a>(packed: Span<'a>, item: u128, buffer: &'a mut InlineBuffer) -> (Span<'a>, i64) {
+    if item as u32 >= INLINE { unpack_inline(item, buffer) } else { look_up(packed, item) }
 }
 
 #[inline(always)]
-fn unpack_inline(item: u128, spare: &mut Spare) -> (Span<'_>, i64) {
-    spare[..16].copy_from_slice(&item.to_be_bytes());
-    (Span::new(spare, usize::from(item as u8 >> 1)), 1 - 2 * (item & 1) as i64)
+fn unpack_inline(item: u128, buffer: &mut InlineBuffer) -> (Span<'_>, i64) {
+    buffer[..16].copy_from_slice(&item.to_be_bytes());
+    (Span::new(buffer, usize::from(item as u8 >> 1)), 1 - 2 * (item & 1) as i64)
 }
 
 #[inline(always)]

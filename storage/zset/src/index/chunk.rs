@@ -7,25 +7,25 @@ use super::{
 };
 
 /// The offset of one entry in this many is kept, since packed entries can only be read forwards.
-const MARK_EVERY: usize = 64;
+const OFFSET_EVERY: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Padded,
-    marks: Vec<usize>,
+    offsets: Vec<usize>,
     len: usize,
 }
 
 impl Chunk {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Padded::with_capacity(bytes), marks: Vec::new(), len: 0 }
+        Self { bytes: Padded::with_capacity(bytes), offsets: Vec::new(), len: 0 }
     }
 
     /// Adds the first `len` of `bytes`. It is quicker if more follow them.
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8], len: usize, weight: i64) {
-        if self.len.is_multiple_of(MARK_EVERY) {
-            self.marks.push(self.size());
+        if self.len.is_multiple_of(OFFSET_EVERY) {
+            self.offsets.push(self.size());
         }
         write_weighted(&mut self.bytes, bytes, len, weight);
         self.len += 1;
@@ -44,16 +44,18 @@ impl Chunk {
 
     /// The entry that was pushed at `index`.
     pub fn get(&self, index: usize) -> Option<Span<'_>> {
-        let mut at = *self.marks.get(index / MARK_EVERY)?;
-        std::iter::from_fn(|| read_weighted(self.bytes.span(), &mut at)).nth(index % MARK_EVERY).map(|(entry, _)| entry)
+        let mut at = *self.offsets.get(index / OFFSET_EVERY)?;
+        std::iter::from_fn(|| read_weighted(self.bytes.span(), &mut at))
+            .nth(index % OFFSET_EVERY)
+            .map(|(entry, _)| entry)
     }
 
     /// Gives `take` the packed entries of each bucket that has any.
-    pub fn deal(self, splitters: &Splitters, mut take: impl FnMut(usize, &[u8])) {
+    pub fn distribute(self, splitters: &Splitters, mut take: impl FnMut(usize, &[u8])) {
         if splitters.buckets() == 1 {
             return take(0, &self.bytes);
         }
-        let mut fates = Vec::with_capacity(self.len);
+        let mut destinations = Vec::with_capacity(self.len);
         let mut sizes = vec![0; splitters.buckets()];
         let mut start = 0;
         let packed = self.bytes.span();
@@ -61,7 +63,7 @@ impl Chunk {
         while let Some((entry, _)) = read_weighted(packed, &mut end) {
             let bucket = splitters.bucket(entry);
             sizes[bucket] += end - start;
-            fates.push((bucket, end - start));
+            destinations.push((bucket, end - start));
             start = end;
         }
         // A gap after each bucket lets a copy of fixed size run over its end.
@@ -73,7 +75,7 @@ impl Chunk {
         }
         let mut bytes = Padded::with_capacity(size);
         let mut rest = packed.room();
-        for (bucket, len) in fates {
+        for (bucket, len) in destinations {
             let end = &mut buckets[bucket].1;
             bytes.splice_start_of(*end, rest, len);
             (*end, rest) = (*end + len, &rest[len..]);

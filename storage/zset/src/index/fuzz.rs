@@ -20,18 +20,18 @@ use crate::{Env, Error, Result, SystemClock, damage::damage};
 struct File(Vec<u8>);
 
 impl File {
-    /// `spoil` may change the block once it is packed.
-    fn block(&mut self, body: &[u8], spoil: impl FnOnce(&mut Vec<u8>)) -> BlockRef {
+    /// `change` may change the block once it is packed.
+    fn block(&mut self, body: &[u8], change: impl FnOnce(&mut Vec<u8>)) -> BlockRef {
         let mut packed = Vec::new();
         let offset = self.0.len() as u64;
         block::pack(body, true, &mut packed);
-        spoil(&mut packed);
+        change(&mut packed);
         block::seal(&mut packed, 0, offset);
         self.0.extend(&packed);
         BlockRef(offset, packed.len() as u32)
     }
 
-    fn into_sorted(self, root: BlockRef, height: u8) -> ZSet {
+    fn into_zset(self, root: BlockRef, height: u8) -> ZSet {
         let mut pages = Pages::default();
         let tree = Tree { root, height, entries: 1, bytes: self.0.len() as u64 };
         pages.extend(&self.0);
@@ -80,7 +80,7 @@ fn tree(entries: &[Vec<u8>], damaged: &[usize]) -> ZSet {
     for _ in 0..2 {
         level = level.chunks(4).map(|some| (some[0].0.clone(), write(block::write_branch(some)))).collect();
     }
-    file.into_sorted(level[0].1, 2)
+    file.into_zset(level[0].1, 2)
 }
 
 /// Reads to the end of the last seek, which must give ascending entries from `from` on.
@@ -142,11 +142,11 @@ fn entries_out_of_order_and_impossible_children_are_damage() {
         |run: ZSet| matches!(drain(&mut run.cursor(), &[]), Err(Error::Storage(why)) if why.contains("damaged"));
     let mut file = File::default();
     let root = file.block(&leaf(&[vec![2], vec![1]]), |_| {});
-    assert!(is_damaged(file.into_sorted(root, 0)));
+    assert!(is_damaged(file.into_zset(root, 0)));
 
     let mut file = File::default();
     let root = file.block(&block::write_branch(&[(Vec::new(), BlockRef(0, u32::MAX))]), |_| {});
-    assert!(is_damaged(file.into_sorted(root, 1)));
+    assert!(is_damaged(file.into_zset(root, 1)));
 
     // Read as it stands, this has 128^20 leaves.
     let mut file = File::default();
@@ -154,5 +154,5 @@ fn entries_out_of_order_and_impossible_children_are_damage() {
     for _ in 0..20 {
         root = file.block(&block::write_branch(&vec![(vec![1], root); block::FAN_OUT]), |_| {});
     }
-    assert!(is_damaged(file.into_sorted(root, 20)));
+    assert!(is_damaged(file.into_zset(root, 20)));
 }

@@ -27,15 +27,15 @@ pub fn merge<W: Write + Send>(
     {
         return copy(env, only, writer, failed);
     }
-    let stretches = env.parallel(ranges(env, entries)?, |range| {
-        let mut stretch = writer.stretch(&range.start);
+    let sections = env.parallel(ranges(env, entries)?, |range| {
+        let mut section = writer.section(&range.start);
         let mut cursor = entries.cursor().within(range);
         while cursor.advance()? {
-            stretch.push(cursor.span(), cursor.change()).map_err(&failed)?;
+            section.push(cursor.span(), cursor.change()).map_err(&failed)?;
         }
-        stretch.finish().map_err(&failed)
+        section.finish().map_err(&failed)
     })?;
-    Ok(writer.finish(stretches).map_err(failed)?.1)
+    Ok(writer.finish(sections).map_err(failed)?.1)
 }
 
 /// Ranges that cut the largest run evenly. A stored run has no samples, but its fences serve as well.
@@ -55,15 +55,15 @@ fn copy<W: Write + Send>(
     failed: impl Fn(io::Error) -> Error + Sync,
 ) -> Result<Option<Tree>> {
     let branches = run.level(1, usize::MAX)?;
-    let stretches = env.parallel(branches.chunks(BRANCHES_COPIED_TOGETHER).collect(), |branches| {
-        let mut stretch = writer.stretch(&[]);
+    let sections = env.parallel(branches.chunks(BRANCHES_COPIED_TOGETHER).collect(), |branches| {
+        let mut section = writer.section(&[]);
         for (_, at) in branches {
             let branch = run.branch(*at)?;
             for leaf in 0..branch.len() {
-                stretch.push_leaf(branch.fence(leaf).to_vec(), &run.read(branch.child(leaf))?).map_err(&failed)?;
+                section.push_leaf(branch.fence(leaf).to_vec(), &run.read(branch.child(leaf))?).map_err(&failed)?;
             }
         }
-        stretch.finish().map_err(&failed)
+        section.finish().map_err(&failed)
     })?;
-    Ok(writer.finish(stretches).map_err(failed)?.1.map(|tree| Tree { entries: run.entries(), ..tree }))
+    Ok(writer.finish(sections).map_err(failed)?.1.map(|tree| Tree { entries: run.entries(), ..tree }))
 }

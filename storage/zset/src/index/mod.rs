@@ -82,8 +82,8 @@ impl ZSet {
     }
 
     fn parts_for(&self, threads: usize) -> usize {
-        let most = if threads > 1 { threads as u64 * 4 } else { 1 };
-        (self.entries() / PARALLEL_ENTRIES).clamp(1, most) as usize
+        let max_parts = if threads > 1 { threads as u64 * 4 } else { 1 };
+        (self.entries() / PARALLEL_ENTRIES).clamp(1, max_parts) as usize
     }
 
     /// The rows in `range`, in order, each once with its net weight.

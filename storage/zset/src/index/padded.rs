@@ -76,12 +76,12 @@ impl<'a> Span<'a> {
     /// How many bytes the two have in common at their start.
     #[inline(always)]
     pub fn shared_len(self, other: Span) -> usize {
-        let most = self.len.min(other.len);
+        let max_len = self.len.min(other.len);
         let mut at = 0;
         loop {
             let differing = self.word(at) ^ other.word(at);
-            if differing != 0 || at >= most {
-                return most.min(at + differing.leading_zeros() as usize / 8);
+            if differing != 0 || at >= max_len {
+                return max_len.min(at + differing.leading_zeros() as usize / 8);
             }
             at += 8;
         }

@@ -27,12 +27,12 @@ impl ZSet {
             keys.push(found[..found.len().min(KEY_BYTES)].to_vec());
             cursor.next_key(&mut key, &key_of)?;
         }
-        remote.filter(|_| !keys.is_empty()).try_for_each(|run| descend(run, &keys))
+        remote.filter(|_| !keys.is_empty()).try_for_each(|run| prefetch_paths(run, &keys))
     }
 }
 
 /// Follows all of the ascending `keys` down together, a level at a time.
-fn descend(run: &Run, keys: &[Vec<u8>]) -> Result<()> {
+fn prefetch_paths(run: &Run, keys: &[Vec<u8>]) -> Result<()> {
     let mut level: Vec<(BlockRef, &[Vec<u8>])> = vec![(run.tree.root, keys)];
     for _ in 0..run.tree.height {
         for (at, keys) in std::mem::take(&mut level) {

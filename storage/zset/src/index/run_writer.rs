@@ -12,9 +12,9 @@ use super::{
 };
 
 /// A stretch goes to the file in pieces of this size, so that scanning it mostly reads straight on.
-const EXTENT_BYTES: usize = 2 << 20;
+const FLUSH_BYTES: usize = 2 << 20;
 /// After a full leaf fails to compress, this many are written without trying.
-const COMPRESSION_PAUSE: u32 = 64;
+const UNCOMPRESSED_LEAVES: u32 = 64;
 
 /// One run on its way into a file.
 pub struct RunWriter<W> {
@@ -27,23 +27,23 @@ pub struct RunWriter<W> {
 
 /// Neighbouring entries of a run, written but for the upper branches.
 #[derive(Default)]
-pub struct Stretch {
+pub struct Section {
     entries: u64,
     /// Leaves that are not in the file yet.
-    leaves: Extent,
+    leaves: PendingBlocks,
     /// The branches over those that are.
     branches: Vec<Child>,
 }
 
 /// Blocks that lack their checksums, since those depend on where they land.
 #[derive(Default)]
-struct Extent {
+struct PendingBlocks {
     bytes: Vec<u8>,
     /// The fence and the end of each.
     blocks: Vec<(Vec<u8>, usize)>,
 }
 
-impl Extent {
+impl PendingBlocks {
     /// Returns whether the block was compressed.
     fn push(&mut self, fence: Vec<u8>, body: &[u8], try_compress: bool) -> bool {
         let compressed = block::pack(body, try_compress, &mut self.bytes);
@@ -66,22 +66,22 @@ impl<W: Write> RunWriter<W> {
     }
 
     /// Starts a stretch. Its entries are at least `start`, and those of earlier stretches are less.
-    pub fn stretch(&self, start: &[u8]) -> StretchWriter<'_, W> {
-        let (stretch, leaf, previous) = Default::default();
-        StretchWriter { run: self, stretch, leaf, fence: start.to_vec(), previous, pause: 0 }
+    pub fn section(&self, start: &[u8]) -> SectionWriter<'_, W> {
+        let (section, leaf, previous) = Default::default();
+        SectionWriter { run: self, section, leaf, fence: start.to_vec(), previous, uncompressed_leaves_left: 0 }
     }
 
-    /// The output, with the tree over `stretches` unless they are empty. They come in order.
-    pub fn finish(self, mut stretches: Vec<Stretch>) -> io::Result<(W, Option<Tree>)> {
-        let entries = stretches.iter().map(|stretch| stretch.entries).sum();
+    /// The output, with the tree over `sections` unless they are empty. They come in order.
+    pub fn finish(self, mut sections: Vec<Section>) -> io::Result<(W, Option<Tree>)> {
+        let entries = sections.iter().map(|section| section.entries).sum();
         let mut level = Vec::new();
         let mut height = 1;
-        match &mut stretches[..] {
+        match &mut sections[..] {
             [only] if only.is_one_leaf() => (level, height) = (self.append(&mut only.leaves)?, 0),
-            stretches => {
-                for stretch in stretches {
-                    self.flush(stretch)?;
-                    level.append(&mut stretch.branches);
+            sections => {
+                for section in sections {
+                    self.flush(section)?;
+                    level.append(&mut section.branches);
                 }
             }
         }
@@ -93,14 +93,14 @@ impl<W: Write> RunWriter<W> {
         Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes: end - self.start })))
     }
 
-    fn flush(&self, stretch: &mut Stretch) -> io::Result<()> {
-        let leaves = self.append(&mut stretch.leaves)?;
-        stretch.branches.extend(self.branches_over(&leaves)?);
+    fn flush(&self, section: &mut Section) -> io::Result<()> {
+        let leaves = self.append(&mut section.leaves)?;
+        section.branches.extend(self.branches_over(&leaves)?);
         Ok(())
     }
 
     fn branches_over(&self, children: &[Child]) -> io::Result<Vec<Child>> {
-        let mut branches = Extent::default();
+        let mut branches = PendingBlocks::default();
         for children in children.chunks(FAN_OUT) {
             branches.push(children[0].0.clone(), &block::write_branch(children), false);
         }
@@ -108,7 +108,7 @@ impl<W: Write> RunWriter<W> {
     }
 
     /// Moves the blocks of `extent` to the end of the file.
-    fn append(&self, extent: &mut Extent) -> io::Result<Vec<Child>> {
+    fn append(&self, extent: &mut PendingBlocks) -> io::Result<Vec<Child>> {
         let (out, offset) = &mut *self.out.lock();
         let mut children = Vec::with_capacity(extent.blocks.len());
         let mut start = 0;
@@ -124,28 +124,28 @@ impl<W: Write> RunWriter<W> {
     }
 }
 
-impl Stretch {
+impl Section {
     fn is_one_leaf(&self) -> bool {
         self.branches.is_empty() && self.leaves.blocks.len() == 1
     }
 }
 
 /// Takes entries in strictly ascending order.
-pub struct StretchWriter<'a, W> {
+pub struct SectionWriter<'a, W> {
     run: &'a RunWriter<W>,
-    stretch: Stretch,
+    section: Section,
     leaf: Padded,
     fence: Vec<u8>,
     previous: Padded,
     /// How many more leaves to leave uncompressed.
-    pause: u32,
+    uncompressed_leaves_left: u32,
 }
 
-impl<W: Write> StretchWriter<'_, W> {
+impl<W: Write> SectionWriter<'_, W> {
     #[inline(always)]
     pub fn push(&mut self, entry: Span, weight: i64) -> io::Result<()> {
-        debug_assert!(self.stretch.entries == 0 || *self.previous < *entry.bytes());
-        if self.stretch.entries == 0 {
+        debug_assert!(self.section.entries == 0 || *self.previous < *entry.bytes());
+        if self.section.entries == 0 {
             self.set_first_fence(entry.bytes());
         }
         let mut shared = self.previous.span().shared_len(entry);
@@ -156,7 +156,7 @@ impl<W: Write> StretchWriter<'_, W> {
         }
         block::write_entry(&mut self.leaf, entry, shared, weight);
         self.previous.splice(0, entry);
-        self.stretch.entries += 1;
+        self.section.entries += 1;
         Ok(())
     }
 
@@ -181,21 +181,23 @@ impl<W: Write> StretchWriter<'_, W> {
 
     /// Adds a whole leaf. A stretch takes either leaves or entries, and counts only the latter.
     pub fn push_leaf(&mut self, fence: Vec<u8>, body: &[u8]) -> io::Result<()> {
-        let compressed = self.stretch.leaves.push(fence, body, self.run.compresses && self.pause == 0);
+        let compressed =
+            self.section.leaves.push(fence, body, self.run.compresses && self.uncompressed_leaves_left == 0);
         let failed = !compressed && body.len() >= LEAF_BYTES;
-        self.pause = self.pause.checked_sub(1).unwrap_or(if failed { COMPRESSION_PAUSE } else { 0 });
-        if self.stretch.leaves.bytes.len() >= EXTENT_BYTES { self.run.flush(&mut self.stretch) } else { Ok(()) }
+        self.uncompressed_leaves_left =
+            self.uncompressed_leaves_left.checked_sub(1).unwrap_or(if failed { UNCOMPRESSED_LEAVES } else { 0 });
+        if self.section.leaves.bytes.len() >= FLUSH_BYTES { self.run.flush(&mut self.section) } else { Ok(()) }
     }
 
-    pub fn finish(mut self) -> io::Result<Stretch> {
+    pub fn finish(mut self) -> io::Result<Section> {
         if !self.leaf.is_empty() {
             self.close_leaf(&[])?;
         }
         // A run of one leaf needs no branch, and only the end shows whether this is one.
-        if !self.stretch.is_one_leaf() {
-            self.run.flush(&mut self.stretch)?;
-            self.stretch.leaves = Extent::default();
+        if !self.section.is_one_leaf() {
+            self.run.flush(&mut self.section)?;
+            self.section.leaves = PendingBlocks::default();
         }
-        Ok(self.stretch)
+        Ok(self.section)
     }
 }

@@ -17,7 +17,7 @@ use super::{
     chunk::Chunk,
     pages::Pages,
     run::{Place, Run},
-    run_writer::{RunWriter, Stretch, StretchWriter},
+    run_writer::{RunWriter, Section, SectionWriter},
     splitters::Splitters,
 };
 use crate::{Env, Error, Reservation, Result, row::Entries};
@@ -27,9 +27,9 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// The entry that fills a chunk sticks out of it, mostly by less than this.
 const SLACK_BYTES: usize = 1 << 10;
 /// A merge costs by the entry and a pile by the byte. Entries longer than this, on average, are cheaper to merge.
-const MAX_PILED_ENTRY_BYTES: usize = 64;
+const MAX_BUFFERED_ENTRY_BYTES: usize = 64;
 /// Past this, a larger run saves little.
-const MAX_PILE_BYTES: usize = 512 << 20;
+const MAX_BUFFER_BYTES: usize = 512 << 20;
 /// A run remembers one entry in this many, to be split by.
 const SAMPLE_EVERY: usize = 1024;
 /// A run this small stays in memory whatever the limit.
@@ -43,8 +43,8 @@ const NEVER_SPILLED_BYTES: usize = 4096;
 pub struct Sorter {
     env: Env,
     /// What a thread may hold without a reservation.
-    allowance: usize,
-    idle: Mutex<Vec<Pile>>,
+    unreserved_bytes: usize,
+    idle_buffers: Mutex<Vec<SortBuffer>>,
     runs: Mutex<Vec<Arc<Run>>>,
     /// The temporary file and its length.
     spill: Mutex<Option<(Arc<File>, u64)>>,
@@ -52,7 +52,7 @@ pub struct Sorter {
 
 /// Entries that are not sorted yet.
 #[derive(Debug, Default)]
-struct Pile {
+struct SortBuffer {
     open: Chunk,
     closed: Vec<Chunk>,
     closed_bytes: usize,
@@ -60,7 +60,7 @@ struct Pile {
     reserved: Vec<Reservation>,
 }
 
-impl Pile {
+impl SortBuffer {
     fn take_chunks(&mut self) -> impl Iterator<Item = Chunk> {
         self.closed_bytes = 0;
         self.closed.drain(..).chain([std::mem::take(&mut self.open)]).filter(|chunk| chunk.len() > 0)
@@ -70,8 +70,14 @@ impl Pile {
 impl Sorter {
     /// An empty sorter.
     pub fn new(env: &Env) -> Self {
-        let allowance = (env.memory_limit() / 32 / env.threads()).clamp(16 << 10, 48 << 20);
-        Self { env: env.clone(), allowance, idle: Mutex::default(), runs: Mutex::default(), spill: Mutex::default() }
+        let unreserved_bytes = (env.memory_limit() / 32 / env.threads()).clamp(16 << 10, 48 << 20);
+        Self {
+            env: env.clone(),
+            unreserved_bytes,
+            idle_buffers: Mutex::default(),
+            runs: Mutex::default(),
+            spill: Mutex::default(),
+        }
     }
 
     /// What `fill` pushes, from one thread.
@@ -83,62 +89,65 @@ impl Sorter {
 
     /// A way in for one thread that makes entries one at a time.
     pub fn collector(&self) -> Collector<'_> {
-        let chunk_bytes = self.allowance.min(CHUNK_BYTES);
-        Collector { sorter: self, chunk_bytes, pile: self.idle.lock().pop().unwrap_or_default() }
+        let chunk_bytes = self.unreserved_bytes.min(CHUNK_BYTES);
+        Collector { sorter: self, chunk_bytes, buffer: self.idle_buffers.lock().pop().unwrap_or_default() }
     }
 
     /// Adds entries.
     pub fn push(&self, entries: &Entries) -> Result<()> {
         let mut collector = self.collector();
-        entries.iter_open_ended().try_for_each(|(bytes, len, weight)| collector.push_start_of(bytes, len, weight))
+        entries
+            .iter_with_following_bytes()
+            .try_for_each(|(bytes, len, weight)| collector.push_start_of(bytes, len, weight))
     }
 
     /// Everything pushed.
     pub fn finish(self) -> Result<ZSet> {
-        let mut piles = std::mem::take(&mut *self.idle.lock());
-        let chunks = piles.iter_mut().flat_map(Pile::take_chunks).collect();
-        self.sort(&self.env, chunks, piles.into_iter().flat_map(|pile| pile.reserved).collect())?;
+        let mut buffers = std::mem::take(&mut *self.idle_buffers.lock());
+        let chunks = buffers.iter_mut().flat_map(SortBuffer::take_chunks).collect();
+        self.sort(&self.env, chunks, buffers.into_iter().flat_map(|buffer| buffer.reserved).collect())?;
         Ok(ZSet { runs: self.runs.into_inner() })
     }
 
-    /// Closes the open chunk of `pile` or, if there is no memory for another, makes the pile a run.
+    /// Closes the open chunk of `buffer` or, if there is no memory for another, makes the pile a run.
     #[cold]
-    fn make_room(&self, pile: &mut Pile) -> Result<()> {
-        let size = pile.open.size();
-        pile.closed_bytes += size;
-        if pile.closed_bytes >= self.allowance {
-            let most = (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_PILE_BYTES);
-            let is_worth_it = pile.closed_bytes < most && size <= pile.open.len() * MAX_PILED_ENTRY_BYTES;
-            let Some(reserved) = is_worth_it.then(|| self.env.reserve(size)).flatten() else {
+    fn make_room(&self, buffer: &mut SortBuffer) -> Result<()> {
+        let size = buffer.open.size();
+        buffer.closed_bytes += size;
+        if buffer.closed_bytes >= self.unreserved_bytes {
+            let max_bytes = (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_BUFFER_BYTES);
+            let should_grow = buffer.closed_bytes < max_bytes && size <= buffer.open.len() * MAX_BUFFERED_ENTRY_BYTES;
+            let Some(reserved) = should_grow.then(|| self.env.reserve(size)).flatten() else {
                 // The other threads are busy filling their own piles.
-                let reserved = std::mem::take(&mut pile.reserved);
-                return self.sort(&self.env.single_threaded(), pile.take_chunks().collect(), reserved);
+                let reserved = std::mem::take(&mut buffer.reserved);
+                return self.sort(&self.env.single_threaded(), buffer.take_chunks().collect(), reserved);
             };
-            pile.reserved.push(reserved);
+            buffer.reserved.push(reserved);
         }
-        let next = Chunk::with_capacity(self.allowance.min(CHUNK_BYTES) + SLACK_BYTES);
-        pile.closed.push(std::mem::replace(&mut pile.open, next));
+        let next = Chunk::with_capacity(self.unreserved_bytes.min(CHUNK_BYTES) + SLACK_BYTES);
+        buffer.closed.push(std::mem::replace(&mut buffer.open, next));
         Ok(())
     }
 
     /// Makes a run of `chunks`, which fill the `reserved` memory.
     fn sort(&self, env: &Env, chunks: Vec<Chunk>, reserved: Vec<Reservation>) -> Result<()> {
         let splitters = Splitters::of(&chunks);
-        let buckets = self.deal(env, chunks, &splitters)?;
+        let buckets = self.distribute(env, chunks, &splitters)?;
         // The first lot of each bucket goes into the first run, and so on. Mostly there is no other.
         let mut buckets = Vec::from_iter(buckets.into_iter().map(Vec::into_iter));
         let mut reserved = Some(reserved);
         loop {
-            let lots = buckets.iter_mut().enumerate().filter_map(|(bucket, lots)| Some((bucket, lots.next()?)));
-            let lots = Vec::from_iter(lots);
+            let parts = buckets.iter_mut().enumerate().filter_map(|(bucket, parts)| Some((bucket, parts.next()?)));
+            let parts = Vec::from_iter(parts);
             let writer = RunWriter::in_memory();
-            if lots.is_empty() {
+            if parts.is_empty() {
                 return Ok(());
             }
-            let sort = |(bucket, lot)| write_sorted(Bucket::new(lot), bucket, writer.stretch(splitters.start(bucket)));
-            let (stretches, samples): (Vec<_>, Vec<_>) = env.parallel(lots, sort)?.into_iter().unzip();
-            drop(reserved.take_if(|_| buckets.iter().all(|lots| lots.len() == 0)));
-            if let (pages, Some(tree)) = writer.finish(stretches).map_err(spill_failed)? {
+            let sort =
+                |(bucket, part)| write_sorted(Bucket::new(part), bucket, writer.section(splitters.start(bucket)));
+            let (sections, samples): (Vec<_>, Vec<_>) = env.parallel(parts, sort)?.into_iter().unzip();
+            drop(reserved.take_if(|_| buckets.iter().all(|parts| parts.len() == 0)));
+            if let (pages, Some(tree)) = writer.finish(sections).map_err(spill_failed)? {
                 let run = Run { tree, place: self.place(pages).map_err(spill_failed)?, samples: samples.concat() };
                 self.runs.lock().push(Arc::new(run));
             }
@@ -146,18 +155,18 @@ impl Sorter {
     }
 
     /// The entries of each bucket, in lots that can be sorted at once. It has several if a great many are alike.
-    fn deal(&self, env: &Env, chunks: Vec<Chunk>, splitters: &Splitters) -> Result<Vec<Vec<Pages>>> {
+    fn distribute(&self, env: &Env, chunks: Vec<Chunk>, splitters: &Splitters) -> Result<Vec<Vec<Pages>>> {
         let buckets = Vec::from_iter((0..splitters.buckets()).map(|_| Mutex::new(Vec::<Pages>::new())));
-        let most = (self.allowance / 4).max(2 * CHUNK_BYTES);
+        let max_bytes = (self.unreserved_bytes / 4).max(2 * CHUNK_BYTES);
         let take = |bucket: usize, packed: &[u8]| {
-            let mut lots = buckets[bucket].lock();
-            let mut lot = lots.pop_if(|lot| lot.len() < most).unwrap_or_default();
-            lot.extend(packed);
-            lots.push(lot);
+            let mut parts = buckets[bucket].lock();
+            let mut part = parts.pop_if(|part| part.len() < max_bytes).unwrap_or_default();
+            part.extend(packed);
+            parts.push(part);
         };
         let env = if splitters.buckets() > 1 { env.clone() } else { env.single_threaded() };
         env.parallel(chunks, |chunk| {
-            chunk.deal(splitters, take);
+            chunk.distribute(splitters, take);
             Ok::<_, Error>(())
         })?;
         Ok(buckets.into_iter().map(Mutex::into_inner).collect())
@@ -186,7 +195,7 @@ impl Sorter {
 pub struct Collector<'a> {
     sorter: &'a Sorter,
     chunk_bytes: usize,
-    pile: Pile,
+    buffer: SortBuffer,
 }
 
 impl Collector<'_> {
@@ -198,20 +207,20 @@ impl Collector<'_> {
     #[inline(always)]
     fn push_start_of(&mut self, bytes: &[u8], len: usize, weight: i64) -> Result<()> {
         if weight != 0 {
-            self.pile.open.push(bytes, len, weight);
+            self.buffer.open.push(bytes, len, weight);
         }
-        if self.pile.open.size() >= self.chunk_bytes { self.sorter.make_room(&mut self.pile) } else { Ok(()) }
+        if self.buffer.open.size() >= self.chunk_bytes { self.sorter.make_room(&mut self.buffer) } else { Ok(()) }
     }
 }
 
 impl Drop for Collector<'_> {
     fn drop(&mut self) {
-        self.sorter.idle.lock().push(std::mem::take(&mut self.pile));
+        self.sorter.idle_buffers.lock().push(std::mem::take(&mut self.buffer));
     }
 }
 
 /// Writes `bucket` as a stretch, and returns that with a sample of it.
-fn write_sorted(bucket: Bucket, number: usize, mut stretch: StretchWriter<Pages>) -> Result<(Stretch, Vec<Vec<u8>>)> {
+fn write_sorted(bucket: Bucket, number: usize, mut section: SectionWriter<Pages>) -> Result<(Section, Vec<Vec<u8>>)> {
     // Each bucket starts counting elsewhere, so that those of a few long entries are sampled fairly too.
     let mut samples = Vec::new();
     let mut entries = number * (SAMPLE_EVERY * 5 / 8 + 1);
@@ -220,9 +229,9 @@ fn write_sorted(bucket: Bucket, number: usize, mut stretch: StretchWriter<Pages>
         if entries.is_multiple_of(SAMPLE_EVERY) {
             samples.push(entry.bytes().to_vec());
         }
-        stretch.push(entry, weight).map_err(spill_failed)
+        section.push(entry, weight).map_err(spill_failed)
     })?;
-    Ok((stretch.finish().map_err(spill_failed)?, samples))
+    Ok((section.finish().map_err(spill_failed)?, samples))
 }
 
 /// The error for a temporary file that could not be written or read.

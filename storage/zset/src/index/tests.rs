@@ -32,9 +32,9 @@ fn random_change(env: &Env, rng: &mut StdRng, len: usize) -> (ZSet, Model) {
     (sorter.finish().unwrap(), model)
 }
 
-fn drain(cursor: &mut Cursor, most: usize) -> Vec<(Vec<u8>, i64)> {
+fn drain(cursor: &mut Cursor, max_entries: usize) -> Vec<(Vec<u8>, i64)> {
     let mut seen = Vec::new();
-    while seen.len() < most && cursor.advance().unwrap() {
+    while seen.len() < max_entries && cursor.advance().unwrap() {
         seen.push((cursor.entry().to_vec(), cursor.after()));
     }
     seen
@@ -80,11 +80,11 @@ fn seeks_in_any_order_agree_with_a_btree() {
         for target in targets {
             for _ in 0..rng.random_range(1..3) {
                 let prefix = rng.random_range(0..=2);
-                let most = rng.random_range(0..30);
+                let max_entries = rng.random_range(0..30);
                 cursor.seek_from(&target, prefix).unwrap();
                 let wanted = model.range(target.clone()..).take_while(|(entry, _)| entry[..prefix] == target[..prefix]);
-                let wanted: Vec<_> = wanted.take(most).map(|(entry, weight)| (entry.clone(), *weight)).collect();
-                assert_eq!(drain(&mut cursor, most), wanted, "seed {seed}");
+                let wanted: Vec<_> = wanted.take(max_entries).map(|(entry, weight)| (entry.clone(), *weight)).collect();
+                assert_eq!(drain(&mut cursor, max_entries), wanted, "seed {seed}");
             }
         }
     }
@@ -169,10 +169,10 @@ fn any_flipped_bit_or_lost_tail_is_lost_state() {
     let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
     let stored = store(&env, &folder, "run", &random_change(&env, &mut rng, 300).0);
     let path = folder.locate("run");
-    let sound = std::fs::read(&path).unwrap();
+    let intact = std::fs::read(&path).unwrap();
     for round in 0..200 {
-        let mut bytes = sound.clone();
-        let at = rng.random_range(0..sound.len());
+        let mut bytes = intact.clone();
+        let at = rng.random_range(0..intact.len());
         if round % 4 == 0 {
             bytes.truncate(at)
         } else {

@@ -18,12 +18,12 @@ use super::shape::{INTERVAL_BIAS, Shape, ZERO, int_len, split_header, split_mark
 
 #[derive(Debug)]
 pub struct ColumnDecoder {
-    values: Values,
+    values: DecodedValues,
     nulls: NullBufferBuilder,
 }
 
 #[derive(Debug)]
-enum Values {
+enum DecodedValues {
     Int(Vec<i64>),
     Wide(Vec<i128>),
     Float(Vec<f64>),
@@ -42,13 +42,13 @@ struct Strings {
 impl ColumnDecoder {
     pub fn new(shape: &Shape) -> Self {
         let values = match shape {
-            Shape::Int => Values::Int(Vec::new()),
-            Shape::Wide => Values::Wide(Vec::new()),
-            Shape::Float => Values::Float(Vec::new()),
-            Shape::Text => Values::Text(Strings::default()),
-            Shape::Bytes => Values::Bytes(Strings::default()),
-            Shape::List(item) => Values::List(Vec::new(), Box::new(Self::new(item))),
-            Shape::Struct(fields) => Values::Struct(fields.iter().map(Self::new).collect()),
+            Shape::Int => DecodedValues::Int(Vec::new()),
+            Shape::Wide => DecodedValues::Wide(Vec::new()),
+            Shape::Float => DecodedValues::Float(Vec::new()),
+            Shape::Text => DecodedValues::Text(Strings::default()),
+            Shape::Bytes => DecodedValues::Bytes(Strings::default()),
+            Shape::List(item) => DecodedValues::List(Vec::new(), Box::new(Self::new(item))),
+            Shape::Struct(fields) => DecodedValues::Struct(fields.iter().map(Self::new).collect()),
         };
         Self { values, nulls: NullBufferBuilder::new(0) }
     }
@@ -63,24 +63,24 @@ impl ColumnDecoder {
         };
         self.nulls.append_non_null();
         match &mut self.values {
-            Values::Int(values) => {
+            DecodedValues::Int(values) => {
                 let (body, after) = rest.split_at_checked(int_len(header))?;
                 values.push(body.iter().fold(int_start(header), |value, byte| (value << 8) | i64::from(byte ^ mask)));
                 Some(after)
             }
-            Values::Wide(values) => {
+            DecodedValues::Wide(values) => {
                 let (body, after) = rest.split_at_checked(int_len(header))?;
                 let start = i128::from(int_start(header));
                 values.push(body.iter().fold(start, |value, byte| (value << 8) | i128::from(byte ^ mask)));
                 Some(after)
             }
-            Values::Float(values) => {
+            DecodedValues::Float(values) => {
                 let (body, after) = rest.split_first_chunk::<8>()?;
                 let ordered = u64::from_be_bytes(*body) ^ u64::from_ne_bytes([mask; 8]);
                 values.push(f64::from_bits(if ordered >> 63 == 1 { ordered ^ (1 << 63) } else { !ordered }));
                 Some(after)
             }
-            Values::Text(strings) => {
+            DecodedValues::Text(strings) => {
                 let len = memchr::memchr(mask, rest)?;
                 strings.bytes.extend(rest[..len].iter().map(|byte| (byte ^ mask).wrapping_sub(1)));
                 strings.lengths.push(len);
@@ -94,7 +94,7 @@ impl ColumnDecoder {
     fn read_compound<'a>(&mut self, mut rest: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         let mut more;
         match &mut self.values {
-            Values::Bytes(strings) => {
+            DecodedValues::Bytes(strings) => {
                 let start = strings.bytes.len();
                 loop {
                     let len = memchr::memchr(mask, rest)?;
@@ -108,7 +108,7 @@ impl ColumnDecoder {
                 strings.lengths.push(strings.bytes.len() - start);
                 Some(rest)
             }
-            Values::List(lengths, items) => {
+            DecodedValues::List(lengths, items) => {
                 let mut len = 0;
                 loop {
                     (more, rest) = split_marker(rest, mask)?;
@@ -121,23 +121,23 @@ impl ColumnDecoder {
                 lengths.push(len);
                 Some(rest)
             }
-            Values::Struct(fields) => fields.iter_mut().try_fold(rest, |rest, field| field.read(rest, mask)),
-            Values::Int(_) | Values::Wide(_) | Values::Float(_) | Values::Text(_) => None,
+            DecodedValues::Struct(fields) => fields.iter_mut().try_fold(rest, |rest, field| field.read(rest, mask)),
+            DecodedValues::Int(_) | DecodedValues::Wide(_) | DecodedValues::Float(_) | DecodedValues::Text(_) => None,
         }
     }
 
     fn push_null(&mut self) {
         self.nulls.append_null();
         match &mut self.values {
-            Values::Int(values) => values.push(0),
-            Values::Wide(values) => values.push(0),
-            Values::Float(values) => values.push(0.0),
-            Values::Text(Strings { lengths, .. })
-            | Values::Bytes(Strings { lengths, .. })
-            | Values::List(lengths, _) => {
+            DecodedValues::Int(values) => values.push(0),
+            DecodedValues::Wide(values) => values.push(0),
+            DecodedValues::Float(values) => values.push(0.0),
+            DecodedValues::Text(Strings { lengths, .. })
+            | DecodedValues::Bytes(Strings { lengths, .. })
+            | DecodedValues::List(lengths, _) => {
                 lengths.push(0);
             }
-            Values::Struct(fields) => fields.iter_mut().for_each(Self::push_null),
+            DecodedValues::Struct(fields) => fields.iter_mut().for_each(Self::push_null),
         }
     }
 
@@ -150,25 +150,28 @@ impl ColumnDecoder {
         let len = self.nulls.len();
         let nulls = self.nulls.finish();
         let array: ArrayRef = match (&mut self.values, data_type) {
-            (Values::Int(values), _) => ints(take(values), nulls, data_type)?,
-            (Values::Wide(values), _) => wide(take(values), nulls, data_type)?,
-            (Values::Float(values), _) => Arc::new(Float64Array::new(take(values).into(), nulls)),
-            (Values::Text(strings), _) => {
+            (DecodedValues::Int(values), _) => ints(take(values), nulls, data_type)?,
+            (DecodedValues::Wide(values), _) => wide(take(values), nulls, data_type)?,
+            (DecodedValues::Float(values), _) => Arc::new(Float64Array::new(take(values).into(), nulls)),
+            (DecodedValues::Text(strings), _) => {
                 Arc::new(StringArray::try_new(offsets(&mut strings.lengths)?, take(&mut strings.bytes).into(), nulls)?)
             }
-            (Values::Bytes(strings), _) => {
+            (DecodedValues::Bytes(strings), _) => {
                 let bytes =
                     BinaryArray::try_new(offsets(&mut strings.lengths)?, take(&mut strings.bytes).into(), nulls)?;
                 if matches!(data_type, T::Decimal256(..)) { decimals(&bytes, data_type) } else { Arc::new(bytes) }
             }
-            (Values::List(lengths, items), T::Map(field, sorted)) => {
+            (DecodedValues::List(lengths, items), T::Map(field, sorted)) => {
                 let entries = items.finish(field.data_type())?.as_struct().clone();
                 Arc::new(MapArray::try_new(field.clone(), offsets(lengths)?, entries, nulls, *sorted)?)
             }
-            (Values::List(lengths, items), T::List(field) | T::LargeList(field) | T::FixedSizeList(field, _)) => {
+            (
+                DecodedValues::List(lengths, items),
+                T::List(field) | T::LargeList(field) | T::FixedSizeList(field, _),
+            ) => {
                 Arc::new(ListArray::try_new(field.clone(), offsets(lengths)?, items.finish(field.data_type())?, nulls)?)
             }
-            (Values::Struct(columns), T::Struct(fields)) => {
+            (DecodedValues::Struct(columns), T::Struct(fields)) => {
                 let columns = columns.iter_mut().zip(fields).map(|(column, field)| column.finish(field.data_type()));
                 Arc::new(StructArray::try_new_with_length(
                     fields.clone(),

@@ -13,18 +13,18 @@ use arrow::{
 
 use super::{
     KeyColumn,
-    shape::{END, INTERVAL_BIAS, LAST_SMALL, MORE, PRESENT, Shape, ZERO},
+    shape::{CONTINUES, END, INTERVAL_BIAS, LAST_SMALL, PRESENT, Shape, ZERO},
 };
 use crate::{Error, Result};
 
 pub struct ColumnEncoder {
-    values: Values,
+    values: ColumnValues,
     nulls: Option<NullBuffer>,
     null_byte: u8,
     order: KeyColumn,
 }
 
-enum Values {
+enum ColumnValues {
     Int(ScalarBuffer<i64>),
     Wide(ScalarBuffer<i128>),
     Float(ScalarBuffer<f64>),
@@ -41,28 +41,28 @@ impl ColumnEncoder {
             return Self::new(&cast(array, values)?, shape, order);
         }
         let inner = KeyColumn { signed_zero: order.signed_zero, ..KeyColumn::ascending(0) };
-        let list = |offsets: &OffsetBuffer<i32>, items: &ArrayRef, item: &Shape| -> Result<Values> {
-            Ok(Values::List(offsets.clone(), Box::new(Self::new(items, item, inner)?)))
+        let list = |offsets: &OffsetBuffer<i32>, items: &ArrayRef, item: &Shape| -> Result<ColumnValues> {
+            Ok(ColumnValues::List(offsets.clone(), Box::new(Self::new(items, item, inner)?)))
         };
         let values = match (shape, array.data_type()) {
             (Shape::Int, T::Null | T::Boolean | T::Int8 | T::Int16 | T::UInt8 | T::UInt16 | T::UInt32) => {
-                Values::Int(cast(array, &T::Int64)?.as_primitive::<Int64Type>().values().clone())
+                ColumnValues::Int(cast(array, &T::Int64)?.as_primitive::<Int64Type>().values().clone())
             }
             (Shape::Int, other) if other.primitive_width() == Some(4) => {
-                Values::Int(raw::<i32>(array).iter().map(|value| i64::from(*value)).collect())
+                ColumnValues::Int(raw::<i32>(array).iter().map(|value| i64::from(*value)).collect())
             }
-            (Shape::Int, other) if other.primitive_width() == Some(8) => Values::Int(raw(array)),
+            (Shape::Int, other) if other.primitive_width() == Some(8) => ColumnValues::Int(raw(array)),
             (Shape::Wide, T::UInt64) => {
-                Values::Wide(raw::<u64>(array).iter().map(|value| i128::from(*value)).collect())
+                ColumnValues::Wide(raw::<u64>(array).iter().map(|value| i128::from(*value)).collect())
             }
-            (Shape::Wide, T::Decimal128(..)) => Values::Wide(raw(array)),
-            (Shape::Wide, T::Interval(_)) => Values::Wide(packed_intervals(array)?),
+            (Shape::Wide, T::Decimal128(..)) => ColumnValues::Wide(raw(array)),
+            (Shape::Wide, T::Interval(_)) => ColumnValues::Wide(packed_intervals(array)?),
             (Shape::Float, _) => {
-                Values::Float(cast(array, &T::Float64)?.as_primitive::<Float64Type>().values().clone())
+                ColumnValues::Float(cast(array, &T::Float64)?.as_primitive::<Float64Type>().values().clone())
             }
-            (Shape::Text, _) => Values::Text(cast(array, &T::Utf8)?.as_string().clone()),
-            (Shape::Bytes, T::Decimal256(..)) => Values::Bytes(ordered_decimals(array)),
-            (Shape::Bytes, _) => Values::Bytes(cast(array, &T::Binary)?.as_binary().clone()),
+            (Shape::Text, _) => ColumnValues::Text(cast(array, &T::Utf8)?.as_string().clone()),
+            (Shape::Bytes, T::Decimal256(..)) => ColumnValues::Bytes(ordered_decimals(array)),
+            (Shape::Bytes, _) => ColumnValues::Bytes(cast(array, &T::Binary)?.as_binary().clone()),
             (Shape::List(item), T::Map(..)) => {
                 let entries: ArrayRef = std::sync::Arc::new(array.as_map().entries().clone());
                 list(array.as_map().offsets(), &entries, item)?
@@ -73,7 +73,9 @@ impl ColumnEncoder {
             }
             (Shape::Struct(fields), T::Struct(_)) => {
                 let columns = array.as_struct().columns().iter().zip(fields);
-                Values::Struct(columns.map(|(column, shape)| Self::new(column, shape, inner)).collect::<Result<_>>()?)
+                ColumnValues::Struct(
+                    columns.map(|(column, shape)| Self::new(column, shape, inner)).collect::<Result<_>>()?,
+                )
             }
             (_, other) => {
                 return Err(Error::Schema(format!("a column of type {other} does not match its declared type")));
@@ -98,13 +100,13 @@ impl ColumnEncoder {
             return out.push(self.null_byte);
         }
         match &self.values {
-            Values::Int(values) => write_int(values[row], out),
-            Values::Wide(values) => match i64::try_from(values[row]) {
+            ColumnValues::Int(values) => write_int(values[row], out),
+            ColumnValues::Wide(values) => match i64::try_from(values[row]) {
                 Ok(narrow) => write_int(narrow, out),
                 Err(_) => write_wide(values[row], out),
             },
-            Values::Float(values) => write_float(values[row], self.order.signed_zero, out),
-            Values::Text(values) => {
+            ColumnValues::Float(values) => write_float(values[row], self.order.signed_zero, out),
+            ColumnValues::Text(values) => {
                 out.push(PRESENT);
                 out.extend(values.value(row).bytes().map(|byte| byte.wrapping_add(1)));
                 out.push(0);
@@ -117,23 +119,23 @@ impl ColumnEncoder {
     fn write_compound(&self, row: usize, out: &mut Vec<u8>) {
         out.push(PRESENT);
         match &self.values {
-            Values::Bytes(values) => {
+            ColumnValues::Bytes(values) => {
                 for piece in values.value(row).split(|byte| *byte == 0) {
                     out.extend_from_slice(piece);
-                    out.extend_from_slice(&[0, MORE]);
+                    out.extend_from_slice(&[0, CONTINUES]);
                 }
                 out.pop();
                 out.push(END);
             }
-            Values::List(offsets, items) => {
+            ColumnValues::List(offsets, items) => {
                 for item in offsets[row].as_usize()..offsets[row + 1].as_usize() {
-                    out.push(MORE);
+                    out.push(CONTINUES);
                     items.write(item, out);
                 }
                 out.push(END);
             }
-            Values::Struct(fields) => fields.iter().for_each(|field| field.write(row, out)),
-            Values::Int(_) | Values::Wide(_) | Values::Float(_) | Values::Text(_) => {}
+            ColumnValues::Struct(fields) => fields.iter().for_each(|field| field.write(row, out)),
+            ColumnValues::Int(_) | ColumnValues::Wide(_) | ColumnValues::Float(_) | ColumnValues::Text(_) => {}
         }
     }
 }
@@ -185,9 +187,9 @@ fn write_wide(value: i128, out: &mut Vec<u8>) {
 
 #[inline]
 fn write_float(value: f64, signed_zero: bool, out: &mut Vec<u8>) {
-    const THE_NAN: u64 = 0x7FF8 << 48;
+    const CANONICAL_NAN: u64 = 0x7FF8 << 48;
     let bits = match value {
-        _ if value.is_nan() => THE_NAN,
+        _ if value.is_nan() => CANONICAL_NAN,
         0.0 if !signed_zero => 0,
         _ => value.to_bits(),
     };

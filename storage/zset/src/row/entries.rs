@@ -62,12 +62,12 @@ impl Entries {
     /// Each entry with its weight.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], i64)> {
-        self.iter_open_ended().map(|(bytes, len, weight)| (&bytes[..len], weight))
+        self.iter_with_following_bytes().map(|(bytes, len, weight)| (&bytes[..len], weight))
     }
 
     /// For each entry, all bytes from its start on, its length and its weight.
     #[inline]
-    pub(crate) fn iter_open_ended(&self) -> impl Iterator<Item = (&[u8], usize, i64)> {
+    pub(crate) fn iter_with_following_bytes(&self) -> impl Iterator<Item = (&[u8], usize, i64)> {
         let mut start = 0;
         self.ends.iter().zip(&self.weights).map(move |(end, weight)| {
             let start = std::mem::replace(&mut start, *end);

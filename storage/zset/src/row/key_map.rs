@@ -21,8 +21,8 @@ pub struct KeyMap {
 type Slot = u128;
 
 /// The longest key that is its own tag, after a byte for its length. A longer key's tag is its hash.
-const SHORT: usize = 11;
-const LONG: Slot = 0xFF << 120;
+const MAX_SHORT_KEY_BYTES: usize = 11;
+const LONG_KEY_TAG: Slot = 0xFF << 120;
 
 impl KeyMap {
     /// The number of `key`, which is [`len`](Self::len) before the call if the key is new.
@@ -41,15 +41,15 @@ impl KeyMap {
     #[inline]
     fn find(&self, key: &[u8]) -> Option<usize> {
         let tag = self.tag(key, key.len());
-        self.find_slot(tag, |number| tag < LONG || self.key(number) == key)
+        self.find_slot(tag, |number| tag < LONG_KEY_TAG || self.key(number) == key)
     }
 
     /// The number of the key of each of `entries`, which `key_of` cuts from its start.
     pub fn find_all(&self, entries: &Entries, key_of: impl Fn(&[u8]) -> &[u8]) -> Vec<Option<usize>> {
         let tag = |(bytes, len, _): (&[u8], usize, i64)| self.tag(bytes, key_of(&bytes[..len]).len());
-        let tags: Vec<_> = entries.iter_open_ended().map(tag).collect();
+        let tags: Vec<_> = entries.iter_with_following_bytes().map(tag).collect();
         let mut numbers: Vec<_> = tags.iter().map(|tag| self.find_slot(*tag, |_| true)).collect();
-        for (row, number) in numbers.iter_mut().enumerate().filter(|(row, _)| tags[*row] >= LONG) {
+        for (row, number) in numbers.iter_mut().enumerate().filter(|(row, _)| tags[*row] >= LONG_KEY_TAG) {
             let key = key_of(entries.get(row));
             if number.is_some_and(|number| self.key(number) != key) {
                 *number = self.find(key);
@@ -61,8 +61,8 @@ impl KeyMap {
     /// The tag of the key that is the first `len` of `bytes`.
     #[inline]
     fn tag(&self, bytes: &[u8], len: usize) -> Slot {
-        if len > SHORT {
-            return LONG | Slot::from(self.hasher.hash_one(&bytes[..len])) << 32;
+        if len > MAX_SHORT_KEY_BYTES {
+            return LONG_KEY_TAG | Slot::from(self.hasher.hash_one(&bytes[..len])) << 32;
         }
         (len as Slot) << 120 | leading_bytes(bytes, len) >> 8
     }
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn keys_that_differ_only_in_length_or_in_one_byte_stay_apart() {
-        let keys: Vec<Vec<u8>> = (1..2 * SHORT)
+        let keys: Vec<Vec<u8>> = (1..2 * MAX_SHORT_KEY_BYTES)
             .flat_map(|len| (0..=len).map(move |at| (0..len).map(|i| if i == at { 0xFF } else { 0 }).collect()))
             .chain([Vec::new()])
             .collect();

@@ -155,14 +155,14 @@ impl Layout {
     }
 }
 
-/// `begin` writes what comes before a row's fields.
-fn encode(fields: &[Field], batch: &ZBatch, begin: impl Fn(usize, &mut Vec<u8>)) -> Result<Entries> {
+/// `write_prefix` writes what comes before a row's fields.
+fn encode(fields: &[Field], batch: &ZBatch, write_prefix: impl Fn(usize, &mut Vec<u8>)) -> Result<Entries> {
     let encoder = |field: &Field| ColumnEncoder::new(batch.rows.column(field.order.column), &field.shape, field.order);
     let encoders = fields.iter().map(encoder).collect::<Result<Vec<_>>>()?;
     let mut entries = Entries::with_capacity(batch.len(), batch.len() * 6 * (fields.len() + 1));
     for (row, weight) in batch.weights.iter().enumerate() {
         entries.push_with(*weight, |out| {
-            begin(row, out);
+            write_prefix(row, out);
             encoders.iter().for_each(|encoder| encoder.write_field(row, out));
         });
     }

@@ -20,7 +20,7 @@ use crate::{Error, Result};
 
 pub const PRESENT: u8 = 0x80;
 pub const END: u8 = 1;
-pub const MORE: u8 = 2;
+pub const CONTINUES: u8 = 2;
 pub const ZERO: u8 = 0x20;
 pub const LAST_SMALL: u8 = 0xDF;
 
@@ -112,7 +112,7 @@ pub fn split_header(bytes: &[u8], mask: u8) -> Option<(Option<u8>, &[u8])> {
 
 /// Whether a list or byte string goes on, and what follows the marker that says so.
 pub fn split_marker(bytes: &[u8], mask: u8) -> Option<(bool, &[u8])> {
-    bytes.split_first().map(|(marker, rest)| (marker ^ mask == MORE, rest))
+    bytes.split_first().map(|(marker, rest)| (marker ^ mask == CONTINUES, rest))
 }
 
 /// How many bytes follow an integer's header.
