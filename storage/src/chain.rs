@@ -1,22 +1,25 @@
-//! A Pond's manifests, each of which names the one before it as its parent, and how the newest is found.
+//! Finds a Pond's newest manifest. Each manifest names the one before it as its parent, so they form a chain.
 
 use std::io::ErrorKind;
 
 use crate::{Error, Result, manifest::Manifest, store::Folder};
 
+/// The folder that holds a Pond's manifests.
 pub(crate) const MANIFESTS: &str = "manifests";
-/// Holds the [`HeadHint`].
+/// The file that holds the [`HeadHint`].
 pub(crate) const HEAD: &str = "HEAD";
 
 /// A recent version, from which the search for the newest starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct HeadHint {
     version: u64,
-    /// The identity of the folder of manifests when the hint was written. While it holds, no manifest has come or gone.
+    /// The identity of the manifests' folder when the hint was written. If it is unchanged, no manifest was added or
+    /// deleted.
     folder_identity: Option<u64>,
 }
 
 impl HeadHint {
+    /// Reads the hint. It is `None` if the file is missing or damaged.
     pub fn read(folder: &Folder) -> Result<Option<Self>> {
         Ok(read_if_present(folder, HEAD)?.and_then(|bytes| Self::parse(str::from_utf8(&bytes).ok()?)))
     }
@@ -26,7 +29,8 @@ impl HeadHint {
         folder.store().overwrite(&folder.path(HEAD), hint.text().as_bytes())
     }
 
-    /// The version comes twice, so that a torn write is not taken for another version.
+    /// The content of the file. The version is written twice, so that a partial write is not mistaken for another
+    /// version.
     fn text(self) -> String {
         let identity = self.folder_identity.map(|identity| format!(" {identity:020}")).unwrap_or_default();
         format!("{0:020} {0:020}{identity}\n", self.version)
@@ -39,7 +43,7 @@ impl HeadHint {
     }
 }
 
-/// A bucket has no folders, but it can list just the names after a given one.
+/// The identity of the manifests' folder. A bucket has none and needs none, because it can list just the newer names.
 fn folder_identity(folder: &Folder) -> Option<u64> {
     if folder.is_remote() { None } else { Some(folder.store().stat(&folder.path(MANIFESTS)).ok()?.identity) }
 }
@@ -58,10 +62,10 @@ pub(crate) fn newest(folder: &Folder, hint: Option<HeadHint>) -> Result<Manifest
     Ok(newest)
 }
 
-/// Spares the usual reader a listing, which takes longer the more manifests there are.
+/// Whether `hinted` is known to be the newest manifest without a listing, which is slow when there are many.
 fn is_certainly_newest(folder: &Folder, hint: Option<HeadHint>, hinted: &Manifest) -> Result<bool> {
     let recorded = hint.and_then(|hint| hint.folder_identity);
-    // A folder's times are too coarse to show a commit that came right after the hint.
+    // A folder's modification time is too coarse to show a commit right after the hint, so check the next version too.
     Ok(recorded.is_some()
         && recorded == folder_identity(folder)
         && read_if_present(folder, &manifest_file(hinted.version + 1))?.is_none())
@@ -81,6 +85,7 @@ fn follow(folder: &Folder, mut current: Manifest) -> Result<Manifest> {
     Ok(current)
 }
 
+/// The error for a chain that ends at version `end`, although there are manifests up to `last`.
 fn broken_chain(folder: &Folder, end: u64, last: u64) -> Error {
     Error::Storage(format!(
         "the history of Pond `{pond}` is broken: it leads to version {end}, but {manifests} also holds later versions, up to \
@@ -93,6 +98,7 @@ fn broken_chain(folder: &Folder, end: u64, last: u64) -> Error {
     ))
 }
 
+/// The newest manifest in a listing. It fails if that is older than `known_version`.
 fn newest_listed(folder: &Folder, known_version: Option<u64>) -> Result<Manifest> {
     let listed = versions_after(folder, 0)?.pop();
     // The hint is written only after its manifest is durable, so going back would silently undo a commit.
@@ -108,8 +114,9 @@ fn newest_listed(folder: &Folder, known_version: Option<u64>) -> Result<Manifest
     read_manifest(folder, version)?.ok_or_else(gone)
 }
 
-/// The writer of a version past the hint may have failed before its last sync. Nothing may be built on that version, or
-/// deleted because of it, while a power cut could still take it back.
+/// Syncs the manifest of a version that is newer than the hint, because its writer may have failed before the last
+/// sync. Otherwise a power cut could lose that version after others have built on it, or have deleted files because of
+/// it.
 fn make_durable(folder: &Folder, version: u64) -> Result<()> {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
     let file = manifest_file(version);
@@ -135,6 +142,7 @@ pub(crate) fn ancestry(folder: &Folder, head: &Manifest) -> Result<Vec<Manifest>
     Ok(manifests)
 }
 
+/// The path of the manifest of `version`, under the Pond's folder.
 pub(crate) fn manifest_file(version: u64) -> String {
     format!("{MANIFESTS}/{}", manifest_name(version))
 }
@@ -143,10 +151,12 @@ fn manifest_name(version: u64) -> String {
     format!("{version:020}.json")
 }
 
+/// The version in a manifest's file name, or `None` for any other name.
 pub(crate) fn version_of_manifest(name: &str) -> Option<u64> {
     name.strip_suffix(".json").filter(|digits| digits.len() == 20)?.parse().ok()
 }
 
+/// Reads and checks the manifest of `version`. It is `None` if there is no such file.
 pub(crate) fn read_manifest(folder: &Folder, version: u64) -> Result<Option<Manifest>> {
     let file = manifest_file(version);
     read_if_present(folder, &file)?.map(|bytes| Manifest::decode(&bytes, version, &folder.locate(&file))).transpose()

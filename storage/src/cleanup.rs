@@ -1,6 +1,6 @@
 //! Clean-up that also happens when the process ends before its threads do.
 //!
-//! Worker threads run to their end, so after Ctrl-C their destructors would never run. A program therefore calls
+//! Worker threads cannot be interrupted, so after Ctrl-C their destructors would never run. A program therefore calls
 //! [`stop_writes`] when it gets a signal, and [`run_pending`] before it exits.
 
 use std::{
@@ -14,9 +14,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// It stays locked while it runs, so that the process does not exit when another thread is halfway through it.
+/// A clean-up action. It is locked while it runs, so that the process does not exit while another thread is running it.
 type Action = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
 
+/// The actions of all [`Cleanup`]s that exist, by ID.
 static PENDING: Mutex<BTreeMap<u64, Action>> = Mutex::new(BTreeMap::new());
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 static WRITES_ARE_STOPPED: AtomicBool = AtomicBool::new(false);
@@ -55,6 +56,7 @@ pub fn stop_writes() {
     WRITES_ARE_STOPPED.store(true, SeqCst);
 }
 
+/// Fails once [`stop_writes`] has been called.
 pub(crate) fn check_writes_allowed() -> io::Result<()> {
     if WRITES_ARE_STOPPED.load(SeqCst) { Err(io::Error::other("the process is stopping")) } else { Ok(()) }
 }
@@ -62,7 +64,7 @@ pub(crate) fn check_writes_allowed() -> io::Result<()> {
 /// Removes all temporary files of the process, and the files of its runs that have not committed.
 pub fn run_pending() {
     let actions: Vec<Action> = PENDING.lock().values().cloned().collect();
-    // Each gets a thread, so that a store which does not answer cannot hold up the others.
+    // Each action gets a thread, so that a store that does not answer cannot delay the other actions.
     std::thread::scope(|scope| {
         for action in &actions {
             if std::thread::Builder::new().spawn_scoped(scope, || run(action)).is_err() {

@@ -1,4 +1,4 @@
-//! What another process needs to read a run's tables, and to write files that the run may commit.
+//! Lets another process, such as a cluster's executor, read a run's tables and write files that the run may commit.
 
 use std::sync::Arc;
 
@@ -36,7 +36,8 @@ pub trait Stores {
     fn at(&self, address: &str) -> Result<Arc<dyn Store>>;
 }
 
-/// Names a file of instructions that a run has left among its own. Whoever can read that file sees the run's store.
+/// Points another process to a file of instructions that a run wrote. Reading it shows that the process sees the same
+/// store.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ticket {
     folder: Address,
@@ -44,7 +45,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// Leaves `instructions` with the files of a run, until that run ends. `None` if its store has no address.
+    /// Writes `instructions` to a file that lasts until the run ends. Returns `None` if the run's store has no address.
     pub fn post(staging: &Staging, instructions: &[u8]) -> Result<Option<Self>> {
         let Some(folder) = Address::of(staging.folder()) else { return Ok(None) };
         let name = staging.job_name();
@@ -52,7 +53,8 @@ impl Ticket {
         Ok(Some(Self { folder, name }))
     }
 
-    /// The instructions, and a place for new files that the run can [take over](Staging::take_over).
+    /// Reads the instructions. It also returns a staging area for new files, which the run can
+    /// [take over](Staging::take_over).
     pub fn redeem(&self, env: &Env, stores: &dyn Stores) -> Result<(Bytes, Staging)> {
         let version = file_names::version(&self.name);
         let version = version.ok_or_else(|| Error::Invalid(format!("`{}` is not the name of a job", self.name)))?;
@@ -74,12 +76,12 @@ pub struct SentTable {
     folder: Address,
     name: String,
     table: Arc<Table>,
-    /// Which version of a bare file it is, since that has no manifest to pin it.
+    /// For a bare file, the version that was sent, because no manifest records it.
     bare: Option<Position>,
 }
 
 impl SentTable {
-    /// `None` if the table's store has no address.
+    /// Describes `view`, or returns `None` if its store has no address.
     pub fn of(view: &TableView) -> Option<Self> {
         let name = view.name().to_owned();
         let table = view.table().clone();
@@ -87,7 +89,7 @@ impl SentTable {
         Some(Self { folder: Address::of(view.folder())?, name, table, bare })
     }
 
-    /// The same version of the same table.
+    /// Opens the same version of the table in this process.
     pub fn open(&self, stores: &dyn Stores) -> Result<TableView> {
         let folder = self.folder.open(stores)?;
         let Some(sent) = self.bare else { return Ok(TableView::new(folder, &self.name, self.table.clone())) };

@@ -22,7 +22,7 @@ use crate::{
 const TABLES: [(&str, Write); 4] =
     [("keyed", Write::Upsert), ("clustered", Write::Upsert), ("appended", Write::Append), ("plain", Write::Overwrite)];
 
-/// Gives every run the same Pond, so that a seed replays.
+/// A clock that never moves, so that every test builds the same Pond.
 #[derive(Debug)]
 struct FixedClock;
 
@@ -36,6 +36,7 @@ impl Clock for FixedClock {
     }
 }
 
+/// A Pond on disk, whose newest manifest the tests replace.
 struct Pond {
     env: Env,
     store: Arc<dyn Store>,
@@ -73,7 +74,7 @@ fn write(env: &Env, txn: &Transaction, (name, write): (&str, Write), ids: Range<
 }
 
 impl Pond {
-    /// Tables of each kind, with bases, merged segments and pending ones.
+    /// A Pond with a table of each kind. They have bases, merged segments and pending segments.
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let env = Env::new(Arc::new(FixedClock), 1, 1 << 30);
@@ -95,14 +96,14 @@ impl Pond {
         serde_json::to_value(self.intact.manifest()).unwrap()
     }
 
-    /// Starts a run from a newest manifest that is `bytes`.
+    /// Replaces the newest manifest by `bytes`, and starts a transaction from it.
     fn begin(&self, bytes: &[u8]) -> Result<Transaction> {
         let file = self.intact.folder().path(&manifest_file(self.intact.manifest().version));
         self.store.overwrite(&file, bytes).unwrap();
         Transaction::begin(&self.env, &self.store, "pond", None)
     }
 
-    /// Reads, writes and compacts every table that is not as it was. Any of that may fail.
+    /// Reads, writes and compacts every table that differs from the intact Pond. Any of that may return an error.
     fn exercise(&self, txn: &Transaction) {
         let env = &self.env;
         let base = txn.base();
@@ -209,7 +210,7 @@ fn a_manifest_with_a_valid_checksum_and_impossible_values_is_damaged() {
         let message = changed(pointer, value).map(drop).unwrap_err().to_string();
         assert!(message.contains("is damaged"), "{pointer}: {message}");
     }
-    // A size that only the file can disprove must not be allocated first.
+    // The manifest's check cannot see that this size is wrong. The reader must notice before it allocates the memory.
     let txn = changed("/tables/plain/base/0/bytes", json!(1u64 << 46)).unwrap();
     let checked = txn.base().table("plain").unwrap().unwrap().check_files(&pond.env);
     assert!(matches!(&checked, Err(Error::Storage(why)) if why.contains("cut short")), "{checked:?}");

@@ -3,8 +3,12 @@
 //! This crate is internal to Ripple, and its API changes without notice. Link `ripple-engine` instead.
 //!
 //! A [`Snapshot`] is one version of a Pond, and gives a [`TableView`] of each table. A [`Transaction`] makes the next
-//! version: a [`TableWriter`] or an [`index::IndexWriter`] writes new files, and the commit names them in a
-//! [`manifest`]. Every call blocks, so the engine makes them on threads of its own.
+//! version: a [`TableWriter`] or an [`index::IndexWriter`] writes new files, and the commit lists them in a
+//! [`manifest`]. Every call blocks, so the engine makes the calls on its own threads.
+//!
+//! A *run* is one transaction on a Pond, and its *stamp* is the time at which it began. In [`index`], a *sorted run* is
+//! one part of an index. A table's rows are its *base* files plus its *log* of changes, and *folding* writes a new base
+//! that includes the log. A *bare file* is a Parquet file that another tool put in a Pond, and that no manifest lists.
 
 mod chain;
 pub mod cleanup;

@@ -1,26 +1,26 @@
-//! The names of Ponds and tables, which become folder names, and how all names match.
+//! Rules for the names of Ponds and tables, which become folder names, and for comparing names.
 
 use crate::{Error, Result};
 
 /// The longest name of a Pond or a table.
 const MAX_NAME_BYTES: usize = 128;
 
-/// The start of the column names that Ripple keeps for itself.
+/// Column names with this prefix are reserved for Ripple.
 pub const RESERVED_PREFIX: &str = "_duckstring_";
 /// A change log's weight column.
 pub const WEIGHT_COLUMN: &str = "_duckstring_d";
 /// A change log's stamp column.
 pub const STAMP_COLUMN: &str = "_duckstring_f";
 
-/// Ends the name under which a table's change log is read.
+/// The suffix of the name under which a table's change log is read.
 pub const CHANGELOG_SUFFIX: &str = "__changelog";
-/// Ends the name of the rows that an append output dropped.
+/// The suffix of the table that holds the rows that an append output dropped.
 pub const DROPLOG_SUFFIX: &str = "__droplog";
-/// Ends the name of the hidden difference between an append output's result and its table.
+/// The suffix of the hidden table that holds the difference between an append output's result and its rows.
 pub const OFFSET_SUFFIX: &str = "__offset";
-/// Ends the name of the hidden record of the files that a table has taken. No user's table has a dot in its name.
+/// The suffix of the hidden table that records which files were loaded. A user's table cannot have a dot in its name.
 pub const FILES_SUFFIX: &str = ".files";
-/// Ends the name of the hidden copies of those files' rows.
+/// The suffix of the hidden table that holds copies of the rows of loaded files.
 pub const FILE_ROWS_SUFFIX: &str = ".rows";
 pub(crate) const HIDDEN_SUFFIXES: [&str; 3] = [OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX];
 
@@ -34,17 +34,17 @@ pub fn load_note(table: &str) -> String {
     format!("_ripple/load/{}", table.to_lowercase())
 }
 
-/// Whether two names are the same in any letter case.
+/// Whether two names are the same when letter case is ignored.
 pub fn same(a: &str, b: &str) -> bool {
     a == b || folded(a).eq(folded(b))
 }
 
-/// What is left of `name` when its letter case is ignored.
+/// The characters of `name` in lower case.
 pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars().flat_map(char::to_lowercase)
 }
 
-/// `name` without `suffix`, in any letter case.
+/// `name` without `suffix`, or `None` if it does not end so. Letter case is ignored.
 pub fn strip_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     let (stem, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
     end.eq_ignore_ascii_case(suffix).then_some(stem)
@@ -55,7 +55,7 @@ fn is_word_character(c: char) -> bool {
     c.is_alphanumeric() || unicode_ident::is_xid_continue(c)
 }
 
-/// Refuses a name that could not be one folder's name. `what` is "Pond" or "table".
+/// Refuses a name that is not safe as a folder's name. `what` is "Pond" or "table", for the message.
 pub fn check(what: &str, name: &str) -> Result<()> {
     if name.len() > MAX_NAME_BYTES {
         let start: String = name.chars().take(24).collect();
@@ -70,7 +70,7 @@ pub fn check(what: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// As [`check`], for a table that a user writes.
+/// As [`check`], for a table that a user writes. It also refuses the suffixes that Ripple reserves.
 pub fn check_writable(table: &str) -> Result<()> {
     check("table", table)?;
     match [CHANGELOG_SUFFIX, DROPLOG_SUFFIX, OFFSET_SUFFIX].iter().find(|end| strip_suffix(table, end).is_some()) {
@@ -81,7 +81,7 @@ pub fn check_writable(table: &str) -> Result<()> {
     }
 }
 
-/// Names as a message lists them.
+/// Formats names for a message: each in backticks, with commas between.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
 }

@@ -1,14 +1,14 @@
-//! Threads for async work of our own.
+//! Threads for the asynchronous work that Ripple starts itself.
 
 use tokio::{runtime::Handle, task::JoinHandle};
 
 use crate::{Error, Result, STACK_BYTES};
 
-/// A tokio runtime that, unlike tokio's own, may be dropped inside another.
+/// A tokio runtime that may be dropped inside another runtime, where tokio's own type would panic.
 #[derive(Debug)]
 pub struct Runtime {
     handle: Handle,
-    /// `None` only while it is dropped.
+    /// This is `None` only during `drop`.
     threads: Option<tokio::runtime::Runtime>,
 }
 
@@ -22,12 +22,12 @@ impl Runtime {
         Ok(Self { handle: threads.handle().clone(), threads: Some(threads) })
     }
 
-    /// Starts `work`, which goes on until it ends or this is dropped.
+    /// Starts `work`. It runs until it ends or the runtime is dropped.
     pub fn spawn<F: Future<Output: Send> + Send + 'static>(&self, work: F) -> JoinHandle<F::Output> {
         self.handle.spawn(work)
     }
 
-    /// Makes it the runtime on which this thread's libraries spawn their tasks, until the guard is dropped.
+    /// Makes `tokio::spawn` on this thread use this runtime, until the guard is dropped.
     pub(crate) fn enter(&self) -> tokio::runtime::EnterGuard<'_> {
         self.handle.enter()
     }

@@ -1,4 +1,4 @@
-//! Finding a Pond's newest version, and reading its tables.
+//! Opens a Pond's newest version, and gives access to its tables.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,7 +17,8 @@ use crate::{
 pub struct Snapshot {
     pub(crate) folder: Folder,
     pub(crate) manifest: Arc<Manifest>,
-    /// No manifest pins a bare file, so each is held to the version that was first opened.
+    /// The bare files that have been opened. No manifest records their versions, so each is read as it was first
+    /// opened.
     opened: Arc<Mutex<HashMap<String, TableView>>>,
 }
 
@@ -89,6 +90,7 @@ impl Snapshot {
         Ok(found)
     }
 
+    /// The table names of the bare files in the Pond's `data` folder.
     fn bare_tables(&self) -> Result<Vec<String>> {
         let files = self.folder.list("data")?.into_iter().filter(|found| !found.is_folder);
         let stems = files.filter_map(|found| found.name.strip_suffix(".parquet").map(str::to_owned));
@@ -101,7 +103,8 @@ impl Snapshot {
     }
 }
 
-/// The folder of the Pond called `pond` in any letter case, or where it would be, and a version to start from.
+/// Finds the folder of the Pond called `pond` in any letter case, and its hint. For a new Pond, the folder does not
+/// exist yet.
 pub(crate) fn find_folder(store: &Arc<dyn Store>, pond: &str) -> Result<(Folder, Option<HeadHint>)> {
     names::check("Pond", pond)?;
     let folder = Folder::new(store.clone(), pond);

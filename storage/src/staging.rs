@@ -17,13 +17,15 @@ use crate::{
     store::{Folder, Listed, Upload},
 };
 
-/// Exists while the writer that holds the Pond's lock has uncommitted files. If the next one finds it, that writer died.
+/// A marker file that exists while the holder of the Pond's lock has uncommitted files. If the next holder finds it,
+/// the previous one has died.
 pub(crate) const WRITING: &str = "WRITING";
 
 /// Names and tracks a run's new files. Dropping it deletes those that were not kept.
 ///
-/// Each name starts with the one version that the run can commit as. Once that version exists, any such file that it
-/// does not name is garbage for certain; until then none is. That is what lets a build of any length land with no lease.
+/// Each name starts with the only version that the run can commit. Once that version exists, any such file that its
+/// manifest does not list is certainly garbage. Before then, none is. So a build may take any length of time, and needs
+/// no lease to protect its files.
 #[derive(Debug)]
 pub struct Staging {
     folder: Folder,
@@ -31,18 +33,21 @@ pub struct Staging {
     writer: u64,
     stamp: Stamp,
     holds_lock: bool,
+    /// How many file names it has given out.
     count: AtomicU32,
     state: Arc<Mutex<State>>,
     _cleanup: Cleanup,
 }
 
+/// The part of a [`Staging`] that its clean-up needs.
 #[derive(Debug, Default)]
 struct State {
     /// The files to delete when the run ends.
     files: Vec<String>,
     /// Whether it has created [`WRITING`].
     has_writing_marker: bool,
-    /// Whether the files have been deleted. That can happen under a running run, when the process is about to exit.
+    /// Whether the files have been deleted. When the process is about to exit, that can happen while the run is still
+    /// going.
     is_discarded: bool,
 }
 
@@ -51,6 +56,7 @@ impl State {
         if self.is_discarded { Err(io::Error::other("the run was cancelled")) } else { check_writes_allowed() }
     }
 
+    /// Deletes the files, and makes any later write of this run fail.
     fn discard(&mut self, folder: &Folder) {
         self.is_discarded = true;
         // Files that stay behind are collected later, and a refusal is reported then.
@@ -82,7 +88,7 @@ impl Staging {
         Self { folder, version, writer, stamp, holds_lock: false, count: AtomicU32::new(0), state, _cleanup: cleanup }
     }
 
-    /// Says whether the run holds the Pond's lock, and so has to keep [`WRITING`].
+    /// Sets whether the run holds the Pond's lock. If it does, it creates [`WRITING`] before its first file.
     pub(crate) fn holding_lock(self, holds_lock: bool) -> Self {
         Self { holds_lock, ..self }
     }
@@ -97,14 +103,17 @@ impl Staging {
         self.stamp
     }
 
+    /// A new path for a data file of `table`.
     pub(crate) fn data_name(&self, table: &str) -> String {
         format!("data/{table}/{}.parquet", self.next_stem())
     }
 
+    /// A new path for an index file.
     pub(crate) fn index_name(&self) -> String {
         format!("state/{}.idx", self.next_stem())
     }
 
+    /// A new name for a file of instructions to a cluster's executors.
     pub(crate) fn job_name(&self) -> String {
         format!("{}.job", self.next_stem())
     }
@@ -127,6 +136,7 @@ impl Staging {
         Ok(files)
     }
 
+    /// Starts writing `file`, which is deleted at the end of the run unless it is kept.
     pub(crate) fn create(&self, file: &str) -> Result<Box<dyn Upload>> {
         let store = self.folder.store();
         let failed = |error| Error::io("create", &self.folder.locate(file), error);
@@ -140,13 +150,15 @@ impl Staging {
         store.create(&self.folder.path(file)).map_err(failed)
     }
 
+    /// As [`create`](Self::create), for a file whose whole content is `bytes`.
     pub(crate) fn write(&self, file: &str, bytes: &[u8]) -> Result<()> {
         let mut upload = self.create(file)?;
         let written = upload.write_all(bytes).and_then(|()| upload.finish());
         written.map_err(|error| Error::io("write", &self.folder.locate(file), error))
     }
 
-    /// Makes the `wanted` files durable and lets go of them, so that they are not deleted when this is dropped.
+    /// Syncs the `wanted` files and stops tracking them, so that they are not deleted when this is dropped. Returns
+    /// their paths.
     pub(crate) fn keep(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
         let failed = |error| Error::io("sync the new files of", &self.folder.locate(""), error);
         let mut state = self.state.lock();
@@ -155,14 +167,15 @@ impl Staging {
         Ok(state.files.extract_if(.., |file| wanted(file)).collect())
     }
 
-    /// Makes all of its files durable and lets go of them, for the run to [take over](Self::take_over).
+    /// Syncs all of its files and stops tracking them. Returns their paths, for the run to
+    /// [take over](Self::take_over).
     pub fn hand_over(&self) -> Result<Vec<String>> {
         self.keep(|_| true)
     }
 
-    /// Treats `files`, which were written for this run, as its own.
+    /// Starts tracking `files`, which were written for this run, as if it had created them.
     pub fn take_over(&self, files: impl IntoIterator<Item = String>) {
-        // These may come to be deleted, so they must be what they claim.
+        // Tracked files may be deleted, so accept only paths that a writer of this version could have made.
         let is_ours = |file: &String| {
             let parts: Vec<&str> = file.split('/').collect();
             let is_placed = matches!(parts[..], ["state", _] | ["data", _, _]) && !parts.contains(&"..");

@@ -45,9 +45,10 @@ impl Temporary {
         &self.path
     }
 
+    /// Calls `create` with a new path in `parent`, and locks what it made.
     fn create(parent: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<Self> {
         let path = std::path::absolute(parent.join(format!("{PREFIX}{:032x}", rand::random::<u128>())))?;
-        // It gets its real name only once it is locked, or another process could take it for abandoned.
+        // It gets its final name only after it is locked. Otherwise another process could remove it as abandoned.
         let unlocked = path.with_extension("new");
         let names = [unlocked.clone(), path.clone()];
         let cleanup = Cleanup::new(move || names.iter().for_each(|name| remove(name)));
@@ -63,7 +64,7 @@ impl Temporary {
     }
 }
 
-/// Makes folders that only their owner can enter.
+/// A builder of folders that only their owner can enter.
 pub(crate) fn private_folders() -> fs::DirBuilder {
     #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix has modes"))]
     let mut builder = fs::DirBuilder::new();
@@ -73,13 +74,14 @@ pub(crate) fn private_folders() -> fs::DirBuilder {
 }
 
 fn remove(path: &Path) {
-    // A thread that is still at work may add a file while the folder is being emptied.
+    // Try several times, because another thread may add a file while the folder is being emptied.
     for _ in 0..3 {
         let Ok(found) = path.symlink_metadata() else { return };
         let _ = if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     }
 }
 
+/// Removes the temporary files and folders in `parent` that no process has locked.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let path = entry.path();

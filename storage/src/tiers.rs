@@ -1,12 +1,13 @@
 //! Size-tiered merging: how many of the newest files to merge into one.
 
-/// An index's newest runs are merged on every write while they are together smaller than this.
+/// On every write, an index's newest sorted runs are merged for as long as their total size is at most this.
 const SMALL_RUN_BYTES: u64 = 8 << 10;
 
-/// How many of the oldest `sizes` stay as they are; the rest are merged into one.
+/// Given the `sizes` of files from oldest to newest, how many of the oldest stay as they are. The rest are merged into
+/// one, together with a new file of size `incoming`.
 ///
-/// A file is merged once those after it are together `ratio` times its size. Sizes then fall geometrically, so both the
-/// number of files and the number of times that a row is rewritten grow only with the logarithm of the total.
+/// A file is merged when the newer files add up to `ratio` times its size. Sizes then fall geometrically, so the number
+/// of files, and the number of times that a row is rewritten, grow only with the logarithm of the total size.
 pub fn tiers_kept(sizes: &[u64], incoming: u64, ratio: u64) -> usize {
     let mut newer = incoming + sizes.iter().sum::<u64>();
     let is_outgrown = |size: &u64| {
@@ -16,7 +17,8 @@ pub fn tiers_kept(sizes: &[u64], incoming: u64, ratio: u64) -> usize {
     sizes.iter().position(is_outgrown).unwrap_or(sizes.len())
 }
 
-/// How many runs of an index stay when a change of `incoming` bytes is added. Each lookup pays for every run.
+/// How many sorted runs of an index stay as they are when a change of `incoming` bytes is added. An index merges early,
+/// because each lookup has to search every run.
 pub fn index_runs_kept(sizes: &[u64], incoming: u64) -> usize {
     let mut kept = tiers_kept(sizes, incoming, 1);
     while kept > 0 && incoming + sizes[kept - 1..].iter().sum::<u64>() <= SMALL_RUN_BYTES {

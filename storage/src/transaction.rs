@@ -18,23 +18,28 @@ use crate::{
     store::{Folder, LockAttempt, Store},
 };
 
+/// The file that writers on one machine lock.
 const LOCK: &str = "LOCK";
+/// How often a commit is tried again while another writer's attempt at the same version is undecided.
 const PUBLISH_RETRIES: u32 = 20;
 
-/// The next version of a Pond, in the making. Dropped without a commit, it leaves no trace.
+/// Builds the next version of a Pond. If it is dropped without a commit, its files are deleted.
 #[derive(Debug)]
 pub struct Transaction {
     env: Env,
     base: Snapshot,
+    /// The manifest with this run's writes so far.
     next: Mutex<Arc<Manifest>>,
     staging: Staging,
+    /// The random ID of this commit.
     writer: u64,
-    /// Spares writers on one machine a wasted run. Safety does not rest on it.
+    /// The lock saves writers on one machine from a wasted run. Commits are safe without it.
     lock: Option<LockAttempt>,
 }
 
 impl Transaction {
-    /// Starts from the newest version, after waiting up to `wait` for other writers. With `None` it takes no turn.
+    /// Starts from the newest version, after waiting up to `wait` for the Pond's lock. With `None`, it does not try to
+    /// lock.
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
         let (folder, hint) = find_folder(store, pond)?;
         let lock = wait.map(|wait| wait_for_lock(&folder, wait)).transpose()?;
@@ -48,6 +53,7 @@ impl Transaction {
         Ok(Self::after(env, base, lock))
     }
 
+    /// A transaction for the version after `base`.
     fn after(env: &Env, base: Snapshot, lock: Option<LockAttempt>) -> Self {
         // JSON readers hold integers exactly only up to 2^53.
         let writer = env.clock().random() >> 11;
@@ -57,8 +63,8 @@ impl Transaction {
         Self { env: env.clone(), next: Mutex::new(base.manifest.clone()), base, staging, writer, lock }
     }
 
-    /// Deletes what a killed writer left for the version after `base`, so that a run that is killed again and again does
-    /// not fill the disk. An empty commit takes that version first: locks can fail, and the writer may be alive.
+    /// Deletes the files that a killed writer left for the version after `base`, so that repeated kills do not fill the
+    /// disk. An empty commit takes that version first, because locks can fail and the writer may still be alive.
     fn remove_killed_run(env: &Env, base: &Snapshot) -> Result<()> {
         let folder = &base.folder;
         let orphans = Staging::list_all(folder)?.into_iter().filter(|file| file.version == base.manifest.version + 1);
@@ -75,7 +81,7 @@ impl Transaction {
         matches!(self.lock, Some(LockAttempt::Busy))
     }
 
-    /// Where its new files go.
+    /// The tracker of its new files.
     pub fn staging(&self) -> &Staging {
         &self.staging
     }
@@ -133,7 +139,8 @@ impl Transaction {
         published.inspect_err(|_| self.staging.take_over(new_files))?;
 
         if disk_was_full {
-            // The space is needed more than the grace period is. What stays behind is ordinary garbage.
+            // The disk is full, so do not wait for the grace period. Files that cannot be deleted now are collected
+            // later.
             let _ = folder.delete_all(&files_of_dropped_tables(base, &manifest));
         }
         // Without the hint, the next reader only has to look further.
@@ -142,7 +149,8 @@ impl Transaction {
         Ok(self.base.with(Arc::new(manifest)))
     }
 
-    /// Creates the manifest. The inner error means that it certainly did not commit, the outer one that we cannot tell.
+    /// Creates the manifest file. An inner error means that the run certainly did not commit. An outer error means that
+    /// we cannot tell.
     fn publish(
         &self,
         manifest: &Manifest,
@@ -154,7 +162,8 @@ impl Transaction {
         let path = folder.path(&file);
         let place = folder.locate(&file);
         if let Err(error) = create(&path) {
-            // A lost reply looks like a failure, and after a retry even like a lost race.
+            // The file may have been created even so, if only the reply was lost. A retry then fails with
+            // `AlreadyExists`.
             match read_manifest(folder, manifest.version)? {
                 Some(found) if found.writer == self.writer => {
                     folder
@@ -163,7 +172,7 @@ impl Transaction {
                         .map_err(|error| Error::io("sync", &place, error))?;
                 }
                 Some(_) => return Ok(Err(self.conflict())),
-                // S3 answers so while another put of the same name is in flight, which may yet fail.
+                // S3 gives this answer while another put of the same name is in progress, and that put may still fail.
                 None if error.kind() == ErrorKind::AlreadyExists && retries > 0 => {
                     std::thread::sleep(Duration::from_millis(50));
                     return self.publish(manifest, create, retries - 1);
@@ -182,13 +191,15 @@ impl Transaction {
         Ok(Err(self.conflict()))
     }
 
-    /// Whether `manifest` took a new number, and not one that was used and collected while this run lasted.
+    /// Whether the version of `manifest` is new. Other writers may have used that version and collected it during this
+    /// run.
     fn continues_history(&self, manifest: &Manifest) -> Result<bool> {
         let folder = &self.base.folder;
         let is_new = if folder.is_remote() || manifest.version == 1 {
             versions_after(folder, manifest.version)?.is_empty()
         } else {
-            // On disk, manifests are collected oldest first. Had ours been used, its parent would be gone too.
+            // On disk, manifests are collected oldest first. If our version had been collected, its parent would be
+            // gone too.
             read_manifest(folder, manifest.version - 1)?.is_some_and(|base| base.writer == manifest.parent)
         };
         if is_new || read_manifest(folder, manifest.version + 1)?.is_some_and(|next| next.parent == self.writer) {
@@ -200,7 +211,8 @@ impl Transaction {
         }
     }
 
-    /// The conflict, if a rival has committed since this began. That also explains any file of ours that has gone.
+    /// The conflict error, if another writer has committed since this began. That writer may have deleted this run's
+    /// files.
     pub fn overtaken(&self) -> Option<Error> {
         let later = versions_after(&self.base.folder, self.base.manifest.version).ok()?;
         (!later.is_empty()).then(|| self.conflict())
@@ -222,6 +234,7 @@ fn files_of_dropped_tables(before: &Manifest, after: &Manifest) -> Vec<String> {
     dropped.files().difference(&after.files()).map(|file| (*file).to_owned()).collect()
 }
 
+/// Tries to lock the Pond until `wait` has passed, and returns the last attempt.
 fn wait_for_lock(folder: &Folder, wait: Duration) -> Result<LockAttempt> {
     let start = Instant::now();
     let mut pause = Duration::from_micros(200);

@@ -1,4 +1,4 @@
-//! Folding the pending log into the base. The log stays, as history.
+//! Folds a table's pending log into its base. The log is kept as history.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
     table::write_in_order,
 };
 
-/// `view` with a base that holds its current rows, in the order that its clustering asks for.
+/// Returns `view` with a new base that holds its current rows, in the order of its clustering.
 pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
     let table = view.table();
     let base = if !table.clustering.columns.is_empty() {
@@ -22,7 +22,7 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
     };
-    // A removal that cancelled no row has left one too many.
+    // If the log removes a row that the table did not hold, the base has more rows than the manifest says.
     if base.iter().map(|file| file.rows).sum::<u64>() != table.rows {
         return Err(view.inconsistent());
     }
@@ -31,7 +31,8 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
 }
 
-/// A base in pk order is a row of files with disjoint keys. Those that no change falls in stay as they are.
+/// The new base, for a table whose base is in pk order. Each file then covers its own range of keys, and only the files
+/// whose range has a change are rewritten.
 fn rewrite_changed_files(env: &Env, staging: &Staging, view: &TableView) -> Result<Vec<DataFile>> {
     let table = view.table();
     let layout = view.layout()?;
@@ -58,13 +59,14 @@ fn rewrite_changed_files(env: &Env, staging: &Staging, view: &TableView) -> Resu
     Ok(kept.into_iter().map(|(_, file)| file).collect())
 }
 
+/// The encoded key of the first row in `file`.
 fn first_key(env: &Env, view: &TableView, layout: &Layout, file: &DataFile) -> Result<Vec<u8>> {
     let empty = || Error::damaged(&view.folder().locate(&file.path), "it has no rows");
     let rows = view.reader(env, file).read(0, view.schema(), &[])?.next().ok_or_else(empty)??;
     Ok(layout.encode_keys(&ZBatch::uniform(rows.slice(0, 1), 1))?.get(0).to_vec())
 }
 
-/// The current rows in their clustering's order, then by pk.
+/// The current rows, sorted by the clustering and then by the pk, and the layout of their entries.
 fn sort_by_clustering(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
     let clustering = &view.table().clustering;
     let columns: Vec<usize> = clustering.columns.iter().filter_map(|name| view.schema().index_of(name).ok()).collect();

@@ -1,9 +1,10 @@
-//! Deleting the files that nothing has needed for a grace period.
+//! Deletes the files that no version has needed during the last grace period.
 //!
-//! Call the version that was current when the grace period began the *floor*. Readers may hold it or any later one. A
-//! file written for a version up to the floor, and not named by the floor, is named by no later version either: each
-//! manifest takes its files from the one before, or writes them for itself. Files for versions that do not exist yet are
-//! never touched, so a writer that can still commit loses none.
+//! The *floor* is the version that was current when the grace period began. Readers may still be using it, or any later
+//! version. Suppose that a file was written for a version up to the floor, and the floor does not list it. Then no
+//! later version lists it either, because a manifest lists only files of its parent and files that were written for
+//! itself. So that file is garbage. Files for versions that do not exist yet are never deleted, so a writer that can
+//! still commit loses none.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -35,7 +36,7 @@ impl std::ops::AddAssign for Collected {
     }
 }
 
-/// Collects garbage if the commit from `previous` to `head` is due to. The commit stands even if this fails.
+/// Collects garbage if that is due after the commit from `previous` to `head`. A failure does not undo the commit.
 pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<()> {
     if is_due(previous, head, grace)? {
         collect_garbage(env, head, grace)?;
@@ -56,8 +57,8 @@ fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool>
     Ok(last_chance.is_none_or(|last| !policy::should_skip_collection(last.committed, head.committed, grace)))
 }
 
-/// Deletes the garbage of the Pond that has reached at least `head`. If the store refuses to delete a data or index
-/// file, the others still go.
+/// Deletes the garbage of the Pond of `head`, which does not have to be the newest version. If the store refuses to
+/// delete a data or index file, the others are still deleted.
 pub fn collect_garbage(env: &Env, head: &Snapshot, grace: Duration) -> Result<Collected> {
     let folder = head.folder();
     let head = head.manifest();
@@ -83,13 +84,13 @@ pub fn collect_garbage(env: &Env, head: &Snapshot, grace: Duration) -> Result<Co
     Ok(collected)
 }
 
-/// No name is used twice, and a disk that ignores letter case may list a table's folder in another spelling. So files
-/// are compared by name, not by path.
+/// The names of the files that `manifest` lists, without their folders. Names are unique, and paths cannot be compared,
+/// because a disk that ignores letter case may list a table's folder in another spelling.
 fn file_names(manifest: &Manifest) -> impl Iterator<Item = &str> {
     manifest.files().into_iter().filter_map(|file| file.rsplit('/').next())
 }
 
-/// The names of files that were written for a version after `floor` by a run that was killed or overtaken. No reader
+/// The names of files that were written for a version after `floor` by a run that was killed or lost a race. No reader
 /// knows of them, so they need no grace period.
 fn never_committed<'a>(
     folder: &Folder,
@@ -103,7 +104,7 @@ fn never_committed<'a>(
     }
     let mut names = HashSet::new();
     for (version, files) in by_version {
-        // The files of a version's only writer are nearly always committed, which is not worth a read to find out.
+        // If only one writer left files for a version, it nearly always committed them, so skip reading that manifest.
         let writers: BTreeSet<u64> = files.iter().map(|file| file.writer).collect();
         let manifest = match version == head.version {
             true => Some(head.clone()),
@@ -118,7 +119,7 @@ fn never_committed<'a>(
     Ok(names)
 }
 
-/// Deletes those of `manifests`, which are in order, that are neither history nor needed by a reader.
+/// Deletes the manifests that are before `floor` and too old to be kept as history. `manifests` must be in order.
 fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, head: u64) -> Result<Collected> {
     let oldest_kept = floor.min((head + 1).saturating_sub(KEPT_MANIFESTS));
     manifests.retain(|found| match found.name.strip_suffix(".tmp").and_then(|draft| draft.rsplit_once('.')) {
@@ -128,11 +129,12 @@ fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, he
     if manifests.is_empty() {
         return Ok(Collected::default());
     }
-    // A crash may undo any of the deletions, so the hint must already be past them all.
+    // A crash may undo any of the deletions. `HEAD` must be durable first, so that no reader starts from a deleted
+    // version.
     let hint = HeadHint::write(folder, head).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
     hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
     let paths: Vec<_> = manifests.iter().map(|found| format!("{MANIFESTS}/{}", found.name)).collect();
-    // On disk they go strictly oldest first, which a commit relies on there.
+    // On disk, they are deleted strictly from the oldest. `Transaction::continues_history` relies on that.
     let together = if folder.is_remote() { paths.len() } else { 1 };
     paths.chunks(together).try_for_each(|paths| folder.delete_all(paths))?;
     Ok(sum(manifests.iter()))
@@ -142,14 +144,15 @@ fn sum<'a>(files: impl ExactSizeIterator<Item = &'a Listed>) -> Collected {
     Collected { files: files.len() as u64, bytes: files.map(|file| file.bytes).sum() }
 }
 
-/// Whether a writer that wrote nothing during `grace` left files for the version after `head`. They become garbage
-/// once any other commit takes that version.
+/// Whether there are files for the version after `head`, all of them older than `grace`. Their writer has probably
+/// died. They become garbage as soon as any other commit takes that version.
 pub fn has_stale_orphans(env: &Env, head: &Snapshot, grace: Duration) -> Result<bool> {
     let next_version = head.manifest().version + 1;
     let orphans = Staging::list_all(head.folder())?.into_iter().filter(|file| file.version == next_version);
     Ok(orphans.map(|file| file.listed.modified).max().is_some_and(|latest| latest <= cutoff(env, grace)))
 }
 
+/// The time at which the current grace period began.
 fn cutoff(env: &Env, grace: Duration) -> Stamp {
     env.clock().now().saturating_sub(grace.as_micros().try_into().unwrap_or(Stamp::MAX))
 }
@@ -171,11 +174,11 @@ fn floor(folder: &Folder, versions: &[u64], cutoff: Stamp) -> Result<Option<Mani
         let middle = low.midpoint(high);
         match read_manifest(folder, versions[middle])? {
             Some(manifest) if manifest.committed > cutoff => high = middle,
-            // One that is gone was collected by a rival, so it is old.
+            // A missing manifest was collected by another writer, so it counts as old.
             older => (low, found) = (middle + 1, older.or(found)),
         }
     }
-    // A stray manifest, left by a writer that was overtaken, has no successor and says nothing of what is needed.
+    // A writer that lost a race may leave a manifest that has no child. It does not show which files are needed.
     let Some(floor) = found else { return Ok(None) };
     let is_head = versions.last() == Some(&floor.version);
     let continued =

@@ -1,4 +1,4 @@
-//! Rewriting a log's segments.
+//! Rewrites the segments of a table's log.
 
 use std::ops::Range;
 
@@ -10,8 +10,8 @@ use crate::{
     table::write_in_order,
 };
 
-/// `view` with the segments in `range` as one. Every row keeps its weight and stamp, so the history reads as before.
-/// Runs from before the horizon are left out, unless the current rows still need them.
+/// Returns `view` with the segments in `range` merged into one. Every row keeps its weight and stamp, so the history
+/// stays the same. Changes from before the horizon are left out, unless the current rows still need them.
 pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>) -> Result<TableView> {
     let mut table = Table::clone(view.table());
     let old = view.with(Table { base: Vec::new(), log: table.log[range.clone()].to_vec(), folded: 0, ..table.clone() });
@@ -41,7 +41,7 @@ pub fn merge(env: &Env, staging: &Staging, view: &TableView, range: Range<usize>
     Ok(view.with(table))
 }
 
-/// The ledger `view` with its whole log summed into one run.
+/// Returns the ledger `view` with its log replaced by one segment that holds the sum of all changes.
 pub fn replace_by_sum(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
     let sum = view.sorted_rows(env)?;
     let stamp = view.table().changed();

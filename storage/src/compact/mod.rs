@@ -1,6 +1,6 @@
-//! Keeping a Pond small and quick: folding logs into bases, merging files, trimming history, collecting garbage.
+//! Keeps a Pond small and fast to read. It folds logs into bases, merges files, trims history and collects garbage.
 //!
-//! None of it changes a table's rows or position, so no consumer ever notices.
+//! None of this changes a table's rows or its position, so no reader has to recompute.
 
 mod fold;
 mod garbage;
@@ -20,7 +20,7 @@ use crate::{
     names::OFFSET_SUFFIX,
 };
 
-/// What upkeep did for one table.
+/// What [`upkeep`] did for one table.
 #[derive(Debug)]
 pub struct Upkeep {
     /// The table.
@@ -31,7 +31,8 @@ pub struct Upkeep {
     pub folded: bool,
 }
 
-/// Does what the policy says is due before `txn` commits.
+/// Does the compaction that is due for the tables that `txn` wrote, or whose history expires. Call it before the
+/// commit.
 pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
     let snapshot = txn.snapshot();
     let mut done = Vec::new();
@@ -48,7 +49,7 @@ pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
     Ok(done)
 }
 
-/// Compacts the table `name` and its indexes as far as they go.
+/// Fully compacts the table `name` and its indexes.
 pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
@@ -76,7 +77,7 @@ pub fn trim_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A ledger's rows are those in its files.
+/// Updates a ledger's row count, which is the number of rows in its files. Any other table is returned as it is.
 fn recount_ledger(view: TableView) -> TableView {
     match view.table().mode {
         Mode::Ledger => view.with(Table { rows: view.table().logged_rows(), ..Table::clone(view.table()) }),
@@ -84,7 +85,7 @@ fn recount_ledger(view: TableView) -> TableView {
     }
 }
 
-/// The table afterwards, and whether it was folded.
+/// Does each step of compaction that is due. Returns the new table, and whether its log was folded.
 fn compact_view(
     env: &Env,
     txn: &Transaction,
@@ -100,7 +101,7 @@ fn compact_view(
         view = log::replace_by_sum(env, staging, &view)?;
     }
     view = retention::trim(env, &view, staging.stamp())?;
-    // The latest first, so that a merge does not move the ranges still to do.
+    // Merge the last range first, so that the positions of the remaining ranges stay valid.
     for range in policy::segments_to_merge(view.table(), is_full_compaction).into_iter().rev() {
         view = log::merge(env, staging, &view, range)?;
     }

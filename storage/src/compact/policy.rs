@@ -1,4 +1,4 @@
-//! When to merge what. Nothing here reads a file.
+//! Decides when each kind of compaction is due. Nothing here reads a file.
 
 use std::{ops::Range, time::Duration};
 
@@ -9,23 +9,23 @@ use crate::{
     tiers::tiers_kept,
 };
 
-/// A log shorter than this is never worth a new base.
+/// A pending log with fewer rows than this is not folded, unless the compaction is a full one.
 const MIN_FOLD_ROWS: u64 = 4096;
-/// A log this long is folded however large the base, since every scan has to hold its removals.
+/// A pending log with more rows than this is always folded, because every scan holds its removals in memory.
 const MAX_PENDING_ROWS: u64 = 32 << 20;
 /// Opening a segment costs about as much as reading this many rows.
 const SEGMENT_COST_ROWS: u64 = 1024;
-/// Garbage is looked for once in this many commits, since that takes a listing.
+/// Garbage is collected at most once in this many commits, because a collection has to list the Pond's files.
 pub const COLLECT_EVERY: u64 = 16;
-/// And at most this often in a grace period, since the listing has every file that was written during one.
+/// Garbage is collected at most this many times in a grace period, because the listing of a busy Pond is long.
 const COLLECTIONS_PER_GRACE: u128 = 16;
 /// This many manifests are kept whatever their age, as the Pond's history.
 pub const KEPT_MANIFESTS: u64 = 100;
 
-/// Whether to write a new base. A `is_full_compaction` compaction does so whenever that would change anything.
+/// Whether to write a new base. A full compaction does so whenever that would change anything.
 pub fn should_fold(table: &Table, is_full_compaction: bool) -> bool {
     let clustered = !table.clustering.columns.is_empty();
-    // An append table's segments already are its rows, and they keep each row's stamp.
+    // An append table's log has no removals, so folding it helps only to cluster the rows.
     let folds_log = table.mode == Mode::Merge || (table.mode == Mode::Append && clustered);
     let misordered = !table.base.is_empty() && table.base_order.as_ref() != Some(&table.clustering);
     let wants_order = clustered || (is_full_compaction && table.mode == Mode::Merge);
@@ -44,10 +44,10 @@ pub fn should_sum_ledger(ledger: &Table, is_full_compaction: bool) -> bool {
     later.iter().map(Segment::rows).sum::<u64>() > oldest.rows().max(MIN_FOLD_ROWS)
 }
 
-/// The stretches of the log to merge into one segment each, in order.
+/// The ranges of the log that should each be merged into one segment, in order.
 ///
-/// Folded and pending segments are never merged together, and a full-sized one is never rewritten. Unless `is_full_compaction`,
-/// the newest stays apart, since consumers are about to read just that.
+/// Folded and pending segments are never merged together, and a segment of full size is never rewritten. Only a full
+/// compaction merges the newest segment, because readers of the table's changes are about to read it.
 pub fn segments_to_merge(table: &Table, is_full_compaction: bool) -> Vec<Range<usize>> {
     let end = table.log.len().saturating_sub(usize::from(!is_full_compaction));
     let mut ranges = Vec::new();
@@ -65,19 +65,20 @@ pub fn segments_to_merge(table: &Table, is_full_compaction: bool) -> Vec<Range<u
     ranges
 }
 
-/// Whether the oldest segment would shrink if it were written again.
+/// Whether the oldest segment holds expired changes, which rewriting it would remove.
 pub fn holds_expired_runs(table: &Table) -> bool {
     table.log[..table.history_segments()].first().is_some_and(|oldest| oldest.first <= table.horizon)
 }
 
-/// Whether `next` was committed after a pause that let some garbage expire.
+/// Whether so much time passed between the two commits that some garbage has outlived its grace period.
 pub fn has_paused(previous: &Manifest, next: &Manifest, grace: Duration) -> bool {
     let pause = Duration::from_micros((next.committed - previous.committed).unsigned_abs());
     previous.version > 0 && pause >= grace.max(Duration::from_secs(60))
 }
 
-/// Whether to pass up a chance to look for garbage, when the chance before it came at `last`. Time is cut into fixed
-/// slots, and only the first chance in each is taken, so no writer has to remember when the last look was.
+/// Whether to skip garbage collection on a commit at `now`, if the previous commit that could have collected was at
+/// `last`. Time is divided into fixed slots, and only the first such commit in each slot collects. So no writer has to
+/// record when the last collection was.
 pub fn should_skip_collection(last: Stamp, now: Stamp, grace: Duration) -> bool {
     let slot = Stamp::try_from(grace.as_micros() / COLLECTIONS_PER_GRACE).unwrap_or(Stamp::MAX);
     slot > 0 && last / slot == now / slot

@@ -1,8 +1,8 @@
-//! Forgetting history. It moves a table's horizon; a segment's files go only once the base includes them too.
+//! Applies a table's retention by moving its horizon. An expired segment is dropped only once the base includes it.
 
 use crate::{Env, Result, Stamp, TableView, manifest::Table};
 
-/// `view` without the history that its retention no longer asks for at `now`.
+/// Returns `view` without the history that has expired at the time `now`.
 pub fn trim(env: &Env, view: &TableView, now: Stamp) -> Result<TableView> {
     let mut table = Table::clone(view.table());
     let by_count = table.retention.runs.map(|runs| newest_beyond(env, view, runs)).transpose()?.flatten();

@@ -1,4 +1,4 @@
-//! Z-order keys over ranks.
+//! Computes Z-order keys, which sort rows so that rows with close values in several columns are near each other.
 //!
 //! Interleaving raw values would let one column with a wide or skewed range decide the whole order. Each value is first
 //! replaced by its rank in a sample of its column, so every column spreads evenly over its bits, whatever its type.
@@ -17,17 +17,22 @@ use crate::{
     row::Layout,
 };
 
+/// About how many values are sampled from each column.
 const SAMPLE_ROWS: u64 = 1 << 14;
-/// Longer values are ranked by their start.
+/// A longer value is ranked by this many of its first bytes.
 const SAMPLE_VALUE_BYTES: usize = 256;
-/// By default a row group spans 2^this cells, so that the cells cut by its ends widen its bounds little.
+/// By default, keys have this many more bits than it takes to number the row groups. A row group then spans many key
+/// values, so the two that it shares with its neighbours widen its min and max very little.
 const SPARE_BITS: u32 = 8;
 
+/// Computes the Z-order keys of one table's rows.
 pub struct ZOrder {
     columns: Vec<Ranks>,
+    /// The width of a key, over all columns.
     bits: u32,
 }
 
+/// A sample of one column, in which each of its values can be ranked.
 struct Ranks {
     column: usize,
     layout: Layout,
@@ -36,7 +41,7 @@ struct Ranks {
 }
 
 impl ZOrder {
-    /// Learns the spread of `columns` in the table's current rows.
+    /// Samples `columns` in the table's current rows.
     pub fn sample(env: &Env, view: &TableView, columns: &[usize]) -> Result<Self> {
         let rows = view.table().rows;
         let step = rows.div_ceil(SAMPLE_ROWS).max(1);
@@ -48,7 +53,8 @@ impl ZOrder {
                 for batch in part.read() {
                     for (value, _) in layout.encode_keys(&batch?)?.iter() {
                         row += 1;
-                        // A fixed stride would fall in step with periodic data.
+                        // Row numbers are hashed, because sampling at a fixed interval would be biased for periodic
+                        // data.
                         if twox_hash::XxHash3_64::oneshot(&row.to_le_bytes()).is_multiple_of(step) {
                             sample.push(shortened(value).to_vec());
                         }
@@ -73,7 +79,7 @@ impl ZOrder {
         Field::new(format!("{RESERVED_PREFIX}z"), DataType::Int64, true)
     }
 
-    /// The key of each of the table's rows in `batch`. The columns take turns to give a bit, highest first.
+    /// The key of each row in `batch`. It interleaves the bits of the columns' ranks, from the highest bit down.
     pub fn keys(&self, batch: &ZBatch) -> Result<ArrayRef> {
         let mut keys = vec![0i64; batch.len()];
         for (position, Ranks { column, layout, sample }) in self.columns.iter().enumerate() {

@@ -13,19 +13,19 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 pub use self::writer::IndexWriter;
 use crate::{Env, Error, Result, limits::MAX_COUNT, store::Folder};
 
-/// The format of an index that no release can read.
+/// The format number that marks an index as lost. No release reads it.
 const NO_FORMAT: u32 = 0;
 
-/// A stored index.
+/// An index as a manifest records it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "IndexJson")]
 pub struct Index {
     format: u32,
-    /// Oldest first.
+    /// Its sorted runs, oldest first.
     runs: Vec<StoredRun>,
 }
 
-/// Whatever a manifest has in an index's place. Another release may have put anything there.
+/// The JSON that a manifest has for an index. Another release may have written it in any form.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum IndexJson {
@@ -37,7 +37,8 @@ impl From<IndexJson> for Index {
     fn from(found: IndexJson) -> Self {
         match found {
             IndexJson::Known { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
-            // Under its own number, the release that wrote it would take what is left of it for the whole.
+            // Its format number is dropped with its runs. Otherwise the release that wrote it would see a valid, empty
+            // index.
             _ => Self::lost(),
         }
     }
@@ -50,12 +51,12 @@ impl Default for Index {
 }
 
 impl Index {
-    /// An index with no files, which whoever needs it next has to rebuild.
+    /// A lost index. It has no files, and its next user has to rebuild it.
     fn lost() -> Self {
         Self { format: NO_FORMAT, runs: Vec::new() }
     }
 
-    /// Its entries. Files are opened only when a cursor needs them.
+    /// Opens its entries for reading. Each file is opened only when a cursor needs it.
     pub fn open(&self, env: &Env, folder: &Folder) -> Result<ZSet> {
         self.open_from(0, env, folder)
     }
@@ -80,7 +81,7 @@ impl Index {
         }
     }
 
-    /// Reads every block against its checksum.
+    /// Reads every block, and verifies its checksum.
     pub fn check(&self, env: &Env, folder: &Folder) -> Result<()> {
         let mut cursor = self.open(env, folder)?.cursor();
         while cursor.advance()? {}

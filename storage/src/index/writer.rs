@@ -10,22 +10,25 @@ use crate::{Env, Error, Result, staging::Staging, tiers::index_runs_kept};
 /// Runs up to this size share one file, so that a small change has few files to sync.
 const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
 
-/// Writes changes to any number of indexes, from any number of threads. They can be read once it is finished.
+/// Writes changes to any number of indexes, from any number of threads. The new indexes can be read after
+/// [`finish`](Self::finish).
 #[derive(Debug)]
 pub struct IndexWriter<'a> {
     env: &'a Env,
     staging: &'a Staging,
+    /// The name of the file that small sorted runs share.
     shared_name: String,
+    /// The content of that file so far.
     shared: Mutex<Vec<u8>>,
 }
 
 impl<'a> IndexWriter<'a> {
-    /// A writer of files for the run that `staging` belongs to.
+    /// A writer that creates its files in `staging`.
     pub fn new(env: &'a Env, staging: &'a Staging) -> Self {
         Self { env, staging, shared_name: staging.index_name(), shared: Mutex::default() }
     }
 
-    /// `index` plus `change`, which becomes one new run, merged with as many of the newest as the policy says.
+    /// Returns `index` plus `change`. The change becomes one new sorted run, which may be merged with the newest ones.
     pub fn add(&self, index: &Index, change: &ZSet) -> Result<Index> {
         if change.is_empty() {
             return Ok(index.clone());
@@ -35,10 +38,11 @@ impl<'a> IndexWriter<'a> {
         self.merge(index, index_runs_kept(&sizes, change.bytes()), change)
     }
 
-    /// Makes each of `indexes` one run, in a file that holds nothing dead. They must be all that share their files.
+    /// Merges each of `indexes` into one sorted run, in a file with no unused bytes. If an index shares a file with
+    /// others, all of them must be in `indexes`.
     ///
-    /// A run that was merged away stays in a shared file, with its deleted rows, for as long as another run there is in
-    /// use. So such a neighbour is written again, even though it needs no merge.
+    /// An old sorted run, with its deleted rows, stays in a shared file for as long as another one in that file is in
+    /// use. So an index that uses such a file is written again, even if it needs no merge.
     pub fn compact(&self, indexes: Vec<&mut Index>) -> Result<()> {
         let mut live_bytes = HashMap::<String, u64>::new();
         for index in indexes.iter().filter(|index| index.runs.len() == 1) {
@@ -61,6 +65,7 @@ impl<'a> IndexWriter<'a> {
         Ok(())
     }
 
+    /// The size of `file`, or `None` if it is missing.
     fn file_size(&self, file: &str) -> Result<Option<u64>> {
         let folder = self.staging.folder();
         match folder.store().stat(&folder.path(file)) {
@@ -71,11 +76,13 @@ impl<'a> IndexWriter<'a> {
         }
     }
 
+    /// Keeps the oldest `kept` sorted runs of `index`, and merges the others with `change`.
     fn merge(&self, index: &Index, kept: usize, change: &ZSet) -> Result<Index> {
         let folder = self.staging.folder();
         let merged = index.open_from(kept, self.env, folder)?.plus(change);
         let run = if merged.bytes() <= SHARED_FILE_RUN_BYTES {
-            // A thread that waited for others would take on more work meanwhile, and that might want this lock.
+            // Merge on this thread only. A pool thread that waits for others runs other tasks meanwhile, and one of
+            // those could need this lock.
             let mut shared = self.shared.lock();
             let env = self.env.single_threaded();
             let offset = shared.len() as u64;

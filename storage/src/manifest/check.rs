@@ -1,4 +1,4 @@
-//! What holds for every manifest that has been read, so that no other code needs to doubt it.
+//! Checks the values in a manifest when it is read or written, so that other code can rely on them.
 
 use super::{DataFile, Manifest, Segment, Table};
 use crate::{
@@ -9,11 +9,11 @@ use crate::{
 
 /// Parquet numbers a file's row groups in 15 bits.
 const MAX_ROW_GROUPS: usize = 1 << 15;
-/// The format's bound on a row group. A release may write smaller ones, but has to go on reading these.
+/// The format's limit on the rows of a row group. A release may write smaller groups, but must still read this size.
 const MAX_GROUP_ROWS: u64 = 1 << 17;
 const _: () = assert!(ROW_GROUP_ROWS as u64 <= MAX_GROUP_ROWS);
 
-/// The first flaw in `manifest`, as a clause.
+/// Checks `manifest`. The error describes the first wrong value, as part of a sentence.
 pub fn manifest(manifest: &Manifest) -> Result<(), String> {
     if manifest.version >= MAX_COUNT || ![manifest.stamp, manifest.committed].into_iter().all(is_valid_time) {
         return Err("its version or time is impossible".into());
@@ -28,7 +28,7 @@ pub fn manifest(manifest: &Manifest) -> Result<(), String> {
     }
 }
 
-/// The part of `table` that is wrong.
+/// Checks `table`. The error names the part that is wrong.
 fn table(name: &str, table: &Table) -> Result<(), &'static str> {
     let Table { columns, pk, clustering, log, .. } = table;
     let are_columns = |names: &[String]| names.iter().all(|name| columns.iter().any(|column| column.name == *name));
@@ -48,7 +48,7 @@ fn table(name: &str, table: &Table) -> Result<(), &'static str> {
     checks.into_iter().try_for_each(|(part, is_valid)| if is_valid { Ok(()) } else { Err(part) })
 }
 
-/// The sum or difference of two such times fits.
+/// Whether `stamp` is small enough that adding or subtracting two such stamps cannot overflow.
 fn is_valid_time(stamp: Stamp) -> bool {
     stamp.unsigned_abs() < 1 << 61
 }

@@ -1,7 +1,7 @@
 //! The manifest: everything that a Pond holds at one version. `docs/format.md` describes its JSON.
 //!
-//! The names and shapes of these types are the stored format. A commit writes every field again, so one that this release
-//! does not know is refused, where it would otherwise be dropped.
+//! The names and fields of these types are the stored format. A manifest with a field that this release does not know
+//! is refused, because the next commit would drop that field.
 
 mod check;
 mod upgrade;
@@ -23,42 +23,43 @@ pub const FORMAT: u32 = 2;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
-    /// Counts commits from 1. A Pond with none is at 0.
+    /// The number of this commit, counting from 1. A Pond with no commits is at 0.
     pub version: u64,
     /// The run's stamp, taken when it began.
     pub stamp: Stamp,
-    /// When it committed, which is when the files that it replaced start their grace period.
+    /// The time of the commit. The grace period of the files that it replaced starts then.
     pub committed: Stamp,
-    /// A random number that tells this commit from a rival's.
+    /// A random ID, which tells this commit from another writer's attempt at the same version.
     pub writer: u64,
     /// The `writer` of the version before.
     pub parent: u64,
     /// The tables, by name.
     pub tables: BTreeMap<String, Arc<Table>>,
-    /// What maintains each table that is an output, by that table's name.
+    /// The definition and state of each table that is an output, by table name.
     pub outputs: BTreeMap<String, Arc<Output>>,
-    /// What keeps each table up to date, by that table's name. One that is only written directly has none.
+    /// The owner of each table, by table name. A table that is only written directly has none.
     #[serde(default)]
     pub owners: BTreeMap<String, Owner>,
     /// How far each named reader has read each `pond.table`.
     pub readers: BTreeMap<String, BTreeMap<String, Position>>,
     /// Small values that callers commit with their runs.
     pub notes: BTreeMap<String, String>,
-    /// What the run did, for its history.
+    /// The run's report, which is shown in the Pond's history.
     pub report: serde_json::Value,
 }
 
-/// How a table takes changes.
+/// The kind of a stored table. [`Write`](crate::Write) says which kind each write needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
-    /// Replaced whole, with no log.
+    /// It is replaced as a whole, and has no log.
     Plain,
-    /// Only gains rows.
+    /// It only gains rows.
     Append,
-    /// Takes any change.
+    /// It takes any change, and logs it.
     Merge,
-    /// Only a log, of weights of either sign.
+    /// It has a log and no base, and its weights may be negative. Append outputs keep their dropped rows and offsets
+    /// so.
     Ledger,
 }
 
@@ -73,21 +74,21 @@ impl std::fmt::Display for Mode {
     }
 }
 
-/// A table. Its rows are `base` with the segments from `folded` on applied.
+/// A table as the manifest records it. Its current rows are `base` plus the segments of `log` from `folded` on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
-    /// How it takes changes.
+    /// Its kind, which decides the writes that it takes.
     pub mode: Mode,
     /// Its columns. An older file may lack some, or hold them in a narrower type.
     pub columns: Vec<Column>,
     /// The names of its pk columns, if it has any.
     pub pk: Vec<String>,
-    /// The number of current rows, or for a ledger of logged ones.
+    /// The number of its current rows. For a ledger, the number of rows in its log.
     pub rows: u64,
     /// The stamp of its first write.
     pub created: Stamp,
-    /// Every change after this stamp is in the log. Any earlier one that is still there no longer counts as history.
+    /// Where its history starts. Every later change is in the log. An earlier one may still be there, but has expired.
     pub horizon: Stamp,
     /// The rows as of the last fold.
     pub base: Vec<DataFile>,
@@ -101,9 +102,9 @@ pub struct Table {
     pub retention: Retention,
     /// The order that compaction gives `base`.
     pub clustering: Clustering,
-    /// Its current rows by key, for writes that must look them up. Disposable.
+    /// An index of its current rows by key, for writes that look rows up. It can be rebuilt from the table.
     pub key_index: Option<Index>,
-    /// Whether it only stands in for prior rows, and takes the mode and pk of whatever writes it next.
+    /// Whether it only holds starting rows for a test. The next write then gives it a mode and a pk.
     pub seed: bool,
     /// The names of its DECIMAL(38,0) columns that hold integers, such as their sums, and that SQL reads as HUGEINT.
     #[serde(default)]
@@ -116,7 +117,7 @@ pub struct Table {
     pub input_memory: serde_json::Value,
 }
 
-/// The changes of one run, or of several that followed each other.
+/// A part of a table's log: the changes of one run, or of several consecutive runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Segment {
@@ -126,9 +127,9 @@ pub struct Segment {
     pub last: Stamp,
     /// How many runs it holds.
     pub runs: u64,
-    /// The size of its change, in which rows of different runs may still cancel.
+    /// The size of its change. Rows of different runs may be counted even though they cancel each other.
     pub tally: Tally,
-    /// The table's columns, a weight and a stamp.
+    /// Its files. They have the table's columns, a weight and a stamp.
     pub files: Vec<DataFile>,
 }
 
@@ -140,7 +141,7 @@ pub struct Tally {
     pub added: u64,
     /// The sum of its negative weights, without the sign.
     pub removed: u64,
-    /// The rows that it touches, where an update is one.
+    /// The number of rows that it adds, removes or updates. An update counts once.
     pub touched: u64,
 }
 
@@ -150,25 +151,26 @@ pub struct Tally {
 pub struct DataFile {
     /// Its path under the Pond's folder.
     pub path: String,
-    /// Its rows.
+    /// The number of its rows.
     pub rows: u64,
-    /// Its row groups.
+    /// The number of its row groups.
     pub row_groups: usize,
-    /// Its size.
+    /// Its size in bytes.
     pub bytes: u64,
-    /// Where its tail starts. The tail holds the footer, and the footer the checksums of all before the tail.
+    /// The offset of its *tail*: the last part of the file, which includes the footer. The footer holds the checksums
+    /// of all bytes before the tail.
     pub tail: u64,
     /// The CRC-32 of its tail. A bare file, which another tool wrote, has none.
     pub crc: Option<u32>,
 }
 
-/// How much history a table keeps. The stricter limit wins, and none keeps all.
+/// How much history a table keeps. If both limits are set, the stricter one applies. With neither, it keeps everything.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Retention {
-    /// The changes of this many of the newest runs that changed the table.
+    /// Keep the changes of this many of the newest runs that changed the table.
     pub runs: Option<u64>,
-    /// The changes of the last so many microseconds.
+    /// Keep the changes that are at most this many microseconds old.
     pub micros: Option<i64>,
 }
 
@@ -176,15 +178,15 @@ pub struct Retention {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Clustering {
-    /// The columns to order by. With none, the pk.
+    /// The columns to order by. If there are none, the order is by pk.
     pub columns: Vec<String>,
     /// Whether several columns are interleaved into a Z-order, and not sorted one after the other.
     pub interleave: bool,
-    /// The bits of a Z-order key, over all columns. By default it follows the table's size.
+    /// The number of bits in a Z-order key, over all columns. By default it depends on the table's size.
     pub bits: Option<u32>,
 }
 
-/// What it takes to continue an output from the change alone.
+/// What an output needs in order to be updated from its sources' changes alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Output {
@@ -193,14 +195,14 @@ pub struct Output {
     /// The fingerprint of the plan that the definition was bound to. Format 1 has none.
     #[serde(default)]
     pub plan: Option<String>,
-    /// The fingerprint of all outside the plan that decided its values, such as time zone rules. Format 1 has none.
+    /// The fingerprint of everything else that decided its values, such as time zone rules. Format 1 has none.
     #[serde(default)]
     pub semantics: Option<String>,
     /// The fingerprint of the circuit that `indexes` belong to, if it keeps state.
     pub circuit: Option<String>,
     /// The version of each `pond.table` that it last read.
     pub sources: BTreeMap<String, Position>,
-    /// Its operators' state, by name. Disposable.
+    /// The state of its operators, by index name. It can be rebuilt from the sources.
     pub indexes: BTreeMap<String, Index>,
 }
 
@@ -216,23 +218,25 @@ pub struct Owner {
     pub retired: bool,
 }
 
-/// One version of a table's rows and columns.
+/// Identifies one version of a table's rows and columns. A reader records it to know how far it has read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Position {
     /// The stamp of its latest change.
     pub stamp: Stamp,
-    /// Tells apart tables that had one name in turn, and the versions of a bare file.
+    /// Differs between a table and a later one of the same name, and between the versions of a bare file.
     pub identity: u64,
     /// A hash of its columns and pk.
     pub schema: u64,
 }
 
+/// The one field of a manifest file that every format has.
 #[derive(Deserialize)]
 struct Header {
     format: u32,
 }
 
+/// A manifest file: the format, and the manifest's JSON with its checksum.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Envelope<'a> {
@@ -243,8 +247,9 @@ struct Envelope<'a> {
 }
 
 impl Manifest {
+    /// The content of its file.
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
-        // Committing one that cannot be read back would lose the Pond.
+        // A manifest that cannot be read back would make the whole Pond unreadable.
         check::manifest(self).map_err(|flaw| Error::Storage(format!("cannot write a manifest: {flaw}")))?;
         let failed = |error| Error::Storage(format!("cannot encode a manifest: {error}"));
         let pond = serde_json::value::to_raw_value(self).map_err(failed)?;
@@ -252,7 +257,7 @@ impl Manifest {
         serde_json::to_vec(&Envelope { format: FORMAT, crc, pond: &pond }).map_err(failed)
     }
 
-    /// The manifest in `bytes`, which came from `place` and should be of `version`.
+    /// Parses and checks a manifest file that should hold `version`. `place` names the file in errors.
     pub(crate) fn decode(bytes: &[u8], version: u64, place: &str) -> Result<Self> {
         let damaged = |error: serde_json::Error| Error::damaged(place, error);
         let Header { format } = serde_json::from_slice(bytes).map_err(damaged)?;
@@ -291,7 +296,7 @@ impl Manifest {
         keys.chain(self.outputs.values().flat_map(|output| output.indexes.values()))
     }
 
-    /// Every file that it names.
+    /// Every data and index file that it lists.
     pub fn files(&self) -> HashSet<&str> {
         let data = self.tables.values().flat_map(|table| table.files()).map(|file| file.path.as_str());
         data.chain(self.indexes().flat_map(Index::files)).collect()
@@ -353,7 +358,7 @@ impl Table {
         if self.mode == Mode::Ledger { self.log.len() } else { self.folded }
     }
 
-    /// The rows in its log's files.
+    /// The number of rows in its log's files.
     pub fn logged_rows(&self) -> u64 {
         self.log.iter().map(Segment::rows).sum()
     }
@@ -365,12 +370,12 @@ impl Table {
 }
 
 impl Segment {
-    /// The change that one run made at `stamp`, unless it has no files.
+    /// The segment of one run at `stamp`, or `None` if there are no files.
     pub(crate) fn of_run(stamp: Stamp, files: Vec<DataFile>, tally: Tally) -> Option<Self> {
         (!files.is_empty()).then_some(Self { first: stamp, last: stamp, runs: 1, tally, files })
     }
 
-    /// The rows in its files.
+    /// The number of rows in its files.
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
     }

@@ -1,4 +1,4 @@
-//! A data file's bytes, checked before Parquet sees them.
+//! Reads the bytes of a data file, and verifies their checksums before the Parquet reader sees them.
 
 use std::{
     io::{self, BufReader, Read},
@@ -22,10 +22,11 @@ use crate::{
 pub struct CheckedFile {
     pub env: Env,
     pub blob: Arc<dyn Blob>,
+    /// The file's path or URL, for messages.
     pub place: Arc<str>,
     pub tail_start: u64,
     pub tail: Bytes,
-    /// One for each block before the tail, or `None` to check nothing.
+    /// A checksum for each block before the tail, or `None` for a file that has no checksums.
     pub checksums: Option<Arc<[u32]>>,
 }
 
@@ -41,6 +42,7 @@ pub fn unreadable(place: &str, error: io::Error) -> Error {
 }
 
 impl CheckedFile {
+    /// Reads `len` verified bytes from `start`.
     pub fn read(&self, start: u64, len: usize) -> Result<Bytes> {
         let end = start.checked_add(len as u64).filter(|end| *end <= self.len());
         let end = end.ok_or_else(|| Error::damaged(&self.place, "it points past its end"))?;
@@ -53,7 +55,7 @@ impl CheckedFile {
         Ok(if tail.is_empty() { body } else { BytesMut::from_iter([body, tail].iter().flatten()).freeze() })
     }
 
-    /// The bytes from `start` to `end`, if they pass their check.
+    /// Reads the bytes from `start` to `end`, and fails unless `is_valid` accepts them.
     pub fn fetch(&self, start: u64, end: u64, is_valid: impl Fn(&[u8]) -> bool) -> Result<Bytes> {
         let len = (end - start) as usize;
         self.env.count_read(len);
@@ -63,6 +65,7 @@ impl CheckedFile {
         })
     }
 
+    /// Reads a range before the tail. It reads whole blocks, so that they can be verified.
     fn read_body(&self, start: u64, end: u64) -> Result<Bytes> {
         let Some(checksums) = &self.checksums else { return self.fetch(start, end, |_| true) };
         let block = BLOCK_BYTES as u64;
@@ -94,6 +97,7 @@ impl ChunkReader for CheckedFile {
     }
 }
 
+/// Reads a [`CheckedFile`] sequentially.
 pub struct Stream {
     file: CheckedFile,
     position: u64,

@@ -1,4 +1,4 @@
-//! Choosing encodings and sizes so that writing and reading a wide table fits in memory.
+//! Chooses encodings and page sizes so that a wide table can be written and read within the memory limit.
 
 use arrow::datatypes::{DataType, Schema};
 use parquet::{
@@ -8,19 +8,20 @@ use parquet::{
     file::properties::{WriterProperties, WriterPropertiesBuilder},
 };
 
-/// What `parquet` allocates for one column's encoder, before it has seen a value.
+/// The memory that `parquet` allocates for one column's delta encoder, before it has seen a value.
 const DELTA_ENCODER_BYTES: usize = 1 << 20;
+/// The same for a dictionary encoder.
 const DICTIONARY_ENCODER_BYTES: usize = 80 << 10;
-/// The encoders may always take this much, so that a narrow table is encoded alike under any memory limit.
+/// The encoders may always use this much, so that a narrow table has the same encodings under any memory limit.
 const MIN_ENCODER_BYTES: usize = 8 << 20;
-/// A reader holds one page of each column. All of those together are about this large at most.
+/// The limit on the total size of one page of each column, which is what a reader holds in memory.
 const PAGES_BYTES: usize = 32 << 20;
 /// With less than this for each column, a row group would be mostly metadata.
 const MIN_CHUNK_BYTES: usize = 4 << 10;
 
 /// Settings for a Parquet file of `schema`, whose row groups should take about `memory_bytes` while they are written.
 ///
-/// The encoders get twice that. Columns for which it is not enough are stored plain, and only compressed.
+/// The encoders may use twice that. Columns whose encoders do not fit get the plain encoding, and are only compressed.
 pub fn writer_properties(schema: &Schema, memory_bytes: usize) -> Result<WriterPropertiesBuilder, ParquetError> {
     let leaves = ArrowSchemaConverter::new().convert(schema)?;
     let page_bytes = (PAGES_BYTES / leaves.num_columns().max(1)).clamp(2 * MIN_CHUNK_BYTES, 1 << 20);

@@ -1,7 +1,8 @@
-//! Parquet files that any tool can read, and whose damage we always notice.
+//! Reads and writes data files. They are ordinary Parquet, with checksums that cover every byte.
 //!
-//! Parquet's own page checksums are optional and skip the footer. So the manifest holds a CRC-32 of each file's tail, and
-//! the footer, which lies in the tail, holds one for each block of the bytes before it.
+//! Parquet's own page checksums are optional, and do not cover the footer. So the manifest holds a CRC-32 of each
+//! file's *tail*, which is its last part and includes the footer. The footer holds a CRC-32 of each block before the
+//! tail.
 
 mod checked;
 mod encoding;

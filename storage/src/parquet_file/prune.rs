@@ -1,4 +1,4 @@
-//! Skipping row groups and pages by their statistics.
+//! Skips row groups and pages whose statistics show that they hold no wanted row.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection, statistics
 
 use crate::schema::cast_exactly;
 
-/// Tells which stretches of a file cannot hold a wanted row.
+/// Decides from statistics which parts of a file cannot hold a wanted row.
 pub trait Pruner: Debug + Send + Sync {
     /// The columns whose bounds it needs.
     fn columns(&self) -> &[FieldRef];
@@ -19,10 +19,10 @@ pub trait Pruner: Debug + Send + Sync {
     fn keep(&self, zones: &Zones) -> Vec<bool>;
 }
 
-/// Stretches of rows, with what is known of each.
+/// The statistics of several *zones*. A zone is a range of rows that is read or skipped as a whole.
 #[derive(Debug)]
 pub struct Zones {
-    /// How many there are.
+    /// The number of zones.
     pub len: usize,
     /// For each of the pruner's columns, its bounds if the file has any.
     pub columns: Vec<Option<Bounds>>,
@@ -37,17 +37,18 @@ pub struct Bounds {
     pub max: ArrayRef,
     /// How many of `rows` are NULL.
     pub nulls: UInt64Array,
-    /// The rows of the row group or page.
+    /// The number of rows in the row group or page.
     pub rows: UInt64Array,
 }
 
+/// Which rows of a row group to read.
 pub enum Selection {
     Nothing,
     Pages(RowSelection),
     Everything,
 }
 
-/// The rows of a row group that every pruner may want. Statistics that cannot be read rule nothing out.
+/// Selects the rows of a row group that no pruner rules out. Statistics that cannot be read rule nothing out.
 pub fn select(file: &ArrowReaderMetadata, row_group: usize, pruners: &[Arc<dyn Pruner>]) -> Selection {
     let keeps_group = |pruner: &Arc<dyn Pruner>| {
         let columns = pruner.columns().iter().map(|field| group_bounds(file, row_group, field)).collect();
@@ -64,7 +65,8 @@ pub fn select(file: &ArrowReaderMetadata, row_group: usize, pruners: &[Arc<dyn P
     }
 }
 
-/// Columns' pages end at different rows, so a zone runs from one page's start, in any column, to the next.
+/// Selects the pages that `pruner` may want. The pages of different columns end at different rows, so a new zone starts
+/// wherever a page of any column starts.
 fn select_pages(file: &ArrowReaderMetadata, row_group: usize, pruner: &dyn Pruner) -> Option<RowSelection> {
     let pages: Vec<_> = pruner.columns().iter().map(|field| page_bounds(file, row_group, field)).collect();
     let mut starts: Vec<usize> = pages.iter().flatten().flat_map(|(starts, _)| starts).copied().collect();
@@ -91,15 +93,17 @@ fn select_pages(file: &ArrowReaderMetadata, row_group: usize, pruner: &dyn Prune
     (starts.last() < Some(&rows)).then(|| RowSelection::from_consecutive_ranges(kept, rows))
 }
 
+/// A reader of the statistics of `field`, or `None` if they cannot be used.
 fn converter<'a>(file: &'a ArrowReaderMetadata, field: &FieldRef) -> Option<StatisticsConverter<'a>> {
-    // Parquet leaves NaN out of its bounds, though to us it is the greatest value.
-    // An interval's stored fields do not order as it does.
+    // Parquet leaves NaN out of its bounds, but in SQL it is the greatest value. The stored fields of an interval do
+    // not sort as the interval does.
     let data_type = field.data_type();
     let usable = !data_type.is_floating() && !data_type.is_nested() && !matches!(data_type, DataType::Interval(_));
     let converter = StatisticsConverter::try_new(field.name(), file.schema(), file.parquet_schema()).ok()?;
     usable.then(|| converter.with_missing_null_counts_as_zero(false))
 }
 
+/// The bounds of `field` in a whole row group.
 fn group_bounds(file: &ArrowReaderMetadata, row_group: usize, field: &FieldRef) -> Option<Bounds> {
     let converter = converter(file, field)?;
     let group = [file.metadata().row_group(row_group)];

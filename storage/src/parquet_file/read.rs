@@ -1,4 +1,4 @@
-//! Reading data files, a row group at a time.
+//! Reads data files, one row group at a time.
 
 use std::sync::{
     Arc,
@@ -29,21 +29,22 @@ use crate::{
     store::{Blob, Folder},
 };
 
-/// A data file. It holds no descriptor between reads.
+/// Reads one data file. It keeps no file descriptor open between reads, unless the file is a bare one.
 ///
-/// Its footer is read when first needed, and let go after the last row group, since the footers of a wide table can be
-/// larger than the memory limit.
+/// The footer is read when it is first needed, and freed after the last row group, because the footers of a wide table
+/// can together be larger than the memory limit.
 #[derive(Debug)]
 pub struct FileReader {
     env: Env,
     folder: Folder,
     file: DataFile,
-    /// A bare file stays open, since its name may be given to another at any time.
+    /// A bare file stays open, because another tool may replace it at any time.
     bare_file: Option<Arc<dyn Blob>>,
     footer: Mutex<Option<Arc<Footer>>>,
     row_groups_read: AtomicUsize,
 }
 
+/// The tail of a file, and what was parsed from it.
 #[derive(Debug)]
 struct Footer {
     tail: Bytes,
@@ -84,7 +85,7 @@ impl FileReader {
         stamps.collect::<Result<_, _>>().map_err(|_| self.undecodable(&"it does not list its stamps"))
     }
 
-    /// Reads every byte against its checksum.
+    /// Reads the whole file, and verifies its checksums.
     pub fn check(&self) -> Result<()> {
         let file = self.checked(&*self.footer()?)?;
         let step = 64 * BLOCK_BYTES;
@@ -92,7 +93,7 @@ impl FileReader {
         starts.try_for_each(|start| file.read(start, step.min((file.tail_start - start) as usize)).map(drop))
     }
 
-    /// The columns of `schema` in one row group, less any pages that a pruner rules out.
+    /// Reads the columns of `schema` from one row group, and skips the pages that a pruner rules out.
     pub fn read(
         self: &Arc<Self>,
         row_group: usize,
@@ -132,11 +133,13 @@ impl FileReader {
         Ok(batches.into_iter().flatten().map(move |rows| conform(&rows.map_err(|e| file.undecodable(&e))?, &schema)))
     }
 
+    /// The file's path or URL, for messages.
     fn place(&self) -> String {
         self.folder.locate(&self.file.path)
     }
 
-    /// Parquet turns our own errors into text; those already name the file.
+    /// The error for a file that Parquet could not decode. If the cause is one of our own errors, which Parquet has
+    /// turned into text, that is returned, because it already names the file.
     fn undecodable(&self, error: &dyn std::fmt::Display) -> Error {
         let text = error.to_string();
         let place = self.place();
@@ -180,7 +183,7 @@ impl FileReader {
         file.tail = file.fetch(self.file.tail, self.file.bytes, is_valid)?;
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
         let metadata = ArrowReaderMetadata::load(&file, options);
-        // Only a bare file, which has no checksum, can have types that need more than Arrow's reader.
+        // Only a bare file can have types that Arrow's reader gets wrong. It is the only kind without a checksum.
         let typed = metadata.and_then(|metadata| match self.file.crc {
             Some(_) => Ok((metadata.clone(), metadata.schema().clone())),
             None => parquet_logical_types(metadata),
@@ -195,7 +198,7 @@ impl FileReader {
     }
 }
 
-/// About how large `columns` are once read. In the file, equal or close values may take almost no room.
+/// The approximate size of `columns` in memory. In the file, equal or close values may take almost no space.
 fn decoded_bytes(group: &RowGroupMetaData, columns: &ProjectionMask) -> usize {
     let read = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
     let sizes = read.map(|(_, chunk)| {
@@ -211,6 +214,7 @@ fn decoded_bytes(group: &RowGroupMetaData, columns: &ProjectionMask) -> usize {
     sizes.fold(0, |sum, size| sum.saturating_add(size.unsigned_abs() as usize))
 }
 
+/// The value of `key` in the footer's key-value metadata.
 fn footer_value<'a>(metadata: &'a ArrowReaderMetadata, key: &str) -> Option<&'a str> {
     metadata.metadata().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
 }

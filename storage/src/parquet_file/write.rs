@@ -1,4 +1,4 @@
-//! Writing data files.
+//! Writes data files.
 
 use std::io::{self, Write};
 
@@ -17,22 +17,24 @@ use crate::{
     store::Upload,
 };
 
-/// A file of wide rows is full at this size, well within what Parquet's row groups and an upload's parts can number.
+/// A file of wide rows ends at this size, which keeps it far below the limits on row groups and on parts of an upload.
 const FILE_BYTES: usize = 1 << 30;
 /// About how much memory the footer takes for one column of one row group.
 const FOOTER_BYTES_PER_CHUNK: usize = 1 << 10;
 
-/// Writes batches, in order, to as many files as they fill.
+/// Writes batches in order, and starts a new file whenever one is full.
 pub struct FileSeries<'a> {
     staging: &'a Staging,
     table: String,
     form: ParquetForm,
-    /// About how much memory the rows of a row group may take, and the encoders and the footer twice as much each.
+    /// About how much memory the rows of a row group may use. The encoders and the footer may each use twice as much.
     memory_bytes: usize,
     open: Option<OpenFile>,
+    /// The files that are complete.
     files: Vec<DataFile>,
 }
 
+/// The file that is being written.
 struct OpenFile {
     path: String,
     writer: ArrowWriter<ChecksumWriter>,
@@ -65,7 +67,7 @@ impl<'a> FileSeries<'a> {
         self.finish_with_stamps(&[])
     }
 
-    /// Also records `stamps` in the last file's footer.
+    /// As [`finish`](Self::finish), and records `stamps` in the last file's footer.
     pub fn finish_with_stamps(mut self, stamps: &[Stamp]) -> Result<Vec<DataFile>> {
         self.close(stamps)?;
         Ok(self.files)
@@ -111,7 +113,7 @@ impl<'a> FileSeries<'a> {
     }
 }
 
-/// Passes bytes on, summing each whole block until the tail starts and everything after that together.
+/// Writes to an upload, and computes a checksum for each block before the tail, and one for the whole tail.
 struct ChecksumWriter {
     upload: Box<dyn Upload>,
     bytes: u64,
@@ -125,7 +127,7 @@ impl ChecksumWriter {
         Self { upload, bytes: 0, hasher: crc32fast::Hasher::new(), blocks: Vec::new(), in_tail: false }
     }
 
-    /// Where the tail starts, which is after the last whole block, and the blocks' checksums.
+    /// Starts the tail after the last whole block. Returns its offset, and the blocks' checksums in hexadecimal.
     fn start_tail(&mut self) -> (u64, String) {
         self.in_tail = true;
         ((self.blocks.len() * BLOCK_BYTES) as u64, self.blocks.iter().map(|crc| format!("{crc:08x}")).collect())

@@ -1,4 +1,4 @@
-//! Arrays of any Arrow form into the stored one, without losing a value.
+//! Converts rows of any Arrow types to the types that a table stores, without changing a value.
 
 use arrow::{
     array::{
@@ -12,7 +12,7 @@ use arrow::{
 use super::{cast_exactly, position};
 use crate::{Error, Result, ZBatch};
 
-/// Converts an array to a type, or gives the reason why it cannot, as a clause.
+/// A function that converts an array to a type. Its error gives the reason, as part of a sentence.
 pub type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, String>;
 
 /// `rows` with the columns of `schema`, matched by name. A column that they lack holds NULL.
@@ -55,7 +55,8 @@ fn conform_column(array: &ArrayRef, field: &Field, cast: Cast) -> Result<ArrayRe
     Ok(stored)
 }
 
-/// Refuses a decimal with more digits than its type. Arrow lets one be, but Parquet would keep only its low bytes.
+/// Refuses a decimal with more digits than its type allows. Arrow accepts one, but Parquet would keep only its low
+/// bytes.
 pub fn check_decimals(rows: &RecordBatch) -> Result<()> {
     fn check(data: ArrayData) -> Result<(), ArrowError> {
         match *data.data_type() {
@@ -73,6 +74,7 @@ fn cannot_store(field: &Field, why: &dyn std::fmt::Display) -> Error {
     Error::Schema(format!("cannot store column `{}`: {why}", field.name()))
 }
 
+/// Whether `wanted` accepts `data_type`, or any type that is nested in it.
 fn contains(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     use DataType as T;
     match data_type {
@@ -88,7 +90,7 @@ fn contains(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     }
 }
 
-/// A NaN's sign and payload depend on the processor and on the path that computed it.
+/// Replaces every NaN by the same one. A NaN's sign and payload depend on the processor, and on how it was computed.
 fn canonicalize_nans(data: ArrayData) -> Result<ArrayData, ArrowError> {
     fn replace<T: ArrowPrimitiveType>(data: ArrayData, is_nan: fn(T::Native) -> bool, nan: T::Native) -> ArrayData {
         let floats = PrimitiveArray::<T>::from(data);

@@ -1,4 +1,4 @@
-//! Changing the type of an array without changing any value.
+//! Changes the type of an array without changing any value.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use arrow::{
 
 use super::{ColumnType, interval, matching_field};
 
-/// Converted values, or why they cannot be converted, as a clause.
+/// The converted values, or the reason why they cannot be converted, as part of a sentence.
 type CastResult = Result<ArrayRef, String>;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
@@ -67,6 +67,7 @@ pub fn cast_exactly(array: &ArrayRef, to: &DataType) -> CastResult {
     }
 }
 
+/// Arrow's cast, set to fail where it would otherwise give NULL.
 fn cast(array: &ArrayRef, to: &DataType) -> CastResult {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).map_err(text)
 }
@@ -75,6 +76,7 @@ fn text(error: impl std::fmt::Display) -> String {
     error.to_string()
 }
 
+/// The SQL name of a type, for messages.
 fn name(data_type: &DataType) -> String {
     ColumnType::of(data_type).map_or_else(|_| data_type.to_string(), text)
 }
@@ -111,7 +113,7 @@ fn does_not_fit(array: &ArrayRef, row: usize, to: &DataType) -> String {
     format!("it is {}, which cannot hold the {} value {value} exactly", name(to), name(array.data_type()))
 }
 
-/// Arrow rounds numbers without an error, so each result is converted back and compared.
+/// Converts numbers exactly. Arrow rounds without an error, so each result is converted back and compared.
 fn cast_number(array: &ArrayRef, to: &DataType) -> CastResult {
     let from = array.data_type();
     if let (Ok(narrow), Ok(wide)) = (ColumnType::of(from), ColumnType::of(to))
@@ -143,7 +145,8 @@ fn nearest_number(array: &ArrayRef, to: &DataType) -> CastResult {
     arrow::compute::cast(&source, to).map_err(text)
 }
 
-/// Whether both are times of day, or both are moments. A moment does not gain or lose a time zone, unless it is a date.
+/// Whether both types are times of day, or both are dates or timestamps. Two timestamps must agree on having a time
+/// zone.
 fn are_compatible_times(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to) {

@@ -1,4 +1,4 @@
-//! UUID and INTERVAL columns in Parquet and Arrow files. The `parquet` crate reads and writes neither in full.
+//! Reads and writes UUID and INTERVAL columns in Parquet and Arrow files. The `parquet` crate supports neither in full.
 
 use std::{io::Write, sync::Arc};
 
@@ -21,7 +21,7 @@ use parquet::{
 use super::{ColumnType, cast_exactly, conform, interval, types::UUID_BYTES};
 use crate::Result;
 
-/// The footer's key in a file whose groups of months, days and nanoseconds are intervals.
+/// A footer with this key says that the file's groups of months, days and nanoseconds are intervals.
 const INTERVAL_GROUPS_KEY: &str = "ripple.intervals";
 
 /// How rows of one schema are written to Parquet.
@@ -46,6 +46,7 @@ impl ParquetForm {
         })
     }
 
+    /// The form that uses Parquet's own INTERVAL for the columns that `is_packed` accepts.
     fn with_packed_columns(schema: &Schema, is_packed: impl Fn(usize) -> bool) -> Self {
         let field = |(column, field)| {
             with_intervals_as(field, &if is_packed(column) { interval::PACKED } else { interval::group() })
@@ -79,12 +80,13 @@ impl ParquetForm {
         Ok(writer)
     }
 
-    /// `rows` as the writer takes them.
+    /// Converts `rows` to the types that the writer takes.
     pub fn encode(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         if self.has_intervals { conform(rows, &self.written) } else { Ok(rows.clone()) }
     }
 }
 
+/// `field` with each INTERVAL in it replaced by the type `form`.
 fn with_intervals_as(field: &FieldRef, form: &DataType) -> FieldRef {
     replace_types(field, &mut |field| (*field.data_type() == ColumnType::Interval.data_type()).then(|| form.clone()))
 }
@@ -148,7 +150,7 @@ pub fn ipc_logical_types(schema: &Schema) -> SchemaRef {
     replace_in_schema(schema, &mut plain_bytes)
 }
 
-/// BLOB, for bytes of a fixed size that Arrow does not mark as a UUID.
+/// Returns BLOB if `field` has bytes of a fixed size and is not marked as a UUID.
 fn plain_bytes(field: &Field) -> Option<DataType> {
     let values = match field.data_type() {
         DataType::Dictionary(_, values) => values,
@@ -158,7 +160,7 @@ fn plain_bytes(field: &Field) -> Option<DataType> {
     is_plain.then_some(DataType::Binary)
 }
 
-/// `metadata` without the mark on INTERVAL columns, of which Arrow's reader would drop the months.
+/// `metadata` with its INTERVAL columns as plain bytes. Arrow's reader would drop the months of an INTERVAL.
 fn with_intervals_as_bytes(metadata: &ParquetMetaData) -> ParquetResult<ParquetMetaData> {
     let file = metadata.file_metadata();
     let unmark = |leaf: &TypePtr| match leaf.get_basic_info().converted_type() {
@@ -196,12 +198,14 @@ fn fixed_bytes(
     Ok(Arc::new(builder.build()?))
 }
 
+/// A Parquet schema with `map` applied to each leaf column.
 fn map_parquet_leaves(node: &TypePtr, map: &dyn Fn(&TypePtr) -> ParquetResult<TypePtr>) -> ParquetResult<TypePtr> {
     let Type::GroupType { basic_info, fields } = &**node else { return map(node) };
     let fields = fields.iter().map(|field| map_parquet_leaves(field, map)).collect::<ParquetResult<_>>()?;
     Ok(Arc::new(Type::GroupType { basic_info: basic_info.clone(), fields }))
 }
 
+/// Applies [`replace_types`] to each field of `schema`.
 fn replace_in_schema(schema: &Schema, replace: &mut dyn FnMut(&Field) -> Option<DataType>) -> SchemaRef {
     let fields: Vec<_> = schema.fields().iter().map(|field| replace_types(field, replace)).collect();
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))

@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, Schema};
 use super::{Column, ColumnType, check_width, columns_of, matching_field, position, types::MAX_PRECISION};
 use crate::{Error, Result};
 
-/// The way forward when rows do not fit their table.
+/// The advice that ends the error for rows that do not fit their table.
 pub(crate) const REPLACE_ADVICE: &str =
     "mend the rows, or replace the table's schema (`--replace-schema`, `replace_schema`)";
 
@@ -116,7 +116,8 @@ impl ColumnType {
         }
     }
 
-    /// The narrowest type for values of both types. It may fail to hold some, as DOUBLE does the largest BIGINTs.
+    /// The narrowest type for values of both types. It may not hold all of them, as DOUBLE does not hold the largest
+    /// BIGINTs.
     fn common(&self, other: &Self) -> Option<Self> {
         use ColumnType as C;
         let either = |test: fn(&Self) -> bool| test(self) || test(other);

@@ -20,16 +20,18 @@ pub(super) const PACKED: DataType = DataType::FixedSizeBinary(PACKED_BYTES);
 const NANOS_PER_MILLI: i64 = 1_000_000;
 const NANOS_PER_DAY: i64 = 86_400_000 * NANOS_PER_MILLI;
 
+/// The fields of [`group`].
 fn fields() -> Fields {
     let parts = [("months", DataType::Int32), ("days", DataType::Int32), ("nanoseconds", DataType::Int64)];
     parts.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect()
 }
 
-/// The group that holds every interval.
+/// The group of three integers, which can hold every interval.
 pub(super) fn group() -> DataType {
     DataType::Struct(fields())
 }
 
+/// Whether `data_type` is one of the two forms.
 pub(super) fn is_parquet_form(data_type: &DataType) -> bool {
     *data_type == PACKED || *data_type == group()
 }
@@ -49,9 +51,10 @@ pub(super) fn encode(intervals: &ArrayRef, to: &DataType) -> Result<ArrayRef, St
     Ok(Arc::new(StructArray::new(fields(), columns, intervals.nulls().cloned())))
 }
 
+/// The 12 bytes of Parquet's own INTERVAL, or an error if they cannot hold `interval`.
 fn pack(interval: IntervalMonthDayNano) -> Result<Vec<u8>, String> {
     let IntervalMonthDayNano { months, days, nanoseconds } = interval;
-    // A time part too long for 32 bits of milliseconds moves its whole days, which gives an equal interval.
+    // If the milliseconds do not fit in 32 bits, whole days move to the days field, which gives an equal interval.
     let spare_days = if nanoseconds / NANOS_PER_MILLI > u32::MAX.into() { nanoseconds / NANOS_PER_DAY } else { 0 };
     let millis = (nanoseconds - spare_days * NANOS_PER_DAY) / NANOS_PER_MILLI;
     match [months.into(), i64::from(days) + spare_days, millis].map(u32::try_from) {
@@ -76,7 +79,8 @@ pub(super) fn decode(array: &ArrayRef) -> Result<ArrayRef, String> {
     Ok(Arc::new(IntervalMonthDayNanoArray::new((0..group.len()).map(interval).collect(), group.nulls().cloned())))
 }
 
-/// Writers that allow negative intervals put signed months and days here, and no real count reaches 2^31.
+/// Reads Parquet's own INTERVAL. Months and days are read as signed, because some writers store negative ones so, and
+/// no real count reaches 2^31.
 fn unpack(bytes: &[u8]) -> Result<IntervalMonthDayNano, String> {
     let ([months, days, millis], []) = bytes.as_chunks::<4>() else {
         return Err("an INTERVAL is not 12 bytes long".into());

@@ -80,6 +80,7 @@ pub fn columns_of(schema: &Schema) -> Result<Vec<Column>> {
     schema.fields().iter().map(column).collect()
 }
 
+/// Refuses a table with too many columns.
 fn check_width(count: usize) -> Result<()> {
     if count > MAX_COLUMNS {
         return Err(Error::Limit(format!(
@@ -95,7 +96,7 @@ pub fn position(schema: &Schema, name: &str) -> Option<usize> {
     fields.iter().position(|f| f.name() == name).or_else(|| fields.iter().position(|f| names::same(f.name(), name)))
 }
 
-/// The position among the struct fields `others` of the one that matches `name`, which is one of `own`.
+/// Finds the field in `others` that matches `name`. `own` lists the fields of the struct that `name` belongs to.
 ///
 /// Letter case is ignored, unless that would take a field that has an exact match: a struct may have both `a` and `A`.
 fn matching_field(name: &str, own: &[&str], others: &[&str]) -> Option<usize> {

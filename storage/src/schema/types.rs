@@ -1,4 +1,4 @@
-//! The stored types. Each has one Arrow form, and the name of DuckDB's type.
+//! The types that a table stores. Each has one Arrow type, and is named as in DuckDB.
 
 use std::{fmt, sync::Arc};
 
@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Column;
 
+/// The greatest number of digits in a decimal.
 pub(super) const MAX_PRECISION: u8 = 38;
 pub(super) const UUID_BYTES: i32 = 16;
-/// A manifest must stay within the depth that JSON readers accept.
+/// How deeply types may nest. A manifest must stay within the depth that JSON readers accept.
 const MAX_DEPTH: usize = 32;
 
 /// The type of a stored column.
@@ -47,7 +48,7 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// The type that stores values of `data_type`, or why none does, as the rest of a sentence about the column.
+    /// The type that stores values of `data_type`. The error completes a sentence that starts with the column's name.
     pub fn of(data_type: &DataType) -> Result<Self, String> {
         Self::nested(data_type, MAX_DEPTH)
     }
@@ -110,7 +111,7 @@ impl ColumnType {
         })
     }
 
-    /// Its Arrow form.
+    /// Its Arrow type.
     pub fn data_type(&self) -> DataType {
         use DataType as T;
         match self {

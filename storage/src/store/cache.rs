@@ -1,7 +1,7 @@
-//! A bounded cache of pieces of immutable objects: a little in memory, and more in a folder.
+//! A cache of chunks of immutable objects, with a size limit. It keeps a few chunks in memory, and more in a folder.
 //!
-//! The folder is safe to share between processes and to delete at any time. Each piece is one file, which appears by a
-//! rename and ends in a checksum of its name and bytes, so the worst that can happen is a miss.
+//! Processes can share the folder, and it can be deleted at any time. Each chunk is one file, which is renamed into
+//! place and ends in a checksum of its name and bytes. So a damaged file is only a cache miss.
 
 use std::{
     collections::HashSet,
@@ -16,16 +16,17 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 
 use crate::{cleanup::Cleanup, temporary::private_folders};
 
-/// The size of a piece.
+/// The size of a chunk.
 pub const CHUNK_BYTES: usize = 128 << 10;
-/// How many pieces stay in memory.
+/// How many chunks stay in memory.
 const MEMORY_CHUNKS: usize = 256;
-/// Pieces are dealt by hash into this many folders. Each keeps to its share of the limit, so a write lists only one.
+/// Chunks are spread by hash over this many folders. Each folder has an equal part of the size limit, so a write has to
+/// list only one.
 const SHARDS: u64 = 256;
-/// A smaller piece counts as this large, which bounds the number of files too.
+/// A smaller chunk counts as this large, so that the size limit also limits the number of files.
 const MIN_COUNTED_BYTES: u64 = 32 << 10;
 
-/// What the cache knows an object by.
+/// Identifies an object in the cache, by the hashes of its Pond and of its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ObjectKey {
     pond: u64,
@@ -49,14 +50,15 @@ impl ObjectKey {
     }
 }
 
-/// An object, and the number of one of its pieces.
+/// An object, and the number of one of its chunks.
 type ChunkKey = (ObjectKey, u64);
 
-/// Pieces of objects.
+/// Cached chunks of objects.
 #[derive(Debug)]
 pub struct Cache {
     memory: quick_cache::sync::Cache<ChunkKey, Bytes>,
     folder: Option<PathBuf>,
+    /// The size limit of each of the [`SHARDS`] folders.
     shard_bytes: u64,
 }
 
@@ -79,19 +81,19 @@ impl Cache {
         })
     }
 
-    /// Whether [`get`](Self::get) is likely to find the piece.
+    /// Whether [`get`](Self::get) is likely to find the chunk.
     pub(super) fn has(&self, object: ObjectKey, number: u64) -> bool {
         let key = (object, number);
         self.memory.contains_key(&key) || self.path(key).is_some_and(|path| path.exists())
     }
 
-    /// About how many pieces it can hold.
+    /// About how many chunks it can hold.
     pub(super) fn capacity(&self) -> usize {
         let on_disk = self.folder.as_ref().map_or(0, |_| self.shard_bytes / CHUNK_BYTES as u64 * SHARDS);
         MEMORY_CHUNKS.max(on_disk as usize)
     }
 
-    /// Keeps `bytes`, which start at the piece `first`.
+    /// Caches `bytes`, which are the content of `object` from the chunk `first` on.
     pub(super) fn put(&self, object: ObjectKey, first: u64, bytes: &[u8]) {
         for (number, chunk) in (first..).zip(bytes.chunks(CHUNK_BYTES)) {
             let key = (object, number);
@@ -102,7 +104,7 @@ impl Cache {
         }
     }
 
-    /// Removes the first `count` pieces of `object`.
+    /// Removes the first `count` chunks of `object`.
     pub(super) fn remove(&self, object: ObjectKey, count: u64) {
         for key in (0..count).map(|number| (object, number)) {
             self.memory.remove(&key);
@@ -116,7 +118,7 @@ impl Cache {
         let pond = ObjectKey::new(pond, "").pond;
         let entries = (0..SHARDS).filter_map(|shard| fs::read_dir(shard_folder(folder, shard)).ok()).flatten();
         for file in entries.flatten().filter(is_chunk_file) {
-            // Nothing can ever read a piece whose name holds no key, such as the draft of a killed process.
+            // A file whose name holds no key can never be read. A killed process may have left it.
             let key = file.file_name().to_str().and_then(ObjectKey::from_file_name);
             if key.is_none_or(|key| key.pond == pond && !kept.contains(&key)) {
                 let _ = fs::remove_file(file.path());
@@ -124,6 +126,7 @@ impl Cache {
         }
     }
 
+    /// The file of a chunk, or `None` if the cache has no folder.
     fn path(&self, (key, number): ChunkKey) -> Option<PathBuf> {
         let shard = (key.object as u64).wrapping_add(number) % SHARDS;
         Some(shard_folder(self.folder.as_ref()?, shard).join(key.chunk_file_name(number)))
@@ -137,7 +140,7 @@ impl Cache {
         };
         private_folders().recursive(true).create(shard)?;
         evict(shard, room)?;
-        // A draft is readable by its owner alone, and if it is left behind it is evicted like any piece.
+        // Only its owner can read the temporary file. If it is left behind, it is evicted like any chunk.
         crate::cleanup::check_writes_allowed()?;
         let mut draft = tempfile::Builder::new().suffix(".piece").tempfile_in(shard)?;
         let draft_path = draft.path().to_owned();
@@ -168,12 +171,12 @@ fn read(path: &Path, key: ChunkKey) -> io::Result<Bytes> {
         .filter(|(chunk, sum)| checksum(key, chunk) == **sum)
         .ok_or(io::ErrorKind::InvalidData)?;
     bytes.truncate(chunk.len());
-    // Eviction goes by this time. If it cannot be set, the piece only goes sooner.
+    // Eviction uses this time. If it cannot be set, the chunk is only evicted sooner.
     let _ = file.set_modified(SystemTime::now());
     Ok(bytes.into())
 }
 
-/// Deletes the least recently used pieces in `shard` until the rest fit in `room`.
+/// Deletes the least recently used chunks in `shard`, until the rest fit in `room` bytes.
 fn evict(shard: &Path, mut room: u64) -> io::Result<()> {
     let describe = |entry: fs::DirEntry| {
         entry.metadata().and_then(|found| Ok((found.modified()?, found.len(), entry.path()))).ok()

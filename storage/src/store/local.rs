@@ -1,4 +1,4 @@
-//! A folder on disk. `object_store`'s local store never syncs, so it cannot carry a commit.
+//! A store in a folder on disk. The local store of `object_store` never syncs, so its commits would not be durable.
 
 use std::{
     collections::BTreeSet,
@@ -19,11 +19,11 @@ use chrono::{DateTime, Utc};
 use super::{Blob, Listed, LockAttempt, Store, Upload, unless_missing};
 use crate::cleanup::check_writes_allowed;
 
-/// How many syncs are waited for at once.
+/// How many files are synced in parallel.
 const SYNC_THREADS: usize = 8;
-/// A file that has grown by this much starts on its way to the disk, so that the commit has little left to wait for.
+/// When a file has grown by this much, a sync starts in the background, so that the commit has little left to wait for.
 const EARLY_SYNC_BYTES: usize = 4 << 20;
-/// How many files the process holds open for reading. This is half of the lowest limit that is in common use.
+/// The most files that the process keeps open for reading. This is half of the lowest common limit on open files.
 const MAX_HELD_FILES: usize = 128;
 
 static HELD_FILES: AtomicUsize = AtomicUsize::new(0);
@@ -118,7 +118,7 @@ impl Store for LocalStore {
         let mut file = self.writable(&draft, true)?;
         let draft = self.root.join(draft);
         let path = self.root.join(path);
-        // Unlike a rename, a link refuses to replace a rival's file.
+        // Unlike a rename, a link fails if another writer has created the file.
         let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| hard_link(&draft, &path));
         // A draft that stays behind is collected with the other garbage.
         let _ = fs::remove_file(draft);
@@ -187,20 +187,23 @@ impl Blob for ReopenedFile {
     }
 }
 
+/// A number that changes whenever the file is replaced or written.
 fn identity_of(file: &File) -> io::Result<u64> {
     Ok(listed(String::new(), &file.metadata()?)?.identity)
 }
 
-/// A new file.
+/// A file that is being written.
 struct LocalUpload {
     file: BufWriter<File>,
     /// The bytes written since the last early sync began.
     unsynced: usize,
+    /// The thread of the early sync that was started last.
     syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl LocalUpload {
-    /// The system reports a failed write to one sync only, so the commit's own would not hear of it.
+    /// Waits for the early sync, and returns its error. The system reports a failed write to only one sync, so the
+    /// commit's own sync would miss it.
     fn end_early_sync(&mut self) -> io::Result<()> {
         self.syncing.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
     }
@@ -210,7 +213,7 @@ impl Write for LocalUpload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsynced >= EARLY_SYNC_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
             self.end_early_sync()?;
-            // Without a descriptor or a thread to spare, the commit does it all.
+            // If no file descriptor or thread is available, the commit syncs the whole file.
             let start = |file: File| std::thread::Builder::new().spawn(move || file.sync_data());
             self.unsynced = 0;
             self.syncing = self.file.get_ref().try_clone().and_then(start).ok();
@@ -233,7 +236,8 @@ fn hard_link(original: &Path, link: &Path) -> io::Result<()> {
     fs::hard_link(original, link).map_err(explain_link_failure)
 }
 
-/// We have just created a file in the same folder, so a refusal is not about permissions.
+/// Names the likely cause of a failed link. A file was just created in the same folder, so the cause is not
+/// permissions.
 fn explain_link_failure(error: io::Error) -> io::Error {
     use ErrorKind::{CrossesDevices, InvalidInput, PermissionDenied, TooManyLinks, Unsupported};
     if !matches!(error.kind(), PermissionDenied | Unsupported | CrossesDevices | TooManyLinks | InvalidInput) {
@@ -272,6 +276,7 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
+/// Describes the file `name` for a listing.
 fn listed(name: String, metadata: &Metadata) -> io::Result<Listed> {
     let modified = DateTime::<Utc>::from(metadata.modified()?);
     #[cfg_attr(not(unix), expect(unused_mut, reason = "only Unix adds to it"))]

@@ -1,4 +1,4 @@
-//! Where a Catchment's files live.
+//! The places where a Catchment's files can be kept: a folder on disk, or a bucket.
 
 mod cache;
 mod local;
@@ -22,13 +22,13 @@ use crate::Stamp;
 
 /// Files under one root. Paths are relative, with `/` between their parts. A missing file is `NotFound`.
 pub trait Store: Debug + Send + Sync {
-    /// A file, for reading parts of it.
+    /// Opens a file for reading parts of it.
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>>;
-    /// A whole small file, as it is now.
+    /// Reads the whole of a small file. The result never comes from a cache.
     fn read(&self, path: &str) -> io::Result<Bytes>;
-    /// What is known of a file.
+    /// A file's size, modification time and identity.
     fn stat(&self, path: &str) -> io::Result<Listed>;
-    /// What is directly in a folder. A missing folder is empty.
+    /// Lists the files and folders directly in `folder`. A missing folder is empty.
     fn list(&self, folder: &str) -> io::Result<Vec<Listed>>;
     /// The names of the files in a folder that sort after `name`, in any order.
     fn names_after(&self, folder: &str, name: &str) -> io::Result<Vec<String>> {
@@ -38,27 +38,27 @@ pub trait Store: Debug + Send + Sync {
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>>;
     /// Makes finished files, and their names, survive a crash.
     fn sync(&self, paths: &[String]) -> io::Result<()>;
-    /// Creates a file whole and durably, or fails with `AlreadyExists`. Commits rest on this being atomic.
+    /// Creates a complete, durable file, or fails with `AlreadyExists`. It must be atomic, because commits rely on it.
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
-    /// Overwrites a small file, with no promise that it is whole or durable.
+    /// Overwrites a small file. After a crash the file may be incomplete, or have its old content.
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Removes a file. One that is already gone is no error.
     fn delete(&self, path: &str) -> io::Result<()>;
-    /// Removes as many of `paths` as it can, in any order. The error is for one that stays, which comes with it.
+    /// Removes as many of `paths` as it can, in any order. The error gives one path that could not be removed, and why.
     fn delete_all(&self, paths: &[String]) -> Result<(), (String, io::Error)> {
         let results: Vec<_> =
             paths.iter().map(|path| self.delete(path).map_err(|error| (path.clone(), error))).collect();
         results.into_iter().collect()
     }
-    /// Asks to be the only writer, by an advisory lock on `path`. A store that cannot carry a commit fails here.
+    /// Tries to take an advisory lock on `path`, without waiting. It fails if the store cannot commit safely.
     fn try_lock(&self, path: &str) -> io::Result<LockAttempt>;
-    /// A path as a user would look for it.
+    /// The full path or URL of `path`, for messages.
     fn locate(&self, path: &str) -> String;
     /// The path or URL by which another process could open it, if there is one.
     fn address(&self) -> Option<String> {
         None
     }
-    /// How many requests it has made over a network, if that is how it works.
+    /// How many network requests it has made, or `None` if it is not a remote store.
     fn requests(&self) -> Option<u64> {
         None
     }
@@ -66,21 +66,22 @@ pub trait Store: Debug + Send + Sync {
     fn uncached(&self) -> Option<Arc<dyn Store>> {
         None
     }
-    /// Removes from its cache all files of the Pond at `pond_folder` but those at `paths`.
+    /// Removes all files of the Pond at `pond_folder` from its cache, except those at `paths`.
     fn retain_cached(&self, _pond_folder: &str, _paths: &[String]) {}
 }
 
-/// The answer to a writer that asks for its turn.
+/// The result of trying to lock a Pond for writing.
 #[derive(Debug)]
 pub enum LockAttempt {
-    /// It has the turn until this is dropped.
+    /// The caller holds the lock until this value is dropped.
     Acquired(Box<dyn Debug + Send + Sync>),
-    /// Another writer has it.
+    /// Another writer holds the lock.
     Busy,
-    /// There are no turns here. Writers race instead, which is just as safe.
+    /// The store has no locks. That is just as safe: if two writers race, one of them fails to commit.
     Unsupported,
 }
 
+/// Turns a `NotFound` error into `None`.
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -99,9 +100,9 @@ pub trait Upload: io::Write + Send {
 pub struct Listed {
     /// The last part of its path.
     pub name: String,
-    /// Whether it is a folder, for which the other fields mean nothing.
+    /// Whether it is a folder. The fields below mean nothing for a folder.
     pub is_folder: bool,
-    /// Its size.
+    /// Its size in bytes.
     pub bytes: u64,
     /// When it was last written.
     pub modified: Stamp,
@@ -131,6 +132,7 @@ impl Folder {
         &*self.store
     }
 
+    /// The path of one of the Pond's files in the store.
     pub(crate) fn path(&self, file: &str) -> String {
         format!("ponds/{}/{file}", self.pond)
     }
@@ -157,12 +159,12 @@ impl Folder {
         })
     }
 
-    /// Removes from the store's cache all of the Pond's files but `files`.
+    /// Removes all of the Pond's files from the store's cache, except `files`.
     pub(crate) fn retain_cached(&self, files: &[String]) {
         self.store.retain_cached(&self.path(""), &Vec::from_iter(files.iter().map(|file| self.path(file))));
     }
 
-    /// One of its files as a user would look for it.
+    /// The full path or URL of one of the Pond's files, for messages.
     pub fn locate(&self, file: &str) -> String {
         self.store.locate(&self.path(file))
     }

@@ -1,4 +1,4 @@
-//! `s3://bucket/prefix`, with settings from the usual `AWS_*` variables.
+//! Opens `s3://bucket/prefix`, with settings from the usual `AWS_*` variables.
 
 use std::{io, sync::Arc};
 
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// Set to `true` to let a process without other credentials ask its machine's metadata service.
 const INSTANCE_CREDENTIALS: &str = "RIPPLE_INSTANCE_CREDENTIALS";
 
-/// The store at `url`, as the environment describes it. Nothing is sent yet.
+/// Opens the store at `url`, with settings from the environment. It makes no request yet.
 pub fn open_s3(url: &str, cache: Cache) -> Result<RemoteStore> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -65,7 +65,7 @@ fn open(url: &str, variables: &[(String, String)], cache: Cache) -> Result<Remot
     let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
     let builder =
         builder.clone().with_bucket_name(bucket).with_http_connector(RetryingConnector).with_retry(no_retries);
-    // Someone who wrote `http://` has already chosen it.
+    // An endpoint that starts with `http://` is an explicit choice, so it needs no further setting.
     let builder = if endpoint.starts_with("http://") { builder.with_allow_http(true) } else { builder };
     let objects = Arc::new(builder.build().map_err(|error| refuse(&error))?);
     RemoteStore::new(objects, prefix, format!("s3://{rest}"), secrets, cache).map_err(|error: io::Error| refuse(&error))

@@ -1,8 +1,8 @@
 //! Time limits and retries for requests to S3.
 //!
-//! `object_store` has its own, but they do not fit. Its limit covers a whole request, so an upload on a slow link never
-//! finishes. It does not retry S3's `RequestTimeout`, nor a conditional put or a delete whose connection was reset. All
-//! of our requests are safe to repeat, since a commit reads its manifest back.
+//! Those of `object_store` do not fit our needs. Its time limit covers a whole request, so an upload on a slow link
+//! never finishes. It does not retry S3's `RequestTimeout`, or a conditional put or a delete whose connection was
+//! reset. All of our requests are safe to repeat, because a commit that seems to fail reads its manifest back.
 
 use std::{
     pin::pin,
@@ -23,11 +23,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// A request is repeated for this long after it first fails.
 const RETRY_PERIOD: Duration = Duration::from_secs(60);
+/// The pause before the first retry. It doubles for each retry, up to [`MAX_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(4);
 /// How long the server may be silent.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
-/// We cannot see how far an upload has come, so it gets the time that it would take on a link this slow.
+/// An upload's progress is not visible, so its time limit is the time that it would take at this speed.
 const MIN_UPLOAD_BYTES_PER_SECOND: u64 = 64 << 10;
 
 /// Makes HTTP clients with these limits and retries.
@@ -40,17 +41,18 @@ impl HttpConnector for RetryingConnector {
     }
 }
 
+/// An HTTP client that adds time limits and retries to another.
 #[derive(Debug)]
 struct RetryingClient {
     client: HttpClient,
     retry_period: Duration,
-    /// The size of the request bodies that are on their way, and so share the link.
+    /// The total size of the request bodies that are being sent now, and so share the link.
     uploading_bytes: AtomicU64,
-    /// When a request last failed for good, if none has succeeded since.
+    /// When the retries of a request last ran out, if no request has succeeded since.
     gave_up_at: Mutex<Option<Instant>>,
 }
 
-/// Counts a body among the bytes that are on their way, until it is dropped.
+/// Subtracts a body's size from `uploading_bytes` when it is dropped.
 struct UploadGuard<'a>(&'a AtomicU64, u64);
 
 impl Drop for UploadGuard<'_> {
@@ -82,7 +84,7 @@ impl RetryingClient {
         Err(timed_out())
     }
 
-    /// Sends `request` once. Gives the whole response, and whether it reports a failure that may pass.
+    /// Sends `request` once. Returns the whole response, and whether it reports a failure that is worth retrying.
     async fn attempt(&self, request: HttpRequest) -> Result<(HttpResponse, bool), HttpError> {
         let is_post = request.method() == "POST";
         let (head, body) = self.send(request).await?.into_parts();
@@ -108,7 +110,7 @@ impl RetryingClient {
 #[async_trait::async_trait]
 impl HttpService for RetryingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        // The clean-up after a failed run should not wait out the same outage again.
+        // Do not retry during a known outage, or the clean-up after a failed run would wait for another minute.
         let is_down = self.gave_up_at.lock().is_some_and(|time| time.elapsed() < self.retry_period);
         let mut first_failure = None;
         let mut pause = FIRST_PAUSE;
@@ -146,7 +148,7 @@ mod tests {
     /// A status and a body, or `None` for a reset connection.
     type Answer = Option<(u16, &'static str)>;
 
-    /// Gives its answers in turn, and the last one for ever.
+    /// A server that gives its answers in order, and then repeats the last one.
     #[derive(Debug, Clone)]
     struct Scripted(Arc<Mutex<VecDeque<Answer>>>);
 

@@ -12,13 +12,13 @@ use crate::{
 pub struct Changes {
     view: TableView,
     since: Stamp,
-    /// The sum of several runs. One run's change is read straight from its segment.
+    /// The sorted sum of the changes. It is `None` if no rows can cancel, and they are then read directly from the log.
     net: Option<ZSet>,
     tally: Tally,
 }
 
 impl TableView {
-    /// Whether the log leads from `position` to this version.
+    /// Whether the log holds every change from `position` to this version.
     pub fn reaches(&self, env: &Env, position: Position) -> Result<bool> {
         let Position { stamp, identity, .. } = position;
         if self.table.mode == Mode::Plain || identity != self.position().identity || stamp < self.table.horizon {
@@ -67,8 +67,8 @@ impl TableView {
         Ok(Part::of_sorted(env, &self.sorted_rows(env)?.plus(&undo), &layout, columns))
     }
 
-    /// The error for a table whose log has removed a row that it did not hold. The first release could write such a log
-    /// when a function gave other values on another machine.
+    /// The error for a table whose log removes a row that the table did not hold. The first release could write such a
+    /// log when a function gave different values on another machine.
     pub(crate) fn inconsistent(&self) -> Error {
         Error::Inconsistent(format!(
             "`{}` has logged the removal of a row that it did not hold; run its Pond with --no-ivm to repair it",
@@ -92,12 +92,12 @@ impl TableView {
 }
 
 impl Changes {
-    /// Its size.
+    /// How many rows it adds, removes and touches.
     pub fn tally(&self) -> Tally {
         self.tally
     }
 
-    /// `columns` of its rows.
+    /// Reads `columns` of its rows, in parts that can be read in parallel.
     pub fn parts(&self, env: &Env, columns: &[usize]) -> Result<Vec<Part>> {
         Ok(match &self.net {
             Some(net) => Part::of_sorted(env, net, &self.view.layout()?, columns),

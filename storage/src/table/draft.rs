@@ -1,4 +1,4 @@
-//! A table opened for one write.
+//! Applies one change to a table: it writes the data files and updates the key index.
 
 use super::{
     Needs, Part, Prepared, TableView, Target, Write,
@@ -15,10 +15,10 @@ use crate::{
     schema::{Cast, conform_with},
 };
 
-/// A table after a write, not yet in any manifest.
+/// The result of a write. It is not in any manifest yet.
 #[derive(Debug, Clone)]
 pub struct Written {
-    /// The table.
+    /// The table after the write.
     pub view: TableView,
     /// What the write changed.
     pub tally: Tally,
@@ -26,7 +26,7 @@ pub struct Written {
     pub reindexed: bool,
 }
 
-/// A table whose mode, columns and pk are settled, and that takes one change.
+/// A table that is open for one change. Its mode, columns and pk are already decided.
 #[derive(Debug)]
 pub struct Draft<'a> {
     pub(super) env: &'a Env,
@@ -35,17 +35,18 @@ pub struct Draft<'a> {
     layout: Layout,
     /// Whether this is its first write, which goes straight to the base.
     pub(super) is_new: bool,
-    /// Whether the rows that replace it must also become its base, as when its log would be read by another pk.
+    /// Whether a write that replaces all rows must also write them as a new base. A change of pk needs that, because
+    /// readers apply the removals in the log by key.
     pub(super) needs_new_base: bool,
-    /// Its rows by key, where they had to be read from the table for want of an index.
+    /// Its rows by key, if they had to be read from the data files because there was no usable key index.
     scanned_rows: Option<ZSet>,
-    /// Files that may serve as its first base.
+    /// Files that another process wrote, and that may become its first base.
     prepared_files: Vec<DataFile>,
 }
 
 impl<'a> Draft<'a> {
-    /// Opens `target`, which is `stored` now. If its history has to start again, `keep_rows` says whether the stored
-    /// rows come along; a seed's always do.
+    /// Opens the table that `target` describes. `stored` is its current version, if it exists. If its history has to
+    /// start again, `keep_rows` says whether the stored rows are kept. The rows of a seed table are always kept.
     pub fn open(
         env: &'a Env,
         staging: &'a Staging,
@@ -72,7 +73,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Takes the rows of `stored` as the first write.
+    /// Writes the rows of `stored`, converted by `cast`, as the table's first write.
     fn copy_rows_from(self, stored: &TableView, cast: Cast) -> Result<Self> {
         let env = self.env;
         let staging = self.staging;
@@ -103,23 +104,25 @@ impl<'a> Draft<'a> {
         &self.view
     }
 
-    /// How its rows are sorted.
+    /// The layout of its rows as entries.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
 
-    /// What it needs of rows that are prepared elsewhere.
+    /// The forms in which another process must prepare the rows.
     pub fn needs(&self) -> Needs {
         Needs { files: self.is_new, sorted: true }
     }
 
-    /// The `prepared` rows, to make its change from. If that change is all of them, their files become its first base.
+    /// Accepts `prepared`, and returns its sorted rows. If the change turns out to be all of those rows, the prepared
+    /// files become the table's first base.
     pub fn take(&mut self, prepared: Prepared) -> ZSet {
         self.prepared_files = prepared.files;
         prepared.rows
     }
 
-    /// Runs `read` on the table's rows by key. They come from its key index or, if that is lost, from the table.
+    /// Calls `read` with the table's rows by key. They come from its key index. If that is lost, they are read from the
+    /// data files, and `read` may be called a second time.
     pub fn with_rows<R>(&mut self, read: impl Fn(&ZSet) -> Result<R>) -> Result<R> {
         if let (None, Some(index)) = (&self.scanned_rows, &self.view.table.key_index) {
             match index.open(self.env, self.view.folder()).and_then(|rows| read(&rows)) {
@@ -131,7 +134,7 @@ impl<'a> Draft<'a> {
         read(self.scanned_rows.insert(rows))
     }
 
-    /// Works out the change that `write` makes of `given`, and logs it.
+    /// Computes the change that `write` makes with the `given` rows, and logs it.
     pub(super) fn apply(mut self, write: Write, given: &ZSet, keep_index: bool) -> Result<Written> {
         let env = self.env;
         let view = self.view.clone();
@@ -155,8 +158,8 @@ impl<'a> Draft<'a> {
         Ok(Written { view: view.with(table), tally, reindexed })
     }
 
-    /// The same table with no rows and no history. No logged change could make a wrong history right, and a new one makes
-    /// every reader recompute.
+    /// The same table with no rows and no history. This repairs an inconsistent log: no further change could correct
+    /// it, and a new history makes every reader recompute.
     fn restarted(self) -> Self {
         let view = self.view.with(self.view.table.emptied(self.staging.stamp()));
         Self { view, is_new: true, needs_new_base: false, scanned_rows: None, ..self }
@@ -173,6 +176,7 @@ impl<'a> Draft<'a> {
         Ok(Written { reindexed, ..self.finish(Table { key_index, ..table }, tally)? })
     }
 
+    /// Writes `change` to data files, and adds them to the base or the log of `table`.
     fn write_data(&self, table: &mut Table, change: &ZSet) -> Result<Tally> {
         let write = |change: &ZSet, stamp| {
             write_in_order(self.env, self.staging, &self.view, (change, &self.layout), stamp, Vec::new())
@@ -192,7 +196,7 @@ impl<'a> Draft<'a> {
         }
         let now = self.staging.stamp();
         if table.pending().last().is_some_and(|segment| segment.first == now) {
-            // A run logs each row once, so this write is added to its earlier one.
+            // A segment holds each row at most once for each run, so this write is added to the run's earlier write.
             let earlier =
                 self.view.with(Table { log: table.log.pop().into_iter().collect(), folded: 0, ..table.clone() });
             let earlier =
@@ -206,6 +210,7 @@ impl<'a> Draft<'a> {
         Ok(tally)
     }
 
+    /// Updates the row count of `table` for a change of size `tally`.
     pub(super) fn finish(&self, mut table: Table, tally: Tally) -> Result<Written> {
         table.rows = match table.mode {
             Mode::Ledger => table.logged_rows(),
@@ -220,7 +225,7 @@ impl<'a> Draft<'a> {
         Ok(Written { view: self.view.with(table), tally, reindexed: false })
     }
 
-    /// The key index with `change`, and whether it had to be made afresh.
+    /// The key index after `change`, and whether it had to be rebuilt.
     fn index_after(&self, change: &ZSet) -> Result<(Index, bool)> {
         let write = |index: &Index, change: &ZSet| {
             let writer = IndexWriter::new(self.env, self.staging);

@@ -1,4 +1,4 @@
-//! Sorted entries into Parquet files.
+//! Writes sorted entries to Parquet files, and counts them.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::{
     schema::log_schema,
 };
 
-/// Writes the table's rows in `sorted`, in order, as base files or, given a `stamp`, as a segment's. No file spans one of
-/// the `cuts`. `layout` may have columns after the table's, which are left out.
+/// Writes the rows in `sorted` in order. With a `stamp` they become the files of a log segment, and otherwise base
+/// files. A new file starts at each key in `cuts`. Any columns that `layout` has after the table's are left out.
 pub(crate) fn write_in_order(
     env: &Env,
     staging: &Staging,
@@ -26,7 +26,7 @@ pub(crate) fn write_in_order(
     mut cuts: Vec<Vec<u8>>,
 ) -> Result<(Vec<DataFile>, Tally)> {
     let threads = (sorted.entries() / (2 * PARALLEL_ENTRIES)).clamp(1, env.threads() as u64);
-    // Cuts come from a sample, so aim below a full file lest each range leave a sliver.
+    // The ranges are estimated from a sample. Aim below a full file, or many ranges would end in a very small one.
     let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads);
     cuts.extend(sorted.split(parts as usize, |entry| layout.key(entry)).into_iter().map(|range| range.start));
     let columns = view.all_columns();
@@ -55,6 +55,7 @@ pub(crate) fn write_in_order(
     Ok((files.concat(), tallies.into_iter().sum()))
 }
 
+/// The rows of `batch`, followed by a log's weight and stamp columns.
 pub(super) fn with_log_columns(
     batch: ZBatch,
     stamp: Stamp,
@@ -66,10 +67,11 @@ pub(super) fn with_log_columns(
     Ok(crate::batch(schema.clone(), [batch.rows.columns(), &extra].concat(), len)?)
 }
 
-/// Measures a change whose entries come in order.
+/// Computes the [`Tally`] of a change from its entries, which must come in order.
 #[derive(Default)]
 pub(super) struct TallyBuilder {
     tally: Tally,
+    /// The key of the previous entry.
     key: Vec<u8>,
 }
 

@@ -1,4 +1,4 @@
-//! Reading and writing one table.
+//! Reads and writes one table.
 
 mod changes;
 mod draft;
@@ -43,14 +43,14 @@ pub struct TableView {
 }
 
 impl TableView {
-    /// `table`, called `name` in the Pond at `folder`.
+    /// A view of `table`, which is called `name` in the Pond at `folder`.
     pub fn new(folder: Folder, name: &str, table: Arc<Table>) -> Self {
         let schema = schema::arrow_schema(&table.columns);
         let pk = table.pk.iter().filter_map(|name| schema.index_of(name).ok()).collect();
         Self { folder, name: name.to_owned(), table, schema, pk, bare: None }
     }
 
-    /// The plain table in `data/{name}.parquet`.
+    /// Opens the bare file `data/{name}.parquet` as a plain table.
     pub(crate) fn bare(folder: Folder, name: &str) -> Result<Self> {
         let path = format!("data/{name}.parquet");
         let place = folder.locate(&path);
@@ -72,7 +72,7 @@ impl TableView {
         Ok(Self { bare: Some((blob, listed.identity)), ..Self::new(folder, name, Arc::new(table)) })
     }
 
-    /// The same table in another state.
+    /// A view with the same name and folder, and with `table` as its content.
     pub fn with(&self, table: Table) -> Self {
         Self::new(self.folder.clone(), &self.name, Arc::new(table))
     }
@@ -87,7 +87,7 @@ impl TableView {
         &self.name
     }
 
-    /// `pond.table`.
+    /// Its name with its Pond's, as `pond.table`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.folder.pond(), self.name)
     }
@@ -124,7 +124,7 @@ impl TableView {
         Err(Error::Invalid(format!("`{name}` is the bare file {place}; replace or remove that file instead")))
     }
 
-    /// About how many of its rows make a batch, going by the size of its files.
+    /// About how many of its rows fit in a batch, estimated from the size of its files.
     pub fn batch_rows(&self) -> usize {
         let (bytes, rows) =
             self.table.files().fold((0, 0), |(bytes, rows), file| (bytes + file.bytes, rows + file.rows));
@@ -134,9 +134,9 @@ impl TableView {
         by_size.min(batch_rows(8 * self.schema.fields().len(), 1))
     }
 
-    /// Which version this is.
+    /// Identifies this version of the table.
     pub fn position(&self) -> Position {
-        // The hash is stored, so it is taken of text that the format fixes.
+        // The hash is stored in manifests, so its input is JSON whose form the format defines.
         let shape = serde_json::to_vec(&(&self.table.columns, &self.table.pk)).expect("names and types are JSON");
         Position {
             stamp: self.table.changed(),
@@ -145,7 +145,7 @@ impl TableView {
         }
     }
 
-    /// Its rows as entries: keyed by pk, or without one by the whole row.
+    /// The layout of its rows as entries. The key is the pk, or the whole row if it has no pk.
     pub fn layout(&self) -> Result<Layout> {
         match self.pk.as_slice() {
             [] => Layout::whole_row(self.schema.clone()),
@@ -153,7 +153,7 @@ impl TableView {
         }
     }
 
-    /// Reads every data file against its checksums.
+    /// Reads every data file, and verifies its checksums.
     pub fn check_files(&self, env: &Env) -> Result<()> {
         env.parallel(self.table.files().collect(), |file| self.reader(env, file).check()).map(drop)
     }
@@ -172,6 +172,7 @@ impl TableView {
         }
     }
 
+    /// A reader of one of its files.
     pub(crate) fn reader(&self, env: &Env, file: &DataFile) -> Arc<FileReader> {
         Arc::new(FileReader::new(env, &self.folder, file, self.bare.as_ref().map(|(blob, _)| blob.clone())))
     }

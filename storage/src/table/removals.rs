@@ -1,8 +1,9 @@
-//! Which stored rows a pending log has removed.
+//! Filters out the rows that a table's pending log has removed, during a scan.
 //!
-//! With a pk, a row is gone exactly when its key has a removal with a later stamp. That holds row by row, so files can
-//! be read in any order and pages skipped. Without one, each removal uses up one copy of its row, whichever comes first;
-//! skipping a page is still safe, since a filter that rules out one copy rules out all.
+//! With a pk, a row is gone exactly when its key has a removal with a later stamp. That can be decided for each row
+//! alone, so files can be read in any order, and pages can be skipped. Without a pk, each removal cancels the first
+//! copy of its row that the scan meets. Skipping a page is still safe, because a filter that rules out one copy rules
+//! out all.
 //!
 //! If the removals do not fit in memory, the table is read in several passes, each for the keys in one range of hashes.
 
@@ -21,9 +22,10 @@ use crate::{
 };
 
 const ALL_HASHES: RangeInclusive<u64> = 0..=u64::MAX;
-/// More keys than a [`KeyMap`] can number would take far more than this.
+/// The limit on a pass's memory. It keeps the number of keys below the 2^32 that a [`KeyMap`] can hold.
 const MAX_BYTES: u64 = 64 << 30;
 
+/// The removals that one pass over a table applies.
 pub(super) struct Removals {
     layout: Layout,
     has_pk: bool,
@@ -31,12 +33,14 @@ pub(super) struct Removals {
     hashes: RangeInclusive<u64>,
     max_bytes: u64,
     keys: KeyMap,
-    /// For each key the latest stamp of its removal or, without a pk, how many copies are still to be removed.
+    /// With a pk, the stamp of each key's latest removal. Without one, how many copies of each row are still to be
+    /// removed.
     values: Vec<AtomicI64>,
 }
 
 impl Removals {
-    /// For the keys from the hash `start` on, as far as they fit.
+    /// An empty set for a pass that covers the hashes from `start` on. The range shrinks if the removals do not fit in
+    /// memory.
     pub fn new(env: &Env, view: &TableView, key_columns: &[usize], start: u64) -> Result<Self> {
         let schema = Arc::new(view.schema.project(key_columns)?);
         let has_pk = !view.pk.is_empty();
@@ -55,11 +59,12 @@ impl Removals {
         self.hashes.end().checked_add(1)
     }
 
+    /// Whether `key` belongs to this pass.
     fn covers(&self, key: &[u8]) -> bool {
         self.hashes == ALL_HASHES || self.hashes.contains(&twox_hash::XxHash3_64::oneshot(key))
     }
 
-    /// Takes in the removals among some logged rows.
+    /// Records the removals among `logged`.
     pub fn add_removals(&mut self, logged: &StampedRows) -> Result<()> {
         for ((key, weight), stamp) in self.layout.encode_keys(&logged.keys)?.iter().zip(logged.stamps.values()) {
             if weight < 0 && self.covers(key) {
@@ -89,12 +94,12 @@ impl Removals {
         }
     }
 
-    /// Whether a removal has found no row so far. With a pk that does no harm, since the key alone decides.
+    /// Whether some removal has matched no row so far. It is always false with a pk, where only the key matters.
     pub fn has_unmatched(&self) -> bool {
         !self.has_pk && self.values.iter().any(|copies| copies.load(Relaxed) > 0)
     }
 
-    /// The rows that are still in the table.
+    /// The given rows that belong to this pass and have not been removed.
     pub fn remaining_rows(&self, StampedRows { rows, keys, stamps }: StampedRows) -> Result<ZBatch> {
         let keys = self.layout.encode_keys(&keys)?;
         let numbers = self.keys.find_all(&keys, |key| key);
@@ -105,7 +110,7 @@ impl Removals {
             match numbers[row].map(|number| &self.values[number]) {
                 None => weight,
                 Some(removed_at) if self.has_pk => weight * i64::from(removed_at.load(Relaxed) <= stamps.value(row)),
-                // Such a reading has one thread.
+                // A table without a pk is scanned on one thread, so the order is fixed.
                 Some(copies) => weight - copies.fetch_sub(weight, Relaxed).clamp(0, weight),
             }
         };

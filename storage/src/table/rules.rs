@@ -1,4 +1,4 @@
-//! What each kind of write makes of the rows that it is given and those that are stored.
+//! Computes the change that each kind of write makes, from the given rows and the stored ones.
 
 use super::{TableView, Write};
 use crate::{
@@ -7,9 +7,11 @@ use crate::{
     row::Layout,
 };
 
-/// The change that `write` makes to `stored`. All but `Replace` read only the keys in `given`. `Replace` reads every
-/// stored row, and fails if they are [inconsistent](TableView::inconsistent).
+/// The change that `write` makes to `stored` with the `given` rows. Only `Replace` reads every stored row, and it fails
+/// if they are [inconsistent](TableView::inconsistent). The other kinds read only the keys in `given`. `Overwrite` has
+/// no change to compute, and must not be passed.
 pub(super) fn resolve(env: &Env, view: &TableView, write: Write, stored: &ZSet, given: &ZSet) -> Result<ZSet> {
+    debug_assert_ne!(write, Write::Overwrite);
     if stored.is_empty() && matches!(write, Write::Replace | Write::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
     }
@@ -48,9 +50,10 @@ pub(super) fn check_unique(env: &Env, view: &TableView, rows: &ZSet) -> Result<(
     env.parallel(rows.split_for(env.threads(), |entry| layout.key(entry)), check).map(drop)
 }
 
-/// Watches rows that come in order for a repeated pk.
+/// Finds a repeated pk in rows that come in order.
 #[derive(Default)]
 struct UniqueKeyCheck {
+    /// The key of the previous row.
     key: Vec<u8>,
 }
 
@@ -78,6 +81,7 @@ pub fn repeated_key(view: &TableView, layout: &Layout, entry: &[u8]) -> Error {
     ))
 }
 
+/// Compares given and stored rows in one range of keys, and collects the change.
 struct ChangeBuilder<'a> {
     view: &'a TableView,
     layout: &'a Layout,
@@ -85,7 +89,7 @@ struct ChangeBuilder<'a> {
 }
 
 impl ChangeBuilder<'_> {
-    /// Returns the number of stored rows that it passed.
+    /// Collects the given rows minus the stored rows. Returns the number of stored rows that it read.
     fn difference(&mut self, mut both: Cursor) -> Result<u64> {
         let mut unique = UniqueKeyCheck::default();
         let mut stored_rows = 0;
@@ -97,6 +101,7 @@ impl ChangeBuilder<'_> {
         Ok(stored_rows)
     }
 
+    /// Looks up each given key in `stored`, and collects the change that `write` makes to it.
     fn by_key(&mut self, write: Write, mut stored: Cursor, mut given: Cursor) -> Result<()> {
         let view = self.view;
         let layout = self.layout;
@@ -108,7 +113,7 @@ impl ChangeBuilder<'_> {
             // With a pk there is one stored row at most; without one, the key is the row.
             let copies = if stored.advance()? { stored.change() } else { 0 };
             stored.entry().clone_into(&mut old);
-            // The rows that the key will have, and whether the write has brought one.
+            // `rows` is how many rows the key will have. `added_entry` is the row that the write gives for it, if any.
             let mut rows = copies;
             let mut added_entry = None;
             given.seek(current)?;

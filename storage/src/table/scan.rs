@@ -1,4 +1,4 @@
-//! Reading a table's current rows, or its log, in parts that can run side by side.
+//! Reads a table's current rows, or its log, in parts that can be read in parallel.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,7 +20,7 @@ use crate::{
 /// Weighted rows, read on demand.
 pub type Batches = Box<dyn Iterator<Item = Result<ZBatch>> + Send>;
 
-/// A share of a scan. It can be read any number of times.
+/// A part of a scan's rows, which one thread reads. It can be read any number of times.
 #[derive(Clone)]
 pub struct Part(Arc<dyn Fn() -> Result<Batches> + Send + Sync>);
 
@@ -30,12 +30,12 @@ impl Part {
         Self(Arc::new(open))
     }
 
-    /// Its rows.
+    /// Starts reading its rows.
     pub fn read(&self) -> Batches {
         flatten((self.0)())
     }
 
-    /// `columns` of the rows in `sorted`, in parts for the threads of `env`.
+    /// Parts that give `columns` of the rows in `sorted`. There are enough of them for the threads of `env`.
     pub fn of_sorted(env: &Env, sorted: &ZSet, layout: &Layout, columns: &[usize]) -> Vec<Self> {
         let part = |range: crate::index::KeyRange| {
             let sorted = sorted.clone();
@@ -49,7 +49,7 @@ impl Part {
         sorted.split_for(env.threads(), |entry| entry).into_iter().map(part).collect()
     }
 
-    /// The rows of `parts`, each weight times `sign`, sorted as `layout` says.
+    /// Reads `parts` and sorts their rows by `layout`. If `sign` is negative, the weights are negated.
     pub fn sort(env: &Env, parts: Vec<Self>, layout: &Layout, sign: i64) -> Result<ZSet> {
         let sorter = Sorter::new(env);
         let push = |batch: ZBatch| sorter.push(&layout.encode(&if sign < 0 { batch.negate() } else { batch })?);
@@ -64,27 +64,29 @@ impl std::fmt::Debug for Part {
     }
 }
 
+/// Turns an error in opening into the only item of the iterator.
 fn flatten(opened: Result<Batches>) -> Batches {
     opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
 }
 
-/// What to read of a table.
+/// Describes what to read of a table. [`current`](Self::current) or [`log`](Self::log) turns it into parts.
 #[derive(Debug, Clone)]
 pub struct Scan {
     env: Env,
     view: TableView,
-    /// Positions among the table's columns followed by the weight and the stamp.
+    /// The columns to read, by position. The two positions after the table's columns are the weight and the stamp.
     columns: Vec<usize>,
     pruners: Vec<Arc<dyn Pruner>>,
     share: Share,
 }
 
-/// One of several shares that together hold each row once. It depends on the table alone, not on who reads it.
+/// Selects the rows that one of several processes reads. Together the shares hold each row once. Which rows are in a
+/// share depends only on the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Share {
-    /// Which one, from 0.
+    /// The number of this share, from 0.
     pub index: usize,
-    /// How many there are.
+    /// The number of shares.
     pub of: usize,
 }
 
@@ -101,13 +103,13 @@ struct RowGroup {
     in_log: bool,
 }
 
-/// Rows with all that a log says of them. A base row has weight 1 and the stamp of the table's first write.
+/// Rows with their weights and stamps. A row of the base has weight 1.
 pub(super) struct StampedRows {
     /// The columns that were asked for.
     pub rows: ZBatch,
     /// The key's columns, if they were asked for.
     pub keys: ZBatch,
-    /// The order of writes, in which the base comes before even a change from the same run.
+    /// The stamp of each row. Base rows have the least possible stamp, so they come before a change of the same run.
     pub stamps: TimestampMicrosecondArray,
 }
 
@@ -127,7 +129,7 @@ impl TableView {
 }
 
 impl Scan {
-    /// Lets `pruner` skip row groups and pages. Other unwanted rows still come.
+    /// Lets `pruner` skip row groups and pages. The scan may still return rows that it does not want.
     pub fn prune(mut self, pruner: Option<Arc<dyn Pruner>>) -> Self {
         self.pruners.extend(pruner);
         self
@@ -138,7 +140,7 @@ impl Scan {
         Self { share, ..self }
     }
 
-    /// The changes after `since`, as logged: those of different runs may cancel.
+    /// The changes after `since`, as they were logged. Changes of different runs may cancel each other.
     pub fn log(self, since: Stamp) -> Vec<Part> {
         self.log_between(since, Stamp::MAX)
     }
@@ -206,17 +208,19 @@ impl Scan {
         Box::new(passes.flatten())
     }
 
-    /// An error, if a pass that skipped no row has left some of `removals` unused. Follow the pass with it.
+    /// Yields an error if a pass read every row and some of `removals` matched none. Chain it after the pass's rows.
     fn check_matched(self: Arc<Self>, removals: Arc<Removals>) -> impl Iterator<Item = Result<ZBatch>> {
         let check =
             move || (self.pruners.is_empty() && removals.has_unmatched()).then(|| Err(self.view.inconsistent()));
         std::iter::once_with(check).flatten()
     }
 
+    /// Reads `group` without the rows that were removed.
     fn remaining_rows(&self, group: &RowGroup, removals: Arc<Removals>) -> Batches {
         flatten(self.read(group, true).map(|rows| Box::new(rows.map(move |rows| removals.remaining_rows(rows?))) as _))
     }
 
+    /// Reads the pending log's removals for the pass that starts at the hash `start`.
     fn removals(&self, start: u64) -> Result<Removals> {
         let scan = self.view.scan(&self.env, &[]);
         let mut removals = Removals::new(&self.env, &self.view, &self.key_columns(), start)?;
@@ -232,6 +236,7 @@ impl Scan {
         if self.view.pk.is_empty() { self.view.all_columns() } else { self.view.pk.clone() }
     }
 
+    /// The row groups of `base` and `log` that are in this scan's share.
     fn groups(&self, base: &[DataFile], log: &[Segment]) -> Vec<RowGroup> {
         let logged = log.iter().flat_map(|segment| &segment.files).map(|file| (file, true));
         let groups = base.iter().map(|file| (file, false)).chain(logged).flat_map(|(file, in_log)| {
@@ -241,6 +246,7 @@ impl Scan {
         groups.skip(self.share.index).step_by(self.share.of).collect()
     }
 
+    /// Parts that read `groups`, and pass each batch through `finish`.
     fn parts(
         self,
         groups: Vec<RowGroup>,
@@ -264,6 +270,7 @@ impl Scan {
         groups.chunks(groups_per_part).map(part).collect()
     }
 
+    /// Reads the scan's columns from `group`, and the key's columns too if `with_keys`.
     fn read(
         &self,
         group: &RowGroup,
@@ -286,7 +293,8 @@ impl Scan {
     }
 }
 
-/// Splits `rows`, whose last two columns are the weight and the stamp.
+/// Splits `rows`, whose last two columns are the weight and the stamp. For a base file, `base_stamp` is the stamp to
+/// show.
 fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys: &[usize]) -> Result<StampedRows> {
     let (schema, mut arrays, len) = rows.into_parts();
     let at = arrays.len() - 2;
@@ -305,7 +313,7 @@ fn stamped(rows: RecordBatch, base_stamp: Option<Stamp>, columns: &[usize], keys
     Ok(StampedRows { rows: all.project(columns)?, keys: all.project(keys)?, stamps })
 }
 
-/// Skips what was logged up to a stamp.
+/// Skips the row groups and pages of a log that hold no change after `since`.
 #[derive(Debug)]
 struct StampPruner {
     since: Stamp,

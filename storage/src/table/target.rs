@@ -1,4 +1,4 @@
-//! Settling a table's mode, columns, pk and options before rows are written to it.
+//! Decides a table's mode, columns, pk and options before rows are written to it.
 
 use arrow::datatypes::SchemaRef;
 
@@ -11,16 +11,16 @@ use crate::{
     schema::{self, Cast, Column, REPLACE_ADVICE},
 };
 
-/// The table that a write wants. An option left at `None` stays as the table has it.
+/// Describes the table that a write expects. An option that is `None` keeps the stored table's value.
 #[derive(Debug, Clone)]
 pub struct Target {
     /// Its name.
     pub name: String,
     /// Its mode.
     pub mode: Mode,
-    /// The columns of the rows to come.
+    /// The columns of the rows that will be written.
     pub schema: SchemaRef,
-    /// Its pk; empty for none.
+    /// Its pk. An empty list means that it has none.
     pub pk: Option<Vec<String>>,
     /// How many runs' changes to keep; `Some(None)` keeps all.
     pub retain_runs: Option<Option<u64>>,
@@ -41,17 +41,19 @@ pub struct Target {
 pub enum OnMismatch {
     /// Accepts new columns and types that grow without loss, and refuses the rest.
     Evolve,
-    /// Takes on exactly what the write has. The history starts again unless only the pk differs.
+    /// Gives the table exactly the mode, pk and columns of the write. The history starts again unless only the pk
+    /// differs.
     Replace,
 }
 
-/// How the stored table relates to the one that is wanted.
+/// Whether a table's history goes on after a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Continuity {
-    /// There is none, or its history ends here.
+    /// The table is new, or its history starts again.
     Restart,
-    /// It goes on under another pk.
+    /// The history goes on, with another pk.
     Rekey,
+    /// The history goes on.
     Continue,
 }
 
@@ -74,7 +76,7 @@ impl Target {
         }
     }
 
-    /// The table as it will be just before the new rows, in a run stamped `now`.
+    /// The table as it will be just before the new rows are written by a run with the stamp `now`.
     pub(super) fn table_before_write(
         &self,
         env: &Env,
@@ -118,6 +120,7 @@ impl Target {
         Ok((table, continuity))
     }
 
+    /// Compares the stored table with the wanted `columns` and `pk`, and refuses a difference that is not allowed.
     fn continuity(&self, old: &Table, columns: &[Column], pk: &[String]) -> Result<Continuity> {
         let same_pk = old.pk.len() == pk.len() && pk.iter().all(|column| old.pk.contains(column));
         let name = &self.name;
@@ -145,7 +148,8 @@ impl Target {
     }
 }
 
-/// `wanted`, spelled as the columns are.
+/// The names in `wanted`, spelled as in `columns`. It refuses an unknown or repeated name, and names `option` in the
+/// error.
 fn resolve_columns(table: &str, option: &str, wanted: &[String], columns: &[Column]) -> Result<Vec<String>> {
     let mut found: Vec<String> = Vec::new();
     for name in wanted {
@@ -163,6 +167,7 @@ fn resolve_columns(table: &str, option: &str, wanted: &[String], columns: &[Colu
     Ok(found)
 }
 
+/// Checks the clustering that was asked for, and returns it in its normal form.
 fn check_clustering(table: &str, asked: Clustering, columns: &[Column]) -> Result<Clustering> {
     let columns = resolve_columns(table, "cluster_by", &asked.columns, columns)?;
     let column_count = columns.len() as u32;

@@ -1,4 +1,4 @@
-//! The writes that a table takes.
+//! Takes the rows of one write, in batches.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::{
     schema::{ColumnType, Conform, REPLACE_ADVICE, common_type, log_schema, position},
 };
 
-/// What the rows given to a [`TableWriter`] mean.
+/// The kinds of write. Each says what the rows that are given to a [`TableWriter`] mean.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Write {
     /// They replace a plain table.
@@ -40,7 +40,7 @@ pub enum Write {
 }
 
 impl Write {
-    /// The mode of the tables that take it.
+    /// The mode that a table must have for this kind of write.
     pub fn mode(self) -> Mode {
         match self {
             Self::Overwrite => Mode::Plain,
@@ -50,32 +50,32 @@ impl Write {
     }
 }
 
-/// How far a write's rows are checked against the table's.
+/// How a write's rows are checked against the stored rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Checks {
-    /// Not at all: a circuit has proved their pk unique, and removes only rows that it added.
+    /// They are not checked. The planner has proved their pk unique, and a circuit removes only rows that it added.
     None,
-    /// By reading the table, which is left without a key index.
+    /// They are checked by reading the whole table, which then has no key index.
     Scan,
-    /// Through the table's key index, which is kept for the next write.
+    /// They are checked through the table's key index, which is kept for the next write.
     Indexed,
 }
 
-/// The rows of a write, made ready by other processes in the forms that it [needs](Needs).
+/// The rows of a write, as other processes have prepared them. [`Needs`] says which forms are filled in.
 #[derive(Debug, Default)]
 pub struct Prepared {
-    /// As base files.
+    /// The rows as base files.
     pub files: Vec<DataFile>,
-    /// In the table's layout.
+    /// The rows as sorted entries, in the table's layout.
     pub rows: ZSet,
 }
 
-/// Which parts of a [`Prepared`] a write uses.
+/// Which forms of [`Prepared`] rows a write needs.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Needs {
-    /// Whether the rows become a new base.
+    /// Whether it needs them as files, because they become a new base.
     pub files: bool,
-    /// Whether they have to be compared with others.
+    /// Whether it needs them sorted, because they have to be compared with other rows.
     pub sorted: bool,
 }
 
@@ -84,21 +84,22 @@ pub struct TableWriter<'a> {
     draft: Draft<'a>,
     write: Write,
     checks: Checks,
-    /// The layout of what is pushed: whole rows, or for a delete their keys.
+    /// The layout of the pushed rows. For a delete, it has only the pk's columns.
     layout: Layout,
     input: Input<'a>,
     prepared: Prepared,
 }
 
+/// Where the pushed rows go.
 enum Input<'a> {
-    /// Rows that have to be compared with others.
+    /// To a sorter, because they have to be compared with other rows.
     ZSet(Sorter),
-    /// Rows that go straight to Parquet, in one series of files for each thread.
+    /// Directly to Parquet, in one series of files for each thread.
     Direct(Mutex<Vec<FileSeries<'a>>>),
 }
 
 impl<'a> TableWriter<'a> {
-    /// Starts a write to `target`, which is `stored` now.
+    /// Starts a write to the table that `target` describes. `stored` is its current version, if it exists.
     pub fn open(
         env: &'a Env,
         staging: &'a Staging,
@@ -140,14 +141,14 @@ impl<'a> TableWriter<'a> {
         self.draft.view()
     }
 
-    /// Makes a [`Write::Replace`] independent of the removals in the table's log. Readers apply those by key, which is
-    /// right only if each matched its row.
+    /// Makes a [`Write::Replace`] write a new base if the pending log has removals. Readers apply those by key, which
+    /// is right only if each one matched its row, and a repair cannot assume that.
     pub fn distrust_log(&mut self) {
         let has_removals = self.view().table().pending().iter().any(|segment| segment.tally.removed > 0);
         self.draft.needs_new_base |= has_removals && self.write == Write::Replace;
     }
 
-    /// What it needs of rows that are prepared elsewhere.
+    /// The forms in which another process must prepare the rows.
     pub fn needs(&self) -> Needs {
         match self.input {
             Input::ZSet(_) => self.draft.needs(),
@@ -191,6 +192,7 @@ impl<'a> TableWriter<'a> {
         Ok(())
     }
 
+    /// Whether rows that skip the sorter go to the log, and not to the base.
     fn writes_directly_to_log(&self) -> bool {
         self.write == Write::Append && !self.draft.is_new
     }
@@ -236,7 +238,7 @@ fn key_layout(view: &TableView, given: &Schema) -> Result<Layout> {
     Layout::keyed(schema, &Vec::from_iter(0..view.pk().len()))
 }
 
-/// `keys` without those that are too large for the integers of `pk`, and so are no row's.
+/// `keys` without those that are out of range for the integer columns of `pk`. No stored row can have such a key.
 fn possible_keys(mut keys: ZBatch, pk: &Schema) -> Result<ZBatch> {
     for field in pk.fields().iter().filter(|field| field.data_type().is_integer()) {
         let given = position(keys.rows.schema_ref(), field.name()).map(|at| keys.rows.column(at));
@@ -247,6 +249,7 @@ fn possible_keys(mut keys: ZBatch, pk: &Schema) -> Result<ZBatch> {
     Ok(keys)
 }
 
+/// Completes a write whose rows went directly to `files`.
 fn finish_direct(draft: &Draft, files: Vec<DataFile>, in_log: bool) -> Result<Written> {
     let env = draft.env;
     let old = draft.view();

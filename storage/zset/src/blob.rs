@@ -10,24 +10,24 @@ use std::{
 
 use bytes::Bytes;
 
-/// A longer read is checked against the file's size before its memory is allocated.
+/// Before a longer read allocates its memory, it is checked against the file's size.
 const UNCHECKED_READ_BYTES: usize = 1 << 20;
 
-/// An open file.
+/// An open file, of which any part can be read.
 pub trait Blob: Debug + Send + Sync {
-    /// Exactly `len` bytes from `offset`, or `UnexpectedEof`.
+    /// Reads exactly `len` bytes from `offset`, or fails with `UnexpectedEof`.
     fn read(&self, offset: u64, len: usize) -> io::Result<Bytes>;
-    /// Hears that `ranges` are about to be read.
+    /// Tells the blob that `ranges` will be read soon, so that it can fetch them together.
     fn prefetch(&self, _ranges: &[Range<u64>]) -> io::Result<()> {
         Ok(())
     }
-    /// Removes from the cache what has been read through it. Returns whether there is a cache.
+    /// Removes the bytes that were read through this blob from the cache. Returns whether there is a cache.
     fn discard_cached(&self) -> bool {
         false
     }
 }
 
-/// Reads bytes and gives what `check` makes of them, which is `None` if they are damaged.
+/// Reads `len` bytes and returns what `check` makes of them. `check` returns `None` if they are damaged.
 ///
 /// Damaged bytes may be a cached copy from before the file was restored. So they are fetched once more, and never stay
 /// in the cache.

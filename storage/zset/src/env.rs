@@ -1,4 +1,4 @@
-//! What storage is given to work with: time, randomness, threads and memory.
+//! The resources that all work shares: the clock, random numbers, threads and memory.
 
 use std::{
     fmt::Debug,
@@ -10,17 +10,17 @@ use std::{
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
-/// Microseconds since 1970 in UTC. A Pond's runs have strictly increasing stamps.
+/// A time, in microseconds since 1970 in UTC.
 pub type Stamp = i64;
 
-/// The stack of each thread that runs plans, which recurse as deep as they nest.
+/// The stack size of each thread that runs plans. Deeply nested plans need deep recursion.
 pub const STACK_BYTES: usize = 64 << 20;
 
-/// The sources of variation, passed in so that a test can replay a run from a seed.
+/// The source of time and random numbers. It is a trait so that a test can repeat a run from a seed.
 pub trait Clock: Debug + Send + Sync {
-    /// The time, which may step back.
+    /// The current time. It may be earlier than the last answer, if the system's clock was set back.
     fn now(&self) -> Stamp;
-    /// A number that no other writer will draw.
+    /// A random number, which is used as a unique ID.
     fn random(&self) -> u64;
 }
 
@@ -38,7 +38,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// A cheap handle on shared resources, with a meter of the bytes read through it.
+/// A handle to the shared resources, which is cheap to clone. It also counts the bytes that are read through it.
 #[derive(Debug, Clone)]
 pub struct Env {
     shared: Arc<Shared>,
@@ -47,13 +47,15 @@ pub struct Env {
     is_parallel: bool,
 }
 
+/// The part of an [`Env`] that all of its handles have in common.
 #[derive(Debug)]
 struct Shared {
     clock: Arc<dyn Clock>,
     threads: usize,
-    /// Started on first use, since a small run has nothing to do in parallel.
+    /// The thread pool. It starts on first use, because small work needs no threads.
     pool: OnceLock<Option<ThreadPool>>,
     memory_limit: usize,
+    /// The total size of all current [`Reservation`]s.
     reserved: AtomicUsize,
 }
 
@@ -65,12 +67,12 @@ impl Env {
         Self { shared: Arc::new(shared), bytes_read: Arc::default(), is_parallel: true }
     }
 
-    /// The same resources with a meter of their own.
+    /// A handle to the same resources, with its own count of bytes read, which starts at zero.
     pub fn metered(&self) -> Self {
         Self { bytes_read: Arc::default(), ..self.clone() }
     }
 
-    /// The same resources, for work that stays on the thread that asks for it.
+    /// A handle to the same resources that runs all work on the calling thread.
     pub fn single_threaded(&self) -> Self {
         Self { is_parallel: false, ..self.clone() }
     }
@@ -100,15 +102,17 @@ impl Env {
         self.shared.memory_limit
     }
 
-    /// Claims memory for something that could spill instead. Half of the limit is shared out this way; the rest is left
-    /// for batches and buffers in flight.
+    /// Reserves memory for data that could spill to disk instead, or returns `None` if there is not enough.
+    /// Reservations may take half of the limit. The other half is left for the batches and buffers that are being
+    /// processed.
     pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
         let fits = |held: usize| held.checked_add(bytes).filter(|total| *total <= self.shared.memory_limit / 2);
         self.shared.reserved.fetch_update(Relaxed, Relaxed, fits).ok()?;
         Some(Reservation { shared: self.shared.clone(), bytes })
     }
 
-    /// Maps `items` on every thread, keeping their order. One item, or one thread, runs in place.
+    /// Applies `work` to `items` in parallel, and returns the results in order. A single item runs on the calling
+    /// thread.
     pub fn parallel<T: Send, R: Send, E: Send>(
         &self,
         items: Vec<T>,
@@ -120,7 +124,7 @@ impl Env {
         }
     }
 
-    /// Runs two jobs, side by side if they are `is_large` enough to be worth a thread.
+    /// Runs two jobs. They run in parallel only if `is_large`, because handing work to a thread takes time.
     pub fn both<A: Send, B: Send>(
         &self,
         is_large: bool,
@@ -133,6 +137,7 @@ impl Env {
         }
     }
 
+    /// The thread pool, or `None` if work must stay on the calling thread.
     fn pool(&self) -> Option<&ThreadPool> {
         let start = || {
             let builder = ThreadPoolBuilder::new().num_threads(self.shared.threads).stack_size(STACK_BYTES);
@@ -143,7 +148,7 @@ impl Env {
     }
 }
 
-/// Memory claimed from an [`Env`], and given back on drop.
+/// Memory that is reserved in an [`Env`]. Dropping this releases it.
 #[derive(Debug)]
 pub struct Reservation {
     shared: Arc<Shared>,

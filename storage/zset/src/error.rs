@@ -1,8 +1,8 @@
-//! What can go wrong in storage, sorted by what the caller does next.
+//! The errors of this crate and of `ripple-storage`. There is one variant for each way that a caller may react.
 
 use arrow::error::ArrowError;
 
-/// A storage result.
+/// A result whose error is an [`Error`] by default.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A storage failure. Each message names the cause and the way forward.
@@ -20,7 +20,7 @@ pub enum Error {
     /// The change removes a row that the table does not hold.
     #[error("{0}")]
     UnmatchedRemoval(String),
-    /// A table's log once removed a row that it did not hold, so its files do not add up to its rows.
+    /// A table's log removes a row that the table did not hold, so its files do not add up to its rows.
     #[error("{0}")]
     Inconsistent(String),
     /// A documented limit was passed.
@@ -38,12 +38,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// A failed call on the store: `action` is a verb, `place` the file.
+    /// The error for a failed file operation. `action` is a verb such as "read", and `place` names the file.
     pub fn io(action: &str, place: &str, cause: impl std::fmt::Display) -> Self {
         Self::Storage(format!("cannot {action} {place}: {cause}"))
     }
 
-    /// A manifest or data file that cannot be trusted.
+    /// The error for a file whose content is wrong, and that cannot be rebuilt.
     pub fn damaged(place: &str, cause: impl std::fmt::Display) -> Self {
         Self::Storage(format!("{place} is damaged ({cause}); restore it from a backup"))
     }

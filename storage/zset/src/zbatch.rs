@@ -1,4 +1,4 @@
-//! A piece of a Z-set.
+//! A batch of weighted rows, held as Arrow columns.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use arrow::{
 /// How many rows operators and readers put in one batch.
 pub const BATCH_ROWS: usize = 8192;
 
-/// A batch is cut short at about this many bytes, so that wide rows fit in memory and in 32-bit offsets.
+/// A batch ends early at about this many bytes, so that wide rows fit in memory and in 32-bit offsets.
 pub const BATCH_BYTES: usize = 8 << 20;
 
 /// Rows, each with a weight: how many copies are added, or removed if it is negative.
@@ -26,7 +26,7 @@ pub struct ZBatch {
 }
 
 impl ZBatch {
-    /// Rows from columns, one for each weight.
+    /// A batch of `columns`, each of which has one value for each weight.
     pub fn new(schema: SchemaRef, columns: Vec<ArrayRef>, weights: ScalarBuffer<i64>) -> Result<Self, ArrowError> {
         Ok(Self { rows: batch(schema, columns, weights.len())?, weights })
     }
@@ -42,7 +42,7 @@ impl ZBatch {
         self.weights.len()
     }
 
-    /// Whether there are none.
+    /// Whether the batch has no rows.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.weights.is_empty()
@@ -64,7 +64,7 @@ impl ZBatch {
         self.filter(&self.weights.iter().map(|weight| *weight != 0).collect::<Vec<_>>().into())
     }
 
-    /// Only these columns.
+    /// The same rows with only these `columns`.
     pub fn project(&self, columns: &[usize]) -> Result<Self, ArrowError> {
         Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })
     }
@@ -74,11 +74,12 @@ impl ZBatch {
         Self { weights: self.weights.iter().map(|weight| -weight).collect(), rows: self.rows }
     }
 
-    /// Each row as many times as its weight says, in bounded batches. Negative weights give nothing.
+    /// Repeats each row as many times as its weight, in batches of limited size. A row with a negative weight is left
+    /// out.
     pub fn expand(self) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send {
         let mut unchanged = self.weights.iter().all(|weight| *weight == 1).then(|| self.rows.clone());
         let weights = if unchanged.is_some() { Vec::new() } else { self.weights.to_vec() };
-        // Without repeats, a batch can be no larger than this one.
+        // Only repeated rows can make a batch larger than this one, so the widest of those sets the batch size.
         let repeated = (0..).zip(&weights).filter(|(_, weight)| **weight > 1);
         let widest =
             repeated.map(|(row, _)| self.rows.columns().iter().map(|c| value_bytes(c, row..row + 1)).sum()).max();
@@ -95,12 +96,12 @@ impl ZBatch {
     }
 }
 
-/// How many rows to put in a batch, if `rows` of them fill `bytes`.
+/// How many rows to put in a batch, given that a sample of `rows` rows takes `bytes` bytes.
 pub fn batch_rows(bytes: usize, rows: usize) -> usize {
     (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
 }
 
-/// About how large the values at `rows` are, in an array of a stored type.
+/// The approximate size of the values at `rows`. The array must have a type that tables store.
 fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     let within = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
     match array.data_type() {
@@ -113,7 +114,7 @@ fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     }
 }
 
-/// A batch that knows its length even when it has no columns.
+/// Makes a `RecordBatch` of `rows` rows. Unlike Arrow's usual constructor, it accepts an empty list of columns.
 pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, ArrowError> {
     RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
 }

@@ -1,4 +1,4 @@
-//! Any `ObjectStore` that honours conditional puts.
+//! A store in a bucket. It works with any `ObjectStore` that supports conditional puts.
 
 mod range;
 mod read;
@@ -22,20 +22,21 @@ use self::{read::Object, upload::ObjectUpload};
 use super::{Blob, Cache, Listed, LockAttempt, Store, Upload, cache::ObjectKey};
 use crate::{Runtime, file_names};
 
-/// Created twice to see whether the store refuses the second.
+/// An object that is created twice, to check that the store refuses the second attempt.
 const PROBE: &str = "ponds/.conditional-put-probe";
-/// How many files or parts may be on their way up at once. More would only slow each other down on a narrow link.
+/// How many files or parts may be uploaded at once. On a slow link, more would only slow each other down.
 const MAX_UPLOADS: usize = 8;
 
 /// A [`Store`] under a prefix of an object store.
 #[derive(Debug, Clone)]
 pub struct RemoteStore(Arc<Remote>);
 
+/// The state that the clones of a [`RemoteStore`] share.
 #[derive(Clone)]
 struct Remote {
     objects: Arc<dyn ObjectStore>,
     prefix: Path,
-    /// The root as users know it.
+    /// The URL of the root, for messages.
     url: String,
     /// Text that must not appear in a message. Servers echo some credentials in their errors.
     secrets: Vec<String>,
@@ -43,11 +44,12 @@ struct Remote {
     runtime: Arc<Runtime>,
     requests: Arc<AtomicU64>,
     upload_slots: Arc<Semaphore>,
+    /// Set once the store has been seen to support conditional puts.
     is_conditional: OnceLock<()>,
 }
 
 impl RemoteStore {
-    /// The objects under `prefix`. `url` names that place in messages, and nothing in `secrets` ever appears in one.
+    /// A store of the objects under `prefix`. Messages call it `url`, and never show any of `secrets`.
     pub fn new(
         objects: Arc<dyn ObjectStore>,
         prefix: Path,
@@ -68,7 +70,8 @@ impl RemoteStore {
         })))
     }
 
-    /// A file that may be replaced is cached by its `identity` too.
+    /// The cache's key for `path`. A file that may be replaced needs its `identity`, so that each version has its own
+    /// key.
     fn cache_key(&self, path: &str, identity: Option<u64>) -> ObjectKey {
         let pond_folder: String = path.split_inclusive('/').take(2).collect();
         let suffix = identity.map(|identity| format!("@{identity}")).unwrap_or_default();
@@ -83,6 +86,7 @@ impl RemoteStore {
         Path::parse(format!("{}/{path}", self.0.prefix)).map_err(io::Error::other)
     }
 
+    /// Starts a request in the background, and counts it.
     fn start<T: Send + 'static>(
         &self,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
@@ -91,16 +95,18 @@ impl RemoteStore {
         self.0.runtime.spawn(request)
     }
 
+    /// Waits for the result of a request.
     fn finish<T>(&self, pending: PendingRequest<T>) -> io::Result<T> {
         pollster::block_on(pending)?.map_err(|error| self.io_error(&error))
     }
 
+    /// Converts an error of `object_store`, and hides any secrets in its message.
     fn io_error(&self, error: &object_store::Error) -> io::Error {
         use object_store::Error::{AlreadyExists, NotFound, NotImplemented, NotSupported, PermissionDenied};
         let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
         let message = secrets.fold(error.to_string(), |message, secret| message.replace(secret, "[hidden]"));
         let kind = match error {
-            // A missing bucket must not pass for an empty Catchment.
+            // A missing bucket must not look like an empty Catchment.
             _ if message.contains("NoSuchBucket") => ErrorKind::Other,
             _ if message.contains("<Code>InvalidRange</Code>") => ErrorKind::UnexpectedEof,
             NotFound { .. } => ErrorKind::NotFound,
@@ -129,7 +135,8 @@ impl RemoteStore {
         self.call(path, |objects, at| async move { objects.put_opts(&at, payload, mode.into()).await.map(drop) })
     }
 
-    /// Some stores accept a conditional put and ignore the condition, which would let two writers both win.
+    /// Checks that the store supports conditional puts. Some ignore the condition, so two writers could both commit a
+    /// version.
     fn check_conditional(&self) -> io::Result<()> {
         for _ in 0..2 {
             if self.0.is_conditional.get().is_some() {
@@ -147,11 +154,13 @@ impl RemoteStore {
     }
 }
 
+/// A request that has been started.
 type PendingRequest<T> = JoinHandle<object_store::Result<T>>;
 
 impl Store for RemoteStore {
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
-        // Our own files never change, so opening one costs no request. Any other is held to the version seen now.
+        // Our own files never change, so opening one needs no request. Any other file is read only in the version seen
+        // now.
         let is_ours = path.rsplit('/').next().and_then(file_names::version).is_some();
         let head = || self.call(path, |objects, at| async move { objects.head(&at).await });
         Ok(Arc::new(Object::new(self, path, (!is_ours).then(head).transpose()?)))
@@ -258,8 +267,9 @@ fn file_name(path: &Path) -> String {
     path.filename().unwrap_or_default().to_owned()
 }
 
+/// A number that changes whenever the object is replaced.
 fn identity(meta: &ObjectMeta) -> u64 {
-    // Listings and heads give the time with different precision, so it counts only where there is no tag.
+    // LIST and HEAD requests give the time with different precision, so it is used only if there is no ETag.
     let version = meta.e_tag.clone().unwrap_or_else(|| meta.last_modified.timestamp().to_string());
     twox_hash::XxHash3_64::oneshot(format!("{} {version}", meta.size).as_bytes())
 }

@@ -1,4 +1,4 @@
-//! Reading a part of an object that another tool wrote, with no cache and no reading ahead.
+//! Reads a part of an object that another tool wrote, with no cache and no read-ahead.
 
 use std::{io, ops::Range};
 

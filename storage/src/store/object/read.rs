@@ -1,4 +1,4 @@
-//! Reading an object in chunks, through the cache.
+//! Reads an object in chunks, through the cache.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -19,24 +19,28 @@ use crate::store::{
 
 /// The most chunks that one request reads ahead.
 const MAX_READ_AHEAD: u64 = 32;
-/// How many requests a prefetch has on their way at once, and the most chunks in each.
+/// How many requests a prefetch makes at once.
 const PREFETCHES_IN_FLIGHT: usize = 16;
+/// The most chunks in one request of a prefetch.
 const PREFETCH_CHUNKS: usize = 4;
 
+/// An object that is open for reading.
 #[derive(Debug)]
 pub struct Object {
     store: RemoteStore,
     path: String,
     key: ObjectKey,
+    /// The ETag that every read must match, for an object that may be replaced.
     version: Option<String>,
-    /// The chunk after those last fetched, and how many they were. A reader that goes on from there gets twice as many.
+    /// The number of the chunk after the last request, and how many chunks that request had. If the next request starts
+    /// there, it fetches twice as many.
     read_ahead: Mutex<(u64, u64)>,
     /// No chunk from this one on has been read or fetched.
     chunks_seen: AtomicU64,
 }
 
 impl Object {
-    /// With `meta`, it is held to that version.
+    /// Opens the object at `path`. If `meta` is given, reads fail once the object is no longer that version.
     pub fn new(store: &RemoteStore, path: &str, meta: Option<ObjectMeta>) -> Self {
         Self {
             store: store.clone(),
@@ -48,7 +52,8 @@ impl Object {
         }
     }
 
-    /// The chunk `number`, of a read that ends in the chunk `last`.
+    /// Returns the chunk `number`. If it is not cached, the request also fetches the chunks up to `last`, which the
+    /// read needs.
     fn chunk(&self, number: u64, last: u64) -> io::Result<Bytes> {
         let cache = &self.store.0.cache;
         if let Some(bytes) = cache.get(self.key, number) {
@@ -65,7 +70,7 @@ impl Object {
         Ok(bytes.slice(..bytes.len().min(CHUNK_BYTES)))
     }
 
-    /// Asks for `count` chunks from `first` on.
+    /// Starts a request for `count` chunks from `first` on.
     fn request(&self, first: u64, count: u64) -> io::Result<(u64, PendingRequest<Bytes>)> {
         let size = CHUNK_BYTES as u64;
         let range = Some(GetRange::Bounded(first * size..(first + count).saturating_mul(size)));
@@ -110,7 +115,7 @@ impl Blob for Object {
         let chunks = |range: &Range<u64>| (range.start / size..range.end.div_ceil(size)).take(PREFETCH_CHUNKS);
         let mut missing = Vec::from_iter(ranges.iter().flat_map(chunks).collect::<BTreeSet<_>>());
         missing.retain(|number| !cache.has(self.key, *number));
-        // More might push each other out of the cache before they are read.
+        // With more, the first chunks could be evicted before they are read.
         missing.truncate(cache.capacity() / 4);
         let mut in_flight = VecDeque::new();
         for neighbours in missing.chunk_by(|a, b| a + 1 == *b).flat_map(|read_ahead| read_ahead.chunks(PREFETCH_CHUNKS))

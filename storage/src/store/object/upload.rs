@@ -1,4 +1,4 @@
-//! Writing an object, in parts if it is large.
+//! Writes an object. A large one is uploaded in parts, by the `WriteMultipart` of `object_store`.
 
 use std::{
     io::{self, Write},
@@ -15,12 +15,12 @@ use crate::{
     store::{Upload, cache::CHUNK_BYTES},
 };
 
-/// A larger file goes up in parts of this size.
+/// A larger file is uploaded in parts of this size.
 const PART_BYTES: usize = 64 * CHUNK_BYTES;
-/// How many parts of one file may be on their way at once.
+/// How many parts of one file may be uploaded at once.
 const PARTS_IN_FLIGHT: usize = 2;
 
-/// A file on its way up. It goes into the cache too, since the next run is likely to read it.
+/// A file that is being uploaded. It is also written to the cache, because the next run is likely to read it.
 pub struct ObjectUpload {
     store: RemoteStore,
     path: String,
@@ -30,9 +30,11 @@ pub struct ObjectUpload {
     multipart: Option<Multipart>,
 }
 
+/// A multipart upload that has begun.
 struct Multipart {
     writer: WriteMultipart,
-    /// The parts of an upload that never completes are billed until it is aborted.
+    /// Aborts the upload unless it completed. The store bills for the parts of an incomplete upload until it is
+    /// aborted.
     _abort: Cleanup,
 }
 
@@ -41,6 +43,7 @@ impl ObjectUpload {
         Self { store: store.clone(), path: path.to_owned(), buffer: Vec::new(), chunks: 0, multipart: None }
     }
 
+    /// Empties the buffer, and copies its bytes to the cache.
     fn take_buffer(&mut self) -> Bytes {
         let bytes = Bytes::from(std::mem::take(&mut self.buffer));
         self.store.0.cache.put(self.store.cache_key(&self.path, None), self.chunks, &bytes);
@@ -59,6 +62,7 @@ impl ObjectUpload {
         Ok(Multipart { writer, _abort: abort })
     }
 
+    /// Starts uploading the buffer as a part. The caller must put the result back in `self.multipart` to go on.
     fn send_part(&mut self) -> io::Result<Multipart> {
         let mut multipart = self.multipart.take().map_or_else(|| self.begin_multipart(), Ok)?;
         let has_room = pollster::block_on(multipart.writer.wait_for_capacity(PARTS_IN_FLIGHT));

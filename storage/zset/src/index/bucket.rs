@@ -1,8 +1,12 @@
-//! Sorting as many entries as fit the cache.
+//! Sorts one bucket: a group of entries that is small enough to fit in the processor's cache.
 //!
-//! Each entry is an *item*: twelve of its bytes above a 32-bit handle, in one integer. Items are sorted as plain integers,
-//! and only where they tie are more bytes fetched. A short entry of weight 1 or -1 is all in its item, so the commonest
-//! index entries are never looked up at all. Any other's handle is its offset among the packed entries.
+//! Each entry is represented by an *item*, which is a 128-bit integer. Its high twelve bytes come from the entry, and
+//! its low 32 bits are a *handle*. Items are sorted as plain integers, and more bytes of the entries are read only to
+//! break ties.
+//!
+//! The handle is usually the entry's offset in the packed bytes. But a short entry of weight 1 or -1 is *inline*: the
+//! item holds all of it, and the handle holds its length and sign. Most index entries are like that, and need no
+//! lookup.
 
 use super::{
     block::{read_weighted, write_weighted},
@@ -12,22 +16,24 @@ use super::{
 };
 use crate::{Result, row::leading_bytes};
 
+/// How many bytes of an entry its item holds.
 const ITEM_BYTES: usize = 12;
-/// Marks a handle that holds a length and a sign in place of an offset.
+/// The bit that marks the handle of an inline entry.
 const INLINE: u32 = 1 << 31;
-/// Up to this many ties are settled by comparing whole entries.
+/// A group of up to this many tied items is sorted by comparing whole entries.
 const MAX_COMPARED_TIES: usize = 8;
 
-/// Room for an inline entry and its padding.
+/// A buffer that an inline entry is unpacked into, with its padding.
 type InlineBuffer = [u8; ITEM_BYTES + PADDING];
 
+/// Unsorted entries that all belong to one range of keys.
 pub struct Bucket {
-    /// The sorter keeps this far shorter than `INLINE`, but for its last entry.
+    /// The entries with their weights. The sorter keeps a bucket small, so every offset is below [`INLINE`].
     packed: Padded,
 }
 
 impl Bucket {
-    /// The entries that chunks have dealt into `pages`.
+    /// A bucket of the packed entries in `pages`.
     pub fn new(pages: Pages) -> Self {
         let mut packed = Padded::with_capacity(pages.len());
         pages.into_pages().for_each(|page| packed.splice_exact(packed.len(), &page));
@@ -38,7 +44,8 @@ impl Bucket {
         self.packed.len()
     }
 
-    /// Shows `visit` each entry once, in order, with the sum of its weights unless that is zero.
+    /// Calls `visit` once for each distinct entry, in order, with the sum of its weights. It skips an entry whose sum
+    /// is zero.
     #[inline(always)]
     pub fn drain_sorted(mut self, mut visit: impl FnMut(Span, i64) -> Result<()>) -> Result<()> {
         let items = self.sort();
@@ -59,6 +66,7 @@ impl Bucket {
         Ok(())
     }
 
+    /// One item for each entry, unsorted.
     fn items(&self) -> Vec<u128> {
         let packed = self.packed.span();
         let mut items = Vec::with_capacity(self.size() / 8);
@@ -73,6 +81,7 @@ impl Bucket {
         items
     }
 
+    /// The items, in the order of their entries.
     #[inline(never)]
     fn sort(&mut self) -> Vec<u128> {
         let mut items = self.items();
@@ -82,7 +91,8 @@ impl Bucket {
             items[range.clone()].sort_unstable();
             for group in items[range].chunk_by_mut(|a, b| a >> 32 == b >> 32) {
                 start += group.len();
-                // Offsets sort before inline items, and those are already in order of length.
+                // Items with offsets sort before inline items. A group of only inline items is already sorted by
+                // length.
                 if group.len() > 1 && (group[0] as u32) < INLINE {
                     tied.extend(self.break_tie(group, depth).map(|deeper| (start - group.len()..start, deeper)));
                 }
@@ -91,7 +101,8 @@ impl Bucket {
         items
     }
 
-    /// Sorts items that hold the same bytes from `depth` on. Or gives them later bytes to be sorted by, and says which.
+    /// Handles a group of items that hold the same twelve bytes, taken from position `depth` of their entries. It
+    /// either sorts them and returns `None`, or loads later bytes into them and returns the position of those bytes.
     fn break_tie(&mut self, group: &mut [u128], depth: usize) -> Option<usize> {
         for inline in group.iter_mut().filter(|item| **item as u32 >= INLINE) {
             let offset = self.size() as u32;
@@ -102,7 +113,7 @@ impl Bucket {
         }
         let entry = |item: &u128| look_up(self.packed.span(), *item).0;
         if group.len() > MAX_COMPARED_TIES {
-            // What all of them share decides nothing, however long it is.
+            // Skip the prefix that all of them share, since it cannot decide their order.
             let first = entry(&group[0]);
             let deeper = group.iter().map(|item| entry(item).shared_len(first)).min()?.max(depth + ITEM_BYTES);
             if group.iter().any(|item| entry(item).len() > deeper) {
@@ -118,6 +129,7 @@ impl Bucket {
     }
 }
 
+/// The item that holds the start of `bytes`, and `handle`.
 #[inline(always)]
 fn item(bytes: Span, handle: u32) -> u128 {
     leading_bytes(bytes.room(), bytes.len().min(ITEM_BYTES)) | u128::from(handle)
@@ -129,12 +141,14 @@ fn unpack<'a>(packed: Span<'a>, item: u128, buffer: &'a mut InlineBuffer) -> (Sp
     if item as u32 >= INLINE { unpack_inline(item, buffer) } else { look_up(packed, item) }
 }
 
+/// The entry and the weight that an inline item holds.
 #[inline(always)]
 fn unpack_inline(item: u128, buffer: &mut InlineBuffer) -> (Span<'_>, i64) {
     buffer[..16].copy_from_slice(&item.to_be_bytes());
     (Span::new(buffer, usize::from(item as u8 >> 1)), 1 - 2 * (item & 1) as i64)
 }
 
+/// The entry and the weight at the offset that `item` holds.
 #[inline(always)]
 fn look_up(packed: Span<'_>, item: u128) -> (Span<'_>, i64) {
     read_weighted(packed, &mut (item as u32 as usize)).expect("a handle is the offset of a packed entry")

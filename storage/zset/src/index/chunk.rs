@@ -6,12 +6,14 @@ use super::{
     splitters::Splitters,
 };
 
-/// The offset of one entry in this many is kept, since packed entries can only be read forwards.
+/// The offset of one entry in this many is recorded, because packed entries can only be read forwards.
 const OFFSET_EVERY: usize = 64;
 
+/// A list of unsorted entries with their weights.
 #[derive(Debug, Default)]
 pub struct Chunk {
     bytes: Padded,
+    /// The offset of every [`OFFSET_EVERY`]th entry.
     offsets: Vec<usize>,
     len: usize,
 }
@@ -21,7 +23,7 @@ impl Chunk {
         Self { bytes: Padded::with_capacity(bytes), offsets: Vec::new(), len: 0 }
     }
 
-    /// Adds the first `len` of `bytes`. It is quicker if more follow them.
+    /// Adds the first `len` of `bytes` as an entry. This is faster if `bytes` goes on past the entry.
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8], len: usize, weight: i64) {
         if self.len.is_multiple_of(OFFSET_EVERY) {
@@ -36,7 +38,7 @@ impl Chunk {
         self.len
     }
 
-    /// The memory that it fills.
+    /// The size of its entries, in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len()
@@ -50,7 +52,8 @@ impl Chunk {
             .map(|(entry, _)| entry)
     }
 
-    /// Gives `take` the packed entries of each bucket that has any.
+    /// Groups the entries by bucket, and calls `take` with the number and the packed entries of each bucket that has
+    /// any.
     pub fn distribute(self, splitters: &Splitters, mut take: impl FnMut(usize, &[u8])) {
         if splitters.buckets() == 1 {
             return take(0, &self.bytes);
@@ -66,7 +69,7 @@ impl Chunk {
             destinations.push((bucket, end - start));
             start = end;
         }
-        // A gap after each bucket lets a copy of fixed size run over its end.
+        // Entries are copied in pieces of a fixed size, so each bucket needs padding after it.
         let mut buckets = Vec::with_capacity(sizes.len());
         let mut size = 0;
         for bytes in sizes {

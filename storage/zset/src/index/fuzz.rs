@@ -20,7 +20,7 @@ use crate::{Env, Error, Result, SystemClock, damage::damage};
 struct File(Vec<u8>);
 
 impl File {
-    /// `change` may change the block once it is packed.
+    /// Appends a block. `change` may alter it after it is compressed, and before it gets its checksum.
     fn block(&mut self, body: &[u8], change: impl FnOnce(&mut Vec<u8>)) -> BlockRef {
         let mut packed = Vec::new();
         let offset = self.0.len() as u64;
@@ -148,7 +148,7 @@ fn entries_out_of_order_and_impossible_children_are_damage() {
     let root = file.block(&block::write_branch(&[(Vec::new(), BlockRef(0, u32::MAX))]), |_| {});
     assert!(is_damaged(file.into_zset(root, 1)));
 
-    // Read as it stands, this has 128^20 leaves.
+    // A reader that did not check the order would visit 128^20 leaves.
     let mut file = File::default();
     let mut root = file.block(&leaf(&[vec![1]]), |_| {});
     for _ in 0..20 {

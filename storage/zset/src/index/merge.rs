@@ -1,4 +1,4 @@
-//! Several runs into one, on every thread.
+//! Merges several sorted runs into one, in parallel.
 
 use std::io::{self, Write};
 
@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{Env, Error, Result};
 
-/// The leaves under this many branches are one thread's share when a run is copied.
+/// When a run is copied, each task copies the leaves under this many branches.
 const BRANCHES_COPIED_TOGETHER: usize = 32;
-/// How many fences to choose each cut from.
+/// How many fences are read for each boundary between ranges. With more, the ranges are more even.
 const FENCES_PER_CUT: usize = 8;
 
-/// Gives `writer` the sum of the runs of `entries`. `failed` explains its errors.
+/// Writes the sum of the runs of `entries` to `writer`. `failed` turns a write error into a message.
 pub fn merge<W: Write + Send>(
     env: &Env,
     entries: &ZSet,
@@ -38,7 +38,7 @@ pub fn merge<W: Write + Send>(
     Ok(writer.finish(sections).map_err(failed)?.1)
 }
 
-/// Ranges that cut the largest run evenly. A stored run has no samples, but its fences serve as well.
+/// Ranges that divide the largest run evenly. They are chosen from its fences, because a stored run has no samples.
 fn ranges(env: &Env, entries: &ZSet) -> Result<Vec<KeyRange>> {
     let parts = entries.parts_for(env.threads());
     let largest = entries.runs.iter().max_by_key(|run| run.entries());
@@ -47,7 +47,7 @@ fn ranges(env: &Env, entries: &ZSet) -> Result<Vec<KeyRange>> {
     Ok(KeyRange::between((1..parts).map(|part| blocks[part * blocks.len() / parts].0.clone()).collect()))
 }
 
-/// A run with nothing to be merged with keeps its leaves as they are.
+/// Writes a single run. There is nothing to merge, so its leaves are copied without being decoded.
 fn copy<W: Write + Send>(
     env: &Env,
     run: &Run,

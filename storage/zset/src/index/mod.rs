@@ -1,8 +1,9 @@
-//! Ordered multisets of entries, on disk and in memory.
+//! Sorted collections of weighted entries, on disk and in memory.
 //!
-//! An index and a change to it have one shape, a [`ZSet`]: immutable sorted runs whose weights add up. So applying a
-//! change reads nothing, it only adds a run; and a [`Cursor`] over both shows each entry's weight before and after.
-//! Entries whose weights cancel disappear when their runs are merged.
+//! A *sorted run* is an immutable list of entries in ascending order, each with a weight. A [`ZSet`] is the sum of
+//! several sorted runs. Both an index and a change to it are a `ZSet`, so applying a change only adds a run, and reads
+//! nothing. A [`Cursor`] over both shows each entry's weight before and after the change. Entries whose weights add up
+//! to zero disappear when their runs are merged.
 
 mod block;
 mod bucket;
@@ -29,13 +30,14 @@ pub use stored::StoredRun;
 use self::run::Run;
 use crate::{Result, ZBatch, row::Layout};
 
-/// The version of blocks, entries and operators' use of them. An index of any other version is rebuilt.
+/// The version of the block format, of the row encoding, and of what operators keep in indexes. An index of any other
+/// version is rebuilt.
 pub const INDEX_FORMAT: u32 = 1;
 
 /// Below this many entries, work is not worth sharing between threads.
 pub const PARALLEL_ENTRIES: u64 = 16_384;
 
-/// A Z-set of entries, held as sorted runs. Cloning it shares them.
+/// A Z-set of entries, held as sorted runs. Cloning is cheap, because the clones share the runs.
 #[derive(Debug, Clone, Default)]
 pub struct ZSet {
     runs: Vec<Arc<Run>>,
@@ -47,28 +49,29 @@ impl ZSet {
         Self { runs: self.runs.iter().chain(&other.runs).cloned().collect() }
     }
 
-    /// Whether it has no runs. One that has runs may still cancel to nothing.
+    /// Whether it has no runs. Even if it has runs, all of their weights may add up to zero.
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
 
-    /// The number of entries in its runs, before any cancel.
+    /// The total number of entries in its runs. An entry that is in two runs counts twice.
     pub fn entries(&self) -> u64 {
         self.runs.iter().map(|run| run.entries()).sum()
     }
 
-    /// The size of its runs.
+    /// The total size of its runs, in bytes.
     pub fn bytes(&self) -> u64 {
         self.runs.iter().map(|run| run.bytes()).sum()
     }
 
-    /// A cursor at its start. Its entries count as the cursor's change.
+    /// A cursor at its first entry. The weights are in [`Cursor::change`].
     pub fn cursor(&self) -> Cursor {
         Cursor::new(&Self::default(), self)
     }
 
-    /// Cuts all keys into at most `parts` ranges that hold about as many entries each. `key` gives an entry's key, and
-    /// no cut falls inside one. Only runs that came from a [`Sorter`] are weighed.
+    /// Divides all keys into at most `parts` ranges with about the same number of entries. `key` returns an entry's
+    /// key, and the entries of one key stay in one range. The sizes are estimated only from runs that came from a
+    /// [`Sorter`].
     pub fn split(&self, parts: usize, key: impl Fn(&[u8]) -> &[u8]) -> Vec<KeyRange> {
         let mut samples: Vec<&[u8]> = self.runs.iter().flat_map(|run| run.samples()).collect();
         samples.sort_unstable();
@@ -76,11 +79,12 @@ impl ZSet {
         KeyRange::between(cuts.map(|sample| key(sample).to_vec()).collect())
     }
 
-    /// As [`split`](Self::split), into enough ranges to keep `threads` threads busy, or one if it is small.
+    /// As [`split`](Self::split), with enough ranges to keep `threads` threads busy. A small set gives one range.
     pub fn split_for(&self, threads: usize, key: impl Fn(&[u8]) -> &[u8]) -> Vec<KeyRange> {
         self.split(self.parts_for(threads), key)
     }
 
+    /// How many ranges to divide it into for `threads` threads.
     fn parts_for(&self, threads: usize) -> usize {
         let max_parts = if threads > 1 { threads as u64 * 4 } else { 1 };
         (self.entries() / PARALLEL_ENTRIES).clamp(1, max_parts) as usize

@@ -1,15 +1,15 @@
 //! Byte strings with spare bytes after them.
 //!
-//! Most entries are a few bytes long, and no two in a row have the same length. Copying or comparing exactly that many
-//! costs a mispredicted branch, which is more than the work itself. With spare bytes to run into, each is a few moves of
-//! a fixed size.
+//! Most entries are a few bytes long, and their lengths vary. Copying or comparing an exact number of bytes causes a
+//! branch misprediction, which takes longer than the work itself. With spare bytes after the string, a copy or a
+//! comparison can use a few operations of a fixed size.
 
 use std::{cmp::Ordering, ops::Deref};
 
-/// How many spare bytes follow a [`Span`]. Up to this many are copied in one piece.
+/// How many spare bytes follow a [`Span`]. A string of up to this length is copied in one operation.
 pub const PADDING: usize = 48;
 
-/// A borrowed string.
+/// A borrowed byte string that is followed by padding.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     /// The string, and at least [`PADDING`] more bytes.
@@ -35,7 +35,7 @@ impl<'a> Span<'a> {
         &self.room[..self.len]
     }
 
-    /// The string with the spare bytes.
+    /// The string, followed by its padding.
     #[inline(always)]
     pub fn room(self) -> &'a [u8] {
         self.room
@@ -53,7 +53,7 @@ impl<'a> Span<'a> {
         (len <= self.len).then_some(Self { len, ..self })
     }
 
-    /// The eight bytes from `at` on as a number that sorts as they do. Any past the end mean nothing.
+    /// The eight bytes from `at` on, as a number that sorts as they do. Bytes past the end of the string are arbitrary.
     #[inline(always)]
     fn word(self, at: usize) -> u64 {
         let mut bytes = [0; 8];
@@ -61,7 +61,8 @@ impl<'a> Span<'a> {
         u64::from_be_bytes(bytes)
     }
 
-    /// The byte at `at` plus one, or 0 at the end: what decides the order of two strings that agree up to there.
+    /// The byte at `at` plus one, or 0 if the string ends there. It decides the order of two strings that are equal up
+    /// to `at`.
     #[inline(always)]
     pub fn order_at(self, at: usize) -> u16 {
         (u16::from(self.room[at]) + 1) * u16::from(at < self.len)
@@ -88,7 +89,7 @@ impl<'a> Span<'a> {
     }
 }
 
-/// An owned string.
+/// An owned byte string that is followed by padding.
 #[derive(Debug, Clone)]
 pub struct Padded {
     room: Vec<u8>,
@@ -116,13 +117,15 @@ impl Padded {
         Span { room: &self.room, len: self.len }
     }
 
-    /// Keeps the first `at` bytes, and puts `tail` after them. Up to [`PADDING`] bytes after that are spoilt.
+    /// Keeps the first `at` bytes, and puts `tail` after them. It may overwrite up to [`PADDING`] bytes after the new
+    /// end.
     #[inline(always)]
     pub fn splice(&mut self, at: usize, tail: Span) {
         self.splice_start_of(at, tail.room, tail.len);
     }
 
-    /// As [`splice`](Self::splice), with the first `len` of `bytes`, which may or may not have enough more.
+    /// As [`splice`](Self::splice), where the tail is the first `len` of `bytes`. `bytes` does not need to have
+    /// padding.
     #[inline(always)]
     pub fn splice_start_of(&mut self, at: usize, bytes: &[u8], len: usize) {
         self.len = at + len;

@@ -1,7 +1,7 @@
 //! A file in memory, in pages of one size.
 //!
-//! Memory that is new to the process costs more than sorting what it holds. The pages that a sort has finished reading
-//! are just the size that its output needs, so the allocator hands the same ones out again.
+//! Getting new memory from the system takes longer than sorting the entries in it. Because all pages have one size, the
+//! allocator can reuse the pages of a sort's input for its output.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -11,6 +11,7 @@ use crate::blob::Blob;
 
 const PAGE_BYTES: usize = 32 << 10;
 
+/// Bytes that can be appended to, and read as a [`Blob`].
 #[derive(Debug, Default)]
 pub struct Pages {
     /// All but the last are full.
@@ -23,7 +24,7 @@ impl Pages {
         self.len
     }
 
-    /// The memory that it holds.
+    /// The memory that it has allocated, in bytes.
     pub fn size(&self) -> usize {
         self.pages.iter().map(Vec::capacity).sum()
     }
@@ -36,7 +37,7 @@ impl Pages {
             if used == 0 {
                 self.pages.push(Vec::new());
             }
-            // What is written in one small piece takes no more than that.
+            // The first write allocates only what it needs, so that a small file does not take a whole page.
             self.pages[number].reserve_exact(if self.len == 0 { piece.len() } else { PAGE_BYTES - used });
             self.pages[number].extend_from_slice(piece);
             self.len += piece.len();

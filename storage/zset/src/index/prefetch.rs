@@ -1,16 +1,18 @@
-//! Fetching ahead from a store that is far away, where a cursor would wait for one block after another.
+//! Fetches blocks from a remote store before they are needed. Otherwise a cursor would wait for one request after
+//! another.
 
 use super::{ZSet, block::BlockRef, run::Run};
 use crate::Result;
 
-/// With more keys than this a cursor reads nearly every block, in order, and the store's own reading ahead does as well.
+/// With more keys than this, a cursor reads nearly every block in order, and the store's own read-ahead is just as
+/// fast.
 const MAX_KEYS: usize = 1 << 15;
-/// This much of a key nearly always tells its block.
+/// Keys are cut to this length, which is nearly always enough to find their block.
 const KEY_BYTES: usize = 256;
 
 impl ZSet {
-    /// Fetches, many at a time, the blocks that seeks to the keys of `change` will read first. `key_of` cuts an entry's
-    /// key. It does nothing unless the store is remote.
+    /// Fetches the blocks that seeks to the keys of `change` will need, with many requests at once. `key_of` returns an
+    /// entry's key. It does nothing unless the store is remote.
     pub fn prefetch(&self, change: &Self, key_of: impl Fn(&[u8]) -> &[u8]) -> Result<()> {
         let mut remote = self.runs.iter().filter(|run| run.is_remote()).peekable();
         if remote.peek().is_none() {
@@ -31,7 +33,7 @@ impl ZSet {
     }
 }
 
-/// Follows all of the ascending `keys` down together, a level at a time.
+/// Fetches the blocks on the paths from the root to `keys`, one level at a time. The keys must be in ascending order.
 fn prefetch_paths(run: &Run, keys: &[Vec<u8>]) -> Result<()> {
     let mut level: Vec<(BlockRef, &[Vec<u8>])> = vec![(run.tree.root, keys)];
     for _ in 0..run.tree.height {

@@ -1,4 +1,7 @@
-//! Writing a run, from the leaves up. Several threads can each write a stretch of its entries into the one file.
+//! Writes a sorted run, from the leaves up to the root.
+//!
+//! A run is written in *sections*, which are consecutive ranges of its entries. Several threads can each write one
+//! section to the same file.
 
 use std::io::{self, Write};
 
@@ -11,40 +14,42 @@ use super::{
     run::Tree,
 };
 
-/// A stretch goes to the file in pieces of this size, so that scanning it mostly reads straight on.
+/// A section goes to the file in pieces of this size, so that a scan reads mostly consecutive bytes.
 const FLUSH_BYTES: usize = 2 << 20;
-/// After a full leaf fails to compress, this many are written without trying.
+/// When a full leaf does not compress well, this many more are written without trying to compress them.
 const UNCOMPRESSED_LEAVES: u32 = 64;
 
-/// One run on its way into a file.
+/// Writes one sorted run to a file.
 pub struct RunWriter<W> {
+    /// The starting value of the blocks' checksums.
     seed: u32,
+    /// The offset of the run in the file.
     start: u64,
     compresses: bool,
     /// The file, and the offset of its end.
     out: Mutex<(W, u64)>,
 }
 
-/// Neighbouring entries of a run, written but for the upper branches.
+/// A finished section. The branches above its own are written when the whole run is finished.
 #[derive(Default)]
 pub struct Section {
     entries: u64,
     /// Leaves that are not in the file yet.
     leaves: PendingBlocks,
-    /// The branches over those that are.
+    /// The branches over the leaves that are already in the file.
     branches: Vec<Child>,
 }
 
-/// Blocks that lack their checksums, since those depend on where they land.
+/// Blocks that are waiting to be written. They have no checksums yet, because a checksum depends on the block's offset.
 #[derive(Default)]
 struct PendingBlocks {
     bytes: Vec<u8>,
-    /// The fence and the end of each.
+    /// The fence of each block, and where the block ends in `bytes`.
     blocks: Vec<(Vec<u8>, usize)>,
 }
 
 impl PendingBlocks {
-    /// Returns whether the block was compressed.
+    /// Adds a block, and returns whether it was compressed.
     fn push(&mut self, fence: Vec<u8>, body: &[u8], try_compress: bool) -> bool {
         let compressed = block::pack(body, try_compress, &mut self.bytes);
         self.blocks.push((fence, self.bytes.len()));
@@ -53,25 +58,26 @@ impl PendingBlocks {
 }
 
 impl RunWriter<Pages> {
-    /// A run that lives only as long as this process.
+    /// A writer of a temporary run, which is kept in memory and not compressed.
     pub fn in_memory() -> Self {
         Self { compresses: false, ..Self::new(Pages::default(), 0, 0) }
     }
 }
 
 impl<W: Write> RunWriter<W> {
-    /// A run that starts at `offset` of the file that `out` writes.
+    /// A writer of a run that starts at `offset` of the file that `out` writes.
     pub fn new(out: W, seed: u32, offset: u64) -> Self {
         Self { seed, start: offset, compresses: true, out: Mutex::new((out, offset)) }
     }
 
-    /// Starts a stretch. Its entries are at least `start`, and those of earlier stretches are less.
+    /// Starts a section. Its entries must be at least `start`, and those of earlier sections must be less.
     pub fn section(&self, start: &[u8]) -> SectionWriter<'_, W> {
         let (section, leaf, previous) = Default::default();
         SectionWriter { run: self, section, leaf, fence: start.to_vec(), previous, uncompressed_leaves_left: 0 }
     }
 
-    /// The output, with the tree over `sections` unless they are empty. They come in order.
+    /// Writes the upper branches over `sections`, which must be in order. Returns the output, and the tree unless it is
+    /// empty.
     pub fn finish(self, mut sections: Vec<Section>) -> io::Result<(W, Option<Tree>)> {
         let entries = sections.iter().map(|section| section.entries).sum();
         let mut level = Vec::new();
@@ -93,12 +99,14 @@ impl<W: Write> RunWriter<W> {
         Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes: end - self.start })))
     }
 
+    /// Writes the pending leaves of `section`, and the branches over them.
     fn flush(&self, section: &mut Section) -> io::Result<()> {
         let leaves = self.append(&mut section.leaves)?;
         section.branches.extend(self.branches_over(&leaves)?);
         Ok(())
     }
 
+    /// Writes one level of branches over `children`, and returns those branches.
     fn branches_over(&self, children: &[Child]) -> io::Result<Vec<Child>> {
         let mut branches = PendingBlocks::default();
         for children in children.chunks(FAN_OUT) {
@@ -107,7 +115,7 @@ impl<W: Write> RunWriter<W> {
         self.append(&mut branches)
     }
 
-    /// Moves the blocks of `extent` to the end of the file.
+    /// Moves the pending blocks to the end of the file, and returns where each one is.
     fn append(&self, extent: &mut PendingBlocks) -> io::Result<Vec<Child>> {
         let (out, offset) = &mut *self.out.lock();
         let mut children = Vec::with_capacity(extent.blocks.len());
@@ -130,11 +138,12 @@ impl Section {
     }
 }
 
-/// Takes entries in strictly ascending order.
+/// Writes one section of a run. It must be given entries in strictly ascending order.
 pub struct SectionWriter<'a, W> {
     run: &'a RunWriter<W>,
     section: Section,
     leaf: Padded,
+    /// The fence of the current leaf: no entry in it is less, and every entry in earlier leaves is.
     fence: Vec<u8>,
     previous: Padded,
     /// How many more leaves to leave uncompressed.
@@ -150,7 +159,7 @@ impl<W: Write> SectionWriter<'_, W> {
         }
         let mut shared = self.previous.span().shared_len(entry);
         if self.leaf.len() >= LEAF_BYTES {
-            // The shortest string that is above this leaf and not above the next.
+            // The next fence is the shortest prefix of this entry that is greater than the previous entry.
             self.close_leaf(&entry.bytes()[..=shared])?;
             shared = 0;
         }
@@ -160,8 +169,8 @@ impl<W: Write> SectionWriter<'_, W> {
         Ok(())
     }
 
-    /// The stretch's start may be taken from a row that has been removed, which must not live on in a fence. The
-    /// shortest prefix of the first entry that is not below the start separates the stretches just as well.
+    /// Replaces the section's start by a prefix of its first entry, which separates the sections just as well. The
+    /// start may come from a row that has been deleted, and the bytes of that row must not stay in the file.
     #[inline(never)]
     fn set_first_fence(&mut self, first: &[u8]) {
         if let Some(differs_at) = self.fence.iter().zip(first).position(|(a, b)| a != b) {
@@ -169,6 +178,7 @@ impl<W: Write> SectionWriter<'_, W> {
         }
     }
 
+    /// Ends the current leaf, and starts one with `next_fence`.
     #[inline(never)]
     fn close_leaf(&mut self, next_fence: &[u8]) -> io::Result<()> {
         let fence = std::mem::replace(&mut self.fence, next_fence.to_vec());
@@ -179,7 +189,7 @@ impl<W: Write> SectionWriter<'_, W> {
         Ok(())
     }
 
-    /// Adds a whole leaf. A stretch takes either leaves or entries, and counts only the latter.
+    /// Adds a whole leaf. Its entries are not counted, so a caller that copies leaves must count them itself.
     pub fn push_leaf(&mut self, fence: Vec<u8>, body: &[u8]) -> io::Result<()> {
         let compressed =
             self.section.leaves.push(fence, body, self.run.compresses && self.uncompressed_leaves_left == 0);
@@ -193,7 +203,7 @@ impl<W: Write> SectionWriter<'_, W> {
         if !self.leaf.is_empty() {
             self.close_leaf(&[])?;
         }
-        // A run of one leaf needs no branch, and only the end shows whether this is one.
+        // A run of one leaf needs no branch. Only `RunWriter::finish` knows whether there are other leaves.
         if !self.section.is_one_leaf() {
             self.run.flush(&mut self.section)?;
             self.section.leaves = PendingBlocks::default();

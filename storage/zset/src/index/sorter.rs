@@ -1,7 +1,8 @@
 //! An external sort that adds up the weights of equal entries.
 //!
-//! Merging runs costs as much as sorting them, so it makes as few as memory allows. Entries pile up unsorted. Then they
-//! are dealt into buckets by [`Splitters`], and each bucket is sorted by itself into one stretch of a single run.
+//! Merging runs takes as long as sorting them, so the sorter makes as few runs as memory allows. It collects entries in
+//! buffers, unsorted. Then [`Splitters`] divide them into buckets, and each bucket is sorted separately and becomes one
+//! section of a single run.
 
 use std::{
     fs::File,
@@ -22,41 +23,46 @@ use super::{
 };
 use crate::{Env, Error, Reservation, Result, row::Entries};
 
-/// A chunk of this size is dealt within the processor's cache.
+/// A chunk of this size fits in the processor's cache while its entries are distributed to buckets.
 const CHUNK_BYTES: usize = 1 << 20;
-/// The entry that fills a chunk sticks out of it, mostly by less than this.
+/// Extra capacity for a chunk, because its last entry goes past the chunk's size.
 const SLACK_BYTES: usize = 1 << 10;
-/// A merge costs by the entry and a pile by the byte. Entries longer than this, on average, are cheaper to merge.
+/// A buffer grows only while its entries average at most this length. The cost of merging runs depends on the number of
+/// entries, and the cost of a large buffer on their bytes, so longer entries are cheaper to sort in small runs and
+/// merge.
 const MAX_BUFFERED_ENTRY_BYTES: usize = 64;
-/// Past this, a larger run saves little.
+/// A buffer never grows past this size, because larger runs would save little time.
 const MAX_BUFFER_BYTES: usize = 512 << 20;
-/// A run remembers one entry in this many, to be split by.
+/// A run keeps one entry in this many as a sample, from which [`ZSet::split`] chooses its ranges.
 const SAMPLE_EVERY: usize = 1024;
 /// A run this small stays in memory whatever the limit.
 const NEVER_SPILLED_BYTES: usize = 4096;
 
 /// Turns entries pushed in any order, from any number of threads, into a [`ZSet`].
 ///
-/// Each thread fills a pile, and makes a run of it when memory runs short; what is left at the end becomes one more. Runs
-/// stay in memory while the limit allows, and go to one temporary file after that.
+/// Each thread fills its own buffer, and sorts it into a run when memory is short. What is left at the end becomes one
+/// more run. Runs stay in memory while the limit allows, and after that they go to one temporary file.
 #[derive(Debug)]
 pub struct Sorter {
     env: Env,
-    /// What a thread may hold without a reservation.
+    /// How many bytes a buffer may hold without a reservation.
     unreserved_bytes: usize,
+    /// The buffers that no [`Collector`] is using now.
     idle_buffers: Mutex<Vec<SortBuffer>>,
     runs: Mutex<Vec<Arc<Run>>>,
     /// The temporary file and its length.
     spill: Mutex<Option<(Arc<File>, u64)>>,
 }
 
-/// Entries that are not sorted yet.
+/// One thread's entries that are not sorted yet.
 #[derive(Debug, Default)]
 struct SortBuffer {
+    /// The chunk that new entries go to.
     open: Chunk,
+    /// The chunks that are full.
     closed: Vec<Chunk>,
     closed_bytes: usize,
-    /// For the closed chunks that are past the allowance.
+    /// The memory reserved for the closed chunks beyond the sorter's `unreserved_bytes`.
     reserved: Vec<Reservation>,
 }
 
@@ -80,14 +86,14 @@ impl Sorter {
         }
     }
 
-    /// What `fill` pushes, from one thread.
+    /// Sorts the entries that `fill` pushes from the calling thread.
     pub fn collect(env: &Env, fill: impl FnOnce(&mut Collector) -> Result<()>) -> Result<ZSet> {
         let sorter = Self::new(env);
         fill(&mut sorter.collector())?;
         sorter.finish()
     }
 
-    /// A way in for one thread that makes entries one at a time.
+    /// A handle through which one thread can push entries one at a time.
     pub fn collector(&self) -> Collector<'_> {
         let chunk_bytes = self.unreserved_bytes.min(CHUNK_BYTES);
         Collector { sorter: self, chunk_bytes, buffer: self.idle_buffers.lock().pop().unwrap_or_default() }
@@ -101,7 +107,7 @@ impl Sorter {
             .try_for_each(|(bytes, len, weight)| collector.push_start_of(bytes, len, weight))
     }
 
-    /// Everything pushed.
+    /// Sorts what is left, and returns all entries that were pushed.
     pub fn finish(self) -> Result<ZSet> {
         let mut buffers = std::mem::take(&mut *self.idle_buffers.lock());
         let chunks = buffers.iter_mut().flat_map(SortBuffer::take_chunks).collect();
@@ -109,7 +115,7 @@ impl Sorter {
         Ok(ZSet { runs: self.runs.into_inner() })
     }
 
-    /// Closes the open chunk of `buffer` or, if there is no memory for another, makes the pile a run.
+    /// Starts a new chunk in `buffer`. If the buffer should not grow, sorts it into a run instead.
     #[cold]
     fn make_room(&self, buffer: &mut SortBuffer) -> Result<()> {
         let size = buffer.open.size();
@@ -118,7 +124,7 @@ impl Sorter {
             let max_bytes = (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_BUFFER_BYTES);
             let should_grow = buffer.closed_bytes < max_bytes && size <= buffer.open.len() * MAX_BUFFERED_ENTRY_BYTES;
             let Some(reserved) = should_grow.then(|| self.env.reserve(size)).flatten() else {
-                // The other threads are busy filling their own piles.
+                // Sort on this thread only, because the others are busy filling their own buffers.
                 let reserved = std::mem::take(&mut buffer.reserved);
                 return self.sort(&self.env.single_threaded(), buffer.take_chunks().collect(), reserved);
             };
@@ -129,11 +135,11 @@ impl Sorter {
         Ok(())
     }
 
-    /// Makes a run of `chunks`, which fill the `reserved` memory.
+    /// Sorts `chunks` into a run, and releases the memory that was `reserved` for them.
     fn sort(&self, env: &Env, chunks: Vec<Chunk>, reserved: Vec<Reservation>) -> Result<()> {
         let splitters = Splitters::of(&chunks);
         let buckets = self.distribute(env, chunks, &splitters)?;
-        // The first lot of each bucket goes into the first run, and so on. Mostly there is no other.
+        // The first part of each bucket goes into the first run, and so on. Usually each bucket has only one part.
         let mut buckets = Vec::from_iter(buckets.into_iter().map(Vec::into_iter));
         let mut reserved = Some(reserved);
         loop {
@@ -154,7 +160,7 @@ impl Sorter {
         }
     }
 
-    /// The entries of each bucket, in lots that can be sorted at once. It has several if a great many are alike.
+    /// Distributes the entries to buckets. A bucket that gets too many to sort at once is divided into several parts.
     fn distribute(&self, env: &Env, chunks: Vec<Chunk>, splitters: &Splitters) -> Result<Vec<Vec<Pages>>> {
         let buckets = Vec::from_iter((0..splitters.buckets()).map(|_| Mutex::new(Vec::<Pages>::new())));
         let max_bytes = (self.unreserved_bytes / 4).max(2 * CHUNK_BYTES);
@@ -172,7 +178,7 @@ impl Sorter {
         Ok(buckets.into_iter().map(Mutex::into_inner).collect())
     }
 
-    /// Keeps a run in memory if there is room, and else spills it.
+    /// Keeps a run in memory if there is room, and otherwise writes it to the temporary file.
     fn place(&self, run: Pages) -> io::Result<Place> {
         let reserved = self.env.reserve(run.size());
         if reserved.is_some() || run.size() <= NEVER_SPILLED_BYTES {
@@ -190,7 +196,7 @@ impl Sorter {
     }
 }
 
-/// One of a [`Sorter`]'s piles, on loan to a thread until this is dropped.
+/// Adds entries to a [`Sorter`] from one thread. It borrows one of the sorter's buffers until it is dropped.
 #[derive(Debug)]
 pub struct Collector<'a> {
     sorter: &'a Sorter,
@@ -204,6 +210,7 @@ impl Collector<'_> {
         self.push_start_of(entry, entry.len(), weight)
     }
 
+    /// Adds the first `len` of `bytes` as an entry.
     #[inline(always)]
     fn push_start_of(&mut self, bytes: &[u8], len: usize, weight: i64) -> Result<()> {
         if weight != 0 {
@@ -219,9 +226,9 @@ impl Drop for Collector<'_> {
     }
 }
 
-/// Writes `bucket` as a stretch, and returns that with a sample of it.
+/// Sorts `bucket` and writes it as a section. Returns the section, and a sample of its entries.
 fn write_sorted(bucket: Bucket, number: usize, mut section: SectionWriter<Pages>) -> Result<(Section, Vec<Vec<u8>>)> {
-    // Each bucket starts counting elsewhere, so that those of a few long entries are sampled fairly too.
+    // Each bucket starts counting at a different number. Otherwise a bucket with few entries would never be sampled.
     let mut samples = Vec::new();
     let mut entries = number * (SAMPLE_EVERY * 5 / 8 + 1);
     bucket.drain_sorted(|entry, weight| {

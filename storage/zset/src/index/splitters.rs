@@ -1,4 +1,4 @@
-//! Cutting entries that are not sorted yet into buckets: ranges that are each small enough to sort within the cache.
+//! Divides unsorted entries into buckets: ranges that are each small enough to sort in the processor's cache.
 
 use super::{
     chunk::Chunk,
@@ -8,23 +8,25 @@ use crate::row::leading_bytes;
 
 /// The size that a bucket should have while it is sorted.
 const BUCKET_BYTES: usize = 512 << 10;
-/// Dealing into more than this many would itself miss the cache.
+/// With more buckets than this, distributing the entries would itself cause cache misses.
 const MAX_BUCKETS: usize = 1024;
 /// How many entries are sampled for each bucket.
 const OVERSAMPLING: usize = 16;
 /// A sampled entry is cut to this length.
 const SPLITTER_BYTES: usize = 256;
 
+/// The boundaries between buckets.
 pub struct Splitters {
     /// The lowest entry of each bucket but the first.
     starts: Vec<Vec<u8>>,
-    /// What they all start with, and the eight bytes of each that follow.
+    /// The prefix that all of `starts` share.
     prefix: Padded,
+    /// For each of `starts`, the eight bytes after the prefix. Comparing these is usually enough to find a bucket.
     heads: Vec<u64>,
 }
 
 impl Splitters {
-    /// Chooses from a sample of `chunks`, none of which is empty.
+    /// Chooses the boundaries from a sample of `chunks`. No chunk may be empty.
     pub fn of(chunks: &[Chunk]) -> Self {
         let cost = |chunk: &Chunk| chunk.size() + chunk.len() * size_of::<u128>();
         let size: usize = chunks.iter().map(cost).sum();
@@ -32,7 +34,7 @@ impl Splitters {
         let mut sample = Vec::new();
         for chunk in chunks.iter().filter(|_| buckets > 1) {
             for _ in 0..(buckets * OVERSAMPLING * cost(chunk)).div_ceil(size) {
-                // A fixed stride would fall in step with periodic data.
+                // Positions are hashed, because sampling at a fixed interval would be biased for periodic data.
                 let entry =
                     chunk.get(twox_hash::XxHash3_64::oneshot(&sample.len().to_le_bytes()) as usize % chunk.len());
                 sample.extend(entry.map(|entry| entry.bytes()[..entry.len().min(SPLITTER_BYTES)].to_vec()));
@@ -49,15 +51,17 @@ impl Splitters {
         Self { starts, prefix, heads }
     }
 
+    /// The number of buckets.
     pub fn buckets(&self) -> usize {
         self.starts.len() + 1
     }
 
-    /// No entry of `bucket` is below this, and all of earlier ones are.
+    /// The lower bound of `bucket`. All entries of earlier buckets are below it.
     pub fn start(&self, bucket: usize) -> &[u8] {
         bucket.checked_sub(1).map_or(&[], |previous| &self.starts[previous])
     }
 
+    /// The number of the bucket that `entry` belongs to.
     #[inline(always)]
     pub fn bucket(&self, entry: Span) -> usize {
         let mut rest = entry;
@@ -72,12 +76,14 @@ impl Splitters {
         if self.heads.get(bucket) == Some(&head) { self.bucket_by_whole(entry.bytes()) } else { bucket }
     }
 
+    /// Finds the bucket by comparing whole entries, for when the heads are equal.
     #[inline(never)]
     fn bucket_by_whole(&self, entry: &[u8]) -> usize {
         self.starts.partition_point(|start| **start <= *entry)
     }
 }
 
+/// The first eight bytes of a string of length `len`, as a number that sorts as they do.
 #[inline(always)]
 fn head(bytes: &[u8], len: usize) -> u64 {
     (leading_bytes(bytes, len.min(8)) >> 64) as u64

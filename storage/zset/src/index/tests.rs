@@ -112,7 +112,8 @@ fn ranges_and_keys_cover_every_entry_once() {
     assert_eq!(seen, Vec::from_iter(model));
 }
 
-/// Entries of each kind that the sorter treats apart: short, long with one start, and a few that repeat very often.
+/// Entries of each kind that the sorter handles differently: short, with a long common prefix, often repeated, and
+/// long.
 fn sorter_entry(kind: u64, number: u64) -> Vec<u8> {
     let bytes = number.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_be_bytes();
     match kind {

@@ -1,4 +1,4 @@
-//! Bytes back into one column's values. Malformed bytes give `None`, never a panic.
+//! Decodes the values of one column. Malformed bytes give `None`, never a panic.
 
 use std::sync::Arc;
 
@@ -16,12 +16,14 @@ use arrow::{
 
 use super::shape::{INTERVAL_BIAS, Shape, ZERO, int_len, split_header, split_marker};
 
+/// Collects the decoded values of one column, and makes an Arrow array of them.
 #[derive(Debug)]
 pub struct ColumnDecoder {
     values: DecodedValues,
     nulls: NullBufferBuilder,
 }
 
+/// The values decoded so far. There is one variant for each [`Shape`], and a list also has the length of each value.
 #[derive(Debug)]
 enum DecodedValues {
     Int(Vec<i64>),
@@ -33,6 +35,7 @@ enum DecodedValues {
     Struct(Vec<ColumnDecoder>),
 }
 
+/// Byte strings, stored one after the other.
 #[derive(Debug, Default)]
 struct Strings {
     lengths: Vec<usize>,
@@ -53,7 +56,7 @@ impl ColumnDecoder {
         Self { values, nulls: NullBufferBuilder::new(0) }
     }
 
-    /// Takes the value that `bytes` starts with, and returns what follows it.
+    /// Decodes the value at the start of `bytes`, and returns the rest. Each byte is XORed with `mask` first.
     #[inline]
     pub fn read<'a>(&mut self, bytes: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         let (header, rest) = split_header(bytes, mask)?;
@@ -90,6 +93,7 @@ impl ColumnDecoder {
         }
     }
 
+    /// Decodes the body of a byte string, list or struct. It is separate so that [`read`](Self::read) stays small.
     #[inline(never)]
     fn read_compound<'a>(&mut self, mut rest: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         let mut more;
@@ -186,12 +190,12 @@ impl ColumnDecoder {
     }
 }
 
-/// Empties `values`, leaving room for as many again, since the next batch is likely to be the size of this one.
+/// Takes `values`, and leaves an empty vector of the same capacity, since the next batch is likely to be as large.
 pub fn take<T>(values: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(values, Vec::with_capacity(values.len()))
 }
 
-/// The value of an integer before its body is shifted in.
+/// The high bits of an integer, which its header gives. The bytes after the header are shifted in below them.
 #[inline]
 fn int_start(header: u8) -> i64 {
     match (header, int_len(header)) {
@@ -201,12 +205,14 @@ fn int_start(header: u8) -> i64 {
     }
 }
 
+/// Takes `lengths`, and turns them into Arrow's offsets.
 fn offsets(lengths: &mut Vec<usize>) -> Result<OffsetBuffer<i32>, ArrowError> {
     let total: usize = lengths.iter().sum();
     i32::try_from(total).map_err(|_| ArrowError::OffsetOverflowError(total))?;
     Ok(OffsetBuffer::from_lengths(lengths.drain(..)))
 }
 
+/// An array of `values`. It has the type `data_type` if that is 32 or 64 bits wide, and otherwise needs a cast.
 fn ints(values: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     let len = values.len();
     match data_type.primitive_width() {
@@ -217,6 +223,7 @@ fn ints(values: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -> Re
     }
 }
 
+/// An array of `data_type` from values that were encoded as 128-bit integers.
 fn wide(values: Vec<i128>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     let len = values.len();
     let intervals = values.iter().map(|packed| packed ^ INTERVAL_BIAS);
@@ -238,6 +245,7 @@ fn primitive(values: Buffer, len: usize, nulls: Option<NullBuffer>, of: &DataTyp
     Ok(make_array(ArrayData::builder(of.clone()).len(len).add_buffer(values).nulls(nulls).build()?))
 }
 
+/// An array of 256-bit decimals from their sortable bytes.
 fn decimals(bytes: &BinaryArray, data_type: &DataType) -> ArrayRef {
     let value = |bytes: &[u8]| {
         let mut bytes = <[u8; 32]>::try_from(bytes).ok()?;

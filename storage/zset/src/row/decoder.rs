@@ -1,4 +1,4 @@
-//! Entries back into batches.
+//! Decodes entries into batches of rows.
 
 use super::{
     Layout,
@@ -6,18 +6,19 @@ use super::{
 };
 use crate::{BATCH_BYTES, BATCH_ROWS, Error, Result, ZBatch};
 
-/// Collects entries into batches.
+/// Decodes entries one at a time, and collects their rows in a batch.
 #[derive(Debug)]
 pub struct Decoder {
     layout: Layout,
-    /// One for each field; `None` skips it.
+    /// A decoder for each field, or `None` for a field that is skipped.
     columns: Vec<Option<ColumnDecoder>>,
     weights: Vec<i64>,
+    /// The approximate size of the rows held.
     bytes: usize,
 }
 
 impl Layout {
-    /// A builder of batches from entries.
+    /// A decoder for entries of this layout.
     pub fn decoder(&self) -> Decoder {
         // A column that is stored twice is read from its last field, which has the sign of a zero.
         let is_last = |at: usize| self.fields[at + 1..].iter().all(|f| f.order.column != self.fields[at].order.column);
@@ -52,7 +53,7 @@ impl Decoder {
         self.weights.len()
     }
 
-    /// Whether it holds none.
+    /// Whether it holds no rows.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.weights.is_empty()
@@ -64,7 +65,7 @@ impl Decoder {
         self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES
     }
 
-    /// Takes the rows held, leaving it ready for more.
+    /// Returns the rows held as a batch. The decoder is then empty, and can be used again.
     pub fn finish(&mut self) -> Result<ZBatch> {
         let schema = &self.layout.schema;
         let mut arrays = vec![None; schema.fields().len()];

@@ -1,4 +1,4 @@
-//! Entries as messages show them.
+//! Formats entries for error messages.
 
 use arrow::{
     array::{AsArray, RecordBatch},
@@ -28,6 +28,7 @@ impl Layout {
     }
 }
 
+/// `name = value` for one column of a batch of one row. A long value is shortened.
 fn describe_value(row: &RecordBatch, column: usize) -> String {
     const MAX_CHARS: usize = 80;
     let array = row.column(column);

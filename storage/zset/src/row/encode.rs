@@ -1,4 +1,4 @@
-//! One column's values into bytes.
+//! Encodes the values of one column. [`shape`](super::shape) describes the bytes.
 
 use std::hint::select_unpredictable;
 
@@ -17,13 +17,16 @@ use super::{
 };
 use crate::{Error, Result};
 
+/// Encodes the values of one Arrow array, one row at a time.
 pub struct ColumnEncoder {
     values: ColumnValues,
     nulls: Option<NullBuffer>,
+    /// The byte for NULL, before a descending column is inverted.
     null_byte: u8,
     order: KeyColumn,
 }
 
+/// The array's values, converted to one form for each [`Shape`].
 enum ColumnValues {
     Int(ScalarBuffer<i64>),
     Wide(ScalarBuffer<i128>),
@@ -85,6 +88,7 @@ impl ColumnEncoder {
         Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), null_byte, order })
     }
 
+    /// Appends the value at `row` to `out`, in the column's sort direction.
     #[inline]
     pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
         let start = out.len();
@@ -94,6 +98,7 @@ impl ColumnEncoder {
         }
     }
 
+    /// Appends the value at `row` in its ascending form.
     #[inline]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -115,6 +120,7 @@ impl ColumnEncoder {
         }
     }
 
+    /// Appends a byte string, list or struct. It is separate so that [`write`](Self::write) stays small.
     #[inline(never)]
     fn write_compound(&self, row: usize, out: &mut Vec<u8>) {
         out.push(PRESENT);
@@ -140,12 +146,13 @@ impl ColumnEncoder {
     }
 }
 
-/// The values of a primitive array of `T`'s width, whatever they stand for.
+/// The values of a primitive array as `T`, which must have the same width as the array's type.
 fn raw<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
     let data = array.to_data();
     ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
+/// Each interval as one integer that holds its months, days and nanoseconds, from the high bits down.
 fn packed_intervals(array: &ArrayRef) -> Result<ScalarBuffer<i128>> {
     let intervals = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>().values().iter();
@@ -157,6 +164,7 @@ fn packed_intervals(array: &ArrayRef) -> Result<ScalarBuffer<i128>> {
     Ok(packed.collect())
 }
 
+/// Each 256-bit decimal as bytes that sort as the numbers do.
 fn ordered_decimals(array: &ArrayRef) -> BinaryArray {
     BinaryArray::from_iter_values(array.as_primitive::<Decimal256Type>().values().iter().map(|value| {
         let mut bytes = value.to_be_bytes();
@@ -165,6 +173,7 @@ fn ordered_decimals(array: &ArrayRef) -> BinaryArray {
     }))
 }
 
+/// Appends an integer. It has no branches, because the lengths of integers are hard to predict.
 #[inline]
 fn write_int(value: i64, out: &mut Vec<u8>) {
     let len = 8 - ((value ^ (value >> 63)) | 1).leading_zeros() as u8 / 8;
@@ -173,12 +182,13 @@ fn write_int(value: i64, out: &mut Vec<u8>) {
     let is_small = (0..=i64::from(LAST_SMALL - ZERO)).contains(&value);
     bytes[0] = select_unpredictable(is_small, ZERO.wrapping_add(value as u8), bytes[0]);
     let len = select_unpredictable(is_small, 0, len);
-    // A copy of fixed size, then a cut, beats a copy of varying size.
+    // Copying a fixed size and then truncating is faster than copying a varying size.
     let end = out.len() + 1 + usize::from(len);
     out.extend_from_slice(&bytes);
     out.truncate(end);
 }
 
+/// Appends an integer that does not fit in 64 bits.
 fn write_wide(value: i128, out: &mut Vec<u8>) {
     let len = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
     out.push(if value < 0 { ZERO - len } else { LAST_SMALL + len });

@@ -9,7 +9,7 @@ pub struct Entries {
 }
 
 impl Entries {
-    /// Room for `entries` entries of `bytes` bytes in all.
+    /// An empty list with capacity for `entries` entries that have `bytes` bytes in total.
     pub fn with_capacity(entries: usize, bytes: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes),
@@ -38,7 +38,7 @@ impl Entries {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         let len = self.ends[index] - start;
         let at = out.len();
-        // A copy of fixed size, then a cut, beats a copy of varying size.
+        // Copying a fixed size and then truncating is faster than copying a varying size.
         match self.bytes[start..].first_chunk::<16>() {
             Some(window) if len <= window.len() => out.extend_from_slice(window),
             _ => out.extend_from_slice(self.get(index)),
@@ -65,7 +65,8 @@ impl Entries {
         self.iter_with_following_bytes().map(|(bytes, len, weight)| (&bytes[..len], weight))
     }
 
-    /// For each entry, all bytes from its start on, its length and its weight.
+    /// For each entry, the bytes from its start to the end of the list, its length and its weight. The extra bytes let
+    /// a caller copy a fixed size.
     #[inline]
     pub(crate) fn iter_with_following_bytes(&self) -> impl Iterator<Item = (&[u8], usize, i64)> {
         let mut start = 0;
@@ -81,13 +82,13 @@ impl Entries {
         self.ends.len()
     }
 
-    /// Whether there are none.
+    /// Whether the list is empty.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
 
-    /// The memory that the entries fill.
+    /// The memory that the entries use, in bytes.
     pub fn size(&self) -> usize {
         self.bytes.len() + self.len() * (size_of::<usize>() + size_of::<i64>())
     }
@@ -100,7 +101,7 @@ impl Entries {
     }
 }
 
-/// The first `len` of `bytes`, padded with zeros, as a number that sorts as they do. `len` is below 16.
+/// The first `len` of `bytes`, padded with zeros, as a number that sorts as they do. `len` must be below 16.
 #[inline(always)]
 pub(crate) fn leading_bytes(bytes: &[u8], len: usize) -> u128 {
     const MASKS: [u128; 16] = {

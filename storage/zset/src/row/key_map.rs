@@ -6,10 +6,11 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::{Entries, leading_bytes};
 
-/// Gives each distinct key a number, counting from zero, by which callers keep their own values.
+/// Gives each distinct key a number, counting from zero. A caller uses the number as an index into its own values.
 ///
-/// A large table's cost is its cache misses. So a short key lies in its slot, where comparing it needs no further read,
-/// and a batch is looked up in a loop so small that the processor waits for several rows' misses at once.
+/// In a large hash table, most of the time goes to cache misses. So a short key is stored in its slot, where comparing
+/// it needs no further read. And a batch is looked up in a very small loop, so that the processor can wait for the
+/// misses of several rows at once.
 #[derive(Debug, Default)]
 pub struct KeyMap {
     keys: Entries,
@@ -17,15 +18,16 @@ pub struct KeyMap {
     hasher: DefaultHashBuilder,
 }
 
-/// A tag in the high 96 bits, and a number in the low 32.
+/// A key's tag in the high 96 bits, and its number in the low 32.
 type Slot = u128;
 
-/// The longest key that is its own tag, after a byte for its length. A longer key's tag is its hash.
+/// The tag of a key up to this length is its length and its bytes. The tag of a longer key is its hash.
 const MAX_SHORT_KEY_BYTES: usize = 11;
+/// The high byte of the tag of a long key.
 const LONG_KEY_TAG: Slot = 0xFF << 120;
 
 impl KeyMap {
-    /// The number of `key`, which is [`len`](Self::len) before the call if the key is new.
+    /// Adds `key` if it is new, and returns its number. A new key's number is [`len`](Self::len) before the call.
     pub fn insert(&mut self, key: &[u8]) -> usize {
         self.find(key).unwrap_or_else(|| {
             let number = u32::try_from(self.len()).expect("the memory limit keeps a table far below 2^32 keys");
@@ -44,7 +46,7 @@ impl KeyMap {
         self.find_slot(tag, |number| tag < LONG_KEY_TAG || self.key(number) == key)
     }
 
-    /// The number of the key of each of `entries`, which `key_of` cuts from its start.
+    /// Looks up the key of each of `entries`. `key_of` returns the prefix of an entry that is its key.
     pub fn find_all(&self, entries: &Entries, key_of: impl Fn(&[u8]) -> &[u8]) -> Vec<Option<usize>> {
         let tag = |(bytes, len, _): (&[u8], usize, i64)| self.tag(bytes, key_of(&bytes[..len]).len());
         let tags: Vec<_> = entries.iter_with_following_bytes().map(tag).collect();
@@ -67,6 +69,7 @@ impl KeyMap {
         (len as Slot) << 120 | leading_bytes(bytes, len) >> 8
     }
 
+    /// The number in a slot that has `tag`, and whose number `is_key` accepts.
     #[inline]
     fn find_slot(&self, tag: Slot, is_key: impl Fn(usize) -> bool) -> Option<usize> {
         let matches = |slot: &Slot| slot >> 32 == tag >> 32 && is_key(*slot as u32 as usize);
@@ -85,13 +88,13 @@ impl KeyMap {
         self.keys.len()
     }
 
-    /// Whether it holds none.
+    /// Whether it holds no keys.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty()
     }
 
-    /// The memory that it fills.
+    /// The memory that it uses, in bytes.
     pub fn size(&self) -> usize {
         self.keys.size() + self.slots.allocation_size()
     }

@@ -1,8 +1,8 @@
 //! Rows as byte strings that sort as the rows do.
 //!
-//! An *entry* is a row's key columns followed by its other columns. Every value's encoding is self-delimiting, so the
-//! rows of one key are exactly the entries that start with that key's bytes, and two entries are equal exactly when
-//! their rows are. Only indexes hold these bytes, never tables; changing them means raising
+//! An *entry* is a row's key columns followed by its other columns. The encoding of each value shows where the value
+//! ends. So the rows of one key are exactly the entries that start with that key's bytes, and two entries are equal
+//! exactly when their rows are. Only indexes store these bytes. If you change the encoding, raise
 //! [`INDEX_FORMAT`](crate::index::INDEX_FORMAT).
 
 mod decode;
@@ -34,21 +34,22 @@ pub struct KeyColumn {
     pub descending: bool,
     /// Whether NULL comes before every value, whatever the direction.
     pub nulls_first: bool,
-    /// Whether -0.0 is a different key from 0.0. Otherwise they are one key, and the row keeps its sign elsewhere.
+    /// Whether -0.0 is a different key from 0.0. If not, the column is stored again after the key, with its sign.
     pub signed_zero: bool,
 }
 
 impl KeyColumn {
-    /// Ascending, with NULLs last and one zero.
+    /// Ascending, with NULLs last, and with -0.0 equal to 0.0.
     pub fn ascending(column: usize) -> Self {
         Self { column, descending: false, nulls_first: false, signed_zero: false }
     }
 
-    /// Descending, with NULLs last and one zero.
+    /// Descending, with NULLs last, and with -0.0 equal to 0.0.
     pub fn descending(column: usize) -> Self {
         Self { descending: true, ..Self::ascending(column) }
     }
 
+    /// What each encoded byte is XORed with. Inverting the bytes reverses their order.
     fn mask(self) -> u8 {
         if self.descending { 0xFF } else { 0 }
     }
@@ -60,9 +61,11 @@ pub struct Layout {
     schema: SchemaRef,
     /// The key's fields, then the rest.
     fields: Arc<[Field]>,
+    /// How many of the fields belong to the key.
     key_fields: usize,
 }
 
+/// One encoded value in an entry.
 #[derive(Debug)]
 struct Field {
     order: KeyColumn,
@@ -70,7 +73,7 @@ struct Field {
 }
 
 impl Layout {
-    /// Whole rows, ordered by `key` and then by the other columns, left to right.
+    /// A layout that orders rows by `key`, and then by the other columns from left to right.
     pub fn new(schema: SchemaRef, key: &[KeyColumn]) -> Result<Self> {
         let shapes = schema.fields().iter().map(|field| Shape::of(field.data_type())).collect::<Result<Vec<_>>>()?;
         let whole_in_key =
@@ -82,12 +85,12 @@ impl Layout {
         Ok(Self { fields: fields.collect(), schema, key_fields: key.len() })
     }
 
-    /// Whole rows, keyed by `columns` in ascending order.
+    /// A layout whose key is `columns`, in ascending order.
     pub fn keyed(schema: SchemaRef, columns: &[usize]) -> Result<Self> {
         Self::new(schema, &columns.iter().copied().map(KeyColumn::ascending).collect::<Vec<_>>())
     }
 
-    /// Whole rows that are their own key: two rows share a key only if they are identical.
+    /// A layout whose key is the whole row, so two rows share a key only if they are identical.
     pub fn whole_row(schema: SchemaRef) -> Result<Self> {
         let layout = Self::new(schema, &[])?;
         Ok(Self { key_fields: layout.fields.len(), ..layout })
@@ -98,22 +101,22 @@ impl Layout {
         &self.schema
     }
 
-    /// The rows as entries, with their weights.
+    /// Encodes the rows as entries, with their weights.
     pub fn encode(&self, batch: &ZBatch) -> Result<Entries> {
         encode(&self.fields, batch, |_, _| {})
     }
 
-    /// As [`encode`](Self::encode), with each row's entry after its own one of `prefixes`.
+    /// As [`encode`](Self::encode), but each entry starts with the element of `prefixes` at the same position.
     pub fn encode_after(&self, prefixes: &Entries, batch: &ZBatch) -> Result<Entries> {
         encode(&self.fields, batch, |row, out| prefixes.copy_to(row, out))
     }
 
-    /// The first `fields` key columns of each row. Each result is a prefix of its row's entry.
+    /// Encodes only the first `fields` key columns of each row. Each result is a prefix of that row's entry.
     pub fn encode_prefix(&self, batch: &ZBatch, fields: usize) -> Result<Entries> {
         encode(&self.fields[..fields], batch, |_, _| {})
     }
 
-    /// The key of each row.
+    /// Encodes only the key of each row.
     pub fn encode_keys(&self, batch: &ZBatch) -> Result<Entries> {
         self.encode_prefix(batch, self.key_fields)
     }
@@ -129,7 +132,7 @@ impl Layout {
     pub fn prefix<'a>(&self, entry: &'a [u8], fields: usize) -> &'a [u8] {
         let mut rest = entry;
         for field in &self.fields[..fields] {
-            // A malformed entry counts as all key here; decoding it is what reports it.
+            // For a malformed entry this returns the whole entry. The error is reported when the entry is decoded.
             rest = field.shape.skip(rest, field.order.mask()).unwrap_or_default();
         }
         &entry[..entry.len() - rest.len()]
@@ -144,7 +147,7 @@ impl Layout {
         Some(&start[..start.len() - shape.skip(start, order.mask())?.len()])
     }
 
-    /// How many fields an entry has. A float in the key takes two.
+    /// How many fields an entry has. A key column with floats takes two, unless it has `signed_zero`.
     pub fn fields(&self) -> usize {
         self.fields.len()
     }
@@ -155,7 +158,7 @@ impl Layout {
     }
 }
 
-/// `write_prefix` writes what comes before a row's fields.
+/// Encodes `fields` of each row, after whatever `write_prefix` writes for that row.
 fn encode(fields: &[Field], batch: &ZBatch, write_prefix: impl Fn(usize, &mut Vec<u8>)) -> Result<Entries> {
     let encoder = |field: &Field| ColumnEncoder::new(batch.rows.column(field.order.column), &field.shape, field.order);
     let encoders = fields.iter().map(encoder).collect::<Result<Vec<_>>>()?;

@@ -18,12 +18,18 @@ use arrow::datatypes::DataType;
 
 use crate::{Error, Result};
 
+/// The header of a value that is neither NULL nor an integer.
 pub const PRESENT: u8 = 0x80;
+/// The marker that ends a list or a byte string.
 pub const END: u8 = 1;
+/// The marker that says that a list or a byte string goes on.
 pub const CONTINUES: u8 = 2;
+/// The header of the integer 0.
 pub const ZERO: u8 = 0x20;
+/// The header of the greatest integer that fits in its header.
 pub const LAST_SMALL: u8 = 0xDF;
 
+/// Which encoding a column uses. Many Arrow types share each one.
 #[derive(Debug, Clone)]
 pub enum Shape {
     /// Anything that fits `i64`.
@@ -59,6 +65,7 @@ impl Shape {
         })
     }
 
+    /// Whether the values are floats or contain any.
     pub fn has_float(&self) -> bool {
         match self {
             Self::Float => true,
@@ -68,7 +75,7 @@ impl Shape {
         }
     }
 
-    /// What follows the value that `bytes` starts with.
+    /// Skips the value at the start of `bytes`, and returns the rest. Returns `None` if the value is malformed.
     #[inline]
     pub fn skip<'a>(&self, bytes: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         let (header, rest) = split_header(bytes, mask)?;
@@ -81,6 +88,7 @@ impl Shape {
         }
     }
 
+    /// Skips the body of a byte string, list or struct.
     fn skip_compound<'a>(&self, mut rest: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         match self {
             Self::Struct(fields) => fields.iter().try_fold(rest, |rest, field| field.skip(rest, mask)),
@@ -103,14 +111,14 @@ impl Shape {
     }
 }
 
-/// A value's first byte, or `None` for NULL, and what follows it.
+/// Splits off a value's header, which is its first byte. The header is `None` for NULL.
 #[inline]
 pub fn split_header(bytes: &[u8], mask: u8) -> Option<(Option<u8>, &[u8])> {
     let (first, rest) = bytes.split_first()?;
     Some(((!matches!(first, 0 | 0xFF)).then_some(first ^ mask), rest))
 }
 
-/// Whether a list or byte string goes on, and what follows the marker that says so.
+/// Splits off a marker, and returns whether it says that the list or byte string goes on.
 pub fn split_marker(bytes: &[u8], mask: u8) -> Option<(bool, &[u8])> {
     bytes.split_first().map(|(marker, rest)| (marker ^ mask == CONTINUES, rest))
 }
@@ -121,5 +129,5 @@ pub fn int_len(header: u8) -> usize {
     usize::from(header.saturating_sub(LAST_SMALL) | ZERO.saturating_sub(header))
 }
 
-/// Flips the sign bits of an interval's days and nanoseconds, so that the packed fields compare in turn.
+/// XOR with this flips the sign bits of a packed interval's days and nanoseconds, so that it sorts field by field.
 pub const INTERVAL_BIAS: i128 = (1 << 95) | (1 << 63);
