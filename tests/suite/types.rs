@@ -2,7 +2,7 @@
 
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 use ripple_engine::{
-    ErrorKind, Pond, Strategy, acc, agg,
+    ErrorKind, Pond, Strategy, Wait, acc, agg,
     arrow::datatypes::{DataType, TimeUnit},
     datafusion::{
         functions::expr_fn,
@@ -55,6 +55,17 @@ fn uuids_intervals_and_nanoseconds_are_stored_whole_and_serve_as_keys() {
         lake.assert_verified("out", ripples);
         assert_eq!(lake.read("SELECT n FROM out.sums"), ["2", "2"]);
     }
+}
+
+#[test]
+fn equal_intervals_are_one_pk() {
+    let lake = Lake::new();
+    lake.merge("t", "k", "SELECT unnest([INTERVAL 1 DAY, INTERVAL 1 MONTH]) AS k, 0 AS n");
+    lake.upsert("t", "SELECT INTERVAL 24 HOUR AS k, 1 AS n");
+    lake.delete("t", "SELECT INTERVAL 30 DAY AS k");
+    assert_eq!(lake.read("SELECT k::VARCHAR, n FROM src.t"), ["24:00:00|1"]);
+    lake.catchment.compact("src").wait().unwrap();
+    assert_eq!(lake.read("SELECT k::VARCHAR, n FROM src.t"), ["24:00:00|1"]);
 }
 
 #[test]

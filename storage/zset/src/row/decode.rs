@@ -23,7 +23,7 @@ pub struct ColumnDecoder {
     nulls: NullBufferBuilder,
 }
 
-/// The values decoded so far. There is one variant for each [`Shape`], and a list also has the length of each value.
+/// The values decoded so far. A list has the length of each value, and a decoder for the items.
 #[derive(Debug)]
 enum DecodedValues {
     Int(Vec<i64>),
@@ -46,7 +46,7 @@ impl ColumnDecoder {
     pub fn new(shape: &Shape) -> Self {
         let values = match shape {
             Shape::Int => DecodedValues::Int(Vec::new()),
-            Shape::Wide => DecodedValues::Wide(Vec::new()),
+            Shape::Wide | Shape::Interval => DecodedValues::Wide(Vec::new()),
             Shape::Float => DecodedValues::Float(Vec::new()),
             Shape::Text => DecodedValues::Text(Strings::default()),
             Shape::Bytes => DecodedValues::Bytes(Strings::default()),

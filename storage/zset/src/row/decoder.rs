@@ -20,7 +20,7 @@ pub struct Decoder {
 impl Layout {
     /// A decoder for entries of this layout.
     pub fn decoder(&self) -> Decoder {
-        // A column that is stored twice is read from its last field, which has the sign of a zero.
+        // A column that is stored twice is read from its last field, which has its exact value.
         let is_last = |at: usize| self.fields[at + 1..].iter().all(|f| f.order.column != self.fields[at].order.column);
         let column =
             |at: usize| (at >= self.key_fields || is_last(at)).then(|| ColumnDecoder::new(&self.fields[at].shape));

@@ -26,7 +26,7 @@ pub struct ColumnEncoder {
     order: KeyColumn,
 }
 
-/// The array's values, converted to one form for each [`Shape`].
+/// The array's values, converted to the form in which they are encoded.
 enum ColumnValues {
     Int(ScalarBuffer<i64>),
     Wide(ScalarBuffer<i128>),
@@ -59,7 +59,7 @@ impl ColumnEncoder {
                 ColumnValues::Wide(raw::<u64>(array).iter().map(|value| i128::from(*value)).collect())
             }
             (Shape::Wide, T::Decimal128(..)) => ColumnValues::Wide(raw(array)),
-            (Shape::Wide, T::Interval(_)) => ColumnValues::Wide(packed_intervals(array)?),
+            (Shape::Interval, T::Interval(_)) => ColumnValues::Wide(packed_intervals(array, order.signed_zero)?),
             (Shape::Float, _) => {
                 ColumnValues::Float(cast(array, &T::Float64)?.as_primitive::<Float64Type>().values().clone())
             }
@@ -153,13 +153,22 @@ fn raw<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
 }
 
 /// Each interval as one integer that holds its months, days and nanoseconds, from the high bits down.
-fn packed_intervals(array: &ArrayRef) -> Result<ScalarBuffer<i128>> {
+///
+/// Unless `is_exact`, equal intervals give the same integer: a month counts as 30 days, and a day as 24 hours.
+fn packed_intervals(array: &ArrayRef, is_exact: bool) -> Result<ScalarBuffer<i128>> {
+    const NANOS_PER_DAY: i64 = 86_400_000_000_000;
     let intervals = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>().values().iter();
     let packed = intervals.map(|interval| {
-        let days = i128::from(interval.days as u32);
-        let nanos = i128::from(interval.nanoseconds as u64);
-        ((i128::from(interval.months) << 96) | (days << 64) | nanos) ^ INTERVAL_BIAS
+        let mut months = i128::from(interval.months);
+        let mut days = i128::from(interval.days);
+        let mut nanos = interval.nanoseconds;
+        if !is_exact {
+            days += 30 * std::mem::take(&mut months) + i128::from(nanos.div_euclid(NANOS_PER_DAY));
+            nanos = nanos.rem_euclid(NANOS_PER_DAY);
+        }
+        // Adding the bias flips the same bits as an XOR, and keeps the order when the days need more than 32 bits.
+        (months << 96) + ((days << 64) + i128::from(nanos) + INTERVAL_BIAS)
     });
     Ok(packed.collect())
 }

@@ -34,17 +34,18 @@ pub struct KeyColumn {
     pub descending: bool,
     /// Whether NULL comes before every value, whatever the direction.
     pub nulls_first: bool,
-    /// Whether -0.0 is a different key from 0.0. If not, the column is stored again after the key, with its sign.
+    /// Whether -0.0 is a different key from 0.0, and 24 hours from 1 day. If not, the key holds one form for all equal
+    /// values, and the exact value is stored again after the key.
     pub signed_zero: bool,
 }
 
 impl KeyColumn {
-    /// Ascending, with NULLs last, and with -0.0 equal to 0.0.
+    /// Ascending, with NULLs last, and with one key for values that SQL finds equal.
     pub fn ascending(column: usize) -> Self {
         Self { column, descending: false, nulls_first: false, signed_zero: false }
     }
 
-    /// Descending, with NULLs last, and with -0.0 equal to 0.0.
+    /// Descending, with NULLs last, and with one key for values that SQL finds equal.
     pub fn descending(column: usize) -> Self {
         Self { descending: true, ..Self::ascending(column) }
     }
@@ -76,8 +77,9 @@ impl Layout {
     /// A layout that orders rows by `key`, and then by the other columns from left to right.
     pub fn new(schema: SchemaRef, key: &[KeyColumn]) -> Result<Self> {
         let shapes = schema.fields().iter().map(|field| Shape::of(field.data_type())).collect::<Result<Vec<_>>>()?;
-        let whole_in_key =
-            |column: usize| key.iter().any(|k| k.column == column && (k.signed_zero || !shapes[column].has_float()));
+        let whole_in_key = |column: usize| {
+            key.iter().any(|k| k.column == column && (k.signed_zero || !shapes[column].has_equal_forms()))
+        };
         let rest = (0..shapes.len())
             .filter(|column| !whole_in_key(*column))
             .map(|column| KeyColumn { signed_zero: true, ..KeyColumn::ascending(column) });
@@ -147,7 +149,7 @@ impl Layout {
         Some(&start[..start.len() - shape.skip(start, order.mask())?.len()])
     }
 
-    /// How many fields an entry has. A key column with floats takes two, unless it has `signed_zero`.
+    /// How many fields an entry has. A key column with floats or intervals takes two, unless it has `signed_zero`.
     pub fn fields(&self) -> usize {
         self.fields.len()
     }

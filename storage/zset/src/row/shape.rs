@@ -36,6 +36,8 @@ pub enum Shape {
     Int,
     /// Anything that fits `i128`.
     Wide,
+    /// An interval, packed into an `i128`.
+    Interval,
     Float,
     Text,
     Bytes,
@@ -52,7 +54,8 @@ impl Shape {
             }
             T::Date32 | T::Date64 | T::Time32(_) | T::Time64(_) | T::Timestamp(..) | T::Duration(_) => Self::Int,
             T::Decimal32(..) | T::Decimal64(..) => Self::Int,
-            T::UInt64 | T::Decimal128(..) | T::Interval(_) => Self::Wide,
+            T::UInt64 | T::Decimal128(..) => Self::Wide,
+            T::Interval(_) => Self::Interval,
             T::Float16 | T::Float32 | T::Float64 => Self::Float,
             T::Utf8 | T::LargeUtf8 | T::Utf8View => Self::Text,
             T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) | T::Decimal256(..) => Self::Bytes,
@@ -65,12 +68,12 @@ impl Shape {
         })
     }
 
-    /// Whether the values are floats or contain any.
-    pub fn has_float(&self) -> bool {
+    /// Whether two values can be equal in SQL and yet differ, as -0.0 and 0.0 do, or 1 day and 24 hours.
+    pub fn has_equal_forms(&self) -> bool {
         match self {
-            Self::Float => true,
-            Self::List(item) => item.has_float(),
-            Self::Struct(fields) => fields.iter().any(Self::has_float),
+            Self::Float | Self::Interval => true,
+            Self::List(item) => item.has_equal_forms(),
+            Self::Struct(fields) => fields.iter().any(Self::has_equal_forms),
             _ => false,
         }
     }
@@ -81,7 +84,7 @@ impl Shape {
         let (header, rest) = split_header(bytes, mask)?;
         let Some(header) = header else { return Some(rest) };
         match self {
-            Self::Int | Self::Wide => rest.get(int_len(header)..),
+            Self::Int | Self::Wide | Self::Interval => rest.get(int_len(header)..),
             Self::Float => rest.get(8..),
             Self::Text => rest.get(memchr::memchr(mask, rest)? + 1..),
             _ => self.skip_compound(rest, mask),

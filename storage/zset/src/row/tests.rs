@@ -27,7 +27,15 @@ pub(super) fn ascending_samples() -> Vec<ArrayRef> {
     let wide = [i128::MIN, -(1 << 64), i128::from(i64::MIN) - 1, i64::MIN.into(), 0, 1 << 63, 1 << 64, i128::MAX];
     let lists = [vec![], vec![Some(1)], vec![Some(1), Some(0)], vec![Some(1), None], vec![Some(2)]];
     let lists = ListArray::from_iter_primitive::<Int32Type, _, _>(lists.into_iter().map(Some).chain([None]));
-    let intervals = [(-1, 5, 5), (0, -1, 0), (0, 0, -1), (0, 0, 1), (1, -9, -9)];
+    let intervals = [
+        (i32::MIN, i32::MIN, i64::MIN),
+        (-1, 5, 5),
+        (0, -1, 0),
+        (0, 0, -1),
+        (0, 0, 1),
+        (1, -9, -9),
+        (i32::MAX, i32::MAX, i64::MAX),
+    ];
     let intervals = intervals.map(|(months, days, nanos)| IntervalMonthDayNano::new(months, days, nanos));
     let field = Field::new("a", DataType::Int32, true);
     let mut maps = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
@@ -96,6 +104,22 @@ fn zeros_share_a_key_but_keep_their_sign_and_all_nans_are_one() {
     assert_ne!(entries.get(0), entries.get(1));
     assert_eq!(entries.get(2), entries.get(3));
     assert_eq!(layout.describe_key(entries.get(1)), "x = -0.0");
+}
+
+#[test]
+fn equal_intervals_share_a_key_but_keep_their_form() {
+    let day = 86_400_000_000_000;
+    let forms = [(0, 30, 0), (1, 0, 0), (0, 29, day), (2, -29, -day)];
+    let forms = forms.map(|(months, days, nanos)| IntervalMonthDayNano::new(months, days, nanos));
+    let batch = one_column(Arc::new(IntervalMonthDayNanoArray::from(forms.to_vec())));
+    let layout = Layout::keyed(batch.rows.schema(), &[0]).unwrap();
+    let exact = Layout::whole_row(batch.rows.schema()).unwrap().encode(&batch).unwrap();
+    let mut decoder = layout.decoder();
+    for (entry, weight) in layout.encode(&batch).unwrap().iter() {
+        assert_eq!(layout.key(entry), exact.get(0));
+        decoder.push(entry, weight).unwrap();
+    }
+    assert_eq!(decoder.finish().unwrap().rows, batch.rows);
 }
 
 /// Stored indexes hold these bytes. If this fails, raise `INDEX_FORMAT`.
