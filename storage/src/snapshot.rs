@@ -40,6 +40,10 @@ impl Snapshot {
 
     pub(crate) fn newest_in(folder: Folder, hint: Option<HeadHint>) -> Result<Self> {
         let manifest = Arc::new(chain::newest(&folder, hint)?);
+        // A machine that only reads a Pond never collects its garbage, and would keep deleted rows in its cache.
+        if manifest.version > 0 && folder.store().claim_cache_sweep(&folder.path("")) {
+            folder.retain_cached(&Vec::from_iter(manifest.files().into_iter().map(str::to_owned)));
+        }
         Ok(Self { folder, manifest, opened: Arc::default() })
     }
 

@@ -8,7 +8,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -25,6 +25,9 @@ const MEMORY_CHUNKS: usize = 256;
 const SHARDS: u64 = 256;
 /// A smaller chunk counts as this large, so that the size limit also limits the number of files.
 const MIN_COUNTED_BYTES: u64 = 32 << 10;
+
+/// How often a machine that reads a Pond removes its copies of the files that have left that Pond.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Identifies an object in the cache, by the hashes of its Pond and of its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -124,6 +127,19 @@ impl Cache {
                 let _ = fs::remove_file(file.path());
             }
         }
+    }
+
+    /// Whether it is time to call [`retain`](Self::retain) for `pond` again. A true answer starts a new interval.
+    pub(super) fn claim_sweep(&self, pond: &str) -> bool {
+        let Some(folder) = &self.folder else { return false };
+        // The marker is an empty folder, whose time is that of the last sweep.
+        let marker = folder.join(format!("{:016x}.swept", ObjectKey::new(pond, "").pond));
+        let age = marker.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age < SWEEP_INTERVAL) {
+            return false;
+        }
+        let _ = fs::remove_dir(&marker);
+        private_folders().recursive(true).create(&marker).is_ok()
     }
 
     /// The file of a chunk, or `None` if the cache has no folder.

@@ -68,6 +68,10 @@ pub trait Store: Debug + Send + Sync {
     }
     /// Removes all files of the Pond at `pond_folder` from its cache, except those at `paths`.
     fn retain_cached(&self, _pond_folder: &str, _paths: &[String]) {}
+    /// Whether a reader should call [`retain_cached`](Self::retain_cached) now. It is true about once an hour.
+    fn claim_cache_sweep(&self, _pond_folder: &str) -> bool {
+        false
+    }
 }
 
 /// The result of trying to lock a Pond for writing.

@@ -238,6 +238,26 @@ fn garbage_goes_in_bulk_and_leaves_the_cache_too() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_machine_that_only_reads_drops_its_copies_of_replaced_files_after_an_hour() {
+    let store = Arc::new(Quirky::default());
+    let cache = Lake::new();
+    let writer = open(&store, uncached());
+    let reader = open(&store, cached_in(&cache));
+    for id in 0..3 {
+        writer.run("src", async |pond| pond.write_table("t", writer.rows(&format!("SELECT {id} AS id"))).await);
+        assert_eq!(reader.read("FROM src.t"), [id.to_string()]);
+    }
+    assert_eq!(cache.files("").len(), 3);
+    for folder in std::fs::read_dir(cache.root()).unwrap() {
+        let earlier = std::time::SystemTime::now() - Duration::from_secs(3601);
+        std::fs::File::open(folder.unwrap().path()).unwrap().set_modified(earlier).unwrap();
+    }
+    assert_eq!(reader.read("FROM src.t"), ["2"]);
+    assert_eq!(cache.files("").len(), 1);
+}
+
+#[test]
 fn a_refused_delete_fails_a_compaction_and_is_a_warning_after_a_run() {
     let store = Arc::new(Quirky { refuses_deletes: true.into(), ..Quirky::default() });
     let warnings = Arc::new(Mutex::new(String::new()));

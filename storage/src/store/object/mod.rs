@@ -251,6 +251,10 @@ impl Store for RemoteStore {
         Some(Arc::new(Self(Arc::new(Remote { cache: Arc::new(Cache::new(None, 0)), ..Remote::clone(&self.0) }))))
     }
 
+    fn claim_cache_sweep(&self, pond_folder: &str) -> bool {
+        self.0.cache.claim_sweep(&self.locate(pond_folder))
+    }
+
     fn retain_cached(&self, pond_folder: &str, paths: &[String]) {
         let kept = paths.iter().map(|path| self.cache_key(path, None)).collect();
         self.0.cache.retain(&self.locate(pond_folder), &kept);
