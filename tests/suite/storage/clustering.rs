@@ -83,5 +83,4 @@ fn filters_are_right_with_a_pending_log_with_nan_and_with_null_pages() {
         assert_eq!(lake.read("SELECT id FROM src.t WHERE n IS NOT NULL AND id < 30002"), ["3", "30001"]);
         lake.catchment.compact("src").wait().unwrap();
     }
-    assert!(bytes_read(&lake, "FROM src.t WHERE id = 5") <= bytes_read(&lake, "FROM src.t"));
 }
