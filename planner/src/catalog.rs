@@ -1,4 +1,4 @@
-//! The tables that a plan reads. A plan names them but holds no version, so it can be kept between runs.
+//! The tables that a plan reads. A plan names its tables but not their versions, so it can be reused in later runs.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -18,7 +18,7 @@ pub trait Catalog {
     fn table(&self, reference: TableRef) -> Result<Arc<SourceTable>>;
 }
 
-/// A table as a plan sees it: the provider of each of its `TableScan`s.
+/// The name and columns of a table that a plan reads. It is the table provider of the plan's `TableScan` nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SourceTable {
     /// The owning Pond, spelled as stored.
@@ -35,7 +35,8 @@ pub struct SourceTable {
 
 /// Reads tables when DataFusion executes a plan.
 pub trait Scanner: Debug + Send + Sync {
-    /// The rows of `table`. `filters` only let it skip rows: DataFusion applies them again.
+    /// A plan that reads the `projection` of `table`. It may use `filters` to skip rows but does not have to, because
+    /// DataFusion applies them again.
     fn scan(
         &self,
         session: &dyn Session,

@@ -1,4 +1,5 @@
-//! Finds the functions whose values differ between runs. `now()` is one, though it holds still within a query.
+//! Finds the functions whose values can differ between runs. That includes `now()`, although it is constant within one
+//! query.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use datafusion::{
 
 use crate::{Error, Result, dialect::volatile_function, error::invalid};
 
-/// The first such function anywhere in `plan`, its subqueries included.
+/// The first function in `plan` or its subqueries whose value differs between runs, written as `name()`.
 pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {
     let mut found = None;
     let search = plan.apply_with_subqueries(|node| {
@@ -22,15 +23,16 @@ pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {
     search.ok().and(found)
 }
 
-/// Whether `plan` calls a function such as `random()`, which differs even between two uses in one query.
+/// Whether `plan` calls a function such as `random()`, whose value differs even between two uses in one query.
 pub(crate) fn draws_values(plan: &LogicalPlan) -> bool {
     let stop_if = |found| Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
     let search = plan.apply_with_subqueries(|node| node.apply_expressions(|expr| stop_if(expr.is_volatile())));
     matches!(search, Ok(TreeNodeRecursion::Stop))
 }
 
-/// Whether the nodes of `plan` above `input` call a function whose values we cannot vouch for: any scalar function, since
-/// even DataFusion's own use the machine's maths library, and any aggregate or window function that `state` lacks.
+/// Whether the nodes of `plan` above `input` call a function that might give another value for the same row in a later
+/// run. That is any scalar function, since even DataFusion's own use the machine's maths library. It is also any
+/// aggregate or window function that is not one of those in `state`.
 pub(crate) fn calls_foreign_function(plan: &LogicalPlan, input: &LogicalPlan, state: &SessionState) -> Result<bool> {
     let has_aggregate =
         |function: &Arc<AggregateUDF>| state.aggregate_functions().get(function.name()) == Some(function);
@@ -55,7 +57,7 @@ pub(crate) fn calls_foreign_function(plan: &LogicalPlan, input: &LogicalPlan, st
     Ok(search == TreeNodeRecursion::Stop)
 }
 
-/// The error for SQL in which `what` would draw its values twice, and so disagree with itself.
+/// The error for SQL in which `what` has a random value and would be evaluated twice, with two different results.
 pub(crate) fn drawn_twice(what: &str, advice: &str) -> Error {
     invalid!("{what} calls random() or uuid(), whose values would differ at each use; {advice}")
 }

@@ -1,4 +1,4 @@
-//! What binding and rewriting both need of DataFusion's logical plans.
+//! Helpers for DataFusion's logical plans and expressions, which the SQL binder and the circuit's rewrites share.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,17 +12,18 @@ use datafusion::{
 
 use crate::Result;
 
+/// A plan that computes `exprs` for each row of `input`.
 pub(crate) fn projection(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(exprs.into_iter().collect(), Arc::new(input))?))
 }
 
-/// Adds columns to a plan's own.
+/// A plan with the columns of `input`, followed by the `added` ones.
 pub(crate) fn extension(input: LogicalPlan, added: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     let own = input.schema().columns().into_iter().map(Expr::Column);
     projection(input, own.chain(added))
 }
 
-/// All rows of one or more plans with the same columns.
+/// `UNION ALL` of one or more plans with the same columns.
 pub(crate) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     Ok(match branches.len() {
         1 => branches.remove(0),
@@ -30,7 +31,7 @@ pub(crate) fn union(mut branches: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     })
 }
 
-/// The subquery that `expr` itself reads, if it reads one.
+/// The subquery of `expr`, if its top node is a scalar subquery, `EXISTS`, `IN`, `ANY` or `ALL`.
 pub(crate) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     match expr {
         Expr::ScalarSubquery(subquery) => Some(subquery),
@@ -72,7 +73,8 @@ pub(crate) fn operands_of(expr: &Expr) -> Vec<&Expr> {
     operands
 }
 
-/// The columns that `expr` and its subqueries read of its own query and of those around it.
+/// The columns that `expr` reads, from its own query and from the queries around it. This includes those that its
+/// subqueries read from outside themselves.
 pub(crate) fn columns_read(expr: &Expr) -> HashSet<&Column> {
     let mut columns = HashSet::new();
     for_each_part(expr, |part| {
@@ -85,7 +87,7 @@ pub(crate) fn columns_read(expr: &Expr) -> HashSet<&Column> {
     columns
 }
 
-/// Each reference in `plan` or its subqueries to a query around the one that makes it.
+/// The distinct references, in `plan` and its subqueries, to columns of an enclosing query.
 pub(crate) fn outer_references(plan: &LogicalPlan) -> datafusion::error::Result<Vec<Expr>> {
     let mut found = Vec::new();
     plan.apply_with_subqueries(|node| {

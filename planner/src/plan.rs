@@ -9,18 +9,19 @@ use crate::{Result, catalog::SourceTable, error::invalid};
 /// A definition with its names resolved and its types known.
 #[derive(Debug, Clone)]
 pub struct Plan {
-    /// Analysed but not optimised. Its columns carry the output's names.
+    /// DataFusion's logical plan, analysed but not optimised. Its columns have the output's names.
     pub logical: LogicalPlan,
     /// Each table that it reads, once, in order of first mention.
     pub sources: Vec<PlanSource>,
-    /// The output's pk columns, as given or implied by `aggregate`. Empty if it has none.
+    /// The positions of the output's primary key columns, as the user gave them or as `aggregate` implies them. It is
+    /// empty if there is no key.
     pub pk: Vec<usize>,
     /// The names of the output's HUGEINT columns. Their Arrow type is that of a DECIMAL(38,0).
     pub hugeint_columns: Vec<String>,
     /// Changes when the definition is edited, but not when it is reformatted or a source's columns change.
     pub fingerprint: String,
-    /// The fingerprint of `logical`. It shows the edits that `fingerprint` takes for reformatting, such as the letter
-    /// case of a JSON key, and it follows the sources' columns. It is empty for a plan that is only read.
+    /// The fingerprint of `logical`. It changes with the sources' columns, and with the edits that `fingerprint`
+    /// mistakes for reformatting, such as the letter case of a JSON key. It is empty for a plan that is only read.
     pub bound_fingerprint: String,
     /// The fingerprint of all else that decides its values, such as this release's functions and time zone rules.
     /// It is empty for a plan that is only read.
@@ -36,10 +37,12 @@ pub struct Plan {
 pub struct PlanSource {
     /// The table.
     pub table: Arc<SourceTable>,
-    /// The lowest threshold among its mentions; 1.0 means none.
+    /// The share of the table's rows that may change before the output is recomputed; 1.0 means no limit. If the plan
+    /// names the table several times, this is the lowest of their thresholds.
     pub p: f64,
 }
 
+/// The start of the names of the change log's own columns. Users' columns may not have it.
 pub(crate) const RESERVED_PREFIX: &str = "_duckstring_";
 
 /// Checks the name of a column that is to be stored.

@@ -1,4 +1,4 @@
-//! What the user wrote: the builder's calls in order, not yet checked.
+//! A builder's calls as the user made them, before they are checked.
 
 use std::{fmt, sync::Arc};
 
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize, Serializer, ser::Error as _};
 
 use crate::metric::{Acc, Agg};
 
-/// A builder's calls, up to its terminal. Serialising fails, and says why, if they hold Rust code.
+/// A builder's calls up to its terminal, the last call that reads or writes the result. A recipe that holds a Rust
+/// function cannot be serialised, and the error says which call holds it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Recipe {
     /// Where the rows come from.
@@ -17,7 +18,7 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// Its steps, with the numbers that errors call them by. The root is number 0.
+    /// Its steps, each with the number that error messages give it. They count from 1, since the root is number 0.
     pub(crate) fn numbered_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
         (1..).zip(&self.steps)
     }
@@ -52,7 +53,7 @@ impl<'a> TableRef<'a> {
         Self::new(self.pond.unwrap_or(own_pond), self.table)
     }
 
-    /// Whether the Pond `own_pond` means one of its own tables by this.
+    /// Whether the table belongs to the Pond `own_pond`, which a bare name always does.
     pub fn is_in(self, own_pond: &str) -> bool {
         self.pond.is_none_or(|pond| pond.to_lowercase() == own_pond.to_lowercase())
     }
@@ -84,7 +85,7 @@ pub enum Root {
         /// The share of its rows that may change before the output is recomputed.
         p: f64,
     },
-    /// The table that a terminal just wrote. It has no threshold.
+    /// The table that the previous terminal of the same builder has just written. Any share of its rows may change.
     Chained {
         /// Its bare name.
         table: String,
@@ -93,7 +94,7 @@ pub enum Root {
     Query {
         /// One query.
         sql: String,
-        /// The threshold of each table that it reads.
+        /// The share of any source's rows that may change before the output is recomputed.
         p: f64,
     },
 }
@@ -127,7 +128,7 @@ pub enum Step {
     Frame(FrameFunction),
 }
 
-/// Named metrics as their text. Only a fold's cannot be read back.
+/// Serialises named metrics as their text. A fold has no text that could be parsed again, so it is an error.
 mod metrics {
     use std::{fmt::Display, str::FromStr};
 

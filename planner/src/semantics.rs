@@ -17,10 +17,12 @@ use crate::{
     logical::for_each_part,
 };
 
-/// Raise this in every release that changes a result of any query: a function, a cast, an operator or a rewrite.
+/// Raise this in every release that changes the result of any query, whether through a function, a cast, an operator or
+/// a rewrite.
 const VALUES_REVISION: u32 = 1;
 
-/// The fingerprint of all that decides the values of `plan` and is not in it.
+/// The fingerprint of everything outside `plan` that decides its values. `has_frame` says whether it has a `frame`
+/// step.
 pub(crate) fn fingerprint(plan: &LogicalPlan, has_frame: bool) -> Result<String> {
     let mut fingerprint = Fingerprint::default();
     fingerprint.add("revision", [VALUES_REVISION.to_string()]);
@@ -49,6 +51,7 @@ fn data_read(plan: &LogicalPlan) -> Result<HashSet<BuiltInData>> {
     Ok(read)
 }
 
+/// Adds to `read` the data that `expr` reads, including inside its lambdas.
 fn add_data_read(expr: &Expr, read: &mut HashSet<BuiltInData>) {
     for_each_part(expr, |part| match part {
         Expr::ScalarFunction(call) if let Some(kernel) = Kernel::of(call) => {
@@ -60,8 +63,9 @@ fn add_data_read(expr: &Expr, read: &mut HashSet<BuiltInData>) {
     });
 }
 
-/// `libm` does not tell its version, and a program that links Ripple chooses its own. So a sample of its results
-/// stands in: an algorithm that rounds differently is very unlikely to give the same bits for all of them.
+/// A checksum of many results of `libm`, which takes the place of its version. The crate does not expose that, and a
+/// program that links Ripple may choose another one. A version that rounds differently is very unlikely to give the
+/// same checksum.
 static MATHS_SAMPLE: LazyLock<String> = LazyLock::new(|| {
     use libm::{acos, acosh, asin, asinh, atan, atanh, cbrt, cos, cosh, exp, lgamma, log, log2, log10, sin, sinh, tan};
     let functions: [fn(f64) -> f64; 21] = [

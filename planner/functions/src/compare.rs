@@ -1,7 +1,7 @@
 //! Comparisons, and the keys that joins, groups and sorts use.
 //!
-//! Arrow orders floats by their bits and intervals field by field. Every key therefore passes through
-//! [`canonical`], after which equal values have equal bits.
+//! Arrow orders floats by their bits and intervals field by field, which is not SQL's order. So a key is first
+//! converted to a canonical form, in which values that are equal in SQL have equal bits.
 
 use std::sync::Arc;
 
@@ -27,12 +27,13 @@ use crate::{
     types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, TEXT, calendar::DAY, digits, holds, is_moment},
 };
 
-/// `expr`, of type `ty`, with -0.0 as 0.0 and all NaNs as one value, the greatest. Other types pass unchanged.
+/// `expr`, of type `ty`, with its floats in canonical form: -0.0 becomes 0.0, and every NaN becomes the one NaN that
+/// sorts above all numbers. A value without floats is unchanged.
 pub fn canonical(expr: Expr, ty: &DataType) -> Expr {
     if holds(ty, is_float) { key("canonical", Role::FloatKey, expr, ty, canonical_array) } else { expr }
 }
 
-/// [`canonical`], for an expression that may be so already.
+/// [`canonical`] for an expression whose type `schema` gives. It adds nothing to one that is canonical already.
 pub fn as_key(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::Result<Expr> {
     if Role::of(&expr) == Role::FloatKey {
         return Ok(expr);
@@ -41,20 +42,23 @@ pub fn as_key(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::Result<
     Ok(canonical(expr, &ty))
 }
 
-/// `expr` as SQL compares and groups it: [`as_key`], with equal intervals as one value too.
+/// `expr` in the form in which SQL compares and groups it. This is [`as_key`], and intervals of equal length also
+/// become one value.
 pub fn as_comparable(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::Result<Expr> {
     let ty = expr.get_type(schema)?;
     if holds_intervals(&ty) { Ok(Value::new(expr, ty).comparable().expr) } else { as_key(expr, schema) }
 }
 
+/// The call of a kernel that applies `convert` to the values of `expr`, and keeps their type.
 fn key(name: &str, role: Role, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
     Kernel::new(name.into(), role.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
         .call(vec![expr])
 }
 
-/// One key that sorts as all of `keys` do.
+/// Encodes several sort keys as one BLOB key that gives the same order.
 pub fn packed(keys: Vec<SortExpr>) -> SortExpr {
     let options: Vec<_> = keys.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first)).collect();
+    // The name has one digit for each key's direction, since kernels with different directions must not be equal.
     let name: String =
         options.iter().map(|key| char::from(b'0' + 2 * u8::from(key.descending) + u8::from(key.nulls_first))).collect();
     let encode = move |operands: &Operands| {
@@ -74,7 +78,7 @@ pub fn is_packed(expr: &Expr) -> bool {
     expr.exists(|part| Ok(Role::of(part) == Role::PackedKey)).unwrap_or(true)
 }
 
-/// Values in a form whose order in Arrow is their order in SQL.
+/// [`as_comparable`] for an array: Arrow orders the result as SQL orders `array`.
 pub fn comparable_array(array: &ArrayRef) -> ArrayRef {
     map_leaves(&canonical_array(array), is_interval, &|intervals| {
         Arc::new(intervals.as_primitive::<IntervalMonthDayNanoType>().unary::<_, IntervalMonthDayNanoType>(in_days))
@@ -86,12 +90,13 @@ fn canonical_array(array: &ArrayRef) -> ArrayRef {
     with_one_nan_plus(array, 0.0)
 }
 
-/// The same values, with all NaNs as one, the greatest. A zero keeps its sign.
+/// `array` with every NaN replaced by the one that sorts above all numbers. Zeros keep their signs.
 pub(crate) fn with_one_nan(array: &ArrayRef) -> ArrayRef {
     with_one_nan_plus(array, -0.0)
 }
 
-/// Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
+/// Replaces the NaNs, and adds `zero` to every other float. Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes
+/// nothing.
 fn with_one_nan_plus(array: &ArrayRef, zero: f32) -> ArrayRef {
     map_leaves(array, is_float, &|floats| match floats.as_primitive_opt::<Float32Type>() {
         Some(floats) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero })),
@@ -111,12 +116,13 @@ fn is_interval(ty: &DataType) -> bool {
     *ty == INTERVAL
 }
 
-/// Whether values of `ty` can be equal and yet be written differently, as 1 month and 30 days are.
+/// Whether `ty` is an interval or contains one. Such values can be equal although their fields differ, as 1 month and
+/// 30 days do.
 pub fn holds_intervals(ty: &DataType) -> bool {
     holds(ty, is_interval)
 }
 
-/// Converts the values of a `wanted` type, at any depth.
+/// Applies `convert` to each array of a `wanted` type: `array` itself, or one inside its lists and structs.
 fn map_leaves(array: &ArrayRef, wanted: fn(&DataType) -> bool, convert: &dyn Fn(&ArrayRef) -> ArrayRef) -> ArrayRef {
     match array.data_type() {
         ty if !holds(ty, wanted) => array.clone(),
@@ -133,7 +139,8 @@ fn map_leaves(array: &ArrayRef, wanted: fn(&DataType) -> bool, convert: &dyn Fn(
     }
 }
 
-/// Intervals compare as if every month had 30 days.
+/// The same length of time as days and a time below one day. A month counts as 30 days, as it does in SQL's
+/// comparisons.
 fn in_days(interval: IntervalMonthDayNano) -> IntervalMonthDayNano {
     let IntervalMonthDayNano { months, days, nanoseconds } = interval;
     let days = i64::from(months) * 30 + i64::from(days) + nanoseconds.div_euclid(DAY * 1000);
@@ -145,7 +152,7 @@ fn in_days(interval: IntervalMonthDayNano) -> IntervalMonthDayNano {
 }
 
 impl Value {
-    /// What stands for this value in a comparison or a sort.
+    /// This value in the form in which it is compared and sorted. See [`as_comparable`].
     pub fn comparable(self) -> Self {
         if holds_intervals(&self.ty) {
             return Self::new(key("in_days", Role::IntervalKey, self.expr, &self.ty, comparable_array), self.ty);
@@ -153,12 +160,12 @@ impl Value {
         self.canonical()
     }
 
-    /// What stands for this value in a group.
+    /// This value with its floats in [`canonical`] form. Intervals keep their fields.
     pub fn canonical(self) -> Self {
         if holds(&self.ty, is_float) { Self::new(canonical(self.expr, &self.ty), self.ty) } else { self }
     }
 
-    /// This value as one of type `ty`, if it is a constant that loses nothing that way.
+    /// This value cast to `ty`, if it is a constant and the cast is exact.
     fn narrowed(&self, ty: &DataType) -> Option<Self> {
         let exact = |ty| digits(ty).is_some() || is_moment(ty);
         let constant = self.as_constant().filter(|_| exact(ty) && exact(&self.ty))?;
@@ -167,14 +174,16 @@ impl Value {
     }
 }
 
-/// Values that are to be compared with the first, ready for that.
+/// Prepares values for comparison with each other: casts them to one type, and makes each
+/// [comparable](Value::comparable).
 pub fn operands(values: Vec<Value>) -> Result<Vec<Value>> {
     Ok(alike(values)?.into_iter().map(Value::comparable).collect())
 }
 
-/// Brings values to the one type in which they are compared. Text gives way to any other type.
+/// Casts values to the one type in which they are compared. Text is cast to the type of the other values.
 pub fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
-    // Narrowing a constant leaves the column bare, so that a scan can skip rows by it.
+    // Cast a constant to the column's type where that is exact. The column then needs no cast, so a scan can use its
+    // statistics to skip rows.
     if let Some(column) = values.iter().find(|value| value.as_constant().is_none()).map(|value| value.ty.clone()) {
         for value in values.iter_mut().filter(|value| value.ty != column) {
             if let Some(narrow) = value.narrowed(&column) {
@@ -189,7 +198,7 @@ pub fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
     values.into_iter().map(|value| value.cast(&ty)).collect()
 }
 
-/// The two sides of a comparison, ready for it.
+/// [`operands`] for the two sides of one comparison.
 pub fn pair(left: Value, right: Value) -> Result<(Expr, Expr)> {
     let mut sides = operands(vec![left, right])?;
     let right = sides.swap_remove(1);
@@ -206,7 +215,8 @@ pub fn compare(left: Value, op: Operator, right: Value) -> Result<Value> {
     Ok(Value::new(binary_expr(left, op, right), BOOLEAN))
 }
 
-/// -1, 0 or 1, as one list or struct orders against another. DataFusion would put their inner NULLs first.
+/// Compares two lists or structs, and gives -1, 0 or 1. DataFusion's own comparison would sort the NULLs inside them
+/// first.
 fn nested_order(sides: Vec<Value>) -> Result<Value> {
     Call::new("compare", sides).batches(INTEGER, false, |operands| {
         let (left, right) = (operands.array(0)?, operands.array(1)?);
@@ -216,12 +226,12 @@ fn nested_order(sides: Vec<Value>) -> Result<Value> {
     })
 }
 
-/// Orders values as SQL does, with NULLs last.
+/// A function that compares a row of `left` with a row of `right` as SQL does, with NULLs last.
 pub(crate) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator, ArrowError> {
     make_comparator(&comparable_array(left), &comparable_array(right), SortOptions::new(false, false))
 }
 
-/// `value op ANY (list)`. A NULL list has no items.
+/// `value op ANY (list)`. A NULL list counts as an empty one.
 pub fn compare_with_items(value: Value, op: Operator, list: Value) -> Result<Value> {
     let DataType::List(item) = &list.ty else {
         return Err(Call::new("ANY or ALL", [list]).mismatch("a subquery or a list"));

@@ -1,37 +1,37 @@
-//! Why a definition could not be planned.
+//! The errors of binding and planning. The planner uses the same type.
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
-/// A planning result.
+/// The result of binding or planning.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A row's result, or why it has none.
+/// What a function computes for one row: a value, or the message of the error that fails the query.
 pub(crate) type Outcome<T> = std::result::Result<T, String>;
 
-/// A fault in a definition. The message names the cause and the way forward.
+/// A mistake in a query or in a builder's calls. The message names the cause and says how to fix it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The definition is wrong.
+    /// The definition is not valid.
     #[error("{0}")]
     Invalid(String),
-    /// The definition is past one of the documented limits.
+    /// The definition exceeds one of the documented limits.
     #[error("{0}")]
     Limit(String),
-    /// The catalog failed, and its error passes through unchanged.
+    /// Looking up a table failed. The catalog's own error is passed on unchanged.
     #[error(transparent)]
     Catalog(Box<dyn std::error::Error + Send + Sync>),
-    /// One of the above, caused by a builder's call.
+    /// Another error, together with the builder call that caused it.
     #[error("{error}")]
     InStep {
         /// The number of the call: 0 for the builder's source, and from 1 for its steps.
         step: usize,
-        /// What is wrong with it.
+        /// The error itself.
         error: Box<Self>,
     },
 }
 
-/// Why text is not a metric or a kind of join. The message shows how to write it.
+/// The error for text that is not a valid metric or kind of join. The message shows the correct form.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(pub(crate) String);
@@ -59,7 +59,8 @@ impl Error {
         }
     }
 
-    /// The same error, as caused by the call with this number. An error in the right side of a join is that join's.
+    /// Marks the error as caused by the builder call with this number. It replaces an earlier number, so an error in
+    /// the right side of a join is reported at the join.
     pub fn in_step(self, step: usize) -> Self {
         match self {
             Self::InStep { error, .. } => Self::InStep { step, error },
@@ -80,9 +81,10 @@ impl From<DataFusionError> for Error {
     }
 }
 
-/// `"; did you mean `x`?"` for the candidate nearest to a mistyped `name`, or nothing if none is near.
+/// A hint to append to an error message, which names the candidate that is closest to the mistyped `name`. It is empty
+/// if no candidate is close.
 pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    // A distance takes the product of the two lengths, in time and in memory.
+    // Long names are skipped, because an edit distance costs time and memory in the product of the two lengths.
     const LONGEST: usize = 256;
     let wanted = name.to_lowercase();
     candidates

@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Value {
-    /// This value as a condition.
+    /// This value cast to BOOLEAN, for use as a condition. Numbers and text are accepted too, as in DuckDB.
     pub fn condition(self) -> Result<Self> {
         if !(matches!(self.ty, BOOLEAN | TEXT) || self.ty.is_numeric() || self.ty.is_null()) {
             return Err(invalid!("a condition must be BOOLEAN, not {}; compare it with something", self.type_name()));
@@ -48,7 +48,8 @@ impl Value {
     }
 }
 
-/// Joins conditions with `AND` or `OR`, in order, as a balanced tree so that a long list stays shallow.
+/// Joins conditions with `op`, which is `AND` or `OR`, keeping their order. The tree is balanced, so that a long list
+/// does not overflow the stack.
 pub fn connect(op: Operator, mut terms: Vec<Value>) -> Result<Value> {
     if terms.len() <= 1 {
         return terms.pop().map_or(Ok(Value::constant(op == Operator::And)), Value::condition);
@@ -65,7 +66,8 @@ pub fn case(branches: Vec<(Value, Value)>, otherwise: Option<Value>) -> Result<V
         if !results().any(|result| can_fail(&result.expr)) {
             return Value::null(&ty);
         }
-        // A branch that calls `error` must run, and DataFusion's CASE needs a type to run in.
+        // A branch calls `error`, so the CASE must be evaluated. DataFusion cannot evaluate one whose type is NULL, so
+        // it runs as a BOOLEAN and its result is dropped.
         let typed = case(branches, Some(otherwise.map_or(Value::null(&BOOLEAN), |value| value.cast(&BOOLEAN))?))?;
         return Call::new("nothing", [typed])
             .batches(ty, false, |operands| Ok(Arc::new(NullArray::new(operands.rows))));
@@ -86,12 +88,12 @@ pub(crate) fn error(call: Call) -> Result<Value> {
     })
 }
 
-/// `value`, or an error for a row where `wrong` is true.
+/// `value`, except that a row for which `wrong` is true fails the query with `message`.
 pub fn refuse(wrong: Value, message: &str, value: Value) -> Result<Value> {
     case(vec![(wrong, error(Call::new("error", [Value::constant(message)]))?)], Some(value))
 }
 
-/// The first of `values` that is not NULL. A later one is evaluated only where it is needed, if it can fail.
+/// The first of `values` that is not NULL. A later value that can fail is evaluated only for the rows that need it.
 pub fn coalesce(values: Vec<Value>) -> Result<Value> {
     let mut values = unify(values, "coalesce")?;
     let last = values.pop().ok_or_else(|| invalid!("`coalesce` takes at least one argument"))?;

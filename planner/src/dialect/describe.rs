@@ -1,4 +1,4 @@
-//! An expression as people would write it, for `explain`.
+//! Writes an expression as readable text, for `explain`.
 
 use datafusion::{
     common::{
@@ -10,10 +10,12 @@ use datafusion::{
 
 use super::{Kernel, Role, cast::print};
 
-/// `expr` with its operators between their operands, and without its casts and comparison keys.
+/// `expr` as text, with operators between their operands. Casts and the conversions that prepare a comparison are left
+/// out.
 pub(crate) fn describe(expr: &Expr) -> String {
     let text = |expr: &Expr| expr.human_display().to_string();
-    // A column is shown as its bare name, so it can carry any text.
+    // Each finished part is replaced by a column whose name is its text, because DataFusion prints a column as just its
+    // name.
     let shown = |text: String| Ok(Transformed::yes(Expr::Column(Column::new_unqualified(text))));
     let plain = expr.clone().transform_up(|part| match part {
         Expr::Cast(cast) => Ok(Transformed::yes(*cast.expr)),

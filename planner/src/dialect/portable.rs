@@ -38,6 +38,7 @@ pub(crate) fn portable(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(rewritten?.data)
 }
 
+/// Replaces one node of an expression if it is an inexact function, and fails if it names a time zone.
 fn replace(part: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     // A zone can only enter through one of these, since every stored TIMESTAMPTZ is in UTC.
     if !matches!(part, Expr::ScalarFunction(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::Literal(..)) {

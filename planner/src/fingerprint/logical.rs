@@ -14,16 +14,18 @@ use crate::{
     metric::RunningCall,
 };
 
-/// How the names of columns and tables count. Constants, functions and types always count exactly.
+/// Whether the letter case of column and table names is part of a fingerprint. Constants, functions and types always
+/// count exactly.
 #[derive(Clone, Copy)]
 pub(crate) enum Names {
-    /// As in a `DataFrame`.
+    /// Letter case counts, as it does in a `DataFrame`.
     Exact,
-    /// As in SQL, where changing the letter case of a name is no edit.
+    /// Letter case is ignored, as it is in SQL.
     AnyCase,
 }
 
 impl Names {
+    /// `name` in the form that goes into the fingerprint.
     fn spell(self, name: &str) -> String {
         match self {
             Self::Exact => name.to_owned(),
@@ -37,7 +39,7 @@ impl Names {
 }
 
 impl Fingerprint {
-    /// Adds the nodes of `plan` and of its subqueries, down to `input` if that is given.
+    /// Adds the nodes of `plan` and of its subqueries. If `input` is given, that node and those below it are left out.
     pub fn add_plan(&mut self, plan: &LogicalPlan, input: Option<&LogicalPlan>, names: Names) -> Result<()> {
         plan.apply_with_subqueries(|node| {
             if input == Some(node) {
@@ -85,7 +87,8 @@ impl Fingerprint {
                 self.add_values("unnest", unnest.list_type_columns.iter().map(|(_, list)| list.depth));
                 self.add_null_handling(unnest.options.null_handling);
             }
-            // Only a `frame` step builds the others, and it is recomputed with each version of DataFusion anyway.
+            // Only a `frame` step builds other nodes. DataFusion's text for them may change between its versions, but
+            // such a step is recomputed after an upgrade of DataFusion anyway.
             other => self.add_values("other", [other.display()]),
         }
     }
@@ -154,10 +157,12 @@ impl Fingerprint {
         }
     }
 
+    /// Adds the direction and the place of NULLs of each sort key.
     fn add_directions(&mut self, order: &[SortExpr]) {
         self.add_values("order", order.iter().flat_map(|key| [key.asc, key.nulls_first]));
     }
 
+    /// Adds what an `unnest` does with NULL and empty lists.
     pub fn add_null_handling(&mut self, nulls: NullHandling) {
         let name = match nulls {
             NullHandling::Drop => "drop",

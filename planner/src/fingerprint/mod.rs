@@ -1,7 +1,7 @@
 //! Fingerprints tell whether a definition, a plan or a circuit is still the one that an output was computed with.
 //!
-//! They are stored, so each is made of parts that this crate spells out. `Debug` text never goes into one, since renaming
-//! a type would then rebuild users' tables.
+//! They are stored, so this crate writes each of their parts explicitly. `Debug` text never goes into one, since
+//! renaming a type would then rebuild users' tables.
 
 mod logical;
 
@@ -9,11 +9,13 @@ use twox_hash::XxHash3_128;
 
 pub(crate) use self::logical::Names;
 
-/// The parts of a fingerprint so far. Each is preceded by its length, so that two different lists never give the same bytes.
+/// Collects the parts of a fingerprint. Each part is preceded by its length, so two different lists of parts never give
+/// the same bytes.
 #[derive(Default)]
 pub(crate) struct Fingerprint(Vec<u8>);
 
 impl Fingerprint {
+    /// Adds a list of texts under a label that says what they are.
     pub fn add(&mut self, label: &str, parts: impl IntoIterator<Item = impl AsRef<str>>) {
         self.push(label);
         parts.into_iter().for_each(|part| self.push(part.as_ref()));
@@ -25,6 +27,7 @@ impl Fingerprint {
         self.add(label, values.into_iter().map(|value| value.to_string()));
     }
 
+    /// The hash of all parts, as 32 hexadecimal digits.
     pub fn finish(&self) -> String {
         format!("{:032x}", XxHash3_128::oneshot(&self.0))
     }

@@ -19,15 +19,16 @@ use crate::{
     plan::{RESERVED_PREFIX, check_name},
 };
 
-/// Finds a column of the input by the name that the user gave, bare or qualified.
+/// Finds a column of the input by the name that the user gave, with or without a source's alias.
 pub type Resolver<'a> = &'a dyn Fn(&str) -> Result<Expr>;
 
-/// Whether a metric reads whole rows, so that the input's columns must be exactly the builder's.
+/// Whether one of `metrics` is a fold. A fold sees every column, so the input must then have exactly the builder's
+/// columns.
 pub fn reads_whole_rows(metrics: &[(String, Agg)]) -> bool {
     metrics.iter().any(|(_, metric)| matches!(AggSpec::of(metric), AggSpec::Reduce(_)))
 }
 
-/// One row for each group: the `by` columns, then the metrics.
+/// Plans `aggregate`. The result has one row for each group, with the `by` columns and then the metrics.
 pub fn plan_aggregate(
     input: LogicalPlan,
     by: Vec<(String, Expr)>,
@@ -70,7 +71,8 @@ pub fn plan_aggregate(
     let names: Vec<_> = by.iter().map(|(name, _)| name).chain(metrics.iter().map(|(name, _)| name)).cloned().collect();
     let mut groups = Vec::new();
     for (key, (name, written)) in keys.into_iter().zip(by) {
-        // 1 month and 30 days are one group, which shows an interval that it holds rather than their length.
+        // 1 month and 30 days are one group. The key is their length in days, so the column that the user sees is
+        // computed separately, as one of the group's own intervals.
         if holds_intervals(&written.get_type(&schema)?) {
             groups.push(key.alias(format!("{RESERVED_PREFIX}{name}")));
             calls.push(AggFunction::Min.udaf().call(vec![written]).alias(name));
@@ -85,7 +87,8 @@ pub fn plan_aggregate(
     projection(plan, names.into_iter().map(|name| Column::new_unqualified(name).into()).collect::<Vec<Expr>>())
 }
 
-/// The input's columns, then the metrics. `appends` says whether the terminal is `append`.
+/// Plans `accumulate`. The result has the input's columns and then the metrics. `appends` says whether the terminal is
+/// `append`.
 pub fn plan_accumulate(
     input: LogicalPlan,
     by: Vec<Expr>,
@@ -120,10 +123,11 @@ pub fn appends_accumulation(plan: &LogicalPlan) -> bool {
         || plan.inputs().into_iter().any(appends_accumulation)
 }
 
+/// Checks the types of a metric's columns, and gives the call of its function.
 fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
     match function {
         AggFunction::Count => args.push(lit(1i64)),
-        // The builder names x first, and SQL y.
+        // The builder's metrics take x first, but SQL's functions take y first.
         AggFunction::Statistic(Statistic::Slope | Statistic::Intercept) => args.reverse(),
         _ => {}
     }
@@ -131,7 +135,8 @@ fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema)
     Ok(function.udaf().call(args))
 }
 
-/// A reduction is a running fold, and the aggregate that picks its output in each group's last row.
+/// Plans `reduce` as a running fold. Returns the plan that adds the fold's output to each row, and the aggregate call
+/// that picks that output from each group's last row.
 fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold: &Fold) -> Result<(LogicalPlan, Expr)> {
     let order = Order::new(input.schema(), by, along, &[], false)?;
     let names = ["output", "position"].map(|name| format!("{RESERVED_PREFIX}{name}"));
@@ -141,7 +146,7 @@ fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold:
     Ok((folded, AggFunction::ArgMaxNull.udaf().call(names.map(|name| Column::new_unqualified(name).into()).into())))
 }
 
-/// The groups of a running metric, and a total order within each.
+/// The window of a running metric: its groups, and an order within each group that leaves no ties.
 struct Order<'a> {
     schema: &'a DFSchema,
     partition_by: Vec<Expr>,
@@ -150,6 +155,7 @@ struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
+    /// The window that groups rows by `by`, and sorts them by `along` and then by `pk`.
     fn new(schema: &'a DFSchema, by: Vec<Expr>, along: Expr, pk: &[String], appends: bool) -> Result<Self> {
         if appends && types(&[&by[..], std::slice::from_ref(&along)].concat(), schema)?.iter().any(holds_intervals) {
             return Err(invalid!("with `append`, `accumulate` cannot group or order by an INTERVAL; use its epoch(…)"));
@@ -158,11 +164,13 @@ impl<'a> Order<'a> {
         let named = |name: &String| columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
         let mut keys: Vec<Expr> =
             [along].into_iter().chain(pk.iter().filter_map(named).cloned().map(Expr::from)).collect();
-        // With no pk, or one that holds a metric, the columns break ties, and last of all the signs of their zeros.
+        // If there is no pk, or it includes a metric, all columns break the ties. They are added twice: first in
+        // comparable form, and last as they are, which separates -0.0 from 0.0.
         let is_total = !pk.is_empty() && keys.len() > pk.len();
         let rest = columns.iter().filter(|_| !is_total).cloned().map(Expr::from);
         keys.extend(rest.clone());
-        // Only the circuit appends. It compares floats rightly by itself, and needs its rows just as they are stored.
+        // Only the circuit runs `append`. It already compares floats correctly, and it needs the keys exactly as they
+        // are stored.
         let prepare = |key| -> Result<Expr> { if appends { Ok(key) } else { Ok(as_comparable(key, schema)?) } };
         let mut order_by = Vec::new();
         for key in keys.into_iter().map(prepare).chain(rest.map(Ok)) {
@@ -174,6 +182,7 @@ impl<'a> Order<'a> {
         Ok(Self { schema, partition_by: by.into_iter().map(prepare).collect::<Result<_>>()?, order_by, appends })
     }
 
+    /// The window call that computes `function` as the column `name`.
     fn call(&self, name: &str, function: AccFunction, mut args: Vec<Expr>) -> Result<Expr> {
         match function {
             AccFunction::Fold(_) => args = self.schema.columns().into_iter().map(Expr::from).collect(),
@@ -191,6 +200,8 @@ impl<'a> Order<'a> {
     }
 }
 
+/// Checks that a step has a metric, and that the names of its metrics are allowed and differ from each other and from
+/// the `kept` columns.
 fn check_names<'a>(
     step: &str,
     kept: impl Iterator<Item = &'a String>,
@@ -211,6 +222,7 @@ fn types(args: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
     args.iter().map(|arg| Ok(arg.get_type(schema)?)).collect()
 }
 
+/// Puts the metric's name in front of an error's message.
 fn in_metric(name: &str, error: Error) -> Error {
     error.reworded(|text| format!("the metric `{name}`: {text}"))
 }

@@ -10,6 +10,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::{Tables, query};
 
+/// The lines that a script's query gives: its rows, its column names or its error.
 fn answer(tables: &Tables, line: &str, config: SessionConfig) -> Vec<String> {
     let rows = tables.read(&query(line.trim_start_matches(['>', '?']))).and_then(|plan| match &line[..1] {
         "?" => Ok(plan.logical.schema().fields().iter().map(|field| field.name().clone()).collect()),
@@ -34,6 +35,7 @@ fn the_answers_are_the_same_in_tiny_batches_and_with_joins_that_can_spill() {
     check_answers(&config);
 }
 
+/// Runs every script under `config`, and fails with a list of all wrong answers.
 fn check_answers(config: &SessionConfig) {
     let mut wrong = Vec::new();
     let mut asked = 0;

@@ -30,6 +30,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tables(Vec<(Arc<SourceTable>, RecordBatch)>);
 
+/// The recipe of one SQL query.
 pub(crate) fn query(sql: &str) -> Recipe {
     Recipe { root: Root::Query { sql: sql.to_owned(), p: 0.3 }, steps: vec![] }
 }
@@ -54,10 +55,12 @@ impl Tables {
         self
     }
 
+    /// Plans `recipe` for reading.
     pub(crate) fn read(&self, recipe: &Recipe) -> Result<Plan> {
         crate::plan(recipe, &Terminal::Read, self)
     }
 
+    /// Runs `plan` with DataFusion.
     fn run(&self, plan: &Plan) -> Result<RecordBatch> {
         self.run_with(plan, SessionConfig::new().with_target_partitions(2))
     }
@@ -93,7 +96,8 @@ impl Catalog for Tables {
 }
 
 impl Scanner for Tables {
-    /// Gives the second half of the rows first, in a partition of its own, so that nothing can pass by relying on their order.
+    /// Gives the second half of the rows first, in a partition of its own, so that no test can pass by relying on their
+    /// order.
     fn scan(
         &self,
         _: &dyn Session,

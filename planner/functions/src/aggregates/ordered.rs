@@ -1,7 +1,8 @@
 //! The aggregates that depend on the order of a group's rows: `list`, `first` and `last`.
 //!
-//! Their accumulator takes the rows one group after another, so a list is only a range of the values that it was given.
-//! A circuit reads its groups that way from an index, and DataFusion's executor sorts them first.
+//! Their accumulator needs the rows of each group together, one group after another. A list is then just a range of the
+//! values that it was given. A circuit reads its groups that way from an index, and DataFusion's executor sorts the
+//! rows first.
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
@@ -48,7 +49,8 @@ impl Ordered {
         udaf.inner().downcast_ref::<Udaf>().map(|udaf| udaf.function)
     }
 
-    /// An accumulator that takes the values and then the keys of `order`. With no keys, it keeps the order of arrival.
+    /// An accumulator whose input columns are the values, followed by the keys of `order`. With no keys, the rows keep
+    /// the order in which they arrive.
     pub fn accumulator_for(
         self,
         returns: &DataType,
@@ -64,6 +66,7 @@ impl Ordered {
     }
 }
 
+/// An [`Ordered`] function as DataFusion's user-defined aggregate function.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udaf {
     function: Ordered,
@@ -104,6 +107,7 @@ impl AggregateUDFImpl for Udaf {
     }
 }
 
+/// The accumulator, which holds the rows of the groups whose results have not been taken yet.
 struct Groups {
     function: Ordered,
     value_type: DataType,
@@ -113,10 +117,12 @@ struct Groups {
     batches: Vec<Vec<ArrayRef>>,
     /// How many rows each group has.
     lengths: Vec<usize>,
+    /// The memory that `batches` use.
     bytes: usize,
 }
 
 impl Groups {
+    /// Appends a batch of rows.
     fn push(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         if columns[0].is_empty() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The casts that happen without being asked for.
+//! Implicit casts: those of a function's arguments, and of values that must have one type.
 
 use arrow::datatypes::DataType;
 
@@ -10,9 +10,10 @@ use crate::{
 };
 
 impl Value {
-    /// Whether it may be passed where `ty` is expected.
+    /// Whether it can be passed where `ty` is expected, without an explicit cast.
     pub fn converts_to(&self, ty: &DataType) -> bool {
-        // Counts and positions are BIGINT here, and a value that does not fit fails when it is cast.
+        // Every whole number is accepted for a BIGINT, the type of counts and positions. One that is too large fails in
+        // the cast.
         self.is_untyped()
             || self.fits(ty)
             || is_whole(&self.ty) && *ty == types::BIGINT
@@ -20,14 +21,14 @@ impl Value {
             || wider(&self.ty, ty).as_ref() == Some(ty)
     }
 
-    /// Whether it is an integer literal that an integer type holds.
+    /// Whether it is an integer literal, and `ty` is an integer type that can hold it.
     fn fits(&self, ty: &DataType) -> bool {
         self.adapts && ty.is_integer() && self.as_constant().is_some_and(|value| value.cast_to(ty).is_ok())
     }
 }
 
 impl Call {
-    /// Requires one argument of each type, and applies the casts that need no asking.
+    /// Checks that the call has one argument for each of `types`, and casts each to its type implicitly.
     pub fn of(self, types: &[DataType]) -> Result<Self> {
         if self.args.len() != types.len() || self.args.iter().zip(types).any(|(arg, ty)| !arg.converts_to(ty)) {
             let names: Vec<_> = types.iter().map(duckdb_type_name).collect();
@@ -38,14 +39,16 @@ impl Call {
     }
 }
 
-/// The result of a metric over `args`. A total of integers is computed as a decimal, but is a HUGEINT.
+/// Gives the result of a metric its SQL type. A sum is computed as a decimal, but it is a HUGEINT if none of its `args`
+/// is a decimal.
 pub(crate) fn metric_result<'a>(result: Value, args: impl IntoIterator<Item = &'a DataType>) -> Result<Value> {
     let is_of_integers =
         result.ty == WIDEST_DECIMAL && !args.into_iter().any(|ty| matches!(ty, DataType::Decimal128(..)));
     if is_of_integers { result.cast(&HUGEINT) } else { Ok(result) }
 }
 
-/// The type that all of `values` take when they meet, as the branches of a `CASE` do. `place` names where.
+/// The one type to which all of `values` are cast, as for the branches of a `CASE`. `place` names the construct in
+/// errors.
 pub fn common_type<'a>(values: impl IntoIterator<Item = &'a Value>, place: &str) -> Result<DataType> {
     let (literals, typed): (Vec<_>, Vec<_>) = values.into_iter().partition(|value| value.adapts);
     let mut common = DataType::Null;

@@ -23,7 +23,8 @@ pub fn cast(value: Value, lenient: bool) -> Result<Value> {
     Ok(Value { is_json: true, ..text })
 }
 
-/// The text from which `json` is cast to `to`: `"5"` is 5, `true` is 1, `null` is NULL, and `2.5` rounds as a float does.
+/// The first half of a cast from JSON to `to`: it gives text, which is then cast as usual. `"5"` becomes 5, `true`
+/// becomes 1, and `null` becomes NULL. For an integer type, `2.5` is rounded as a float is.
 pub(crate) fn scalar_text(json: Value, to: &DataType) -> Result<Value> {
     let whole = is_whole(to);
     let boolean = *to == BOOLEAN;
@@ -39,7 +40,8 @@ pub(crate) fn scalar_text(json: Value, to: &DataType) -> Result<Value> {
         let Some(text) = json.unquoted()? else { return Ok(None) };
         Ok(Some(match (json.kind(), text.parse::<f64>()) {
             ("BOOLEAN", _) => u8::from(text == "true").to_string(),
-            // A string is not rounded, and in its quotes it is no number.
+            // DuckDB does not round a number in a JSON string. Keeping the quotes makes the cast fail, as it does
+            // there.
             ("VARCHAR", _) if whole && text.contains(['.', 'e']) => json.minified(),
             ("VARCHAR", _) => text,
             (_, Ok(number)) if boolean => (number != 0.0).to_string(),

@@ -28,10 +28,11 @@ use crate::{
     },
 };
 
+/// The end of the message for a value that does not convert.
 const TRY_CAST_ADVICE: &str = "; use TRY_CAST to get NULL for such values";
 
 impl Value {
-    /// `CAST(self AS ty)`. A literal that is no such value is refused at once.
+    /// `CAST(self AS ty)`. A string literal that does not convert is an error now, and not only when the query runs.
     pub fn cast(self, ty: &DataType) -> Result<Self> {
         let literal = self.is_text_literal();
         let cast = self.convert(ty, false)?;
@@ -46,9 +47,10 @@ impl Value {
         self.convert(ty, true)
     }
 
-    /// The same values in a type that can leave a plan: each HUGEINT within them becomes a decimal.
+    /// This value with each HUGEINT in it cast to DECIMAL(38,0), which is how results and tables hold that type.
     pub fn without_hugeints(self) -> Result<Self> {
-        // A builder's metric was a decimal a moment ago. Undoing that cast leaves its column bare.
+        // If the value was cast from a decimal, as a metric's result is, remove that cast. The result can then be a
+        // plain column.
         if let Expr::ScalarFunction(call) = &self.expr
             && Role::of(&self.expr) == Role::Cast(CastKind::DecimalToHugeint)
         {
@@ -58,6 +60,7 @@ impl Value {
         if ty == self.ty { Ok(self) } else { self.cast(&ty) }
     }
 
+    /// Binds `TRY_CAST` if `lenient`, and `CAST` if not.
     fn convert(self, ty: &DataType, lenient: bool) -> Result<Self> {
         if self.ty == *ty {
             return Ok(Self { adapts: false, is_json: false, ..self });
@@ -68,7 +71,8 @@ impl Value {
         if self.is_json {
             return json::scalar_text(self, ty)?.convert(ty, lenient);
         }
-        // Key inference sees through DataFusion's own cast, which is right wherever no value can change.
+        // Widening an integer changes no value, so DataFusion's own cast is correct here, and key inference understands
+        // it.
         if self.ty.is_integer() && ty.is_integer() && always_fits(&self.ty, ty) {
             return Ok(Self::new(datafusion::logical_expr::cast(self.expr, ty.clone()), ty.clone()));
         }
@@ -89,11 +93,8 @@ impl Value {
     }
 }
 
-/// `CAST(array AS to)`, or the reason why that fails, as a clause. A column of only NULLs takes any type.
-///
-/// # Errors
-///
-/// If SQL has no such cast, or a value does not convert.
+/// Casts an array as SQL's `CAST` does. A column of only NULLs can be cast to any type. The error is a clause that the
+/// caller can put into its own message.
 pub fn cast_as_sql(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
     let from = array.data_type();
     if array.logical_null_count() == array.len() {
@@ -105,24 +106,23 @@ pub fn cast_as_sql(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> 
     convert(array, to, false).map_err(|error| Error::from(error).to_string().replace(TRY_CAST_ADVICE, ""))
 }
 
-/// `array` with its UUIDs and intervals, at any depth, as the text that SQL gives them. Arrow writes both differently.
-///
-/// # Errors
-///
-/// If the text is too long for one array.
+/// `array` with its UUIDs and intervals, at any depth, cast to text as SQL does. Arrow would format both differently.
 pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let to = map_leaf_types(array.data_type(), &|ty| if matches!(*ty, UUID | INTERVAL) { TEXT } else { ty.clone() });
     Ok(convert(array, &to, false)?)
 }
 
+/// `ty` with DECIMAL(38,0) in place of each HUGEINT.
 fn without_hugeints(ty: &DataType) -> DataType {
     map_leaf_types(ty, &|leaf| if *leaf == HUGEINT { WIDEST_DECIMAL } else { leaf.clone() })
 }
 
+/// Whether `ty` is cast as a number is. That includes BOOLEAN.
 fn is_number(ty: &DataType) -> bool {
     matches!(ty, DataType::Boolean | DataType::Float32 | DataType::Float64) || digits(ty).is_some()
 }
 
+/// Whether SQL has a cast between these types. Single values may still fail to convert.
 fn castable(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => true,
@@ -134,6 +134,7 @@ fn castable(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// Whether the cast between two [`castable`] types succeeds for every value.
 fn always_fits(from: &DataType, to: &DataType) -> bool {
     match (digits(from), digits(to)) {
         _ if without_hugeints(from) == *to => true,
@@ -170,7 +171,8 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
     }
 }
 
-/// Conversions give NULL for what they cannot convert. Unless `lenient`, this makes the first of those an error.
+/// Checks the result `to` of a conversion, which has NULL for each value of `from` that did not convert. Unless
+/// `lenient`, the first such value is an error.
 fn refuse_losses(from: &ArrayRef, to: ArrayRef, lenient: bool) -> datafusion::error::Result<ArrayRef> {
     if lenient || to.null_count() == from.null_count() {
         return Ok(to);

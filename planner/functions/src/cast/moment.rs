@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// A value that does not fit becomes NULL. As in DuckDB, nanoseconds are rounded to microseconds before anything else.
+/// Casts dates or timestamps to `to`. A value that does not fit becomes NULL. As in DuckDB, nanoseconds are first
+/// rounded to microseconds, unless `to` has them too.
 pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = array.data_type();
     let is_date = *from == DATE;

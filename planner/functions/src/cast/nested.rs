@@ -25,7 +25,8 @@ pub(super) fn castable(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-/// For each field of `to`, the field of `from` that fills it. They match by name, or by position if `from` is a row.
+/// For each field of `to`, the position of the field of `from` that fills it. Fields match by name, or by position if
+/// `from` is a tuple.
 fn sources(from: &Fields, to: &Fields) -> Vec<Option<usize>> {
     if is_tuple(from) && from.len() == to.len() {
         return (0..to.len()).map(Some).collect();

@@ -1,4 +1,4 @@
-//! Casts between numbers. Floats round to even integers; decimals round half away from zero.
+//! Casts between numbers. When a half is rounded, a float goes to the even integer, and a decimal goes away from zero.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
         (&DOUBLE, _) if to.is_integer() => {
             cast(&array.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even), to)
         }
-        // Arithmetic widens integers to a decimal that holds them all, so nothing needs checking.
+        // This is the common case in arithmetic. The decimal can hold every integer of the type, so no check is needed.
         (from, DataType::Decimal128(precision, scale))
             if from.is_signed_integer()
                 && digits(from).is_some_and(|(digits, _)| digits + scale.cast_unsigned() <= *precision) =>
@@ -61,8 +61,10 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
     }
 }
 
+/// Casts decimals with `scale` digits after the point to any number type. A value that does not fit becomes NULL.
 fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    // One division rounds correctly if both operands are exact. Otherwise the standard library's parser does.
+    // If a float holds both the digits and the power of ten exactly, one division gives the correctly rounded result.
+    // Otherwise the number is written as text and parsed, which also rounds correctly.
     macro_rules! to_float {
         ($arrow:ty, $float:ty) => {{
             let one = power_of_ten(scale) as $float;

@@ -1,4 +1,5 @@
-//! Casts from text.
+//! Casts from text. Each reader returns `None` for text that is not valid. A `take_` function also removes what it read
+//! from the front of its text.
 
 use arrow::{
     array::ArrayRef,
@@ -21,7 +22,9 @@ use crate::{
     },
 };
 
+/// Casts an array of text to `to`. If `lenient`, text that does not convert becomes NULL.
 pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
+    /// Applies the reader `parse` to each text.
     fn each<T: Output>(array: &ArrayRef, to: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<ArrayRef> {
         map_rows(&Operands::single(array), to, &|row| Ok(parse(row.text(0))))
     }
@@ -54,7 +57,7 @@ fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// ASCII, with any other byte written as `\xHH`.
+/// Reads ASCII text as bytes, where `\xHH` stands for any byte.
 fn blob(text: &str) -> Option<Vec<u8>> {
     let mut pieces = text.is_ascii().then(|| text.split('\\'))?;
     let mut bytes = pieces.next()?.as_bytes().to_vec();
@@ -65,13 +68,13 @@ fn blob(text: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// 32 hexadecimal digits, with hyphens anywhere among them, and perhaps in braces.
+/// Reads 32 hexadecimal digits. They may have hyphens anywhere, and braces around them.
 fn uuid(text: &str) -> Option<uuid::Uuid> {
     let digits = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text).replace('-', "");
     uuid::Uuid::try_parse(&digits).ok().filter(|_| digits.len() == 32)
 }
 
-/// An underscore may stand between two digits.
+/// Removes the underscores from a number such as `1_000`. Each must stand between two digits.
 fn without_underscores(text: &str) -> Option<std::borrow::Cow<'_, str>> {
     if !text.contains('_') {
         return Some(text.into());
@@ -82,6 +85,7 @@ fn without_underscores(text: &str) -> Option<std::borrow::Cow<'_, str>> {
         .then(|| text.replace('_', "").into())
 }
 
+/// Reads a hexadecimal or binary integer, such as `0xFF` or `0b101`.
 fn radix_integer(text: &str) -> Option<i128> {
     let (prefix, digits) = text.trim_ascii_start().split_at_checked(2)?;
     let radix = match prefix {
@@ -92,7 +96,7 @@ fn radix_integer(text: &str) -> Option<i128> {
     i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']))
 }
 
-/// A number, rounded to `scale` places, without its point.
+/// Reads a number, rounds it to `scale` decimal places, and gives its digits without the point.
 fn unscaled(text: &str, scale: u8) -> Option<i128> {
     let text = without_underscores(text.trim_ascii())?;
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
@@ -105,7 +109,7 @@ fn unscaled(text: &str, scale: u8) -> Option<i128> {
     if digits().next().is_none() || !digits().all(|digit| digit.is_ascii_digit()) {
         return None;
     }
-    // The first digit past the last place decides the rounding alone.
+    // Halves round away from zero, so only the first digit that is dropped matters.
     let places = i32::try_from(whole.len()).ok()? + i32::from(exponent) + i32::from(scale);
     let Ok(kept) = usize::try_from(places) else { return Some(0) };
     let value =
@@ -125,6 +129,7 @@ fn take_number(text: &mut &str, most: usize) -> Option<i64> {
     digits.parse().ok()
 }
 
+/// Takes the first character of `text`, if it is one of `choices`.
 fn take_char(text: &mut &str, choices: &[char]) -> Option<char> {
     let first = text.chars().next().filter(|first| choices.contains(first))?;
     *text = &text[first.len_utf8()..];
@@ -162,22 +167,24 @@ fn take_date(text: &mut &str) -> Option<i64> {
     Some(calendar::midnight(NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?))
 }
 
-/// `infinity`, `-infinity` or `epoch`.
+/// Reads `infinity`, `-infinity` or `epoch`, as microseconds.
 pub(crate) fn named_moment(text: &str) -> Option<i64> {
     let (sign, name) = text.trim_ascii().strip_prefix('-').map_or((1, text.trim_ascii()), |name| (-1, name));
     let moments = [("infinity", calendar::INFINITY), ("inf", calendar::INFINITY), ("epoch", 0)];
     moments.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|(_, moment)| sign * moment)
 }
 
-/// A date with an optional time and zone, in microseconds.
+/// What text with a date, and optionally a time and a zone, stands for. Each field is in microseconds since 1970.
 struct Moment {
+    /// The midnight at the start of the date.
     day: i64,
+    /// The date and time as they are written, ignoring the zone.
     local: i64,
-    /// `None` if the zone has a name that is not known, which matters only to a TIMESTAMPTZ.
+    /// The time in UTC. `None` if the zone's name is unknown, which is an error only for a TIMESTAMPTZ.
     instant: Option<i64>,
 }
 
-/// A timestamp in the unit of `ty`.
+/// Reads a timestamp, as a count of the unit of `ty`.
 fn timestamp(text: &str, ty: &DataType) -> Option<i64> {
     let read = || moment(text).and_then(|moment| if is_zoned(ty) { moment.instant } else { Some(moment.local) });
     let micros = named_moment(text).or_else(read)?;
@@ -189,6 +196,7 @@ fn timestamp(text: &str, ty: &DataType) -> Option<i64> {
     calendar::to_nanos(micros, digits.skip(6).take(3).fold(0, |nanos, digit| 10 * nanos + i64::from(digit - b'0')))
 }
 
+/// Reads a date, then an optional time, then an optional zone.
 fn moment(text: &str) -> Option<Moment> {
     let mut text = text.trim_ascii();
     let day = take_date(&mut text)?;
@@ -198,7 +206,7 @@ fn moment(text: &str) -> Option<Moment> {
     text = text.trim_ascii_start();
     let local = day + take_clock(&mut text).filter(|clock| *clock <= DAY)?;
     let instant = instant(local, text);
-    // DuckDB takes PM for a zone too, and so is twelve hours out.
+    // DuckDB reads `PM` as an unknown zone and ignores it, which makes the time wrong by twelve hours. We refuse it.
     let is_name = |name: &str| {
         name.chars().all(|c| c.is_ascii_alphabetic() || "/_".contains(c))
             && !["am", "pm"].iter().any(|half| name.eq_ignore_ascii_case(half))
@@ -207,6 +215,7 @@ fn moment(text: &str) -> Option<Moment> {
     (instant.is_some() || text.strip_prefix(' ').is_some_and(is_zone)).then_some(Moment { day, local, instant })
 }
 
+/// Converts a local time to UTC. `zone` is the text after the time: nothing, `Z`, an offset, or a space and a name.
 fn instant(local: i64, zone: &str) -> Option<i64> {
     match zone.strip_prefix(' ') {
         _ if matches!(zone, "" | "Z") => Some(local),
@@ -215,6 +224,7 @@ fn instant(local: i64, zone: &str) -> Option<i64> {
     }
 }
 
+/// Reads a time of day, or takes it from a timestamp. An offset after it is ignored.
 fn time(text: &str) -> Option<i64> {
     let mut rest = text.trim_ascii();
     let is_offset = |rest: &str| matches!(rest, "" | "Z") || Zone::of_offset(rest.trim_ascii_start()).is_some();
@@ -222,7 +232,7 @@ fn time(text: &str) -> Option<i64> {
     clock.or_else(|| Some(moment(text)?.local.rem_euclid(DAY)))
 }
 
-/// Amounts with units, such as `1 year 2.5 days`, then an optional clock time and `ago`.
+/// Reads amounts with units, such as `1 year 2.5 days`. A time such as `04:05:06` and the word `ago` may follow.
 fn interval(text: &str) -> Option<Interval> {
     let text = text.trim_ascii().trim_start_matches('@');
     let (mut rest, ago) = text.strip_suffix(" ago").map_or((text, false), |rest| (rest, true));
@@ -248,7 +258,8 @@ fn interval(text: &str) -> Option<Interval> {
     if ago { total?.checked_neg() } else { total }
 }
 
-/// A fraction of a unit spills into the smaller fields, though a year's only into whole months.
+/// The interval for `number` units. A fraction goes to the smaller fields, so 1.5 days is 1 day and 12 hours. A
+/// fraction of a year is rounded to whole months.
 fn amount(sign: i128, number: &str, unit: Unit) -> Option<Interval> {
     const ONE: i128 = 1_000_000;
     let millionths = sign * unscaled(number, 6)?;

@@ -21,7 +21,7 @@ use crate::{
 
 const OUT_OF_RANGE: &str = "a date is beyond the year 262142, and cannot be written as text";
 
-/// One value, as DuckDB writes it.
+/// The text of the value at `row`, as DuckDB's cast to VARCHAR gives it. NULL gives the text `NULL`.
 pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
     if array.data_type().is_null() || array.is_null(row) {
         return Ok("NULL".to_owned());
@@ -78,12 +78,14 @@ pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
     })
 }
 
-/// The shortest digits that read back the same. Rust picks an exponent where DuckDB does, but spells it otherwise.
+/// A DOUBLE, with the fewest digits that parse back to the same value. Rust uses an exponent for the same values as
+/// DuckDB, but writes `1e16` for `1e+16`.
 fn float(value: f64) -> String {
     let mut text = format!("{value:?}").to_lowercase();
     let places = text.split('e').next().and_then(|digits| Some(digits.split_once('.')?.1));
     if let Some(places) = places.filter(|places| *places != "0" && text.len() > 16).map(str::len) {
-        // Between two last digits that are equally near, a fixed precision picks the even one, as DuckDB does.
+        // If two last digits are equally close, DuckDB picks the even one. So does Rust, but only with a fixed
+        // precision.
         let fixed = if text.contains('e') { format!("{value:.places$e}") } else { format!("{value:.places$}") };
         if fixed.parse() == Ok(value) {
             text = fixed;
@@ -95,19 +97,22 @@ fn float(value: f64) -> String {
     }
 }
 
-/// As [`float`], except where the shortest digits hang on a tie. There DuckDB writes the same value as a DOUBLE.
+/// A FLOAT, with the fewest digits that parse back to the same value. If those digits depend on how a tie is rounded,
+/// DuckDB writes the value as a DOUBLE instead, and so do we.
 fn single(value: f32) -> String {
     let digits = |x: f64| format!("{:e}", x.abs()).split('e').next().unwrap_or_default().replace('.', "");
     let exact = f64::from(value);
     let shortest = format!("{value:e}").parse().unwrap_or(f64::NAN);
     let length = digits(shortest).len();
-    // Halfway to a neighbour, digits read back as either. Halfway between two sets of digits, either will do.
+    // There are two kinds of tie: short digits can lie halfway between this float and its neighbour, or this float can
+    // lie halfway between two sets of short digits.
     let edges = [value.next_down(), value.next_up()].map(|neighbour| exact.midpoint(neighbour.into()));
     let at_edge = edges.iter().any(|edge| edge.is_finite() && (*edge == shortest || digits(*edge).len() < length));
     let halfway = digits(exact).get(length..) == Some("5");
     float(if at_edge || halfway { exact } else { shortest })
 }
 
+/// The date of a moment, as `2026-01-31`, `0044-03-15 (BC)` or `infinity`.
 fn date(micros: i64) -> Outcome<String> {
     Ok(match calendar::civil(micros) {
         Some(day) if day.year() > 0 => format!("{:04}-{:02}-{:02}", day.year(), day.month(), day.day()),
@@ -118,6 +123,8 @@ fn date(micros: i64) -> Outcome<String> {
     })
 }
 
+/// A time of day or a duration, as `12:30:00` with a fraction if it has one. `spare_nanos` are those below a
+/// microsecond.
 fn clock(micros: i64, spare_nanos: i64) -> String {
     let whole = format!("{:02}:{:02}:{:02}", micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
     match micros % SECOND * 1000 + spare_nanos {
@@ -126,6 +133,7 @@ fn clock(micros: i64, spare_nanos: i64) -> String {
     }
 }
 
+/// An interval, as `1 year 2 months 3 days 04:05:06`, without the parts that are zero.
 fn interval(interval: IntervalMonthDayNano) -> String {
     let (months, days, micros) = calendar::fields(interval);
     let counts = [(months / 12, "year"), (months % 12, "month"), (days, "day")].into_iter().filter(|(n, _)| *n != 0);
@@ -138,6 +146,7 @@ fn interval(interval: IntervalMonthDayNano) -> String {
     parts.join(" ")
 }
 
+/// One byte of a BLOB: a printable ASCII character as it is, and any other byte as `\xHH`.
 fn byte(byte: &u8) -> String {
     match byte {
         b' '..=b'~' if !b"\\'\"".contains(byte) => char::from(*byte).to_string(),
@@ -145,7 +154,7 @@ fn byte(byte: &u8) -> String {
     }
 }
 
-/// A value inside a list or struct, quoted if it could be taken for something else.
+/// A value inside a list or struct. It is quoted if it could be mistaken for NULL or for the punctuation around it.
 fn member(array: &dyn Array, row: usize) -> Outcome<String> {
     let text = print(array, row)?;
     let confusing = text.is_empty()
@@ -156,6 +165,7 @@ fn member(array: &dyn Array, row: usize) -> Outcome<String> {
     Ok(if confusing && !plain { quote(&text) } else { text })
 }
 
+/// `text` in single quotes, with backslashes as escapes.
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }

@@ -1,4 +1,5 @@
-//! A call being bound: checks its arguments and attaches the code that computes it.
+//! A function call while it is being bound. Its methods check the arguments and attach the code that computes the
+//! result.
 
 use arrow::{array::ArrayRef, datatypes::DataType};
 
@@ -19,6 +20,7 @@ pub struct Call {
     pub name: String,
     /// The arguments, in order.
     pub args: Vec<Value>,
+    /// What the call's kernel will tell plan analysis.
     pub(crate) properties: Properties,
 }
 
@@ -40,12 +42,12 @@ impl Call {
         self
     }
 
-    /// The type of an argument; NULL's if there is none.
+    /// The type of the argument at `index`, or the type of NULL if the call has no such argument.
     pub fn ty(&self, index: usize) -> &DataType {
         self.args.get(index).map_or(&DataType::Null, |arg| &arg.ty)
     }
 
-    /// The error for arguments that are not what the function `takes`.
+    /// The error for wrong arguments. `takes` describes the right ones, such as "a list".
     pub fn mismatch(&self, takes: &str) -> Error {
         let given: Vec<_> = self.args.iter().map(Value::type_name).collect();
         invalid!(
@@ -55,13 +57,13 @@ impl Call {
         )
     }
 
-    /// Exactly `N` arguments.
+    /// The arguments, or an error if there are not exactly `N`.
     pub fn exactly<const N: usize>(&self) -> Result<[Value; N]> {
         let plural = if N == 1 { "" } else { "s" };
         self.args.clone().try_into().map_err(|_| self.mismatch(&format!("{N} argument{plural}")))
     }
 
-    /// Supplies the argument at `index` if the call stops just short of it.
+    /// Adds `default` as the optional argument at `index`, if the call has exactly the arguments before it.
     pub fn or_default(mut self, index: usize, default: Value) -> Self {
         if self.args.len() == index {
             self.args.push(default);
@@ -69,13 +71,14 @@ impl Call {
         self
     }
 
-    /// An argument that must be a constant string.
+    /// The argument at `index`, which must be a constant string. `what` names the argument in the error.
     pub fn constant_text(&self, index: usize, what: &str) -> Result<String> {
         let text = self.args.get(index).and_then(Value::as_text).map(str::to_owned);
         text.ok_or_else(|| invalid!("the {what} of `{}` must be a constant string", self.name))
     }
 
-    /// Computes the call a batch at a time.
+    /// Finishes the call with code that computes a whole batch of results of type `returns`. `can_fail` must be true if
+    /// any row can make that code raise an error.
     pub(crate) fn batches(
         self,
         returns: DataType,
@@ -86,7 +89,8 @@ impl Call {
         Ok(Value::new(kernel.call(self.args.into_iter().map(|arg| arg.expr).collect()), returns))
     }
 
-    /// Computes the call a row at a time, giving NULL where an argument is NULL.
+    /// Finishes the call with code that computes one row's result. A row with a NULL argument gives NULL without
+    /// running it.
     pub(crate) fn rows<T: Output>(
         self,
         returns: DataType,
@@ -96,7 +100,7 @@ impl Call {
         self.batches(returns.clone(), can_fail, move |operands| map_rows(operands, &returns, &f))
     }
 
-    /// [`Self::rows`] for a function that always has a value.
+    /// [`Self::rows`] for a function that never fails and never gives NULL.
     pub(crate) fn map<T: Output>(
         self,
         returns: DataType,
@@ -105,7 +109,7 @@ impl Call {
         self.rows(returns, false, move |row| Ok(Some(f(row))))
     }
 
-    /// [`Self::rows`] for a function that may give NULL.
+    /// [`Self::rows`] for a function that never fails, but may give NULL.
     pub(crate) fn map_or_null<T: Output>(
         self,
         returns: DataType,
@@ -123,7 +127,7 @@ impl Call {
         self.rows(returns, true, move |row| f(row).map(Some))
     }
 
-    /// [`Self::rows`] for a function that fails only when its result is out of range.
+    /// [`Self::rows`] for a function that returns `None` when its result is out of range, which becomes an error.
     pub(crate) fn checked<T: Output>(
         self,
         returns: DataType,

@@ -1,4 +1,7 @@
-//! An expression that a function evaluates by itself, over rows of its own making.
+//! Expressions that a kernel evaluates itself, on rows that it chooses.
+//!
+//! A lambda is evaluated for each item of a list. `try` evaluates its argument so that it can catch errors. `AND` and
+//! `OR` evaluate their right side only for some rows.
 
 use std::sync::Arc;
 
@@ -30,20 +33,22 @@ use crate::{
     types::{list_of, standard},
 };
 
-/// A body whose inputs are its parameters and then the values that it captures.
+/// An expression that a kernel evaluates. Its inputs are its parameters, followed by the values that it captures.
 pub struct Closure {
     body: Value,
+    /// The values of the enclosing query that the body reads. They become operands of the kernel.
     captured: Vec<Value>,
     compiled: Compiled,
 }
 
+/// A body that is ready to evaluate, and the schema of its inputs.
 struct Compiled {
     schema: SchemaRef,
     expr: Arc<dyn PhysicalExpr>,
 }
 
 impl Closure {
-    /// How a body refers to one of its inputs.
+    /// The expression by which a body reads its input at `position`.
     pub fn input(position: usize, ty: DataType) -> Value {
         Value::column(Column::new_unqualified(format!("${position}")), ty)
     }
@@ -61,7 +66,7 @@ impl Closure {
         Ok(Self { body, captured, compiled: Compiled { schema, expr } })
     }
 
-    /// `body`, capturing the columns of `schema` that it reads.
+    /// A closure with no parameters, which captures the columns of `schema` that `body` reads.
     pub fn of(mut body: Value, schema: &DFSchema) -> Result<Self> {
         let mut captured: Vec<Value> = Vec::new();
         let capture = |part: Expr| {
@@ -76,7 +81,8 @@ impl Closure {
         Self::new(body, vec![], captured)
     }
 
-    /// `first AND body` or `first OR body`, evaluating the body only where `first` leaves the answer open.
+    /// `first AND body` or `first OR body`. The body is evaluated only for the rows whose result `first` does not
+    /// decide.
     pub fn after(self, first: Value, op: Operator) -> Result<Value> {
         let call = self.call(&op.to_string(), Some(first));
         let compiled = self.compiled;
@@ -100,7 +106,7 @@ impl Closure {
         call
     }
 
-    /// The body's value, or NULL where it fails.
+    /// `try(body)`: the body's value, or NULL in the rows where it raises an error.
     pub fn or_null(self) -> Result<Value> {
         let call = self.call("try", None);
         let ty = self.body.ty;
@@ -108,7 +114,7 @@ impl Closure {
         call.batches(ty.clone(), false, move |operands| compiled.or_null(&operands.expanded()?, operands.rows, &ty))
     }
 
-    /// The body's value for each item of `list`.
+    /// `list_transform`: the body's value for each item of `list`. Its parameters are the item and its position from 1.
     pub fn transform(self, list: Value) -> Result<Value> {
         let call = self.call("list_transform", Some(list));
         let compiled = self.compiled;
@@ -118,7 +124,7 @@ impl Closure {
         })
     }
 
-    /// The items of `list` for which the body is true.
+    /// `list_filter`: the items of `list` for which the body is true. Its parameters are as for [`Self::transform`].
     pub fn filter(self, list: Value) -> Result<Value> {
         let ty = list.ty.clone();
         let call = self.call("list_filter", Some(list));
@@ -135,6 +141,7 @@ impl Closure {
 }
 
 impl Compiled {
+    /// The inputs as a batch. The row count is given because there may be no input.
     fn batch(&self, inputs: Vec<ArrayRef>, rows: usize) -> Computed<RecordBatch> {
         Ok(RecordBatch::try_new_with_options(
             self.schema.clone(),
@@ -147,7 +154,8 @@ impl Compiled {
         self.expr.evaluate(&self.batch(inputs, rows)?)?.into_array(rows)
     }
 
-    /// Halves the rows until each that fails stands alone.
+    /// Evaluates the body, with NULL for each row that fails. A batch that fails is split in halves, down to single
+    /// rows.
     fn or_null(&self, inputs: &[ArrayRef], rows: usize, ty: &DataType) -> Computed<ArrayRef> {
         let part = |start, rows| {
             self.or_null(&inputs.iter().map(|input| input.slice(start, rows)).collect::<Vec<_>>(), rows, ty)
@@ -159,7 +167,8 @@ impl Compiled {
         }
     }
 
-    /// All the items of the first operand's lists, the body's value for each, and the length of each list.
+    /// Evaluates the body for the items of the lists in the first operand. Returns all the items, the result for each
+    /// item, and the length of each list.
     fn for_items(&self, operands: &Operands) -> Computed<(ArrayRef, ArrayRef, Vec<Option<usize>>)> {
         let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();

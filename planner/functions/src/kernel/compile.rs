@@ -20,7 +20,7 @@ use datafusion::{
 
 use super::guard::guard_conditions;
 
-/// Makes an expression over `schema` ready to evaluate outside a session, just as one would.
+/// Compiles an expression over `schema` for use outside a session, with the same rewrites that a session applies.
 pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     let expr = match expr {
         Expr::Column(_) | Expr::Literal(..) => expr.clone(),
@@ -32,7 +32,8 @@ pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> 
     create_physical_expr(&expr, schema, &ExecutionProps::new(), &Default::default())
 }
 
-/// Expands the functions that exist only as rewrites, such as `now()`, and makes conditions guard.
+/// Replaces the functions that DataFusion has only as rewrites, such as `now()`. It also makes `AND` and `OR` evaluate
+/// a right side that can fail only for the rows that need it.
 pub fn executable(expr: Expr, context: &SimplifyContext) -> Result<Transformed<Expr>> {
     let expanded = expr.transform_up(|part| match part {
         Expr::ScalarFunction(ScalarFunction { func, args }) => Ok(match func.simplify(args, context)? {

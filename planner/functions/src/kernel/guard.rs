@@ -1,4 +1,4 @@
-//! Keeps an expression that can fail away from the rows that a condition before it rules out.
+//! Finds the expressions that can fail, and evaluates them only for the rows that an earlier condition lets through.
 
 use datafusion::{
     common::{
@@ -17,7 +17,7 @@ pub fn can_fail(expr: &Expr) -> bool {
     let node_can_fail = |node: &Expr| match node {
         Expr::ScalarFunction(call) => Kernel::of(call).map_or(!call.args.is_empty(), Kernel::can_fail),
         Expr::BinaryExpr(binary) => !binary.op.is_logic_operator() && binary.op.negate().is_none(),
-        // One that does more than widen an integer has been through `flag_narrowing`.
+        // DataFusion's cast to an integer is safe here: `flag_narrowing` has wrapped any that can fail in a kernel.
         Expr::Cast(cast) => !cast.field.data_type().is_integer(),
         Expr::Negative(_) | Expr::ScalarSubquery(_) | Expr::SimilarTo(_) => true,
         _ => false,
@@ -25,7 +25,7 @@ pub fn can_fail(expr: &Expr) -> bool {
     expr.exists(|node| Ok(node_can_fail(node))).unwrap_or(true)
 }
 
-/// Makes [`can_fail`] true of a `DataFrame`'s cast to an integer that some values do not fit.
+/// Wraps a `DataFrame`'s cast to an integer type in a kernel if some values do not fit, so that [`can_fail`] sees it.
 pub fn flag_narrowing(expr: Expr, schema: &dyn ExprSchema) -> Result<Expr> {
     let Expr::Cast(cast) = &expr else { return Ok(expr) };
     let (from, to) = (cast.expr.get_type(schema)?, cast.field.data_type().clone());
@@ -37,10 +37,10 @@ pub fn flag_narrowing(expr: Expr, schema: &dyn ExprSchema) -> Result<Expr> {
         .call(vec![expr]))
 }
 
-/// Makes `AND` and `OR` evaluate a right side that can fail only for the rows that the left side leaves open, so that
+/// Makes `AND` and `OR` evaluate their right side only for the rows whose result the left side does not decide, so that
 /// `i <> 0 AND j % i > 0` is safe.
 ///
-/// Not when the right side cannot fail: evaluating it for the whole batch is faster.
+/// A right side that cannot fail is left alone, because evaluating it for the whole batch is faster.
 pub(crate) fn guard_conditions(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|node| match node {
         Expr::BinaryExpr(BinaryExpr { left, op, right })

@@ -9,11 +9,12 @@ use arrow::{
 };
 use datafusion::common::Result;
 
-/// The positions of a row's items among all the items of `lists`.
+/// The range of `lists.values()` that holds the items of one row. `None` if the row's list is NULL.
 pub(crate) fn items_of(lists: &ListArray, row: usize) -> Option<Range<usize>> {
     lists.is_valid(row).then(|| lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize)
 }
 
+/// Divides `items` into consecutive lists of these lengths. A length of `None` gives a NULL list.
 pub(crate) fn lists_of(items: ArrayRef, lengths: &[Option<usize>]) -> Result<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
     let nulls: NullBuffer = lengths.iter().map(Option::is_some).collect();

@@ -1,4 +1,7 @@
-//! The DataFusion function that runs each of the dialect's operations.
+//! Typed expressions, and the way that our functions run inside DataFusion.
+//!
+//! To bind a function is to check the arguments of a [`Call`] and turn it into a [`Value`], which is an expression with
+//! its type. That expression calls a [`Kernel`], the DataFusion function that holds the Rust code for this one call.
 
 mod call;
 pub mod closure;
@@ -36,6 +39,7 @@ pub use self::{
     value::{Value, evaluate, volatile_function},
 };
 
+/// The code of a kernel, which computes one batch of results.
 type Run = dyn Fn(&Operands) -> Result<ArrayRef> + Send + Sync;
 
 /// A scalar function whose operand and result types were fixed when the call was bound.
@@ -54,6 +58,7 @@ pub struct Kernel {
 /// What a kernel tells plan analysis about itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Properties {
+    /// What the kernel does.
     pub role: Role,
     /// The built-in data that its results depend on.
     pub data: Option<BuiltInData>,
@@ -68,12 +73,15 @@ impl From<Role> for Properties {
 }
 
 impl Kernel {
+    /// A kernel that computes values of type `returns`. `can_fail` must be true if any operands can make it raise an
+    /// error.
     pub(crate) fn new(name: String, properties: Properties, returns: DataType, can_fail: bool, run: Box<Run>) -> Self {
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
         Self { name, properties, returns, can_fail, signature, run }
     }
 
+    /// The expression that applies this kernel to `args`.
     pub(crate) fn call(self, args: Vec<Expr>) -> Expr {
         Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new(ScalarUDF::new_from_impl(self)), args))
     }
@@ -114,7 +122,8 @@ impl ScalarUDFImpl for Kernel {
         &self.name
     }
 
-    /// By default this spells out the arguments, for each call within a call. Our plans give each column an alias instead.
+    /// DataFusion's default name includes all the arguments, which is slow for deeply nested calls. Our plans give each
+    /// column an alias, so the name does not need to be unique.
     fn schema_name(&self, _: &[Expr]) -> Result<String> {
         Ok(self.name.clone())
     }
@@ -129,7 +138,8 @@ impl ScalarUDFImpl for Kernel {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let constant = call.number_rows > 0 && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
-        // With no rows nothing may fail, not even a constant.
+        // For an empty batch the constants become empty arrays too, so that a bad constant raises no error without a
+        // row.
         let width = call.number_rows.min(1);
         let arrays = call.args.into_iter().map(|arg| match arg {
             ColumnarValue::Array(array) => Ok(array),
@@ -165,13 +175,16 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// A kernel's operands for one batch. A constant is an array of one value.
+/// The values of a kernel's arguments for one batch of rows.
 pub(crate) struct Operands {
+    /// One array for each argument. That of a constant has a single value.
     pub arrays: Vec<ArrayRef>,
+    /// The number of rows in the batch.
     pub rows: usize,
 }
 
 impl Operands {
+    /// The operands of a function with one argument.
     pub fn single(array: &ArrayRef) -> Self {
         Self { arrays: vec![array.clone()], rows: array.len() }
     }
@@ -189,7 +202,7 @@ impl Operands {
         (0..self.arrays.len()).map(|index| self.array(index)).collect()
     }
 
-    /// An operand as Arrow's kernels take it, which spares repeating a constant.
+    /// An operand in the form that Arrow's compute functions take, in which a constant is not repeated for each row.
     pub fn datum(&self, index: usize) -> Box<dyn Datum> {
         match self.arrays[index].clone() {
             array if array.len() == self.rows => Box::new(array),

@@ -21,19 +21,22 @@ use crate::{
     types::{HUGEINT, calendar},
 };
 
-/// One row of a kernel's operands. The binder has cast each to the type that the kernel reads it as.
+/// One row of a kernel's operands. Each method reads the operand at an index, and panics if it has another type.
+/// Binding has cast every operand to the type that its function reads.
 pub(crate) struct Row<'a> {
     columns: &'a [Column<'a>],
     index: usize,
 }
 
+/// One operand, prepared for reading by row.
 struct Column<'a> {
     array: &'a dyn Array,
     values: Values<'a>,
-    /// 0 for a constant, so that every row reads its one value.
+    /// 1 for an array with a value for each row. 0 for a constant, so that every row reads its single value.
     stride: usize,
 }
 
+/// The buffer of an operand of a common type. It is looked up once for the batch, and not for each row.
 enum Values<'a> {
     Narrow(ScalarBuffer<i32>),
     Wide(ScalarBuffer<i64>),
@@ -68,7 +71,7 @@ impl<'a> Row<'a> {
         (column.array, self.index * column.stride)
     }
 
-    /// An integer, a date in days, or a time or timestamp in its own unit.
+    /// An integer, a date as days, or a time or timestamp as a count of its unit.
     pub fn int(&self, operand: usize) -> i64 {
         match &self.columns[operand].values {
             Values::Narrow(values) => values[self.cell(operand).1].into(),
@@ -77,11 +80,12 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// A time or timestamp in its own unit, unless it is infinite.
+    /// A time or timestamp as a count of its unit. `None` if it is infinite.
     pub fn moment(&self, operand: usize) -> Option<i64> {
         calendar::finite(self.int(operand))
     }
 
+    /// A DOUBLE.
     pub fn float(&self, operand: usize) -> f64 {
         match self.columns[operand].values {
             Values::Float(values) => values[self.cell(operand).1],
@@ -89,6 +93,7 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// A VARCHAR.
     pub fn text(&self, operand: usize) -> &'a str {
         match self.columns[operand].values {
             Values::Text(values) => values.value(self.cell(operand).1),
@@ -96,12 +101,13 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// A BLOB.
     pub fn blob(&self, operand: usize) -> &'a [u8] {
         let (array, index) = self.cell(operand);
         array.as_binary::<i32>().value(index)
     }
 
-    /// A HUGEINT, or a decimal's digits without its point.
+    /// A HUGEINT, or the digits of a decimal without its point: 1.50 gives 150.
     pub fn unscaled(&self, operand: usize) -> i128 {
         match self.columns[operand].values {
             Values::Decimal(values) => values[self.cell(operand).1],
@@ -112,18 +118,20 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// An INTERVAL.
     pub fn interval(&self, operand: usize) -> IntervalMonthDayNano {
         let (array, index) = self.cell(operand);
         array.as_primitive::<IntervalMonthDayNanoType>().value(index)
     }
 
+    /// The items of a list.
     pub fn list(&self, operand: usize) -> ArrayRef {
         let (array, index) = self.cell(operand);
         array.as_list::<i32>().value(index)
     }
 }
 
-/// Applies `f` to each row that has no NULL. The other rows give NULL.
+/// Computes an array of type `returns`, one row at a time. A row with a NULL operand gives NULL.
 pub(crate) fn map_rows<T: Output>(
     operands: &Operands,
     returns: &DataType,
@@ -151,21 +159,24 @@ pub(crate) fn map_rows<T: Output>(
     Ok(make_array(array.into_data().into_builder().data_type(returns.clone()).build()?))
 }
 
-/// Whole decimals as HUGEINTs.
+/// Converts decimals of scale 0 to HUGEINTs.
 pub(crate) fn as_hugeints(decimals: &PrimitiveArray<Decimal128Type>) -> ArrayRef {
     Arc::new(decimals.unary::<_, Decimal256Type>(i256::from_i128).with_data_type(HUGEINT))
 }
 
-/// A Rust type that [`map_rows`] can gather into an array, which is then given any result type of the same layout.
+/// A Rust type that a row function can return. One Rust type serves every SQL type with its layout, as `i64` does for
+/// BIGINT and TIMESTAMP.
 pub(crate) trait Output: Sized + 'static {
+    /// Builds an array from the results of all rows.
     fn collect(values: Vec<Option<Self>>) -> ArrayRef;
 
-    /// What it adds to an array whose values vary in length.
+    /// The bytes that this value adds to an array of text or blobs. It is 0 for a type of fixed size.
     fn bytes(&self) -> usize {
         0
     }
 }
 
+/// Implements the trait for types of fixed size.
 macro_rules! output {
     ($($native:ty => $array:ty),* $(,)?) => {$(
         impl Output for $native {
@@ -186,7 +197,7 @@ output! {
     IntervalMonthDayNano => PrimitiveArray<IntervalMonthDayNanoType>,
 }
 
-/// Arrow's builders panic on more bytes than their offsets can address.
+/// Fails if one array cannot hold this many bytes. Arrow's builders would panic instead.
 pub(crate) fn check_bytes(bytes: usize) -> Result<()> {
     match i32::try_from(bytes) {
         Ok(_) => Ok(()),

@@ -18,21 +18,23 @@ use crate::{
     types::{self, duckdb_type_name},
 };
 
-/// A typed expression. Carrying the type spares a walk of the whole tree at each level.
+/// An expression with its type. Keeping the type avoids asking DataFusion, which would walk the whole tree each time.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Value {
     /// The expression.
     pub expr: Expr,
     /// The type of its result.
     pub ty: DataType,
-    /// Whether it is a string or an integer just as the user wrote it, which takes the type of what it meets.
+    /// Whether it is a string or integer literal whose type is still open. Such a literal takes the type of the value
+    /// that it is combined with, as in `day = '2026-01-01'`.
     pub adapts: bool,
     /// Whether it is text that DuckDB would type as JSON, which changes what a cast or a subscript does.
     pub is_json: bool,
 }
 
 impl Value {
-    /// Computes `expr` now if its operands are constants. One that fails is kept, since no row may ever reach it.
+    /// An expression of type `ty`. If its operands are constants, it is replaced by its value. One that raises an error
+    /// is kept as it is, because it may be in a branch that no row reaches.
     pub fn new(expr: Expr, ty: DataType) -> Self {
         let folded = is_foldable(&expr).then(|| evaluate(&expr).ok()).flatten();
         Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false, is_json: false }
@@ -49,7 +51,7 @@ impl Value {
         Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false, is_json: false }
     }
 
-    /// A string or integer literal.
+    /// A string or integer literal, which [adapts](Self::adapts) to the type of the value that it is combined with.
     pub fn literal(value: impl Into<ScalarValue>) -> Self {
         Self { adapts: true, ..Self::constant(value) }
     }
@@ -59,7 +61,7 @@ impl Value {
         Ok(Self::constant(ScalarValue::try_new_null(ty)?))
     }
 
-    /// The same values in the layout that the dialect computes with.
+    /// This value, cast to the [standard](types::standard) layout of its type.
     pub fn standardised(self) -> Self {
         match types::standard(&self.ty) {
             ty if ty == self.ty => self,
@@ -105,9 +107,11 @@ impl Value {
     }
 }
 
+/// Whether `expr` can be replaced by its value now: its operands are constants, and it gives the same result in every
+/// run.
 fn is_foldable(expr: &Expr) -> bool {
     match expr {
-        // A series is cheaper to keep as its bounds.
+        // A series can be very long. While it stays a call, `unnest` can produce its elements one batch at a time.
         _ if matches!(Role::of(expr), Role::Series { .. }) => return false,
         Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Immutable => {}
         Expr::BinaryExpr(_) | Expr::Not(_) | Expr::Cast(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Case(_) => {}

@@ -33,7 +33,7 @@ impl Acc {
     }
 }
 
-/// Definitions are fingerprinted by this text, so it never changes for a given metric.
+/// This text is part of a definition's fingerprint. Changing it would rebuild users' outputs.
 impl fmt::Display for Acc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parameter = self.spec.function.parameter();

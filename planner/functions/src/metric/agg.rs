@@ -1,7 +1,8 @@
 //! Metrics over a group, for a builder's `aggregate`.
 //!
-//! NULL inputs are skipped, a metric of two columns uses the rows that have both, and with no usable row the result is
-//! NULL. Sums and statistics are exact until one last rounding, so no result depends on how its rows arrived.
+//! NULL inputs are skipped, and a metric of two columns uses only the rows that have both. If no row is left, the
+//! result is NULL. Sums and statistics are computed exactly and rounded once, so no result depends on the order in
+//! which rows arrived.
 
 use std::fmt;
 
@@ -33,7 +34,7 @@ impl Agg {
     }
 }
 
-/// Definitions are fingerprinted by this text, so it never changes for a given metric.
+/// This text is part of a definition's fingerprint. Changing it would rebuild users' outputs.
 impl fmt::Display for Agg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.spec {
@@ -102,17 +103,17 @@ pub fn covariance(x: impl Into<String>, y: impl Into<String>, how: Of) -> Agg {
     Agg::new(AggFunction::Statistic(Statistic::Covariance(how)), [x.into(), y.into()])
 }
 
-/// Pearson's correlation coefficient; NULL when either column has no spread.
+/// Pearson's correlation coefficient. It is NULL if all values of either column are equal.
 pub fn pearson_correlation(x: impl Into<String>, y: impl Into<String>) -> Agg {
     Agg::new(AggFunction::Statistic(Statistic::Correlation), [x.into(), y.into()])
 }
 
-/// The slope of the least-squares fit of `y` on `x`; NULL when `x` has no spread.
+/// The slope of the least-squares fit of `y` on `x`. It is NULL if all values of `x` are equal.
 pub fn ols_slope(x: impl Into<String>, y: impl Into<String>) -> Agg {
     Agg::new(AggFunction::Statistic(Statistic::Slope), [x.into(), y.into()])
 }
 
-/// The intercept of the least-squares fit of `y` on `x`; NULL when `x` has no spread.
+/// The intercept of the least-squares fit of `y` on `x`. It is NULL if all values of `x` are equal.
 pub fn ols_intercept(x: impl Into<String>, y: impl Into<String>) -> Agg {
     Agg::new(AggFunction::Statistic(Statistic::Intercept), [x.into(), y.into()])
 }

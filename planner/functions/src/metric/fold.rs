@@ -1,4 +1,4 @@
-//! What the function given to `agg::reduce` or `acc::scan` reads and returns.
+//! The types that a fold reads and returns. A fold is the Rust function given to `agg::reduce` or `acc::scan`.
 
 use std::{cell::RefCell, sync::Arc};
 
@@ -31,12 +31,12 @@ pub struct Row<'a> {
     pub(super) index: usize,
 }
 
-/// A batch of rows.
+/// The batch of rows that a [`Row`] points into.
 #[derive(Debug)]
 pub(super) struct Columns {
     names: Arc<[String]>,
     arrays: Vec<ArrayRef>,
-    /// Each column that has been asked for, as the type that it was asked for in.
+    /// A cache of the columns that [`Row::get`] has read, each cast to the type that was asked for.
     converted: RefCell<Vec<(String, ArrayRef)>>,
 }
 
@@ -97,18 +97,24 @@ pub trait FoldValue: Columnar {}
 
 pub(super) use sealed::Columnar;
 
+/// Keeps the methods behind [`FoldValue`] out of the public API, so that no other crate can implement it.
 mod sealed {
     use arrow::{array::ArrayRef, datatypes::DataType};
 
+    /// Converts between a Rust type and an Arrow column.
     pub trait Columnar: Clone + Send + Sync + 'static {
+        /// The type of a column of these values.
         fn data_type() -> DataType;
+        /// Whether a column of type `data_type` can be read as this type.
         fn reads(data_type: &DataType) -> bool;
-        /// `None` if the value is out of this type's range.
+        /// The value at `index` of an array of [`Self::data_type`]. `None` if it is out of this type's range.
         fn read(array: &ArrayRef, index: usize) -> Option<Self>;
+        /// Builds a column from a fold's outputs.
         fn array(values: Vec<Option<Self>>) -> ArrayRef;
     }
 }
 
+/// Implements [`FoldValue`] for a type, from the bodies of the methods of [`Columnar`].
 macro_rules! fold_value {
     ($type:ty, $data_type:expr, reads $reads:expr, read $read:expr, array $array:expr) => {
         impl FoldValue for $type {}
@@ -136,6 +142,7 @@ macro_rules! fold_value {
     };
 }
 
+/// The value at `index` of an array of timestamps in microseconds or nanoseconds.
 fn instant(array: &ArrayRef, index: usize) -> Option<DateTime<Utc>> {
     match array.as_primitive_opt::<TimestampNanosecondType>() {
         Some(nanos) => Some(DateTime::from_timestamp_nanos(nanos.value(index))),
@@ -143,10 +150,12 @@ fn instant(array: &ArrayRef, index: usize) -> Option<DateTime<Utc>> {
     }
 }
 
+/// Whether the type's numbers have no fraction.
 fn is_whole(data_type: &DataType) -> bool {
     data_type.is_integer() || data_type.is_decimal() && scale(data_type) == 0
 }
 
+/// Builds a column of timestamps in microseconds.
 fn moments(values: impl Iterator<Item = Option<DateTime<Utc>>>, data_type: DataType) -> ArrayRef {
     let micros = values.map(|value| value.map(|moment| moment.timestamp_micros()));
     Arc::new(micros.collect::<PrimitiveArray<TimestampMicrosecondType>>().with_data_type(data_type))

@@ -1,8 +1,8 @@
 //! The metrics of `aggregate` and `accumulate`, and the SQL aggregates that share their arithmetic.
 //!
-//! An [`Agg`] or [`Acc`] is what the user wrote. It is planned as a call of an [`AggFunction`] or a [`RunningCall`], and
-//! each of those computes with one kernel. DataFusion and the circuit drive the same kernels, through [`Accumulators`]
-//! and [`Running`], which is why they agree bit for bit.
+//! An [`Agg`] or an [`Acc`] is a metric as the user wrote it. The planner turns it into a call of an [`AggFunction`] or
+//! into a [`RunningCall`], and each of those is computed by one of the types in `aggregator`. DataFusion and the
+//! circuit both use these same types, through [`Accumulators`] and [`Running`], so their results agree in every bit.
 
 pub mod acc;
 pub mod agg;

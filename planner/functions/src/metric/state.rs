@@ -1,8 +1,8 @@
-//! The pieces that saved accumulator state is made of. Equal states give equal bytes.
+//! Writes and reads the parts of an accumulator's saved state. Equal states give equal bytes.
 
 use datafusion::{common::internal_datafusion_err, error::Result};
 
-/// Appends a zigzag varint.
+/// Appends an integer as a zigzag varint, which is short for values near zero.
 pub fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
     let value: i128 = value.into();
     let mut rest = ((value << 1) ^ (value >> 127)) as u128;
@@ -20,7 +20,7 @@ pub fn take_int<T: TryFrom<i128>>(bytes: &mut &[u8]) -> Result<T> {
     T::try_from((zigzag >> 1) as i128 ^ -((zigzag & 1) as i128)).map_err(|_| malformed())
 }
 
-/// Appends bytes after their length.
+/// Appends the length of `value`, and then its bytes.
 pub fn put_bytes(out: &mut Vec<u8>, value: &[u8]) {
     put_int(out, value.len() as u64);
     out.extend_from_slice(value);
@@ -32,16 +32,19 @@ pub fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
     take(bytes, length)
 }
 
+/// Appends the eight bytes of a float.
 pub(super) fn put_float(out: &mut Vec<u8>, value: f64) {
     out.extend_from_slice(&value.to_le_bytes());
 }
 
+/// Reads what [`put_float`] wrote, and moves past it.
 pub(super) fn take_float(bytes: &mut &[u8]) -> Result<f64> {
     let (value, rest) = bytes.split_first_chunk().ok_or_else(malformed)?;
     *bytes = rest;
     Ok(f64::from_le_bytes(*value))
 }
 
+/// Appends whether there is a value, and then the value through `put`.
 pub(super) fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnce(&mut Vec<u8>, T)) {
     put_int(out, value.is_some());
     if let Some(value) = value {
@@ -49,10 +52,12 @@ pub(super) fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnc
     }
 }
 
+/// Reads what [`put_option`] wrote, and moves past it.
 pub(super) fn take_option<T>(bytes: &mut &[u8], take: impl FnOnce(&mut &[u8]) -> Result<T>) -> Result<Option<T>> {
     (take_int::<u8>(bytes)? != 0).then(|| take(bytes)).transpose()
 }
 
+/// Removes the first `length` bytes, and returns them.
 fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
     bytes.split_off(..length).ok_or_else(malformed)
 }

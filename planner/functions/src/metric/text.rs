@@ -1,4 +1,4 @@
-//! Metrics as text, such as `stddev(revenue, 'pop')` and `ema(price, alpha = 0.2)`.
+//! Parses and writes metrics as text, such as `stddev(revenue, 'pop')` and `ema(price, alpha = 0.2)`.
 
 use std::{fmt, iter::Peekable, str::FromStr};
 
@@ -13,9 +13,10 @@ use super::{
 };
 use crate::error::{ParseError, did_you_mean};
 
-/// A metric's name, its parameters, and how to make it from arguments in that order.
+/// How a metric is written: its name, the names of its parameters, and the function that makes it from its arguments.
 type Form<T> = (&'static str, &'static [&'static str], fn(&Arguments) -> Option<T>);
 
+/// The metrics of `aggregate`.
 const AGG_FORMS: &[Form<Agg>] = &[
     ("count", &[], |_| Some(agg::count())),
     ("sum", &["x"], |a| Some(agg::sum(a.text(0)?))),
@@ -40,6 +41,7 @@ const AGG_FORMS: &[Form<Agg>] = &[
     ("bit_or", &["x"], |a| Some(agg::bit_or(a.text(0)?))),
 ];
 
+/// The metrics of `accumulate`.
 const ACC_FORMS: &[Form<Acc>] = &[
     ("count", &[], |_| Some(acc::count())),
     ("sum", &["x"], |a| Some(acc::sum(a.text(0)?))),
@@ -72,6 +74,7 @@ impl FromStr for Acc {
     }
 }
 
+/// Writes a metric's call, with its columns in quotes and then its `last` argument, if it has one.
 pub(super) fn write_call(
     f: &mut fmt::Formatter<'_>,
     name: &str,
@@ -82,14 +85,17 @@ pub(super) fn write_call(
     write!(f, "{name}({})", columns.chain(last.map(str::to_owned)).collect::<Vec<_>>().join(", "))
 }
 
+/// Writes a metric's version after its call, unless the version is 0.
 pub(super) fn write_version(f: &mut fmt::Formatter<'_>, version: u32) -> fmt::Result {
     if version == 0 { Ok(()) } else { write!(f, " version {version}") }
 }
 
+/// Splits a metric's text into its call and its version.
 fn split_version(text: &str) -> (&str, u32) {
     text.rsplit_once(" version ").and_then(|(call, version)| Some((call, version.parse().ok()?))).unwrap_or((text, 0))
 }
 
+/// Parses the call of one of `forms`. `step` is the builder method that error messages name.
 fn parse<T>(text: &str, step: &str, forms: &[Form<T>]) -> Result<T, String> {
     let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize().unwrap_or_default();
     let mut tokens = tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
@@ -108,6 +114,7 @@ fn parse<T>(text: &str, step: &str, forms: &[Form<T>]) -> Result<T, String> {
     })
 }
 
+/// The end of the message for a metric `name` that is not among the `known` ones of its step.
 fn advice(name: &str, known: &[&str]) -> String {
     if matches!(name, "reduce" | "scan") {
         "; a fold is a Rust function, so write this Ripple in Rust".to_owned()
@@ -120,6 +127,7 @@ fn advice(name: &str, known: &[&str]) -> String {
     }
 }
 
+/// The part of an error message that says what a parameter takes.
 fn note(parameter: &str) -> String {
     let meaning = match parameter {
         "how" => "'sample' (the default) or 'pop'",
@@ -131,15 +139,18 @@ fn note(parameter: &str) -> String {
     format!("; {parameter} is {meaning}")
 }
 
+/// One argument of a metric, as it is written.
 #[derive(Clone)]
 enum Argument {
     /// A name or a string.
     Text(String),
+    /// A number's digits. The metric decides whether they are an integer or a float.
     Number(String),
     List(Vec<f64>),
 }
 
-/// A call's arguments, in the order of its parameters.
+/// A call's arguments, with one slot for each parameter. The methods that read a slot give `None` if it is empty or
+/// holds another kind of argument.
 struct Arguments(Vec<Option<Argument>>);
 
 impl Arguments {
@@ -181,6 +192,7 @@ impl Arguments {
         if let Some(Argument::List(numbers)) = &self.0[slot] { Some(numbers.clone()) } else { None }
     }
 
+    /// Reads `'sample'` or `'pop'`, which may be left out.
     fn how(&self, slot: usize) -> Option<Of> {
         if self.0[slot].is_none() {
             return Some(Of::default());
@@ -193,6 +205,7 @@ impl Arguments {
     }
 }
 
+/// Reads one argument: a string, a column's name with an optional alias, a list of numbers, or a number.
 fn argument(tokens: &mut Peekable<impl Iterator<Item = Token>>) -> Option<Argument> {
     match tokens.next_if(|token| matches!(token, Token::Word(_) | Token::SingleQuotedString(_) | Token::LBracket)) {
         Some(Token::SingleQuotedString(text)) => Some(Argument::Text(text)),
@@ -218,6 +231,7 @@ fn argument(tokens: &mut Peekable<impl Iterator<Item = Token>>) -> Option<Argume
     }
 }
 
+/// Reads a finite number with an optional sign.
 fn number(tokens: &mut Peekable<impl Iterator<Item = Token>>) -> Option<String> {
     let sign = tokens.next_if(|token| matches!(token, Token::Minus | Token::Plus));
     let Token::Number(digits, _) = tokens.next()? else { return None };

@@ -24,11 +24,13 @@ impl AggFunction {
         self.udaf_for(Step::Whole)
     }
 
-    /// This function of arguments of `types`, in two halves: one gives a group's state, and the other merges such states.
+    /// This function split in two, for arguments of `types`. The first function gives a group's state, and the second
+    /// merges such states into the result.
     pub fn in_two_steps(self, types: Vec<DataType>) -> (Arc<AggregateUDF>, Arc<AggregateUDF>) {
         (self.udaf_for(Step::Partial), self.udaf_for(Step::Merge(types)))
     }
 
+    /// The DataFusion function that does one part of this function's work.
     fn udaf_for(self, step: Step) -> Arc<AggregateUDF> {
         let aliases = self.sql_names()[1..].iter().map(ToString::to_string).collect();
         let signature = Signature::variadic_any(Volatility::Immutable);
@@ -44,14 +46,15 @@ impl AggFunction {
 /// The part of an aggregate's work that a call does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Step {
-    /// From rows to the result.
+    /// It reads rows, and gives the result.
     Whole,
-    /// From rows to a state.
+    /// It reads rows, and gives their saved state.
     Partial,
-    /// From states to the result. The rows had these types.
+    /// It reads saved states, and gives the result. The original rows had arguments of these types.
     Merge(Vec<DataType>),
 }
 
+/// An [`AggFunction`] as DataFusion's user-defined aggregate function.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udaf {
     function: AggFunction,
@@ -61,6 +64,7 @@ struct Udaf {
 }
 
 impl Udaf {
+    /// The accumulators for one call. `retracts` says whether rows will also be removed, as in a sliding window.
     fn groups(&self, args: &AccumulatorArgs, retracts: bool) -> Result<Groups> {
         let types = match &self.step {
             Step::Merge(types) => types.clone(),
@@ -133,7 +137,7 @@ impl AggregateUDFImpl for Udaf {
     }
 }
 
-/// What it takes to make a call's accumulators.
+/// All that is needed to make the accumulators of a call.
 #[derive(Debug, Clone)]
 struct Setup {
     function: AggFunction,
@@ -143,9 +147,11 @@ struct Setup {
     retracts: bool,
 }
 
+/// Adapts our [`Accumulators`] to DataFusion's interface for many groups.
 struct Groups {
     setup: Setup,
     accumulators: Box<dyn Accumulators>,
+    /// The number of groups.
     len: usize,
 }
 
@@ -160,6 +166,7 @@ impl Groups {
         self.accumulators.resize(len);
     }
 
+    /// The saved states of the first `groups` groups.
     fn states(&self, groups: usize) -> Result<ArrayRef> {
         let mut states = BinaryBuilder::with_capacity(groups, 8 * groups);
         let mut state = Vec::new();
@@ -171,10 +178,12 @@ impl Groups {
         Ok(Arc::new(states.finish()))
     }
 
+    /// What the call gives for the first `groups` groups: their results, or their states if it is only partial.
     fn results(&self, groups: usize) -> Result<ArrayRef> {
         if self.setup.step == Step::Partial { self.states(groups) } else { self.accumulators.evaluate(0..groups) }
     }
 
+    /// Computes `column` for the groups that DataFusion asks for, and then removes those groups.
     fn emit(&mut self, emit_to: EmitTo, column: impl FnOnce(&Self, usize) -> Result<ArrayRef>) -> Result<ArrayRef> {
         let groups = if let EmitTo::First(groups) = emit_to { groups } else { self.len };
         let column = column(self, groups)?;
@@ -231,7 +240,7 @@ impl GroupsAccumulator for Groups {
     }
 }
 
-/// For an aggregate with no keys, and for a window's frame.
+/// The accumulator of a single group. DataFusion needs it for an aggregate without keys and for a window's frame.
 struct OneGroup(Groups);
 
 impl OneGroup {

@@ -41,7 +41,7 @@ pub struct RunningCall {
 }
 
 impl RunningCall {
-    /// The call and its operands, if `expr` is one of ours.
+    /// If `expr` calls a running metric, that metric and the window's arguments, partition and order.
     pub fn of(expr: &Expr) -> Option<(&Self, &WindowFunctionParams)> {
         let window = match expr {
             Expr::Alias(alias) => return Self::of(&alias.expr),
@@ -52,7 +52,8 @@ impl RunningCall {
         udwf.inner().downcast_ref::<Udwf>().map(|udwf| (&udwf.call, &window.params))
     }
 
-    /// The same for one of our aggregates over the rows up to the current one, as SQL writes a running metric.
+    /// As [`Self::of`], for SQL's way to write a running metric: one of our aggregates over a frame from the
+    /// partition's first row to the current row.
     pub fn of_aggregate(expr: &Expr) -> Option<(Self, &WindowFunctionParams)> {
         let Expr::WindowFunction(window) = expr else { return None };
         let WindowFunctionDefinition::AggregateUDF(udaf) = &window.fun else { return None };
@@ -64,12 +65,12 @@ impl RunningCall {
         (frame.units == WindowFrameUnits::Rows && is_running(frame)).then_some((call, &window.params))
     }
 
-    /// The metric, ready for arguments of these types.
+    /// Starts to compute the metric, for arguments of these types.
     pub fn start(&self, args: &[DataType]) -> Result<Box<dyn Running>> {
         self.function.start(args, &self.metric, &self.columns)
     }
 
-    /// How many rows' values its state holds, or `None` if the state cannot be saved.
+    /// The number of rows whose values its state holds, or `None` if the state cannot be saved.
     pub fn rows_in_state(&self) -> Option<usize> {
         match &self.function {
             AccFunction::Fold(fold) if !fold.is_stored => None,
@@ -97,11 +98,12 @@ impl RunningCall {
     }
 }
 
-/// Whether `frame` reaches from a partition's start to the current row, or to its last peer.
+/// Whether `frame` reaches from the partition's first row to the current row, or to the last row that ties with it.
 pub fn is_running(frame: &WindowFrame) -> bool {
     frame.start_bound.is_unbounded() && frame.end_bound == WindowFrameBound::CurrentRow
 }
 
+/// A [`RunningCall`] as DataFusion's user-defined window function.
 #[derive(Debug, PartialEq)]
 struct Udwf {
     call: RunningCall,
@@ -109,7 +111,7 @@ struct Udwf {
     signature: Signature,
 }
 
-/// Parameters that are NaN are refused before a call is made.
+/// The float parameters are never NaN, because planning refuses that.
 impl Eq for Udwf {}
 
 impl Hash for Udwf {
@@ -140,10 +142,12 @@ fn types(fields: &[FieldRef]) -> Vec<DataType> {
     fields.iter().map(|field| field.data_type().clone()).collect()
 }
 
-/// Streams one partition, so that DataFusion need not hold them all.
+/// Computes a metric over one partition as its rows arrive, so that DataFusion does not have to hold the whole
+/// partition.
 struct Evaluator {
     metric: Box<dyn Running>,
-    /// The results that DataFusion has yet to ask for, which it does once for each row and in order.
+    /// The results that were computed ahead, and the positions of those not yet returned. DataFusion asks for one row
+    /// at a time, in order.
     ready: Option<(ArrayRef, Range<usize>)>,
 }
 

@@ -89,6 +89,7 @@ impl Op {
         }
     }
 
+    /// Binds the operator for two integers or two floats, both of type `ty`.
     fn on_primitives(self, call: Call, ty: DataType) -> Result<Value> {
         let kernel: fn(&dyn Datum, &dyn Datum) -> _ = match self {
             Self::Add => numeric::add,
@@ -110,7 +111,7 @@ impl Op {
         })
     }
 
-    /// `precision` and `scale` are those of the type that holds both operands.
+    /// Binds the operator for decimals. `precision` and `scale` are those of the type that holds both operands.
     fn on_decimals(self, call: Call, precision: u8, scale: u8) -> Result<Value> {
         let size = |index| digits(call.ty(index)).ok_or_else(|| call.mismatch("numbers of up to 38 digits"));
         let (left, right) = (size(0)?, size(1)?);
@@ -128,7 +129,7 @@ impl Op {
         };
         let call = call.of(&[aligned(left), aligned(right)])?.with_role(self.exact_role());
         let ty = decimal(precision, scale);
-        // Where the result's type has room for every result, nothing needs checking.
+        // If the result's precision did not have to be cut to 38 digits, no result can overflow.
         let roomy = precision <= MAX_DIGITS && matches!(self, Self::Add | Self::Subtract | Self::Multiply);
         call.batches(ty.clone(), !roomy, move |operands| {
             let (left, right) = (operands.array(0)?, operands.array(1)?);
@@ -144,6 +145,7 @@ impl Op {
         })
     }
 
+    /// Applies the operator to the unscaled digits of two decimals. A result of more than 38 digits is an error.
     fn checked(self, a: i128, b: i128) -> Result<i128, ArrowError> {
         let result = match self {
             Self::Add => a.checked_add(b),
@@ -157,6 +159,7 @@ impl Op {
         fitting.ok_or_else(|| ArrowError::ArithmeticOverflow(String::new()))
     }
 
+    /// Turns Arrow's error for this operator into a message for the user. `ty` is the type of the result.
     fn explain(self, error: ArrowError, ty: &DataType) -> DataFusionError {
         DataFusionError::Execution(match error {
             ArrowError::DivideByZero => by_zero(),
@@ -171,8 +174,10 @@ impl Op {
         })
     }
 
+    /// Binds the operator for a call in which an operand is a date, a time, a timestamp or an interval.
     fn on_times(self, mut call: Call) -> Result<Value> {
-        // Put the operand that the result takes after first: `1 + date`, `2 * interval`.
+        // `+` and `*` are commutative, so put first the operand that decides the result's type. `1 + date` becomes
+        // `date + 1`, and `2 * interval` becomes `interval * 2`.
         let rank =
             |ty: &DataType| [INTERVAL, TIME].iter().position(|t| t == ty).map_or(3 * is_moment(ty) as usize, |p| p + 1);
         if matches!(self, Self::Add | Self::Multiply) && rank(call.ty(1)) > rank(call.ty(0)) {
@@ -234,6 +239,7 @@ impl Op {
     }
 }
 
+/// The message for a division by zero.
 fn by_zero() -> String {
     "division by zero; use nullif(divisor, 0) to get NULL instead".to_owned()
 }

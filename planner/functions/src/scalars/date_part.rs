@@ -32,23 +32,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
+/// The error for a part that does not exist, or that this type of value does not have.
 fn unknown(part: &str) -> Error {
     invalid!("'{part}' is not a part of this value; use one such as year, quarter, month, week, day, hour or minute")
 }
 
-/// The part that the call is named for.
+/// Extracts a part of a date, time or interval. The call's name is that of the part, since `year(x)` and
+/// `date_part('year', x)` are the same.
 fn part(call: Call) -> Result<Value> {
     let unit = Unit::named(&call.name);
     if *call.ty(0) == INTERVAL {
         return interval_part(call.of(&[INTERVAL])?, unit);
     }
     let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
-    // DuckDB cuts nanoseconds off for the parts of the clock, and rounds them for the parts of the date.
+    // DuckDB truncates nanoseconds for the parts of the time of day, but rounds them for the parts of the date.
     let is_of_clock = matches!(unit, Some(Unit::Micros(_))) || call.name == "epoch";
     let call = if is_of_clock { without_nanos(call)? } else { call }.of(std::slice::from_ref(&ty))?;
     let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
         (_, "epoch") => return call.map_or_null(DOUBLE, |r| Some(r.moment(0)? as f64 / 1e6)),
-        // A TIME may be 24:00.
+        // A TIME may be 24:00:00, whose hour is 24, so it is not reduced to one day.
         (Some(Unit::Micros(length)), _) if ty == TIME => {
             return call.map(BIGINT, move |r| clock_part(r.int(0), length));
         }
@@ -80,12 +82,14 @@ fn part(call: Call) -> Result<Value> {
     call.map_or_null(BIGINT, move |r| civil(r.int(0)).map(of_date))
 }
 
-/// Centuries and millennia are numbered from 1, and have no 0.
+/// The number of the century or millennium, of `length` years, that contains `year`. They count from 1 and back from
+/// -1.
 fn era(year: i32, length: i32) -> i64 {
     (if year > 0 { (year - 1) / length + 1 } else { year / length - 1 }).into()
 }
 
-/// Milliseconds and microseconds include the seconds.
+/// The part of a time whose unit is `length` microseconds. As in DuckDB, milliseconds and microseconds include the
+/// seconds.
 fn clock_part(micros: i64, length: i64) -> i64 {
     match length {
         HOUR => micros / HOUR,
@@ -94,6 +98,7 @@ fn clock_part(micros: i64, length: i64) -> i64 {
     }
 }
 
+/// Extracts a part of an interval. `unit` is `None` for a part that is not a unit of time, such as `epoch`.
 fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
     match unit {
         None if call.name == "epoch" => call.map(DOUBLE, |r| {
@@ -112,11 +117,13 @@ fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
     }
 }
 
+/// The unit that the call's first argument names.
 fn unit(call: &Call) -> Result<Unit> {
     let name = call.constant_text(0, "part")?;
     Unit::named(&name).ok_or_else(|| unknown(&name))
 }
 
+/// `date_trunc`: the start of the year, month, day or other unit that contains a moment.
 fn truncate(call: Call) -> Result<Value> {
     if *call.ty(1) == INTERVAL {
         return truncate_interval(call.of(&[TEXT, INTERVAL])?);
@@ -130,7 +137,8 @@ fn truncate(call: Call) -> Result<Value> {
         None => {
             Some(calendar::midnight(NaiveDate::from_isoywd_opt(civil(moment)?.iso_week().year(), 1, Weekday::Mon)?))
         }
-        // Years before year 1 are cut towards it. A TIMESTAMPTZ counts those from 1 BC, and a TIMESTAMP from 0.
+        // A year before the year 1 is rounded towards it. DuckDB counts such years from 1 BC for a TIMESTAMPTZ, and
+        // from the year 0 for a TIMESTAMP.
         Some(Unit::Months(length @ 120..)) => {
             let year = i64::from(civil(moment)?.year());
             let origin = i64::from(counts_in_era && year < 1);
@@ -145,6 +153,7 @@ fn truncate(call: Call) -> Result<Value> {
     call.map(ty, move |r| r.moment(1).and_then(start).unwrap_or(r.int(1)))
 }
 
+/// `date_trunc` of an interval, which drops the fields that are smaller than the unit.
 fn truncate_interval(call: Call) -> Result<Value> {
     let unit = unit(&call)?;
     call.map_or_null(INTERVAL, move |r| {
@@ -157,13 +166,15 @@ fn truncate_interval(call: Call) -> Result<Value> {
     })
 }
 
+/// Binds `date_diff` or `date_sub`. `count` gives the number of units from the second argument to the third.
 fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
     let ty = if *call.ty(1) == TIME { TIME } else { moment_type(&call.args) };
     let unit = unit(&call)?;
     call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.moment(1)?, r.moment(2)?))
 }
 
-/// How many of a unit's boundaries lie between two moments. Weeks are whole runs of seven days.
+/// For `date_diff`: how many times a new year, month or other unit starts between two moments. For weeks, DuckDB
+/// instead divides the number of days by seven.
 fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
     match unit {
         Unit::Months(length @ 120..) => {
@@ -176,7 +187,8 @@ fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
     }
 }
 
-/// Between instants, DuckDB counts months back from the start where it would otherwise count on from the end.
+/// [`whole_units`] for TIMESTAMPTZ. If `from` is the later moment, DuckDB counts months backwards from it, and not
+/// forwards from `to`. The two differ at the end of a month.
 fn whole_units_from_start(unit: Unit, from: i64, to: i64) -> Option<i64> {
     let (Unit::Months(length), true) = (unit, from > to) else { return whole_units(unit, from, to) };
     let months = month_number(to)? - month_number(from)?;
@@ -184,6 +196,7 @@ fn whole_units_from_start(unit: Unit, from: i64, to: i64) -> Option<i64> {
     Some((months + i64::from(overshoots)) / length)
 }
 
+/// For `date_sub`: the number of complete units between two moments.
 fn whole_units(unit: Unit, from: i64, to: i64) -> Option<i64> {
     match unit {
         _ if from > to => Some(-whole_units(unit, to, from)?),

@@ -1,4 +1,4 @@
-//! Functions that spell bytes as text, or digest them.
+//! Functions that encode bytes as text, decode them again, or hash them.
 
 use arrow::datatypes::DataType;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -16,6 +16,7 @@ use crate::{
     types::{BIGINT, BLOB, TEXT, UUID},
 };
 
+/// The characters that `url_encode` escapes.
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -43,15 +44,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("uuid gen_random_uuid uuidv4", |c| c.exactly().and_then(|[]| Value::new(expr_fn::uuid(), TEXT).try_cast(&UUID))),
 ];
 
+/// Decoded bytes as text, or an error if they are not UTF-8.
 fn text(bytes: Vec<u8>) -> Outcome<String> {
     String::from_utf8(bytes).map_err(|_| "the decoded bytes are not UTF-8; wrap the call in try(…) to get NULL".into())
 }
 
-/// The one argument's bytes, whether it is text or a blob.
+/// The call's only argument as a BLOB. Text gives its UTF-8 bytes.
 fn bytes(c: Call) -> Result<Value> {
     if *c.ty(0) == BLOB { c.exactly().map(|[blob]| blob) } else { call("encode", c.of(&[TEXT])?.args) }
 }
 
+/// Applies one of DataFusion's hash functions, whose result has the type `returns`, to the call's argument.
 fn digest(call: Call, function: &ScalarUDF, returns: DataType) -> Result<Value> {
     Ok(Value::new(function.call(vec![bytes(call)?.expr]), returns))
 }

@@ -1,4 +1,4 @@
-//! `printf` and `format`, for the specifiers in everyday use. Any other is refused.
+//! `printf` and `format`. They support the common placeholders, and any other placeholder is an error.
 
 use std::sync::LazyLock;
 
@@ -23,15 +23,25 @@ enum Syntax {
 
 /// One placeholder, with the text that comes before it.
 struct Field {
+    /// The literal text between the previous placeholder and this one.
     before: String,
+    /// The index of the call's argument that it shows.
     argument: usize,
+    /// `<` for left, `>` for right or `^` for centre. By default numbers go right and text goes left.
     align: Option<char>,
+    /// The character that pads the value to `width`.
     fill: char,
+    /// Whether a number is padded with zeros after its sign.
     zeros: bool,
+    /// Whether a positive number has a `+`.
     plus: bool,
+    /// Whether commas separate the thousands.
     thousands: bool,
+    /// The least number of characters.
     width: usize,
+    /// The number of digits after the point, for a float.
     places: Option<usize>,
+    /// Whether an integer is written in hexadecimal.
     hex: bool,
     /// Whether a negative number in hexadecimal has a sign, rather than its two's complement.
     signed_hex: bool,
@@ -41,6 +51,7 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }
 
+/// Binds `printf`, whose placeholders look like `%05d`.
 pub(super) fn printf(call: Call) -> Result<Value> {
     static SPECIFIER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?<escape>%%)|%(?<flags>[-+0,]*)(?<width>[0-9]{1,4})?(\.(?<places>[0-9]{1,2}))?(?<kind>[dixfs])|%")
@@ -48,6 +59,7 @@ pub(super) fn printf(call: Call) -> Result<Value> {
     bind(call, Syntax::Printf, &SPECIFIER)
 }
 
+/// Binds `format`, whose placeholders look like `{:05d}`.
 pub(super) fn format(call: Call) -> Result<Value> {
     static SPECIFIER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
@@ -58,6 +70,7 @@ pub(super) fn format(call: Call) -> Result<Value> {
     bind(call, Syntax::Braces, &SPECIFIER)
 }
 
+/// Splits the call's constant template into placeholders, which `specifier` finds, and binds the code that fills them.
 fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
     let template = call.constant_text(0, "format")?;
     for arg in &mut call.args {
@@ -93,6 +106,8 @@ fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
 }
 
 impl Field {
+    /// The placeholder that was `found` at `position` among the template's placeholders. `None` if it is not supported,
+    /// has no argument, or does not suit its argument's type.
     fn new(call: &Call, syntax: Syntax, found: &Captures, position: usize, before: String) -> Option<Self> {
         let part = |name| found.name(name).map(|part| part.as_str());
         let number = |name| part(name).and_then(|digits| digits.parse::<usize>().ok());
@@ -122,6 +137,7 @@ impl Field {
         })
     }
 
+    /// The text before the placeholder, followed by its value in `row`.
     fn write(&self, row: &Row) -> String {
         let (array, index) = row.cell(self.argument);
         let is_number = *array.data_type() != TEXT;

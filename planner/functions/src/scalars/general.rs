@@ -45,7 +45,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("struct_extract", extract),
 ];
 
-/// A row is stored as a struct, but `typeof` tells them apart.
+/// The result of `typeof`. Unlike [`duckdb_type_name`], it shows a tuple as TUPLE and not as a struct.
 fn type_of(ty: &DataType) -> String {
     let list =
         |fields: &Fields, name: fn(&Field) -> String| fields.iter().map(|f| name(f)).collect::<Vec<_>>().join(", ");
@@ -59,7 +59,7 @@ fn type_of(ty: &DataType) -> String {
     }
 }
 
-/// The argument that is `wanted` of all the others. NULLs are passed over.
+/// `greatest` or `least`: the argument that compares as `wanted` with all the others. NULLs are skipped.
 fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
     let args = unify(call.args, &call.name)?;
     let ty = args.first().ok_or_else(|| invalid!("`{}` takes at least one argument", call.name))?.ty.clone();
@@ -67,7 +67,8 @@ fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
         let mut best = operands.array(0)?;
         for index in 1..operands.arrays.len() {
             let next = operands.array(index)?;
-            // Here alone, DuckDB compares intervals field by field: a month is more than any number of days.
+            // In these two functions only, DuckDB compares intervals field by field, so a month is more than any number
+            // of days.
             let compare = match *next.data_type() {
                 INTERVAL => make_comparator(&next, &best, Default::default())?,
                 _ => comparator(&next, &best)?,
@@ -81,7 +82,7 @@ fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
     })
 }
 
-/// A struct, from arguments that alternate between a field's name and its value.
+/// `struct_pack`. Its arguments alternate between a field's name and its value.
 fn pack(call: Call) -> Result<Value> {
     let field = |pair: &[Value]| Some(Field::new(pair[0].as_text()?, pair.get(1)?.ty.clone(), true));
     let fields = call.args.chunks(2).map(field).collect::<Option<Fields>>().filter(|fields| !fields.is_empty());
@@ -92,6 +93,7 @@ fn pack(call: Call) -> Result<Value> {
     })
 }
 
+/// `struct_extract`: a struct's field by name, a tuple's field by position, or a member of a JSON object.
 fn extract(call: Call) -> Result<Value> {
     if call.args.first().is_some_and(|parent| parent.is_json) {
         return super::call("json_extract", call.args);

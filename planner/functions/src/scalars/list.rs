@@ -1,4 +1,4 @@
-//! Functions of lists. Each picks positions among its argument's items, so it serves items of every type.
+//! Functions of lists. Most work on the positions of items and never read them, so one function serves every item type.
 
 use std::{ops::Range, sync::Arc};
 
@@ -27,7 +27,7 @@ use crate::{
 pub(super) const FUNCTIONS: &[Function] = &[
     ("list_value list_pack", build),
     ("array_length cardinality", |mut c| {
-        // The first dimension is the list's own.
+        // `array_length(list, 1)` asks for the first dimension, which is the list's own length.
         if c.args.len() == 2 && c.args[1].as_integer() == Some(1) {
             c.args.pop();
         }
@@ -93,7 +93,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-/// Requires a list, then one argument of each type in `rest`. Also gives the type of the list's items.
+/// Checks that the arguments are a list and then one value of each type in `rest`. Returns the call, and the type of
+/// the list's items.
 fn listed(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
     let item = match call.ty(0) {
         DataType::List(item) => item.data_type().clone(),
@@ -103,17 +104,19 @@ fn listed(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
     Ok((call.of(&[&[list_of(item.clone())], rest].concat())?, item))
 }
 
-/// Where a position that counts from 1, or back from -1, falls among `length` items.
+/// The index from 0 of SQL's `position` among `length` items. A position counts from 1, or backwards from -1.
 pub(super) fn index_of(position: i64, length: usize) -> Option<usize> {
     let index = if position < 0 { position + length as i64 } else { position - 1 };
     usize::try_from(index).ok().filter(|index| *index < length)
 }
 
+/// The value at `row` of a BIGINT array, unless it is NULL.
 pub(super) fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
     array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row))
 }
 
-/// A list for each row, of the items that `pick` names by their source and their position in it.
+/// Builds one list for each row. `pick` gives a row's items, each as the index of an array in `sources` and a position
+/// in that array, or `None` for a NULL list.
 fn gather(
     sources: &[&dyn Array],
     rows: usize,
@@ -128,6 +131,7 @@ fn gather(
     )
 }
 
+/// `list_value`: a list of the arguments.
 fn build(call: Call) -> Result<Value> {
     let items = Call::new("list_value", unify(call.args, "a list")?);
     let ty = list_of(items.ty(0).clone());
@@ -138,11 +142,12 @@ fn build(call: Call) -> Result<Value> {
     })
 }
 
+/// A list with one item.
 fn single(item: Value) -> Result<Value> {
     call("list_value", [item])
 }
 
-/// Joins lists end to end. A NULL one is skipped, or else makes the result NULL.
+/// Concatenates lists. A NULL list is skipped if `skip_nulls`, and otherwise makes the result NULL.
 pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
     let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("lists")) };
     let types = vec![ty.clone(); call.args.len()];
@@ -158,7 +163,7 @@ pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
     })
 }
 
-/// Joins the lists within each list end to end.
+/// Turns a list of lists into one list of all their items.
 fn flatten(call: Call) -> Result<Value> {
     let (call, inner) = match listed(call, &[])? {
         (call, DataType::Null) => return without_nulls(call.exactly::<1>()?[0].clone()),
@@ -180,7 +185,10 @@ fn flatten(call: Call) -> Result<Value> {
     })
 }
 
-/// One item of each list, by its position among all the items.
+/// Binds a function that picks one item from each list in the first argument.
+///
+/// `pick` is given the operands, a comparator of items, the row, and the range of that row's items. It returns a
+/// position in that range.
 pub(crate) fn choose(
     call: Call,
     item: DataType,
@@ -195,6 +203,7 @@ pub(crate) fn choose(
     })
 }
 
+/// `value[index]`: an item of a list, a character of a text, a field of a struct, or a part of JSON.
 fn extract(c: Call) -> Result<Value> {
     match c.ty(0) {
         DataType::Struct(_) => call("struct_extract", c.args),
@@ -209,6 +218,7 @@ fn extract(c: Call) -> Result<Value> {
     }
 }
 
+/// `value[first:last]` of a list or a text. Both ends are included, and a negative one counts from the end.
 fn slice(call: Call) -> Result<Value> {
     let bounds = |first: i64, last: i64, length: i64| {
         let start = if first < 0 { length + first } else { first - 1 };
@@ -232,6 +242,7 @@ fn slice(call: Call) -> Result<Value> {
     })
 }
 
+/// `list_position`: the position, from 1, of the first item that equals the second argument.
 fn position(call: Call) -> Result<Value> {
     let [list, wanted] = call.exactly()?;
     let (_, item) = listed(Call::new(&call.name, [list]), &[])?;
@@ -245,9 +256,10 @@ fn position(call: Call) -> Result<Value> {
     })
 }
 
-/// Whether each item of the second list, other than NULL, is in the first.
+/// For each item of the second list that is not NULL, whether the first list has it.
 type Found<'a> = Box<dyn Iterator<Item = bool> + 'a>;
 
+/// `list_has_any` or `list_has_all`. `decide` gives the result from the items that were found.
 fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
     let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("two lists")) };
     call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |r| {
@@ -259,7 +271,7 @@ fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
     })
 }
 
-/// `list_sum` and the like: one of the metrics, with each list as a group.
+/// Applies the aggregate `name` to the items of each list, as `list_sum` does.
 fn aggregate(call: Call, name: &str) -> Result<Value> {
     let (call, item) = listed(call, &[])?;
     let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?;
@@ -282,7 +294,10 @@ fn aggregate(call: Call, name: &str) -> Result<Value> {
     metric_result(result, [&argument_type])
 }
 
-/// Drops or reorders each list's items. `edit` is given a comparator, all the items' NULLs, and one list's positions.
+/// Binds a function that removes or reorders the items of each list.
+///
+/// `edit` is given a comparator of items, a test of whether an item is NULL, and the positions of one list's items to
+/// change.
 fn rearrange(
     call: Call,
     edit: impl Fn(&DynComparator, &dyn Fn(usize) -> bool, &mut Vec<usize>) + Send + Sync + 'static,
@@ -300,6 +315,7 @@ fn rearrange(
     })
 }
 
+/// `list_sort`. The constant order becomes part of the kernel's name, so that different orders give different kernels.
 fn sort(call: Call) -> Result<Value> {
     let mut call = call.or_default(1, Value::constant("ASC")).or_default(2, Value::constant("NULLS LAST"));
     let options = format!("{} {}", call.constant_text(1, "order")?, call.constant_text(2, "order")?).to_lowercase();
@@ -324,7 +340,7 @@ pub fn without_nulls(list: Value) -> Result<Value> {
     rearrange(Call::new("list_without_nulls", [list]), |_, is_null, items| items.retain(|&item| !is_null(item)))
 }
 
-/// The first of each value, in their order.
+/// `list` with only the first of equal items, in their original order.
 pub fn distinct(list: Value) -> Result<Value> {
     rearrange(Call::new("list_distinct", [list]), |compare, _, items| {
         items.sort_by(|&a, &b| compare(a, b));

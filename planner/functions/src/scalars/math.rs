@@ -1,6 +1,7 @@
 //! Functions of numbers.
 //!
-//! Those that round come from `libm`. The standard library calls the system's, whose last digit depends on the processor.
+//! Functions with inexact results come from the `libm` crate. Rust's standard library calls the system's maths library,
+//! whose last digit depends on the processor.
 
 use std::{
     f64::consts::{E, PI},
@@ -99,31 +100,35 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
+/// Binds a function that is another name for an arithmetic operator, such as `add`.
 fn operator(call: &Call, op: Op) -> Result<Value> {
     call.exactly().and_then(|[left, right]| op.apply(left, right))
 }
 
+/// Binds a function from one DOUBLE to a DOUBLE.
 fn float(call: Call, f: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Value> {
     call.of(&[DOUBLE])?.batches(DOUBLE, false, move |operands| {
         Ok(Arc::new(operands.arrays[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(&f)) as ArrayRef)
     })
 }
 
+/// Binds a function from two DOUBLEs to a DOUBLE.
 fn floats(call: Call, f: fn(f64, f64) -> f64) -> Result<Value> {
     call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |r| f(r.float(0), r.float(1)))
 }
 
-/// `libm` is within one unit in the last place, and happens to miss e itself by that much.
+/// `libm::exp` may be off by one unit in the last place, and it is for `exp(1)`. Users expect exactly e there.
 fn exp(x: f64) -> f64 {
     if x == 1.0 { E } else { libm::exp(x) }
 }
 
-/// The remainder that has the divisor's sign. Zero has none.
+/// The remainder of `x / y` with the sign of `y`. A zero result is always positive.
 fn floored_remainder(x: f64, y: f64) -> f64 {
     let rest = x % y;
     if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest + 0.0 }
 }
 
+/// The greatest common divisor, or `None` if it does not fit.
 fn gcd(a: i64, b: i64) -> Option<i64> {
     if b == 0 { a.checked_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
@@ -139,9 +144,12 @@ fn abs(call: Call) -> Result<Value> {
     }
 }
 
+/// The direction in which a function rounds.
 #[derive(Clone, Copy, PartialEq)]
 enum Rounding {
+    /// To the nearest value, with a half going away from zero.
     HalfAway,
+    /// To the nearest value, with a half going to the even digit.
     HalfEven,
     ToZero,
     Down,
@@ -149,13 +157,15 @@ enum Rounding {
 }
 
 impl Rounding {
+    /// Rounds `x` to `places` decimal places. A negative number of places rounds to tens, hundreds and so on.
     fn float(self, x: f64, places: i64) -> f64 {
         let factor = match usize::try_from(places).ok().and_then(|places| POWERS_OF_TEN.get(places)) {
             Some(factor) => *factor,
             None => libm::pow(10.0, (places as f64).abs()),
         };
         let scaled = if places < 0 { x / factor } else { x * factor };
-        // A half that only appeared when the product was rounded is no tie: 2.835 is a little under.
+        // Scaling can round a value to exactly a half, although it was not one: the float 2.835 is slightly less than
+        // 2.835. `lost` is what that rounding dropped, and its sign says on which side the value really lies.
         let lost = if places > 0 && (scaled - scaled.trunc()).abs() == 0.5 { x.mul_add(factor, -scaled) } else { 0.0 };
         let whole = match self {
             Self::HalfAway | Self::HalfEven if lost != 0.0 => scaled + 0.5_f64.copysign(lost),
@@ -172,7 +182,7 @@ impl Rounding {
         }
     }
 
-    /// `value / divisor`, for a positive divisor.
+    /// `value / divisor`, rounded in this direction. The divisor is positive.
     fn quotient(self, value: i128, divisor: i128) -> i128 {
         // Most decimals fit 64 bits, where division is many times faster.
         let quotient = match (i64::try_from(value), i64::try_from(divisor)) {
@@ -191,8 +201,10 @@ impl Rounding {
     }
 }
 
+/// The factors for the usual numbers of places, which are faster to look up than to compute.
 const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 
+/// Binds `round`, `round_even`, `trunc`, `floor` or `ceil`. The last two take no number of places.
 fn round(call: Call, rounding: Rounding) -> Result<Value> {
     let to_whole = matches!(rounding, Rounding::Down | Rounding::Up);
     if to_whole {
@@ -215,6 +227,8 @@ fn round(call: Call, rounding: Rounding) -> Result<Value> {
     }
 }
 
+/// Rounds a decimal of this precision and scale. The number of places must be a constant, since it sets the result's
+/// scale.
 fn round_decimal(call: Call, rounding: Rounding, (precision, scale): (u8, u8)) -> Result<Value> {
     let Some(places) = call.args[1].as_integer() else {
         return Err(invalid!("`{}` of a DECIMAL takes a constant number of places; or cast to DOUBLE", call.name));

@@ -1,4 +1,7 @@
-//! The scalar functions, by DuckDB's names.
+//! Operators and scalar functions, under DuckDB's names.
+//!
+//! Each topic's file has a table of functions. To add one, add an entry there with its names and the code that binds
+//! it.
 
 pub mod arithmetic;
 mod date_part;
@@ -29,6 +32,7 @@ pub(crate) type Bind = fn(Call) -> Result<Value>;
 /// A function's names, separated by spaces, and how a call to it is bound.
 type Function = (&'static str, Bind);
 
+/// Every scalar function, by name.
 static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
     let topics = [
         general::FUNCTIONS,
@@ -55,7 +59,7 @@ pub fn find(name: &str) -> Option<Bind> {
     REGISTRY.find(name)
 }
 
-/// Calls a function that the dialect is known to have.
+/// Binds a call to the function `name`. The planner and other functions use this to build on a function.
 pub fn call(name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
     let bind = find(name).ok_or_else(|| invalid!("there is no function `{name}`"))?;
     bind(Call::new(name, args))

@@ -49,7 +49,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             parts
         })?;
         match text.zip(pattern).filter(|(_, pattern)| pattern.as_text().is_none()) {
-            // With no pattern, the text is its own only part.
+            // If the pattern is NULL, the result is a list of just the text, which is what `string_split` gives.
             Some((text, pattern)) => {
                 logic::case(vec![(pattern.is_null(), call("string_split", [text, pattern])?)], Some(parts))
             }
@@ -58,7 +58,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-/// One group of the first match, or given a list of names, a struct of that many groups.
+/// `regexp_extract`: one group of the first match. With a list of names, it gives a struct with a group for each name.
 fn extract(mut c: Call) -> Result<Value> {
     if let Some(names) = c.args.get(2).and_then(Value::as_texts) {
         let mut fields = Vec::new();
@@ -71,7 +71,7 @@ fn extract(mut c: Call) -> Result<Value> {
     if c.args.len() == 2 || c.args.len() == 3 && *c.ty(2) == TEXT {
         c.args.insert(2, Value::constant(0_i64));
     }
-    // As in DuckDB, a NULL group is one that the pattern does not have.
+    // As in DuckDB, a NULL group number gives empty text, like a group that the pattern does not have.
     if let Some(group) = c.args.get_mut(2) {
         *group = logic::coalesce(vec![group.clone(), Value::constant(-1_i64)])?;
     }
@@ -80,7 +80,7 @@ fn extract(mut c: Call) -> Result<Value> {
     })
 }
 
-/// `text LIKE pattern`. No character escapes another unless `escape` names one.
+/// `text LIKE pattern`, or `ILIKE` if `ignore_case`. The pattern has no escape character unless `escape` gives one.
 pub fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool) -> Result<Value> {
     let [text, pattern] = Call::new("LIKE", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
     let escape = escape.map_or(String::new(), String::from);
@@ -93,12 +93,13 @@ pub fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool
 /// `text GLOB pattern`.
 pub fn glob(text: Value, pattern: Value) -> Result<Value> {
     let [text, pattern] = Call::new("GLOB", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
-    // A malformed pattern matches nothing, and neither does this.
+    // A malformed pattern matches no text, so it becomes `a^`, a regular expression that can never match.
     let regex =
         Call::new("glob_pattern", [pattern]).map(TEXT, |r| from_glob(r.text(0)).unwrap_or_else(|| "a^".into()))?;
     call("regexp_full_match", [text, regex, Value::constant("s")])
 }
 
+/// Translates a GLOB pattern to a regular expression. `None` if the pattern is malformed.
 fn from_glob(pattern: &str) -> Option<String> {
     let exactly = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
     let mut chars = pattern.chars().peekable();
@@ -110,7 +111,7 @@ fn from_glob(pattern: &str) -> Option<String> {
             '\\' => result += &exactly(chars.next()?),
             '[' => {
                 result += if chars.next_if_eq(&'!').is_some() { "[^" } else { "[" };
-                // The first member may be a bracket.
+                // A `]` directly after the opening bracket is a member of the class, and does not close it.
                 while let Some(first) = Some(chars.next()?).filter(|c| *c != ']' || result.ends_with(['[', '^'])) {
                     result += &exactly(first);
                     if chars.next_if_eq(&'-').is_some() {
@@ -127,7 +128,8 @@ fn from_glob(pattern: &str) -> Option<String> {
     Some(result)
 }
 
-/// The pattern as Arrow reads it, where a backslash always escapes.
+/// Translates a LIKE pattern whose escape character is `escape`, or none, to Arrow's form, in which it is always a
+/// backslash.
 fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
     let mut chars = pattern.chars();
     let mut result = String::new();
@@ -155,7 +157,8 @@ enum RegexUse {
     Replace,
 }
 
-/// Binds a function of a text, a pattern, `extra` arguments and optional flags. A constant pattern is compiled once.
+/// Binds a function whose arguments are a text, a regular expression, values of the `extra` types, and optional flags.
+/// A constant regular expression is compiled only once.
 fn matching<T: Output>(
     call: Call,
     usage: RegexUse,
@@ -187,6 +190,7 @@ fn matching<T: Output>(
     }
 }
 
+/// Compiles a pattern with DuckDB's `flags`. If `whole`, it must match the entire text.
 fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
     let source = if flags.contains('l') { regex::escape(pattern) } else { from_re2(pattern) };
     let last_of = |choices: &[char]| flags.chars().rfind(|flag| choices.contains(flag));
@@ -200,7 +204,8 @@ fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
         })
 }
 
-/// DuckDB's patterns are RE2's, whose shorthand classes are ASCII and whose brackets neither nest nor combine.
+/// Translates a pattern from RE2, which DuckDB uses, to the regex crate's syntax. In RE2, `\d`, `\w`, `\s` and `\b`
+/// know only ASCII, and `[`, `&&`, `--` and `~~` have no special meaning inside a class.
 fn from_re2(pattern: &str) -> String {
     let mut chars = pattern.chars().peekable();
     let mut result = String::new();
@@ -236,7 +241,8 @@ fn from_re2(pattern: &str) -> String {
     result
 }
 
-/// Unlike the regex crate's own search, this also finds an empty match that directly follows another match.
+/// All matches in `text`. Unlike the regex crate's iterator, this also finds an empty match directly after another
+/// match, as DuckDB does.
 fn each_match<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Captures<'a>> {
     std::iter::successors(regex.captures(text), move |last| {
         let end = last.get_match().end();
@@ -247,10 +253,13 @@ fn each_match<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Captu
     })
 }
 
+/// The text of the group with this number, if it took part in the match.
 fn group(found: &Captures, index: i64) -> Option<String> {
     Some(found.get(index.try_into().ok()?)?.as_str().to_owned())
 }
 
+/// Checks that each backslash in `replacement` is followed by another backslash, or by the number of a group of
+/// `regex`.
 fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
     let names_group = |rest: &str| {
         rest.chars().next().and_then(|c| c.to_digit(10)).is_some_and(|n| (n as usize) < regex.captures_len())
@@ -263,7 +272,7 @@ fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
     Ok(())
 }
 
-/// A replacement, in which `\1` stands for a group.
+/// The text that replaces one match: `replacement`, with `\1` and the like replaced by their groups.
 fn expand(replacement: &str, found: &Captures) -> String {
     let mut chars = replacement.chars();
     let mut result = String::new();

@@ -1,7 +1,7 @@
-//! `range` and `generate_series`, of integers or times.
+//! `range` and `generate_series`, of integers or timestamps.
 //!
-//! A series that is only unnested is never made into a list. It travels as a struct of its bounds, and the unnest makes
-//! its elements a batch at a time.
+//! A series that is only unnested is never built as a list. The plan carries a struct of its bounds instead, and
+//! `unnest` produces the elements one batch at a time.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ const MAX_LISTED: usize = 1 << 26;
 
 pub(super) const FUNCTIONS: &[Function] = &[("range", |c| list(c, false)), ("generate_series", |c| list(c, true))];
 
-/// The elements of a series that are still to come. Times are in microseconds.
+/// An iterator over the elements of a series. Timestamps are in microseconds.
 #[derive(Debug)]
 pub struct Series {
     next: i64,
@@ -35,6 +35,7 @@ pub struct Series {
     remaining: usize,
 }
 
+/// The distance from one element of a series to the next.
 #[derive(Debug, Clone, Copy)]
 enum Step {
     Number(i64),
@@ -42,6 +43,7 @@ enum Step {
 }
 
 impl Step {
+    /// The element after `value`, or `None` if it overflows.
     fn after(self, value: i64) -> Option<i64> {
         match self {
             Self::Number(step) => value.checked_add(step),
@@ -51,12 +53,14 @@ impl Step {
 }
 
 impl Series {
+    /// The series from `start` towards `stop`, which is part of it only if `inclusive`. A step of 0 gives no element.
     fn of_integers(start: i64, stop: i64, step: i64, inclusive: bool) -> Self {
         let distance = (i128::from(stop) - i128::from(start)) * i128::from(step.signum()) - i128::from(!inclusive);
         let length = if step == 0 || distance < 0 { 0 } else { distance / i128::from(step).abs() + 1 };
         Self { next: start, step: Step::Number(step), remaining: length.try_into().unwrap_or(usize::MAX) }
     }
 
+    /// The same for timestamps.
     fn of_times(start: i64, stop: i64, step: IntervalMonthDayNano, inclusive: bool) -> Computed<Self> {
         if calendar::finite(start).and(calendar::finite(stop)).is_none() {
             return exec_err!("a series cannot start or stop at infinity");
@@ -68,7 +72,7 @@ impl Series {
         if let Some(micros) = calendar::add(0, step).filter(|_| step.months == 0) {
             return Ok(Self::of_integers(start, stop, micros, inclusive));
         }
-        // Months differ in length, so these steps are counted one by one.
+        // Months differ in length, so the only way to count the elements is to step through them.
         let direction = signs.iter().sum::<i64>().cmp(&0);
         let step = Step::Interval(step);
         let is_within = |value: &i64| stop.cmp(value) == direction || inclusive && stop == *value;
@@ -129,6 +133,7 @@ fn with_defaults(mut call: Call) -> Result<Call> {
     call.or_default(2, Value::constant(1_i64)).of(&[BIGINT, BIGINT, BIGINT])
 }
 
+/// Binds a series as a function that gives a list.
 fn list(call: Call, inclusive: bool) -> Result<Value> {
     let call = with_defaults(call)?.with_role(Role::Series { inclusive });
     let ty = call.ty(0).clone();
@@ -153,7 +158,8 @@ fn as_series(expr: &Expr) -> Option<(&str, &[Expr], bool)> {
     }
 }
 
-/// If `expr` makes a series, a struct of its bounds. The first field has the type of its elements.
+/// If `expr` is a series, a struct with its start, stop and step, and whether it includes the stop. The first field has
+/// the type of the elements.
 pub fn bounds(expr: &Expr, schema: &dyn ExprSchema) -> Result<Option<Expr>> {
     let Some((name, operands, inclusive)) = as_series(expr) else { return Ok(None) };
     let operands = operands.iter().map(|operand| Ok(Value::new(operand.clone(), operand.get_type(schema)?)));

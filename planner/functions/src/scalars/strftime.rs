@@ -19,15 +19,19 @@ use crate::{
     },
 };
 
-/// A part of a format. chrono reads all but the first kind otherwise than DuckDB does.
+/// A part of a format. The parts that chrono handles differently from DuckDB have variants of their own.
 enum Piece {
+    /// Literal text or a specifier that chrono handles.
     Chrono(Item<'static>),
     /// A fraction of a second, of this many digits.
     Fraction(usize),
+    /// `%z`, an offset from UTC.
     Offset,
+    /// `%Z`, the name of a time zone.
     Zone,
 }
 
+/// Binds `strftime`. The timestamp and the format may come in either order.
 pub(super) fn strftime(mut call: Call) -> Result<Value> {
     if call.args.len() == 2 && call.ty(1).is_temporal() {
         call.args.swap(0, 1);
@@ -53,7 +57,8 @@ pub(super) fn strftime(mut call: Call) -> Result<Value> {
     })
 }
 
-/// chrono gives a year outside 0 to 9999 a sign and padding, where DuckDB writes the plain number.
+/// `item`, or literal text in its place if it shows a year outside 0 to 9999. chrono would give such a year a sign and
+/// padding, but DuckDB writes the plain number.
 fn with_plain_year(item: &Item<'static>, moment: NaiveDateTime) -> Item<'static> {
     let text = match item {
         Item::Numeric(Numeric::Year, _) if !(0..=9999).contains(&moment.year()) => moment.year().to_string(),
@@ -66,7 +71,7 @@ fn with_plain_year(item: &Item<'static>, moment: NaiveDateTime) -> Item<'static>
     Item::OwnedLiteral(text.into())
 }
 
-/// It takes one format, or a list of them to try in turn.
+/// Binds `strptime`, or `try_strptime` if `lenient`. It takes one format, or a list of formats to try in order.
 pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
     let (call, formats) = match call.args.get(1).and_then(Value::as_texts) {
         Some(formats) => {
@@ -103,7 +108,8 @@ pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
     })
 }
 
-/// Whether `format` mixes ways of naming a day, among which DuckDB's choice depends on their order.
+/// Whether `format` gives the day in several ways that could disagree. DuckDB's result then depends on the order of the
+/// specifiers, so we refuse such a format.
 fn names_day_twice(format: &[Piece]) -> bool {
     let has =
         |wanted: fn(&Item) -> bool| format.iter().any(|piece| matches!(piece, Piece::Chrono(item) if wanted(item)));
@@ -119,7 +125,8 @@ fn names_day_twice(format: &[Piece]) -> bool {
     let weekday_name = has(|item| matches!(item, Item::Fixed(Fixed::ShortWeekdayName | Fixed::LongWeekdayName)));
     let plain_weekday = has(|item| matches!(item, Item::Numeric(Numeric::NumDaysFromSun, _)));
     let iso_weekday = has(|item| matches!(item, Item::Numeric(Numeric::WeekdayFromMon, _)));
-    // Beside a week's number, DuckDB ignores a weekday that is not of the same kind.
+    // With a week number, DuckDB ignores a weekday from another system: it needs `%w` with `%W` or `%U`, and `%u` with
+    // `%V`.
     let ignores_weekday =
         (from_monday || from_sunday) && (weekday_name || iso_weekday) || iso && (weekday_name || plain_weekday);
     let ways = [month || day, ordinal, from_monday, from_sunday, iso].into_iter().filter(|is_used| *is_used).count();
@@ -127,10 +134,12 @@ fn names_day_twice(format: &[Piece]) -> bool {
     iso && year || !(month && day && !iso) && (ways > 1 || ignores_weekday)
 }
 
+/// Parses a format in chrono's syntax.
 fn items(format: &str) -> Option<Vec<Item<'static>>> {
     StrftimeItems::new(format).parse_to_owned().ok()
 }
 
+/// Parses a format in DuckDB's syntax.
 fn pieces(format: &str) -> Result<Vec<Piece>> {
     let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
     let chrono = |format: &str| Ok(items(format).ok_or_else(unknown)?.into_iter().map(Piece::Chrono).collect());
@@ -157,9 +166,10 @@ fn pieces(format: &str) -> Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-/// The moment in microseconds, and the nanoseconds after those. Missing fields are those of the first moment of 1900.
+/// Parses `text` by `format`. Returns the moment in microseconds, and the remaining nanoseconds. A field that the
+/// format lacks is taken from 1900-01-01 00:00:00.
 fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
-    // AM or PM is kept apart, since it may follow `%H` too.
+    // AM or PM is parsed separately, because DuckDB also allows it with `%H`, and chrono would see a conflict.
     let mut parsed = Parsed::new();
     let mut half = Parsed::new();
     let mut nanos = 0;
@@ -197,7 +207,8 @@ fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
     rest.is_empty().then_some((instant, nanos % 1000))
 }
 
-/// What follows `item` in `text`. chrono would take a signed or padded number, a missing space and a short name too.
+/// Parses one `item` at the start of `text`, and returns the rest. It rejects what only chrono would accept: a number
+/// with a sign or leading space, a missing space, and a short name in place of a long one.
 fn read_item<'a>(parsed: &mut Parsed, text: &'a str, item: &Item) -> Option<&'a str> {
     let rest = parse_and_remainder(parsed, text, [item].into_iter()).ok()?;
     let taken = &text[..text.len() - rest.len()];
@@ -212,12 +223,13 @@ fn read_item<'a>(parsed: &mut Parsed, text: &'a str, item: &Item) -> Option<&'a 
     is_exact.then_some(rest)
 }
 
+/// The date that the parsed fields give, by month and day, by day of the year, or by week.
 fn date(parsed: &Parsed) -> Option<NaiveDate> {
-    // Two-digit years run from 1969, a year earlier than chrono's.
+    // DuckDB reads a two-digit year as 1969 to 2068. chrono's range starts a year later.
     let short_year = parsed.year_mod_100().map(|year| year + if year < 69 { 2000 } else { 1900 });
     let year = parsed.year().or(short_year).unwrap_or(1900);
     let first = |weekday| NaiveDate::from_weekday_of_month_opt(year, 1, weekday, 1);
-    // Week 0, or a 53rd that the year lacks, lies in the year before or after.
+    // Week 0 lies in the year before. Week 53 lies in the year after, if this year has only 52.
     let in_week = |week: u32, week_one: NaiveDate| {
         let days = parsed.weekday().map_or(0, |weekday| weekday.days_since(week_one.weekday()));
         week_one.checked_add_signed(TimeDelta::days(7 * (i64::from(week) - 1) + i64::from(days)))

@@ -22,7 +22,7 @@ use crate::{
     types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
 };
 
-/// The longest text that a function may build from a count.
+/// The longest text that `repeat`, `lpad` and `rpad` may build.
 const MAX_BYTES: usize = 1 << 28;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -90,7 +90,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("concat_ws", |mut c| {
         let separator = c.args.first().cloned();
-        // A list stands for its items.
+        // The items of a list argument are joined with the same separator. An empty list is skipped, as NULL is.
         for list in c.args.iter_mut().skip(1).filter(|arg| matches!(arg.ty, DataType::List(_))) {
             let joined =
                 call("array_to_string", [list.clone()].into_iter().chain(separator.clone()).collect::<Vec<_>>())?;
@@ -151,11 +151,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("format", format::format),
 ];
 
+/// The number of characters in `text`.
 pub(super) fn length(text: &str) -> i64 {
     text.chars().count() as i64
 }
 
-/// The characters from position `start` up to `end`, counted from 0.
+/// The characters from index `start` up to but not including `end`, counted from 0. Indexes outside the text are moved
+/// to its ends.
 pub(super) fn characters(text: &str, start: i64, end: i64) -> String {
     let offset = |position: i64| match position.try_into().unwrap_or(0) {
         position if position >= text.len() => text.len(),
@@ -164,22 +166,24 @@ pub(super) fn characters(text: &str, start: i64, end: i64) -> String {
     text.get(offset(start)..offset(end)).unwrap_or_default().to_owned()
 }
 
-/// A negative start counts from the end, and a negative count reaches back from the start.
+/// `substr`. A negative `start` counts from the end, and a negative `count` takes the characters before the start.
 fn substring(text: &str, start: i64, count: i64) -> String {
     let start = if start < 0 { length(text) + start } else { start - 1 };
     let end = start.saturating_add(count);
     characters(text, start.min(end), start.max(end))
 }
 
-/// Case changes one character for one, so `ß` does not become `SS`.
+/// Changes the letter case of `text`. As in DuckDB, each character maps to exactly one, so `ß` does not become `SS`.
 fn recase(text: &str, ascii: fn(&str) -> String, unicode: fn(char) -> char) -> String {
     if text.is_ascii() { ascii(text) } else { text.chars().map(unicode).collect() }
 }
 
+/// The lowercase form of a character, as one character.
 fn lower(c: char) -> char {
     c.to_lowercase().next().unwrap_or(c)
 }
 
+/// The uppercase form of a character, as one character.
 fn upper(c: char) -> char {
     match c.to_uppercase() {
         _ if c == 'ß' => 'ẞ',
@@ -193,16 +197,18 @@ fn upper(c: char) -> char {
     }
 }
 
+/// Binds `trim`, `ltrim` or `rtrim`. `cut` removes the unwanted characters, which are spaces or those of the second
+/// argument.
 fn trim(call: Call, cut: for<'a> fn(&'a str, &dyn Fn(char) -> bool) -> &'a str) -> Result<Value> {
     if call.args.len() > 1 {
         return call.of(&[TEXT, TEXT])?.map(TEXT, move |r| cut(r.text(0), &|c| r.text(1).contains(c)).to_owned());
     }
-    // Spaces of any width go; tabs and line breaks stay.
+    // Every kind of space is removed, but tabs and line breaks are not.
     let is_space = |c: char| c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}');
     call.reading(Unicode).of(&[TEXT])?.map(TEXT, move |r| cut(r.text(0), &is_space).to_owned())
 }
 
-/// The text cut to its width, and the padding that fills the rest.
+/// For `lpad` and `rpad`: the text cut to the wanted length, and the padding that brings it up to that length.
 fn pad(row: &Row) -> Outcome<(String, String)> {
     let missing = usize::try_from(row.int(1).saturating_sub(length(row.text(0)))).unwrap_or(0);
     match row.text(2) {
@@ -212,15 +218,17 @@ fn pad(row: &Row) -> Outcome<(String, String)> {
     }
 }
 
+/// Binds a function that tests a text against another, such as `starts_with`.
 fn test(call: Call, holds: fn(&str, &str) -> bool) -> Result<Value> {
     call.of(&[TEXT, TEXT])?.map(BOOLEAN, move |r| holds(r.text(0), r.text(1)))
 }
 
-/// Empty text is like nothing, not even itself.
+/// Binds a measure of how similar two texts are. As in DuckDB, empty text has a similarity of 0, even to itself.
 fn similarity(call: Call, measure: fn(&str, &str) -> f64) -> Result<Value> {
     call.of(&[TEXT, TEXT])?.map(DOUBLE, move |r| if r.text(0).is_empty() { 0.0 } else { measure(r.text(0), r.text(1)) })
 }
 
+/// Splits `text` at each `separator`. An empty separator splits it into characters.
 fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     match separator {
         "" => text.split_inclusive(|_| true).collect(),
@@ -228,7 +236,8 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     }
 }
 
-/// Joins the arguments as text, with the first between the others. A NULL is skipped, or else makes the result NULL.
+/// Concatenates the arguments after the first as text, with the first as the separator. A NULL is skipped if
+/// `skip_nulls`, and otherwise makes the result NULL.
 fn join(mut call: Call, skip_nulls: bool) -> Result<Value> {
     if call.args.len() < 2 {
         return Err(call.mismatch("at least one value"));

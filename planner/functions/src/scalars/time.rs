@@ -77,12 +77,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("try_strptime", |c| strftime::strptime(c, true)),
 ];
 
-/// The type in which a call's dates and timestamps are read. With every zone UTC, they differ only in name.
+/// The timestamp type to which a call's dates and timestamps are cast. It has a time zone if any argument has one. That
+/// zone is always UTC, so the cast changes no timestamp's value.
 pub(super) fn moment_type(args: &[Value]) -> DataType {
     let zoned = args.iter().any(|arg| is_zoned(&arg.ty));
     timestamp(false, zoned)
 }
 
+/// Checks that the call has `count` dates or timestamps, and casts them to their [`moment_type`].
 pub(super) fn moments(call: Call, count: usize) -> Result<Call> {
     let types = vec![moment_type(&call.args); count];
     call.of(&types)
@@ -93,7 +95,7 @@ pub(super) fn exact_moment_type(args: &[Value]) -> DataType {
     timestamp(args.iter().any(|arg| has_nanos(&arg.ty)), is_zoned(&moment_type(args)))
 }
 
-/// `call` with the nanoseconds of its timestamps cut off, where a cast would round them.
+/// `call` with its nanosecond timestamps truncated to microseconds. A cast would round them instead.
 pub(super) fn without_nanos(mut call: Call) -> Result<Call> {
     for arg in call.args.iter_mut().filter(|arg| has_nanos(&arg.ty)) {
         let ty = timestamp(false, is_zoned(&arg.ty));
@@ -102,7 +104,8 @@ pub(super) fn without_nanos(mut call: Call) -> Result<Call> {
     Ok(call)
 }
 
-/// The result of the function `in_micros`, in nanoseconds.
+/// Binds the nanosecond version of the function named `in_micros`: its result times 1,000, plus the remaining
+/// nanoseconds.
 fn in_nanos(c: Call, in_micros: &str) -> Result<Value> {
     let [value] = c.exactly()?;
     let spare = Call::new("spare_nanos", [value.clone()]);
@@ -120,20 +123,23 @@ pub fn rounded(moment: Value, unit: i64) -> Result<Value> {
         .map(TIMESTAMP, move |r| r.moment(0).map_or(r.int(0), |moment| nearest(moment, unit).saturating_mul(unit)))
 }
 
-/// The name of a moment's day or month.
+/// `dayname` or `monthname`. `format` is chrono's specifier for that name.
 fn name(call: Call, format: &'static str) -> Result<Value> {
     moments(call, 1)?.map_or_null(TEXT, move |r| Some(civil(r.int(0))?.format(format).to_string()))
 }
 
+/// The time at which the query started, cast to `ty`.
 fn current(call: &Call, ty: &DataType) -> Result<Value> {
     call.exactly::<0>()?;
     Value::new(cast(now(), timestamptz()), timestamptz()).cast(ty)
 }
 
+/// The integer nearest to `x`, if it fits.
 fn whole(x: f64) -> Option<i64> {
     (x.abs() < i64::MAX as f64).then(|| x.round_ties_even() as i64)
 }
 
+/// The midnight of the date whose year, month and day are the row's first three operands, if there is such a date.
 fn date(row: &Row) -> Option<i64> {
     let year = row.int(0).try_into().ok()?;
     let month = row.int(1).try_into().ok()?;
@@ -141,6 +147,8 @@ fn date(row: &Row) -> Option<i64> {
     NaiveDate::from_ymd_opt(year, month, day).map(calendar::midnight)
 }
 
+/// The microseconds since midnight for the hour, minute and second that start at the operand `first`, if they are
+/// valid.
 fn clock(row: &Row, first: usize) -> Option<i64> {
     let hour = row.int(first);
     let minute = row.int(first + 1);
@@ -149,6 +157,7 @@ fn clock(row: &Row, first: usize) -> Option<i64> {
     valid.then(|| hour * HOUR + minute * MINUTE + (second * 1e6).round() as i64)
 }
 
+/// `to_days` and its relatives: an interval of a number of units. Only seconds and milliseconds may have a fraction.
 fn to_interval(call: Call, unit: Unit) -> Result<Value> {
     match unit {
         Unit::Micros(length @ (1000 | calendar::SECOND)) => {
@@ -158,7 +167,8 @@ fn to_interval(call: Call, unit: Unit) -> Result<Value> {
     }
 }
 
-/// Subtracts field by field, borrowing days from the month of the earlier moment.
+/// The interval between two moments in months, days and time. When days must be borrowed, the month of the earlier
+/// moment gives their number.
 fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNano> {
     if later < earlier {
         return age(earlier, later)?.checked_neg();
@@ -171,8 +181,10 @@ fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNan
     calendar::interval(months, days + borrowed, time.rem_euclid(DAY))
 }
 
+/// `time_bucket(width, moment)`: the start of the bucket that contains a moment. An optional third argument moves the
+/// buckets: either an origin, or an interval to shift them by.
 fn time_bucket(call: Call) -> Result<Value> {
-    /// Monday 3 January 2000, from which buckets of days, and in its month buckets of months, are counted.
+    /// Monday 3 January 2000. Buckets of days and time are counted from it, and buckets of months from its month.
     const ORIGIN: i64 = 10_959 * DAY;
     let ty = moment_type(&call.args);
     let shifted = *call.ty(2) == INTERVAL;
@@ -202,7 +214,7 @@ fn time_bucket(call: Call) -> Result<Value> {
     if of_dates { start.cast(&DATE) } else { Ok(start) }
 }
 
-/// `AT TIME ZONE`: an instant's local time in a zone, or the instant of a local time there.
+/// `AT TIME ZONE`. A TIMESTAMPTZ gives the local time in that zone, and a TIMESTAMP is read as a local time there.
 fn at_time_zone(call: Call) -> Result<Value> {
     let ty = exact_moment_type(&call.args);
     let has_nanos = has_nanos(&ty);

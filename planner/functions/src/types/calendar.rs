@@ -1,22 +1,25 @@
-//! Calendar arithmetic on microseconds since 1970, in UTC.
+//! Calendar arithmetic. A moment is a count of microseconds since 1970 in UTC, unless a function says otherwise.
+//!
+//! A function that returns an `Option` gives `None` when its result is out of range.
 
 use arrow::datatypes::IntervalMonthDayNano as Interval;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
 
+/// A second in microseconds, as are the three lengths below.
 pub(crate) const SECOND: i64 = 1_000_000;
 pub(crate) const MINUTE: i64 = 60 * SECOND;
 pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
 
-/// The moment `infinity`. Its negative is `-infinity`.
+/// The value that stands for SQL's timestamp `infinity`. Its negative stands for `-infinity`.
 pub(crate) const INFINITY: i64 = i64::MAX;
 
-/// `None` for the two infinities.
+/// `micros`, unless it is `infinity` or `-infinity`.
 pub(crate) fn finite(micros: i64) -> Option<i64> {
     Some(micros).filter(|micros| (1 - INFINITY..INFINITY).contains(micros))
 }
 
-/// `moment`, if it is infinite or within the calendar's range of about 262,000 years each way.
+/// `moment`, if it is infinite or within about 262,000 years of the year 0, which is the range of chrono's calendar.
 pub(crate) fn in_range(moment: i64) -> Option<i64> {
     const SURELY_IN_RANGE: u64 = 260_000 * 365 * DAY as u64;
     (moment.unsigned_abs() < SURELY_IN_RANGE || finite(moment).is_none() || civil(moment).is_some()).then_some(moment)
@@ -27,7 +30,7 @@ pub(crate) fn nearest(count: i64, unit: i64) -> i64 {
     count / unit + count % unit * 2 / unit
 }
 
-/// A count of nanoseconds as whole microseconds, and the nanoseconds after the last of those.
+/// Splits a count of nanoseconds into whole microseconds, rounded down, and the remaining nanoseconds.
 pub(crate) fn split_nanos(nanos: i64) -> (i64, i64) {
     finite(nanos).map_or((nanos, 0), |nanos| (nanos.div_euclid(1000), nanos.rem_euclid(1000)))
 }
@@ -40,7 +43,8 @@ pub(crate) fn to_nanos(micros: i64, spare_nanos: i64) -> Option<i64> {
     }
 }
 
-/// Moves a timestamp by `shift`, which works in microseconds. One that `has_nanos` keeps them.
+/// Applies `shift`, which works in microseconds, to a timestamp. If the timestamp `has_nanos`, the nanoseconds below a
+/// microsecond are kept as they are.
 pub(crate) fn shifted(moment: i64, has_nanos: bool, shift: impl FnOnce(i64) -> Option<i64>) -> Option<i64> {
     if !has_nanos {
         return in_range(shift(moment)?);
@@ -49,41 +53,44 @@ pub(crate) fn shifted(moment: i64, has_nanos: bool, shift: impl FnOnce(i64) -> O
     to_nanos(shift(micros)?, spare_nanos)
 }
 
-/// `None` beyond the calendar's range, where the infinities lie.
+/// The calendar date and time of a moment. `None` if the moment is infinite or out of range.
 pub(crate) fn civil(micros: i64) -> Option<NaiveDateTime> {
     Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
 }
 
+/// The moment of a calendar date and time.
 pub(crate) fn micros(moment: NaiveDateTime) -> i64 {
     moment.and_utc().timestamp_micros()
 }
 
+/// The first moment of `date`.
 pub(crate) fn midnight(date: NaiveDate) -> i64 {
     micros(date.and_time(NaiveTime::MIN))
 }
 
-/// The day that holds a moment. Every `i64` of microseconds has one.
+/// The day that contains a moment, counted from 1970. An infinite moment gives an infinite date.
 pub(crate) fn day_of(micros: i64) -> i32 {
     finite(micros).map_or(micros.signum() as i32 * i32::MAX, |micros| micros.div_euclid(DAY) as i32)
 }
 
-/// The first moment of a day.
+/// The first moment of a day that is counted from 1970. An infinite date gives an infinite moment.
 pub(crate) fn day_start(day: i64) -> i64 {
     day.saturating_mul(DAY).max(-INFINITY)
 }
 
-/// Months since the start of year 0.
+/// The month that contains a moment, counted from January of the year 0.
 pub(crate) fn month_number(micros: i64) -> Option<i64> {
     let date = civil(micros)?;
     Some(i64::from(date.year()) * 12 + i64::from(date.month0()))
 }
 
-/// The inverse of [`month_number`].
+/// The first moment of the month with this [`month_number`].
 pub(crate) fn month_start(month: i64) -> Option<i64> {
     let year = month.div_euclid(12).try_into().ok()?;
     Some(midnight(NaiveDate::from_ymd_opt(year, month.rem_euclid(12) as u32 + 1, 1)?))
 }
 
+/// The interval with these fields, if they all fit.
 pub(crate) fn interval(months: i64, days: i64, micros: i64) -> Option<Interval> {
     Some(Interval::new(months.try_into().ok()?, days.try_into().ok()?, micros.checked_mul(1000)?))
 }
@@ -99,7 +106,8 @@ pub(crate) fn length(interval: Interval) -> Option<i64> {
     (30 * months + days).checked_mul(DAY)?.checked_add(micros)
 }
 
-/// Adds months, stopping at the end of a shorter month, then days, then time.
+/// Adds an interval to a moment: first its months, then its days, then its time. If the new month is too short for the
+/// day, its last day is used.
 pub(crate) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
     if finite(moment).is_none() {
         return Some(moment);
@@ -113,9 +121,10 @@ pub(crate) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
     moment.checked_add(days.checked_mul(DAY)?)?.checked_add(time)
 }
 
-/// Scales an interval. A part of a month becomes days, and a part of a day becomes time.
+/// Multiplies an interval by `factor`. A fraction of a month becomes days, and a fraction of a day becomes time.
 ///
-/// The fused products round as DuckDB's do; plain ones are a microsecond off about once in a hundred.
+/// It uses `mul_add` to round as DuckDB does. With a separate multiplication, about one result in a hundred would
+/// differ by a microsecond.
 pub(crate) fn scale(length: Interval, factor: f64) -> Option<Interval> {
     let six_places = |x: f64| (x * 1e6).round_ties_even() / 1e6;
     let split = |count: i64| {
@@ -131,7 +140,7 @@ pub(crate) fn scale(length: Interval, factor: f64) -> Option<Interval> {
     (months + days + time).is_finite().then(|| interval(months as i64, days as i64, time as i64))?
 }
 
-/// A length of time that can be named in an interval, or counted and truncated to.
+/// A unit of time such as a year or an hour, as a number of months, of days or of microseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unit {
     Months(i64),
@@ -140,6 +149,7 @@ pub(crate) enum Unit {
 }
 
 impl Unit {
+    /// The unit with this name or abbreviation, in any letter case.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name.to_lowercase().as_str() {
             "millennium" | "millennia" | "millenniums" | "mil" | "mils" => Self::Months(12_000),
@@ -159,6 +169,7 @@ impl Unit {
         })
     }
 
+    /// An interval of `count` units.
     pub fn times(self, count: i64) -> Option<Interval> {
         match self {
             Self::Months(months) => interval(months.checked_mul(count)?, 0, 0),

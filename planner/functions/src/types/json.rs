@@ -1,4 +1,5 @@
-//! A JSON value, read one level at a time. Unlike a parsed tree, its text keeps repeated keys and long integers.
+//! Reads a JSON value one level at a time. It keeps the text, because a parsed tree would lose repeated keys and the
+//! digits of long integers.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -9,13 +10,15 @@ use serde_json::value::RawValue;
 use super::Members;
 use crate::error::Outcome;
 
+/// The regular expression for a JSON string, with its quotes.
 const STRING: &str = r#""(?:[^"\\]|\\.)*""#;
 
-/// The text of one well-formed value, with no space around it.
+/// The text of one valid JSON value, with no white space around it.
 #[derive(Clone, Copy)]
 pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
+    /// Checks that `text` is one valid JSON value.
     pub fn parse(text: &'a str) -> Outcome<Self> {
         read::<&RawValue>(text).map(Self::of)
     }
@@ -24,7 +27,7 @@ impl<'a> Json<'a> {
         Self(raw.get())
     }
 
-    /// Whether DuckDB would read `text`. It also takes NaN, the infinities and trailing commas.
+    /// Whether DuckDB accepts `text` as JSON. Beyond the standard, it accepts NaN, the infinities and trailing commas.
     pub fn is_valid(text: &str) -> bool {
         static LIBERTY: LazyLock<Regex> =
             LazyLock::new(|| pattern(&format!(r"({STRING}|[\[{{]\s*,)|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
@@ -58,7 +61,7 @@ impl<'a> Json<'a> {
         Ok(members.into_iter().map(|(key, value)| (key, Self::of(value))).collect())
     }
 
-    /// A string's own text, nothing for `null`, and any other value as JSON.
+    /// The result of `->>`: the contents of a string, `None` for `null`, and the JSON text of any other value.
     pub fn unquoted(self) -> Outcome<Option<String>> {
         match self.0 {
             "null" => Ok(None),
@@ -67,7 +70,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// As DuckDB writes it.
+    /// The value as DuckDB writes it: with no white space, and with strings and numbers in their shortest form.
     pub fn minified(self) -> String {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|-?[0-9][-+.0-9eE]*|\s+")));
         let respell = |found: &Captures| match found[0].trim_ascii() {
@@ -83,11 +86,12 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }
 
+/// Deserialises `text`, with an error message for the user.
 fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Outcome<T> {
     serde_json::from_str(text).map_err(|error| format!("malformed JSON: {error}; wrap the call in try(…) to get NULL"))
 }
 
-/// A string with only the escapes that it needs.
+/// Rewrites a JSON string so that it has only the escapes that it needs.
 fn string(token: &str) -> Cow<'_, str> {
     let Some(text) = token.contains('\\').then(|| read::<String>(token).ok()).flatten() else { return token.into() };
     let escape = |c: char| match c {
@@ -100,7 +104,8 @@ fn string(token: &str) -> Cow<'_, str> {
     format!("\"{}\"", text.chars().map(escape).collect::<String>()).into()
 }
 
-/// An integer keeps its digits. Any other number has the shortest that give the same DOUBLE.
+/// Rewrites a JSON number. An integer keeps its digits, and any other number gets the fewest digits that give the same
+/// DOUBLE.
 fn number(token: &str) -> Cow<'_, str> {
     match token.parse::<f64>() {
         _ if token == "-0" => "0".into(),

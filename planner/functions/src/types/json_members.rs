@@ -1,11 +1,11 @@
-//! Reading a JSON object without losing anything, for SQL's functions and for input files.
+//! Reads a JSON object without losing anything. SQL's JSON functions and the reader of input files both use it.
 
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// An object's members in order, repeats included, with numbers as they were written.
+/// The keys and values of a JSON object, in order. Repeated keys are kept, and each value is its original text.
 #[derive(Debug)]
 pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
 

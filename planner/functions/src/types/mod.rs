@@ -1,4 +1,6 @@
-//! DuckDB's types as Arrow types, and their names.
+//! DuckDB's types as Arrow types.
+//!
+//! Throughout this crate, a "moment" is a date or a timestamp, and a "whole" number is an integer or a HUGEINT.
 
 pub(crate) mod calendar;
 pub(crate) mod json;
@@ -21,8 +23,8 @@ pub const BOOLEAN: DataType = DataType::Boolean;
 pub const INTEGER: DataType = DataType::Int32;
 /// A signed integer of 64 bits.
 pub const BIGINT: DataType = DataType::Int64;
-/// Arrow has no 128-bit integer. This type stands for one within a plan, which tells it from a decimal of the same
-/// digits: `//` truncates only the integer. A result has [`WIDEST_DECIMAL`] in its place.
+/// An integer of up to 38 digits. Arrow has no 128-bit integer, so plans use this otherwise unused decimal type. It
+/// must differ from DECIMAL(38,0), because `//` truncates only integers. Results have [`WIDEST_DECIMAL`] in its place.
 pub const HUGEINT: DataType = DataType::Decimal256(MAX_DIGITS, 0);
 /// DECIMAL(38,0).
 pub const WIDEST_DECIMAL: DataType = DataType::Decimal128(MAX_DIGITS, 0);
@@ -48,11 +50,12 @@ pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 /// The most digits that a decimal holds.
 pub const MAX_DIGITS: u8 = 38;
 
+/// Microseconds since 1970 in UTC: SQL's TIMESTAMP WITH TIME ZONE.
 pub(crate) fn timestamptz() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-/// One of the four types of timestamp.
+/// The timestamp type that counts nanoseconds or microseconds, with or without a time zone.
 pub fn timestamp(has_nanos: bool, is_zoned: bool) -> DataType {
     let unit = if has_nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
     DataType::Timestamp(unit, is_zoned.then(|| "UTC".into()))
@@ -63,6 +66,7 @@ pub(crate) fn has_nanos(ty: &DataType) -> bool {
     matches!(ty, DataType::Timestamp(TimeUnit::Nanosecond, _))
 }
 
+/// Whether `ty` is a timestamp with a time zone.
 pub(crate) fn is_zoned(ty: &DataType) -> bool {
     matches!(ty, DataType::Timestamp(_, Some(_)))
 }
@@ -72,11 +76,12 @@ pub fn list_of(item: DataType) -> DataType {
     DataType::new_list(item, true)
 }
 
-/// A row such as `(1, 'a')` is a struct whose fields have these names.
+/// The name of a tuple's field, where `position` counts from 0. A tuple such as `(1, 'a')` is stored as a struct.
 pub(crate) fn tuple_field(position: usize) -> String {
     format!("element{}", position + 1)
 }
 
+/// Whether a struct with these fields is a tuple, whose fields the user did not name.
 pub(crate) fn is_tuple(fields: &Fields) -> bool {
     fields.iter().enumerate().all(|(position, field)| *field.name() == tuple_field(position))
 }
@@ -95,11 +100,12 @@ pub fn digits(ty: &DataType) -> Option<(u8, u8)> {
     })
 }
 
-/// A decimal type, with its precision cut to what fits.
+/// A decimal type. A precision outside the range from 1 to 38 is moved into it.
 pub fn decimal(precision: u8, scale: u8) -> DataType {
     DataType::Decimal128(precision.clamp(1, MAX_DIGITS), scale.cast_signed())
 }
 
+/// Whether `ty` is an integer type, HUGEINT included.
 pub(crate) fn is_whole(ty: &DataType) -> bool {
     ty.is_integer() || *ty == HUGEINT
 }
@@ -109,7 +115,8 @@ pub fn is_moment(ty: &DataType) -> bool {
     matches!(ty, DataType::Date32 | DataType::Timestamp(..))
 }
 
-/// The one layout that the dialect uses for values of this type.
+/// The Arrow type in which we compute values of type `ty`. Arrow has several layouts for text, lists and times, and our
+/// functions handle only one of each.
 pub(crate) fn standard(ty: &DataType) -> DataType {
     match ty {
         DataType::Utf8View | DataType::LargeUtf8 => TEXT,
@@ -127,7 +134,7 @@ pub(crate) fn standard(ty: &DataType) -> DataType {
     }
 }
 
-/// Whether `ty`, or a type within it, is `wanted`.
+/// Whether `wanted` is true of `ty`, or of a type inside its lists and structs.
 pub fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     match ty {
         DataType::List(item) => holds(item.data_type(), wanted),
@@ -147,7 +154,8 @@ pub(crate) fn map_leaf_types(ty: &DataType, replace: &impl Fn(&DataType) -> Data
     }
 }
 
-/// The type that holds values of both types, if they mix.
+/// The type to which values of types `a` and `b` are both cast when they are combined. `None` if they cannot be
+/// combined.
 pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::{Boolean, Float64, List, Null, Struct};
     Some(match (a, b) {
@@ -175,6 +183,7 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// The smallest integer type that holds every value of two integer types.
 fn wider_integer(a: &DataType, b: &DataType) -> DataType {
     let bytes = |ty: &DataType| ty.primitive_width().unwrap_or_default();
     if a.is_signed_integer() == b.is_signed_integer() {

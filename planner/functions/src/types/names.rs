@@ -14,7 +14,7 @@ use crate::{Error, Result, error::invalid};
 /// The most brackets that the name of one type may have. Types are processed recursively, so this bounds the stack.
 const MAX_NESTING: usize = 128;
 
-/// The type that SQL names.
+/// The Arrow type for a type that is written in SQL.
 pub fn from_sql(ty: &ast::DataType) -> Result<DataType> {
     use ast::DataType as Sql;
     if ty.to_string().matches(['[', '(']).count() > MAX_NESTING {
@@ -77,7 +77,7 @@ pub fn from_sql(ty: &ast::DataType) -> Result<DataType> {
     })
 }
 
-/// The microseconds to which `ty` rounds, if it names a timestamp of seconds or milliseconds.
+/// If `ty` is TIMESTAMP_S or TIMESTAMP_MS, the length of its unit in microseconds. A cast to it rounds to that unit.
 pub fn timestamp_unit(ty: &ast::DataType) -> Option<i64> {
     match ty {
         ast::DataType::Timestamp(Some(0), TimezoneInfo::None) => Some(1_000_000),
@@ -173,7 +173,7 @@ fn map_parts(entries: &Field) -> impl Iterator<Item = &DataType> {
     fields.iter().map(|field| field.data_type())
 }
 
-/// A name, in double quotes unless it is a plain word.
+/// `name` as an SQL identifier: in double quotes, unless it is a plain word.
 pub fn quoted(name: &str) -> String {
     let plain =
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

@@ -43,11 +43,12 @@ const SHORT_NAMES: [(&str, &str); 25] = [
 /// The Gregorian calendar repeats after 400 years, weekdays included.
 const CYCLE: i64 = 146_097 * DAY;
 
-/// A zone's rules, or a fixed offset.
+/// A time zone. All of its times are in microseconds since 1970.
 #[derive(Debug, Clone)]
 pub(crate) enum Zone {
+    /// A zone of the IANA database, whose offset changes over time.
     Rules(TimeZone),
-    /// Microseconds ahead of UTC.
+    /// A constant offset, in microseconds ahead of UTC.
     Fixed(i64),
 }
 
@@ -85,7 +86,7 @@ impl Zone {
         None
     }
 
-    /// The local time at an instant.
+    /// Converts a time in UTC to this zone's local time.
     pub fn local(&self, instant: i64) -> Option<i64> {
         instant.checked_add(match self {
             Self::Fixed(offset) => *offset,
@@ -93,9 +94,10 @@ impl Zone {
         })
     }
 
-    /// The instant of a local time.
+    /// Converts this zone's local time to UTC.
     ///
-    /// A time that the clocks skipped takes the offset from before they changed. One that came twice is the later.
+    /// A local time that was skipped when the clocks went forward uses the offset from before the change. For a local
+    /// time that occurred twice, the later one is taken.
     pub fn instant(&self, local: i64) -> Option<i64> {
         local.checked_sub(match self {
             Self::Fixed(offset) => *offset,
@@ -110,11 +112,13 @@ impl Zone {
     }
 }
 
+/// An offset from UTC in microseconds.
 fn micros(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * SECOND
 }
 
-/// A moment in jiff's range of years at which every zone has the same offset as at `moment`.
+/// A timestamp at which every zone has the same offset as at `moment`. jiff ends at the year 9999, so a far moment is
+/// moved back by whole cycles of the calendar.
 fn with_same_rules(moment: i64) -> Option<Timestamp> {
     let near = if moment > 2 * CYCLE { CYCLE + moment % CYCLE } else { moment.max(-2 * CYCLE) };
     Timestamp::from_second(near.div_euclid(SECOND)).ok()

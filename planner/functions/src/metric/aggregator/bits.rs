@@ -1,4 +1,5 @@
-//! AND, OR and XOR, from a count of the rows that have each bit set. A boolean is one bit.
+//! AND, OR and XOR of a column. For each bit they count the rows that have it set, so a row can be removed again. A
+//! boolean counts as one bit.
 
 use arrow::{
     array::{ArrayRef, Decimal128Array, Int8Array},
@@ -13,6 +14,7 @@ use crate::metric::{
     state::{put_int, take_int},
 };
 
+/// How the same bit of all rows is combined.
 #[derive(Clone, Copy)]
 pub enum BitRule {
     And,
@@ -20,18 +22,21 @@ pub enum BitRule {
     Xor,
 }
 
+/// `bit_and`, `bit_or`, `bit_xor`, `bool_and` or `bool_or`.
 pub struct Bits {
     rule: BitRule,
     data_type: DataType,
+    /// The number of bits in a value.
     width: usize,
 }
 
 impl Bits {
-    /// `data_type` is the result's: boolean or an integer.
+    /// `data_type` is the type of the result, which is BOOLEAN or an integer type.
     pub fn new(rule: BitRule, data_type: DataType) -> Self {
         Self { rule, width: data_type.primitive_width().map_or(1, |bytes| 8 * bytes), data_type }
     }
 
+    /// The result for a group of `rows` rows, of which `counts[i]` have bit `i` set.
     fn value(&self, rows: i64, counts: &[i64]) -> i128 {
         let is_set = |count: i64| match self.rule {
             BitRule::And => count == rows,

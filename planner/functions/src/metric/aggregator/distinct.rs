@@ -1,4 +1,4 @@
-//! Any aggregate over each distinct value once.
+//! `DISTINCT` in an aggregate's arguments.
 
 use arrow::{array::ArrayRef, datatypes::DataType, row::Rows};
 use datafusion::error::Result;
@@ -6,7 +6,8 @@ use datafusion::error::Result;
 use super::{Kernel, Multiset, values::ValueCodec};
 use crate::compare::comparable_array;
 
-/// Passes a value on when its first copy arrives, and takes it back when its last one leaves.
+/// Wraps another aggregate. It adds a value to that one when the value's first copy arrives, and removes it when the
+/// last copy is removed.
 pub struct Distinct<K> {
     inner: K,
     codec: ValueCodec,

@@ -1,4 +1,4 @@
-//! Minima and maxima, and the values beside them.
+//! `min`, `max`, `arg_min` and `arg_max`.
 
 use std::marker::PhantomData;
 
@@ -11,19 +11,21 @@ use crate::{
     metric::state::{put_bytes, take_bytes},
 };
 
-/// The order in which rows compete for a `min`, `max`, `arg_min` or `arg_max`: the first one wins.
+/// The order in which `min`, `max`, `arg_min` or `arg_max` sorts its rows. The first row gives the result.
 ///
-/// Rows are ranked by their last argument, and ties go to the smallest first argument, which is also the result.
+/// Rows are sorted by their last argument, and then by their first argument, ascending. The first argument is the
+/// result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ranking {
     /// Whether the greatest value comes first.
     pub descending: bool,
-    /// Whether a row competes although its first argument is NULL.
+    /// Whether a row takes part even if its first argument is NULL.
     pub keeps_null_results: bool,
 }
 
 impl Ranking {
-    /// The columns to sort by: the ranked value as it compares, and then the result if that is another.
+    /// The columns to sort by: the last argument in its comparable form, and then the result if that can differ from
+    /// it.
     pub fn columns(self, args: &[ArrayRef]) -> Vec<ArrayRef> {
         let ranked = comparable_array(&args[args.len() - 1]);
         let result = Self::has_result_column(args.len(), args[0].data_type()).then(|| with_one_nan(&args[0]));
@@ -41,28 +43,33 @@ impl Ranking {
         SortOptions::new(self.descending, self.descending && ranked.is_nested())
     }
 
-    /// An interval compares by its length, but is given back as it was written.
+    /// Whether the result needs a column of its own. That is so for two arguments, and for an interval, which is sorted
+    /// by its length but returned with its original fields.
     fn has_result_column(args: usize, result: &DataType) -> bool {
         args > 1 || holds_intervals(result)
     }
 
-    /// The rows that compete, as valid bits; `None` for all.
+    /// A mask of the rows that take part, or `None` for all rows.
     pub fn competing(self, args: &[ArrayRef]) -> Option<NullBuffer> {
         complete_rows(&args[usize::from(self.keeps_null_results)..])
     }
 }
 
-/// What an [`Extreme`] remembers of the encoded rows that competed.
+/// The encoded rows that an [`Extreme`] keeps for one group, because they may give its result.
 pub trait Candidates: Clone + Default + Send + Sync + 'static {
+    /// Adds `weight` copies of a row.
     fn add(&mut self, row: &[u8], weight: i64);
-    /// Empty if there is none.
+    /// The row that sorts first. It is empty if there is no row.
     fn winner(&self) -> &[u8];
+    /// Appends the rows as bytes.
     fn save(&self, out: &mut Vec<u8>);
+    /// Reads saved rows, and adds them.
     fn load(&mut self, bytes: &mut &[u8]) -> Result<()>;
+    /// The bytes that it has allocated.
     fn heap_size(&self) -> usize;
 }
 
-/// Only the winner, for when no row is taken back.
+/// Keeps only the row that sorts first. That is enough if no row is ever removed.
 #[derive(Clone, Default)]
 pub struct Best(Vec<u8>);
 
@@ -95,7 +102,7 @@ impl Candidates for Best {
     }
 }
 
-/// Every row, for a sliding window.
+/// Keeps every row, so that rows can be removed, as in a sliding window.
 impl Candidates for Multiset {
     fn add(&mut self, row: &[u8], weight: i64) {
         self.add(row, weight);
@@ -118,7 +125,7 @@ impl Candidates for Multiset {
     }
 }
 
-/// The result of the first row in a [`Ranking`].
+/// Gives the result of the row that sorts first in a [`Ranking`]. `C` decides which rows are kept.
 pub struct Extreme<C> {
     ranking: Ranking,
     codec: ValueCodec,

@@ -1,4 +1,4 @@
-//! The user's own folds.
+//! Runs the Rust functions that users give to `reduce` and `scan`.
 
 use std::{
     any::Any,
@@ -23,10 +23,11 @@ use crate::metric::{
     state::{put_bytes, take_bytes},
 };
 
-/// A fold with its types erased.
+/// A user's fold. The types of its state and its output are hidden, so that a plan can hold it.
 #[derive(Clone)]
 pub struct Fold {
     start: Arc<Starter>,
+    /// The type of its output.
     pub(in crate::metric) data_type: DataType,
     /// Whether its state can be saved.
     pub(in crate::metric) is_stored: bool,
@@ -34,15 +35,18 @@ pub struct Fold {
 
 /// Starts a fold over columns of these names.
 type Starter = dyn Fn(Arc<[String]>) -> Box<dyn Running> + Send + Sync;
+/// The user's function, which updates a state of type `S` with one row and gives an output of type `T`.
 type Step<S, T> = dyn Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync;
 
-/// MessagePack, because JSON would lose infinities, NaN and maps whose keys are not text.
+/// Saves and restores a user's state. The format is MessagePack, because JSON would lose infinities, NaN, and maps
+/// whose keys are not text.
 struct Codec<S> {
     encode: fn(&S) -> Result<Vec<u8>, rmp_serde::encode::Error>,
     decode: fn(&[u8]) -> Result<S, rmp_serde::decode::Error>,
 }
 
 impl Fold {
+    /// A fold whose state is never saved, for `reduce`.
     pub(in crate::metric) fn transient<S, T>(
         init: S,
         step: impl Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync + 'static,
@@ -54,6 +58,7 @@ impl Fold {
         Self::new(Definition { init, step: Box::new(step), codec: None })
     }
 
+    /// A fold whose state is saved between runs, for `scan`.
     pub(in crate::metric) fn stored<S, T>(
         init: S,
         step: impl Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync + 'static,
@@ -73,6 +78,7 @@ impl Fold {
         Self { start: Arc::new(start), data_type: T::data_type(), is_stored }
     }
 
+    /// Starts the fold over rows with these `columns`. Its errors name `metric`.
     pub(in crate::metric) fn start(&self, metric: &str, columns: Arc<[String]>) -> Box<dyn Running> {
         Box::new(Guarded { metric: metric.to_owned(), fold: (self.start)(columns) })
     }
@@ -90,12 +96,14 @@ impl PartialEq for Fold {
     }
 }
 
+/// What the user gave: the first state, the function, and for `scan` the way to save a state.
 struct Definition<S, T> {
     init: S,
     step: Box<Step<S, T>>,
     codec: Option<Codec<S>>,
 }
 
+/// A fold over rows whose columns have these `names`.
 struct Folding<S, T> {
     definition: Arc<Definition<S, T>>,
     names: Arc<[String]>,
@@ -176,6 +184,7 @@ impl Running for Guarded {
     }
 }
 
+/// The message that a panic was raised with.
 fn message(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")

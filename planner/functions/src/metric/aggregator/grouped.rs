@@ -10,7 +10,7 @@ use super::{
     running::{Running, running},
 };
 
-/// How many rows' states are brought into the cache before any is updated.
+/// The number of rows whose states are prefetched into the processor's cache together.
 const TOUCHED_TOGETHER: usize = 128;
 
 /// The accumulators of one aggregate, for groups numbered from 0.
@@ -21,13 +21,14 @@ pub trait Accumulators: Send + Sync {
     /// Drops the first `groups` and renumbers the rest.
     fn drop_first(&mut self, groups: usize);
 
-    /// Adds each row of `args` to its group, as many times as its weight says. Weight 0 leaves a row out.
+    /// Adds each row of `args` to its group, as many times as its weight says. A negative weight removes the row, and 0
+    /// skips it.
     fn update(&mut self, args: &[ArrayRef], groups: &[usize], weights: &[i64]) -> Result<()>;
 
-    /// Appends a group's state. It depends only on the rows that the group now holds.
+    /// Appends a group's state as bytes. They depend only on the rows that the group holds now, and not on its history.
     fn save(&self, group: usize, out: &mut Vec<u8>) -> Result<()>;
 
-    /// Adds a saved state to a group, and moves past it.
+    /// Reads a saved state, moves past it, and merges it into a group.
     fn load(&mut self, group: usize, bytes: &mut &[u8]) -> Result<()>;
 
     /// The results of some groups.
@@ -36,10 +37,11 @@ pub trait Accumulators: Send + Sync {
     /// An estimate of the memory held, in bytes.
     fn size(&self) -> usize;
 
-    /// The same aggregate, over the rows so far.
+    /// Turns this into the running form of the same aggregate, which gives a result after each row.
     fn into_running(self: Box<Self>) -> Box<dyn Running>;
 }
 
+/// The accumulators that compute `kernel`. With `distinct`, equal arguments count once.
 pub(in crate::metric) fn grouped<K: Kernel>(
     kernel: K,
     args: &[DataType],
@@ -48,12 +50,14 @@ pub(in crate::metric) fn grouped<K: Kernel>(
     Ok(if distinct { Grouped::boxed(Distinct::new(kernel, args)?) } else { Grouped::boxed(kernel) })
 }
 
+/// One state for each group, and the code that updates them.
 pub(in crate::metric) struct Grouped<K: Kernel> {
     kernel: K,
     states: Vec<K::State>,
 }
 
 impl<K: Kernel> Grouped<K> {
+    /// Accumulators that have no group yet.
     pub fn boxed(kernel: K) -> Box<dyn Accumulators> {
         Box::new(Self { kernel, states: Vec::new() })
     }
@@ -73,7 +77,8 @@ impl<K: Kernel> Accumulators for Grouped<K> {
         let usable = self.kernel.usable(args);
         for (row, (&group, &weight)) in groups.iter().zip(weights).enumerate() {
             if row % TOUCHED_TOGETHER == 0 {
-                // Measuring a state reads it, and a loop this small waits for many cache misses at once.
+                // This is a prefetch: `heap_size` reads each state, and in such a short loop the processor waits for
+                // many cache misses at the same time.
                 let next = groups[row..].iter().take(TOUCHED_TOGETHER);
                 std::hint::black_box(next.map(|group| self.kernel.heap_size(&self.states[*group])).sum::<usize>());
             }
@@ -99,7 +104,7 @@ impl<K: Kernel> Accumulators for Grouped<K> {
     }
 
     fn size(&self) -> usize {
-        // This is asked after every batch, so it looks at a sample of the groups.
+        // DataFusion asks for the size after every batch, so it is estimated from a sample of the groups.
         let stride = self.states.len().div_ceil(256).max(1);
         let sampled: usize = self.states.iter().step_by(stride).map(|state| self.kernel.heap_size(state)).sum();
         self.states.capacity() * size_of::<K::State>() + sampled * stride

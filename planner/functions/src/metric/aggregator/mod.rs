@@ -1,4 +1,7 @@
-//! What each metric computes. A [`Kernel`] knows one state; `grouped` and `running` drive it over columns.
+//! The arithmetic of each metric.
+//!
+//! A [`Kernel`] defines the state of one group, and how a row changes it. `grouped` applies one to many groups, and
+//! `running` applies one to rows in order, with a result after each row.
 
 mod bits;
 mod distinct;
@@ -33,47 +36,54 @@ pub(super) use recent::{Convolution, Earlier};
 pub(super) use smooth::{Smoothing, is_axis};
 pub(super) use total::{Count, Sum};
 
-/// One metric over arguments of known types.
+/// The arithmetic of one metric, for arguments of known types.
 pub(super) trait Kernel: Send + Sync + 'static {
-    /// All that it remembers of the rows added.
+    /// What it keeps about the rows of one group.
     type State: Clone + Send + Sync;
     /// A batch of arguments, ready to be read by row.
     type Input;
-    /// Results on their way to becoming a column.
+    /// A buffer in which results are collected before they become a column.
     type Output;
 
-    /// The state of no rows.
+    /// The state of a group that has no rows.
     fn init(&self) -> Self::State;
 
+    /// Prepares a batch of arguments for [`add`](Self::add).
     fn input(&self, args: &[ArrayRef]) -> Result<Self::Input>;
 
-    /// The rows that [`add`](Self::add) should see, as valid bits; `None` for all.
+    /// A mask of the rows that [`add`](Self::add) should be given, or `None` for all rows. By default it leaves out the
+    /// rows with a NULL argument.
     fn usable(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
         complete_rows(args)
     }
 
-    /// Adds `weight` copies of a row. A kernel that depends on order is only given weight 1.
+    /// Adds `weight` copies of a row, or removes them if the weight is negative. A metric that depends on the order of
+    /// rows is only given the weight 1.
     fn add(&self, state: &mut Self::State, input: &Self::Input, row: usize, weight: i64) -> Result<()>;
 
+    /// An empty buffer for results.
     fn output(&self) -> Self::Output;
 
     /// Appends the result for `state`.
     fn emit(&self, state: &Self::State, output: &mut Self::Output) -> Result<()>;
 
+    /// Turns the collected results into a column.
     fn finish(&self, output: Self::Output) -> Result<ArrayRef>;
 
+    /// Appends `state` as bytes.
     fn save(&self, state: &Self::State, out: &mut Vec<u8>) -> Result<()>;
 
-    /// Adds a saved state to `state`, and moves past it. A kernel that depends on order is only given a new state.
+    /// Reads a saved state, moves past it, and merges it into `state`. For a metric that depends on the order of rows,
+    /// `state` is always empty.
     fn load(&self, state: &mut Self::State, bytes: &mut &[u8]) -> Result<()>;
 
-    /// The memory that `state` holds outside itself.
+    /// The bytes that `state` has allocated on the heap.
     fn heap_size(&self, _state: &Self::State) -> usize {
         0
     }
 }
 
-/// The rows in which no argument is NULL.
+/// A mask of the rows in which no argument is NULL, or `None` if that is every row.
 fn complete_rows(args: &[ArrayRef]) -> Option<NullBuffer> {
     args.iter().fold(None, |valid, arg| NullBuffer::union(valid.as_ref(), arg.logical_nulls().as_ref()))
 }

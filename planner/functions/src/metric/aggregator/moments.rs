@@ -1,6 +1,7 @@
-//! Means, variances and fits, from exact sums of values, squares and products.
+//! Means, variances and linear fits, computed from exact sums of values, squares and products.
 //!
-//! With exact sums, the textbook formula `n Σx² - (Σx)²` has no cancellation to fear, and rows can be taken back.
+//! With floats, the formula `n Σx² - (Σx)²` loses most of its digits in the subtraction. With exact sums it loses none,
+//! and a row can be removed again by subtracting it.
 
 use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
@@ -14,18 +15,19 @@ use crate::metric::{
     state::{put_int, take_int},
 };
 
-/// What a group's rows stand for, in a variance or a covariance.
+/// Whether a group's rows are a sample or the whole population, in a variance or a covariance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub enum Of {
-    /// A sample: divide by one less than the number of rows, which takes two rows.
+    /// A sample. The divisor is the number of rows minus one, so at least two rows are needed.
     #[default]
     Sample,
     /// The whole population: divide by the number of rows.
     Population,
 }
 
-/// A `DOUBLE` computed from sums of values, squares and products. A fit takes y first, then x.
+/// A `DOUBLE` that is computed from sums of values, squares and products. A linear fit takes y first and then x, as in
+/// SQL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Statistic {
     /// `avg`.
@@ -58,7 +60,8 @@ pub enum Statistic {
     Syy,
 }
 
-/// A sum over the first argument `a` and the last, `b`. In a fit they are y and x, as SQL has them.
+/// One of the sums that a statistic can need: Σa, Σb, Σa², Σab or Σb². `a` is the first argument and `b` is the last,
+/// so in a fit they are y and x.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Term {
     A,
@@ -87,9 +90,12 @@ pub fn moments(statistic: Statistic, args: &[DataType], distinct: bool) -> Resul
     }
 }
 
+/// Computes a statistic from the number of rows and `N` sums.
 struct Moments<const N: usize> {
     statistic: Statistic,
+    /// The decimal scales of `a` and `b`. The sums are of unscaled digits.
     scales: [u32; 2],
+    /// The sums that the state holds, in order.
     terms: [Term; N],
 }
 
@@ -154,7 +160,7 @@ impl<const N: usize> Kernel for Moments<N> {
     }
 }
 
-/// The sums of a group that has rows.
+/// The sums of one group that has at least one row.
 struct Group<'a> {
     count: i64,
     terms: &'a [Term],
@@ -163,6 +169,7 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
+    /// The group's result. It is `None` for NULL, and NaN if it depends on a value that is not finite.
     fn statistic(&self, statistic: Statistic) -> Option<f64> {
         let n = i128::from(self.count);
         let pairs = |of| Some(n * (n - i128::from(of == Of::Sample))).filter(|pairs| *pairs != 0);
@@ -177,7 +184,7 @@ impl Group<'_> {
             Statistic::Syy => self.spread_over(Aa, n, Real::over),
             Statistic::Sxy => self.spread_over(Ab, n, Real::over),
             Statistic::Sxx => self.spread_over(Bb, n, Real::over),
-            // The rest fit a line.
+            // The remaining statistics fit a line, which is not possible if all values of x are equal.
             _ if lacks_spread(Bb) => return None,
             Statistic::Slope => self.slope(),
             Statistic::Intercept => self.intercept(),
@@ -196,7 +203,7 @@ impl Group<'_> {
         &self.sums[self.terms.iter().position(|kept| *kept == term).expect("a statistic keeps the terms it reads")]
     }
 
-    /// What turns the term's unscaled sum into its value.
+    /// The power of ten by which the term's unscaled sum must be divided.
     fn unit(&self, term: Term) -> Real {
         let [a, b] = self.scales;
         Real::power_of_ten(match term {
@@ -208,11 +215,13 @@ impl Group<'_> {
         })
     }
 
+    /// The term's sum divided by the number of rows.
     fn mean(&self, term: Term) -> f64 {
         let sum = self.sum(term);
         sum.not_finite().unwrap_or_else(|| sum.to_real().over(&(&Real::integer(self.count) * &self.unit(term))))
     }
 
+    /// `Σab / Σb`, or `None` if the weights sum to zero.
     fn weighted_average(&self) -> Option<f64> {
         let products = self.sum(Ab);
         let weights = self.sum(B);
@@ -225,7 +234,8 @@ impl Group<'_> {
         }
     }
 
-    /// `n Σpq - Σp Σq` for the product `pq`, unscaled. Like all below, `None` if a value is not finite.
+    /// `n Σpq - Σp Σq` for the term `pq`, unscaled. That is n² times the population's variance or covariance. This and
+    /// the methods below give `None` if a value is not finite.
     fn spread(&self, product: Term) -> Option<Real> {
         let (p, q) = match product {
             Aa => (A, A),
@@ -236,6 +246,7 @@ impl Group<'_> {
         Some(&Real::integer(self.count) * &real(product)? - &real(p)? * &real(q)?)
     }
 
+    /// The scaled [`spread`](Self::spread) of `product`, divided by `divisor` and rounded by `divide`.
     fn spread_over(&self, product: Term, divisor: i128, divide: fn(&Real, &Real) -> f64) -> Option<f64> {
         Some(divide(&self.spread(product)?, &(&Real::integer(divisor) * &self.unit(product))))
     }
@@ -251,7 +262,7 @@ impl Group<'_> {
         Some(above.over(&(&(&Real::integer(self.count) * &bb) * &self.unit(A))))
     }
 
-    /// The joint spread, and the product of each side's own.
+    /// The two parts of a correlation: the spread of `ab`, and the product of the spreads of `aa` and `bb`.
     fn explained(&self) -> Option<(Real, Real)> {
         Some((self.spread(Ab)?, &self.spread(Aa)? * &self.spread(Bb)?))
     }

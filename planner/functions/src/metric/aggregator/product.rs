@@ -1,4 +1,4 @@
-//! Products.
+//! The `product` metric.
 
 use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
@@ -9,22 +9,28 @@ use crate::metric::{
     state::{put_int, take_int},
 };
 
-/// The product of a column. Factors that have no logarithm are counted instead.
+/// The product of a column. It is kept as a sum of logarithms, so that a factor can be removed again. Zeros, infinities
+/// and NaNs have no finite logarithm, and are only counted.
 pub struct Product {
+    /// The column's decimal scale.
     scale: u32,
 }
 
+/// The state of a product.
 #[derive(Clone, Default)]
 pub struct Factors {
-    /// Indexed by the constants below.
+    /// The number of factors of each kind. The constants below are its indexes.
     counts: [i64; 5],
+    /// The absolute value of the product of the ordinary factors.
     magnitude: LogProduct,
 }
 
+/// A factor that is finite and not zero.
 const ORDINARY: usize = 0;
 const ZERO: usize = 1;
 const INFINITE: usize = 2;
 const NAN: usize = 3;
+/// A factor with a minus sign. It is also counted as one of the kinds above.
 const NEGATIVE: usize = 4;
 
 impl Product {
@@ -32,6 +38,7 @@ impl Product {
         Self { scale: scale(arg) }
     }
 
+    /// The product, or `None` if there is no factor.
     fn value(&self, Factors { counts, magnitude }: &Factors) -> Option<f64> {
         let unsigned = match counts[..NEGATIVE] {
             [0, 0, 0, 0] => return None,

@@ -16,9 +16,9 @@ use crate::metric::{
     state::{put_bytes, put_float, put_int, take_bytes, take_float, take_int},
 };
 
-/// The value `n` rows earlier, or the first value.
+/// `lag` and `first`: the value `n` rows earlier, or the first value of the group.
 pub struct Earlier {
-    /// `None` keeps the first value that is not NULL.
+    /// How many rows to look back. `None` stands for the first value that is not NULL.
     n: Option<usize>,
     codec: ValueCodec,
 }
@@ -30,7 +30,7 @@ impl Earlier {
 }
 
 impl Kernel for Earlier {
-    /// The value wanted, once there is one, and those after it.
+    /// The last `n + 1` encoded values, oldest first. For `first`, only the first value.
     type State = VecDeque<Vec<u8>>;
     type Input = Rows;
     type Output = Rows;
@@ -84,7 +84,7 @@ impl Kernel for Earlier {
     }
 }
 
-/// The last values weighted by these factors, oldest first.
+/// The sum of the latest values times these factors. The first factor is for the oldest value.
 pub struct Convolution(pub Vec<f64>);
 
 impl Kernel for Convolution {

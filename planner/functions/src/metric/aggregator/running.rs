@@ -5,38 +5,40 @@ use datafusion::error::Result;
 
 use super::Kernel;
 
-/// Consecutive rows of one group. A batch holds many, so that short groups share the cost of a call.
+/// Consecutive rows of one group. A batch can hold many of these, so that short groups do not each cost a call.
 #[derive(Debug)]
 pub struct Stretch<'a> {
-    /// The state before its first row.
+    /// Where the state before its first row comes from.
     pub start: Start<'a>,
     /// How many rows it has.
     pub rows: usize,
-    /// If set, each metric appends its state after the last row.
+    /// If this is `Some`, each metric appends to it the state after the last row.
     pub saved: Option<Vec<u8>>,
 }
 
 /// Where a [`Stretch`] takes its state from.
 #[derive(Debug, Clone, Copy)]
 pub enum Start<'a> {
-    /// It begins a group.
+    /// The rows begin a new group.
     Empty,
-    /// It goes on from the stretch before it, which may be in the previous batch.
+    /// The rows continue the previous stretch, which may be in the previous batch.
     Carried,
-    /// It goes on from a [`Stretch::saved`]. Each metric reads its own part and moves past it.
+    /// The rows continue from the bytes of a [`Stretch::saved`]. Each metric reads its own part, and moves past it.
     Saved(&'a [u8]),
 }
 
 /// A running metric and the state that it carries between batches.
 pub trait Running: Send {
-    /// The metric's value at each row of `args`, which `stretches` divide up in order.
+    /// The metric's value for each row of `args`. `stretches` divide those rows into groups, in order.
     fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef>;
 }
 
+/// The running form of `kernel`.
 pub(in crate::metric) fn running<K: Kernel>(kernel: K) -> Box<dyn Running> {
     Box::new(Carrying { kernel, state: None })
 }
 
+/// A metric's arithmetic, and the state of the group that it is in.
 struct Carrying<K: Kernel> {
     kernel: K,
     state: Option<K::State>,

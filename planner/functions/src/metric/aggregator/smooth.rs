@@ -14,23 +14,26 @@ use crate::metric::{
     state::{put_float, put_int, put_option, take_float, take_int, take_option},
 };
 
-/// How much of each new value goes into the average.
+/// `ema` or `tema`. It says what weight, called alpha, each new value has in the average.
 pub enum Smoothing {
-    /// Always this share.
+    /// The weight is always this number.
     Fixed(f64),
-    /// `1 - exp(-rate * gap)`, where the gap is in the unscaled units of the second argument.
+    /// The weight is `1 - exp(-rate * gap)`. The gap is the distance from the previous row on the axis, which is the
+    /// second argument, in that column's unscaled units.
     Decaying { rate: f64 },
 }
 
+/// The state of a moving average.
 #[derive(Clone, Default)]
 pub struct Average {
+    /// The average so far, once there has been a value.
     value: Option<f64>,
-    /// Where the previous row lay on the axis.
+    /// The previous row's value on the axis.
     position: Option<Number>,
 }
 
 impl Smoothing {
-    /// `lam` is per second on an axis of dates or times.
+    /// `tema` along an axis of this type. If the axis holds dates or times, the decay rate `lam` is per second.
     pub fn decaying(lam: f64, axis: &DataType) -> Self {
         Self::Decaying { rate: lam * seconds_per_tick(axis).unwrap_or(1.0) / libm::pow(10.0, scale(axis).into()) }
     }
@@ -64,7 +67,7 @@ impl Kernel for Smoothing {
                 Self::Decaying { rate } => -libm::expm1(-rate * gap(previous, position)),
             };
             let value = values.value(row);
-            // The ends are set apart so that an infinity of no weight does not make a NaN.
+            // Weights of 0 and 1 are special cases, because an infinity times a weight of 0 would give NaN.
             average.value = Some(match average.value {
                 Some(before) if alpha == 0.0 => before,
                 Some(before) if alpha != 1.0 => (1.0 - alpha) * before + alpha * value,
@@ -104,7 +107,8 @@ impl Kernel for Smoothing {
     }
 }
 
-/// Subtracts before rounding, since a float cannot tell two late timestamps apart. An unknown gap is 0.
+/// The distance between two positions, or 0 if either is unknown. It subtracts exactly and then rounds, because a float
+/// has too few digits to tell close timestamps apart.
 fn gap(from: Option<Number>, to: Option<Number>) -> f64 {
     let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) else { return 0.0 };
     let mut gap = ExactSum::default();
@@ -118,6 +122,7 @@ pub fn is_axis(data_type: &DataType) -> bool {
     is_number(data_type) || seconds_per_tick(data_type).is_some()
 }
 
+/// For a date or time type, the length in seconds of the unit that it counts.
 fn seconds_per_tick(data_type: &DataType) -> Option<f64> {
     let unit = match data_type {
         DataType::Date32 => return Some(86_400.0),
@@ -135,6 +140,7 @@ fn seconds_per_tick(data_type: &DataType) -> Option<f64> {
     })
 }
 
+/// Casts a column of numbers to DOUBLE.
 pub(super) fn to_floats(array: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }

@@ -62,7 +62,9 @@ impl Kernel for Count {
 
 /// The sum of one argument, or of the product of two.
 pub struct Sum {
+    /// The number of decimal places in the unscaled sum.
     scale: u32,
+    /// Whether the result is a DOUBLE. Otherwise it is a decimal of 38 digits.
     is_float: bool,
     zero_when_empty: bool,
 }
@@ -74,21 +76,24 @@ pub enum Sums {
 }
 
 impl Sum {
+    /// The sum for arguments of these types.
     pub fn new(args: &[DataType]) -> Self {
         let scale = args.iter().map(scale).sum();
         let is_float = args.iter().any(DataType::is_floating) || scale > DECIMAL128_MAX_PRECISION.into();
         Self { scale, is_float, zero_when_empty: false }
     }
 
-    /// The sum of no values is 0 in place of NULL.
+    /// Makes the sum of no values 0 instead of NULL.
     pub fn starting_at_zero(self) -> Self {
         Self { zero_when_empty: true, ..self }
     }
 
+    /// The type of the result.
     pub fn data_type(&self) -> DataType {
         if self.is_float { DataType::Float64 } else { DataType::Decimal128(DECIMAL128_MAX_PRECISION, self.scale as i8) }
     }
 
+    /// The unscaled digits of `sum`, or an error if there are more than 38.
     #[inline]
     fn decimal(&self, sum: &ExactSum) -> Result<i128> {
         let fits = |sum: &i128| Decimal128Type::is_valid_decimal_precision(*sum, DECIMAL128_MAX_PRECISION);
@@ -99,6 +104,7 @@ impl Sum {
 }
 
 impl Kernel for Sum {
+    /// The number of rows, and their sum.
     type State = (i64, ExactSum);
     type Input = (Numbers, Option<Numbers>);
     type Output = Sums;

@@ -1,4 +1,4 @@
-//! Values of any type as byte strings that compare as the values do.
+//! Encodes values of any type as byte strings that sort as the values do.
 
 use arrow::{
     array::{ArrayRef, new_null_array},
@@ -10,19 +10,21 @@ use datafusion::error::Result;
 
 const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: false };
 
-/// Arrow's row format for some columns. No encoding is empty, so an empty string can stand for "no value".
+/// Converts columns to and from Arrow's row format. No encoded row is empty, so empty bytes can mean "no value".
 pub struct ValueCodec {
     converter: RowConverter,
     parser: RowParser,
+    /// The encoded row in which every column is NULL.
     null: Vec<u8>,
 }
 
 impl ValueCodec {
+    /// A codec in which every column sorts in ascending order.
     pub fn new(types: &[DataType]) -> Result<Self> {
         Self::ordered(types, ASCENDING)
     }
 
-    /// The columns after the first ascend.
+    /// A codec in which the first column sorts as `first` says, and the others in ascending order.
     pub fn ordered(types: &[DataType], first: SortOptions) -> Result<Self> {
         let fields = types.iter().enumerate().map(|(i, data_type)| {
             SortField::new_with_options(data_type.clone(), if i == 0 { first } else { ASCENDING })
@@ -37,6 +39,7 @@ impl ValueCodec {
         Ok(self.converter.convert_columns(columns)?)
     }
 
+    /// An empty buffer for encoded rows.
     pub fn empty(&self) -> Rows {
         self.converter.empty_rows(0, 0)
     }
@@ -50,6 +53,7 @@ impl ValueCodec {
         Ok(self.converter.convert_rows(rows)?)
     }
 
+    /// Decodes the rows, and returns only their last column.
     pub fn decode_last(&self, rows: &Rows) -> Result<ArrayRef> {
         Ok(self.decode(rows)?.pop().expect("a codec has at least one column"))
     }

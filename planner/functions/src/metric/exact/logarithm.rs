@@ -1,8 +1,9 @@
-//! A product kept as a fixed-point sum of logarithms.
+//! A product that is kept as a fixed-point sum of logarithms.
 //!
-//! An exact product would grow with every factor. Here each factor's logarithm is off by less than 2^-98, always by
-//! the same amount, and the logarithms are added as integers. So order does not matter, dividing a factor out leaves no
-//! trace, and a product of up to 2^40 factors is within one unit in the last place.
+//! An exact product would grow with every factor. Here each factor's logarithm has an error below 2^-98, which is
+//! always the same for that factor, and the logarithms are added as integers. So the order of the factors does not
+//! matter, and removing one restores exactly the earlier state. A product of up to 2^40 factors is correct to one unit
+//! in the last place.
 
 use arrow::datatypes::i256;
 use datafusion::error::Result;
@@ -10,9 +11,9 @@ use datafusion::error::Result;
 use super::{Number, real::round};
 use crate::metric::state::{put_int, take_int};
 
-/// Mantissas are in units of 2^-126.
+/// The mantissa of 1. Mantissas are fixed-point numbers with 126 bits after the point.
 const ONE: u128 = 1 << 126;
-/// Logarithms are in units of 2^-120.
+/// Logarithms are fixed-point numbers with this many bits after the point.
 const LOG_BITS: u32 = 120;
 
 /// `LOGS[k]` is `ln(1 + 2^-k)`. Multiplying by such a factor is a shift and an add.
@@ -34,7 +35,7 @@ const LOGS: [i128; 96] = {
     logs
 };
 
-/// The magnitude of a product of finite numbers other than zero: `2^twos * e^logs`.
+/// The absolute value of a product of finite numbers other than zero. It is `2^twos * e^logs`.
 #[derive(Debug, Clone, Default)]
 pub struct LogProduct {
     twos: i128,
@@ -51,6 +52,7 @@ impl LogProduct {
         self.logs += i256::from_i128(ln(mantissa)) * i256::from(power);
     }
 
+    /// The product, rounded to a float.
     pub fn to_float(&self) -> f64 {
         let ln_two = i256::from_i128(LOGS[0]);
         let whole = self.logs / ln_two;
@@ -63,12 +65,13 @@ impl LogProduct {
         round(exp(rest), twos.clamp(-2000, 2000) as i64 - 126)
     }
 
+    /// Appends the product as bytes.
     pub fn save(&self, out: &mut Vec<u8>) {
         let (low, high) = self.logs.to_parts();
         [self.twos, low as i128, high].into_iter().for_each(|part| put_int(out, part));
     }
 
-    /// Multiplies by a saved product.
+    /// Reads a saved product, and multiplies by it.
     pub fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
         self.twos += take_int::<i128>(bytes)?;
         self.logs += i256::from_parts(take_int::<i128>(bytes)? as u128, take_int(bytes)?);
@@ -76,7 +79,8 @@ impl LogProduct {
     }
 }
 
-/// The logarithm of a mantissa in [1, 2), found by multiplying it up to 2.
+/// The logarithm of a mantissa in [1, 2). It multiplies the mantissa by factors of [`LOGS`] until it is almost 2, and
+/// subtracts their logarithms from ln 2.
 fn ln(mut mantissa: u128) -> i128 {
     let mut log = LOGS[0];
     for (k, step) in LOGS.iter().enumerate().take(35).skip(1) {

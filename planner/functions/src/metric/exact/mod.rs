@@ -1,6 +1,7 @@
-//! Arithmetic that loses nothing until one last rounding.
+//! Exact arithmetic, in which only the final result is rounded.
 //!
-//! Every integer, unscaled decimal and finite float is `mantissa * 2^exponent`, and so are their sums and products.
+//! Every integer, unscaled decimal and finite float can be written as `mantissa * 2^exponent` with integers, and so can
+//! their sums and products.
 
 mod logarithm;
 mod number;

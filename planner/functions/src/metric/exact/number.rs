@@ -10,7 +10,8 @@ use arrow::{
 };
 use datafusion::error::Result;
 
-/// `mantissa * 2^exponent`. If it is not finite, a mantissa of 1 or -1 is an infinity and 0 is NaN.
+/// One input value, as `mantissa * 2^exponent`. A value that is not finite has a special exponent. Its mantissa is then
+/// 1 or -1 for an infinity, and 0 for NaN.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Number {
     pub mantissa: i128,
@@ -19,12 +20,14 @@ pub struct Number {
 
 impl Number {
     pub const ONE: Self = Self::integer(1);
+    /// The exponent of infinities and NaN.
     const NOT_FINITE: i32 = i32::MAX;
 
     pub const fn integer(mantissa: i128) -> Self {
         Self { mantissa, exponent: 0 }
     }
 
+    /// The exact value of a float.
     #[inline]
     pub fn float(value: f64) -> Self {
         let sign = if value < 0.0 { -1 } else { 1 };
@@ -37,7 +40,7 @@ impl Number {
         let bits = value.abs().to_bits();
         let biased = (bits >> 52).max(1);
         let mantissa = bits - ((biased - 1) << 52);
-        // Without their trailing zeros, more sums fit in 128 bits.
+        // Dropping the trailing zero bits lets more sums fit in 128 bits.
         let zeros = mantissa.trailing_zeros();
         Self { mantissa: sign * i128::from(mantissa >> zeros), exponent: biased as i32 - 1075 + zeros as i32 }
     }
@@ -48,7 +51,8 @@ impl Number {
     }
 }
 
-/// A column of numbers. Decimals are unscaled: whoever reads them divides by ten to the [`scale`] at the end.
+/// A column of numbers. Decimals are unscaled, so the caller must divide its result by ten to the power of their
+/// [`scale`].
 #[derive(Clone)]
 pub enum Numbers {
     Integers(ScalarBuffer<i64>),
@@ -57,7 +61,7 @@ pub enum Numbers {
 }
 
 impl Numbers {
-    /// Booleans are read as 0 and 1.
+    /// Reads a column of any number type. Booleans are read as 0 and 1.
     pub fn new(array: &ArrayRef) -> Result<Self> {
         Ok(match array.data_type() {
             DataType::Decimal128(..) => Self::Decimals(array.as_primitive::<Decimal128Type>().values().clone()),
@@ -72,6 +76,7 @@ impl Numbers {
         })
     }
 
+    /// The value at `row`. It is meaningless if that row is NULL.
     #[inline]
     pub fn get(&self, row: usize) -> Number {
         match self {
@@ -81,7 +86,7 @@ impl Numbers {
         }
     }
 
-    /// True for -0.0 too, which a [`Number`] cannot tell from 0.0.
+    /// Whether the value at `row` has a minus sign. This is true of -0.0, which a [`Number`] cannot tell from 0.0.
     pub fn is_sign_negative(&self, row: usize) -> bool {
         match self {
             Self::Floats(values) => values[row].is_sign_negative() && !values[row].is_nan(),
@@ -108,7 +113,7 @@ fn decimal_scale(data_type: &DataType) -> i8 {
     }
 }
 
-/// A column in which all NaNs have the same bits, whichever operation made them.
+/// A DOUBLE column of results. All NaNs get the same bits, because those differ between operations and processors.
 pub fn floats(values: Vec<Option<f64>>) -> ArrayRef {
     let values = values.into_iter().map(|value| value.map(|value| if value.is_nan() { f64::NAN } else { value }));
     Arc::new(values.collect::<Float64Array>())

@@ -1,4 +1,5 @@
-//! Unbounded binary numbers, and their correct rounding to floats. They are made once per result, never per input row.
+//! Binary numbers of unlimited precision, and their correct rounding to floats. They are slow, so they are used once
+//! for each result and never for each input row.
 
 use std::ops::{Mul, Sub};
 
@@ -6,7 +7,7 @@ use num_bigint::BigInt;
 
 use super::whole::Whole;
 
-/// `mantissa * 2^exponent`.
+/// `mantissa * 2^exponent`, with a mantissa of any size.
 #[derive(Debug, Clone)]
 pub struct Real {
     pub(super) mantissa: Whole,
@@ -31,7 +32,7 @@ impl Real {
         self.mantissa.is_negative()
     }
 
-    /// How many times `2^exponent` it is. That exponent is at most its own.
+    /// The mantissa that this number has with `exponent`, which must not be greater than its own.
     pub(super) fn in_units_of(self, exponent: i32) -> Whole {
         self.mantissa << (self.exponent - exponent)
     }
@@ -50,7 +51,8 @@ impl Real {
         round(root | u128::from(inexact || root * root != bits), exponent / 2)
     }
 
-    /// The first 120 to 122 bits of the quotient's magnitude, their exponent (which is even), and whether more follow.
+    /// Divides by `divisor`, ignoring signs. Returns the first 120 to 122 bits of the quotient, their exponent, and
+    /// whether any later bit is set. The exponent is even, so that a square root can halve it.
     fn leading_quotient(&self, divisor: &Self) -> (u128, i64, bool) {
         let above = &self.mantissa;
         let below = &divisor.mantissa;
@@ -79,10 +81,10 @@ impl Sub for Real {
     }
 }
 
-/// The float nearest to `mantissa * 2^exponent`, ties to even.
+/// The float nearest to `mantissa * 2^exponent`. A tie goes to the even float.
 ///
-/// A caller that dropped lower bits sets the lowest bit in their stead. That rounds as they would have, provided the
-/// mantissa has at least 55 bits.
+/// A caller that has dropped lower bits that were not all zero must set the lowest bit of the mantissa. The result is
+/// then the same as with those bits, provided that the mantissa has at least 55 bits.
 pub(super) fn round(mantissa: u128, exponent: i64) -> f64 {
     let Some(top) = mantissa.checked_ilog2().map(|bit| exponent + i64::from(bit)) else { return 0.0 };
     if top > 1023 {
@@ -120,7 +122,8 @@ mod tests {
     }
 
     proptest! {
-        /// IEEE 754 rounds each of these operations correctly, so the hardware is the judge.
+        /// IEEE 754 requires each of these operations to be rounded correctly, so the processor's result is the
+        /// reference.
         #[test]
         fn one_operation_rounds_as_the_hardware_does(a in finite(), b in finite()) {
             let one = Real::integer(1);

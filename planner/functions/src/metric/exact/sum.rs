@@ -1,4 +1,4 @@
-//! A sum from which a term can be taken back without a trace.
+//! An exact sum. Subtracting a term restores exactly the sum from before it was added.
 
 use datafusion::error::Result;
 use num_bigint::BigInt;
@@ -12,8 +12,8 @@ use crate::metric::state::{put_bytes, put_int, take_bytes, take_int};
 
 /// The exact sum of weighted numbers, or of their products.
 ///
-/// Its value is `narrow * 2^exponent` plus whatever is in `wide`. Most sums never need the second part: it takes the
-/// terms that do not fit beside the others in 128 bits, in place and at a constant cost.
+/// Its value is `narrow * 2^exponent` plus the value of `wide`. A term goes to `wide` only if it does not fit in 128
+/// bits together with the others, so most sums never allocate that part.
 #[derive(Debug, Clone, Default)]
 pub struct ExactSum {
     narrow: i128,
@@ -21,9 +21,10 @@ pub struct ExactSum {
     wide: Option<Box<Wide>>,
 }
 
+/// The part of a sum that does not fit in 128 bits. Adding a term to it takes constant time, since nothing is carried.
 #[derive(Debug, Clone, Default)]
 struct Wide {
-    /// `digits[i]` counts units of `2^(64 * (first + i))`. Each takes 2^63 additions before it would need a carry.
+    /// `digits[i]` counts units of `2^(64 * (first + i))`. A digit has room for 2^63 additions before it overflows.
     digits: Vec<i128>,
     first: i32,
     /// How many terms are minus infinity, NaN and infinity.
@@ -31,11 +32,13 @@ struct Wide {
 }
 
 impl ExactSum {
+    /// Adds `value * weight`.
     #[inline]
     pub fn add(&mut self, value: Number, weight: i64) {
         self.add_product(value, Number::ONE, weight);
     }
 
+    /// Adds `a * b * weight`.
     #[inline]
     pub fn add_product(&mut self, a: Number, b: Number, weight: i64) {
         let times = |a: i128, b: i128| Some(i128::from(i64::try_from(a).ok()?) * i128::from(i64::try_from(b).ok()?));
@@ -45,6 +48,8 @@ impl ExactSum {
         }
     }
 
+    /// The slow path of [`Self::add_product`], for a factor that is not finite or a product that may not fit in 128
+    /// bits.
     fn add_large_product(&mut self, a: Number, b: Number, weight: i64) {
         let sign = a.mantissa.signum() * b.mantissa.signum();
         if !(a.is_finite() && b.is_finite()) {
@@ -61,6 +66,7 @@ impl ExactSum {
         }
     }
 
+    /// Adds `term * 2^exponent`.
     #[inline]
     fn add_term(&mut self, term: i128, exponent: i32) {
         match self.narrow.checked_add(term) {
@@ -71,6 +77,7 @@ impl ExactSum {
         }
     }
 
+    /// The slow path of [`Self::add_term`], for a term with another exponent or one that overflows `narrow`.
     fn add_unaligned(&mut self, term: i128, exponent: i32) {
         let low = exponent.min(self.exponent);
         let aligned = shifted(self.narrow, self.exponent - low).zip(shifted(term, exponent - low));
@@ -80,7 +87,7 @@ impl ExactSum {
         }
     }
 
-    /// The sum, if an infinity or a NaN is among its terms.
+    /// The sum, if it is an infinity or NaN because one of its terms is.
     pub fn not_finite(&self) -> Option<f64> {
         match self.wide.as_ref()?.not_finite {
             [0, 0, 0] => None,
@@ -107,7 +114,7 @@ impl ExactSum {
         if self.narrow < 0 { -magnitude } else { magnitude }
     }
 
-    /// A sum of integers, if it fits.
+    /// The sum, if it fits in 128 bits. All terms must have been integers.
     pub fn to_integer(&self) -> Option<i128> {
         if self.wide.is_none() {
             return shifted(self.narrow, self.exponent);
@@ -115,11 +122,13 @@ impl ExactSum {
         self.to_real().in_units_of(0).to_i128()
     }
 
+    /// The bytes that it has allocated.
     pub fn heap_size(&self) -> usize {
         self.wide.as_ref().map_or(0, |wide| size_of::<Wide>() + size_of_val(wide.digits.as_slice()))
     }
 
-    /// Writes the odd mantissa in two's complement and its exponent, which do not depend on how the sum came about.
+    /// Appends the sum as an odd mantissa, in two's complement, and an exponent. Each value has only one such form, so
+    /// the bytes do not depend on the order of the terms.
     pub fn save(&self, out: &mut Vec<u8>) {
         let exponent = if self.wide.is_some() {
             let Real { mantissa, exponent } = self.to_real();
@@ -141,7 +150,7 @@ impl ExactSum {
         counts.into_iter().flatten().for_each(|count| put_int(out, count));
     }
 
-    /// Adds a saved sum.
+    /// Reads a saved sum, and adds it to this one.
     pub fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
         const CHUNK: usize = 15;
         let mantissa = take_bytes(bytes)?;
@@ -162,6 +171,7 @@ impl ExactSum {
 }
 
 impl Wide {
+    /// Adds `term * 2^exponent`, spread over three digits.
     fn add(&mut self, term: i128, exponent: i32) {
         let digit = exponent.div_euclid(64);
         let shift = exponent.rem_euclid(64);
@@ -182,7 +192,7 @@ impl Wide {
     }
 }
 
-/// Signed pieces of `value` and their shifts, each small enough that a product of three fits in 128 bits.
+/// Splits `value` into signed pieces of 42 bits, each with its shift. A product of three such pieces fits in 128 bits.
 fn thirds(value: i128) -> impl Iterator<Item = (i128, i32)> {
     const BITS: usize = 42;
     let magnitude = value.unsigned_abs();

@@ -1,4 +1,4 @@
-//! Integers of any size. Nearly all fit 128 bits, and those cost no allocation.
+//! Integers of any size. Nearly all that occur fit in 128 bits, and those need no allocation.
 
 use std::{
     borrow::Cow,
@@ -8,14 +8,16 @@ use std::{
 use num_bigint::{BigInt, Sign};
 use num_traits::{Euclid, ToPrimitive, Zero};
 
+/// An integer of any size.
 #[derive(Debug, Clone)]
 pub(super) enum Whole {
     Small(i128),
-    /// It may be small all the same.
+    /// The result of an operation that overflowed. A later result stays in this form even if it is small again.
     Big(BigInt),
 }
 
 impl Whole {
+    /// The same value as a [`BigInt`].
     pub fn big(&self) -> Cow<'_, BigInt> {
         match self {
             Self::Small(small) => Cow::Owned((*small).into()),
@@ -37,7 +39,7 @@ impl Whole {
         }
     }
 
-    /// The length of its magnitude.
+    /// The number of bits in its absolute value.
     pub fn bits(&self) -> u64 {
         match self {
             Self::Small(small) => (128 - small.unsigned_abs().leading_zeros()).into(),
@@ -45,12 +47,13 @@ impl Whole {
         }
     }
 
-    /// `|self| * 2^shift / |divisor|`, which must fit, and whether that leaves a remainder. The divisor is not zero.
+    /// `|self| * 2^shift / |divisor|`, and whether the division leaves a remainder. The quotient must fit in 128 bits,
+    /// and the divisor must not be zero.
     pub fn quotient(&self, shift: i64, divisor: &Self) -> (u128, bool) {
         if let (Self::Small(above), Self::Small(below), Ok(mut left)) = (self, divisor, u32::try_from(shift))
             && divisor.bits() <= 96
         {
-            // Long division, by as many bits at a time as there is room for above the remainder.
+            // This is long division. Each step takes as many bits as the remainder can be shifted by without overflow.
             let above = above.unsigned_abs();
             let below = below.unsigned_abs();
             let mut quotient = above / below;
@@ -73,6 +76,7 @@ impl Whole {
         (quotient.to_u128().expect("the caller chose a shift for which it fits"), !remainder.is_zero())
     }
 
+    /// Applies the operation `small` if both values are small and it does not overflow, and otherwise `big`.
     fn combine(
         &self,
         other: &Self,

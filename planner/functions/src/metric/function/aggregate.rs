@@ -1,4 +1,4 @@
-//! Aggregates.
+//! The aggregate functions that keep a state for each group.
 
 use arrow::datatypes::DataType;
 use datafusion::{common::plan_err, error::Result};
@@ -13,7 +13,7 @@ use crate::metric::{
     exact::is_number,
 };
 
-/// An aggregate whose result depends only on the multiset of its rows. Its arguments are in SQL's order.
+/// An aggregate whose result does not depend on the order of its rows. It takes its arguments in SQL's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "each is the SQL function of that name")]
 pub enum AggFunction {
@@ -79,6 +79,7 @@ const FUNCTIONS: &[(AggFunction, usize, &str, &[&str])] = &[
 ];
 
 impl AggFunction {
+    /// This function's row of [`FUNCTIONS`].
     fn entry(self) -> &'static (Self, usize, &'static str, &'static [&'static str]) {
         FUNCTIONS.iter().find(|entry| entry.0 == self).expect("every function is listed")
     }
@@ -98,6 +99,7 @@ impl AggFunction {
         self.sql_names()[0]
     }
 
+    /// Its name in SQL, followed by its aliases.
     pub(in crate::metric) fn sql_names(self) -> &'static [&'static str] {
         self.entry().3
     }
@@ -107,6 +109,7 @@ impl AggFunction {
         self.entry().2
     }
 
+    /// For a variance, deviation or covariance, whether it is that of a sample or of a population.
     pub(in crate::metric) fn of(self) -> Option<Of> {
         match self {
             Self::Statistic(S::Variance(of) | S::Deviation(of) | S::Covariance(of)) => Some(of),
@@ -114,7 +117,7 @@ impl AggFunction {
         }
     }
 
-    /// The order in which rows compete, if the result is the winner's.
+    /// For `min`, `max` and their `arg_` forms, the order whose first row gives the result.
     pub fn ranking(self) -> Option<Ranking> {
         let descending = matches!(self, Self::Max | Self::ArgMax | Self::ArgMaxNull);
         let keeps_null_results = matches!(self, Self::ArgMinNull | Self::ArgMaxNull);
@@ -148,11 +151,14 @@ impl AggFunction {
         }
     }
 
-    /// Accumulators that take any weights. Those of a [`ranking`](Self::ranking) hold every value in memory.
+    /// Accumulators to which rows can be added and from which they can be removed. For a function with a
+    /// [`ranking`](Self::ranking), they hold every value in memory.
     pub fn accumulators(self, args: &[DataType]) -> Result<Box<dyn Accumulators>> {
         self.accumulators_for(args, false, true)
     }
 
+    /// Accumulators for arguments of these types. With `distinct`, equal values count once. `retracts` says whether
+    /// rows may be removed again; without it, `min` and `max` keep only their best value.
     pub(crate) fn accumulators_for(
         self,
         args: &[DataType],

@@ -1,4 +1,4 @@
-//! Running metrics.
+//! The functions of running metrics, which give a value for each row from that row and those before it.
 
 use std::sync::Arc;
 
@@ -14,12 +14,13 @@ use crate::metric::{
     exact::is_number,
 };
 
-/// A running metric with its parameters. `Tema` takes the `along` column after its value, and `Fold` every column.
+/// A running function with its parameters. `Tema` takes the `along` column as a second argument, and `Fold` takes every
+/// column.
 #[derive(Debug, Clone, PartialEq)]
 pub enum AccFunction {
     /// An aggregate of the rows so far.
     Aggregate(AggFunction),
-    /// Unlike the aggregate, it starts at 0.
+    /// The sum so far. Unlike the aggregate `sum`, it is 0 and not NULL before the first value.
     Sum,
     /// The first value that is not NULL.
     First,
@@ -51,7 +52,7 @@ impl AccFunction {
         }
     }
 
-    /// The parameter that follows its column, as text.
+    /// The parameter that is written after its column, such as the alpha of `ema`, as text.
     pub fn parameter(&self) -> Option<String> {
         match self {
             Self::Ema(number) | Self::Tema(number) => Some(number.to_string()),
@@ -88,7 +89,8 @@ impl AccFunction {
         }
     }
 
-    /// `metric` and `columns` name it and its arguments, for a fold.
+    /// Starts to compute the function, for arguments of these types. Only a fold needs `metric`, the name for its
+    /// errors, and `columns`, the names of its arguments.
     pub fn start(&self, args: &[DataType], metric: &str, columns: &Arc<[String]>) -> Result<Box<dyn Running>> {
         Ok(match self {
             Self::Aggregate(function) => function.accumulators_for(args, false, false)?.into_running(),

@@ -1,4 +1,4 @@
-//! Reading JSON that is held as text.
+//! Functions that read JSON, which is held as text.
 
 mod path;
 
@@ -35,9 +35,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("json_valid", |c| c.of(&[TEXT])?.map(BOOLEAN, |r| Json::is_valid(r.text(0)))),
 ];
 
+/// Computes a function's result from the JSON value at its path.
 type Read<T> = fn(Json) -> Outcome<Option<T>>;
 
-/// Requires a text and a constant path or index, which may be left out.
+/// Checks that the arguments are a text and an optional constant path or array index, and parses the path.
 fn with_path(call: Call) -> Result<(Call, Path)> {
     let mut call = call.or_default(1, Value::constant("$"));
     if let Some(index) = call.args.get(1).and_then(Value::as_integer) {
@@ -50,7 +51,7 @@ fn with_path(call: Call) -> Result<(Call, Path)> {
     Ok((call, path))
 }
 
-/// Reads the value at a path as text, or the values at a path with a wildcard as a list.
+/// Binds a function that gives text for the value at a path. If the path has a wildcard, it gives a list of texts.
 fn texts(call: Call, read: Read<String>) -> Result<Value> {
     match with_path(call)? {
         (call, path) if path.has_wildcard() => call.try_map(list_of(TEXT), move |row| {
@@ -60,6 +61,7 @@ fn texts(call: Call, read: Read<String>) -> Result<Value> {
     }
 }
 
+/// Binds a function of the single value at a path. The result is NULL if there is no value there.
 fn one<T: Output>((call, path): (Call, Path), returns: DataType, read: Read<T>) -> Result<Value> {
     if path.has_wildcard() {
         return Err(invalid!("the path of `{}` cannot have a wildcard; unnest what `->` gives for it", call.name));

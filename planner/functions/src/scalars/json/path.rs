@@ -2,19 +2,25 @@
 
 use crate::{error::Outcome, types::json::Json};
 
+/// A parsed path: the way from the top of a JSON document to some values in it.
 pub(super) struct Path(Vec<Step>);
 
+/// One level of a path.
 enum Step {
+    /// The member of an object with this key.
     Key(String),
-    /// Counted from the end if negative.
+    /// The item of an array at this index, from 0. A negative index counts from the end.
     Index(i64),
-    /// A part of a pointer, which is a key or an index according to what it meets.
+    /// A part of a JSON pointer such as `/a/0`. It is an index in an array, and a key in an object.
     Either(String),
+    /// `[*]`, every item of an array.
     EachItem,
+    /// `.*`, every value of an object.
     EachMember,
 }
 
 impl Path {
+    /// Parses a path in any of the three forms. `None` if it is not valid.
     pub fn parse(path: &str) -> Option<Self> {
         let Some(mut rest) = path.strip_prefix('$') else {
             let either = |part: &str| Step::Either(part.replace("~1", "/").replace("~0", "~"));
@@ -61,6 +67,7 @@ impl Path {
 }
 
 impl Step {
+    /// The values that this level selects in `json`.
     fn follow<'a>(&self, json: Json<'a>) -> Outcome<Vec<Json<'a>>> {
         let found = match self {
             Self::EachItem => return json.items(),
