@@ -30,7 +30,7 @@ use crate::{
 /// `expr`, of type `ty`, with its floats in canonical form: -0.0 becomes 0.0, and every NaN becomes the one NaN that
 /// sorts above all numbers. A value without floats is unchanged.
 pub fn canonical(expr: Expr, ty: &DataType) -> Expr {
-    if holds(ty, is_float) { key("canonical", Role::FloatKey, expr, ty, canonical_array) } else { expr }
+    if holds(ty, is_float) { key_kernel("canonical", Role::FloatKey, expr, ty, canonical_array) } else { expr }
 }
 
 /// [`canonical`] for an expression whose type `schema` gives. It adds nothing to one that is canonical already.
@@ -50,7 +50,7 @@ pub fn as_comparable(expr: Expr, schema: &dyn ExprSchema) -> datafusion::error::
 }
 
 /// The call of a kernel that applies `convert` to the values of `expr`, and keeps their type.
-fn key(name: &str, role: Role, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
+fn key_kernel(name: &str, role: Role, expr: Expr, ty: &DataType, convert: fn(&ArrayRef) -> ArrayRef) -> Expr {
     Kernel::new(name.into(), role.into(), ty.clone(), false, Box::new(move |operands| Ok(convert(&operands.arrays[0]))))
         .call(vec![expr])
 }
@@ -87,17 +87,17 @@ pub fn comparable_array(array: &ArrayRef) -> ArrayRef {
 
 /// [`canonical`] for an array.
 fn canonical_array(array: &ArrayRef) -> ArrayRef {
-    with_one_nan_plus(array, 0.0)
+    unify_nans_and_add(array, 0.0)
 }
 
 /// `array` with every NaN replaced by the one that sorts above all numbers. Zeros keep their signs.
 pub(crate) fn with_one_nan(array: &ArrayRef) -> ArrayRef {
-    with_one_nan_plus(array, -0.0)
+    unify_nans_and_add(array, -0.0)
 }
 
 /// Replaces the NaNs, and adds `zero` to every other float. Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes
 /// nothing.
-fn with_one_nan_plus(array: &ArrayRef, zero: f32) -> ArrayRef {
+fn unify_nans_and_add(array: &ArrayRef, zero: f32) -> ArrayRef {
     map_leaves(array, is_float, &|floats| match floats.as_primitive_opt::<Float32Type>() {
         Some(floats) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero })),
         None => {
@@ -155,7 +155,7 @@ impl Value {
     /// This value in the form in which it is compared and sorted. See [`as_comparable`].
     pub fn comparable(self) -> Self {
         if holds_intervals(&self.ty) {
-            return Self::new(key("in_days", Role::IntervalKey, self.expr, &self.ty, comparable_array), self.ty);
+            return Self::new(key_kernel("in_days", Role::IntervalKey, self.expr, &self.ty, comparable_array), self.ty);
         }
         self.canonical()
     }

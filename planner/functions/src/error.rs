@@ -7,7 +7,7 @@ use datafusion::error::DataFusionError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a function computes for one row: a value, or the message of the error that fails the query.
-pub(crate) type Outcome<T> = std::result::Result<T, String>;
+pub(crate) type RowResult<T> = std::result::Result<T, String>;
 
 /// A mistake in a query or in a builder's calls. The message names the cause and says how to fix it.
 #[derive(Debug, thiserror::Error)]

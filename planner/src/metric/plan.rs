@@ -103,7 +103,7 @@ pub fn plan_accumulate(
     };
     let schema = input.schema();
     check_names("accumulate", schema.fields().iter().map(|field| field.name()), metrics.iter().map(|(name, _)| name))?;
-    let order = Order::new(schema, by, along.clone(), pk, appends)?;
+    let order = RunningWindow::new(schema, by, along.clone(), pk, appends)?;
     let mut calls = Vec::new();
     for (name, metric) in metrics {
         let metric = AccSpec::of(metric);
@@ -138,7 +138,7 @@ fn aggregate_call(function: AggFunction, mut args: Vec<Expr>, schema: &DFSchema)
 /// Plans `reduce` as a running fold. Returns the plan that adds the fold's output to each row, and the aggregate call
 /// that picks that output from each group's last row.
 fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold: &Fold) -> Result<(LogicalPlan, Expr)> {
-    let order = Order::new(input.schema(), by, along, &[], false)?;
+    let order = RunningWindow::new(input.schema(), by, along, &[], false)?;
     let names = ["output", "position"].map(|name| format!("{RESERVED_PREFIX}{name}"));
     let output = order.call(name, AccFunction::Fold(fold.clone()), Vec::new())?.unalias().alias(&names[0]);
     let position = order.call(&names[1], AccFunction::Aggregate(AggFunction::Count), Vec::new())?;
@@ -147,14 +147,14 @@ fn plan_reduce(input: LogicalPlan, by: Vec<Expr>, along: Expr, name: &str, fold:
 }
 
 /// The window of a running metric: its groups, and an order within each group that leaves no ties.
-struct Order<'a> {
+struct RunningWindow<'a> {
     schema: &'a DFSchema,
     partition_by: Vec<Expr>,
     order_by: Vec<SortExpr>,
     appends: bool,
 }
 
-impl<'a> Order<'a> {
+impl<'a> RunningWindow<'a> {
     /// The window that groups rows by `by`, and sorts them by `along` and then by `pk`.
     fn new(schema: &'a DFSchema, by: Vec<Expr>, along: Expr, pk: &[String], appends: bool) -> Result<Self> {
         if appends && types(&[&by[..], std::slice::from_ref(&along)].concat(), schema)?.iter().any(holds_intervals) {

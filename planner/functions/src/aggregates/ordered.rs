@@ -62,7 +62,15 @@ impl Ordered {
             _ => returns.clone(),
         };
         let order = order.iter().map(|key| key.options).collect();
-        Box::new(Groups { function: self, value_type, distinct, order, batches: vec![], lengths: vec![], bytes: 0 })
+        Box::new(BufferedGroups {
+            function: self,
+            value_type,
+            distinct,
+            order,
+            batches: vec![],
+            lengths: vec![],
+            bytes: 0,
+        })
     }
 }
 
@@ -108,7 +116,7 @@ impl AggregateUDFImpl for Udaf {
 }
 
 /// The accumulator, which holds the rows of the groups whose results have not been taken yet.
-struct Groups {
+struct BufferedGroups {
     function: Ordered,
     value_type: DataType,
     distinct: bool,
@@ -121,7 +129,7 @@ struct Groups {
     bytes: usize,
 }
 
-impl Groups {
+impl BufferedGroups {
     /// Appends a batch of rows.
     fn push(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         if columns[0].is_empty() {
@@ -192,7 +200,7 @@ fn encode(columns: &[ArrayRef], order: &[SortOptions]) -> Result<Rows> {
     Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
-impl GroupsAccumulator for Groups {
+impl GroupsAccumulator for BufferedGroups {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],

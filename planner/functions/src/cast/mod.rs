@@ -163,17 +163,17 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
         (&UUID, _) => Ok(arrow::compute::cast(array, to)?),
         (&BLOB, _) => {
             let uuids = map_rows(&operands, to, &|row| Ok(uuid::Uuid::from_slice(row.blob(0)).ok()))?;
-            refuse_losses(array, uuids, lenient)
+            fail_on_new_nulls(array, uuids, lenient)
         }
-        (from, _) if is_moment(from) => refuse_losses(array, moment::convert(array, to)?, lenient),
+        (from, _) if is_moment(from) => fail_on_new_nulls(array, moment::convert(array, to)?, lenient),
         (from, _) if from.is_nested() => nested::convert(array, to, lenient),
-        _ => refuse_losses(array, number::convert(array, to)?, lenient),
+        _ => fail_on_new_nulls(array, number::convert(array, to)?, lenient),
     }
 }
 
 /// Checks the result `to` of a conversion, which has NULL for each value of `from` that did not convert. Unless
 /// `lenient`, the first such value is an error.
-fn refuse_losses(from: &ArrayRef, to: ArrayRef, lenient: bool) -> datafusion::error::Result<ArrayRef> {
+fn fail_on_new_nulls(from: &ArrayRef, to: ArrayRef, lenient: bool) -> datafusion::error::Result<ArrayRef> {
     if lenient || to.null_count() == from.null_count() {
         return Ok(to);
     }

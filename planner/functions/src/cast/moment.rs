@@ -23,7 +23,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let is_nanos = has_nanos(from);
     let micros = |row: &Row| match row.int(0) {
         day if is_date => day_start(day),
-        nanos if is_nanos => row.moment(0).map_or(nanos, |nanos| calendar::nearest(nanos, 1000)),
+        nanos if is_nanos => row.moment(0).map_or(nanos, |nanos| calendar::divide_rounded(nanos, 1000)),
         micros => micros,
     };
     let operands = Operands::single(array);

@@ -8,11 +8,11 @@ use arrow::{
 use chrono::NaiveDate;
 use datafusion::error::Result;
 
-use super::{number, refuse_losses, rescale};
+use super::{fail_on_new_nulls, number, rescale};
 use crate::{
     kernel::{
         Operands,
-        rows::{Output, map_rows},
+        rows::{RowValue, map_rows},
     },
     types::{
         BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTERVAL, TIME, UUID,
@@ -25,7 +25,7 @@ use crate::{
 /// Casts an array of text to `to`. If `lenient`, text that does not convert becomes NULL.
 pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
     /// Applies the reader `parse` to each text.
-    fn each<T: Output>(array: &ArrayRef, to: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<ArrayRef> {
+    fn each<T: RowValue>(array: &ArrayRef, to: &DataType, parse: impl Fn(&str) -> Option<T>) -> Result<ArrayRef> {
         map_rows(&Operands::single(array), to, &|row| Ok(parse(row.text(0))))
     }
     let parsed = match *to {
@@ -46,7 +46,7 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
             number::convert(&each(array, &decimal(38, scale), read)?, to)?
         }
     };
-    refuse_losses(array, parsed, lenient)
+    fail_on_new_nulls(array, parsed, lenient)
 }
 
 fn boolean(text: &str) -> Option<bool> {

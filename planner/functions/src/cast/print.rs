@@ -11,7 +11,7 @@ use arrow::{
 use chrono::Datelike;
 
 use crate::{
-    error::Outcome,
+    error::RowResult,
     types::{
         BLOB, DATE, INTERVAL, TEXT, TIME, UUID,
         calendar::{self, DAY, HOUR, MINUTE, SECOND},
@@ -22,14 +22,14 @@ use crate::{
 const OUT_OF_RANGE: &str = "a date is beyond the year 262142, and cannot be written as text";
 
 /// The text of the value at `row`, as DuckDB's cast to VARCHAR gives it. NULL gives the text `NULL`.
-pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
+pub fn print(array: &dyn Array, row: usize) -> RowResult<String> {
     if array.data_type().is_null() || array.is_null(row) {
         return Ok("NULL".to_owned());
     }
     Ok(match array.data_type() {
         &TEXT => array.as_string::<i32>().value(row).to_owned(),
-        DataType::Float32 => single(array.as_primitive::<Float32Type>().value(row)),
-        DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
+        DataType::Float32 => float32(array.as_primitive::<Float32Type>().value(row)),
+        DataType::Float64 => float64(array.as_primitive::<Float64Type>().value(row)),
         DataType::Decimal128(precision, scale) => {
             let text = array.as_primitive::<Decimal128Type>().value_as_string(row);
             if *precision == scale.cast_unsigned() { text.replacen("0.", ".", 1) } else { text }
@@ -38,7 +38,7 @@ pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
             day if day.unsigned_abs() >= i32::MAX.unsigned_abs() => date(calendar::day_start(day.into()))?,
             day => date(i64::from(day).checked_mul(DAY).ok_or(OUT_OF_RANGE)?)?,
         },
-        &TIME => clock(array.as_primitive::<Time64MicrosecondType>().value(row), 0),
+        &TIME => time_of_day(array.as_primitive::<Time64MicrosecondType>().value(row), 0),
         ty @ DataType::Timestamp(_, zone) => {
             let (micros, spare_nanos) = match has_nanos(ty) {
                 true => calendar::split_nanos(array.as_primitive::<TimestampNanosecondType>().value(row)),
@@ -46,7 +46,7 @@ pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
             };
             let offset = if zone.is_some() { "+00" } else { "" };
             match calendar::finite(micros) {
-                Some(_) => format!("{} {}{offset}", date(micros)?, clock(micros.rem_euclid(DAY), spare_nanos)),
+                Some(_) => format!("{} {}{offset}", date(micros)?, time_of_day(micros.rem_euclid(DAY), spare_nanos)),
                 None => date(micros)?,
             }
         }
@@ -55,21 +55,24 @@ pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
         &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
         DataType::List(_) => {
             let items = array.as_list::<i32>().value(row);
-            format!("[{}]", (0..items.len()).map(|item| member(&items, item)).collect::<Outcome<Vec<_>>>()?.join(", "))
+            format!(
+                "[{}]",
+                (0..items.len()).map(|item| nested_value(&items, item)).collect::<RowResult<Vec<_>>>()?.join(", ")
+            )
         }
         DataType::Struct(fields) if is_tuple(fields) => {
-            let members = array.as_struct().columns().iter().map(|column| member(column, row));
+            let members = array.as_struct().columns().iter().map(|column| nested_value(column, row));
             format!(
                 "({}{})",
-                members.collect::<Outcome<Vec<_>>>()?.join(", "),
+                members.collect::<RowResult<Vec<_>>>()?.join(", "),
                 if fields.len() == 1 { "," } else { "" }
             )
         }
         DataType::Struct(fields) => {
             let members = fields.iter().zip(array.as_struct().columns());
             let members =
-                members.map(|(field, column)| Ok(format!("{}: {}", quote(field.name()), member(column, row)?)));
-            format!("{{{}}}", members.collect::<Outcome<Vec<_>>>()?.join(", "))
+                members.map(|(field, column)| Ok(format!("{}: {}", quote(field.name()), nested_value(column, row)?)));
+            format!("{{{}}}", members.collect::<RowResult<Vec<_>>>()?.join(", "))
         }
         ty if is_whole(ty) || *ty == DataType::Boolean => {
             array_value_to_string(array, row).map_err(|e| e.to_string())?
@@ -80,7 +83,7 @@ pub fn print(array: &dyn Array, row: usize) -> Outcome<String> {
 
 /// A DOUBLE, with the fewest digits that parse back to the same value. Rust uses an exponent for the same values as
 /// DuckDB, but writes `1e16` for `1e+16`.
-fn float(value: f64) -> String {
+fn float64(value: f64) -> String {
     let mut text = format!("{value:?}").to_lowercase();
     let places = text.split('e').next().and_then(|digits| Some(digits.split_once('.')?.1));
     if let Some(places) = places.filter(|places| *places != "0" && text.len() > 16).map(str::len) {
@@ -99,7 +102,7 @@ fn float(value: f64) -> String {
 
 /// A FLOAT, with the fewest digits that parse back to the same value. If those digits depend on how a tie is rounded,
 /// DuckDB writes the value as a DOUBLE instead, and so do we.
-fn single(value: f32) -> String {
+fn float32(value: f32) -> String {
     let digits = |x: f64| format!("{:e}", x.abs()).split('e').next().unwrap_or_default().replace('.', "");
     let exact = f64::from(value);
     let shortest = format!("{value:e}").parse().unwrap_or(f64::NAN);
@@ -109,12 +112,12 @@ fn single(value: f32) -> String {
     let edges = [value.next_down(), value.next_up()].map(|neighbour| exact.midpoint(neighbour.into()));
     let at_edge = edges.iter().any(|edge| edge.is_finite() && (*edge == shortest || digits(*edge).len() < length));
     let halfway = digits(exact).get(length..) == Some("5");
-    float(if at_edge || halfway { exact } else { shortest })
+    float64(if at_edge || halfway { exact } else { shortest })
 }
 
 /// The date of a moment, as `2026-01-31`, `0044-03-15 (BC)` or `infinity`.
-fn date(micros: i64) -> Outcome<String> {
-    Ok(match calendar::civil(micros) {
+fn date(micros: i64) -> RowResult<String> {
+    Ok(match calendar::to_datetime(micros) {
         Some(day) if day.year() > 0 => format!("{:04}-{:02}-{:02}", day.year(), day.month(), day.day()),
         Some(day) => format!("{:04}-{:02}-{:02} (BC)", 1 - day.year(), day.month(), day.day()),
         None if calendar::finite(micros).is_some() => return Err(OUT_OF_RANGE.to_owned()),
@@ -125,7 +128,7 @@ fn date(micros: i64) -> Outcome<String> {
 
 /// A time of day or a duration, as `12:30:00` with a fraction if it has one. `spare_nanos` are those below a
 /// microsecond.
-fn clock(micros: i64, spare_nanos: i64) -> String {
+fn time_of_day(micros: i64, spare_nanos: i64) -> String {
     let whole = format!("{:02}:{:02}:{:02}", micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
     match micros % SECOND * 1000 + spare_nanos {
         0 => whole,
@@ -141,7 +144,7 @@ fn interval(interval: IntervalMonthDayNano) -> String {
         counts.map(|(n, unit)| format!("{n} {unit}{}", if n.abs() == 1 { "" } else { "s" })).collect();
     if interval.nanoseconds != 0 || parts.is_empty() {
         let sign = if interval.nanoseconds < 0 { "-" } else { "" };
-        parts.push(format!("{sign}{}", clock(micros.abs(), (interval.nanoseconds % 1000).abs())));
+        parts.push(format!("{sign}{}", time_of_day(micros.abs(), (interval.nanoseconds % 1000).abs())));
     }
     parts.join(" ")
 }
@@ -155,7 +158,7 @@ fn byte(byte: &u8) -> String {
 }
 
 /// A value inside a list or struct. It is quoted if it could be mistaken for NULL or for the punctuation around it.
-fn member(array: &dyn Array, row: usize) -> Outcome<String> {
+fn nested_value(array: &dyn Array, row: usize) -> RowResult<String> {
     let text = print(array, row)?;
     let confusing = text.is_empty()
         || text.eq_ignore_ascii_case("null")

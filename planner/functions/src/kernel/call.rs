@@ -5,11 +5,11 @@ use arrow::{array::ArrayRef, datatypes::DataType};
 
 use super::{
     BuiltInData, Kernel, Operands, Properties, Role, Value,
-    rows::{Output, Row, map_rows},
+    rows::{Row, RowValue, map_rows},
 };
 use crate::{
     Error, Result,
-    error::{Outcome, invalid},
+    error::{RowResult, invalid},
     types::duckdb_type_name,
 };
 
@@ -91,49 +91,49 @@ impl Call {
 
     /// Finishes the call with code that computes one row's result. A row with a NULL argument gives NULL without
     /// running it.
-    pub(crate) fn rows<T: Output>(
+    pub(crate) fn rows<T: RowValue>(
         self,
         returns: DataType,
         can_fail: bool,
-        f: impl Fn(&Row) -> Outcome<Option<T>> + Send + Sync + 'static,
+        compute: impl Fn(&Row) -> RowResult<Option<T>> + Send + Sync + 'static,
     ) -> Result<Value> {
-        self.batches(returns.clone(), can_fail, move |operands| map_rows(operands, &returns, &f))
+        self.batches(returns.clone(), can_fail, move |operands| map_rows(operands, &returns, &compute))
     }
 
     /// [`Self::rows`] for a function that never fails and never gives NULL.
-    pub(crate) fn map<T: Output>(
+    pub(crate) fn map<T: RowValue>(
         self,
         returns: DataType,
-        f: impl Fn(&Row) -> T + Send + Sync + 'static,
+        compute: impl Fn(&Row) -> T + Send + Sync + 'static,
     ) -> Result<Value> {
-        self.rows(returns, false, move |row| Ok(Some(f(row))))
+        self.rows(returns, false, move |row| Ok(Some(compute(row))))
     }
 
     /// [`Self::rows`] for a function that never fails, but may give NULL.
-    pub(crate) fn map_or_null<T: Output>(
+    pub(crate) fn map_or_null<T: RowValue>(
         self,
         returns: DataType,
-        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+        compute: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
     ) -> Result<Value> {
-        self.rows(returns, false, move |row| Ok(f(row)))
+        self.rows(returns, false, move |row| Ok(compute(row)))
     }
 
     /// [`Self::rows`] for a function that may fail.
-    pub(crate) fn try_map<T: Output>(
+    pub(crate) fn try_map<T: RowValue>(
         self,
         returns: DataType,
-        f: impl Fn(&Row) -> Outcome<T> + Send + Sync + 'static,
+        compute: impl Fn(&Row) -> RowResult<T> + Send + Sync + 'static,
     ) -> Result<Value> {
-        self.rows(returns, true, move |row| f(row).map(Some))
+        self.rows(returns, true, move |row| compute(row).map(Some))
     }
 
     /// [`Self::rows`] for a function that returns `None` when its result is out of range, which becomes an error.
-    pub(crate) fn checked<T: Output>(
+    pub(crate) fn checked<T: RowValue>(
         self,
         returns: DataType,
-        f: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
+        compute: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
     ) -> Result<Value> {
         let message = format!("the result of `{}` is out of range for {}", self.name, duckdb_type_name(&returns));
-        self.try_map(returns, move |row| f(row).ok_or_else(|| message.clone()))
+        self.try_map(returns, move |row| compute(row).ok_or_else(|| message.clone()))
     }
 }

@@ -15,7 +15,7 @@ use arrow::{
 };
 use datafusion::{
     common::{
-        Column, DFSchema, ExprSchema, Result as Computed,
+        Column, DFSchema, ExprSchema, Result as DataFusionResult,
         tree_node::{Transformed, TreeNode},
     },
     logical_expr::{Expr, Operator},
@@ -38,11 +38,11 @@ pub struct Closure {
     body: Value,
     /// The values of the enclosing query that the body reads. They become operands of the kernel.
     captured: Vec<Value>,
-    compiled: Compiled,
+    compiled: CompiledBody,
 }
 
 /// A body that is ready to evaluate, and the schema of its inputs.
-struct Compiled {
+struct CompiledBody {
     schema: SchemaRef,
     expr: Arc<dyn PhysicalExpr>,
 }
@@ -63,7 +63,7 @@ impl Closure {
         let schema =
             Arc::new(Schema::new(types.map(|(at, ty)| Field::new(format!("${at}"), ty, true)).collect::<Vec<_>>()));
         let expr = compile(&body.expr, &DFSchema::try_from(schema.clone())?)?;
-        Ok(Self { body, captured, compiled: Compiled { schema, expr } })
+        Ok(Self { body, captured, compiled: CompiledBody { schema, expr } })
     }
 
     /// A closure with no parameters, which captures the columns of `schema` that `body` reads.
@@ -131,18 +131,18 @@ impl Closure {
         let compiled = self.compiled;
         call.batches(standard(&ty), can_fail(&self.body.expr), move |operands| {
             let (items, passes, mut lengths) = compiled.for_items(operands)?;
-            let mut verdicts = passes.as_boolean().iter();
+            let mut is_kept = passes.as_boolean().iter();
             for length in lengths.iter_mut().flatten() {
-                *length = verdicts.by_ref().take(*length).filter(|passes| *passes == Some(true)).count();
+                *length = is_kept.by_ref().take(*length).filter(|passes| *passes == Some(true)).count();
             }
             lists_of(filter(&items, passes.as_boolean())?, &lengths)
         })
     }
 }
 
-impl Compiled {
+impl CompiledBody {
     /// The inputs as a batch. The row count is given because there may be no input.
-    fn batch(&self, inputs: Vec<ArrayRef>, rows: usize) -> Computed<RecordBatch> {
+    fn batch(&self, inputs: Vec<ArrayRef>, rows: usize) -> DataFusionResult<RecordBatch> {
         Ok(RecordBatch::try_new_with_options(
             self.schema.clone(),
             inputs,
@@ -150,13 +150,13 @@ impl Compiled {
         )?)
     }
 
-    fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Computed<ArrayRef> {
+    fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> DataFusionResult<ArrayRef> {
         self.expr.evaluate(&self.batch(inputs, rows)?)?.into_array(rows)
     }
 
     /// Evaluates the body, with NULL for each row that fails. A batch that fails is split in halves, down to single
     /// rows.
-    fn or_null(&self, inputs: &[ArrayRef], rows: usize, ty: &DataType) -> Computed<ArrayRef> {
+    fn or_null(&self, inputs: &[ArrayRef], rows: usize, ty: &DataType) -> DataFusionResult<ArrayRef> {
         let part = |start, rows| {
             self.or_null(&inputs.iter().map(|input| input.slice(start, rows)).collect::<Vec<_>>(), rows, ty)
         };
@@ -169,7 +169,7 @@ impl Compiled {
 
     /// Evaluates the body for the items of the lists in the first operand. Returns all the items, the result for each
     /// item, and the length of each list.
-    fn for_items(&self, operands: &Operands) -> Computed<(ArrayRef, ArrayRef, Vec<Option<usize>>)> {
+    fn for_items(&self, operands: &Operands) -> DataFusionResult<(ArrayRef, ArrayRef, Vec<Option<usize>>)> {
         let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();
         let items = || {

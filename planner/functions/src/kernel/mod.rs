@@ -40,7 +40,7 @@ pub use self::{
 };
 
 /// The code of a kernel, which computes one batch of results.
-type Run = dyn Fn(&Operands) -> Result<ArrayRef> + Send + Sync;
+type KernelFn = dyn Fn(&Operands) -> Result<ArrayRef> + Send + Sync;
 
 /// A scalar function whose operand and result types were fixed when the call was bound.
 ///
@@ -52,7 +52,7 @@ pub struct Kernel {
     returns: DataType,
     can_fail: bool,
     signature: Signature,
-    run: Box<Run>,
+    run: Box<KernelFn>,
 }
 
 /// What a kernel tells plan analysis about itself.
@@ -75,7 +75,13 @@ impl From<Role> for Properties {
 impl Kernel {
     /// A kernel that computes values of type `returns`. `can_fail` must be true if any operands can make it raise an
     /// error.
-    pub(crate) fn new(name: String, properties: Properties, returns: DataType, can_fail: bool, run: Box<Run>) -> Self {
+    pub(crate) fn new(
+        name: String,
+        properties: Properties,
+        returns: DataType,
+        can_fail: bool,
+        run: Box<KernelFn>,
+    ) -> Self {
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
         Self { name, properties, returns, can_fail, signature, run }

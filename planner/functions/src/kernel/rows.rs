@@ -17,48 +17,48 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::Operands;
 use crate::{
-    error::Outcome,
+    error::RowResult,
     types::{HUGEINT, calendar},
 };
 
 /// One row of a kernel's operands. Each method reads the operand at an index, and panics if it has another type.
 /// Binding has cast every operand to the type that its function reads.
 pub(crate) struct Row<'a> {
-    columns: &'a [Column<'a>],
+    columns: &'a [OperandReader<'a>],
     index: usize,
 }
 
 /// One operand, prepared for reading by row.
-struct Column<'a> {
+struct OperandReader<'a> {
     array: &'a dyn Array,
-    values: Values<'a>,
+    values: TypedBuffer<'a>,
     /// 1 for an array with a value for each row. 0 for a constant, so that every row reads its single value.
     stride: usize,
 }
 
 /// The buffer of an operand of a common type. It is looked up once for the batch, and not for each row.
-enum Values<'a> {
-    Narrow(ScalarBuffer<i32>),
-    Wide(ScalarBuffer<i64>),
+enum TypedBuffer<'a> {
+    Int32(ScalarBuffer<i32>),
+    Int64(ScalarBuffer<i64>),
     Float(&'a [f64]),
     Decimal(&'a [i128]),
     Text(&'a StringArray),
     Other,
 }
 
-impl<'a> Column<'a> {
+impl<'a> OperandReader<'a> {
     fn new(array: &'a dyn Array, rows: usize) -> Self {
         fn buffer<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
             let data = array.to_data();
             ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
         }
         let values = match array.data_type() {
-            DataType::Int32 | DataType::Date32 => Values::Narrow(buffer(array)),
-            DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => Values::Wide(buffer(array)),
-            DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
-            DataType::Decimal128(..) => Values::Decimal(array.as_primitive::<Decimal128Type>().values()),
-            DataType::Utf8 => Values::Text(array.as_string()),
-            _ => Values::Other,
+            DataType::Int32 | DataType::Date32 => TypedBuffer::Int32(buffer(array)),
+            DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => TypedBuffer::Int64(buffer(array)),
+            DataType::Float64 => TypedBuffer::Float(array.as_primitive::<Float64Type>().values()),
+            DataType::Decimal128(..) => TypedBuffer::Decimal(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Utf8 => TypedBuffer::Text(array.as_string()),
+            _ => TypedBuffer::Other,
         };
         Self { array, values, stride: usize::from(array.len() == rows) }
     }
@@ -74,8 +74,8 @@ impl<'a> Row<'a> {
     /// An integer, a date as days, or a time or timestamp as a count of its unit.
     pub fn int(&self, operand: usize) -> i64 {
         match &self.columns[operand].values {
-            Values::Narrow(values) => values[self.cell(operand).1].into(),
-            Values::Wide(values) => values[self.cell(operand).1],
+            TypedBuffer::Int32(values) => values[self.cell(operand).1].into(),
+            TypedBuffer::Int64(values) => values[self.cell(operand).1],
             _ => unreachable!("the operand was cast to an integer or a time"),
         }
     }
@@ -88,7 +88,7 @@ impl<'a> Row<'a> {
     /// A DOUBLE.
     pub fn float(&self, operand: usize) -> f64 {
         match self.columns[operand].values {
-            Values::Float(values) => values[self.cell(operand).1],
+            TypedBuffer::Float(values) => values[self.cell(operand).1],
             _ => unreachable!("the operand was cast to DOUBLE"),
         }
     }
@@ -96,7 +96,7 @@ impl<'a> Row<'a> {
     /// A VARCHAR.
     pub fn text(&self, operand: usize) -> &'a str {
         match self.columns[operand].values {
-            Values::Text(values) => values.value(self.cell(operand).1),
+            TypedBuffer::Text(values) => values.value(self.cell(operand).1),
             _ => unreachable!("the operand was cast to VARCHAR"),
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Row<'a> {
     /// A HUGEINT, or the digits of a decimal without its point: 1.50 gives 150.
     pub fn unscaled(&self, operand: usize) -> i128 {
         match self.columns[operand].values {
-            Values::Decimal(values) => values[self.cell(operand).1],
+            TypedBuffer::Decimal(values) => values[self.cell(operand).1],
             _ => {
                 let (hugeints, index) = self.cell(operand);
                 hugeints.as_primitive::<Decimal256Type>().value(index).as_i128()
@@ -132,18 +132,20 @@ impl<'a> Row<'a> {
 }
 
 /// Computes an array of type `returns`, one row at a time. A row with a NULL operand gives NULL.
-pub(crate) fn map_rows<T: Output>(
+pub(crate) fn map_rows<T: RowValue>(
     operands: &Operands,
     returns: &DataType,
-    f: &dyn Fn(&Row) -> Outcome<Option<T>>,
+    compute: &dyn Fn(&Row) -> RowResult<Option<T>>,
 ) -> Result<ArrayRef> {
-    let columns: Vec<_> = operands.arrays.iter().map(|array| Column::new(array.as_ref(), operands.rows)).collect();
-    let nulls: Vec<_> = columns.iter().filter_map(|c| Some((c.array.logical_nulls()?, c.stride))).collect();
+    let columns: Vec<_> =
+        operands.arrays.iter().map(|array| OperandReader::new(array.as_ref(), operands.rows)).collect();
+    let nulls: Vec<_> =
+        columns.iter().filter_map(|column| Some((column.array.logical_nulls()?, column.stride))).collect();
     let mut results = Vec::with_capacity(operands.rows);
     let mut bytes = 0;
     for index in 0..operands.rows {
         let valid = nulls.iter().all(|(nulls, stride)| nulls.is_valid(index * stride));
-        let result = if valid { f(&Row { columns: &columns, index }) } else { Ok(None) };
+        let result = if valid { compute(&Row { columns: &columns, index }) } else { Ok(None) };
         let result = result.map_err(DataFusionError::Execution)?;
         bytes += result.as_ref().map_or(0, T::bytes);
         check_bytes(bytes)?;
@@ -166,7 +168,7 @@ pub(crate) fn as_hugeints(decimals: &PrimitiveArray<Decimal128Type>) -> ArrayRef
 
 /// A Rust type that a row function can return. One Rust type serves every SQL type with its layout, as `i64` does for
 /// BIGINT and TIMESTAMP.
-pub(crate) trait Output: Sized + 'static {
+pub(crate) trait RowValue: Sized + 'static {
     /// Builds an array from the results of all rows.
     fn collect(values: Vec<Option<Self>>) -> ArrayRef;
 
@@ -177,9 +179,9 @@ pub(crate) trait Output: Sized + 'static {
 }
 
 /// Implements the trait for types of fixed size.
-macro_rules! output {
+macro_rules! fixed_size_values {
     ($($native:ty => $array:ty),* $(,)?) => {$(
-        impl Output for $native {
+        impl RowValue for $native {
             fn collect(values: Vec<Option<Self>>) -> ArrayRef {
                 Arc::new(<$array>::from(values))
             }
@@ -187,7 +189,7 @@ macro_rules! output {
     )*};
 }
 
-output! {
+fixed_size_values! {
     bool => BooleanArray,
     i32 => PrimitiveArray<Int32Type>,
     i64 => PrimitiveArray<Int64Type>,
@@ -205,7 +207,7 @@ pub(crate) fn check_bytes(bytes: usize) -> Result<()> {
     }
 }
 
-impl Output for String {
+impl RowValue for String {
     fn collect(values: Vec<Option<Self>>) -> ArrayRef {
         Arc::new(StringArray::from_iter(values))
     }
@@ -215,7 +217,7 @@ impl Output for String {
     }
 }
 
-impl Output for Vec<u8> {
+impl RowValue for Vec<u8> {
     fn collect(values: Vec<Option<Self>>) -> ArrayRef {
         Arc::new(BinaryArray::from_iter(values))
     }
@@ -225,7 +227,7 @@ impl Output for Vec<u8> {
     }
 }
 
-impl Output for uuid::Uuid {
+impl RowValue for uuid::Uuid {
     fn collect(values: Vec<Option<Self>>) -> ArrayRef {
         let bytes: Vec<u8> = values.iter().flat_map(|value| value.unwrap_or_default().into_bytes()).collect();
         let nulls = values.iter().map(Option::is_some).collect();
@@ -233,7 +235,7 @@ impl Output for uuid::Uuid {
     }
 }
 
-impl Output for Vec<Option<String>> {
+impl RowValue for Vec<Option<String>> {
     fn collect(values: Vec<Option<Self>>) -> ArrayRef {
         let mut lists = ListBuilder::new(StringBuilder::new());
         lists.extend(values);

@@ -14,46 +14,46 @@ use super::{
 use crate::error::{ParseError, did_you_mean};
 
 /// How a metric is written: its name, the names of its parameters, and the function that makes it from its arguments.
-type Form<T> = (&'static str, &'static [&'static str], fn(&Arguments) -> Option<T>);
+type Syntax<T> = (&'static str, &'static [&'static str], fn(&Arguments) -> Option<T>);
 
 /// The metrics of `aggregate`.
-const AGG_FORMS: &[Form<Agg>] = &[
+const AGG_SYNTAX: &[Syntax<Agg>] = &[
     ("count", &[], |_| Some(agg::count())),
-    ("sum", &["x"], |a| Some(agg::sum(a.text(0)?))),
-    ("mean", &["x"], |a| Some(agg::mean(a.text(0)?))),
-    ("product", &["x"], |a| Some(agg::product(a.text(0)?))),
-    ("min", &["x"], |a| Some(agg::min(a.text(0)?))),
-    ("max", &["x"], |a| Some(agg::max(a.text(0)?))),
-    ("argmin", &["arg", "by"], |a| Some(agg::argmin(a.text(0)?, a.text(1)?))),
-    ("argmax", &["arg", "by"], |a| Some(agg::argmax(a.text(0)?, a.text(1)?))),
-    ("var", &["x", "how"], |a| Some(agg::var(a.text(0)?, a.how(1)?))),
-    ("stddev", &["x", "how"], |a| Some(agg::stddev(a.text(0)?, a.how(1)?))),
-    ("covariance", &["x", "y", "how"], |a| Some(agg::covariance(a.text(0)?, a.text(1)?, a.how(2)?))),
-    ("pearson_correlation", &["x", "y"], |a| Some(agg::pearson_correlation(a.text(0)?, a.text(1)?))),
-    ("ols_slope", &["x", "y"], |a| Some(agg::ols_slope(a.text(0)?, a.text(1)?))),
-    ("ols_intercept", &["x", "y"], |a| Some(agg::ols_intercept(a.text(0)?, a.text(1)?))),
-    ("weight_total", &["w"], |a| Some(agg::weight_total(a.text(0)?))),
-    ("weighted_sum", &["x", "w"], |a| Some(agg::weighted_sum(a.text(0)?, a.text(1)?))),
-    ("weighted_average", &["x", "w"], |a| Some(agg::weighted_average(a.text(0)?, a.text(1)?))),
-    ("bool_and", &["x"], |a| Some(agg::bool_and(a.text(0)?))),
-    ("bool_or", &["x"], |a| Some(agg::bool_or(a.text(0)?))),
-    ("bit_and", &["x"], |a| Some(agg::bit_and(a.text(0)?))),
-    ("bit_or", &["x"], |a| Some(agg::bit_or(a.text(0)?))),
+    ("sum", &["x"], |args| Some(agg::sum(args.text(0)?))),
+    ("mean", &["x"], |args| Some(agg::mean(args.text(0)?))),
+    ("product", &["x"], |args| Some(agg::product(args.text(0)?))),
+    ("min", &["x"], |args| Some(agg::min(args.text(0)?))),
+    ("max", &["x"], |args| Some(agg::max(args.text(0)?))),
+    ("argmin", &["arg", "by"], |args| Some(agg::argmin(args.text(0)?, args.text(1)?))),
+    ("argmax", &["arg", "by"], |args| Some(agg::argmax(args.text(0)?, args.text(1)?))),
+    ("var", &["x", "how"], |args| Some(agg::var(args.text(0)?, args.how(1)?))),
+    ("stddev", &["x", "how"], |args| Some(agg::stddev(args.text(0)?, args.how(1)?))),
+    ("covariance", &["x", "y", "how"], |args| Some(agg::covariance(args.text(0)?, args.text(1)?, args.how(2)?))),
+    ("pearson_correlation", &["x", "y"], |args| Some(agg::pearson_correlation(args.text(0)?, args.text(1)?))),
+    ("ols_slope", &["x", "y"], |args| Some(agg::ols_slope(args.text(0)?, args.text(1)?))),
+    ("ols_intercept", &["x", "y"], |args| Some(agg::ols_intercept(args.text(0)?, args.text(1)?))),
+    ("weight_total", &["w"], |args| Some(agg::weight_total(args.text(0)?))),
+    ("weighted_sum", &["x", "w"], |args| Some(agg::weighted_sum(args.text(0)?, args.text(1)?))),
+    ("weighted_average", &["x", "w"], |args| Some(agg::weighted_average(args.text(0)?, args.text(1)?))),
+    ("bool_and", &["x"], |args| Some(agg::bool_and(args.text(0)?))),
+    ("bool_or", &["x"], |args| Some(agg::bool_or(args.text(0)?))),
+    ("bit_and", &["x"], |args| Some(agg::bit_and(args.text(0)?))),
+    ("bit_or", &["x"], |args| Some(agg::bit_or(args.text(0)?))),
 ];
 
 /// The metrics of `accumulate`.
-const ACC_FORMS: &[Form<Acc>] = &[
+const ACC_SYNTAX: &[Syntax<Acc>] = &[
     ("count", &[], |_| Some(acc::count())),
-    ("sum", &["x"], |a| Some(acc::sum(a.text(0)?))),
-    ("min", &["x"], |a| Some(acc::min(a.text(0)?))),
-    ("max", &["x"], |a| Some(acc::max(a.text(0)?))),
-    ("first", &["x"], |a| Some(acc::first(a.text(0)?))),
-    ("product", &["x"], |a| Some(acc::product(a.text(0)?))),
-    ("ema", &["x", "alpha"], |a| Some(acc::ema(a.text(0)?, a.number(1)?))),
-    ("tema", &["x", "lam"], |a| Some(acc::tema(a.text(0)?, a.number(1)?))),
-    ("prev", &["x"], |a| Some(acc::prev(a.text(0)?))),
-    ("lag", &["x", "n"], |a| Some(acc::lag(a.text(0)?, a.number(1)?))),
-    ("convolution", &["x", "kernel"], |a| Some(acc::convolution(a.text(0)?, a.list(1)?))),
+    ("sum", &["x"], |args| Some(acc::sum(args.text(0)?))),
+    ("min", &["x"], |args| Some(acc::min(args.text(0)?))),
+    ("max", &["x"], |args| Some(acc::max(args.text(0)?))),
+    ("first", &["x"], |args| Some(acc::first(args.text(0)?))),
+    ("product", &["x"], |args| Some(acc::product(args.text(0)?))),
+    ("ema", &["x", "alpha"], |args| Some(acc::ema(args.text(0)?, args.number(1)?))),
+    ("tema", &["x", "lam"], |args| Some(acc::tema(args.text(0)?, args.number(1)?))),
+    ("prev", &["x"], |args| Some(acc::prev(args.text(0)?))),
+    ("lag", &["x", "n"], |args| Some(acc::lag(args.text(0)?, args.number(1)?))),
+    ("convolution", &["x", "kernel"], |args| Some(acc::convolution(args.text(0)?, args.list(1)?))),
 ];
 
 impl FromStr for Agg {
@@ -61,7 +61,7 @@ impl FromStr for Agg {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (call, version) = split_version(text);
-        parse(call, "aggregate", AGG_FORMS).map(|metric| metric.version(version)).map_err(ParseError)
+        parse(call, "aggregate", AGG_SYNTAX).map(|metric| metric.version(version)).map_err(ParseError)
     }
 }
 
@@ -70,7 +70,7 @@ impl FromStr for Acc {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (call, version) = split_version(text);
-        parse(call, "accumulate", ACC_FORMS).map(|metric| metric.version(version)).map_err(ParseError)
+        parse(call, "accumulate", ACC_SYNTAX).map(|metric| metric.version(version)).map_err(ParseError)
     }
 }
 
@@ -96,7 +96,7 @@ fn split_version(text: &str) -> (&str, u32) {
 }
 
 /// Parses the call of one of `forms`. `step` is the builder method that error messages name.
-fn parse<T>(text: &str, step: &str, forms: &[Form<T>]) -> Result<T, String> {
+fn parse<T>(text: &str, step: &str, forms: &[Syntax<T>]) -> Result<T, String> {
     let tokens = Tokenizer::new(&DuckDbDialect, text).tokenize().unwrap_or_default();
     let mut tokens = tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
     let (Some(Token::Word(name)), Some(Token::LParen)) = (tokens.next(), tokens.next()) else {
@@ -118,9 +118,9 @@ fn parse<T>(text: &str, step: &str, forms: &[Form<T>]) -> Result<T, String> {
 fn advice(name: &str, known: &[&str]) -> String {
     if matches!(name, "reduce" | "scan") {
         "; a fold is a Rust function, so write this Ripple in Rust".to_owned()
-    } else if AGG_FORMS.iter().any(|form| form.0 == name) {
+    } else if AGG_SYNTAX.iter().any(|form| form.0 == name) {
         "; use it in `aggregate`".to_owned()
-    } else if ACC_FORMS.iter().any(|form| form.0 == name) {
+    } else if ACC_SYNTAX.iter().any(|form| form.0 == name) {
         "; use it in `accumulate`".to_owned()
     } else {
         format!(" (they are {}){}", known.join(", "), did_you_mean(name, known.iter().copied()))
@@ -256,7 +256,7 @@ mod tests {
 
     #[test]
     fn every_metric_reads_back_from_its_text() {
-        fn check<T: FromStr<Err = ParseError> + fmt::Display>(forms: &[Form<T>]) {
+        fn check<T: FromStr<Err = ParseError> + fmt::Display>(forms: &[Syntax<T>]) {
             for (name, parameters, _) in forms {
                 let arguments = parameters.iter().map(|parameter| match *parameter {
                     "how" => "'pop'",
@@ -269,8 +269,8 @@ mod tests {
                 assert_eq!(text.parse::<T>().unwrap().to_string(), text);
             }
         }
-        check(AGG_FORMS);
-        check(ACC_FORMS);
+        check(AGG_SYNTAX);
+        check(ACC_SYNTAX);
     }
 
     #[test]

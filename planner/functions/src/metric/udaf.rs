@@ -21,33 +21,33 @@ use super::{aggregator::grouped::Accumulators, function::AggFunction};
 impl AggFunction {
     /// This function for a DataFusion plan.
     pub fn udaf(self) -> Arc<AggregateUDF> {
-        self.udaf_for(Step::Whole)
+        self.udaf_for(Phase::Complete)
     }
 
     /// This function split in two, for arguments of `types`. The first function gives a group's state, and the second
     /// merges such states into the result.
     pub fn in_two_steps(self, types: Vec<DataType>) -> (Arc<AggregateUDF>, Arc<AggregateUDF>) {
-        (self.udaf_for(Step::Partial), self.udaf_for(Step::Merge(types)))
+        (self.udaf_for(Phase::Partial), self.udaf_for(Phase::Merge(types)))
     }
 
     /// The DataFusion function that does one part of this function's work.
-    fn udaf_for(self, step: Step) -> Arc<AggregateUDF> {
+    fn udaf_for(self, phase: Phase) -> Arc<AggregateUDF> {
         let aliases = self.sql_names()[1..].iter().map(ToString::to_string).collect();
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Arc::new(AggregateUDF::new_from_impl(Udaf { function: self, step, aliases, signature }))
+        Arc::new(AggregateUDF::new_from_impl(Udaf { function: self, phase, aliases, signature }))
     }
 
     /// The function behind `udaf`, if it is one of ours.
     pub fn of_udaf(udaf: &AggregateUDF) -> Option<Self> {
-        udaf.inner().downcast_ref::<Udaf>().filter(|udaf| udaf.step == Step::Whole).map(|udaf| udaf.function)
+        udaf.inner().downcast_ref::<Udaf>().filter(|udaf| udaf.phase == Phase::Complete).map(|udaf| udaf.function)
     }
 }
 
 /// The part of an aggregate's work that a call does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Step {
+enum Phase {
     /// It reads rows, and gives the result.
-    Whole,
+    Complete,
     /// It reads rows, and gives their saved state.
     Partial,
     /// It reads saved states, and gives the result. The original rows had arguments of these types.
@@ -58,21 +58,21 @@ enum Step {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udaf {
     function: AggFunction,
-    step: Step,
+    phase: Phase,
     aliases: Vec<String>,
     signature: Signature,
 }
 
 impl Udaf {
     /// The accumulators for one call. `retracts` says whether rows will also be removed, as in a sliding window.
-    fn groups(&self, args: &AccumulatorArgs, retracts: bool) -> Result<Groups> {
-        let types = match &self.step {
-            Step::Merge(types) => types.clone(),
+    fn groups(&self, args: &AccumulatorArgs, retracts: bool) -> Result<GroupStates> {
+        let types = match &self.phase {
+            Phase::Merge(types) => types.clone(),
             _ => args.expr_fields.iter().map(|field| field.data_type().clone()).collect(),
         };
-        Groups::new(Setup {
+        GroupStates::new(Setup {
             function: self.function,
-            step: self.step.clone(),
+            phase: self.phase.clone(),
             types,
             distinct: args.is_distinct,
             retracts,
@@ -94,10 +94,10 @@ impl AggregateUDFImpl for Udaf {
     }
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
-        match &self.step {
-            Step::Whole => self.function.data_type(self.name(), args),
-            Step::Partial => Ok(DataType::Binary),
-            Step::Merge(types) => self.function.data_type(self.name(), types),
+        match &self.phase {
+            Phase::Complete => self.function.data_type(self.name(), args),
+            Phase::Partial => Ok(DataType::Binary),
+            Phase::Merge(types) => self.function.data_type(self.name(), types),
         }
     }
 
@@ -141,21 +141,21 @@ impl AggregateUDFImpl for Udaf {
 #[derive(Debug, Clone)]
 struct Setup {
     function: AggFunction,
-    step: Step,
+    phase: Phase,
     types: Vec<DataType>,
     distinct: bool,
     retracts: bool,
 }
 
 /// Adapts our [`Accumulators`] to DataFusion's interface for many groups.
-struct Groups {
+struct GroupStates {
     setup: Setup,
     accumulators: Box<dyn Accumulators>,
     /// The number of groups.
     len: usize,
 }
 
-impl Groups {
+impl GroupStates {
     fn new(setup: Setup) -> Result<Self> {
         let accumulators = setup.function.accumulators_for(&setup.types, setup.distinct, setup.retracts)?;
         Ok(Self { setup, accumulators, len: 0 })
@@ -180,7 +180,7 @@ impl Groups {
 
     /// What the call gives for the first `groups` groups: their results, or their states if it is only partial.
     fn results(&self, groups: usize) -> Result<ArrayRef> {
-        if self.setup.step == Step::Partial { self.states(groups) } else { self.accumulators.evaluate(0..groups) }
+        if self.setup.phase == Phase::Partial { self.states(groups) } else { self.accumulators.evaluate(0..groups) }
     }
 
     /// Computes `column` for the groups that DataFusion asks for, and then removes those groups.
@@ -193,7 +193,7 @@ impl Groups {
     }
 }
 
-impl GroupsAccumulator for Groups {
+impl GroupsAccumulator for GroupStates {
     fn update_batch(
         &mut self,
         args: &[ArrayRef],
@@ -201,7 +201,7 @@ impl GroupsAccumulator for Groups {
         filter: Option<&BooleanArray>,
         len: usize,
     ) -> Result<()> {
-        if matches!(self.setup.step, Step::Merge(_)) {
+        if matches!(self.setup.phase, Phase::Merge(_)) {
             return self.merge_batch(args, groups, len);
         }
         self.resize(len);
@@ -241,10 +241,10 @@ impl GroupsAccumulator for Groups {
 }
 
 /// The accumulator of a single group. DataFusion needs it for an aggregate without keys and for a window's frame.
-struct OneGroup(Groups);
+struct OneGroup(GroupStates);
 
 impl OneGroup {
-    fn new(mut groups: Groups) -> Self {
+    fn new(mut groups: GroupStates) -> Self {
         groups.resize(1);
         Self(groups)
     }

@@ -56,7 +56,7 @@ impl Op {
     pub fn apply(self, left: Value, right: Value) -> Result<Value> {
         let call = Call::new(self.symbol(), [left, right]);
         if call.args.iter().any(|arg| arg.ty.is_temporal()) {
-            return self.on_times(call);
+            return self.on_temporal(call);
         }
         if !call.args.iter().all(|arg| arg.ty.is_numeric() || arg.is_untyped()) {
             return Err(call.mismatch("numbers, dates, times or intervals"));
@@ -98,7 +98,8 @@ impl Op {
             Self::Divide => numeric::div,
             Self::IntegerDivide if ty.is_floating() => {
                 let divide = |row: &Row| (row.float(1) != 0.0).then(|| row.float(0) / row.float(1));
-                let quotient = call.of(&[DOUBLE, DOUBLE])?.try_map(DOUBLE, move |r| divide(r).ok_or_else(by_zero))?;
+                let quotient =
+                    call.of(&[DOUBLE, DOUBLE])?.try_map(DOUBLE, move |row| divide(row).ok_or_else(by_zero))?;
                 return quotient.cast(&ty);
             }
             Self::IntegerDivide => numeric::div,
@@ -107,7 +108,7 @@ impl Op {
         let safe_divisor = matches!(self, Self::IntegerDivide | Self::Remainder) && call.args[1].as_integer() > Some(0);
         let call = if ty.is_integer() { call.with_role(self.exact_role()) } else { call };
         call.batches(ty.clone(), ty.is_integer() && !safe_divisor, move |operands| {
-            kernel(operands.datum(0).as_ref(), operands.datum(1).as_ref()).map_err(|error| self.explain(error, &ty))
+            kernel(operands.datum(0).as_ref(), operands.datum(1).as_ref()).map_err(|error| self.user_error(error, &ty))
         })
     }
 
@@ -130,17 +131,17 @@ impl Op {
         let call = call.of(&[aligned(left), aligned(right)])?.with_role(self.exact_role());
         let ty = decimal(precision, scale);
         // If the result's precision did not have to be cut to 38 digits, no result can overflow.
-        let roomy = precision <= MAX_DIGITS && matches!(self, Self::Add | Self::Subtract | Self::Multiply);
-        call.batches(ty.clone(), !roomy, move |operands| {
+        let cannot_overflow = precision <= MAX_DIGITS && matches!(self, Self::Add | Self::Subtract | Self::Multiply);
+        call.batches(ty.clone(), !cannot_overflow, move |operands| {
             let (left, right) = (operands.array(0)?, operands.array(1)?);
             let (left, right) = (left.as_primitive::<Decimal128Type>(), right.as_primitive::<Decimal128Type>());
             let result = match self {
-                Self::Add if roomy => binary(left, right, i128::wrapping_add),
-                Self::Subtract if roomy => binary(left, right, i128::wrapping_sub),
-                Self::Multiply if roomy => binary(left, right, i128::wrapping_mul),
+                Self::Add if cannot_overflow => binary(left, right, i128::wrapping_add),
+                Self::Subtract if cannot_overflow => binary(left, right, i128::wrapping_sub),
+                Self::Multiply if cannot_overflow => binary(left, right, i128::wrapping_mul),
                 _ => try_binary(left, right, |a, b| self.checked(a, b)),
             };
-            let result: Decimal128Array = result.map_err(|error| self.explain(error, &ty))?;
+            let result: Decimal128Array = result.map_err(|error| self.user_error(error, &ty))?;
             Ok(Arc::new(result.with_data_type(ty.clone())) as ArrayRef)
         })
     }
@@ -160,7 +161,7 @@ impl Op {
     }
 
     /// Turns Arrow's error for this operator into a message for the user. `ty` is the type of the result.
-    fn explain(self, error: ArrowError, ty: &DataType) -> DataFusionError {
+    fn user_error(self, error: ArrowError, ty: &DataType) -> DataFusionError {
         DataFusionError::Execution(match error {
             ArrowError::DivideByZero => by_zero(),
             ArrowError::ArithmeticOverflow(detail) => {
@@ -175,7 +176,7 @@ impl Op {
     }
 
     /// Binds the operator for a call in which an operand is a date, a time, a timestamp or an interval.
-    fn on_times(self, mut call: Call) -> Result<Value> {
+    fn on_temporal(self, mut call: Call) -> Result<Value> {
         // `+` and `*` are commutative, so put first the operand that decides the result's type. `1 + date` becomes
         // `date + 1`, and `2 * interval` becomes `interval * 2`.
         let rank =
@@ -189,48 +190,50 @@ impl Op {
         let shifts = right == INTERVAL || call.args[1].is_untyped() && (self == Self::Add || right.is_null());
         match (self, &left, &right) {
             (Self::Multiply, &INTERVAL, _) if is_whole(&right) => {
-                call.of(&[INTERVAL, BIGINT])?.checked(INTERVAL, |r| {
-                    let ((months, days, micros), by) = (calendar::fields(r.interval(0)), r.int(1));
+                call.of(&[INTERVAL, BIGINT])?.checked(INTERVAL, |row| {
+                    let ((months, days, micros), by) = (calendar::fields(row.interval(0)), row.int(1));
                     calendar::interval(months.checked_mul(by)?, days.checked_mul(by)?, micros.checked_mul(by)?)
                 })
             }
             (Self::Multiply, &INTERVAL, _) => {
-                call.of(&[INTERVAL, DOUBLE])?.checked(INTERVAL, |r| calendar::scale(r.interval(0), r.float(1)))
+                call.of(&[INTERVAL, DOUBLE])?.checked(INTERVAL, |row| calendar::scale(row.interval(0), row.float(1)))
             }
-            (Self::Divide, &INTERVAL, _) => {
-                call.of(&[INTERVAL, DOUBLE])?.checked(INTERVAL, |r| calendar::scale(r.interval(0), r.float(1).recip()))
-            }
+            (Self::Divide, &INTERVAL, _) => call
+                .of(&[INTERVAL, DOUBLE])?
+                .checked(INTERVAL, |row| calendar::scale(row.interval(0), row.float(1).recip())),
             (Self::Multiply | Self::Divide | Self::IntegerDivide | Self::Remainder, ..) => {
                 Err(call.mismatch("numbers"))
             }
-            (_, &DATE, _) if is_whole(&right) || right.is_null() => call.of(&[DATE, BIGINT])?.checked(DATE, move |r| {
-                if r.int(0).abs() >= i32::MAX.into() {
-                    return i32::try_from(r.int(0)).ok();
-                }
-                let day = r.int(0).checked_add(r.int(1).checked_mul(sign)?)?;
-                calendar::in_range(day.checked_mul(DAY)?).map(calendar::day_of)
+            (_, &DATE, _) if is_whole(&right) || right.is_null() => {
+                call.of(&[DATE, BIGINT])?.checked(DATE, move |row| {
+                    if row.int(0).abs() >= i32::MAX.into() {
+                        return i32::try_from(row.int(0)).ok();
+                    }
+                    let day = row.int(0).checked_add(row.int(1).checked_mul(sign)?)?;
+                    calendar::in_range(day.checked_mul(DAY)?).map(calendar::day_of)
+                })
+            }
+            (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |row| {
+                calendar::add(calendar::day_start(row.int(0)), calendar::interval(0, 0, row.int(1))?)
             }),
-            (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |r| {
-                calendar::add(calendar::day_start(r.int(0)), calendar::interval(0, 0, r.int(1))?)
-            }),
-            (Self::Subtract, &DATE, &DATE) => call.map(BIGINT, |r| r.int(0) - r.int(1)),
+            (Self::Subtract, &DATE, &DATE) => call.map(BIGINT, |row| row.int(0) - row.int(1)),
             (_, &INTERVAL, _) => call
                 .of(&[INTERVAL, INTERVAL])?
-                .checked(INTERVAL, move |r| r.interval(0).checked_add(signed(r.interval(1))?)),
+                .checked(INTERVAL, move |row| row.interval(0).checked_add(signed(row.interval(1))?)),
             (_, &TIME, _) if shifts => call
                 .of(&[TIME, INTERVAL])?
-                .map(TIME, move |r| (r.int(0) + sign * calendar::fields(r.interval(1)).2).rem_euclid(DAY)),
+                .map(TIME, move |row| (row.int(0) + sign * calendar::fields(row.interval(1)).2).rem_euclid(DAY)),
             _ if shifts && is_moment(&left) => {
                 let ty = if left == DATE { TIMESTAMP } else { left };
                 let has_nanos = has_nanos(&ty);
-                call.of(&[ty.clone(), INTERVAL])?.checked(ty, move |r| {
-                    calendar::shifted(r.int(0), has_nanos, |moment| calendar::add(moment, signed(r.interval(1))?))
+                call.of(&[ty.clone(), INTERVAL])?.checked(ty, move |row| {
+                    calendar::shifted(row.int(0), has_nanos, |moment| calendar::add(moment, signed(row.interval(1))?))
                 })
             }
             (Self::Subtract, ..) if is_moment(&left) && is_moment(&right) => {
                 let ty = timestamp(false, is_zoned(&left) || is_zoned(&right));
-                call.of(&[ty.clone(), ty])?.checked(INTERVAL, |r| {
-                    let micros = r.moment(0)?.checked_sub(r.moment(1)?)?;
+                call.of(&[ty.clone(), ty])?.checked(INTERVAL, |row| {
+                    let micros = row.moment(0)?.checked_sub(row.moment(1)?)?;
                     calendar::interval(0, micros / DAY, micros % DAY)
                 })
             }
@@ -253,7 +256,7 @@ pub fn negate(value: Value) -> Result<Value> {
         DataType::Null => Value::null(&INTEGER),
         _ if ty.is_numeric() || ty == INTERVAL => {
             let negated = call.batches(ty.clone(), ty.is_integer() || ty == INTERVAL, move |operands| {
-                numeric::neg(&operands.arrays[0]).map_err(|error| Op::Subtract.explain(error, &ty))
+                numeric::neg(&operands.arrays[0]).map_err(|error| Op::Subtract.user_error(error, &ty))
             })?;
             Ok(Value { adapts, ..negated })
         }
@@ -310,9 +313,9 @@ pub fn bitwise(op: BitOp, operands: impl Into<Vec<Value>>) -> Result<Value> {
         _ => call,
     };
     let shifts_right = op == BitOp::ShiftRight;
-    let result = call.of(&[HUGEINT, HUGEINT])?.checked(HUGEINT, move |r| match r.unscaled(1) {
+    let result = call.of(&[HUGEINT, HUGEINT])?.checked(HUGEINT, move |row| match row.unscaled(1) {
         places if shifts_right && places >= bits.into() => Some(0),
-        right => operation(r.unscaled(0), right),
+        right => operation(row.unscaled(0), right),
     })?;
     result.cast(&ty)
 }

@@ -4,7 +4,7 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
 
 use super::{
     Function,
-    time::{moment_type, without_nanos},
+    time::{timestamp_type, without_nanos},
 };
 use crate::{
     Error, Result,
@@ -12,7 +12,7 @@ use crate::{
     kernel::{Call, Value},
     types::{
         BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP,
-        calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, civil, month_number, month_start},
+        calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, month_number, month_start, to_datetime},
         is_zoned,
     },
 };
@@ -20,20 +20,20 @@ use crate::{
 pub(super) const FUNCTIONS: &[Function] = &[
     ("year month day hour minute second millisecond microsecond quarter week decade century millennium", part),
     ("dayofmonth dayofweek weekday isodow dayofyear weekofyear isoyear yearweek epoch", part),
-    ("date_part datepart", |c| {
-        let [_, value] = c.exactly()?;
-        part(without_nanos(Call::new(c.constant_text(0, "part")?.to_lowercase(), [value]))?)
+    ("date_part datepart", |call| {
+        let [_, value] = call.exactly()?;
+        part(without_nanos(Call::new(call.constant_text(0, "part")?.to_lowercase(), [value]))?)
     }),
     ("date_trunc datetrunc", truncate),
-    ("date_diff datediff", |c| between(c, boundaries)),
-    ("date_sub datesub", |c| {
-        let zoned = moment_type(&c.args) != TIMESTAMP;
-        between(c, if zoned { whole_units_from_start } else { whole_units })
+    ("date_diff datediff", |call| count_between(call, boundaries_crossed)),
+    ("date_sub datesub", |call| {
+        let zoned = timestamp_type(&call.args) != TIMESTAMP;
+        count_between(call, if zoned { whole_units_from_start } else { whole_units })
     }),
 ];
 
 /// The error for a part that does not exist, or that this type of value does not have.
-fn unknown(part: &str) -> Error {
+fn unknown_part(part: &str) -> Error {
     invalid!("'{part}' is not a part of this value; use one such as year, quarter, month, week, day, hour or minute")
 }
 
@@ -44,47 +44,47 @@ fn part(call: Call) -> Result<Value> {
     if *call.ty(0) == INTERVAL {
         return interval_part(call.of(&[INTERVAL])?, unit);
     }
-    let ty = if *call.ty(0) == TIME { TIME } else { moment_type(&call.args) };
+    let ty = if *call.ty(0) == TIME { TIME } else { timestamp_type(&call.args) };
     // DuckDB truncates nanoseconds for the parts of the time of day, but rounds them for the parts of the date.
     let is_of_clock = matches!(unit, Some(Unit::Micros(_))) || call.name == "epoch";
     let call = if is_of_clock { without_nanos(call)? } else { call }.of(std::slice::from_ref(&ty))?;
     let of_date: fn(NaiveDateTime) -> i64 = match (unit, call.name.as_str()) {
-        (_, "epoch") => return call.map_or_null(DOUBLE, |r| Some(r.moment(0)? as f64 / 1e6)),
+        (_, "epoch") => return call.map_or_null(DOUBLE, |row| Some(row.moment(0)? as f64 / 1e6)),
         // A TIME may be 24:00:00, whose hour is 24, so it is not reduced to one day.
         (Some(Unit::Micros(length)), _) if ty == TIME => {
-            return call.map(BIGINT, move |r| clock_part(r.int(0), length));
+            return call.map(BIGINT, move |row| clock_part(row.int(0), length));
         }
         (Some(Unit::Micros(length)), _) => {
-            return call.map_or_null(BIGINT, move |r| Some(clock_part(r.moment(0)?.rem_euclid(DAY), length)));
+            return call.map_or_null(BIGINT, move |row| Some(clock_part(row.moment(0)?.rem_euclid(DAY), length)));
         }
-        _ if ty == TIME => return Err(unknown(&call.name)),
-        (Some(Unit::Days(1)), _) => |t| t.day().into(),
-        (Some(Unit::Days(_)), _) => |t| t.iso_week().week().into(),
-        (Some(Unit::Months(1)), _) => |t| t.month().into(),
-        (Some(Unit::Months(3)), _) => |t| t.quarter().into(),
-        (Some(Unit::Months(12)), _) if is_zoned(&ty) => |t| t.year_ce().1.into(),
-        (Some(Unit::Months(12)), _) => |t| t.year().into(),
-        (Some(Unit::Months(120)), _) if is_zoned(&ty) => |t| (t.year_ce().1 / 10).into(),
-        (Some(Unit::Months(120)), _) => |t| (t.year() / 10).into(),
-        (Some(Unit::Months(1200)), _) => |t| era(t.year(), 100),
-        (Some(Unit::Months(_)), _) => |t| era(t.year(), 1000),
-        (_, "dow" | "dayofweek" | "weekday") => |t| t.weekday().num_days_from_sunday().into(),
-        (_, "isodow") => |t| t.weekday().number_from_monday().into(),
-        (_, "doy" | "dayofyear") => |t| t.ordinal().into(),
-        (_, "isoyear") => |t| t.iso_week().year().into(),
-        (_, "yearweek") => |t| {
-            let year = i64::from(t.iso_week().year());
-            let week = i64::from(t.iso_week().week());
+        _ if ty == TIME => return Err(unknown_part(&call.name)),
+        (Some(Unit::Days(1)), _) => |date| date.day().into(),
+        (Some(Unit::Days(_)), _) => |date| date.iso_week().week().into(),
+        (Some(Unit::Months(1)), _) => |date| date.month().into(),
+        (Some(Unit::Months(3)), _) => |date| date.quarter().into(),
+        (Some(Unit::Months(12)), _) if is_zoned(&ty) => |date| date.year_ce().1.into(),
+        (Some(Unit::Months(12)), _) => |date| date.year().into(),
+        (Some(Unit::Months(120)), _) if is_zoned(&ty) => |date| (date.year_ce().1 / 10).into(),
+        (Some(Unit::Months(120)), _) => |date| (date.year() / 10).into(),
+        (Some(Unit::Months(1200)), _) => |date| period_number(date.year(), 100),
+        (Some(Unit::Months(_)), _) => |date| period_number(date.year(), 1000),
+        (_, "dow" | "dayofweek" | "weekday") => |date| date.weekday().num_days_from_sunday().into(),
+        (_, "isodow") => |date| date.weekday().number_from_monday().into(),
+        (_, "doy" | "dayofyear") => |date| date.ordinal().into(),
+        (_, "isoyear") => |date| date.iso_week().year().into(),
+        (_, "yearweek") => |date| {
+            let year = i64::from(date.iso_week().year());
+            let week = i64::from(date.iso_week().week());
             year * 100 + if year > 0 { week } else { -week }
         },
-        (_, other) => return Err(unknown(other)),
+        (_, other) => return Err(unknown_part(other)),
     };
-    call.map_or_null(BIGINT, move |r| civil(r.int(0)).map(of_date))
+    call.map_or_null(BIGINT, move |row| to_datetime(row.int(0)).map(of_date))
 }
 
 /// The number of the century or millennium, of `length` years, that contains `year`. They count from 1 and back from
 /// -1.
-fn era(year: i32, length: i32) -> i64 {
+fn period_number(year: i32, length: i32) -> i64 {
     (if year > 0 { (year - 1) / length + 1 } else { year / length - 1 }).into()
 }
 
@@ -101,13 +101,13 @@ fn clock_part(micros: i64, length: i64) -> i64 {
 /// Extracts a part of an interval. `unit` is `None` for a part that is not a unit of time, such as `epoch`.
 fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
     match unit {
-        None if call.name == "epoch" => call.map(DOUBLE, |r| {
-            let (months, days, micros) = calendar::fields(r.interval(0));
+        None if call.name == "epoch" => call.map(DOUBLE, |row| {
+            let (months, days, micros) = calendar::fields(row.interval(0));
             let days = (months / 12) as f64 * 365.25 + (months % 12 * 30 + days) as f64;
             days * 86_400.0 + micros as f64 / SECOND as f64
         }),
-        None | Some(Unit::Days(7)) => Err(unknown(&call.name)),
-        Some(unit) => call.map(BIGINT, move |r| match (unit, calendar::fields(r.interval(0))) {
+        None | Some(Unit::Days(7)) => Err(unknown_part(&call.name)),
+        Some(unit) => call.map(BIGINT, move |row| match (unit, calendar::fields(row.interval(0))) {
             (Unit::Months(1), (months, ..)) => months % 12,
             (Unit::Months(3), (months, ..)) => months % 12 / 3 + 1,
             (Unit::Months(length), (months, ..)) => months / length,
@@ -120,7 +120,7 @@ fn interval_part(call: Call, unit: Option<Unit>) -> Result<Value> {
 /// The unit that the call's first argument names.
 fn unit(call: &Call) -> Result<Unit> {
     let name = call.constant_text(0, "part")?;
-    Unit::named(&name).ok_or_else(|| unknown(&name))
+    Unit::named(&name).ok_or_else(|| unknown_part(&name))
 }
 
 /// `date_trunc`: the start of the year, month, day or other unit that contains a moment.
@@ -128,19 +128,21 @@ fn truncate(call: Call) -> Result<Value> {
     if *call.ty(1) == INTERVAL {
         return truncate_interval(call.of(&[TEXT, INTERVAL])?);
     }
-    let ty = moment_type(&call.args);
+    let ty = timestamp_type(&call.args);
     let counts_in_era = is_zoned(&ty);
     let call = call.of(&[TEXT, ty.clone()])?;
     let iso_year = call.constant_text(0, "part")?.eq_ignore_ascii_case("isoyear");
     let unit = if iso_year { None } else { Some(unit(&call)?) };
     let start = move |moment: i64| match unit {
-        None => {
-            Some(calendar::midnight(NaiveDate::from_isoywd_opt(civil(moment)?.iso_week().year(), 1, Weekday::Mon)?))
-        }
+        None => Some(calendar::midnight(NaiveDate::from_isoywd_opt(
+            to_datetime(moment)?.iso_week().year(),
+            1,
+            Weekday::Mon,
+        )?)),
         // A year before the year 1 is rounded towards it. DuckDB counts such years from 1 BC for a TIMESTAMPTZ, and
         // from the year 0 for a TIMESTAMP.
         Some(Unit::Months(length @ 120..)) => {
-            let year = i64::from(civil(moment)?.year());
+            let year = i64::from(to_datetime(moment)?.year());
             let origin = i64::from(counts_in_era && year < 1);
             month_start(origin * 12 + (year - origin) * 12 / length * length)
         }
@@ -150,14 +152,14 @@ fn truncate(call: Call) -> Result<Value> {
         Some(Unit::Days(_)) => moment.checked_sub(moment.rem_euclid(DAY)),
         Some(Unit::Micros(length)) => moment.checked_sub(moment.rem_euclid(length)),
     };
-    call.map(ty, move |r| r.moment(1).and_then(start).unwrap_or(r.int(1)))
+    call.map(ty, move |row| row.moment(1).and_then(start).unwrap_or(row.int(1)))
 }
 
 /// `date_trunc` of an interval, which drops the fields that are smaller than the unit.
 fn truncate_interval(call: Call) -> Result<Value> {
     let unit = unit(&call)?;
-    call.map_or_null(INTERVAL, move |r| {
-        let (months, days, micros) = calendar::fields(r.interval(1));
+    call.map_or_null(INTERVAL, move |row| {
+        let (months, days, micros) = calendar::fields(row.interval(1));
         match unit {
             Unit::Months(length) => calendar::interval(months / length * length, 0, 0),
             Unit::Days(length) => calendar::interval(months, days / length * length, 0),
@@ -167,18 +169,18 @@ fn truncate_interval(call: Call) -> Result<Value> {
 }
 
 /// Binds `date_diff` or `date_sub`. `count` gives the number of units from the second argument to the third.
-fn between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
-    let ty = if *call.ty(1) == TIME { TIME } else { moment_type(&call.args) };
+fn count_between(call: Call, count: fn(Unit, i64, i64) -> Option<i64>) -> Result<Value> {
+    let ty = if *call.ty(1) == TIME { TIME } else { timestamp_type(&call.args) };
     let unit = unit(&call)?;
-    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |r| count(unit, r.moment(1)?, r.moment(2)?))
+    call.of(&[TEXT, ty.clone(), ty])?.map_or_null(BIGINT, move |row| count(unit, row.moment(1)?, row.moment(2)?))
 }
 
 /// For `date_diff`: how many times a new year, month or other unit starts between two moments. For weeks, DuckDB
 /// instead divides the number of days by seven.
-fn boundaries(unit: Unit, from: i64, to: i64) -> Option<i64> {
+fn boundaries_crossed(unit: Unit, from: i64, to: i64) -> Option<i64> {
     match unit {
         Unit::Months(length @ 120..) => {
-            let number = |moment| Some(i64::from(civil(moment)?.year()) * 12 / length);
+            let number = |moment| Some(i64::from(to_datetime(moment)?.year()) * 12 / length);
             Some(number(to)? - number(from)?)
         }
         Unit::Months(length) => Some(month_number(to)?.div_euclid(length) - month_number(from)?.div_euclid(length)),

@@ -8,11 +8,12 @@ use datafusion::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Function, call};
+use super::Function;
 use crate::{
     Result,
-    error::Outcome,
+    error::RowResult,
     kernel::{Call, Value},
+    scalars,
     types::{BIGINT, BLOB, TEXT, UUID},
 };
 
@@ -20,38 +21,48 @@ use crate::{
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("encode", |c| c.of(&[TEXT])?.map(BLOB, |r| r.text(0).as_bytes().to_vec())),
-    ("decode", |c| c.of(&[BLOB])?.try_map(TEXT, |r| text(r.blob(0).to_vec()))),
-    ("url_encode", |c| c.of(&[TEXT])?.map(TEXT, |r| utf8_percent_encode(r.text(0), RESERVED_IN_URLS).to_string())),
-    ("url_decode", |c| c.of(&[TEXT])?.try_map(TEXT, |r| text(percent_decode_str(r.text(0)).collect()))),
-    ("base64 to_base64", |c| c.of(&[BLOB])?.map(TEXT, |r| BASE64_STANDARD.encode(r.blob(0)))),
-    ("from_base64", |c| {
-        c.of(&[TEXT])?
-            .try_map(BLOB, |r| BASE64_STANDARD.decode(r.text(0)).map_err(|e| format!("malformed base64: {e}")))
+    ("encode", |call| call.of(&[TEXT])?.map(BLOB, |row| row.text(0).as_bytes().to_vec())),
+    ("decode", |call| call.of(&[BLOB])?.try_map(TEXT, |row| text(row.blob(0).to_vec()))),
+    ("url_encode", |call| {
+        call.of(&[TEXT])?.map(TEXT, |row| utf8_percent_encode(row.text(0), RESERVED_IN_URLS).to_string())
     }),
-    ("hex to_hex", |c| match c.ty(0) {
-        ty if ty.is_integer() => c.of(&[BIGINT])?.map(TEXT, |r| format!("{:X}", r.int(0))),
-        _ => Call::new("hex", [bytes(c)?]).map(TEXT, |r| hex::encode_upper(r.blob(0))),
+    ("url_decode", |call| call.of(&[TEXT])?.try_map(TEXT, |row| text(percent_decode_str(row.text(0)).collect()))),
+    ("base64 to_base64", |call| call.of(&[BLOB])?.map(TEXT, |row| BASE64_STANDARD.encode(row.blob(0)))),
+    ("from_base64", |call| {
+        call.of(&[TEXT])?
+            .try_map(BLOB, |row| BASE64_STANDARD.decode(row.text(0)).map_err(|e| format!("malformed base64: {e}")))
     }),
-    ("unhex from_hex", |c| {
-        c.of(&[TEXT])?.try_map(BLOB, |r| {
-            let padding = "0".repeat(r.text(0).len() % 2);
-            hex::decode(padding + r.text(0)).map_err(|e| format!("malformed hexadecimal: {e}"))
+    ("hex to_hex", |call| match call.ty(0) {
+        ty if ty.is_integer() => call.of(&[BIGINT])?.map(TEXT, |row| format!("{:X}", row.int(0))),
+        _ => Call::new("hex", [bytes(call)?]).map(TEXT, |row| hex::encode_upper(row.blob(0))),
+    }),
+    ("unhex from_hex", |call| {
+        call.of(&[TEXT])?.try_map(BLOB, |row| {
+            let padding = "0".repeat(row.text(0).len() % 2);
+            hex::decode(padding + row.text(0)).map_err(|e| format!("malformed hexadecimal: {e}"))
         })
     }),
-    ("md5", |c| Ok(digest(c, &crypto::md5(), DataType::Utf8View)?.standardised())),
-    ("sha256", |c| Call::new("lower_hex", [digest(c, &crypto::sha256(), BLOB)?]).map(TEXT, |r| hex::encode(r.blob(0)))),
-    ("uuid gen_random_uuid uuidv4", |c| c.exactly().and_then(|[]| Value::new(expr_fn::uuid(), TEXT).try_cast(&UUID))),
+    ("md5", |call| Ok(digest(call, &crypto::md5(), DataType::Utf8View)?.standardised())),
+    ("sha256", |call| {
+        Call::new("lower_hex", [digest(call, &crypto::sha256(), BLOB)?]).map(TEXT, |row| hex::encode(row.blob(0)))
+    }),
+    ("uuid gen_random_uuid uuidv4", |call| {
+        call.exactly().and_then(|[]| Value::new(expr_fn::uuid(), TEXT).try_cast(&UUID))
+    }),
 ];
 
 /// Decoded bytes as text, or an error if they are not UTF-8.
-fn text(bytes: Vec<u8>) -> Outcome<String> {
+fn text(bytes: Vec<u8>) -> RowResult<String> {
     String::from_utf8(bytes).map_err(|_| "the decoded bytes are not UTF-8; wrap the call in try(…) to get NULL".into())
 }
 
 /// The call's only argument as a BLOB. Text gives its UTF-8 bytes.
-fn bytes(c: Call) -> Result<Value> {
-    if *c.ty(0) == BLOB { c.exactly().map(|[blob]| blob) } else { call("encode", c.of(&[TEXT])?.args) }
+fn bytes(call: Call) -> Result<Value> {
+    if *call.ty(0) == BLOB {
+        call.exactly().map(|[blob]| blob)
+    } else {
+        scalars::call("encode", call.of(&[TEXT])?.args)
+    }
 }
 
 /// Applies one of DataFusion's hash functions, whose result has the type `returns`, to the call's argument.

@@ -22,7 +22,7 @@ enum Syntax {
 }
 
 /// One placeholder, with the text that comes before it.
-struct Field {
+struct Placeholder {
     /// The literal text between the previous placeholder and this one.
     before: String,
     /// The index of the call's argument that it shows.
@@ -81,7 +81,7 @@ fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
         };
         *arg = arg.clone().cast(&ty)?;
     }
-    let mut fields = Vec::new();
+    let mut placeholders = Vec::new();
     let mut text = String::new();
     let mut end = 0;
     for found in specifier.captures_iter(&template) {
@@ -92,7 +92,7 @@ fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
             text += &whole.as_str()[1..];
             continue;
         }
-        fields.push(Field::new(&call, syntax, &found, fields.len(), std::mem::take(&mut text)).ok_or_else(|| {
+        placeholders.push(Placeholder::new(&call, syntax, &found, placeholders.len(), std::mem::take(&mut text)).ok_or_else(|| {
             invalid!(
                 "`{}` cannot apply `{}` in '{template}': it takes d or x for an integer, f for a float and s for text, \
                  each with an argument",
@@ -102,10 +102,10 @@ fn bind(mut call: Call, syntax: Syntax, specifier: &Regex) -> Result<Value> {
         })?);
     }
     text += &template[end..];
-    call.map(TEXT, move |row| fields.iter().map(|field| field.write(row)).collect::<String>() + &text)
+    call.map(TEXT, move |row| placeholders.iter().map(|placeholder| placeholder.write(row)).collect::<String>() + &text)
 }
 
-impl Field {
+impl Placeholder {
     /// The placeholder that was `found` at `position` among the template's placeholders. `None` if it is not supported,
     /// has no argument, or does not suit its argument's type.
     fn new(call: &Call, syntax: Syntax, found: &Captures, position: usize, before: String) -> Option<Self> {

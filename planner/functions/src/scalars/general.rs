@@ -17,28 +17,29 @@ use crate::{
     compare::{comparator, compare},
     error::{did_you_mean, invalid},
     kernel::{Call, Value},
-    logic,
+    logic, scalars,
     types::{INTERVAL, duckdb_type_name, is_tuple, quoted, tuple_field},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("coalesce", |c| logic::coalesce(c.args)),
-    ("ifnull", |c| logic::coalesce(c.exactly::<2>()?.into())),
-    ("if", |c| c.exactly().and_then(|[when, then, otherwise]| logic::case(vec![(when, then)], Some(otherwise)))),
-    ("nullif", |c| {
-        let [value, unwanted] = c.exactly()?;
+    ("coalesce", |call| logic::coalesce(call.args)),
+    ("ifnull", |call| logic::coalesce(call.exactly::<2>()?.into())),
+    ("if", |call| call.exactly().and_then(|[when, then, otherwise]| logic::case(vec![(when, then)], Some(otherwise)))),
+    ("nullif", |call| {
+        let [value, unwanted] = call.exactly()?;
         let equal = compare(value.clone(), Operator::Eq, unwanted)?;
         logic::case(vec![(equal, Value::null(&value.ty)?)], Some(value))
     }),
-    ("greatest", |c| extreme(c, Ordering::Greater)),
-    ("least", |c| extreme(c, Ordering::Less)),
-    ("typeof", |c| {
-        c.exactly()
+    ("greatest", |call| extreme(call, Ordering::Greater)),
+    ("least", |call| extreme(call, Ordering::Less)),
+    ("typeof", |call| {
+        call.exactly()
             .map(|[value]| Value::constant(if value.is_json { "JSON".to_owned() } else { type_of(&value.ty) }.as_str()))
     }),
     ("error", logic::error),
-    ("row", |c| {
-        let fields = c.args.into_iter().enumerate().flat_map(|(at, value)| [Value::constant(&*tuple_field(at)), value]);
+    ("row", |call| {
+        let fields =
+            call.args.into_iter().enumerate().flat_map(|(at, value)| [Value::constant(&*tuple_field(at)), value]);
         pack(Call::new("struct_pack", fields.collect::<Vec<_>>()))
     }),
     ("struct_pack", pack),
@@ -47,13 +48,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 /// The result of `typeof`. Unlike [`duckdb_type_name`], it shows a tuple as TUPLE and not as a struct.
 fn type_of(ty: &DataType) -> String {
-    let list =
-        |fields: &Fields, name: fn(&Field) -> String| fields.iter().map(|f| name(f)).collect::<Vec<_>>().join(", ");
+    let list = |fields: &Fields, name: fn(&Field) -> String| {
+        fields.iter().map(|field| name(field)).collect::<Vec<_>>().join(", ")
+    };
     match ty {
         DataType::List(item) => format!("{}[]", type_of(item.data_type())),
-        DataType::Struct(fields) if is_tuple(fields) => format!("TUPLE({})", list(fields, |f| type_of(f.data_type()))),
+        DataType::Struct(fields) if is_tuple(fields) => {
+            format!("TUPLE({})", list(fields, |field| type_of(field.data_type())))
+        }
         DataType::Struct(fields) => {
-            format!("STRUCT({})", list(fields, |f| format!("{} {}", quoted(f.name()), type_of(f.data_type()))))
+            format!(
+                "STRUCT({})",
+                list(fields, |field| format!("{} {}", quoted(field.name()), type_of(field.data_type())))
+            )
         }
         _ => duckdb_type_name(ty),
     }
@@ -96,7 +103,7 @@ fn pack(call: Call) -> Result<Value> {
 /// `struct_extract`: a struct's field by name, a tuple's field by position, or a member of a JSON object.
 fn extract(call: Call) -> Result<Value> {
     if call.args.first().is_some_and(|parent| parent.is_json) {
-        return super::call("json_extract", call.args);
+        return scalars::call("json_extract", call.args);
     }
     let DataType::Struct(fields) = call.ty(0).clone() else {
         return Err(call.mismatch("a struct and the name of one of its fields"));

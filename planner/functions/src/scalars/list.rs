@@ -7,9 +7,9 @@ use arrow::{
     compute::{interleave, is_null, nullif, take},
     datatypes::{DataType, Int64Type},
 };
-use datafusion::{common::Result as Computed, logical_expr::Operator};
+use datafusion::{common::Result as DataFusionResult, logical_expr::Operator};
 
-use super::{Function, call, text};
+use super::{Function, text};
 use crate::{
     Result,
     cast::coerce::{common_type, metric_result, unify},
@@ -21,81 +21,89 @@ use crate::{
     },
     logic,
     metric::AggFunction,
+    scalars,
     types::{BIGINT, BOOLEAN, INTEGER, TEXT, list_of},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("list_value list_pack", build),
-    ("array_length cardinality", |mut c| {
+    ("list_value list_pack", list_value),
+    ("array_length cardinality", |mut call| {
         // `array_length(list, 1)` asks for the first dimension, which is the list's own length.
-        if c.args.len() == 2 && c.args[1].as_integer() == Some(1) {
-            c.args.pop();
+        if call.args.len() == 2 && call.args[1].as_integer() == Some(1) {
+            call.args.pop();
         }
-        listed(c, &[])?.0.map(BIGINT, |r| r.list(0).len() as i64)
+        require_list(call, &[])?.0.map(BIGINT, |row| row.list(0).len() as i64)
     }),
     ("list_extract list_element array_extract", extract),
-    ("list_first", |c| extract(c.or_default(1, Value::constant(1_i64)))),
-    ("list_last", |c| extract(c.or_default(1, Value::constant(-1_i64)))),
+    ("list_first", |call| extract(call.or_default(1, Value::constant(1_i64)))),
+    ("list_last", |call| extract(call.or_default(1, Value::constant(-1_i64)))),
     ("list_slice array_slice", slice),
-    ("array_pop_front", |c| slice(c.or_default(1, Value::constant(2_i64)).or_default(2, Value::constant(-1_i64)))),
-    ("array_pop_back", |c| slice(c.or_default(1, Value::constant(1_i64)).or_default(2, Value::constant(-2_i64)))),
-    ("list_concat list_cat array_concat array_cat", |c| concat(c, true)),
-    ("list_append array_append array_push_back", |c| {
-        c.exactly().and_then(|[list, item]| call("list_concat", [list, single(item)?]))
+    ("array_pop_front", |call| {
+        slice(call.or_default(1, Value::constant(2_i64)).or_default(2, Value::constant(-1_i64)))
     }),
-    ("list_prepend array_prepend", |c| c.exactly().and_then(|[item, list]| call("list_concat", [single(item)?, list]))),
+    ("array_pop_back", |call| slice(call.or_default(1, Value::constant(1_i64)).or_default(2, Value::constant(-2_i64)))),
+    ("list_concat list_cat array_concat array_cat", |call| concat(call, true)),
+    ("list_append array_append array_push_back", |call| {
+        call.exactly().and_then(|[list, item]| scalars::call("list_concat", [list, one_item_list(item)?]))
+    }),
+    ("list_prepend array_prepend", |call| {
+        call.exactly().and_then(|[item, list]| scalars::call("list_concat", [one_item_list(item)?, list]))
+    }),
     ("list_position list_indexof array_position", position),
-    ("list_contains list_has array_contains array_has", |c| {
-        let [list, item] = c.exactly()?;
-        let is_empty = call("array_length", [list.clone()])?.not()?;
+    ("list_contains list_has array_contains array_has", |call| {
+        let [list, item] = call.exactly()?;
+        let is_empty = scalars::call("array_length", [list.clone()])?.not()?;
         let known = logic::connect(Operator::Or, vec![item.is_not_null(), is_empty])?;
         let known = logic::connect(Operator::And, vec![list.is_not_null(), known])?;
-        logic::case(vec![(known, position(Call::new("list_position", c.args))?.is_not_null())], None)
+        logic::case(vec![(known, position(Call::new("list_position", call.args))?.is_not_null())], None)
     }),
-    ("list_reverse array_reverse", |c| rearrange(c, |_, _, items| items.reverse())),
+    ("list_reverse array_reverse", |call| rearrange(call, |_, _, items| items.reverse())),
     ("list_sort array_sort", sort),
-    ("list_reverse_sort array_reverse_sort", |c| sort(c.or_default(1, Value::constant("DESC")))),
-    ("list_distinct array_distinct", |c| distinct(without_nulls(c.exactly::<1>()?[0].clone())?)),
-    ("list_unique array_unique", |c| call("array_length", [call("list_distinct", c.args)?])),
-    ("list_aggregate list_aggr array_aggregate", |c| {
-        let [list, _] = c.exactly()?;
-        let function = c.constant_text(1, "aggregate")?.to_lowercase();
+    ("list_reverse_sort array_reverse_sort", |call| sort(call.or_default(1, Value::constant("DESC")))),
+    ("list_distinct array_distinct", |call| distinct(without_nulls(call.exactly::<1>()?[0].clone())?)),
+    ("list_unique array_unique", |call| scalars::call("array_length", [scalars::call("list_distinct", call.args)?])),
+    ("list_aggregate list_aggr array_aggregate", |call| {
+        let [list, _] = call.exactly()?;
+        let function = call.constant_text(1, "aggregate")?.to_lowercase();
         aggregate(Call::new(format!("list_{function}"), [list]), &function)
     }),
-    ("list_sum", |c| aggregate(c, "sum")),
-    ("list_avg", |c| aggregate(c, "avg")),
-    ("list_count", |c| aggregate(c, "count")),
-    ("list_product", |c| aggregate(c, "product")),
-    ("list_bool_and", |c| aggregate(c, "bool_and")),
-    ("list_bool_or", |c| aggregate(c, "bool_or")),
-    ("list_stddev_samp", |c| aggregate(c, "stddev_samp")),
-    ("list_var_samp", |c| aggregate(c, "var_samp")),
-    ("list_stddev_pop", |c| aggregate(c, "stddev_pop")),
-    ("list_var_pop", |c| aggregate(c, "var_pop")),
-    ("list_bit_and", |c| aggregate(c, "bit_and")),
-    ("list_bit_or", |c| aggregate(c, "bit_or")),
-    ("list_bit_xor", |c| aggregate(c, "bit_xor")),
+    ("list_sum", |call| aggregate(call, "sum")),
+    ("list_avg", |call| aggregate(call, "avg")),
+    ("list_count", |call| aggregate(call, "count")),
+    ("list_product", |call| aggregate(call, "product")),
+    ("list_bool_and", |call| aggregate(call, "bool_and")),
+    ("list_bool_or", |call| aggregate(call, "bool_or")),
+    ("list_stddev_samp", |call| aggregate(call, "stddev_samp")),
+    ("list_var_samp", |call| aggregate(call, "var_samp")),
+    ("list_stddev_pop", |call| aggregate(call, "stddev_pop")),
+    ("list_var_pop", |call| aggregate(call, "var_pop")),
+    ("list_bit_and", |call| aggregate(call, "bit_and")),
+    ("list_bit_or", |call| aggregate(call, "bit_or")),
+    ("list_bit_xor", |call| aggregate(call, "bit_xor")),
     ("flatten", flatten),
-    ("list_has_any array_has_any", |c| overlap(c, |mut found| found.any(|found| found))),
-    ("list_has_all array_has_all", |c| overlap(c, |mut found| found.all(|found| found))),
-    ("list_min", |c| call("list_first", [call("list_sort", c.exactly::<1>()?)?])),
-    ("list_max", |c| call("list_first", [call("list_reverse_sort", c.exactly::<1>()?)?])),
-    ("array_to_string", |c| {
-        let [list, separator] = c.exactly()?;
+    ("list_has_any array_has_any", |call| overlap(call, |mut found| found.any(|found| found))),
+    ("list_has_all array_has_all", |call| overlap(call, |mut found| found.all(|found| found))),
+    ("list_min", |call| scalars::call("list_first", [scalars::call("list_sort", call.exactly::<1>()?)?])),
+    ("list_max", |call| scalars::call("list_first", [scalars::call("list_reverse_sort", call.exactly::<1>()?)?])),
+    ("array_to_string", |call| {
+        let [list, separator] = call.exactly()?;
         if separator.ty.is_null() {
-            return Err(c.mismatch("a list and a separator that is not NULL"));
+            return Err(call.mismatch("a list and a separator that is not NULL"));
         }
-        Call::new(c.name, [list.cast(&list_of(TEXT))?, separator]).of(&[list_of(TEXT), TEXT])?.map_or_null(TEXT, |r| {
-            let items = r.list(0);
-            let texts: Vec<_> = items.as_string::<i32>().iter().flatten().collect();
-            (items.is_empty() || !texts.is_empty()).then(|| texts.join(r.text(1)))
-        })
+        Call::new(call.name, [list.cast(&list_of(TEXT))?, separator]).of(&[list_of(TEXT), TEXT])?.map_or_null(
+            TEXT,
+            |row| {
+                let items = row.list(0);
+                let texts: Vec<_> = items.as_string::<i32>().iter().flatten().collect();
+                (items.is_empty() || !texts.is_empty()).then(|| texts.join(row.text(1)))
+            },
+        )
     }),
 ];
 
 /// Checks that the arguments are a list and then one value of each type in `rest`. Returns the call, and the type of
 /// the list's items.
-fn listed(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
+fn require_list(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
     let item = match call.ty(0) {
         DataType::List(item) => item.data_type().clone(),
         DataType::Null => DataType::Null,
@@ -117,11 +125,11 @@ pub(super) fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
 
 /// Builds one list for each row. `pick` gives a row's items, each as the index of an array in `sources` and a position
 /// in that array, or `None` for a NULL list.
-fn gather(
+fn gather_lists(
     sources: &[&dyn Array],
     rows: usize,
     mut pick: impl FnMut(usize) -> Option<Vec<(usize, usize)>>,
-) -> Computed<ArrayRef> {
+) -> DataFusionResult<ArrayRef> {
     let mut picked = Vec::new();
     let lengths: Vec<_> =
         (0..rows).map(|row| pick(row).inspect(|items| picked.extend(items)).map(|i| i.len())).collect();
@@ -132,19 +140,19 @@ fn gather(
 }
 
 /// `list_value`: a list of the arguments.
-fn build(call: Call) -> Result<Value> {
+fn list_value(call: Call) -> Result<Value> {
     let items = Call::new("list_value", unify(call.args, "a list")?);
     let ty = list_of(items.ty(0).clone());
     items.batches(ty, false, |operands| {
         let columns = operands.expanded()?;
         let sources: Vec<_> = columns.iter().map(AsRef::as_ref).collect();
-        gather(&sources, operands.rows, |row| Some((0..sources.len()).map(|source| (source, row)).collect()))
+        gather_lists(&sources, operands.rows, |row| Some((0..sources.len()).map(|source| (source, row)).collect()))
     })
 }
 
 /// A list with one item.
-fn single(item: Value) -> Result<Value> {
-    call("list_value", [item])
+fn one_item_list(item: Value) -> Result<Value> {
+    scalars::call("list_value", [item])
 }
 
 /// Concatenates lists. A NULL list is skipped if `skip_nulls`, and otherwise makes the result NULL.
@@ -154,7 +162,7 @@ pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
     call.of(&types)?.batches(ty, false, move |operands| {
         let columns = operands.expanded()?;
         let sources: Vec<_> = columns.iter().map(|lists| lists.as_list::<i32>().values().as_ref()).collect();
-        gather(&sources, operands.rows, |row| {
+        gather_lists(&sources, operands.rows, |row| {
             let items = columns.iter().enumerate().flat_map(|(source, lists)| {
                 items_of(lists.as_list(), row).unwrap_or_default().map(move |item| (source, item))
             });
@@ -165,7 +173,7 @@ pub(super) fn concat(call: Call, skip_nulls: bool) -> Result<Value> {
 
 /// Turns a list of lists into one list of all their items.
 fn flatten(call: Call) -> Result<Value> {
-    let (call, inner) = match listed(call, &[])? {
+    let (call, inner) = match require_list(call, &[])? {
         (call, DataType::Null) => return without_nulls(call.exactly::<1>()?[0].clone()),
         (call, inner @ DataType::List(_)) => (call, inner),
         (call, _) => return Err(call.mismatch("a list of lists")),
@@ -173,7 +181,7 @@ fn flatten(call: Call) -> Result<Value> {
     call.batches(inner, false, |operands| {
         let outer = operands.arrays[0].as_list::<i32>();
         let inner = outer.values().as_list::<i32>();
-        gather(&[inner.values()], operands.rows, |row| {
+        gather_lists(&[inner.values()], operands.rows, |row| {
             Some(
                 items_of(outer, row)?
                     .filter_map(|list| items_of(inner, list))
@@ -204,13 +212,13 @@ pub(crate) fn choose(
 }
 
 /// `value[index]`: an item of a list, a character of a text, a field of a struct, or a part of JSON.
-fn extract(c: Call) -> Result<Value> {
-    match c.ty(0) {
-        DataType::Struct(_) => call("struct_extract", c.args),
-        &TEXT if c.args[0].is_json => call("json_extract", c.args),
-        &TEXT => call("substr", c.or_default(2, Value::constant(1_i64)).args),
+fn extract(call: Call) -> Result<Value> {
+    match call.ty(0) {
+        DataType::Struct(_) => scalars::call("struct_extract", call.args),
+        &TEXT if call.args[0].is_json => scalars::call("json_extract", call.args),
+        &TEXT => scalars::call("substr", call.or_default(2, Value::constant(1_i64)).args),
         _ => {
-            let (call, item) = listed(c, &[BIGINT])?;
+            let (call, item) = require_list(call, &[BIGINT])?;
             choose(call, item, |operands, _, row, items| {
                 Some(items.start + index_of(integer(&operands.arrays[1], row)?, items.len())?)
             })
@@ -225,16 +233,16 @@ fn slice(call: Call) -> Result<Value> {
         (start.clamp(0, length), if last < 0 { length + last + 1 } else { last }.clamp(0, length))
     };
     if *call.ty(0) == TEXT {
-        return call.of(&[TEXT, BIGINT, BIGINT])?.map(TEXT, move |r| {
-            let (start, end) = bounds(r.int(1), r.int(2), text::length(r.text(0)));
-            text::characters(r.text(0), start, end)
+        return call.of(&[TEXT, BIGINT, BIGINT])?.map(TEXT, move |row| {
+            let (start, end) = bounds(row.int(1), row.int(2), text::length(row.text(0)));
+            text::char_range(row.text(0), start, end)
         });
     }
-    let (call, item) = listed(call, &[BIGINT, BIGINT])?;
+    let (call, item) = require_list(call, &[BIGINT, BIGINT])?;
     call.batches(list_of(item), false, move |operands| {
         let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();
-        gather(&[lists.values()], operands.rows, |row| {
+        gather_lists(&[lists.values()], operands.rows, |row| {
             let items = items_of(lists, row)?;
             let (start, end) = bounds(integer(&columns[1], row)?, integer(&columns[2], row)?, items.len() as i64);
             Some((start..end).map(|index| (0, items.start + index as usize)).collect())
@@ -245,7 +253,7 @@ fn slice(call: Call) -> Result<Value> {
 /// `list_position`: the position, from 1, of the first item that equals the second argument.
 fn position(call: Call) -> Result<Value> {
     let [list, wanted] = call.exactly()?;
-    let (_, item) = listed(Call::new(&call.name, [list]), &[])?;
+    let (_, item) = require_list(Call::new(&call.name, [list]), &[])?;
     let ty = common_type([&Value::null(&item)?, &wanted], &call.name)?;
     call.of(&[list_of(ty.clone()), ty])?.batches(BIGINT, false, |operands| {
         let columns = operands.expanded()?;
@@ -262,9 +270,9 @@ type Found<'a> = Box<dyn Iterator<Item = bool> + 'a>;
 /// `list_has_any` or `list_has_all`. `decide` gives the result from the items that were found.
 fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
     let ty @ DataType::List(_) = common_type(&call.args, &call.name)? else { return Err(call.mismatch("two lists")) };
-    call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |r| {
-        let have = r.list(0);
-        let wanted = r.list(1);
+    call.of(&[ty.clone(), ty])?.try_map(BOOLEAN, move |row| {
+        let have = row.list(0);
+        let wanted = row.list(1);
         let compare = comparator(&have, &wanted).map_err(|error| error.to_string())?;
         let wanted = (0..wanted.len()).filter(|&item| wanted.is_valid(item));
         Ok(decide(Box::new(wanted.map(|item| (0..have.len()).any(|own| compare(own, item).is_eq())))))
@@ -273,7 +281,7 @@ fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
 
 /// Applies the aggregate `name` to the items of each list, as `list_sum` does.
 fn aggregate(call: Call, name: &str) -> Result<Value> {
-    let (call, item) = listed(call, &[])?;
+    let (call, item) = require_list(call, &[])?;
     let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?;
     let item = if item.is_null() { INTEGER } else { item };
     let returns = function.data_type(function.name(), std::slice::from_ref(&item))?;
@@ -302,12 +310,12 @@ fn rearrange(
     call: Call,
     edit: impl Fn(&DynComparator, &dyn Fn(usize) -> bool, &mut Vec<usize>) + Send + Sync + 'static,
 ) -> Result<Value> {
-    let (call, item) = listed(call, &[])?;
+    let (call, item) = require_list(call, &[])?;
     call.batches(list_of(item), false, move |operands| {
         let lists = operands.arrays[0].as_list::<i32>();
         let compare = comparator(lists.values(), lists.values())?;
         let nulls = lists.values().logical_nulls();
-        gather(&[lists.values()], operands.rows, |row| {
+        gather_lists(&[lists.values()], operands.rows, |row| {
             let mut items = items_of(lists, row)?.collect();
             edit(&compare, &|item| nulls.as_ref().is_some_and(|nulls| nulls.is_null(item)), &mut items);
             Some(items.into_iter().map(|item| (0, item)).collect())

@@ -17,85 +17,93 @@ use datafusion::functions::expr_fn::random;
 use super::{
     Function,
     arithmetic::{BitOp, Op, bitwise},
-    call,
-    time::moments,
+    time::require_timestamps,
 };
 use crate::{
     Result,
     cast::{coerce::common_type, rescale},
     error::invalid,
     kernel::{Call, Value},
+    scalars,
     types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment, is_whole},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
     ("abs", abs),
-    ("round", |c| round(c, Rounding::HalfAway)),
-    ("round_even roundbankers", |c| round(c, Rounding::HalfEven)),
-    ("trunc", |c| round(c, Rounding::ToZero)),
-    ("floor", |c| round(c, Rounding::Down)),
-    ("ceil ceiling", |c| round(c, Rounding::Up)),
-    ("sign", |c| {
-        let sign = c.of(&[DOUBLE])?.map(INTEGER, |r| i32::from(r.float(0) > 0.0) - i32::from(r.float(0) < 0.0));
+    ("round", |call| round(call, Rounding::HalfAway)),
+    ("round_even roundbankers", |call| round(call, Rounding::HalfEven)),
+    ("trunc", |call| round(call, Rounding::ToZero)),
+    ("floor", |call| round(call, Rounding::Down)),
+    ("ceil ceiling", |call| round(call, Rounding::Up)),
+    ("sign", |call| {
+        let sign =
+            call.of(&[DOUBLE])?.map(INTEGER, |row| i32::from(row.float(0) > 0.0) - i32::from(row.float(0) < 0.0));
         sign?.try_cast(&DataType::Int8)
     }),
-    ("sqrt", |c| float(c, f64::sqrt)),
-    ("cbrt", |c| float(c, libm::cbrt)),
-    ("exp", |c| float(c, exp)),
-    ("ln", |c| float(c, libm::log)),
-    ("log2", |c| float(c, libm::log2)),
-    ("log10", |c| float(c, libm::log10)),
-    ("log", |c| {
-        if c.args.len() < 2 { float(c, libm::log10) } else { floats(c, |base, x| libm::log10(x) / libm::log10(base)) }
+    ("sqrt", |call| unary_float(call, f64::sqrt)),
+    ("cbrt", |call| unary_float(call, libm::cbrt)),
+    ("exp", |call| unary_float(call, exp)),
+    ("ln", |call| unary_float(call, libm::log)),
+    ("log2", |call| unary_float(call, libm::log2)),
+    ("log10", |call| unary_float(call, libm::log10)),
+    ("log", |call| {
+        if call.args.len() < 2 {
+            unary_float(call, libm::log10)
+        } else {
+            binary_float(call, |base, x| libm::log10(x) / libm::log10(base))
+        }
     }),
-    ("pow power", |c| floats(c, libm::pow)),
-    ("sin", |c| float(c, libm::sin)),
-    ("cos", |c| float(c, libm::cos)),
-    ("tan", |c| float(c, libm::tan)),
-    ("cot", |c| float(c, |x| 1.0 / libm::tan(x))),
-    ("asin", |c| float(c, libm::asin)),
-    ("acos", |c| float(c, libm::acos)),
-    ("atan", |c| float(c, libm::atan)),
-    ("atan2", |c| floats(c, libm::atan2)),
-    ("sinh", |c| float(c, libm::sinh)),
-    ("cosh", |c| float(c, libm::cosh)),
-    ("tanh", |c| float(c, libm::tanh)),
-    ("asinh", |c| float(c, libm::asinh)),
-    ("acosh", |c| float(c, libm::acosh)),
-    ("atanh", |c| float(c, libm::atanh)),
-    ("degrees", |c| float(c, |x| x * (180.0 / PI))),
-    ("radians", |c| float(c, |x| x * (PI / 180.0))),
-    ("even", |c| float(c, |x| ((x.abs() / 2.0).ceil() * 2.0).copysign(x))),
-    ("pi", |c| c.exactly().map(|[]| Value::constant(PI))),
-    ("random", |c| c.exactly().map(|[]| Value::new(random(), DOUBLE))),
-    ("isnan", |c| c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_nan())),
-    ("isinf", |c| match is_moment(c.ty(0)) {
-        true => call("isfinite", c.args)?.not(),
-        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_infinite()),
+    ("pow power", |call| binary_float(call, libm::pow)),
+    ("sin", |call| unary_float(call, libm::sin)),
+    ("cos", |call| unary_float(call, libm::cos)),
+    ("tan", |call| unary_float(call, libm::tan)),
+    ("cot", |call| unary_float(call, |x| 1.0 / libm::tan(x))),
+    ("asin", |call| unary_float(call, libm::asin)),
+    ("acos", |call| unary_float(call, libm::acos)),
+    ("atan", |call| unary_float(call, libm::atan)),
+    ("atan2", |call| binary_float(call, libm::atan2)),
+    ("sinh", |call| unary_float(call, libm::sinh)),
+    ("cosh", |call| unary_float(call, libm::cosh)),
+    ("tanh", |call| unary_float(call, libm::tanh)),
+    ("asinh", |call| unary_float(call, libm::asinh)),
+    ("acosh", |call| unary_float(call, libm::acosh)),
+    ("atanh", |call| unary_float(call, libm::atanh)),
+    ("degrees", |call| unary_float(call, |x| x * (180.0 / PI))),
+    ("radians", |call| unary_float(call, |x| x * (PI / 180.0))),
+    ("even", |call| unary_float(call, |x| ((x.abs() / 2.0).ceil() * 2.0).copysign(x))),
+    ("pi", |call| call.exactly().map(|[]| Value::constant(PI))),
+    ("random", |call| call.exactly().map(|[]| Value::new(random(), DOUBLE))),
+    ("isnan", |call| call.of(&[DOUBLE])?.map(BOOLEAN, |row| row.float(0).is_nan())),
+    ("isinf", |call| match is_moment(call.ty(0)) {
+        true => scalars::call("isfinite", call.args)?.not(),
+        false => call.of(&[DOUBLE])?.map(BOOLEAN, |row| row.float(0).is_infinite()),
     }),
-    ("isfinite", |c| match is_moment(c.ty(0)) {
-        true => moments(c, 1)?.map(BOOLEAN, |r| r.moment(0).is_some()),
-        false => c.of(&[DOUBLE])?.map(BOOLEAN, |r| r.float(0).is_finite()),
+    ("isfinite", |call| match is_moment(call.ty(0)) {
+        true => require_timestamps(call, 1)?.map(BOOLEAN, |row| row.moment(0).is_some()),
+        false => call.of(&[DOUBLE])?.map(BOOLEAN, |row| row.float(0).is_finite()),
     }),
-    ("add date_add", |c| operator(&c, Op::Add)),
-    ("subtract", |c| operator(&c, Op::Subtract)),
-    ("multiply", |c| operator(&c, Op::Multiply)),
-    ("divide", |c| operator(&c, Op::IntegerDivide)),
-    ("mod", |c| operator(&c, Op::Remainder)),
-    ("fdiv", |c| call("floor", [operator(&c, Op::Divide)?])),
-    ("fmod", |c| match common_type(&c.args, "fmod")? {
-        DataType::Float32 => floats(c, floored_remainder)?.try_cast(&DataType::Float32),
-        _ => floats(c, floored_remainder),
+    ("add date_add", |call| operator(&call, Op::Add)),
+    ("subtract", |call| operator(&call, Op::Subtract)),
+    ("multiply", |call| operator(&call, Op::Multiply)),
+    ("divide", |call| operator(&call, Op::IntegerDivide)),
+    ("mod", |call| operator(&call, Op::Remainder)),
+    ("fdiv", |call| scalars::call("floor", [operator(&call, Op::Divide)?])),
+    ("fmod", |call| match common_type(&call.args, "fmod")? {
+        DataType::Float32 => binary_float(call, floored_remainder)?.try_cast(&DataType::Float32),
+        _ => binary_float(call, floored_remainder),
     }),
-    ("factorial", |c| {
-        c.of(&[BIGINT])?
-            .checked(HUGEINT, |r| (0..=33).contains(&r.int(0)).then(|| (1..=i128::from(r.int(0))).product::<i128>()))
+    ("factorial", |call| {
+        call.of(&[BIGINT])?.checked(HUGEINT, |row| {
+            (0..=33).contains(&row.int(0)).then(|| (1..=i128::from(row.int(0))).product::<i128>())
+        })
     }),
-    ("xor", |c| bitwise(BitOp::Xor, c.args)),
-    ("gcd greatest_common_divisor", |c| c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| gcd(r.int(0), r.int(1)))),
-    ("lcm least_common_multiple", |c| {
-        c.of(&[BIGINT, BIGINT])?.checked(BIGINT, |r| {
-            r.int(0).checked_div(gcd(r.int(0), r.int(1))?).unwrap_or(0).checked_mul(r.int(1))?.checked_abs()
+    ("xor", |call| bitwise(BitOp::Xor, call.args)),
+    ("gcd greatest_common_divisor", |call| {
+        call.of(&[BIGINT, BIGINT])?.checked(BIGINT, |row| gcd(row.int(0), row.int(1)))
+    }),
+    ("lcm least_common_multiple", |call| {
+        call.of(&[BIGINT, BIGINT])?.checked(BIGINT, |row| {
+            row.int(0).checked_div(gcd(row.int(0), row.int(1))?).unwrap_or(0).checked_mul(row.int(1))?.checked_abs()
         })
     }),
 ];
@@ -106,15 +114,15 @@ fn operator(call: &Call, op: Op) -> Result<Value> {
 }
 
 /// Binds a function from one DOUBLE to a DOUBLE.
-fn float(call: Call, f: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Value> {
+fn unary_float(call: Call, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Value> {
     call.of(&[DOUBLE])?.batches(DOUBLE, false, move |operands| {
-        Ok(Arc::new(operands.arrays[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(&f)) as ArrayRef)
+        Ok(Arc::new(operands.arrays[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(&function)) as ArrayRef)
     })
 }
 
 /// Binds a function from two DOUBLEs to a DOUBLE.
-fn floats(call: Call, f: fn(f64, f64) -> f64) -> Result<Value> {
-    call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |r| f(r.float(0), r.float(1)))
+fn binary_float(call: Call, function: fn(f64, f64) -> f64) -> Result<Value> {
+    call.of(&[DOUBLE, DOUBLE])?.map(DOUBLE, move |row| function(row.float(0), row.float(1)))
 }
 
 /// `libm::exp` may be off by one unit in the last place, and it is for `exp(1)`. Users expect exactly e there.
@@ -136,11 +144,11 @@ fn gcd(a: i64, b: i64) -> Option<i64> {
 fn abs(call: Call) -> Result<Value> {
     let [Value { ty, .. }] = call.exactly()?;
     match ty {
-        DataType::Decimal128(..) | HUGEINT => call.map(ty, |r| r.unscaled(0).abs()),
-        DataType::Float32 => float(call, f64::abs)?.try_cast(&ty),
+        DataType::Decimal128(..) | HUGEINT => call.map(ty, |row| row.unscaled(0).abs()),
+        DataType::Float32 => unary_float(call, f64::abs)?.try_cast(&ty),
         _ if ty.is_unsigned_integer() => call.exactly().map(|[value]| value),
-        _ if ty.is_integer() => call.of(&[BIGINT])?.checked(BIGINT, |r| r.int(0).checked_abs())?.cast(&ty),
-        _ => float(call, f64::abs),
+        _ if ty.is_integer() => call.of(&[BIGINT])?.checked(BIGINT, |row| row.int(0).checked_abs())?.cast(&ty),
+        _ => unary_float(call, f64::abs),
     }
 }
 
@@ -221,7 +229,8 @@ fn round(call: Call, rounding: Rounding) -> Result<Value> {
             if is_whole(&ty) { rounded.cast(&ty) } else { Ok(rounded) }
         }
         _ => {
-            let rounded = call.of(&[DOUBLE, BIGINT])?.map(DOUBLE, move |r| rounding.float(r.float(0), r.int(1)))?;
+            let rounded =
+                call.of(&[DOUBLE, BIGINT])?.map(DOUBLE, move |row| rounding.float(row.float(0), row.int(1)))?;
             if ty == DataType::Float32 { rounded.try_cast(&ty) } else { Ok(rounded) }
         }
     }
@@ -242,9 +251,9 @@ fn round_decimal(call: Call, rounding: Rounding, (precision, scale): (u8, u8)) -
     let divisor = 10_i128.checked_pow((i32::from(scale) - places).cast_unsigned());
     let rounded = move |value| divisor.map_or(0, |divisor| rounding.quotient(value, divisor));
     if places >= 0 {
-        return call.map(ty, move |r| rounded(r.unscaled(0)));
+        return call.map(ty, move |row| rounded(row.unscaled(0)));
     }
     let restore = rescale(-places);
     let limit = 10_i128.pow(digits(&ty).map_or(0, |(digits, _)| digits.into()));
-    call.checked(ty, move |r| restore(rounded(r.unscaled(0))).filter(|value| value.abs() < limit))
+    call.checked(ty, move |row| restore(rounded(row.unscaled(0))).filter(|value| value.abs() < limit))
 }

@@ -2,39 +2,49 @@
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::{Function, call};
+use super::Function;
 use crate::{
     Error, Result,
-    error::{Outcome, invalid},
+    error::{RowResult, invalid},
     kernel::{
         BuiltInData, Call, Role, Value,
-        rows::{Output, Row},
+        rows::{Row, RowValue},
     },
-    logic,
+    logic, scalars,
     types::{BIGINT, BOOLEAN, TEXT, list_of},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("regexp_matches", |c| matching(c, RegexUse::Search, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
-    ("regexp_full_match", |c| matching(c, RegexUse::FullMatch, &[], BOOLEAN, |regex, r| regex.is_match(r.text(0)))),
-    ("regexp_replace", |c| {
-        matching(c, RegexUse::Replace, &[TEXT], TEXT, |regex, r| {
-            let limit = usize::from(!r.text(3).contains('g'));
-            regex.replacen(r.text(0), limit, |found: &Captures| expand(r.text(2), found)).into_owned()
+    ("regexp_matches", |call| {
+        bind_regex(call, RegexUse::Search, &[], BOOLEAN, |regex, row| regex.is_match(row.text(0)))
+    }),
+    ("regexp_full_match", |call| {
+        bind_regex(call, RegexUse::FullMatch, &[], BOOLEAN, |regex, row| regex.is_match(row.text(0)))
+    }),
+    ("regexp_replace", |call| {
+        bind_regex(call, RegexUse::Replace, &[TEXT], TEXT, |regex, row| {
+            let limit = usize::from(!row.text(3).contains('g'));
+            regex.replacen(row.text(0), limit, |found: &Captures| expand_replacement(row.text(2), found)).into_owned()
         })
     }),
     ("regexp_extract", extract),
-    ("regexp_extract_all", |c| {
-        matching(c.or_default(2, Value::constant(0_i64)), RegexUse::Search, &[BIGINT], list_of(TEXT), |regex, r| {
-            let matches = each_match(regex, r.text(0)).filter(|_| r.int(2) >= 0);
-            matches.map(|found| group(&found, r.int(2))).collect::<Vec<_>>()
-        })
+    ("regexp_extract_all", |call| {
+        bind_regex(
+            call.or_default(2, Value::constant(0_i64)),
+            RegexUse::Search,
+            &[BIGINT],
+            list_of(TEXT),
+            |regex, row| {
+                let matches = each_match(regex, row.text(0)).filter(|_| row.int(2) >= 0);
+                matches.map(|found| group(&found, row.int(2))).collect::<Vec<_>>()
+            },
+        )
     }),
-    ("regexp_split_to_array string_split_regex str_split_regex", |c| {
-        let text = c.args.first().cloned();
-        let pattern = c.args.get(1).cloned();
-        let parts = matching(c, RegexUse::Search, &[], list_of(TEXT), |regex, r| {
-            let text = r.text(0);
+    ("regexp_split_to_array string_split_regex str_split_regex", |call| {
+        let text = call.args.first().cloned();
+        let pattern = call.args.get(1).cloned();
+        let parts = bind_regex(call, RegexUse::Search, &[], list_of(TEXT), |regex, row| {
+            let text = row.text(0);
             let mut start = 0;
             let mut parts = Vec::new();
             for found in each_match(regex, text).map(|found| found.get_match()) {
@@ -43,7 +53,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                     start = found.end();
                 }
             }
-            if !(text.is_empty() && r.text(1).is_empty()) {
+            if !(text.is_empty() && row.text(1).is_empty()) {
                 parts.push(Some(text[start..].to_owned()));
             }
             parts
@@ -51,7 +61,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         match text.zip(pattern).filter(|(_, pattern)| pattern.as_text().is_none()) {
             // If the pattern is NULL, the result is a list of just the text, which is what `string_split` gives.
             Some((text, pattern)) => {
-                logic::case(vec![(pattern.is_null(), call("string_split", [text, pattern])?)], Some(parts))
+                logic::case(vec![(pattern.is_null(), scalars::call("string_split", [text, pattern])?)], Some(parts))
             }
             None => Ok(parts),
         }
@@ -59,24 +69,24 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// `regexp_extract`: one group of the first match. With a list of names, it gives a struct with a group for each name.
-fn extract(mut c: Call) -> Result<Value> {
-    if let Some(names) = c.args.get(2).and_then(Value::as_texts) {
+fn extract(mut call: Call) -> Result<Value> {
+    if let Some(names) = call.args.get(2).and_then(Value::as_texts) {
         let mut fields = Vec::new();
         for (group, name) in (1_i64..).zip(names) {
-            c.args[2] = Value::constant(group);
-            fields.extend([Value::constant(name.as_str()), extract(c.clone())?]);
+            call.args[2] = Value::constant(group);
+            fields.extend([Value::constant(name.as_str()), extract(call.clone())?]);
         }
-        return logic::case(vec![(c.args[0].is_not_null(), call("struct_pack", fields)?)], None);
+        return logic::case(vec![(call.args[0].is_not_null(), scalars::call("struct_pack", fields)?)], None);
     }
-    if c.args.len() == 2 || c.args.len() == 3 && *c.ty(2) == TEXT {
-        c.args.insert(2, Value::constant(0_i64));
+    if call.args.len() == 2 || call.args.len() == 3 && *call.ty(2) == TEXT {
+        call.args.insert(2, Value::constant(0_i64));
     }
     // As in DuckDB, a NULL group number gives empty text, like a group that the pattern does not have.
-    if let Some(group) = c.args.get_mut(2) {
+    if let Some(group) = call.args.get_mut(2) {
         *group = logic::coalesce(vec![group.clone(), Value::constant(-1_i64)])?;
     }
-    matching(c, RegexUse::Search, &[BIGINT], TEXT, |regex, r| {
-        regex.captures(r.text(0)).and_then(|found| group(&found, r.int(2))).unwrap_or_default()
+    bind_regex(call, RegexUse::Search, &[BIGINT], TEXT, |regex, row| {
+        regex.captures(row.text(0)).and_then(|found| group(&found, row.int(2))).unwrap_or_default()
     })
 }
 
@@ -86,7 +96,7 @@ pub fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool
     let escape = escape.map_or(String::new(), String::from);
     let pattern = Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
         .with_role(Role::LikePattern)
-        .rows(TEXT, !escape.is_empty(), |r| with_backslashes(r.text(0), r.text(1)).map(Some))?;
+        .rows(TEXT, !escape.is_empty(), |row| with_backslashes(row.text(0), row.text(1)).map(Some))?;
     Ok(Value::new(if ignore_case { text.expr.ilike(pattern.expr) } else { text.expr.like(pattern.expr) }, BOOLEAN))
 }
 
@@ -95,24 +105,26 @@ pub fn glob(text: Value, pattern: Value) -> Result<Value> {
     let [text, pattern] = Call::new("GLOB", [text, pattern]).of(&[TEXT, TEXT])?.exactly()?;
     // A malformed pattern matches no text, so it becomes `a^`, a regular expression that can never match.
     let regex =
-        Call::new("glob_pattern", [pattern]).map(TEXT, |r| from_glob(r.text(0)).unwrap_or_else(|| "a^".into()))?;
-    call("regexp_full_match", [text, regex, Value::constant("s")])
+        Call::new("glob_pattern", [pattern]).map(TEXT, |row| from_glob(row.text(0)).unwrap_or_else(|| "a^".into()))?;
+    scalars::call("regexp_full_match", [text, regex, Value::constant("s")])
 }
 
 /// Translates a GLOB pattern to a regular expression. `None` if the pattern is malformed.
 fn from_glob(pattern: &str) -> Option<String> {
-    let exactly = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
+    let exactly = |character: char| format!(r"\x{{{:x}}}", u32::from(character));
     let mut chars = pattern.chars().peekable();
     let mut result = String::new();
-    while let Some(c) = chars.next() {
-        match c {
+    while let Some(character) = chars.next() {
+        match character {
             '*' => result += ".*",
             '?' => result += ".",
             '\\' => result += &exactly(chars.next()?),
             '[' => {
                 result += if chars.next_if_eq(&'!').is_some() { "[^" } else { "[" };
                 // A `]` directly after the opening bracket is a member of the class, and does not close it.
-                while let Some(first) = Some(chars.next()?).filter(|c| *c != ']' || result.ends_with(['[', '^'])) {
+                while let Some(first) =
+                    Some(chars.next()?).filter(|character| *character != ']' || result.ends_with(['[', '^']))
+                {
                     result += &exactly(first);
                     if chars.next_if_eq(&'-').is_some() {
                         result += &chars
@@ -122,7 +134,7 @@ fn from_glob(pattern: &str) -> Option<String> {
                 }
                 result += "]";
             }
-            _ => result += &exactly(c),
+            _ => result += &exactly(character),
         }
     }
     Some(result)
@@ -130,18 +142,18 @@ fn from_glob(pattern: &str) -> Option<String> {
 
 /// Translates a LIKE pattern whose escape character is `escape`, or none, to Arrow's form, in which it is always a
 /// backslash.
-fn with_backslashes(pattern: &str, escape: &str) -> Outcome<String> {
+fn with_backslashes(pattern: &str, escape: &str) -> RowResult<String> {
     let mut chars = pattern.chars();
     let mut result = String::new();
-    while let Some(mut c) = chars.next() {
-        let escaped = escape.starts_with(c);
+    while let Some(mut character) = chars.next() {
+        let escaped = escape.starts_with(character);
         if escaped {
-            c = chars.next().ok_or("a LIKE pattern must not end with its escape character")?;
+            character = chars.next().ok_or("a LIKE pattern must not end with its escape character")?;
         }
-        if c == '\\' || escaped && matches!(c, '%' | '_') {
+        if character == '\\' || escaped && matches!(character, '%' | '_') {
             result.push('\\');
         }
-        result.push(c);
+        result.push(character);
     }
     Ok(result)
 }
@@ -159,12 +171,12 @@ enum RegexUse {
 
 /// Binds a function whose arguments are a text, a regular expression, values of the `extra` types, and optional flags.
 /// A constant regular expression is compiled only once.
-fn matching<T: Output>(
+fn bind_regex<T: RowValue>(
     call: Call,
     usage: RegexUse,
     extra: &[arrow::datatypes::DataType],
     returns: arrow::datatypes::DataType,
-    f: fn(&Regex, &Row) -> T,
+    compute: fn(&Regex, &Row) -> T,
 ) -> Result<Value> {
     let last = 2 + extra.len();
     let call = call.reading(BuiltInData::Unicode).or_default(last, Value::constant("")).of(&[
@@ -184,14 +196,14 @@ fn matching<T: Output>(
             if usage == RegexUse::Replace {
                 call.args[2].as_text().map_or(Ok(()), |replacement| check_replacement(replacement, &regex))?;
             }
-            call.map(returns, move |row| f(&regex, row))
+            call.map(returns, move |row| compute(&regex, row))
         }
-        None => call.try_map(returns, move |row| Ok(f(&compile(row.text(1), &flags, whole)?, row))),
+        None => call.try_map(returns, move |row| Ok(compute(&compile(row.text(1), &flags, whole)?, row))),
     }
 }
 
 /// Compiles a pattern with DuckDB's `flags`. If `whole`, it must match the entire text.
-fn compile(pattern: &str, flags: &str, whole: bool) -> Outcome<Regex> {
+fn compile(pattern: &str, flags: &str, whole: bool) -> RowResult<Regex> {
     let source = if flags.contains('l') { regex::escape(pattern) } else { from_re2(pattern) };
     let last_of = |choices: &[char]| flags.chars().rfind(|flag| choices.contains(flag));
     RegexBuilder::new(&if whole { format!(r"\A(?:{source})\z") } else { source })
@@ -210,8 +222,8 @@ fn from_re2(pattern: &str) -> String {
     let mut chars = pattern.chars().peekable();
     let mut result = String::new();
     let mut in_class = false;
-    while let Some(c) = chars.next() {
-        match c {
+    while let Some(character) = chars.next() {
+        match character {
             '\\' => match chars.next() {
                 Some('d') => result += "[0-9]",
                 Some('D') => result += "[^0-9]",
@@ -228,13 +240,15 @@ fn from_re2(pattern: &str) -> String {
                 result.extend([Some('['), chars.next_if_eq(&'^'), chars.next_if_eq(&']')].into_iter().flatten());
             }
             '[' if chars.peek() == Some(&':') => {
-                result.extend(['['].into_iter().chain(chars.by_ref().take_while(|c| *c != ']')).chain([']']));
+                result.extend(
+                    ['['].into_iter().chain(chars.by_ref().take_while(|character| *character != ']')).chain([']']),
+                );
             }
             '-' if in_class && result.ends_with('-') && !result.ends_with(r"\-") => result += r"\-",
-            '[' | '&' | '~' if in_class => result.extend(['\\', c]),
+            '[' | '&' | '~' if in_class => result.extend(['\\', character]),
             _ => {
-                in_class &= c != ']';
-                result.push(c);
+                in_class &= character != ']';
+                result.push(character);
             }
         }
     }
@@ -262,7 +276,10 @@ fn group(found: &Captures, index: i64) -> Option<String> {
 /// `regex`.
 fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
     let names_group = |rest: &str| {
-        rest.chars().next().and_then(|c| c.to_digit(10)).is_some_and(|n| (n as usize) < regex.captures_len())
+        rest.chars()
+            .next()
+            .and_then(|character| character.to_digit(10))
+            .is_some_and(|n| (n as usize) < regex.captures_len())
     };
     if !replacement.replace(r"\\", "").split('\\').skip(1).all(names_group) {
         return Err(invalid!(
@@ -273,13 +290,13 @@ fn check_replacement(replacement: &str, regex: &Regex) -> Result<()> {
 }
 
 /// The text that replaces one match: `replacement`, with `\1` and the like replaced by their groups.
-fn expand(replacement: &str, found: &Captures) -> String {
+fn expand_replacement(replacement: &str, found: &Captures) -> String {
     let mut chars = replacement.chars();
     let mut result = String::new();
-    while let Some(c) = chars.next() {
-        match if c == '\\' { chars.next() } else { None } {
+    while let Some(character) = chars.next() {
+        match if character == '\\' { chars.next() } else { None } {
             Some(digit @ '0'..='9') => result.extend(group(found, i64::from(digit as u8 - b'0'))),
-            escaped => result.push(escaped.unwrap_or(c)),
+            escaped => result.push(escaped.unwrap_or(character)),
         }
     }
     result

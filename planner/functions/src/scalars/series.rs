@@ -11,11 +11,11 @@ use arrow::{
     datatypes::{DataType, Field, Fields, IntervalMonthDayNano, IntervalMonthDayNanoType},
 };
 use datafusion::{
-    common::{ExprSchema, Result as Computed, exec_err},
+    common::{ExprSchema, Result as DataFusionResult, exec_err},
     logical_expr::{Expr, ExprSchemable},
 };
 
-use super::{Function, list::integer, time::moment_type};
+use super::{Function, list::integer, time::timestamp_type};
 use crate::{
     Result,
     kernel::{Call, Role, Value, lists::lists_of},
@@ -25,24 +25,25 @@ use crate::{
 /// The most items that the lists of one batch of rows may hold.
 const MAX_LISTED: usize = 1 << 26;
 
-pub(super) const FUNCTIONS: &[Function] = &[("range", |c| list(c, false)), ("generate_series", |c| list(c, true))];
+pub(super) const FUNCTIONS: &[Function] =
+    &[("range", |call| list(call, false)), ("generate_series", |call| list(call, true))];
 
 /// An iterator over the elements of a series. Timestamps are in microseconds.
 #[derive(Debug)]
 pub struct Series {
     next: i64,
-    step: Step,
+    step: Increment,
     remaining: usize,
 }
 
 /// The distance from one element of a series to the next.
 #[derive(Debug, Clone, Copy)]
-enum Step {
+enum Increment {
     Number(i64),
     Interval(IntervalMonthDayNano),
 }
 
-impl Step {
+impl Increment {
     /// The element after `value`, or `None` if it overflows.
     fn after(self, value: i64) -> Option<i64> {
         match self {
@@ -57,11 +58,11 @@ impl Series {
     fn of_integers(start: i64, stop: i64, step: i64, inclusive: bool) -> Self {
         let distance = (i128::from(stop) - i128::from(start)) * i128::from(step.signum()) - i128::from(!inclusive);
         let length = if step == 0 || distance < 0 { 0 } else { distance / i128::from(step).abs() + 1 };
-        Self { next: start, step: Step::Number(step), remaining: length.try_into().unwrap_or(usize::MAX) }
+        Self { next: start, step: Increment::Number(step), remaining: length.try_into().unwrap_or(usize::MAX) }
     }
 
     /// The same for timestamps.
-    fn of_times(start: i64, stop: i64, step: IntervalMonthDayNano, inclusive: bool) -> Computed<Self> {
+    fn of_times(start: i64, stop: i64, step: IntervalMonthDayNano, inclusive: bool) -> DataFusionResult<Self> {
         if calendar::finite(start).and(calendar::finite(stop)).is_none() {
             return exec_err!("a series cannot start or stop at infinity");
         }
@@ -74,14 +75,14 @@ impl Series {
         }
         // Months differ in length, so the only way to count the elements is to step through them.
         let direction = signs.iter().sum::<i64>().cmp(&0);
-        let step = Step::Interval(step);
+        let step = Increment::Interval(step);
         let is_within = |value: &i64| stop.cmp(value) == direction || inclusive && stop == *value;
         let remaining = std::iter::successors(Some(start), |value| step.after(*value)).take_while(is_within).count();
         Ok(Self { next: start, step, remaining })
     }
 
     /// The series of each row of `columns`: a start, a stop and a step. `None` where one of them is NULL.
-    fn of_columns(columns: &[ArrayRef], is_inclusive: impl Fn(usize) -> bool) -> Computed<Vec<Option<Self>>> {
+    fn of_columns(columns: &[ArrayRef], is_inclusive: impl Fn(usize) -> bool) -> DataFusionResult<Vec<Option<Self>>> {
         let starts = cast(&columns[0], &BIGINT)?;
         let stops = cast(&columns[1], &BIGINT)?;
         let steps = &columns[2];
@@ -96,7 +97,7 @@ impl Series {
     }
 
     /// The series of each row of a column that [`bounds`] made.
-    pub fn of_bounds(bounds: &StructArray) -> Computed<Vec<Option<Self>>> {
+    pub fn of_bounds(bounds: &StructArray) -> DataFusionResult<Vec<Option<Self>>> {
         let inclusive = bounds.column(3).as_boolean();
         Self::of_columns(bounds.columns(), |row| inclusive.value(row))
     }
@@ -124,7 +125,7 @@ impl ExactSizeIterator for Series {}
 /// The start, stop and step of a `range` or `generate_series`, with the defaults filled in.
 fn with_defaults(mut call: Call) -> Result<Call> {
     if call.args.iter().any(|arg| arg.ty.is_temporal()) {
-        let ty = moment_type(&call.args);
+        let ty = timestamp_type(&call.args);
         return call.of(&[ty.clone(), ty, INTERVAL]);
     }
     if call.args.len() == 1 {

@@ -5,7 +5,7 @@ use chrono::{
     format::{Fixed, Item, Numeric, Parsed, StrftimeItems, parse_and_remainder},
 };
 
-use super::time::exact_moment_type;
+use super::time::exact_timestamp_type;
 use crate::{
     Result,
     cast::{named_moment, print},
@@ -13,14 +13,14 @@ use crate::{
     kernel::{BuiltInData, Call, Value},
     types::{
         TEXT,
-        calendar::{self, civil},
+        calendar::{self, to_datetime},
         has_nanos, is_zoned, timestamp,
         zone::Zone,
     },
 };
 
 /// A part of a format. The parts that chrono handles differently from DuckDB have variants of their own.
-enum Piece {
+enum FormatPart {
     /// Literal text or a specifier that chrono handles.
     Chrono(Item<'static>),
     /// A fraction of a second, of this many digits.
@@ -36,19 +36,19 @@ pub(super) fn strftime(mut call: Call) -> Result<Value> {
     if call.args.len() == 2 && call.ty(1).is_temporal() {
         call.args.swap(0, 1);
     }
-    let ty = exact_moment_type(&call.args);
+    let ty = exact_timestamp_type(&call.args);
     let call = call.of(&[ty.clone(), TEXT])?;
-    let items = pieces(&call.constant_text(1, "format")?)?.into_iter().flat_map(|piece| match piece {
-        Piece::Chrono(item) => vec![item],
-        Piece::Fraction(digits) => items(&format!("%{digits}f")).unwrap_or_default(),
-        Piece::Offset => vec![Item::Literal("+00")],
-        Piece::Zone => vec![Item::Literal(if is_zoned(&ty) { "UTC" } else { "" })],
+    let items = parse_format(&call.constant_text(1, "format")?)?.into_iter().flat_map(|part| match part {
+        FormatPart::Chrono(item) => vec![item],
+        FormatPart::Fraction(digits) => chrono_items(&format!("%{digits}f")).unwrap_or_default(),
+        FormatPart::Offset => vec![Item::Literal("+00")],
+        FormatPart::Zone => vec![Item::Literal(if is_zoned(&ty) { "UTC" } else { "" })],
     });
     let items: Vec<_> = items.collect();
     let has_nanos = has_nanos(&ty);
-    call.map_or_null(TEXT, move |r| {
-        let (micros, spare_nanos) = if has_nanos { calendar::split_nanos(r.int(0)) } else { (r.int(0), 0) };
-        let Some(moment) = civil(micros) else { return print(r.cell(0).0, r.cell(0).1).ok() };
+    call.map_or_null(TEXT, move |row| {
+        let (micros, spare_nanos) = if has_nanos { calendar::split_nanos(row.int(0)) } else { (row.int(0), 0) };
+        let Some(moment) = to_datetime(micros) else { return print(row.cell(0).0, row.cell(0).1).ok() };
         let moment = moment + TimeDelta::nanoseconds(spare_nanos);
         Some(match moment.year() {
             1..9999 => moment.format_with_items(items.iter()).to_string(),
@@ -85,23 +85,23 @@ pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
         }
     };
     let shown = formats.join("' or '");
-    let formats = formats.iter().map(|format| pieces(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
+    let formats = formats.iter().map(|format| parse_format(format.trim_ascii())).collect::<Result<Vec<_>>>()?;
     if formats.iter().any(|format| names_day_twice(format)) {
         return Err(invalid!(
             "the format '{shown}' gives the day in ways that could disagree; use a month and a day, %j, %W or %U with \
              %w, or %G and %V with %u"
         ));
     }
-    let has_nanos = formats.iter().flatten().any(|piece| matches!(piece, Piece::Fraction(9)));
-    let zoned = formats.iter().flatten().any(|piece| matches!(piece, Piece::Offset | Piece::Zone));
+    let has_nanos = formats.iter().flatten().any(|part| matches!(part, FormatPart::Fraction(9)));
+    let zoned = formats.iter().flatten().any(|part| matches!(part, FormatPart::Offset | FormatPart::Zone));
     let call = if zoned { call.reading(BuiltInData::ZoneRules) } else { call };
-    call.rows(timestamp(has_nanos, zoned), !lenient, move |r| {
+    call.rows(timestamp(has_nanos, zoned), !lenient, move |row| {
         let in_unit = |(micros, spare)| if has_nanos { calendar::to_nanos(micros, spare) } else { Some(micros) };
-        let moment = formats.iter().find_map(|format| read(r.text(0), format)).and_then(in_unit);
-        match moment.or_else(|| named_moment(r.text(0))) {
+        let moment = formats.iter().find_map(|format| parse_moment(row.text(0), format)).and_then(in_unit);
+        match moment.or_else(|| named_moment(row.text(0))) {
             None if !lenient => Err(format!(
                 "'{}' does not fit the format '{shown}'; use try_strptime to get NULL",
-                r.text(0).escape_debug()
+                row.text(0).escape_debug()
             )),
             moment => Ok(moment),
         }
@@ -110,9 +110,9 @@ pub(super) fn strptime(call: Call, lenient: bool) -> Result<Value> {
 
 /// Whether `format` gives the day in several ways that could disagree. DuckDB's result then depends on the order of the
 /// specifiers, so we refuse such a format.
-fn names_day_twice(format: &[Piece]) -> bool {
+fn names_day_twice(format: &[FormatPart]) -> bool {
     let has =
-        |wanted: fn(&Item) -> bool| format.iter().any(|piece| matches!(piece, Piece::Chrono(item) if wanted(item)));
+        |wanted: fn(&Item) -> bool| format.iter().any(|part| matches!(part, FormatPart::Chrono(item) if wanted(item)));
     let year = has(|item| matches!(item, Item::Numeric(Numeric::Year | Numeric::YearMod100, _)));
     let month = has(|item| {
         matches!(item, Item::Numeric(Numeric::Month, _) | Item::Fixed(Fixed::ShortMonthName | Fixed::LongMonthName))
@@ -135,62 +135,64 @@ fn names_day_twice(format: &[Piece]) -> bool {
 }
 
 /// Parses a format in chrono's syntax.
-fn items(format: &str) -> Option<Vec<Item<'static>>> {
+fn chrono_items(format: &str) -> Option<Vec<Item<'static>>> {
     StrftimeItems::new(format).parse_to_owned().ok()
 }
 
 /// Parses a format in DuckDB's syntax.
-fn pieces(format: &str) -> Result<Vec<Piece>> {
+fn parse_format(format: &str) -> Result<Vec<FormatPart>> {
     let unknown = || invalid!("'{format}' has a specifier that is not supported; see DuckDB's list for strftime");
-    let chrono = |format: &str| Ok(items(format).ok_or_else(unknown)?.into_iter().map(Piece::Chrono).collect());
+    let chrono =
+        |format: &str| Ok(chrono_items(format).ok_or_else(unknown)?.into_iter().map(FormatPart::Chrono).collect());
     let mut rest = format;
-    let mut pieces = Vec::new();
+    let mut parts = Vec::new();
     while let Some((text, specifier)) = rest.split_once('%') {
         let (modifier, specifier) = specifier.split_at(specifier.starts_with('-').into());
         let letter;
         (letter, rest) = specifier.split_at_checked(1).ok_or_else(unknown)?;
         let own: Result<Vec<_>> = match (letter, modifier) {
-            ("g", "") => Ok(vec![Piece::Fraction(3)]),
-            ("f", "") => Ok(vec![Piece::Fraction(6)]),
-            ("n", "") => Ok(vec![Piece::Fraction(9)]),
-            ("z", "") => Ok(vec![Piece::Offset]),
-            ("Z", "") => Ok(vec![Piece::Zone]),
+            ("g", "") => Ok(vec![FormatPart::Fraction(3)]),
+            ("f", "") => Ok(vec![FormatPart::Fraction(6)]),
+            ("n", "") => Ok(vec![FormatPart::Fraction(9)]),
+            ("z", "") => Ok(vec![FormatPart::Offset]),
+            ("Z", "") => Ok(vec![FormatPart::Zone]),
             ("c", "") => chrono("%Y-%m-%d %H:%M:%S"),
             ("x", "") => chrono("%Y-%m-%d"),
             _ if "aAbBhdHIjmMpSuwUWVGyYTX%".contains(letter) => chrono(&format!("%{modifier}{letter}")),
             _ => Err(unknown()),
         };
-        pieces.extend(chrono(text)?.into_iter().chain(own?));
+        parts.extend(chrono(text)?.into_iter().chain(own?));
     }
-    pieces.extend(chrono(rest)?);
-    Ok(pieces)
+    parts.extend(chrono(rest)?);
+    Ok(parts)
 }
 
 /// Parses `text` by `format`. Returns the moment in microseconds, and the remaining nanoseconds. A field that the
 /// format lacks is taken from 1900-01-01 00:00:00.
-fn read(text: &str, format: &[Piece]) -> Option<(i64, i64)> {
+fn parse_moment(text: &str, format: &[FormatPart]) -> Option<(i64, i64)> {
     // AM or PM is parsed separately, because DuckDB also allows it with `%H`, and chrono would see a conflict.
     let mut parsed = Parsed::new();
     let mut half = Parsed::new();
     let mut nanos = 0;
     let mut zone = None;
     let mut rest = text.trim_ascii();
-    for piece in format {
+    for part in format {
         let leading = |accepts: fn(&u8) -> bool| rest.bytes().take_while(accepts).count();
-        rest = match piece {
-            Piece::Chrono(item @ Item::Fixed(Fixed::UpperAmPm)) => read_item(&mut half, rest, item)?,
-            Piece::Chrono(item) => read_item(&mut parsed, rest, item)?,
-            Piece::Fraction(most) => {
+        rest = match part {
+            FormatPart::Chrono(item @ Item::Fixed(Fixed::UpperAmPm)) => read_item(&mut half, rest, item)?,
+            FormatPart::Chrono(item) => read_item(&mut parsed, rest, item)?,
+            FormatPart::Fraction(most) => {
                 let (digits, rest) = rest.split_at(leading(u8::is_ascii_digit).min(*most));
                 nanos = digits.parse::<i64>().ok()? * 10_i64.pow(9 - digits.len() as u32);
                 rest
             }
-            Piece::Offset | Piece::Zone => {
-                let (name, rest) = rest.split_at(match piece {
-                    Piece::Offset => leading(|byte| b"+-:0123456789".contains(byte)),
+            FormatPart::Offset | FormatPart::Zone => {
+                let (name, rest) = rest.split_at(match part {
+                    FormatPart::Offset => leading(|byte| b"+-:0123456789".contains(byte)),
                     _ => leading(|byte| byte.is_ascii_alphanumeric() || b"+-_/".contains(byte)),
                 });
-                zone = Some(if matches!(piece, Piece::Offset) { Zone::of_offset(name) } else { Zone::named(name) }?);
+                zone =
+                    Some(if matches!(part, FormatPart::Offset) { Zone::of_offset(name) } else { Zone::named(name) }?);
                 rest
             }
         };
@@ -213,7 +215,7 @@ fn read_item<'a>(parsed: &mut Parsed, text: &'a str, item: &Item) -> Option<&'a 
     let rest = parse_and_remainder(parsed, text, [item].into_iter()).ok()?;
     let taken = &text[..text.len() - rest.len()];
     let is_exact = match item {
-        Item::Numeric(..) => taken.starts_with(|c: char| c.is_ascii_digit()),
+        Item::Numeric(..) => taken.starts_with(|call: char| call.is_ascii_digit()),
         Item::Space(_) | Item::OwnedSpace(_) => !taken.is_empty(),
         Item::Fixed(Fixed::LongMonthName | Fixed::LongWeekdayName) => {
             taken.len() > 3 || taken.eq_ignore_ascii_case("may")

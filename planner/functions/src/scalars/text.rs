@@ -9,16 +9,16 @@ use arrow::{
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Function, call, format};
+use super::{Function, format};
 use crate::{
     Result,
-    error::Outcome,
+    error::RowResult,
     kernel::{
         BuiltInData::Unicode,
         Call, Role, Value,
         rows::{Row, check_bytes},
     },
-    logic,
+    logic, scalars,
     types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
 };
 
@@ -26,100 +26,115 @@ use crate::{
 const MAX_BYTES: usize = 1 << 28;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("lower lcase", |c| {
-        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_lowercase, lower))
+    ("lower lcase", |call| {
+        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| change_case(row.text(0), str::to_ascii_lowercase, lower))
     }),
-    ("upper ucase", |c| {
-        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| recase(r.text(0), str::to_ascii_uppercase, upper))
+    ("upper ucase", |call| {
+        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| change_case(row.text(0), str::to_ascii_uppercase, upper))
     }),
-    ("length len char_length character_length", |c| match c.ty(0) {
-        DataType::List(_) => call("array_length", c.args),
-        _ => c.of(&[TEXT])?.map(BIGINT, |r| length(r.text(0))),
+    ("length len char_length character_length", |call| match call.ty(0) {
+        DataType::List(_) => scalars::call("array_length", call.args),
+        _ => call.of(&[TEXT])?.map(BIGINT, |row| length(row.text(0))),
     }),
-    ("strlen", |c| c.of(&[TEXT])?.map(BIGINT, |r| r.text(0).len() as i64)),
-    ("bit_length", |c| c.of(&[TEXT])?.map(BIGINT, |r| 8 * r.text(0).len() as i64)),
-    ("octet_length", |c| c.of(&[BLOB])?.map(BIGINT, |r| r.blob(0).len() as i64)),
-    ("trim", |c| trim(c, |text, unwanted| text.trim_matches(unwanted))),
-    ("ltrim", |c| trim(c, |text, unwanted| text.trim_start_matches(unwanted))),
-    ("rtrim", |c| trim(c, |text, unwanted| text.trim_end_matches(unwanted))),
-    ("substr substring", |c| {
-        let c = c.or_default(2, Value::constant(i64::from(u32::MAX))).of(&[TEXT, BIGINT, BIGINT])?;
-        c.map(TEXT, |r| substring(r.text(0), r.int(1), r.int(2)))
+    ("strlen", |call| call.of(&[TEXT])?.map(BIGINT, |row| row.text(0).len() as i64)),
+    ("bit_length", |call| call.of(&[TEXT])?.map(BIGINT, |row| 8 * row.text(0).len() as i64)),
+    ("octet_length", |call| call.of(&[BLOB])?.map(BIGINT, |row| row.blob(0).len() as i64)),
+    ("trim", |call| trim(call, |text, unwanted| text.trim_matches(unwanted))),
+    ("ltrim", |call| trim(call, |text, unwanted| text.trim_start_matches(unwanted))),
+    ("rtrim", |call| trim(call, |text, unwanted| text.trim_end_matches(unwanted))),
+    ("substr substring", |call| {
+        let call = call.or_default(2, Value::constant(i64::from(u32::MAX))).of(&[TEXT, BIGINT, BIGINT])?;
+        call.map(TEXT, |row| substring(row.text(0), row.int(1), row.int(2)))
     }),
-    ("left", |c| {
-        c.of(&[TEXT, BIGINT])?.map(TEXT, |r| match (r.text(0), r.int(1)) {
-            (text, count @ 0..) => characters(text, 0, count),
-            (text, count) => characters(text, 0, length(text) + count),
+    ("left", |call| {
+        call.of(&[TEXT, BIGINT])?.map(TEXT, |row| match (row.text(0), row.int(1)) {
+            (text, count @ 0..) => char_range(text, 0, count),
+            (text, count) => char_range(text, 0, length(text) + count),
         })
     }),
-    ("right", |c| {
-        c.of(&[TEXT, BIGINT])?.map(TEXT, |r| match (r.text(0), r.int(1)) {
-            (text, count @ 0..) => characters(text, length(text) - count, i64::MAX),
-            (text, count) => characters(text, count.saturating_neg(), i64::MAX),
+    ("right", |call| {
+        call.of(&[TEXT, BIGINT])?.map(TEXT, |row| match (row.text(0), row.int(1)) {
+            (text, count @ 0..) => char_range(text, length(text) - count, i64::MAX),
+            (text, count) => char_range(text, count.saturating_neg(), i64::MAX),
         })
     }),
-    ("lpad", |c| c.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |r| pad(r).map(|(text, padding)| padding + &text))),
-    ("rpad", |c| c.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |r| pad(r).map(|(text, padding)| text + &padding))),
-    ("repeat", |c| {
-        c.of(&[TEXT, BIGINT])?.checked(TEXT, |r| {
-            let times = r.int(1).try_into().unwrap_or(0);
-            (r.text(0).len().checked_mul(times)? <= MAX_BYTES).then(|| r.text(0).repeat(times))
+    ("lpad", |call| {
+        call.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |row| pad(row).map(|(text, padding)| padding + &text))
+    }),
+    ("rpad", |call| {
+        call.of(&[TEXT, BIGINT, TEXT])?.try_map(TEXT, |row| pad(row).map(|(text, padding)| text + &padding))
+    }),
+    ("repeat", |call| {
+        call.of(&[TEXT, BIGINT])?.checked(TEXT, |row| {
+            let times = row.int(1).try_into().unwrap_or(0);
+            (row.text(0).len().checked_mul(times)? <= MAX_BYTES).then(|| row.text(0).repeat(times))
         })
     }),
-    ("replace", |c| {
-        c.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |r| match r.text(1) {
-            "" => r.text(0).to_owned(),
-            old => r.text(0).replace(old, r.text(2)),
+    ("replace", |call| {
+        call.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |row| match row.text(1) {
+            "" => row.text(0).to_owned(),
+            old => row.text(0).replace(old, row.text(2)),
         })
     }),
-    ("translate", |c| {
-        c.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |r| {
-            let swap = |c| r.text(1).chars().position(|from| from == c).map_or(Some(c), |at| r.text(2).chars().nth(at));
-            r.text(0).chars().filter_map(swap).collect::<String>()
+    ("translate", |call| {
+        call.of(&[TEXT, TEXT, TEXT])?.map(TEXT, |row| {
+            let swap = |character| {
+                row.text(1)
+                    .chars()
+                    .position(|from| from == character)
+                    .map_or(Some(character), |at| row.text(2).chars().nth(at))
+            };
+            row.text(0).chars().filter_map(swap).collect::<String>()
         })
     }),
-    ("reverse", |c| {
-        c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| match r.text(0) {
+    ("reverse", |call| {
+        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| match row.text(0) {
             text if text.is_ascii() => text.chars().rev().collect::<String>(),
             text => text.graphemes(true).rev().collect(),
         })
     }),
-    ("concat", |c| match c.args.iter().any(|arg| matches!(arg.ty, DataType::List(_))) {
-        true => call("list_concat", c.args),
-        false => join(Call::new("concat_ws", [vec![Value::constant("")], c.args].concat()), true),
+    ("concat", |call| match call.args.iter().any(|arg| matches!(arg.ty, DataType::List(_))) {
+        true => scalars::call("list_concat", call.args),
+        false => join_text(Call::new("concat_ws", [vec![Value::constant("")], call.args].concat()), true),
     }),
-    ("concat_ws", |mut c| {
-        let separator = c.args.first().cloned();
+    ("concat_ws", |mut call| {
+        let separator = call.args.first().cloned();
         // The items of a list argument are joined with the same separator. An empty list is skipped, as NULL is.
-        for list in c.args.iter_mut().skip(1).filter(|arg| matches!(arg.ty, DataType::List(_))) {
-            let joined =
-                call("array_to_string", [list.clone()].into_iter().chain(separator.clone()).collect::<Vec<_>>())?;
-            *list = logic::case(vec![(call("array_length", [list.clone()])?, joined)], None)?;
+        for list in call.args.iter_mut().skip(1).filter(|arg| matches!(arg.ty, DataType::List(_))) {
+            let joined = scalars::call(
+                "array_to_string",
+                [list.clone()].into_iter().chain(separator.clone()).collect::<Vec<_>>(),
+            )?;
+            *list = logic::case(vec![(scalars::call("array_length", [list.clone()])?, joined)], None)?;
         }
-        join(c, true)
+        join_text(call, true)
     }),
-    ("||", |c| match c.args.iter().find(|arg| !arg.ty.is_null()).map(|arg| &arg.ty) {
-        Some(DataType::List(_)) => super::list::concat(c, false),
-        Some(&BLOB) => c.of(&[BLOB, BLOB])?.map(BLOB, |r| [r.blob(0), r.blob(1)].concat()),
-        _ => join(Call::new("||", [vec![Value::constant("")], c.args].concat()).with_role(Role::Concatenation), false),
+    ("||", |call| match call.args.iter().find(|arg| !arg.ty.is_null()).map(|arg| &arg.ty) {
+        Some(DataType::List(_)) => super::list::concat(call, false),
+        Some(&BLOB) => call.of(&[BLOB, BLOB])?.map(BLOB, |row| [row.blob(0), row.blob(1)].concat()),
+        _ => join_text(
+            Call::new("||", [vec![Value::constant("")], call.args].concat()).with_role(Role::Concatenation),
+            false,
+        ),
     }),
-    ("contains", |c| match c.ty(0) {
-        DataType::List(_) => call("list_contains", c.args),
-        _ => test(c, |text, part| text.contains(part)),
+    ("contains", |call| match call.ty(0) {
+        DataType::List(_) => scalars::call("list_contains", call.args),
+        _ => text_predicate(call, |text, part| text.contains(part)),
     }),
-    ("starts_with prefix", |c| test(c, |text, part| text.starts_with(part))),
-    ("ends_with suffix", |c| test(c, |text, part| text.ends_with(part))),
-    ("strpos instr position", |c| {
-        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| r.text(0).find(r.text(1)).map_or(0, |at| length(&r.text(0)[..at]) + 1))
+    ("starts_with prefix", |call| text_predicate(call, |text, part| text.starts_with(part))),
+    ("ends_with suffix", |call| text_predicate(call, |text, part| text.ends_with(part))),
+    ("strpos instr position", |call| {
+        call.of(&[TEXT, TEXT])?
+            .map(BIGINT, |row| row.text(0).find(row.text(1)).map_or(0, |at| length(&row.text(0)[..at]) + 1))
     }),
-    ("split_part", |c| {
-        c.of(&[TEXT, TEXT, BIGINT])?.map(TEXT, |r| {
-            let parts = split(r.text(0), r.text(1));
-            super::list::index_of(r.int(2), parts.len()).map_or("", |index| parts[index]).to_owned()
+    ("split_part", |call| {
+        call.of(&[TEXT, TEXT, BIGINT])?.map(TEXT, |row| {
+            let parts = split(row.text(0), row.text(1));
+            super::list::index_of(row.int(2), parts.len()).map_or("", |index| parts[index]).to_owned()
         })
     }),
-    ("string_split str_split string_to_array split", |c| {
-        c.of(&[TEXT, TEXT])?.batches(list_of(TEXT), false, |operands| {
+    ("string_split str_split string_to_array split", |call| {
+        call.of(&[TEXT, TEXT])?.batches(list_of(TEXT), false, |operands| {
             let texts = operands.array(0)?;
             let separators = operands.array(1)?;
             let mut lists = arrow::array::ListBuilder::new(StringBuilder::new());
@@ -130,23 +145,27 @@ pub(super) const FUNCTIONS: &[Function] = &[
             Ok(Arc::new(lists.finish()) as ArrayRef)
         })
     }),
-    ("ascii", |c| c.of(&[TEXT])?.map(INTEGER, |r| r.text(0).chars().next().map_or(0, |c| c as i32))),
-    ("unicode ord", |c| c.of(&[TEXT])?.map(INTEGER, |r| r.text(0).chars().next().map_or(-1, |c| c as i32))),
-    ("chr", |c| c.of(&[BIGINT])?.checked(TEXT, |r| Some(char::from_u32(r.int(0).try_into().ok()?)?.to_string()))),
-    ("levenshtein editdist3", |c| {
-        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::levenshtein(r.text(0), r.text(1)) as i64)
+    ("ascii", |call| call.of(&[TEXT])?.map(INTEGER, |row| row.text(0).chars().next().map_or(0, |first| first as i32))),
+    ("unicode ord", |call| {
+        call.of(&[TEXT])?.map(INTEGER, |row| row.text(0).chars().next().map_or(-1, |first| first as i32))
     }),
-    ("damerau_levenshtein", |c| {
-        c.of(&[TEXT, TEXT])?.map(BIGINT, |r| strsim::damerau_levenshtein(r.text(0), r.text(1)) as i64)
+    ("chr", |call| {
+        call.of(&[BIGINT])?.checked(TEXT, |row| Some(char::from_u32(row.int(0).try_into().ok()?)?.to_string()))
     }),
-    ("strip_accents", |c| {
-        c.reading(Unicode)
-            .of(&[TEXT])?
-            .map(TEXT, |r| r.text(0).nfd().filter(|c| !is_combining_mark(*c)).nfc().collect::<String>())
+    ("levenshtein editdist3", |call| {
+        call.of(&[TEXT, TEXT])?.map(BIGINT, |row| strsim::levenshtein(row.text(0), row.text(1)) as i64)
     }),
-    ("nfc_normalize", |c| c.reading(Unicode).of(&[TEXT])?.map(TEXT, |r| r.text(0).nfc().collect::<String>())),
-    ("jaro_similarity", |c| similarity(c, strsim::jaro)),
-    ("jaro_winkler_similarity", |c| similarity(c, strsim::jaro_winkler)),
+    ("damerau_levenshtein", |call| {
+        call.of(&[TEXT, TEXT])?.map(BIGINT, |row| strsim::damerau_levenshtein(row.text(0), row.text(1)) as i64)
+    }),
+    ("strip_accents", |call| {
+        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| {
+            row.text(0).nfd().filter(|character| !is_combining_mark(*character)).nfc().collect::<String>()
+        })
+    }),
+    ("nfc_normalize", |call| call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| row.text(0).nfc().collect::<String>())),
+    ("jaro_similarity", |call| similarity(call, strsim::jaro)),
+    ("jaro_winkler_similarity", |call| similarity(call, strsim::jaro_winkler)),
     ("printf", format::printf),
     ("format", format::format),
 ];
@@ -158,7 +177,7 @@ pub(super) fn length(text: &str) -> i64 {
 
 /// The characters from index `start` up to but not including `end`, counted from 0. Indexes outside the text are moved
 /// to its ends.
-pub(super) fn characters(text: &str, start: i64, end: i64) -> String {
+pub(super) fn char_range(text: &str, start: i64, end: i64) -> String {
     let offset = |position: i64| match position.try_into().unwrap_or(0) {
         position if position >= text.len() => text.len(),
         position => text.char_indices().nth(position).map_or(text.len(), |(at, _)| at),
@@ -170,30 +189,32 @@ pub(super) fn characters(text: &str, start: i64, end: i64) -> String {
 fn substring(text: &str, start: i64, count: i64) -> String {
     let start = if start < 0 { length(text) + start } else { start - 1 };
     let end = start.saturating_add(count);
-    characters(text, start.min(end), start.max(end))
+    char_range(text, start.min(end), start.max(end))
 }
 
 /// Changes the letter case of `text`. As in DuckDB, each character maps to exactly one, so `ß` does not become `SS`.
-fn recase(text: &str, ascii: fn(&str) -> String, unicode: fn(char) -> char) -> String {
+fn change_case(text: &str, ascii: fn(&str) -> String, unicode: fn(char) -> char) -> String {
     if text.is_ascii() { ascii(text) } else { text.chars().map(unicode).collect() }
 }
 
 /// The lowercase form of a character, as one character.
-fn lower(c: char) -> char {
-    c.to_lowercase().next().unwrap_or(c)
+fn lower(character: char) -> char {
+    character.to_lowercase().next().unwrap_or(character)
 }
 
 /// The uppercase form of a character, as one character.
-fn upper(c: char) -> char {
-    match c.to_uppercase() {
-        _ if c == 'ß' => 'ẞ',
+fn upper(character: char) -> char {
+    match character.to_uppercase() {
+        _ if character == 'ß' => 'ẞ',
         // A Greek letter with a subscript iota has a capital of its own, which Rust would spell as two letters.
-        _ if matches!(c, 'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ') => {
-            char::from_u32(u32::from(c) + 8).unwrap_or(c)
+        _ if matches!(character, 'ᾀ'..='ᾇ' | 'ᾐ'..='ᾗ' | 'ᾠ'..='ᾧ') => {
+            char::from_u32(u32::from(character) + 8).unwrap_or(character)
         }
-        _ if matches!(c, 'ᾳ' | 'ῃ' | 'ῳ') => char::from_u32(u32::from(c) + 9).unwrap_or(c),
-        mut upper if upper.len() == 1 => upper.next().unwrap_or(c),
-        _ => c,
+        _ if matches!(character, 'ᾳ' | 'ῃ' | 'ῳ') => {
+            char::from_u32(u32::from(character) + 9).unwrap_or(character)
+        }
+        mut upper if upper.len() == 1 => upper.next().unwrap_or(character),
+        _ => character,
     }
 }
 
@@ -201,31 +222,36 @@ fn upper(c: char) -> char {
 /// argument.
 fn trim(call: Call, cut: for<'a> fn(&'a str, &dyn Fn(char) -> bool) -> &'a str) -> Result<Value> {
     if call.args.len() > 1 {
-        return call.of(&[TEXT, TEXT])?.map(TEXT, move |r| cut(r.text(0), &|c| r.text(1).contains(c)).to_owned());
+        return call
+            .of(&[TEXT, TEXT])?
+            .map(TEXT, move |row| cut(row.text(0), &|character| row.text(1).contains(character)).to_owned());
     }
     // Every kind of space is removed, but tabs and line breaks are not.
-    let is_space = |c: char| c.is_whitespace() && !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}');
-    call.reading(Unicode).of(&[TEXT])?.map(TEXT, move |r| cut(r.text(0), &is_space).to_owned())
+    let is_space = |character: char| {
+        character.is_whitespace() && !character.is_control() && !matches!(character, '\u{2028}' | '\u{2029}')
+    };
+    call.reading(Unicode).of(&[TEXT])?.map(TEXT, move |row| cut(row.text(0), &is_space).to_owned())
 }
 
 /// For `lpad` and `rpad`: the text cut to the wanted length, and the padding that brings it up to that length.
-fn pad(row: &Row) -> Outcome<(String, String)> {
+fn pad(row: &Row) -> RowResult<(String, String)> {
     let missing = usize::try_from(row.int(1).saturating_sub(length(row.text(0)))).unwrap_or(0);
     match row.text(2) {
         "" if missing > 0 => Err("cannot pad with an empty string".to_owned()),
         _ if missing > MAX_BYTES / 4 => Err(format!("cannot pad to {} characters", row.int(1))),
-        fill => Ok((characters(row.text(0), 0, row.int(1)), fill.chars().cycle().take(missing).collect())),
+        fill => Ok((char_range(row.text(0), 0, row.int(1)), fill.chars().cycle().take(missing).collect())),
     }
 }
 
 /// Binds a function that tests a text against another, such as `starts_with`.
-fn test(call: Call, holds: fn(&str, &str) -> bool) -> Result<Value> {
-    call.of(&[TEXT, TEXT])?.map(BOOLEAN, move |r| holds(r.text(0), r.text(1)))
+fn text_predicate(call: Call, holds: fn(&str, &str) -> bool) -> Result<Value> {
+    call.of(&[TEXT, TEXT])?.map(BOOLEAN, move |row| holds(row.text(0), row.text(1)))
 }
 
 /// Binds a measure of how similar two texts are. As in DuckDB, empty text has a similarity of 0, even to itself.
 fn similarity(call: Call, measure: fn(&str, &str) -> f64) -> Result<Value> {
-    call.of(&[TEXT, TEXT])?.map(DOUBLE, move |r| if r.text(0).is_empty() { 0.0 } else { measure(r.text(0), r.text(1)) })
+    call.of(&[TEXT, TEXT])?
+        .map(DOUBLE, move |row| if row.text(0).is_empty() { 0.0 } else { measure(row.text(0), row.text(1)) })
 }
 
 /// Splits `text` at each `separator`. An empty separator splits it into characters.
@@ -238,7 +264,7 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
 
 /// Concatenates the arguments after the first as text, with the first as the separator. A NULL is skipped if
 /// `skip_nulls`, and otherwise makes the result NULL.
-fn join(mut call: Call, skip_nulls: bool) -> Result<Value> {
+fn join_text(mut call: Call, skip_nulls: bool) -> Result<Value> {
     if call.args.len() < 2 {
         return Err(call.mismatch("at least one value"));
     }

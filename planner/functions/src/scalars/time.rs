@@ -4,143 +4,153 @@ use arrow::datatypes::DataType;
 use chrono::{Datelike, NaiveDate};
 use datafusion::{functions::datetime::expr_fn::now, logical_expr::cast};
 
-use super::{Function, call, strftime};
+use super::{Function, strftime};
 use crate::{
     Error, Result,
     kernel::{BuiltInData, Call, Value, rows::Row},
+    scalars,
     types::{
         BIGINT, DATE, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMP_NS,
-        calendar::{self, DAY, HOUR, MINUTE, Unit, civil, day_of, month_number, month_start, nearest},
+        calendar::{self, DAY, HOUR, MINUTE, Unit, day_of, divide_rounded, month_number, month_start, to_datetime},
         has_nanos, is_whole, is_zoned, timestamp, timestamptz,
         zone::Zone,
     },
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("now current_timestamp get_current_timestamp transaction_timestamp", |c| current(&c, &timestamptz())),
-    ("current_date today", |c| current(&c, &DATE)),
-    ("localtimestamp current_localtimestamp", |c| current(&c, &TIMESTAMP)),
-    ("localtime current_localtime", |c| current(&c, &TIME)),
-    ("date", |c| c.exactly().and_then(|[value]| value.cast(&DATE))),
-    ("dayname", |c| name(c, "%A")),
-    ("monthname", |c| name(c, "%B")),
-    ("last_day", |c| moments(c, 1)?.map_or_null(DATE, |r| Some(day_of(month_start(month_number(r.int(0))? + 1)?) - 1))),
-    ("days_in_month", |c| call("day", [call("last_day", c.args)?])),
-    ("make_date", |c| c.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |r| date(r).map(day_of))),
-    ("make_time", |c| c.of(&[BIGINT, BIGINT, DOUBLE])?.checked(TIME, |r| clock(r, 0))),
-    ("make_timestamp", |c| match c.args.len() {
-        1 => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| calendar::in_range(r.int(0))),
-        _ => c
-            .of(&[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?
-            .checked(TIMESTAMP, |r| Some(date(r)? + clock(r, 3)?)),
+    ("now current_timestamp get_current_timestamp transaction_timestamp", |call| current_time(&call, &timestamptz())),
+    ("current_date today", |call| current_time(&call, &DATE)),
+    ("localtimestamp current_localtimestamp", |call| current_time(&call, &TIMESTAMP)),
+    ("localtime current_localtime", |call| current_time(&call, &TIME)),
+    ("date", |call| call.exactly().and_then(|[value]| value.cast(&DATE))),
+    ("dayname", |call| day_or_month_name(call, "%A")),
+    ("monthname", |call| day_or_month_name(call, "%B")),
+    ("last_day", |call| {
+        require_timestamps(call, 1)?
+            .map_or_null(DATE, |row| Some(day_of(month_start(month_number(row.int(0))? + 1)?) - 1))
     }),
-    ("make_timestamp_ns", |c| c.of(&[BIGINT])?.map(TIMESTAMP_NS, |r| r.int(0))),
-    ("make_timestamptz", |c| call("make_timestamp", c.args)?.cast(&timestamptz())),
-    ("to_timestamp", |c| c.of(&[DOUBLE])?.checked(timestamptz(), |r| calendar::in_range(whole(r.float(0) * 1e6)?))),
-    ("epoch_ms make_timestamp_ms", |c| match c.ty(0) {
-        ty if is_whole(ty) => c.of(&[BIGINT])?.checked(TIMESTAMP, |r| calendar::in_range(r.int(0).checked_mul(1000)?)),
-        &INTERVAL => c.of(&[INTERVAL])?.checked(BIGINT, |r| {
-            let (months, days, micros) = calendar::fields(r.interval(0));
+    ("days_in_month", |call| scalars::call("day", [scalars::call("last_day", call.args)?])),
+    ("make_date", |call| call.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |row| date_from_parts(row).map(day_of))),
+    ("make_time", |call| call.of(&[BIGINT, BIGINT, DOUBLE])?.checked(TIME, |row| time_from_parts(row, 0))),
+    ("make_timestamp", |call| match call.args.len() {
+        1 => call.of(&[BIGINT])?.checked(TIMESTAMP, |row| calendar::in_range(row.int(0))),
+        _ => call
+            .of(&[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?
+            .checked(TIMESTAMP, |row| Some(date_from_parts(row)? + time_from_parts(row, 3)?)),
+    }),
+    ("make_timestamp_ns", |call| call.of(&[BIGINT])?.map(TIMESTAMP_NS, |row| row.int(0))),
+    ("make_timestamptz", |call| scalars::call("make_timestamp", call.args)?.cast(&timestamptz())),
+    ("to_timestamp", |call| {
+        call.of(&[DOUBLE])?.checked(timestamptz(), |row| calendar::in_range(nearest_integer(row.float(0) * 1e6)?))
+    }),
+    ("epoch_ms make_timestamp_ms", |call| match call.ty(0) {
+        ty if is_whole(ty) => {
+            call.of(&[BIGINT])?.checked(TIMESTAMP, |row| calendar::in_range(row.int(0).checked_mul(1000)?))
+        }
+        &INTERVAL => call.of(&[INTERVAL])?.checked(BIGINT, |row| {
+            let (months, days, micros) = calendar::fields(row.interval(0));
             (30 * months + days).checked_mul(DAY / 1000)?.checked_add(micros / 1000)
         }),
-        _ => moments(c, 1)?.map_or_null(BIGINT, |r| Some(nearest(r.moment(0)?, 1000))),
+        _ => require_timestamps(call, 1)?.map_or_null(BIGINT, |row| Some(divide_rounded(row.moment(0)?, 1000))),
     }),
-    ("epoch_us", |c| match *c.ty(0) {
-        INTERVAL => c.of(&[INTERVAL])?.checked(BIGINT, |r| calendar::length(r.interval(0))),
-        _ => moments(without_nanos(c)?, 1)?.map_or_null(BIGINT, |r| r.moment(0)),
+    ("epoch_us", |call| match *call.ty(0) {
+        INTERVAL => call.of(&[INTERVAL])?.checked(BIGINT, |row| calendar::length(row.interval(0))),
+        _ => require_timestamps(without_nanos(call)?, 1)?.map_or_null(BIGINT, |row| row.moment(0)),
     }),
-    ("epoch_ns", |c| in_nanos(c, "epoch_us")),
-    ("nanosecond", |c| in_nanos(c, "microsecond")),
-    ("to_millennia", |c| to_interval(c, Unit::Months(12_000))),
-    ("to_centuries", |c| to_interval(c, Unit::Months(1200))),
-    ("to_decades", |c| to_interval(c, Unit::Months(120))),
-    ("to_years", |c| to_interval(c, Unit::Months(12))),
-    ("to_quarters", |c| to_interval(c, Unit::Months(3))),
-    ("to_months", |c| to_interval(c, Unit::Months(1))),
-    ("to_weeks", |c| to_interval(c, Unit::Days(7))),
-    ("to_days", |c| to_interval(c, Unit::Days(1))),
-    ("to_hours", |c| to_interval(c, Unit::Micros(HOUR))),
-    ("to_minutes", |c| to_interval(c, Unit::Micros(MINUTE))),
-    ("to_seconds", |c| to_interval(c, Unit::Micros(calendar::SECOND))),
-    ("to_milliseconds", |c| to_interval(c, Unit::Micros(1000))),
-    ("to_microseconds", |c| to_interval(c, Unit::Micros(1))),
-    ("age", |mut c| {
-        if c.args.len() == 1 {
-            c.args.insert(0, call("current_date", [])?);
+    ("epoch_ns", |call| in_nanos(call, "epoch_us")),
+    ("nanosecond", |call| in_nanos(call, "microsecond")),
+    ("to_millennia", |call| to_interval(call, Unit::Months(12_000))),
+    ("to_centuries", |call| to_interval(call, Unit::Months(1200))),
+    ("to_decades", |call| to_interval(call, Unit::Months(120))),
+    ("to_years", |call| to_interval(call, Unit::Months(12))),
+    ("to_quarters", |call| to_interval(call, Unit::Months(3))),
+    ("to_months", |call| to_interval(call, Unit::Months(1))),
+    ("to_weeks", |call| to_interval(call, Unit::Days(7))),
+    ("to_days", |call| to_interval(call, Unit::Days(1))),
+    ("to_hours", |call| to_interval(call, Unit::Micros(HOUR))),
+    ("to_minutes", |call| to_interval(call, Unit::Micros(MINUTE))),
+    ("to_seconds", |call| to_interval(call, Unit::Micros(calendar::SECOND))),
+    ("to_milliseconds", |call| to_interval(call, Unit::Micros(1000))),
+    ("to_microseconds", |call| to_interval(call, Unit::Micros(1))),
+    ("age", |mut call| {
+        if call.args.len() == 1 {
+            call.args.insert(0, scalars::call("current_date", [])?);
         }
-        moments(c, 2)?.map_or_null(INTERVAL, |r| age(r.int(0), r.int(1)))
+        require_timestamps(call, 2)?.map_or_null(INTERVAL, |row| age(row.int(0), row.int(1)))
     }),
     ("time_bucket", time_bucket),
     ("timezone", at_time_zone),
     ("strftime", strftime::strftime),
-    ("strptime", |c| strftime::strptime(c, false)),
-    ("try_strptime", |c| strftime::strptime(c, true)),
+    ("strptime", |call| strftime::strptime(call, false)),
+    ("try_strptime", |call| strftime::strptime(call, true)),
 ];
 
 /// The timestamp type to which a call's dates and timestamps are cast. It has a time zone if any argument has one. That
 /// zone is always UTC, so the cast changes no timestamp's value.
-pub(super) fn moment_type(args: &[Value]) -> DataType {
+pub(super) fn timestamp_type(args: &[Value]) -> DataType {
     let zoned = args.iter().any(|arg| is_zoned(&arg.ty));
     timestamp(false, zoned)
 }
 
-/// Checks that the call has `count` dates or timestamps, and casts them to their [`moment_type`].
-pub(super) fn moments(call: Call, count: usize) -> Result<Call> {
-    let types = vec![moment_type(&call.args); count];
+/// Checks that the call has `count` dates or timestamps, and casts them to their [`timestamp_type`].
+pub(super) fn require_timestamps(call: Call, count: usize) -> Result<Call> {
+    let types = vec![timestamp_type(&call.args); count];
     call.of(&types)
 }
 
-/// As [`moment_type`], but in nanoseconds if an argument has them.
-pub(super) fn exact_moment_type(args: &[Value]) -> DataType {
-    timestamp(args.iter().any(|arg| has_nanos(&arg.ty)), is_zoned(&moment_type(args)))
+/// As [`timestamp_type`], but in nanoseconds if an argument has them.
+pub(super) fn exact_timestamp_type(args: &[Value]) -> DataType {
+    timestamp(args.iter().any(|arg| has_nanos(&arg.ty)), is_zoned(&timestamp_type(args)))
 }
 
 /// `call` with its nanosecond timestamps truncated to microseconds. A cast would round them instead.
 pub(super) fn without_nanos(mut call: Call) -> Result<Call> {
     for arg in call.args.iter_mut().filter(|arg| has_nanos(&arg.ty)) {
         let ty = timestamp(false, is_zoned(&arg.ty));
-        *arg = Call::new("without_nanos", [arg.clone()]).map(ty, |r| calendar::split_nanos(r.int(0)).0)?;
+        *arg = Call::new("without_nanos", [arg.clone()]).map(ty, |row| calendar::split_nanos(row.int(0)).0)?;
     }
     Ok(call)
 }
 
 /// Binds the nanosecond version of the function named `in_micros`: its result times 1,000, plus the remaining
 /// nanoseconds.
-fn in_nanos(c: Call, in_micros: &str) -> Result<Value> {
-    let [value] = c.exactly()?;
+fn in_nanos(call: Call, in_micros: &str) -> Result<Value> {
+    let [value] = call.exactly()?;
     let spare = Call::new("spare_nanos", [value.clone()]);
     let spare = match &value.ty {
-        &INTERVAL => spare.map(BIGINT, |r| r.interval(0).nanoseconds % 1000)?,
-        ty if has_nanos(ty) => spare.map(BIGINT, |r| calendar::split_nanos(r.int(0)).1)?,
+        &INTERVAL => spare.map(BIGINT, |row| row.interval(0).nanoseconds % 1000)?,
+        ty if has_nanos(ty) => spare.map(BIGINT, |row| calendar::split_nanos(row.int(0)).1)?,
         _ => Value::constant(0_i64),
     };
-    Call::new(c.name, [call(in_micros, [value])?, spare]).checked(BIGINT, |r| calendar::to_nanos(r.int(0), r.int(1)))
+    Call::new(call.name, [scalars::call(in_micros, [value])?, spare])
+        .checked(BIGINT, |row| calendar::to_nanos(row.int(0), row.int(1)))
 }
 
 /// A TIMESTAMP, rounded to a multiple of `unit` microseconds.
 pub fn rounded(moment: Value, unit: i64) -> Result<Value> {
-    Call::new("round_timestamp", [moment, Value::constant(unit)])
-        .map(TIMESTAMP, move |r| r.moment(0).map_or(r.int(0), |moment| nearest(moment, unit).saturating_mul(unit)))
+    Call::new("round_timestamp", [moment, Value::constant(unit)]).map(TIMESTAMP, move |row| {
+        row.moment(0).map_or(row.int(0), |moment| divide_rounded(moment, unit).saturating_mul(unit))
+    })
 }
 
 /// `dayname` or `monthname`. `format` is chrono's specifier for that name.
-fn name(call: Call, format: &'static str) -> Result<Value> {
-    moments(call, 1)?.map_or_null(TEXT, move |r| Some(civil(r.int(0))?.format(format).to_string()))
+fn day_or_month_name(call: Call, format: &'static str) -> Result<Value> {
+    require_timestamps(call, 1)?.map_or_null(TEXT, move |row| Some(to_datetime(row.int(0))?.format(format).to_string()))
 }
 
 /// The time at which the query started, cast to `ty`.
-fn current(call: &Call, ty: &DataType) -> Result<Value> {
+fn current_time(call: &Call, ty: &DataType) -> Result<Value> {
     call.exactly::<0>()?;
     Value::new(cast(now(), timestamptz()), timestamptz()).cast(ty)
 }
 
 /// The integer nearest to `x`, if it fits.
-fn whole(x: f64) -> Option<i64> {
+fn nearest_integer(x: f64) -> Option<i64> {
     (x.abs() < i64::MAX as f64).then(|| x.round_ties_even() as i64)
 }
 
 /// The midnight of the date whose year, month and day are the row's first three operands, if there is such a date.
-fn date(row: &Row) -> Option<i64> {
+fn date_from_parts(row: &Row) -> Option<i64> {
     let year = row.int(0).try_into().ok()?;
     let month = row.int(1).try_into().ok()?;
     let day = row.int(2).try_into().ok()?;
@@ -149,7 +159,7 @@ fn date(row: &Row) -> Option<i64> {
 
 /// The microseconds since midnight for the hour, minute and second that start at the operand `first`, if they are
 /// valid.
-fn clock(row: &Row, first: usize) -> Option<i64> {
+fn time_from_parts(row: &Row, first: usize) -> Option<i64> {
     let hour = row.int(first);
     let minute = row.int(first + 1);
     let second = row.float(first + 2);
@@ -160,10 +170,10 @@ fn clock(row: &Row, first: usize) -> Option<i64> {
 /// `to_days` and its relatives: an interval of a number of units. Only seconds and milliseconds may have a fraction.
 fn to_interval(call: Call, unit: Unit) -> Result<Value> {
     match unit {
-        Unit::Micros(length @ (1000 | calendar::SECOND)) => {
-            call.of(&[DOUBLE])?.checked(INTERVAL, move |r| calendar::interval(0, 0, whole(r.float(0) * length as f64)?))
-        }
-        _ => call.of(&[BIGINT])?.checked(INTERVAL, move |r| unit.times(r.int(0))),
+        Unit::Micros(length @ (1000 | calendar::SECOND)) => call
+            .of(&[DOUBLE])?
+            .checked(INTERVAL, move |row| calendar::interval(0, 0, nearest_integer(row.float(0) * length as f64)?)),
+        _ => call.of(&[BIGINT])?.checked(INTERVAL, move |row| unit.times(row.int(0))),
     }
 }
 
@@ -173,7 +183,7 @@ fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNan
     if later < earlier {
         return age(earlier, later)?.checked_neg();
     }
-    let (start, end) = (civil(earlier)?, civil(later)?);
+    let (start, end) = (to_datetime(earlier)?, to_datetime(later)?);
     let time = later.rem_euclid(DAY) - earlier.rem_euclid(DAY);
     let days = i64::from(end.day()) - i64::from(start.day()) - i64::from(time < 0);
     let months = month_number(later)? - month_number(earlier)? - i64::from(days < 0);
@@ -186,7 +196,7 @@ fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNan
 fn time_bucket(call: Call) -> Result<Value> {
     /// Monday 3 January 2000. Buckets of days and time are counted from it, and buckets of months from its month.
     const ORIGIN: i64 = 10_959 * DAY;
-    let ty = moment_type(&call.args);
+    let ty = timestamp_type(&call.args);
     let shifted = *call.ty(2) == INTERVAL;
     let of_dates = call.args.iter().skip(1).all(|arg| arg.ty == DATE || arg.ty == INTERVAL);
     let origin = Value::constant(datafusion::common::ScalarValue::TimestampMicrosecond(Some(ORIGIN), None));
@@ -203,11 +213,11 @@ fn time_bucket(call: Call) -> Result<Value> {
         }
         _ => None,
     };
-    let start = call.try_map(ty, move |r| {
-        let start = match shifted.then(|| r.interval(2)) {
-            Some(shift) => (shift.checked_neg().and_then(|back| calendar::add(r.int(1), back)))
-                .and_then(|moment| calendar::add(bucket(r.interval(0), moment, ORIGIN)?, shift)),
-            None => bucket(r.interval(0), r.int(1), r.int(2)),
+    let start = call.try_map(ty, move |row| {
+        let start = match shifted.then(|| row.interval(2)) {
+            Some(shift) => (shift.checked_neg().and_then(|back| calendar::add(row.int(1), back)))
+                .and_then(|moment| calendar::add(bucket(row.interval(0), moment, ORIGIN)?, shift)),
+            None => bucket(row.interval(0), row.int(1), row.int(2)),
         };
         start.ok_or_else(|| "`time_bucket` takes a positive width, either of months or of days and time".to_owned())
     })?;
@@ -216,7 +226,7 @@ fn time_bucket(call: Call) -> Result<Value> {
 
 /// `AT TIME ZONE`. A TIMESTAMPTZ gives the local time in that zone, and a TIMESTAMP is read as a local time there.
 fn at_time_zone(call: Call) -> Result<Value> {
-    let ty = exact_moment_type(&call.args);
+    let ty = exact_timestamp_type(&call.args);
     let has_nanos = has_nanos(&ty);
     let to_local = is_zoned(&ty);
     let call = call.reading(BuiltInData::ZoneRules).of(&[TEXT, ty])?;
@@ -225,9 +235,9 @@ fn at_time_zone(call: Call) -> Result<Value> {
             .ok_or_else(|| format!("'{name}' is not a time zone; use a name such as 'UTC' or 'Europe/Paris'"))
     };
     let constant = call.args[0].as_text().map(find).transpose().map_err(Error::Invalid)?;
-    call.try_map(timestamp(has_nanos, !to_local), move |r| {
-        let zone = constant.clone().map_or_else(|| find(r.text(0)), Ok)?;
-        let Some(moment) = r.moment(1) else { return Ok(r.int(1)) };
+    call.try_map(timestamp(has_nanos, !to_local), move |row| {
+        let zone = constant.clone().map_or_else(|| find(row.text(0)), Ok)?;
+        let Some(moment) = row.moment(1) else { return Ok(row.int(1)) };
         let shift = |moment| if to_local { zone.local(moment) } else { zone.instant(moment) };
         calendar::shifted(moment, has_nanos, shift)
             .ok_or_else(|| "the result of AT TIME ZONE is out of range".to_owned())

@@ -22,11 +22,12 @@ pub(crate) fn finite(micros: i64) -> Option<i64> {
 /// `moment`, if it is infinite or within about 262,000 years of the year 0, which is the range of chrono's calendar.
 pub(crate) fn in_range(moment: i64) -> Option<i64> {
     const SURELY_IN_RANGE: u64 = 260_000 * 365 * DAY as u64;
-    (moment.unsigned_abs() < SURELY_IN_RANGE || finite(moment).is_none() || civil(moment).is_some()).then_some(moment)
+    (moment.unsigned_abs() < SURELY_IN_RANGE || finite(moment).is_none() || to_datetime(moment).is_some())
+        .then_some(moment)
 }
 
 /// `count / unit`, with a half rounded away from zero.
-pub(crate) fn nearest(count: i64, unit: i64) -> i64 {
+pub(crate) fn divide_rounded(count: i64, unit: i64) -> i64 {
     count / unit + count % unit * 2 / unit
 }
 
@@ -54,7 +55,7 @@ pub(crate) fn shifted(moment: i64, has_nanos: bool, shift: impl FnOnce(i64) -> O
 }
 
 /// The calendar date and time of a moment. `None` if the moment is infinite or out of range.
-pub(crate) fn civil(micros: i64) -> Option<NaiveDateTime> {
+pub(crate) fn to_datetime(micros: i64) -> Option<NaiveDateTime> {
     Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
 }
 
@@ -80,7 +81,7 @@ pub(crate) fn day_start(day: i64) -> i64 {
 
 /// The month that contains a moment, counted from January of the year 0.
 pub(crate) fn month_number(micros: i64) -> Option<i64> {
-    let date = civil(micros)?;
+    let date = to_datetime(micros)?;
     Some(i64::from(date.year()) * 12 + i64::from(date.month0()))
 }
 
@@ -114,7 +115,7 @@ pub(crate) fn add(mut moment: i64, interval: Interval) -> Option<i64> {
     }
     let (months, days, time) = fields(interval);
     if months != 0 {
-        let start = civil(moment)?;
+        let start = to_datetime(moment)?;
         let step = Months::new(interval.months.unsigned_abs());
         moment = micros(if months > 0 { start.checked_add_months(step)? } else { start.checked_sub_months(step)? });
     }

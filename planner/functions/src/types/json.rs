@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Members;
-use crate::error::Outcome;
+use crate::error::RowResult;
 
 /// The regular expression for a JSON string, with its quotes.
 const STRING: &str = r#""(?:[^"\\]|\\.)*""#;
@@ -19,7 +19,7 @@ pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
     /// Checks that `text` is one valid JSON value.
-    pub fn parse(text: &'a str) -> Outcome<Self> {
+    pub fn parse(text: &'a str) -> RowResult<Self> {
         read::<&RawValue>(text).map(Self::of)
     }
 
@@ -29,10 +29,10 @@ impl<'a> Json<'a> {
 
     /// Whether DuckDB accepts `text` as JSON. Beyond the standard, it accepts NaN, the infinities and trailing commas.
     pub fn is_valid(text: &str) -> bool {
-        static LIBERTY: LazyLock<Regex> =
+        static NON_STANDARD: LazyLock<Regex> =
             LazyLock::new(|| pattern(&format!(r"({STRING}|[\[{{]\s*,)|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
         let strict = |found: &Captures| found.get(1).or(found.get(2)).map_or("0", |kept| kept.as_str()).to_owned();
-        Json::parse(text).is_ok() || Json::parse(&LIBERTY.replace_all(text, strict)).is_ok()
+        Json::parse(text).is_ok() || Json::parse(&NON_STANDARD.replace_all(text, strict)).is_ok()
     }
 
     /// The name that `json_type` gives it.
@@ -50,19 +50,19 @@ impl<'a> Json<'a> {
     }
 
     /// An array's items. Any other value has none.
-    pub fn items(self) -> Outcome<Vec<Self>> {
+    pub fn items(self) -> RowResult<Vec<Self>> {
         let items: Vec<&RawValue> = if self.0.starts_with('[') { read(self.0)? } else { vec![] };
         Ok(items.into_iter().map(Self::of).collect())
     }
 
     /// An object's keys and values, in order. Any other value has none.
-    pub fn members(self) -> Outcome<Vec<(String, Self)>> {
+    pub fn members(self) -> RowResult<Vec<(String, Self)>> {
         let Members(members) = if self.0.starts_with('{') { read(self.0)? } else { Members(vec![]) };
         Ok(members.into_iter().map(|(key, value)| (key, Self::of(value))).collect())
     }
 
     /// The result of `->>`: the contents of a string, `None` for `null`, and the JSON text of any other value.
-    pub fn unquoted(self) -> Outcome<Option<String>> {
+    pub fn unquoted(self) -> RowResult<Option<String>> {
         match self.0 {
             "null" => Ok(None),
             text if text.starts_with('"') => read(text),
@@ -75,8 +75,8 @@ impl<'a> Json<'a> {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|-?[0-9][-+.0-9eE]*|\s+")));
         let respell = |found: &Captures| match found[0].trim_ascii() {
             "" => String::new(),
-            token if token.starts_with('"') => string(token).into_owned(),
-            token => number(token).into_owned(),
+            token if token.starts_with('"') => minify_string(token).into_owned(),
+            token => minify_number(token).into_owned(),
         };
         TOKEN.replace_all(self.0, respell).into_owned()
     }
@@ -87,26 +87,26 @@ fn pattern(source: &str) -> Regex {
 }
 
 /// Deserialises `text`, with an error message for the user.
-fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Outcome<T> {
+fn read<'a, T: Deserialize<'a>>(text: &'a str) -> RowResult<T> {
     serde_json::from_str(text).map_err(|error| format!("malformed JSON: {error}; wrap the call in try(…) to get NULL"))
 }
 
 /// Rewrites a JSON string so that it has only the escapes that it needs.
-fn string(token: &str) -> Cow<'_, str> {
+fn minify_string(token: &str) -> Cow<'_, str> {
     let Some(text) = token.contains('\\').then(|| read::<String>(token).ok()).flatten() else { return token.into() };
-    let escape = |c: char| match c {
-        '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
+    let escape = |character: char| match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => character.escape_default().to_string(),
         '\u{8}' => r"\b".to_owned(),
         '\u{c}' => r"\f".to_owned(),
-        ..' ' => format!(r"\u{:04X}", u32::from(c)),
-        _ => c.to_string(),
+        ..' ' => format!(r"\u{:04X}", u32::from(character)),
+        _ => character.to_string(),
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>()).into()
 }
 
 /// Rewrites a JSON number. An integer keeps its digits, and any other number gets the fewest digits that give the same
 /// DOUBLE.
-fn number(token: &str) -> Cow<'_, str> {
+fn minify_number(token: &str) -> Cow<'_, str> {
     match token.parse::<f64>() {
         _ if token == "-0" => "0".into(),
         Ok(value) if value.is_finite() && token.contains(['.', 'e', 'E']) => match value.abs() {

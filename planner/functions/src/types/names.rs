@@ -120,7 +120,8 @@ pub fn duckdb_type_name(ty: &DataType) -> String {
         | DataType::Decimal256(precision, scale) => return format!("DECIMAL({precision},{scale})"),
         DataType::List(item) => return format!("{}[]", duckdb_type_name(item.data_type())),
         DataType::Struct(fields) => {
-            let fields = fields.iter().map(|f| format!("{} {}", quoted(f.name()), duckdb_type_name(f.data_type())));
+            let fields =
+                fields.iter().map(|field| format!("{} {}", quoted(field.name()), duckdb_type_name(field.data_type())));
             return format!("STRUCT({})", fields.collect::<Vec<_>>().join(", "));
         }
         DataType::Map(entries, _) => {
@@ -154,7 +155,8 @@ pub fn ibis_type_name(ty: &DataType) -> Result<String> {
         DataType::Decimal128(precision, scale) => format!("decimal({precision}, {scale})"),
         DataType::List(item) => format!("array<{}>", ibis_type_name(item.data_type())?),
         DataType::Struct(fields) => {
-            let fields = fields.iter().map(|f| Ok(format!("{}: {}", f.name(), ibis_type_name(f.data_type())?)));
+            let fields =
+                fields.iter().map(|field| Ok(format!("{}: {}", field.name(), ibis_type_name(field.data_type())?)));
             format!("struct<{}>", fields.collect::<Result<Vec<_>>>()?.join(", "))
         }
         DataType::Map(entries, _) => {

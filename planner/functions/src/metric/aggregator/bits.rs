@@ -8,7 +8,7 @@ use arrow::{
 };
 use datafusion::error::Result;
 
-use super::Kernel;
+use super::Aggregator;
 use crate::metric::{
     exact::Numbers,
     state::{put_int, take_int},
@@ -49,7 +49,7 @@ impl Bits {
     }
 }
 
-impl Kernel for Bits {
+impl Aggregator for Bits {
     /// A count for each bit, then the number of rows.
     type State = Box<[i64]>;
     type Input = Numbers;

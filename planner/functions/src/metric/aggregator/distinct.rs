@@ -3,26 +3,26 @@
 use arrow::{array::ArrayRef, datatypes::DataType, row::Rows};
 use datafusion::error::Result;
 
-use super::{Kernel, Multiset, values::ValueCodec};
+use super::{Aggregator, Multiset, values::ValueCodec};
 use crate::compare::comparable_array;
 
 /// Wraps another aggregate. It adds a value to that one when the value's first copy arrives, and removes it when the
 /// last copy is removed.
-pub struct Distinct<K> {
-    inner: K,
+pub struct Distinct<A> {
+    inner: A,
     codec: ValueCodec,
 }
 
-impl<K> Distinct<K> {
-    pub fn new(inner: K, args: &[DataType]) -> Result<Self> {
+impl<A> Distinct<A> {
+    pub fn new(inner: A, args: &[DataType]) -> Result<Self> {
         Ok(Self { inner, codec: ValueCodec::new(args)? })
     }
 }
 
-impl<K: Kernel> Kernel for Distinct<K> {
-    type State = (Multiset, K::State);
-    type Input = (Rows, K::Input);
-    type Output = K::Output;
+impl<A: Aggregator> Aggregator for Distinct<A> {
+    type State = (Multiset, A::State);
+    type Input = (Rows, A::Input);
+    type Output = A::Output;
 
     fn init(&self) -> Self::State {
         (Multiset::default(), self.inner.init())
@@ -40,15 +40,15 @@ impl<K: Kernel> Kernel for Distinct<K> {
         }
     }
 
-    fn output(&self) -> K::Output {
+    fn output(&self) -> A::Output {
         self.inner.output()
     }
 
-    fn emit(&self, (_, state): &Self::State, output: &mut K::Output) -> Result<()> {
+    fn emit(&self, (_, state): &Self::State, output: &mut A::Output) -> Result<()> {
         self.inner.emit(state, output)
     }
 
-    fn finish(&self, output: K::Output) -> Result<ArrayRef> {
+    fn finish(&self, output: A::Output) -> Result<ArrayRef> {
         self.inner.finish(output)
     }
 

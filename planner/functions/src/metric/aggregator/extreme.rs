@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use arrow::{array::ArrayRef, buffer::NullBuffer, compute::SortOptions, datatypes::DataType, row::Rows};
 use datafusion::error::Result;
 
-use super::{Kernel, Multiset, complete_rows, values::ValueCodec};
+use super::{Aggregator, Multiset, complete_rows, values::ValueCodec};
 use crate::{
     compare::{comparable_array, holds_intervals, with_one_nan},
     metric::state::{put_bytes, take_bytes},
@@ -71,9 +71,9 @@ pub trait Candidates: Clone + Default + Send + Sync + 'static {
 
 /// Keeps only the row that sorts first. That is enough if no row is ever removed.
 #[derive(Clone, Default)]
-pub struct Best(Vec<u8>);
+pub struct BestOnly(Vec<u8>);
 
-impl Candidates for Best {
+impl Candidates for BestOnly {
     #[inline]
     fn add(&mut self, row: &[u8], _: i64) {
         if self.0.is_empty() || row < self.0.as_slice() {
@@ -140,7 +140,7 @@ impl<C: Candidates> Extreme<C> {
     }
 }
 
-impl<C: Candidates> Kernel for Extreme<C> {
+impl<C: Candidates> Aggregator for Extreme<C> {
     type State = C;
     type Input = Rows;
     type Output = Rows;
@@ -153,7 +153,7 @@ impl<C: Candidates> Kernel for Extreme<C> {
         self.codec.encode(&self.ranking.columns(args))
     }
 
-    fn usable(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
         self.ranking.competing(args)
     }
 

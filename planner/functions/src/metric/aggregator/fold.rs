@@ -15,7 +15,7 @@ use datafusion::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Kernel,
+    Aggregator,
     running::{Running, Stretch, running},
 };
 use crate::metric::{
@@ -26,7 +26,7 @@ use crate::metric::{
 /// A user's fold. The types of its state and its output are hidden, so that a plan can hold it.
 #[derive(Clone)]
 pub struct Fold {
-    start: Arc<Starter>,
+    start: Arc<StartFn>,
     /// The type of its output.
     pub(in crate::metric) data_type: DataType,
     /// Whether its state can be saved.
@@ -34,9 +34,9 @@ pub struct Fold {
 }
 
 /// Starts a fold over columns of these names.
-type Starter = dyn Fn(Arc<[String]>) -> Box<dyn Running> + Send + Sync;
+type StartFn = dyn Fn(Arc<[String]>) -> Box<dyn Running> + Send + Sync;
 /// The user's function, which updates a state of type `S` with one row and gives an output of type `T`.
-type Step<S, T> = dyn Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync;
+type FoldFn<S, T> = dyn Fn(&mut S, Row<'_>) -> FoldResult<T> + Send + Sync;
 
 /// Saves and restores a user's state. The format is MessagePack, because JSON would lose infinities, NaN, and maps
 /// whose keys are not text.
@@ -55,7 +55,7 @@ impl Fold {
         S: Clone + Send + Sync + 'static,
         T: FoldValue,
     {
-        Self::new(Definition { init, step: Box::new(step), codec: None })
+        Self::new(FoldDefinition { init, step: Box::new(step), codec: None })
     }
 
     /// A fold whose state is saved between runs, for `scan`.
@@ -68,19 +68,19 @@ impl Fold {
         T: FoldValue,
     {
         let codec = Codec { encode: rmp_serde::to_vec_named::<S>, decode: |bytes| rmp_serde::from_slice(bytes) };
-        Self::new(Definition { init, step: Box::new(step), codec: Some(codec) })
+        Self::new(FoldDefinition { init, step: Box::new(step), codec: Some(codec) })
     }
 
-    fn new<S: Clone + Send + Sync + 'static, T: FoldValue>(definition: Definition<S, T>) -> Self {
+    fn new<S: Clone + Send + Sync + 'static, T: FoldValue>(definition: FoldDefinition<S, T>) -> Self {
         let is_stored = definition.codec.is_some();
         let definition = Arc::new(definition);
-        let start = move |names| running(Folding { definition: definition.clone(), names });
+        let start = move |names| running(FoldAggregator { definition: definition.clone(), names });
         Self { start: Arc::new(start), data_type: T::data_type(), is_stored }
     }
 
     /// Starts the fold over rows with these `columns`. Its errors name `metric`.
     pub(in crate::metric) fn start(&self, metric: &str, columns: Arc<[String]>) -> Box<dyn Running> {
-        Box::new(Guarded { metric: metric.to_owned(), fold: (self.start)(columns) })
+        Box::new(PanicGuard { metric: metric.to_owned(), fold: (self.start)(columns) })
     }
 }
 
@@ -97,25 +97,25 @@ impl PartialEq for Fold {
 }
 
 /// What the user gave: the first state, the function, and for `scan` the way to save a state.
-struct Definition<S, T> {
+struct FoldDefinition<S, T> {
     init: S,
-    step: Box<Step<S, T>>,
+    step: Box<FoldFn<S, T>>,
     codec: Option<Codec<S>>,
 }
 
 /// A fold over rows whose columns have these `names`.
-struct Folding<S, T> {
-    definition: Arc<Definition<S, T>>,
+struct FoldAggregator<S, T> {
+    definition: Arc<FoldDefinition<S, T>>,
     names: Arc<[String]>,
 }
 
-impl<S, T> Folding<S, T> {
+impl<S, T> FoldAggregator<S, T> {
     fn codec(&self) -> Result<&Codec<S>> {
         self.definition.codec.as_ref().map_or_else(|| internal_err!("the state of `reduce` is never stored"), Ok)
     }
 }
 
-impl<S: Clone + Send + Sync + 'static, T: FoldValue> Kernel for Folding<S, T> {
+impl<S: Clone + Send + Sync + 'static, T: FoldValue> Aggregator for FoldAggregator<S, T> {
     /// The user's state, and the output for the last row.
     type State = (S, Option<T>);
     type Input = Columns;
@@ -129,7 +129,7 @@ impl<S: Clone + Send + Sync + 'static, T: FoldValue> Kernel for Folding<S, T> {
         Ok(Columns::new(self.names.clone(), args.to_vec()))
     }
 
-    fn usable(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
         None
     }
 
@@ -167,12 +167,12 @@ impl<S: Clone + Send + Sync + 'static, T: FoldValue> Kernel for Folding<S, T> {
 }
 
 /// Turns a panic in the user's code into an error, and names the metric in every error.
-struct Guarded {
+struct PanicGuard {
     metric: String,
     fold: Box<dyn Running>,
 }
 
-impl Running for Guarded {
+impl Running for PanicGuard {
     fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
         // The error ends the run, so nothing sees a state that the panic left half changed.
         match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, stretches))) {

@@ -6,12 +6,12 @@ use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
 
 use super::{
-    Distinct, Kernel,
+    Aggregator, Distinct,
     running::{Running, running},
 };
 
 /// The number of rows whose states are prefetched into the processor's cache together.
-const TOUCHED_TOGETHER: usize = 128;
+const PREFETCHED_ROWS: usize = 128;
 
 /// The accumulators of one aggregate, for groups numbered from 0.
 pub trait Accumulators: Send + Sync {
@@ -41,31 +41,31 @@ pub trait Accumulators: Send + Sync {
     fn into_running(self: Box<Self>) -> Box<dyn Running>;
 }
 
-/// The accumulators that compute `kernel`. With `distinct`, equal arguments count once.
-pub(in crate::metric) fn grouped<K: Kernel>(
-    kernel: K,
+/// The accumulators that compute `aggregator`. With `distinct`, equal arguments count once.
+pub(in crate::metric) fn grouped<A: Aggregator>(
+    aggregator: A,
     args: &[DataType],
     distinct: bool,
 ) -> Result<Box<dyn Accumulators>> {
-    Ok(if distinct { Grouped::boxed(Distinct::new(kernel, args)?) } else { Grouped::boxed(kernel) })
+    Ok(if distinct { Grouped::boxed(Distinct::new(aggregator, args)?) } else { Grouped::boxed(aggregator) })
 }
 
 /// One state for each group, and the code that updates them.
-pub(in crate::metric) struct Grouped<K: Kernel> {
-    kernel: K,
-    states: Vec<K::State>,
+pub(in crate::metric) struct Grouped<A: Aggregator> {
+    aggregator: A,
+    states: Vec<A::State>,
 }
 
-impl<K: Kernel> Grouped<K> {
+impl<A: Aggregator> Grouped<A> {
     /// Accumulators that have no group yet.
-    pub fn boxed(kernel: K) -> Box<dyn Accumulators> {
-        Box::new(Self { kernel, states: Vec::new() })
+    pub fn boxed(aggregator: A) -> Box<dyn Accumulators> {
+        Box::new(Self { aggregator, states: Vec::new() })
     }
 }
 
-impl<K: Kernel> Accumulators for Grouped<K> {
+impl<A: Aggregator> Accumulators for Grouped<A> {
     fn resize(&mut self, groups: usize) {
-        self.states.resize_with(groups, || self.kernel.init());
+        self.states.resize_with(groups, || self.aggregator.init());
     }
 
     fn drop_first(&mut self, groups: usize) {
@@ -73,44 +73,44 @@ impl<K: Kernel> Accumulators for Grouped<K> {
     }
 
     fn update(&mut self, args: &[ArrayRef], groups: &[usize], weights: &[i64]) -> Result<()> {
-        let input = self.kernel.input(args)?;
-        let usable = self.kernel.usable(args);
+        let input = self.aggregator.input(args)?;
+        let rows_to_add = self.aggregator.rows_to_add(args);
         for (row, (&group, &weight)) in groups.iter().zip(weights).enumerate() {
-            if row % TOUCHED_TOGETHER == 0 {
+            if row % PREFETCHED_ROWS == 0 {
                 // This is a prefetch: `heap_size` reads each state, and in such a short loop the processor waits for
                 // many cache misses at the same time.
-                let next = groups[row..].iter().take(TOUCHED_TOGETHER);
-                std::hint::black_box(next.map(|group| self.kernel.heap_size(&self.states[*group])).sum::<usize>());
+                let next = groups[row..].iter().take(PREFETCHED_ROWS);
+                std::hint::black_box(next.map(|group| self.aggregator.heap_size(&self.states[*group])).sum::<usize>());
             }
-            if weight != 0 && usable.as_ref().is_none_or(|usable| usable.is_valid(row)) {
-                self.kernel.add(&mut self.states[group], &input, row, weight)?;
+            if weight != 0 && rows_to_add.as_ref().is_none_or(|rows_to_add| rows_to_add.is_valid(row)) {
+                self.aggregator.add(&mut self.states[group], &input, row, weight)?;
             }
         }
         Ok(())
     }
 
     fn save(&self, group: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.kernel.save(&self.states[group], out)
+        self.aggregator.save(&self.states[group], out)
     }
 
     fn load(&mut self, group: usize, bytes: &mut &[u8]) -> Result<()> {
-        self.kernel.load(&mut self.states[group], bytes)
+        self.aggregator.load(&mut self.states[group], bytes)
     }
 
     fn evaluate(&self, groups: Range<usize>) -> Result<ArrayRef> {
-        let mut output = self.kernel.output();
-        self.states[groups].iter().try_for_each(|state| self.kernel.emit(state, &mut output))?;
-        self.kernel.finish(output)
+        let mut output = self.aggregator.output();
+        self.states[groups].iter().try_for_each(|state| self.aggregator.emit(state, &mut output))?;
+        self.aggregator.finish(output)
     }
 
     fn size(&self) -> usize {
         // DataFusion asks for the size after every batch, so it is estimated from a sample of the groups.
         let stride = self.states.len().div_ceil(256).max(1);
-        let sampled: usize = self.states.iter().step_by(stride).map(|state| self.kernel.heap_size(state)).sum();
-        self.states.capacity() * size_of::<K::State>() + sampled * stride
+        let sampled: usize = self.states.iter().step_by(stride).map(|state| self.aggregator.heap_size(state)).sum();
+        self.states.capacity() * size_of::<A::State>() + sampled * stride
     }
 
     fn into_running(self: Box<Self>) -> Box<dyn Running> {
-        running(self.kernel)
+        running(self.aggregator)
     }
 }

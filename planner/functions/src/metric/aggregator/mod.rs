@@ -1,6 +1,6 @@
 //! The arithmetic of each metric.
 //!
-//! A [`Kernel`] defines the state of one group, and how a row changes it. `grouped` applies one to many groups, and
+//! An [`Aggregator`] defines the state of one group, and how a row changes it. `grouped` applies one to many groups, and
 //! `running` applies one to rows in order, with a result after each row.
 
 mod bits;
@@ -26,18 +26,18 @@ use datafusion::error::Result;
 pub(super) use bits::{BitRule, Bits};
 pub(super) use distinct::Distinct;
 pub use extreme::Ranking;
-pub(super) use extreme::{Best, Extreme};
+pub(super) use extreme::{BestOnly, Extreme};
 pub use fold::Fold;
 pub(super) use moments::moments;
 pub use moments::{Of, Statistic};
 pub(super) use multiset::Multiset;
 pub(super) use product::Product;
-pub(super) use recent::{Convolution, Earlier};
+pub(super) use recent::{Convolution, EarlierValue};
 pub(super) use smooth::{Smoothing, is_axis};
 pub(super) use total::{Count, Sum};
 
 /// The arithmetic of one metric, for arguments of known types.
-pub(super) trait Kernel: Send + Sync + 'static {
+pub(super) trait Aggregator: Send + Sync + 'static {
     /// What it keeps about the rows of one group.
     type State: Clone + Send + Sync;
     /// A batch of arguments, ready to be read by row.
@@ -53,7 +53,7 @@ pub(super) trait Kernel: Send + Sync + 'static {
 
     /// A mask of the rows that [`add`](Self::add) should be given, or `None` for all rows. By default it leaves out the
     /// rows with a NULL argument.
-    fn usable(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
         complete_rows(args)
     }
 

@@ -7,11 +7,11 @@ use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
 
 use super::{
-    Kernel,
+    Aggregator,
     grouped::{Accumulators, grouped},
 };
 use crate::metric::{
-    exact::{ExactSum, Numbers, Real, floats, scale},
+    exact::{BigFloat, ExactSum, Numbers, floats, scale},
     state::{put_int, take_int},
 };
 
@@ -99,7 +99,7 @@ struct Moments<const N: usize> {
     terms: [Term; N],
 }
 
-impl<const N: usize> Kernel for Moments<N> {
+impl<const N: usize> Aggregator for Moments<N> {
     type State = (i64, [ExactSum; N]);
     type Input = [Numbers; 2];
     type Output = Vec<Option<f64>>;
@@ -135,7 +135,7 @@ impl<const N: usize> Kernel for Moments<N> {
     }
 
     fn emit(&self, (count, sums): &Self::State, output: &mut Self::Output) -> Result<()> {
-        let group = Group { count: *count, terms: &self.terms, sums, scales: self.scales };
+        let group = GroupSums { count: *count, terms: &self.terms, sums, scales: self.scales };
         output.push(if *count == 0 { None } else { group.statistic(self.statistic) });
         Ok(())
     }
@@ -161,14 +161,14 @@ impl<const N: usize> Kernel for Moments<N> {
 }
 
 /// The sums of one group that has at least one row.
-struct Group<'a> {
+struct GroupSums<'a> {
     count: i64,
     terms: &'a [Term],
     sums: &'a [ExactSum],
     scales: [u32; 2],
 }
 
-impl Group<'_> {
+impl GroupSums<'_> {
     /// The group's result. It is `None` for NULL, and NaN if it depends on a value that is not finite.
     fn statistic(&self, statistic: Statistic) -> Option<f64> {
         let n = i128::from(self.count);
@@ -178,23 +178,23 @@ impl Group<'_> {
             Statistic::Mean | Statistic::MeanY => Some(self.mean(A)),
             Statistic::MeanX => Some(self.mean(B)),
             Statistic::WeightedAverage => return self.weighted_average(),
-            Statistic::Variance(of) => self.spread_over(Aa, pairs(of)?, Real::over),
-            Statistic::Deviation(of) => self.spread_over(Aa, pairs(of)?, Real::root_over),
-            Statistic::Covariance(of) => self.spread_over(Ab, pairs(of)?, Real::over),
-            Statistic::Syy => self.spread_over(Aa, n, Real::over),
-            Statistic::Sxy => self.spread_over(Ab, n, Real::over),
-            Statistic::Sxx => self.spread_over(Bb, n, Real::over),
+            Statistic::Variance(of) => self.spread_over(Aa, pairs(of)?, BigFloat::divided_by),
+            Statistic::Deviation(of) => self.spread_over(Aa, pairs(of)?, BigFloat::sqrt_of_quotient),
+            Statistic::Covariance(of) => self.spread_over(Ab, pairs(of)?, BigFloat::divided_by),
+            Statistic::Syy => self.spread_over(Aa, n, BigFloat::divided_by),
+            Statistic::Sxy => self.spread_over(Ab, n, BigFloat::divided_by),
+            Statistic::Sxx => self.spread_over(Bb, n, BigFloat::divided_by),
             // The remaining statistics fit a line, which is not possible if all values of x are equal.
             _ if lacks_spread(Bb) => return None,
             Statistic::Slope => self.slope(),
             Statistic::Intercept => self.intercept(),
             Statistic::Correlation if lacks_spread(Aa) => return None,
-            Statistic::Correlation => self.explained().map(|(ab, spreads)| {
-                let magnitude = (&ab * &ab).root_over(&spreads);
+            Statistic::Correlation => self.correlation_parts().map(|(ab, spreads)| {
+                let magnitude = (&ab * &ab).sqrt_of_quotient(&spreads);
                 if ab.is_negative() { -magnitude } else { magnitude }
             }),
             Statistic::RSquared if lacks_spread(Aa) => Some(1.0),
-            Statistic::RSquared => self.explained().map(|(ab, spreads)| (&ab * &ab).over(&spreads)),
+            Statistic::RSquared => self.correlation_parts().map(|(ab, spreads)| (&ab * &ab).divided_by(&spreads)),
         };
         Some(finite.unwrap_or(f64::NAN))
     }
@@ -204,9 +204,9 @@ impl Group<'_> {
     }
 
     /// The power of ten by which the term's unscaled sum must be divided.
-    fn unit(&self, term: Term) -> Real {
+    fn unit(&self, term: Term) -> BigFloat {
         let [a, b] = self.scales;
-        Real::power_of_ten(match term {
+        BigFloat::power_of_ten(match term {
             A => a,
             B => b,
             Aa => 2 * a,
@@ -218,52 +218,53 @@ impl Group<'_> {
     /// The term's sum divided by the number of rows.
     fn mean(&self, term: Term) -> f64 {
         let sum = self.sum(term);
-        sum.not_finite().unwrap_or_else(|| sum.to_real().over(&(&Real::integer(self.count) * &self.unit(term))))
+        sum.not_finite()
+            .unwrap_or_else(|| sum.to_big_float().divided_by(&(&BigFloat::integer(self.count) * &self.unit(term))))
     }
 
     /// `Σab / Σb`, or `None` if the weights sum to zero.
     fn weighted_average(&self) -> Option<f64> {
         let products = self.sum(Ab);
         let weights = self.sum(B);
-        let total = weights.to_real();
+        let total = weights.to_big_float();
         match (products.not_finite(), weights.not_finite()) {
             (_, Some(_)) => Some(f64::NAN),
             _ if total.is_zero() => None,
             (Some(unbounded), _) => Some(if total.is_negative() { -unbounded } else { unbounded }),
-            _ => Some(products.to_real().over(&(&total * &self.unit(A)))),
+            _ => Some(products.to_big_float().divided_by(&(&total * &self.unit(A)))),
         }
     }
 
     /// `n Σpq - Σp Σq` for the term `pq`, unscaled. That is n² times the population's variance or covariance. This and
     /// the methods below give `None` if a value is not finite.
-    fn spread(&self, product: Term) -> Option<Real> {
+    fn spread(&self, product: Term) -> Option<BigFloat> {
         let (p, q) = match product {
             Aa => (A, A),
             Bb => (B, B),
             _ => (A, B),
         };
-        let real = |term| self.sum(term).not_finite().is_none().then(|| self.sum(term).to_real());
-        Some(&Real::integer(self.count) * &real(product)? - &real(p)? * &real(q)?)
+        let real = |term| self.sum(term).not_finite().is_none().then(|| self.sum(term).to_big_float());
+        Some(&BigFloat::integer(self.count) * &real(product)? - &real(p)? * &real(q)?)
     }
 
     /// The scaled [`spread`](Self::spread) of `product`, divided by `divisor` and rounded by `divide`.
-    fn spread_over(&self, product: Term, divisor: i128, divide: fn(&Real, &Real) -> f64) -> Option<f64> {
-        Some(divide(&self.spread(product)?, &(&Real::integer(divisor) * &self.unit(product))))
+    fn spread_over(&self, product: Term, divisor: i128, divide: fn(&BigFloat, &BigFloat) -> f64) -> Option<f64> {
+        Some(divide(&self.spread(product)?, &(&BigFloat::integer(divisor) * &self.unit(product))))
     }
 
     fn slope(&self) -> Option<f64> {
-        Some((&self.spread(Ab)? * &self.unit(B)).over(&(&self.spread(Bb)? * &self.unit(A))))
+        Some((&self.spread(Ab)? * &self.unit(B)).divided_by(&(&self.spread(Bb)? * &self.unit(A))))
     }
 
     fn intercept(&self) -> Option<f64> {
         let ab = self.spread(Ab)?;
         let bb = self.spread(Bb)?;
-        let above = &self.sum(A).to_real() * &bb - &self.sum(B).to_real() * &ab;
-        Some(above.over(&(&(&Real::integer(self.count) * &bb) * &self.unit(A))))
+        let numerator = &self.sum(A).to_big_float() * &bb - &self.sum(B).to_big_float() * &ab;
+        Some(numerator.divided_by(&(&(&BigFloat::integer(self.count) * &bb) * &self.unit(A))))
     }
 
     /// The two parts of a correlation: the spread of `ab`, and the product of the spreads of `aa` and `bb`.
-    fn explained(&self) -> Option<(Real, Real)> {
+    fn correlation_parts(&self) -> Option<(BigFloat, BigFloat)> {
         Some((self.spread(Ab)?, &self.spread(Aa)? * &self.spread(Bb)?))
     }
 }

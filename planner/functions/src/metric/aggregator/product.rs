@@ -3,7 +3,7 @@
 use arrow::{array::ArrayRef, datatypes::DataType};
 use datafusion::error::Result;
 
-use super::Kernel;
+use super::Aggregator;
 use crate::metric::{
     exact::{LogProduct, Number, Numbers, floats, scale},
     state::{put_int, take_int},
@@ -56,7 +56,7 @@ impl Product {
     }
 }
 
-impl Kernel for Product {
+impl Aggregator for Product {
     type State = Factors;
     type Input = Numbers;
     type Output = Vec<Option<f64>>;

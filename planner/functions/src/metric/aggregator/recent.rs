@@ -10,26 +10,26 @@ use arrow::{
 };
 use datafusion::error::Result;
 
-use super::{Kernel, smooth::to_floats, values::ValueCodec};
+use super::{Aggregator, smooth::to_floats, values::ValueCodec};
 use crate::metric::{
     exact::floats,
     state::{put_bytes, put_float, put_int, take_bytes, take_float, take_int},
 };
 
 /// `lag` and `first`: the value `n` rows earlier, or the first value of the group.
-pub struct Earlier {
+pub struct EarlierValue {
     /// How many rows to look back. `None` stands for the first value that is not NULL.
     n: Option<usize>,
     codec: ValueCodec,
 }
 
-impl Earlier {
+impl EarlierValue {
     pub fn new(n: Option<usize>, arg: &DataType) -> Result<Self> {
         Ok(Self { n, codec: ValueCodec::new(slice::from_ref(arg))? })
     }
 }
 
-impl Kernel for Earlier {
+impl Aggregator for EarlierValue {
     /// The last `n + 1` encoded values, oldest first. For `first`, only the first value.
     type State = VecDeque<Vec<u8>>;
     type Input = Rows;
@@ -43,7 +43,7 @@ impl Kernel for Earlier {
         self.codec.encode(args)
     }
 
-    fn usable(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, args: &[ArrayRef]) -> Option<NullBuffer> {
         if self.n.is_some() { None } else { super::complete_rows(args) }
     }
 
@@ -87,7 +87,7 @@ impl Kernel for Earlier {
 /// The sum of the latest values times these factors. The first factor is for the oldest value.
 pub struct Convolution(pub Vec<f64>);
 
-impl Kernel for Convolution {
+impl Aggregator for Convolution {
     type State = VecDeque<f64>;
     type Input = Float64Array;
     type Output = Vec<Option<f64>>;
@@ -100,7 +100,7 @@ impl Kernel for Convolution {
         Ok(to_floats(&args[0])?.iter().map(Option::unwrap_or_default).collect())
     }
 
-    fn usable(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
         None
     }
 

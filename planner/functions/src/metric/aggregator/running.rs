@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use datafusion::error::Result;
 
-use super::Kernel;
+use super::Aggregator;
 
 /// Consecutive rows of one group. A batch can hold many of these, so that short groups do not each cost a call.
 #[derive(Debug)]
@@ -33,43 +33,43 @@ pub trait Running: Send {
     fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef>;
 }
 
-/// The running form of `kernel`.
-pub(in crate::metric) fn running<K: Kernel>(kernel: K) -> Box<dyn Running> {
-    Box::new(Carrying { kernel, state: None })
+/// The running form of `aggregator`.
+pub(in crate::metric) fn running<A: Aggregator>(aggregator: A) -> Box<dyn Running> {
+    Box::new(RunningState { aggregator, state: None })
 }
 
 /// A metric's arithmetic, and the state of the group that it is in.
-struct Carrying<K: Kernel> {
-    kernel: K,
-    state: Option<K::State>,
+struct RunningState<A: Aggregator> {
+    aggregator: A,
+    state: Option<A::State>,
 }
 
-impl<K: Kernel> Running for Carrying<K> {
+impl<A: Aggregator> Running for RunningState<A> {
     fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
-        let kernel = &self.kernel;
-        let input = kernel.input(args)?;
-        let usable = kernel.usable(args);
-        let mut output = kernel.output();
+        let aggregator = &self.aggregator;
+        let input = aggregator.input(args)?;
+        let rows_to_add = aggregator.rows_to_add(args);
+        let mut output = aggregator.output();
         let mut first = 0;
         for stretch in stretches {
             if !matches!(stretch.start, Start::Carried) {
                 self.state = None;
             }
-            let state = self.state.get_or_insert_with(|| kernel.init());
+            let state = self.state.get_or_insert_with(|| aggregator.init());
             if let Start::Saved(bytes) = &mut stretch.start {
-                kernel.load(state, bytes)?;
+                aggregator.load(state, bytes)?;
             }
             for row in first..first + stretch.rows {
-                if usable.as_ref().is_none_or(|usable| usable.is_valid(row)) {
-                    kernel.add(state, &input, row, 1)?;
+                if rows_to_add.as_ref().is_none_or(|rows_to_add| rows_to_add.is_valid(row)) {
+                    aggregator.add(state, &input, row, 1)?;
                 }
-                kernel.emit(state, &mut output)?;
+                aggregator.emit(state, &mut output)?;
             }
             first += stretch.rows;
             if let Some(out) = &mut stretch.saved {
-                kernel.save(state, out)?;
+                aggregator.save(state, out)?;
             }
         }
-        kernel.finish(output)
+        aggregator.finish(output)
     }
 }

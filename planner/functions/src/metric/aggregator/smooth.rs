@@ -8,7 +8,7 @@ use arrow::{
 };
 use datafusion::error::Result;
 
-use super::Kernel;
+use super::Aggregator;
 use crate::metric::{
     exact::{ExactSum, Number, Numbers, floats, is_number, scale},
     state::{put_float, put_int, put_option, take_float, take_int, take_option},
@@ -39,7 +39,7 @@ impl Smoothing {
     }
 }
 
-impl Kernel for Smoothing {
+impl Aggregator for Smoothing {
     type State = Average;
     type Input = (Float64Array, Option<(Numbers, Option<NullBuffer>)>);
     type Output = Vec<Option<f64>>;
@@ -53,7 +53,7 @@ impl Kernel for Smoothing {
         Ok((to_floats(&args[0])?, axis.transpose()?))
     }
 
-    fn usable(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
+    fn rows_to_add(&self, _: &[ArrayRef]) -> Option<NullBuffer> {
         None
     }
 

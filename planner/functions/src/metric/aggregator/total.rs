@@ -8,7 +8,7 @@ use arrow::{
 };
 use datafusion::{common::exec_datafusion_err, error::Result};
 
-use super::Kernel;
+use super::Aggregator;
 use crate::metric::{
     exact::{ExactSum, Numbers, floats, scale},
     state::{put_int, take_int},
@@ -17,7 +17,7 @@ use crate::metric::{
 /// The number of rows in which no argument is NULL.
 pub struct Count;
 
-impl Kernel for Count {
+impl Aggregator for Count {
     type State = i64;
     type Input = ();
     type Output = Vec<i64>;
@@ -103,7 +103,7 @@ impl Sum {
     }
 }
 
-impl Kernel for Sum {
+impl Aggregator for Sum {
     /// The number of rows, and their sum.
     type State = (i64, ExactSum);
     type Input = (Numbers, Option<Numbers>);

@@ -107,7 +107,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::metric::exact::{Real, whole::Whole};
+    use crate::metric::exact::{BigFloat, whole::BigInteger};
 
     proptest! {
         #[test]
@@ -115,14 +115,14 @@ mod tests {
             factors in prop::collection::vec((prop_oneof![0.3..3.0, (1..12).prop_map(f64::from)], 1..4u32), 0..60),
         ) {
             let mut product = LogProduct::default();
-            let mut exact = Real::integer(1);
+            let mut exact = BigFloat::integer(1);
             for (factor, power) in factors {
                 let factor = Number::float(factor);
                 product.multiply(factor, power.into());
-                let mantissa = Whole::Big(BigInt::from(factor.mantissa).pow(power));
-                exact = &exact * &Real { mantissa, exponent: factor.exponent * power as i32 };
+                let mantissa = BigInteger::Big(BigInt::from(factor.mantissa).pow(power));
+                exact = &exact * &BigFloat { mantissa, exponent: factor.exponent * power as i32 };
             }
-            let apart = product.to_float().to_bits().abs_diff(exact.over(&Real::integer(1)).to_bits());
+            let apart = product.to_float().to_bits().abs_diff(exact.divided_by(&BigFloat::integer(1)).to_bits());
             // A product that a float can hold comes out exactly.
             prop_assert!(apart <= u64::from(exact.mantissa.bits() > 53));
         }

@@ -11,5 +11,5 @@ mod whole;
 
 pub(super) use logarithm::LogProduct;
 pub(super) use number::{Number, Numbers, floats, is_number, scale};
-pub(super) use real::Real;
+pub(super) use real::BigFloat;
 pub(super) use sum::ExactSum;

@@ -5,22 +5,22 @@ use std::ops::{Mul, Sub};
 
 use num_bigint::BigInt;
 
-use super::whole::Whole;
+use super::whole::BigInteger;
 
 /// `mantissa * 2^exponent`, with a mantissa of any size.
 #[derive(Debug, Clone)]
-pub struct Real {
-    pub(super) mantissa: Whole,
+pub struct BigFloat {
+    pub(super) mantissa: BigInteger,
     pub(super) exponent: i32,
 }
 
-impl Real {
+impl BigFloat {
     pub fn integer(value: impl Into<i128>) -> Self {
-        Self { mantissa: Whole::Small(value.into()), exponent: 0 }
+        Self { mantissa: BigInteger::Small(value.into()), exponent: 0 }
     }
 
     pub fn power_of_ten(power: u32) -> Self {
-        let big = || Self { mantissa: Whole::Big(BigInt::from(10).pow(power)), exponent: 0 };
+        let big = || Self { mantissa: BigInteger::Big(BigInt::from(10).pow(power)), exponent: 0 };
         10i128.checked_pow(power).map_or_else(big, Self::integer)
     }
 
@@ -33,19 +33,19 @@ impl Real {
     }
 
     /// The mantissa that this number has with `exponent`, which must not be greater than its own.
-    pub(super) fn in_units_of(self, exponent: i32) -> Whole {
+    pub(super) fn in_units_of(self, exponent: i32) -> BigInteger {
         self.mantissa << (self.exponent - exponent)
     }
 
     /// The float nearest to `self / divisor`. The divisor is not zero.
-    pub fn over(&self, divisor: &Self) -> f64 {
+    pub fn divided_by(&self, divisor: &Self) -> f64 {
         let (bits, exponent, inexact) = self.leading_quotient(divisor);
         let magnitude = round(bits | u128::from(inexact), exponent);
         if !self.is_zero() && self.is_negative() != divisor.is_negative() { -magnitude } else { magnitude }
     }
 
     /// The float nearest to the square root of `|self / divisor|`. The divisor is not zero.
-    pub fn root_over(&self, divisor: &Self) -> f64 {
+    pub fn sqrt_of_quotient(&self, divisor: &Self) -> f64 {
         let (bits, exponent, inexact) = self.leading_quotient(divisor);
         let root = bits.isqrt();
         round(root | u128::from(inexact || root * root != bits), exponent / 2)
@@ -54,25 +54,25 @@ impl Real {
     /// Divides by `divisor`, ignoring signs. Returns the first 120 to 122 bits of the quotient, their exponent, and
     /// whether any later bit is set. The exponent is even, so that a square root can halve it.
     fn leading_quotient(&self, divisor: &Self) -> (u128, i64, bool) {
-        let above = &self.mantissa;
-        let below = &divisor.mantissa;
+        let numerator = &self.mantissa;
+        let denominator = &divisor.mantissa;
         let exponent = i64::from(self.exponent - divisor.exponent);
-        let mut shift = 120 + below.bits() as i64 - above.bits() as i64;
+        let mut shift = 120 + denominator.bits() as i64 - numerator.bits() as i64;
         shift += (exponent - shift) & 1;
-        let (quotient, inexact) = above.quotient(shift, below);
+        let (quotient, inexact) = numerator.quotient(shift, denominator);
         (quotient, exponent - shift, inexact)
     }
 }
 
-impl Mul<&Real> for &Real {
-    type Output = Real;
+impl Mul<&BigFloat> for &BigFloat {
+    type Output = BigFloat;
 
-    fn mul(self, other: &Real) -> Real {
-        Real { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
+    fn mul(self, other: &BigFloat) -> BigFloat {
+        BigFloat { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
     }
 }
 
-impl Sub for Real {
+impl Sub for BigFloat {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -111,9 +111,9 @@ mod tests {
     use super::*;
     use crate::metric::exact::Number;
 
-    fn real(value: f64) -> Real {
+    fn real(value: f64) -> BigFloat {
         let number = Number::float(value);
-        Real { mantissa: Whole::Small(number.mantissa), exponent: number.exponent }
+        BigFloat { mantissa: BigInteger::Small(number.mantissa), exponent: number.exponent }
     }
 
     fn finite() -> impl Strategy<Value = f64> {
@@ -126,11 +126,11 @@ mod tests {
         /// reference.
         #[test]
         fn one_operation_rounds_as_the_hardware_does(a in finite(), b in finite()) {
-            let one = Real::integer(1);
-            prop_assert_eq!(real(a).over(&real(b)).to_bits(), (a / b).to_bits());
-            prop_assert_eq!((&real(a) * &real(b)).over(&one).to_bits(), (a * b).to_bits());
-            prop_assert_eq!((real(a) - real(b)).over(&one).to_bits(), (a - b).to_bits());
-            prop_assert_eq!(real(a).root_over(&one).to_bits(), a.abs().sqrt().to_bits());
+            let one = BigFloat::integer(1);
+            prop_assert_eq!(real(a).divided_by(&real(b)).to_bits(), (a / b).to_bits());
+            prop_assert_eq!((&real(a) * &real(b)).divided_by(&one).to_bits(), (a * b).to_bits());
+            prop_assert_eq!((real(a) - real(b)).divided_by(&one).to_bits(), (a - b).to_bits());
+            prop_assert_eq!(real(a).sqrt_of_quotient(&one).to_bits(), a.abs().sqrt().to_bits());
         }
     }
 

@@ -4,9 +4,9 @@ use datafusion::error::Result;
 use num_bigint::BigInt;
 
 use super::{
-    Number, Real,
+    BigFloat, Number,
     real::round,
-    whole::{Whole, shifted},
+    whole::{BigInteger, shifted},
 };
 use crate::metric::state::{put_bytes, put_int, take_bytes, take_int};
 
@@ -56,9 +56,9 @@ impl ExactSum {
             self.wide.get_or_insert_default().not_finite[(sign + 1) as usize] += weight;
             return;
         }
-        for (a_part, a_shift) in thirds(a.mantissa) {
-            for (b_part, b_shift) in thirds(b.mantissa) {
-                for (weight_part, weight_shift) in thirds(weight.into()) {
+        for (a_part, a_shift) in pieces(a.mantissa) {
+            for (b_part, b_shift) in pieces(b.mantissa) {
+                for (weight_part, weight_shift) in pieces(weight.into()) {
                     let exponent = a.exponent + b.exponent + a_shift + b_shift + weight_shift;
                     self.add_term(a_part * b_part * weight_part, exponent);
                 }
@@ -98,17 +98,17 @@ impl ExactSum {
     }
 
     /// The sum of the finite terms.
-    pub fn to_real(&self) -> Real {
-        let narrow = Real { mantissa: Whole::Small(self.narrow), exponent: self.exponent };
+    pub fn to_big_float(&self) -> BigFloat {
+        let narrow = BigFloat { mantissa: BigInteger::Small(self.narrow), exponent: self.exponent };
         let Some(wide) = &self.wide else { return narrow };
         let negated = wide.digits.iter().rev().fold(BigInt::ZERO, |high, digit| (high << 64) - digit);
-        narrow - Real { mantissa: Whole::Big(negated), exponent: 64 * wide.first }
+        narrow - BigFloat { mantissa: BigInteger::Big(negated), exponent: 64 * wide.first }
     }
 
     /// The float nearest to the sum divided by `10^scale`.
     pub fn to_float(&self, scale: u32) -> f64 {
         if self.wide.is_some() || scale > 0 {
-            return self.not_finite().unwrap_or_else(|| self.to_real().over(&Real::power_of_ten(scale)));
+            return self.not_finite().unwrap_or_else(|| self.to_big_float().divided_by(&BigFloat::power_of_ten(scale)));
         }
         let magnitude = round(self.narrow.unsigned_abs(), self.exponent.into());
         if self.narrow < 0 { -magnitude } else { magnitude }
@@ -119,7 +119,7 @@ impl ExactSum {
         if self.wide.is_none() {
             return shifted(self.narrow, self.exponent);
         }
-        self.to_real().in_units_of(0).to_i128()
+        self.to_big_float().in_units_of(0).to_i128()
     }
 
     /// The bytes that it has allocated.
@@ -131,7 +131,7 @@ impl ExactSum {
     /// the bytes do not depend on the order of the terms.
     pub fn save(&self, out: &mut Vec<u8>) {
         let exponent = if self.wide.is_some() {
-            let Real { mantissa, exponent } = self.to_real();
+            let BigFloat { mantissa, exponent } = self.to_big_float();
             let mantissa = mantissa.big().into_owned();
             let zeros = mantissa.trailing_zeros();
             put_bytes(out, &zeros.map_or_else(Vec::new, |zeros| (mantissa >> zeros).to_signed_bytes_le()));
@@ -193,7 +193,7 @@ impl Wide {
 }
 
 /// Splits `value` into signed pieces of 42 bits, each with its shift. A product of three such pieces fits in 128 bits.
-fn thirds(value: i128) -> impl Iterator<Item = (i128, i32)> {
+fn pieces(value: i128) -> impl Iterator<Item = (i128, i32)> {
     const BITS: usize = 42;
     let magnitude = value.unsigned_abs();
     (0..128 - magnitude.leading_zeros() as i32)
@@ -226,27 +226,27 @@ mod tests {
         #[test]
         fn sums_are_exact_and_keep_no_history(
             terms in prop::collection::vec((number(), number(), prop_oneof![-2..3i64, any::<i64>()]), 0..8),
-            visitor in prop_oneof![number(), Just(Number::float(f64::NAN))],
+            removed_again in prop_oneof![number(), Just(Number::float(f64::NAN))],
         ) {
             let mut direct = ExactSum::default();
-            let mut roundabout = ExactSum::default();
+            let mut indirect = ExactSum::default();
             let mut model = BigInt::ZERO;
             for &(a, b, weight) in &terms {
                 direct.add_product(a, b, weight);
                 model += (BigInt::from(a.mantissa) * b.mantissa * weight) << (a.exponent + b.exponent + 3000);
             }
-            let model = Real { mantissa: Whole::Big(model), exponent: -3000 };
-            prop_assert!((direct.to_real() - model).is_zero());
+            let model = BigFloat { mantissa: BigInteger::Big(model), exponent: -3000 };
+            prop_assert!((direct.to_big_float() - model).is_zero());
 
-            roundabout.add(visitor, 1);
+            indirect.add(removed_again, 1);
             for &(a, b, weight) in terms.iter().rev() {
                 let mut one = ExactSum::default();
                 one.add_product(b, a, weight);
-                roundabout.load(&mut saved(&one).as_slice()).unwrap();
+                indirect.load(&mut saved(&one).as_slice()).unwrap();
             }
-            roundabout.add(visitor, -1);
-            prop_assert_eq!(saved(&roundabout), saved(&direct));
-            prop_assert_eq!(roundabout.to_float(0).to_bits(), direct.to_float(0).to_bits());
+            indirect.add(removed_again, -1);
+            prop_assert_eq!(saved(&indirect), saved(&direct));
+            prop_assert_eq!(indirect.to_float(0).to_bits(), direct.to_float(0).to_bits());
         }
     }
 }

@@ -10,13 +10,13 @@ use num_traits::{Euclid, ToPrimitive, Zero};
 
 /// An integer of any size.
 #[derive(Debug, Clone)]
-pub(super) enum Whole {
+pub(super) enum BigInteger {
     Small(i128),
     /// The result of an operation that overflowed. A later result stays in this form even if it is small again.
     Big(BigInt),
 }
 
-impl Whole {
+impl BigInteger {
     /// The same value as a [`BigInt`].
     pub fn big(&self) -> Cow<'_, BigInt> {
         match self {
@@ -50,29 +50,32 @@ impl Whole {
     /// `|self| * 2^shift / |divisor|`, and whether the division leaves a remainder. The quotient must fit in 128 bits,
     /// and the divisor must not be zero.
     pub fn quotient(&self, shift: i64, divisor: &Self) -> (u128, bool) {
-        if let (Self::Small(above), Self::Small(below), Ok(mut left)) = (self, divisor, u32::try_from(shift))
+        if let (Self::Small(numerator), Self::Small(denominator), Ok(mut left)) = (self, divisor, u32::try_from(shift))
             && divisor.bits() <= 96
         {
             // This is long division. Each step takes as many bits as the remainder can be shifted by without overflow.
-            let above = above.unsigned_abs();
-            let below = below.unsigned_abs();
-            let mut quotient = above / below;
-            let mut remainder = above % below;
+            let numerator = numerator.unsigned_abs();
+            let denominator = denominator.unsigned_abs();
+            let mut quotient = numerator / denominator;
+            let mut remainder = numerator % denominator;
             while left > 0 {
-                let step = left.min(below.leading_zeros());
-                let digits = (remainder << step) / below;
+                let step = left.min(denominator.leading_zeros());
+                let digits = (remainder << step) / denominator;
                 quotient = quotient << step | digits;
-                remainder = (remainder << step) - digits * below;
+                remainder = (remainder << step) - digits * denominator;
                 left -= step;
             }
             return (quotient, remainder != 0);
         }
-        let above = self.big();
-        let below = divisor.big();
-        let above = above.magnitude();
-        let below = below.magnitude();
-        let (quotient, remainder) =
-            if shift >= 0 { (above << shift).div_rem_euclid(below) } else { above.div_rem_euclid(&(below << -shift)) };
+        let numerator = self.big();
+        let denominator = divisor.big();
+        let numerator = numerator.magnitude();
+        let denominator = denominator.magnitude();
+        let (quotient, remainder) = if shift >= 0 {
+            (numerator << shift).div_rem_euclid(denominator)
+        } else {
+            numerator.div_rem_euclid(&(denominator << -shift))
+        };
         (quotient.to_u128().expect("the caller chose a shift for which it fits"), !remainder.is_zero())
     }
 
@@ -91,15 +94,15 @@ impl Whole {
     }
 }
 
-impl Mul for &Whole {
-    type Output = Whole;
+impl Mul for &BigInteger {
+    type Output = BigInteger;
 
-    fn mul(self, other: Self) -> Whole {
+    fn mul(self, other: Self) -> BigInteger {
         self.combine(other, i128::checked_mul, |a, b| a * b)
     }
 }
 
-impl Sub for Whole {
+impl Sub for BigInteger {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -107,7 +110,7 @@ impl Sub for Whole {
     }
 }
 
-impl Shl<i32> for Whole {
+impl Shl<i32> for BigInteger {
     type Output = Self;
 
     fn shl(self, shift: i32) -> Self {
@@ -139,12 +142,12 @@ mod tests {
     proptest! {
         #[test]
         fn small_ones_act_as_big_ones(a in of_any_length(), b in of_any_length(), shift in 0..140) {
-            let results = |whole: fn(i128) -> Whole| {
+            let results = |whole: fn(i128) -> BigInteger| {
                 let (a, b) = (whole(a), whole(b));
                 let quotient = (b.bits() > 0).then(|| a.quotient(121 + b.bits() as i64 - a.bits() as i64, &b));
                 (quotient, a.bits(), [&a * &b, a.clone() << shift, a - b].map(|result| result.big().into_owned()))
             };
-            prop_assert_eq!(results(Whole::Small), results(|value| Whole::Big(value.into())));
+            prop_assert_eq!(results(BigInteger::Small), results(|value| BigInteger::Big(value.into())));
         }
     }
 }

@@ -6,7 +6,7 @@ use datafusion::{common::plan_err, error::Result};
 use super::require;
 use crate::metric::{
     aggregator::{
-        Best, BitRule, Bits, Count, Extreme, Multiset, Of, Product, Ranking, Statistic, Sum,
+        BestOnly, BitRule, Bits, Count, Extreme, Multiset, Of, Product, Ranking, Statistic, Sum,
         grouped::{Accumulators, Grouped, grouped},
         moments,
     },
@@ -168,7 +168,7 @@ impl AggFunction {
         let bits = |rule| grouped(Bits::new(rule, self.data_type(self.name(), args)?), args, distinct);
         match (self, self.ranking()) {
             (_, Some(ranking)) if retracts => Ok(Grouped::boxed(Extreme::<Multiset>::new(ranking, args)?)),
-            (_, Some(ranking)) => Ok(Grouped::boxed(Extreme::<Best>::new(ranking, args)?)),
+            (_, Some(ranking)) => Ok(Grouped::boxed(Extreme::<BestOnly>::new(ranking, args)?)),
             (Self::Count | Self::RegrCount, _) => grouped(Count, args, distinct),
             (Self::CountIf | Self::Sum | Self::WeightedSum, _) => grouped(Sum::new(args), args, distinct),
             (Self::Product, _) => grouped(Product::new(&args[0]), args, distinct),

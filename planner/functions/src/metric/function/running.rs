@@ -8,7 +8,7 @@ use datafusion::{common::plan_err, error::Result};
 use super::{AggFunction, require};
 use crate::metric::{
     aggregator::{
-        Convolution, Earlier, Fold, Smoothing, Sum, is_axis,
+        Convolution, EarlierValue, Fold, Smoothing, Sum, is_axis,
         running::{Running, running},
     },
     exact::is_number,
@@ -95,10 +95,10 @@ impl AccFunction {
         Ok(match self {
             Self::Aggregate(function) => function.accumulators_for(args, false, false)?.into_running(),
             Self::Sum => running(Sum::new(args).starting_at_zero()),
-            Self::First => running(Earlier::new(None, &args[0])?),
+            Self::First => running(EarlierValue::new(None, &args[0])?),
             Self::Ema(alpha) => running(Smoothing::Fixed(*alpha)),
             Self::Tema(lam) => running(Smoothing::decaying(*lam, &args[1])),
-            Self::Lag(n) => running(Earlier::new(Some(*n), &args[0])?),
+            Self::Lag(n) => running(EarlierValue::new(Some(*n), &args[0])?),
             Self::Convolution(kernel) => running(Convolution(kernel.clone())),
             Self::Fold(fold) => fold.start(metric, columns.clone()),
         })

@@ -8,35 +8,35 @@ use self::path::Path;
 use super::Function;
 use crate::{
     Result,
-    error::{Outcome, invalid},
-    kernel::{Call, Value, rows::Output},
+    error::{RowResult, invalid},
+    kernel::{Call, Value, rows::RowValue},
     logic,
     types::{BIGINT, BOOLEAN, TEXT, json::Json, list_of},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("json json_extract json_extract_path", |c| {
-        let found = texts(c, |json| Ok(Some(json.minified())))?;
+    ("json json_extract json_extract_path", |call| {
+        let found = read_as_text(call, |json| Ok(Some(json.minified())))?;
         Ok(Value { is_json: found.ty == TEXT, ..found })
     }),
-    ("json_extract_string json_extract_path_text", |c| texts(c, |json| json.unquoted())),
-    ("json_type", |c| texts(c, |json| Ok(Some(json.kind().to_owned())))),
-    ("json_array_length", |c| one(with_path(c)?, BIGINT, |json| Ok(Some(json.items()?.len() as i64)))),
-    ("json_keys", |c| {
-        one(with_path(c)?, list_of(TEXT), |json| {
+    ("json_extract_string json_extract_path_text", |call| read_as_text(call, |json| json.unquoted())),
+    ("json_type", |call| read_as_text(call, |json| Ok(Some(json.kind().to_owned())))),
+    ("json_array_length", |call| read_one(with_path(call)?, BIGINT, |json| Ok(Some(json.items()?.len() as i64)))),
+    ("json_keys", |call| {
+        read_one(with_path(call)?, list_of(TEXT), |json| {
             Ok(Some(json.members()?.into_iter().map(|(key, _)| Some(key)).collect::<Vec<_>>()))
         })
     }),
-    ("json_exists", |c| {
-        let text = c.exactly::<2>()?[0].clone();
-        let found = one(with_path(c)?, BOOLEAN, |_| Ok(Some(true)))?;
+    ("json_exists", |call| {
+        let text = call.exactly::<2>()?[0].clone();
+        let found = read_one(with_path(call)?, BOOLEAN, |_| Ok(Some(true)))?;
         logic::case(vec![(text.is_not_null(), found.is_not_null())], None)
     }),
-    ("json_valid", |c| c.of(&[TEXT])?.map(BOOLEAN, |r| Json::is_valid(r.text(0)))),
+    ("json_valid", |call| call.of(&[TEXT])?.map(BOOLEAN, |row| Json::is_valid(row.text(0)))),
 ];
 
 /// Computes a function's result from the JSON value at its path.
-type Read<T> = fn(Json) -> Outcome<Option<T>>;
+type Read<T> = fn(Json) -> RowResult<Option<T>>;
 
 /// Checks that the arguments are a text and an optional constant path or array index, and parses the path.
 fn with_path(call: Call) -> Result<(Call, Path)> {
@@ -52,17 +52,17 @@ fn with_path(call: Call) -> Result<(Call, Path)> {
 }
 
 /// Binds a function that gives text for the value at a path. If the path has a wildcard, it gives a list of texts.
-fn texts(call: Call, read: Read<String>) -> Result<Value> {
+fn read_as_text(call: Call, read: Read<String>) -> Result<Value> {
     match with_path(call)? {
         (call, path) if path.has_wildcard() => call.try_map(list_of(TEXT), move |row| {
-            path.follow(row.text(0))?.into_iter().map(read).collect::<Outcome<Vec<_>>>()
+            path.follow(row.text(0))?.into_iter().map(read).collect::<RowResult<Vec<_>>>()
         }),
-        single => one(single, TEXT, read),
+        single => read_one(single, TEXT, read),
     }
 }
 
 /// Binds a function of the single value at a path. The result is NULL if there is no value there.
-fn one<T: Output>((call, path): (Call, Path), returns: DataType, read: Read<T>) -> Result<Value> {
+fn read_one<T: RowValue>((call, path): (Call, Path), returns: DataType, read: Read<T>) -> Result<Value> {
     if path.has_wildcard() {
         return Err(invalid!("the path of `{}` cannot have a wildcard; unnest what `->` gives for it", call.name));
     }
