@@ -53,13 +53,13 @@ fn data_read(plan: &LogicalPlan) -> Result<HashSet<BuiltInData>> {
 
 /// Adds to `read` the data that `expr` reads, including inside its lambdas.
 fn add_data_read(expr: &Expr, read: &mut HashSet<BuiltInData>) {
-    for_each_part(expr, |part| match part {
-        Expr::ScalarFunction(call) if let Some(kernel) = Kernel::of(call) => {
+    for_each_part(expr, |part| {
+        if let Expr::ScalarFunction(call) = part
+            && let Some(kernel) = Kernel::of(call)
+        {
             read.extend(kernel.data());
             kernel.body().into_iter().for_each(|body| add_data_read(body, read));
         }
-        Expr::Like(like) if like.case_insensitive => read.extend([BuiltInData::Unicode]),
-        _ => {}
     });
 }
 

@@ -24,7 +24,7 @@ use crate::{
     cast::coerce::common_type,
     kernel::{Call, Kernel, Operands, Role, Value, closure::Closure},
     logic,
-    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, TEXT, calendar::DAY, digits, holds, is_moment},
+    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, JSON, TEXT, calendar::DAY, digits, holds, is_moment},
 };
 
 /// `expr`, of type `ty`, with its floats in canonical form: -0.0 becomes 0.0, and every NaN becomes the one NaN that
@@ -180,7 +180,7 @@ pub fn operands(values: Vec<Value>) -> Result<Vec<Value>> {
     Ok(alike(values)?.into_iter().map(Value::comparable).collect())
 }
 
-/// Casts values to the one type in which they are compared. Text is cast to the type of the other values.
+/// Casts values to the one type in which they are compared. Text and JSON are cast to the type of the other values.
 pub fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
     // Cast a constant to the column's type where that is exact. The column then needs no cast, so a scan can use its
     // statistics to skip rows.
@@ -191,7 +191,8 @@ pub fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
             }
         }
     }
-    let ty = match common_type(values.iter().filter(|value| value.ty != TEXT), "a comparison")? {
+    let ty = match common_type(values.iter().filter(|value| !value.ty.is_string()), "a comparison")? {
+        DataType::Null if values.iter().any(|value| value.ty == JSON) => JSON,
         DataType::Null => TEXT,
         ty => ty,
     };

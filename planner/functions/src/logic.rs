@@ -14,13 +14,13 @@ use crate::{
     cast::coerce::{common_type, unify},
     error::invalid,
     kernel::{Call, Value, can_fail},
-    types::{BOOLEAN, TEXT},
+    types::{BOOLEAN, JSON, TEXT},
 };
 
 impl Value {
     /// This value cast to BOOLEAN, for use as a condition. Numbers and text are accepted too, as in DuckDB.
     pub fn condition(self) -> Result<Self> {
-        if !(matches!(self.ty, BOOLEAN | TEXT) || self.ty.is_numeric() || self.ty.is_null()) {
+        if !(matches!(self.ty, BOOLEAN | TEXT | JSON) || self.ty.is_numeric() || self.ty.is_null()) {
             return Err(invalid!("a condition must be BOOLEAN, not {}; compare it with something", self.type_name()));
         }
         self.cast(&BOOLEAN)

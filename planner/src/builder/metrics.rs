@@ -25,7 +25,7 @@ impl RecipePlanner<'_> {
     pub(super) fn metrics(&mut self, rows: Relation, stages: &Stages) -> Result<Relation> {
         let Some((number, step)) = stages.metrics else { return Ok(rows) };
         let hugeint_columns = integer_results(&rows, step);
-        let plan = self.plan_metrics(&rows.without_hugeints()?, step, stages.along);
+        let plan = self.plan_metrics(&rows.into_storable()?, step, stages.along);
         let in_step =
             |error: crate::Error| error.reworded(|text| format!("in `{}`: {text}", method(step))).in_step(number);
         Relation::of(plan.map_err(in_step)?).with_hugeints(&hugeint_columns)

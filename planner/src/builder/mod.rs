@@ -106,7 +106,7 @@ impl RecipePlanner<'_> {
 
     /// Applies a user's `DataFrame` function to `rows`, and converts the plan that it returns.
     fn frame(&mut self, rows: Relation, function: &FrameFunction) -> Result<Relation> {
-        let input = rows.without_hugeints()?.into_plan()?;
+        let input = rows.into_storable()?.into_plan()?;
         let state = SessionStateBuilder::new_with_default_features().build();
         let in_frame = |error| invalid!("in `frame`: {}", crate::Error::from(error));
         let written =

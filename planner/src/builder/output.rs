@@ -40,7 +40,7 @@ impl RecipePlanner<'_> {
             column.value = column.value.clone().cast(&INTEGER)?;
         }
         let hugeint_columns = rows.hugeint_columns();
-        rows = rows.without_hugeints()?;
+        rows = rows.into_storable()?;
         let names: Vec<_> = rows.visible().map(|column| column.name.as_str()).collect();
         let groups = match stages.metrics {
             Some((_, Step::Aggregate { by, .. })) => (0..by.len()).collect(),

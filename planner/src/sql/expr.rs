@@ -10,7 +10,6 @@ use crate::{
     Error, Result,
     dialect::{
         Value,
-        cast::json,
         compare::compare,
         functions::{call, pattern::like, time},
         logic,
@@ -188,7 +187,8 @@ impl Binder<'_> {
                     None => cx.find(table, name)?,
                     Some(query) => self.find_in(query, table, name)?,
                 };
-                if let Some(value) = value.filter(|value| used == parts.len() || value.ty.is_nested() || value.is_json)
+                if let Some(value) =
+                    value.filter(|value| used == parts.len() || value.ty.is_nested() || value.ty == types::JSON)
                 {
                     return Ok(Some((value, used)));
                 }
@@ -253,7 +253,7 @@ impl Binder<'_> {
 fn cast(value: Value, to: &ast::DataType, lenient: bool) -> Result<Value> {
     let convert = |value: Value, ty| if lenient { value.try_cast(&ty) } else { value.cast(&ty) };
     match (to, types::timestamp_unit(to)) {
-        (ast::DataType::JSON, _) => json::cast(value, lenient),
+        (ast::DataType::JSON, _) => convert(value, types::JSON),
         (_, Some(unit)) => time::rounded(convert(value, types::TIMESTAMP)?, unit),
         _ => convert(value, types::from_sql(to)?),
     }

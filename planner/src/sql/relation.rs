@@ -94,10 +94,10 @@ impl Relation {
         }))
     }
 
-    /// Casts HUGEINT values to DECIMAL(38,0), because the planner's own type for them cannot be stored or returned.
-    pub fn without_hugeints(mut self) -> Result<Self> {
+    /// Casts HUGEINT to DECIMAL(38,0) and JSON to text, because the planner's own types for them cannot be stored or returned.
+    pub fn into_storable(mut self) -> Result<Self> {
         for column in &mut self.columns {
-            column.value = column.value.clone().without_hugeints()?;
+            column.value = column.value.clone().into_storable()?;
         }
         Ok(self)
     }

@@ -21,6 +21,7 @@ use crate::{
     cast::coerce::metric_result,
     error::invalid,
     kernel::{Call, Value},
+    logic,
     metric::AggFunction,
     registry::Registry,
     scalars::{arithmetic::Op, call},
@@ -169,6 +170,8 @@ const FUNCTIONS: &[(&str, Bind)] = &[
         quantile(c, g, true)
     }),
     ("quantile_disc quantile", |c, g| quantile(c, g, false)),
+    ("corr", |c, g| nan_if_undefined("corr", c, g)),
+    ("regr_slope", |c, g| nan_if_undefined("regr_slope", c, g)),
     ("sem", |c, g| {
         Op::Divide.apply(g.metric("stddev_pop", c.args.clone())?, call("sqrt", [g.metric("count", c.args)?])?)
     }),
@@ -229,6 +232,13 @@ fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
         types::DATE => call.map(TIMESTAMP, |r| r.int(0)),
         _ => call.map(ty.clone(), |r| r.int(0)),
     }
+}
+
+/// `corr` or `regr_slope`. If a column's values are all equal, the builder's metric gives NULL, but DuckDB gives NaN.
+fn nan_if_undefined(name: &str, call: Call, group: &mut Group) -> Result<Value> {
+    let result = logic::coalesce(vec![group.metric(name, call.args.clone())?, Value::constant(f64::NAN)])?;
+    let rows = group.metric("regr_count", call.args)?;
+    logic::case(vec![(rows, result)], None)
 }
 
 /// The mean of integers that count time, rounded as in DuckDB. A DOUBLE would lose the last digits.

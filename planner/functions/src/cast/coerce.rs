@@ -6,7 +6,9 @@ use crate::{
     Result,
     error::invalid,
     kernel::{Call, Value},
-    types::{self, HUGEINT, TEXT, WIDEST_DECIMAL, duckdb_type_name, has_nanos, is_whole, is_zoned, timestamp, wider},
+    types::{
+        self, HUGEINT, JSON, TEXT, WIDEST_DECIMAL, duckdb_type_name, has_nanos, is_whole, is_zoned, timestamp, wider,
+    },
 };
 
 impl Value {
@@ -16,6 +18,7 @@ impl Value {
         // the cast.
         self.is_untyped()
             || self.fits(ty)
+            || self.ty == JSON && *ty == TEXT
             || is_whole(&self.ty) && *ty == types::BIGINT
             || has_nanos(&self.ty) && *ty == timestamp(false, is_zoned(&self.ty) || is_zoned(ty))
             || wider(&self.ty, ty).as_ref() == Some(ty)
@@ -55,7 +58,11 @@ pub fn common_type<'a>(values: impl IntoIterator<Item = &'a Value>, place: &str)
     for value in typed.into_iter().chain(literals.iter().copied().filter(|value| !value.is_text_literal())) {
         if !value.fits(&common) {
             common = wider(&common, &value.ty).ok_or_else(|| {
-                invalid!("{place} cannot mix {} and {}; cast one of them", duckdb_type_name(&common), value.type_name())
+                invalid!(
+                    "{place} cannot mix {} and {}; cast one of them",
+                    types::name_in_plan(&common),
+                    value.type_name()
+                )
             })?;
         }
     }

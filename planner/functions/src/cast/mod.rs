@@ -1,7 +1,7 @@
 //! `CAST` and `TRY_CAST`.
 
 pub mod coerce;
-pub mod json;
+mod json;
 mod moment;
 mod nested;
 mod number;
@@ -23,8 +23,8 @@ use crate::{
     error::invalid,
     kernel::{BuiltInData, Call, CastKind, Operands, Role, Value, evaluate, rows::map_rows},
     types::{
-        BLOB, BOOLEAN, HUGEINT, INTERVAL, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos, holds,
-        is_moment, map_leaf_types, wider,
+        BLOB, BOOLEAN, HUGEINT, INTERVAL, JSON, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos,
+        holds, is_moment, map_leaf_types, name_in_plan, wider,
     },
 };
 
@@ -47,8 +47,8 @@ impl Value {
         self.convert(ty, true)
     }
 
-    /// This value with each HUGEINT in it cast to DECIMAL(38,0), which is how results and tables hold that type.
-    pub fn without_hugeints(self) -> Result<Self> {
+    /// This value in a type that results and tables can hold: each HUGEINT in it becomes DECIMAL(38,0), and JSON becomes text.
+    pub fn into_storable(self) -> Result<Self> {
         // If the value was cast from a decimal, as a metric's result is, remove that cast. The result can then be a
         // plain column.
         if let Expr::ScalarFunction(call) = &self.expr
@@ -56,20 +56,17 @@ impl Value {
         {
             return Ok(Self::new(call.args[0].clone(), WIDEST_DECIMAL));
         }
-        let ty = without_hugeints(&self.ty);
+        let ty = storable_type(&self.ty);
         if ty == self.ty { Ok(self) } else { self.cast(&ty) }
     }
 
     /// Binds `TRY_CAST` if `lenient`, and `CAST` if not.
     fn convert(self, ty: &DataType, lenient: bool) -> Result<Self> {
         if self.ty == *ty {
-            return Ok(Self { adapts: false, is_json: false, ..self });
+            return Ok(Self { adapts: false, ..self });
         }
         if !castable(&self.ty, ty) {
-            return Err(invalid!("{} cannot be cast to {}", self.type_name(), duckdb_type_name(ty)));
-        }
-        if self.is_json {
-            return json::scalar_text(self, ty)?.convert(ty, lenient);
+            return Err(invalid!("{} cannot be cast to {}", self.type_name(), name_in_plan(ty)));
         }
         // Widening an integer changes no value, so DataFusion's own cast is correct here, and key inference understands
         // it.
@@ -82,8 +79,9 @@ impl Value {
             _ => CastKind::Strict,
         };
         let prefix = if kind == CastKind::Try { "try_" } else { "" };
-        let name = format!("{prefix}as_{}", duckdb_type_name(ty).to_lowercase());
-        let can_fail = !lenient && !always_fits(&self.ty, ty);
+        let name = format!("{prefix}as_{}", name_in_plan(ty).to_lowercase());
+        // Even `TRY_CAST` fails for the JSON that we cannot read, such as a document that holds NaN.
+        let can_fail = (!lenient || holds_json(&self.ty)) && !always_fits(&self.ty, ty);
         // Text such as '2026-01-01 12:00 Europe/Zurich' names a time zone.
         let may_name_zone = holds(&self.ty, DataType::is_string) && holds(ty, DataType::is_temporal);
         let call = Call::new(name, [self]).with_role(Role::Cast(kind));
@@ -112,9 +110,17 @@ pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(convert(array, &to, false)?)
 }
 
-/// `ty` with DECIMAL(38,0) in place of each HUGEINT.
-fn without_hugeints(ty: &DataType) -> DataType {
-    map_leaf_types(ty, &|leaf| if *leaf == HUGEINT { WIDEST_DECIMAL } else { leaf.clone() })
+/// `ty` with DECIMAL(38,0) in place of each HUGEINT, and text in place of JSON.
+fn storable_type(ty: &DataType) -> DataType {
+    map_leaf_types(ty, &|leaf| match *leaf {
+        HUGEINT => WIDEST_DECIMAL,
+        JSON => TEXT,
+        _ => leaf.clone(),
+    })
+}
+
+fn holds_json(ty: &DataType) -> bool {
+    holds(ty, |leaf| *leaf == JSON)
 }
 
 /// Whether `ty` is cast as a number is. That includes BOOLEAN.
@@ -127,7 +133,8 @@ fn castable(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => true,
         (DataType::Null, _) | (_, &TEXT) => true,
-        (&TEXT, _) => is_number(to) || to.is_temporal() || matches!(*to, BLOB | UUID),
+        (_, &JSON) => matches!(*from, TEXT | BOOLEAN) || from.is_integer(),
+        (&TEXT | &JSON, _) => is_number(to) || to.is_temporal() || matches!(*to, BLOB | UUID),
         (DataType::Timestamp(..), &TIME) | (&UUID, &BLOB) | (&BLOB, &UUID) => true,
         _ if from.is_nested() => nested::castable(from, to),
         _ => is_number(from) && is_number(to) || is_moment(from) && is_moment(to),
@@ -137,7 +144,8 @@ fn castable(from: &DataType, to: &DataType) -> bool {
 /// Whether the cast between two [`castable`] types succeeds for every value.
 fn always_fits(from: &DataType, to: &DataType) -> bool {
     match (digits(from), digits(to)) {
-        _ if without_hugeints(from) == *to => true,
+        _ if storable_type(from) == *to => true,
+        _ if holds_json(from) => *to == TEXT,
         (Some(_), Some(_)) if to.is_integer() => wider(from, to).as_ref() == Some(to),
         (Some(from), Some(to)) => from.0 - from.1 + u8::from(to.1 < from.1) <= to.0 - to.1,
         _ if *from == TEXT => false,
@@ -157,7 +165,9 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
     match (array.data_type(), to) {
         (from, _) if from == to => Ok(array.clone()),
         (DataType::Null, _) => Ok(new_null_array(to, array.len())),
-        (from, &TEXT) if from.is_integer() => Ok(arrow::compute::cast(array, to)?),
+        (_, &JSON) => json::from_text(&convert(array, &TEXT, lenient)?, lenient),
+        (&JSON, _) if *to != TEXT => convert(&json::scalar_text(array, to)?, to, lenient),
+        (from, &TEXT) if from.is_integer() || *from == JSON => Ok(arrow::compute::cast(array, to)?),
         (_, &TEXT) => map_rows(&operands, to, &|row| print(array, row.cell(0).1).map(Some)),
         (&TEXT, _) => parse::parse(array, to, lenient),
         (&UUID, _) => Ok(arrow::compute::cast(array, to)?),

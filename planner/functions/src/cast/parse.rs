@@ -1,6 +1,8 @@
 //! Casts from text. Each reader returns `None` for text that is not valid. A `take_` function also removes what it read
 //! from the front of its text.
 
+use std::{borrow::Cow, str::FromStr};
+
 use arrow::{
     array::ArrayRef,
     datatypes::{DataType, IntervalMonthDayNano as Interval},
@@ -31,8 +33,8 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
     let parsed = match *to {
         BOOLEAN => each(array, to, boolean)?,
         BLOB => each(array, to, blob)?,
-        DOUBLE => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f64>().ok())?,
-        DataType::Float32 => each(array, to, |text| without_underscores(text.trim_ascii())?.parse::<f32>().ok())?,
+        DOUBLE => each(array, to, float::<f64>)?,
+        DataType::Float32 => each(array, to, float::<f32>)?,
         DATE => each(array, to, |text| named_moment(text).or_else(|| Some(moment(text)?.day)).map(calendar::day_of))?,
         TIME => each(array, to, time)?,
         INTERVAL => each(array, to, interval)?,
@@ -47,6 +49,13 @@ pub(super) fn parse(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<Ar
         }
     };
     fail_on_new_nulls(array, parsed, lenient)
+}
+
+/// Reads a FLOAT or a DOUBLE. As in DuckDB, a plus sign may come before a minus sign.
+fn float<T: FromStr>(text: &str) -> Option<T> {
+    let text = text.trim_ascii();
+    let text = text.strip_prefix('+').filter(|rest| rest.starts_with('-')).unwrap_or(text);
+    without_underscores(text, 10)?.parse().ok()
 }
 
 fn boolean(text: &str) -> Option<bool> {
@@ -75,11 +84,11 @@ fn uuid(text: &str) -> Option<uuid::Uuid> {
 }
 
 /// Removes the underscores from a number such as `1_000`. Each must stand between two digits.
-fn without_underscores(text: &str) -> Option<std::borrow::Cow<'_, str>> {
+fn without_underscores(text: &str, radix: u32) -> Option<Cow<'_, str>> {
     if !text.contains('_') {
         return Some(text.into());
     }
-    let digit = |index: usize| text.as_bytes().get(index).is_some_and(u8::is_ascii_digit);
+    let digit = |index: usize| text.as_bytes().get(index).is_some_and(|byte| char::from(*byte).is_digit(radix));
     text.match_indices('_')
         .all(|(at, _)| at > 0 && digit(at - 1) && digit(at + 1))
         .then(|| text.replace('_', "").into())
@@ -93,12 +102,12 @@ fn radix_integer(text: &str) -> Option<i128> {
         "0b" | "0B" => 2,
         _ => return None,
     };
-    i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']))
+    i128::from_str_radix(&without_underscores(digits, radix)?, radix).ok().filter(|_| !digits.starts_with(['+', '-']))
 }
 
 /// Reads a number, rounds it to `scale` decimal places, and gives its digits without the point.
 fn unscaled(text: &str, scale: u8) -> Option<i128> {
-    let text = without_underscores(text.trim_ascii())?;
+    let text = without_underscores(text.trim_ascii(), 10)?;
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
         None => (&*text, 0),
@@ -136,12 +145,15 @@ fn take_char(text: &mut &str, choices: &[char]) -> Option<char> {
     Some(first)
 }
 
-/// Takes `H:M[:S[.fraction]]`, as microseconds.
+/// Takes `H:M[:S[.fraction]]`, as microseconds. As in DuckDB, the text may also end after either colon.
 fn take_clock(text: &mut &str) -> Option<i64> {
     let hours = take_number(text, 9)?;
     take_char(text, &[':'])?;
+    if text.is_empty() {
+        return Some(hours * HOUR);
+    }
     let mut micros = hours * HOUR + take_number(text, 2).filter(|minutes| *minutes < 60)? * MINUTE;
-    if take_char(text, &[':']).is_some() {
+    if take_char(text, &[':']).is_some() && !text.is_empty() {
         micros += take_number(text, 2).filter(|seconds| *seconds < 60)? * SECOND;
         if take_char(text, &['.']).is_some() {
             let before = text.len();

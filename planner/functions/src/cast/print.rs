@@ -13,7 +13,7 @@ use chrono::Datelike;
 use crate::{
     error::RowResult,
     types::{
-        BLOB, DATE, INTERVAL, TEXT, TIME, UUID,
+        BLOB, DATE, INTERVAL, JSON, TEXT, TIME, UUID,
         calendar::{self, DAY, HOUR, MINUTE, SECOND},
         duckdb_type_name, has_nanos, is_tuple, is_whole,
     },
@@ -28,6 +28,7 @@ pub fn print(array: &dyn Array, row: usize) -> RowResult<String> {
     }
     Ok(match array.data_type() {
         &TEXT => array.as_string::<i32>().value(row).to_owned(),
+        &JSON => array.as_string::<i64>().value(row).to_owned(),
         DataType::Float32 => float32(array.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => float64(array.as_primitive::<Float64Type>().value(row)),
         DataType::Decimal128(precision, scale) => {
@@ -55,10 +56,8 @@ pub fn print(array: &dyn Array, row: usize) -> RowResult<String> {
         &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
         DataType::List(_) => {
             let items = array.as_list::<i32>().value(row);
-            format!(
-                "[{}]",
-                (0..items.len()).map(|item| nested_value(&items, item)).collect::<RowResult<Vec<_>>>()?.join(", ")
-            )
+            let write = if *items.data_type() == JSON { print } else { nested_value };
+            format!("[{}]", (0..items.len()).map(|item| write(&items, item)).collect::<RowResult<Vec<_>>>()?.join(", "))
         }
         DataType::Struct(fields) if is_tuple(fields) => {
             let members = array.as_struct().columns().iter().map(|column| nested_value(column, row));

@@ -27,11 +27,7 @@ use super::{
     lists::{items_of, lists_of},
     volatile_function,
 };
-use crate::{
-    Result,
-    error::invalid,
-    types::{list_of, standard},
-};
+use crate::{Result, error::invalid, types::list_of};
 
 /// An expression that a kernel evaluates. Its inputs are its parameters, followed by the values that it captures.
 pub struct Closure {
@@ -126,10 +122,13 @@ impl Closure {
 
     /// `list_filter`: the items of `list` for which the body is true. Its parameters are as for [`Self::transform`].
     pub fn filter(self, list: Value) -> Result<Value> {
-        let ty = list.ty.clone();
+        let ty = match &list.ty {
+            DataType::List(item) => list_of(item.data_type().clone()),
+            other => other.clone(),
+        };
         let call = self.call("list_filter", Some(list));
         let compiled = self.compiled;
-        call.batches(standard(&ty), can_fail(&self.body.expr), move |operands| {
+        call.batches(ty, can_fail(&self.body.expr), move |operands| {
             let (items, passes, mut lengths) = compiled.for_items(operands)?;
             let mut is_kept = passes.as_boolean().iter();
             for length in lengths.iter_mut().flatten() {

@@ -18,7 +18,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::Operands;
 use crate::{
     error::RowResult,
-    types::{HUGEINT, calendar},
+    types::{HUGEINT, JSON, calendar, holds},
 };
 
 /// One row of a kernel's operands. Each method reads the operand at an index, and panics if it has another type.
@@ -157,6 +157,9 @@ pub(crate) fn map_rows<T: RowValue>(
     }
     if *returns == HUGEINT {
         return Ok(as_hugeints(array.as_primitive()));
+    }
+    if holds(returns, |ty| *ty == JSON) {
+        return Ok(arrow::compute::cast(&array, returns)?);
     }
     Ok(make_array(array.into_data().into_builder().data_type(returns.clone()).build()?))
 }

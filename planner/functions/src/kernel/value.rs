@@ -13,10 +13,7 @@ use datafusion::{
 };
 
 use super::Role;
-use crate::{
-    Result,
-    types::{self, duckdb_type_name},
-};
+use crate::{Result, types};
 
 /// An expression with its type. Keeping the type avoids asking DataFusion, which would walk the whole tree each time.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,8 +25,6 @@ pub struct Value {
     /// Whether it is a string or integer literal whose type is still open. Such a literal takes the type of the value
     /// that it is combined with, as in `day = '2026-01-01'`.
     pub adapts: bool,
-    /// Whether it is text that DuckDB would type as JSON, which changes what a cast or a subscript does.
-    pub is_json: bool,
 }
 
 impl Value {
@@ -37,18 +32,18 @@ impl Value {
     /// is kept as it is, because it may be in a branch that no row reaches.
     pub fn new(expr: Expr, ty: DataType) -> Self {
         let folded = is_foldable(&expr).then(|| evaluate(&expr).ok()).flatten();
-        Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false, is_json: false }
+        Self { expr: folded.map_or(expr, |constant| Expr::Literal(constant, None)), ty, adapts: false }
     }
 
     /// A reference to a column of type `ty`.
     pub fn column(column: Column, ty: DataType) -> Self {
-        Self { expr: Expr::Column(column), ty, adapts: false, is_json: false }
+        Self { expr: Expr::Column(column), ty, adapts: false }
     }
 
     /// A constant whose type is fixed, unlike that of a [`literal`](Self::literal).
     pub fn constant(value: impl Into<ScalarValue>) -> Self {
         let value = value.into();
-        Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false, is_json: false }
+        Self { ty: value.data_type(), expr: Expr::Literal(value, None), adapts: false }
     }
 
     /// A string or integer literal, which [adapts](Self::adapts) to the type of the value that it is combined with.
@@ -63,7 +58,9 @@ impl Value {
 
     /// This value, cast to the [standard](types::standard) layout of its type.
     pub fn standardised(self) -> Self {
-        match types::standard(&self.ty) {
+        // Text from outside the dialect may have the Arrow type that stands for JSON here, even in a struct's field.
+        let plain_text = |leaf: &DataType| if *leaf == types::JSON { types::TEXT } else { leaf.clone() };
+        match types::map_leaf_types(&types::standard(&self.ty), &plain_text) {
             ty if ty == self.ty => self,
             ty => Self::new(Expr::Cast(Cast::new(Box::new(self.expr), ty.clone())), ty),
         }
@@ -103,7 +100,7 @@ impl Value {
 
     /// DuckDB's name for its type.
     pub fn type_name(&self) -> String {
-        duckdb_type_name(&self.ty)
+        types::name_in_plan(&self.ty)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     error::RowResult,
     kernel::{Call, Value},
     scalars,
-    types::{BIGINT, BLOB, TEXT, UUID},
+    types::{BIGINT, BLOB, HUGEINT, TEXT, UUID},
 };
 
 /// The characters that `url_encode` escapes.
@@ -33,6 +33,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             .try_map(BLOB, |row| BASE64_STANDARD.decode(row.text(0)).map_err(|e| format!("malformed base64: {e}")))
     }),
     ("hex to_hex", |call| match call.ty(0) {
+        &HUGEINT | DataType::UInt64 => call.of(&[HUGEINT])?.map(TEXT, |row| format!("{:X}", row.unscaled(0))),
         ty if ty.is_integer() => call.of(&[BIGINT])?.map(TEXT, |row| format!("{:X}", row.int(0))),
         _ => Call::new("hex", [bytes(call)?]).map(TEXT, |row| hex::encode_upper(row.blob(0))),
     }),

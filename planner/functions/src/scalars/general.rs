@@ -18,7 +18,7 @@ use crate::{
     error::{did_you_mean, invalid},
     kernel::{Call, Value},
     logic, scalars,
-    types::{INTERVAL, duckdb_type_name, is_tuple, quoted, tuple_field},
+    types::{INTERVAL, JSON, is_tuple, name_in_plan, quoted, tuple_field},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -32,10 +32,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("greatest", |call| extreme(call, Ordering::Greater)),
     ("least", |call| extreme(call, Ordering::Less)),
-    ("typeof", |call| {
-        call.exactly()
-            .map(|[value]| Value::constant(if value.is_json { "JSON".to_owned() } else { type_of(&value.ty) }.as_str()))
-    }),
+    ("typeof", |call| call.exactly().map(|[value]| Value::constant(type_of(&value.ty).as_str()))),
     ("error", logic::error),
     ("row", |call| {
         let fields =
@@ -46,7 +43,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("struct_extract", extract),
 ];
 
-/// The result of `typeof`. Unlike [`duckdb_type_name`], it shows a tuple as TUPLE and not as a struct.
+/// The result of `typeof`. Unlike [`name_in_plan`], it shows a tuple as TUPLE and not as a struct.
 fn type_of(ty: &DataType) -> String {
     let list = |fields: &Fields, name: fn(&Field) -> String| {
         fields.iter().map(|field| name(field)).collect::<Vec<_>>().join(", ")
@@ -62,7 +59,7 @@ fn type_of(ty: &DataType) -> String {
                 list(fields, |field| format!("{} {}", quoted(field.name()), type_of(field.data_type())))
             )
         }
-        _ => duckdb_type_name(ty),
+        _ => name_in_plan(ty),
     }
 }
 
@@ -102,7 +99,7 @@ fn pack(call: Call) -> Result<Value> {
 
 /// `struct_extract`: a struct's field by name, a tuple's field by position, or a member of a JSON object.
 fn extract(call: Call) -> Result<Value> {
-    if call.args.first().is_some_and(|parent| parent.is_json) {
+    if *call.ty(0) == JSON {
         return scalars::call("json_extract", call.args);
     }
     let DataType::Struct(fields) = call.ty(0).clone() else {

@@ -22,7 +22,7 @@ use crate::{
     logic,
     metric::AggFunction,
     scalars,
-    types::{BIGINT, BOOLEAN, INTEGER, TEXT, list_of},
+    types::{BIGINT, BOOLEAN, INTEGER, JSON, TEXT, list_of},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -215,7 +215,7 @@ pub(crate) fn choose(
 fn extract(call: Call) -> Result<Value> {
     match call.ty(0) {
         DataType::Struct(_) => scalars::call("struct_extract", call.args),
-        &TEXT if call.args[0].is_json => scalars::call("json_extract", call.args),
+        &JSON => scalars::call("json_extract", call.args),
         &TEXT => scalars::call("substr", call.or_default(2, Value::constant(1_i64)).args),
         _ => {
             let (call, item) = require_list(call, &[BIGINT])?;
@@ -232,7 +232,7 @@ fn slice(call: Call) -> Result<Value> {
         let start = if first < 0 { length + first } else { first - 1 };
         (start.clamp(0, length), if last < 0 { length + last + 1 } else { last }.clamp(0, length))
     };
-    if *call.ty(0) == TEXT {
+    if call.ty(0).is_string() {
         return call.of(&[TEXT, BIGINT, BIGINT])?.map(TEXT, move |row| {
             let (start, end) = bounds(row.int(1), row.int(2), text::length(row.text(0)));
             text::char_range(row.text(0), start, end)

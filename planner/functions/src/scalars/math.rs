@@ -53,7 +53,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             binary_float(call, |base, x| libm::log10(x) / libm::log10(base))
         }
     }),
-    ("pow power", |call| binary_float(call, libm::pow)),
+    ("pow power", |call| binary_float(call, pow)),
     ("sin", |call| unary_float(call, libm::sin)),
     ("cos", |call| unary_float(call, libm::cos)),
     ("tan", |call| unary_float(call, libm::tan)),
@@ -128,6 +128,37 @@ fn binary_float(call: Call, function: fn(f64, f64) -> f64) -> Result<Value> {
 /// `libm::exp` may be off by one unit in the last place, and it is for `exp(1)`. Users expect exactly e there.
 fn exp(x: f64) -> f64 {
     if x == 1.0 { E } else { libm::exp(x) }
+}
+
+/// `libm::pow` may be off by one unit in the last place, which shows in a result such as `pow(10, -5)`. So a power with a
+/// small whole exponent is computed with twice the precision, and then rounded.
+fn pow(base: f64, exponent: f64) -> f64 {
+    if exponent == 2.0 {
+        return base * base;
+    }
+    let estimate = libm::pow(base, exponent);
+    // Near the ends of the range, the extra digits would underflow.
+    if exponent.fract() != 0.0 || exponent.abs() > 1024.0 || !(1e-280..1e280).contains(&estimate.abs()) {
+        return estimate;
+    }
+    // Each pair is a rounded value, and what that rounding lost.
+    let multiply = |(a, a_lost): (f64, f64), (b, b_lost): (f64, f64)| {
+        let product = a * b;
+        let lost = a.mul_add(b, -product) + (a * b_lost + a_lost * b);
+        let rounded = product + lost;
+        (rounded, lost - (rounded - product))
+    };
+    let count = exponent.abs() as u32;
+    let (power, lost) = (0..u32::BITS - count.leading_zeros()).rev().fold((1.0, 0.0), |power, bit| {
+        let square = multiply(power, power);
+        if count >> bit & 1 == 1 { multiply(square, (base, 0.0)) } else { square }
+    });
+    if exponent >= 0.0 {
+        return power;
+    }
+    // One step of Newton's method corrects the reciprocal.
+    let reciprocal = power.recip();
+    reciprocal + reciprocal * ((-reciprocal).mul_add(power, 1.0) - reciprocal * lost)
 }
 
 /// The remainder of `x / y` with the sign of `y`. A zero result is always positive.

@@ -97,7 +97,9 @@ pub fn like(text: Value, pattern: Value, escape: Option<char>, ignore_case: bool
     let pattern = Call::new("like_pattern", [pattern, Value::constant(escape.as_str())])
         .with_role(Role::LikePattern)
         .rows(TEXT, !escape.is_empty(), |row| with_backslashes(row.text(0), row.text(1)).map(Some))?;
-    Ok(Value::new(if ignore_case { text.expr.ilike(pattern.expr) } else { text.expr.like(pattern.expr) }, BOOLEAN))
+    // DuckDB's ILIKE compares lowercase forms. Arrow's folds case by other rules, in which `ς` matches `Σ`.
+    let compared = |side: Value| if ignore_case { scalars::call("lower", [side]) } else { Ok(side) };
+    Ok(Value::new(compared(text)?.expr.like(compared(pattern)?.expr), BOOLEAN))
 }
 
 /// `text GLOB pattern`.

@@ -4,6 +4,7 @@ use std::{fmt::Write, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, StringArray, StringBuilder},
+    buffer::OffsetBuffer,
     datatypes::DataType,
 };
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
@@ -16,7 +17,7 @@ use crate::{
     kernel::{
         BuiltInData::Unicode,
         Call, Role, Value,
-        rows::{Row, check_bytes},
+        rows::{Row, check_bytes, map_rows},
     },
     logic, scalars,
     types::{BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, TEXT, list_of},
@@ -26,12 +27,8 @@ use crate::{
 const MAX_BYTES: usize = 1 << 28;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("lower lcase", |call| {
-        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| change_case(row.text(0), str::to_ascii_lowercase, lower))
-    }),
-    ("upper ucase", |call| {
-        call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| change_case(row.text(0), str::to_ascii_uppercase, upper))
-    }),
+    ("lower lcase", |call| change_case(call, <[u8]>::to_ascii_lowercase, lower)),
+    ("upper ucase", |call| change_case(call, <[u8]>::to_ascii_uppercase, upper)),
     ("length len char_length character_length", |call| match call.ty(0) {
         DataType::List(_) => scalars::call("array_length", call.args),
         _ => call.of(&[TEXT])?.map(BIGINT, |row| length(row.text(0))),
@@ -192,18 +189,34 @@ fn substring(text: &str, start: i64, count: i64) -> String {
     char_range(text, start.min(end), start.max(end))
 }
 
-/// Changes the letter case of `text`. As in DuckDB, each character maps to exactly one, so `ß` does not become `SS`.
-fn change_case(text: &str, ascii: fn(&str) -> String, unicode: fn(char) -> char) -> String {
-    if text.is_ascii() { ascii(text) } else { text.chars().map(unicode).collect() }
+/// Binds `lower` or `upper`. As in DuckDB, each character maps to exactly one, so `ß` does not become `SS`.
+fn change_case(call: Call, ascii: fn(&[u8]) -> Vec<u8>, unicode: fn(char) -> char) -> Result<Value> {
+    call.reading(Unicode).of(&[TEXT])?.batches(TEXT, false, move |operands| {
+        let texts = operands.arrays[0].as_string::<i32>();
+        let offsets = texts.offsets();
+        let bytes = &texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize];
+        if !bytes.is_ascii() {
+            return map_rows(operands, &TEXT, &|row| Ok(Some(row.text(0).chars().map(unicode).collect::<String>())));
+        }
+        // ASCII text keeps its length, so the whole batch is converted at once.
+        let offsets = OffsetBuffer::from_lengths(offsets.lengths());
+        Ok(Arc::new(StringArray::try_new(offsets, ascii(bytes).into(), texts.nulls().cloned())?))
+    })
 }
 
 /// The lowercase form of a character, as one character.
 fn lower(character: char) -> char {
+    if character.is_ascii() {
+        return character.to_ascii_lowercase();
+    }
     character.to_lowercase().next().unwrap_or(character)
 }
 
 /// The uppercase form of a character, as one character.
 fn upper(character: char) -> char {
+    if character.is_ascii() {
+        return character.to_ascii_uppercase();
+    }
     match character.to_uppercase() {
         _ if character == 'ß' => 'ẞ',
         // A Greek letter with a subscript iota has a capital of its own, which Rust would spell as two letters.

@@ -32,6 +32,9 @@ pub const WIDEST_DECIMAL: DataType = DataType::Decimal128(MAX_DIGITS, 0);
 pub const DOUBLE: DataType = DataType::Float64;
 /// SQL's VARCHAR.
 pub const TEXT: DataType = DataType::Utf8;
+/// Text that is valid JSON. It needs a type of its own within a plan, because a subscript or a cast treats it differently
+/// from other text. Plans have no other use for this Arrow type. Results have [`TEXT`] in its place.
+pub const JSON: DataType = DataType::LargeUtf8;
 /// A string of bytes.
 pub(crate) const BLOB: DataType = DataType::Binary;
 /// A UUID as its 16 bytes.
@@ -115,6 +118,11 @@ pub fn is_moment(ty: &DataType) -> bool {
     matches!(ty, DataType::Date32 | DataType::Timestamp(..))
 }
 
+/// The name of a value's type within a plan. Unlike [`duckdb_type_name`], it tells JSON from VARCHAR.
+pub(crate) fn name_in_plan(ty: &DataType) -> String {
+    if *ty == JSON { "JSON".to_owned() } else { duckdb_type_name(ty) }
+}
+
 /// The Arrow type in which we compute values of type `ty`. Arrow has several layouts for text, lists and times, and our
 /// functions handle only one of each.
 pub(crate) fn standard(ty: &DataType) -> DataType {
@@ -161,6 +169,7 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
+        (&JSON, &TEXT) | (&TEXT, &JSON) => JSON,
         (Boolean, other) | (other, Boolean) if is_whole(other) => other.clone(),
         _ if a.is_integer() && b.is_integer() => wider_integer(a, b),
         _ if is_whole(a) && is_whole(b) => HUGEINT,

@@ -3,11 +3,11 @@
 use sqlparser::{
     ast::{
         Array, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-        LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens,
+        LambdaFunction, LambdaFunctionParameter, LambdaSyntax, OneOrManyWithParens, TypedString,
     },
     keywords::Keyword,
     parser::{Parser, ParserError},
-    tokenizer::Token,
+    tokenizer::{Token, Word},
 };
 
 type Parsed<T> = Result<T, ParserError>;
@@ -27,6 +27,7 @@ pub(super) fn parse(parser: &mut Parser) -> Option<Parsed<Expr>> {
         (_, Keyword::FROM | Keyword::VALUES, _) if *before == Token::LParen => Some(subquery(parser)),
         (Token::LParen, _, Token::RParen) => Some(bracketed(parser).map(Expr::Tuple)),
         (Token::LParen, ..) if *before == Token::LParen && is_compound() => Some(subquery(parser)),
+        (Token::Word(word), _, Token::SingleQuotedString(_)) if is_timestamp_type(word) => Some(typed_literal(parser)),
         (Token::LBracket, ..) => Some(list(parser)),
         (Token::Word(_), _, Token::Colon) if starts_entry => Some(prefix_alias(parser)),
         (_, Keyword::ROLLUP, Token::LParen) => Some(grouping(parser, 1).map(Expr::Rollup)),
@@ -45,6 +46,18 @@ pub(super) fn starts_with_subquery(parser: &Parser, ahead: usize) -> bool {
             && !SET_OPERATORS.contains(&keyword(next))
             && !matches!(keyword(next), Keyword::ORDER | Keyword::LIMIT | Keyword::OFFSET)
     })
+}
+
+/// Whether `word` is one of the timestamp types that sqlparser does not know.
+fn is_timestamp_type(word: &Word) -> bool {
+    let names = ["timestamp_s", "timestamp_ms", "timestamp_us", "timestamp_ns", "timestamptz_ns"];
+    word.quote_style.is_none() && names.iter().any(|name| word.value.eq_ignore_ascii_case(name))
+}
+
+/// A type followed by a string, such as `TIMESTAMP_NS '2026-01-01'`.
+fn typed_literal(parser: &mut Parser) -> Parsed<Expr> {
+    let data_type = parser.parse_data_type()?;
+    Ok(Expr::TypedString(TypedString { data_type, value: parser.parse_value()?, uses_odbc_syntax: false }))
 }
 
 /// `(a, b, …)`.

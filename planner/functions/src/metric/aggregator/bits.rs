@@ -33,7 +33,7 @@ pub struct Bits {
 impl Bits {
     /// `data_type` is the type of the result, which is BOOLEAN or an integer type.
     pub fn new(rule: BitRule, data_type: DataType) -> Self {
-        Self { rule, width: data_type.primitive_width().map_or(1, |bytes| 8 * bytes), data_type }
+        Self { rule, width: data_type.primitive_width().map_or(1, |bytes| (8 * bytes).min(128)), data_type }
     }
 
     /// The result for a group of `rows` rows, of which `counts[i]` have bit `i` set.

@@ -12,6 +12,7 @@ use crate::metric::{
     },
     exact::is_number,
 };
+use crate::types::is_whole;
 
 /// An aggregate whose result does not depend on the order of its rows. It takes its arguments in SQL's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -145,7 +146,7 @@ impl AggFunction {
             }
             Self::BoolAnd | Self::BoolOr => require(name, args, "a boolean", is_boolean).map(|()| DataType::Boolean),
             Self::BitAnd | Self::BitOr | Self::BitXor => {
-                require(name, args, "an integer", |arg| arg.is_integer() || matches!(arg, DataType::Decimal128(_, 0)))?;
+                require(name, args, "an integer", |arg| is_whole(arg) || matches!(arg, DataType::Decimal128(_, 0)))?;
                 Ok(if args[0].is_null() { DataType::Int64 } else { args[0].clone() })
             }
         }

@@ -11,16 +11,13 @@ use crate::{
     error::{RowResult, invalid},
     kernel::{Call, Value, rows::RowValue},
     logic,
-    types::{BIGINT, BOOLEAN, TEXT, json::Json, list_of},
+    types::{BIGINT, BOOLEAN, JSON, TEXT, json::Json, list_of},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("json json_extract json_extract_path", |call| {
-        let found = read_as_text(call, |json| Ok(Some(json.minified())))?;
-        Ok(Value { is_json: found.ty == TEXT, ..found })
-    }),
-    ("json_extract_string json_extract_path_text", |call| read_as_text(call, |json| json.unquoted())),
-    ("json_type", |call| read_as_text(call, |json| Ok(Some(json.kind().to_owned())))),
+    ("json json_extract json_extract_path", |call| read_as_text(call, JSON, |json| Ok(Some(json.minified())))),
+    ("json_extract_string json_extract_path_text", |call| read_as_text(call, TEXT, |json| json.unquoted())),
+    ("json_type", |call| read_as_text(call, TEXT, |json| Ok(Some(json.kind().to_owned())))),
     ("json_array_length", |call| read_one(with_path(call)?, BIGINT, |json| Ok(Some(json.items()?.len() as i64)))),
     ("json_keys", |call| {
         read_one(with_path(call)?, list_of(TEXT), |json| {
@@ -51,13 +48,13 @@ fn with_path(call: Call) -> Result<(Call, Path)> {
     Ok((call, path))
 }
 
-/// Binds a function that gives text for the value at a path. If the path has a wildcard, it gives a list of texts.
-fn read_as_text(call: Call, read: Read<String>) -> Result<Value> {
+/// Binds a function that gives text or JSON for the value at a path. If the path has a wildcard, it gives a list of texts.
+fn read_as_text(call: Call, returns: DataType, read: Read<String>) -> Result<Value> {
     match with_path(call)? {
-        (call, path) if path.has_wildcard() => call.try_map(list_of(TEXT), move |row| {
+        (call, path) if path.has_wildcard() => call.try_map(list_of(returns), move |row| {
             path.follow(row.text(0))?.into_iter().map(read).collect::<RowResult<Vec<_>>>()
         }),
-        single => read_one(single, TEXT, read),
+        single => read_one(single, returns, read),
     }
 }
 
