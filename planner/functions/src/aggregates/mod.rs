@@ -24,7 +24,7 @@ use crate::{
     logic,
     metric::AggFunction,
     registry::Registry,
-    scalars::{arithmetic::Op, call},
+    scalars::{self, arithmetic::Op},
     types::{
         self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP,
         calendar::{self, DAY},
@@ -76,7 +76,7 @@ pub enum Reduction {
 }
 
 impl Reduction {
-    /// One of the metrics' functions.
+    /// A call of the metric function with this SQL name.
     pub fn metric(name: &str, args: impl Into<Vec<Value>>, distinct: bool) -> Result<Self> {
         let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?.udaf();
         let typed = |arg: Value| if arg.ty.is_null() { arg.cast(&INTEGER) } else { Ok(arg) };
@@ -85,7 +85,7 @@ impl Reduction {
         Ok(Self::Unordered { function, args, returns, distinct })
     }
 
-    /// Every value of a window's frame, in whatever order the rows arrive.
+    /// A list of every value in a window's frame, in no particular order.
     pub fn bag(value: Value) -> Self {
         Self::Unordered {
             function: array_agg_udaf(),
@@ -96,90 +96,117 @@ impl Reduction {
     }
 }
 
-/// The rows that a call aggregates: a group, or a window's frame.
+/// The rows that one call aggregates, which are a group or a window's frame. The binder supplies it, so that an
+/// aggregate function can ask for what it needs without knowing the query.
 pub struct Group<'a> {
     /// Whether the call says `DISTINCT`.
     pub distinct: bool,
     /// Whether a quantile counts from the greatest value.
     pub descending: bool,
-    /// Has a reduction computed, and gives the column that holds its result.
+    /// Adds a reduction to the plan, and returns the column that will hold its result.
     pub compute: &'a mut dyn FnMut(Reduction) -> Result<Value>,
 }
 
+/// Checks a call's arguments, and gives the expression that computes it from reductions of the group.
 type Bind = fn(Call, &mut Group) -> Result<Value>;
 
 /// The functions in [`FUNCTIONS`], and the metric functions that need no code of their own here.
 static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
     let listed = Registry::new(FUNCTIONS.iter().copied());
-    let as_metric: Bind = |c, g| g.metric(&c.name, c.args);
+    let as_metric: Bind = |call, group| group.metric(&call.name, call.args);
     let metrics = AggFunction::all_names().filter(|name| listed.find(name).is_none()).map(|name| (name, as_metric));
     Registry::new(FUNCTIONS.iter().copied().chain(metrics))
 });
 
+/// Each function's names, separated by spaces, and how a call to it is bound.
 const FUNCTIONS: &[(&str, Bind)] = &[
-    ("count count_star", |c, g| g.metric("count", c.or_default(0, Value::constant(1_i64)).exactly::<1>()?)),
-    ("approx_count_distinct", |c, g| {
-        Group { distinct: true, descending: false, compute: g.compute }.metric("count", c.exactly::<1>()?)
+    ("count count_star", |call, group| {
+        group.metric("count", call.or_default(0, Value::constant(1_i64)).exactly::<1>()?)
     }),
-    ("sum", |c, g| g.metric("sum", if *c.ty(0) == BOOLEAN { c.of(&[INTEGER])?.args } else { c.args })),
-    ("avg mean", |c, g| match c.ty(0).clone() {
-        INTERVAL => mean_interval(c, g),
-        ty if ty.is_temporal() => from_micros(mean_ticks(to_micros(c.exactly::<1>()?[0].clone())?, g)?, &ty),
-        _ => g.metric("avg", c.args),
+    ("approx_count_distinct", |call, group| {
+        Group { distinct: true, descending: false, compute: group.compute }.metric("count", call.exactly::<1>()?)
     }),
-    ("geomean geometric_mean", |c, g| call("exp", [g.metric("avg", [call("ln", c.args)?])?])),
-    ("first arbitrary", |c, g| {
-        c.exactly().and_then(|[value]| (g.compute)(Reduction::First { value, skip_nulls: false }))
+    ("sum", |call, group| {
+        group.metric("sum", if *call.ty(0) == BOOLEAN { call.of(&[INTEGER])?.args } else { call.args })
     }),
-    ("any_value", |c, g| c.exactly().and_then(|[value]| (g.compute)(Reduction::First { value, skip_nulls: true }))),
-    ("last", |c, g| c.exactly().and_then(|[value]| (g.compute)(Reduction::Last { value, skip_nulls: false }))),
-    ("list array_agg", |c, g| c.exactly().and_then(|[value]| g.list(value))),
-    ("string_agg listagg group_concat", |c, g| {
-        let [value, separator] = c.or_default(1, Value::constant(",")).exactly()?;
+    ("avg mean", |call, group| match call.ty(0).clone() {
+        INTERVAL => mean_interval(call, group),
+        ty if ty.is_temporal() => from_micros(mean_ticks(to_micros(call.exactly::<1>()?[0].clone())?, group)?, &ty),
+        _ => group.metric("avg", call.args),
+    }),
+    ("geomean geometric_mean", |call, group| {
+        scalars::call("exp", [group.metric("avg", [scalars::call("ln", call.args)?])?])
+    }),
+    ("first arbitrary", |call, group| {
+        call.exactly().and_then(|[value]| (group.compute)(Reduction::First { value, skip_nulls: false }))
+    }),
+    ("any_value", |call, group| {
+        call.exactly().and_then(|[value]| (group.compute)(Reduction::First { value, skip_nulls: true }))
+    }),
+    ("last", |call, group| {
+        call.exactly().and_then(|[value]| (group.compute)(Reduction::Last { value, skip_nulls: false }))
+    }),
+    ("list array_agg", |call, group| call.exactly().and_then(|[value]| group.list(value))),
+    ("string_agg listagg group_concat", |call, group| {
+        let [value, separator] = call.or_default(1, Value::constant(",")).exactly()?;
         constant(&separator, "separator of `string_agg`")?;
         if separator.ty.is_null() {
-            return g.metric("min", [Value::null(&TEXT)?]);
+            return group.metric("min", [Value::null(&TEXT)?]);
         }
-        call("array_to_string", [g.list(value.cast(&TEXT)?)?, separator])
+        scalars::call("array_to_string", [group.list(value.cast(&TEXT)?)?, separator])
     }),
-    ("min", |c, g| if c.args.len() == 2 { leading(c, g, Ordering::Less) } else { g.metric("min", c.args) }),
-    ("max", |c, g| if c.args.len() == 2 { leading(c, g, Ordering::Greater) } else { g.metric("max", c.args) }),
-    ("arg_min argmin min_by", |c, g| {
-        if c.args.len() == 3 { leading(c, g, Ordering::Less) } else { g.metric("arg_min", c.args) }
+    (
+        "min",
+        |call, group| {
+            if call.args.len() == 2 { leading(call, group, Ordering::Less) } else { group.metric("min", call.args) }
+        },
+    ),
+    ("max", |call, group| {
+        if call.args.len() == 2 { leading(call, group, Ordering::Greater) } else { group.metric("max", call.args) }
     }),
-    ("arg_max argmax max_by", |c, g| {
-        if c.args.len() == 3 { leading(c, g, Ordering::Greater) } else { g.metric("arg_max", c.args) }
+    ("arg_min argmin min_by", |call, group| {
+        if call.args.len() == 3 { leading(call, group, Ordering::Less) } else { group.metric("arg_min", call.args) }
+    }),
+    ("arg_max argmax max_by", |call, group| {
+        if call.args.len() == 3 { leading(call, group, Ordering::Greater) } else { group.metric("arg_max", call.args) }
     }),
     ("mode", mode),
     ("entropy", entropy),
-    ("median", |c, g| {
+    ("median", |call, group| {
         // A DOUBLE has too few digits for nanoseconds.
-        if let [value] = &c.args[..]
+        if let [value] = &call.args[..]
             && has_nanos(&value.ty)
         {
             let ticks = to_micros(value.clone())?.cast(&types::WIDEST_DECIMAL)?;
-            return from_micros(quantile(Call::new(&c.name, [ticks, Value::constant(0.5)]), g, true)?, &value.ty);
+            return from_micros(
+                quantile(Call::new(&call.name, [ticks, Value::constant(0.5)]), group, true)?,
+                &value.ty,
+            );
         }
-        let continuous = c.ty(0).is_numeric() || c.ty(0).is_temporal();
-        c.exactly().and_then(|[value]| quantile(Call::new(c.name, [value, Value::constant(0.5)]), g, continuous))
+        let continuous = call.ty(0).is_numeric() || call.ty(0).is_temporal();
+        call.exactly()
+            .and_then(|[value]| quantile(Call::new(call.name, [value, Value::constant(0.5)]), group, continuous))
     }),
-    ("quantile_cont", |mut c, g| {
-        if let Some(value) = c.args.first_mut().filter(|value| has_nanos(&value.ty)) {
+    ("quantile_cont", |mut call, group| {
+        if let Some(value) = call.args.first_mut().filter(|value| has_nanos(&value.ty)) {
             *value = value.clone().cast(&types::timestamp(false, types::is_zoned(&value.ty)))?;
         }
-        quantile(c, g, true)
+        quantile(call, group, true)
     }),
-    ("quantile_disc quantile", |c, g| quantile(c, g, false)),
-    ("corr", |c, g| nan_if_undefined("corr", c, g)),
-    ("regr_slope", |c, g| nan_if_undefined("regr_slope", c, g)),
-    ("sem", |c, g| {
-        Op::Divide.apply(g.metric("stddev_pop", c.args.clone())?, call("sqrt", [g.metric("count", c.args)?])?)
+    ("quantile_disc quantile", |call, group| quantile(call, group, false)),
+    ("corr", |call, group| nan_if_undefined("corr", call, group)),
+    ("regr_slope", |call, group| nan_if_undefined("regr_slope", call, group)),
+    ("sem", |call, group| {
+        Op::Divide.apply(
+            group.metric("stddev_pop", call.args.clone())?,
+            scalars::call("sqrt", [group.metric("count", call.args)?])?,
+        )
     }),
-    ("skewness", |c, g| shape(c, g, 3, 3, |n, skew| (n * (n - 1.0)).sqrt() / (n - 2.0) * skew)),
-    ("kurtosis", |c, g| {
-        shape(c, g, 4, 4, |n, tails| (n - 1.0) * ((n + 1.0) * tails - 3.0 * (n - 1.0)) / ((n - 2.0) * (n - 3.0)))
+    ("skewness", |call, group| shape(call, group, 3, 3, |n, skew| (n * (n - 1.0)).sqrt() / (n - 2.0) * skew)),
+    ("kurtosis", |call, group| {
+        shape(call, group, 4, 4, |n, tails| (n - 1.0) * ((n + 1.0) * tails - 3.0 * (n - 1.0)) / ((n - 2.0) * (n - 3.0)))
     }),
-    ("kurtosis_pop", |c, g| shape(c, g, 4, 2, |_, tails| tails - 3.0)),
+    ("kurtosis_pop", |call, group| shape(call, group, 4, 2, |_, tails| tails - 3.0)),
     ("mad", mad),
 ];
 
@@ -194,6 +221,7 @@ pub fn find(name: &str) -> Option<Bind> {
 }
 
 impl Group<'_> {
+    /// The result of the metric function `name` over these rows.
     fn metric(&mut self, name: &str, args: impl Into<Vec<Value>>) -> Result<Value> {
         let args = args.into();
         let result = (self.compute)(Reduction::metric(name, args.clone(), self.distinct)?)?;
@@ -205,32 +233,36 @@ impl Group<'_> {
         (self.compute)(Reduction::List { value, distinct: self.distinct })
     }
 
-    /// The values that are not NULL, in order. Zeros lose their sign, which would otherwise show the order of arrival.
+    /// A sorted list of the values that are not NULL. -0.0 becomes 0.0, because the place of the two zeros in the list
+    /// would otherwise depend on the order in which they arrived.
     fn sorted(&mut self, value: Value) -> Result<Value> {
         (self.compute)(Reduction::Sorted { value: value.canonical(), distinct: self.distinct })
     }
 }
 
+/// Fails unless `value` is a constant. `what` names it in the error.
 fn constant(value: &Value, what: &str) -> Result<()> {
     value.as_constant().map(|_| ()).ok_or_else(|| invalid!("the {what} must be a constant"))
 }
 
-/// A time of any kind as microseconds, with 30 days to a month, or as nanoseconds if it has those.
+/// A date, time, timestamp or interval as a BIGINT. It counts microseconds, or nanoseconds if the type has them. A
+/// month counts as 30 days.
 fn to_micros(value: Value) -> Result<Value> {
     match value.ty {
-        INTERVAL => Call::new("interval_micros", [value]).checked(BIGINT, |r| calendar::length(r.interval(0))),
+        INTERVAL => Call::new("interval_micros", [value]).checked(BIGINT, |row| calendar::length(row.interval(0))),
         types::DATE => to_micros(value.cast(&TIMESTAMP)?),
-        _ => Call::new("time_micros", [value]).map(BIGINT, |r| r.int(0)),
+        _ => Call::new("time_micros", [value]).map(BIGINT, |row| row.int(0)),
     }
 }
 
-/// The inverse of [`to_micros`], for a result computed from values of type `ty`. Between two dates lies a timestamp.
+/// The inverse of [`to_micros`], for a result that was computed from values of type `ty`. A result from dates is a
+/// timestamp, since it may fall within a day.
 fn from_micros(micros: Value, ty: &DataType) -> Result<Value> {
     let call = Call::new("from_micros", [micros.cast(&BIGINT)?]);
     match *ty {
-        INTERVAL => call.map_or_null(INTERVAL, |r| calendar::interval(0, r.int(0) / DAY, r.int(0) % DAY)),
-        types::DATE => call.map(TIMESTAMP, |r| r.int(0)),
-        _ => call.map(ty.clone(), |r| r.int(0)),
+        INTERVAL => call.map_or_null(INTERVAL, |row| calendar::interval(0, row.int(0) / DAY, row.int(0) % DAY)),
+        types::DATE => call.map(TIMESTAMP, |row| row.int(0)),
+        _ => call.map(ty.clone(), |row| row.int(0)),
     }
 }
 
@@ -241,33 +273,35 @@ fn nan_if_undefined(name: &str, call: Call, group: &mut Group) -> Result<Value> 
     logic::case(vec![(rows, result)], None)
 }
 
-/// The mean of integers that count time, rounded as in DuckDB. A DOUBLE would lose the last digits.
+/// The mean of BIGINTs from [`to_micros`], rounded as in DuckDB. A mean computed as a DOUBLE would lose the last
+/// digits.
 fn mean_ticks(ticks: Value, group: &mut Group) -> Result<Value> {
     let totals = [group.metric("sum", [ticks.clone()])?, group.metric("count", [ticks])?];
-    Call::new("mean_ticks", totals).map_or_null(BIGINT, |r| {
-        let sum = r.unscaled(0);
-        let count = i128::from(r.int(1));
+    Call::new("mean_ticks", totals).map_or_null(BIGINT, |row| {
+        let sum = row.unscaled(0);
+        let count = i128::from(row.int(1));
         i64::try_from(sum.checked_div(count)? + i128::from(sum % count > count / 2)).ok()
     })
 }
 
-/// Each field is averaged by itself, and what is left over passes to the next.
-fn mean_interval(c: Call, group: &mut Group) -> Result<Value> {
-    let c = c.of(&[INTERVAL])?;
+/// The mean of intervals. Months, days and time are each averaged separately, and a remainder is carried into the next
+/// smaller field.
+fn mean_interval(call: Call, group: &mut Group) -> Result<Value> {
+    let call = call.of(&[INTERVAL])?;
     if group.distinct {
-        return Err(invalid!("`{}` of intervals cannot be DISTINCT; remove the repeats in a subquery", c.name));
+        return Err(invalid!("`{}` of intervals cannot be DISTINCT; remove the repeats in a subquery", call.name));
     }
-    let mut totals = vec![group.metric("count", c.args.clone())?];
+    let mut totals = vec![group.metric("count", call.args.clone())?];
     for (at, field) in ["months", "days", "micros"].into_iter().enumerate() {
-        let part = Call::new(format!("{field}_of"), c.args.clone())
-            .map(BIGINT, move |r| <[i64; 3]>::from(calendar::fields(r.interval(0)))[at]);
+        let part = Call::new(format!("{field}_of"), call.args.clone())
+            .map(BIGINT, move |row| <[i64; 3]>::from(calendar::fields(row.interval(0)))[at]);
         totals.push(group.metric("sum", [part?])?);
     }
-    Call::new("mean_interval", totals).checked(INTERVAL, |r| {
-        let count = i128::from(r.int(0));
-        let months = r.unscaled(1);
-        let days = r.unscaled(2) + months.checked_rem(count)? * 30;
-        let micros = r.unscaled(3) + days % count * i128::from(DAY);
+    Call::new("mean_interval", totals).checked(INTERVAL, |row| {
+        let count = i128::from(row.int(0));
+        let months = row.unscaled(1);
+        let days = row.unscaled(2) + months.checked_rem(count)? * 30;
+        let micros = row.unscaled(3) + days % count * i128::from(DAY);
         let [months, days, micros] = [months / count, days / count, micros / count + micros % count].map(i64::try_from);
         calendar::interval(months.ok()?, days.ok()?, micros.ok()?)
     })
