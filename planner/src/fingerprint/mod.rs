@@ -32,6 +32,7 @@ impl Fingerprint {
         format!("{:032x}", XxHash3_128::oneshot(&self.0))
     }
 
+    /// Appends one part after its length.
     fn push(&mut self, part: &str) {
         self.0.extend((part.len() as u64).to_le_bytes());
         self.0.extend(part.as_bytes());

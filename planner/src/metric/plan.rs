@@ -218,6 +218,7 @@ fn check_names<'a>(
     }
 }
 
+/// The type of each of `args`.
 fn types(args: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
     args.iter().map(|arg| Ok(arg.get_type(schema)?)).collect()
 }

@@ -1,4 +1,4 @@
-//! The builder's naming rules, its refusals, and what a plan says about itself.
+//! Tests of how the builder names columns, which calls it refuses, and what a plan reports about itself.
 
 use std::sync::Arc;
 
@@ -195,7 +195,7 @@ fn a_fingerprint_sees_names_that_become_values() {
 fn every_kind_of_token_keeps_its_fingerprint() {
     let sql = "FROM a SELECT (1_0 + 1.5e0 - 2 * 3 / 4 // 5 % 6 ** 2 ^ 1)::INT & 1 | ~2 << 1 >> 1, x: [k][1:1], {y: 'a' || $$b$$}.y,
                struct_pack(z := E'\\n'), '1' -> 0 ->> 0, k < 1 OR k <= 1 OR k <> 1 OR k >= 1 OR k > 1 OR k == 1, 'a' ~ 'b', 'a' !~~ 'b'";
-    // If a new parser spells a token otherwise, spell it as before in `normal_form`.
+    // If a new version of the parser writes a token differently, restore the old spelling in `normal_form`.
     assert_eq!(tables().read(&query(sql)).unwrap().fingerprint, "80c503dbe9ea32ad94589caa44955443");
 }
 

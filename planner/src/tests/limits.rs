@@ -1,9 +1,9 @@
-//! SQL past the limits is refused, even on a test thread's small stack, and SQL just within them runs.
+//! SQL that exceeds the limits is refused, even on a test thread's small stack. SQL that is just within them runs.
 
 use super::{Tables, query};
 use crate::{Error, tables_read};
 
-/// What the engine gives the threads that run plans.
+/// The stack size of the threads on which the engine runs plans.
 const ENGINE_STACK: usize = 64 << 20;
 
 fn tables() -> Tables {
@@ -18,7 +18,7 @@ fn list(count: usize, separator: &str, item: impl Fn(usize) -> String) -> String
     (0..count).map(item).collect::<Vec<_>>().join(separator)
 }
 
-/// Queries that grow deep in every way that SQL can.
+/// One deeply nested query for each construct of SQL that can nest.
 fn deep(depth: usize) -> Vec<String> {
     let select = |expr: String| format!("SELECT {expr} FROM t");
     vec![

@@ -119,6 +119,7 @@ fn storable_type(ty: &DataType) -> DataType {
     })
 }
 
+/// Whether `ty` is JSON, or has JSON inside its lists and structs.
 fn holds_json(ty: &DataType) -> bool {
     holds(ty, |leaf| *leaf == JSON)
 }

@@ -84,7 +84,8 @@ fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<Arr
         DataType::Decimal128(precision, to_scale) => {
             let limit = power_of_ten(precision);
             let convert = rescale(i32::from(to_scale) - i32::from(scale));
-            let values = array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|v| v.abs() < limit));
+            let values =
+                array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|value| value.abs() < limit));
             Arc::new(values.with_data_type(to.clone()))
         }
         _ => cast(&from_decimal(array, scale, &WIDEST_DECIMAL)?, to)?,

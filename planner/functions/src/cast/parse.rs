@@ -58,6 +58,7 @@ fn float<T: FromStr>(text: &str) -> Option<T> {
     without_underscores(text, 10)?.parse().ok()
 }
 
+/// Reads a BOOLEAN in any letter case.
 fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "1" => Some(true),

@@ -74,7 +74,7 @@ pub fn print(array: &dyn Array, row: usize) -> RowResult<String> {
             format!("{{{}}}", members.collect::<RowResult<Vec<_>>>()?.join(", "))
         }
         ty if is_whole(ty) || *ty == DataType::Boolean => {
-            array_value_to_string(array, row).map_err(|e| e.to_string())?
+            array_value_to_string(array, row).map_err(|error| error.to_string())?
         }
         ty => return Err(format!("{} cannot be cast to VARCHAR", duckdb_type_name(ty))),
     })

@@ -149,6 +149,7 @@ impl CompiledBody {
         )?)
     }
 
+    /// The body's value for each row of `inputs`.
     fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> DataFusionResult<ArrayRef> {
         self.expr.evaluate(&self.batch(inputs, rows)?)?.into_array(rows)
     }

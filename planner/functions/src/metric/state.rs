@@ -62,6 +62,7 @@ fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
     bytes.split_off(..length).ok_or_else(malformed)
 }
 
+/// The error for bytes that are not a saved state.
 fn malformed() -> datafusion::error::DataFusionError {
     internal_datafusion_err!("a metric's saved state is malformed")
 }

@@ -138,6 +138,7 @@ impl WindowUDFImpl for Udwf {
     }
 }
 
+/// The type of each field.
 fn types(fields: &[FieldRef]) -> Vec<DataType> {
     fields.iter().map(|field| field.data_type().clone()).collect()
 }

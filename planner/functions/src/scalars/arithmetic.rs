@@ -179,8 +179,12 @@ impl Op {
     fn on_temporal(self, mut call: Call) -> Result<Value> {
         // `+` and `*` are commutative, so put first the operand that decides the result's type. `1 + date` becomes
         // `date + 1`, and `2 * interval` becomes `interval * 2`.
-        let rank =
-            |ty: &DataType| [INTERVAL, TIME].iter().position(|t| t == ty).map_or(3 * is_moment(ty) as usize, |p| p + 1);
+        let rank = |ty: &DataType| match *ty {
+            INTERVAL => 1,
+            TIME => 2,
+            _ if is_moment(ty) => 3,
+            _ => 0,
+        };
         if matches!(self, Self::Add | Self::Multiply) && rank(call.ty(1)) > rank(call.ty(0)) {
             call.args.swap(0, 1);
         }

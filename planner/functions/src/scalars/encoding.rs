@@ -29,8 +29,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("url_decode", |call| call.of(&[TEXT])?.try_map(TEXT, |row| text(percent_decode_str(row.text(0)).collect()))),
     ("base64 to_base64", |call| call.of(&[BLOB])?.map(TEXT, |row| BASE64_STANDARD.encode(row.blob(0)))),
     ("from_base64", |call| {
-        call.of(&[TEXT])?
-            .try_map(BLOB, |row| BASE64_STANDARD.decode(row.text(0)).map_err(|e| format!("malformed base64: {e}")))
+        call.of(&[TEXT])?.try_map(BLOB, |row| {
+            BASE64_STANDARD.decode(row.text(0)).map_err(|error| format!("malformed base64: {error}"))
+        })
     }),
     ("hex to_hex", |call| match call.ty(0) {
         &HUGEINT | DataType::UInt64 => call.of(&[HUGEINT])?.map(TEXT, |row| format!("{:X}", row.unscaled(0))),
@@ -40,7 +41,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("unhex from_hex", |call| {
         call.of(&[TEXT])?.try_map(BLOB, |row| {
             let padding = "0".repeat(row.text(0).len() % 2);
-            hex::decode(padding + row.text(0)).map_err(|e| format!("malformed hexadecimal: {e}"))
+            hex::decode(padding + row.text(0)).map_err(|error| format!("malformed hexadecimal: {error}"))
         })
     }),
     ("md5", |call| Ok(digest(call, &crypto::md5(), DataType::Utf8View)?.standardised())),

@@ -47,6 +47,7 @@ struct Placeholder {
     signed_hex: bool,
 }
 
+/// Compiles a regular expression that is written in this file.
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }

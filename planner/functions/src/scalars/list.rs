@@ -132,7 +132,7 @@ fn gather_lists(
 ) -> DataFusionResult<ArrayRef> {
     let mut picked = Vec::new();
     let lengths: Vec<_> =
-        (0..rows).map(|row| pick(row).inspect(|items| picked.extend(items)).map(|i| i.len())).collect();
+        (0..rows).map(|row| pick(row).inspect(|items| picked.extend(items)).map(|items| items.len())).collect();
     lists_of(
         if sources.is_empty() { new_empty_array(&DataType::Null) } else { interleave(sources, &picked)? },
         &lengths,

@@ -172,6 +172,7 @@ fn gcd(a: i64, b: i64) -> Option<i64> {
     if b == 0 { a.checked_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
+/// Binds `abs`, whose result has the type of its argument. It fails for the least value of a signed integer type.
 fn abs(call: Call) -> Result<Value> {
     let [Value { ty, .. }] = call.exactly()?;
     match ty {

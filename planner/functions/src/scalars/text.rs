@@ -290,7 +290,8 @@ fn join_text(mut call: Call, skip_nulls: bool) -> Result<Value> {
                 let row = row.min(column.len() - 1);
                 column.is_valid(row).then(|| column.value(row))
             });
-            let Some(separator) = values.next().flatten().filter(|_| skip_nulls || values.clone().all(|v| v.is_some()))
+            let Some(separator) =
+                values.next().flatten().filter(|_| skip_nulls || values.clone().all(|value| value.is_some()))
             else {
                 joined.append_null();
                 continue;

@@ -23,6 +23,7 @@ impl<'a> Json<'a> {
         read::<&RawValue>(text).map(Self::of)
     }
 
+    /// Wraps text that serde has already checked.
     fn of(raw: &'a RawValue) -> Self {
         Self(raw.get())
     }
@@ -82,6 +83,7 @@ impl<'a> Json<'a> {
     }
 }
 
+/// Compiles a regular expression that is written in this file.
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }

@@ -9,6 +9,7 @@ use jiff::{
 
 use super::calendar::{DAY, HOUR, MINUTE, SECOND};
 
+/// The IANA time zone database.
 static RULES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
 
 /// The three-letter names that DuckDB accepts beside IANA's, and the zones that they stand for.

@@ -110,6 +110,7 @@ struct FoldAggregator<S, T> {
 }
 
 impl<S, T> FoldAggregator<S, T> {
+    /// The way to save this fold's state, which only `scan` has.
     fn codec(&self) -> Result<&Codec<S>> {
         self.definition.codec.as_ref().map_or_else(|| internal_err!("the state of `reduce` is never stored"), Ok)
     }
@@ -134,7 +135,8 @@ impl<S: Clone + Send + Sync + 'static, T: FoldValue> Aggregator for FoldAggregat
     }
 
     fn add(&self, (state, last): &mut Self::State, columns: &Columns, index: usize, _: i64) -> Result<()> {
-        *last = (self.definition.step)(state, Row { columns, index }).map_err(|e| exec_datafusion_err!("{e}"))?;
+        *last =
+            (self.definition.step)(state, Row { columns, index }).map_err(|error| exec_datafusion_err!("{error}"))?;
         Ok(())
     }
 
@@ -152,15 +154,17 @@ impl<S: Clone + Send + Sync + 'static, T: FoldValue> Aggregator for FoldAggregat
     }
 
     fn save(&self, (state, _): &Self::State, out: &mut Vec<u8>) -> Result<()> {
-        let bytes =
-            (self.codec()?.encode)(state).map_err(|e| exec_datafusion_err!("its state cannot be saved: {e}"))?;
+        let bytes = (self.codec()?.encode)(state)
+            .map_err(|error| exec_datafusion_err!("its state cannot be saved: {error}"))?;
         put_bytes(out, &bytes);
         Ok(())
     }
 
     fn load(&self, (state, _): &mut Self::State, bytes: &mut &[u8]) -> Result<()> {
-        *state = (self.codec()?.decode)(take_bytes(bytes)?).map_err(|e| {
-            exec_datafusion_err!("its saved state cannot be read ({e}); if the state's type changed, raise its version")
+        *state = (self.codec()?.decode)(take_bytes(bytes)?).map_err(|error| {
+            exec_datafusion_err!(
+                "its saved state cannot be read ({error}); if the state's type changed, raise its version"
+            )
         })?;
         Ok(())
     }
@@ -177,7 +181,7 @@ impl Running for PanicGuard {
         // The error ends the run, so nothing sees a state that the panic left half changed.
         match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, stretches))) {
             Ok(result) => {
-                result.map_err(|e| exec_datafusion_err!("the fold `{}` failed: {}", self.metric, e.message()))
+                result.map_err(|error| exec_datafusion_err!("the fold `{}` failed: {}", self.metric, error.message()))
             }
             Err(panic) => Err(exec_datafusion_err!("the fold `{}` panicked: {}", self.metric, message(&*panic))),
         }

@@ -199,6 +199,7 @@ impl GroupSums<'_> {
         Some(finite.unwrap_or(f64::NAN))
     }
 
+    /// The sum that is kept for `term`.
     fn sum(&self, term: Term) -> &ExactSum {
         &self.sums[self.terms.iter().position(|kept| *kept == term).expect("a statistic keeps the terms it reads")]
     }
@@ -252,10 +253,12 @@ impl GroupSums<'_> {
         Some(divide(&self.spread(product)?, &(&BigFloat::integer(divisor) * &self.unit(product))))
     }
 
+    /// The slope of the least-squares line of `a` on `b`.
     fn slope(&self) -> Option<f64> {
         Some((&self.spread(Ab)? * &self.unit(B)).divided_by(&(&self.spread(Bb)? * &self.unit(A))))
     }
 
+    /// The value of that line where `b` is 0.
     fn intercept(&self) -> Option<f64> {
         let ab = self.spread(Ab)?;
         let bb = self.spread(Bb)?;

@@ -35,6 +35,7 @@ impl ValueCodec {
         Ok(Self { parser: converter.parser(), converter, null })
     }
 
+    /// The rows of `columns` as byte strings.
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
         Ok(self.converter.convert_columns(columns)?)
     }
@@ -49,6 +50,7 @@ impl ValueCodec {
         rows.push(self.parser.parse(if value.is_empty() { &self.null } else { value }));
     }
 
+    /// The inverse of [`Self::encode`].
     pub fn decode(&self, rows: &Rows) -> Result<Vec<ArrayRef>> {
         Ok(self.converter.convert_rows(rows)?)
     }

@@ -105,6 +105,7 @@ pub fn scale(data_type: &DataType) -> u32 {
     decimal_scale(data_type).unsigned_abs().into()
 }
 
+/// A decimal's scale, which Arrow allows to be negative. It is 0 for other types.
 fn decimal_scale(data_type: &DataType) -> i8 {
     use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
     match data_type {
