@@ -3,9 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use datafusion::dataframe::DataFrame;
+use ripple_functions::metric::{Acc, Agg};
 use serde::{Deserialize, Serialize, Serializer, ser::Error as _};
-
-use crate::metric::{Acc, Agg};
 
 /// A builder's calls up to its terminal, the last call that reads or writes the result. A recipe that holds a Rust
 /// function cannot be serialised, and the error says which call holds it.
