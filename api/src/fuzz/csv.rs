@@ -147,9 +147,10 @@ fn detection() {
             SurveyDepth::Whole,
         )?;
         let rows = input.batches().map(|batch| Ok(batch?.num_rows() as u64)).sum::<ripple_engine::Result<u64>>()?;
-        // A last blank line counts only once its column is known to be text.
+        // The survey also counts empty rows at the end, which are rows only if every column is text.
         let surveyed = input.rows.unwrap();
-        assert!(rows == surveyed || (rows == surveyed + 1 && input.schema.fields().len() == 1), "the passes differ");
+        let is_all_text = input.schema.fields().iter().all(|field| field.data_type().is_string());
+        assert!(rows == surveyed || (rows < surveyed && !is_all_text), "{rows} rows, but {surveyed} were surveyed");
         Ok(())
     };
     fuzz!(cases: 1000, allowed_errors: &[ErrorKind::Input, ErrorKind::Limit], make: case, check: check);

@@ -42,6 +42,7 @@ use ripple_engine::Result;
 
 pub use self::{
     cast::cast_as_asked,
+    csv::is_total_label,
     file::InputFile,
     folders::{Partition, partitions},
     listing::{ListedFile, Listing, list},

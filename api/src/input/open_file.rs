@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::{
     array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array},
     compute::take,
-    datatypes::SchemaRef,
+    datatypes::{DataType, SchemaRef},
 };
 use ripple_engine::{
     Result,
@@ -204,8 +204,13 @@ fn read_text(
     is_sampled: bool,
     mut report: impl FnMut(LateSurveys) + Send + 'static,
 ) -> Result<PartialBatches> {
-    let first_column = file_plan.mappings.first().and_then(Option::as_ref);
-    let is_text = first_column.is_some_and(|mapping| !mapping.conversion.data_type.is_primitive());
+    let own_columns = file_plan.columns.columns.iter().zip(&file_plan.mappings);
+    let mut mappings = own_columns
+        .filter(|(column, _)| matches!(column.content, ColumnContent::Text(_)))
+        .flat_map(|(_, mapping)| mapping);
+    let is_all_text = mappings.all(|mapping| {
+        !mapping.conversion.data_type.is_primitive() && mapping.conversion.data_type != DataType::Boolean
+    });
     let file_plan = file_plan.clone();
     let blocks = text.process(workers, usize::MAX, move |block| file_plan.convert_block(block, is_sampled))?;
     let text = text.clone();
@@ -217,7 +222,7 @@ fn read_text(
             vec![Ok(nulls(file_end.advance(chunk_end, rows))), Ok(PartialBatch { rows, columns })]
         }
         Some(Err(error)) => vec![Err(error)],
-        None => vec![text.finish(&file_end, is_text).map(nulls)],
+        None => vec![text.finish(&file_end, is_all_text).map(nulls)],
     })))
 }
 

@@ -35,7 +35,7 @@ pub enum SurveyDepth {
 #[derive(Clone)]
 pub struct Input {
     pub schema: SchemaRef,
-    /// The number of rows, if it is known for every file.
+    /// The number of rows, if it is known for every file. It may include empty rows that are then left out.
     pub rows: Option<u64>,
     shared: Arc<Shared>,
 }
@@ -76,7 +76,7 @@ impl Input {
         observer: &SharedObserver,
         depth: SurveyDepth,
     ) -> Result<Self> {
-        let empty_rows = options.empty_rows.or(target.keyed.then_some(EmptyRows::Skip));
+        let empty_rows = options.empty_rows.or((!target.pk.is_empty()).then_some(EmptyRows::Skip));
         let options = Arc::new(ReadOptions { empty_rows, ..options.clone() });
         let workers = Workers::new(target.threads);
         ReadRequest { files, options, target: target.into(), notices: Notices::new(observer.clone()), workers }

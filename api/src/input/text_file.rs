@@ -120,10 +120,9 @@ impl TextFile {
         Ok(Box::new(chunks.map(|chunk| chunk.map(Chunk::Csv))))
     }
 
-    /// Checks the end of the file, and returns the number of all-NULL rows there. `is_text` says whether the first
-    /// column is text.
-    pub fn finish(&self, file_end: &FileEnd, is_text: bool) -> Result<usize> {
-        self.layout.as_ref().map_or(Ok(0), |layout| file_end.finish(layout, &self.unpacked, is_text))
+    /// See [`FileEnd::finish`]. A JSON file needs no check.
+    pub fn finish(&self, file_end: &FileEnd, is_all_text: bool) -> Result<usize> {
+        self.layout.as_ref().map_or(Ok(0), |layout| file_end.finish(layout, &self.unpacked, is_all_text))
     }
 
     /// Surveys the first `max_chunks` chunks. Gives the number of rows too, if that reached the end of the file.
@@ -165,7 +164,8 @@ impl TextFile {
         if chunks == max_chunks {
             return Ok((found, None));
         }
-        rows += self.finish(&file_end, false)? as u64;
+        // The types are not known yet, so empty rows at the end are counted, though they may turn out to be padding.
+        rows += self.finish(&file_end, true)? as u64;
         Ok((found, Some(rows)))
     }
 }

@@ -43,7 +43,7 @@ pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> Ta
         schema: stored.filter(|_| !load.options.replace_schema).map(|table| table.schema.clone()),
         // If the memory cannot be read, the reader only refuses more of what is ambiguous. No row is misread.
         memory: serde_json::from_value(load_state(pond, &load.table).input_memory).unwrap_or_default(),
-        keyed: !load.pk(stored).is_empty(),
+        pk: load.pk(stored).to_vec(),
         threads: threads(pond),
         only_for_text: false,
     }

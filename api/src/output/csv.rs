@@ -12,6 +12,7 @@ use super::{
     formula::{Formulas, is_formula, may_be_formula},
     json, text,
 };
+use crate::input::is_total_label;
 
 /// How much of a cell an error shows.
 const MAX_SHOWN_CHARS: usize = 60;
@@ -47,7 +48,13 @@ impl CsvEncoder {
             let Some(value) = value.or(must_quote.then_some("")) else { continue };
             let escape = self.escape(column, value)?;
             let is_special = value.contains([',', ';', '|', '\t', '"', '\n', '\r']) || value.trim() != value;
-            if must_quote || is_special || value.is_empty() || !escape.is_empty() {
+            // Without quotes, a reader may take these for a comment above the header, or for a row of totals.
+            let is_misleading = if self.row_number == 0 {
+                column == 0 && value.starts_with("# ")
+            } else {
+                self.schema.field(column).data_type().is_string() && is_total_label(value)
+            };
+            if must_quote || is_special || is_misleading || value.is_empty() || !escape.is_empty() {
                 self.pending.extend(["\"", escape, &value.replace('"', "\"\""), "\""]);
             } else {
                 self.pending.push_str(value);

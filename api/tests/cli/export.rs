@@ -50,3 +50,26 @@ fn a_url_that_names_no_object_is_refused_and_not_echoed() {
         assert!(code == 1 && message.contains("s3://bucket/name") && !message.contains("cret"), "{message}");
     }
 }
+
+#[test]
+fn rows_that_look_like_padding_totals_or_comments_load_back() {
+    let sandbox = Sandbox::new();
+    let tables = [
+        r#"[{"a":"x","b":"y"},{"a":null},{"a":null}]"#,
+        r#"[{"a":"x"},{"a":null},{"a":""},{"a":null},{"a":null}]"#,
+        r#"[{"a":"x","n":1},{"a":"y","n":2},{"a":"Total","n":3}]"#,
+        r##"[{"# a":"# x","b":"y"},{"# a":"z","b":"w"}]"##,
+    ];
+    for (number, rows) in tables.into_iter().enumerate() {
+        sandbox.write("rows.json", rows);
+        sandbox.ok(&format!("load p.t{number} rows.json --mode overwrite"));
+        for format in ["csv", "tsv"] {
+            sandbox.ok(&format!("export p.t{number} rows.{format}"));
+            sandbox.ok(&format!("load p.{format}{number} rows.{format} --mode overwrite"));
+            assert_eq!(
+                sandbox.json(&format!("query 'FROM p.{format}{number}'")),
+                sandbox.json(&format!("query 'FROM p.t{number}'"))
+            );
+        }
+    }
+}

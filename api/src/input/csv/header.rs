@@ -101,8 +101,11 @@ pub fn count_titles(sample: &CsvSample) -> usize {
     let header_follows = |index: usize| rows.iter().skip(index).take(3).any(|row| could_be_header(row, full));
 
     // First skip comments, or details of the export that have a blank line below them.
-    let is_comment =
-        |row: &&SampleRow| row.cells[0].starts_with("# ") || (row.cells[0].starts_with('#') && row.width() != width);
+    let is_comment = |row: &&SampleRow| {
+        let first = &row.cells[0];
+        let is_like_comment = first.starts_with("# ") || (first.starts_with('#') && row.width() != width);
+        is_like_comment && !(row.starts_with_quote && row.filled().count() == full)
+    };
     let comments = Some(rows.iter().take_while(is_comment).count()).filter(|&count| header_follows(count));
     let is_detail = |pair: &&[SampleRow]| pair[0].filled().count() < full || !could_be_header(&pair[0], full);
     let above_gap = |(index, pair): (usize, &[SampleRow])| (pair[1].line > pair[0].line + 1).then_some(index + 1);

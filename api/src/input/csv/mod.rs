@@ -8,8 +8,8 @@ mod total;
 
 use ripple_engine::Result;
 
-pub use self::layout::CsvLayout;
 use self::split::{RawRecord, Splitter};
+pub use self::{layout::CsvLayout, total::is_total_label};
 use super::{
     file::InputFile,
     options::EmptyRows,
@@ -38,8 +38,8 @@ pub struct ChunkEnd {
     first_empty: Option<u64>,
     /// The rows with no values after the last row, which are not in the block, and the line of the first.
     trailing_empty: Option<(usize, u64)>,
-    /// The line of the last row, if it looks like a total.
-    total: Option<u64>,
+    /// The line of a row at the end that looks like a total, and the number of rows from there on.
+    total: Option<(u64, usize)>,
 }
 
 impl CsvLayout {
@@ -92,10 +92,18 @@ impl CsvLayout {
         let unescaped = splitter.unescaped;
         let block =
             Block { file: file.clone(), names: self.names.clone(), text: chunk.text + &unescaped, lines, columns };
-        if self.checks_total && total::ends_in_total(&block, chunk.is_whole_file) {
-            chunk_end.total = block.lines.last().copied();
+        if self.checks_total {
+            let row =
+                total::find_total(&block, chunk.is_whole_file).filter(|&row| !self.is_marked_as_data(&block, row));
+            chunk_end.total = row.map(|row| (block.lines[row], block.rows() - row));
         }
         Ok((block, chunk_end))
+    }
+
+    /// Whether `row` has a word for a total in quotes, in a file that quotes only where it must. `export` marks data so.
+    fn is_marked_as_data(&self, block: &Block, row: usize) -> bool {
+        let mut cells = (0..block.columns.len()).map(|column| block.cell(column, row));
+        !self.quotes_first_name && cells.any(|cell| cell.syntax == Syntax::Quoted && is_total_label(cell.text))
     }
 
     /// Whether the last record has no values. `""` is a value, unless every field is quoted anyway.
@@ -173,33 +181,36 @@ impl FileEnd {
         std::mem::replace(so_far, ChunkEnd { first_empty, ..chunk_end }).trailing_empty.map_or(0, |(count, _)| count)
     }
 
-    /// Checks the end of the file, and returns the number of all-NULL rows there. `is_text` says whether the first
+    /// Checks the end of the file, and returns the number of all-NULL rows there. `is_all_text` says whether every
     /// column is text.
-    pub fn finish(&self, layout: &CsvLayout, unpacked: &UnpackedFile, is_text: bool) -> Result<usize> {
-        let (Self(chunk_end), file) = (self, &unpacked.file);
-        if let Some(line) = chunk_end.total {
-            return Err(file.at(line).error(
-                "the last row looks like a total or a remark; pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it",
-            ));
+    pub fn finish(&self, layout: &CsvLayout, unpacked: &UnpackedFile, is_all_text: bool) -> Result<usize> {
+        let Self(end) = self;
+        let file = &unpacked.file;
+        if let Some((line, rows)) = end.total {
+            return Err(file.at(line).error(format!(
+                "this row at the end looks like a total or a remark; pass --skip-footer {rows} to leave it out, or \
+                 --skip-footer 0 to keep it"
+            )));
         }
-        let (count, line) = chunk_end.trailing_empty.unwrap_or_default();
+        let (count, line) = end.trailing_empty.unwrap_or_default();
         if layout.empty_rows == Some(EmptyRows::Keep) {
             return Ok(count);
         }
-        // Several empty rows at the end are padding. So is one last blank line, except in a single text column, where a
-        // blank line is the only way to write NULL.
-        let is_row = count == 1 && (layout.names.len() > 1 || (is_text && !layout.is_like_spreadsheet));
-        if count > 1 && layout.names.len() > 1 {
+        // Several empty rows at the end are padding, and so is a last blank line. But a program that writes only text
+        // columns has no other way to write a row of NULLs, because `""` is a value there.
+        let has_columns = layout.names.len() > 1;
+        let are_rows = (count == 1 && has_columns) || (count > 0 && is_all_text && !layout.is_like_spreadsheet);
+        if count > 1 && has_columns && !are_rows {
             let place = file.at(line);
             unpacked
                 .notices
                 .add(format!("{place}: the empty rows from here on are left out; --empty-rows keep overrides"));
         }
-        match chunk_end.first_empty.or(is_row.then_some(line)) {
+        match end.first_empty.or(are_rows.then_some(line)) {
             Some(line) if layout.is_like_spreadsheet => Err(file.at(line).error(
                 "this row has no values; pass --empty-rows skip if it is only a gap, or --empty-rows keep for a row of NULLs",
             )),
-            _ => Ok(is_row.into()),
+            _ => Ok(if are_rows { count } else { 0 }),
         }
     }
 }

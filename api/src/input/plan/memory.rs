@@ -57,8 +57,8 @@ pub struct TargetTable {
     /// `None` if there is no table yet, or its schema is to be replaced.
     pub schema: Option<SchemaRef>,
     pub memory: TableMemory,
-    /// Whether it has a pk. A row with no values is then only a gap in the file.
-    pub keyed: bool,
+    /// Its primary key. Every file must have these columns, and a row with no values is then only a gap in the file.
+    pub pk: Vec<String>,
     /// The threads to read with. `None` is one for each core.
     pub threads: Option<usize>,
     /// Whether `schema` applies only to text files, so that Parquet and Arrow files keep their own types.

@@ -3,6 +3,7 @@
 //! The files are added one by one, starting from the table and what it remembers. A later load goes on from where this
 //! one ends, so files give the same table day by day as all at once, or else an error.
 
+mod belonging;
 mod column;
 mod growth;
 mod history;
@@ -17,7 +18,7 @@ use std::{
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
 
-use self::{column::PlannedColumn, growth::ColumnValues, spelling::SpellingChooser};
+use self::{belonging::check_belonging, column::PlannedColumn, growth::ColumnValues, spelling::SpellingChooser};
 pub use self::{
     history::FileKind,
     memory::{TableMemory, TargetTable},
@@ -118,6 +119,7 @@ impl ReadPlan {
         let mut columns: Vec<_> =
             stored.map(|field| PlannedColumn::stored(field, remembered(field), options)).collect();
         let positions = match_names(files, &mut columns, options)?;
+        check_belonging(files, &positions, &columns, target)?;
 
         let mut marks = SpellingChooser::gather(memory.decimal_marks, files, &positions, &columns, options)?;
         let mut orders = SpellingChooser::gather(memory.date_orders, files, &positions, &columns, options)?;

@@ -106,6 +106,18 @@ fn an_unclear_file_never_borrows_from_an_unlike_one() {
 }
 
 #[test]
+fn a_file_that_does_not_belong_with_the_others_is_refused() {
+    for stranger in [r#"{"files":["day0"],"rows":1}"#, "Bo,Rome\nCy,Bern\n"] {
+        for outcome in both_ways(&["id,v\n1,a\n", stranger]) {
+            assert!(outcome.contains("day1: none of its columns"), "{outcome}");
+        }
+    }
+    let keyed = TargetTable { pk: vec!["ID".into()], ..TargetTable::default() };
+    let error = read(&[("a", b"v\nx\n"), ("b", b"id,v\n1,y\n")], "", keyed, SurveyDepth::Whole).unwrap_err();
+    assert!(error.to_string().contains("a: it has no column `id`, which is in the pk"), "{error}");
+}
+
+#[test]
 fn flags_are_remembered() {
     let load = |flags, first: &str, second: &str| {
         load_in_turn(&[(&[("a", first.as_bytes())], flags), (&[("b", second.as_bytes())], "")])

@@ -108,6 +108,7 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
         (b"a,b\n7,1\n8,2\nAll,3\n", "line 4", "--skip-footer 1", "a BIGINT, b BIGINT | 7, 1 | 8, 2"),
         (b"a\tb\n1\t\"x\n2\ty\n3\tz\"\n", "line 2", "--quote none", "a BIGINT, b VARCHAR | 1, \"x | 2, y | 3, z\""),
         (b"a,b\n1,x\n2,y\nBy me,\n", "line 4", "--skip-footer 1", "a BIGINT, b VARCHAR | 1, x | 2, y"),
+        (b"a,b\nx,1\nTotal,1\nBy me,\nPage 1,\n", "line 3", "--skip-footer 3", "a VARCHAR, b BIGINT | x, 1"),
         (b"a,b\n,kg\nx,2\n", "line 2", "--skip-after-header 1", "a VARCHAR, b BIGINT | x, 2"),
         (b"a,b\n,$\nx,2\n", "line 2", "--skip-after-header 1", "a VARCHAR, b BIGINT | x, 2"),
         (b"a\n1\n#REF!\n", "line 3", "--null #REF!", "a BIGINT | 1 | NULL"),
@@ -287,7 +288,7 @@ fn a_row_with_no_values_is_null_unless_it_is_padding() {
     assert_eq!(table("a,b\n1,2\n\"\",\n\"\",\n", ""), "a BIGINT, b BIGINT | 1, 2 | NULL, NULL | NULL, NULL");
     assert_eq!(table("a\nx\n\n\"\"\n\n", ""), "a VARCHAR | x | NULL |  | NULL");
     assert_eq!(table("a\n1\n\n", ""), "a BIGINT | 1");
-    let keyed = TargetTable { keyed: true, ..TargetTable::default() };
+    let keyed = TargetTable { pk: vec!["a".into()], ..TargetTable::default() };
     let read = read(&[("t", b"a,b\n,\n1,2\n,\n")], "", keyed, SurveyDepth::Whole).unwrap();
     assert_eq!(described(&read.rows), "a BIGINT, b BIGINT | 1, 2");
 }
