@@ -78,7 +78,8 @@ fn a_schema_grows_freely_and_shrinks_only_when_asked() {
     assert_eq!(sandbox.rows("src.t"), "1,10, 2,20,x");
     sandbox.write("narrow.csv", "id,v\n1,ten\n");
     sandbox.fails("load src.t narrow.csv", "delta", &["`w`", "--replace-schema"]);
-    sandbox.ok("load src.t narrow.csv --replace-schema");
+    sandbox.fails("load src.t narrow.csv --replace-schema", "build", &["lack 1 of its rows"]);
+    sandbox.ok("load src.t narrow.csv --replace-schema --mode merge");
     assert_eq!(sandbox.rows("src.t"), "1,ten");
 }
 
