@@ -165,6 +165,9 @@ pub struct ReadFlags {
     /// Remove the spaces around text values
     #[arg(long)]
     trim: bool,
+    /// Remove the currency signs and units from the numbers in these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    strip_units: Vec<String>,
 }
 
 impl From<ReadFlags> for ReadOptions {
@@ -188,6 +191,7 @@ impl From<ReadFlags> for ReadOptions {
             null: flags.null,
             types: flags.types,
             trim: flags.trim,
+            strip_units: flags.strip_units,
         }
     }
 }

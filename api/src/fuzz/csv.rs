@@ -54,6 +54,7 @@ const FLAGS: &[&str] = &[
     "--date-order=mdy",
     "--null=1",
     "--trim",
+    "--strip-units=a,b",
     "--empty-rows=keep",
     "--century-start=65535",
     "--json-path=a",

@@ -49,6 +49,8 @@ pub struct ReadOptions {
     pub types: Vec<ColumnTypes>,
     /// Remove the spaces around text values.
     pub trim: bool,
+    /// The columns whose numbers have a currency sign or a unit that is to be removed.
+    pub strip_units: Vec<String>,
 }
 
 impl ReadOptions {

@@ -36,6 +36,7 @@ pub const READ_KEYS: &[&str] = &[
     "null",
     "types",
     "trim",
+    "strip_units",
 ];
 
 /// Reads the keys that describe input files.
@@ -61,6 +62,7 @@ pub fn read_options(section: &Section<'_>) -> Result<ReadOptions> {
         decimal: section.optional("decimal", Entry::choice)?,
         date_order: section.optional("date_order", Entry::choice)?,
         null: section.names("null")?,
+        strip_units: section.names("strip_units")?,
         types: section.optional("types", types)?.into_iter().collect(),
         trim: section.optional("trim", Entry::flag)?.unwrap_or(false),
     })

@@ -16,7 +16,7 @@ use crate::input::{
     file::InputFile,
     notices::Notices,
     options::ReadOptions,
-    text::{ranges::NumberRange, tally::Example},
+    text::{number::CURRENCY_SIGNS, ranges::NumberRange, tally::Example},
     types::UUID,
 };
 
@@ -169,6 +169,7 @@ impl PlannedColumn {
         }
         self.memory.wide_integers |= self.data_type.is_integer() && self.numbers.is_wide();
         if self.data_type.is_string() {
+            self.check_amounts(values)?;
             self.remarks[1] = self.why_text(values);
         } else if let Some(error) = self.check_numbers(&old, values).or_else(|| self.check_times(&old, values, options))
         {
@@ -197,6 +198,20 @@ impl PlannedColumn {
             "column `{name}` is {data_type}, but has {what} finer than a microsecond; pass --types '{name}={data_type}' \
              to cut them"
         )
+    }
+
+    /// Refuses to store sums of money as text, unless the user or the file's format says that they are text.
+    fn check_amounts(&self, values: ColumnValues<'_>) -> Result<()> {
+        let survey = values.survey;
+        let name = &self.name;
+        let are_amounts = |first: &&Example| survey.quantities.all_fit() && first.value().contains(CURRENCY_SIGNS);
+        match survey.first.as_ref().filter(are_amounts).filter(|_| !survey.has_strings) {
+Some(first) => Err(first.place().error(format!(
+"the numbers in column `{name}` have a currency sign, as in {first}; pass --strip-units '{name}' to read \
+                 them as numbers, or --types '{name}=VARCHAR' to keep them as text"
+))),
+None => Ok(()),
+}
     }
 
     /// Returns an error if the numbers may be a spreadsheet's serial dates.
@@ -267,7 +282,7 @@ impl PlannedColumn {
                 value.place()
             ))
         } else if survey.quantities.all_fit() {
-            Some(format!("column `{name}` is read as text, because its numbers carry a unit or a currency sign"))
+            Some(format!("column `{name}` is read as text, because its numbers carry a unit; --strip-units removes it"))
         } else {
             values.numbers().filter(|numbers| survey.has_strings && numbers.code.is_none()).map(|_| {
                 format!(

@@ -2,7 +2,9 @@
 
 use std::{ops::Range, sync::Arc};
 
+use super::number::without_unit;
 use crate::input::{
+    columns::name_key,
     file::{InputFile, Place},
     options::ReadOptions,
 };
@@ -100,8 +102,25 @@ impl Block {
         self.file.at(self.lines[row])
     }
 
-    /// Trims the values and replaces those that mean NULL, if the options ask for it.
+    /// Removes the currency signs and units from the numbers in `column`.
+    fn strip_units(&mut self, column: usize) {
+        for span in &mut self.columns[column] {
+            if let Some(number) = without_unit(self.text[span.range()].trim()) {
+                *span = Span::new(self.text.len()..self.text.len() + number.len(), Syntax::Bare);
+                self.text.push_str(&number);
+            }
+        }
+    }
+
+    /// Strips units, trims the values and replaces those that mean NULL, as far as the options ask for it.
     pub fn clean(&mut self, options: &ReadOptions) {
+        // A header may have spaces for a column's underscores.
+        let key = |name: &str| name_key(name).replace(' ', "_");
+        for column in 0..self.columns.len() {
+            if options.strip_units.iter().any(|name| key(name) == key(&self.names[column])) {
+                self.strip_units(column);
+            }
+        }
         if !options.trim && options.null.is_empty() {
             return;
         }

@@ -1,7 +1,13 @@
 //! Numbers as people write them.
 
-use super::plain;
+use std::ops::RangeInclusive;
+
+use super::{plain, tally::Spelling};
 use crate::input::options::DecimalMark;
+
+/// The full-width forms of `+`, `,`, `-`, `.`, `/` and the digits, which East Asian keyboards type.
+const FULL_WIDTH: RangeInclusive<char> = '＋'..='９';
+pub const CURRENCY_SIGNS: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 /// A number, respelled as `-1234.5e6`.
 #[derive(Debug, Clone, Copy)]
@@ -20,6 +26,11 @@ pub struct Number<'a> {
 impl<'a> Number<'a> {
     /// Reads `text`, which has no spaces around it, into `plain`.
     pub fn parse(text: &str, mark: DecimalMark, plain: &'a mut String) -> Option<Self> {
+        if !text.is_ascii() && text.contains(|c: char| FULL_WIDTH.contains(&c)) {
+            // East Asian text has a decimal point, and thousands commas.
+            let mark = if text.contains(['．', '，']) { DecimalMark::Point } else { mark };
+            return Self::parse(&text.chars().map(to_ascii).collect::<String>(), mark, plain);
+        }
         plain.clear();
         let (negative, body) = split_sign(text);
         plain.push_str(if negative { "-" } else { "" });
@@ -100,6 +111,25 @@ impl<'a> Number<'a> {
     }
 }
 
+/// The ASCII form of a full-width character. Any other character stays as it is.
+fn to_ascii(c: char) -> char {
+    if FULL_WIDTH.contains(&c) { char::from(b'+' + (u32::from(c) - u32::from('＋')) as u8) } else { c }
+}
+
+/// The number in `text`, if that is a number with a currency sign or a unit, such as `-$12.50`, `15%` or `3 kg`.
+pub fn without_unit(text: &str) -> Option<String> {
+    let unit = text.rsplit_once(' ').filter(|(_, unit)| unit.len() <= 3 && unit.chars().all(char::is_alphabetic));
+    let amount = unit.map_or(text, |(amount, _)| amount);
+    let is_sign = |c: char| CURRENCY_SIGNS.contains(&c) || c == '%' || c == '°';
+    let number = match amount.split_once(is_sign) {
+        // A sign between two digits, as in `5$00`, is no unit.
+        Some((before, after)) if before.contains(char::is_numeric) && after.contains(char::is_numeric) => return None,
+        Some((before, after)) => [before.trim(), after.trim()].concat(),
+        None => unit?.0.trim().to_owned(),
+    };
+    DecimalMark::ALL.iter().any(|&mark| Number::parse(&number, mark, &mut String::new()).is_some()).then_some(number)
+}
+
 /// Whether `text` spells NaN or an infinity, with no sign.
 pub fn is_not_finite(text: &str) -> bool {
     ["nan", "inf", "infinity"].iter().any(|word| text.eq_ignore_ascii_case(word))
@@ -145,7 +175,8 @@ mod tests {
 
     #[test]
     fn spellings_become_plain() {
-        for text in ["-1234.5", "−1,234.5", "(1234.5)", "1234.5-", "-1'234.5", "-1 234.5"] {
+        for text in ["-1234.5", "−1,234.5", "(1234.5)", "1234.5-", "-1'234.5", "-1 234.5", "－１，２３４．５"]
+        {
             assert_eq!(respelled(text, Point).as_deref(), Some("-1234.5"), "{text}");
         }
         assert_eq!(respelled("1.234.567,89", Comma).as_deref(), Some("1234567.89"));

@@ -10,7 +10,7 @@ use super::{
     block::{Block, Cell, Syntax},
     moment::{Moment, parse_compact_date, parse_infinity, parse_time},
     nested::JsonShape,
-    number::{Number, is_not_finite},
+    number::{Number, is_not_finite, without_unit},
     ranges::{DateRange, NumberRange, is_too_fine},
     tally::{Example, Spelling, Spellings, Tally, keep_first},
 };
@@ -105,7 +105,7 @@ impl ColumnSurvey {
             self.addresses.count(text.parse::<Ipv4Addr>().is_ok(), example);
         }
         if self.quantities.is_worth_counting() {
-            self.quantities.count(is_quantity(text, scratch), example);
+            self.quantities.count(without_unit(text).is_some(), example);
         }
         if self.moments.tally.is_worth_counting() {
             self.observe_moment(text, example);
@@ -247,12 +247,4 @@ fn is_placeholder(text: &str) -> bool {
         || ["#N/A", "#NV", r"\N", "None", "nil", "n.a.", "<NA>", "NaT"]
             .iter()
             .any(|word| text.eq_ignore_ascii_case(word))
-}
-
-/// Whether `text` is like `$12.50`, `15%` or `3 kg`.
-fn is_quantity(text: &str, scratch: &mut String) -> bool {
-    let is_sign = |c: char| "$€£¥₹%°".contains(c) || c.is_whitespace();
-    let unit = text.rsplit_once(' ').filter(|(_, unit)| unit.len() <= 3 && unit.chars().all(char::is_alphabetic));
-    let amount = unit.map_or(text, |(amount, _)| amount).trim_matches(is_sign);
-    amount.len() < text.len() && DecimalMark::ALL.iter().any(|&mark| Number::parse(amount, mark, scratch).is_some())
 }
