@@ -73,3 +73,19 @@ fn rows_that_look_like_padding_totals_or_comments_load_back() {
         }
     }
 }
+
+#[test]
+fn uuids_intervals_and_blobs_load_back_inside_lists_and_structs() {
+    let sandbox = Sandbox::new();
+    let values = "SELECT ['6f1c2b9e-3a4d-4e5f-8a7b-0c1d2e3f4a5b'::UUID, NULL] AS u, \
+                  {'i': INTERVAL '1 month 2 seconds', 'b': 'ab'::BLOB} AS s";
+    sandbox.pond(&format!("[ripples.t]\nquery = \"{values}\""));
+    sandbox.ok("run");
+    sandbox.ok("export sales.t rows.parquet");
+    for format in ["csv", "json"] {
+        sandbox.ok(&format!("export sales.t rows.{format}"));
+        sandbox.ok(&format!("load p.{format} rows.parquet --mode overwrite"));
+        sandbox.ok(&format!("load p.{format} rows.{format}"));
+        assert_eq!(sandbox.rows(&format!("p.{format}")), sandbox.rows("sales.t"));
+    }
+}

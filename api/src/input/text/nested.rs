@@ -8,11 +8,17 @@ use arrow::{
     error::ArrowError,
     json::ReaderBuilder,
 };
-use ripple_engine::internal::Members;
+use ripple_engine::internal::{Members, cast_as_sql, replace_types};
 use serde_json::value::RawValue;
 
 use super::number::Number;
-use crate::{input::options::DecimalMark, limits::COLUMNS};
+use crate::{
+    input::{
+        options::DecimalMark,
+        types::{INTERVAL, UUID},
+    },
+    limits::COLUMNS,
+};
 
 /// The outermost level of a JSON value. `serde_json::Value` would round its numbers, and drop a repeated key.
 enum JsonValue<'a> {
@@ -198,7 +204,11 @@ pub fn decode<'a>(
     values: impl ExactSizeIterator<Item = Option<&'a str>>,
     data_type: &DataType,
 ) -> Result<ArrayRef, ConversionError> {
-    let builder = ReaderBuilder::new_with_field(Field::new("value", data_type.clone(), true));
+    // Arrow spells these types differently from SQL and from `export`, so they are decoded as text and then cast.
+    let field = replace_types(&Field::new("value", data_type.clone(), true).into(), &mut |field| {
+        [UUID, INTERVAL, DataType::Binary].contains(field.data_type()).then_some(DataType::Utf8)
+    });
+    let builder = ReaderBuilder::new_with_field(field);
     let mut decoder = builder.with_batch_size(values.len() + 1).build_decoder()?;
     for (row, json) in values.enumerate() {
         let json = json.unwrap_or("null ");
@@ -207,7 +217,12 @@ pub fn decode<'a>(
         }
         decoder.decode(json.as_bytes())?;
     }
-    Ok(decoder.flush()?.map_or_else(|| new_empty_array(data_type), |batch| batch.column(0).clone()))
+    let decoded = decoder.flush()?.map_or_else(|| new_empty_array(data_type), |batch| batch.column(0).clone());
+    if decoded.data_type() == data_type {
+        Ok(decoded)
+    } else {
+        cast_as_sql(&decoded, data_type).map_err(ConversionError::Other)
+    }
 }
 
 /// Why some cells cannot be read as a type.
