@@ -1,4 +1,5 @@
-//! A store in memory that fails, loses replies, fills up and loses power, all from a seed. It is its own clock too.
+//! A store in memory that can fail, lose replies, fill up and lose power, as a seed decides. It also serves as the
+//! clock.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,9 +22,9 @@ pub struct FaultyStore(Arc<Mutex<Disk>>);
 struct Disk {
     rng: StdRng,
     now: Stamp,
-    /// What readers see, with when it was written.
+    /// The files that readers see, each with the time when it was written.
     visible: BTreeMap<String, (Bytes, Stamp)>,
-    /// What a power cut is sure to leave. A deletion is never sure.
+    /// The files that are certain to survive a power cut. A deleted file may come back.
     durable: BTreeMap<String, (Bytes, Stamp)>,
     locked: BTreeSet<String>,
     fault: Fault,
@@ -36,7 +37,7 @@ pub enum Fault {
     None,
     /// Each call fails with this chance, before or after it takes effect.
     Flaky(f64),
-    /// Only this many more bytes fit, and those that are deleted.
+    /// The disk has this many free bytes. Deleting a file frees more.
     Full(usize),
     /// After this many more calls, every one fails.
     PowerCut(u32),
@@ -81,7 +82,7 @@ impl FaultyStore {
         (disk.visible.len(), disk.visible.values().map(|(bytes, _)| bytes.len()).sum())
     }
 
-    /// Comes back from a power cut: whatever was not synced is there, gone, torn or as it was before.
+    /// Simulates a power cut. Each file that was not synced may be complete, missing, cut short, or as it was before.
     pub fn reboot(&self) {
         let Disk { rng, visible, durable, fault, .. } = &mut *self.disk();
         for path in visible.keys().chain(durable.keys()).cloned().collect::<BTreeSet<_>>() {
@@ -99,7 +100,7 @@ impl FaultyStore {
         (*durable, *fault) = (visible.clone(), Fault::None);
     }
 
-    /// Does `effect`, unless a fault comes first. A fault may also come after it.
+    /// Runs `effect`. A fault may stop it from running, or replace its result with an error.
     fn call<T>(&self, effect: impl FnOnce(&mut Disk) -> io::Result<T>) -> io::Result<T> {
         let disk = &mut *self.disk();
         let fails = match &mut disk.fault {

@@ -19,7 +19,7 @@ use ripple_storage::manifest::FORMAT;
 
 use crate::support::{Lake, lines};
 
-/// The format that is being written joins these, with its fixture, when it is released.
+/// The released formats. Add the current one, with its fixture, when it is released.
 const RELEASED_FORMATS: [u32; 1] = [1];
 /// The formats whose outputs are recomputed once after an upgrade, each with the explanation that the run must give.
 /// Any other `state_lost` is unplanned, and fails the test. Format 1 does not record how its values were computed.
@@ -218,7 +218,7 @@ fn every_released_format_goes_on_from_where_it_stood() {
         assert_eq!(lake.read("FROM sales.per_sku"), ["0|1", "1|2", "2|1", "3|1"]);
         assert_eq!(lake.read("SELECT max(so_far), max(top) FROM sales.running, sales.latest"), ["7|5"]);
 
-        // Only with its offset does a recompute find nothing new to drop.
+        // A recompute finds nothing new to drop only if the offset ledger was read correctly.
         let recompute = lake.catchment.begin("sales").ivm(false).wait().unwrap();
         sales(&recompute).wait().unwrap();
         recompute.commit().wait().unwrap();

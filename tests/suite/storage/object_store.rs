@@ -24,7 +24,7 @@ use crate::support::{Lake, assert_refused, outcome, try_lines};
 struct Quirky {
     objects: InMemory,
     ignores_conditions: bool,
-    /// Whether a manifest's put lands, and then answers as its retry would.
+    /// Whether the put of a manifest succeeds but reports `AlreadyExists`, as a retry after a lost reply does.
     loses_replies: AtomicBool,
     took_parts: AtomicBool,
     refuses_deletes: AtomicBool,
@@ -104,7 +104,7 @@ fn a_small_run_makes_the_same_few_requests_at_any_size_and_fetches_ranges_when_c
     let [small, large] = [100, 40_000].map(|lines| {
         let store = Arc::default();
         let cache = tempfile::tempdir().unwrap();
-        // Each call is a new process, with only the folder to remember by.
+        // Each call acts as a new process, which shares only the cache folder with the others.
         let process = || open(&store, Catchment::options().cache_folder(cache.path()));
         process().merge(
             "line",

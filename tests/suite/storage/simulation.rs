@@ -1,7 +1,9 @@
-//! Writers, a consumer, readers, compaction and collection, interleaved from a seed over a store that misbehaves.
+//! Runs writers, readers, an output, compaction and garbage collection in a random order, on a store that fails at
+//! random.
 //!
-//! After every step each Pond must hold what the model held at its last acknowledged commit or, if the step's commit was
-//! in doubt, at that one. Once a reader has seen such a commit, it counts as acknowledged, and later steps build on it.
+//! After every step, each Pond must hold what the model held at its last acknowledged commit. If the step could not
+//! tell whether it committed, the Pond may hold that commit instead. Once a reader has seen such a commit, it counts as
+//! acknowledged, and later steps build on it.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -54,6 +56,7 @@ fn read(pond: &Pond, tables: &[&str]) -> Result<Vec<Vec<String>>> {
 const SOURCES: [&str; 3] = ["src.fact", "src.dim", "src.event"];
 const OUTPUTS: [&str; 2] = ["out.labelled", "out.events"];
 
+/// The Catchment under test, and the model of what it should hold.
 struct World {
     rng: StdRng,
     store: FaultyStore,
@@ -61,7 +64,7 @@ struct World {
     sources: Sources,
     /// The sources as `out` last read them.
     consumed: Sources,
-    /// Runs of `src` that have written but not committed, each with what it would leave.
+    /// Runs of `src` that have written but not committed, each with the rows that its commit would give.
     writers: Vec<(Pond, Sources)>,
     /// A reader, with the version that it pinned.
     reader: Option<(Pond, Sources)>,
@@ -69,7 +72,7 @@ struct World {
     trace: Vec<String>,
 }
 
-/// What a step would leave if its commit landed.
+/// What the model becomes if a step's commit succeeds.
 enum Attempt {
     Nothing,
     Sources(Sources),
@@ -102,7 +105,7 @@ impl World {
     }
 
     fn open(store: &FaultyStore) -> Catchment {
-        // One thread makes the calls on the store, and so the faults, repeat exactly.
+        // With one thread, the calls on the store have a fixed order, so a seed repeats the same faults.
         store.open(
             Catchment::options()
                 .threads(1)
@@ -162,7 +165,7 @@ impl World {
                 self.catchment.compact(["src", "out"][self.rng.random_range(0..2)]).wait().map(drop),
             ),
             10 => {
-                // Time passes, which a reader may not outlast.
+                // Time passes. A reader may then be older than the grace period.
                 self.store.move_clock([2 * GRACE_SECONDS, -5][self.rng.random_range(0..2)]);
                 self.reader = None;
                 ("wait", Attempt::Nothing, Ok(()))

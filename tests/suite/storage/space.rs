@@ -67,6 +67,6 @@ fn each_writer_removes_the_files_of_a_killed_one() {
     lake.run("src", async |_| Ok(()));
     assert!(store.usage().1 < clean + 20_000);
     assert_eq!(lake.catchment.history("src").wait().unwrap().len(), 1);
-    // Had only its lock failed, it must not commit without its files.
+    // The writer may be alive, and only have lost its lock. Its files are gone, so its commit must fail.
     assert_refused(killed.pop().unwrap().commit().wait(), ErrorKind::Conflict, &[]);
 }
