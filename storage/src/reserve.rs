@@ -1,7 +1,7 @@
 //! Disk space that a Pond sets aside for when the disk is full. Freeing space needs a commit, and a commit needs room
 //! for its manifest.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use crate::store::Folder;
 
@@ -9,10 +9,6 @@ use crate::store::Folder;
 const RESERVE: &str = "RESERVE";
 /// Room for the last block of a manifest, and for its folder to grow.
 const SLACK_BYTES: usize = 8 << 10;
-
-pub(crate) fn is_disk_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-}
 
 /// Sets aside room for two manifests of `manifest_bytes` each, or as much of that as the disk has.
 pub(crate) fn refill(folder: &Folder, manifest_bytes: usize) {

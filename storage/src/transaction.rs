@@ -15,7 +15,7 @@ use crate::{
     reserve,
     snapshot::find_folder,
     staging::WRITING,
-    store::{Folder, LockAttempt, Store},
+    store::{Folder, LockAttempt, Store, is_disk_full},
 };
 
 /// The file that writers on one machine lock.
@@ -127,7 +127,7 @@ impl Transaction {
         let frees_space = new_files.is_empty() && (named.len() < base.files().len() || manifest.report.is_null());
         let mut disk_was_full = false;
         let mut create = |path: &str| match folder.store().create_new(path, &bytes) {
-            Err(error) if frees_space && reserve::is_disk_full(&error) => {
+            Err(error) if frees_space && is_disk_full(&error) => {
                 disk_was_full = true;
                 reserve::release(folder).and_then(|()| folder.store().create_new(path, &bytes))
             }

@@ -109,7 +109,8 @@ impl<'a> FileSeries<'a> {
     }
 
     fn failed(&self, path: &str, error: impl std::fmt::Display) -> Error {
-        Error::io("write", &self.staging.folder().locate(path), error)
+        // Parquet puts this prefix before an error from the store.
+        Error::io("write", &self.staging.folder().locate(path), error.to_string().trim_start_matches("External: "))
     }
 }
 

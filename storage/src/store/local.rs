@@ -16,7 +16,7 @@ use std::{
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 
-use super::{Blob, Listed, LockAttempt, Store, Upload, unless_missing};
+use super::{Blob, Listed, LockAttempt, Store, Upload, is_disk_full, unless_missing};
 use crate::cleanup::check_writes_allowed;
 
 /// How many files are synced in parallel.
@@ -218,11 +218,11 @@ impl Write for LocalUpload {
             self.unsynced = 0;
             self.syncing = self.file.get_ref().try_clone().and_then(start).ok();
         }
-        self.file.write(bytes).inspect(|written| self.unsynced += written)
+        self.file.write(bytes).inspect(|written| self.unsynced += written).map_err(explain_full_disk)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        self.file.flush().map_err(explain_full_disk)
     }
 }
 
@@ -230,6 +230,14 @@ impl Upload for LocalUpload {
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.flush().and_then(|()| self.end_early_sync())
     }
+}
+
+/// Adds the way forward to the error for a full disk.
+fn explain_full_disk(error: io::Error) -> io::Error {
+    if !is_disk_full(&error) {
+        return error;
+    }
+    io::Error::new(error.kind(), format!("{error}; free some space, or `drop` or `compact` tables, and run again"))
 }
 
 fn hard_link(original: &Path, link: &Path) -> io::Result<()> {

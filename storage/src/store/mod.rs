@@ -85,6 +85,11 @@ pub enum LockAttempt {
     Unsupported,
 }
 
+/// Whether `error` says that the disk or the quota is full.
+pub(crate) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 /// Turns a `NotFound` error into `None`.
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

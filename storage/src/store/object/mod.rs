@@ -104,7 +104,12 @@ impl RemoteStore {
     fn io_error(&self, error: &object_store::Error) -> io::Error {
         use object_store::Error::{AlreadyExists, NotFound, NotImplemented, NotSupported, PermissionDenied};
         let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
-        let message = secrets.fold(error.to_string(), |message, secret| message.replace(secret, "[hidden]"));
+        let message = match error {
+            // The whole error would list every path of a bulk delete.
+            PermissionDenied { source, .. } => format!("permission denied: {source}"),
+            _ => error.to_string(),
+        };
+        let message = secrets.fold(message, |message, secret| message.replace(secret, "[hidden]"));
         let kind = match error {
             // A missing bucket must not look like an empty Catchment.
             _ if message.contains("NoSuchBucket") => ErrorKind::Other,
