@@ -28,7 +28,7 @@ pub struct Plan {
     pub semantics: String,
     /// Whether a `frame` step calls functions. Unlike ours, those may give another value for the same row in a later run.
     pub has_foreign_functions: bool,
-    /// The function that makes the result differ between runs, if there is one.
+    /// The function or outside table that makes the result differ between runs, if there is one.
     pub volatile: Option<String>,
 }
 

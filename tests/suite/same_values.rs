@@ -18,6 +18,7 @@ use ripple_engine::{
     datafusion::{
         functions_aggregate::expr_fn::sum,
         logical_expr::{ColumnarValue, Volatility, col, create_udf},
+        prelude::SessionContext,
     },
 };
 use ripple_storage::{
@@ -195,4 +196,18 @@ fn a_function_that_changes_its_value_causes_a_recompute_even_below_a_sum() {
     lake.upsert("t", "SELECT 2 AS id, 3 AS v");
     assert_eq!(outcome(&lake.run("out", total)).1, Some(Reason::StateLost));
     assert_eq!(lake.read("FROM out.t"), ["80"]);
+}
+
+#[test]
+fn a_frame_follows_the_rows_of_an_in_memory_table() {
+    let lake = Lake::new();
+    lake.merge("t", "id", "SELECT 1 AS id");
+    for id in [2, 3] {
+        let extra = lake.rows(&format!("SELECT {id} AS id")).collect().wait().unwrap();
+        lake.run("out", async |pond| {
+            let rows = pond.query("FROM src.t");
+            rows.frame(move |rows| rows.union(SessionContext::new().read_batches(extra.clone())?)).merge("t").await
+        });
+        assert_eq!(lake.read("FROM out.t"), ["1".to_owned(), id.to_string()]);
+    }
 }

@@ -2,9 +2,16 @@
 
 use std::collections::HashMap;
 
+use datafusion::{
+    common::tree_node::TreeNodeRecursion,
+    datasource::{cte_worktable::CteWorkTable, source_as_provider},
+    logical_expr::LogicalPlan,
+};
+
 use super::{RecipePlanner, stages::Stages};
 use crate::{
     Plan, Result,
+    catalog::SourceTable,
     determinism::volatile_function_in,
     dialect::types::INTEGER,
     did_you_mean,
@@ -84,8 +91,9 @@ impl RecipePlanner<'_> {
                 (bound.finish(), semantics::fingerprint(&logical, has_frame)?)
             }
         };
+        let foreign_table = foreign_table_in(&logical)?;
         Ok(Plan {
-            volatile: volatile_function_in(&logical),
+            volatile: volatile_function_in(&logical).or(foreign_table),
             logical,
             sources: self.binder.sources,
             pk,
@@ -115,4 +123,19 @@ fn positions(pk: &[String], names: &[&str]) -> Result<Vec<usize>> {
         positions.push(position);
     }
     Ok(positions)
+}
+
+/// Describes the first table in `plan` that is not in the Catchment, such as an in-memory table that a `frame` step joins.
+/// We cannot tell when its rows change, so the output must be recomputed on every run.
+fn foreign_table_in(plan: &LogicalPlan) -> Result<Option<String>> {
+    let mut found = None;
+    plan.apply_with_subqueries(|node| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
+        if source_as_provider(&scan.source).is_ok_and(|table| table.is::<SourceTable>() || table.is::<CteWorkTable>()) {
+            return Ok(TreeNodeRecursion::Continue);
+        }
+        found = Some(format!("`{}`, a table from outside the Catchment,", scan.table_name));
+        Ok(TreeNodeRecursion::Stop)
+    })?;
+    Ok(found)
 }
