@@ -14,7 +14,7 @@ use crate::support::{Lake, assert_refused, outcome, seeds};
 
 const UUID: &str = "6f1c2b9e-3a4d-4e5f-8a7b-0c1d2e3f4a5b";
 
-/// The values of `src.t.v` as text, by id, and then its type.
+/// The values of `src.t.v` as text, in order of id, followed by the column's type.
 fn column(lake: &Lake) -> Vec<String> {
     [lake.read("SELECT id, v::VARCHAR FROM src.t"), lake.read("SELECT DISTINCT typeof(v) FROM src.t")].concat()
 }

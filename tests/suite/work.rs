@@ -1,9 +1,10 @@
-//! Work follows the change, as `bytes_read` shows.
+//! The work of a run depends on the size of the change, not of the tables. These tests measure it with `bytes_read`.
 
 use ripple_engine::{How, Pond, Strategy};
 
 use crate::support::{Lake, outcome};
 
+/// A Catchment with this many order lines and products.
 fn star(lines: u32, products: u32) -> Lake {
     let lake = Lake::new();
     lake.merge(
@@ -15,6 +16,7 @@ fn star(lines: u32, products: u32) -> Lake {
     lake
 }
 
+/// A Ripple that joins the lines to the products.
 fn join(how: How, key_filter: bool) -> impl AsyncFn(&Pond) -> ripple_engine::Result<()> + Copy {
     async move |pond: &Pond| {
         let joined = pond.trickle("src.line").join(pond.trickle("src.product").p(1.0), "k", how);
@@ -47,7 +49,7 @@ fn an_unchanged_source_costs_no_read_of_its_data() {
     let quiet = lake.run("out", join(How::Inner, true));
     assert_eq!((quiet.tables[0].strategy, quiet.tables[0].bytes_read), (Strategy::Unchanged, 0));
 
-    // Nor is the changed source's base read, or the output's.
+    // The base files of the changed source and of the output are not read either.
     let bases = ["ponds/src/data", "ponds/out/data"].map(|folder| lake.files(folder)).concat();
     lake.upsert("line", "SELECT 7 AS id, 5 AS k, 0 AS v");
     bases.into_iter().for_each(|file| std::fs::remove_file(file).unwrap());
