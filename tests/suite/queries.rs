@@ -160,6 +160,14 @@ fn a_join_too_big_for_memory_spills_on_any_number_of_threads() {
 }
 
 #[test]
+fn a_join_too_big_for_memory_spills_after_another_branch_of_a_union_has_given_rows() {
+    let lake = Lake::with(Catchment::options().threads(2).memory_limit(128 << 20));
+    let side = "(SELECT range AS id, repeat('x', 300) || range AS text FROM range(400000))";
+    let join = format!("SELECT sum(strlen(a.text) + strlen(b.text)) FROM {side} a JOIN {side} b USING (id)");
+    assert_eq!(lake.read(&format!("SELECT sum(range) FROM range(5) UNION ALL {join}")), ["10", "244577780"]);
+}
+
+#[test]
 fn a_subquery_correlated_on_a_float_finds_both_zeros_and_every_nan() {
     let lake = Lake::new();
     let sql = "SELECT id, (SELECT count(*) FROM src.t b WHERE b.x = a.x) AS n FROM src.t a";

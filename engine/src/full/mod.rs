@@ -7,6 +7,7 @@ mod scan;
 mod spill;
 
 use std::{
+    io::{self, Seek},
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
@@ -14,20 +15,35 @@ use std::{
 use arrow::{
     array::RecordBatch,
     datatypes::{Field, Schema, SchemaRef},
+    error::ArrowError,
+    ipc::{reader::StreamReader, writer::StreamWriter},
 };
 use datafusion::{
+    common::tree_node::TreeNode,
     error::DataFusionError,
-    execution::{SendableRecordBatchStream, SessionState, runtime_env::RuntimeEnv},
+    execution::{SessionState, runtime_env::RuntimeEnv},
     logical_expr::LogicalPlan,
-    physical_plan::execute_stream,
+    physical_plan::{
+        ExecutionPlan, execute_stream,
+        joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec},
+        union::UnionExec,
+    },
     prelude::SessionConfig,
 };
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use ripple_planner::catalog::BoundScanner;
 use ripple_storage::{Env, Runtime, ZBatch};
 use tokio::sync::mpsc;
 
 use crate::{Error, Result, Rows, operator::Sink, source::BoundPlan};
+
+/// How many bytes of a result [`spool`] keeps in memory before it moves them to a file.
+const MAX_SPOOL_MEMORY: usize = 8 << 20;
+
+type Batches = BoxStream<'static, Result<RecordBatch, DataFusionError>>;
 
 /// Runs plans with DataFusion. Its threads and memory pool are created on first use.
 #[derive(Debug, Default)]
@@ -64,16 +80,15 @@ impl FullExecutor {
         let output = schema.clone();
         let reporter = sender.clone();
         let work = async move {
-            // A hash join cannot spill. It builds its hash table before it returns any row, so if it runs out of memory
-            // we can still start again with sort-merge joins.
-            let mut batches = match first_batch(&hashing, &plan).await {
+            // A hash join cannot spill. If one runs out of memory, no row has been sent yet, so we can start again
+            // with sort-merge joins.
+            let mut batches = match start_plan(&hashing, &plan, &output).await {
                 Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-                    first_batch(&sorting, &plan).await
+                    start_plan(&sorting, &plan, &output).await
                 }
                 started => started,
             }?;
             while let Some(batch) = batches.try_next().await? {
-                let batch = ripple_storage::batch(output.clone(), batch.columns().to_vec(), batch.num_rows())?;
                 if sender.send(Ok(batch)).await.is_err() {
                     break;
                 }
@@ -118,14 +133,43 @@ fn start(env: &Env) -> Result<Arc<Workers>> {
     Ok(Arc::new(Workers { runtime: Runtime::start("ripple-query", env.threads())?, resources }))
 }
 
-/// Runs `plan` until it has given a batch or ended, and returns all of its batches.
-async fn first_batch(
+/// Runs `plan` until its joins have all the memory that they need, and returns all of its batches in `schema`.
+///
+/// A join buffers one side before it returns any row, so the first batch is usually far enough. But a union can return
+/// the rows of one branch before a join in another has started. Such a plan is run to its end.
+async fn start_plan(
     session: &SessionState,
     plan: &LogicalPlan,
-) -> Result<impl futures::Stream<Item = Result<RecordBatch, DataFusionError>> + Unpin + use<>, DataFusionError> {
-    let mut batches: SendableRecordBatchStream =
-        execute_stream(session.create_physical_plan(plan).await?, session.task_ctx())?;
-    let first = batches.try_next().await?;
-    let rest = batches.take(if first.is_some() { usize::MAX } else { 0 });
-    Ok(stream::iter(first.map(Ok)).chain(rest))
+    schema: &SchemaRef,
+) -> Result<Batches, DataFusionError> {
+    let plan = session.create_physical_plan(plan).await?;
+    let is_join = |node: &Arc<dyn ExecutionPlan>| {
+        Ok(node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>())
+    };
+    let may_fail_late = session.config_options().optimizer.prefer_hash_join
+        && plan.exists(|node| Ok(node.is::<UnionExec>() && node.exists(is_join)?))?;
+    let output = schema.clone();
+    let conform = move |batch: RecordBatch| -> Result<RecordBatch> {
+        Ok(ripple_storage::batch(output.clone(), batch.columns().to_vec(), batch.num_rows())?)
+    };
+    let mut batches: Batches = execute_stream(plan, session.task_ctx())?.map(move |batch| Ok(conform(batch?)?)).boxed();
+    if may_fail_late {
+        return spool(batches, schema).await;
+    }
+    Ok(match batches.try_next().await? {
+        Some(first) => stream::iter([Ok(first)]).chain(batches).boxed(),
+        None => stream::empty().boxed(),
+    })
+}
+
+/// Reads all of `batches` into a temporary file, or into memory if they are small, and streams them from there.
+async fn spool(mut batches: Batches, schema: &SchemaRef) -> Result<Batches, DataFusionError> {
+    let failed = |error: ArrowError| DataFusionError::from(spill::spill_failed(io::Error::other(error)));
+    let mut writer = StreamWriter::try_new(tempfile::spooled_tempfile(MAX_SPOOL_MEMORY), schema).map_err(failed)?;
+    while let Some(batch) = batches.try_next().await? {
+        writer.write(&batch).map_err(failed)?;
+    }
+    let mut file = writer.into_inner().map_err(failed)?;
+    file.rewind()?;
+    Ok(stream::iter(StreamReader::try_new(file, None).map_err(failed)?).map_err(failed).boxed())
 }

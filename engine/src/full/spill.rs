@@ -146,7 +146,8 @@ impl SpillWriter for Writer {
     }
 }
 
-fn spill_failed(error: io::Error) -> Error {
+/// The error for a temporary file that cannot be written or read.
+pub fn spill_failed(error: io::Error) -> Error {
     ripple_storage::index::spill_failed(error).into()
 }
 
