@@ -316,7 +316,7 @@ fn a_glob_matches_in_order_and_a_missing_file_suggests_its_neighbour() {
     assert_eq!(Vec::from_iter(found.iter().map(|file| file.name.as_str())), ["a.csv", "b.csv"]);
     let unmatched = Listing::new(folder.path(), &["*.json".into()]).unwrap().complete().unwrap_err();
     assert!(unmatched.to_string().starts_with("no file matches"), "{unmatched}");
-    let missing = InputFile::new(&folder.path().join("b.cvs")).unwrap_err();
+    let missing = Listing::new(folder.path(), &["b.cvs".into()]).unwrap().complete().unwrap_err();
     assert!(missing.to_string().ends_with("did you mean `b.csv`?"), "{missing}");
 }
 
