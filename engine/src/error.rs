@@ -175,6 +175,9 @@ impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         match error.find_root() {
             DataFusionError::External(ours) if let Some(ours) = ours.downcast_ref::<Self>() => ours.clone(),
+            DataFusionError::External(ours) if let Some(ripple_planner::Error::Limit(what)) = ours.downcast_ref() => {
+                Self::new(ErrorKind::Limit, what.clone())
+            }
             DataFusionError::ResourcesExhausted(what) => {
                 let what = what.lines().last().unwrap_or_default();
                 Self::new(

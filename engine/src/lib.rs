@@ -91,7 +91,7 @@ pub use names::{IntoNames, On};
 pub use object_store;
 pub use options::{CatchmentOptions, Progress};
 pub use pond::{Begin, Delta, Pond, ReadDelta, ReadTable, WriteTable};
-pub use report::{Placement, Reason, Report, Strategy, TableReport, Verdict};
+pub use report::{OperatorWork, Placement, Reason, Report, Strategy, TableReport, Verdict};
 pub use ripple_planner::{
     Param, ParseError,
     circuit::OperatorInfo,

@@ -59,6 +59,15 @@ pub struct TableReport {
     pub bytes_read: u64,
     /// The time spent on it, without the commit.
     pub elapsed_ms: f64,
+    /// The time that threads worked on it, added up. Unlike `elapsed_ms`, it leaves out waiting for a free thread.
+    #[serde(default)]
+    pub work_ms: f64,
+    /// The operator that read the most from its indexes, if any read something.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_read: Option<OperatorWork>,
+    /// The operator that gave the most rows, if any gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_rows: Option<OperatorWork>,
     /// With a [cluster](crate::CatchmentOptions::cluster), where it was recomputed in full, if it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
@@ -68,6 +77,20 @@ pub struct TableReport {
     /// Under [`Purpose::Verify`](crate::Purpose::Verify), how it compares with a recompute.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+}
+
+/// What one operator did in a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OperatorWork {
+    /// Its number, as `explain` gives it.
+    pub id: usize,
+    /// What it computes.
+    pub label: String,
+    /// The rows that it added or removed.
+    pub rows: u64,
+    /// The bytes that were read from its indexes.
+    pub bytes_read: u64,
 }
 
 impl TableReport {
@@ -88,6 +111,9 @@ impl TableReport {
             removed,
             rows,
             bytes_read,
+            work_ms: 0.0,
+            most_read: None,
+            most_rows: None,
             elapsed_ms,
             placement,
             operators,
@@ -147,7 +173,7 @@ pub enum Reason {
     DefinitionChanged,
     /// A source's columns or pk changed.
     SchemaChanged,
-    /// Its query calls a function such as `now()`.
+    /// Its query calls a function such as `random()`.
     NotDeterministic,
     /// Its query cannot be maintained.
     NotIncremental,
@@ -157,6 +183,8 @@ pub enum Reason {
     PlainSource,
     /// More than `p` of a source's rows changed.
     Threshold,
+    /// Following the change turned out to cost more than a rebuild, and was given up.
+    CostlierThanRebuild,
     /// Its operators' state is missing, damaged or of another version.
     StateLost,
 }

@@ -192,6 +192,8 @@ impl Catalog for Lookup<'_> {
 pub(crate) struct BoundPlan {
     pub plan: Arc<ripple_planner::Plan>,
     pub sources: Sources,
+    /// The time that `now()` gives.
+    pub now: Stamp,
 }
 
 impl BoundPlan {
@@ -199,7 +201,12 @@ impl BoundPlan {
     pub fn new(recipe: &Recipe, terminal: &Terminal, resolve: &dyn Fn(TableRef) -> Result<Source>) -> Result<Self> {
         let lookup = Lookup { resolve, found: Mutex::default() };
         let plan = Arc::new(ripple_planner::plan(recipe, terminal, &lookup)?);
-        Ok(Self { plan, sources: lookup.found.into_inner() })
+        Ok(Self { plan, sources: lookup.found.into_inner(), now: chrono::Utc::now().timestamp_micros() })
+    }
+
+    /// All that the plan can see of [`now`](Self::now), or `None` if it never reads the clock.
+    pub fn clock(&self) -> Option<Stamp> {
+        self.plan.clock_step.map(|step| self.now - self.now.rem_euclid(step))
     }
 
     /// The source for a table that the plan reads.

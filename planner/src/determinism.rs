@@ -9,18 +9,47 @@ use datafusion::{
     logical_expr::{AggregateUDF, Expr, LogicalPlan, WindowFunctionDefinition, WindowUDF},
 };
 
-use crate::{Error, Result, dialect::volatile_function, error::invalid};
+use crate::{
+    Error, Result,
+    dialect::{Kernel, is_clock, types::DATE, unrepeatable_function, volatile_function},
+    error::invalid,
+    logical::for_each_part,
+};
 
-/// The first function in `plan` or its subqueries whose value differs between runs, written as `name()`.
-pub(crate) fn volatile_function_in(plan: &LogicalPlan) -> Option<String> {
+/// The first function in `plan` or its subqueries whose value differs between runs, written as `name()`. The clock
+/// counts only if `with_clock`.
+pub(crate) fn volatile_function_in(plan: &LogicalPlan, with_clock: bool) -> Option<String> {
     let mut found = None;
     let search = plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
-            found = volatile_function(expr);
+            found = if with_clock { volatile_function(expr) } else { unrepeatable_function(expr) };
             Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         })
     });
     search.ok().and(found)
+}
+
+/// The step in microseconds by which the clock must move before `plan` can notice, or `None` if it never reads the clock.
+pub(crate) fn clock_step(plan: &LogicalPlan) -> Result<Option<i64>> {
+    const MICROS_PER_DAY: i64 = 86_400_000_000;
+    let mut reads = 0;
+    let mut reads_of_date = 0;
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            for_each_part(expr, |part| {
+                reads += usize::from(is_clock(part));
+                reads_of_date += usize::from(is_current_date(part));
+            });
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok((reads > 0).then_some(if reads == reads_of_date { MICROS_PER_DAY } else { 1 }))
+}
+
+fn is_current_date(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    let gives_date = Kernel::of(call).is_some_and(|kernel| *kernel.returns() == DATE && kernel.role().is_strict_cast());
+    gives_date && matches!(&call.args[..], [Expr::Cast(cast)] if is_clock(&cast.expr))
 }
 
 /// Whether `plan` calls a function such as `random()`, whose value differs even between two uses in one query.

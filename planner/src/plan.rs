@@ -30,6 +30,8 @@ pub struct Plan {
     pub has_foreign_functions: bool,
     /// The function or outside table that makes the result differ between runs, if there is one.
     pub volatile: Option<String>,
+    /// If it reads the clock, the step in microseconds by which that must move before the result can change.
+    pub clock_step: Option<i64>,
 }
 
 /// A table that a [`Plan`] reads.
@@ -37,9 +39,10 @@ pub struct Plan {
 pub struct PlanSource {
     /// The table.
     pub table: Arc<SourceTable>,
-    /// The share of the table's rows that may change before the output is recomputed; 1.0 means no limit. If the plan
-    /// names the table several times, this is the lowest of their thresholds.
+    /// The lowest threshold that the user gave for it, where 1.0 is none.
     pub p: f64,
+    /// Whether it is also read with no threshold given, which leaves the choice of strategy to the engine.
+    pub has_default_p: bool,
 }
 
 /// The start of the names of the change log's own columns. Users' columns may not have it.

@@ -81,8 +81,8 @@ pub enum Root {
     Trickle {
         /// `pond.table`, or the bare name of one of the Pond's own tables.
         reference: String,
-        /// The share of its rows that may change before the output is recomputed.
-        p: f64,
+        /// The share of its rows that may change before the output is recomputed. `None` lets the cost decide.
+        p: Option<f64>,
     },
     /// The table that the previous terminal of the same builder has just written. Any share of its rows may change.
     Chained {
@@ -93,8 +93,8 @@ pub enum Root {
     Query {
         /// One query.
         sql: String,
-        /// The share of any source's rows that may change before the output is recomputed.
-        p: f64,
+        /// The share of any source's rows that may change before the output is recomputed. `None` lets the cost decide.
+        p: Option<f64>,
     },
 }
 

@@ -8,6 +8,7 @@ mod builder;
 mod cluster;
 mod join_model;
 mod metrics;
+mod operators;
 mod ownership;
 mod queries;
 mod same_values;

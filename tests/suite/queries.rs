@@ -128,22 +128,10 @@ fn unnest_pads_the_shorter_list_and_takes_elements_back() {
 }
 
 #[test]
-fn a_recursion_is_recomputed_and_says_so() {
-    let sql = "WITH RECURSIVE up AS (SELECT 1 AS id UNION SELECT boss FROM src.t JOIN up USING (id)) SELECT id FROM up";
-    let lake = Lake::new();
-    lake.merge("t", "id", "FROM (VALUES (1, 2), (3, 4)) t(id, boss)");
-    assert_eq!(maintain(&lake, sql), ["1", "2"]);
-    lake.upsert("t", "SELECT 2 AS id, 3 AS boss");
-    let report = try_maintain(&lake, sql).unwrap();
-    assert_eq!(outcome(&report), (Strategy::Full, Some(Reason::NotIncremental), 2, 0));
-    assert!(report.tables[0].detail.as_ref().unwrap().contains("`up` is a recursive query"));
-}
-
-#[test]
 fn a_partition_too_big_for_memory_is_refused() {
     let lake = Lake::with(Catchment::options().memory_limit(32 << 20));
     lake.merge("t", "id", "SELECT range AS id, 1 AS v FROM range(3000)");
-    let result = try_maintain(&lake, "SELECT median(a.v) AS middle FROM src.t a, src.t b");
+    let result = try_maintain(&lake, "SELECT len(list(a.v)) AS n FROM src.t a, src.t b");
     assert_refused(result, ErrorKind::Limit, &["does not fit in memory", "partition by more columns"]);
 }
 

@@ -19,9 +19,6 @@ use ripple_planner::{
 pub use self::terminal::{Append, Merge, Overwrite};
 use crate::{Error, IntoNames, On, Pond, Result, Rows, run::PondRun, source::BoundPlan};
 
-/// The default threshold: an output is recomputed in full when more than this fraction of a source's rows change.
-const DEFAULT_P: f64 = 0.3;
-
 /// A table described over other tables. Start one with [`Pond::trickle`] or [`Pond::query`], and finish it with
 /// [`merge`](Self::merge) or [`append`](Self::append).
 ///
@@ -80,14 +77,14 @@ impl Pond {
     /// Starts a builder on a table: an append or merge Trickle, or a plain table.
     #[must_use]
     pub fn trickle(&self, reference: impl Into<String>) -> Builder {
-        Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: DEFAULT_P })
+        Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: None })
     }
 
     /// Starts a builder on a whole query in DuckDB's dialect, which names its tables directly. Finish it with a
     /// terminal. Its output needs no pk, and without one may hold duplicate rows.
     #[must_use]
     pub fn query(&self, sql: impl Into<String>) -> Builder {
-        Builder::new(self.clone(), Root::Query { sql: sql.into(), p: DEFAULT_P })
+        Builder::new(self.clone(), Root::Query { sql: sql.into(), p: None })
     }
 }
 
@@ -108,11 +105,12 @@ impl Builder {
     }
 
     /// Recomputes the output in full when a run's changes touch more than `p` of the rows of this builder's first
-    /// source, or for a whole query of any of its tables. An update touches one row. The default is 0.3; 1.0 never does.
+    /// source, or for a whole query of any of its tables. An update touches one row. 1.0 never does.
+    /// By default the cost decides.
     #[must_use]
     pub fn p(mut self, p: f64) -> Self {
         match &mut self.recipe.root {
-            Root::Trickle { p: threshold, .. } | Root::Query { p: threshold, .. } => *threshold = p,
+            Root::Trickle { p: threshold, .. } | Root::Query { p: threshold, .. } => *threshold = Some(p),
             Root::Chained { .. } => {
                 return self.with_error("the table that a chain continues from has no threshold; leave out `p`");
             }

@@ -64,7 +64,7 @@ impl Query {
             Source::get(&shared.store, &pond, table)?.at(self.as_of)
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
-        let recipe = Recipe { root: Root::Query { sql, p: 1.0 }, steps: Vec::new() };
+        let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
         shared.full.rows(&shared.env.metered(), &BoundPlan::new(&recipe, &Terminal::Read, &resolve)?)
     }
 }

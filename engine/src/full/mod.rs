@@ -70,6 +70,7 @@ impl FullExecutor {
             ripple_planner::session(
                 config.with_extension(Arc::new(BoundScanner(Arc::new(scanner)))),
                 started.resources.clone(),
+                crate::report::time_of(bound.now),
             )
         };
         let hashing = session(true, env.threads());

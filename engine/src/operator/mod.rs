@@ -11,26 +11,34 @@ mod aggregate;
 mod audit;
 mod join;
 mod partitions;
+mod range_join;
 mod recompute;
+mod recursion;
 #[cfg(feature = "cluster")]
 mod route;
 mod rowwise;
 mod state;
+mod sum;
 mod top_k;
 mod unnest;
+mod window;
+mod work;
 
 use std::{collections::HashMap, sync::Arc};
 
-use arrow::datatypes::{Field, Schema};
+use arrow::{
+    array::TimestampMicrosecondArray,
+    datatypes::{Field, Schema},
+};
 use parking_lot::Mutex;
 use ripple_planner::circuit::{Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
 use ripple_storage::{
-    Env, Part, ZBatch,
+    Env, Part, Stamp, ZBatch,
     index::{Sorter, ZSet},
     row::{Entries, KeyColumn, Layout},
 };
 
-pub(crate) use self::{accumulate::arrivals, state::State};
+pub(crate) use self::{accumulate::arrivals, state::State, work::Work};
 #[cfg(feature = "cluster")]
 pub(crate) use self::{
     aggregate::{Digest, apply_digest, digest, group_keys},
@@ -80,6 +88,11 @@ pub(crate) struct Step<'a> {
     /// Whether joins probe their indexes, or scan them.
     pub key_filter: bool,
     feed: &'a dyn Feed,
+    /// The clock before and after this step. Before a first step there is none.
+    clock: [Option<Stamp>; 2],
+    work: Option<&'a Work>,
+    /// In a round of a recursion, the changes of the nodes that its recursive part reads.
+    given: HashMap<NodeId, ZSet>,
     /// How many nodes read each node.
     readers: Vec<usize>,
     /// The changes of nodes with several readers.
@@ -96,32 +109,79 @@ pub(crate) struct Arranged {
 impl<'a> Step<'a> {
     pub fn new(env: &'a Env, circuit: &'a Circuit, state: &'a State, feed: &'a dyn Feed, key_filter: bool) -> Self {
         let readers = circuit.reader_counts();
-        Self { env, circuit, state, is_first: state.is_fresh(), key_filter, feed, readers, shared: Mutex::default() }
+        Self {
+            env,
+            circuit,
+            state,
+            is_first: state.is_fresh(),
+            key_filter,
+            feed,
+            clock: [None; 2],
+            work: None,
+            given: HashMap::new(),
+            readers,
+            shared: Mutex::default(),
+        }
+    }
+
+    /// Moves the clock from `before` to `after` in this step. `before` is ignored in a first step.
+    pub fn with_clock(self, before: Option<Stamp>, after: Stamp) -> Self {
+        Self { clock: [before.filter(|_| !self.is_first), Some(after)], ..self }
+    }
+
+    /// Counts the rows of each operator in `work`.
+    pub fn counted_in(self, work: &'a Work) -> Self {
+        Self { work: Some(work), ..self }
+    }
+
+    /// A round of a recursion within this step, over the recursion's own `state`.
+    fn round<'b>(&'b self, state: &'b State, given: HashMap<NodeId, ZSet>) -> Step<'b> {
+        Step { work: self.work, given, ..Step::new(self.env, self.circuit, state, self.feed, true) }
     }
 
     /// Gives `sink` the change to the output.
     pub fn run(self, sink: &Sink) -> Result<()> {
         self.push(self.circuit.output(), sink)?;
-        self.state.end_step();
-        Ok(())
+        self.state.end_step()
     }
 
     /// Gives `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
     pub fn push(&self, node: NodeId, sink: &Sink) -> Result<()> {
-        let sink = &|batch: ZBatch| if batch.is_empty() { Ok(()) } else { sink(batch) };
-        let compute = |sink: &Sink| match self.circuit.is_audited(node) {
-            true => audit::step(self, node, sink),
-            false => self.compute(node, sink),
-        };
-        if self.readers[node] < 2 || self.is_stateless(node) {
-            return compute(sink);
+        if let Some(change) = self.given.get(&node) {
+            return self.push_sorted(node, change, sink);
         }
-        let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
-        let kept = self.shared.lock().get(&node).cloned();
-        let change = kept.map_or_else(|| self.sort(&layout, compute, &|_, _| Ok(())), Ok)?;
+        if self.readers[node] < 2 || self.is_stateless(node) {
+            return self.compute_counted(node, sink);
+        }
+        let known = self.shared.lock().get(&node).cloned();
+        let change = known.map_or_else(|| self.sort_whole_rows(node, |sink| self.compute_counted(node, sink)), Ok)?;
         self.shared.lock().insert(node, change.clone());
+        self.push_sorted(node, &change, sink)
+    }
+
+    /// Computes the change to `node`, counts its rows, and checks its retractions if it needs that.
+    fn compute_counted(&self, node: NodeId, sink: &Sink) -> Result<()> {
+        let sink = &|batch: ZBatch| {
+            self.work.map_or(Ok(()), |work| work.count(node, batch.len()))?;
+            if batch.is_empty() { Ok(()) } else { sink(batch) }
+        };
+        if self.circuit.is_audited(node) { audit::step(self, node, sink) } else { self.compute(node, sink) }
+    }
+
+    /// The change to `node`, sorted by whole rows.
+    fn whole_change(&self, node: NodeId) -> Result<ZSet> {
+        self.sort_whole_rows(node, |sink| self.push(node, sink))
+    }
+
+    fn sort_whole_rows(&self, node: NodeId, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
+        self.sort(&Layout::whole_row(self.circuit.nodes[node].schema.clone())?, produce, &|_, _| Ok(()))
+    }
+
+    /// Gives `sink` a `change` to `node` that is sorted by whole rows.
+    fn push_sorted(&self, node: NodeId, change: &ZSet, sink: &Sink) -> Result<()> {
+        let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
         let columns = Vec::from_iter(0..layout.schema().fields().len());
-        push_parts(self.env, Part::of_sorted(self.env, &change, &layout, &columns), sink)
+        push_parts(self.env, Part::of_sorted(self.env, change, &layout, &columns), sink)
     }
 
     /// Sorts the change to the rows of `index`, and records it there.
@@ -170,6 +230,16 @@ impl<'a> Step<'a> {
                 self.push(*input, &|batch| sink(rowwise::project(batch, exprs, &node.schema)?))
             }
             Operator::Join(spec) => join::step(self, spec, &node.schema, sink),
+            Operator::RangeJoin(spec) => range_join::step(self, spec, &node.schema, sink),
+            Operator::Recursion(spec) => recursion::step(self, id, spec, sink),
+            Operator::WorkingRows { .. } => unreachable!("each round is given its working rows"),
+            Operator::Clock if self.clock[0] == self.clock[1] => Ok(()),
+            Operator::Clock => self.clock.into_iter().zip([-1, 1]).try_for_each(|(time, weight)| {
+                let Some(time) = time else { return Ok(()) };
+                let times = TimestampMicrosecondArray::from(vec![time])
+                    .with_data_type(node.schema.field(0).data_type().clone());
+                sink(ZBatch::new(node.schema.clone(), vec![Arc::new(times)], vec![weight].into())?)
+            }),
             Operator::Aggregate(spec) => aggregate::step(self, id, spec, sink),
             Operator::Accumulate(spec) => accumulate::step(self, id, spec, sink),
             Operator::Union { inputs } => inputs.iter().try_for_each(|input| {
@@ -180,6 +250,7 @@ impl<'a> Step<'a> {
             Operator::Values(rows) if self.is_first => sink(ZBatch::uniform(rows.clone(), 1)),
             Operator::Values(_) => Ok(()),
             Operator::Unnest(spec) => self.push(spec.input, &|batch| unnest::unnest(&batch, spec, &node.schema, sink)),
+            Operator::Window(spec) => window::step(self, id, spec, sink),
             Operator::Recompute(spec) => recompute::step(self, spec, &node.schema, sink),
             Operator::TopK(spec) => top_k::step(self, spec, sink),
         }
@@ -188,7 +259,7 @@ impl<'a> Step<'a> {
     /// Whether `node` only filters and computes from a source, so that reading it again is cheaper than keeping it.
     fn is_stateless(&self, node: NodeId) -> bool {
         match &self.circuit.nodes[node].operator {
-            Operator::Source { .. } | Operator::Values(_) => true,
+            Operator::Source { .. } | Operator::Values(_) | Operator::Clock => true,
             Operator::Filter { input, .. } | Operator::Project { input, .. } => self.is_stateless(*input),
             _ => false,
         }

@@ -1,4 +1,4 @@
-//! Functions of whole partitions: windows, and aggregates such as a median that no small state can follow. The state is
+//! Functions of whole partitions: the windows and aggregates that no other operator maintains, such as `list`. The state is
 //! all rows, indexed by partition and order.
 //!
 //! ```text
@@ -78,7 +78,7 @@ impl Version<'_> {
         if self.bytes > memory_limit as u64 {
             return Err(Error::new(
                 ErrorKind::Limit,
-                "one partition of a window, or one group of an aggregate such as median, does not fit in memory; \
+                "one partition of a window, or one group of an aggregate such as list, does not fit in memory; \
                  partition by more columns, or raise the memory limit",
             ));
         }

@@ -1,7 +1,7 @@
 //! How the input of a stateful operator may be split between machines.
 
 use ripple_planner::circuit::{
-    Accumulate, Aggregate, Circuit, IndexColumn, NodeId, Operator, Recompute, RowIndex, TopK,
+    Accumulate, Aggregate, Circuit, IndexColumn, NodeId, Operator, Recompute, RowIndex, TopK, Window,
 };
 use ripple_storage::row::Layout;
 
@@ -36,12 +36,21 @@ pub fn routes(operator: &Operator) -> Vec<Route> {
     };
     match operator {
         Operator::Join(spec) => spec.indexes().map(|rows| Route { rows, digested_for: None }).into(),
+        Operator::RangeJoin(spec) => {
+            let equal = spec.equal_columns();
+            [by(spec.points, &spec.point_key[..equal], None), by(spec.intervals, &spec.interval_key[..equal], None)].concat()
+        }
         Operator::Aggregate(spec) => by(spec.input, &spec.by, Some(spec.clone())),
         Operator::Accumulate(Accumulate { rows, .. })
+        | Operator::Window(Window { rows, .. })
         | Operator::Recompute(Recompute { rows, .. })
         | Operator::TopK(TopK { rows, .. }) => by(rows.input, &rows.partition, None),
         Operator::Source { .. }
         | Operator::Values(_)
+        // A circuit with one of these three never goes to a cluster.
+        | Operator::Clock
+        | Operator::Recursion(_)
+        | Operator::WorkingRows { .. }
         | Operator::Filter { .. }
         | Operator::Project { .. }
         | Operator::Union { .. }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use ripple_planner::circuit::Index;
+use ripple_planner::circuit::{Index, NodeId};
 use ripple_storage::{
     Env, Staging,
     index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, ZSet},
     store::Folder,
 };
 
+use super::sum::RunningSum;
 use crate::Result;
 
 /// Indexes by name. One that was never written is empty.
@@ -19,13 +20,15 @@ pub(crate) struct State {
     stored: BTreeMap<String, StoredIndex>,
     temporary: BTreeMap<String, ZSet>,
     changes: Mutex<Changes>,
+    /// For each stored index that was opened, a handle that counts the bytes read from it.
+    meters: Mutex<BTreeMap<String, Env>>,
 }
 
 #[derive(Default)]
 struct Changes {
     is_fresh: bool,
     /// From the steps that have ended.
-    ended: BTreeMap<String, ZSet>,
+    ended: BTreeMap<String, RunningSum>,
     current: BTreeMap<String, ZSet>,
 }
 
@@ -39,6 +42,7 @@ impl State {
             stored: stored.cloned().unwrap_or_default(),
             temporary: BTreeMap::new(),
             changes,
+            meters: Mutex::default(),
         }
     }
 
@@ -55,14 +59,48 @@ impl State {
     /// `index` as it was before this step.
     pub fn before(&self, index: &Index) -> Result<ZSet> {
         let name = index.name();
-        let stored = self.stored.get(&name).map(|index| index.open(&self.env, &self.folder)).transpose()?;
+        let meter = || self.meters.lock().entry(name.clone()).or_insert_with(|| self.env.metered()).clone();
+        let stored = self.stored.get(&name).map(|index| index.open(&meter(), &self.folder)).transpose()?;
         let at_start = stored.or_else(|| self.temporary.get(&name).cloned()).unwrap_or_default();
-        Ok(at_start.plus(&self.changes.lock().ended.get(&name).cloned().unwrap_or_default()))
+        Ok(at_start.plus(&self.ended_change(&name)))
+    }
+
+    /// What the steps that have ended added to the index of this name.
+    fn ended_change(&self, name: &str) -> ZSet {
+        self.changes.lock().ended.get(name).map(RunningSum::total).unwrap_or_default()
+    }
+
+    /// The bytes that operators have read from the stored `index`.
+    pub fn bytes_read(&self, index: &Index) -> u64 {
+        self.meters.lock().get(&index.name()).map_or(0, Env::bytes_read)
+    }
+
+    /// The state for the rounds of the recursion at `node`, whose recursive part has `indexes`.
+    pub fn for_recursion(&self, node: NodeId, indexes: &[Index]) -> Result<Self> {
+        let mut state = Self::new(&self.env, &self.folder, None);
+        state.changes.get_mut().is_fresh = self.is_fresh();
+        for index in indexes {
+            state.temporary.insert(index.name(), self.before(&Index::InRecursion(node, Box::new(index.clone())))?);
+        }
+        Ok(state)
+    }
+
+    /// Records what the `rounds` that came from [`for_recursion`](Self::for_recursion) added to their `indexes`.
+    pub fn end_recursion(&self, node: NodeId, rounds: &Self, indexes: &[Index]) {
+        for index in indexes {
+            // Two operators may share one index.
+            let stored = Index::InRecursion(node, Box::new(index.clone()));
+            if self.recorded(&stored).is_none() {
+                self.record(&stored, rounds.ended_change(&index.name()));
+            }
+        }
     }
 
     /// Adds `change` to `index`.
     pub fn record(&self, index: &Index, change: ZSet) {
-        add(&mut self.changes.lock().current, index.name(), &change);
+        let mut changes = self.changes.lock();
+        let sum = changes.current.entry(index.name()).or_default();
+        *sum = sum.plus(&change);
     }
 
     /// What this step has recorded for `index`, if it has.
@@ -71,29 +109,30 @@ impl State {
     }
 
     /// Takes the indexes, by name, of a first step that ran elsewhere.
-    pub fn adopt(&self, indexes: BTreeMap<String, ZSet>) {
+    pub fn adopt(&self, indexes: BTreeMap<String, ZSet>) -> Result<()> {
         self.changes.lock().current = indexes;
-        self.end_step();
+        self.end_step()
     }
 
-    pub fn end_step(&self) {
+    /// Makes this step's changes part of what the next step reads.
+    pub fn end_step(&self) -> Result<()> {
         let changes = &mut *self.changes.lock();
         changes.is_fresh = false;
-        std::mem::take(&mut changes.current)
-            .into_iter()
-            .for_each(|(name, change)| add(&mut changes.ended, name, &change));
+        let mut current = std::mem::take(&mut changes.current).into_iter();
+        current.try_for_each(|(name, change)| changes.ended.entry(name).or_default().add(&self.env, &change))
     }
 
     /// Whether writing it is worth a thread.
     pub fn is_large(&self) -> bool {
-        self.changes.lock().ended.values().map(ZSet::entries).sum::<u64>() >= PARALLEL_ENTRIES
+        self.changes.lock().ended.values().map(|sum| sum.total().entries()).sum::<u64>() >= PARALLEL_ENTRIES
     }
 
     /// Writes the changes of the steps that have ended, and returns every index.
     pub fn write(&self, staging: &Staging) -> Result<BTreeMap<String, StoredIndex>> {
         let writer = IndexWriter::new(&self.env, staging);
         let mut changes: Vec<_> =
-            self.changes.lock().ended.clone().into_iter().filter(|(_, change)| !change.is_empty()).collect();
+            self.changes.lock().ended.iter().map(|(name, sum)| (name.clone(), sum.total())).collect();
+        changes.retain(|(_, change)| !change.is_empty());
         changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.entries()));
         let add = |(name, change): (String, ZSet)| {
             writer.add(self.stored.get(&name).unwrap_or(&StoredIndex::default()), &change).map(|index| (name, index))
@@ -105,7 +144,8 @@ impl State {
     }
 }
 
-fn add(changes: &mut BTreeMap<String, ZSet>, name: String, change: &ZSet) {
-    let sum = changes.entry(name).or_default();
-    *sum = sum.plus(change);
+impl Drop for State {
+    fn drop(&mut self) {
+        self.meters.get_mut().values().for_each(|meter| self.env.count_read(meter.bytes_read() as usize));
+    }
 }

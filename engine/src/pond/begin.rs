@@ -44,6 +44,12 @@ impl Begin {
         self
     }
 
+    /// Sets the time that `now()` and `current_date` give. By default that is when the run began.
+    pub fn now(mut self, now: chrono::DateTime<chrono::Utc>) -> Self {
+        self.settings.now = Some(now);
+        self
+    }
+
     /// With `true`, a terminal that would recompute in full, other than on its first run, fails with an
     /// [`ErrorKind::Delta`](crate::ErrorKind::Delta) instead.
     pub fn require_incremental(mut self, require: bool) -> Self {

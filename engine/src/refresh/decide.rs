@@ -2,7 +2,7 @@
 
 use ripple_storage::{Changes, manifest::Output};
 
-use super::{Refresh, feed::SourceFeed};
+use super::{Refresh, cost, feed::SourceFeed};
 use crate::{Reason, Result, source::Source};
 
 /// How to bring an output up to date. An incremental update comes with the changes of its sources.
@@ -54,7 +54,8 @@ impl Refresh<'_> {
         if self.was_computed_differently() {
             return full(Reason::StateLost, "it was computed by a release whose functions or time zone rules differ");
         }
-        if sources.iter().all(|source| last(source) == Some(source.position())) {
+        if sources.iter().all(|source| last(source) == Some(source.position())) && previous.clock == self.bound.clock()
+        {
             return Ok(Decision::Unchanged);
         }
         self.follow_changes(previous, &sources)
@@ -99,21 +100,29 @@ impl Refresh<'_> {
         }
 
         let first_source_only = self.enrich_once_path(circuit).is_some();
-        let mut changes: Vec<Option<Changes>> = Vec::new();
-        for (source, planned) in sources.iter().zip(&self.bound.plan.sources) {
-            let change = since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose()?;
-            let touched = change.as_ref().map_or(0, |change| change.tally().touched);
+        let change_of =
+            |source: &&Source| since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose();
+        let changes: Vec<Option<Changes>> = sources.iter().map(change_of).collect::<Result<_, _>>()?;
+        let limited = if !self.run.settings.thresholds {
+            0
+        } else if first_source_only {
+            1
+        } else {
+            sources.len()
+        };
+        let changed = sources.iter().zip(&changes).map(|(source, change)| cost::changed_rows(source, change.as_ref()));
+        let changed: Vec<_> = changed.take(limited).collect();
+        let is_large = cost::is_large_change(changed.iter().sum(), sources);
+        for ((source, planned), changed) in sources.iter().zip(&self.bound.plan.sources).zip(changed) {
             let rows = source.size();
-            let p = planned.p;
-            let has_threshold = p < 1.0 && self.run.settings.thresholds && (changes.is_empty() || !first_source_only);
-            if has_threshold && touched as f64 > p * rows as f64 {
-                let share = match rows {
-                    0 => "all".to_owned(),
-                    _ => format!("{}%", (100 * u128::from(touched)).div_ceil(rows.into())),
+            let p = if planned.has_default_p && is_large { planned.p.min(cost::DEFAULT_P) } else { planned.p };
+            if p < 1.0 && changed as f64 > p * rows as f64 {
+                let share = match changed >= rows {
+                    true => "all".to_owned(),
+                    false => format!("{}%", (100 * u128::from(changed)).div_ceil(rows.into())),
                 };
                 return full(Reason::Threshold, format!("{}: {share} of its rows changed, p is {p}", source.name()));
             }
-            changes.push(change);
         }
         match &previous.circuit {
             None => full(Reason::StateLost, "it has no operator state"),

@@ -81,7 +81,7 @@ impl Refresh<'_> {
 
     /// The plan over the source versions that `previous` read, or why one of them is gone.
     pub(super) fn plan_over_last_versions(&self, previous: &Output) -> Result<Result<BoundPlan, String>> {
-        let mut bound = self.bound.clone();
+        let mut bound = BoundPlan { now: previous.clock.unwrap_or(self.bound.now), ..self.bound.clone() };
         for (name, source) in &mut bound.sources {
             match previous.sources.get(name) {
                 Some(last) if *last == source.position() => {}

@@ -1,6 +1,7 @@
 //! Brings one output up to date. An output is a table that a builder's terminal writes.
 
 mod append;
+mod cost;
 mod decide;
 mod feed;
 mod inspect;
@@ -8,6 +9,7 @@ mod on_cluster;
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
+use parking_lot::Mutex;
 use ripple_planner::{
     circuit::{self, Circuit, Lowered},
     recipe::{Mode, Recipe, Terminal},
@@ -15,17 +17,18 @@ use ripple_planner::{
 use ripple_storage::{
     Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written, ZBatch,
     index::Index,
-    manifest::{Mode as StoredMode, Output},
+    manifest::{BuildWork, Mode as StoredMode, Output},
     schema::columns_of,
 };
 
 use self::{
+    cost::Effort,
     decide::{Decision, Fallback},
     feed::SourceFeed,
 };
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
-    operator::{Feed, Sink, State, Step, named},
+    operator::{Feed, Sink, State, Step, Work, named},
     run::{PondRun, Update, ownership},
     source::BoundPlan,
     table_options::TableOptions,
@@ -99,6 +102,7 @@ pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Re
             previous,
             lowered: OnceLock::new(),
             placement: OnceLock::new(),
+            effort: Mutex::default(),
         };
         match run.settings.purpose {
             Purpose::Write => output.write(),
@@ -150,6 +154,7 @@ struct Refresh<'a> {
     /// The plan as a circuit. It is made on first use, so that an unchanged output costs little.
     lowered: OnceLock<Result<Lowered>>,
     placement: OnceLock<Placement>,
+    effort: Mutex<Effort>,
 }
 
 /// The files that computing an output has written.
@@ -186,7 +191,8 @@ impl Refresh<'_> {
         Ok(if self.request.ivm { self.circuit()?.ok() } else { None })
     }
 
-    /// Brings the table up to date. If an incremental update finds its state lost, it falls back to a full recompute.
+    /// Brings the table up to date. If an incremental update finds its state lost, or turns out too costly, it falls back
+    /// to a full recompute.
     fn write(&self) -> Result<Update> {
         let fallback = match self.decide()? {
             Decision::Unchanged => return self.keep(),
@@ -195,6 +201,10 @@ impl Refresh<'_> {
                 Err(error) if error.is_state_lost() => {
                     Fallback { reason: Reason::StateLost, detail: error.to_string() }
                 }
+                Err(_) if std::mem::take(&mut *self.effort.lock()).was_given_up => Fallback {
+                    reason: Reason::CostlierThanRebuild,
+                    detail: "following the change was more work than a rebuild".into(),
+                },
                 computed => return self.update(computed?, None),
             },
         };
@@ -265,10 +275,24 @@ impl Refresh<'_> {
             count(batch.len());
             sink(named(&self.target.schema, batch)?)
         };
-        match circuit {
-            Some(circuit) => Step::new(self.env, circuit, state, feed, self.request.key_filter).run(sink),
-            None => shared.full.push(self.env, bound, sink),
-        }
+        let Some(circuit) = circuit else { return shared.full.push(self.env, bound, sink) };
+        let work = Work::new(circuit, if state.is_fresh() { None } else { self.budget()? });
+        let step = Step::new(self.env, circuit, state, feed, self.request.key_filter).counted_in(&work);
+        let old_clock = self.previous.and_then(|previous| previous.clock);
+        let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);
+        *self.effort.lock() = cost::effort(circuit, state, &work);
+        outcome
+    }
+
+    /// The work after which an incremental update is given up for a rebuild. There is none if the user chose the strategy.
+    fn budget(&self) -> Result<Option<u64>> {
+        let settings = &self.run.settings;
+        let is_free_to_choose = settings.thresholds
+            && !settings.require_incremental
+            && self.request.mode == Mode::Merge
+            && self.bound.plan.sources.iter().all(|source| source.has_default_p && source.p >= 1.0);
+        let last_build = self.previous.and_then(|previous| previous.build).filter(|_| is_free_to_choose);
+        last_build.map(|last| Ok(cost::rebuild_rows(last, &self.bound.sources_in_order()?))).transpose()
     }
 
     /// Writes the operator state, if the output keeps a circuit.
@@ -278,7 +302,15 @@ impl Refresh<'_> {
 
     /// Builds the manifest update and the report for a computed output.
     fn update(&self, Computed { written, ledgers, indexes }: Computed, fallback: Option<Fallback>) -> Result<Update> {
+        let effort = std::mem::take(&mut *self.effort.lock());
+        let source_rows = cost::source_rows(&self.bound.sources_in_order()?);
+        let build = match fallback {
+            Some(_) => effort.rows.map(|operator_rows| BuildWork { source_rows, operator_rows }),
+            None => self.previous.and_then(|previous| previous.build),
+        };
         let mut report = refreshed(&written.view, fallback);
+        report.most_read = effort.most_read;
+        report.most_rows = effort.most_rows;
         report.count(&written);
         report.placement = self.placement.get().cloned();
         let output = Output {
@@ -287,6 +319,8 @@ impl Refresh<'_> {
             semantics: Some(self.bound.plan.semantics.clone()),
             circuit: self.kept_circuit()?.filter(|_| indexes.is_some()).map(|circuit| circuit.fingerprint.clone()),
             sources: self.bound.sources.iter().map(|(name, source)| (name.clone(), source.position())).collect(),
+            clock: self.bound.clock(),
+            build,
             indexes: indexes.unwrap_or_default(),
         };
         let tables = [written.view].into_iter().chain(ledgers).collect();

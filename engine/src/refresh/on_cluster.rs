@@ -1,5 +1,6 @@
 //! Sends a full recompute to the cluster, if the Catchment has one.
 
+use ripple_planner::circuit::Operator;
 use ripple_storage::{Needs, Prepared, TableView};
 
 use super::Refresh;
@@ -25,6 +26,12 @@ impl Refresh<'_> {
         let outcome = match (&bound.plan.volatile, self.lower()?) {
             (Some(function), _) => Outcome::MustRunLocally(format!("{function} would differ between executors")),
             (_, Err(cause)) => Outcome::MustRunLocally(cause.to_owned()),
+            _ if bound.plan.clock_step.is_some() => {
+                Outcome::MustRunLocally("now() would differ between executors".into())
+            }
+            (_, Ok(circuit)) if circuit.nodes.iter().any(|node| matches!(node.operator, Operator::Recursion(_))) => {
+                Outcome::MustRunLocally("it is a recursive query".into())
+            }
             (_, Ok(circuit)) => {
                 let recipe = self.recipe;
                 let terminal = self.terminal;
@@ -48,7 +55,7 @@ impl Refresh<'_> {
                 Ok(None)
             }
             Outcome::Built(Built { result, indexes, tasks }) => {
-                state.adopt(indexes);
+                state.adopt(indexes)?;
                 self.placement.get_or_init(|| Placement::Cluster { tasks });
                 Ok(Some(result))
             }

@@ -145,9 +145,15 @@ impl PondRun {
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<BoundPlan> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = BoundPlan::new(recipe, terminal, &|reference| find(self, reference))?;
+        let bound =
+            BoundPlan { now: self.now(), ..BoundPlan::new(recipe, terminal, &|reference| find(self, reference))? };
         bound.sources.values().for_each(|source| self.note_read(ripple, source));
         Ok(bound)
+    }
+
+    /// The run's clock. It stands still while the run lasts.
+    fn now(&self) -> ripple_storage::Stamp {
+        self.settings.now.map_or_else(|| self.txn.stamp(), |now| now.timestamp_micros())
     }
 
     /// Remembers for `sources_changed` that `ripple` has seen this version of `source`.
@@ -220,6 +226,7 @@ impl PondRun {
             written.map_err(|error| conflict_if_overtaken(&self.txn, error))?;
         report.bytes_read = env.bytes_read();
         report.elapsed_ms = start.elapsed().as_micros() as f64 / 1e3;
+        report.work_ms = env.work_time(start.elapsed()).as_micros() as f64 / 1e3;
 
         let activity = self.activity.lock();
         check_unconsumed(&activity, table)?;
@@ -300,6 +307,7 @@ impl PondRun {
         sum.rows = next.rows;
         sum.bytes_read += next.bytes_read;
         sum.elapsed_ms += next.elapsed_ms;
+        sum.work_ms += next.work_ms;
         sum.added += next.added;
         sum.removed += next.removed;
         // Writes in one run can cancel each other, so take the net counts from the table's log if it has one.

@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     pub ivm: bool,
     pub thresholds: bool,
     pub require_incremental: bool,
+    pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub purpose: Purpose,
 }
 
@@ -37,6 +38,7 @@ impl Default for Settings {
             ivm: true,
             thresholds: true,
             require_incremental: false,
+            now: None,
             purpose: Purpose::Write,
         }
     }

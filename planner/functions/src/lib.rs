@@ -14,10 +14,11 @@
 //! | [`cast`] | Explicit and implicit casts |
 //! | [`logic`] | `AND`, `OR`, `CASE` and `coalesce` |
 //! | [`compare`] | Comparisons, and the keys of joins, groups and sorts |
+//! | [`ordinal`] | Values as integers of the same order, for range joins |
 //! | [`metric`] | The aggregates and running values that have a state of their own, for the builder and for SQL |
 //! | [`scalars`] | Operators and scalar functions |
 //! | [`aggregates`] | SQL's aggregate functions |
-//! | [`windows`] | The window functions that DataFusion lacks |
+//! | [`windows`] | Window functions |
 //!
 //! This crate is internal to Ripple, and its API changes without notice. Link `ripple-engine` instead.
 
@@ -28,6 +29,7 @@ pub mod error;
 pub mod kernel;
 pub mod logic;
 pub mod metric;
+pub mod ordinal;
 mod registry;
 pub mod scalars;
 pub mod types;

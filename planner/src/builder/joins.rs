@@ -100,7 +100,7 @@ impl RecipePlanner<'_> {
             }
         }
         let rows = self.join_tree(recipe, &mut names.into_iter());
-        self.binder.p = if let Root::Trickle { p, .. } = recipe.root { p } else { 1.0 };
+        self.binder.p = if let Root::Trickle { p, .. } = recipe.root { p } else { Some(1.0) };
         rows
     }
 
@@ -143,7 +143,7 @@ impl RecipePlanner<'_> {
     fn source_rows(&mut self, root: &Root, names: &[String]) -> Result<Relation> {
         let (reference, p) = match root {
             Root::Trickle { reference, p } => (reference.as_str(), *p),
-            Root::Chained { table } => (table.as_str(), 1.0),
+            Root::Chained { table } => (table.as_str(), Some(1.0)),
             Root::Query { .. } => unreachable!("a query is never joined"),
         };
         self.set_threshold(p)?;

@@ -70,8 +70,8 @@ fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<
 
 impl RecipePlanner<'_> {
     /// Sets the threshold `p` for the tables that are read from now on.
-    fn set_threshold(&mut self, p: f64) -> Result<()> {
-        if !(0.0..=1.0).contains(&p) {
+    fn set_threshold(&mut self, p: Option<f64>) -> Result<()> {
+        if let Some(p) = p.filter(|p| !(0.0..=1.0).contains(p)) {
             return Err(invalid!("`p` is a share of a table's rows, from 0 to 1, not {p}; 1 means no threshold"));
         }
         self.binder.p = p;

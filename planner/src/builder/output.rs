@@ -12,7 +12,7 @@ use super::{RecipePlanner, stages::Stages};
 use crate::{
     Plan, Result,
     catalog::SourceTable,
-    determinism::volatile_function_in,
+    determinism::{clock_step, volatile_function_in},
     dialect::types::INTEGER,
     did_you_mean,
     error::invalid,
@@ -92,8 +92,11 @@ impl RecipePlanner<'_> {
             }
         };
         let foreign_table = foreign_table_in(&logical)?;
+        // An append table cannot take back the rows that leave as time passes, so there the clock counts as volatile.
+        let appends = matches!(self.terminal, Terminal::Write { mode: Mode::Append, .. });
         Ok(Plan {
-            volatile: volatile_function_in(&logical).or(foreign_table),
+            volatile: volatile_function_in(&logical, appends).or(foreign_table),
+            clock_step: clock_step(&logical)?,
             logical,
             sources: self.binder.sources,
             pk,

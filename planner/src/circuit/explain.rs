@@ -20,6 +20,8 @@ pub struct OperatorInfo {
     pub indexes: Vec<String>,
     /// What it reads when its input changes.
     pub cost: String,
+    /// Whether a small change can make it read a whole group, partition or side.
+    pub scans: bool,
 }
 
 impl Circuit {
@@ -31,6 +33,7 @@ impl Circuit {
             label: node.label.clone(),
             indexes: self.indexes(id).iter().map(|index| self.describe_index(index, &node.operator)).collect(),
             cost: cost(&node.operator),
+            scans: scans(&node.operator),
         };
         self.nodes.iter().enumerate().map(describe).collect()
     }
@@ -42,6 +45,7 @@ impl Circuit {
             (Index::Rows(rows), _) => self.describe_rows(rows),
             (Index::Groups(_), Operator::Aggregate(spec)) => group_states(spec.input, &spec.by),
             (Index::Checkpoints(_), Operator::Accumulate(spec)) => group_states(spec.rows.input, &spec.rows.partition),
+            (Index::Checkpoints(_), Operator::Window(spec)) => group_states(spec.rows.input, &spec.rows.partition),
             (Index::GroupValues { set, .. }, Operator::Aggregate(spec)) => {
                 let set = spec.value_sets()[*set];
                 let columns =
@@ -56,6 +60,7 @@ impl Circuit {
                 )
             }
             (Index::GivenRows(node), _) => format!("#{node} as given, to check retractions"),
+            (Index::Derivations(node), _) => format!("#{node} with each row's number of derivations"),
             (other, _) => other.name(),
         }
     }
@@ -76,7 +81,11 @@ impl Circuit {
 /// What `operator` reads when its input changes.
 fn cost(operator: &Operator) -> String {
     let text = match operator {
-        Operator::Values(_) => "nothing",
+        Operator::Values(_) | Operator::Clock => "nothing",
+        Operator::WorkingRows { .. } => "the changed rows",
+        Operator::RangeJoin(join) if join.gives_intervals => "the changed rows and their partners",
+        Operator::RangeJoin(_) => "the changed rows, and the rows between a limit's old and new value",
+        Operator::Recursion(_) => "the rows that are derived from a changed row",
         Operator::Source { .. }
         | Operator::Filter { .. }
         | Operator::Project { .. }
@@ -87,6 +96,10 @@ fn cost(operator: &Operator) -> String {
         Operator::Accumulate(spec) if spec.appends => "the new rows",
         Operator::Accumulate(spec) if spec.can_save_state() => "each changed group, from its earliest change on",
         Operator::Accumulate(_) => "every row of each changed group",
+        Operator::Window(spec) if spec.checkpoint_rows.is_some() => {
+            "the rows near each change, and later rows for as long as their running values differ"
+        }
+        Operator::Window(_) => "the rows near each change",
         Operator::Recompute(spec) if spec.rows.partition.is_empty() => "every row, since they form one partition",
         Operator::Recompute(spec) => match spec.functions {
             Functions::Window(_) => "every row of each changed partition",
@@ -99,6 +112,16 @@ fn cost(operator: &Operator) -> String {
         }
     };
     text.to_owned()
+}
+
+fn scans(operator: &Operator) -> bool {
+    match operator {
+        Operator::Recompute(_) => true,
+        Operator::Join(join) => join.keys.is_empty(),
+        Operator::Accumulate(spec) => !spec.appends && !spec.can_save_state(),
+        Operator::TopK(top) => top.end.is_none(),
+        _ => false,
+    }
 }
 
 fn join_cost(join: &Join) -> &'static str {

@@ -4,7 +4,8 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 
 use super::{
-    Accumulate, Aggregate, Counting, Equality, Expansion, Join, JoinKey, Operator, Partitioned, Recompute, TopK, Unnest,
+    Accumulate, Aggregate, Counting, Equality, Expansion, Join, JoinKey, Operator, Partitioned, RangeJoin, Recompute,
+    Recursion, TopK, Unnest, Window, WindowCall,
 };
 use crate::{
     dialect::compare::is_packed,
@@ -59,6 +60,16 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
                 fingerprint.add_values(equality, [left, right]);
             }
         }
+        Operator::RangeJoin(RangeJoin { points: _, intervals: _, point_key, interval_key, gives_intervals }) => {
+            fingerprint.add_values("range join", [gives_intervals]);
+            fingerprint.add_values("points", point_key);
+            fingerprint.add_values("intervals", interval_key);
+        }
+        Operator::Clock => fingerprint.add_values("clock", [true]),
+        Operator::Recursion(Recursion { base: _, body: _, looped: _, invariants: _, is_distinct, max_rounds: _ }) => {
+            fingerprint.add_values("recursion", [is_distinct]);
+        }
+        Operator::WorkingRows { number } => fingerprint.add_values("working rows", [number]),
         Operator::Unnest(Unnest { input: _, expansion: Expansion { kept, lists, nulls } }) => {
             fingerprint.add_values("unnest", lists);
             fingerprint.add_values("kept", kept);
@@ -69,6 +80,16 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
             fingerprint.add_values("accumulate", [appends]);
             add_partitions(fingerprint, rows);
             // Its checkpoints hold values in Arrow's row format.
+            fingerprint.add("arrow", [arrow::ARROW_VERSION]);
+        }
+        // The reach and the spacing of checkpoints follow from the calls.
+        Operator::Window(Window { rows, peer_columns, range_key, calls, back: _, ahead: _, checkpoint_rows: _ }) => {
+            fingerprint.add_values("window", peer_columns);
+            fingerprint.add_values("range", range_key.map(|(column, _)| column));
+            add_partitions(fingerprint, rows);
+            for WindowCall { function, operands } in calls {
+                fingerprint.add_values(&function.to_string(), [operands.args.len()].into_iter().chain(operands.filter));
+            }
             fingerprint.add("arrow", [arrow::ARROW_VERSION]);
         }
         Operator::Recompute(Recompute { rows, functions: _ }) => {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use datafusion::physical_expr::expressions::Column;
 
-use super::{Aggregate, AggregateCall, Circuit, Equality, Join, NodeId, Operands, Operator, Partitioned};
+use super::{Aggregate, AggregateCall, Circuit, Equality, Join, NodeId, Operands, Operator, Partitioned, RangeJoin};
 use crate::metric::Ranking;
 
 /// One index of an output's operator state.
@@ -21,11 +21,15 @@ pub enum Index {
         /// The position among its value sets.
         set: usize,
     },
-    /// The saved states from which the accumulation at this node continues its groups.
+    /// The saved states from which the accumulation or the window at this node continues a partition.
     Checkpoints(NodeId),
     /// For the appended accumulation at this node, the stamp of the run that appended each row. It is never stored:
     /// a recompute makes it from the table.
     Arrivals(NodeId),
+    /// For the recursion with `UNION` at this node, each row with the number of its derivations.
+    Derivations(NodeId),
+    /// An index of an operator inside the recursion at a node. It follows the rounds, so no operator outside may share it.
+    InRecursion(NodeId, Box<Self>),
     /// The rows that this [audited](Circuit::is_audited) node has given.
     GivenRows(NodeId),
     /// On the [enrich-once path](super::EnrichOnce), the first source's rows that have not been appended yet.
@@ -75,6 +79,8 @@ impl Index {
             Self::GroupValues { node, set } => format!("{node} values {set}"),
             Self::Checkpoints(node) => format!("{node} checkpoints"),
             Self::Arrivals(node) => format!("{node} arrivals"),
+            Self::Derivations(node) => format!("{node} derivations"),
+            Self::InRecursion(node, index) => format!("{node} rounds {}", index.name()),
             Self::GivenRows(node) => format!("{node} given"),
             Self::WaitingRows => "waiting".to_owned(),
         }
@@ -86,6 +92,8 @@ impl Circuit {
     pub fn indexes(&self, node: NodeId) -> Vec<Index> {
         let mut indexes = match &self.nodes[node].operator {
             Operator::Join(join) => join.indexes().map(Index::Rows).into(),
+            Operator::RangeJoin(join) => join.indexes().map(Index::Rows).into(),
+            Operator::Recursion(recursion) => Vec::from_iter(recursion.is_distinct.then_some(Index::Derivations(node))),
             Operator::Aggregate(aggregate) => {
                 let values = (0..aggregate.value_sets().len()).map(|set| Index::GroupValues { node, set });
                 [Index::Groups(node)].into_iter().chain(values).collect()
@@ -94,6 +102,10 @@ impl Circuit {
                 let rows = (!spec.appends).then(|| Index::Rows(spec.rows.index()));
                 rows.into_iter().chain(spec.can_save_state().then_some(Index::Checkpoints(node))).collect()
             }
+            Operator::Window(spec) => {
+                let checkpoints = spec.checkpoint_rows.map(|_| Index::Checkpoints(node));
+                [Index::Rows(spec.rows.index())].into_iter().chain(checkpoints).collect()
+            }
             Operator::Recompute(spec) => vec![Index::Rows(spec.rows.index())],
             Operator::TopK(spec) => vec![Index::Rows(spec.rows.index())],
             Operator::Source { .. }
@@ -101,6 +113,8 @@ impl Circuit {
             | Operator::Project { .. }
             | Operator::Union { .. }
             | Operator::Values(_)
+            | Operator::Clock
+            | Operator::WorkingRows { .. }
             | Operator::Unnest(_) => Vec::new(),
         };
         indexes.extend(self.is_audited(node).then_some(Index::GivenRows(node)));
@@ -134,6 +148,14 @@ impl Join {
     }
 }
 
+impl RangeJoin {
+    /// The indexes of its points and of its intervals.
+    pub fn indexes(&self) -> [RowIndex; 2] {
+        [(self.points, &self.point_key), (self.intervals, &self.interval_key)]
+            .map(|(node, key)| RowIndex { node, key: key.iter().copied().map(IndexColumn::ascending).collect() })
+    }
+}
+
 impl Partitioned {
     /// The index of its rows, keyed by the partition's columns and then by the order's.
     pub fn index(&self) -> RowIndex {
@@ -149,12 +171,12 @@ impl Partitioned {
     }
 }
 
-/// The values that an extreme or a `DISTINCT` call must remember for each group. Calls with equal sets share an index.
+/// The values that an extreme, a quantile or a `DISTINCT` call must remember for each group. Calls with equal sets share an index.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ValueSet<'a> {
     /// The values.
     pub operands: &'a Operands,
-    /// The order in which the first value is the extreme, or `None` for `DISTINCT`.
+    /// The order in which they are kept, or `None` for `DISTINCT`.
     pub ranking: Option<Ranking>,
 }
 

@@ -10,8 +10,8 @@ use datafusion::{error::Result, physical_expr::PhysicalExpr};
 
 use super::{NodeId, Partitioned};
 use crate::{
-    dialect::comparable_array,
-    metric::{AggFunction, RunningCall},
+    dialect::{aggregates::Place, comparable_array},
+    metric::{AggFunction, Ranking, RunningCall},
 };
 
 /// One row for each group: the `by` columns, then the calls. With no `by`, the one row is always there.
@@ -31,9 +31,36 @@ pub struct Aggregate {
 #[derive(Debug, Clone)]
 pub struct AggregateCall {
     /// What it computes.
-    pub function: AggFunction,
+    pub function: Aggregation,
     /// What it reads.
     pub operands: Operands,
+}
+
+/// What an [`AggregateCall`] computes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aggregation {
+    /// A count, a sum, a statistic or an extreme.
+    Metric(AggFunction),
+    /// The value at some place among the group's sorted values.
+    OrderStatistic(Place),
+}
+
+impl Aggregation {
+    /// Its name, for people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Metric(function) => function.name(),
+            Self::OrderStatistic(_) => "quantiles",
+        }
+    }
+
+    /// The order in which it keeps its group's values, if its result is one of them.
+    pub fn ranking(self) -> Option<Ranking> {
+        match self {
+            Self::Metric(function) => function.ranking(),
+            Self::OrderStatistic(_) => AggFunction::Min.ranking(),
+        }
+    }
 }
 
 /// The values that a metric reads from each row.

@@ -11,9 +11,12 @@ mod identity;
 mod index;
 mod lower;
 mod metrics;
+mod recursion;
+pub(crate) mod sweep;
 #[cfg(test)]
 mod tests;
 mod unnest;
+mod window;
 
 use std::sync::Arc;
 
@@ -24,17 +27,27 @@ use datafusion::{
     physical_expr::{PhysicalExpr, aggregate::LoweredAggregate, window::WindowExpr},
 };
 
-pub(crate) use self::unnest::UnnestNode;
 pub use self::{
     algebra::rewrite,
     append::{AppendedAccumulation, EnrichOnce},
     explain::OperatorInfo,
     index::{Index, IndexColumn, RowIndex, ValueSet},
     lower::{Lowered, lower},
-    metrics::{Accumulate, Aggregate, AggregateCall, Operands},
+    metrics::{Accumulate, Aggregate, AggregateCall, Aggregation, Operands},
+    recursion::{Recursion, endless_recursion},
     unnest::Expansion,
+    window::{Window, WindowCall},
 };
+pub(crate) use self::{recursion::max_rounds, unnest::UnnestNode};
 use crate::{catalog::SourceTable, recipe::How};
+pub use crate::{
+    dialect::{
+        aggregates::Place,
+        ordinal::{OPEN_START, OPEN_START_CLASS},
+        windows::{FrameInput, Reach, SortKeys},
+    },
+    metric::Slice,
+};
 
 /// A node's position in [`Circuit::nodes`].
 pub type NodeId = usize;
@@ -103,6 +116,17 @@ pub enum Operator {
     },
     /// A join on equal keys.
     Join(Join),
+    /// An inner join of points to the intervals that contain them.
+    RangeJoin(RangeJoin),
+    /// One row, with the run's clock as a timestamp.
+    Clock,
+    /// The rows of a recursive query.
+    Recursion(Recursion),
+    /// Inside a [`Recursion`], the rows of the last round.
+    WorkingRows {
+        /// Tells it from those of other recursions.
+        number: usize,
+    },
     /// All rows of all inputs, whose columns have the same types.
     Union {
         /// The rows to add up. A node may be listed twice.
@@ -116,6 +140,8 @@ pub enum Operator {
     Aggregate(Aggregate),
     /// Running metrics.
     Accumulate(Accumulate),
+    /// Window functions that read only nearby rows.
+    Window(Window),
     /// Functions of whole partitions.
     Recompute(Recompute),
     /// The leading rows of each partition.
@@ -126,13 +152,16 @@ impl Operator {
     /// The nodes that it reads.
     pub fn inputs(&self) -> Vec<NodeId> {
         match self {
-            Self::Source { .. } | Self::Values(_) => vec![],
+            Self::Source { .. } | Self::Values(_) | Self::Clock | Self::WorkingRows { .. } => vec![],
+            Self::RangeJoin(join) => vec![join.points, join.intervals],
+            Self::Recursion(recursion) => vec![recursion.base, recursion.body],
             Self::Filter { input, .. } | Self::Project { input, .. } => vec![*input],
             Self::Join(join) => vec![join.left, join.right],
             Self::Union { inputs } => inputs.clone(),
             Self::Unnest(unnest) => vec![unnest.input],
             Self::Aggregate(aggregate) => vec![aggregate.input],
             Self::Accumulate(Accumulate { rows, .. })
+            | Self::Window(Window { rows, .. })
             | Self::Recompute(Recompute { rows, .. })
             | Self::TopK(TopK { rows, .. }) => vec![rows.input],
         }
@@ -153,6 +182,29 @@ pub struct Join {
     pub how: How,
     /// The columns that must be equal.
     pub keys: Vec<JoinKey>,
+}
+
+/// Pairs each point with the intervals that have the same keys and contain it. Points and limits are ordinals, and no key
+/// column is NULL unless NULLs are to match.
+#[derive(Debug, Clone)]
+pub struct RangeJoin {
+    /// The rows that have a point.
+    pub points: NodeId,
+    /// The rows that have an interval.
+    pub intervals: NodeId,
+    /// The columns that must be equal, and then the point.
+    pub point_key: Vec<usize>,
+    /// The columns that must be equal, and then the interval's class, anchor and end.
+    pub interval_key: Vec<usize>,
+    /// Whether the intervals' columns follow those of the points. If not, it gives each point once for each interval.
+    pub gives_intervals: bool,
+}
+
+impl RangeJoin {
+    /// How many columns must be equal.
+    pub fn equal_columns(&self) -> usize {
+        self.point_key.len() - 1
+    }
 }
 
 /// A left and a right column, of one type, that a [`Join`] compares.

@@ -24,7 +24,7 @@ impl Catalog for AnyTable {
 }
 
 fn plan(sql: &str, pk: &[&str]) -> Result<Plan> {
-    let recipe = Recipe { root: Root::Query { sql: sql.into(), p: 1.0 }, steps: vec![] };
+    let recipe = Recipe { root: Root::Query { sql: sql.into(), p: Some(1.0) }, steps: vec![] };
     let terminal = Terminal::Write { mode: Mode::Merge, pk: pk.iter().map(|&key| key.into()).collect(), ivm: true };
     crate::plan(&recipe, &terminal, &AnyTable)
 }
@@ -209,6 +209,10 @@ fn each_operator_has_a_pinned_fingerprint() {
         ("SELECT sum(v) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) AS s FROM a", "", ""),
         ("SELECT k, median(v) AS m FROM a GROUP BY k", "", ""),
         ("SELECT ntile(3) OVER (PARTITION BY k ORDER BY v DESC) AS n FROM a", "", ""),
+        ("SELECT k, list(v) AS l FROM a GROUP BY k", "", ""),
+        ("SELECT a.id, b.w FROM a JOIN b ON a.v BETWEEN b.v AND b.w", "", ""),
+        ("SELECT id, current_date AS today FROM a", "", ""),
+        ("WITH RECURSIVE up AS (SELECT id FROM b UNION SELECT k FROM a JOIN up USING (id)) FROM up", "", ""),
         ("FROM a ORDER BY v DESC LIMIT 3 OFFSET 1", "", ""),
     ];
     let mut kinds = HashSet::new();
@@ -223,14 +227,14 @@ fn each_operator_has_a_pinned_fingerprint() {
         ));
     }
     assert_eq!(actual, pinned.map(|(sql, plan, circuit)| (sql, plan.to_owned(), circuit.to_owned())));
-    assert_eq!(kinds.len(), 11, "the lines above no longer cover every operator");
+    assert_eq!(kinds.len(), 15, "the lines above no longer cover every operator of SQL");
 }
 
 #[test]
-fn recursion_is_named_as_the_cause_of_a_recompute() {
-    let sql = "WITH RECURSIVE up AS (SELECT id FROM a UNION SELECT k FROM a JOIN up USING (id)) FROM up";
+fn a_recursion_with_an_outer_join_is_named_as_the_cause_of_a_recompute() {
+    let sql = "WITH RECURSIVE up AS (SELECT id FROM a UNION SELECT k FROM up LEFT JOIN a USING (id)) FROM up";
     let Lowered::NotIncremental(cause) = try_lower(sql, &[]).unwrap() else { panic!("a recursion was lowered") };
-    assert_eq!(cause, "`up` is a recursive query");
+    assert!(cause.starts_with("`up` is a recursive query whose"), "{cause}");
 }
 
 #[test]

@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::{compute::SortOptions, datatypes::SchemaRef};
 use datafusion::{
-    common::JoinType,
+    common::{JoinType, tree_node::TreeNode},
     config::ConfigOptions,
     error::Result,
-    physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr},
+    physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr, expressions::Column},
     physical_optimizer::PhysicalOptimizerRule,
     physical_plan::{
         Distribution, ExecutionPlan, ExecutionPlanProperties, Partitioning, StatisticsArgs, StatisticsContext,
@@ -21,6 +21,7 @@ use datafusion::{
         joins::{CrossJoinExec, NestedLoopJoinExec},
         limit::GlobalLimitExec,
         projection::ProjectionExec,
+        recursive_query::RecursiveQueryExec,
         repartition::RepartitionExec,
         replace_children_if_necessary,
         sorts::{sort::SortExec, sort_preserving_merge::SortPreservingMergeExec},
@@ -33,6 +34,7 @@ use super::{
     groups::{SortedAggregate, WholeWindow},
     stage::{Stage, StageKind},
 };
+use crate::circuit::{max_rounds, sweep::SWEEP_COLUMNS};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -50,6 +52,7 @@ impl PhysicalOptimizerRule for EnforceRequirements {
             partitions: config.execution.target_partitions,
             batch_rows: config.execution.batch_size.get(),
             joins_spill: !config.optimizer.prefer_hash_join,
+            max_rounds: max_rounds(plan.exists(|node| Ok(node.fetch().is_some()))?),
         };
         arranger.arranged(&plan, true)
     }
@@ -64,6 +67,7 @@ struct Arranger {
     partitions: usize,
     batch_rows: usize,
     joins_spill: bool,
+    max_rounds: u64,
 }
 
 impl Arranger {
@@ -81,6 +85,12 @@ impl Arranger {
             let first = &window.window_expr()[0];
             let work = StageKind::Window(Arc::new(WholeWindow { calls: window.window_expr().to_vec() }));
             self.by_group(work, window.input(), first.partition_by(), first.order_by(), plan.schema())?
+        } else if let Some(stage) =
+            plan.downcast_ref::<Stage>().filter(|stage| matches!(stage.work, StageKind::Sweep(_)))
+        {
+            let column = |at: usize| Arc::new(Column::new(SWEEP_COLUMNS[at], at)) as Arc<dyn PhysicalExpr>;
+            let order = [1, 2].map(|at| PhysicalSortExpr::new(column(at), SortOptions::new(false, false)));
+            self.by_group(stage.work.clone(), plan.children()[0], &[column(0)], &order, plan.schema())?
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             self.nested_loop_join(join)?
         } else if let Some(join) = plan.downcast_ref::<CrossJoinExec>().filter(|_| self.joins_spill) {
@@ -125,6 +135,10 @@ impl Arranger {
                 Distribution::KeyPartitioned(keys) if is_parallel => sorted(self.hashed(input, keys)?, order),
                 _ => sorted(input, order),
             });
+        }
+        if plan.is::<RecursiveQueryExec>() {
+            let rounds = StageKind::Rounds { started: Arc::default(), max: self.max_rounds };
+            met[1] = Stage::plan(rounds, met[1].clone(), met[1].schema());
         }
         replace_children_if_necessary(plan, met)
     }

@@ -219,7 +219,7 @@ impl OpenPartition {
 }
 
 /// The most memory that one group may use. As in a circuit, that is the whole memory limit, which is twice the pool.
-fn max_group_bytes(context: &TaskContext) -> usize {
+pub(super) fn max_group_bytes(context: &TaskContext) -> usize {
     match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(pool_bytes) => pool_bytes.saturating_mul(2),
         MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,

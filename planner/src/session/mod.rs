@@ -7,12 +7,15 @@
 //! rows.
 
 mod arrange;
+mod extensions;
 mod groups;
 mod stage;
+mod sweep;
 mod unnest;
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::{
     common::tree_node::{Transformed, TreeNode},
     config::ConfigOptions,
@@ -33,13 +36,14 @@ use datafusion::{
 };
 
 pub use self::groups::window_values;
-use self::{arrange::EnforceRequirements, unnest::UnnestPlanner};
+use self::{arrange::EnforceRequirements, extensions::ExtendedPlanner};
 use crate::{circuit, dialect::executable, sql::limits::with_deep_stack};
 
 /// A session in which `create_physical_plan` gives a [`Plan`](crate::Plan)'s rows, the same as its circuit's.
 ///
 /// If `config` does not prefer hash joins, the plan's joins are ones that can spill.
-pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionState {
+/// Its clock stands still at `now`.
+pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>, now: DateTime<Utc>) -> SessionState {
     let options = config.options_mut();
     options.execution.time_zone = Some("UTC".to_owned());
     // Only the nullability of columns can differ, and the dialect makes no use of it.
@@ -48,12 +52,12 @@ pub fn session(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionSt
     SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
-        .with_analyzer_rules(vec![Arc::new(Rewrite), Arc::new(TypeCoercion::new()), Arc::new(MakeExecutable)])
+        .with_analyzer_rules(vec![Arc::new(Rewrite), Arc::new(TypeCoercion::new()), Arc::new(MakeExecutable { now })])
         .with_optimizer_rules(vec![
             // This only turns a `DataFrame`'s `distinct_on` into a grouping, without which DataFusion cannot run it.
             Arc::new(ReplaceDistinctWithAggregate::new()),
         ])
-        .with_query_planner(Arc::new(UnnestPlanner))
+        .with_query_planner(Arc::new(ExtendedPlanner))
         .with_physical_optimizer_rules(vec![
             // This only changes which columns are copied.
             Arc::new(DropUnusedColumns),
@@ -84,7 +88,9 @@ impl AnalyzerRule for Rewrite {
 
 /// Applies [`executable`] throughout a plan, with one value of `now()`.
 #[derive(Debug)]
-struct MakeExecutable;
+struct MakeExecutable {
+    now: DateTime<Utc>,
+}
 
 impl AnalyzerRule for MakeExecutable {
     fn name(&self) -> &str {
@@ -92,7 +98,6 @@ impl AnalyzerRule for MakeExecutable {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let now = chrono::Utc::now();
         let config = Arc::new(config.clone());
         let prepared = plan.transform_up(|node| {
             if matches!(node, LogicalPlan::TableScan(_)) {
@@ -101,7 +106,7 @@ impl AnalyzerRule for MakeExecutable {
             let context = SimplifyContext::builder()
                 .with_schema(Arc::new(merge_schema(&node.inputs())))
                 .with_config_options(config.clone())
-                .with_query_execution_start_time(Some(now))
+                .with_query_execution_start_time(Some(self.now))
                 .build();
             let names = NamePreserver::new(&node);
             node.map_expressions(|expr| {

@@ -4,7 +4,7 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -23,9 +23,10 @@ use datafusion::{
 
 use super::{
     groups::{SortedAggregate, WholeWindow},
+    sweep::Sweep,
     unnest,
 };
-use crate::circuit::Expansion;
+use crate::circuit::{Expansion, endless_recursion};
 
 /// What a [`Stage`] does with each partition of its input.
 #[derive(Debug, Clone)]
@@ -37,7 +38,13 @@ pub(super) enum StageKind {
     BuildSide {
         may_spill: bool,
     },
+    /// Passes through the recursive part of a query, which runs once in each round. It fails after `max` rounds.
+    Rounds {
+        started: Arc<AtomicU64>,
+        max: u64,
+    },
     Unnest(Expansion),
+    Sweep(Arc<Sweep>),
     Aggregate(Arc<SortedAggregate>),
     Window(Arc<WholeWindow>),
 }
@@ -76,6 +83,9 @@ impl Stage {
                 true => reset_plan_states(self.input.clone()),
                 false => resources_err!("one side of a join with no equality must fit in memory"),
             },
+            StageKind::Rounds { ref started, max } if started.fetch_add(1, Ordering::Relaxed) >= max => {
+                Err(endless_recursion(max))
+            }
             _ => Ok(self.input.clone()),
         }
     }
@@ -86,7 +96,9 @@ impl ExecutionPlan for Stage {
         match self.work {
             StageKind::Barrier => "Barrier",
             StageKind::BuildSide { .. } => "BuildSide",
+            StageKind::Rounds { .. } => "Rounds",
             StageKind::Unnest(_) => "Unnest",
+            StageKind::Sweep(_) => "Sweep",
             StageKind::Aggregate(_) => "SortedAggregate",
             StageKind::Window(_) => "WholeWindow",
         }
@@ -114,7 +126,8 @@ impl ExecutionPlan for Stage {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let input = self.runnable_input()?.execute(partition, context.clone())?;
         let output = match &self.work {
-            StageKind::Barrier | StageKind::BuildSide { .. } => input,
+            StageKind::Barrier | StageKind::BuildSide { .. } | StageKind::Rounds { .. } => input,
+            StageKind::Sweep(sweep) => sweep.clone().run(input, self.schema(), &context),
             StageKind::Unnest(expansion) => unnest::run(expansion.clone(), input, self.schema(), &context),
             StageKind::Aggregate(aggregate) => aggregate.clone().run(input, self.schema(), &context),
             StageKind::Window(window) => window.clone().run(input, self.schema(), &context),

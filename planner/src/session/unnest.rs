@@ -1,51 +1,16 @@
-//! Plans and runs an [`UnnestNode`].
-
-use std::sync::Arc;
+//! Runs an [`UnnestNode`](crate::circuit::UnnestNode).
 
 use arrow::{
     array::{RecordBatch, RecordBatchOptions},
     datatypes::SchemaRef,
 };
 use datafusion::{
-    catalog::Session,
-    error::Result,
-    execution::{SendableRecordBatchStream, TaskContext, async_try_stream, context::QueryPlanner},
-    logical_expr::{LogicalPlan, UserDefinedLogicalNode, physical_planning_context::PhysicalPlanningContext},
-    physical_plan::{ExecutionPlan, stream::RecordBatchStreamAdapter},
-    physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner},
+    execution::{SendableRecordBatchStream, TaskContext, async_try_stream},
+    physical_plan::stream::RecordBatchStreamAdapter,
 };
 use futures::TryStreamExt;
 
-use super::stage::{Stage, StageKind};
-use crate::circuit::{Expansion, UnnestNode};
-
-/// DataFusion's physical planner, extended to [`UnnestNode`].
-#[derive(Debug)]
-pub(super) struct UnnestPlanner;
-
-#[async_trait::async_trait]
-impl QueryPlanner for UnnestPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]).create_physical_plan(plan, session).await
-    }
-}
-
-#[async_trait::async_trait]
-impl ExtensionPlanner for UnnestPlanner {
-    async fn plan_extension(
-        &self,
-        _: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
-        _: &PhysicalPlanningContext,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let Some(unnest) = node.as_any().downcast_ref::<UnnestNode>() else { return Ok(None) };
-        let schema = node.schema().inner().clone();
-        Ok(Some(Stage::plan(StageKind::Unnest(unnest.expansion.clone()), inputs[0].clone(), schema)))
-    }
-}
+use crate::circuit::Expansion;
 
 /// Expands the lists in each batch of `input`, and emits the result in batches of the session's size.
 pub(super) fn run(

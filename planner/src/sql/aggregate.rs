@@ -122,12 +122,16 @@ impl Binder<'_> {
             let mut conditions = Vec::from_iter(cx.aggregate_only.iter().chain(&arguments.filter).cloned());
             let order = match &reduction {
                 Reduction::Unordered { .. } => vec![],
-                Reduction::Sorted { value, .. } => total_order(vec![], tie_breakers([value].into_iter())),
+                Reduction::Sorted { value, .. } | Reduction::OrderStatistic { value, .. } => {
+                    total_order(vec![], tie_breakers([value].into_iter()))
+                }
                 _ => total_order(arguments.order.clone(), cx.input.ties()),
             };
             if let Reduction::First { value, skip_nulls: true }
             | Reduction::Last { value, skip_nulls: true }
-            | Reduction::Sorted { value, .. } = &reduction
+            | Reduction::Sorted { value, .. }
+            | Reduction::OrderStatistic { value, .. }
+            | Reduction::Mode { value } = &reduction
             {
                 conditions.push(value.is_not_null());
             }
@@ -135,6 +139,10 @@ impl Binder<'_> {
                 Reduction::Unordered { function, args, returns, distinct } => (function, returns, args, distinct),
                 Reduction::First { value, .. } => (Ordered::First.udaf(), value.ty.clone(), vec![value], false),
                 Reduction::Last { value, .. } => (Ordered::Last.udaf(), value.ty.clone(), vec![value], false),
+                Reduction::OrderStatistic { value, place } => {
+                    (Ordered::Nth(place).udaf(), value.ty.clone(), vec![value], false)
+                }
+                Reduction::Mode { value } => (Ordered::Mode.udaf(), value.ty.clone(), vec![value], false),
                 Reduction::List { value, distinct } | Reduction::Sorted { value, distinct } => {
                     (Ordered::List.udaf(), list_of(value.ty.clone()), vec![value], distinct)
                 }

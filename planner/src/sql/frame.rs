@@ -1,4 +1,4 @@
-//! A window's frame. DataFusion runs one whose offsets are constants and that excludes nothing; the rest are computed.
+//! A window's frame. One whose offsets are constants takes DataFusion's form. For any other, each row's bounds are computed.
 
 use arrow::{compute::SortOptions, datatypes::DataType};
 use datafusion::{
@@ -18,7 +18,7 @@ use crate::{
         functions::call,
         logic,
         types::{BIGINT, DATE, INTERVAL, TEXT, TIMESTAMP, is_moment},
-        windows::{Exclusion, Extent},
+        windows::{Exclusion, whole::VaryingFrame},
     },
     error::invalid,
 };
@@ -33,11 +33,11 @@ pub(super) struct Frame<'a> {
     exclusion: Exclusion,
 }
 
-/// A frame that DataFusion cannot run.
+/// A frame whose bounds are computed for each row.
 #[derive(Clone)]
 pub(super) struct ComputedFrame {
-    pub extent: Extent,
-    /// The first arguments of [`Extent::aggregate`], up to the filter.
+    pub frame: VaryingFrame,
+    /// The first arguments of [`VaryingFrame::udwf`], up to the filter.
     pub columns: Vec<Value>,
     /// Each row's place in its partition.
     pub number: Value,
@@ -105,7 +105,7 @@ impl Binder<'_> {
         let mut columns = operands(columns)?;
         columns.push(group);
         Ok(ComputedFrame {
-            extent: Extent { order, bounded: frame.bounded(), exclusion: frame.exclusion },
+            frame: VaryingFrame { order, bounded: frame.bounded(), exclusion: frame.exclusion },
             columns,
             number,
         })
@@ -130,9 +130,9 @@ impl Frame<'_> {
         }
     }
 
-    /// DataFusion's form of it, if there is one. That may widen the one sort key, so that an offset can be added to it.
+    /// DataFusion's form of its bounds, if there is one. That may widen the one sort key, so that an offset can be added to it.
     pub fn native(&self, keys: &mut [Value]) -> Result<Option<WindowFrame>> {
-        if self.exclusion != Exclusion::Nothing || self.offsets().any(|offset| offset.as_constant().is_none()) {
+        if self.offsets().any(|offset| offset.as_constant().is_none()) {
             return Ok(None);
         }
         let by_value = self.is_by_value(keys)?;

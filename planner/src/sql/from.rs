@@ -41,9 +41,14 @@ impl Binder<'_> {
     /// Reads one of the catalog's tables.
     pub fn scan(&mut self, reference: TableRef) -> Result<Relation> {
         let table = self.catalog.table(reference)?;
+        let p = self.p.unwrap_or(1.0);
+        let has_default_p = self.p.is_none();
         match self.sources.iter_mut().find(|known| known.table.pond == table.pond && known.table.table == table.table) {
-            Some(known) => known.p = known.p.min(self.p),
-            None => self.sources.push(PlanSource { table: Arc::clone(&table), p: self.p }),
+            Some(known) => {
+                known.p = known.p.min(p);
+                known.has_default_p |= has_default_p;
+            }
+            None => self.sources.push(PlanSource { table: Arc::clone(&table), p, has_default_p }),
         }
         let reference = TableReference::partial(table.pond.as_str(), table.table.as_str());
         let scan = LogicalPlanBuilder::scan(reference, provider_as_source(table.clone()), None)?.build()?;

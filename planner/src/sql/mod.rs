@@ -61,7 +61,7 @@ pub(crate) struct Binder<'a> {
     /// The tables read so far.
     pub sources: Vec<PlanSource>,
     /// The threshold of the tables that are read from here on.
-    pub p: f64,
+    pub p: Option<f64>,
     /// The tables that `WITH` has named, innermost last.
     ctes: Vec<(String, Relation)>,
     /// Marks, by its first column, each `WITH` query that calls a function such as `random()` and has been read. A
@@ -89,7 +89,7 @@ impl<'a> Binder<'a> {
         Self {
             catalog,
             sources: vec![],
-            p: 1.0,
+            p: Some(1.0),
             ctes: vec![],
             volatile_ctes_read: HashSet::new(),
             spellings: vec![],

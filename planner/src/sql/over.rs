@@ -17,7 +17,9 @@ pub(super) struct Over {
     pub partition: Vec<Expr>,
     pub order: Vec<SortExpr>,
     pub frame: WindowFrame,
-    /// If set, it stands in for `frame`.
+    /// What the frame leaves out.
+    pub exclusion: Exclusion,
+    /// If set, it stands in for `frame` and `exclusion`.
     pub computed: Option<ComputedFrame>,
     pub filter: Option<Value>,
     pub distinct: bool,
@@ -36,6 +38,7 @@ impl Over {
             partition,
             order,
             frame,
+            exclusion: Exclusion::Nothing,
             computed: None,
             filter: None,
             distinct: false,
@@ -45,13 +48,23 @@ impl Over {
         }
     }
 
-    pub fn is_whole_partition(&self) -> bool {
-        self.frame.start_bound.is_unbounded() && self.frame.end_bound.is_unbounded()
+    /// All rows of each partition, in no order.
+    pub fn whole(partition: Vec<Expr>) -> Self {
+        Self { frame: WindowFrame::new(None), breaks_ties: false, ..Self::in_order(partition, vec![]) }
     }
 
-    /// The same frame with ties broken, if breaking them leaves it the same.
+    /// Whether DataFusion's own functions can run over its frame.
+    pub fn is_native(&self) -> bool {
+        self.computed.is_none() && self.exclusion == Exclusion::Nothing
+    }
+
+    pub fn is_whole_partition(&self) -> bool {
+        self.is_native() && self.frame.start_bound.is_unbounded() && self.frame.end_bound.is_unbounded()
+    }
+
+    /// The same native frame with ties broken, if breaking them leaves it the same.
     pub fn with_ties_broken(&self) -> Option<Self> {
-        (self.frame.units == Units::Rows && self.computed.is_none()).then(|| Self { breaks_ties: true, ..self.clone() })
+        (self.is_native() && self.frame.units == Units::Rows).then(|| Self { breaks_ties: true, ..self.clone() })
     }
 }
 
@@ -72,7 +85,7 @@ impl Binder<'_> {
         let order = keys.iter().zip(&spec.order_by).map(|(key, sql)| sort_key(key.clone(), sql.options)).collect();
         let over = Over { breaks_ties: false, ..Over::in_order(partition.collect(), order) };
         Ok(match native {
-            Some(frame) => Over { frame, ..over },
+            Some(frame) => Over { frame, exclusion, ..over },
             None => Over { computed: Some(self.computed_frame(frame, &keys, &over, cx)?), ..over },
         })
     }

@@ -1,16 +1,16 @@
 //! Window functions.
 //!
 //! Where the order of rows shows in a result, tie-breakers are added to the window's `ORDER BY`. A frame made of peers
-//! (`RANGE` or `GROUPS`) would change if they were, so there the rows are numbered first and picked by their numbers.
+//! (`RANGE` or `GROUPS`) would change if they were, so there one of our own functions runs, and is told the written keys.
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::{compute::SortOptions, datatypes::DataType};
 use datafusion::{
     common::{Column, ScalarValue},
-    functions_window::{cume_dist, lead_lag, nth_value, rank, row_number},
+    functions_window::{lead_lag, nth_value, rank, row_number},
     logical_expr::{
-        Expr, LogicalPlan, Operator, SortExpr, Window, WindowFrame, WindowFrameUnits as Units,
+        Expr, LogicalPlan, Operator, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits as Units,
         WindowFunctionDefinition,
         expr::{NullTreatment, WindowFunction},
     },
@@ -24,12 +24,13 @@ use crate::{
     Result,
     dialect::{
         Call, Value,
-        aggregates::Reduction,
+        aggregates::{Reduction, most_frequent},
+        arithmetic::Op,
         compare::compare,
         functions::{call, list},
         logic,
-        types::{BIGINT, DOUBLE},
-        windows,
+        types::{BIGINT, list_of},
+        windows::{self, Frame, FrameFunction, Function, Pick, whole},
     },
     error::invalid,
     logical::columns_read,
@@ -86,13 +87,14 @@ impl Binder<'_> {
 
     /// An aggregate over each row's frame.
     ///
-    /// One that is computed from a list, such as `median`, would take quadratic time and memory if every row had its own
+    /// One that is computed from a list, such as `string_agg`, would take quadratic time and memory if every row had its own
     /// list of a whole partition. So one row gets the list, and its result is then copied to the others.
     fn aggregate_over(&mut self, arguments: &Arguments, distinct: bool, over: Over, cx: &mut Context) -> Result<Value> {
-        let over = Over { lists_once: over.is_whole_partition() && over.computed.is_none(), ..over };
+        let over = Over { lists_once: over.is_whole_partition(), ..over };
         let mut shared_list = None;
         let result = arguments.apply(distinct, &mut |reduction| {
-            let is_list = matches!(reduction, Reduction::List { .. } | Reduction::Sorted { .. });
+            let is_list =
+                matches!(reduction, Reduction::List { .. } | Reduction::Sorted { .. } | Reduction::Mode { .. });
             let value = self.reduce_over(reduction, &over, &arguments.order, cx)?;
             if is_list && over.lists_once {
                 shared_list = Some(value.clone());
@@ -134,6 +136,50 @@ impl Binder<'_> {
         self.promised(column, returns)
     }
 
+    /// Has one of our own functions computed over the frame of `over`.
+    fn over_frame(
+        &mut self,
+        function: Function,
+        args: Vec<Value>,
+        returns: DataType,
+        over: &Over,
+        cx: &mut Context,
+    ) -> Value {
+        let Some(ComputedFrame { frame, columns, number }) = over.computed.clone() else {
+            let frame = Frame { bounds: over.frame.clone(), exclusion: over.exclusion };
+            return self.frame_function(FrameFunction { function, frame }, args, returns, over, cx);
+        };
+        let args = [columns, vec![over.filter.clone().unwrap_or(Value::constant(true))], args].concat();
+        let by_number = Over::in_order(over.partition.clone(), vec![number.expr.sort(true, false)]);
+        let by_number = Over { breaks_ties: false, ..by_number };
+        self.compute_over(frame.udwf(function, returns.clone()), args, returns, &by_number, cx)
+    }
+
+    /// Has `function` computed in the partitions and the order of `over`, but over its own frame.
+    fn frame_function(
+        &mut self,
+        function: FrameFunction,
+        mut args: Vec<Value>,
+        returns: DataType,
+        over: &Over,
+        cx: &mut Context,
+    ) -> Value {
+        let peers = if function.uses_peers() { &over.order[..] } else { &[] };
+        args.push(over.filter.clone().unwrap_or(Value::constant(true)));
+        // Only the expressions of arguments are used from here on, so the keys need no type.
+        args.extend(peers.iter().map(|key| Value::new(key.expr.clone(), DataType::Null)));
+        let peer_order = peers.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first)).collect();
+        let breaks_ties =
+            function.frame.counts_rows() || matches!(function.function, Function::Pick(_) | Function::List);
+        let in_order = Over { breaks_ties, ..Over::in_order(over.partition.clone(), over.order.clone()) };
+        self.compute_over(function.udwf(peer_order, returns.clone()), args, returns, &in_order, cx)
+    }
+
+    /// The number of rows in each frame of `over`.
+    fn count_over(&mut self, over: &Over, cx: &mut Context) -> Result<Value> {
+        self.reduce_over(Reduction::metric("count", [Value::constant(1_i64)], false)?, over, &[], cx)
+    }
+
     pub(super) fn row_number(&mut self, over: &Over, cx: &mut Context) -> Result<Value> {
         self.compute_over(row_number::row_number_udwf(), vec![], DataType::UInt64, over, cx).try_cast(&BIGINT)
     }
@@ -147,19 +193,35 @@ impl Binder<'_> {
     fn positional(&mut self, Arguments { call, order, .. }: Arguments, over: &Over, cx: &mut Context) -> Result<Value> {
         let in_order =
             Over { ignore_nulls: over.ignore_nulls, ..Over::in_order(over.partition.clone(), over.order.clone()) };
-        let by_peers = Over { breaks_ties: false, ..in_order.clone() };
-        let (function, returns) = match call.name.as_str() {
+        let by_peers = Over { breaks_ties: false, ignore_nulls: false, ..in_order.clone() };
+        let all_rows = Over::whole(over.partition.clone());
+        match call.name.as_str() {
             "lag" | "lead" => return self.offset(call, &in_order, cx),
             "first_value" | "last_value" | "nth_value" => return self.frame_value(call, over, &order, cx),
-            "row_number" => return call.exactly::<0>().and_then(|_| self.row_number(&in_order, cx)),
-            "ntile" => return Ok(self.compute_over(windows::ntile(), call.of(&[BIGINT])?.args, BIGINT, &in_order, cx)),
-            "rank" => (rank::rank_udwf(), DataType::UInt64),
-            "percent_rank" => (rank::percent_rank_udwf(), DOUBLE),
-            "cume_dist" => (cume_dist::cume_dist_udwf(), DOUBLE),
-            _ => (rank::dense_rank_udwf(), DataType::UInt64),
+            "ntile" => {
+                let buckets = call.of(&[BIGINT])?.args.remove(0);
+                return windows::ntile(self.row_number(&in_order, cx)?, self.count_over(&all_rows, cx)?, buckets);
+            }
+            _ => call.exactly::<0>()?,
         };
-        let rank = self.compute_over(function, call.exactly::<0>()?.into(), returns, &by_peers, cx);
-        if rank.ty == DOUBLE { Ok(rank) } else { rank.try_cast(&BIGINT) }
+        let mut rank =
+            || self.compute_over(rank::rank_udwf(), vec![], DataType::UInt64, &by_peers, cx).try_cast(&BIGINT);
+        match call.name.as_str() {
+            "rank" => rank(),
+            "percent_rank" => {
+                let earlier = Op::Subtract.apply(rank()?, Value::literal(1))?;
+                let others = Op::Subtract.apply(self.count_over(&all_rows, cx)?, Value::literal(1))?;
+                Op::Divide.apply(earlier, crate::dialect::functions::call("greatest", [others, Value::literal(1)])?)
+            }
+            "cume_dist" => {
+                let start = WindowFrameBound::Preceding(ScalarValue::UInt64(None));
+                let frame = WindowFrame::new_bounds(Units::Groups, start, WindowFrameBound::CurrentRow);
+                let up_to_peers = if over.order.is_empty() { all_rows.clone() } else { Over { frame, ..by_peers } };
+                Op::Divide.apply(self.count_over(&up_to_peers, cx)?, self.count_over(&all_rows, cx)?)
+            }
+            "row_number" => self.row_number(&in_order, cx),
+            _ => self.peer_group(over, cx),
+        }
     }
 
     /// `lag` or `lead`.
@@ -180,8 +242,18 @@ impl Binder<'_> {
                 let function = if backwards { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() };
                 self.compute_over(function, vec![value, distance, default], ty, over, cx)
             }
-            _ => {
-                let function = windows::shift(backwards, over.ignore_nulls, ty.clone());
+            Some(distance) => {
+                let distance = if backwards { distance } else { distance.saturating_neg() };
+                self.frame_function(
+                    FrameFunction::shift(distance, over.ignore_nulls),
+                    vec![value, default],
+                    ty,
+                    over,
+                    cx,
+                )
+            }
+            None => {
+                let function = whole::shift(backwards, over.ignore_nulls, ty.clone());
                 self.compute_over(
                     function,
                     vec![value, distance, default],
@@ -196,7 +268,7 @@ impl Binder<'_> {
     /// `first_value`, `last_value` or `nth_value`. `order` is the call's own.
     fn frame_value(&mut self, written: Call, over: &Over, order: &[SortExpr], cx: &mut Context) -> Result<Value> {
         let skip_nulls = over.ignore_nulls;
-        let is_plain = !skip_nulls && order.is_empty() && over.computed.is_none();
+        let is_plain = !skip_nulls && order.is_empty() && over.is_native();
         if written.name == "nth_value" {
             let [value, position] = written.exactly()?;
             if let (Some(over), Some(position @ 1..=MAX_NATIVE_OFFSET), true) =
@@ -204,6 +276,10 @@ impl Binder<'_> {
             {
                 let args = vec![value.clone(), Value::constant(position)];
                 return Ok(self.compute_over(nth_value::nth_value_udwf(), args, value.ty, &over, cx));
+            }
+            if let (Some(nth @ 1..), []) = (position.as_integer().and_then(|nth| usize::try_from(nth).ok()), order) {
+                let pick = Function::Pick(Pick { nth, from_end: false, skip_nulls });
+                return Ok(self.over_frame(pick, vec![value.clone()], value.ty, over, cx));
             }
             let values = self.reduce_over(Reduction::List { value, distinct: false }, over, order, cx)?;
             let position =
@@ -242,21 +318,14 @@ impl Binder<'_> {
         let is_first = matches!(reduction, Reduction::First { .. });
         match reduction {
             Reduction::Unordered { function, args, returns, distinct } => {
-                if let Some(ComputedFrame { extent, columns, number }) = over.computed {
-                    let function = extent.aggregate(AggFunction::of_udaf(&function), distinct, returns.clone());
-                    let args = [columns, vec![over.filter.unwrap_or(Value::constant(true))], args].concat();
-                    let by_number = Over::in_order(over.partition, vec![number.expr.sort(true, false)]);
-                    return Ok(self.compute_over(
-                        function,
-                        args,
-                        returns,
-                        &Over { breaks_ties: false, ..by_number },
-                        cx,
-                    ));
+                if !over.is_native() {
+                    let aggregate = |function| Function::Aggregate { function, distinct };
+                    let function = AggFunction::of_udaf(&function).map_or(Function::List, aggregate);
+                    return Ok(self.over_frame(function, args, returns, &over, cx));
                 }
                 if over.lists_once && AggFunction::of_udaf(&function).is_none() {
                     let args = [args, vec![over.filter.clone().unwrap_or(Value::constant(true))]].concat();
-                    let function = windows::list_once(returns.clone());
+                    let function = whole::list_once(returns.clone());
                     return Ok(self.compute_over(function, args, returns, &Over { filter: None, ..over }, cx));
                 }
                 let breaks_ties = over.frame.units == Units::Rows && !over.is_whole_partition();
@@ -264,10 +333,23 @@ impl Binder<'_> {
                 Ok(self.compute_over(function, args, returns, &over, cx))
             }
             Reduction::First { value, skip_nulls } | Reduction::Last { value, skip_nulls } => {
+                // A frame of the whole partition is the same in any order, so the call's own can be the window's.
+                if order.is_empty() || over.is_whole_partition() {
+                    let pick = Pick { nth: 1, from_end: !is_first, skip_nulls: skip_nulls || ignore_nulls };
+                    let over = Over { order: in_order.order, ..over };
+                    return Ok(self.over_frame(Function::Pick(pick), vec![value.clone()], value.ty, &over, cx));
+                }
                 let end = if is_first { "min" } else { "max" };
                 let name = format!("arg_{end}{}", if skip_nulls || ignore_nulls { "" } else { "_null" });
                 let number = self.row_number(&in_order, cx)?;
                 self.reduce_over(Reduction::metric(&name, [value, number], false)?, &over, &[], cx)
+            }
+            Reduction::OrderStatistic { value, place } => {
+                Ok(self.over_frame(Function::OrderStatistic(place), vec![value.clone()], value.ty, &over, cx))
+            }
+            Reduction::Mode { value } => {
+                let values = Reduction::List { value: value.clone(), distinct: false };
+                most_frequent(self.reduce_over(values, &over, order, cx)?, value.ty)
             }
             Reduction::Sorted { value, distinct } => {
                 let values = list::without_nulls(self.reduce_over(Reduction::bag(value), &over, &[], cx)?)?;
@@ -276,10 +358,13 @@ impl Binder<'_> {
             Reduction::List { value, distinct } => {
                 let values = match over.with_ties_broken().filter(|_| order.is_empty()) {
                     Some(over) => self.reduce_over(Reduction::bag(value), &over, &[], cx)?,
+                    None if order.is_empty() => {
+                        self.over_frame(Function::List, vec![value.clone()], list_of(value.ty), &over, cx)
+                    }
                     // Each value travels with its number. Two lists might be gathered in two different orders.
                     None => {
                         let numbered = call("row", [self.row_number(&in_order, cx)?, value.clone()])?;
-                        windows::by_number(self.reduce_over(Reduction::bag(numbered), &over, &[], cx)?, value.ty)?
+                        whole::by_number(self.reduce_over(Reduction::bag(numbered), &over, &[], cx)?, value.ty)?
                     }
                 };
                 if distinct { list::distinct(values) } else { Ok(values) }

@@ -20,7 +20,7 @@ fn tables() -> Tables {
 }
 
 fn from(table: &str, steps: impl Into<Vec<Step>>) -> Recipe {
-    Recipe { root: Root::Trickle { reference: format!("src.{table}"), p: 0.3 }, steps: steps.into() }
+    Recipe { root: Root::Trickle { reference: format!("src.{table}"), p: Some(0.3) }, steps: steps.into() }
 }
 
 fn join_on(other: Recipe, left: &str, right: &str, how: &str) -> Step {
@@ -153,7 +153,7 @@ fn each_misuse_says_what_to_do_instead() {
 fn a_plan_knows_its_pk_its_sources_and_its_volatile_function() {
     assert_eq!(write(&from("a", [total_by("K")]), Mode::Merge, &[], true).unwrap().pk, [0]);
     assert_eq!(write(&from("a", []), Mode::Merge, &["amount", "ID"], true).unwrap().pk, [2, 0]);
-    let again = Recipe { root: Root::Trickle { reference: "src.A".into(), p: 0.1 }, steps: vec![] };
+    let again = Recipe { root: Root::Trickle { reference: "src.A".into(), p: Some(0.1) }, steps: vec![] };
     let plan = merge(&from("a", [join("c", "k", "semi"), join_on(again, "id", "id", "semi")])).unwrap();
     let sources: Vec<_> = plan.sources.iter().map(|source| (source.table.table.as_str(), source.p)).collect();
     assert_eq!((sources, plan.volatile), (vec![("a", 0.1), ("c", 0.3)], None));

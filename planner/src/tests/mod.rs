@@ -32,7 +32,7 @@ pub(crate) struct Tables(Vec<(Arc<SourceTable>, RecordBatch)>);
 
 /// The recipe of one SQL query.
 pub(crate) fn query(sql: &str) -> Recipe {
-    Recipe { root: Root::Query { sql: sql.to_owned(), p: 0.3 }, steps: vec![] }
+    Recipe { root: Root::Query { sql: sql.to_owned(), p: Some(0.3) }, steps: vec![] }
 }
 
 impl Tables {
@@ -67,7 +67,7 @@ impl Tables {
 
     fn run_with(&self, plan: &Plan, config: SessionConfig) -> Result<RecordBatch> {
         let scanner = Arc::new(BoundScanner(Arc::new(self.clone())));
-        let session = crate::session(config.with_extension(scanner), Arc::default());
+        let session = crate::session(config.with_extension(scanner), Arc::default(), chrono::Utc::now());
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let physical = session.create_physical_plan(&plan.logical).await?;
             Ok(concat_batches(&physical.schema(), &collect(physical, session.task_ctx()).await?)?)

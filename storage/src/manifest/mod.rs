@@ -202,8 +202,24 @@ pub struct Output {
     pub circuit: Option<String>,
     /// The version of each `pond.table` that it last read.
     pub sources: BTreeMap<String, Position>,
+    /// The clock for which it was computed, if it reads the clock.
+    #[serde(default)]
+    pub clock: Option<Stamp>,
+    /// The work of its last full build, if that was counted.
+    #[serde(default)]
+    pub build: Option<BuildWork>,
     /// The state of its operators, by index name. It can be rebuilt from the sources.
     pub indexes: BTreeMap<String, Index>,
+}
+
+/// How much work a full build of an output was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BuildWork {
+    /// The rows that its sources had.
+    pub source_rows: u64,
+    /// The rows that all of its operators gave.
+    pub operator_rows: u64,
 }
 
 /// The Ripple or builder that keeps a table up to date.

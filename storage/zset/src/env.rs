@@ -1,10 +1,11 @@
 //! The resources that all work shares: the clock, random numbers, threads and memory.
 
+use std::time::{Duration, Instant};
 use std::{
     fmt::Debug,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -43,6 +44,8 @@ impl Clock for SystemClock {
 pub struct Env {
     shared: Arc<Shared>,
     bytes_read: Arc<AtomicU64>,
+    /// In microseconds, the time that its work ran on the pool, less the time that callers waited for that work.
+    pool_time: Arc<AtomicI64>,
     /// Whether work given to this handle may go to other threads.
     is_parallel: bool,
 }
@@ -64,12 +67,12 @@ impl Env {
     pub fn new(clock: Arc<dyn Clock>, threads: usize, memory_limit: usize) -> Self {
         let threads = threads.max(1);
         let shared = Shared { clock, threads, pool: OnceLock::new(), memory_limit, reserved: AtomicUsize::new(0) };
-        Self { shared: Arc::new(shared), bytes_read: Arc::default(), is_parallel: true }
+        Self { shared: Arc::new(shared), bytes_read: Arc::default(), pool_time: Arc::default(), is_parallel: true }
     }
 
     /// A handle to the same resources, with its own count of bytes read, which starts at zero.
     pub fn metered(&self) -> Self {
-        Self { bytes_read: Arc::default(), ..self.clone() }
+        Self { bytes_read: Arc::default(), pool_time: Arc::default(), ..self.clone() }
     }
 
     /// A handle to the same resources that runs all work on the calling thread.
@@ -119,7 +122,10 @@ impl Env {
         work: impl Fn(T) -> Result<R, E> + Sync,
     ) -> Result<Vec<R>, E> {
         match (items.len() > 1).then(|| self.pool()).flatten() {
-            Some(pool) => pool.install(|| items.into_par_iter().with_max_len(1).map(&work).collect()),
+            Some(pool) => {
+                let timed = |item| self.timed(1, || work(item));
+                self.timed(-1, || pool.install(|| items.into_par_iter().with_max_len(1).map(timed).collect()))
+            }
             None => items.into_iter().map(work).collect(),
         }
     }
@@ -132,9 +138,22 @@ impl Env {
         second: impl FnOnce() -> B + Send,
     ) -> (A, B) {
         match is_large.then(|| self.pool()).flatten() {
-            Some(pool) => pool.join(first, second),
+            Some(pool) => self.timed(-1, || pool.join(|| self.timed(1, first), || self.timed(1, second))),
             None => (first(), second()),
         }
+    }
+
+    /// The time that threads worked for a caller that used this handle for `elapsed`. Waiting for a thread is left out.
+    pub fn work_time(&self, elapsed: Duration) -> Duration {
+        Duration::from_micros((elapsed.as_micros() as u64).saturating_add_signed(self.pool_time.load(Relaxed)))
+    }
+
+    /// Runs `work`, and adds its time to `pool_time` with the given `sign`.
+    fn timed<R>(&self, sign: i64, work: impl FnOnce() -> R) -> R {
+        let start = Instant::now();
+        let result = work();
+        self.pool_time.fetch_add(sign * start.elapsed().as_micros() as i64, Relaxed);
+        result
     }
 
     /// The thread pool, or `None` if work must stay on the calling thread.

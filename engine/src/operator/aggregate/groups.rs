@@ -2,7 +2,7 @@
 
 use arrow::{array::ArrayRef, datatypes::SchemaRef};
 use ripple_planner::{
-    circuit::{Aggregate, ValueSet},
+    circuit::Aggregate,
     metric::state::{put_bytes, take_bytes},
 };
 use ripple_storage::{
@@ -13,17 +13,18 @@ use ripple_storage::{
 
 use super::{
     MAX_ROWS,
+    selection::{Selection, Selector},
     states::States,
-    values::{ValueIndex, Winners},
 };
 use crate::{Error, Result, operator::Sink};
 
-/// One step's work on the groups' index. An entry there is a group's key, its [`States`], and its winning values.
+/// One step's work on the groups' index. An entry there is a group's key, its [`States`], and its bookmarks.
 pub struct Groups<'a> {
     pub aggregate: &'a Aggregate,
     pub keys: Layout,
     pub output: &'a SchemaRef,
-    pub extremes: Vec<ValueIndex<'a>>,
+    /// One for each call that has no [`States`], in the calls' order.
+    pub selections: Vec<Selection<'a>>,
     pub before: ZSet,
     pub partials: ZSet,
     pub change: Sorter,
@@ -35,7 +36,7 @@ struct Pending {
     states: [States; 2],
     /// -1 before and 1 after, where the group gives a row; otherwise 0.
     weights: [Vec<i64>; 2],
-    winners: Vec<Winners>,
+    selectors: Vec<Selector>,
     entries: Entries,
 }
 
@@ -47,7 +48,7 @@ impl Groups<'_> {
             keys: self.keys.decoder(),
             states: [States::new(self.aggregate)?, States::new(self.aggregate)?],
             weights: Default::default(),
-            winners: self.extremes.iter().map(Winners::new).collect::<Result<_>>()?,
+            selectors: self.selections.iter().map(Selector::new).collect::<Result<_>>()?,
             entries: Entries::default(),
         };
         let mut key = Vec::new();
@@ -65,7 +66,7 @@ impl Groups<'_> {
                 more = partials.advance()?;
             }
             self.update(&key, &mut stored, &mut pending, &mut entry)?;
-            if !more || pending.keys.is_full() || pending.winners.iter().any(Winners::is_full) {
+            if !more || pending.keys.is_full() || pending.selectors.iter().any(Selector::is_full) {
                 self.flush(&mut pending, sink)?;
             }
         }
@@ -77,10 +78,10 @@ impl Groups<'_> {
         let group = pending.keys.len() - 1;
         stored.seek(key)?;
         let old = stored.advance()?.then(|| stored.entry());
-        let mut old_winners: &[u8] = &[];
+        let mut old_bookmarks: &[u8] = &[];
         if let Some(old) = old {
             for states in &mut pending.states {
-                old_winners = states.load(group, &old[key.len()..])?;
+                old_bookmarks = states.load(group, &old[key.len()..])?;
             }
         }
         let rows = pending.states[1].rows[group];
@@ -91,9 +92,9 @@ impl Groups<'_> {
         }
         key.clone_into(entry);
         pending.states[1].save(group, entry)?;
-        for winners in &mut pending.winners {
-            let old_winner = if old.is_some() { take_bytes(&mut old_winners)? } else { &[] };
-            put_bytes(entry, winners.next(key, old_winner)?);
+        for selector in &mut pending.selectors {
+            let old_bookmark = if old.is_some() { take_bytes(&mut old_bookmarks)? } else { &[] };
+            put_bytes(entry, selector.next(key, old_bookmark)?);
         }
         let new = (rows > 0 || self.aggregate.by.is_empty()).then_some(entry.as_slice());
         for ((version, weight), weights) in [(old, -1), (new, 1)].into_iter().zip(&mut pending.weights) {
@@ -108,14 +109,15 @@ impl Groups<'_> {
         self.change.push(&pending.entries)?;
         pending.entries.clear();
         let keys = pending.keys.finish()?;
-        let winners = pending.winners.iter_mut().map(Winners::finish).collect::<Result<Vec<_>>>()?;
+        let selected = pending.selectors.iter_mut().map(Selector::finish).collect::<Result<Vec<_>>>()?;
         let mut sides = Vec::new();
         for (side, (states, weights)) in pending.states.iter_mut().zip(&mut pending.weights).enumerate() {
             let weights = std::mem::take(weights);
             if weights.iter().any(|weight| *weight != 0) {
-                let results = self.aggregate.calls.iter().zip(&states.calls).map(|(call, states)| match states {
+                let mut selected = selected.iter();
+                let results = states.calls.iter().map(|states| match states {
                     Some(states) => Ok(states.evaluate(0..keys.len())?),
-                    None => Ok(winners[self.extreme(call.value_set())][side].clone()),
+                    None => Ok(selected.next().expect("every other call is a selection")[side].clone()),
                 });
                 let columns =
                     keys.rows.columns().iter().cloned().map(Ok).chain(results).collect::<Result<Vec<ArrayRef>>>()?;
@@ -128,13 +130,9 @@ impl Groups<'_> {
         }
         sides.into_iter().try_for_each(|side| sink(side.without_zeros()?))
     }
-
-    fn extreme(&self, values: Option<ValueSet>) -> usize {
-        self.extremes.iter().position(|index| Some(index.values) == values).expect("every extreme has an index")
-    }
 }
 
-/// A state can change and its result stay, as a maximum mostly does. Operators above should not hear of that.
+/// Gives weight 0 to the groups whose state changed but whose result did not, as is usual for a maximum.
 fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch) -> Result<()> {
     let layout = Layout::whole_row(old.rows.schema())?;
     let (before, after) = (layout.encode(old)?, layout.encode(new)?);

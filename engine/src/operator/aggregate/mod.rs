@@ -5,17 +5,18 @@
 //! out            = result(state_after(g)) - result(state_before(g))     for each group g that Δ touches
 //! ```
 //!
-//! Counts, sums and bits are exact, so their states add and subtract. The two things that do not add each keep an index
-//! of values by group: an extreme reads the runner-up there when its winner leaves, and `DISTINCT` learns there which
-//! values have appeared or gone, and folds only those.
+//! Counts, sums and bits are exact, so their states add and subtract. The other aggregates keep an index of values by
+//! group. An extreme or a quantile [selects](selection) its result from there. `DISTINCT` learns there which values have
+//! appeared or gone, and folds only those.
 
 mod digest;
 mod groups;
 mod partial;
+mod selection;
 mod states;
 mod values;
 
-use ripple_planner::circuit::{Aggregate, Circuit, Index, NodeId};
+use ripple_planner::circuit::{Aggregate, Aggregation, Circuit, Index, NodeId};
 use ripple_storage::{
     Env,
     index::{KeyRange, Sorter},
@@ -26,6 +27,7 @@ pub use self::digest::{Digest, digest, group_keys};
 use self::{
     groups::Groups,
     partial::Partials,
+    selection::Selection,
     values::{ValueIndex, value_layout},
 };
 use super::{Sink, State, Step};
@@ -61,14 +63,14 @@ pub fn apply_digest(
         partials.update(&only_group, |_, _| Ok(()))?;
     }
 
-    let mut extremes = Vec::new();
+    let mut ranked = Vec::new();
     for (set, values) in aggregate.value_sets().into_iter().enumerate() {
         let stored = Index::GroupValues { node: id, set };
         let change = digest.next().unwrap_or_default();
         let index = ValueIndex { values, layout: value_layout(values)?, before: state.before(&stored)?, change };
         state.record(&stored, index.change.clone());
         if index.values.ranking.is_some() {
-            extremes.push(index);
+            ranked.push(index);
         } else {
             index.before.prefetch(&index.change, |entry| entry)?;
             let ranges = index.change.split_for(env.threads(), |entry| entry);
@@ -79,7 +81,16 @@ pub fn apply_digest(
     let before = state.before(&Index::Groups(id))?;
     let partials = digested.plus(&partials.finish()?);
     before.prefetch(&partials, |entry| keys.key(entry))?;
-    let groups = Groups { aggregate, keys, output, extremes, before, partials, change: Sorter::new(env) };
+    let selections = aggregate.calls.iter().filter_map(|call| {
+        let index = ranked.iter().find(|index| Some(index.values) == call.value_set())?;
+        let place = match call.function {
+            Aggregation::OrderStatistic(place) => Some(place),
+            Aggregation::Metric(_) => None,
+        };
+        Some(Selection { index, place })
+    });
+    let selections = selections.collect();
+    let groups = Groups { aggregate, keys, output, selections, before, partials, change: Sorter::new(env) };
     let ranges = groups.partials.split_for(env.threads(), |entry| groups.keys.key(entry));
     env.parallel(ranges, |range| groups.apply(range, sink))?;
     state.record(&Index::Groups(id), groups.change.finish()?);

@@ -1,7 +1,7 @@
 //! The part of some groups' state that can be added and subtracted.
 
 use ripple_planner::{
-    circuit::Aggregate,
+    circuit::{Aggregate, Aggregation},
     metric::{
         Accumulators,
         state::{put_int, take_int},
@@ -13,14 +13,17 @@ use crate::Result;
 /// For groups numbered from 0: how many rows each has, and its accumulators.
 pub struct States {
     pub rows: Vec<i64>,
-    /// One for each call; `None` for an extreme.
+    /// One for each call; `None` for an extreme or a quantile.
     pub calls: Vec<Option<Box<dyn Accumulators>>>,
 }
 
 impl States {
     pub fn new(aggregate: &Aggregate) -> Result<Self> {
-        let calls = aggregate.calls.iter().map(|call| {
-            call.function.ranking().is_none().then(|| call.function.accumulators(&call.operands.types)).transpose()
+        let calls = aggregate.calls.iter().map(|call| match call.function {
+            Aggregation::Metric(function) if function.ranking().is_none() => {
+                function.accumulators(&call.operands.types).map(Some)
+            }
+            _ => Ok(None),
         });
         Ok(Self { rows: Vec::new(), calls: calls.collect::<Result<_, _>>()? })
     }

@@ -1,16 +1,16 @@
-//! The values that an extreme or a `DISTINCT` must remember, as an index of each group's key followed by a value.
+//! The values that an extreme, a quantile or a `DISTINCT` must remember, as an index of each group's key followed by a value.
 
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, new_null_array},
+    array::ArrayRef,
     datatypes::{DataType, Field, Schema},
 };
 use ripple_planner::circuit::ValueSet;
 use ripple_storage::{
     Env, ZBatch,
-    index::{Cursor, Sorter, ZSet},
-    row::{Decoder, Entries, KeyColumn, Layout},
+    index::{Sorter, ZSet},
+    row::{Entries, KeyColumn, Layout},
 };
 
 use crate::Result;
@@ -68,60 +68,4 @@ pub struct ValueIndex<'a> {
     pub layout: Layout,
     pub before: ZSet,
     pub change: ZSet,
-}
-
-/// Finds the winners of groups that come in order, and collects those of before and after as two columns.
-pub struct Winners {
-    changes: Cursor,
-    all: Cursor,
-    /// The value of a group in which no row competes.
-    none: Vec<u8>,
-    columns: [Decoder; 2],
-}
-
-impl Winners {
-    pub fn new(index: &ValueIndex) -> Result<Self> {
-        let ValueIndex { layout, before, change, .. } = index;
-        let nulls = layout.schema().fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-        let none = layout.encode(&ZBatch::new(layout.schema().clone(), nulls, vec![1].into())?)?.get(0).to_vec();
-        let columns = [layout.decoder(), layout.decoder()];
-        Ok(Self { changes: change.cursor(), all: Cursor::new(before, change), none, columns })
-    }
-
-    /// The winning value of the group `key` now, given the one before. An empty value means that there is none.
-    ///
-    /// The stored index is read only if the old winner's own count changed, and then from there on.
-    pub fn next<'a>(&'a mut self, key: &[u8], old: &'a [u8]) -> Result<&'a [u8]> {
-        self.changes.seek(key)?;
-        let changed = self.changes.advance()?.then(|| &self.changes.entry()[key.len()..]);
-        let new = match changed {
-            Some(changed) if old.is_empty() || changed < old => changed,
-            Some(changed) if changed == old => {
-                self.all.seek_from(self.changes.entry(), key.len())?;
-                loop {
-                    if !self.all.advance()? {
-                        break &[][..];
-                    } else if self.all.after() > 0 {
-                        break &self.all.entry()[key.len()..];
-                    }
-                }
-            }
-            _ => old,
-        };
-        for (column, value) in self.columns.iter_mut().zip([old, new]) {
-            column.push(if value.is_empty() { &self.none } else { value }, 1)?;
-        }
-        Ok(new)
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.columns.iter().any(Decoder::is_full)
-    }
-
-    /// Takes the results of the groups so far, before and after.
-    pub fn finish(&mut self) -> Result<[ArrayRef; 2]> {
-        let results =
-            |column: &mut Decoder| column.finish().map(|batch| batch.rows.column(batch.rows.num_columns() - 1).clone());
-        Ok([results(&mut self.columns[0])?, results(&mut self.columns[1])?])
-    }
 }

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use arrow::{
     array::AsArray,
-    datatypes::{DataType, Decimal128Type, Float64Type},
+    datatypes::{DataType, Float64Type},
 };
-use datafusion::{common::ScalarValue, logical_expr::Operator};
+use datafusion::logical_expr::Operator;
 
-use super::{Group, constant, from_micros, to_micros};
+use super::{Group, Reduction, quantile::interpolate};
 use crate::{
     Result,
     compare::comparator,
@@ -29,12 +29,17 @@ pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
     let distance = Call::new("mad", [sorted]).map_or_null(DOUBLE, |r| {
         let values = r.list(0);
         let values = values.as_primitive::<Float64Type>().values();
-        let middle = interpolate(values, 0.5)?;
+        let middle = median(values)?;
         let mut distances: Vec<_> = values.iter().map(|value| (value - middle).abs()).collect();
         distances.sort_by(f64::total_cmp);
-        interpolate(&distances, 0.5)
+        median(&distances)
     });
     distance?.try_cast(&ty)
+}
+
+fn median(sorted: &[f64]) -> Option<f64> {
+    let last = sorted.len().checked_sub(1)?;
+    Some(interpolate(sorted[last / 2], sorted[last.div_ceil(2)], (last as f64 * 0.5).fract()))
 }
 
 /// A standardised central moment of at least `least` values, which `adjust` corrects for the size of the sample.
@@ -91,94 +96,18 @@ pub(super) fn entropy(c: Call, group: &mut Group) -> Result<Value> {
 /// The most frequent value. Among equals it is the one that comes first.
 pub(super) fn mode(c: Call, group: &mut Group) -> Result<Value> {
     let [value] = c.exactly()?;
-    let values = list::without_nulls(group.list(value.clone())?)?;
-    list::choose(Call::new("mode", [values]), value.ty, |_, compare, _, items| {
+    if !group.distinct {
+        return (group.compute)(Reduction::Mode { value });
+    }
+    most_frequent(group.list(value.clone())?, value.ty)
+}
+
+/// The most frequent `item` of a list that is not NULL. Among equals it is the one that comes first.
+pub fn most_frequent(values: Value, item: DataType) -> Result<Value> {
+    list::choose(Call::new("mode", [list::without_nulls(values)?]), item, |_, compare, _, items| {
         let mut items: Vec<_> = items.collect();
         items.sort_by(|&a, &b| compare(a, b));
         let runs = items.chunk_by(|&a, &b| compare(a, b).is_eq());
         runs.min_by_key(|run| (std::cmp::Reverse(run.len()), run[0])).map(|run| run[0])
-    })
-}
-
-/// A quantile, or a list of them. Negative fractions count from the top, as do those of a descending group.
-pub(super) fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<Value> {
-    let [value, fractions] = c.exactly()?;
-    constant(&fractions, &format!("fraction of `{}`", c.name))?;
-    let is_list = matches!(fractions.ty, DataType::List(_));
-    let fractions = read_fractions(&c.name, fractions)?;
-    let is_negative = fractions.iter().any(|at| *at < 0.0);
-    if is_negative && (group.descending || fractions.iter().any(|at| *at > 0.0)) {
-        return Err(invalid!("a negative fraction of `{}` cannot go with DESC or with a positive one", c.name));
-    }
-    let value = match &value.ty {
-        ty if !continuous || digits(ty).is_some() && !is_whole(ty) => value,
-        ty if ty.is_temporal() => to_micros(value)?.cast(&DOUBLE)?,
-        _ => Call::new(&c.name, [value]).of(&[DOUBLE])?.args.remove(0),
-    };
-    let item = value.ty.clone();
-    let mut sorted = group.sorted(value)?;
-    if group.descending || is_negative || fractions.iter().all(|at| at.is_sign_negative()) {
-        sorted = call("list_reverse", [sorted])?;
-    }
-    let one = |at: f64| {
-        let operands = [sorted.clone(), Value::constant(at.abs())];
-        let result = pick_quantile(Call::new(&c.name, operands), item.clone(), at.abs(), continuous)?;
-        match c.ty(0) {
-            ty if continuous && ty.is_temporal() => from_micros(call("round", [result])?, ty),
-            ty @ DataType::Float32 => result.try_cast(ty),
-            _ => Ok(result),
-        }
-    };
-    let mut each = fractions.into_iter().map(one).collect::<Result<Vec<_>>>()?;
-    if !is_list {
-        return Ok(each.swap_remove(0));
-    }
-    logic::case(vec![(each[0].is_not_null(), call("list_value", each)?)], None)
-}
-
-/// The one or more numbers in a constant fraction, or in a list of them.
-fn read_fractions(function: &str, fractions: Value) -> Result<Vec<f64>> {
-    let list = if matches!(fractions.ty, DataType::List(_)) { fractions } else { call("list_value", [fractions])? };
-    let count = call("array_length", [list.clone()])?.as_integer().filter(|count| *count > 0);
-    let count = count.ok_or_else(|| invalid!("`{function}` needs at least one fraction"))?;
-    let read = |index| match call("list_extract", [list.clone(), Value::constant(index)])?.cast(&DOUBLE)?.as_constant()
-    {
-        Some(ScalarValue::Float64(Some(at))) if at.abs() <= 1.0 => Ok(*at),
-        _ => Err(invalid!("the fraction of `{function}` must be between 0 and 1")),
-    };
-    (1..=count).map(read).collect()
-}
-
-fn pick_quantile(call: Call, item: DataType, at: f64, continuous: bool) -> Result<Value> {
-    let is_wide = digits(&item).is_some_and(|(precision, _)| precision > 18);
-    match item {
-        _ if !continuous => list::choose(call, item, move |_, _, _, mut items| {
-            let count = items.len() as f64;
-            items.nth(((count - (count - at * count).floor()) as usize).saturating_sub(1))
-        }),
-        DOUBLE => call.map_or_null(item, move |r| interpolate(r.list(0).as_primitive::<Float64Type>().values(), at)),
-        _ => call.map_or_null(item, move |r| {
-            let values = r.list(0);
-            let (low, high, share) = neighbours(values.as_primitive::<Decimal128Type>().values(), at)?;
-            // DuckDB rounds a wide decimal down, and a narrow one towards zero.
-            let step = (high as f64 - low as f64) * share;
-            Some(if is_wide || step == 0.0 { low + step as i128 } else { (low as f64 + step) as i128 })
-        }),
-    }
-}
-
-/// The two values around a quantile, and how far it lies from the first towards the second.
-fn neighbours<T: Copy>(sorted: &[T], at: f64) -> Option<(T, T, f64)> {
-    let rank = sorted.len().checked_sub(1)? as f64 * at;
-    Some((sorted[rank.floor() as usize], sorted[rank.ceil() as usize], rank.fract()))
-}
-
-fn interpolate(sorted: &[f64], at: f64) -> Option<f64> {
-    let (low, high, share) = neighbours(sorted, at)?;
-    Some(match share {
-        _ if low == high => low,
-        // Across zero the difference could overflow.
-        _ if low <= 0.0 && high >= 0.0 => share * high + (1.0 - share) * low,
-        _ => low + share * (high - low),
     })
 }

@@ -5,6 +5,8 @@
 
 mod holistic;
 mod ordered;
+mod place;
+mod quantile;
 
 use std::{
     cmp::Ordering,
@@ -14,8 +16,11 @@ use std::{
 use arrow::datatypes::DataType;
 use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::AggregateUDF};
 
-use self::holistic::{entropy, leading, mad, mode, quantile, shape};
-pub use self::ordered::Ordered;
+pub use self::{holistic::most_frequent, ordered::Ordered, place::Place};
+use self::{
+    holistic::{entropy, leading, mad, mode, shape},
+    quantile::quantile,
+};
 use crate::{
     Result,
     cast::coerce::metric_result,
@@ -72,6 +77,18 @@ pub enum Reduction {
         value: Value,
         /// Whether to keep only one of equal values.
         distinct: bool,
+    },
+    /// One of the values that are not NULL, chosen by its place among them in ascending order.
+    OrderStatistic {
+        /// The value to read from each row.
+        value: Value,
+        /// Which one to give.
+        place: Place,
+    },
+    /// The most frequent of the values that are not NULL. Among equals it is the one in the earliest row.
+    Mode {
+        /// The value to read from each row.
+        value: Value,
     },
 }
 

@@ -1,10 +1,10 @@
-//! The aggregates that depend on the order of a group's rows: `list`, `first` and `last`.
+//! The aggregates that depend on the order of a group's rows: `list`, `first`, `last`, `mode` and quantiles.
 //!
 //! Their accumulator needs the rows of each group together, one group after another. A list is then just a range of the
 //! values that it was given. A circuit reads its groups that way from an index, and DataFusion's executor sorts the
 //! rows first.
 
-use std::{collections::HashSet, ops::Range, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, ops::Range, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, BooleanArray, UInt64Array, new_empty_array},
@@ -22,6 +22,7 @@ use datafusion::{
     physical_expr::PhysicalSortExpr,
 };
 
+use super::Place;
 use crate::{compare::comparable_array, kernel::lists::lists_of, types::list_of};
 
 /// What to take from a group's values, once they are in the order of the call's `ORDER BY`. An empty group gives NULL.
@@ -33,6 +34,10 @@ pub enum Ordered {
     First,
     /// The last of them.
     Last,
+    /// The one at this place.
+    Nth(Place),
+    /// The most frequent. Among equals it is the one that comes first.
+    Mode,
 }
 
 impl Ordered {
@@ -40,6 +45,13 @@ impl Ordered {
     pub fn udaf(self) -> Arc<AggregateUDF> {
         Arc::new(AggregateUDF::new_from_impl(Udaf {
             function: self,
+            name: match self {
+                Self::List => "list".to_owned(),
+                Self::First => "first".to_owned(),
+                Self::Last => "last".to_owned(),
+                Self::Nth(place) => format!("value_{place}"),
+                Self::Mode => "mode".to_owned(),
+            },
             signature: Signature::any(1, Volatility::Immutable),
         }))
     }
@@ -78,16 +90,13 @@ impl Ordered {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udaf {
     function: Ordered,
+    name: String,
     signature: Signature,
 }
 
 impl AggregateUDFImpl for Udaf {
     fn name(&self) -> &str {
-        match self.function {
-            Ordered::List => "list",
-            Ordered::First => "first",
-            Ordered::Last => "last",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -167,16 +176,29 @@ impl BufferedGroups {
         }
         let ranks = (!keys.is_empty()).then(|| encode(keys, &self.order)).transpose()?;
         let rank = |row: &usize| ranks.as_ref().map(|ranks| ranks.row(*row));
+        let compares_values = self.distinct || self.function == Ordered::Mode;
+        let identities = compares_values.then(|| encode(&[comparable_array(values)], &[SortOptions::default()]));
+        let identities = identities.transpose()?;
         if self.function != Ordered::List {
             let pick = |group: &Range<usize>| match self.function {
                 Ordered::First => group.clone().min_by_key(rank),
-                _ => group.clone().max_by_key(rank),
+                Ordered::Last | Ordered::List => group.clone().max_by_key(rank),
+                Ordered::Nth(place) => {
+                    let index = place.index(group.len() as i64)? as usize;
+                    let mut rows: Vec<_> = group.clone().collect();
+                    Some(*rows.select_nth_unstable_by_key(index, |row| (rank(row), *row)).1)
+                }
+                Ordered::Mode => {
+                    let identity = |row: &usize| identities.as_ref().map(|identities| identities.row(*row));
+                    let mut rows: Vec<_> = group.clone().collect();
+                    rows.sort_by_key(|row| (identity(row), rank(row)));
+                    let runs = rows.chunk_by(|a, b| identity(a) == identity(b));
+                    runs.min_by_key(|run| (Reverse(run.len()), rank(&run[0]), run[0])).map(|run| run[0])
+                }
             };
             let picked: UInt64Array = groups.iter().map(|group| pick(group).map(|row| row as u64)).collect();
             return Ok(take(values, &picked, None)?);
         }
-        let identities = self.distinct.then(|| encode(&[comparable_array(values)], &[SortOptions::default()]));
-        let identities = identities.transpose()?;
         let mut picked = Vec::with_capacity(values.len());
         let mut lengths = Vec::with_capacity(groups.len());
         for group in groups {

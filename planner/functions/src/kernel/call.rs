@@ -36,6 +36,12 @@ impl Call {
         self
     }
 
+    /// Says whether the call's kernel [is arithmetic](Kernel::is_arithmetic).
+    pub(crate) fn arithmetic(mut self, is_arithmetic: bool) -> Self {
+        self.properties.is_arithmetic = is_arithmetic;
+        self
+    }
+
     /// Declares that the call's results depend on `data`, so that an update to the data rebuilds its outputs.
     pub(crate) fn reading(mut self, data: BuiltInData) -> Self {
         self.properties.data = Some(data);
@@ -134,6 +140,6 @@ impl Call {
         compute: impl Fn(&Row) -> Option<T> + Send + Sync + 'static,
     ) -> Result<Value> {
         let message = format!("the result of `{}` is out of range for {}", self.name, duckdb_type_name(&returns));
-        self.try_map(returns, move |row| compute(row).ok_or_else(|| message.clone()))
+        self.arithmetic(true).try_map(returns, move |row| compute(row).ok_or_else(|| message.clone()))
     }
 }

@@ -36,7 +36,7 @@ pub use self::{
     compile::{compile, executable},
     guard::{can_fail, flag_narrowing},
     role::{BuiltInData, CastKind, Role},
-    value::{Value, evaluate, volatile_function},
+    value::{Value, evaluate, is_clock, reads_clock, unrepeatable_function, volatile_function},
 };
 
 /// The code of a kernel, which computes one batch of results.
@@ -60,6 +60,8 @@ pub struct Kernel {
 pub(crate) struct Properties {
     /// What the kernel does.
     pub role: Role,
+    /// Whether it gives NULL for a NULL operand, and fails only when its result is out of range.
+    pub is_arithmetic: bool,
     /// The built-in data that its results depend on.
     pub data: Option<BuiltInData>,
     /// The expression that it evaluates itself, such as a lambda's body.
@@ -105,6 +107,11 @@ impl Kernel {
     /// What it does, as far as plan analysis needs to know.
     pub fn role(&self) -> Role {
         self.properties.role
+    }
+
+    /// Whether it gives NULL for a NULL operand, and fails only when its result is out of range.
+    pub fn is_arithmetic(&self) -> bool {
+        self.properties.is_arithmetic
     }
 
     /// The type of its result.

@@ -17,6 +17,13 @@ pub enum Role {
     CheckedAdd,
     /// Subtracts the second integer or decimal from the first. The result is exact, and an overflow is an error.
     CheckedSubtract,
+    /// Subtracts the second date or timestamp from the first. Two dates give days, and two timestamps an interval.
+    TimeDifference,
+    /// `date_diff`, for a unit whose boundaries do not depend on where counting starts. Its operands are the unit, the
+    /// start and the end.
+    BoundaryCount,
+    /// `abs` of an integer or a decimal.
+    AbsoluteValue,
     /// Gives its one operand with -0.0 as 0.0 and with all NaNs as one value.
     FloatKey,
     /// As [`Self::FloatKey`], and also gives intervals of equal length the same fields.

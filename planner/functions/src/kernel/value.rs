@@ -8,6 +8,7 @@ use arrow::{
 };
 use datafusion::{
     common::{Column, DFSchema, ScalarValue, tree_node::TreeNode, tree_node::TreeNodeRecursion},
+    functions::datetime::now::NowFunc,
     logical_expr::{Cast, ColumnarValue, Expr, Volatility, execution_props::ExecutionProps},
     physical_expr::create_physical_expr,
 };
@@ -122,9 +123,25 @@ fn is_foldable(expr: &Expr) -> bool {
 
 /// The first function in `expr` whose value differs between runs, written as `name()`.
 pub fn volatile_function(expr: &Expr) -> Option<String> {
+    unrepeatable_function(expr).or_else(|| reads_clock(expr).then(|| "now()".to_owned()))
+}
+
+/// Whether `expr` is a call of `now()`. Every other function of the current time is computed from that.
+pub fn is_clock(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().downcast_ref::<NowFunc>().is_some())
+}
+
+/// Whether some part of `expr` [is the clock](is_clock).
+pub fn reads_clock(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(is_clock(part))).unwrap_or(true)
+}
+
+/// As [`volatile_function`], but not the clock, whose value a later run can give again.
+pub fn unrepeatable_function(expr: &Expr) -> Option<String> {
     let mut found = None;
     let search = expr.exists(|part| {
         let (name, signature) = match part {
+            _ if is_clock(part) => return Ok(false),
             Expr::ScalarFunction(call) => (call.name(), call.func.signature().clone()),
             Expr::AggregateFunction(call) => (call.func.name(), call.func.signature().clone()),
             Expr::WindowFunction(call) => (call.fun.name(), call.fun.signature()),

@@ -20,6 +20,7 @@ pub use acc::Acc;
 pub use agg::Agg;
 pub use aggregator::grouped::Accumulators;
 pub use aggregator::running::{Running, Start, Stretch};
+pub use aggregator::sliding::{FrameRows, Slice, for_each_difference};
 pub use aggregator::{Fold, Ranking, Statistic};
 pub use function::{AccFunction, AggFunction};
 pub use spec::{AccSpec, AggSpec};

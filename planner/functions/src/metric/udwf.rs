@@ -15,8 +15,8 @@ use datafusion::{
     common::ScalarValue,
     error::Result,
     logical_expr::{
-        Expr, PartitionEvaluator, Signature, Volatility, WindowFrame, WindowFrameBound, WindowFrameUnits,
-        WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
+        Expr, PartitionEvaluator, Signature, Volatility, WindowFrame, WindowFrameBound, WindowFunctionDefinition,
+        WindowUDF, WindowUDFImpl,
         expr::WindowFunctionParams,
         function::{PartitionEvaluatorArgs, WindowUDFFieldArgs},
     },
@@ -24,7 +24,7 @@ use datafusion::{
 
 use super::{
     aggregator::running::{Running, Start, Stretch},
-    function::{AccFunction, AggFunction},
+    function::AccFunction,
 };
 
 /// One running metric in a plan.
@@ -50,19 +50,6 @@ impl RunningCall {
         };
         let WindowFunctionDefinition::WindowUDF(udwf) = &window.fun else { return None };
         udwf.inner().downcast_ref::<Udwf>().map(|udwf| (&udwf.call, &window.params))
-    }
-
-    /// As [`Self::of`], for SQL's way to write a running metric: one of our aggregates over a frame from the
-    /// partition's first row to the current row.
-    pub fn of_aggregate(expr: &Expr) -> Option<(Self, &WindowFunctionParams)> {
-        let Expr::WindowFunction(window) = expr else { return None };
-        let WindowFunctionDefinition::AggregateUDF(udaf) = &window.fun else { return None };
-        let WindowFunctionParams { window_frame: frame, filter: None, distinct: false, .. } = &window.params else {
-            return None;
-        };
-        let function = AccFunction::Aggregate(AggFunction::of_udaf(udaf)?);
-        let call = Self { function, metric: String::new(), columns: Arc::default(), appends: false };
-        (frame.units == WindowFrameUnits::Rows && is_running(frame)).then_some((call, &window.params))
     }
 
     /// Starts to compute the metric, for arguments of these types.

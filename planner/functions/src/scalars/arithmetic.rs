@@ -80,6 +80,10 @@ impl Op {
         }
     }
 
+    fn divides(self) -> bool {
+        matches!(self, Self::Divide | Self::IntegerDivide | Self::Remainder)
+    }
+
     /// The role of this operator on integers or decimals.
     fn exact_role(self) -> Role {
         match self {
@@ -107,6 +111,7 @@ impl Op {
         };
         let safe_divisor = matches!(self, Self::IntegerDivide | Self::Remainder) && call.args[1].as_integer() > Some(0);
         let call = if ty.is_integer() { call.with_role(self.exact_role()) } else { call };
+        let call = call.arithmetic(ty.is_floating() || !self.divides());
         call.batches(ty.clone(), ty.is_integer() && !safe_divisor, move |operands| {
             kernel(operands.datum(0).as_ref(), operands.datum(1).as_ref()).map_err(|error| self.user_error(error, &ty))
         })
@@ -128,7 +133,7 @@ impl Op {
             Self::Multiply => decimal(digits, own),
             _ => decimal(digits + scale - own, scale),
         };
-        let call = call.of(&[aligned(left), aligned(right)])?.with_role(self.exact_role());
+        let call = call.of(&[aligned(left), aligned(right)])?.with_role(self.exact_role()).arithmetic(!self.divides());
         let ty = decimal(precision, scale);
         // If the result's precision did not have to be cut to 38 digits, no result can overflow.
         let cannot_overflow = precision <= MAX_DIGITS && matches!(self, Self::Add | Self::Subtract | Self::Multiply);
@@ -220,7 +225,9 @@ impl Op {
             (Self::Add, &DATE, &TIME) => call.checked(TIMESTAMP, |row| {
                 calendar::add(calendar::day_start(row.int(0)), calendar::interval(0, 0, row.int(1))?)
             }),
-            (Self::Subtract, &DATE, &DATE) => call.map(BIGINT, |row| row.int(0) - row.int(1)),
+            (Self::Subtract, &DATE, &DATE) => {
+                call.with_role(Role::TimeDifference).map(BIGINT, |row| row.int(0) - row.int(1))
+            }
             (_, &INTERVAL, _) => call
                 .of(&[INTERVAL, INTERVAL])?
                 .checked(INTERVAL, move |row| row.interval(0).checked_add(signed(row.interval(1))?)),
@@ -236,7 +243,7 @@ impl Op {
             }
             (Self::Subtract, ..) if is_moment(&left) && is_moment(&right) => {
                 let ty = timestamp(false, is_zoned(&left) || is_zoned(&right));
-                call.of(&[ty.clone(), ty])?.checked(INTERVAL, |row| {
+                call.of(&[ty.clone(), ty])?.with_role(Role::TimeDifference).checked(INTERVAL, |row| {
                     let micros = row.moment(0)?.checked_sub(row.moment(1)?)?;
                     calendar::interval(0, micros / DAY, micros % DAY)
                 })

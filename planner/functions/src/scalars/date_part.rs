@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, Result,
     error::invalid,
-    kernel::{Call, Value},
+    kernel::{Call, Role, Value},
     types::{
         BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP,
         calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, month_number, month_start, to_datetime},
@@ -25,7 +25,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         part(without_nanos(Call::new(call.constant_text(0, "part")?.to_lowercase(), [value]))?)
     }),
     ("date_trunc datetrunc", truncate),
-    ("date_diff datediff", |call| count_between(call, boundaries_crossed)),
+    ("date_diff datediff", |call| {
+        // Weeks are counted from the start, and not between fixed boundaries.
+        let role = if matches!(unit(&call)?, Unit::Days(2..)) { Role::Other } else { Role::BoundaryCount };
+        count_between(call.with_role(role), boundaries_crossed)
+    }),
     ("date_sub datesub", |call| {
         let zoned = timestamp_type(&call.args) != TIMESTAMP;
         count_between(call, if zoned { whole_units_from_start } else { whole_units })

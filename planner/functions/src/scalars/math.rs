@@ -23,7 +23,7 @@ use crate::{
     Result,
     cast::{coerce::common_type, rescale},
     error::invalid,
-    kernel::{Call, Value},
+    kernel::{Call, Role, Value},
     scalars,
     types::{BIGINT, BOOLEAN, DOUBLE, HUGEINT, INTEGER, MAX_DIGITS, decimal, digits, is_moment, is_whole},
 };
@@ -176,10 +176,14 @@ fn gcd(a: i64, b: i64) -> Option<i64> {
 fn abs(call: Call) -> Result<Value> {
     let [Value { ty, .. }] = call.exactly()?;
     match ty {
-        DataType::Decimal128(..) | HUGEINT => call.map(ty, |row| row.unscaled(0).abs()),
+        DataType::Decimal128(..) | HUGEINT => call.with_role(Role::AbsoluteValue).map(ty, |row| row.unscaled(0).abs()),
         DataType::Float32 => unary_float(call, f64::abs)?.try_cast(&ty),
         _ if ty.is_unsigned_integer() => call.exactly().map(|[value]| value),
-        _ if ty.is_integer() => call.of(&[BIGINT])?.checked(BIGINT, |row| row.int(0).checked_abs())?.cast(&ty),
+        _ if ty.is_integer() => call
+            .of(&[BIGINT])?
+            .with_role(Role::AbsoluteValue)
+            .checked(BIGINT, |row| row.int(0).checked_abs())?
+            .cast(&ty),
         _ => unary_float(call, f64::abs),
     }
 }

@@ -12,6 +12,7 @@ use super::{
     ColSet, Columns, JoinKind, Rel, columns_of, key_pair,
     keys::Facts,
     push_down::take_within,
+    ranges::Sides,
     scalar::{equated, underlying_column},
 };
 
@@ -26,6 +27,8 @@ pub(super) fn join_along_conditions(tables: Vec<Rel>, mut conditions: Vec<Expr>,
         let is_key = |condition: &mut Expr| key_pair(condition, &left_columns, &right_columns).is_some();
         let mut on: Vec<_> = conditions.extract_if(.., is_key).collect();
         on.extend(take_within(&mut conditions, &(&left_columns | &right_columns)));
+        let sides = Sides { left: &left_columns, right: &right_columns, columns };
+        on.extend(conditions.extract_if(.., |condition| sides.is_inequality(condition)));
         parts[first] = left.join(right, JoinKind::Inner, on);
     }
     parts.pop().unwrap_or_else(Rel::unit).filter(conditions)

@@ -6,12 +6,14 @@
 //! which it does not define.
 
 mod bind;
+mod calls;
 mod columns;
 mod decorrelate;
 mod join_order;
 mod keys;
 mod needs;
 mod push_down;
+pub(super) mod ranges;
 mod scalar;
 mod unbind;
 
@@ -24,9 +26,10 @@ use datafusion::{
 };
 
 pub(super) use self::{
+    calls::{aggregate_call, row_rank, with_ends_as_extremes},
     columns::{Col, ColSet, Columns, plain_name},
     needs::SharedNeeds,
-    scalar::{KeyPair, columns_of, constant, key_pair, renamed, substituted, windowed},
+    scalar::{KeyPair, columns_of, constant, key_pair, renamed, sort_exprs, substituted, windowed},
 };
 use super::Counting;
 use crate::{Result, dialect::can_fail};
@@ -43,7 +46,12 @@ pub(super) struct Query {
 
 impl Query {
     pub fn new(plan: &LogicalPlan) -> Result<Self> {
-        let mut query = bind::bind(plan)?;
+        Self::with_columns(plan, Columns::default())
+    }
+
+    /// As [`new`](Self::new), for a part of a larger plan that has `columns` already.
+    pub fn with_columns(plan: &LogicalPlan, columns: Columns) -> Result<Self> {
+        let mut query = bind::bind(plan, columns)?;
         query.rel = push_down::place_filters(query.rel, &query.columns);
         Ok(query)
     }

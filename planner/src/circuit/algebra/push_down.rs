@@ -17,6 +17,7 @@ use super::{
     join_order::join_along_conditions,
     key_pair,
     keys::Facts,
+    ranges::{Sides, is_null_with},
     renamed,
     scalar::{underlying_column, whole_number},
     substituted,
@@ -52,7 +53,12 @@ impl Placer<'_> {
     #[recursive::recursive]
     fn push(&mut self, rel: Rel, mut safe: Vec<Expr>) -> Rel {
         match rel {
-            Rel::Filter { input, predicates } if is_inner_join(&input) => self.inner_joins(*input, safe, predicates),
+            Rel::Filter { mut input, predicates } if self.is_inner_join(&input, &predicates) => {
+                if let Rel::Join { kind, .. } = &mut *input {
+                    *kind = JoinKind::Inner;
+                }
+                self.inner_joins(*input, safe, predicates)
+            }
             Rel::Filter { input, predicates } => {
                 let (failing, mut own): (Vec<_>, Vec<_>) = factored(predicates).into_iter().partition(can_fail);
                 own.append(&mut safe);
@@ -183,10 +189,21 @@ impl Placer<'_> {
         joined.filter(safe)
     }
 
+    /// Whether `rel` is an inner join, or a left join that gives the same rows as one once `filter` has been applied.
+    fn is_inner_join(&self, rel: &Rel, filter: &[Expr]) -> bool {
+        match rel {
+            Rel::Join { kind: JoinKind::Left, left, right, .. } => {
+                let sides = Sides { left: &left.columns(), right: &right.columns(), columns: self.columns };
+                filter.iter().any(|test| sides.is_inequality(test) && self.rejects_padding(test, sides.right))
+            }
+            _ => matches!(rel, Rel::Join { kind: JoinKind::Inner, .. }),
+        }
+    }
+
     /// Whether `predicate` is never true when all of `padded` are NULL.
     fn rejects_padding(&self, predicate: &Expr, padded: &ColSet) -> bool {
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        let is_padded = |expr| underlying_column(expr, self.columns).is_some_and(|column| padded.contains(&column));
+        let is_padded = |expr| is_null_with(expr, padded);
         match predicate {
             Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }) => {
                 is_padded(left) || is_padded(right)
@@ -235,10 +252,6 @@ impl Placer<'_> {
             _ => None,
         }
     }
-}
-
-fn is_inner_join(rel: &Rel) -> bool {
-    matches!(rel, Rel::Join { kind: JoinKind::Inner, .. })
 }
 
 /// The operator of the builder's `accumulate` needs `along` first in its order, so that order must stay.

@@ -1,9 +1,9 @@
-//! Lowers the running metrics of `accumulate`, and the windows of SQL that amount to them.
+//! Lowers the running metrics of `accumulate`.
 
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::{Expr, SortExpr};
 
-use super::{Input, aggregate::operands};
+use super::Input;
 use crate::{
     Result,
     circuit::{Accumulate, Operator, Partitioned},
@@ -15,10 +15,9 @@ pub(super) fn lower(input: &Input, calls: &[Expr]) -> Result<Option<Operator>> {
     let mut lowered = Vec::new();
     let mut over = None;
     for call in calls {
-        let ours = RunningCall::of(call).map(|(call, window)| (call.clone(), window));
-        let Some((call, window)) = ours.or_else(|| RunningCall::of_aggregate(call)) else { return Ok(None) };
+        let Some((call, window)) = RunningCall::of(call) else { return Ok(None) };
         over = Some((window, call.appends()));
-        lowered.push((call, operands(input, &window.args)?));
+        lowered.push((call.clone(), input.operands(&window.args)?));
     }
     let Some((over, appends)) = over else { return Ok(None) };
     let partition = over.partition_by.iter().map(|column| input.position(column)).collect::<Result<_>>()?;

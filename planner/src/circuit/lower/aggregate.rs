@@ -1,54 +1,131 @@
-//! Lowers the aggregates that keep a state for each group.
+//! Lowers aggregates.
+//!
+//! Most keep a state for each group, in one [`Aggregate`] operator. `first` and `last` are an `arg_min` and an `arg_max` by
+//! the row's sort key, and `mode` is the top one of a count by value. If some call needs all values of its group, as `list`
+//! does, all are [recomputed](Recompute) for each changed group.
 
 use std::sync::Arc;
 
 use datafusion::{
-    logical_expr::{Expr, ExprSchemable},
-    physical_expr::{
-        PhysicalExpr,
-        expressions::{Column, Literal},
+    logical_expr::{
+        Expr, ExprSchemable, execution_props::ExecutionProps, expr::AggregateFunction, lit,
+        physical_planning_context::PhysicalPlanningContext,
     },
+    physical_expr::aggregate::LoweredAggregateBuilder,
 };
 
-use super::Input;
+use super::{
+    graph::{Draft, Graph, Wire},
+    partitioned::partitioned,
+};
 use crate::{
     Result,
-    circuit::{Aggregate, AggregateCall, Operands, Operator},
+    circuit::{
+        Aggregate, AggregateCall, Aggregation, Functions, Operands, Operator, Recompute,
+        algebra::{Col, ColSet, JoinKind, columns_of, row_rank, with_ends_as_extremes},
+    },
+    dialect::{Value, aggregates::Ordered, compare::packed, describe},
     metric::AggFunction,
 };
 
-/// The operator that gives `by` and then `calls`, or `None` if a call needs its whole group.
-pub(super) fn lower(input: &Input, by: &[usize], calls: &[Expr]) -> Result<Option<Operator>> {
-    let mut lowered = Vec::new();
-    for call in calls {
-        let Expr::AggregateFunction(call) = call else { return Ok(None) };
-        let Some(function) = AggFunction::of_udaf(&call.func) else { return Ok(None) };
-        let operands = Operands {
-            // Repeats make no difference to an extreme.
-            distinct: call.params.distinct && function.ranking().is_none(),
-            filter: call.params.filter.as_deref().map(|filter| input.position(filter)).transpose()?,
-            ..operands(input, &call.params.args)?
+impl Graph {
+    /// One row for each value of `by`, with the results of `calls`.
+    pub(super) fn aggregate(&mut self, rows: &Wire, by: &[Col], calls: Vec<(Col, Expr)>) -> Result<Wire> {
+        let described: Vec<_> = calls.iter().map(|(_, call)| describe(&self.local(rows, call.clone()))).collect();
+        let label = match (described.join(", "), self.names(rows, by)?) {
+            (_, by) if calls.is_empty() => format!("distinct {by}"),
+            (calls, _) if by.is_empty() => format!("aggregate {calls}"),
+            (calls, by) => format!("aggregate {calls} by {by}"),
         };
-        lowered.push(AggregateCall { function, operands });
-    }
-    Ok(Some(Operator::Aggregate(Aggregate { input: input.node, by: by.to_vec(), calls: lowered })))
-}
-
-/// `args` in every row.
-pub(super) fn operands(input: &Input, args: &[Expr]) -> Result<Operands> {
-    let compile = |arg: &Expr| -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(match arg {
-            Expr::Literal(value, _) => Arc::new(Literal::new(value.clone())),
-            column => {
-                let position = input.position(column)?;
-                Arc::new(Column::new(input.schema.field(position).name(), position))
+        let mut modes = Vec::new();
+        let mut with_state = Vec::new();
+        for (column, call) in &calls {
+            let Expr::AggregateFunction(call) = with_ends_as_extremes(call.clone()) else {
+                return self.whole_groups(rows, by, calls, label);
+            };
+            match (AggFunction::of_udaf(&call.func), Ordered::of(&call.func)) {
+                (Some(function), _) => with_state.push((*column, Aggregation::Metric(function), call)),
+                (_, Some(Ordered::Nth(place))) => with_state.push((*column, Aggregation::OrderStatistic(place), call)),
+                (_, Some(Ordered::Mode)) => modes.push((*column, call)),
+                _ => return self.whole_groups(rows, by, calls, label),
             }
-        })
-    };
-    Ok(Operands {
-        args: args.iter().map(compile).collect::<Result<_>>()?,
-        types: args.iter().map(|arg| arg.get_type(&input.schema)).collect::<Result<_, _>>()?,
-        distinct: false,
-        filter: None,
-    })
+        }
+        let mut groups = self.group_states(rows, by, with_state, label)?;
+        for (column, call) in modes {
+            let mode = self.mode(rows, by, column, call)?;
+            let all = &groups.columns() | &[column].into();
+            groups = self.join_on_identical(&groups, &mode, by, JoinKind::Left, &all)?;
+        }
+        Ok(groups)
+    }
+
+    fn group_states(
+        &mut self,
+        rows: &Wire,
+        by: &[Col],
+        mut calls: Vec<(Col, Aggregation, AggregateFunction)>,
+        label: String,
+    ) -> Result<Wire> {
+        let mut computed = Vec::new();
+        let mut kept: ColSet = by.iter().copied().collect();
+        for (_, _, AggregateFunction { params, .. }) in &mut calls {
+            params.order_by.clear();
+            self.hoist_operands(&mut params.args, params.filter.as_deref_mut(), &mut computed)?;
+            kept.extend(columns_of(params.args.iter().chain(params.filter.as_deref())));
+        }
+        let rows = if computed.is_empty() { rows.clone() } else { self.project(rows, &kept, computed)? };
+        let mut aggregate = Aggregate { input: rows.node, by: rows.positions(by)?, calls: Vec::new() };
+        let mut columns = by.to_vec();
+        let mut exprs = Vec::new();
+        for (column, function, call) in calls {
+            // Repeats make no difference to an extreme.
+            let distinct = call.params.distinct && function.ranking().is_none();
+            let operands = self.operands(&rows, &call.params.args, call.params.filter.as_deref())?;
+            aggregate.calls.push(AggregateCall { function, operands: Operands { distinct, ..operands } });
+            columns.push(column);
+            exprs.push(self.local(&rows, Expr::AggregateFunction(call)));
+        }
+        Ok(self.add(Draft::new(label, Operator::Aggregate(aggregate)).with_exprs(exprs), columns))
+    }
+
+    /// The most frequent value of each group that has any, as the column `result`. Among equals, the earliest row decides.
+    fn mode(&mut self, rows: &Wire, by: &[Col], result: Col, call: AggregateFunction) -> Result<Wire> {
+        let params = call.params;
+        let rows = self.filter(rows.clone(), params.filter.into_iter().map(|filter| *filter).collect())?;
+        let value = params.args[0].clone();
+        let key = Value::new(value.clone(), value.get_type(&self.columns)?).comparable().expr;
+        let is_exact = key == value;
+        let key = self.columns.define("value", key)?;
+        let rank = self.columns.define("rank", row_rank(&params.order_by))?;
+        let mut kept: ColSet = by.iter().copied().collect();
+        kept.extend(columns_of([&value]).into_iter().filter(|_| !is_exact));
+        let rows = self.project(&rows, &kept, vec![key.clone(), rank.clone()])?;
+
+        let count = self.columns.define("rows", AggFunction::Count.udaf().call(vec![lit(1_i64)]))?;
+        let earliest = self.columns.define("earliest", AggFunction::Min.udaf().call(vec![rank.0.expr()]))?;
+        let merit = packed(vec![count.0.expr().sort(false, false), earliest.0.expr().sort(true, false)]).expr;
+        let mut calls = vec![count, earliest];
+        // Values that only compare equal, such as the two zeros, are given as the earliest row has them.
+        let mut spelled = key.0;
+        if !is_exact {
+            calls.push(self.columns.define("value", AggFunction::ArgMin.udaf().call(vec![value, rank.0.expr()]))?);
+            spelled = calls[2].0;
+        }
+        let counts = self.aggregate(&rows, &[by, &[key.0]].concat(), calls)?;
+        self.aggregate(&counts, by, vec![(result, AggFunction::ArgMin.udaf().call(vec![spelled.expr(), merit]))])
+    }
+
+    fn whole_groups(&mut self, rows: &Wire, by: &[Col], calls: Vec<(Col, Expr)>, label: String) -> Result<Wire> {
+        let (results, calls): (Vec<Col>, Vec<_>) =
+            calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();
+        let schema = self.input(rows)?.schema;
+        let properties = ExecutionProps::new();
+        let context = PhysicalPlanningContext::default();
+        let functions = calls.iter().map(|call| {
+            Ok(Arc::new(LoweredAggregateBuilder::new(call, &schema, schema.as_arrow(), &properties, &context).build()?))
+        });
+        let functions = Functions::Aggregate(functions.collect::<Result<_>>()?);
+        let operator = Operator::Recompute(Recompute { rows: partitioned(rows, by, &[])?, functions });
+        Ok(self.add(Draft::new(label, operator).with_exprs(calls), [by, &results].concat()))
+    }
 }

@@ -36,6 +36,11 @@ pub(super) struct Wire {
 }
 
 impl Wire {
+    /// A node that gives exactly `columns`, in this order.
+    pub fn in_order(node: NodeId, columns: &[Col]) -> Self {
+        Self { node, places: columns.iter().copied().zip(0..).collect() }
+    }
+
     pub fn columns(&self) -> ColSet {
         self.places.keys().copied().collect()
     }
@@ -92,6 +97,10 @@ pub(super) struct Graph {
 impl Graph {
     pub fn new(columns: Columns) -> Self {
         Self { columns, fingerprint: Fingerprint::default(), nodes: vec![], known: HashMap::new() }
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
     }
 
     /// Adds an operator that gives `columns`.
@@ -169,7 +178,7 @@ impl Graph {
     }
 
     /// A node whose columns are exactly `exprs`: `input` itself, if it is one.
-    fn arrange(&mut self, input: &Wire, exprs: Vec<(Col, Expr)>) -> Result<Wire> {
+    pub fn arrange(&mut self, input: &Wire, exprs: Vec<(Col, Expr)>) -> Result<Wire> {
         let (columns, exprs): (Vec<Col>, Vec<_>) =
             exprs.into_iter().map(|(column, expr)| (column, self.local(input, expr))).unzip();
         let fields = self.nodes[input.node].schema.fields();
@@ -178,7 +187,7 @@ impl Graph {
                 && field.data_type() == self.columns.data_type(*column)
         };
         if fields.len() == exprs.len() && fields.iter().zip(&exprs).zip(&columns).all(unchanged) {
-            return Ok(Wire { node: input.node, places: columns.into_iter().zip(0..).collect() });
+            return Ok(Wire::in_order(input.node, &columns));
         }
         let draft = self.projection(input, exprs, &self.schema(&columns))?;
         Ok(self.add(draft, columns))

@@ -1,4 +1,4 @@
-//! Builds every join from the one operator, which only compares keys.
+//! Builds every join from two operators: one that compares keys, and an inner join [on a range](super::range_join).
 //!
 //! With a residual condition, whether a row has a match no longer follows from its key. So the pairs come from a
 //! filtered inner join, and a row's match is looked up among those pairs, by the columns that the condition reads:
@@ -43,9 +43,20 @@ impl Graph {
         }
 
         let compared = columns_of(on);
-        let carried = if kind == JoinKind::Inner { given | &columns_of(&residual) } else { given | &compared };
-        let pairs = self.on_keys((&left, &carried), (&right, &carried), JoinKind::Inner, &keys)?;
-        let pairs = self.filter(pairs, residual)?;
+        let identifying = match kind {
+            JoinKind::Inner => ColSet::new(),
+            JoinKind::Full => compared.clone(),
+            _ => &compared & &left.columns(),
+        };
+        let wanted = given | &identifying;
+        let pairs = match self.pairs_in_range([&left, &right], &keys, &residual, &wanted)? {
+            Some(pairs) => pairs,
+            None => {
+                let carried = &wanted | &columns_of(&residual);
+                let pairs = self.on_keys((&left, &carried), (&right, &carried), JoinKind::Inner, &keys)?;
+                self.filter(pairs, residual)?
+            }
+        };
         match kind {
             JoinKind::Inner => Ok(pairs),
             JoinKind::Left | JoinKind::Full => {
@@ -58,6 +69,24 @@ impl Graph {
             }
             _ => self.among_pairs(&left, &pairs, &compared, kind, needed),
         }
+    }
+
+    /// Joins two nodes that both give the `keys`, where those hold the very same values. It gives the `needed` columns.
+    pub(super) fn join_on_identical(
+        &mut self,
+        left: &Wire,
+        right: &Wire,
+        keys: &[Col],
+        kind: JoinKind,
+        needed: &ColSet,
+    ) -> Result<Wire> {
+        let mut names: Vec<_> = keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
+        let same =
+            |(copy, key): &(Col, Col)| KeyPair { left: key.expr(), right: copy.expr(), equality: Equality::Identical };
+        let pairs: Vec<_> = names.iter().map(same).collect();
+        names
+            .extend(right.columns().into_iter().filter(|column| !keys.contains(column)).map(|column| (column, column)));
+        self.on_keys((left, needed), (&right.renamed(&names), needed), kind, &pairs)
     }
 
     /// A semi, anti or mark join of one side with the pairs in which it takes part.
@@ -120,7 +149,8 @@ impl Graph {
         })
     }
 
-    fn of_one_type(&self, key: &KeyPair) -> Result<(Expr, Expr)> {
+    /// The two sides of `key`, cast to one type.
+    pub(super) fn of_one_type(&self, key: &KeyPair) -> Result<(Expr, Expr)> {
         let (left, right) = (key.left.get_type(&self.columns)?, key.right.get_type(&self.columns)?);
         let common = if left == right { Some(left.clone()) } else { comparison_coercion(&left, &right) };
         let common = common.ok_or_else(|| Error::Invalid(format!("a join cannot compare {left} with {right}")))?;
@@ -128,7 +158,7 @@ impl Graph {
     }
 
     /// One side as it is indexed, and its key columns.
-    fn keyed(&mut self, side: &Wire, carried: &ColSet, keys: Vec<Expr>) -> Result<(Wire, Vec<Col>)> {
+    pub(super) fn keyed(&mut self, side: &Wire, carried: &ColSet, keys: Vec<Expr>) -> Result<(Wire, Vec<Col>)> {
         let mut kept = carried.clone();
         let mut computed = vec![];
         let mut columns = vec![];

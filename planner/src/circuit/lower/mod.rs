@@ -2,9 +2,14 @@
 
 mod accumulate;
 mod aggregate;
+mod clock;
 mod graph;
 mod join;
+mod operands;
 mod partitioned;
+mod range_join;
+mod recursion;
+mod window;
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -14,13 +19,16 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan},
 };
 
-use self::graph::{Draft, Graph, Wire};
+use self::{
+    graph::{Draft, Graph, Wire},
+    window::Over,
+};
 use super::{
     Circuit, Expansion, NodeId, Operator, Unnest,
-    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, constant, plain_name},
+    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, columns_of, constant},
     source_table,
 };
-use crate::{Error, Plan, Result};
+use crate::{Error, Plan, Result, dialect::reads_clock};
 
 /// What [`lower`] makes of a plan.
 #[derive(Debug, Clone)]
@@ -34,16 +42,23 @@ pub enum Lowered {
 /// The circuit that maintains `plan`.
 pub fn lower(plan: &Plan) -> Result<Lowered> {
     let Query { rel, output, columns, .. } = Query::new(&plan.logical)?;
-    if let Some(cause) = obstacle(&rel) {
-        return Ok(Lowered::NotIncremental(cause));
-    }
     let pk: ColSet = plan.pk.iter().map(|&position| output[position]).collect();
     let pk_is_unique = !pk.is_empty() && rel.is_unique(&pk, &columns);
 
     let needed: ColSet = output.iter().copied().collect();
     let shared_needs = SharedNeeds::new(&rel, needed.clone());
-    let mut lowering = Lowering { graph: Graph::new(columns), plan, shared_needs, shared: HashMap::new() };
+    let mut lowering = Lowering {
+        graph: Graph::new(columns),
+        plan,
+        shared_needs,
+        shared: HashMap::new(),
+        working_rows: Vec::new(),
+        obstacle: None,
+    };
     let result = lowering.rel(&rel, &needed)?;
+    if let Some(cause) = lowering.obstacle {
+        return Ok(Lowered::NotIncremental(cause));
+    }
     lowering.graph.fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
     let fingerprint = lowering.graph.fingerprint.finish();
     let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
@@ -53,19 +68,6 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
         has_foreign_functions: plan.has_foreign_functions,
         fingerprint,
     }))
-}
-
-/// What in `rel` no operator can maintain.
-fn obstacle(rel: &Rel) -> Option<String> {
-    rel.nodes().find_map(|rel| match rel {
-        Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), .. } => {
-            Some(format!("`{}` is a recursive query", plain_name(&query.name)))
-        }
-        Rel::Leaf { plan, .. } if source_table(plan).is_none() => {
-            Some(format!("no operator maintains `{}`", plan.display()))
-        }
-        _ => None,
-    })
 }
 
 /// The node that an aggregate or a window reads. The operands of its calls are columns of `schema`, or literals.
@@ -81,11 +83,16 @@ impl Input {
     }
 }
 
+/// The state of one walk over a plan.
 struct Lowering<'a> {
     graph: Graph,
     plan: &'a Plan,
     shared_needs: SharedNeeds,
     shared: HashMap<*const Rel, Wire>,
+    /// For each recursion that is being lowered, its name and the node that gives its last round.
+    working_rows: Vec<(String, NodeId)>,
+    /// The first part of the plan that no operator can maintain. Once this is set, the graph is of no use.
+    obstacle: Option<String>,
 }
 
 impl Lowering<'_> {
@@ -97,22 +104,36 @@ impl Lowering<'_> {
             exprs.iter().filter(|(column, _)| needed.contains(column)).cloned().collect()
         };
         match rel {
-            Rel::Leaf { plan, columns } => self.source(plan, columns, needed),
+            Rel::Leaf { plan: LogicalPlan::RecursiveQuery(query), columns } => self.recursion(query, columns),
+            Rel::Leaf { plan, columns } => match self.working_rows(plan, columns) {
+                Some(rows) => Ok(rows),
+                None => self.source(plan, columns, needed),
+            },
             Rel::Values { columns, rows } => self.values(columns, rows, needed),
             Rel::Rename { input, columns } => Ok(self.shared(input)?.renamed(columns)),
             Rel::Filter { input, predicates } => {
                 let input = self.rel(input, &needs)?;
-                self.graph.filter(input, predicates.clone())
+                self.graph.filter_with_clock(input, predicates, needed)
             }
             Rel::Map { input, exprs } => {
                 let input = self.rel(input, &needs)?;
-                let exprs = live(exprs);
+                let mut exprs = live(exprs);
+                let input = self.graph.with_clock(input, exprs.iter_mut().map(|(_, expr)| expr), &needs)?;
                 if exprs.is_empty() { Ok(input) } else { self.graph.project(&input, needed, exprs) }
             }
             Rel::Join { left, kind: JoinKind::Mark(mark), .. } if !needed.contains(mark) => self.rel(left, needed),
             Rel::Join { left, right, kind, on } => {
                 let (left, right) = (self.rel(left, &needs)?, self.rel(right, &needs)?);
-                self.graph.join(left, right, *kind, on, needed)
+                // A test of the right side against the clock is a threshold on that side.
+                let mut on = on.clone();
+                let right_columns = right.columns();
+                let is_threshold = |test: &mut Expr| {
+                    *kind != JoinKind::Full && reads_clock(test) && columns_of([&*test]).is_subset(&right_columns)
+                };
+                let thresholds: Vec<_> = on.extract_if(.., is_threshold).collect();
+                let right = self.graph.filter_with_clock(right, &thresholds, &needs)?;
+                let left = self.graph.with_clock(left, &mut on, &needs)?;
+                self.graph.join(left, right, *kind, &on, needed)
             }
             Rel::Aggregate { input, by, calls } => match live(calls) {
                 calls if by.is_empty() && calls.is_empty() => self.rel(&Rel::unit(), needed),
@@ -124,8 +145,10 @@ impl Lowering<'_> {
             Rel::Window { input, partition, order, calls } => match live(calls) {
                 calls if calls.is_empty() => self.rel(input, &needs),
                 calls => {
+                    let key = partition.iter().chain(order.iter().map(|(column, _)| column)).copied().collect();
+                    let over = Over { partition, order, is_unique: input.is_unique(&key, &self.graph.columns) };
                     let input = self.narrowed(input, &needs)?;
-                    self.graph.window(&input, partition, order, calls)
+                    self.graph.window(&input, over, calls, needed)
                 }
             },
             Rel::TopK { input, partition, order, cut } => {
@@ -171,7 +194,10 @@ impl Lowering<'_> {
 
     fn source(&mut self, scan: &LogicalPlan, given: &[Col], needed: &ColSet) -> Result<Wire> {
         let unknown = || Error::Invalid(format!("`{}` is not among the plan's sources", scan.display()));
-        let (table, positions) = source_table(scan).ok_or_else(unknown)?;
+        let Some((table, positions)) = source_table(scan) else {
+            self.obstacle.get_or_insert(format!("no operator maintains `{}`", scan.display()));
+            return self.values(given, &[], needed);
+        };
         let source = self.plan.sources.iter().position(|source| *source.table == table).ok_or_else(unknown)?;
         let (given, columns): (Vec<Col>, Vec<usize>) =
             given.iter().zip(positions).filter(|(column, _)| needed.contains(column)).unzip();

@@ -5,6 +5,7 @@
 //! nothing. A [`Cursor`] over both shows each entry's weight before and after the change. Entries whose weights add up
 //! to zero disappear when their runs are merged.
 
+mod back_cursor;
 mod block;
 mod bucket;
 mod chunk;
@@ -23,6 +24,7 @@ mod stored;
 
 use std::sync::Arc;
 
+pub use back_cursor::BackCursor;
 pub use cursor::{Cursor, KeyRange, too_many_copies};
 pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::StoredRun;

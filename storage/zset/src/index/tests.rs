@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fs::File, io, sync::Arc};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tempfile::TempDir;
 
-use super::{Cursor, Sorter, ZSet};
+use super::{BackCursor, Cursor, Sorter, ZSet};
 use crate::{
     Env, Error, SystemClock,
     blob::{Blob, BlobFolder},
@@ -183,5 +183,30 @@ fn any_flipped_bit_or_lost_tail_is_lost_state() {
         let mut cursor = stored.cursor();
         let failure = std::iter::repeat_with(|| cursor.advance()).find(|step| !matches!(step, Ok(true)));
         assert!(matches!(failure, Some(Err(Error::StateLost(_)))), "byte {at}: {failure:?}");
+    }
+}
+
+#[test]
+fn stepping_back_agrees_with_a_btree() {
+    for seed in 0..6 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let env = Env::new(Arc::new(SystemClock), 1, [64 << 10, 1 << 30][seed as usize % 2]);
+        let (before, old) = random_change(&env, &mut rng, [1, 300, 20_000][seed as usize % 3]);
+        let (change, changed) = random_change(&env, &mut rng, 100);
+        let mut model: BTreeMap<_, _> = old.into_iter().map(|(entry, weight)| (entry, (weight, 0))).collect();
+        changed.into_iter().for_each(|(entry, weight)| model.entry(entry).or_default().1 = weight);
+
+        let mut cursor = BackCursor::new(&store(&env, &temporary_folder(), "index", &before), &change);
+        for _ in 0..100 {
+            let end = random_entry(&mut rng);
+            let prefix = &end[..rng.random_range(0..=2)];
+            cursor.seek_before(&end, prefix.len()).unwrap();
+            let earlier = model.range(..end.clone()).rev().take_while(|(entry, _)| entry.starts_with(prefix));
+            for (entry, weights) in earlier {
+                assert!(cursor.step_back().unwrap(), "seed {seed}");
+                assert_eq!((cursor.entry(), (cursor.before(), cursor.change())), (entry.as_slice(), *weights));
+            }
+            assert!(!cursor.step_back().unwrap(), "seed {seed}");
+        }
     }
 }

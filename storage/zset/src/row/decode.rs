@@ -93,6 +93,17 @@ impl ColumnDecoder {
         }
     }
 
+    /// The one value that has been read, if it is a number.
+    pub fn only_number(&self) -> Option<f64> {
+        match &self.values {
+            DecodedValues::Int(values) => Some(*values.first()? as f64),
+            DecodedValues::Wide(values) => Some(*values.first()? as f64),
+            DecodedValues::Float(values) => values.first().copied(),
+            DecodedValues::Bytes(strings) => Some(wide_decimal(&strings.bytes)?.to_i128()? as f64),
+            _ => None,
+        }
+    }
+
     /// Decodes the body of a byte string, list or struct. It is separate so that [`read`](Self::read) stays small.
     #[inline(never)]
     fn read_compound<'a>(&mut self, mut rest: &'a [u8], mask: u8) -> Option<&'a [u8]> {
@@ -247,10 +258,23 @@ fn primitive(values: Buffer, len: usize, nulls: Option<NullBuffer>, of: &DataTyp
 
 /// An array of 256-bit decimals from their sortable bytes.
 fn decimals(bytes: &BinaryArray, data_type: &DataType) -> ArrayRef {
-    let value = |bytes: &[u8]| {
-        let mut bytes = <[u8; 32]>::try_from(bytes).ok()?;
-        bytes[0] ^= 0x80;
-        Some(i256::from_be_bytes(bytes))
-    };
-    Arc::new(bytes.iter().map(|bytes| value(bytes?)).collect::<Decimal256Array>().with_data_type(data_type.clone()))
+    Arc::new(
+        bytes.iter().map(|bytes| wide_decimal(bytes?)).collect::<Decimal256Array>().with_data_type(data_type.clone()),
+    )
+}
+
+fn wide_decimal(bytes: &[u8]) -> Option<i256> {
+    let mut bytes = <[u8; 32]>::try_from(bytes).ok()?;
+    bytes[0] ^= 0x80;
+    Some(i256::from_be_bytes(bytes))
+}
+
+/// Reads what [`put_integer`](super::put_integer) wrote, and moves past it. `None` if it is NULL or malformed.
+#[inline]
+pub fn take_integer(bytes: &mut &[u8]) -> Option<i128> {
+    let (header, rest) = split_header(bytes, 0)?;
+    let header = header?;
+    let (body, after) = rest.split_at_checked(int_len(header))?;
+    *bytes = after;
+    Some(body.iter().fold(int_start(header).into(), |value, byte| (value << 8) | i128::from(*byte)))
 }

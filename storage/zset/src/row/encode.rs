@@ -106,10 +106,7 @@ impl ColumnEncoder {
         }
         match &self.values {
             ColumnValues::Int(values) => write_int(values[row], out),
-            ColumnValues::Wide(values) => match i64::try_from(values[row]) {
-                Ok(narrow) => write_int(narrow, out),
-                Err(_) => write_wide(values[row], out),
-            },
+            ColumnValues::Wide(values) => put_integer(out, values[row]),
             ColumnValues::Float(values) => write_float(values[row], self.order.signed_zero, out),
             ColumnValues::Text(values) => {
                 out.push(PRESENT);
@@ -180,6 +177,15 @@ fn ordered_decimals(array: &ArrayRef) -> BinaryArray {
         bytes[0] ^= 0x80;
         bytes
     }))
+}
+
+/// Appends an integer or a decimal's digits, as an ascending column holds them.
+#[inline]
+pub fn put_integer(out: &mut Vec<u8>, value: i128) {
+    match i64::try_from(value) {
+        Ok(narrow) => write_int(narrow, out),
+        Err(_) => write_wide(value, out),
+    }
 }
 
 /// Appends an integer. It has no branches, because the lengths of integers are hard to predict.

@@ -17,7 +17,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+pub use decode::take_integer;
 pub use decoder::Decoder;
+pub use encode::put_integer;
 pub use entries::Entries;
 pub(crate) use entries::leading_bytes;
 pub use key_map::KeyMap;
@@ -147,6 +149,14 @@ impl Layout {
         let Field { order, shape } = &self.fields[field];
         shape::split_header(start, 0)?.0?;
         Some(&start[..start.len() - shape.skip(start, order.mask())?.len()])
+    }
+
+    /// The number or timestamp in `column` of `entry`, roughly, or `None` if that is NULL. A decimal's point is ignored.
+    pub fn number(&self, entry: &[u8], column: usize) -> Option<f64> {
+        let Field { order, shape } = self.fields.iter().find(|field| field.order.column == column)?;
+        let mut decoder = decode::ColumnDecoder::new(shape);
+        decoder.read(self.value(entry, column)?, order.mask())?;
+        decoder.only_number()
     }
 
     /// How many fields an entry has. A key column with floats or intervals takes two, unless it has `signed_zero`.

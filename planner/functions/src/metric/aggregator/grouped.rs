@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::{array::ArrayRef, datatypes::DataType};
+use arrow::{array::ArrayRef, buffer::NullBuffer, datatypes::DataType};
 use datafusion::error::Result;
 
 use super::{
     Aggregator, Distinct,
     running::{Running, running},
+    sliding::{FrameRows, Slice, slide},
 };
 
 /// The number of rows whose states are prefetched into the processor's cache together.
@@ -36,6 +37,17 @@ pub trait Accumulators: Send + Sync {
 
     /// An estimate of the memory held, in bytes.
     fn size(&self) -> usize;
+
+    /// The same aggregate over each of `frames`, which belong to the wanted rows of `slices`. It reads the rows that are
+    /// valid in `passes`. If it `is_running`, the frames only grow, and it reads and saves the slices' states.
+    fn slide(
+        &self,
+        args: &[ArrayRef],
+        passes: Option<&NullBuffer>,
+        slices: &mut [Slice],
+        frames: &[FrameRows],
+        is_running: bool,
+    ) -> Result<ArrayRef>;
 
     /// Turns this into the running form of the same aggregate, which gives a result after each row.
     fn into_running(self: Box<Self>) -> Box<dyn Running>;
@@ -108,6 +120,17 @@ impl<A: Aggregator> Accumulators for Grouped<A> {
         let stride = self.states.len().div_ceil(256).max(1);
         let sampled: usize = self.states.iter().step_by(stride).map(|state| self.aggregator.heap_size(state)).sum();
         self.states.capacity() * size_of::<A::State>() + sampled * stride
+    }
+
+    fn slide(
+        &self,
+        args: &[ArrayRef],
+        passes: Option<&NullBuffer>,
+        slices: &mut [Slice],
+        frames: &[FrameRows],
+        is_running: bool,
+    ) -> Result<ArrayRef> {
+        slide(&self.aggregator, args, passes, slices, frames, is_running)
     }
 
     fn into_running(self: Box<Self>) -> Box<dyn Running> {

@@ -13,6 +13,7 @@ mod multiset;
 mod product;
 mod recent;
 pub(super) mod running;
+pub(super) mod sliding;
 mod smooth;
 mod total;
 mod values;

@@ -1,6 +1,7 @@
 //! From DataFusion's logical plan to the algebra.
 
 mod calls;
+mod extreme;
 mod join;
 mod only_row;
 mod subquery;
@@ -23,6 +24,7 @@ use datafusion::{
 };
 
 use self::calls::grouped;
+pub(super) use self::only_row::is_only_row;
 use super::{Col, ColSet, Columns, Cut, Query, Rel, SortCol, constant, decorrelate::Outer, scalar::whole_number};
 use crate::{
     Error, Result,
@@ -31,8 +33,8 @@ use crate::{
     logical::{operands_of, subquery_of},
 };
 
-pub(super) fn bind(plan: &LogicalPlan) -> Result<Query> {
-    let mut binder = Binder::default();
+pub(super) fn bind(plan: &LogicalPlan, columns: Columns) -> Result<Query> {
+    let mut binder = Binder { columns, ..Binder::default() };
     let Bound { rel, output, order } = binder.plan(plan)?;
     Ok(Query { rel, output, order, columns: binder.columns })
 }

@@ -12,6 +12,11 @@ pub(super) fn only_row(value: Expr, count: Expr) -> Expr {
     ScalarUDF::new_from_impl(OnlyRow(Signature::any(2, Volatility::Immutable))).call(vec![value, count])
 }
 
+/// Whether `expr` is such a check.
+pub fn is_only_row(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().downcast_ref::<OnlyRow>().is_some())
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct OnlyRow(Signature);
 

@@ -74,7 +74,7 @@ impl<'a> Binder<'a> {
             let (found, unknown) = self.probes(rows, &test, test.negated)?;
             let kind = if test.negated { JoinKind::Anti } else { JoinKind::Semi };
             for (rel, on) in [found].into_iter().chain(unknown) {
-                rows.attach(rel, kind, on);
+                self.attach_test(rows, rel, kind, on)?;
             }
         }
         Ok(())
@@ -98,12 +98,11 @@ impl<'a> Binder<'a> {
         let (found, unknown) = self.probes(rows, &test, true)?;
         let mut mark = |(rel, on): Probe| {
             let mark = self.columns.add("found", DataType::Boolean);
-            rows.attach(rel, JoinKind::Mark(mark), on);
-            mark.expr()
+            self.attach_test(rows, rel, JoinKind::Mark(mark), on).map(|()| mark.expr())
         };
-        let mut value = mark(found);
+        let mut value = mark(found)?;
         if let Some(unknown) = unknown {
-            value = value.or(when(mark(unknown), lit(ScalarValue::Boolean(None))).otherwise(lit(false))?);
+            value = value.or(when(mark(unknown)?, lit(ScalarValue::Boolean(None))).otherwise(lit(false))?);
         }
         Ok(if test.negated { value.not() } else { value })
     }

@@ -24,7 +24,8 @@ use datafusion::{
 use super::{Col, Columns, shortened, unnest};
 use crate::{
     Result,
-    dialect::{Value, aggregates::Ordered, compare::packed},
+    circuit::algebra::{aggregate_call, row_rank, with_ends_as_extremes},
+    dialect::{Value, aggregates::Ordered},
     logical::extension,
     metric::AggFunction,
 };
@@ -50,29 +51,17 @@ fn grouped(input: LogicalPlan, by: Vec<Expr>, calls: Vec<Expr>) -> Result<Logica
 }
 
 fn call(function: Arc<AggregateUDF>, args: Vec<Expr>, filter: Option<Expr>, order: Vec<SortExpr>) -> Expr {
-    Expr::AggregateFunction(AggregateFunction::new_udf(function, args, false, filter.map(Box::new), order, None))
-}
-
-/// One value that is never NULL, and sorts as the rows do.
-fn rank(order: &[SortExpr]) -> Expr {
-    if order.is_empty() { lit(0_i64) } else { packed(order.to_vec()).expr }
+    aggregate_call(function, args, false, filter, order)
 }
 
 /// The same aggregate without `first`, `last` or a `DISTINCT` that changes nothing.
 fn simplified(expr: Expr) -> Expr {
-    let Expr::AggregateFunction(mut aggregate) = expr else { return expr };
-    let params = &mut aggregate.params;
-    let extreme = match Ordered::of(&aggregate.func) {
-        Some(Ordered::First) => AggFunction::ArgMinNull,
-        Some(Ordered::Last) => AggFunction::ArgMaxNull,
-        _ => {
-            params.distinct &= AggFunction::of_udaf(&aggregate.func).and_then(AggFunction::ranking).is_none();
-            params.order_by = shortened(std::mem::take(&mut params.order_by));
-            return Expr::AggregateFunction(aggregate);
-        }
-    };
-    let args = vec![params.args.swap_remove(0), rank(&params.order_by)];
-    call(extreme.udaf(), args, params.filter.take().map(|filter| *filter), vec![])
+    let mut expr = with_ends_as_extremes(expr);
+    if let Expr::AggregateFunction(AggregateFunction { func, params }) = &mut expr {
+        params.distinct &= AggFunction::of_udaf(func).and_then(AggFunction::ranking).is_none();
+        params.order_by = shortened(std::mem::take(&mut params.order_by));
+    }
+    expr
 }
 
 /// `expr`, if it can be computed in two steps. A list that keeps its repeats cannot, but it is as large as its group, so
@@ -135,7 +124,7 @@ fn in_two_steps(
             (Some(lane), Some(_)) => func.call((0..params.args.len()).map(|at| ident(key_name(lane, at))).collect()),
             // A list keeps the first of each value, as it was written there. NULL is a value, so the rank marks the lane.
             (_, None) => {
-                let rank = rank(&params.order_by);
+                let rank = row_rank(&params.order_by);
                 let value = carry("value", AggFunction::ArgMinNull.udaf(), vec![params.args[0].clone(), rank.clone()]);
                 let rank = carry("rank", AggFunction::Min.udaf(), vec![rank]);
                 call(func.clone(), vec![value], Some(rank.clone().is_not_null()), vec![rank.sort(true, false)])

@@ -1,6 +1,7 @@
 //! From the algebra back to a logical plan, for DataFusion to run. Each node gives only the columns needed above it.
 
 mod aggregate;
+mod sweep;
 
 use std::{
     mem::{replace, take},
@@ -24,10 +25,10 @@ use datafusion::{
     },
 };
 
-use self::aggregate::aggregate;
+use self::{aggregate::aggregate, sweep::sweep_join};
 use super::{
-    Col, ColSet, Columns, Cut, JoinKind, KeyPair, Query, Rel, SortCol, can_fail, key_pair, rewrite, scalar::sort_exprs,
-    substituted, windowed,
+    Col, ColSet, Columns, Cut, JoinKind, KeyPair, Query, Rel, SortCol, can_fail, key_pair, ranges::Sides, rewrite,
+    sort_exprs, substituted, windowed,
 };
 use crate::{
     Result,
@@ -78,7 +79,14 @@ fn plan(rel: &Rel, needed: &ColSet, columns: &Columns) -> Result<LogicalPlan> {
             projection(input, kept.chain(live(exprs).into_iter().map(|(column, expr)| named(column, expr))))?
         }
         Rel::Join { left, kind: JoinKind::Mark(mark), .. } if !needed.contains(mark) => plan(left, needed, columns)?,
-        Rel::Join { left, right, kind, on } => join((left, of(left)?), (right, of(right)?), *kind, on, needed)?,
+        Rel::Join { left, right, kind, on } => {
+            let (left_plan, right_plan) = (of(left)?, of(right)?);
+            let sides = Sides { left: &left.columns(), right: &right.columns(), columns };
+            match sweep_join([&left_plan, &right_plan], sides, *kind, on, needed)? {
+                Some(swept) => swept,
+                None => join((left, left_plan), (right, right_plan), *kind, on, needed)?,
+            }
+        }
         Rel::Aggregate { by, calls, .. } if by.is_empty() && live(calls).is_empty() => of(&Rel::unit())?,
         Rel::Aggregate { input, by, calls } => aggregate(of(input)?, by, live(calls), columns)?,
         Rel::Window { input, calls, .. } if live(calls).is_empty() => of(input)?,

@@ -1,0 +1,121 @@
+//! `WITH RECURSIVE`. The recursive part is an ordinary piece of circuit, whose indexes last from run to run. Each round
+//! passes the last round's change through it, until there is none.
+//!
+//! All removals go first, and then all additions. Mixed, they could cancel, and leave a cycle of rows that derive only
+//! each other.
+//!
+//! With `UNION`, a row can have derivations left that all go back to itself. So a row that loses any derivation is removed,
+//! with all that follows from it. Those that still have a derivation afterwards are then added again (Gupta, Mumick and
+//! Subrahmanian, "Maintaining Views Incrementally", 1993).
+
+use std::collections::HashMap;
+
+use ripple_planner::circuit::{Index, NodeId, Recursion, endless_recursion};
+use ripple_storage::index::{Cursor, Sorter, ZSet};
+
+use super::{Sink, State, Step, sum::RunningSum};
+use crate::Result;
+
+/// Gives `sink` the change to the recursion at `node`.
+pub fn step(step: &Step, node: NodeId, recursion: &Recursion, sink: &Sink) -> Result<()> {
+    let indexes: Vec<_> = recursion.looped.iter().flat_map(|looped| step.circuit.indexes(*looped)).collect();
+    let mut rounds = Rounds {
+        step,
+        recursion,
+        state: step.state.for_recursion(node, &indexes)?,
+        stored_derivations: step.state.before(&Index::Derivations(node))?,
+        derivations: RunningSum::default(),
+        result: RunningSum::default(),
+    };
+    let base = step.whole_change(recursion.base)?;
+    let invariants = recursion.invariants.iter().map(|input| Ok((*input, step.whole_change(*input)?)));
+    let invariants = invariants.collect::<Result<Vec<_>>>()?;
+    for sign in [-1, 1] {
+        let part = |change: &ZSet| match step.is_first {
+            true => Ok(if sign > 0 { change.clone() } else { ZSet::default() }),
+            false => reweighed(step, change, |_, weight| Ok(if weight.signum() == sign { weight } else { 0 })),
+        };
+        let invariants = invariants.iter().map(|(input, change)| Ok((*input, part(change)?))).collect::<Result<_>>()?;
+        rounds.run(sign, &part(&base)?, invariants)?;
+    }
+    step.state.end_recursion(node, &rounds.state, &indexes);
+    step.state.record(&Index::Derivations(node), rounds.derivations.total());
+    step.push_sorted(node, &rounds.result.total(), sink)
+}
+
+/// The rounds of one step.
+struct Rounds<'a> {
+    step: &'a Step<'a>,
+    recursion: &'a Recursion,
+    /// The indexes of the recursive part.
+    state: State,
+    /// For `UNION`, how many derivations each row had before this step, and the change to that so far.
+    stored_derivations: ZSet,
+    derivations: RunningSum,
+    /// The change to the result so far.
+    result: RunningSum,
+}
+
+impl Rounds<'_> {
+    /// Follows the changes to `base` and to the `invariants` to their end. All their weights have the given `sign`.
+    fn run(&mut self, sign: i64, base: &ZSet, mut invariants: HashMap<NodeId, ZSet>) -> Result<()> {
+        let env = self.step.env;
+        let mut derived = base.clone();
+        if self.recursion.is_distinct && sign > 0 {
+            let mut counts = Cursor::new(&self.stored_derivations, &self.derivations.total());
+            let restored =
+                reweighed(self.step, &self.result.total(), |row, _| Ok((weight_of(&mut counts, row)? > 0).into()))?;
+            self.result.add(env, &restored)?;
+            derived = self.changed_members(sign, &derived)?.plus(&restored);
+        } else {
+            derived = self.changed_members(sign, &derived)?;
+        }
+        for _ in 0..self.recursion.max_rounds {
+            if derived.is_empty() && invariants.values().all(ZSet::is_empty) {
+                return Ok(());
+            }
+            let mut given = invariants.clone();
+            given.insert(self.recursion.looped[0], derived);
+            invariants.values_mut().for_each(|change| *change = ZSet::default());
+            let round = self.step.round(&self.state, given);
+            let next = round.whole_change(self.recursion.body)?;
+            self.state.end_step()?;
+            derived = self.changed_members(sign, &next)?;
+        }
+        Err(endless_recursion(self.recursion.max_rounds).into())
+    }
+
+    /// The change to the result that follows from a change to the `derived` rows. It is added to the result.
+    fn changed_members(&mut self, sign: i64, derived: &ZSet) -> Result<ZSet> {
+        let env = self.step.env;
+        let mut change = derived.clone();
+        if self.recursion.is_distinct {
+            self.derivations.add(env, derived)?;
+            let mut stored = self.stored_derivations.cursor();
+            let mut result = self.result.total().cursor();
+            change = reweighed(self.step, derived, |row, _| {
+                let copies = weight_of(&mut stored, row)?.min(1) + weight_of(&mut result, row)?;
+                Ok(if (copies > 0) == (sign < 0) { sign } else { 0 })
+            })?;
+        }
+        self.result.add(env, &change)?;
+        Ok(change)
+    }
+}
+
+/// The rows of `change`, each with the weight that `reweigh` gives it.
+fn reweighed(step: &Step, change: &ZSet, mut reweigh: impl FnMut(&[u8], i64) -> Result<i64>) -> Result<ZSet> {
+    let sorter = Sorter::new(step.env);
+    let mut kept = sorter.collector();
+    let mut rows = change.cursor();
+    while rows.advance()? {
+        kept.push(rows.entry(), reweigh(rows.entry(), rows.change())?)?;
+    }
+    drop(kept);
+    Ok(sorter.finish()?)
+}
+
+fn weight_of(rows: &mut Cursor, row: &[u8]) -> Result<i64> {
+    rows.seek(row)?;
+    Ok(if rows.advance()? { rows.after() } else { 0 })
+}

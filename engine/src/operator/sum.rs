@@ -1,0 +1,40 @@
+//! The sum of many changes within one run.
+
+use ripple_storage::{
+    Env,
+    index::{Sorter, ZSet},
+};
+
+use crate::Result;
+
+/// This many changes are kept as they are. A cursor over so few runs is still quick.
+const UNMERGED_PARTS: usize = 4;
+
+/// Adds up Z-sets. It merges parts of similar size, so that a recursion of many rounds does not slow every seek.
+#[derive(Debug, Clone, Default)]
+pub struct RunningSum {
+    parts: Vec<ZSet>,
+}
+
+impl RunningSum {
+    pub fn add(&mut self, env: &Env, change: &ZSet) -> Result<()> {
+        let mut last = change.clone();
+        while self.parts.len() > UNMERGED_PARTS
+            && let Some(previous) = self.parts.pop_if(|previous| previous.entries() <= 2 * last.entries())
+        {
+            let mut both = previous.plus(&last).cursor();
+            last = Sorter::collect(env, |merged| {
+                while both.advance()? {
+                    merged.push(both.entry(), both.change())?;
+                }
+                Ok(())
+            })?;
+        }
+        self.parts.extend((!last.is_empty()).then_some(last));
+        Ok(())
+    }
+
+    pub fn total(&self) -> ZSet {
+        self.parts.iter().fold(ZSet::default(), |sum, part| sum.plus(part))
+    }
+}

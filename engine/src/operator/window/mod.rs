@@ -1,0 +1,88 @@
+//! Window functions whose frames end near their row. The state is all rows, indexed by partition and order.
+//!
+//! ```text
+//! change = Σ over the rows r that a changed row can affect:  f(r) afterwards - f(r) before
+//! ```
+//!
+//! A changed row affects only the rows whose frames can hold it. Those rows, with a margin on each side that holds their
+//! own frames, form a *stretch* of the partition. [`scan`] finds the stretches, and a [`Version`](version::Version)
+//! evaluates each, once as it was and once as it is. The results that both share cancel at the next index or table.
+//!
+//! A frame that starts at the partition's first row is not read from there. A second index holds *checkpoints*: the state
+//! of such functions just before some rows. A stretch then starts at a checkpoint, and goes on until the old and the new
+//! state are equal again.
+
+mod gap;
+mod scan;
+mod version;
+
+use arrow::datatypes::SchemaRef;
+use ripple_planner::circuit::{Index, NodeId, Window};
+use ripple_storage::{
+    index::{Sorter, ZSet},
+    row::Layout,
+};
+
+use self::scan::Scan;
+use super::{Arranged, Sink, Step};
+use crate::Result;
+
+/// What all threads of one step share.
+struct Shared<'a> {
+    window: &'a Window,
+    rows: Arranged,
+    /// Each entry is the [`checkpoint_key`](Self::checkpoint_key) of a row, then the state of all rows before that key.
+    checkpoints: ZSet,
+    checkpoint_change: Sorter,
+    output: &'a SchemaRef,
+    sink: &'a Sink<'a>,
+    memory_limit: usize,
+}
+
+impl Shared<'_> {
+    fn layout(&self) -> &Layout {
+        &self.rows.layout
+    }
+
+    fn partition_key<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
+        self.layout().prefix(entry, self.window.rows.partition.len())
+    }
+
+    /// The part of `entry` that it shares with its peers. If no function looks at peers, that is all of it.
+    ///
+    /// A checkpoint stands before all rows with one such key, so it never divides a group of peers.
+    fn checkpoint_key<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
+        let fields = self.window.peer_columns.map(|columns| self.window.rows.partition.len() + columns);
+        self.layout().prefix(entry, fields.unwrap_or(self.layout().fields()))
+    }
+
+    /// Whether the stored index is empty, so that every row is new.
+    fn is_build(&self) -> bool {
+        self.rows.before.is_empty()
+    }
+}
+
+/// Gives `sink` the change to the window at `node`.
+pub fn step(step: &Step, node: NodeId, window: &Window, sink: &Sink) -> Result<()> {
+    let shared = Shared {
+        window,
+        rows: step.arrange(&window.rows.index())?,
+        checkpoints: step.state.before(&Index::Checkpoints(node))?,
+        checkpoint_change: Sorter::new(step.env),
+        output: &step.circuit.nodes[node].schema,
+        sink,
+        memory_limit: step.env.memory_limit(),
+    };
+    let change = &shared.rows.change;
+    for index in [&shared.rows.before, &shared.checkpoints] {
+        index.prefetch(change, |entry| entry)?;
+    }
+    // In a build every row gives its own result, so threads can share one partition unless they need each other's state.
+    let ranges = match shared.is_build() && window.checkpoint_rows.is_none() {
+        true => change.split_for(step.env.threads(), |entry| entry),
+        false => change.split_for(step.env.threads(), |entry| shared.partition_key(entry)),
+    };
+    step.env.parallel(ranges, |range| Scan::new(&shared, range).run())?;
+    step.state.record(&Index::Checkpoints(node), shared.checkpoint_change.finish()?);
+    Ok(())
+}

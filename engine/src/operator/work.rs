@@ -1,0 +1,45 @@
+//! Counts the work of each operator, and stops a step that has done too much.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ripple_planner::circuit::{Circuit, NodeId};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The rows that each node has given. Rows stand in for time, so that a run decides the same on any machine.
+#[derive(Debug)]
+pub(crate) struct Work {
+    rows: Vec<AtomicU64>,
+    total: AtomicU64,
+    budget: u64,
+}
+
+impl Work {
+    /// A count for `circuit`, which fails once it passes `budget` rows.
+    pub fn new(circuit: &Circuit, budget: Option<u64>) -> Self {
+        let rows = circuit.nodes.iter().map(|_| AtomicU64::new(0)).collect();
+        Self { rows, total: AtomicU64::new(0), budget: budget.unwrap_or(u64::MAX) }
+    }
+
+    pub(super) fn count(&self, node: NodeId, rows: usize) -> Result<()> {
+        self.rows[node].fetch_add(rows as u64, Relaxed);
+        self.total.fetch_add(rows as u64, Relaxed);
+        if self.is_over_budget() {
+            Err(Error::new(ErrorKind::Limit, "the update cost more than a rebuild"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn rows_of(&self, node: NodeId) -> u64 {
+        self.rows[node].load(Relaxed)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total.load(Relaxed)
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.total() > self.budget
+    }
+}

@@ -1,0 +1,76 @@
+//! Lowers `WITH RECURSIVE`. Its two parts become nodes of the same circuit as the rest of the query.
+
+use datafusion::{
+    common::tree_node::TreeNodeRecursion,
+    logical_expr::{LogicalPlan, RecursiveQuery},
+};
+
+use super::{
+    Lowering,
+    graph::{Draft, Wire},
+};
+use crate::{
+    Result,
+    circuit::{
+        Operator, Recursion,
+        algebra::{Col, ColSet, Query, SharedNeeds, plain_name},
+        recursion::{loop_of, max_rounds},
+    },
+};
+
+impl Lowering<'_> {
+    /// The node that gives the rows of `query` as `columns`.
+    pub(super) fn recursion(&mut self, query: &RecursiveQuery, columns: &[Col]) -> Result<Wire> {
+        let name = plain_name(&query.name);
+        let base = self.part(&query.static_term, columns)?;
+        let working = Operator::WorkingRows { number: self.graph.nodes().len() };
+        let working = self.graph.add(Draft::new(format!("the last round of {name}"), working), columns.to_vec());
+        self.working_rows.push((query.name.clone(), working.node));
+        let body = self.part(&query.recursive_term, columns)?;
+        self.working_rows.pop();
+
+        let Some((looped, invariants)) = loop_of(self.graph.nodes(), working.node, body.node) else {
+            let cause = "a recursive query whose recursive part does more than filter, compute and inner join";
+            self.obstacle.get_or_insert(format!("`{name}` is {cause}"));
+            return Ok(base);
+        };
+        let has_limit = self.plan.logical.apply_with_subqueries(|node| {
+            Ok(if matches!(node, LogicalPlan::Limit(_)) {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        })?;
+        let recursion = Recursion {
+            base: base.node,
+            body: body.node,
+            looped,
+            invariants,
+            is_distinct: query.is_distinct,
+            max_rounds: max_rounds(has_limit == TreeNodeRecursion::Stop),
+        };
+        let label = format!("repeat {name}{}", if query.is_distinct { ", each row once" } else { "" });
+        Ok(self.graph.add(Draft::new(label, Operator::Recursion(recursion)), columns.to_vec()))
+    }
+
+    /// The rows of the last round as `columns`, if `scan` reads those of a recursion that is being lowered.
+    pub(super) fn working_rows(&self, scan: &LogicalPlan, columns: &[Col]) -> Option<Wire> {
+        let LogicalPlan::TableScan(scan) = scan else { return None };
+        let (_, node) = self.working_rows.iter().find(|(name, _)| name == scan.table_name.table())?;
+        Some(Wire::in_order(*node, columns))
+    }
+
+    /// A node that gives exactly the rows of `plan`, as `columns`.
+    fn part(&mut self, plan: &LogicalPlan, columns: &[Col]) -> Result<Wire> {
+        let query = Query::with_columns(plan, std::mem::take(&mut self.graph.columns))?;
+        self.graph.columns = query.columns;
+        let needed: ColSet = query.output.iter().copied().collect();
+        let outer_needs = std::mem::replace(&mut self.shared_needs, SharedNeeds::new(&query.rel, needed.clone()));
+        let outer_shared = std::mem::take(&mut self.shared);
+        let rows = self.rel(&query.rel, &needed)?;
+        self.shared_needs = outer_needs;
+        self.shared = outer_shared;
+        let exprs = columns.iter().zip(query.output).map(|(column, output)| (*column, output.expr()));
+        self.graph.arrange(&rows, exprs.collect())
+    }
+}
