@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use chrono::{DateTime, Utc};
 use ripple_storage::{
     Clock, Env,
     store::{Cache, LocalStore, Store, open_s3},
@@ -27,6 +28,7 @@ pub struct CatchmentOptions {
     cache_folder: Option<PathBuf>,
     cache_bytes: u64,
     pub(crate) cluster: Option<String>,
+    pub(crate) now: Option<DateTime<Utc>>,
 }
 
 /// The progress of a long write.
@@ -98,6 +100,7 @@ impl Default for CatchmentOptions {
             cache_folder: None,
             cache_bytes: 8 << 30,
             cluster: None,
+            now: None,
         }
     }
 }
@@ -111,6 +114,12 @@ impl CatchmentOptions {
     /// About how many bytes of memory to work in, 4 GiB by default. What does not fit spills to the temporary folder.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }
+    }
+
+    /// Sets the time that `now()` and `current_date` give in every query and run. By default each takes the time at which it
+    /// began. [`Begin::now`](crate::Begin::now) sets it for one run.
+    pub fn now(self, now: DateTime<Utc>) -> Self {
+        Self { now: Some(now), ..self }
     }
 
     /// How long a file is kept after the last version that needed it, an hour by default. A read that takes longer than

@@ -62,6 +62,9 @@ pub struct TableReport {
     /// The time that threads worked on it, added up. Unlike `elapsed_ms`, it leaves out waiting for a free thread.
     #[serde(default)]
     pub work_ms: f64,
+    /// If it reads the clock, the earliest time at which a run may change it even though no source has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub valid_until: Option<DateTime<Utc>>,
     /// The operator that read the most from its indexes, if any read something.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_read: Option<OperatorWork>,
@@ -112,6 +115,7 @@ impl TableReport {
             rows,
             bytes_read,
             work_ms: 0.0,
+            valid_until: None,
             most_read: None,
             most_rows: None,
             elapsed_ms,

@@ -59,6 +59,9 @@ struct GlobalFlags {
     /// The number of worker threads [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// The time that now() and current_date give, in UTC unless it has an offset [default: when the command began]
+    #[arg(long, global = true, value_name = "TIMESTAMP", value_parser = crate::input::parse_instant)]
+    now: Option<chrono::DateTime<chrono::Utc>>,
     /// Spill to disk past this much memory, such as 512MiB [default: 4GiB]
     #[arg(long, global = true, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
@@ -99,13 +102,18 @@ impl Session {
         self.console.clone()
     }
 
+    /// The time of `--now`, or else the present.
+    fn now(&self) -> chrono::DateTime<chrono::Utc> {
+        self.global.now.unwrap_or_else(chrono::Utc::now)
+    }
+
     /// The engine's options from the flags, with warnings and progress sent to the console.
     fn local(&self) -> LocalContext {
         let console = self.console.clone();
         let options = Catchment::options().on_progress(move |progress| console.advance(progress.rows));
         let observer = self.observer();
         let options = options.on_warning(move |message| observer.warn(message));
-        let mut options = options.wait_for_turn(self.global.wait.into());
+        let mut options = options.wait_for_turn(self.global.wait.into()).now(self.now());
         if let Some(threads) = self.global.threads {
             options = options.threads(threads.into());
         }

@@ -29,6 +29,8 @@ pub struct Runner {
     pub ivm: bool,
     pub thresholds: bool,
     pub require_incremental: bool,
+    /// The run's clock, if it is not the Catchment's.
+    pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub purpose: Purpose,
     /// Where the Sources are, if not beside the Pond.
     pub sources: Option<Catchment>,
@@ -43,6 +45,7 @@ impl Runner {
             ivm: true,
             thresholds: true,
             require_incremental: false,
+            now: None,
             purpose: Purpose::Write,
             sources: None,
             observer,
@@ -87,6 +90,7 @@ impl Runner {
     pub fn begin(&self, definition: &Definition, catchment: &Catchment) -> Begin {
         let begin = catchment.begin(&definition.name).sources(&definition.sources).purpose(self.purpose);
         let begin = begin.ivm(self.ivm).thresholds(self.thresholds).require_incremental(self.require_incremental);
+        let begin = self.now.into_iter().fold(begin, Begin::now);
         match &self.sources {
             Some(sources) => begin.read_sources_from(sources),
             None => begin,

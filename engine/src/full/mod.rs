@@ -62,6 +62,9 @@ impl FullExecutor {
     /// Starts the plan and returns its rows as a stream. Dropping the stream stops the work.
     pub fn rows(&self, env: &Env, bound: &BoundPlan) -> Result<Rows> {
         let started = self.started.get_or_init(|| start(env)).clone()?;
+        if bound.clock().is_some() && bound.now.checked_mul(1000).is_none() {
+            return Err(Error::build("the clock can only be set to a time from 1678 to 2261"));
+        }
         let batch_rows = memory::batch_rows(bound);
         let session = |hash_joins: bool, partitions: usize| {
             let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };

@@ -29,6 +29,7 @@ use self::{
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
     operator::{Feed, Sink, State, Step, Work, named},
+    report::time_of,
     run::{PondRun, Update, ownership},
     source::BoundPlan,
     table_options::TableOptions,
@@ -104,11 +105,13 @@ pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Re
             placement: OnceLock::new(),
             effort: Mutex::default(),
         };
-        match run.settings.purpose {
+        let mut update = match run.settings.purpose {
             Purpose::Write => output.write(),
             Purpose::Explain => output.explain(),
             Purpose::Verify => output.verify(),
-        }
+        }?;
+        update.report.valid_until = bound.clock().zip(bound.plan.clock_step).map(|(clock, step)| time_of(clock + step));
+        Ok(update)
     })
 }
 

@@ -153,7 +153,8 @@ impl PondRun {
 
     /// The run's clock. It stands still while the run lasts.
     fn now(&self) -> ripple_storage::Stamp {
-        self.settings.now.map_or_else(|| self.txn.stamp(), |now| now.timestamp_micros())
+        let fixed = self.settings.now.map(|now| now.timestamp_micros()).or(self.shared.now);
+        fixed.unwrap_or(self.txn.staging().stamp())
     }
 
     /// Remembers for `sources_changed` that `ripple` has seen this version of `source`.

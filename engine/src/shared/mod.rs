@@ -4,7 +4,7 @@ mod write_queue;
 
 use std::{sync::Arc, time::Duration};
 
-use ripple_storage::{Clock, Env, store::Store};
+use ripple_storage::{Clock, Env, Stamp, store::Store};
 
 use self::write_queue::WriteQueues;
 pub(crate) use self::write_queue::{Retries, WritePermit};
@@ -28,6 +28,8 @@ pub(crate) struct Shared {
     pub grace: Duration,
     /// How long a writer waits for another writer of the same Pond.
     pub wait_for_turn: Duration,
+    /// The time that `now()` gives, if the user fixed it.
+    pub now: Option<Stamp>,
     pub write_queues: WriteQueues,
     pub progress: OnProgress,
     pub warnings: OnWarning,
@@ -36,7 +38,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn new(options: CatchmentOptions, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Self> {
         let env = options.env(clock);
-        let CatchmentOptions { grace, wait_for_turn, progress, warnings, cluster, .. } = options;
+        let CatchmentOptions { grace, wait_for_turn, progress, warnings, cluster, now, .. } = options;
         let cluster = cluster.map(|url| Cluster::at(url.parse()?)).transpose()?;
         let full = FullExecutor::default();
         Ok(Self {
@@ -46,6 +48,7 @@ impl Shared {
             cluster,
             grace,
             wait_for_turn,
+            now: now.map(|now| now.timestamp_micros()),
             write_queues: WriteQueues::default(),
             progress,
             warnings,

@@ -62,7 +62,8 @@ fn text(table: &TableReport) -> String {
         drawn.push(id);
         lines.push(format!("{first}#{id} {label}"));
         let stem = if operator.inputs.is_empty() { ' ' } else { '│' };
-        let cost = (!operator.indexes.is_empty()).then(|| format!("reads: {}", operator.cost));
+        let verb = if operator.scans { "SCANS" } else { "reads" };
+        let cost = (!operator.indexes.is_empty()).then(|| format!("{verb}: {}", operator.cost));
         let notes = operator.indexes.iter().map(|index| format!("index: {index}")).chain(cost);
         lines.extend(notes.map(|note| format!("{rest}{stem}  {note}")));
         let inputs = operator.inputs.iter().rev().filter_map(|id| table.operators.iter().find(|input| input.id == *id));

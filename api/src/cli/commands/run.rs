@@ -43,7 +43,7 @@ pub struct RunPonds {
     /// Send full builds to the scheduler at this URL; see `ripple-run cluster`
     #[arg(long, env = "RIPPLE_CLUSTER", hide_env_values = true, value_name = "URL")]
     cluster: Option<String>,
-    /// Keep running, whenever a Source, a loaded file or a definition changes
+    /// Keep running, whenever a Source, a loaded file, a definition or the time changes a result
     #[arg(long)]
     watch: bool,
     /// How often --watch looks
@@ -71,7 +71,8 @@ impl RunPonds {
         let only = self.ripple.clone();
         let ivm = !self.no_ivm;
         let require_incremental = self.require_incremental;
-        let run = Runner { only, ivm, require_incremental, ..Runner::new(session.observer()) };
+        let run =
+            Runner { only, ivm, require_incremental, now: Some(session.now()), ..Runner::new(session.observer()) };
         let mut failure = None;
         for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
             match run.execute(pond, catchment).await {
@@ -92,12 +93,15 @@ impl RunPonds {
         session.ponds(&self.dirs)?;
         session.console.note("watching for changes; Ctrl-C stops");
         let mut seen = None;
+        let mut valid_until = None;
         loop {
             let inputs = Some(self.inputs(session, catchment).await.map_err(|error| error.to_string()));
-            if inputs != seen {
+            if inputs != seen || valid_until.is_some_and(|time| time <= session.now()) {
                 seen = inputs;
                 let mut reports = Vec::new();
                 let outcome = self.once(session, catchment, &mut reports).await;
+                valid_until =
+                    reports.iter().flat_map(|report| &report.tables).filter_map(|table| table.valid_until).min();
                 if let Some(Ok(inputs)) = &mut seen {
                     inputs.note_written(&reports);
                 }
