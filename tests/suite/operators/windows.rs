@@ -12,8 +12,12 @@ use super::{
 };
 use crate::support::{Lake, seeds};
 
-/// Each call with its value, given the values in the frame.
-const FRAMED: &[(&str, fn(&[Option<i64>]) -> Option<i64>)] = &[
+/// A call's value, given the values in the frame.
+type OfFrame = fn(&[Option<i64>]) -> Option<i64>;
+/// The value of a call that has no frame, given the partition and a position in it.
+type OfPosition = fn(&Partition, usize) -> Option<i64>;
+
+const FRAMED: &[(&str, OfFrame)] = &[
     ("count(*)", |v| Some(v.len() as i64)),
     ("sum(v)", |v| present(v).reduce(|a, b| a + b)),
     ("sum(v) FILTER (WHERE v > 2)", |v| present(v).filter(|v| *v > 2).reduce(|a, b| a + b)),
@@ -33,8 +37,7 @@ const FRAMED: &[(&str, fn(&[Option<i64>]) -> Option<i64>)] = &[
     }),
 ];
 
-/// Each call that has no frame with its value, given the partition and a position in it.
-const UNFRAMED: &[(&str, fn(&Partition, usize) -> Option<i64>)] = &[
+const UNFRAMED: &[(&str, OfPosition)] = &[
     ("row_number()", |_, at| Some(at as i64 + 1)),
     ("rank()", |p, at| Some(p.groups.partition_point(|group| *group < p.groups[at]) as i64 + 1)),
     ("dense_rank()", |p, at| Some(p.groups[at] + 1)),
