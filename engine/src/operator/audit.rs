@@ -7,13 +7,13 @@
 use ripple_planner::circuit::{Index, NodeId};
 use ripple_storage::row::Layout;
 
-use super::{Sink, Step};
+use super::{CircuitStep, Sink};
 use crate::{Error, Result};
 
 /// Gives `sink` the change to `node`. It fails as lost state, and so causes a recompute, if the change removes a row that
 /// the node never gave.
-pub fn step(step: &Step, node: NodeId, sink: &Sink) -> Result<()> {
-    let index = Index::GivenRows(node);
+pub fn step(step: &CircuitStep, node: NodeId, sink: &Sink) -> Result<()> {
+    let index = Index::EmittedRows(node);
     // A node with several readers may be computed again. Rows that no index can hold are checked further up.
     let layout = Layout::whole_row(step.circuit.nodes[node].schema.clone());
     let (None, Ok(layout)) = (step.state.recorded(&index), layout) else { return step.compute(node, sink) };

@@ -1,6 +1,6 @@
 //! The circuit's executor and its Z-set operators.
 //!
-//! A [`Step`] turns a change to the sources into the change to the output. A first build is the same step, from empty
+//! A [`CircuitStep`] turns a change to the sources into the change to the output. A first build is the same step, from empty
 //! state, with every source row as the change.
 //!
 //! Batches are pushed: a node is given a [`Sink`], and calls it from as many threads as it likes, in any order. A
@@ -78,7 +78,7 @@ fn key_columns(index: &RowIndex) -> Vec<KeyColumn> {
 }
 
 /// One pass of a change through a circuit.
-pub(crate) struct Step<'a> {
+pub(crate) struct CircuitStep<'a> {
     pub env: &'a Env,
     pub circuit: &'a Circuit,
     /// The operators' indexes. Operators read them as they were before this step, and record their changes there.
@@ -106,7 +106,7 @@ pub(crate) struct Arranged {
     pub change: ZSet,
 }
 
-impl<'a> Step<'a> {
+impl<'a> CircuitStep<'a> {
     pub fn new(env: &'a Env, circuit: &'a Circuit, state: &'a State, feed: &'a dyn Feed, key_filter: bool) -> Self {
         let readers = circuit.reader_counts();
         Self {
@@ -135,8 +135,8 @@ impl<'a> Step<'a> {
     }
 
     /// A round of a recursion within this step, over the recursion's own `state`.
-    fn round<'b>(&'b self, state: &'b State, given: HashMap<NodeId, ZSet>) -> Step<'b> {
-        Step { work: self.work, given, ..Step::new(self.env, self.circuit, state, self.feed, true) }
+    fn round<'b>(&'b self, state: &'b State, given: HashMap<NodeId, ZSet>) -> CircuitStep<'b> {
+        CircuitStep { work: self.work, given, ..CircuitStep::new(self.env, self.circuit, state, self.feed, true) }
     }
 
     /// Gives `sink` the change to the output.
@@ -191,7 +191,7 @@ impl<'a> Step<'a> {
 
     /// As [`arrange`](Self::arrange), showing `watch` each batch and its entries on the way, unless another operator has
     /// [arranged](Self::is_arranged) them already.
-    fn arrange_watching(&self, rows: &RowIndex, watch: &Watch) -> Result<Arranged> {
+    fn arrange_watching(&self, rows: &RowIndex, watch: &BatchObserver) -> Result<Arranged> {
         let layout = layout_of(self.circuit, rows)?;
         let index = Index::Rows(rows.clone());
         let change = match self.state.recorded(&index) {
@@ -209,7 +209,7 @@ impl<'a> Step<'a> {
         self.state.recorded(&Index::Rows(rows.clone())).is_some()
     }
 
-    fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &Watch) -> Result<ZSet> {
+    fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &BatchObserver) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch| {
             let entries = layout.encode(&batch)?;
@@ -278,7 +278,7 @@ impl<'a> Step<'a> {
     }
 }
 
-type Watch<'a> = dyn Fn(&ZBatch, &Entries) -> Result<()> + Sync + 'a;
+type BatchObserver<'a> = dyn Fn(&ZBatch, &Entries) -> Result<()> + Sync + 'a;
 
 /// `batch` with the column names of `schema`. A circuit addresses columns by position, and need not know their names.
 pub(crate) fn named(schema: &Schema, batch: ZBatch) -> Result<ZBatch> {

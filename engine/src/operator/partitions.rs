@@ -6,7 +6,7 @@ use ripple_storage::{
     row::Layout,
 };
 
-use super::{Arranged, Step};
+use super::{Arranged, CircuitStep};
 use crate::Result;
 
 /// A node's rows by partition and order, before and after this step.
@@ -17,7 +17,7 @@ pub struct Partitions {
 }
 
 impl Partitions {
-    pub fn arrange(step: &Step, spec: &Partitioned) -> Result<Self> {
+    pub fn arrange(step: &CircuitStep, spec: &Partitioned) -> Result<Self> {
         Ok(Self { rows: step.arrange(&spec.index())?, width: spec.partition.len() })
     }
 
@@ -30,15 +30,15 @@ impl Partitions {
     }
 
     /// Shares the changed partitions between threads, and runs `work` on each share.
-    pub fn in_parallel(&self, step: &Step, work: impl Fn(Changed) -> Result<()> + Sync) -> Result<()> {
+    pub fn in_parallel(&self, step: &CircuitStep, work: impl Fn(ChangedPartitions) -> Result<()> + Sync) -> Result<()> {
         self.rows.before.prefetch(&self.rows.change, |entry| self.layout().prefix(entry, self.width))?;
         let ranges = self.rows.change.split_for(step.env.threads(), |entry| self.layout().prefix(entry, self.width));
         step.env.parallel(ranges, |range| work(self.changed(range))).map(drop)
     }
 
-    fn changed(&self, range: KeyRange) -> Changed<'_> {
+    fn changed(&self, range: KeyRange) -> ChangedPartitions<'_> {
         let Arranged { before, change, .. } = &self.rows;
-        Changed {
+        ChangedPartitions {
             partitions: self,
             change: change.cursor().within(range),
             key: None,
@@ -48,14 +48,14 @@ impl Partitions {
 }
 
 /// Some changed partitions, in key order.
-pub struct Changed<'a> {
+pub struct ChangedPartitions<'a> {
     partitions: &'a Partitions,
     change: Cursor,
     key: Option<Vec<u8>>,
     rows: Cursor,
 }
 
-impl Changed<'_> {
+impl ChangedPartitions<'_> {
     /// A cursor over the rows of the next partition. Rows that the caller does not ask for are not read.
     pub fn next_partition(&mut self) -> Result<Option<&mut Cursor>> {
         let Partitions { rows, width } = self.partitions;

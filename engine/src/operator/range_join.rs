@@ -19,17 +19,17 @@ use ripple_storage::{
     row::{Decoder, Entries, put_integer, take_integer},
 };
 
-use super::{Arranged, Sink, Step};
+use super::{Arranged, CircuitStep, Sink};
 use crate::{Error, Result};
 
 /// The limits of at most this many changed intervals are sorted in memory at once.
 const MAX_LIMITS: usize = 1 << 16;
 
 /// Gives `sink` the change to `join`, whose columns are `schema`.
-pub fn step(step: &Step, join: &RangeJoin, schema: &SchemaRef, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, join: &RangeJoin, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let [points, intervals] = join.indexes();
     let (points, intervals) = (&step.arrange(&points)?, &step.arrange(&intervals)?);
-    let task = || Task {
+    let task = || RangeJoinTask {
         join,
         points,
         intervals,
@@ -37,7 +37,7 @@ pub fn step(step: &Step, join: &RangeJoin, schema: &SchemaRef, sink: &Sink) -> R
             schema,
             sink,
             points: points.layout.decoder(),
-            intervals: join.gives_intervals.then(|| intervals.layout.decoder()),
+            intervals: join.outputs_intervals.then(|| intervals.layout.decoder()),
             last_interval: Vec::new(),
             interval_rows: Vec::new(),
             bytes: 0,
@@ -53,7 +53,7 @@ pub fn step(step: &Step, join: &RangeJoin, schema: &SchemaRef, sink: &Sink) -> R
 }
 
 /// One thread's work on one of the two sums.
-struct Task<'a> {
+struct RangeJoinTask<'a> {
     join: &'a RangeJoin,
     points: &'a Arranged,
     intervals: &'a Arranged,
@@ -95,7 +95,7 @@ impl Interval {
     }
 }
 
-impl Task<'_> {
+impl RangeJoinTask<'_> {
     fn join_changed_points(mut self, range: KeyRange) -> Result<()> {
         let mut changes = self.points.change.cursor().within(range);
         let mut stored = self.points.before.cursor();
@@ -135,7 +135,7 @@ impl Task<'_> {
             weight.and_then(|weight| i64::try_from(weight).ok()).ok_or_else(too_many_copies)
         };
         // At each point, how the old and the new number of intervals differ from those at the point before.
-        let mut steps = vec![[0_i128; 2]; if self.join.gives_intervals { 0 } else { entries.len() + 1 }];
+        let mut steps = vec![[0_i128; 2]; if self.join.outputs_intervals { 0 } else { entries.len() + 1 }];
         intervals.seek(key)?;
         while intervals.advance()? {
             let interval = Interval::read(&intervals.entry()[key.len()..])?;
@@ -150,7 +150,7 @@ impl Task<'_> {
             }
             let end = positions.partition_point(|position| *position <= interval.end).max(first);
             let weights = [intervals.before(), intervals.after()].map(i128::from);
-            if self.join.gives_intervals {
+            if self.join.outputs_intervals {
                 for point in first..end {
                     self.output.push(entries.get(point), intervals.entry(), change_to_pair(point, weights)?)?;
                 }
@@ -184,7 +184,7 @@ impl Task<'_> {
             }
             let Interval { start, end, .. } = Interval::read(&entry[key.len()..])?;
             let weight = i128::from(changes.change());
-            if self.join.gives_intervals {
+            if self.join.outputs_intervals {
                 self.join_unchanged_points(&mut points, &key, start..=end, entry, weight)?;
             } else {
                 limits.push((start, weight));

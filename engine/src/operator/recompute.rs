@@ -25,13 +25,13 @@ use ripple_planner::{
 };
 use ripple_storage::{BATCH_ROWS, ZBatch, row::Decoder};
 
-use super::{Sink, Step, partitions::Partitions};
+use super::{CircuitStep, Sink, partitions::Partitions};
 use crate::{Error, ErrorKind, Result};
 
-pub fn step(step: &Step, spec: &Recompute, schema: &SchemaRef, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, spec: &Recompute, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let partitions = Partitions::arrange(step, &spec.rows)?;
     let version =
-        |weight| Version { spec, schema, weight, rows: partitions.layout().decoder(), ranges: vec![], bytes: 0 };
+        |weight| PartitionBatch { spec, schema, weight, rows: partitions.layout().decoder(), ranges: vec![], bytes: 0 };
     // An aggregate with no groups has its row even when there is no input.
     let is_total = spec.rows.partition.is_empty() && matches!(spec.functions, Functions::Aggregate(_));
     if is_total && step.is_first && partitions.is_unchanged()? {
@@ -60,7 +60,7 @@ pub fn step(step: &Step, spec: &Recompute, schema: &SchemaRef, sink: &Sink) -> R
 }
 
 /// Whole partitions, all as they were or all as they are. Small ones are decoded together, into one batch.
-struct Version<'a> {
+struct PartitionBatch<'a> {
     spec: &'a Recompute,
     schema: &'a SchemaRef,
     /// The weight of their results.
@@ -71,7 +71,7 @@ struct Version<'a> {
     bytes: u64,
 }
 
-impl Version<'_> {
+impl PartitionBatch<'_> {
     fn push(&mut self, entry: &[u8], copies: i64, memory_limit: usize) -> Result<()> {
         let size = (entry.len() + size_of::<i64>()) as u64;
         self.bytes = self.bytes.saturating_add(size.saturating_mul(copies.unsigned_abs()));

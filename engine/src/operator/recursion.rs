@@ -13,11 +13,11 @@ use std::collections::HashMap;
 use ripple_planner::circuit::{Index, NodeId, Recursion, endless_recursion};
 use ripple_storage::index::{Cursor, Sorter, ZSet};
 
-use super::{Sink, State, Step, sum::RunningSum};
+use super::{CircuitStep, Sink, State, sum::RunningSum};
 use crate::Result;
 
 /// Gives `sink` the change to the recursion at `node`.
-pub fn step(step: &Step, node: NodeId, recursion: &Recursion, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, node: NodeId, recursion: &Recursion, sink: &Sink) -> Result<()> {
     let indexes: Vec<_> = recursion.looped.iter().flat_map(|looped| step.circuit.indexes(*looped)).collect();
     let mut rounds = Rounds {
         step,
@@ -45,7 +45,7 @@ pub fn step(step: &Step, node: NodeId, recursion: &Recursion, sink: &Sink) -> Re
 
 /// The rounds of one step.
 struct Rounds<'a> {
-    step: &'a Step<'a>,
+    step: &'a CircuitStep<'a>,
     recursion: &'a Recursion,
     /// The indexes of the recursive part.
     state: State,
@@ -104,7 +104,7 @@ impl Rounds<'_> {
 }
 
 /// The rows of `change`, each with the weight that `reweigh` gives it.
-fn reweighed(step: &Step, change: &ZSet, mut reweigh: impl FnMut(&[u8], i64) -> Result<i64>) -> Result<ZSet> {
+fn reweighed(step: &CircuitStep, change: &ZSet, mut reweigh: impl FnMut(&[u8], i64) -> Result<i64>) -> Result<ZSet> {
     let sorter = Sorter::new(step.env);
     let mut kept = sorter.collector();
     let mut rows = change.cursor();

@@ -5,17 +5,17 @@
 
 use ripple_planner::circuit::{Counting, TopK};
 
-use super::{Sink, Step, partitions::Partitions};
+use super::{CircuitStep, Sink, partitions::Partitions};
 use crate::Result;
 
-pub fn step(step: &Step, spec: &TopK, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, spec: &TopK, sink: &Sink) -> Result<()> {
     let partitions = Partitions::arrange(step, &spec.rows)?;
     let layout = partitions.layout();
     partitions.in_parallel(step, |mut changed| {
         let mut output = layout.decoder();
         let mut peers = Vec::new();
         while let Some(rows) = changed.next_partition()? {
-            let [mut before, mut after] = [Places::new(spec), Places::new(spec)];
+            let [mut before, mut after] = [RowNumbering::new(spec), RowNumbering::new(spec)];
             peers.clear();
             while rows.advance()? {
                 if spec.counting == Counting::Rows || layout.key(rows.entry()) != peers {
@@ -40,7 +40,7 @@ pub fn step(step: &Step, spec: &TopK, sink: &Sink) -> Result<()> {
 }
 
 /// Numbers one version of a partition's rows.
-struct Places<'a> {
+struct RowNumbering<'a> {
     spec: &'a TopK,
     /// The places taken by rows that come before the current tie.
     taken: u64,
@@ -48,7 +48,7 @@ struct Places<'a> {
     tied: u64,
 }
 
-impl<'a> Places<'a> {
+impl<'a> RowNumbering<'a> {
     fn new(spec: &'a TopK) -> Self {
         Self { spec, taken: 0, tied: 0 }
     }

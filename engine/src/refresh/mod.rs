@@ -28,7 +28,7 @@ use self::{
 };
 use crate::{
     Error, Placement, Purpose, Reason, Result, Strategy, TableReport,
-    operator::{Feed, Sink, State, Step, Work, named},
+    operator::{CircuitStep, Feed, Sink, State, Work, named},
     report::time_of,
     run::{PondRun, Update, ownership},
     source::BoundPlan,
@@ -280,7 +280,7 @@ impl Refresh<'_> {
         };
         let Some(circuit) = circuit else { return shared.full.push(self.env, bound, sink) };
         let work = Work::new(circuit, if state.is_fresh() { None } else { self.budget()? });
-        let step = Step::new(self.env, circuit, state, feed, self.request.key_filter).counted_in(&work);
+        let step = CircuitStep::new(self.env, circuit, state, feed, self.request.key_filter).counted_in(&work);
         let old_clock = self.previous.and_then(|previous| previous.clock);
         let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);
         *self.effort.lock() = cost::effort(circuit, state, &work);

@@ -59,7 +59,7 @@ impl Circuit {
                     self.names(spec.input, &Vec::from_iter(columns))
                 )
             }
-            (Index::GivenRows(node), _) => format!("#{node} as given, to check retractions"),
+            (Index::EmittedRows(node), _) => format!("#{node} as given, to check retractions"),
             (Index::Derivations(node), _) => format!("#{node} with each row's number of derivations"),
             (other, _) => other.name(),
         }
@@ -83,7 +83,7 @@ fn cost(operator: &Operator) -> String {
     let text = match operator {
         Operator::Values(_) | Operator::Clock => "nothing",
         Operator::WorkingRows { .. } => "the changed rows",
-        Operator::RangeJoin(join) if join.gives_intervals => "the changed rows and their partners",
+        Operator::RangeJoin(join) if join.outputs_intervals => "the changed rows and their partners",
         Operator::RangeJoin(_) => "the changed rows, and the rows between a limit's old and new value",
         Operator::Recursion(_) => "the rows that are derived from a changed row",
         Operator::Source { .. }

@@ -60,8 +60,8 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
                 fingerprint.add_values(equality, [left, right]);
             }
         }
-        Operator::RangeJoin(RangeJoin { points: _, intervals: _, point_key, interval_key, gives_intervals }) => {
-            fingerprint.add_values("range join", [gives_intervals]);
+        Operator::RangeJoin(RangeJoin { points: _, intervals: _, point_key, interval_key, outputs_intervals }) => {
+            fingerprint.add_values("range join", [outputs_intervals]);
             fingerprint.add_values("points", point_key);
             fingerprint.add_values("intervals", interval_key);
         }

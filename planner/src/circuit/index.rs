@@ -31,7 +31,7 @@ pub enum Index {
     /// An index of an operator inside the recursion at a node. It follows the rounds, so no operator outside may share it.
     InRecursion(NodeId, Box<Self>),
     /// The rows that this [audited](Circuit::is_audited) node has given.
-    GivenRows(NodeId),
+    EmittedRows(NodeId),
     /// On the [enrich-once path](super::EnrichOnce), the first source's rows that have not been appended yet.
     WaitingRows,
 }
@@ -81,7 +81,7 @@ impl Index {
             Self::Arrivals(node) => format!("{node} arrivals"),
             Self::Derivations(node) => format!("{node} derivations"),
             Self::InRecursion(node, index) => format!("{node} rounds {}", index.name()),
-            Self::GivenRows(node) => format!("{node} given"),
+            Self::EmittedRows(node) => format!("{node} given"),
             Self::WaitingRows => "waiting".to_owned(),
         }
     }
@@ -117,7 +117,7 @@ impl Circuit {
             | Operator::WorkingRows { .. }
             | Operator::Unnest(_) => Vec::new(),
         };
-        indexes.extend(self.is_audited(node).then_some(Index::GivenRows(node)));
+        indexes.extend(self.is_audited(node).then_some(Index::EmittedRows(node)));
         indexes
     }
 

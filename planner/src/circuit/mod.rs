@@ -197,7 +197,7 @@ pub struct RangeJoin {
     /// The columns that must be equal, and then the interval's class, anchor and end.
     pub interval_key: Vec<usize>,
     /// Whether the intervals' columns follow those of the points. If not, it gives each point once for each interval.
-    pub gives_intervals: bool,
+    pub outputs_intervals: bool,
 }
 
 impl RangeJoin {

@@ -17,7 +17,7 @@ pub(crate) const MATCHED: &str = "matched";
 
 /// When a row is given by itself, with NULLs for the other side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Alone {
+pub(crate) enum UnpairedRule {
     Never,
     IfUnmatched,
     Always,
@@ -31,7 +31,7 @@ pub(crate) struct SweepOutput {
     /// Whether it gives the pairs that match.
     pub pairs: bool,
     /// The rule for the left and for the right rows.
-    pub alone: [Alone; 2],
+    pub alone: [UnpairedRule; 2],
 }
 
 /// Joins rows whose intervals overlap and that satisfy `condition`.

@@ -44,10 +44,11 @@ impl Expansion {
         let row_bytes = kept_bytes.div_ceil(rows.num_rows().max(1)).max(1);
         let max_rows = (MAX_BATCH_BYTES / row_bytes).clamp(1, max_rows);
 
-        let mut lists = self.lists.iter().map(|&column| Lists::of(rows.column(column))).collect::<Result<Vec<_>>>()?;
-        let length = |row| lists.iter().map(|lists| lists.rows_given(row, self.nulls)).max().unwrap_or(0);
+        let mut lists =
+            self.lists.iter().map(|&column| ListColumn::of(rows.column(column))).collect::<Result<Vec<_>>>()?;
+        let length = |row| lists.iter().map(|lists| lists.output_row_count(row, self.nulls)).max().unwrap_or(0);
         let lengths: Vec<_> = (0..rows.num_rows()).map(length).collect();
-        let mut position = Position { lengths, row: 0, place: 0 };
+        let mut position = OutputPosition { lengths, row: 0, place: 0 };
         Ok(std::iter::from_fn(move || {
             let pieces = position.advance(max_rows);
             (!pieces.is_empty()).then(|| {
@@ -66,14 +67,14 @@ impl Expansion {
 type Piece = (usize, Range<usize>);
 
 /// How far the output has come.
-struct Position {
+struct OutputPosition {
     /// How many rows each input row gives.
     lengths: Vec<usize>,
     row: usize,
     place: usize,
 }
 
-impl Position {
+impl OutputPosition {
     /// The next `count` rows of the output, or all that are left.
     fn advance(&mut self, mut count: usize) -> Vec<Piece> {
         let mut pieces = Vec::new();
@@ -94,12 +95,12 @@ impl Position {
 }
 
 /// A column to open. `None` stands for a NULL list.
-enum Lists {
+enum ListColumn {
     Stored { elements: ArrayRef, ranges: Vec<Option<Range<usize>>> },
     Generated { series: Vec<Option<Series>>, element_type: DataType },
 }
 
-impl Lists {
+impl ListColumn {
     fn of(column: &ArrayRef) -> Result<Self> {
         match column.data_type() {
             DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
@@ -117,7 +118,7 @@ impl Lists {
         }
     }
 
-    fn rows_given(&self, row: usize, nulls: NullHandling) -> usize {
+    fn output_row_count(&self, row: usize, nulls: NullHandling) -> usize {
         let length = match self {
             Self::Stored { ranges, .. } => ranges[row].as_ref().map(Range::len),
             Self::Generated { series, .. } => series[row].as_ref().map(Series::len),

@@ -20,7 +20,7 @@ use datafusion::{
 use futures::TryStreamExt;
 
 use super::groups::max_group_bytes;
-use crate::circuit::sweep::{Alone, SWEEP_COLUMNS, SweepOutput};
+use crate::circuit::sweep::{SWEEP_COLUMNS, SweepOutput, UnpairedRule};
 
 /// The positions of the [`SWEEP_COLUMNS`] that it reads.
 const KEY: usize = 0;
@@ -37,7 +37,7 @@ pub(super) struct Sweep {
 }
 
 /// The held rows of earlier batches, followed by a new batch.
-struct Window {
+struct SweepBuffer {
     rows: RecordBatch,
     matched: Vec<bool>,
     /// The next row to visit.
@@ -59,27 +59,27 @@ impl Sweep {
         let output_schema = schema.clone();
         let batches = async_try_stream(move |mut output| async move {
             let rows = RecordBatch::new_empty(input.schema());
-            let mut window = Window { rows, matched: Vec::new(), next: 0, held: Default::default() };
+            let mut buffer = SweepBuffer { rows, matched: Vec::new(), next: 0, held: Default::default() };
             loop {
                 let batch = input.try_next().await?;
                 if let Some(batch) = &batch {
-                    window.rows = concat_batches(&batch.schema(), [&window.rows, batch])?;
-                    window.matched.resize(window.rows.num_rows(), false);
+                    buffer.rows = concat_batches(&batch.schema(), [&buffer.rows, batch])?;
+                    buffer.matched.resize(buffer.rows.num_rows(), false);
                 }
-                while window.next < window.rows.num_rows() {
-                    let candidates = window.candidates(batch_rows);
-                    let pairs = self.matching_pairs(&mut window, candidates, &schema)?;
+                while buffer.next < buffer.rows.num_rows() {
+                    let candidates = buffer.candidates(batch_rows);
+                    let pairs = self.matching_pairs(&mut buffer, candidates, &schema)?;
                     if self.output.pairs && pairs.num_rows() > 0 {
                         output.emit(pairs).await;
                     }
                 }
-                let alone = self.release(&mut window, batch.is_none(), &schema)?;
+                let alone = self.release(&mut buffer, batch.is_none(), &schema)?;
                 if alone.num_rows() > 0 {
                     output.emit(alone).await;
                 }
                 if batch.is_none() {
                     return Ok(());
-                } else if window.rows.get_array_memory_size() > max_bytes {
+                } else if buffer.rows.get_array_memory_size() > max_bytes {
                     return resources_err!("the intervals of a join that overlap at one point must fit in memory");
                 }
             }
@@ -90,45 +90,45 @@ impl Sweep {
     /// Those of the `candidates` that satisfy the condition. Their rows are marked as matched.
     fn matching_pairs(
         &self,
-        window: &mut Window,
+        buffer: &mut SweepBuffer,
         candidates: [Vec<u32>; 2],
         schema: &SchemaRef,
     ) -> Result<RecordBatch> {
         let [left_rows, right_rows] = candidates.map(UInt32Array::from);
-        let (left, right) = window.rows.columns()[SWEEP_COLUMNS.len()..].split_at(self.output.left_columns);
+        let (left, right) = buffer.rows.columns()[SWEEP_COLUMNS.len()..].split_at(self.output.left_columns);
         let columns = [take_arrays(left, &left_rows, None)?, take_arrays(right, &right_rows, None)?].concat();
         let pairs = with_matched(columns, vec![true; left_rows.len()], schema)?;
         let passes = self.condition.evaluate(&pairs)?.into_array(pairs.num_rows())?;
         for (pair, _) in passes.as_boolean().iter().enumerate().filter(|(_, passes)| *passes == Some(true)) {
-            window.matched[left_rows.value(pair) as usize] = true;
-            window.matched[right_rows.value(pair) as usize] = true;
+            buffer.matched[left_rows.value(pair) as usize] = true;
+            buffer.matched[right_rows.value(pair) as usize] = true;
         }
         Ok(filter_record_batch(&pairs, passes.as_boolean())?)
     }
 
     /// Forgets the rows that can match no later one, and returns those of them that are given by themselves.
-    fn release(&self, window: &mut Window, is_last: bool, schema: &SchemaRef) -> Result<RecordBatch> {
-        let rows = window.rows.clone();
+    fn release(&self, buffer: &mut SweepBuffer, is_last: bool, schema: &SchemaRef) -> Result<RecordBatch> {
+        let rows = buffer.rows.clone();
         let starts = rows.column(START).as_primitive::<Decimal128Type>();
         let ends = rows.column(END).as_primitive::<Decimal128Type>();
         let position = starts.iter().next_back().flatten().filter(|_| !is_last);
-        let mut kept = window.held.concat();
+        let mut kept = buffer.held.concat();
         kept.retain(|row| position.is_some_and(|position| ends.value(*row as usize) >= position));
         kept.sort_unstable();
 
         let is_left = rows.column(IS_LEFT).as_boolean();
         let is_given = |row: &u32| match self.output.alone[usize::from(!is_left.value(*row as usize))] {
-            Alone::Never => false,
-            Alone::IfUnmatched if window.matched[*row as usize] => false,
+            UnpairedRule::Never => false,
+            UnpairedRule::IfUnmatched if buffer.matched[*row as usize] => false,
             _ => kept.binary_search(row).is_err(),
         };
         let given: Vec<_> = (0..rows.num_rows() as u32).filter(is_given).collect();
-        let matched_among = |rows: &[u32]| rows.iter().map(|row| window.matched[*row as usize]).collect::<Vec<_>>();
+        let matched_among = |rows: &[u32]| rows.iter().map(|row| buffer.matched[*row as usize]).collect::<Vec<_>>();
         let columns = take_arrays(&rows.columns()[SWEEP_COLUMNS.len()..], &UInt32Array::from(given.clone()), None)?;
         let alone = with_matched(columns, matched_among(&given), schema)?;
 
         let on_side = |left: bool| (0..).zip(&kept).filter(move |(_, row)| is_left.value(**row as usize) == left);
-        *window = Window {
+        *buffer = SweepBuffer {
             matched: matched_among(&kept),
             next: kept.len(),
             held: [true, false].map(|left| on_side(left).map(|(position, _)| position).collect()),
@@ -138,7 +138,7 @@ impl Sweep {
     }
 }
 
-impl Window {
+impl SweepBuffer {
     /// Visits rows until about `enough` pairs of overlapping intervals are found. Returns their left and right rows.
     fn candidates(&mut self, enough: usize) -> [Vec<u32>; 2] {
         let keys = self.rows.column(KEY).as_binary::<i32>();

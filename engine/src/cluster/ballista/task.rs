@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Result,
-    operator::{Digest, Feed, Route, Sink, State, Step, apply_digest, digest, named, push_parts, routes},
+    operator::{CircuitStep, Digest, Feed, Route, Sink, State, apply_digest, digest, named, push_parts, routes},
 };
 
 /// The input and output of a task. All calls block.
@@ -86,7 +86,7 @@ impl Task<'_> {
         let feed = StageFeed { env: self.env, circuit: &self.job.circuit, state: &state, input };
         let produce = |sink: &Sink| {
             let sink = &|batch| self.task_io.check_not_cancelled().and_then(|()| sink(batch));
-            Step::new(self.env, &circuit, &state, &feed, true).run(sink)
+            CircuitStep::new(self.env, &circuit, &state, &feed, true).run(sink)
         };
         let mut receipt = match &self.stage.route {
             Some(route) => self.send(route, produce).map(|()| Receipt::default())?,

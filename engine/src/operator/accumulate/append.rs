@@ -21,10 +21,10 @@ use ripple_storage::{
     row::{KeyColumn, Layout},
 };
 
-use super::replay::{Replay, Shared};
+use super::replay::{Replay, ReplayContext};
 use crate::{
     Error, Result,
-    operator::{Arranged, Step, key_columns, push_parts},
+    operator::{Arranged, CircuitStep, key_columns, push_parts},
 };
 
 /// The order of rows that are appended.
@@ -53,7 +53,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// The step's rows in order.
-    pub fn arrange(&self, step: &Step, id: NodeId) -> Result<Arranged> {
+    pub fn arrange(&self, step: &CircuitStep, id: NodeId) -> Result<Arranged> {
         let sorter = Sorter::new(step.env);
         step.push(self.rows.input, &|batch| {
             Ok(sorter.push(&self.layout.encode(&self.as_new(batch.rows.columns(), &batch)?)?)?)
@@ -85,7 +85,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// `rows`, with the arrivals of those that are in the table already.
-    fn backdated(&self, step: &Step, rows: &ZSet, history: &ZSet) -> Result<ZSet> {
+    fn backdated(&self, step: &CircuitStep, rows: &ZSet, history: &ZSet) -> Result<ZSet> {
         let sorter = Sorter::new(step.env);
         step.env.parallel(rows.split_for(step.env.threads(), |entry| entry), |range| {
             let mut rows = rows.cursor().within(range);
@@ -116,11 +116,11 @@ impl<'a> Arrivals<'a> {
     }
 
     /// Extends the groups in `range` from their stored `tails`.
-    pub fn extend(&self, shared: &Shared, rows: &ZSet, tails: &ZSet, range: KeyRange) -> Result<()> {
+    pub fn extend(&self, context: &ReplayContext, rows: &ZSet, tails: &ZSet, range: KeyRange) -> Result<()> {
         let mut rows = rows.cursor().within(range);
         let mut tails = tails.cursor();
-        let mut replay = Replay::new(shared)?;
-        let mut dropped = shared.saved.collector();
+        let mut replay = Replay::new(context)?;
+        let mut dropped = context.saved.collector();
         let mut group = Vec::new();
         let mut latest_place = Vec::new();
         let mut first_new = Vec::new();

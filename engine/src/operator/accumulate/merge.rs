@@ -7,7 +7,7 @@
 use ripple_planner::metric::state::{put_bytes, put_int, take_bytes, take_int};
 use ripple_storage::index::{Collector, Cursor, KeyRange, ZSet};
 
-use super::replay::{Replay, Shared};
+use super::replay::{Replay, ReplayContext};
 use crate::{Error, Result};
 
 /// A group of fewer rows has no checkpoint.
@@ -44,7 +44,7 @@ impl<'a> Checkpoint<'a> {
 
 /// Brings the groups in one range of keys up to date.
 pub struct Merger<'a> {
-    shared: &'a Shared<'a>,
+    context: &'a ReplayContext<'a>,
     old: Replay<'a>,
     new: Replay<'a>,
     /// The rows between checkpoints; `None` if the state cannot be saved.
@@ -58,14 +58,14 @@ pub struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(shared: &'a Shared<'a>) -> Result<Self> {
-        let held: Option<Vec<_>> = shared.accumulate.calls.iter().map(|(call, _)| call.rows_in_state()).collect();
+    pub fn new(context: &'a ReplayContext<'a>) -> Result<Self> {
+        let held: Option<Vec<_>> = context.accumulate.calls.iter().map(|(call, _)| call.rows_in_state()).collect();
         // Checkpoints stay small beside the rows even when each holds a long window.
         let stride = held.map(|held| held.into_iter().fold(STRIDE, |stride, rows| stride.max(rows.saturating_mul(8))));
         Ok(Self {
-            shared,
-            old: Replay::new(shared)?,
-            new: Replay::new(shared)?,
+            context,
+            old: Replay::new(context)?,
+            new: Replay::new(context)?,
             stride: stride.map(|stride| i64::try_from(stride).unwrap_or(i64::MAX)),
             group: Vec::new(),
             position: 0,
@@ -94,7 +94,7 @@ impl<'a> Merger<'a> {
         let mut changes = change.cursor().within(range);
         let mut rows = Cursor::new(before, change);
         let mut checkpoints = checkpoints.cursor();
-        let mut dropped = self.shared.saved.collector();
+        let mut dropped = self.context.saved.collector();
         let mut more = changes.advance()?;
         while more {
             self.enter(changes.entry());
@@ -118,7 +118,7 @@ impl<'a> Merger<'a> {
     }
 
     fn enter(&mut self, entry: &[u8]) {
-        self.shared.layout.prefix(entry, self.shared.accumulate.rows.partition.len()).clone_into(&mut self.group);
+        self.context.layout.prefix(entry, self.context.accumulate.rows.partition.len()).clone_into(&mut self.group);
     }
 
     /// Drops the checkpoints that `first_change` spoils and resumes from the latest one left. Returns where to read on.
@@ -126,11 +126,11 @@ impl<'a> Merger<'a> {
         checkpoints.seek(&self.group)?;
         while checkpoints.advance()? {
             let checkpoint = Checkpoint::read(&checkpoints.entry()[self.group.len()..])?;
-            let is_sound = checkpoint.last_row < first_change;
-            if !is_sound || checkpoint.is_tail {
+            let is_valid = checkpoint.last_row < first_change;
+            if !is_valid || checkpoint.is_tail {
                 dropped.push(checkpoints.entry(), -1)?;
             }
-            if is_sound {
+            if is_valid {
                 self.resume(&checkpoint)?;
                 return Ok([&self.group, checkpoint.last_row, &[0]].concat());
             }

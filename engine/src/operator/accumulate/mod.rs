@@ -17,11 +17,11 @@ use ripple_storage::{
     index::{Sorter, ZSet},
 };
 
-use self::{append::Arrivals, merge::Merger, replay::Shared};
-use super::{Arranged, Sink, Step};
+use self::{append::Arrivals, merge::Merger, replay::ReplayContext};
+use super::{Arranged, CircuitStep, Sink};
 use crate::Result;
 
-pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
     let env = step.env;
     let rows = &accumulate.rows;
     let arrivals = accumulate.appends.then(|| Arrivals::new(step.circuit, rows)).transpose()?;
@@ -35,13 +35,14 @@ pub fn step(step: &Step, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Re
         index.prefetch(&change, |entry| layout.prefix(entry, rows.partition.len()))?;
     }
     let ranges = change.split_for(env.threads(), |entry| layout.prefix(entry, rows.partition.len()));
-    let shared = Shared { accumulate, layout, output: &step.circuit.nodes[id].schema, saved: Sorter::new(env), sink };
+    let context =
+        ReplayContext { accumulate, layout, output: &step.circuit.nodes[id].schema, saved: Sorter::new(env), sink };
     env.parallel(ranges, |range| match &arrivals {
-        Some(arrivals) => arrivals.extend(&shared, &change, &saved, range),
-        None if before.is_empty() => Merger::new(&shared)?.build(&change, range),
-        None => Merger::new(&shared)?.update(&before, &change, &saved, range),
+        Some(arrivals) => arrivals.extend(&context, &change, &saved, range),
+        None if before.is_empty() => Merger::new(&context)?.build(&change, range),
+        None => Merger::new(&context)?.update(&before, &change, &saved, range),
     })?;
-    step.state.record(&Index::Checkpoints(id), shared.saved.finish()?);
+    step.state.record(&Index::Checkpoints(id), context.saved.finish()?);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use ripple_planner::{
     circuit::Accumulate,
-    metric::{Running, Start, Stretch},
+    metric::{Running, Segment, Start},
 };
 use ripple_storage::{
     BATCH_BYTES, ZBatch,
@@ -14,7 +14,7 @@ use ripple_storage::{
 use crate::{Result, operator::Sink};
 
 /// What every [`Replay`] of one step shares.
-pub struct Shared<'a> {
+pub struct ReplayContext<'a> {
     pub accumulate: &'a Accumulate,
     /// Of the input's columns, and perhaps more after them.
     pub layout: Layout,
@@ -26,19 +26,19 @@ pub struct Shared<'a> {
 
 /// One pass over groups. Many short groups share a batch, and a long one takes many.
 pub struct Replay<'a> {
-    shared: &'a Shared<'a>,
+    context: &'a ReplayContext<'a>,
     metrics: Vec<Box<dyn Running>>,
     rows: Decoder,
     /// The stretches of `rows` that have ended, and the one that has not.
-    closed: Vec<Pending>,
-    open: Pending,
+    closed: Vec<PendingSegment>,
+    open: PendingSegment,
     /// The size of the states that they start from.
     state_bytes: usize,
 }
 
-/// A [`Stretch`] that owns what it starts from.
+/// A [`Segment`] that owns what it starts from.
 #[derive(Default)]
-struct Pending {
+struct PendingSegment {
     /// `None` goes on from the stretch before, and an empty state begins a group.
     start: Option<Vec<u8>>,
     rows: usize,
@@ -46,11 +46,11 @@ struct Pending {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(shared: &'a Shared<'a>) -> Result<Self> {
-        let metrics = shared.accumulate.calls.iter().map(|(call, operands)| call.start(&operands.types));
+    pub fn new(context: &'a ReplayContext<'a>) -> Result<Self> {
+        let metrics = context.accumulate.calls.iter().map(|(call, operands)| call.start(&operands.types));
         let metrics = metrics.collect::<Result<_, _>>()?;
-        let rows = shared.layout.decoder();
-        Ok(Self { shared, metrics, rows, closed: Vec::new(), open: Pending::default(), state_bytes: 0 })
+        let rows = context.layout.decoder();
+        Ok(Self { context, metrics, rows, closed: Vec::new(), open: PendingSegment::default(), state_bytes: 0 })
     }
 
     /// Starts on a group from a saved state, or from its beginning if `state` is empty.
@@ -98,26 +98,26 @@ impl<'a> Replay<'a> {
             return Ok(());
         }
         let ZBatch { rows, weights } = self.rows.finish()?;
-        let mut stretches: Vec<_> = self.closed.iter_mut().map(Pending::stretch).collect();
-        let Shared { accumulate, output, saved, sink, .. } = self.shared;
+        let mut segments: Vec<_> = self.closed.iter_mut().map(PendingSegment::segment).collect();
+        let ReplayContext { accumulate, output, saved, sink, .. } = self.context;
         let mut columns = rows.columns()[..output.fields().len() - self.metrics.len()].to_vec();
         for (metric, (_, operands)) in self.metrics.iter_mut().zip(&accumulate.calls) {
-            columns.push(metric.run(&operands.evaluate(&rows)?, &mut stretches)?);
+            columns.push(metric.run(&operands.evaluate(&rows)?, &mut segments)?);
         }
         let mut states = saved.collector();
-        stretches.into_iter().filter_map(|stretch| stretch.saved).try_for_each(|entry| states.push(&entry, 1))?;
+        segments.into_iter().filter_map(|segment| segment.saved).try_for_each(|entry| states.push(&entry, 1))?;
         self.closed.clear();
         sink(ZBatch::new(SchemaRef::clone(output), columns, weights)?.without_zeros()?)
     }
 }
 
-impl Pending {
-    fn stretch(&mut self) -> Stretch<'_> {
+impl PendingSegment {
+    fn segment(&mut self) -> Segment<'_> {
         let start = match self.start.as_deref() {
             None => Start::Carried,
             Some([]) => Start::Empty,
             Some(state) => Start::Saved(state),
         };
-        Stretch { start, rows: self.rows, saved: self.saved.take() }
+        Segment { start, rows: self.rows, saved: self.saved.take() }
     }
 }

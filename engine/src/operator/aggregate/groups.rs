@@ -31,7 +31,7 @@ pub struct Groups<'a> {
 }
 
 /// Changed groups that wait to be evaluated together. Each pair is before and after.
-struct Pending {
+struct PendingGroups {
     keys: Decoder,
     states: [States; 2],
     /// -1 before and 1 after, where the group gives a row; otherwise 0.
@@ -44,7 +44,7 @@ impl Groups<'_> {
     pub fn apply(&self, range: KeyRange, sink: &Sink) -> Result<()> {
         let mut partials = self.partials.cursor().within(range);
         let mut stored = self.before.cursor();
-        let mut pending = Pending {
+        let mut pending = PendingGroups {
             keys: self.keys.decoder(),
             states: [States::new(self.aggregate)?, States::new(self.aggregate)?],
             weights: Default::default(),
@@ -74,7 +74,7 @@ impl Groups<'_> {
     }
 
     /// Adds the stored state of the last pending group to its partial one, and replaces its entry.
-    fn update(&self, key: &[u8], stored: &mut Cursor, pending: &mut Pending, entry: &mut Vec<u8>) -> Result<()> {
+    fn update(&self, key: &[u8], stored: &mut Cursor, pending: &mut PendingGroups, entry: &mut Vec<u8>) -> Result<()> {
         let group = pending.keys.len() - 1;
         stored.seek(key)?;
         let old = stored.advance()?.then(|| stored.entry());
@@ -105,7 +105,7 @@ impl Groups<'_> {
         Ok(())
     }
 
-    fn flush(&self, pending: &mut Pending, sink: &Sink) -> Result<()> {
+    fn flush(&self, pending: &mut PendingGroups, sink: &Sink) -> Result<()> {
         self.change.push(&pending.entries)?;
         pending.entries.clear();
         let keys = pending.keys.finish()?;

@@ -30,13 +30,13 @@ use self::{
     selection::Selection,
     values::{ValueIndex, value_layout},
 };
-use super::{Sink, State, Step};
+use super::{CircuitStep, Sink, State};
 use crate::Result;
 
 /// The most rows in a group, and in a change. With both below this, no count in an accumulator can overflow.
 const MAX_ROWS: i64 = 1 << 61;
 
-pub fn step(step: &Step, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Result<()> {
     let keys = group_keys(step.circuit, aggregate)?;
     let digest = digest(step.env, aggregate, &keys, 1, |sink| step.push(aggregate.input, sink))?;
     apply_digest(step.env, step.circuit, step.state, id, aggregate, digest, sink)

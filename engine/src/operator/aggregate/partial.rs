@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 256 << 20;
 pub struct Partials<'a> {
     aggregate: &'a Aggregate,
     env: &'a Env,
-    idle: Mutex<Vec<Table>>,
+    idle: Mutex<Vec<GroupTable>>,
     sorter: Sorter,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Partials<'a> {
     /// Finds or adds the group of each key, and lets `update` change those groups.
     pub fn update(&self, keys: &Entries, update: impl FnOnce(&mut States, &[usize]) -> Result<()>) -> Result<()> {
         let idle = self.idle.lock().pop();
-        let mut table = idle.map_or_else(|| States::new(self.aggregate).map(Table::new), Ok)?;
+        let mut table = idle.map_or_else(|| States::new(self.aggregate).map(GroupTable::new), Ok)?;
         let groups = table.groups(keys);
         update(&mut table.states, &groups)?;
         if table.keys.size() + table.states.size() > MAX_BYTES.min(self.env.memory_limit() / 8 / self.env.threads()) {
@@ -49,7 +49,7 @@ impl<'a> Partials<'a> {
         Ok(self.sorter.finish()?)
     }
 
-    fn flush(&self, table: &Table) -> Result<()> {
+    fn flush(&self, table: &GroupTable) -> Result<()> {
         let mut entries = self.sorter.collector();
         let mut entry = Vec::new();
         for group in 0..table.keys.len() {
@@ -61,12 +61,12 @@ impl<'a> Partials<'a> {
     }
 }
 
-struct Table {
+struct GroupTable {
     keys: KeyMap,
     states: States,
 }
 
-impl Table {
+impl GroupTable {
     fn new(states: States) -> Self {
         Self { keys: KeyMap::default(), states }
     }

@@ -11,8 +11,8 @@ use ripple_storage::{
 };
 
 use super::{
-    LEFT, Rules,
-    output::{NO_ROW, Picks},
+    LEFT, OutputRules,
+    output::{NO_ROW, OutputRows},
 };
 use crate::{
     Result,
@@ -22,8 +22,8 @@ use crate::{
 /// Past this, a table's cache misses cost more than merging, and its text might not fit one array.
 const MAX_TABLE_BYTES: usize = 512 << 20;
 
-pub struct Table<'a> {
-    rules: &'a Rules<'a>,
+pub struct HashTable<'a> {
+    rules: &'a OutputRules<'a>,
     side: usize,
     rows: ZBatch,
     /// The keys that can match.
@@ -39,9 +39,9 @@ pub struct Table<'a> {
     _memory: Reservation,
 }
 
-impl<'a> Table<'a> {
+impl<'a> HashTable<'a> {
     /// All rows of `side`, or `None` if they do not fit.
-    pub fn build(env: &Env, rules: &'a Rules, side: usize, input: &Arranged) -> Result<Option<Self>> {
+    pub fn build(env: &Env, rules: &'a OutputRules, side: usize, input: &Arranged) -> Result<Option<Self>> {
         let layout = &input.layout;
         let per_row = 64 + 8 * layout.fields();
         let size = input.change.entries() as usize * per_row + 2 * input.change.bytes() as usize;
@@ -79,7 +79,7 @@ impl<'a> Table<'a> {
     /// Joins a batch of the other side, whose `entries` are in `layout`.
     pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
         let other = 1 - self.side;
-        let mut picks = Picks::with_capacity(entries.len());
+        let mut output_rows = OutputRows::with_capacity(entries.len());
         let mut bytes = 0;
         let numbers = self.keys.find_all(entries, |entry| layout.key(entry));
         // Where every row has a key of its own, its number is the key's, and that saves a cache miss.
@@ -93,19 +93,19 @@ impl<'a> Table<'a> {
         }
         for ((row, (entry, weight)), partners) in (0..).zip(entries.iter()).zip(partners) {
             if self.rules.kept_if_matched[other] == Some(!partners.is_empty()) {
-                picks.push(other, row, NO_ROW, weight);
+                output_rows.push(other, row, NO_ROW, weight);
             }
             for partner in partners.take_while(|_| self.rules.pairs) {
                 let copies = if self.has_duplicates { self.rows.weights[partner as usize] } else { 1 };
-                picks.push(other, row, partner, weight.checked_mul(copies).ok_or_else(too_many_copies)?);
+                output_rows.push(other, row, partner, weight.checked_mul(copies).ok_or_else(too_many_copies)?);
                 bytes += entry.len();
-                if picks.len() >= self.batch_rows || bytes >= BATCH_BYTES {
-                    self.emit(&mut picks, &batch.rows, sink)?;
+                if output_rows.len() >= self.batch_rows || bytes >= BATCH_BYTES {
+                    self.emit(&mut output_rows, &batch.rows, sink)?;
                     bytes = 0;
                 }
             }
         }
-        self.emit(&mut picks, &batch.rows, sink)
+        self.emit(&mut output_rows, &batch.rows, sink)
     }
 
     /// Gives its own rows that are kept by themselves, now that all of the other side has passed.
@@ -115,19 +115,19 @@ impl<'a> Table<'a> {
         for (rows, _) in self.groups.iter().zip(&self.matched).filter(|(_, matched)| matched.load(Relaxed)) {
             matched[rows.start as usize..rows.end as usize].fill(true);
         }
-        let mut picks = Picks::default();
+        let mut output_rows = OutputRows::default();
         let nothing = RecordBatch::new_empty(other.clone());
         for row in (0..self.rows.len()).filter(|row| matched[*row] == wanted) {
-            picks.push(self.side, row as u32, NO_ROW, self.rows.weights[row]);
-            if picks.len() >= self.batch_rows {
-                self.emit(&mut picks, &nothing, sink)?;
+            output_rows.push(self.side, row as u32, NO_ROW, self.rows.weights[row]);
+            if output_rows.len() >= self.batch_rows {
+                self.emit(&mut output_rows, &nothing, sink)?;
             }
         }
-        self.emit(&mut picks, &nothing, sink)
+        self.emit(&mut output_rows, &nothing, sink)
     }
 
-    fn emit(&self, picks: &mut Picks, other: &RecordBatch, sink: &Sink) -> Result<()> {
+    fn emit(&self, output_rows: &mut OutputRows, other: &RecordBatch, sink: &Sink) -> Result<()> {
         let sides = if self.side == LEFT { [&self.rows.rows, other] } else { [other, &self.rows.rows] };
-        sink(picks.finish(self.rules, sides)?)
+        sink(output_rows.finish(self.rules, sides)?)
     }
 }

@@ -7,15 +7,15 @@ use ripple_storage::{
 };
 
 use super::{
-    LEFT, RIGHT, Rules,
-    output::{NO_ROW, Picks},
+    LEFT, OutputRules, RIGHT,
+    output::{NO_ROW, OutputRows},
 };
 use crate::{
     Result,
-    operator::{Arranged, Sink, Step},
+    operator::{Arranged, CircuitStep, Sink},
 };
 
-pub fn join(step: &Step, rules: &Rules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
+pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
     // Both sides' keys have the same bytes, so either layout can cut them.
     let layout = &inputs[LEFT].layout;
     let ranges =
@@ -26,8 +26,15 @@ pub fn join(step: &Step, rules: &Rules, inputs: [&Arranged; 2], sink: &Sink) -> 
     let join_range = |range: KeyRange| {
         let sides = inputs.map(|input| Side::new(input, &range, step.key_filter));
         let decoders = inputs.map(|input| input.layout.decoder());
-        let output = Output { rules, sink, decoders, picks: Picks::default(), bytes: 0, held: Held::default() };
-        Merge { rules, layout, sides, output }.run()
+        let output = Output {
+            rules,
+            sink,
+            decoders,
+            output_rows: OutputRows::default(),
+            bytes: 0,
+            outer_batch: OuterBatch::default(),
+        };
+        MergeJoin { rules, layout, sides, output }.run()
     };
     step.env.parallel(ranges, join_range).map(drop)
 }
@@ -42,7 +49,7 @@ struct Side {
 
 /// Which of a key's rows to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Which {
+enum RowSubset {
     All,
     /// Those that changed, with their weights before and after.
     Changed,
@@ -62,16 +69,16 @@ impl Side {
         }
     }
 
-    fn seek(&mut self, key: &[u8], which: Which) -> Result<Reader<'_>> {
-        let cursor = self.all.as_mut().filter(|_| which != Which::ChangeAlone).unwrap_or(&mut self.changes);
+    fn seek(&mut self, key: &[u8], subset: RowSubset) -> Result<Reader<'_>> {
+        let cursor = self.all.as_mut().filter(|_| subset != RowSubset::ChangeAlone).unwrap_or(&mut self.changes);
         cursor.seek(key)?;
-        Ok(Reader { cursor, which })
+        Ok(Reader { cursor, subset })
     }
 
     /// Whether `key` had any row, and whether it has any now. It reads no further than the first unchanged one.
     fn presence(&mut self, key: &[u8]) -> Result<[bool; 2]> {
         let cannot_have_had = self.all.is_none();
-        let mut rows = self.seek(key, Which::All)?;
+        let mut rows = self.seek(key, RowSubset::All)?;
         let mut had = false;
         let mut has = false;
         while !(has && (had || cannot_have_had)) && rows.advance()? {
@@ -84,15 +91,15 @@ impl Side {
 
 struct Reader<'a> {
     cursor: &'a mut Cursor,
-    which: Which,
+    subset: RowSubset,
 }
 
 impl Reader<'_> {
     #[inline]
     fn advance(&mut self) -> Result<bool> {
         while self.cursor.advance()? {
-            match (self.which, self.cursor.change() != 0) {
-                (Which::Changed, false) | (Which::Unchanged, true) => {}
+            match (self.subset, self.cursor.change() != 0) {
+                (RowSubset::Changed, false) | (RowSubset::Unchanged, true) => {}
                 _ => return Ok(true),
             }
         }
@@ -100,14 +107,14 @@ impl Reader<'_> {
     }
 }
 
-struct Merge<'a> {
-    rules: &'a Rules<'a>,
+struct MergeJoin<'a> {
+    rules: &'a OutputRules<'a>,
     layout: &'a Layout,
     sides: [Side; 2],
     output: Output<'a>,
 }
 
-impl Merge<'_> {
+impl MergeJoin<'_> {
     fn run(mut self) -> Result<()> {
         let layout = self.layout;
         let mut key = Vec::new();
@@ -133,27 +140,27 @@ impl Merge<'_> {
     /// Gives the pairs in which either row changed. A side is read in full only if the other has a change.
     fn pairs(&mut self, key: &[u8], changed: [bool; 2]) -> Result<()> {
         match changed {
-            [true, false] => self.product(key, LEFT, Which::ChangeAlone, Which::All),
-            [false, _] => self.product(key, RIGHT, Which::ChangeAlone, Which::All),
+            [true, false] => self.product(key, LEFT, RowSubset::ChangeAlone, RowSubset::All),
+            [false, _] => self.product(key, RIGHT, RowSubset::ChangeAlone, RowSubset::All),
             [true, true] => {
-                self.product(key, LEFT, Which::Changed, Which::All)?;
+                self.product(key, LEFT, RowSubset::Changed, RowSubset::All)?;
                 if self.sides[LEFT].all.is_none() {
                     return Ok(());
                 }
-                self.product(key, RIGHT, Which::Changed, Which::Unchanged)
+                self.product(key, RIGHT, RowSubset::Changed, RowSubset::Unchanged)
             }
         }
     }
 
     /// Pairs the `own` rows of `side`, a batch at a time, with the `others` of the other side.
-    fn product(&mut self, key: &[u8], side: usize, own: Which, others: Which) -> Result<()> {
+    fn product(&mut self, key: &[u8], side: usize, own: RowSubset, others: RowSubset) -> Result<()> {
         let [left, right] = &mut self.sides;
         let (outer, inner) = if side == LEFT { (left, right) } else { (right, left) };
         let mut outer = outer.seek(key, own)?;
-        while self.output.held.fill(&mut outer)? {
+        while self.output.outer_batch.fill(&mut outer)? {
             let mut inner = inner.seek(key, others)?;
             while inner.advance()? {
-                self.output.pair_with_held(side, inner.cursor)?;
+                self.output.pair_with_outer_batch(side, inner.cursor)?;
             }
         }
         Ok(())
@@ -165,12 +172,12 @@ impl Merge<'_> {
         let Some(wanted) = self.rules.kept_if_matched[side] else { return Ok(()) };
         let matched = if can_match { self.sides[1 - side].presence(key)? } else { [false; 2] };
         let [was_kept, is_kept] = matched.map(|matched| i64::from(matched == wanted));
-        let which = match (was_kept, is_kept) {
-            (1, 1) if changed => Which::ChangeAlone,
+        let subset = match (was_kept, is_kept) {
+            (1, 1) if changed => RowSubset::ChangeAlone,
             _ if was_kept == is_kept => return Ok(()),
-            _ => Which::All,
+            _ => RowSubset::All,
         };
-        let mut rows = self.sides[side].seek(key, which)?;
+        let mut rows = self.sides[side].seek(key, subset)?;
         while rows.advance()? {
             let weight = rows.cursor.after() * is_kept - rows.cursor.before() * was_kept;
             self.output.alone(side, rows.cursor.entry(), weight)?;
@@ -181,7 +188,7 @@ impl Merge<'_> {
 
 /// Some rows of one key and side, while the other side's stream past them.
 #[derive(Default)]
-struct Held {
+struct OuterBatch {
     /// Each with its weight afterwards.
     entries: Entries,
     before: Vec<i64>,
@@ -189,7 +196,7 @@ struct Held {
     decoded: Vec<u32>,
 }
 
-impl Held {
+impl OuterBatch {
     /// Takes the next batch of `rows`, and says whether there were any.
     fn fill(&mut self, rows: &mut Reader) -> Result<bool> {
         self.entries.clear();
@@ -205,34 +212,39 @@ impl Held {
 }
 
 struct Output<'a> {
-    rules: &'a Rules<'a>,
+    rules: &'a OutputRules<'a>,
     sink: &'a Sink<'a>,
     decoders: [Decoder; 2],
-    picks: Picks,
+    output_rows: OutputRows,
     /// The size of the rows picked.
     bytes: usize,
-    held: Held,
+    outer_batch: OuterBatch,
 }
 
 impl Output<'_> {
     /// Pairs each held row, which is of `side`, with the row at `other`.
     #[inline]
-    fn pair_with_held(&mut self, side: usize, other: &Cursor) -> Result<()> {
+    fn pair_with_outer_batch(&mut self, side: usize, other: &Cursor) -> Result<()> {
         let mut other_row = NO_ROW;
-        for at in 0..self.held.entries.len() {
-            let after = i128::from(self.held.entries.weight(at)) * i128::from(other.after());
-            let weight = after - i128::from(self.held.before[at]) * i128::from(other.before());
+        for at in 0..self.outer_batch.entries.len() {
+            let after = i128::from(self.outer_batch.entries.weight(at)) * i128::from(other.after());
+            let weight = after - i128::from(self.outer_batch.before[at]) * i128::from(other.before());
             if weight == 0 {
                 continue;
             }
-            let entry = self.held.entries.get(at);
-            if self.held.decoded[at] == NO_ROW {
-                self.held.decoded[at] = decode(&mut self.decoders[side], entry)?;
+            let entry = self.outer_batch.entries.get(at);
+            if self.outer_batch.decoded[at] == NO_ROW {
+                self.outer_batch.decoded[at] = decode(&mut self.decoders[side], entry)?;
             }
             if other_row == NO_ROW {
                 other_row = decode(&mut self.decoders[1 - side], other.entry())?;
             }
-            self.picks.push(side, self.held.decoded[at], other_row, weight.try_into().map_err(|_| too_many_copies())?);
+            self.output_rows.push(
+                side,
+                self.outer_batch.decoded[at],
+                other_row,
+                weight.try_into().map_err(|_| too_many_copies())?,
+            );
             if self.flush_if_full(entry.len() + other.entry().len())? {
                 other_row = NO_ROW;
             }
@@ -242,7 +254,7 @@ impl Output<'_> {
 
     fn alone(&mut self, side: usize, entry: &[u8], weight: i64) -> Result<()> {
         if weight != 0 {
-            self.picks.push(side, decode(&mut self.decoders[side], entry)?, NO_ROW, weight);
+            self.output_rows.push(side, decode(&mut self.decoders[side], entry)?, NO_ROW, weight);
             self.flush_if_full(entry.len())?;
         }
         Ok(())
@@ -251,7 +263,7 @@ impl Output<'_> {
     #[inline]
     fn flush_if_full(&mut self, added_bytes: usize) -> Result<bool> {
         self.bytes += added_bytes;
-        let is_full = self.picks.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES;
+        let is_full = self.output_rows.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES;
         if is_full {
             self.flush()?;
         }
@@ -261,8 +273,8 @@ impl Output<'_> {
     fn flush(&mut self) -> Result<()> {
         let (left, right) = (self.decoders[LEFT].finish()?, self.decoders[RIGHT].finish()?);
         self.bytes = 0;
-        self.held.decoded.fill(NO_ROW);
-        (self.sink)(self.picks.finish(self.rules, [&left.rows, &right.rows])?)
+        self.outer_batch.decoded.fill(NO_ROW);
+        (self.sink)(self.output_rows.finish(self.rules, [&left.rows, &right.rows])?)
     }
 }
 

@@ -25,7 +25,7 @@ use ripple_planner::{
 };
 use ripple_storage::row::Layout;
 
-use super::{Sink, Step, layout_of};
+use super::{CircuitStep, Sink, layout_of};
 use crate::Result;
 
 /// An index into the arrays that hold something for each side.
@@ -33,7 +33,7 @@ const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
 /// What a join gives.
-struct Rules<'a> {
+struct OutputRules<'a> {
     spec: &'a Join,
     schema: &'a SchemaRef,
     /// Whether it gives the pairs that match.
@@ -42,7 +42,7 @@ struct Rules<'a> {
     kept_if_matched: [Option<bool>; 2],
 }
 
-impl Rules<'_> {
+impl OutputRules<'_> {
     /// Whether `key` can equal any other.
     fn can_match(&self, layout: &Layout, key: &[u8]) -> bool {
         let mut columns = self.spec.keys.iter().enumerate();
@@ -50,7 +50,7 @@ impl Rules<'_> {
     }
 }
 
-pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
+pub fn step(step: &CircuitStep, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let (pairs, kept_if_matched) = match spec.how {
         How::Left => (true, [Some(false), None]),
         How::Right => (true, [None, Some(false)]),
@@ -59,7 +59,7 @@ pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result
         How::Anti => (false, [Some(false), None]),
         _ => (true, [None, None]),
     };
-    let rules = Rules { spec, schema, pairs, kept_if_matched };
+    let rules = OutputRules { spec, schema, pairs, kept_if_matched };
     let indexes = spec.indexes();
     let arrange = |side: usize| step.arrange(&indexes[side]);
     if step.is_first {
@@ -67,7 +67,7 @@ pub fn step(step: &Step, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result
         let built = arrange(small)?;
         let streamed = &indexes[1 - small];
         if !step.is_arranged(streamed)
-            && let Some(table) = hash::Table::build(step.env, &rules, small, &built)?
+            && let Some(table) = hash::HashTable::build(step.env, &rules, small, &built)?
         {
             let layout = layout_of(step.circuit, streamed)?;
             step.arrange_watching(streamed, &|batch, entries| table.probe(&layout, batch, entries, sink))?;

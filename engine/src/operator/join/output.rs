@@ -7,21 +7,21 @@ use arrow::{
 };
 use ripple_storage::ZBatch;
 
-use super::{LEFT, RIGHT, Rules};
+use super::{LEFT, OutputRules, RIGHT};
 use crate::Result;
 
 /// Stands for the NULLs beside a row with no match.
 pub const NO_ROW: u32 = u32::MAX;
 
 #[derive(Default)]
-pub struct Picks {
+pub struct OutputRows {
     rows: [Vec<u32>; 2],
     weights: Vec<i64>,
 }
 
-impl Picks {
-    pub fn with_capacity(picks: usize) -> Self {
-        Self { rows: [(); 2].map(|()| Vec::with_capacity(picks)), weights: Vec::with_capacity(picks) }
+impl OutputRows {
+    pub fn with_capacity(output_rows: usize) -> Self {
+        Self { rows: [(); 2].map(|()| Vec::with_capacity(output_rows)), weights: Vec::with_capacity(output_rows) }
     }
 
     /// Adds `row` of `side` beside `other` of the other side.
@@ -37,7 +37,7 @@ impl Picks {
     }
 
     /// Takes the picks as a batch, with their values from `sides`.
-    pub fn finish(&mut self, rules: &Rules, sides: [&RecordBatch; 2]) -> Result<ZBatch> {
+    pub fn finish(&mut self, rules: &OutputRules, sides: [&RecordBatch; 2]) -> Result<ZBatch> {
         let Self { rows: [left, right], weights } = std::mem::take(self);
         let mut columns = gather(sides[LEFT], left)?;
         if rules.pairs {

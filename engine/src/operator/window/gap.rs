@@ -2,13 +2,13 @@
 
 use ripple_planner::circuit::Reach;
 
-use super::Shared;
+use super::WindowContext;
 
 /// Measures the way from one entry, the origin, to the entries that follow or precede it in its partition.
 ///
 /// Its answer may be "yes" where the exact one is "no". That only costs the reading of a few more rows.
-pub struct Gap<'a> {
-    shared: &'a Shared<'a>,
+pub struct ReachTest<'a> {
+    context: &'a WindowContext<'a>,
     reach: Reach,
     /// The rows between the origin and the next entry.
     rows: u64,
@@ -19,10 +19,10 @@ pub struct Gap<'a> {
     values: Option<(f64, f64)>,
 }
 
-impl<'a> Gap<'a> {
-    pub fn new(shared: &'a Shared<'a>, reach: Reach, origin: &[u8]) -> Self {
-        let group_key = reach.groups.map(|_| shared.checkpoint_key(origin).to_vec()).unwrap_or_default();
-        let mut gap = Self { shared, reach, rows: 0, groups: 0, group_key, values: None };
+impl<'a> ReachTest<'a> {
+    pub fn new(context: &'a WindowContext<'a>, reach: Reach, origin: &[u8]) -> Self {
+        let group_key = reach.groups.map(|_| context.checkpoint_key(origin).to_vec()).unwrap_or_default();
+        let mut gap = Self { context, reach, rows: 0, groups: 0, group_key, values: None };
         gap.values = gap.sort_value(origin).and_then(|value| reach.values_around(value));
         gap
     }
@@ -34,14 +34,14 @@ impl<'a> Gap<'a> {
         let Some(max_groups) = self.reach.groups else { return by_rows };
         if !entry.starts_with(&self.group_key) {
             self.groups += 1;
-            self.shared.checkpoint_key(entry).clone_into(&mut self.group_key);
+            self.context.checkpoint_key(entry).clone_into(&mut self.group_key);
         }
         let by_value = |(least, greatest)| self.sort_value(entry).is_some_and(|v| (least..=greatest).contains(&v));
         by_rows || self.groups <= max_groups || self.values.is_some_and(by_value)
     }
 
     fn sort_value(&self, entry: &[u8]) -> Option<f64> {
-        let (column, _) = self.shared.window.range_key?;
-        self.shared.layout().number(entry, column)
+        let (column, _) = self.context.window.range_key?;
+        self.context.layout().number(entry, column)
     }
 }

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! A changed row affects only the rows whose frames can hold it. Those rows, with a margin on each side that holds their
-//! own frames, form a *stretch* of the partition. [`scan`] finds the stretches, and a [`Version`](version::Version)
+//! own frames, form a *stretch* of the partition. [`scan`] finds the stretches, and a [`Evaluator`](version::Evaluator)
 //! evaluates each, once as it was and once as it is. The results that both share cancel at the next index or table.
 //!
 //! A frame that starts at the partition's first row is not read from there. A second index holds *checkpoints*: the state
@@ -24,11 +24,11 @@ use ripple_storage::{
 };
 
 use self::scan::Scan;
-use super::{Arranged, Sink, Step};
+use super::{Arranged, CircuitStep, Sink};
 use crate::Result;
 
 /// What all threads of one step share.
-struct Shared<'a> {
+struct WindowContext<'a> {
     window: &'a Window,
     rows: Arranged,
     /// Each entry is the [`checkpoint_key`](Self::checkpoint_key) of a row, then the state of all rows before that key.
@@ -39,7 +39,7 @@ struct Shared<'a> {
     memory_limit: usize,
 }
 
-impl Shared<'_> {
+impl WindowContext<'_> {
     fn layout(&self) -> &Layout {
         &self.rows.layout
     }
@@ -63,8 +63,8 @@ impl Shared<'_> {
 }
 
 /// Gives `sink` the change to the window at `node`.
-pub fn step(step: &Step, node: NodeId, window: &Window, sink: &Sink) -> Result<()> {
-    let shared = Shared {
+pub fn step(step: &CircuitStep, node: NodeId, window: &Window, sink: &Sink) -> Result<()> {
+    let context = WindowContext {
         window,
         rows: step.arrange(&window.rows.index())?,
         checkpoints: step.state.before(&Index::Checkpoints(node))?,
@@ -73,16 +73,16 @@ pub fn step(step: &Step, node: NodeId, window: &Window, sink: &Sink) -> Result<(
         sink,
         memory_limit: step.env.memory_limit(),
     };
-    let change = &shared.rows.change;
-    for index in [&shared.rows.before, &shared.checkpoints] {
+    let change = &context.rows.change;
+    for index in [&context.rows.before, &context.checkpoints] {
         index.prefetch(change, |entry| entry)?;
     }
     // In a build every row gives its own result, so threads can share one partition unless they need each other's state.
-    let ranges = match shared.is_build() && window.checkpoint_rows.is_none() {
+    let ranges = match context.is_build() && window.checkpoint_rows.is_none() {
         true => change.split_for(step.env.threads(), |entry| entry),
-        false => change.split_for(step.env.threads(), |entry| shared.partition_key(entry)),
+        false => change.split_for(step.env.threads(), |entry| context.partition_key(entry)),
     };
-    step.env.parallel(ranges, |range| Scan::new(&shared, range).run())?;
-    step.state.record(&Index::Checkpoints(node), shared.checkpoint_change.finish()?);
+    step.env.parallel(ranges, |range| Scan::new(&context, range).run())?;
+    step.state.record(&Index::Checkpoints(node), context.checkpoint_change.finish()?);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use ripple_planner::circuit::Reach;
 use ripple_storage::index::{BackCursor, Collector, Cursor, KeyRange, ZSet};
 
-use super::{Shared, gap::Gap, version::Version};
+use super::{WindowContext, gap::ReachTest, version::Evaluator};
 use crate::{Error, Result};
 
 /// After a change, the old and the new state are first compared this many rows later. Each comparison evaluates a batch,
@@ -12,7 +12,7 @@ const MIN_COMPARE_ROWS: u64 = 32;
 const MAX_COMPARE_ROWS: u64 = 8192;
 
 /// Where a stretch starts.
-struct Start {
+struct RegionStart {
     /// The first entry to read, or the key of the checkpoint to read from.
     from: Vec<u8>,
     /// The first entry whose result may change.
@@ -30,14 +30,14 @@ enum Phase<'a> {
     /// Changed rows, and those after them for which the running state differs.
     Changed,
     /// The rows whose frames can hold a changed row.
-    Affected(Gap<'a>),
+    Affected(ReachTest<'a>),
     /// The rows that are read only for the frames of earlier ones.
-    BackMargin(Gap<'a>),
+    BackMargin(ReachTest<'a>),
 }
 
 /// One thread's work: the changes in one range of keys.
 pub struct Scan<'a> {
-    shared: &'a Shared<'a>,
+    context: &'a WindowContext<'a>,
     range: KeyRange,
     changes: Cursor,
     rows: Cursor,
@@ -45,26 +45,26 @@ pub struct Scan<'a> {
     checkpoints: Cursor,
     checkpoints_backwards: BackCursor,
     removed_checkpoints: Collector<'a>,
-    old: Version<'a>,
-    new: Version<'a>,
+    old: Evaluator<'a>,
+    new: Evaluator<'a>,
     /// The last entry that was given to the two versions.
     previous: Vec<u8>,
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(shared: &'a Shared<'a>, range: KeyRange) -> Self {
-        let rows = &shared.rows;
+    pub fn new(context: &'a WindowContext<'a>, range: KeyRange) -> Self {
+        let rows = &context.rows;
         Self {
-            shared,
+            context,
             changes: rows.change.cursor().within(range.clone()),
             range,
             rows: Cursor::new(&rows.before, &rows.change),
             rows_backwards: BackCursor::new(&rows.before, &rows.change),
-            checkpoints: shared.checkpoints.cursor(),
-            checkpoints_backwards: BackCursor::new(&ZSet::default(), &shared.checkpoints),
-            removed_checkpoints: shared.checkpoint_change.collector(),
-            old: Version::new(shared, -1),
-            new: Version::new(shared, 1),
+            checkpoints: context.checkpoints.cursor(),
+            checkpoints_backwards: BackCursor::new(&ZSet::default(), &context.checkpoints),
+            removed_checkpoints: context.checkpoint_change.collector(),
+            old: Evaluator::new(context, -1),
+            new: Evaluator::new(context, 1),
             previous: Vec::new(),
         }
     }
@@ -75,7 +75,7 @@ impl<'a> Scan<'a> {
         while let Some(start) = next {
             self.old.begin(start.state.clone());
             self.new.begin(start.state.clone());
-            next = self.read_stretch(&start)?;
+            next = self.read_region(&start)?;
             self.old.end()?;
             self.new.end()?;
             self.remove_checkpoints_since(&start)?;
@@ -85,10 +85,10 @@ impl<'a> Scan<'a> {
     }
 
     /// Reads one stretch into the two versions, and returns the start of the next.
-    fn read_stretch(&mut self, start: &Start) -> Result<Option<Start>> {
-        let shared = self.shared;
-        let window = shared.window;
-        self.rows.seek_from(&start.from, shared.partition_key(&start.first_affected).len())?;
+    fn read_region(&mut self, start: &RegionStart) -> Result<Option<RegionStart>> {
+        let context = self.context;
+        let window = context.window;
+        self.rows.seek_from(&start.from, context.partition_key(&start.first_affected).len())?;
         let mut phase = Phase::FrontMargin;
         let mut rows_since_checkpoint = 0;
         let mut rows_since_compared = 0;
@@ -116,14 +116,14 @@ impl<'a> Scan<'a> {
                 }
                 if states_agree {
                     // In a build, the rows that follow belong to another thread.
-                    let reach = if shared.is_build() { Reach::default() } else { window.back };
-                    phase = Phase::Affected(Gap::new(shared, reach, &self.previous));
+                    let reach = if context.is_build() { Reach::default() } else { window.back };
+                    phase = Phase::Affected(ReachTest::new(context, reach, &self.previous));
                 }
             }
             if let Phase::Affected(gap) = &mut phase
                 && !gap.reaches(entry, copies)
             {
-                phase = Phase::BackMargin(Gap::new(shared, window.ahead, &self.previous));
+                phase = Phase::BackMargin(ReachTest::new(context, window.ahead, &self.previous));
             }
             if let Phase::BackMargin(gap) = &mut phase
                 && !gap.reaches(entry, copies)
@@ -140,7 +140,7 @@ impl<'a> Scan<'a> {
                 && copies > 0
                 && self.starts_group()
             {
-                self.new.add_checkpoint(shared.checkpoint_key(entry));
+                self.new.add_checkpoint(context.checkpoint_key(entry));
                 rows_since_checkpoint = 0;
             }
             self.old.push(entry, self.rows.before(), is_affected)?;
@@ -153,11 +153,11 @@ impl<'a> Scan<'a> {
 
     /// Whether the current row is the first of its peers.
     fn starts_group(&self) -> bool {
-        !self.previous.starts_with(self.shared.checkpoint_key(self.rows.entry()))
+        !self.previous.starts_with(self.context.checkpoint_key(self.rows.entry()))
     }
 
     /// The start of the stretch for the first change that has not been read.
-    fn next_start(&mut self) -> Result<Option<Start>> {
+    fn next_start(&mut self) -> Result<Option<RegionStart>> {
         self.previous.push(0);
         self.changes.seek_from(&self.previous, 0)?;
         self.previous.pop();
@@ -165,27 +165,27 @@ impl<'a> Scan<'a> {
     }
 
     /// The start of the stretch for the change at the cursor. `is_first` says that it is the first in this range.
-    fn start_for_change(&mut self, is_first: bool) -> Result<Start> {
-        let shared = self.shared;
+    fn start_for_change(&mut self, is_first: bool) -> Result<RegionStart> {
+        let context = self.context;
         let change = self.changes.entry().to_vec();
-        if shared.is_build() {
+        if context.is_build() {
             // Only the first stretch of a range can start inside a partition.
-            let from = if is_first { self.earliest_within(shared.window.back, &change)? } else { change.clone() };
-            return Ok(Start { from, first_affected: change, state: None });
+            let from = if is_first { self.earliest_within(context.window.back, &change)? } else { change.clone() };
+            return Ok(RegionStart { from, first_affected: change, state: None });
         }
-        let first_affected = self.earliest_within(shared.window.ahead, &change)?;
-        let from = self.earliest_within(shared.window.back, &first_affected)?;
-        if shared.window.checkpoint_rows.is_none() {
-            return Ok(Start { from, first_affected, state: None });
+        let first_affected = self.earliest_within(context.window.ahead, &change)?;
+        let from = self.earliest_within(context.window.back, &first_affected)?;
+        if context.window.checkpoint_rows.is_none() {
+            return Ok(RegionStart { from, first_affected, state: None });
         }
-        let partition = shared.partition_key(&change);
-        self.checkpoints_backwards.seek_before(shared.checkpoint_key(&from), partition.len())?;
+        let partition = context.partition_key(&change);
+        self.checkpoints_backwards.seek_before(context.checkpoint_key(&from), partition.len())?;
         if !self.checkpoints_backwards.step_back()? {
-            return Ok(Start { from: partition.to_vec(), first_affected, state: None });
+            return Ok(RegionStart { from: partition.to_vec(), first_affected, state: None });
         }
         let checkpoint = self.checkpoints_backwards.entry();
-        let (key, state) = checkpoint.split_at(shared.checkpoint_key(checkpoint).len());
-        Ok(Start { from: key.to_vec(), first_affected, state: Some(state.to_vec()) })
+        let (key, state) = checkpoint.split_at(context.checkpoint_key(checkpoint).len());
+        Ok(RegionStart { from: key.to_vec(), first_affected, state: Some(state.to_vec()) })
     }
 
     /// The earliest entry within `reach` of `origin`. The search ends early at an entry that has been read already.
@@ -194,9 +194,9 @@ impl<'a> Scan<'a> {
         if reach == Reach::default() {
             return Ok(earliest);
         }
-        let mut gap = Gap::new(self.shared, reach, origin);
+        let mut gap = ReachTest::new(self.context, reach, origin);
         let rows = &mut self.rows_backwards;
-        rows.seek_before(origin, self.shared.partition_key(origin).len())?;
+        rows.seek_before(origin, self.context.partition_key(origin).len())?;
         while earliest > self.previous && rows.step_back()? && gap.reaches(rows.entry(), rows.after()) {
             rows.entry().clone_into(&mut earliest);
         }
@@ -204,13 +204,13 @@ impl<'a> Scan<'a> {
     }
 
     /// Removes the stored checkpoints inside the stretch that has just been read. It has placed new ones.
-    fn remove_checkpoints_since(&mut self, start: &Start) -> Result<()> {
-        if self.shared.checkpoints.is_empty() {
+    fn remove_checkpoints_since(&mut self, start: &RegionStart) -> Result<()> {
+        if self.context.checkpoints.is_empty() {
             return Ok(());
         }
-        self.checkpoints.seek_from(&start.from, self.shared.partition_key(&start.first_affected).len())?;
+        self.checkpoints.seek_from(&start.from, self.context.partition_key(&start.first_affected).len())?;
         while self.checkpoints.advance()? {
-            let key = self.shared.checkpoint_key(self.checkpoints.entry());
+            let key = self.context.checkpoint_key(self.checkpoints.entry());
             if *key > *self.previous {
                 break;
             }

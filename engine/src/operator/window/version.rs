@@ -12,28 +12,28 @@ use ripple_storage::{
     row::{Decoder, Entries},
 };
 
-use super::{Shared, gap::Gap};
+use super::{WindowContext, gap::ReachTest};
 use crate::{Error, ErrorKind, Result};
 
 /// One version of the rows of some stretches. Short stretches share a batch. A long one is evaluated in several, and
 /// only the rows that later frames need stay in memory in between.
-pub struct Version<'a> {
-    shared: &'a Shared<'a>,
+pub struct Evaluator<'a> {
+    context: &'a WindowContext<'a>,
     /// The weight of its results: -1 for the old version, and 1 for the new.
     weight: i64,
     decoder: Decoder,
     /// One entry for each copy of each row held.
     entries: Entries,
-    ended: Vec<Stretch>,
-    open: Stretch,
+    ended: Vec<PendingRegion>,
+    open: PendingRegion,
     /// The number and the size of the entries that the last batch left behind.
     kept_rows: usize,
     kept_bytes: usize,
 }
 
-/// A stretch whose results have not all been given. Positions are those in [`Version::entries`].
+/// A stretch whose results have not all been given. Positions are those in [`Evaluator::entries`].
 #[derive(Default)]
-struct Stretch {
+struct PendingRegion {
     rows: Range<usize>,
     /// The rows that are to give results, once the first of them has come.
     affected: Option<Range<usize>>,
@@ -43,15 +43,15 @@ struct Stretch {
     checkpoints: Vec<(usize, Vec<u8>)>,
 }
 
-impl<'a> Version<'a> {
-    pub fn new(shared: &'a Shared<'a>, weight: i64) -> Self {
+impl<'a> Evaluator<'a> {
+    pub fn new(context: &'a WindowContext<'a>, weight: i64) -> Self {
         Self {
-            shared,
+            context,
             weight,
-            decoder: shared.layout().decoder(),
+            decoder: context.layout().decoder(),
             entries: Entries::default(),
             ended: Vec::new(),
-            open: Stretch::default(),
+            open: PendingRegion::default(),
             kept_rows: 0,
             kept_bytes: 0,
         }
@@ -59,7 +59,7 @@ impl<'a> Version<'a> {
 
     /// Starts a stretch from a checkpoint's `state`, or from the state of no rows.
     pub fn begin(&mut self, state: Option<Vec<u8>>) {
-        self.open = Stretch { rows: self.entries.len()..self.entries.len(), state, ..Stretch::default() };
+        self.open = PendingRegion { rows: self.entries.len()..self.entries.len(), state, ..PendingRegion::default() };
     }
 
     /// Adds `copies` of the next row. If it `is_affected`, it gives a result, and so do all rows since the last such one.
@@ -93,10 +93,10 @@ impl<'a> Version<'a> {
 
     /// Ends the stretch. The frames of its affected rows must be complete.
     pub fn end(&mut self) -> Result<()> {
-        let mut stretch = std::mem::take(&mut self.open);
-        stretch.rows.end = self.entries.len();
-        if !stretch.rows.is_empty() {
-            self.ended.push(stretch);
+        let mut region = std::mem::take(&mut self.open);
+        region.rows.end = self.entries.len();
+        if !region.rows.is_empty() {
+            self.ended.push(region);
         }
         if self.is_full() { self.finish() } else { Ok(()) }
     }
@@ -119,14 +119,14 @@ impl<'a> Version<'a> {
     /// Gives the results that neither `next` nor a later entry can change, and forgets the rows that no frame needs any
     /// more. Returns the running state of all rows so far.
     fn evaluate_before(&mut self, next: &[u8]) -> Result<Vec<u8>> {
-        let window = self.shared.window;
+        let window = self.context.window;
         let len = self.entries.len();
-        let mut stretch = std::mem::take(&mut self.open);
-        stretch.rows.end = len;
-        let first = stretch.rows.start;
+        let mut region = std::mem::take(&mut self.open);
+        region.rows.end = len;
+        let first = region.rows.start;
 
         let complete = self.earliest_within(window.ahead, next, first..len);
-        let waiting = stretch.affected.as_mut().map(|affected| {
+        let waiting = region.affected.as_mut().map(|affected| {
             let all = affected.clone();
             affected.end = complete.clamp(all.start, all.end);
             affected.end..all.end
@@ -138,20 +138,20 @@ impl<'a> Version<'a> {
             kept = self.earliest_within(Reach::PEERS, entry_at(kept), first..kept);
         }
 
-        self.ended.push(stretch);
+        self.ended.push(region);
         let [state_at_kept, state_at_end] = self.evaluate(&[kept, len])?.try_into().expect("two states were asked for");
         self.keep_from(kept)?;
-        self.open = Stretch {
+        self.open = PendingRegion {
             affected: waiting.map(|waiting| waiting.start - kept..waiting.end - kept),
             state: Some(state_at_kept),
-            ..Stretch::default()
+            ..PendingRegion::default()
         };
         Ok(state_at_end)
     }
 
     /// The first of the `earlier` positions that is within `reach` of `origin`, or their end.
     fn earliest_within(&self, reach: Reach, origin: &[u8], earlier: Range<usize>) -> usize {
-        let mut gap = Gap::new(self.shared, reach, origin);
+        let mut gap = ReachTest::new(self.context, reach, origin);
         earlier.end - earlier.rev().take_while(|&position| gap.reaches(self.entries.get(position), 1)).count()
     }
 
@@ -161,7 +161,7 @@ impl<'a> Version<'a> {
         self.entries = kept;
         self.kept_rows = self.entries.len();
         self.kept_bytes = self.entries.size();
-        if self.kept_bytes > self.shared.memory_limit / 2 {
+        if self.kept_bytes > self.context.memory_limit / 2 {
             return Err(Error::new(
                 ErrorKind::Limit,
                 "one frame of a window, with the rows that tie in its ORDER BY, does not fit in memory; \
@@ -174,32 +174,32 @@ impl<'a> Version<'a> {
     /// Gives the results and checkpoints of the stretches that have ended. Returns the running state before each of
     /// `positions`, which lie in the last stretch.
     fn evaluate(&mut self, positions: &[usize]) -> Result<Vec<Vec<u8>>> {
-        let shared = self.shared;
+        let context = self.context;
         self.entries.iter().try_for_each(|(entry, weight)| self.decoder.push(entry, weight))?;
         let rows = self.decoder.finish()?.rows;
-        let mut stretches = std::mem::take(&mut self.ended);
-        let mut slices: Vec<_> = stretches.iter_mut().map(Stretch::slice).collect();
+        let mut regions = std::mem::take(&mut self.ended);
+        let mut slices: Vec<_> = regions.iter_mut().map(PendingRegion::slice).collect();
         if let Some(last) = slices.last_mut() {
             last.saved.extend(positions.iter().map(|position| (*position, Vec::new())));
         }
 
         let keys = self.sort_keys(&rows)?;
         let mut results = Vec::new();
-        for call in &shared.window.calls {
+        for call in &context.window.calls {
             let args = call.operands.evaluate(&rows)?;
             let filter = call.operands.filter.map(|column| rows.column(column).as_boolean());
             results.push(call.function.evaluate(&FrameInput { args: &args, filter, keys: &keys }, &mut slices)?);
         }
 
         let asked = slices.last_mut().map(|last| last.saved.split_off(last.saved.len() - positions.len()));
-        let mut checkpoints = shared.checkpoint_change.collector();
+        let mut checkpoints = context.checkpoint_change.collector();
         slices.iter().flat_map(|slice| &slice.saved).try_for_each(|(_, entry)| checkpoints.push(entry, 1))?;
-        self.give(&rows, &slices, results)?;
+        self.emit(&rows, &slices, results)?;
         Ok(asked.into_iter().flatten().map(|(_, state)| state).collect())
     }
 
     fn sort_keys(&self, rows: &RecordBatch) -> Result<SortKeys> {
-        let window = self.shared.window;
+        let window = self.context.window;
         let peers = window.rows.order.iter().take(window.peer_columns.unwrap_or(0));
         let peers: Vec<_> = peers.map(|(column, _)| rows.column(*column).clone()).collect();
         let range_key = window.range_key.map(|(column, order)| (rows.column(column).clone(), order));
@@ -207,7 +207,7 @@ impl<'a> Version<'a> {
     }
 
     /// Gives the wanted rows of `slices`, each followed by its `results`.
-    fn give(&self, rows: &RecordBatch, slices: &[Slice], results: Vec<ArrayRef>) -> Result<()> {
+    fn emit(&self, rows: &RecordBatch, slices: &[Slice], results: Vec<ArrayRef>) -> Result<()> {
         let wanted = || slices.iter().flat_map(|slice| slice.wanted.clone());
         let count = slices.iter().map(|slice| slice.wanted.len()).sum();
         let mut columns = match wanted().next() {
@@ -215,14 +215,14 @@ impl<'a> Version<'a> {
             _ => take_arrays(rows.columns(), &UInt32Array::from_iter_values(wanted().map(|row| row as u32)), None)?,
         };
         columns.extend(results);
-        let all = RecordBatch::try_new(self.shared.output.clone(), columns)?;
+        let all = RecordBatch::try_new(self.context.output.clone(), columns)?;
         (0..count).step_by(BATCH_ROWS).try_for_each(|start| {
-            (self.shared.sink)(ZBatch::uniform(all.slice(start, BATCH_ROWS.min(count - start)), self.weight))
+            (self.context.sink)(ZBatch::uniform(all.slice(start, BATCH_ROWS.min(count - start)), self.weight))
         })
     }
 }
 
-impl Stretch {
+impl PendingRegion {
     fn slice(&mut self) -> Slice<'_> {
         Slice {
             rows: self.rows.clone(),

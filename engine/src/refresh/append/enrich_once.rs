@@ -22,7 +22,7 @@ use ripple_storage::{
 use super::conflicts::ConflictRules;
 use crate::{
     Result,
-    operator::{Feed, Sink, State, Step, push_parts},
+    operator::{CircuitStep, Feed, Sink, State, push_parts},
     refresh::{Computed, Refresh, feed::SourceFeed},
 };
 
@@ -99,7 +99,7 @@ impl Refresh<'_> {
         })?;
         state.record(&Index::WaitingRows, settled.clone());
         let second_step = OverriddenFeed { env, node: path.node, parts: parts(&settled), others: None };
-        Step::new(env, circuit, state, &second_step, true).run(&|_| Ok(()))?;
+        CircuitStep::new(env, circuit, state, &second_step, true).run(&|_| Ok(()))?;
 
         let (written, indexes) =
             env.both(state.is_large(), || draft.log(&appended, true), || self.save(Some(circuit), state));

@@ -19,7 +19,7 @@ mod udwf;
 pub use acc::Acc;
 pub use agg::Agg;
 pub use aggregator::grouped::Accumulators;
-pub use aggregator::running::{Running, Start, Stretch};
+pub use aggregator::running::{Running, Segment, Start};
 pub use aggregator::sliding::{FrameRows, Slice, for_each_difference};
 pub use aggregator::{Fold, Ranking, Statistic};
 pub use function::{AccFunction, AggFunction};

@@ -23,7 +23,7 @@ use datafusion::{
 };
 
 use super::{
-    aggregator::running::{Running, Start, Stretch},
+    aggregator::running::{Running, Segment, Start},
     function::AccFunction,
 };
 
@@ -147,7 +147,7 @@ impl fmt::Debug for Evaluator {
 
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        self.metric.run(args, &mut [Stretch { start: Start::Carried, rows, saved: None }])
+        self.metric.run(args, &mut [Segment { start: Start::Carried, rows, saved: None }])
     }
 
     fn evaluate(&mut self, args: &[ArrayRef], row: &Range<usize>) -> Result<ScalarValue> {

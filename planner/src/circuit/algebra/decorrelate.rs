@@ -15,7 +15,7 @@ use super::{
 use crate::{Result, circuit::Equality, dialect::canonical};
 
 /// The rows of an outer query, while its subqueries are joined to them.
-pub(super) struct Outer {
+pub(super) struct OuterRows {
     pub rel: Rel,
     /// The subquery expressions joined so far, each with its value.
     pub joined: Vec<(Expr, Expr)>,
@@ -23,7 +23,7 @@ pub(super) struct Outer {
     base: Option<Rc<Rel>>,
 }
 
-impl Outer {
+impl OuterRows {
     pub fn new(rel: Rel) -> Self {
         Self { rel, joined: vec![], base: None }
     }
@@ -35,7 +35,8 @@ impl Outer {
 
     /// Joins `right`, which may refer to these rows' columns.
     pub fn join(&mut self, mut right: Rel, kind: JoinKind, mut on: Vec<Expr>, columns: &mut Columns) -> Result<()> {
-        let always_one_row = on.is_empty() && matches!(kind, JoinKind::Inner | JoinKind::Left) && is_total(&right);
+        let always_one_row =
+            on.is_empty() && matches!(kind, JoinKind::Inner | JoinKind::Left) && is_global_aggregate(&right);
         if !always_one_row {
             let (right, mut links) = self.uncorrelate(right, columns)?;
             links.append(&mut on);
@@ -106,7 +107,7 @@ impl Outer {
 }
 
 /// Whether `rel` is computed from an aggregate with no groups, and so has exactly one row.
-fn is_total(mut rel: &Rel) -> bool {
+fn is_global_aggregate(mut rel: &Rel) -> bool {
     while let Rel::Map { input, .. } = rel {
         rel = input;
     }
@@ -143,7 +144,7 @@ fn lift(rel: Rel, outer: &ColSet, lifted: &mut Vec<Expr>) -> Rel {
 }
 
 /// A relation, and the columns in which each row holds the domain value that it was computed for.
-type Keyed = (Rel, Vec<Col>);
+type KeyedRel = (Rel, Vec<Col>);
 
 /// The distinct values that some outer columns take.
 struct Domain<'a> {
@@ -155,7 +156,7 @@ struct Domain<'a> {
 }
 
 impl Domain<'_> {
-    fn values(&mut self) -> Keyed {
+    fn values(&mut self) -> KeyedRel {
         let columns: Vec<_> = self.keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
         let mut by = vec![];
         let mut merged = vec![];
@@ -181,7 +182,7 @@ impl Domain<'_> {
 
     /// `rel`, computed for every value of the domain.
     #[recursive::recursive]
-    fn push(&mut self, rel: Rel) -> Result<Keyed> {
+    fn push(&mut self, rel: Rel) -> Result<KeyedRel> {
         if !self.is_used_by(&rel) {
             let (values, keys) = self.values();
             return Ok((values.join(rel, JoinKind::Inner, vec![]), keys));
@@ -216,9 +217,17 @@ impl Domain<'_> {
                 let partition = [&keys[..], &partition].concat();
                 (Rel::Window { input: Box::new(input), partition, order, calls }, keys)
             }
-            Rel::TopK { input, partition, order, cut } => {
+            Rel::TopK { input, partition, order, rank_range } => {
                 let (input, keys) = self.push(*input)?;
-                (Rel::TopK { input: Box::new(input), partition: [&keys[..], &partition].concat(), order, cut }, keys)
+                (
+                    Rel::TopK {
+                        input: Box::new(input),
+                        partition: [&keys[..], &partition].concat(),
+                        order,
+                        rank_range,
+                    },
+                    keys,
+                )
             }
             Rel::Unnest { input, lists, nulls } => {
                 let (input, keys) = self.push(*input)?;
@@ -242,7 +251,7 @@ impl Domain<'_> {
         })
     }
 
-    fn push_into_join(&mut self, left: Rel, right: Rel, kind: JoinKind, on: Vec<Expr>) -> Result<Keyed> {
+    fn push_into_join(&mut self, left: Rel, right: Rel, kind: JoinKind, on: Vec<Expr>) -> Result<KeyedRel> {
         if kind != JoinKind::Full && !self.is_used_by(&right) {
             let (left, keys) = self.push(left)?;
             return Ok((left.join(right, kind, self.localized(on, &keys)), keys));
@@ -285,7 +294,13 @@ impl Domain<'_> {
 
 /// Adds to each of `rows` the aggregates of the `input` rows with its `keys`. Where there are none, an aggregate still
 /// has a value, such as 0 for a count, which the join's padding would lose.
-fn with_totals(rows: Rel, keys: &[Col], input: Keyed, calls: Vec<(Col, Expr)>, columns: &mut Columns) -> Result<Rel> {
+fn with_totals(
+    rows: Rel,
+    keys: &[Col],
+    input: KeyedRel,
+    calls: Vec<(Col, Expr)>,
+    columns: &mut Columns,
+) -> Result<Rel> {
     let (input, by) = input;
     let present = columns.define("present", lit(true))?;
     let mut grouped = vec![];

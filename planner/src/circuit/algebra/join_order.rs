@@ -10,7 +10,7 @@ use datafusion::logical_expr::Expr;
 
 use super::{
     ColSet, Columns, JoinKind, Rel, columns_of, key_pair,
-    keys::Facts,
+    keys::KeyFacts,
     push_down::take_within,
     ranges::Sides,
     scalar::{equated, underlying_column},
@@ -50,7 +50,7 @@ fn best_pair(parts: &[Rel], conditions: &[Expr], columns: &Columns) -> (usize, u
     }
     let mut candidates = vec![];
     for (position, (part, links)) in parts.iter().zip(&links).enumerate() {
-        let facts = Facts::of(part, columns);
+        let facts = KeyFacts::of(part, columns);
         let is_filtered = part.nodes().any(|rel| matches!(rel, Rel::Filter { .. }));
         for (&other, key) in links {
             let is_lookup = facts.is_unique(key);

@@ -17,34 +17,34 @@ use crate::circuit::{Counting, source_table};
 impl Rel {
     /// Whether no two rows can agree on all of `key`. With an empty key: whether there is at most one row.
     pub fn is_unique(&self, key: &ColSet, columns: &Columns) -> bool {
-        Facts::of(self, columns).is_unique(key)
+        KeyFacts::of(self, columns).is_unique(key)
     }
 }
 
 /// What is known of a relation's rows. The facts may mention columns that it no longer gives.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct KeyFacts {
     /// Columns that tell all rows apart, if any are known to.
     identity: Option<ColSet>,
     /// Two rows that agree on the first set of columns agree on the second.
     dependencies: Vec<(ColSet, ColSet)>,
 }
 
-impl Facts {
+impl KeyFacts {
     pub fn is_unique(&self, key: &ColSet) -> bool {
-        Closure::new(self).fix(key.iter().copied())
+        DeterminedColumns::new(self).add(key.iter().copied())
     }
 
     /// Removes the sort keys that decide nothing: repeats, and all after the rows of a partition are told apart. Ties
     /// are broken by all other columns, which would otherwise be indexed for nothing.
-    pub fn drop_idle_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
-        let mut closure = Closure::new(self);
+    pub fn drop_redundant_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
+        let mut determined = DeterminedColumns::new(self);
         let mut used = ColSet::new();
         let mut decided = false;
-        closure.fix(partition.iter().copied());
+        determined.add(partition.iter().copied());
         order.retain(|key| {
             let decides = !decided && column(key).is_none_or(|column| used.insert(column));
-            decided = closure.fix(column(key));
+            decided = determined.add(column(key));
             decides
         });
     }
@@ -71,8 +71,8 @@ impl Facts {
                 facts
             }
             Rel::Join { left, right, kind, on } => match kind {
-                JoinKind::Inner => of(left).beside(of(right)).with_equalities(on, columns),
-                JoinKind::Left => of(left).beside_padded(of(right).with_equalities(on, columns)),
+                JoinKind::Inner => of(left).inner_joined(of(right)).with_equalities(on, columns),
+                JoinKind::Left => of(left).left_joined(of(right).with_equalities(on, columns)),
                 JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => of(left),
                 // A row from each side can be NULL in both sides' keys.
                 JoinKind::Full => Self::default(),
@@ -82,8 +82,9 @@ impl Facts {
                 let numbers = calls.iter().filter(|(_, call)| Counting::of(call) == Some(Counting::Rows));
                 numbers.fold(of(input), |facts, (number, _)| facts.with_key(&set(partition) | &set(&[*number])))
             }
-            Rel::TopK { input, partition, cut, .. } => {
-                let one_each = cut.counting == Counting::Rows && cut.end.is_some_and(|end| end - cut.skip <= 1);
+            Rel::TopK { input, partition, rank_range, .. } => {
+                let one_each = rank_range.counting == Counting::Rows
+                    && rank_range.end.is_some_and(|end| end - rank_range.skip <= 1);
                 if one_each { of(input).with_key(set(partition)) } else { of(input) }
             }
             Rel::Union { .. } | Rel::Unnest { .. } => Self::default(),
@@ -126,7 +127,7 @@ impl Facts {
     }
 
     /// The facts of pairs of rows.
-    fn beside(mut self, mut other: Self) -> Self {
+    fn inner_joined(mut self, mut other: Self) -> Self {
         self.identity = self.identity.zip(other.identity).map(|(left, right)| &left | &right);
         self.dependencies.append(&mut other.dependencies);
         self
@@ -134,18 +135,19 @@ impl Facts {
 
     /// The facts of a left join. Padding looks like a right row of NULLs, so what holds of the matches holds only among
     /// those of one left row, which has either matches or padding.
-    fn beside_padded(self, mut matches: Self) -> Self {
+    fn left_joined(self, mut matches: Self) -> Self {
         let Some(identity) = &self.identity else { return self };
         for (from, _) in &mut matches.dependencies {
             from.extend(identity);
         }
-        self.beside(matches)
+        self.inner_joined(matches)
     }
 
     /// A minimal key among the `(new, old)` columns, under its new names.
     fn key_among(&self, columns: &[(Col, Col)]) -> Option<ColSet> {
-        let mut closure = Closure::new(self);
-        let enough = if closure.fix([]) { 0 } else { columns.iter().position(|(_, old)| closure.fix([*old]))? + 1 };
+        let mut determined = DeterminedColumns::new(self);
+        let enough =
+            if determined.add([]) { 0 } else { columns.iter().position(|(_, old)| determined.add([*old]))? + 1 };
         let mut key: ColSet = columns[..enough].iter().map(|(_, old)| *old).collect();
         for (_, old) in columns[..enough].iter().rev() {
             if key.remove(old) && !self.is_unique(&key) {
@@ -157,8 +159,8 @@ impl Facts {
 }
 
 /// The columns that follow from those fixed so far. Each dependency is applied once, however many calls there are.
-struct Closure<'a> {
-    facts: &'a Facts,
+struct DeterminedColumns<'a> {
+    facts: &'a KeyFacts,
     known: ColSet,
     pending: Vec<Col>,
     /// For each dependency, how many of the columns that it starts from are not yet known.
@@ -167,8 +169,8 @@ struct Closure<'a> {
     waiting: HashMap<Col, Vec<usize>>,
 }
 
-impl<'a> Closure<'a> {
-    fn new(facts: &'a Facts) -> Self {
+impl<'a> DeterminedColumns<'a> {
+    fn new(facts: &'a KeyFacts) -> Self {
         let (mut pending, mut missing, mut waiting) = (vec![], vec![], HashMap::<_, Vec<_>>::new());
         for (dependency, (from, to)) in facts.dependencies.iter().enumerate() {
             missing.push(from.len());
@@ -181,7 +183,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Adds `columns`, and says whether the row is then determined.
-    fn fix(&mut self, columns: impl IntoIterator<Item = Col>) -> bool {
+    fn add(&mut self, columns: impl IntoIterator<Item = Col>) -> bool {
         self.pending.extend(columns);
         while let Some(column) = self.pending.pop() {
             self.known.insert(column);

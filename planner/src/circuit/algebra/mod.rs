@@ -83,7 +83,7 @@ pub(super) enum Rel {
     /// Adds window functions' results. The calls' own partitions and orders are empty.
     Window { input: Box<Rel>, partition: Vec<Col>, order: Vec<SortCol>, calls: Vec<(Col, Expr)> },
     /// The leading rows of each partition.
-    TopK { input: Box<Rel>, partition: Vec<Col>, order: Vec<SortCol>, cut: Cut },
+    TopK { input: Box<Rel>, partition: Vec<Col>, order: Vec<SortCol>, rank_range: RankRange },
     /// All rows of all inputs, each of which lists what it gives for `columns`.
     Union { inputs: Vec<(Rel, Vec<Col>)>, columns: Vec<Col> },
     /// Repeats each row for the elements of its lists, as `(element, list)` pairs, taken side by side.
@@ -108,7 +108,7 @@ pub(super) type SortCol = (Col, SortOptions);
 
 /// The rows that a [`Rel::TopK`] keeps: those numbered above `skip` and up to `end`.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Cut {
+pub(super) struct RankRange {
     pub counting: Counting,
     pub skip: u64,
     pub end: Option<u64>,

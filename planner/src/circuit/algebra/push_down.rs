@@ -11,12 +11,12 @@ use datafusion::logical_expr::{
 };
 
 use super::{
-    Col, ColSet, Columns, Cut, JoinKind, Rel, SortCol, can_fail,
+    Col, ColSet, Columns, JoinKind, RankRange, Rel, SortCol, can_fail,
     columns::set,
     columns_of,
     join_order::join_along_conditions,
     key_pair,
-    keys::Facts,
+    keys::KeyFacts,
     ranges::{Sides, is_null_with},
     renamed,
     scalar::{underlying_column, whole_number},
@@ -38,17 +38,17 @@ pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
         }
         pending.extend(rel.inputs());
     }
-    Placer { columns, readers, placed: HashMap::new() }.push(rel, vec![])
+    FilterPlacer { columns, readers, placed: HashMap::new() }.push(rel, vec![])
 }
 
-struct Placer<'a> {
+struct FilterPlacer<'a> {
     columns: &'a Columns,
     /// How many nodes read each renamed relation. One reader's filters must not reach the others.
     readers: HashMap<*const Rel, usize>,
     placed: HashMap<*const Rel, Rc<Rel>>,
 }
 
-impl Placer<'_> {
+impl FilterPlacer<'_> {
     /// `rel` filtered by `safe`, predicates that cannot fail.
     #[recursive::recursive]
     fn push(&mut self, rel: Rel, mut safe: Vec<Expr>) -> Rel {
@@ -83,8 +83,8 @@ impl Placer<'_> {
                     if let Expr::AggregateFunction(call) = call
                         && !call.params.order_by.is_empty()
                     {
-                        let facts = Facts::of(&input, self.columns);
-                        facts.drop_idle_keys(&by, &mut call.params.order_by, |key| Col::of(&key.expr));
+                        let facts = KeyFacts::of(&input, self.columns);
+                        facts.drop_redundant_keys(&by, &mut call.params.order_by, |key| Col::of(&key.expr));
                     }
                 }
                 Rel::Aggregate { input: Box::new(input), by, calls }.filter(safe)
@@ -92,8 +92,8 @@ impl Placer<'_> {
             Rel::Window { input, partition, mut order, mut calls } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
                 if !calls.iter().any(|(_, call)| is_running_metric(call)) {
-                    let facts = Facts::of(&input, self.columns);
-                    facts.drop_idle_keys(&partition, &mut order, |key| Some(key.0));
+                    let facts = KeyFacts::of(&input, self.columns);
+                    facts.drop_redundant_keys(&partition, &mut order, |key| Some(key.0));
                     if facts.is_unique(&partition.iter().copied().chain(order.iter().map(|key| key.0)).collect()) {
                         calls.iter_mut().for_each(|(_, call)| run_by_rows(call));
                     }
@@ -101,10 +101,10 @@ impl Placer<'_> {
                 let input = self.leading_only(input, &partition, &order, &calls, &safe);
                 Rel::Window { input: Box::new(input), partition, order, calls }.filter(safe)
             }
-            Rel::TopK { input, partition, mut order, cut } => {
+            Rel::TopK { input, partition, mut order, rank_range } => {
                 let input = self.push(*input, take_within(&mut safe, &set(&partition)));
-                Facts::of(&input, self.columns).drop_idle_keys(&partition, &mut order, |key| Some(key.0));
-                Rel::TopK { input: Box::new(input), partition, order, cut }.filter(safe)
+                KeyFacts::of(&input, self.columns).drop_redundant_keys(&partition, &mut order, |key| Some(key.0));
+                Rel::TopK { input: Box::new(input), partition, order, rank_range }.filter(safe)
             }
             Rel::Unnest { input, lists, nulls } => {
                 let below = take_within(&mut safe, &input.columns());
@@ -227,11 +227,11 @@ impl Placer<'_> {
             calls.iter().map(|(column, call)| Some((*column, Counting::of(call)?))).collect();
         let cuts = rankings.into_iter().flatten().flat_map(|(column, counting)| {
             let ends = predicates.iter().filter_map(move |predicate| self.upper_bound(predicate, column));
-            ends.map(move |end| Cut { counting, skip: 0, end: Some(u64::try_from(end).unwrap_or(0)) })
+            ends.map(move |end| RankRange { counting, skip: 0, end: Some(u64::try_from(end).unwrap_or(0)) })
         });
-        match cuts.min_by_key(|cut| cut.end) {
-            Some(cut) => {
-                Rel::TopK { input: Box::new(input), partition: partition.to_vec(), order: order.to_vec(), cut }
+        match cuts.min_by_key(|rank_range| rank_range.end) {
+            Some(rank_range) => {
+                Rel::TopK { input: Box::new(input), partition: partition.to_vec(), order: order.to_vec(), rank_range }
             }
             None => input,
         }

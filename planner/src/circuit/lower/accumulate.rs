@@ -3,7 +3,7 @@
 use arrow::compute::SortOptions;
 use datafusion::logical_expr::{Expr, SortExpr};
 
-use super::Input;
+use super::CallInput;
 use crate::{
     Result,
     circuit::{Accumulate, Operator, Partitioned},
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The operator that gives each input row and then `calls`, or `None` if a call is not a running metric.
-pub(super) fn lower(input: &Input, calls: &[Expr]) -> Result<Option<Operator>> {
+pub(super) fn lower(input: &CallInput, calls: &[Expr]) -> Result<Option<Operator>> {
     let mut lowered = Vec::new();
     let mut over = None;
     for call in calls {

@@ -15,7 +15,7 @@ use datafusion::{
 };
 
 use super::{
-    graph::{Draft, Graph, Wire},
+    graph::{Graph, NewOperator, NodeRef},
     partitioned::partitioned,
 };
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
 
 impl Graph {
     /// One row for each value of `by`, with the results of `calls`.
-    pub(super) fn aggregate(&mut self, rows: &Wire, by: &[Col], calls: Vec<(Col, Expr)>) -> Result<Wire> {
+    pub(super) fn aggregate(&mut self, rows: &NodeRef, by: &[Col], calls: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let described: Vec<_> = calls.iter().map(|(_, call)| describe(&self.local(rows, call.clone()))).collect();
         let label = match (described.join(", "), self.names(rows, by)?) {
             (_, by) if calls.is_empty() => format!("distinct {by}"),
@@ -61,11 +61,11 @@ impl Graph {
 
     fn group_states(
         &mut self,
-        rows: &Wire,
+        rows: &NodeRef,
         by: &[Col],
         mut calls: Vec<(Col, Aggregation, AggregateFunction)>,
         label: String,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let mut computed = Vec::new();
         let mut kept: ColSet = by.iter().copied().collect();
         for (_, _, AggregateFunction { params, .. }) in &mut calls {
@@ -85,11 +85,11 @@ impl Graph {
             columns.push(column);
             exprs.push(self.local(&rows, Expr::AggregateFunction(call)));
         }
-        Ok(self.add(Draft::new(label, Operator::Aggregate(aggregate)).with_exprs(exprs), columns))
+        Ok(self.add(NewOperator::new(label, Operator::Aggregate(aggregate)).with_exprs(exprs), columns))
     }
 
     /// The most frequent value of each group that has any, as the column `result`. Among equals, the earliest row decides.
-    fn mode(&mut self, rows: &Wire, by: &[Col], result: Col, call: AggregateFunction) -> Result<Wire> {
+    fn mode(&mut self, rows: &NodeRef, by: &[Col], result: Col, call: AggregateFunction) -> Result<NodeRef> {
         let params = call.params;
         let rows = self.filter(rows.clone(), params.filter.into_iter().map(|filter| *filter).collect())?;
         let value = params.args[0].clone();
@@ -115,7 +115,7 @@ impl Graph {
         self.aggregate(&counts, by, vec![(result, AggFunction::ArgMin.udaf().call(vec![spelled.expr(), merit]))])
     }
 
-    fn whole_groups(&mut self, rows: &Wire, by: &[Col], calls: Vec<(Col, Expr)>, label: String) -> Result<Wire> {
+    fn whole_groups(&mut self, rows: &NodeRef, by: &[Col], calls: Vec<(Col, Expr)>, label: String) -> Result<NodeRef> {
         let (results, calls): (Vec<Col>, Vec<_>) =
             calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();
         let schema = self.input(rows)?.schema;
@@ -126,6 +126,6 @@ impl Graph {
         });
         let functions = Functions::Aggregate(functions.collect::<Result<_>>()?);
         let operator = Operator::Recompute(Recompute { rows: partitioned(rows, by, &[])?, functions });
-        Ok(self.add(Draft::new(label, operator).with_exprs(calls), [by, &results].concat()))
+        Ok(self.add(NewOperator::new(label, operator).with_exprs(calls), [by, &results].concat()))
     }
 }

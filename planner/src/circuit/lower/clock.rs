@@ -9,7 +9,7 @@ use datafusion::{
     logical_expr::{Expr, ExprSchemable, cast},
 };
 
-use super::graph::{Draft, Graph, Wire};
+use super::graph::{Graph, NewOperator, NodeRef};
 use crate::{
     Error, Result,
     circuit::{
@@ -21,7 +21,7 @@ use crate::{
 
 impl Graph {
     /// The rows that pass `predicates`, which may read the clock.
-    pub(super) fn filter_with_clock(&mut self, rows: Wire, predicates: &[Expr], needed: &ColSet) -> Result<Wire> {
+    pub(super) fn filter_with_clock(&mut self, rows: NodeRef, predicates: &[Expr], needed: &ColSet) -> Result<NodeRef> {
         let mut pending = predicates.to_vec();
         // A predicate that can fail keeps its place, since an earlier one may guard it.
         let first_timed = pending.iter().position(reads_clock).unwrap_or(pending.len());
@@ -42,10 +42,10 @@ impl Graph {
     /// Makes `exprs` read the clock from new columns, and returns `rows` with those. It keeps the `needed` columns too.
     pub(super) fn with_clock<'e>(
         &mut self,
-        rows: Wire,
+        rows: NodeRef,
         exprs: impl IntoIterator<Item = &'e mut Expr>,
         needed: &ColSet,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let timed: Vec<_> = exprs.into_iter().filter(|expr| reads_clock(expr)).collect();
         if timed.is_empty() {
             return Ok(rows);
@@ -56,7 +56,7 @@ impl Graph {
     }
 
     /// Replaces each largest part of `exprs` that reads only the clock by a column, and returns the row that has those.
-    fn clock_values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>) -> Result<Wire> {
+    fn clock_values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>) -> Result<NodeRef> {
         let now = self.columns.add("now", timestamp(false, true));
         let mut values: Vec<(Col, Expr)> = Vec::new();
         for expr in exprs {
@@ -74,7 +74,7 @@ impl Graph {
             });
             *expr = replaced.map_err(Error::from)?.data;
         }
-        let clock = self.add(Draft::new("read the clock".into(), Operator::Clock), vec![now]);
+        let clock = self.add(NewOperator::new("read the clock".into(), Operator::Clock), vec![now]);
         self.project(&clock, &ColSet::new(), values)
     }
 }

@@ -16,7 +16,7 @@ use datafusion::{
     },
 };
 
-use super::Input;
+use super::CallInput;
 use crate::{
     Error, Result,
     circuit::{
@@ -30,12 +30,12 @@ use crate::{
 
 /// A node, and where in it each column is.
 #[derive(Debug, Clone)]
-pub(super) struct Wire {
+pub(super) struct NodeRef {
     pub node: NodeId,
     places: BTreeMap<Col, usize>,
 }
 
-impl Wire {
+impl NodeRef {
     /// A node that gives exactly `columns`, in this order.
     pub fn in_order(node: NodeId, columns: &[Col]) -> Self {
         Self { node, places: columns.iter().copied().zip(0..).collect() }
@@ -69,14 +69,14 @@ impl Wire {
 }
 
 /// An operator that is not in the graph yet.
-pub(super) struct Draft {
+pub(super) struct NewOperator {
     label: String,
     operator: Operator,
     /// What the operator was compiled from.
     exprs: Vec<Expr>,
 }
 
-impl Draft {
+impl NewOperator {
     pub fn new(label: String, operator: Operator) -> Self {
         Self { label, operator, exprs: vec![] }
     }
@@ -104,23 +104,23 @@ impl Graph {
     }
 
     /// Adds an operator that gives `columns`.
-    pub fn add(&mut self, draft: Draft, columns: Vec<Col>) -> Wire {
-        self.add_after(&[], draft, columns)
+    pub fn add(&mut self, new_operator: NewOperator, columns: Vec<Col>) -> NodeRef {
+        self.add_after(&[], new_operator, columns)
     }
 
     /// Adds an operator that gives all columns of `passed`, and then `added`.
-    pub fn add_after(&mut self, passed: &[&Wire], draft: Draft, added: Vec<Col>) -> Wire {
+    pub fn add_after(&mut self, passed: &[&NodeRef], new_operator: NewOperator, added: Vec<Col>) -> NodeRef {
         let mut fields = vec![];
         let mut places = BTreeMap::new();
-        for wire in passed {
-            places.extend(wire.places.iter().map(|(column, position)| (*column, fields.len() + position)));
-            fields.extend(self.nodes[wire.node].schema.fields().iter().map(|field| Field::clone(field)));
+        for node_ref in passed {
+            places.extend(node_ref.places.iter().map(|(column, position)| (*column, fields.len() + position)));
+            fields.extend(self.nodes[node_ref.node].schema.fields().iter().map(|field| Field::clone(field)));
         }
         for column in added {
             places.insert(column, fields.len());
             fields.push(Field::clone(self.columns.field(column)));
         }
-        let Draft { label, operator, exprs } = draft;
+        let NewOperator { label, operator, exprs } = new_operator;
         let types = fields.iter().map(|field| field.data_type().clone()).collect();
         let node = match self.known.entry(Identity::new(&operator, exprs, types)) {
             Entry::Occupied(known) => *known.get(),
@@ -130,41 +130,46 @@ impl Graph {
                 *new.insert(self.nodes.len() - 1)
             }
         };
-        Wire { node, places }
+        NodeRef { node, places }
     }
 
     pub fn schema(&self, columns: &[Col]) -> SchemaRef {
         uniquely_named(columns.iter().map(|&column| Field::clone(self.columns.field(column))).collect())
     }
 
-    pub fn input(&self, wire: &Wire) -> Result<Input> {
-        Ok(Input { node: wire.node, schema: DFSchema::try_from(self.nodes[wire.node].schema.clone())? })
+    pub fn input(&self, node_ref: &NodeRef) -> Result<CallInput> {
+        Ok(CallInput { node: node_ref.node, schema: DFSchema::try_from(self.nodes[node_ref.node].schema.clone())? })
     }
 
-    /// `expr` over the field names of `wire`'s node, which do not depend on who reads it.
-    pub fn local(&self, wire: &Wire, expr: Expr) -> Expr {
-        let schema = &self.nodes[wire.node].schema;
-        substituted(expr, |column| Some(ident(schema.field(*wire.places.get(&column)?).name())))
+    /// `expr` over the field names of `node_ref`'s node, which do not depend on who reads it.
+    pub fn local(&self, node_ref: &NodeRef, expr: Expr) -> Expr {
+        let schema = &self.nodes[node_ref.node].schema;
+        substituted(expr, |column| Some(ident(schema.field(*node_ref.places.get(&column)?).name())))
     }
 
-    pub fn names(&self, wire: &Wire, columns: &[Col]) -> Result<String> {
-        let schema = &self.nodes[wire.node].schema;
-        Ok(wire.positions(columns)?.into_iter().map(|i| schema.field(i).name().as_str()).collect::<Vec<_>>().join(", "))
+    pub fn names(&self, node_ref: &NodeRef, columns: &[Col]) -> Result<String> {
+        let schema = &self.nodes[node_ref.node].schema;
+        Ok(node_ref
+            .positions(columns)?
+            .into_iter()
+            .map(|i| schema.field(i).name().as_str())
+            .collect::<Vec<_>>()
+            .join(", "))
     }
 
     /// Predicates that cannot fail are tested first, and so guard the others.
-    pub fn filter(&mut self, input: Wire, mut predicates: Vec<Expr>) -> Result<Wire> {
+    pub fn filter(&mut self, input: NodeRef, mut predicates: Vec<Expr>) -> Result<NodeRef> {
         predicates.sort_by_key(can_fail);
         let Some(predicate) = conjunction(predicates) else { return Ok(input) };
         let local = self.local(&input, predicate);
         let predicate = self.evaluator(&self.input(&input)?, &local, &DataType::Boolean)?;
         let operator = Operator::Filter { input: input.node, predicate };
-        let draft = Draft::new(format!("filter {}", describe(&local)), operator);
-        Ok(self.add_after(&[&input], draft.with_exprs(vec![local]), vec![]))
+        let new_operator = NewOperator::new(format!("filter {}", describe(&local)), operator);
+        Ok(self.add_after(&[&input], new_operator.with_exprs(vec![local]), vec![]))
     }
 
     /// Those of `input`'s columns that are in `kept`, and no others, followed by `computed`.
-    pub fn project(&mut self, input: &Wire, kept: &ColSet, computed: Vec<(Col, Expr)>) -> Result<Wire> {
+    pub fn project(&mut self, input: &NodeRef, kept: &ColSet, computed: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let kept = input.among(kept);
         let mut distinct = kept.clone();
         distinct.dedup_by_key(|column| input.places[column]);
@@ -178,7 +183,7 @@ impl Graph {
     }
 
     /// A node whose columns are exactly `exprs`: `input` itself, if it is one.
-    pub fn arrange(&mut self, input: &Wire, exprs: Vec<(Col, Expr)>) -> Result<Wire> {
+    pub fn arrange(&mut self, input: &NodeRef, exprs: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let (columns, exprs): (Vec<Col>, Vec<_>) =
             exprs.into_iter().map(|(column, expr)| (column, self.local(input, expr))).unzip();
         let fields = self.nodes[input.node].schema.fields();
@@ -187,13 +192,13 @@ impl Graph {
                 && field.data_type() == self.columns.data_type(*column)
         };
         if fields.len() == exprs.len() && fields.iter().zip(&exprs).zip(&columns).all(unchanged) {
-            return Ok(Wire::in_order(input.node, &columns));
+            return Ok(NodeRef::in_order(input.node, &columns));
         }
-        let draft = self.projection(input, exprs, &self.schema(&columns))?;
-        Ok(self.add(draft, columns))
+        let new_operator = self.projection(input, exprs, &self.schema(&columns))?;
+        Ok(self.add(new_operator, columns))
     }
 
-    fn projection(&self, input: &Wire, exprs: Vec<Expr>, output: &Schema) -> Result<Draft> {
+    fn projection(&self, input: &NodeRef, exprs: Vec<Expr>, output: &Schema) -> Result<NewOperator> {
         let source = self.input(input)?;
         let named = || exprs.iter().zip(output.fields());
         let compiled = named().map(|(expr, field)| self.evaluator(&source, expr, field.data_type()));
@@ -203,10 +208,10 @@ impl Graph {
             text => format!("{text} AS {}", field.name()),
         });
         let label = format!("project {}", items.collect::<Vec<_>>().join(", "));
-        Ok(Draft::new(label, operator).with_exprs(exprs))
+        Ok(NewOperator::new(label, operator).with_exprs(exprs))
     }
 
-    fn evaluator(&self, input: &Input, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+    fn evaluator(&self, input: &CallInput, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
         let compiled = match expr {
             Expr::Column(column) => Arc::new(Column::new(&column.name, input.position(expr)?)),
             _ => compile(expr, &input.schema)?,
@@ -218,23 +223,23 @@ impl Graph {
     }
 
     /// The rows of all `inputs`, each with its expressions for `columns`.
-    pub fn union(&mut self, inputs: Vec<(Wire, Vec<Expr>)>, columns: Vec<Col>) -> Result<Wire> {
+    pub fn union(&mut self, inputs: Vec<(NodeRef, Vec<Expr>)>, columns: Vec<Col>) -> Result<NodeRef> {
         let arranged = inputs
             .into_iter()
             .map(|(input, exprs)| Ok(self.arrange(&input, columns.iter().copied().zip(exprs).collect())?.node));
         let operator = Operator::Union { inputs: arranged.collect::<Result<_>>()? };
-        Ok(self.add(Draft::new("union all".into(), operator), columns))
+        Ok(self.add(NewOperator::new("union all".into(), operator), columns))
     }
 
     /// The nodes, ending with one that gives `output` as `schema` names it.
-    pub fn finish(mut self, result: &Wire, output: &[Col], schema: &DFSchema) -> Result<Vec<Node>> {
+    pub fn finish(mut self, result: &NodeRef, output: &[Col], schema: &DFSchema) -> Result<Vec<Node>> {
         let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let is_last = result.node + 1 == self.nodes.len();
         let in_place = result.positions(output)?.into_iter().eq(0..output.len());
         if !(is_last && in_place && self.nodes[result.node].schema == schema) {
             let exprs = output.iter().map(|column| self.local(result, column.expr())).collect();
-            let Draft { label, operator, .. } = self.projection(result, exprs, &schema)?;
+            let NewOperator { label, operator, .. } = self.projection(result, exprs, &schema)?;
             self.nodes.push(Node { operator, schema, label });
         }
         Ok(self.nodes)

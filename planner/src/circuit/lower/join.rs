@@ -14,7 +14,7 @@ use datafusion::{
     logical_expr::{Expr, ExprSchemable, binary::comparison_coercion, lit},
 };
 
-use super::graph::{Draft, Graph, Wire};
+use super::graph::{Graph, NewOperator, NodeRef};
 use crate::{
     Error, Result,
     circuit::{
@@ -28,12 +28,12 @@ use crate::{
 impl Graph {
     pub(super) fn join(
         &mut self,
-        left: Wire,
-        right: Wire,
+        left: NodeRef,
+        right: NodeRef,
         kind: JoinKind,
         on: &[Expr],
         needed: &ColSet,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let (keys, residual) = split(on, &left.columns(), &right.columns(), kind);
         let nothing = ColSet::new();
         let pairs_up = matches!(kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full);
@@ -74,12 +74,12 @@ impl Graph {
     /// Joins two nodes that both give the `keys`, where those hold the very same values. It gives the `needed` columns.
     pub(super) fn join_on_identical(
         &mut self,
-        left: &Wire,
-        right: &Wire,
+        left: &NodeRef,
+        right: &NodeRef,
         keys: &[Col],
         kind: JoinKind,
         needed: &ColSet,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let mut names: Vec<_> = keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
         let same =
             |(copy, key): &(Col, Col)| KeyPair { left: key.expr(), right: copy.expr(), equality: Equality::Identical };
@@ -92,12 +92,12 @@ impl Graph {
     /// A semi, anti or mark join of one side with the pairs in which it takes part.
     fn among_pairs(
         &mut self,
-        side: &Wire,
-        pairs: &Wire,
+        side: &NodeRef,
+        pairs: &NodeRef,
         compared: &ColSet,
         kind: JoinKind,
         needed: &ColSet,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let same = |column: Col| KeyPair { left: column.expr(), right: column.expr(), equality: Equality::Identical };
         let keys: Vec<_> = side.among(compared).into_iter().map(same).collect();
         self.on_keys((side, needed), (pairs, &ColSet::new()), kind, &keys)
@@ -106,11 +106,11 @@ impl Graph {
     /// Joins two sides, each with the columns that it must carry besides its keys.
     fn on_keys(
         &mut self,
-        left: (&Wire, &ColSet),
-        right: (&Wire, &ColSet),
+        left: (&NodeRef, &ColSet),
+        right: (&NodeRef, &ColSet),
         kind: JoinKind,
         keys: &[KeyPair],
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let (left_keys, right_keys): (Vec<_>, Vec<_>) =
             keys.iter().map(|key| self.of_one_type(key)).collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let (left, left_keys) = self.keyed(left.0, left.1, left_keys)?;
@@ -132,7 +132,7 @@ impl Graph {
             let join = Join { left: left.node, right: right.node, how, keys: columns.clone() };
             let label = format!("{how} join on {condition}");
             let passed: &[_] = if matches!(how, How::Semi | How::Anti) { &[&left] } else { &[&left, &right] };
-            self.add_after(passed, Draft::new(label, Operator::Join(join)), vec![])
+            self.add_after(passed, NewOperator::new(label, Operator::Join(join)), vec![])
         };
         Ok(match kind {
             JoinKind::Inner => add(How::Inner),
@@ -142,7 +142,8 @@ impl Graph {
             JoinKind::Anti => add(How::Anti),
             JoinKind::Mark(mark) => {
                 let own = left.among(&left.columns());
-                let marked = |wire, found| (wire, own.iter().map(|column| column.expr()).chain([lit(found)]).collect());
+                let marked =
+                    |node_ref, found| (node_ref, own.iter().map(|column| column.expr()).chain([lit(found)]).collect());
                 let parts = vec![marked(add(How::Semi), true), marked(add(How::Anti), false)];
                 self.union(parts, own.iter().copied().chain([mark]).collect())?
             }
@@ -158,7 +159,7 @@ impl Graph {
     }
 
     /// One side as it is indexed, and its key columns.
-    pub(super) fn keyed(&mut self, side: &Wire, carried: &ColSet, keys: Vec<Expr>) -> Result<(Wire, Vec<Col>)> {
+    pub(super) fn keyed(&mut self, side: &NodeRef, carried: &ColSet, keys: Vec<Expr>) -> Result<(NodeRef, Vec<Col>)> {
         let mut kept = carried.clone();
         let mut computed = vec![];
         let mut columns = vec![];
@@ -178,7 +179,7 @@ impl Graph {
     }
 
     /// All rows of `parts`, with NULL for those of `columns` that a part lacks.
-    fn padded_union(&mut self, parts: Vec<Wire>, columns: Vec<Col>) -> Result<Wire> {
+    fn padded_union(&mut self, parts: Vec<NodeRef>, columns: Vec<Col>) -> Result<NodeRef> {
         let parts = parts.into_iter().map(|part| {
             let own = part.columns();
             let exprs = columns.iter().map(|column| match own.contains(column) {

@@ -20,8 +20,8 @@ use datafusion::{
 };
 
 use self::{
-    graph::{Draft, Graph, Wire},
-    window::Over,
+    graph::{Graph, NewOperator, NodeRef},
+    window::WindowKeys,
 };
 use super::{
     Circuit, Expansion, NodeId, Operator, Unnest,
@@ -53,10 +53,10 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
         shared_needs,
         shared: HashMap::new(),
         working_rows: Vec::new(),
-        obstacle: None,
+        unsupported_cause: None,
     };
     let result = lowering.rel(&rel, &needed)?;
-    if let Some(cause) = lowering.obstacle {
+    if let Some(cause) = lowering.unsupported_cause {
         return Ok(Lowered::NotIncremental(cause));
     }
     lowering.graph.fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
@@ -71,12 +71,12 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
 }
 
 /// The node that an aggregate or a window reads. The operands of its calls are columns of `schema`, or literals.
-struct Input {
+struct CallInput {
     node: NodeId,
     schema: DFSchema,
 }
 
-impl Input {
+impl CallInput {
     fn position(&self, column: &Expr) -> Result<usize> {
         let column = column.try_as_col().ok_or_else(|| Error::Invalid(format!("`{column}` is not a column")))?;
         Ok(self.schema.index_of_column(column)?)
@@ -88,17 +88,17 @@ struct Lowering<'a> {
     graph: Graph,
     plan: &'a Plan,
     shared_needs: SharedNeeds,
-    shared: HashMap<*const Rel, Wire>,
+    shared: HashMap<*const Rel, NodeRef>,
     /// For each recursion that is being lowered, its name and the node that gives its last round.
     working_rows: Vec<(String, NodeId)>,
     /// The first part of the plan that no operator can maintain. Once this is set, the graph is of no use.
-    obstacle: Option<String>,
+    unsupported_cause: Option<String>,
 }
 
 impl Lowering<'_> {
     /// A node that gives those of `needed` that `rel` has, and perhaps more.
     #[recursive::recursive]
-    fn rel(&mut self, rel: &Rel, needed: &ColSet) -> Result<Wire> {
+    fn rel(&mut self, rel: &Rel, needed: &ColSet) -> Result<NodeRef> {
         let needs = rel.input_needs(needed);
         let live = |exprs: &[(Col, Expr)]| -> Vec<_> {
             exprs.iter().filter(|(column, _)| needed.contains(column)).cloned().collect()
@@ -146,14 +146,14 @@ impl Lowering<'_> {
                 calls if calls.is_empty() => self.rel(input, &needs),
                 calls => {
                     let key = partition.iter().chain(order.iter().map(|(column, _)| column)).copied().collect();
-                    let over = Over { partition, order, is_unique: input.is_unique(&key, &self.graph.columns) };
+                    let over = WindowKeys { partition, order, is_unique: input.is_unique(&key, &self.graph.columns) };
                     let input = self.narrowed(input, &needs)?;
                     self.graph.window(&input, over, calls, needed)
                 }
             },
-            Rel::TopK { input, partition, order, cut } => {
+            Rel::TopK { input, partition, order, rank_range } => {
                 let input = self.narrowed(input, &needs)?;
-                self.graph.top_k(&input, partition, order, *cut)
+                self.graph.top_k(&input, partition, order, *rank_range)
             }
             Rel::Union { inputs, columns } => {
                 let inputs = inputs.iter().map(|(input, given)| {
@@ -171,31 +171,31 @@ impl Lowering<'_> {
                     Expansion { kept: input.positions(&kept)?, lists: input.positions(&lists)?, nulls: *nulls };
                 let unnest = Unnest { input: input.node, expansion };
                 let label = format!("unnest {}", self.graph.names(&input, &lists)?);
-                let draft = Draft::new(label, Operator::Unnest(unnest));
-                Ok(self.graph.add(draft, [kept, elements].concat()))
+                let new_operator = NewOperator::new(label, Operator::Unnest(unnest));
+                Ok(self.graph.add(new_operator, [kept, elements].concat()))
             }
         }
     }
 
     /// As [`Self::rel`], with no column to spare, for an operator that stores its input.
-    fn narrowed(&mut self, rel: &Rel, needed: &ColSet) -> Result<Wire> {
+    fn narrowed(&mut self, rel: &Rel, needed: &ColSet) -> Result<NodeRef> {
         let input = self.rel(rel, needed)?;
         self.graph.project(&input, needed, vec![])
     }
 
-    fn shared(&mut self, rel: &Rc<Rel>) -> Result<Wire> {
-        if let Some(wire) = self.shared.get(&Rc::as_ptr(rel)) {
-            return Ok(wire.clone());
+    fn shared(&mut self, rel: &Rc<Rel>) -> Result<NodeRef> {
+        if let Some(node_ref) = self.shared.get(&Rc::as_ptr(rel)) {
+            return Ok(node_ref.clone());
         }
-        let wire = self.rel(rel, &self.shared_needs.of(rel))?;
-        self.shared.insert(Rc::as_ptr(rel), wire.clone());
-        Ok(wire)
+        let node_ref = self.rel(rel, &self.shared_needs.of(rel))?;
+        self.shared.insert(Rc::as_ptr(rel), node_ref.clone());
+        Ok(node_ref)
     }
 
-    fn source(&mut self, scan: &LogicalPlan, given: &[Col], needed: &ColSet) -> Result<Wire> {
+    fn source(&mut self, scan: &LogicalPlan, given: &[Col], needed: &ColSet) -> Result<NodeRef> {
         let unknown = || Error::Invalid(format!("`{}` is not among the plan's sources", scan.display()));
         let Some((table, positions)) = source_table(scan) else {
-            self.obstacle.get_or_insert(format!("no operator maintains `{}`", scan.display()));
+            self.unsupported_cause.get_or_insert(format!("no operator maintains `{}`", scan.display()));
             return self.values(given, &[], needed);
         };
         let source = self.plan.sources.iter().position(|source| *source.table == table).ok_or_else(unknown)?;
@@ -203,10 +203,10 @@ impl Lowering<'_> {
             given.iter().zip(positions).filter(|(column, _)| needed.contains(column)).unzip();
         let names: Vec<_> = columns.iter().map(|&column| table.schema.field(column).name().as_str()).collect();
         let label = format!("read {}.{} ({})", table.pond, table.table, names.join(", "));
-        Ok(self.graph.add(Draft::new(label, Operator::Source { source, columns }), given))
+        Ok(self.graph.add(NewOperator::new(label, Operator::Source { source, columns }), given))
     }
 
-    fn values(&mut self, columns: &[Col], rows: &[Vec<Expr>], needed: &ColSet) -> Result<Wire> {
+    fn values(&mut self, columns: &[Col], rows: &[Vec<Expr>], needed: &ColSet) -> Result<NodeRef> {
         let (positions, columns): (Vec<usize>, Vec<Col>) =
             columns.iter().enumerate().filter(|(_, column)| needed.contains(column)).unzip();
         let schema = self.graph.schema(&columns);
@@ -220,7 +220,7 @@ impl Lowering<'_> {
             .map_err(datafusion::error::DataFusionError::from)?;
         let cells = rows.iter().flat_map(|row| positions.iter().map(|&position| row[position].clone())).collect();
         let label = format!("{} constant rows", rows.len());
-        let draft = Draft::new(label, Operator::Values(batch)).with_exprs(cells);
-        Ok(self.graph.add(draft, columns))
+        let new_operator = NewOperator::new(label, Operator::Values(batch)).with_exprs(cells);
+        Ok(self.graph.add(new_operator, columns))
     }
 }

@@ -12,8 +12,8 @@ use datafusion::{
 };
 
 use super::{
-    Input,
-    graph::{Graph, Wire},
+    CallInput,
+    graph::{Graph, NodeRef},
 };
 use crate::{
     Result,
@@ -47,7 +47,7 @@ impl Graph {
     }
 
     /// `args` in those of `rows` that pass `filter`. They must have been [hoisted](Self::hoist_operands).
-    pub(super) fn operands(&self, rows: &Wire, args: &[Expr], filter: Option<&Expr>) -> Result<Operands> {
+    pub(super) fn operands(&self, rows: &NodeRef, args: &[Expr], filter: Option<&Expr>) -> Result<Operands> {
         let input = self.input(rows)?;
         let args: Vec<_> = args.iter().map(|arg| self.local(rows, arg.clone())).collect();
         let filter = filter.map(|filter| input.position(&self.local(rows, filter.clone()))).transpose()?;
@@ -55,7 +55,7 @@ impl Graph {
     }
 }
 
-impl Input {
+impl CallInput {
     /// `args`, which are its columns or literals, in every row.
     pub(super) fn operands(&self, args: &[Expr]) -> Result<Operands> {
         let compile = |arg: &Expr| -> Result<Arc<dyn PhysicalExpr>> {

@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::Expr;
 
-use super::graph::{Draft, Graph, Wire};
+use super::graph::{Graph, NewOperator, NodeRef};
 use crate::{
     Result,
     circuit::{
@@ -24,12 +24,12 @@ impl Graph {
     /// conditions hold no range.
     pub(super) fn pairs_in_range(
         &mut self,
-        inputs: [&Wire; 2],
+        inputs: [&NodeRef; 2],
         keys: &[KeyPair],
         conditions: &[Expr],
         needed: &ColSet,
-    ) -> Result<Option<Wire>> {
-        let [left, right] = inputs.map(Wire::columns);
+    ) -> Result<Option<NodeRef>> {
+        let [left, right] = inputs.map(NodeRef::columns);
         // A threshold is cheap to move only as an interval, and only if nothing reads its columns.
         let point_side = if left.is_disjoint(needed) && !right.is_disjoint(needed) { Side::Right } else { Side::Left };
         let sides = Sides { left: &left, right: &right, columns: &self.columns };
@@ -60,13 +60,13 @@ impl Graph {
 
     fn points_in_intervals(
         &mut self,
-        inputs: [&Wire; 2],
+        inputs: [&NodeRef; 2],
         keys: &[KeyPair],
         point_side: Side,
         point: Expr,
         interval: Interval,
         carried: &ColSet,
-    ) -> Result<Wire> {
+    ) -> Result<NodeRef> {
         let mut inputs = inputs;
         let (left_keys, right_keys): (Vec<_>, Vec<_>) =
             keys.iter().map(|key| self.of_one_type(key)).collect::<Result<Vec<_>>>()?.into_iter().unzip();
@@ -88,7 +88,7 @@ impl Graph {
         point_key.push(point);
         interval_key.extend([class, interval_anchor(start, end)?.expr, interval.end]);
 
-        let gives_intervals = !inputs[1].columns().is_disjoint(carried);
+        let outputs_intervals = !inputs[1].columns().is_disjoint(carried);
         let (points, point_key) = self.without_null_keys(inputs[0], carried, point_key, keys)?;
         let (intervals, interval_key) = self.without_null_keys(inputs[1], carried, interval_key, keys)?;
         let join = RangeJoin {
@@ -96,21 +96,21 @@ impl Graph {
             intervals: intervals.node,
             point_key: points.positions(&point_key)?,
             interval_key: intervals.positions(&interval_key)?,
-            gives_intervals,
+            outputs_intervals,
         };
-        let passed: &[_] = if gives_intervals { &[&points, &intervals] } else { &[&points] };
-        Ok(self.add_after(passed, Draft::new(label, Operator::RangeJoin(join)), vec![]))
+        let passed: &[_] = if outputs_intervals { &[&points, &intervals] } else { &[&points] };
+        Ok(self.add_after(passed, NewOperator::new(label, Operator::RangeJoin(join)), vec![]))
     }
 
     /// One side as it is indexed by `key`, which starts with that side of the `equalities`, and its key columns. Rows that
     /// can match nothing are left out.
     fn without_null_keys(
         &mut self,
-        side: &Wire,
+        side: &NodeRef,
         carried: &ColSet,
         key: Vec<Expr>,
         equalities: &[KeyPair],
-    ) -> Result<(Wire, Vec<Col>)> {
+    ) -> Result<(NodeRef, Vec<Col>)> {
         let (rows, columns) = self.keyed(side, carried, key)?;
         let rejects_null = |at: &usize| equalities.get(*at).is_none_or(|key| key.equality == Equality::Equal);
         let tests = (0..columns.len()).filter(rejects_null).map(|at| columns[at].expr().is_not_null()).collect();

@@ -7,7 +7,7 @@ use datafusion::{
 
 use super::{
     Lowering,
-    graph::{Draft, Wire},
+    graph::{NewOperator, NodeRef},
 };
 use crate::{
     Result,
@@ -20,18 +20,18 @@ use crate::{
 
 impl Lowering<'_> {
     /// The node that gives the rows of `query` as `columns`.
-    pub(super) fn recursion(&mut self, query: &RecursiveQuery, columns: &[Col]) -> Result<Wire> {
+    pub(super) fn recursion(&mut self, query: &RecursiveQuery, columns: &[Col]) -> Result<NodeRef> {
         let name = plain_name(&query.name);
         let base = self.part(&query.static_term, columns)?;
         let working = Operator::WorkingRows { number: self.graph.nodes().len() };
-        let working = self.graph.add(Draft::new(format!("the last round of {name}"), working), columns.to_vec());
+        let working = self.graph.add(NewOperator::new(format!("the last round of {name}"), working), columns.to_vec());
         self.working_rows.push((query.name.clone(), working.node));
         let body = self.part(&query.recursive_term, columns)?;
         self.working_rows.pop();
 
         let Some((looped, invariants)) = loop_of(self.graph.nodes(), working.node, body.node) else {
             let cause = "a recursive query whose recursive part does more than filter, compute and inner join";
-            self.obstacle.get_or_insert(format!("`{name}` is {cause}"));
+            self.unsupported_cause.get_or_insert(format!("`{name}` is {cause}"));
             return Ok(base);
         };
         let has_limit = self.plan.logical.apply_with_subqueries(|node| {
@@ -50,18 +50,18 @@ impl Lowering<'_> {
             max_rounds: max_rounds(has_limit == TreeNodeRecursion::Stop),
         };
         let label = format!("repeat {name}{}", if query.is_distinct { ", each row once" } else { "" });
-        Ok(self.graph.add(Draft::new(label, Operator::Recursion(recursion)), columns.to_vec()))
+        Ok(self.graph.add(NewOperator::new(label, Operator::Recursion(recursion)), columns.to_vec()))
     }
 
     /// The rows of the last round as `columns`, if `scan` reads those of a recursion that is being lowered.
-    pub(super) fn working_rows(&self, scan: &LogicalPlan, columns: &[Col]) -> Option<Wire> {
+    pub(super) fn working_rows(&self, scan: &LogicalPlan, columns: &[Col]) -> Option<NodeRef> {
         let LogicalPlan::TableScan(scan) = scan else { return None };
         let (_, node) = self.working_rows.iter().find(|(name, _)| name == scan.table_name.table())?;
-        Some(Wire::in_order(*node, columns))
+        Some(NodeRef::in_order(*node, columns))
     }
 
     /// A node that gives exactly the rows of `plan`, as `columns`.
-    fn part(&mut self, plan: &LogicalPlan, columns: &[Col]) -> Result<Wire> {
+    fn part(&mut self, plan: &LogicalPlan, columns: &[Col]) -> Result<NodeRef> {
         let query = Query::with_columns(plan, std::mem::take(&mut self.graph.columns))?;
         self.graph.columns = query.columns;
         let needed: ColSet = query.output.iter().copied().collect();

@@ -21,7 +21,7 @@ use datafusion::{
 
 use super::{
     accumulate,
-    graph::{Draft, Graph, Wire},
+    graph::{Graph, NewOperator, NodeRef},
     partitioned::partitioned,
 };
 use crate::{
@@ -44,7 +44,7 @@ const CHECKPOINT_ROWS_PER_VALUE: u64 = 8;
 
 /// The `PARTITION BY` and `ORDER BY` that some calls share.
 #[derive(Clone, Copy)]
-pub(super) struct Over<'a> {
+pub(super) struct WindowKeys<'a> {
     pub partition: &'a [Col],
     pub order: &'a [SortCol],
     /// Whether they tell all rows apart.
@@ -62,7 +62,13 @@ struct Pass {
 
 impl Graph {
     /// The rows of `rows` with the results of `calls`. `needed` are the columns that are read above.
-    pub(super) fn window(&mut self, rows: &Wire, over: Over, calls: Vec<(Col, Expr)>, needed: &ColSet) -> Result<Wire> {
+    pub(super) fn window(
+        &mut self,
+        rows: &NodeRef,
+        over: WindowKeys,
+        calls: Vec<(Col, Expr)>,
+        needed: &ColSet,
+    ) -> Result<NodeRef> {
         let in_window = |(column, call)| (column, windowed(call, over.partition, over.order));
         let calls: Vec<_> = calls.into_iter().map(in_window).collect();
         let known = calls.iter().map(|(column, call)| Some((*column, FrameCall::of(call)?)));
@@ -92,7 +98,7 @@ impl Graph {
     }
 
     /// The operators that can compute `calls`, or `None` if some call needs its whole partition.
-    fn passes(&self, calls: Vec<(Col, FrameCall)>, over: Over) -> Option<Vec<Pass>> {
+    fn passes(&self, calls: Vec<(Col, FrameCall)>, over: WindowKeys) -> Option<Vec<Pass>> {
         let fits = |call: &FrameCall| self.reach(&without_distinct(call.clone())).is_some();
         let reversed = |call: &FrameCall| Some(FrameCall { function: call.function.reversed()?, ..call.clone() });
         let needs_forward = calls.iter().any(|(_, call)| !reversed(call).is_some_and(|call| fits(&call)));
@@ -126,14 +132,14 @@ impl Graph {
         call.function.reach(&args, key.as_ref())
     }
 
-    fn pass(&mut self, rows: &Wire, over: Over, pass: Pass) -> Result<Wire> {
+    fn pass(&mut self, rows: &NodeRef, over: WindowKeys, pass: Pass) -> Result<NodeRef> {
         let Pass { is_reversed, peers, mut calls } = pass;
         let directed = |order: SortOptions| if is_reversed { !order } else { order };
         let mut order: Vec<_> = over.order.iter().map(|(column, order)| (*column, directed(*order))).collect();
         let mut rows = rows.clone();
         for (_, call) in &mut calls {
             if without_distinct(call.clone()).function != call.function {
-                rows = self.keep_first_occurrences(&rows, Over { order: &order, ..over }, call)?;
+                rows = self.keep_first_occurrences(&rows, WindowKeys { order: &order, ..over }, call)?;
             }
         }
 
@@ -179,11 +185,11 @@ impl Graph {
         let names: Vec<_> = calls.iter().map(|(_, call)| call.name.as_str()).collect();
         let label = format!("window {}{}", names.join(", "), self.describe_order(&rows, over.partition, &order)?);
         let results = calls.iter().map(|(column, _)| *column).collect();
-        Ok(self.add_after(&[&rows], Draft::new(label, Operator::Window(window)).with_exprs(exprs), results))
+        Ok(self.add_after(&[&rows], NewOperator::new(label, Operator::Window(window)).with_exprs(exprs), results))
     }
 
     /// Turns a running `DISTINCT` aggregate into a plain one, by a filter that only each value's first row passes.
-    fn keep_first_occurrences(&mut self, rows: &Wire, over: Over, call: &mut FrameCall) -> Result<Wire> {
+    fn keep_first_occurrences(&mut self, rows: &NodeRef, over: WindowKeys, call: &mut FrameCall) -> Result<NodeRef> {
         let mut computed = Vec::new();
         let mut partition = over.partition.to_vec();
         for operand in call.args.iter().chain(&call.filter) {
@@ -200,7 +206,7 @@ impl Graph {
             peers: None,
         };
         let pass = Pass { is_reversed: false, peers: None, calls: vec![(is_repeat, lag)] };
-        let marked = self.pass(&keyed, Over { partition: &partition, ..over }, pass)?;
+        let marked = self.pass(&keyed, WindowKeys { partition: &partition, ..over }, pass)?;
         *call = without_distinct(call.clone());
         call.filter = conjunction(call.filter.take().into_iter().chain([is_repeat.expr().not()]));
         // The column stays, since it puts the first of several equal rows before the others.
@@ -208,7 +214,7 @@ impl Graph {
     }
 
     /// One operator for calls that are not SQL's usual ones: the builder's running metrics, or any that need whole partitions.
-    fn whole_window(&mut self, rows: &Wire, over: Over, calls: Vec<(Col, Expr)>) -> Result<Wire> {
+    fn whole_window(&mut self, rows: &NodeRef, over: WindowKeys, calls: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let (results, calls): (Vec<Col>, Vec<_>) =
             calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();
         let input = self.input(rows)?;
@@ -228,12 +234,12 @@ impl Graph {
         });
         let names = names.collect::<Vec<_>>().join(", ");
         let label = format!("window {names}{}", self.describe_order(rows, over.partition, over.order)?);
-        Ok(self.add_after(&[rows], Draft::new(label, operator).with_exprs(calls), results))
+        Ok(self.add_after(&[rows], NewOperator::new(label, operator).with_exprs(calls), results))
     }
 }
 
 /// The aggregate by partition that `call` equals, if its frame is the whole partition.
-fn as_total(call: &FrameCall, over: Over) -> Option<Expr> {
+fn as_total(call: &FrameCall, over: WindowKeys) -> Option<Expr> {
     let FrameCall { function: FrameFunction { function, frame }, args, filter, .. } = call.clone();
     match function {
         _ if !frame.is_whole_partition() => None,

@@ -9,7 +9,7 @@ use super::{
     ZSet,
     block::{self, BlockRef, Branch},
     padded::Padded,
-    run::Run,
+    run::SortedRun,
     too_many_copies,
 };
 use crate::{Result, row::Entries};
@@ -93,7 +93,7 @@ impl BackCursor {
 
 /// A position in one run.
 struct RunBackCursor {
-    run: Arc<Run>,
+    run: Arc<SortedRun>,
     /// The branches from the root down to the leaf, kept so that a seek nearby need not read them again.
     path: Vec<(BlockRef, Branch)>,
     leaf_at: Option<BlockRef>,
@@ -105,7 +105,7 @@ struct RunBackCursor {
 }
 
 impl RunBackCursor {
-    fn new(run: Arc<Run>) -> Self {
+    fn new(run: Arc<SortedRun>) -> Self {
         Self { run, path: Vec::new(), leaf_at: None, leaf: Entries::default(), fence: Vec::new(), remaining: 0 }
     }
 

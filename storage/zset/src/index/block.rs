@@ -89,7 +89,7 @@ pub fn write_weighted(out: &mut Padded, bytes: &[u8], len: usize, weight: i64) {
 }
 
 /// An entry as a leaf holds it.
-pub struct Stored<'a> {
+pub struct LeafEntry<'a> {
     /// How many bytes it shares with the previous entry.
     pub shared: usize,
     pub suffix: Span<'a>,
@@ -98,9 +98,9 @@ pub struct Stored<'a> {
 
 /// Reads the entry at `position` of a leaf, and moves past it.
 #[inline(always)]
-pub fn read_entry<'a>(leaf: Span<'a>, position: &mut usize) -> Option<Stored<'a>> {
+pub fn read_entry<'a>(leaf: Span<'a>, position: &mut usize) -> Option<LeafEntry<'a>> {
     let shared = read_number(leaf.bytes(), position)? as usize;
-    read_weighted(leaf, position).map(|(suffix, weight)| Stored { shared, suffix, weight })
+    read_weighted(leaf, position).map(|(suffix, weight)| LeafEntry { shared, suffix, weight })
 }
 
 /// Reads what [`write_weighted`] wrote at `position`, and moves past it.

@@ -2,7 +2,7 @@
 
 use super::{
     ZSet,
-    heap::{Heap, Rank},
+    heap::{Heap, HeapKey},
     padded::{Padded, Span},
     run_cursor::{Direction, RunCursor},
 };
@@ -44,13 +44,13 @@ pub struct Cursor {
     /// The range that it sees: its start, and its end with that one's rank.
     start: Padded,
     end: Padded,
-    end_rank: Rank,
+    end_heap_key: HeapKey,
     /// Whether seeks read all that they pass.
     scans: bool,
     /// The last seek's target, or `None` before any.
     target: Option<Padded>,
     /// How much of the target an entry must start with.
-    bound: usize,
+    prefix_len: usize,
     /// Whether `entry` was read since the last seek.
     moved: bool,
     entry: Padded,
@@ -67,10 +67,10 @@ impl Cursor {
             heap: Heap::default(),
             start: Padded::default(),
             end: Padded::default(),
-            end_rank: Rank::END,
+            end_heap_key: HeapKey::END,
             scans: false,
             target: None,
-            bound: 0,
+            prefix_len: 0,
             moved: false,
             entry: Padded::default(),
             before: 0,
@@ -82,7 +82,7 @@ impl Cursor {
     pub fn within(mut self, range: KeyRange) -> Self {
         self.start.splice_exact(0, &range.start);
         self.end.splice_exact(0, range.end.as_deref().unwrap_or_default());
-        Self { end_rank: range.end.map_or(Rank::END, |_| Rank::of(self.end.span(), 0)), ..self }
+        Self { end_heap_key: range.end.map_or(HeapKey::END, |_| HeapKey::of(self.end.span(), 0)), ..self }
     }
 
     /// The same cursor, reading its runs from start to end in place of descending to each key.
@@ -105,7 +105,7 @@ impl Cursor {
             Some(last) if **last < *from && !(self.moved && *self.entry >= *from) => Direction::Forward,
             _ => Direction::Anywhere,
         };
-        self.bound = prefix_len;
+        self.prefix_len = prefix_len;
         if direction == Direction::Again && !self.moved {
             return Ok(());
         }
@@ -157,19 +157,19 @@ impl Cursor {
     pub fn advance(&mut self) -> Result<bool> {
         let Some(target) = &self.target else { return self.seek(&[]).and_then(|()| self.advance()) };
         loop {
-            let rank = self.heap.top();
-            if !self.is_in_range(rank) {
+            let heap_key = self.heap.top();
+            if !self.is_in_range(heap_key) {
                 return Ok(false);
             }
-            let top = self.runs[rank.run()].entry();
-            if self.bound > 0 && top.shared_len(target.span()) < self.bound {
+            let top = self.runs[heap_key.run()].entry();
+            if self.prefix_len > 0 && top.shared_len(target.span()) < self.prefix_len {
                 return Ok(false);
             }
             self.entry.splice(0, top);
             self.before = 0;
             self.change = 0;
             self.moved = true;
-            let mut number = rank.run();
+            let mut number = heap_key.run();
             loop {
                 let run = &mut self.runs[number];
                 let lane = if number < self.before_runs { &mut self.before } else { &mut self.change };
@@ -178,7 +178,9 @@ impl Cursor {
                 self.heap.replace_top(number, &self.runs);
                 let next = self.heap.top();
                 number = next.run();
-                if !next.ties(rank) || rank.is_long() && self.runs[number].entry().compare(self.entry.span()).is_ne() {
+                if !next.ties(heap_key)
+                    || heap_key.is_long() && self.runs[number].entry().compare(self.entry.span()).is_ne()
+                {
                     break;
                 }
             }
@@ -219,16 +221,16 @@ impl Cursor {
 
     /// The entry that comes next, whatever the last seek's prefix.
     fn top(&self) -> Option<Span<'_>> {
-        let rank = self.heap.top();
-        self.is_in_range(rank).then(|| self.runs[rank.run()].entry())
+        let heap_key = self.heap.top();
+        self.is_in_range(heap_key).then(|| self.runs[heap_key.run()].entry())
     }
 
     #[inline(always)]
-    fn is_in_range(&self, rank: Rank) -> bool {
-        if !rank.ties(self.end_rank) {
-            return rank < self.end_rank;
+    fn is_in_range(&self, heap_key: HeapKey) -> bool {
+        if !heap_key.ties(self.end_heap_key) {
+            return heap_key < self.end_heap_key;
         }
-        rank.is_long() && self.runs[rank.run()].entry().compare(self.end.span()).is_lt()
+        heap_key.is_long() && self.runs[heap_key.run()].entry().compare(self.end.span()).is_lt()
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     merge::merge,
     padded::Padded,
     pages::Pages,
-    run::{Place, Run, Tree},
+    run::{RunLocation, SortedRun, Tree},
     run_writer::RunWriter,
 };
 use crate::{Env, Error, Result, SystemClock, damage::damage};
@@ -35,8 +35,8 @@ impl File {
         let mut pages = Pages::default();
         let tree = Tree { root, height, entries: 1, bytes: self.0.len() as u64 };
         pages.extend(&self.0);
-        let place = Place::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
-        ZSet { runs: vec![Arc::new(Run { tree, place, samples: Vec::new() })] }
+        let place = RunLocation::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
+        ZSet { runs: vec![Arc::new(SortedRun { tree, place, samples: Vec::new() })] }
     }
 }
 

@@ -3,23 +3,23 @@
 use super::{padded::Span, run_cursor::RunCursor};
 use crate::row::leading_bytes;
 
-/// How many bytes of an entry a [`Rank`] holds.
-const RANK_BYTES: usize = 11;
+/// How many bytes of an entry a [`HeapKey`] holds.
+const PREFIX_BYTES: usize = 11;
 /// Stands for the length of any entry that has more.
-const LONG: usize = RANK_BYTES + 1;
+const LONG: usize = PREFIX_BYTES + 1;
 
 /// An entry's first bytes padded with zeros, a byte for its length, and 32 bits for the number of its run. Only two long
 /// entries that start alike have to be looked at to be compared.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank(u128);
+pub struct HeapKey(u128);
 
-impl Rank {
+impl HeapKey {
     /// Above that of any entry.
     pub const END: Self = Self(u128::MAX);
 
     #[inline(always)]
     pub fn of(entry: Span, run: usize) -> Self {
-        let bytes = leading_bytes(entry.room(), entry.len().min(RANK_BYTES));
+        let bytes = leading_bytes(entry.room(), entry.len().min(PREFIX_BYTES));
         Self(bytes | (entry.len().min(LONG) as u128) << 32 | u128::from(run as u32))
     }
 
@@ -50,44 +50,44 @@ impl Rank {
 
 /// The runs that have entries left.
 #[derive(Default)]
-pub struct Heap(Vec<Rank>);
+pub struct Heap(Vec<HeapKey>);
 
 impl Heap {
-    /// The rank of the least entry, or [`Rank::END`].
+    /// The rank of the least entry, or [`HeapKey::END`].
     #[inline(always)]
-    pub fn top(&self) -> Rank {
-        self.0.first().copied().unwrap_or(Rank::END)
+    pub fn top(&self) -> HeapKey {
+        self.0.first().copied().unwrap_or(HeapKey::END)
     }
 
     /// Starts again, after any of the runs have moved.
     pub fn rebuild(&mut self, runs: &[RunCursor]) {
         let valid = runs.iter().enumerate().filter(|(_, run)| run.is_valid());
         self.0.clear();
-        self.0.extend(valid.map(|(number, run)| Rank::of(run.entry(), number)));
+        self.0.extend(valid.map(|(number, run)| HeapKey::of(run.entry(), number)));
         (0..self.0.len() / 2).rev().for_each(|slot| self.sift_down(slot, self.0[slot], runs));
     }
 
     /// Catches up after the top run, whose number is `run`, has moved.
     #[inline(always)]
     pub fn replace_top(&mut self, run: usize, runs: &[RunCursor]) {
-        let next = if runs[run].is_valid() { Some(Rank::of(runs[run].entry(), run)) } else { self.0.pop() };
+        let next = if runs[run].is_valid() { Some(HeapKey::of(runs[run].entry(), run)) } else { self.0.pop() };
         if let Some(next) = next.filter(|_| !self.0.is_empty()) {
             self.sift_down(0, next, runs);
         }
     }
 
-    /// Puts `rank` in `slot`, or as far below it as it belongs.
+    /// Puts `heap_key` in `slot`, or as far below it as it belongs.
     #[inline(always)]
-    fn sift_down(&mut self, mut slot: usize, rank: Rank, runs: &[RunCursor]) {
+    fn sift_down(&mut self, mut slot: usize, heap_key: HeapKey, runs: &[RunCursor]) {
         let heap = &mut self.0[..];
         while 2 * slot + 1 < heap.len() {
             let left = 2 * slot + 1;
             let least = left + usize::from(left + 1 < heap.len() && heap[left + 1].is_below(heap[left], runs));
-            if !heap[least].is_below(rank, runs) {
+            if !heap[least].is_below(heap_key, runs) {
                 break;
             }
             (heap[slot], slot) = (heap[least], least);
         }
-        heap[slot] = rank;
+        heap[slot] = heap_key;
     }
 }

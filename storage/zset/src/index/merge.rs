@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{
     KeyRange, ZSet,
-    run::{Run, Tree},
+    run::{SortedRun, Tree},
     run_writer::RunWriter,
 };
 use crate::{Env, Error, Result};
@@ -50,7 +50,7 @@ fn ranges(env: &Env, entries: &ZSet) -> Result<Vec<KeyRange>> {
 /// Writes a single run. There is nothing to merge, so its leaves are copied without being decoded.
 fn copy<W: Write + Send>(
     env: &Env,
-    run: &Run,
+    run: &SortedRun,
     writer: RunWriter<W>,
     failed: impl Fn(io::Error) -> Error + Sync,
 ) -> Result<Option<Tree>> {

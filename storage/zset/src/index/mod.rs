@@ -29,7 +29,7 @@ pub use cursor::{Cursor, KeyRange, too_many_copies};
 pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::StoredRun;
 
-use self::run::Run;
+use self::run::SortedRun;
 use crate::{Result, ZBatch, row::Layout};
 
 /// The version of the block format, of the row encoding, and of what operators keep in indexes. An index of any other
@@ -42,7 +42,7 @@ pub const PARALLEL_ENTRIES: u64 = 16_384;
 /// A Z-set of entries, held as sorted runs. Cloning is cheap, because the clones share the runs.
 #[derive(Debug, Clone, Default)]
 pub struct ZSet {
-    runs: Vec<Arc<Run>>,
+    runs: Vec<Arc<SortedRun>>,
 }
 
 impl ZSet {

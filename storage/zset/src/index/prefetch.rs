@@ -1,7 +1,7 @@
 //! Fetches blocks from a remote store before they are needed. Otherwise a cursor would wait for one request after
 //! another.
 
-use super::{ZSet, block::BlockRef, run::Run};
+use super::{ZSet, block::BlockRef, run::SortedRun};
 use crate::Result;
 
 /// With more keys than this, a cursor reads nearly every block in order, and the store's own read-ahead is just as
@@ -34,7 +34,7 @@ impl ZSet {
 }
 
 /// Fetches the blocks on the paths from the root to `keys`, one level at a time. The keys must be in ascending order.
-fn prefetch_paths(run: &Run, keys: &[Vec<u8>]) -> Result<()> {
+fn prefetch_paths(run: &SortedRun, keys: &[Vec<u8>]) -> Result<()> {
     let mut level: Vec<(BlockRef, &[Vec<u8>])> = vec![(run.tree.root, keys)];
     for _ in 0..run.tree.height {
         for (at, keys) in std::mem::take(&mut level) {

@@ -25,15 +25,15 @@ pub struct Tree {
 }
 
 #[derive(Debug)]
-pub struct Run {
+pub struct SortedRun {
     pub tree: Tree,
-    pub place: Place,
+    pub place: RunLocation,
     /// Some of its entries, if it came from a sorter.
     pub samples: Vec<Vec<u8>>,
 }
 
 #[derive(Debug)]
-pub enum Place {
+pub enum RunLocation {
     /// In memory that it has reserved, or from `start` on in a temporary file.
     Temporary { blob: Arc<dyn Blob>, start: u64, _reserved: Option<Reservation> },
     /// Opened when first read, so that an index that is not consulted costs nothing.
@@ -45,7 +45,7 @@ pub fn seed_of(file: &str) -> u32 {
     crc32fast::hash(file.as_bytes())
 }
 
-impl Run {
+impl SortedRun {
     pub fn entries(&self) -> u64 {
         self.tree.entries
     }
@@ -64,8 +64,8 @@ impl Run {
             return Err(self.damaged());
         }
         let (start, seed) = match &self.place {
-            Place::Temporary { start, .. } => (*start, 0),
-            Place::Stored { env, file, .. } => {
+            RunLocation::Temporary { start, .. } => (*start, 0),
+            RunLocation::Stored { env, file, .. } => {
                 env.count_read(len as usize);
                 (0, seed_of(file))
             }
@@ -76,11 +76,11 @@ impl Run {
     }
 
     pub fn is_temporary(&self) -> bool {
-        matches!(self.place, Place::Temporary { .. })
+        matches!(self.place, RunLocation::Temporary { .. })
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(&self.place, Place::Stored { folder, .. } if folder.is_remote())
+        matches!(&self.place, RunLocation::Stored { folder, .. } if folder.is_remote())
     }
 
     /// Lets a stored run's file get `blocks` ready to be read.
@@ -91,8 +91,8 @@ impl Run {
 
     fn blob(&self) -> Result<&Arc<dyn Blob>> {
         match &self.place {
-            Place::Temporary { blob, .. } => Ok(blob),
-            Place::Stored { folder, file, blob, .. } => {
+            RunLocation::Temporary { blob, .. } => Ok(blob),
+            RunLocation::Stored { folder, file, blob, .. } => {
                 let open = || folder.open(file).map_err(|error| self.unreadable(error));
                 blob.get_or_init(open).as_ref().map_err(Error::clone)
             }
@@ -127,14 +127,16 @@ impl Run {
         match (error.kind(), &self.place) {
             (io::ErrorKind::NotFound, _) => self.lost("is missing"),
             (io::ErrorKind::UnexpectedEof, _) => self.lost("is cut short"),
-            (_, Place::Stored { folder, file, .. }) => Error::io("read", &folder.locate(file), error),
-            (_, Place::Temporary { .. }) => Error::io("read", "a temporary file", error),
+            (_, RunLocation::Stored { folder, file, .. }) => Error::io("read", &folder.locate(file), error),
+            (_, RunLocation::Temporary { .. }) => Error::io("read", "a temporary file", error),
         }
     }
 
     fn lost(&self, how: &str) -> Error {
         match &self.place {
-            Place::Stored { folder, file, .. } => Error::StateLost(format!("the index {} {how}", folder.locate(file))),
+            RunLocation::Stored { folder, file, .. } => {
+                Error::StateLost(format!("the index {} {how}", folder.locate(file)))
+            }
             _ => Error::Storage(format!("a temporary file {how}; check the disk that holds TMPDIR")),
         }
     }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use super::{
     block::{self, BlockRef, Branch},
     padded::{Padded, Span},
-    run::Run,
+    run::SortedRun,
 };
 use crate::Result;
 
 pub struct RunCursor {
-    run: Arc<Run>,
+    run: Arc<SortedRun>,
     /// The branches from the root down to the leaf, each with the child taken.
     path: Vec<(BlockRef, Branch, usize)>,
     leaf_at: Option<BlockRef>,
@@ -53,7 +53,7 @@ pub enum Direction {
 }
 
 impl RunCursor {
-    pub fn new(run: Arc<Run>) -> Self {
+    pub fn new(run: Arc<SortedRun>) -> Self {
         let (path, leaf, at, mark) = Default::default();
         Self { run, path, leaf_at: None, leaf, at, mark, mark_leaf: None }
     }

@@ -17,7 +17,7 @@ use super::{
     bucket::Bucket,
     chunk::Chunk,
     pages::Pages,
-    run::{Place, Run},
+    run::{RunLocation, SortedRun},
     run_writer::{RunWriter, Section, SectionWriter},
     splitters::Splitters,
 };
@@ -49,7 +49,7 @@ pub struct Sorter {
     unreserved_bytes: usize,
     /// The buffers that no [`Collector`] is using now.
     idle_buffers: Mutex<Vec<SortBuffer>>,
-    runs: Mutex<Vec<Arc<Run>>>,
+    runs: Mutex<Vec<Arc<SortedRun>>>,
     /// The temporary file and its length.
     spill: Mutex<Option<(Arc<File>, u64)>>,
 }
@@ -154,7 +154,8 @@ impl Sorter {
             let (sections, samples): (Vec<_>, Vec<_>) = env.parallel(parts, sort)?.into_iter().unzip();
             drop(reserved.take_if(|_| buckets.iter().all(|parts| parts.len() == 0)));
             if let (pages, Some(tree)) = writer.finish(sections).map_err(spill_failed)? {
-                let run = Run { tree, place: self.place(pages).map_err(spill_failed)?, samples: samples.concat() };
+                let run =
+                    SortedRun { tree, place: self.place(pages).map_err(spill_failed)?, samples: samples.concat() };
                 self.runs.lock().push(Arc::new(run));
             }
         }
@@ -179,10 +180,10 @@ impl Sorter {
     }
 
     /// Keeps a run in memory if there is room, and otherwise writes it to the temporary file.
-    fn place(&self, run: Pages) -> io::Result<Place> {
+    fn place(&self, run: Pages) -> io::Result<RunLocation> {
         let reserved = self.env.reserve(run.size());
         if reserved.is_some() || run.size() <= NEVER_SPILLED_BYTES {
-            return Ok(Place::Temporary { blob: Arc::new(run), start: 0, _reserved: reserved });
+            return Ok(RunLocation::Temporary { blob: Arc::new(run), start: 0, _reserved: reserved });
         }
         let mut spill = self.spill.lock();
         let (file, len) = match &mut *spill {
@@ -192,7 +193,7 @@ impl Sorter {
         let start = *len;
         *len += run.len() as u64;
         run.into_pages().try_for_each(|page| file.write_all(&page))?;
-        Ok(Place::Temporary { blob: file.clone(), start, _reserved: None })
+        Ok(RunLocation::Temporary { blob: file.clone(), start, _reserved: None })
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     ZSet,
     merge::merge,
-    run::{Place, Run, Tree, seed_of},
+    run::{RunLocation, SortedRun, Tree, seed_of},
     run_writer::RunWriter,
 };
 use crate::{Env, Error, Result, blob::BlobFolder};
@@ -43,9 +43,13 @@ impl ZSet {
     /// The sum of `runs`, whose files are in `folder`. A file is opened only when a cursor first needs it.
     pub fn open(env: &Env, folder: &Arc<dyn BlobFolder>, runs: &[StoredRun]) -> Self {
         let open = |StoredRun { file, tree }: &StoredRun| {
-            let place =
-                Place::Stored { env: env.clone(), folder: folder.clone(), file: file.clone(), blob: OnceLock::new() };
-            Arc::new(Run { tree: *tree, place, samples: Vec::new() })
+            let place = RunLocation::Stored {
+                env: env.clone(),
+                folder: folder.clone(),
+                file: file.clone(),
+                blob: OnceLock::new(),
+            };
+            Arc::new(SortedRun { tree: *tree, place, samples: Vec::new() })
         };
         Self { runs: runs.iter().map(open).collect() }
     }

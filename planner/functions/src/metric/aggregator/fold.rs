@@ -16,7 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Aggregator,
-    running::{Running, Stretch, running},
+    running::{Running, Segment, running},
 };
 use crate::metric::{
     fold::{Columns, FoldResult, FoldValue, Row},
@@ -177,9 +177,9 @@ struct PanicGuard {
 }
 
 impl Running for PanicGuard {
-    fn run(&mut self, args: &[ArrayRef], stretches: &mut [Stretch<'_>]) -> Result<ArrayRef> {
+    fn run(&mut self, args: &[ArrayRef], segments: &mut [Segment<'_>]) -> Result<ArrayRef> {
         // The error ends the run, so nothing sees a state that the panic left half changed.
-        match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, stretches))) {
+        match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, segments))) {
             Ok(result) => {
                 result.map_err(|error| exec_datafusion_err!("the fold `{}` failed: {}", self.metric, error.message()))
             }

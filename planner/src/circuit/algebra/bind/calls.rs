@@ -2,16 +2,16 @@
 
 use datafusion::logical_expr::{Aggregate, Expr, Window, lit};
 
-use super::{Binder, Bound, Computed};
+use super::{Binder, BoundRel, PendingColumns};
 use crate::{
     Error, Result,
-    circuit::algebra::{Col, ColSet, Rel, constant, decorrelate::Outer, windowed},
+    circuit::algebra::{Col, ColSet, Rel, constant, decorrelate::OuterRows, windowed},
 };
 
 impl<'a> Binder<'a> {
     /// Aggregate or window calls, with each operand made a column of `rows` or a literal.
-    fn calls(&mut self, rows: &mut Outer, calls: Vec<(Expr, &str)>) -> Result<Vec<(Col, Expr)>> {
-        let mut computed = Computed::over(rows);
+    fn calls(&mut self, rows: &mut OuterRows, calls: Vec<(Expr, &str)>) -> Result<Vec<(Col, Expr)>> {
+        let mut computed = PendingColumns::over(rows);
         let mut defined = vec![];
         for (mut call, name) in calls {
             let (arguments, others) = operands(&mut call);
@@ -28,7 +28,7 @@ impl<'a> Binder<'a> {
         Ok(defined)
     }
 
-    pub(super) fn aggregate(&mut self, aggregate: &'a Aggregate) -> Result<Bound> {
+    pub(super) fn aggregate(&mut self, aggregate: &'a Aggregate) -> Result<BoundRel> {
         self.over(&aggregate.input, |binder, rows, bound| {
             let mut names = aggregate.schema.fields().iter().map(|field| field.name().as_str());
             let by = aggregate
@@ -48,7 +48,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    pub(super) fn window(&mut self, window: &'a Window) -> Result<Bound> {
+    pub(super) fn window(&mut self, window: &'a Window) -> Result<BoundRel> {
         self.over(&window.input, |binder, rows, bound| {
             let names = window.schema.fields().iter().skip(bound.output.len()).map(|field| field.name().as_str());
             let mut pending = vec![];

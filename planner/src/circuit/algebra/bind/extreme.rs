@@ -14,7 +14,7 @@ use crate::{
     circuit::Equality,
     circuit::algebra::{
         JoinKind, Rel,
-        decorrelate::Outer,
+        decorrelate::OuterRows,
         key_pair,
         ranges::{Side, Sides},
         scalar::not_distinct,
@@ -25,7 +25,13 @@ use crate::{
 
 impl Binder<'_> {
     /// Joins `right` to `rows` by a semi, anti or mark join.
-    pub(super) fn attach_test(&mut self, rows: &mut Outer, right: Rel, kind: JoinKind, on: Vec<Expr>) -> Result<()> {
+    pub(super) fn attach_test(
+        &mut self,
+        rows: &mut OuterRows,
+        right: Rel,
+        kind: JoinKind,
+        on: Vec<Expr>,
+    ) -> Result<()> {
         let (left_columns, right_columns) = (rows.rel.columns(), right.columns());
         let sides = Sides { left: &left_columns, right: &right_columns, columns: &self.columns };
         let keys: Vec<_> =

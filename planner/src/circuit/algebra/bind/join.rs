@@ -9,12 +9,12 @@ use datafusion::{
     logical_expr::{BinaryExpr, Expr, Join, binary_expr, utils::split_conjunction},
 };
 
-use super::{Binder, Bound};
+use super::{Binder, BoundRel};
 use crate::{
     Error, Result,
     circuit::algebra::{
         JoinKind, Rel,
-        decorrelate::Outer,
+        decorrelate::OuterRows,
         scalar::{equated, not_distinct},
     },
     dialect::as_key,
@@ -22,7 +22,7 @@ use crate::{
 };
 
 impl<'a> Binder<'a> {
-    pub(super) fn join(&mut self, join: &'a Join) -> Result<Bound> {
+    pub(super) fn join(&mut self, join: &'a Join) -> Result<BoundRel> {
         let reads_both = |condition| subqueries(condition, join).contains(&[true, true]);
         if join.join_type != Full || !join.filter.as_ref().is_some_and(reads_both) {
             return self.join_as(join, join.join_type);
@@ -37,16 +37,16 @@ impl<'a> Binder<'a> {
         let inputs = vec![(left.rel, left.output), (right.rel.map(padding), padded)];
         let rel = Rel::Union { inputs, columns: columns.clone() };
         super::subquery::check_size(rel.nodes())?;
-        Ok(Bound::unordered(rel, columns))
+        Ok(BoundRel::unordered(rel, columns))
     }
 
-    fn join_as(&mut self, join: &'a Join, join_type: JoinType) -> Result<Bound> {
+    fn join_as(&mut self, join: &'a Join, join_type: JoinType) -> Result<BoundRel> {
         let left = self.plan(&join.left)?;
         self.scopes.push((join.left.schema().clone(), left.output.clone()));
         let right = self.plan(&join.right)?;
         let right_scope = (join.right.schema().clone(), right.output.clone());
-        let mut left_rows = Outer::new(left.rel);
-        let mut right_rows = Outer::new(right.rel);
+        let mut left_rows = OuterRows::new(left.rel);
+        let mut right_rows = OuterRows::new(right.rel);
 
         // The two sides of a key may use the same name, each for its own column.
         let lefts = join.on.iter().map(|(key, _)| self.expr(&mut left_rows, key)).collect::<Result<Vec<_>>>()?;
@@ -97,16 +97,16 @@ impl<'a> Binder<'a> {
         if kind != JoinKind::Inner {
             self.restrict(&mut other, std::mem::take(&mut on_pairs))?;
         }
-        let refers = |from: &Outer, to: &Outer| !from.rel.free_columns().is_disjoint(&to.rel.columns());
+        let refers = |from: &OuterRows, to: &OuterRows| !from.rel.free_columns().is_disjoint(&to.rel.columns());
         if (swapped && refers(&kept, &other)) || (kind == JoinKind::Full && refers(&other, &kept)) {
             return Err(Error::Invalid("a LATERAL subquery needs an inner or a left join".into()));
         }
         let on = on.into_iter().map(|condition| self.by_keys(condition)).collect::<Result<_>>()?;
         kept.join(other.rel, kind, on, &mut self.columns)?;
-        let mut rows = Outer::new(kept.rel);
+        let mut rows = OuterRows::new(kept.rel);
         self.restrict(&mut rows, on_pairs)?;
         self.scopes.truncate(self.scopes.len() - 2);
-        Ok(Bound::unordered(rows.rel, output))
+        Ok(BoundRel::unordered(rows.rel, output))
     }
 
     /// An equality between keys, as [`Self::group_keys`] makes them. Any other condition is left as it is.

@@ -25,7 +25,9 @@ use datafusion::{
 
 use self::calls::grouped;
 pub(super) use self::only_row::is_only_row;
-use super::{Col, ColSet, Columns, Cut, Query, Rel, SortCol, constant, decorrelate::Outer, scalar::whole_number};
+use super::{
+    Col, ColSet, Columns, Query, RankRange, Rel, SortCol, constant, decorrelate::OuterRows, scalar::whole_number,
+};
 use crate::{
     Error, Result,
     circuit::Counting,
@@ -35,12 +37,12 @@ use crate::{
 
 pub(super) fn bind(plan: &LogicalPlan, columns: Columns) -> Result<Query> {
     let mut binder = Binder { columns, ..Binder::default() };
-    let Bound { rel, output, order } = binder.plan(plan)?;
+    let BoundRel { rel, output, order } = binder.plan(plan)?;
     Ok(Query { rel, output, order, columns: binder.columns })
 }
 
 /// A plan node in the algebra.
-struct Bound {
+struct BoundRel {
     rel: Rel,
     /// The column for each field of the node's schema.
     output: Vec<Col>,
@@ -48,7 +50,7 @@ struct Bound {
     order: Vec<SortCol>,
 }
 
-impl Bound {
+impl BoundRel {
     fn unordered(rel: Rel, output: Vec<Col>) -> Self {
         Self { rel, output, order: vec![] }
     }
@@ -57,8 +59,8 @@ impl Bound {
 /// A schema, and the column that each of its fields stands for.
 type Scope = (DFSchemaRef, Vec<Col>);
 
-/// A [`Bound`] that several readers can share.
-type Shared = (Rc<Rel>, Vec<Col>, Vec<SortCol>);
+/// A [`BoundRel`] that several readers can share.
+type SharedRel = (Rc<Rel>, Vec<Col>, Vec<SortCol>);
 
 #[derive(Default)]
 struct Binder<'a> {
@@ -66,12 +68,12 @@ struct Binder<'a> {
     /// What names can refer to, innermost last.
     scopes: Vec<Scope>,
     /// Named subplans bound so far, so that a CTE is bound once however often it is used.
-    named: HashMap<&'a LogicalPlan, Shared>,
+    named: HashMap<&'a LogicalPlan, SharedRel>,
 }
 
 impl<'a> Binder<'a> {
     #[recursive::recursive]
-    fn plan(&mut self, plan: &'a LogicalPlan) -> Result<Bound> {
+    fn plan(&mut self, plan: &'a LogicalPlan) -> Result<BoundRel> {
         match plan {
             LogicalPlan::Projection(projection) => self.over(&projection.input, |binder, rows, bound| {
                 let names = projection.schema.fields().iter().map(|field| field.name().as_str());
@@ -94,14 +96,14 @@ impl<'a> Binder<'a> {
                 self.aggregate(aggregate)
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
-                let Bound { rel, output, .. } = self.plan(input)?;
-                let mut rows = Outer::new(rel);
+                let BoundRel { rel, output, .. } = self.plan(input)?;
+                let mut rows = OuterRows::new(rel);
                 let keys = output
                     .into_iter()
                     .map(|column| (column.expr(), self.columns.field(column).name().clone()))
                     .collect();
                 let output = self.group_keys(&mut rows, keys)?;
-                Ok(Bound::unordered(grouped(rows.rel, &output, vec![]), output))
+                Ok(BoundRel::unordered(grouped(rows.rel, &output, vec![]), output))
             }
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Union(union) => {
@@ -114,14 +116,14 @@ impl<'a> Binder<'a> {
                 let columns = self.columns_for(plan);
                 let nulls = columns.iter().map(|&column| self.null(column)).collect::<Result<_>>()?;
                 let rows = if empty.produce_one_row { vec![nulls] } else { vec![] };
-                Ok(Bound::unordered(Rel::Values { columns: columns.clone(), rows }, columns))
+                Ok(BoundRel::unordered(Rel::Values { columns: columns.clone(), rows }, columns))
             }
             LogicalPlan::SubqueryAlias(alias) => self.named(&alias.input),
             LogicalPlan::Subquery(lateral) => self.plan(&lateral.subquery),
             LogicalPlan::Repartition(repartition) => self.plan(&repartition.input),
             _ => {
                 let columns = self.columns_for(plan);
-                Ok(Bound::unordered(Rel::Leaf { plan: plan.clone(), columns: columns.clone() }, columns))
+                Ok(BoundRel::unordered(Rel::Leaf { plan: plan.clone(), columns: columns.clone() }, columns))
             }
         }
     }
@@ -130,14 +132,14 @@ impl<'a> Binder<'a> {
     fn over(
         &mut self,
         input: &'a LogicalPlan,
-        build: impl FnOnce(&mut Self, &mut Outer, &mut Bound) -> Result<()>,
-    ) -> Result<Bound> {
+        build: impl FnOnce(&mut Self, &mut OuterRows, &mut BoundRel) -> Result<()>,
+    ) -> Result<BoundRel> {
         let mut bound = self.plan(input)?;
-        let mut rows = Outer::new(bound.rel.take());
+        let mut rows = OuterRows::new(bound.rel.take());
         self.scopes.push((input.schema().clone(), bound.output.clone()));
         build(self, &mut rows, &mut bound)?;
         self.scopes.pop();
-        Ok(Bound { rel: rows.rel, ..bound })
+        Ok(BoundRel { rel: rows.rel, ..bound })
     }
 
     fn columns_for(&mut self, plan: &LogicalPlan) -> Vec<Col> {
@@ -156,7 +158,7 @@ impl<'a> Binder<'a> {
     }
 
     /// `expr` over numbered columns. Its subqueries are joined to `rows`.
-    fn expr(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+    fn expr(&mut self, rows: &mut OuterRows, expr: &'a Expr) -> Result<Expr> {
         self.expr_with(expr, &mut |binder, subquery| binder.subquery(rows, subquery))
     }
 
@@ -183,9 +185,13 @@ impl<'a> Binder<'a> {
     }
 
     /// A column of `rows` for each named expression.
-    fn compute<'n>(&mut self, rows: &mut Outer, exprs: impl Iterator<Item = (&'a Expr, &'n str)>) -> Result<Vec<Col>> {
+    fn compute<'n>(
+        &mut self,
+        rows: &mut OuterRows,
+        exprs: impl Iterator<Item = (&'a Expr, &'n str)>,
+    ) -> Result<Vec<Col>> {
         let bound = exprs.map(|(expr, name)| Ok((self.expr(rows, expr)?, name))).collect::<Result<Vec<_>>>()?;
-        let mut computed = Computed::over(rows);
+        let mut computed = PendingColumns::over(rows);
         let output = bound.into_iter().map(|(expr, name)| computed.column(&mut self.columns, name, expr));
         let output = output.collect::<Result<_>>()?;
         computed.add_to(rows);
@@ -193,8 +199,8 @@ impl<'a> Binder<'a> {
     }
 
     /// A column of `rows` for each named key. SQL has merged the floats that count as one already; a `DataFrame` has not.
-    fn group_keys(&mut self, rows: &mut Outer, keys: Vec<(Expr, String)>) -> Result<Vec<Col>> {
-        let mut computed = Computed::over(rows);
+    fn group_keys(&mut self, rows: &mut OuterRows, keys: Vec<(Expr, String)>) -> Result<Vec<Col>> {
+        let mut computed = PendingColumns::over(rows);
         let output = keys.into_iter().map(|(key, name)| {
             let key = as_key(key, &self.columns)?;
             computed.column(&mut self.columns, &name, key)
@@ -204,13 +210,13 @@ impl<'a> Binder<'a> {
         Ok(output)
     }
 
-    fn sort_keys(&mut self, rows: &mut Outer, keys: &'a [SortExpr]) -> Result<Vec<SortCol>> {
+    fn sort_keys(&mut self, rows: &mut OuterRows, keys: &'a [SortExpr]) -> Result<Vec<SortCol>> {
         let columns = self.compute(rows, keys.iter().map(|key| (&key.expr, "order")))?;
         let options = keys.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first));
         Ok(columns.into_iter().zip(options).collect())
     }
 
-    fn limit(&mut self, limit: &'a Limit) -> Result<Bound> {
+    fn limit(&mut self, limit: &'a Limit) -> Result<BoundRel> {
         let count = |expr: &Option<Box<Expr>>| match expr.as_deref() {
             Some(expr) if constant(expr).is_none_or(|value| !value.is_null()) => {
                 let count = whole_number(expr).and_then(|count| u64::try_from(count).ok());
@@ -225,7 +231,7 @@ impl<'a> Binder<'a> {
     }
 
     /// SQL's limits come with a total order. A `DataFrame`'s may not, and then the columns decide, left to right.
-    fn leading_rows(&self, mut bound: Bound, skip: u64, fetch: Option<u64>) -> Bound {
+    fn leading_rows(&self, mut bound: BoundRel, skip: u64, fetch: Option<u64>) -> BoundRel {
         if skip == 0 && fetch.is_none() {
             return bound;
         }
@@ -233,44 +239,45 @@ impl<'a> Binder<'a> {
         let is_sortable = |column| !matches!(self.columns.data_type(column), DataType::Null | DataType::Map(..));
         let ties = bound.output.iter().filter(|&&column| is_sortable(column) && ordered.insert(column));
         let order = bound.order.iter().copied().chain(ties.map(|&column| (column, SortOptions::new(false, false))));
-        let cut = Cut { counting: Counting::Rows, skip, end: fetch.map(|fetch| skip.saturating_add(fetch)) };
-        bound.rel = Rel::TopK { input: Box::new(bound.rel), partition: vec![], order: order.collect(), cut };
+        let rank_range =
+            RankRange { counting: Counting::Rows, skip, end: fetch.map(|fetch| skip.saturating_add(fetch)) };
+        bound.rel = Rel::TopK { input: Box::new(bound.rel), partition: vec![], order: order.collect(), rank_range };
         bound
     }
 
-    fn union(&mut self, plan: &LogicalPlan, inputs: Vec<Bound>) -> Bound {
+    fn union(&mut self, plan: &LogicalPlan, inputs: Vec<BoundRel>) -> BoundRel {
         let columns = self.columns_for(plan);
         let inputs = inputs.into_iter().map(|input| (input.rel, input.output)).collect();
-        Bound::unordered(Rel::Union { inputs, columns: columns.clone() }, columns)
+        BoundRel::unordered(Rel::Union { inputs, columns: columns.clone() }, columns)
     }
 
     /// Rows that are all constants stay together. Otherwise each is a query of its own.
-    fn values(&mut self, plan: &LogicalPlan, values: &'a Values) -> Result<Bound> {
+    fn values(&mut self, plan: &LogicalPlan, values: &'a Values) -> Result<BoundRel> {
         let types = || values.schema.fields().iter().map(|field| field.data_type());
         let folded = |row: &Vec<Expr>| -> Option<Vec<Expr>> {
             row.iter().zip(types()).map(|(expr, to)| Some(lit(constant(expr)?.cast_to(to).ok()?))).collect()
         };
         if let Some(rows) = values.values.iter().map(folded).collect() {
             let columns = self.columns_for(plan);
-            return Ok(Bound::unordered(Rel::Values { columns: columns.clone(), rows }, columns));
+            return Ok(BoundRel::unordered(Rel::Values { columns: columns.clone(), rows }, columns));
         }
         let mut inputs = vec![];
         for row in &values.values {
-            let mut rows = Outer::new(Rel::unit());
+            let mut rows = OuterRows::new(Rel::unit());
             let mut exprs = vec![];
             for (expr, field) in row.iter().zip(values.schema.fields()) {
                 let value = self.expr(&mut rows, expr)?.cast_to(field.data_type(), &self.columns)?;
                 exprs.push(self.columns.define(field.name(), value)?);
             }
             let output = exprs.iter().map(|(column, _)| *column).collect();
-            inputs.push(Bound::unordered(rows.rel.map(exprs), output));
+            inputs.push(BoundRel::unordered(rows.rel.map(exprs), output));
         }
         Ok(self.union(plan, inputs))
     }
 
     /// A subplan that has a name, and so may be used again. One that holds no state is not worth sharing: each use is
     /// better off with its own filters and columns.
-    fn named(&mut self, plan: &'a LogicalPlan) -> Result<Bound> {
+    fn named(&mut self, plan: &'a LogicalPlan) -> Result<BoundRel> {
         if matches!(plan, LogicalPlan::TableScan(_)) {
             return self.plan(plan);
         }
@@ -292,18 +299,18 @@ impl<'a> Binder<'a> {
         let output = output.into_iter().map(&mut copy).collect();
         let order = order.into_iter().map(|(column, options)| (copy(column), options)).collect();
         let columns = copies.into_iter().map(|(old, new)| (new, old)).collect();
-        Ok(Bound { rel: Rel::Rename { input, columns }, output, order })
+        Ok(BoundRel { rel: Rel::Rename { input, columns }, output, order })
     }
 }
 
 /// Expressions on their way to becoming columns of some rows.
-struct Computed {
+struct PendingColumns {
     present: ColSet,
     exprs: Vec<(Col, Expr)>,
 }
 
-impl Computed {
-    fn over(rows: &Outer) -> Self {
+impl PendingColumns {
+    fn over(rows: &OuterRows) -> Self {
         Self { present: rows.rel.columns(), exprs: vec![] }
     }
 
@@ -319,7 +326,7 @@ impl Computed {
         Ok(column)
     }
 
-    fn add_to(self, rows: &mut Outer) {
+    fn add_to(self, rows: &mut OuterRows) {
         rows.rel = rows.rel.take().map(self.exprs);
     }
 }

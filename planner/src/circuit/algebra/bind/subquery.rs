@@ -8,10 +8,10 @@ use datafusion::{
     logical_expr::{Expr, Operator, Subquery, binary_expr, expr::SetQuantifier, lit, when},
 };
 
-use super::{Binder, Bound, only_row::only_row};
+use super::{Binder, BoundRel, only_row::only_row};
 use crate::{
     Error, Result,
-    circuit::algebra::{Col, JoinKind, Rel, columns_of, decorrelate::Outer, renamed, scalar::not_distinct},
+    circuit::algebra::{Col, JoinKind, Rel, columns_of, decorrelate::OuterRows, renamed, scalar::not_distinct},
     logical::subquery_of,
     metric::AggFunction,
 };
@@ -33,13 +33,13 @@ fn has_subquery(expr: &Expr) -> bool {
 }
 
 /// `EXISTS`, or a comparison with `ANY` row, or the negation of either. `IN` and `ALL` are such comparisons.
-struct Test<'a> {
+struct SubqueryTest<'a> {
     subquery: &'a Subquery,
     comparison: Option<(&'a Expr, Operator)>,
     negated: bool,
 }
 
-impl<'a> Test<'a> {
+impl<'a> SubqueryTest<'a> {
     fn of(expr: &'a Expr) -> Option<Self> {
         let (subquery, comparison, negated) = match expr {
             Expr::Exists(exists) => (&exists.subquery, None, exists.negated),
@@ -60,12 +60,12 @@ type Probe = (Rel, Vec<Expr>);
 
 impl<'a> Binder<'a> {
     /// Keeps the rows for which every condition is true.
-    pub(super) fn restrict(&mut self, rows: &mut Outer, conditions: Vec<&'a Expr>) -> Result<()> {
+    pub(super) fn restrict(&mut self, rows: &mut OuterRows, conditions: Vec<&'a Expr>) -> Result<()> {
         let (with_subquery, plain): (Vec<_>, Vec<_>) = conditions.into_iter().partition(|expr| has_subquery(expr));
         let plain = plain.into_iter().map(|condition| self.expr(rows, condition)).collect::<Result<_>>()?;
         rows.rel = rows.rel.take().filter(plain);
         for condition in with_subquery {
-            let Some(test) = Test::of(condition) else {
+            let Some(test) = SubqueryTest::of(condition) else {
                 let predicate = self.expr(rows, condition)?;
                 rows.rel = rows.rel.take().filter(vec![predicate]);
                 continue;
@@ -81,7 +81,7 @@ impl<'a> Binder<'a> {
     }
 
     /// The value of a subquery expression, over columns that this joins to `rows`.
-    pub(super) fn subquery(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+    pub(super) fn subquery(&mut self, rows: &mut OuterRows, expr: &'a Expr) -> Result<Expr> {
         if let Some((_, value)) = rows.joined.iter().find(|(known, _)| known == expr) {
             return Ok(value.clone());
         }
@@ -90,11 +90,11 @@ impl<'a> Binder<'a> {
         Ok(value)
     }
 
-    fn join_subquery(&mut self, rows: &mut Outer, expr: &'a Expr) -> Result<Expr> {
+    fn join_subquery(&mut self, rows: &mut OuterRows, expr: &'a Expr) -> Result<Expr> {
         if let Expr::ScalarSubquery(subquery) = expr {
             return self.scalar(rows, subquery);
         }
-        let test = Test::of(expr).ok_or_else(|| Error::Invalid(format!("`{expr}` is not a comparison")))?;
+        let test = SubqueryTest::of(expr).ok_or_else(|| Error::Invalid(format!("`{expr}` is not a comparison")))?;
         let (found, unknown) = self.probes(rows, &test, true)?;
         let mut mark = |(rel, on): Probe| {
             let mark = self.columns.add("found", DataType::Boolean);
@@ -111,8 +111,13 @@ impl<'a> Binder<'a> {
     ///
     /// `x = ANY (S)` is NULL when S holds a NULL, or when x is NULL and S holds anything. That is one equi-join: each
     /// row of S offers `true`, each NULL in it also offers `false`, and the outer row looks for `x IS NULL`.
-    fn probes(&mut self, rows: &mut Outer, test: &Test<'a>, with_unknown: bool) -> Result<(Probe, Option<Probe>)> {
-        let Bound { rel, output, .. } = self.nested(rows, test.subquery)?;
+    fn probes(
+        &mut self,
+        rows: &mut OuterRows,
+        test: &SubqueryTest<'a>,
+        with_unknown: bool,
+    ) -> Result<(Probe, Option<Probe>)> {
+        let BoundRel { rel, output, .. } = self.nested(rows, test.subquery)?;
         let (rel, mut on) = rows.uncorrelate(rel, &mut self.columns)?;
         let Some((operand, op)) = test.comparison else { return Ok(((rel, on), None)) };
         let operand = self.expr(rows, operand)?;
@@ -141,14 +146,14 @@ impl<'a> Binder<'a> {
         Ok(((shared, on), Some((Rel::Union { inputs: offers, columns }, unknown_on))))
     }
 
-    fn nested(&mut self, rows: &Outer, subquery: &'a Subquery) -> Result<Bound> {
+    fn nested(&mut self, rows: &OuterRows, subquery: &'a Subquery) -> Result<BoundRel> {
         let bound = self.plan(&subquery.subquery)?;
         check_size(rows.rel.nodes().chain(bound.rel.nodes()))?;
         Ok(bound)
     }
 
-    fn scalar(&mut self, rows: &mut Outer, subquery: &'a Subquery) -> Result<Expr> {
-        let Bound { rel, output, .. } = self.nested(rows, subquery)?;
+    fn scalar(&mut self, rows: &mut OuterRows, subquery: &'a Subquery) -> Result<Expr> {
+        let BoundRel { rel, output, .. } = self.nested(rows, subquery)?;
         let value = only_column(&output)?;
         if rel.is_unique(&rel.free_columns(), &self.columns) {
             rows.join(rel, JoinKind::Left, vec![], &mut self.columns)?;

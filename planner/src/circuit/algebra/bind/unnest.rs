@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::{functions::core::expr_fn::get_field, logical_expr::Unnest};
 
-use super::{Binder, Bound};
+use super::{Binder, BoundRel};
 use crate::{
     Error, Result,
     circuit::algebra::{Col, Rel},
@@ -11,8 +11,8 @@ use crate::{
 };
 
 impl<'a> Binder<'a> {
-    pub(super) fn unnest(&mut self, unnest: &'a Unnest) -> Result<Bound> {
-        let Bound { mut rel, output: input, .. } = self.plan(&unnest.input)?;
+    pub(super) fn unnest(&mut self, unnest: &'a Unnest) -> Result<BoundRel> {
+        let BoundRel { mut rel, output: input, .. } = self.plan(&unnest.input)?;
 
         // The deepest lists open first, so that all of them reach their elements in the last round.
         let requests = &unnest.list_type_columns;
@@ -48,7 +48,7 @@ impl<'a> Binder<'a> {
                 _ => output.push(column),
             }
         }
-        Ok(Bound::unordered(rel.map(members), output))
+        Ok(BoundRel::unordered(rel.map(members), output))
     }
 
     /// If `rel` ends by computing `list` as a series, adds a column of its bounds, which spares making the list.

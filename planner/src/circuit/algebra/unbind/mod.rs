@@ -27,8 +27,8 @@ use datafusion::{
 
 use self::{aggregate::aggregate, sweep::sweep_join};
 use super::{
-    Col, ColSet, Columns, Cut, JoinKind, KeyPair, Query, Rel, SortCol, can_fail, key_pair, ranges::Sides, rewrite,
-    sort_exprs, substituted, windowed,
+    Col, ColSet, Columns, JoinKind, KeyPair, Query, RankRange, Rel, SortCol, can_fail, key_pair, ranges::Sides,
+    rewrite, sort_exprs, substituted, windowed,
 };
 use crate::{
     Result,
@@ -94,7 +94,7 @@ fn plan(rel: &Rel, needed: &ColSet, columns: &Columns) -> Result<LogicalPlan> {
             let calls = live(calls).into_iter().map(|(column, call)| named(column, windowed(call, partition, order)));
             LogicalPlan::Window(Window::try_new(calls.collect(), Arc::new(of(input)?))?)
         }
-        Rel::TopK { input, partition, order, cut } => top_k(of(input)?, partition, order, *cut)?,
+        Rel::TopK { input, partition, order, rank_range } => top_k(of(input)?, partition, order, *rank_range)?,
         Rel::Union { inputs, columns } => {
             let inputs = inputs.iter().map(|(input, given)| {
                 let pairs = columns.iter().zip(given).filter(|(column, _)| needed.contains(column));
@@ -227,31 +227,31 @@ fn keyed(input: LogicalPlan, mut keys: Vec<Expr>, side: &str) -> Result<(Arc<Log
 }
 
 /// The sort makes the cut where it can. Otherwise the rows are numbered.
-fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], cut: Cut) -> Result<LogicalPlan> {
-    if cut.end == Some(0) {
+fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], rank_range: RankRange) -> Result<LogicalPlan> {
+    if rank_range.end == Some(0) {
         return Ok(LogicalPlan::EmptyRelation(EmptyRelation {
             produce_one_row: false,
             schema: input.schema().clone(),
         }));
     }
-    if partition.is_empty() && cut.counting == Counting::Rows {
+    if partition.is_empty() && rank_range.counting == Counting::Rows {
         if order.is_empty() {
             let count = |count: u64| Box::new(lit(i64::try_from(count).unwrap_or(i64::MAX)));
-            let skip = Some(count(cut.skip));
-            let fetch = cut.end.map(|end| count(end - cut.skip));
+            let skip = Some(count(rank_range.skip));
+            let fetch = rank_range.end.map(|end| count(end - rank_range.skip));
             return Ok(LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(input) }));
         }
-        if let Some(end) = cut.end {
+        if let Some(end) = rank_range.end {
             let keys = shortened(sort_exprs(order)).into_iter().map(|key| top_k_key(key, input.schema()));
             let keys = keys.collect::<Result<_>>()?;
             // DataFusion doubles the count in places, unchecked.
             input = sorted(input, keys, Some(usize::try_from(end).unwrap_or(usize::MAX).min(usize::MAX / 4)));
         }
-        if cut.skip == 0 {
+        if rank_range.skip == 0 {
             return Ok(input);
         }
     }
-    let call = match cut.counting {
+    let call = match rank_range.counting {
         Counting::Rows => row_number(),
         Counting::Rank => rank(),
         Counting::DenseRank => dense_rank(),
@@ -259,7 +259,8 @@ fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], cut: Cut)
     let numbered =
         Window::try_new(vec![with_few_keys(windowed(call, partition, order)).alias("number")], Arc::new(input))?;
     let number = || Expr::Column(Column::new_unqualified("number"));
-    let bounds = [number().gt(lit(cut.skip))].into_iter().chain(cut.end.map(|end| number().lt_eq(lit(end))));
+    let bounds =
+        [number().gt(lit(rank_range.skip))].into_iter().chain(rank_range.end.map(|end| number().lt_eq(lit(end))));
     filter(LogicalPlan::Window(numbered), bounds.collect())
 }
 

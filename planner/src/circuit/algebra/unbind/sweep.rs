@@ -16,7 +16,7 @@ use crate::{
             Col, ColSet, JoinKind, can_fail, key_pair,
             ranges::{Interval, Range, Side, Sides, ordinal_of},
         },
-        sweep::{Alone, MATCHED, SWEEP_COLUMNS, SweepNode, SweepOutput},
+        sweep::{MATCHED, SWEEP_COLUMNS, SweepNode, SweepOutput, UnpairedRule},
     },
     dialect::{as_key, compare::packed},
     logical::{projection, union},
@@ -63,11 +63,11 @@ pub(super) fn sweep_join(
     }
 
     let (pairs, alone) = match kind {
-        JoinKind::Inner => (true, [Alone::Never, Alone::Never]),
-        JoinKind::Left => (true, [Alone::IfUnmatched, Alone::Never]),
-        JoinKind::Full => (true, [Alone::IfUnmatched, Alone::IfUnmatched]),
-        JoinKind::Anti => (false, [Alone::IfUnmatched, Alone::Never]),
-        JoinKind::Semi | JoinKind::Mark(_) => (false, [Alone::Always, Alone::Never]),
+        JoinKind::Inner => (true, [UnpairedRule::Never, UnpairedRule::Never]),
+        JoinKind::Left => (true, [UnpairedRule::IfUnmatched, UnpairedRule::Never]),
+        JoinKind::Full => (true, [UnpairedRule::IfUnmatched, UnpairedRule::IfUnmatched]),
+        JoinKind::Anti => (false, [UnpairedRule::IfUnmatched, UnpairedRule::Never]),
+        JoinKind::Semi | JoinKind::Mark(_) => (false, [UnpairedRule::Always, UnpairedRule::Never]),
     };
     let field = |column: Col| Field::new(column.name(), columns.data_type(column).clone(), true);
     let fields = own.concat().into_iter().map(field).chain([Field::new(MATCHED, DataType::Boolean, true)]);
