@@ -1,8 +1,9 @@
-//! Checking the nodes that run users' code.
+//! Checks the retractions of the nodes that run users' code.
 //!
-//! A row is retracted by computing it again, so every function must give the value that it gave before. Ours do. A
-//! user's function may have been edited, or may read a clock or a file, and a sum above it would then be wrong without
-//! any sign. So such a node keeps an index of the rows that it has given, and each retraction must find its row there.
+//! A row is retracted by computing it again, so every function must return the same value as before. Built-in functions
+//! do. A user's function may have been edited, or may read a clock or a file, and a sum over its results would then be
+//! silently wrong. So such a node keeps an index of the rows that it has emitted, and each retraction must find its row
+//! there.
 
 use ripple_planner::circuit::{Index, NodeId};
 use ripple_storage::row::Layout;
@@ -10,11 +11,12 @@ use ripple_storage::row::Layout;
 use super::{CircuitStep, Sink};
 use crate::{Error, Result};
 
-/// Gives `sink` the change to `node`. It fails as lost state, and so causes a recompute, if the change removes a row that
-/// the node never gave.
+/// Sends the change of `node` to `sink`. If the change removes a row that the node never emitted, this fails with a
+/// lost-state error, which causes a recompute.
 pub fn step(step: &CircuitStep, node: NodeId, sink: &Sink) -> Result<()> {
     let index = Index::EmittedRows(node);
-    // A node with several readers may be computed again. Rows that no index can hold are checked further up.
+    // Skip the check if this step has already run it, as it may for a node with several readers. Also skip rows that no
+    // index can hold: a later node checks them.
     let layout = Layout::whole_row(step.circuit.nodes[node].schema.clone());
     let (None, Ok(layout)) = (step.state.recorded(&index), layout) else { return step.compute(node, sink) };
 

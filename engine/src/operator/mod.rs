@@ -1,10 +1,11 @@
 //! The circuit's executor and its Z-set operators.
 //!
-//! A [`CircuitStep`] turns a change to the sources into the change to the output. A first build is the same step, from empty
-//! state, with every source row as the change.
+//! A [`CircuitStep`] turns a change to the sources into the change to the output. A first build is the same step, from
+//! empty state, with every source row as the change.
 //!
-//! Batches are pushed: a node is given a [`Sink`], and calls it from as many threads as it likes, in any order. A
-//! stateful operator first [arranges](Step::arrange) its input's change, then walks it beside the stored index.
+//! Batches are pushed: a node receives a [`Sink`], and calls it from as many threads as it likes, in any order. A
+//! stateful operator first [arranges](CircuitStep::arrange) its input's change, which means that it sorts the change in
+//! the order of its index. It then reads the change and the stored index together.
 
 mod accumulate;
 mod aggregate;
@@ -46,18 +47,18 @@ pub(crate) use self::{
 };
 use crate::Result;
 
-/// Takes a node's change, a batch at a time.
+/// Receives a node's change, a batch at a time.
 pub(crate) type Sink<'a> = dyn Fn(ZBatch) -> Result<()> + Sync + 'a;
 
 /// Where a step's changes come from.
 pub(crate) trait Feed: Sync {
-    /// Gives `sink` the change to the source node `node`, which reads `columns` of the plan's source at `source`.
+    /// Sends `sink` the change to the source node `node`, which reads `columns` of the plan's source at `source`.
     fn push(&self, node: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()>;
     /// About how many rows the change to that source has.
     fn size(&self, source: usize) -> u64;
 }
 
-/// Gives `sink` the rows of `parts`, which are read side by side.
+/// Reads `parts` in parallel, and sends their rows to `sink`.
 pub(crate) fn push_parts(env: &Env, parts: Vec<Part>, sink: &Sink) -> Result<()> {
     env.parallel(parts, |part| part.read().try_for_each(|batch| sink(batch?))).map(drop)
 }
@@ -67,6 +68,7 @@ pub(crate) fn layout_of(circuit: &Circuit, index: &RowIndex) -> Result<Layout> {
     Ok(Layout::new(circuit.nodes[index.node].schema.clone(), &key_columns(index))?)
 }
 
+/// Converts the key of `index` to the storage layer's type.
 fn key_columns(index: &RowIndex) -> Vec<KeyColumn> {
     let convert = |&IndexColumn { column, descending, nulls_first, signed_zero }| KeyColumn {
         column,
@@ -90,6 +92,7 @@ pub(crate) struct CircuitStep<'a> {
     feed: &'a dyn Feed,
     /// The clock before and after this step. Before a first step there is none.
     clock: [Option<Stamp>; 2],
+    /// Counts the rows of each operator, if set.
     work: Option<&'a Work>,
     /// In a round of a recursion, the changes of the nodes that its recursive part reads.
     given: HashMap<NodeId, ZSet>,
@@ -134,18 +137,18 @@ impl<'a> CircuitStep<'a> {
         Self { work: Some(work), ..self }
     }
 
-    /// A round of a recursion within this step, over the recursion's own `state`.
+    /// Creates the step for one round of a recursion, over the recursion's own `state`.
     fn round<'b>(&'b self, state: &'b State, given: HashMap<NodeId, ZSet>) -> CircuitStep<'b> {
         CircuitStep { work: self.work, given, ..CircuitStep::new(self.env, self.circuit, state, self.feed, true) }
     }
 
-    /// Gives `sink` the change to the output.
+    /// Sends `sink` the change to the output.
     pub fn run(self, sink: &Sink) -> Result<()> {
         self.push(self.circuit.output(), sink)?;
         self.state.end_step()
     }
 
-    /// Gives `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
+    /// Sends `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
     pub fn push(&self, node: NodeId, sink: &Sink) -> Result<()> {
         if let Some(change) = self.given.get(&node) {
             return self.push_sorted(node, change, sink);
@@ -177,7 +180,7 @@ impl<'a> CircuitStep<'a> {
         self.sort(&Layout::whole_row(self.circuit.nodes[node].schema.clone())?, produce, &|_, _| Ok(()))
     }
 
-    /// Gives `sink` a `change` to `node` that is sorted by whole rows.
+    /// Sends `sink` a `change` to `node` that is sorted by whole rows.
     fn push_sorted(&self, node: NodeId, change: &ZSet, sink: &Sink) -> Result<()> {
         let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
         let columns = Vec::from_iter(0..layout.schema().fields().len());
@@ -189,8 +192,8 @@ impl<'a> CircuitStep<'a> {
         self.arrange_watching(index, &|_, _| Ok(()))
     }
 
-    /// As [`arrange`](Self::arrange), showing `watch` each batch and its entries on the way, unless another operator has
-    /// [arranged](Self::is_arranged) them already.
+    /// Like [`arrange`](Self::arrange), but also calls `watch` with each batch and its entries. `watch` is not called
+    /// if another operator has already [arranged](Self::is_arranged) these rows.
     fn arrange_watching(&self, rows: &RowIndex, watch: &BatchObserver) -> Result<Arranged> {
         let layout = layout_of(self.circuit, rows)?;
         let index = Index::Rows(rows.clone());
@@ -205,10 +208,12 @@ impl<'a> CircuitStep<'a> {
         Ok(Arranged { layout, before: self.state.before(&index)?, change })
     }
 
+    /// Whether this step has already sorted the change to `rows`.
     fn is_arranged(&self, rows: &RowIndex) -> bool {
         self.state.recorded(&Index::Rows(rows.clone())).is_some()
     }
 
+    /// Sorts the batches that `produce` sends by `layout`, and calls `watch` with each of them.
     fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &BatchObserver) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch| {
@@ -219,6 +224,7 @@ impl<'a> CircuitStep<'a> {
         Ok(sorter.finish()?)
     }
 
+    /// Runs the operator of node `id`, and sends its change to `sink`.
     fn compute(&self, id: NodeId, sink: &Sink) -> Result<()> {
         let node = &self.circuit.nodes[id];
         match &node.operator {
@@ -265,7 +271,7 @@ impl<'a> CircuitStep<'a> {
         }
     }
 
-    /// A guess at the rows in the change to `node`: those of the largest source under it.
+    /// Estimates the number of rows in the change to `node` as that of the largest source that it depends on.
     fn size(&self, node: NodeId) -> u64 {
         let mut sizes: Vec<u64> = Vec::new();
         for node in &self.circuit.nodes[..=node] {
@@ -278,9 +284,11 @@ impl<'a> CircuitStep<'a> {
     }
 }
 
+/// A callback that sees each batch, with its encoded entries, while a change is sorted.
 type BatchObserver<'a> = dyn Fn(&ZBatch, &Entries) -> Result<()> + Sync + 'a;
 
-/// `batch` with the column names of `schema`. A circuit addresses columns by position, and need not know their names.
+/// Returns `batch` with the column names of `schema`. A circuit addresses columns by position, and need not know their
+/// names.
 pub(crate) fn named(schema: &Schema, batch: ZBatch) -> Result<ZBatch> {
     let columns = schema.fields().iter().zip(batch.rows.columns());
     let fields: Vec<_> =

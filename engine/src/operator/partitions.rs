@@ -12,7 +12,7 @@ use crate::Result;
 /// A node's rows by partition and order, before and after this step.
 pub struct Partitions {
     rows: Arranged,
-    /// How many of the key's columns name the partition.
+    /// How many of the key's columns identify the partition.
     width: usize,
 }
 
@@ -29,7 +29,7 @@ impl Partitions {
         Ok(!self.rows.change.cursor().advance()?)
     }
 
-    /// Shares the changed partitions between threads, and runs `work` on each share.
+    /// Divides the changed partitions between threads, and runs `work` on each thread's part.
     pub fn in_parallel(&self, step: &CircuitStep, work: impl Fn(ChangedPartitions) -> Result<()> + Sync) -> Result<()> {
         self.rows.before.prefetch(&self.rows.change, |entry| self.layout().prefix(entry, self.width))?;
         let ranges = self.rows.change.split_for(step.env.threads(), |entry| self.layout().prefix(entry, self.width));
@@ -47,7 +47,7 @@ impl Partitions {
     }
 }
 
-/// Some changed partitions, in key order.
+/// Iterates over the changed partitions in one range of keys, in key order.
 pub struct ChangedPartitions<'a> {
     partitions: &'a Partitions,
     change: Cursor,

@@ -5,11 +5,13 @@
 //!        + Σ over changed intervals i and their other points p:    weight(p) * change(i)
 //! ```
 //!
-//! Points are indexed in order, so an interval finds its own with one seek. Intervals are indexed by a class and then by
-//! their start. Class c holds those shorter than 2^c, so a point x looks in each class at the starts from x - 2^c to x.
+//! Points are indexed in order, so one seek finds the points of an interval. Intervals are indexed by a length class
+//! and then by their start. Class c holds the intervals shorter than 2^c, so for a point x only the starts from x - 2^c
+//! to x are read in that class.
 //!
-//! If the intervals' columns are not wanted, a point only needs their number. The second sum then skips the points for
-//! which the changed intervals cancel, so moving a threshold reads only the points between its old and its new value.
+//! If the intervals' columns are not in the output, a point only needs the number of intervals that contain it. The
+//! second sum then skips the points for which the changed intervals cancel, so moving a threshold reads only the points
+//! between its old and its new value.
 
 use arrow::{array::UInt32Array, compute::take_arrays, datatypes::SchemaRef};
 use ripple_planner::circuit::{OPEN_START, OPEN_START_CLASS, RangeJoin};
@@ -25,7 +27,7 @@ use crate::{Error, Result};
 /// The limits of at most this many changed intervals are sorted in memory at once.
 const MAX_LIMITS: usize = 1 << 16;
 
-/// Gives `sink` the change to `join`, whose columns are `schema`.
+/// Sends `sink` the change to `join`, whose columns are `schema`.
 pub fn step(step: &CircuitStep, join: &RangeJoin, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let [points, intervals] = join.indexes();
     let (points, intervals) = (&step.arrange(&points)?, &step.arrange(&intervals)?);
@@ -64,16 +66,19 @@ struct RangeJoinTask<'a> {
 #[derive(Default)]
 struct ChangedPoints {
     key: Vec<u8>,
-    /// Each with its weight afterwards.
+    /// The points, each with its weight after the change.
     entries: Entries,
+    /// The weight of each point before the change.
     before: Vec<i64>,
+    /// The value of each point.
     positions: Vec<i128>,
 }
 
 /// The part of an interval's entry that follows its key.
 struct Interval {
+    /// The number of bits in the interval's length, or `OPEN_START_CLASS` if it has no start.
     class: i128,
-    /// What its class is sorted by: its start, or its end if it has no start.
+    /// The sort key within its class: its start, or its end if it has no start.
     anchor: i128,
     start: i128,
     end: i128,
@@ -96,6 +101,7 @@ impl Interval {
 }
 
 impl RangeJoinTask<'_> {
+    /// Computes the first sum: the changed points in `range`, joined to all of their intervals.
     fn join_changed_points(mut self, range: KeyRange) -> Result<()> {
         let mut changes = self.points.change.cursor().within(range);
         let mut stored = self.points.before.cursor();
@@ -123,7 +129,8 @@ impl RangeJoinTask<'_> {
         self.output.flush()
     }
 
-    /// Joins the points of `batch`, and empties it. It reads each class once, and seeks past the intervals that reach no point.
+    /// Joins the points of `batch`, and empties it. It reads each class once, and seeks past the intervals that contain
+    /// no point.
     fn join_batch(&mut self, batch: &mut ChangedPoints, intervals: &mut Cursor) -> Result<()> {
         let ChangedPoints { key, entries, before, positions } = batch;
         if entries.is_empty() {
@@ -170,6 +177,7 @@ impl RangeJoinTask<'_> {
         Ok(())
     }
 
+    /// Computes the second sum: the changed intervals in `range`, joined to the unchanged points.
     fn join_changed_intervals(mut self, range: KeyRange) -> Result<()> {
         let mut changes = self.intervals.change.cursor().within(range);
         let mut points = Cursor::new(&self.points.before, &self.points.change);
@@ -195,7 +203,8 @@ impl RangeJoinTask<'_> {
         self.output.flush()
     }
 
-    /// Gives the points of `key` whose number of intervals `limits` change, and empties those.
+    /// Emits the unchanged points of `key` whose number of intervals changes according to `limits`, and clears
+    /// `limits`.
     fn join_between_limits(&mut self, points: &mut Cursor, key: &[u8], limits: &mut Vec<(i128, i128)>) -> Result<()> {
         limits.sort_unstable();
         let mut change = 0;
@@ -237,6 +246,7 @@ fn seek(cursor: &mut Cursor, key: &[u8], integers: &[i128]) -> Result<()> {
     Ok(cursor.seek_from(&from, key.len())?)
 }
 
+/// Reads the next integer column of an entry.
 fn integer(bytes: &mut &[u8]) -> Result<i128> {
     take_integer(bytes).ok_or_else(|| Error::state_lost("an index entry does not match its columns"))
 }
@@ -247,7 +257,7 @@ struct Output<'a> {
     sink: &'a Sink<'a>,
     /// One row for each pair.
     points: Decoder,
-    /// One row for each run of pairs that share an interval, if the intervals' columns are wanted.
+    /// One row for each sequence of pairs that share an interval, if the intervals' columns are wanted.
     intervals: Option<Decoder>,
     last_interval: Vec<u8>,
     /// For each pair, its row in `intervals`.

@@ -1,5 +1,5 @@
-//! Functions of whole partitions: the windows and aggregates that no other operator maintains, such as `list`. The state is
-//! all rows, indexed by partition and order.
+//! Functions of whole partitions: the windows and aggregates that no other operator maintains, such as `list`. The
+//! state is all rows, indexed by partition and order.
 //!
 //! ```text
 //! change = Σ over changed partitions p:  f(p after) - f(p before)
@@ -28,6 +28,7 @@ use ripple_storage::{BATCH_ROWS, ZBatch, row::Decoder};
 use super::{CircuitStep, Sink, partitions::Partitions};
 use crate::{Error, ErrorKind, Result};
 
+/// Sends `sink` the old and the new results of each changed partition.
 pub fn step(step: &CircuitStep, spec: &Recompute, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let partitions = Partitions::arrange(step, &spec.rows)?;
     let version =
@@ -59,13 +60,15 @@ pub fn step(step: &CircuitStep, spec: &Recompute, schema: &SchemaRef, sink: &Sin
     })
 }
 
-/// Whole partitions, all as they were or all as they are. Small ones are decoded together, into one batch.
+/// A batch of whole partitions, either all from before the change or all from after it. Small partitions are decoded
+/// together.
 struct PartitionBatch<'a> {
     spec: &'a Recompute,
     schema: &'a SchemaRef,
-    /// The weight of their results.
+    /// The weight of the results: -1 for old partitions, and 1 for new ones.
     weight: i64,
     rows: Decoder,
+    /// The rows of each complete partition.
     ranges: Vec<Range<usize>>,
     /// The size of the partition being read.
     bytes: u64,

@@ -1,12 +1,12 @@
 //! `WITH RECURSIVE`. The recursive part is an ordinary piece of circuit, whose indexes last from run to run. Each round
 //! passes the last round's change through it, until there is none.
 //!
-//! All removals go first, and then all additions. Mixed, they could cancel, and leave a cycle of rows that derive only
-//! each other.
+//! All removals go first, and then all additions. If they were mixed, they could cancel and leave a cycle of rows that
+//! derive only each other.
 //!
-//! With `UNION`, a row can have derivations left that all go back to itself. So a row that loses any derivation is removed,
-//! with all that follows from it. Those that still have a derivation afterwards are then added again (Gupta, Mumick and
-//! Subrahmanian, "Maintaining Views Incrementally", 1993).
+//! With `UNION`, a row can be left with only derivations that depend on the row itself. So a row that loses any
+//! derivation is removed, with all rows derived from it. The rows that still have a derivation afterwards are then
+//! added again (Gupta, Mumick and Subrahmanian, "Maintaining Views Incrementally", 1993).
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ use ripple_storage::index::{Cursor, Sorter, ZSet};
 use super::{CircuitStep, Sink, State, sum::RunningSum};
 use crate::Result;
 
-/// Gives `sink` the change to the recursion at `node`.
+/// Sends `sink` the change to the recursion at `node`.
 pub fn step(step: &CircuitStep, node: NodeId, recursion: &Recursion, sink: &Sink) -> Result<()> {
     let indexes: Vec<_> = recursion.looped.iter().flat_map(|looped| step.circuit.indexes(*looped)).collect();
     let mut rounds = Rounds {
@@ -57,7 +57,8 @@ struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
-    /// Follows the changes to `base` and to the `invariants` to their end. All their weights have the given `sign`.
+    /// Runs rounds until the changes to `base` and to the `invariants` derive no more rows. All their weights have the
+    /// given `sign`.
     fn run(&mut self, sign: i64, base: &ZSet, mut invariants: HashMap<NodeId, ZSet>) -> Result<()> {
         let env = self.step.env;
         let mut derived = base.clone();
@@ -85,7 +86,7 @@ impl Rounds<'_> {
         Err(endless_recursion(self.recursion.max_rounds).into())
     }
 
-    /// The change to the result that follows from a change to the `derived` rows. It is added to the result.
+    /// Returns the change to the result that follows from a change to the `derived` rows, and adds it to `self.result`.
     fn changed_members(&mut self, sign: i64, derived: &ZSet) -> Result<ZSet> {
         let env = self.step.env;
         let mut change = derived.clone();
@@ -103,7 +104,7 @@ impl Rounds<'_> {
     }
 }
 
-/// The rows of `change`, each with the weight that `reweigh` gives it.
+/// Returns the rows of `change`, each with the weight that `reweigh` returns for it.
 fn reweighed(step: &CircuitStep, change: &ZSet, mut reweigh: impl FnMut(&[u8], i64) -> Result<i64>) -> Result<ZSet> {
     let sorter = Sorter::new(step.env);
     let mut kept = sorter.collector();
@@ -115,6 +116,7 @@ fn reweighed(step: &CircuitStep, change: &ZSet, mut reweigh: impl FnMut(&[u8], i
     Ok(sorter.finish()?)
 }
 
+/// Looks up the current weight of `row`, which is 0 if it is absent.
 fn weight_of(rows: &mut Cursor, row: &[u8]) -> Result<i64> {
     rows.seek(row)?;
     Ok(if rows.advance()? { rows.after() } else { 0 })

@@ -8,8 +8,8 @@ use ripple_storage::row::Layout;
 use super::{group_keys, layout_of};
 use crate::Result;
 
-/// An input of an operator. Rows with different keys never meet there, so a first build is the sum of the builds of any
-/// split by key, in its output and in its state.
+/// How one input of an operator is split. The operator never combines rows with different keys. So a first build can be
+/// split by key, and the outputs and states of the parts add up to those of the whole.
 #[derive(Debug, Clone)]
 pub struct Route {
     /// The input's node, and the key that its rows are split by.

@@ -9,11 +9,13 @@ use ripple_storage::ZBatch;
 
 use crate::Result;
 
+/// Keeps the rows for which `predicate` is true.
 pub fn filter(batch: ZBatch, predicate: &Arc<dyn PhysicalExpr>) -> Result<ZBatch> {
     let keep = predicate.evaluate(&batch.rows)?.into_array(batch.len())?;
     Ok(batch.filter(as_boolean_array(&keep)?)?)
 }
 
+/// Evaluates `exprs` for each row, and keeps the row's weight.
 pub fn project(batch: ZBatch, exprs: &[Arc<dyn PhysicalExpr>], schema: &SchemaRef) -> Result<ZBatch> {
     let columns =
         exprs.iter().map(|expr| expr.evaluate(&batch.rows)?.into_array(batch.len())).collect::<Result<_, _>>()?;

@@ -18,22 +18,26 @@ pub(crate) struct State {
     env: Env,
     folder: Folder,
     stored: BTreeMap<String, StoredIndex>,
+    /// Indexes that operators can read, but that are not stored.
     temporary: BTreeMap<String, ZSet>,
     changes: Mutex<Changes>,
     /// For each stored index that was opened, a handle that counts the bytes read from it.
     meters: Mutex<BTreeMap<String, Env>>,
 }
 
+/// What the steps of this run have added to each index.
 #[derive(Default)]
 struct Changes {
+    /// Whether the state is still empty: nothing is stored, and no step has ended.
     is_fresh: bool,
-    /// From the steps that have ended.
+    /// The changes of the steps that have ended.
     ended: BTreeMap<String, RunningSum>,
+    /// The changes of the step that is running.
     current: BTreeMap<String, ZSet>,
 }
 
 impl State {
-    /// The state that a manifest names or, with `None`, that of a circuit which has never run.
+    /// Creates the state from the indexes in a manifest. `None` creates the state of a circuit that has never run.
     pub fn new(env: &Env, folder: &Folder, stored: Option<&BTreeMap<String, StoredIndex>>) -> Self {
         let changes = Mutex::new(Changes { is_fresh: stored.is_none(), ..Changes::default() });
         Self {
@@ -108,7 +112,7 @@ impl State {
         self.changes.lock().current.get(&index.name()).cloned()
     }
 
-    /// Takes the indexes, by name, of a first step that ran elsewhere.
+    /// Adopts the indexes, by name, of a first step that ran on other machines.
     pub fn adopt(&self, indexes: BTreeMap<String, ZSet>) -> Result<()> {
         self.changes.lock().current = indexes;
         self.end_step()
@@ -122,7 +126,7 @@ impl State {
         current.try_for_each(|(name, change)| changes.ended.entry(name).or_default().add(&self.env, &change))
     }
 
-    /// Whether writing it is worth a thread.
+    /// Whether the changes are large enough to write in parallel.
     pub fn is_large(&self) -> bool {
         self.changes.lock().ended.values().map(|sum| sum.total().entries()).sum::<u64>() >= PARALLEL_ENTRIES
     }

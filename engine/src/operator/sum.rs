@@ -7,7 +7,7 @@ use ripple_storage::{
 
 use crate::Result;
 
-/// This many changes are kept as they are. A cursor over so few runs is still quick.
+/// This many changes are kept as they are. A cursor over so few sorted runs is still quick.
 const UNMERGED_PARTS: usize = 4;
 
 /// Adds up Z-sets. It merges parts of similar size, so that a recursion of many rounds does not slow every seek.
@@ -34,6 +34,7 @@ impl RunningSum {
         Ok(())
     }
 
+    /// The sum of all changes so far.
     pub fn total(&self) -> ZSet {
         self.parts.iter().fold(ZSet::default(), |sum, part| sum.plus(part))
     }

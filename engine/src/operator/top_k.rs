@@ -1,13 +1,14 @@
 //! The leading rows of each partition. The state is all rows, indexed by partition and order.
 //!
-//! One walk from the start of a changed partition numbers its rows both as they were and as they are, and ends when
-//! both numberings have passed the last place. A row changes by `kept(after) - kept(before)`.
+//! One pass from the start of a changed partition numbers both its old and its new rows, and ends when both numberings
+//! are past the last kept position. A row changes by `kept(after) - kept(before)`.
 
 use ripple_planner::circuit::{Counting, TopK};
 
 use super::{CircuitStep, Sink, partitions::Partitions};
 use crate::Result;
 
+/// Sends `sink` the rows that enter or leave the leading rows of each changed partition.
 pub fn step(step: &CircuitStep, spec: &TopK, sink: &Sink) -> Result<()> {
     let partitions = Partitions::arrange(step, &spec.rows)?;
     let layout = partitions.layout();
@@ -42,9 +43,9 @@ pub fn step(step: &CircuitStep, spec: &TopK, sink: &Sink) -> Result<()> {
 /// Numbers one version of a partition's rows.
 struct RowNumbering<'a> {
     spec: &'a TopK,
-    /// The places taken by rows that come before the current tie.
+    /// The positions used by the rows before the current group of tied rows.
     taken: u64,
-    /// The rows seen in the current tie.
+    /// The number of rows seen in the current group of tied rows.
     tied: u64,
 }
 

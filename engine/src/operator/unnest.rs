@@ -1,4 +1,4 @@
-//! A row for each element of some lists. It is linear and keeps no state: each element takes its row's weight.
+//! Emits one row for each element of some lists. It is linear and keeps no state: each element has its row's weight.
 
 use arrow::datatypes::SchemaRef;
 use ripple_planner::circuit::Unnest;

@@ -6,7 +6,8 @@ use ripple_planner::circuit::{Circuit, NodeId};
 
 use crate::{Error, ErrorKind, Result};
 
-/// The rows that each node has given. Rows stand in for time, so that a run decides the same on any machine.
+/// The rows that each node has emitted. Work is measured in rows and not in time, so that a run makes the same
+/// decisions on any machine.
 #[derive(Debug)]
 pub(crate) struct Work {
     rows: Vec<AtomicU64>,
@@ -15,7 +16,7 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// A count for `circuit`, which fails once it passes `budget` rows.
+    /// Creates a counter for `circuit`, which fails once the total exceeds `budget` rows.
     pub fn new(circuit: &Circuit, budget: Option<u64>) -> Self {
         let rows = circuit.nodes.iter().map(|_| AtomicU64::new(0)).collect();
         Self { rows, total: AtomicU64::new(0), budget: budget.unwrap_or(u64::MAX) }

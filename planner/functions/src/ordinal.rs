@@ -1,4 +1,5 @@
-//! Values as 128-bit integers that sort as the values do, so that a range join compares and subtracts only integers.
+//! Maps values to *ordinals*: 128-bit integers that sort as the values do. A range join then compares and subtracts
+//! only integers.
 
 use arrow::{
     array::AsArray,
@@ -16,9 +17,9 @@ use crate::{
     types::{BLOB, DATE, HUGEINT, INTEGER, INTERVAL, TEXT, TIME, WIDEST_DECIMAL, is_moment},
 };
 
-/// The ordinals of the two ends of an interval that has no limit there.
+/// The start of an interval that has no lower limit.
 pub const OPEN_START: i128 = -i128::MAX;
-/// See [`OPEN_START`].
+/// The end of an interval that has no upper limit.
 pub const OPEN_END: i128 = i128::MAX;
 
 /// The class of the intervals that have no start. Every other class is the number of bits in an interval's length.
@@ -40,7 +41,7 @@ pub enum Scale {
     Moment,
     /// Intervals and times of day.
     Duration,
-    /// Text and bytes. Only their start counts, so different values can have the same ordinal.
+    /// Text and bytes. Only the first 15 bytes count, so different values can have the same ordinal.
     Prefix,
 }
 
@@ -59,7 +60,7 @@ impl Scale {
     }
 }
 
-/// `expr` without the casts and keys around it that leave its ordinal as it is.
+/// Removes the outer casts and key conversions of `expr` that do not change its ordinal.
 pub fn without_conversions<'a>(mut expr: &'a Expr, schema: &dyn ExprSchema) -> &'a Expr {
     loop {
         let operand = match expr {
@@ -83,7 +84,7 @@ pub fn without_conversions<'a>(mut expr: &'a Expr, schema: &dyn ExprSchema) -> &
     }
 }
 
-/// The ordinal of `value` plus `shift`. NULL gives `if_null`.
+/// The ordinal of `value` plus `shift`. The result for NULL is `if_null`.
 pub fn ordinal(value: Value, shift: i128, if_null: Option<i128>) -> Result<Value> {
     let scale = Scale::of(&value.ty).ok_or_else(|| invalid!("{} has no ordinal", value.type_name()))?;
     let value = if value.ty.is_integer() && value.ty != DataType::Int64 { value.cast(&WIDEST_DECIMAL)? } else { value };
@@ -123,7 +124,8 @@ pub fn constant_ordinal(ordinal: i128) -> Value {
     Value::constant(datafusion::common::ScalarValue::Decimal128(Some(ordinal), 38, 0))
 }
 
-/// The class of the interval between two ordinals, or NULL if it is empty. All intervals of class c are shorter than 2^c.
+/// The class of the interval between two ordinals, or NULL if it is empty. All intervals of class c are shorter than
+/// 2^c.
 pub fn interval_class(start: Value, end: Value) -> Result<Value> {
     Call::new("length_class", [start, end]).map_or_null(INTEGER, |row| match (row.unscaled(0), row.unscaled(1)) {
         (start, end) if start > end => None,
@@ -138,12 +140,13 @@ pub fn interval_anchor(start: Value, end: Value) -> Result<Value> {
         .map(WIDEST_DECIMAL, |row| row.unscaled(usize::from(row.unscaled(0) == OPEN_START)))
 }
 
-/// A number that sorts as `value` does in SQL, where there is one zero, and one NaN that is the greatest.
+/// An integer that sorts as `value` does in SQL: -0.0 equals 0.0, and all NaNs are equal and greater than any number.
 pub(crate) fn float_ordinal(value: f64) -> i128 {
     let size = i128::from(if value.is_nan() { f64::NAN } else { value }.abs().to_bits());
     if value < 0.0 { -size } else { size }
 }
 
+/// The first 15 bytes as a big-endian integer, padded with zeros.
 fn prefix_ordinal(bytes: &[u8]) -> i128 {
     let mut leading = [0; 16];
     let len = bytes.len().min(15);

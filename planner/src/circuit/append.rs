@@ -1,4 +1,4 @@
-//! The shapes of circuit that the `append` terminal treats in a way of their own.
+//! Recognises the shapes of circuit for which the `append` terminal has a special strategy.
 
 use datafusion::physical_expr::expressions::Column;
 
@@ -6,7 +6,7 @@ use super::{Accumulate, Circuit, NodeId, Operator};
 use crate::{Plan, recipe::How};
 
 /// A circuit in which each output row comes from one row of the first source, and has that row's pk. Once such a row is
-/// appended, the circuit can forget it.
+/// appended, the circuit can drop it from its state.
 #[derive(Debug, Clone)]
 pub struct EnrichOnce {
     /// The node that reads the first source.
@@ -27,7 +27,7 @@ pub struct AppendedAccumulation<'a> {
 }
 
 impl Circuit {
-    /// Follows the pk of `plan` down from the output, and says where it ends if that is the first source's own pk.
+    /// Traces the pk of `plan` from the output to the sources. Returns `None` unless it is the first source's own pk.
     pub fn enrich_once(&self, plan: &Plan) -> Option<EnrichOnce> {
         let readers = self.reader_counts();
         let mut node = self.output();
@@ -42,7 +42,7 @@ impl Circuit {
                     key = key.iter().map(copied).collect::<Option<_>>()?;
                     *input
                 }
-                // Forgetting the rows of one side must not make rows of the other side appear.
+                // Dropping the rows of one side must not make rows of the other side appear.
                 Operator::Join(join) => {
                     let left_width = self.nodes[join.left].schema.fields().len();
                     let is_left = key.iter().all(|column| *column < left_width);

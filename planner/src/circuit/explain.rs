@@ -10,7 +10,7 @@ use crate::recipe::How;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OperatorInfo {
-    /// Its number. The highest gives the output.
+    /// Its number. The highest produces the output.
     pub id: usize,
     /// The operators that it reads.
     pub inputs: Vec<usize>,
@@ -38,7 +38,7 @@ impl Circuit {
         self.nodes.iter().enumerate().map(describe).collect()
     }
 
-    /// `index` in words. `reader` is the operator that declares it.
+    /// Describes `index` in words. `reader` is the operator that declares it.
     fn describe_index(&self, index: &Index, reader: &Operator) -> String {
         let group_states = |input: NodeId, by: &[usize]| format!("#{input} state by ({})", self.names(input, by));
         match (index, reader) {
@@ -114,6 +114,7 @@ fn cost(operator: &Operator) -> String {
     text.to_owned()
 }
 
+/// Whether a small change can make `operator` read a whole group, partition or side.
 fn scans(operator: &Operator) -> bool {
     match operator {
         Operator::Recompute(_) => true,

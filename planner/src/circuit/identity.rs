@@ -1,4 +1,5 @@
-//! What makes two nodes the same node. Equal nodes are computed once, and a circuit's fingerprint is made of its nodes'.
+//! Defines when two nodes are equal. Equal nodes are computed once, and a circuit's fingerprint is built from the
+//! identities of its nodes.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
@@ -13,7 +14,7 @@ use crate::{
     fingerprint::{Fingerprint, Names},
 };
 
-/// All that decides a node's rows and the meaning of its indexes. Its label is no part of it.
+/// Everything that determines a node's rows and the meaning of its indexes. The label is not included.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     /// The fingerprint of the operator's kind, inputs and settings.
@@ -41,7 +42,8 @@ impl Identity {
     }
 }
 
-/// Each pattern names every field, so that a new field does not compile until it has been considered here.
+/// Adds the operator's kind and settings to `fingerprint`. Each pattern names every field, so that a new field does not
+/// compile until it has been considered here.
 fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
     match operator {
         Operator::Source { source, columns } => fingerprint.add_values("source", [source].into_iter().chain(columns)),

@@ -28,9 +28,10 @@ pub enum Index {
     Arrivals(NodeId),
     /// For the recursion with `UNION` at this node, each row with the number of its derivations.
     Derivations(NodeId),
-    /// An index of an operator inside the recursion at a node. It follows the rounds, so no operator outside may share it.
+    /// An index of an operator inside the recursion at a node. It changes with each round, so no operator outside may
+    /// share it.
     InRecursion(NodeId, Box<Self>),
-    /// The rows that this [audited](Circuit::is_audited) node has given.
+    /// The rows that this [audited](Circuit::is_audited) node has emitted.
     EmittedRows(NodeId),
     /// On the [enrich-once path](super::EnrichOnce), the first source's rows that have not been appended yet.
     WaitingRows,
@@ -59,7 +60,7 @@ pub struct IndexColumn {
 }
 
 impl IndexColumn {
-    /// Ascending, with NULLs last and one zero.
+    /// An ascending column with NULLs last, in which -0.0 equals 0.0.
     pub fn ascending(column: usize) -> Self {
         Self { column, descending: false, nulls_first: false, signed_zero: false }
     }
@@ -159,7 +160,7 @@ impl RangeJoin {
 impl Partitioned {
     /// The index of its rows, keyed by the partition's columns and then by the order's.
     pub fn index(&self) -> RowIndex {
-        // Where the two zeros should tie, the plan has already made them one value.
+        // Where -0.0 and 0.0 should tie, the plan has already normalised them to one value.
         let order = self.order.iter().map(|&(column, options)| IndexColumn {
             column,
             descending: options.descending,
@@ -171,7 +172,8 @@ impl Partitioned {
     }
 }
 
-/// The values that an extreme, a quantile or a `DISTINCT` call must remember for each group. Calls with equal sets share an index.
+/// The values that an extreme, a quantile or a `DISTINCT` call must remember for each group. Calls with equal sets
+/// share an index.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ValueSet<'a> {
     /// The values.

@@ -16,7 +16,7 @@ use crate::{
 
 /// One row for each group: the `by` columns, then the calls. With no `by`, the one row is always there.
 ///
-/// Groups are told apart by their exact values, so the plan has already merged the zeros of float keys.
+/// Groups are compared by their exact values, so the plan has already normalised -0.0 in float keys.
 #[derive(Debug, Clone)]
 pub struct Aggregate {
     /// The rows to group.
@@ -41,12 +41,12 @@ pub struct AggregateCall {
 pub enum Aggregation {
     /// A count, a sum, a statistic or an extreme.
     Metric(AggFunction),
-    /// The value at some place among the group's sorted values.
+    /// The value at some position among the group's sorted values.
     OrderStatistic(Place),
 }
 
 impl Aggregation {
-    /// Its name, for people.
+    /// Its name, for labels.
     pub fn name(self) -> &'static str {
         match self {
             Self::Metric(function) => function.name(),

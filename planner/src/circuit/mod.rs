@@ -1,8 +1,8 @@
 //! A plan as a graph of Z-set operators. The engine runs it; nothing here touches data.
 //!
 //! Every change that flows along an edge holds only *real* rows: a row of negative weight was in that node's result
-//! before the step, and one of positive weight is in it afterwards. So an expression that can fail never meets a row
-//! that a recompute would not have met.
+//! before the step, and one of positive weight is in it afterwards. So an expression that can fail is evaluated only on
+//! rows that a recompute would also evaluate it on.
 
 mod algebra;
 mod append;
@@ -66,7 +66,7 @@ pub struct Circuit {
 }
 
 impl Circuit {
-    /// The node that gives the result.
+    /// The node that produces the result.
     pub fn output(&self) -> NodeId {
         self.nodes.len() - 1
     }
@@ -79,14 +79,14 @@ impl Circuit {
     }
 }
 
-/// One operator and the columns that it gives.
+/// One operator and the columns that it outputs.
 #[derive(Debug, Clone)]
 pub struct Node {
     /// What it computes.
     pub operator: Operator,
     /// Its columns, all nullable and addressed by position. There may be none.
     pub schema: SchemaRef,
-    /// What it computes, for people.
+    /// What it computes, as text for `explain`.
     pub label: String,
 }
 
@@ -124,7 +124,7 @@ pub enum Operator {
     Recursion(Recursion),
     /// Inside a [`Recursion`], the rows of the last round.
     WorkingRows {
-        /// Tells it from those of other recursions.
+        /// Distinguishes it from the working rows of other recursions.
         number: usize,
     },
     /// All rows of all inputs, whose columns have the same types.
@@ -132,7 +132,7 @@ pub enum Operator {
         /// The rows to add up. A node may be listed twice.
         inputs: Vec<NodeId>,
     },
-    /// Rows that never change, so only a first build gives them.
+    /// Rows that never change, so only a first build emits them.
     Values(RecordBatch),
     /// A row for each element of some lists.
     Unnest(Unnest),
@@ -170,22 +170,22 @@ impl Operator {
 
 /// A join on equal keys, or with no keys a cross join.
 ///
-/// It gives all left columns and then, except for semi and anti joins, all right columns. Each side is indexed with all
-/// of its columns, so the lowering prunes them first.
+/// It outputs all left columns and then, except for semi and anti joins, all right columns. Each side is indexed with
+/// all of its columns, so the lowering prunes them first.
 #[derive(Debug, Clone)]
 pub struct Join {
     /// The left input.
     pub left: NodeId,
     /// The right input.
     pub right: NodeId,
-    /// Which rows it gives.
+    /// Which rows it outputs.
     pub how: How,
     /// The columns that must be equal.
     pub keys: Vec<JoinKey>,
 }
 
-/// Pairs each point with the intervals that have the same keys and contain it. Points and limits are ordinals, and no key
-/// column is NULL unless NULLs are to match.
+/// Pairs each point with the intervals that have the same keys and contain it. Points and limits are ordinals, and no
+/// key column is NULL unless NULLs are to match.
 #[derive(Debug, Clone)]
 pub struct RangeJoin {
     /// The rows that have a point.
@@ -196,7 +196,7 @@ pub struct RangeJoin {
     pub point_key: Vec<usize>,
     /// The columns that must be equal, and then the interval's class, anchor and end.
     pub interval_key: Vec<usize>,
-    /// Whether the intervals' columns follow those of the points. If not, it gives each point once for each interval.
+    /// Whether the intervals' columns follow those of the points. If not, it outputs each point once for each interval.
     pub outputs_intervals: bool,
 }
 
@@ -232,9 +232,9 @@ pub enum Equality {
 /// A row for each element of some lists.
 #[derive(Debug, Clone)]
 pub struct Unnest {
-    /// The rows to open.
+    /// The input rows.
     pub input: NodeId,
-    /// Which of their columns to open, and which to keep.
+    /// Which of their columns to unnest, and which to keep.
     pub expansion: Expansion,
 }
 
@@ -249,7 +249,7 @@ pub struct Partitioned {
     pub order: Vec<(usize, SortOptions)>,
 }
 
-/// Computes each changed partition as it was and as it is, and gives the difference.
+/// Computes each changed partition before and after the change, and outputs the difference.
 #[derive(Debug, Clone)]
 pub struct Recompute {
     /// The partitions.
@@ -308,7 +308,7 @@ impl Counting {
     }
 }
 
-/// The stored table that `plan` scans, if it is such a scan, and the position there of each column that it gives.
+/// The stored table that `plan` scans, if it is such a scan, and the position there of each column that it outputs.
 fn source_table(plan: &LogicalPlan) -> Option<(SourceTable, Vec<usize>)> {
     let LogicalPlan::TableScan(scan) = plan else { return None };
     let table = source_as_provider(&scan.source).ok()?.downcast_ref::<SourceTable>()?.clone();

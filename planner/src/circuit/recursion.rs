@@ -5,18 +5,19 @@ use datafusion::error::DataFusionError;
 use super::{Node, NodeId, Operator};
 use crate::recipe::How;
 
-/// The rows of `base`, and those that `body` derives from them, and from those, until it derives no more.
+/// Outputs the rows of `base`, and then applies `body` to each round's new rows until it derives no more.
 #[derive(Debug, Clone)]
 pub struct Recursion {
     /// The rows to start from.
     pub base: NodeId,
     /// The node that derives the next round's rows.
     pub body: NodeId,
-    /// The nodes that depend on the last round's rows, in order. The first is the [`Operator::WorkingRows`] that gives those.
+    /// The nodes that depend on the last round's rows, in order. The first is the [`Operator::WorkingRows`] that
+    /// outputs those rows.
     pub looped: Vec<NodeId>,
-    /// The other nodes that those read. They stay the same from round to round.
+    /// The other nodes that the `looped` nodes read. They stay the same from round to round.
     pub invariants: Vec<NodeId>,
-    /// Whether each row is given once, as by `UNION`, or once for each derivation, as by `UNION ALL`.
+    /// Whether each row is output once, as by `UNION`, or once for each derivation, as by `UNION ALL`.
     pub is_distinct: bool,
     /// The round after which it fails.
     pub max_rounds: u64,
@@ -24,8 +25,8 @@ pub struct Recursion {
 
 /// The round after which a recursion counts as endless.
 ///
-/// A `LIMIT` takes the first rows of the whole result, so it cannot end a recursion as it does in some databases. A query
-/// that has one probably expects that, and should hear so soon.
+/// A `LIMIT` takes the first rows of the whole result, so it cannot end a recursion as it does in some databases. A
+/// query that has one probably expects that, so it gets a lower limit and fails sooner.
 pub(crate) fn max_rounds(has_limit: bool) -> u64 {
     if has_limit { 20_000 } else { 10_000_000 }
 }
@@ -39,7 +40,7 @@ pub fn endless_recursion(rounds: u64) -> DataFusionError {
 }
 
 /// The nodes that depend on `working`, and the others that they read. `None` unless each derived row comes from exactly
-/// one row of the last round, and more input can only give more rows. Maintenance relies on both.
+/// one row of the last round, and more input can only add rows. Maintenance relies on both.
 pub(super) fn loop_of(nodes: &[Node], working: NodeId, body: NodeId) -> Option<(Vec<NodeId>, Vec<NodeId>)> {
     let mut looped = vec![working];
     let mut invariants = Vec::new();

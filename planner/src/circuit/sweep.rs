@@ -15,7 +15,7 @@ pub(crate) const SWEEP_COLUMNS: [&str; 5] = ["key", "start", "is_later", "end", 
 /// The last column of a sweep's output: whether the row has a match.
 pub(crate) const MATCHED: &str = "matched";
 
-/// When a row is given by itself, with NULLs for the other side.
+/// When a row is output without a partner, with NULLs for the other side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum UnpairedRule {
     Never,
@@ -23,12 +23,12 @@ pub(crate) enum UnpairedRule {
     Always,
 }
 
-/// Which rows a sweep gives.
+/// Which rows a sweep outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct SweepOutput {
     /// How many of the columns belong to the left side.
     pub left_columns: usize,
-    /// Whether it gives the pairs that match.
+    /// Whether it outputs the pairs that match.
     pub pairs: bool,
     /// The rule for the left and for the right rows.
     pub alone: [UnpairedRule; 2],
@@ -36,8 +36,8 @@ pub(crate) struct SweepOutput {
 
 /// Joins rows whose intervals overlap and that satisfy `condition`.
 ///
-/// Its one input has the rows of both sides: the [`SWEEP_COLUMNS`], then the left columns and the right columns, of which
-/// those of the other side are NULL. It gives the left and the right columns, and [`MATCHED`].
+/// Its one input has the rows of both sides: the [`SWEEP_COLUMNS`], then the left columns and the right columns, of
+/// which those of the other side are NULL. It outputs the left and the right columns, and [`MATCHED`].
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SweepNode {
     pub input: Arc<LogicalPlan>,

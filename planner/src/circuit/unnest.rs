@@ -18,19 +18,22 @@ use crate::dialect::functions::series::Series;
 /// About how many bytes of repeated columns one batch may hold.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
-/// Opens lists side by side, padding the shorter ones with NULLs. It gives the kept columns, then the elements.
+/// Unnests several lists in parallel, and pads the shorter ones with NULLs. It outputs the kept columns, then the
+/// elements.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Expansion {
     /// The columns repeated beside each element.
     pub kept: Vec<usize>,
-    /// The columns to open. Each holds lists, or the bounds of series, whose elements are made only as they are needed.
+    /// The columns to unnest. Each holds lists, or the bounds of series, whose elements are made only as they are
+    /// needed.
     pub lists: Vec<usize>,
-    /// Whether a NULL or empty list gives a row.
+    /// Whether a NULL or empty list produces a row.
     pub nulls: NullHandling,
 }
 
 impl Expansion {
-    /// The result for `rows`, at most `max_rows` at a time: the position in `rows` of each row's origin, and the columns.
+    /// The result for `rows`, at most `max_rows` at a time: the position in `rows` of each row's origin, and the
+    /// columns.
     pub fn apply(
         &self,
         rows: &RecordBatch,
@@ -63,14 +66,15 @@ impl Expansion {
     }
 }
 
-/// An input row, and the places of some of the rows that it gives.
+/// An input row, and a range of positions among the output rows that it produces.
 type Piece = (usize, Range<usize>);
 
-/// How far the output has come.
+/// The position of the next output row.
 struct OutputPosition {
-    /// How many rows each input row gives.
+    /// How many rows each input row produces.
     lengths: Vec<usize>,
     row: usize,
+    /// How many output rows `row` has already produced.
     place: usize,
 }
 
@@ -94,7 +98,7 @@ impl OutputPosition {
     }
 }
 
-/// A column to open. `None` stands for a NULL list.
+/// A column to unnest. `None` stands for a NULL list.
 enum ListColumn {
     Stored { elements: ArrayRef, ranges: Vec<Option<Range<usize>>> },
     Generated { series: Vec<Option<Series>>, element_type: DataType },

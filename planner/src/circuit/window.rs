@@ -10,13 +10,14 @@ use crate::dialect::windows::{FrameFunction, Reach};
 pub struct Window {
     /// The partitions, in order.
     pub rows: Partitioned,
-    /// How many leading columns of that order peers agree on, or `None` if no function looks at peers.
+    /// How many leading sort columns define a group of peers, or `None` if no function uses peers.
     pub peer_columns: Option<usize>,
     /// The one sort key, if a `RANGE` frame has an offset along it.
     pub range_key: Option<(usize, SortOptions)>,
     /// The functions.
     pub calls: Vec<WindowCall>,
-    /// How far the frames reach towards earlier rows. One that starts at the first row continues a running state instead.
+    /// How far the frames reach towards earlier rows. One that starts at the first row continues a running state
+    /// instead.
     pub back: Reach,
     /// How far they reach towards later rows.
     pub ahead: Reach,

@@ -1,7 +1,8 @@
 //! Runs a [`SweepNode`](crate::circuit::sweep::SweepNode).
 //!
-//! Rows arrive in the order in which their intervals start. Each meets the rows of the other side whose intervals have not
-//! ended yet, and is then held until its own has. So memory holds only the intervals that cover one position.
+//! Rows arrive in the order in which their intervals start. Each row is paired with the rows of the other side whose
+//! intervals have not ended yet, and is then kept until its own interval ends. So memory holds only the intervals that
+//! cover one position.
 
 use std::sync::Arc;
 
@@ -36,9 +37,10 @@ pub(super) struct Sweep {
     pub output: SweepOutput,
 }
 
-/// The held rows of earlier batches, followed by a new batch.
+/// The rows kept from earlier batches, followed by a new batch.
 struct SweepBuffer {
     rows: RecordBatch,
+    /// Whether each row has matched a row of the other side.
     matched: Vec<bool>,
     /// The next row to visit.
     next: usize,
@@ -87,7 +89,7 @@ impl Sweep {
         Box::pin(RecordBatchStreamAdapter::new(output_schema, batches))
     }
 
-    /// Those of the `candidates` that satisfy the condition. Their rows are marked as matched.
+    /// Returns the `candidates` that satisfy the condition, and marks their rows as matched.
     fn matching_pairs(
         &self,
         buffer: &mut SweepBuffer,
@@ -106,7 +108,7 @@ impl Sweep {
         Ok(filter_record_batch(&pairs, passes.as_boolean())?)
     }
 
-    /// Forgets the rows that can match no later one, and returns those of them that are given by themselves.
+    /// Drops the rows that can match no later row. Returns those of them that are output without a partner.
     fn release(&self, buffer: &mut SweepBuffer, is_last: bool, schema: &SchemaRef) -> Result<RecordBatch> {
         let rows = buffer.rows.clone();
         let starts = rows.column(START).as_primitive::<Decimal128Type>();
@@ -168,6 +170,7 @@ impl SweepBuffer {
     }
 }
 
+/// Builds an output batch from `columns` and a last column of `matched`.
 fn with_matched(mut columns: Vec<ArrayRef>, matched: Vec<bool>, schema: &SchemaRef) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(matched.len())).with_match_field_names(false);
     columns.push(Arc::new(BooleanArray::from(matched)));

@@ -1,4 +1,5 @@
-//! A window's frame. One whose offsets are constants takes DataFusion's form. For any other, each row's bounds are computed.
+//! A window's frame. One whose offsets are constants takes DataFusion's form. For any other, each row's bounds are
+//! computed.
 
 use arrow::{compute::SortOptions, datatypes::DataType};
 use datafusion::{
@@ -39,11 +40,12 @@ pub(super) struct ComputedFrame {
     pub frame: VaryingFrame,
     /// The first arguments of [`VaryingFrame::udwf`], up to the filter.
     pub columns: Vec<Value>,
-    /// Each row's place in its partition.
+    /// Each row's number in its partition.
     pub number: Value,
 }
 
 impl Binder<'_> {
+    /// Checks the order of the frame's bounds, and binds their offsets.
     pub(super) fn frame<'a>(
         &mut self,
         frame: &'a ast::WindowFrame,
@@ -117,6 +119,7 @@ impl Frame<'_> {
         self.bounds.iter().filter_map(|(_, offset)| offset.as_ref())
     }
 
+    /// Whether the start and the end are bounded.
     fn bounded(&self) -> [bool; 2] {
         self.bounds.each_ref().map(|(bound, _)| !matches!(bound, SqlBound::Preceding(None) | SqlBound::Following(None)))
     }
@@ -130,7 +133,8 @@ impl Frame<'_> {
         }
     }
 
-    /// DataFusion's form of its bounds, if there is one. That may widen the one sort key, so that an offset can be added to it.
+    /// Converts the bounds to DataFusion's form, if possible. This may widen the type of the one sort key, so that an
+    /// offset can be added to it.
     pub fn native(&self, keys: &mut [Value]) -> Result<Option<WindowFrame>> {
         if self.offsets().any(|offset| offset.as_constant().is_none()) {
             return Ok(None);
@@ -170,11 +174,12 @@ impl Frame<'_> {
     }
 }
 
-/// A bare number beside a date counts days.
+/// Converts the offset along a date or timestamp to an interval. An integer counts days.
 fn as_interval(offset: Value) -> Result<Value> {
     if offset.ty.is_integer() { call("to_days", [offset.cast(&BIGINT)?]) } else { offset.cast(&INTERVAL) }
 }
 
+/// Casts a constant offset to `ty`, and checks that it is not negative.
 fn constant_offset(offset: Value, ty: &DataType) -> Result<ScalarValue> {
     let offset = if *ty == INTERVAL { as_interval(offset) } else { offset.cast(ty) }?;
     let zero = ScalarValue::new_zero(ty)?;

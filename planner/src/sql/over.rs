@@ -11,7 +11,7 @@ use crate::{
     error::invalid,
 };
 
-/// The rows that a window call sees, and how.
+/// A bound `OVER` clause, with the options of the call that uses it.
 #[derive(Clone)]
 pub(super) struct Over {
     pub partition: Vec<Expr>,
@@ -19,19 +19,19 @@ pub(super) struct Over {
     pub frame: WindowFrame,
     /// What the frame leaves out.
     pub exclusion: Exclusion,
-    /// If set, it stands in for `frame` and `exclusion`.
+    /// If set, it replaces `frame` and `exclusion`.
     pub computed: Option<ComputedFrame>,
     pub filter: Option<Value>,
     pub distinct: bool,
     pub ignore_nulls: bool,
     /// Whether tie-breakers are to follow `order`.
     pub breaks_ties: bool,
-    /// Whether a list of the frame's values is given to only one row of each partition.
+    /// Whether a list of the frame's values is computed for only one row of each partition.
     pub lists_once: bool,
 }
 
 impl Over {
-    /// The rows of each partition, one after another.
+    /// A window that visits the rows of each partition in `order`, with ties broken.
     pub fn in_order(partition: Vec<Expr>, order: Vec<SortExpr>) -> Self {
         let frame = WindowFrame::new(Some(true));
         Self {
@@ -48,7 +48,7 @@ impl Over {
         }
     }
 
-    /// All rows of each partition, in no order.
+    /// A window whose frame is the whole partition, in no order.
     pub fn whole(partition: Vec<Expr>) -> Self {
         Self { frame: WindowFrame::new(None), breaks_ties: false, ..Self::in_order(partition, vec![]) }
     }
@@ -69,6 +69,7 @@ impl Over {
 }
 
 impl Binder<'_> {
+    /// Binds an `OVER` clause.
     pub(super) fn over(&mut self, over: &WindowType, cx: &mut Context) -> Result<Over> {
         let spec = match over {
             WindowType::WindowSpec(spec) => inherit(spec.clone(), cx, 0)?,
@@ -91,6 +92,7 @@ impl Binder<'_> {
     }
 }
 
+/// Resolves a name from the `WINDOW` clause. `depth` detects definitions that form a cycle.
 fn named_window(name: &Ident, cx: &Context, depth: usize) -> Result<WindowSpec> {
     let names = || cx.named_windows.iter().map(|window| window.0.value.as_str());
     match names().position(|known| same_name(known, &name.value)).map(|position| &cx.named_windows[position].1) {

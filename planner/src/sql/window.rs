@@ -1,7 +1,8 @@
 //! Window functions.
 //!
-//! Where the order of rows shows in a result, tie-breakers are added to the window's `ORDER BY`. A frame made of peers
-//! (`RANGE` or `GROUPS`) would change if they were, so there one of our own functions runs, and is told the written keys.
+//! If a result depends on the order of rows, tie-breakers are added to the window's `ORDER BY`. They would change a
+//! frame that is made of peers (`RANGE` or `GROUPS`). For such a frame, one of our own functions runs, and receives the
+//! original sort keys as arguments.
 
 use std::sync::Arc;
 
@@ -65,6 +66,7 @@ pub(super) struct WindowCall {
 }
 
 impl Binder<'_> {
+    /// Binds a call that has an `OVER` clause.
     pub(super) fn window(&mut self, syntax: &Syntax, cx: &mut Context) -> Result<Value> {
         let Some(over) = &syntax.function.over else {
             return Err(invalid!("`{}` is a window function; follow it with OVER (…)", syntax.name));
@@ -87,8 +89,8 @@ impl Binder<'_> {
 
     /// An aggregate over each row's frame.
     ///
-    /// One that is computed from a list, such as `string_agg`, would take quadratic time and memory if every row had its own
-    /// list of a whole partition. So one row gets the list, and its result is then copied to the others.
+    /// One that is computed from a list, such as `string_agg`, would take quadratic time and memory if every row had
+    /// its own list of a whole partition. So one row gets the list, and its result is then copied to the others.
     fn aggregate_over(&mut self, arguments: &Arguments, distinct: bool, over: Over, cx: &mut Context) -> Result<Value> {
         let over = Over { lists_once: over.is_whole_partition(), ..over };
         let mut shared_list = None;
@@ -109,7 +111,7 @@ impl Binder<'_> {
         logic::coalesce(vec![copied, of_no_rows])
     }
 
-    /// Has a `Window` node compute a call, and gives its column.
+    /// Registers a call for a `Window` node to compute, and returns its result column.
     fn compute_over(
         &mut self,
         function: impl Into<WindowFunctionDefinition>,
@@ -136,7 +138,7 @@ impl Binder<'_> {
         self.promised(column, returns)
     }
 
-    /// Has one of our own functions computed over the frame of `over`.
+    /// Registers one of our own functions over the frame of `over`.
     fn over_frame(
         &mut self,
         function: Function,
@@ -155,7 +157,7 @@ impl Binder<'_> {
         self.compute_over(frame.udwf(function, returns.clone()), args, returns, &by_number, cx)
     }
 
-    /// Has `function` computed in the partitions and the order of `over`, but over its own frame.
+    /// Registers `function` with the partitions and the order of `over`, but with the function's own frame.
     fn frame_function(
         &mut self,
         function: FrameFunction,
@@ -190,6 +192,7 @@ impl Binder<'_> {
         self.compute_over(rank::dense_rank_udwf(), vec![], DataType::UInt64, &by_peers, cx).try_cast(&BIGINT)
     }
 
+    /// Binds one of the functions in [`NAMES`].
     fn positional(&mut self, Arguments { call, order, .. }: Arguments, over: &Over, cx: &mut Context) -> Result<Value> {
         let in_order =
             Over { ignore_nulls: over.ignore_nulls, ..Over::in_order(over.partition.clone(), over.order.clone()) };
@@ -361,7 +364,8 @@ impl Binder<'_> {
                     None if order.is_empty() => {
                         self.over_frame(Function::List, vec![value.clone()], list_of(value.ty), &over, cx)
                     }
-                    // Each value travels with its number. Two lists might be gathered in two different orders.
+                    // Pair each value with its row number in one list, since two separate lists might be collected in
+                    // different orders.
                     None => {
                         let numbered = call("row", [self.row_number(&in_order, cx)?, value.clone()])?;
                         whole::by_number(self.reduce_over(Reduction::bag(numbered), &over, &[], cx)?, value.ty)?

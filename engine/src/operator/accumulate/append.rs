@@ -1,4 +1,4 @@
-//! Accumulation into an append table, where rows only ever join the end of their groups.
+//! Accumulation into an append table, where rows are only added at the end of their groups.
 //!
 //! No rows are indexed: each group keeps its latest `along` value and the state after it. Rows are sorted by group,
 //! `along`, arrival and pk. A row's arrival is the stamp of the run that appended it, and later than any stamp if it is
@@ -27,12 +27,12 @@ use crate::{
     operator::{Arranged, CircuitStep, key_columns, push_parts},
 };
 
-/// The order of rows that are appended.
+/// Sorts the rows of an appended accumulation by group, `along` and arrival.
 pub struct Arrivals<'a> {
     rows: &'a Partitioned,
-    /// Of the input's columns and then the arrival.
+    /// The layout of the input's columns, followed by the arrival.
     layout: Layout,
-    /// Of an arrival alone.
+    /// The layout of the arrival column alone.
     arrival: Layout,
     /// The arrival of a new row, encoded.
     new: Vec<u8>,
@@ -40,7 +40,7 @@ pub struct Arrivals<'a> {
 
 impl<'a> Arrivals<'a> {
     pub fn new(circuit: &Circuit, rows: &'a Partitioned) -> Result<Self> {
-        // These are the stored columns themselves, in which the planner has not merged the two zeros.
+        // The key is made of the stored columns, in which the planner has not normalised -0.0 to 0.0.
         let key = key_columns(&rows.index()).into_iter().map(|column| KeyColumn { signed_zero: false, ..column });
         let mut key: Vec<_> = key.collect();
         let input = circuit.nodes[rows.input].schema.fields();
@@ -52,7 +52,7 @@ impl<'a> Arrivals<'a> {
         Ok(Self { rows, layout, arrival, new: new.get(0).to_vec() })
     }
 
-    /// The step's rows in order.
+    /// Sorts this step's input rows.
     pub fn arrange(&self, step: &CircuitStep, id: NodeId) -> Result<Arranged> {
         let sorter = Sorter::new(step.env);
         step.push(self.rows.input, &|batch| {
@@ -64,6 +64,7 @@ impl<'a> Arrivals<'a> {
         Ok(Arranged { layout: self.layout.clone(), before: ZSet::default(), change })
     }
 
+    /// Builds a batch of `columns` with an arrival column that marks each row as new.
     fn as_new(&self, columns: &[ArrayRef], batch: &ZBatch) -> Result<ZBatch> {
         let schema = self.layout.schema();
         let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
@@ -71,7 +72,8 @@ impl<'a> Arrivals<'a> {
         Ok(ZBatch::new(schema.clone(), columns, batch.weights.clone())?)
     }
 
-    /// For each row in the table, the key that it would have if it were new, followed by its arrival.
+    /// Builds an index with one entry for each row of the table: the key that the row would have if it were new,
+    /// followed by its real arrival.
     pub fn history(&self, env: &Env, appended: Vec<Part>) -> Result<ZSet> {
         let sorter = Sorter::new(env);
         push_parts(env, appended, &|batch| {
@@ -84,7 +86,7 @@ impl<'a> Arrivals<'a> {
         Ok(sorter.finish()?)
     }
 
-    /// `rows`, with the arrivals of those that are in the table already.
+    /// Returns `rows`, in which each row that is already in the table has its real arrival from `history`.
     fn backdated(&self, step: &CircuitStep, rows: &ZSet, history: &ZSet) -> Result<ZSet> {
         let sorter = Sorter::new(step.env);
         step.env.parallel(rows.split_for(step.env.threads(), |entry| entry), |range| {
@@ -115,7 +117,8 @@ impl<'a> Arrivals<'a> {
         self.layout.prefix(entry, self.rows.partition.len() + 1)
     }
 
-    /// Extends the groups in `range` from their stored `tails`.
+    /// Continues the groups in `range` from their stored `tails`. A tail holds a group's latest `along` value and
+    /// state.
     pub fn extend(&self, context: &ReplayContext, rows: &ZSet, tails: &ZSet, range: KeyRange) -> Result<()> {
         let mut rows = rows.cursor().within(range);
         let mut tails = tails.cursor();
@@ -160,6 +163,7 @@ impl<'a> Arrivals<'a> {
         replay.flush()
     }
 
+    /// The error for a row that cannot be appended.
     fn refused(&self, entry: &[u8], problem: &str) -> Error {
         let row = self.layout.describe_columns(entry, 0..self.layout.schema().fields().len() - 1);
         Error::delta(format!(
@@ -169,6 +173,7 @@ impl<'a> Arrivals<'a> {
     }
 }
 
+/// An arrival column that marks `rows` rows as new.
 fn new_arrivals(rows: usize) -> ArrayRef {
     Arc::new(Int64Array::from_value(Stamp::MAX, rows))
 }

@@ -1,8 +1,8 @@
-//! Accumulation under any change.
+//! Accumulation that accepts inserts, updates and deletes anywhere in a group.
 //!
-//! The rows are indexed by group and order. A changed group is replayed twice, as it was and as it is, from the last
-//! checkpoint before its first change. Checkpoints lie at regular steps and at the group's end, so new rows at the end
-//! replay nothing. A short group has none, since reading its rows costs less than keeping one.
+//! The rows are indexed by group and order. A changed group is replayed twice, with its old rows and with its new rows,
+//! from the last checkpoint before its first change. Checkpoints are saved at regular intervals and at the group's end,
+//! so new rows at the end replay nothing. A short group has none, since reading its rows costs less than keeping one.
 
 use ripple_planner::metric::state::{put_bytes, put_int, take_bytes, take_int};
 use ripple_storage::index::{Collector, Cursor, KeyRange, ZSet};
@@ -19,7 +19,7 @@ const STRIDE: usize = 1024;
 #[derive(Default)]
 struct Checkpoint<'a> {
     position: i64,
-    /// Whether it is there only because the group ends there.
+    /// Whether this checkpoint only marks the end of the group, and is not one of the regular ones.
     is_tail: bool,
     /// The entry of the last of those rows, without the group's key.
     last_row: &'a [u8],
@@ -33,6 +33,7 @@ impl<'a> Checkpoint<'a> {
         Ok(Self { position: !i64::from_be_bytes(*position), is_tail, last_row: take_bytes(&mut rest)?, state: rest })
     }
 
+    /// Encodes the checkpoint as an index entry. The position is inverted, so that later checkpoints sort first.
     fn entry(&self, group: &[u8]) -> Vec<u8> {
         let mut entry = [group, &(!self.position).to_be_bytes()].concat();
         put_int(&mut entry, self.is_tail);
@@ -45,12 +46,15 @@ impl<'a> Checkpoint<'a> {
 /// Brings the groups in one range of keys up to date.
 pub struct Merger<'a> {
     context: &'a ReplayContext<'a>,
+    /// Replays the rows from before the change, to retract their results.
     old: Replay<'a>,
+    /// Replays the rows from after the change.
     new: Replay<'a>,
-    /// The rows between checkpoints; `None` if the state cannot be saved.
+    /// The number of rows between checkpoints, or `None` if the state cannot be saved.
     stride: Option<i64>,
+    /// The key of the current group.
     group: Vec<u8>,
-    /// How many of the group's rows, as it now is, have been folded, and the last of them.
+    /// How many of the group's current rows have been folded. `last_row` is the last of them.
     position: i64,
     last_row: Vec<u8>,
     /// The position of the latest checkpoint that stays.
@@ -60,7 +64,7 @@ pub struct Merger<'a> {
 impl<'a> Merger<'a> {
     pub fn new(context: &'a ReplayContext<'a>) -> Result<Self> {
         let held: Option<Vec<_>> = context.accumulate.calls.iter().map(|(call, _)| call.rows_in_state()).collect();
-        // Checkpoints stay small beside the rows even when each holds a long window.
+        // A state that holds many rows gets a longer stride, so that the checkpoints stay smaller than the rows.
         let stride = held.map(|held| held.into_iter().fold(STRIDE, |stride, rows| stride.max(rows.saturating_mul(8))));
         Ok(Self {
             context,
@@ -74,7 +78,7 @@ impl<'a> Merger<'a> {
         })
     }
 
-    /// With no rows before, one pass over the change does it.
+    /// Builds the groups in `range` when no rows are stored yet. That takes one pass over the change.
     pub fn build(mut self, change: &ZSet, range: KeyRange) -> Result<()> {
         let mut rows = change.cursor().within(range);
         let mut more = rows.advance()?;
@@ -90,6 +94,7 @@ impl<'a> Merger<'a> {
         self.new.flush()
     }
 
+    /// Replays each changed group in `range`, from its last checkpoint before the first change.
     pub fn update(mut self, before: &ZSet, change: &ZSet, checkpoints: &ZSet, range: KeyRange) -> Result<()> {
         let mut changes = change.cursor().within(range);
         let mut rows = Cursor::new(before, change);
@@ -117,11 +122,13 @@ impl<'a> Merger<'a> {
         self.new.flush()
     }
 
+    /// Makes the group of `entry` the current one.
     fn enter(&mut self, entry: &[u8]) {
         self.context.layout.prefix(entry, self.context.accumulate.rows.partition.len()).clone_into(&mut self.group);
     }
 
-    /// Drops the checkpoints that `first_change` spoils and resumes from the latest one left. Returns where to read on.
+    /// Drops the checkpoints that `first_change` invalidates, and resumes from the latest valid one. Returns the key
+    /// from which to read rows.
     fn rewind(&mut self, checkpoints: &mut Cursor, first_change: &[u8], dropped: &mut Collector) -> Result<Vec<u8>> {
         checkpoints.seek(&self.group)?;
         while checkpoints.advance()? {
@@ -147,6 +154,7 @@ impl<'a> Merger<'a> {
         self.new.begin(checkpoint.state)
     }
 
+    /// Folds the current copies of `row` into the new state, and saves a checkpoint if one is due.
     #[inline]
     fn fold(&mut self, row: &Cursor, weight: i64) -> Result<()> {
         let copies = row.after();
@@ -164,6 +172,7 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
+    /// Ends the current group, and saves its tail checkpoint if it needs one.
     fn leave(&mut self) {
         if self.stride.is_some() && self.position >= SHORT_GROUP && self.position != self.saved_at {
             self.save(true);

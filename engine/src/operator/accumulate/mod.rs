@@ -1,11 +1,11 @@
-//! Running metrics: each row, followed by the fold of its group up to that row.
+//! Running metrics. The output is each input row, followed by the fold of its group up to that row.
 //!
 //! ```text
 //! out = replay(rows_after(g)) - replay(rows_before(g))     for each changed group g, from its first changed row on
 //! ```
 //!
-//! A replay starts from a saved state, so that it need not go back to the group's first row. [`merge`] takes any change,
-//! and [`append`] only new rows at the end, for which it needs far less state.
+//! A replay starts from a saved state, so that it need not go back to the group's first row. [`merge`] takes any
+//! change, and [`append`] only new rows at the end, for which it needs far less state.
 
 mod append;
 mod merge;
@@ -21,6 +21,7 @@ use self::{append::Arrivals, merge::Merger, replay::ReplayContext};
 use super::{Arranged, CircuitStep, Sink};
 use crate::Result;
 
+/// Sends the change of the accumulation at `id` to `sink`.
 pub fn step(step: &CircuitStep, id: NodeId, accumulate: &Accumulate, sink: &Sink) -> Result<()> {
     let env = step.env;
     let rows = &accumulate.rows;
@@ -46,7 +47,8 @@ pub fn step(step: &CircuitStep, id: NodeId, accumulate: &Accumulate, sink: &Sink
     Ok(())
 }
 
-/// The contents of [`Index::Arrivals`]. `appended` has the table's rows as the accumulation's input, each with its stamp.
+/// Builds the contents of [`Index::Arrivals`]. `appended` has the table's rows as the accumulation's input, each with
+/// its stamp.
 pub fn arrivals(env: &Env, circuit: &Circuit, accumulate: &Accumulate, appended: Vec<Part>) -> Result<ZSet> {
     Arrivals::new(circuit, &accumulate.rows)?.history(env, appended)
 }

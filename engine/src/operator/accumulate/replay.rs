@@ -13,10 +13,10 @@ use ripple_storage::{
 
 use crate::{Result, operator::Sink};
 
-/// What every [`Replay`] of one step shares.
+/// The data that all [`Replay`]s of one step share.
 pub struct ReplayContext<'a> {
     pub accumulate: &'a Accumulate,
-    /// Of the input's columns, and perhaps more after them.
+    /// The layout of the entries. It starts with the input's columns, and may have more.
     pub layout: Layout,
     pub output: &'a SchemaRef,
     /// The change to the index of saved states.
@@ -24,24 +24,25 @@ pub struct ReplayContext<'a> {
     pub sink: &'a Sink<'a>,
 }
 
-/// One pass over groups. Many short groups share a batch, and a long one takes many.
+/// One pass over some groups. Many short groups share a batch, and a long group spans several batches.
 pub struct Replay<'a> {
     context: &'a ReplayContext<'a>,
     metrics: Vec<Box<dyn Running>>,
     rows: Decoder,
-    /// The stretches of `rows` that have ended, and the one that has not.
+    /// The segments of `rows` that are complete. `open` is the segment that is still receiving rows.
     closed: Vec<PendingSegment>,
     open: PendingSegment,
-    /// The size of the states that they start from.
+    /// The total size of the states that the segments start from.
     state_bytes: usize,
 }
 
-/// A [`Segment`] that owns what it starts from.
+/// A [`Segment`] that owns its starting state.
 #[derive(Default)]
 struct PendingSegment {
-    /// `None` goes on from the stretch before, and an empty state begins a group.
+    /// The starting state. `None` continues the previous segment, and an empty state begins a group.
     start: Option<Vec<u8>>,
     rows: usize,
+    /// If the state after the segment is to be saved, the prefix of its index entry.
     saved: Option<Vec<u8>>,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Folds `copies` of a row, and gives each result with `weight`. Weight 0 only advances the state.
+    /// Folds `copies` of a row, and emits each result with `weight`. Weight 0 only advances the state.
     #[inline]
     pub fn push(&mut self, entry: &[u8], copies: i64, weight: i64) -> Result<()> {
         for _ in 0..copies {
@@ -77,7 +78,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Stores the state as it now is, in an entry that starts with `prefix`.
+    /// Saves the current state in an index entry that starts with `prefix`.
     pub fn save(&mut self, prefix: Vec<u8>) {
         self.open.saved = Some(prefix);
         self.close();
@@ -90,7 +91,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Gives the results that are still held.
+    /// Evaluates the buffered rows, and sends their results to the sink.
     pub fn flush(&mut self) -> Result<()> {
         self.close();
         self.state_bytes = 0;

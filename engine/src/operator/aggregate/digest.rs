@@ -1,4 +1,4 @@
-//! The first half of an aggregate's step, which needs no state.
+//! The first half of an aggregate's step: it summarises the change, and reads no stored state.
 
 use std::{
     borrow::Cow,
@@ -19,8 +19,9 @@ use ripple_storage::{
 use super::{MAX_ROWS, partial::Partials, values::ValueSorter};
 use crate::{Result, operator::Sink};
 
-/// All that an aggregate needs of a change: its [partial states](Partials), and then the change to the index of each
-/// value set. Every entry starts with its group's key, and the digests of a change's pieces add up to its own.
+/// A summary of a change that has all that an aggregate needs: the [partial states](Partials), and then the change to
+/// the index of each value set. Every entry starts with its group's key. If a change is split into pieces, the digests
+/// of the pieces add up to the digest of the whole.
 pub type Digest = Vec<ZSet>;
 
 /// The layout of the groups' keys.
@@ -28,7 +29,8 @@ pub fn group_keys(circuit: &Circuit, aggregate: &Aggregate) -> Result<Layout> {
     Ok(Layout::whole_row(Arc::new(circuit.nodes[aggregate.input].schema.project(&aggregate.by)?))?)
 }
 
-/// The digest of what `produce` gives, which is one of at most so many `pieces` of a change.
+/// Computes the digest of the batches that `produce` sends. They are one piece of a change that has at most `pieces`
+/// pieces.
 pub fn digest(
     env: &Env,
     aggregate: &Aggregate,

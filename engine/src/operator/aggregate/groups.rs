@@ -1,4 +1,4 @@
-//! Applies partial states to the stored groups, and gives the rows that change.
+//! Applies partial states to the stored groups, and emits the rows that change.
 
 use arrow::{array::ArrayRef, datatypes::SchemaRef};
 use ripple_planner::{
@@ -25,22 +25,28 @@ pub struct Groups<'a> {
     pub output: &'a SchemaRef,
     /// One for each call that has no [`States`], in the calls' order.
     pub selections: Vec<Selection<'a>>,
+    /// The stored groups.
     pub before: ZSet,
+    /// The partial states from this step's change.
     pub partials: ZSet,
+    /// Collects the change to the stored groups.
     pub change: Sorter,
 }
 
-/// Changed groups that wait to be evaluated together. Each pair is before and after.
+/// Changed groups that wait to be evaluated together. Each array holds the value before the change and the value after
+/// it.
 struct PendingGroups {
     keys: Decoder,
     states: [States; 2],
-    /// -1 before and 1 after, where the group gives a row; otherwise 0.
+    /// The output weight of each group: -1 for its old row, 1 for its new row, and 0 if there is no row to emit.
     weights: [Vec<i64>; 2],
     selectors: Vec<Selector>,
+    /// The change to these groups' index entries.
     entries: Entries,
 }
 
 impl Groups<'_> {
+    /// Updates the changed groups in `range`, and sends their old and new rows to `sink`.
     pub fn apply(&self, range: KeyRange, sink: &Sink) -> Result<()> {
         let mut partials = self.partials.cursor().within(range);
         let mut stored = self.before.cursor();
@@ -105,6 +111,7 @@ impl Groups<'_> {
         Ok(())
     }
 
+    /// Evaluates the pending groups, and sends the rows that differ to `sink`.
     fn flush(&self, pending: &mut PendingGroups, sink: &Sink) -> Result<()> {
         self.change.push(&pending.entries)?;
         pending.entries.clear();
@@ -132,7 +139,7 @@ impl Groups<'_> {
     }
 }
 
-/// Gives weight 0 to the groups whose state changed but whose result did not, as is usual for a maximum.
+/// Sets the weight to 0 for the groups whose state changed but whose result did not, as is usual for a maximum.
 fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch) -> Result<()> {
     let layout = Layout::whole_row(old.rows.schema())?;
     let (before, after) = (layout.encode(old)?, layout.encode(new)?);

@@ -6,8 +6,8 @@
 //! ```
 //!
 //! Counts, sums and bits are exact, so their states add and subtract. The other aggregates keep an index of values by
-//! group. An extreme or a quantile [selects](selection) its result from there. `DISTINCT` learns there which values have
-//! appeared or gone, and folds only those.
+//! group. An extreme or a quantile [selects](selection) its result from there. `DISTINCT` uses that index to find the
+//! values that were added or removed, and folds only those.
 
 mod digest;
 mod groups;
@@ -33,16 +33,18 @@ use self::{
 use super::{CircuitStep, Sink, State};
 use crate::Result;
 
-/// The most rows in a group, and in a change. With both below this, no count in an accumulator can overflow.
+/// The maximum number of rows in a group, and in a change. With both below this, no count in an accumulator can
+/// overflow.
 const MAX_ROWS: i64 = 1 << 61;
 
+/// Sends the change of the aggregate at `id` to `sink`.
 pub fn step(step: &CircuitStep, id: NodeId, aggregate: &Aggregate, sink: &Sink) -> Result<()> {
     let keys = group_keys(step.circuit, aggregate)?;
     let digest = digest(step.env, aggregate, &keys, 1, |sink| step.push(aggregate.input, sink))?;
     apply_digest(step.env, step.circuit, step.state, id, aggregate, digest, sink)
 }
 
-/// The second half of a step: adds `digest` to the state of the aggregate at `id`, and gives the groups that change.
+/// The second half of a step: adds `digest` to the state of the aggregate at `id`, and emits the groups that change.
 pub fn apply_digest(
     env: &Env,
     circuit: &Circuit,
@@ -97,7 +99,7 @@ pub fn apply_digest(
     Ok(())
 }
 
-/// Folds each value in `range` whose first copy has arrived or whose last has left.
+/// Folds each value in `range` that is new to its group, or whose last copy was removed.
 fn push_distinct(
     aggregate: &Aggregate,
     layout: &Layout,

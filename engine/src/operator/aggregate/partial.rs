@@ -14,13 +14,15 @@ use crate::Result;
 /// A larger table would miss the processor's caches so often that sorting is quicker.
 const MAX_BYTES: usize = 256 << 20;
 
-/// Hash tables that take turns with the threads, and empty into a sorter when they grow too large.
+/// A pool of hash tables of partial states. A thread takes one table for each batch. A table that grows too large is
+/// flushed into a sorter.
 ///
-/// What comes out are entries of a group's key, its change in rows, and each additive call's saved state. A group may
-/// have several, which add up.
+/// Each entry of the result holds a group's key, the change in its row count, and the saved state of each additive
+/// call. A group may have several entries, which add up.
 pub struct Partials<'a> {
     aggregate: &'a Aggregate,
     env: &'a Env,
+    /// The tables that no thread is using.
     idle: Mutex<Vec<GroupTable>>,
     sorter: Sorter,
 }
@@ -43,6 +45,7 @@ impl<'a> Partials<'a> {
         Ok(())
     }
 
+    /// Flushes all tables, and returns the partial states sorted by group.
     pub fn finish(self) -> Result<ZSet> {
         let tables = std::mem::take(&mut *self.idle.lock());
         self.env.parallel(tables, |table| self.flush(&table))?;
@@ -61,6 +64,7 @@ impl<'a> Partials<'a> {
     }
 }
 
+/// A hash table from group keys to partial states.
 struct GroupTable {
     keys: KeyMap,
     states: States,
@@ -71,6 +75,7 @@ impl GroupTable {
         Self { keys: KeyMap::default(), states }
     }
 
+    /// Returns the group number of each key, and adds the groups that are new.
     fn groups(&mut self, keys: &Entries) -> Vec<usize> {
         let known = self.keys.find_all(keys, |key| key).into_iter().enumerate();
         let groups = known.map(|(row, group)| group.unwrap_or_else(|| self.keys.insert(keys.get(row)))).collect();

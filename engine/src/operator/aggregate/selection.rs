@@ -1,7 +1,7 @@
 //! The aggregates whose result is one of the group's values: extremes and quantiles.
 //!
-//! Each keeps a *bookmark* in the group's state, which says where its result is in the group's sorted values. A change moves
-//! the bookmark, and only the values that it passes are read.
+//! Each keeps a *bookmark* in the group's state, which says where its result is in the group's sorted values. A change
+//! moves the bookmark, and only the values that it passes are read.
 
 use arrow::array::{ArrayRef, new_null_array};
 use ripple_planner::{
@@ -20,11 +20,12 @@ use crate::{Error, Result};
 /// Which value to select from one index of values.
 pub struct Selection<'a> {
     pub index: &'a ValueIndex<'a>,
-    /// The place of a quantile, or `None` for the first value, which is the extreme.
+    /// The position of a quantile, or `None` for the first value, which is the extreme.
     pub place: Option<Place>,
 }
 
-/// Makes one [`Selection`] for groups that come in order, and collects the old and the new results as two columns.
+/// Evaluates one [`Selection`] for groups that arrive in key order, and collects the old and the new results as two
+/// columns.
 pub struct Selector {
     place: Option<Place>,
     changes: Cursor,
@@ -32,11 +33,13 @@ pub struct Selector {
     values_backwards: BackCursor,
     /// The result of a group that has no value.
     null: Vec<u8>,
+    /// The new bookmark of the current group.
     bookmark: Vec<u8>,
+    /// The old and the new result of each group so far.
     results: [Decoder; 2],
 }
 
-/// The bookmark of a quantile. That of an extreme is only the value. Both are empty if the group has no value.
+/// The bookmark of a quantile. The bookmark of an extreme is only the value. Both are empty if the group has no value.
 #[derive(Default)]
 struct Bookmark<'a> {
     /// How many values the group has.
@@ -77,7 +80,7 @@ impl Selector {
         })
     }
 
-    /// The bookmark that the group `key` has now, given its `old` one.
+    /// Returns the new bookmark of the group `key`, given its `old` one, and records both results.
     pub fn next(&mut self, key: &[u8], old: &[u8]) -> Result<&[u8]> {
         self.bookmark.clear();
         self.changes.seek(key)?;
@@ -92,7 +95,8 @@ impl Selector {
         Ok(&self.bookmark)
     }
 
-    /// The stored index is read only if the count of the old extreme changed, and then from that value on.
+    /// Finds the new extreme. The stored index is read only if the count of the old extreme changed, and then from that
+    /// value on.
     fn move_extreme(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
         match self.changes.advance()?.then(|| &self.changes.entry()[key.len()..]) {
             Some(changed) if old.is_empty() || changed < old => self.bookmark.extend_from_slice(changed),
@@ -109,7 +113,8 @@ impl Selector {
         Ok(())
     }
 
-    /// The change corrects the two counts. The bookmark then walks until `below` fits the place.
+    /// Finds the new quantile. It updates `total` and `below` from the change, and then moves the bookmark value by
+    /// value until it reaches the wanted position.
     fn move_quantile(&mut self, key: &[u8], old: Bookmark, place: Place) -> Result<()> {
         let Bookmark { mut total, mut below, value: old_value } = old;
         while self.changes.advance()? {

@@ -10,7 +10,7 @@ use ripple_planner::{
 
 use crate::Result;
 
-/// For groups numbered from 0: how many rows each has, and its accumulators.
+/// The row count and the accumulators of some groups, which are numbered from 0.
 pub struct States {
     pub rows: Vec<i64>,
     /// One for each call; `None` for an extreme or a quantile.
@@ -33,6 +33,7 @@ impl States {
         self.calls.iter_mut().flatten().for_each(|call| call.resize(groups));
     }
 
+    /// Appends the encoded state of `group` to `out`.
     pub fn save(&self, group: usize, out: &mut Vec<u8>) -> Result<()> {
         put_int(out, self.rows[group]);
         Ok(self.calls.iter().flatten().try_for_each(|call| call.save(group, out))?)
@@ -45,6 +46,7 @@ impl States {
         Ok(bytes)
     }
 
+    /// The memory in use, in bytes.
     pub fn size(&self) -> usize {
         size_of_val(self.rows.as_slice()) + self.calls.iter().flatten().map(|call| call.size()).sum::<usize>()
     }

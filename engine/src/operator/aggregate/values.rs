@@ -1,4 +1,5 @@
-//! The values that an extreme, a quantile or a `DISTINCT` must remember, as an index of each group's key followed by a value.
+//! The values that an extreme, a quantile or a `DISTINCT` must remember, as an index of each group's key followed by a
+//! value.
 
 use std::sync::Arc;
 
@@ -61,10 +62,10 @@ impl<'a> ValueSorter<'a> {
     }
 }
 
-/// An index and this step's change to it.
+/// An index of values, and this step's change to it.
 pub struct ValueIndex<'a> {
     pub values: ValueSet<'a>,
-    /// Of an entry's value, after the group's key.
+    /// The layout of an entry's value, which follows the group's key.
     pub layout: Layout,
     pub before: ZSet,
     pub change: ZSet,

@@ -1,5 +1,5 @@
-//! A first build whose smaller side fits in memory. The other side streams past it on the way into its own index, which
-//! saves reading that side back.
+//! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table while it is
+//! sorted into its own index, so that side is never read back.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -19,11 +19,13 @@ use crate::{
     operator::{Arranged, Sink},
 };
 
-/// Past this, a table's cache misses cost more than merging, and its text might not fit one array.
+/// Above this size, a table's cache misses cost more than a merge join, and its text might not fit one array.
 const MAX_TABLE_BYTES: usize = 512 << 20;
 
+/// All rows of the smaller side, by key.
 pub struct HashTable<'a> {
     rules: &'a OutputRules<'a>,
+    /// The side that the table holds: `LEFT` or `RIGHT`.
     side: usize,
     rows: ZBatch,
     /// The keys that can match.
@@ -32,7 +34,8 @@ pub struct HashTable<'a> {
     groups: Vec<std::ops::Range<u32>>,
     /// Whether any row has matched each key.
     matched: Vec<AtomicBool>,
-    /// Whether any row's weight is not 1. Looking each up would be one more cache miss for every pair.
+    /// Whether some row's weight is not 1. If all are 1, the probe skips the weight lookup, which would be a cache miss
+    /// for every pair.
     has_duplicates: bool,
     /// How many of the widest rows fit a batch.
     batch_rows: usize,
@@ -40,7 +43,7 @@ pub struct HashTable<'a> {
 }
 
 impl<'a> HashTable<'a> {
-    /// All rows of `side`, or `None` if they do not fit.
+    /// Builds the table from all rows of `side`. Returns `None` if they do not fit in memory.
     pub fn build(env: &Env, rules: &'a OutputRules, side: usize, input: &Arranged) -> Result<Option<Self>> {
         let layout = &input.layout;
         let per_row = 64 + 8 * layout.fields();
@@ -58,7 +61,7 @@ impl<'a> HashTable<'a> {
             let row = decoder.len() as u32;
             widest = widest.max(entry.len());
             bytes += entry.len();
-            // Rows that share long prefixes are much larger than their run.
+            // A sorted run compresses shared prefixes, so the decoded rows can be much larger than the estimate.
             if bytes > size {
                 return Ok(None);
             }
@@ -82,7 +85,7 @@ impl<'a> HashTable<'a> {
         let mut output_rows = OutputRows::with_capacity(entries.len());
         let mut bytes = 0;
         let numbers = self.keys.find_all(entries, |entry| layout.key(entry));
-        // Where every row has a key of its own, its number is the key's, and that saves a cache miss.
+        // If all keys are unique, a row's number equals its key's number, which saves a cache miss.
         let is_unique = self.groups.len() == self.rows.len();
         let rows_of = |key: usize| if is_unique { key as u32..key as u32 + 1 } else { self.groups[key].clone() };
         let partners: Vec<_> = numbers.iter().map(|number| number.map_or(0..0, rows_of)).collect();
@@ -108,7 +111,8 @@ impl<'a> HashTable<'a> {
         self.emit(&mut output_rows, &batch.rows, sink)
     }
 
-    /// Gives its own rows that are kept by themselves, now that all of the other side has passed.
+    /// Emits the table's rows that the join keeps without a partner. Call it after all rows of the other side have been
+    /// probed.
     pub fn finish(self, other: &SchemaRef, sink: &Sink) -> Result<()> {
         let Some(wanted) = self.rules.kept_if_matched[self.side] else { return Ok(()) };
         let mut matched = vec![false; self.rows.len()];

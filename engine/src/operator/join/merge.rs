@@ -1,4 +1,4 @@
-//! The join over indexes: one changed key after another, in order, with a bounded number of rows in memory.
+//! A merge join over the two indexes. It visits the changed keys in order, with a bounded number of rows in memory.
 
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS,
@@ -15,8 +15,9 @@ use crate::{
     operator::{Arranged, CircuitStep, Sink},
 };
 
+/// Sends the change of the join to `sink`. Each thread takes a range of keys.
 pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
-    // Both sides' keys have the same bytes, so either layout can cut them.
+    // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = &inputs[LEFT].layout;
     let ranges =
         inputs[LEFT].change.plus(&inputs[RIGHT].change).split_for(step.env.threads(), |entry| layout.key(entry));
@@ -39,9 +40,10 @@ pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sin
     step.env.parallel(ranges, join_range).map(drop)
 }
 
+/// The cursors over one side of the join.
 struct Side {
     changes: Cursor,
-    /// The index with the change, unless the index is empty.
+    /// A cursor over the index and the change together, or `None` if the index is empty.
     all: Option<Cursor>,
     /// The next key with a change.
     next: Option<Vec<u8>>,
@@ -51,11 +53,11 @@ struct Side {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RowSubset {
     All,
-    /// Those that changed, with their weights before and after.
+    /// The rows that changed, with their weights before and after.
     Changed,
     Unchanged,
-    /// Those that changed, as if they had weighed nothing before. This does not touch the index, and is enough wherever
-    /// the other side is the same before and after.
+    /// The rows that changed, with an old weight of 0. This does not read the index. It is enough when the other side
+    /// has no change for the key.
     ChangeAlone,
 }
 
@@ -75,7 +77,8 @@ impl Side {
         Ok(Reader { cursor, subset })
     }
 
-    /// Whether `key` had any row, and whether it has any now. It reads no further than the first unchanged one.
+    /// Returns whether `key` had any row before the change, and whether it has any after. It stops at the first
+    /// unchanged row.
     fn presence(&mut self, key: &[u8]) -> Result<[bool; 2]> {
         let cannot_have_had = self.all.is_none();
         let mut rows = self.seek(key, RowSubset::All)?;
@@ -89,6 +92,7 @@ impl Side {
     }
 }
 
+/// A cursor that skips the rows outside a [`RowSubset`].
 struct Reader<'a> {
     cursor: &'a mut Cursor,
     subset: RowSubset,
@@ -107,6 +111,7 @@ impl Reader<'_> {
     }
 }
 
+/// One thread's work: the join of one range of keys.
 struct MergeJoin<'a> {
     rules: &'a OutputRules<'a>,
     layout: &'a Layout,
@@ -137,7 +142,7 @@ impl MergeJoin<'_> {
         self.output.flush()
     }
 
-    /// Gives the pairs in which either row changed. A side is read in full only if the other has a change.
+    /// Emits the pairs in which either row changed. A side is read in full only if the other has a change.
     fn pairs(&mut self, key: &[u8], changed: [bool; 2]) -> Result<()> {
         match changed {
             [true, false] => self.product(key, LEFT, RowSubset::ChangeAlone, RowSubset::All),
@@ -166,8 +171,8 @@ impl MergeJoin<'_> {
         Ok(())
     }
 
-    /// Gives the change to the rows of `side` that are kept by themselves. Unchanged ones are read only when the other
-    /// side gains its first row of this key, or loses its last.
+    /// Emits the change to the rows of `side` that are output without a partner (in an outer, semi or anti join).
+    /// Unchanged rows are read only when the other side gains its first row of this key, or loses its last.
     fn kept_alone(&mut self, key: &[u8], side: usize, changed: bool, can_match: bool) -> Result<()> {
         let Some(wanted) = self.rules.kept_if_matched[side] else { return Ok(()) };
         let matched = if can_match { self.sides[1 - side].presence(key)? } else { [false; 2] };
@@ -186,13 +191,15 @@ impl MergeJoin<'_> {
     }
 }
 
-/// Some rows of one key and side, while the other side's stream past them.
+/// The outer batch of a block nested-loop join: some rows of one key and one side. Each row of the other side is paired
+/// with all of them.
 #[derive(Default)]
 struct OuterBatch {
-    /// Each with its weight afterwards.
+    /// The rows, each with its weight after the change.
     entries: Entries,
+    /// The weight of each row before the change.
     before: Vec<i64>,
-    /// Where each is in its side's decoder, once a pair has needed it.
+    /// The position of each row in its side's decoder, or `NO_ROW` until a pair needs the row.
     decoded: Vec<u32>,
 }
 
@@ -211,18 +218,19 @@ impl OuterBatch {
     }
 }
 
+/// Collects output rows into batches.
 struct Output<'a> {
     rules: &'a OutputRules<'a>,
     sink: &'a Sink<'a>,
     decoders: [Decoder; 2],
     output_rows: OutputRows,
-    /// The size of the rows picked.
+    /// The size of `output_rows`, in bytes.
     bytes: usize,
     outer_batch: OuterBatch,
 }
 
 impl Output<'_> {
-    /// Pairs each held row, which is of `side`, with the row at `other`.
+    /// Pairs each row of the outer batch, which belongs to `side`, with the current row of `other`.
     #[inline]
     fn pair_with_outer_batch(&mut self, side: usize, other: &Cursor) -> Result<()> {
         let mut other_row = NO_ROW;
@@ -252,6 +260,7 @@ impl Output<'_> {
         Ok(())
     }
 
+    /// Adds a row of `side` with no partner.
     fn alone(&mut self, side: usize, entry: &[u8], weight: i64) -> Result<()> {
         if weight != 0 {
             self.output_rows.push(side, decode(&mut self.decoders[side], entry)?, NO_ROW, weight);

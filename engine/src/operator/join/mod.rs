@@ -7,8 +7,8 @@
 //! ```
 //!
 //! That is `Δleft ⋈ right_before + left_after ⋈ Δright` with its terms already added up, so a new row is never paired
-//! with an old one only for the pair to be taken back. A row that is kept for having no match (in an outer or anti join)
-//! or for having one (in a semi join) changes by
+//! with an old one in a pair that would then be retracted. A row that is kept for having no match (in an outer or anti
+//! join) or for having one (in a semi join) changes by
 //!
 //! ```text
 //! after(row) * [it is kept afterwards] - before(row) * [it was kept]
@@ -32,24 +32,26 @@ use crate::Result;
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
-/// What a join gives.
+/// Which rows a join outputs.
 struct OutputRules<'a> {
     spec: &'a Join,
     schema: &'a SchemaRef,
-    /// Whether it gives the pairs that match.
+    /// Whether the join outputs the pairs that match.
     pairs: bool,
-    /// For each side: `Some(true)` keeps a row by itself while it has a match, and `Some(false)` while it has none.
+    /// For each side: `Some(true)` outputs a row without a partner while it has a match, and `Some(false)` while it has
+    /// none.
     kept_if_matched: [Option<bool>; 2],
 }
 
 impl OutputRules<'_> {
-    /// Whether `key` can equal any other.
+    /// Whether `key` can match at all. It cannot if a column that is compared with `=` is NULL.
     fn can_match(&self, layout: &Layout, key: &[u8]) -> bool {
         let mut columns = self.spec.keys.iter().enumerate();
         !columns.any(|(field, column)| column.equality == Equality::Equal && layout.is_null(key, field))
     }
 }
 
+/// Sends the change of the join to `sink`. A first build uses a hash join if the smaller side fits in memory.
 pub fn step(step: &CircuitStep, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
     let (pairs, kept_if_matched) = match spec.how {
         How::Left => (true, [Some(false), None]),

@@ -10,9 +10,10 @@ use ripple_storage::ZBatch;
 use super::{LEFT, OutputRules, RIGHT};
 use crate::Result;
 
-/// Stands for the NULLs beside a row with no match.
+/// The position of a missing partner, whose columns are NULL in the output.
 pub const NO_ROW: u32 = u32::MAX;
 
+/// The output rows of one batch. Each is a position in the left rows, a position in the right rows, and a weight.
 #[derive(Default)]
 pub struct OutputRows {
     rows: [Vec<u32>; 2],
@@ -24,7 +25,7 @@ impl OutputRows {
         Self { rows: [(); 2].map(|()| Vec::with_capacity(output_rows)), weights: Vec::with_capacity(output_rows) }
     }
 
-    /// Adds `row` of `side` beside `other` of the other side.
+    /// Adds the pair of `row`, which belongs to `side`, and `other`, which belongs to the other side.
     #[inline]
     pub fn push(&mut self, side: usize, row: u32, other: u32, weight: i64) {
         self.rows[side].push(row);
@@ -36,7 +37,7 @@ impl OutputRows {
         self.weights.len()
     }
 
-    /// Takes the picks as a batch, with their values from `sides`.
+    /// Builds a batch with the values from `sides`, and clears the collected rows.
     pub fn finish(&mut self, rules: &OutputRules, sides: [&RecordBatch; 2]) -> Result<ZBatch> {
         let Self { rows: [left, right], weights } = std::mem::take(self);
         let mut columns = gather(sides[LEFT], left)?;
@@ -47,6 +48,7 @@ impl OutputRows {
     }
 }
 
+/// Takes `rows` from the columns of `side`, with NULLs for [`NO_ROW`].
 fn gather(side: &RecordBatch, rows: Vec<u32>) -> Result<Vec<ArrayRef>> {
     if side.num_rows() == 0 {
         return Ok(side.columns().iter().map(|column| new_null_array(column.data_type(), rows.len())).collect());

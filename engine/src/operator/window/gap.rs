@@ -1,12 +1,12 @@
-//! Telling whether two rows are near enough for one to be in the other's frame.
+//! Tests whether two rows are near enough for one to be in the other's frame.
 
 use ripple_planner::circuit::Reach;
 
 use super::WindowContext;
 
-/// Measures the way from one entry, the origin, to the entries that follow or precede it in its partition.
+/// Measures the distance from one entry, the origin, to the entries that follow or precede it in its partition.
 ///
-/// Its answer may be "yes" where the exact one is "no". That only costs the reading of a few more rows.
+/// It may report a row as within reach when it is not. That only causes a few more rows to be read.
 pub struct ReachTest<'a> {
     context: &'a WindowContext<'a>,
     reach: Reach,
@@ -27,7 +27,8 @@ impl<'a> ReachTest<'a> {
         gap
     }
 
-    /// Whether `entry` is within reach. Entries must come in order, from the nearest on, each with its number of copies.
+    /// Whether `entry` is within reach. Entries must come in order, from the nearest on, each with its number of
+    /// copies.
     pub fn reaches(&mut self, entry: &[u8], copies: i64) -> bool {
         let by_rows = self.rows < self.reach.rows;
         self.rows = self.rows.saturating_add(copies.unsigned_abs());
@@ -40,6 +41,7 @@ impl<'a> ReachTest<'a> {
         by_rows || self.groups <= max_groups || self.values.is_some_and(by_value)
     }
 
+    /// The value of the `RANGE` sort key in `entry`, if there is such a key and it is not NULL.
     fn sort_value(&self, entry: &[u8]) -> Option<f64> {
         let (column, _) = self.context.window.range_key?;
         self.context.layout().number(entry, column)

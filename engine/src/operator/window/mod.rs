@@ -4,13 +4,14 @@
 //! change = Σ over the rows r that a changed row can affect:  f(r) afterwards - f(r) before
 //! ```
 //!
-//! A changed row affects only the rows whose frames can hold it. Those rows, with a margin on each side that holds their
-//! own frames, form a *stretch* of the partition. [`scan`] finds the stretches, and a [`Evaluator`](version::Evaluator)
-//! evaluates each, once as it was and once as it is. The results that both share cancel at the next index or table.
+//! A changed row affects only the rows whose frames can hold it. Those rows, with a margin on each side that holds
+//! their own frames, form a *region* of the partition. [`scan`] finds the regions, and an
+//! [`Evaluator`](version::Evaluator) evaluates each one, once with the old rows and once with the new rows. The results
+//! that both share cancel at the next index or table.
 //!
-//! A frame that starts at the partition's first row is not read from there. A second index holds *checkpoints*: the state
-//! of such functions just before some rows. A stretch then starts at a checkpoint, and goes on until the old and the new
-//! state are equal again.
+//! A frame that starts at the partition's first row is not read from there. A second index holds *checkpoints*: the
+//! state of such functions just before some rows. A region then starts at a checkpoint, and continues until the old and
+//! the new state are equal again.
 
 mod gap;
 mod scan;
@@ -27,12 +28,13 @@ use self::scan::Scan;
 use super::{Arranged, CircuitStep, Sink};
 use crate::Result;
 
-/// What all threads of one step share.
+/// The data that all threads of one step share.
 struct WindowContext<'a> {
     window: &'a Window,
     rows: Arranged,
     /// Each entry is the [`checkpoint_key`](Self::checkpoint_key) of a row, then the state of all rows before that key.
     checkpoints: ZSet,
+    /// Collects this step's change to the checkpoints.
     checkpoint_change: Sorter,
     output: &'a SchemaRef,
     sink: &'a Sink<'a>,
@@ -50,7 +52,7 @@ impl WindowContext<'_> {
 
     /// The part of `entry` that it shares with its peers. If no function looks at peers, that is all of it.
     ///
-    /// A checkpoint stands before all rows with one such key, so it never divides a group of peers.
+    /// A checkpoint is placed before all rows with one such key, so it never divides a group of peers.
     fn checkpoint_key<'e>(&self, entry: &'e [u8]) -> &'e [u8] {
         let fields = self.window.peer_columns.map(|columns| self.window.rows.partition.len() + columns);
         self.layout().prefix(entry, fields.unwrap_or(self.layout().fields()))
@@ -62,7 +64,7 @@ impl WindowContext<'_> {
     }
 }
 
-/// Gives `sink` the change to the window at `node`.
+/// Sends `sink` the change to the window at `node`.
 pub fn step(step: &CircuitStep, node: NodeId, window: &Window, sink: &Sink) -> Result<()> {
     let context = WindowContext {
         window,
@@ -77,7 +79,7 @@ pub fn step(step: &CircuitStep, node: NodeId, window: &Window, sink: &Sink) -> R
     for index in [&context.rows.before, &context.checkpoints] {
         index.prefetch(change, |entry| entry)?;
     }
-    // In a build every row gives its own result, so threads can share one partition unless they need each other's state.
+    // In a first build every row is affected, so threads can split one partition unless a function has running state.
     let ranges = match context.is_build() && window.checkpoint_rows.is_none() {
         true => change.split_for(step.env.threads(), |entry| entry),
         false => change.split_for(step.env.threads(), |entry| context.partition_key(entry)),

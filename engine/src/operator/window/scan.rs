@@ -1,4 +1,4 @@
-//! Finds the stretches of rows that a change affects, and reads each once.
+//! Finds the regions of rows that a change affects, and reads each once.
 
 use ripple_planner::circuit::Reach;
 use ripple_storage::index::{BackCursor, Collector, Cursor, KeyRange, ZSet};
@@ -6,12 +6,12 @@ use ripple_storage::index::{BackCursor, Collector, Cursor, KeyRange, ZSet};
 use super::{WindowContext, gap::ReachTest, version::Evaluator};
 use crate::{Error, Result};
 
-/// After a change, the old and the new state are first compared this many rows later. Each comparison evaluates a batch,
-/// so the distance doubles while they differ, up to the second figure.
+/// After a change, the old and the new state are first compared this many rows later. Each comparison evaluates a
+/// batch, so the distance doubles while they differ, up to `MAX_COMPARE_ROWS`.
 const MIN_COMPARE_ROWS: u64 = 32;
 const MAX_COMPARE_ROWS: u64 = 8192;
 
-/// Where a stretch starts.
+/// Where a region starts.
 struct RegionStart {
     /// The first entry to read, or the key of the checkpoint to read from.
     from: Vec<u8>,
@@ -21,7 +21,7 @@ struct RegionStart {
     state: Option<Vec<u8>>,
 }
 
-/// The parts of a stretch, in the order in which they come. A changed row leads back to `Changed` from any of them.
+/// The parts of a region, in the order in which they come. A changed row sets the phase to `Changed` again.
 enum Phase<'a> {
     /// The rows that are read only for the frames of later ones.
     FrontMargin,
@@ -45,9 +45,11 @@ pub struct Scan<'a> {
     checkpoints: Cursor,
     checkpoints_backwards: BackCursor,
     removed_checkpoints: Collector<'a>,
+    /// Evaluates the rows from before the change, to retract their results.
     old: Evaluator<'a>,
+    /// Evaluates the rows from after the change.
     new: Evaluator<'a>,
-    /// The last entry that was given to the two versions.
+    /// The last entry that was passed to the two evaluators.
     previous: Vec<u8>,
 }
 
@@ -69,7 +71,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// Gives the change to the results, and records the change to the checkpoints.
+    /// Emits the change to the results, and records the change to the checkpoints.
     pub fn run(mut self) -> Result<()> {
         let mut next = self.changes.advance()?.then(|| self.start_for_change(true)).transpose()?;
         while let Some(start) = next {
@@ -84,7 +86,7 @@ impl<'a> Scan<'a> {
         self.new.finish()
     }
 
-    /// Reads one stretch into the two versions, and returns the start of the next.
+    /// Reads one region into the two evaluators, and returns the start of the next.
     fn read_region(&mut self, start: &RegionStart) -> Result<Option<RegionStart>> {
         let context = self.context;
         let window = context.window;
@@ -129,7 +131,7 @@ impl<'a> Scan<'a> {
                 && !gap.reaches(entry, copies)
             {
                 match self.next_start()? {
-                    // The two stretches overlap, so they become one.
+                    // The two regions overlap, so they become one.
                     Some(next) if next.from <= self.previous => phase = Phase::Approach,
                     next => return Ok(next),
                 }
@@ -156,7 +158,7 @@ impl<'a> Scan<'a> {
         !self.previous.starts_with(self.context.checkpoint_key(self.rows.entry()))
     }
 
-    /// The start of the stretch for the first change that has not been read.
+    /// The start of the region for the first change that has not been read.
     fn next_start(&mut self) -> Result<Option<RegionStart>> {
         self.previous.push(0);
         self.changes.seek_from(&self.previous, 0)?;
@@ -164,12 +166,12 @@ impl<'a> Scan<'a> {
         self.changes.advance()?.then(|| self.start_for_change(false)).transpose()
     }
 
-    /// The start of the stretch for the change at the cursor. `is_first` says that it is the first in this range.
+    /// The start of the region for the change at the cursor. `is_first` says that it is the first in this range.
     fn start_for_change(&mut self, is_first: bool) -> Result<RegionStart> {
         let context = self.context;
         let change = self.changes.entry().to_vec();
         if context.is_build() {
-            // Only the first stretch of a range can start inside a partition.
+            // Only the first region of a range can start inside a partition.
             let from = if is_first { self.earliest_within(context.window.back, &change)? } else { change.clone() };
             return Ok(RegionStart { from, first_affected: change, state: None });
         }
@@ -203,7 +205,7 @@ impl<'a> Scan<'a> {
         Ok(earliest)
     }
 
-    /// Removes the stored checkpoints inside the stretch that has just been read. It has placed new ones.
+    /// Removes the stored checkpoints inside the region that has just been read. Reading the region has added new ones.
     fn remove_checkpoints_since(&mut self, start: &RegionStart) -> Result<()> {
         if self.context.checkpoints.is_empty() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Evaluates the window's functions over the rows as they were, or as they are.
+//! Evaluates the window's functions over the rows from before the change, or from after it.
 
 use std::ops::Range;
 
@@ -15,8 +15,8 @@ use ripple_storage::{
 use super::{WindowContext, gap::ReachTest};
 use crate::{Error, ErrorKind, Result};
 
-/// One version of the rows of some stretches. Short stretches share a batch. A long one is evaluated in several, and
-/// only the rows that later frames need stay in memory in between.
+/// Evaluates either the old or the new rows of some regions. Short regions share a batch. A long region is evaluated in
+/// several batches, and only the rows that later frames need stay in memory between them.
 pub struct Evaluator<'a> {
     context: &'a WindowContext<'a>,
     /// The weight of its results: -1 for the old version, and 1 for the new.
@@ -24,18 +24,20 @@ pub struct Evaluator<'a> {
     decoder: Decoder,
     /// One entry for each copy of each row held.
     entries: Entries,
+    /// The regions that are complete, but not evaluated yet.
     ended: Vec<PendingRegion>,
+    /// The region that is receiving rows.
     open: PendingRegion,
-    /// The number and the size of the entries that the last batch left behind.
+    /// The number and the size of the entries that were kept from the previous batch.
     kept_rows: usize,
     kept_bytes: usize,
 }
 
-/// A stretch whose results have not all been given. Positions are those in [`Evaluator::entries`].
+/// A region whose results have not all been emitted. Its positions refer to [`Evaluator::entries`].
 #[derive(Default)]
 struct PendingRegion {
     rows: Range<usize>,
-    /// The rows that are to give results, once the first of them has come.
+    /// The rows whose results are to be emitted, or `None` until the first of them arrives.
     affected: Option<Range<usize>>,
     /// The running state before the first row.
     state: Option<Vec<u8>>,
@@ -57,12 +59,13 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Starts a stretch from a checkpoint's `state`, or from the state of no rows.
+    /// Starts a region from a checkpoint's `state`, or from the state of no rows.
     pub fn begin(&mut self, state: Option<Vec<u8>>) {
         self.open = PendingRegion { rows: self.entries.len()..self.entries.len(), state, ..PendingRegion::default() };
     }
 
-    /// Adds `copies` of the next row. If it `is_affected`, it gives a result, and so do all rows since the last such one.
+    /// Adds `copies` of the next row. If `is_affected`, results are emitted for this row and for all rows since the
+    /// previous affected one.
     #[inline]
     pub fn push(&mut self, entry: &[u8], copies: i64, is_affected: bool) -> Result<()> {
         let len = self.entries.len();
@@ -91,7 +94,7 @@ impl<'a> Evaluator<'a> {
         self.evaluate_before(next)
     }
 
-    /// Ends the stretch. The frames of its affected rows must be complete.
+    /// Ends the region. The frames of its affected rows must be complete.
     pub fn end(&mut self) -> Result<()> {
         let mut region = std::mem::take(&mut self.open);
         region.rows.end = self.entries.len();
@@ -101,7 +104,7 @@ impl<'a> Evaluator<'a> {
         if self.is_full() { self.finish() } else { Ok(()) }
     }
 
-    /// Gives the results of all stretches that have ended. None may be open.
+    /// Emits the results of all regions that have ended. None may be open.
     pub fn finish(&mut self) -> Result<()> {
         if !self.ended.is_empty() {
             self.evaluate(&[])?;
@@ -109,14 +112,15 @@ impl<'a> Evaluator<'a> {
         self.keep_from(self.entries.len())
     }
 
-    /// A batch must be at least twice the rows kept from the last, or a long frame would be evaluated over and over.
+    /// Whether to evaluate the buffered rows now. A batch must be at least twice the rows kept from the last, or a long
+    /// frame would be evaluated over and over.
     #[inline]
     fn is_full(&self) -> bool {
         self.entries.len() >= BATCH_ROWS.max(2 * self.kept_rows)
             || self.entries.size() >= BATCH_BYTES.max(2 * self.kept_bytes)
     }
 
-    /// Gives the results that neither `next` nor a later entry can change, and forgets the rows that no frame needs any
+    /// Emits the results that neither `next` nor a later entry can change, and drops the rows that no frame needs any
     /// more. Returns the running state of all rows so far.
     fn evaluate_before(&mut self, next: &[u8]) -> Result<Vec<u8>> {
         let window = self.context.window;
@@ -155,6 +159,7 @@ impl<'a> Evaluator<'a> {
         earlier.end - earlier.rev().take_while(|&position| gap.reaches(self.entries.get(position), 1)).count()
     }
 
+    /// Drops the entries before `first`. It fails if the rest need too much memory.
     fn keep_from(&mut self, first: usize) -> Result<()> {
         let mut kept = Entries::default();
         (first..self.entries.len()).for_each(|position| kept.push(self.entries.get(position), self.weight));
@@ -171,8 +176,8 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    /// Gives the results and checkpoints of the stretches that have ended. Returns the running state before each of
-    /// `positions`, which lie in the last stretch.
+    /// Emits the results and checkpoints of the regions that have ended. Returns the running state before each of
+    /// `positions`, which lie in the last region.
     fn evaluate(&mut self, positions: &[usize]) -> Result<Vec<Vec<u8>>> {
         let context = self.context;
         self.entries.iter().try_for_each(|(entry, weight)| self.decoder.push(entry, weight))?;
@@ -206,7 +211,7 @@ impl<'a> Evaluator<'a> {
         Ok(SortKeys::new(rows.num_rows(), &peers, range_key)?)
     }
 
-    /// Gives the wanted rows of `slices`, each followed by its `results`.
+    /// Emits the wanted rows of `slices`, each followed by its `results`.
     fn emit(&self, rows: &RecordBatch, slices: &[Slice], results: Vec<ArrayRef>) -> Result<()> {
         let wanted = || slices.iter().flat_map(|slice| slice.wanted.clone());
         let count = slices.iter().map(|slice| slice.wanted.len()).sum();

@@ -19,7 +19,7 @@ use crate::{
     types::{BIGINT, DOUBLE, digits, is_whole},
 };
 
-/// The median distance from the median.
+/// The median absolute deviation: the median distance from the median.
 pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
     if digits(c.ty(0)).is_some() && !is_whole(c.ty(0)) {
         return Err(c.mismatch("an integer or a float"));
@@ -93,7 +93,7 @@ pub(super) fn entropy(c: Call, group: &mut Group) -> Result<Value> {
     logic::coalesce(vec![bits, Value::constant(0.0)])
 }
 
-/// The most frequent value. Among equals it is the one that comes first.
+/// The most frequent value. If several are equally frequent, the first one wins.
 pub(super) fn mode(c: Call, group: &mut Group) -> Result<Value> {
     let [value] = c.exactly()?;
     if !group.distinct {
@@ -102,7 +102,7 @@ pub(super) fn mode(c: Call, group: &mut Group) -> Result<Value> {
     most_frequent(group.list(value.clone())?, value.ty)
 }
 
-/// The most frequent `item` of a list that is not NULL. Among equals it is the one that comes first.
+/// The most frequent `item` of a list that is not NULL. If several are equally frequent, the first one wins.
 pub fn most_frequent(values: Value, item: DataType) -> Result<Value> {
     list::choose(Call::new("mode", [list::without_nulls(values)?]), item, |_, compare, _, items| {
         let mut items: Vec<_> = items.collect();

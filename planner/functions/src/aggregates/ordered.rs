@@ -25,7 +25,8 @@ use datafusion::{
 use super::Place;
 use crate::{compare::comparable_array, kernel::lists::lists_of, types::list_of};
 
-/// What to take from a group's values, once they are in the order of the call's `ORDER BY`. An empty group gives NULL.
+/// What to take from a group's values, once they are in the order of the call's `ORDER BY`. The result of an empty
+/// group is NULL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Ordered {
     /// All of them, or with `DISTINCT` the first of each value.
@@ -34,14 +35,14 @@ pub enum Ordered {
     First,
     /// The last of them.
     Last,
-    /// The one at this place.
+    /// The value at this position.
     Nth(Place),
-    /// The most frequent. Among equals it is the one that comes first.
+    /// The most frequent. If several are equally frequent, the first one wins.
     Mode,
 }
 
 impl Ordered {
-    /// This function for a DataFusion plan.
+    /// Wraps this function for a DataFusion plan.
     pub fn udaf(self) -> Arc<AggregateUDF> {
         Arc::new(AggregateUDF::new_from_impl(Udaf {
             function: self,
@@ -130,7 +131,7 @@ struct BufferedGroups {
     value_type: DataType,
     distinct: bool,
     order: Vec<SortOptions>,
-    /// The rows of all groups, in turn. Each batch has the values, and then the sort keys.
+    /// The rows of all groups, one group after another. Each batch has the values, and then the sort keys.
     batches: Vec<Vec<ArrayRef>>,
     /// How many rows each group has.
     lengths: Vec<usize>,
@@ -151,7 +152,7 @@ impl BufferedGroups {
         Ok(())
     }
 
-    /// Removes the first `count` rows, and gives them as columns.
+    /// Removes the first `count` rows, and returns them as columns.
     fn take_rows(&mut self, mut count: usize) -> Result<Vec<ArrayRef>> {
         let mut taken = vec![Vec::new(); 1 + self.order.len()];
         self.bytes = 0;

@@ -19,7 +19,7 @@ pub enum Rounding {
     Down,
     /// The later of them.
     Up,
-    /// The one that `quantile_disc` gives.
+    /// The one that `quantile_disc` returns.
     Discrete,
 }
 
@@ -29,7 +29,7 @@ impl Place {
         Self { fraction_bits: fraction.to_bits(), rounding, from_top }
     }
 
-    /// How many of `count` ascending values come before it. `None` if there are none at all.
+    /// The index of this position among `count` ascending values, from 0. Returns `None` if there are no values.
     pub fn index(self, count: i64) -> Option<i64> {
         let last = Some(count - 1).filter(|last| *last >= 0)?;
         let fraction = f64::from_bits(self.fraction_bits);

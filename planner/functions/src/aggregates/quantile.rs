@@ -83,6 +83,7 @@ impl<'a, 'g> SortedValues<'a, 'g> {
         Ok(Self { value: value.canonical(), group, list })
     }
 
+    /// The value at `place`.
     fn at(&mut self, place: Place) -> Result<Value> {
         let Some(list) = self.list.clone() else {
             return (self.group.compute)(Reduction::OrderStatistic { value: self.value.clone(), place });

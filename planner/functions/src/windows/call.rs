@@ -1,7 +1,7 @@
 //! A [`FrameFunction`] in a plan.
 //!
-//! The binder uses DataFusion's own window functions where it can, so that `verify` compares two implementations. For the
-//! rest, [`FrameFunction::udwf`] lets DataFusion run ours. [`FrameCall::of`] recognises both forms for the circuit.
+//! The binder uses DataFusion's own window functions where it can, so that `verify` compares two implementations. For
+//! the rest, [`FrameFunction::udwf`] lets DataFusion run ours. [`FrameCall::of`] recognises both forms for the circuit.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ use crate::metric::{AggFunction, Slice};
 /// A [`FrameFunction`] and what it reads.
 #[derive(Debug, Clone)]
 pub struct FrameCall {
-    /// The name of the function in the plan, for people.
+    /// The name of the function in the plan, for labels.
     pub name: String,
     /// What it computes.
     pub function: FrameFunction,
@@ -59,7 +59,7 @@ impl FrameCall {
             WindowFunctionDefinition::AggregateUDF(_) if params.null_treatment.is_some() => return None,
             WindowFunctionDefinition::AggregateUDF(udaf) => {
                 let function = match AggFunction::of_udaf(udaf) {
-                    // Repeats make no difference to an extreme.
+                    // Duplicates do not change a minimum or maximum.
                     Some(function) => {
                         Function::Aggregate { function, distinct: params.distinct && function.ranking().is_none() }
                     }
@@ -80,7 +80,8 @@ impl FrameCall {
     }
 }
 
-/// One of DataFusion's own window functions, and the arguments that are left once its constants are taken out.
+/// Converts one of DataFusion's own window functions to ours. Also returns the arguments that remain after its
+/// constants are removed.
 fn of_datafusion(
     udwf: &Arc<WindowUDF>,
     params: &WindowFunctionParams,
@@ -116,8 +117,8 @@ fn of_datafusion(
 }
 
 impl FrameFunction {
-    /// This function for a DataFusion plan, which gives it one whole partition at a time. A call has the function's own
-    /// arguments, then a filter, and then the sort keys on which peers agree, one for each of `peer_order`.
+    /// Wraps this function for a DataFusion plan, which passes it one whole partition at a time. The operands of a call
+    /// are the function's own arguments, a filter, and then one peer sort key for each item of `peer_order`.
     pub fn udwf(self, peer_order: Vec<SortOptions>, returns: DataType) -> Arc<WindowUDF> {
         let directions = peer_order.iter().map(|order| format!(" {} {}", order.descending, order.nulls_first));
         let settings = format!("{self}{}", directions.collect::<String>());
@@ -126,6 +127,7 @@ impl FrameFunction {
     }
 }
 
+/// A [`FrameFunction`] as DataFusion's user-defined window function.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Udwf {
     function: FrameFunction,
@@ -137,7 +139,7 @@ pub(super) struct Udwf {
 }
 
 impl Udwf {
-    /// The own arguments, the filter and the peer keys among `operands`.
+    /// Splits `operands` into the function's arguments, the filter and the peer keys.
     fn split<'a, T>(&self, operands: &'a [T]) -> (&'a [T], &'a T, &'a [T]) {
         let filter = operands.len() - self.peer_order.len() - 1;
         (&operands[..filter], &operands[filter], &operands[filter + 1..])

@@ -36,7 +36,7 @@ pub struct FrameInput<'a> {
 }
 
 impl FrameFunction {
-    /// Its value for each wanted row of `slices`.
+    /// Computes the function's value for each wanted row of `slices`.
     pub fn evaluate(&self, input: &FrameInput, slices: &mut [Slice]) -> Result<ArrayRef> {
         if matches!(self.function, Function::RowNumber | Function::Rank | Function::DenseRank) {
             return rankings(self.function, input.keys, slices);
@@ -47,8 +47,8 @@ impl FrameFunction {
     }
 }
 
-/// `function` over each of `frames`, which belong to the wanted rows of `slices`. If it `is_running`, the frames only grow,
-/// and it reads and saves the slices' states.
+/// Evaluates `function` over each of `frames`, which belong to the wanted rows of `slices`. If `is_running`, the frames
+/// only grow, and the function reads and saves the slices' states.
 pub(super) fn over_frames(
     function: Function,
     args: &[ArrayRef],
@@ -78,7 +78,8 @@ fn types(args: &[ArrayRef]) -> Vec<DataType> {
     args.iter().map(|arg| arg.data_type().clone()).collect()
 }
 
-/// The running state of a ranking is the number of rows, or of groups, before the slice. A slice starts with a group.
+/// Computes `row_number`, `rank` or `dense_rank`. The running state is the number of rows, or of groups, before the
+/// slice. A slice starts with a group.
 fn rankings(function: Function, keys: &SortKeys, slices: &mut [Slice]) -> Result<ArrayRef> {
     let mut results = Vec::with_capacity(keys.len());
     for slice in slices {
@@ -97,6 +98,7 @@ fn rankings(function: Function, keys: &SortKeys, slices: &mut [Slice]) -> Result
     Ok(Arc::new(UInt64Array::from(results)))
 }
 
+/// Collects the values of each frame that pass the filter into a list. A frame with no such value yields NULL.
 fn lists(values: &ArrayRef, passes: Option<&NullBuffer>, frames: &[FrameRows]) -> Result<ArrayRef> {
     let is_counted = |row: &usize| passes.is_none_or(|passes| passes.is_valid(*row));
     let rows = |frame: &FrameRows| frame.clone().into_iter().flatten().filter(is_counted);
@@ -105,7 +107,8 @@ fn lists(values: &ArrayRef, passes: Option<&NullBuffer>, frames: &[FrameRows]) -
     lists_of(take(values, &picked, None)?, &lengths)
 }
 
-/// The batch is sorted once. A frame is then a set of places in that order, which a [`CountTree`] searches.
+/// Finds the value at `place` in each frame. The batch is sorted once. A frame is then a set of positions in that
+/// order, which a [`CountTree`] searches.
 fn order_statistics(
     place: Place,
     values: &ArrayRef,
@@ -151,7 +154,7 @@ impl CountTree {
         }
     }
 
-    /// The number that has `index` others before it.
+    /// The number at `index` in ascending order, counted from 0.
     fn nth(&self, mut index: i64) -> usize {
         let mut number = 0;
         for step in (0..=self.sums.len().ilog2()).rev().map(|bit| 1 << bit) {

@@ -26,7 +26,7 @@ pub enum Exclusion {
 }
 
 impl Exclusion {
-    /// What is left of the rows in `frame`, for the row at `row` in a group of `peers`.
+    /// Removes the excluded rows from `frame`, which belongs to `row`. `peers` returns the peer group of that row.
     #[inline]
     pub(super) fn apply(self, frame: Range<usize>, row: usize, peers: impl FnOnce() -> Range<usize>) -> FrameRows {
         let gap = match self {
@@ -82,9 +82,10 @@ impl Reach {
         }
     }
 
-    /// The least and the greatest sort key within reach of a row whose own is `value`. It errs on the wide side.
+    /// The least and the greatest sort key within reach of a row whose sort key is `value`. The range may be too wide,
+    /// but never too narrow.
     pub fn values_around(self, value: f64) -> Option<(f64, f64)> {
-        /// Above this, adding an offset to a FLOAT may give infinity.
+        /// Above this, adding an offset to a FLOAT may overflow to infinity.
         const MAX_FINITE: f64 = 1e38;
         let distance = self.distance?;
         let size = value.abs() + distance;
@@ -146,7 +147,8 @@ impl Frame {
 
     /// Whether each row's frame is that of the row before, with perhaps more rows at its end.
     pub(super) fn only_grows(&self) -> bool {
-        // A month before 30 March at 23:00 is later than a month before 31 March at 00:00.
+        // Offsets in months do not keep the order: a month before 30 March at 23:00 is later than a month before 31
+        // March at 00:00.
         let has_months = matches!(
             offset_of(&self.bounds.end_bound),
             Some((ScalarValue::IntervalMonthDayNano(Some(offset)), _)) if offset.months != 0
@@ -159,8 +161,8 @@ impl Frame {
         Self { bounds: self.bounds.reverse(), exclusion: self.exclusion }
     }
 
-    /// How far its bounds lie behind and ahead of the current row. An unbounded end counts for nothing. `None` means that
-    /// an offset cannot be measured along a sort key of type `key`.
+    /// How far its bounds lie behind and ahead of the current row. An unbounded end is ignored. `None` means that an
+    /// offset cannot be measured along a sort key of type `key`.
     pub(super) fn reach(&self, key: Option<&DataType>) -> Option<[Reach; 2]> {
         let least = if self.bounds.units == Units::Rows { Reach::default() } else { Reach::PEERS };
         let mut reach = [least; 2];
@@ -178,7 +180,7 @@ impl Frame {
         Some(reach)
     }
 
-    /// The frame of each wanted row of `slices`, cut to its slice.
+    /// The frame of each wanted row of `slices`, limited to its slice.
     pub(super) fn rows_of(&self, keys: &SortKeys, slices: &[Slice]) -> Result<Vec<FrameRows>> {
         let positions = match self.bounds.units {
             _ if self.uses_key_values() => keys.values(None)?,
@@ -222,7 +224,8 @@ impl fmt::Display for Frame {
     }
 }
 
-/// Moves `edge` to the first of `rows` that is not `before` it. From one row to the next, that is nearly always close by.
+/// Moves `edge` to the first of `rows` for which `is_before` is false. The search is linear, because the edge usually
+/// moves only a little from one row to the next.
 #[inline]
 fn move_edge(edge: &mut usize, rows: &Range<usize>, is_before: impl Fn(usize) -> bool) {
     while *edge < rows.end && is_before(*edge) {

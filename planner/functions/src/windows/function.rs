@@ -18,7 +18,7 @@ const MAX_CARRIED_VALUES: usize = 1024;
 pub enum Function {
     /// An aggregate whose result does not depend on the order of the rows.
     Aggregate {
-        /// Which one.
+        /// The aggregate function.
         function: AggFunction,
         /// Whether equal values count once.
         distinct: bool,
@@ -27,7 +27,7 @@ pub enum Function {
     List,
     /// One row's value. A second argument is the result where there is no such row.
     Pick(Pick),
-    /// The value at some place among the sorted values that are not NULL.
+    /// The value at some position among the sorted values that are not NULL.
     OrderStatistic(Place),
     /// `row_number()`.
     RowNumber,
@@ -66,7 +66,7 @@ impl Function {
 }
 
 impl fmt::Display for Function {
-    /// All that tells it from another function. This text goes into fingerprints.
+    /// Writes everything that distinguishes this function from others. This text goes into fingerprints.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         match self {
@@ -83,7 +83,7 @@ impl fmt::Display for Function {
 pub struct FrameFunction {
     /// What it computes.
     pub function: Function,
-    /// Over which rows.
+    /// The rows that it reads.
     pub frame: Frame,
 }
 
@@ -105,7 +105,7 @@ impl FrameFunction {
         matches!(self.function, Function::Rank | Function::DenseRank) || self.frame.uses_peers()
     }
 
-    /// Whether it can give different results to two rows that are equal.
+    /// Whether it can return different results to two rows that are equal.
     pub fn tells_copies_apart(&self) -> bool {
         !matches!(self.function, Function::Rank | Function::DenseRank) && self.frame.counts_rows()
     }
@@ -130,7 +130,7 @@ impl FrameFunction {
         self.frame.reach(key).filter(|_| has_start && !bounds.end_bound.is_unbounded())
     }
 
-    /// The function that gives the same results when the rows are in the opposite order, if there is one.
+    /// The function that returns the same results when the rows are in the opposite order, if there is one.
     pub fn reversed(&self) -> Option<Self> {
         let function = match self.function {
             Function::Pick(pick) => Function::Pick(Pick { from_end: !pick.from_end, ..pick }),

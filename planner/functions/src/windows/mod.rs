@@ -1,7 +1,7 @@
 //! Window functions.
 //!
-//! A [`FrameFunction`] has a frame whose offsets are constants. It can be evaluated over a slice of a partition, which is
-//! what lets a circuit read only the rows near a change. The functions in [`whole`] need all rows of a partition.
+//! A [`FrameFunction`] has a frame whose offsets are constants. It can be evaluated over a slice of a partition, which
+//! is what lets a circuit read only the rows near a change. The functions in [`whole`] need all rows of a partition.
 
 mod call;
 mod evaluate;
@@ -26,8 +26,8 @@ use crate::{
     types::BIGINT,
 };
 
-/// `ntile`, of three BIGINTs: the row's number, the number of rows, and the number of buckets. The first buckets take the
-/// rows that are left over.
+/// Computes `ntile` from three BIGINTs: the row's number, the number of rows, and the number of buckets. If the rows do
+/// not divide evenly, the first buckets get one more row.
 pub fn ntile(number: Value, rows: Value, buckets: Value) -> Result<Value> {
     Call::new("ntile", [number, rows, buckets]).try_map(BIGINT, |r| {
         let row = r.int(0) - 1;

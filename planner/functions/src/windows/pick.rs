@@ -16,12 +16,13 @@ use crate::metric::{
     state::{put_bytes, put_int, take_bytes, take_int},
 };
 
-/// The arrays that a result may come from.
+/// The positions of the arrays that a result may come from: the batch's values, the defaults, and the values from the
+/// running state.
 const OWN: usize = 0;
 const DEFAULT: usize = 1;
 const CARRIED: usize = 2;
 
-/// The value that `which` picks from the `counted` rows of each frame. The arguments are as for `over_frames`.
+/// Picks one value from the `counted` rows of each frame, as `which` specifies. The arguments are as for `over_frames`.
 pub(super) fn pick(
     which: Pick,
     args: &[ArrayRef],
@@ -106,11 +107,12 @@ impl CountedRows {
         Self { rows, before }
     }
 
+    /// The counted rows inside `range`.
     fn within(&self, range: &std::ops::Range<usize>) -> &[usize] {
         if range.is_empty() { &[] } else { &self.rows[self.before[range.start]..self.before[range.end]] }
     }
 
-    /// The one in `frame` that has `index` others before it there.
+    /// The counted row at `index` within `frame`, counted from 0.
     fn nth(&self, frame: &FrameRows, index: usize) -> usize {
         let [first, own, last] = frame.each_ref().map(|part| self.within(part));
         *first.iter().chain(own).chain(last).nth(index).expect("the frame has that many rows")

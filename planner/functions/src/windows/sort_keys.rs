@@ -22,7 +22,7 @@ use crate::ordinal::{NANOS_PER_DAY, float_ordinal};
 pub struct SortKeys {
     /// The number of each row's group of peers.
     groups: Vec<usize>,
-    /// The rows of each group. One may run on from a slice into the next.
+    /// The rows of each group. A group may continue from one slice into the next.
     group_rows: Vec<Range<usize>>,
     range_key: Option<(ArrayRef, SortOptions)>,
 }
@@ -53,8 +53,8 @@ impl SortKeys {
         self.group_rows[self.groups[row]].clone()
     }
 
-    /// Each row's value of the range key, as a number that grows along the rows. With an `offset`, the value is first moved
-    /// by that much, towards later rows if the flag is set. NULL stays NULL.
+    /// Each row's value of the range key, as a number that grows along the rows. With an `offset`, the value is first
+    /// moved by that much, towards later rows if the flag is set. NULL stays NULL.
     pub(super) fn values(&self, offset: Option<(&ScalarValue, bool)>) -> Result<Vec<i128>> {
         let Some((key, order)) = &self.range_key else { return internal_err!("a RANGE frame has no sort key") };
         let sign: i8 = offset.map_or(0, |(_, is_ahead)| if is_ahead == order.descending { -1 } else { 1 });
@@ -134,7 +134,7 @@ fn nanos_per_tick(unit: TimeUnit) -> i128 {
     }
 }
 
-/// The timestamp `ticks` plus `sign` times `interval`. Infinity stays what it is.
+/// The timestamp `ticks` plus `sign` times `interval`. An infinite timestamp is unchanged.
 fn add_interval(ticks: i64, nanos_per_tick: i128, interval: IntervalMonthDayNano, sign: i8) -> i128 {
     if ticks.unsigned_abs() >= i64::MAX.unsigned_abs() {
         return ticks.into();
@@ -149,7 +149,7 @@ fn add_interval(ticks: i64, nanos_per_tick: i128, interval: IntervalMonthDayNano
     i128::from(ticks) + nanos / nanos_per_tick
 }
 
-/// How many days lie between `day` and the same day so many `months` later. `None` if either is outside the calendar.
+/// How many days lie between `day` and the same day `months` months later. `None` if either is outside the calendar.
 fn days_in_months(day: i128, months: i64) -> Option<i64> {
     let date = DateTime::from_timestamp(i64::try_from(day * 86_400).ok()?, 0)?.date_naive();
     let size = Months::new(u32::try_from(months.abs()).ok()?);

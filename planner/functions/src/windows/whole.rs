@@ -1,6 +1,6 @@
 //! The window functions that need a whole partition at once: those whose offsets vary by row, and those that list it.
 //!
-//! Each is given its partition in a total order.
+//! Each function receives its partition in a total order.
 
 use std::{
     fmt,
@@ -32,7 +32,7 @@ use crate::{
     types::list_of,
 };
 
-/// `lag` or `lead`, of a value, a BIGINT distance that varies by row, and a default.
+/// `lag` or `lead` with a distance that varies by row. Its arguments are a value, a BIGINT distance and a default.
 pub fn shift(backwards: bool, skip_nulls: bool, returns: DataType) -> Arc<WindowUDF> {
     let name = if backwards { "lag" } else { "lead" };
     WindowKernel::udwf(name, if skip_nulls { "ignore nulls" } else { "" }.to_owned(), returns, move |args| {
@@ -55,7 +55,8 @@ pub fn shift(backwards: bool, skip_nulls: bool, returns: DataType) -> Arc<Window
     })
 }
 
-/// Gives the first row of a partition the list of all values that pass a filter, and the other rows NULL.
+/// A function whose result is the list of all values that pass a filter in the first row of a partition, and NULL in
+/// the other rows.
 pub fn list_once(returns: DataType) -> Arc<WindowUDF> {
     WindowKernel::udwf("list_once", String::new(), returns, |args| {
         let values = filter(&args[0], args[1].as_boolean())?;
@@ -90,7 +91,7 @@ pub fn by_number(pairs: Value, item: DataType) -> crate::Result<Value> {
 pub struct VaryingFrame {
     /// The order of that key.
     pub order: SortOptions,
-    /// Whether it has a first and a last value, or reaches that end of the partition.
+    /// Whether the frame's start and its end are bounded. An unbounded side extends to that end of the partition.
     pub bounded: [bool; 2],
     /// What it leaves out between them.
     pub exclusion: Exclusion,
@@ -128,7 +129,7 @@ impl VaryingFrame {
     }
 }
 
-/// From the columns of a partition to one result for each of its rows.
+/// A function from the columns of a partition to one result for each of its rows.
 type Evaluate = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 
 /// A function of a partition's columns. Two are equal if their names, settings and result types are.

@@ -9,6 +9,7 @@ use crate::{
     metric::AggFunction,
 };
 
+/// Builds the expression for a call of an aggregate function.
 pub fn aggregate_call(
     function: Arc<AggregateUDF>,
     args: Vec<Expr>,

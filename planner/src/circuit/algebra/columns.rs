@@ -29,12 +29,12 @@ impl Col {
         Expr::Column(Column::new_unqualified(self.name()))
     }
 
-    /// The column that `expr` is, if it is nothing more.
+    /// Returns the column if `expr` is a plain column reference.
     pub fn of(expr: &Expr) -> Option<Self> {
         Self::named(expr.try_as_col()?)
     }
 
-    /// The column that goes by this name in an [`Expr`].
+    /// The column that has this name in an [`Expr`].
     pub fn named(column: &Column) -> Option<Self> {
         column.name.strip_prefix('#')?.parse().ok().map(Self)
     }
@@ -45,7 +45,7 @@ pub(in crate::circuit) fn plain_name(name: &str) -> &str {
     name.rsplit_once('#').filter(|(_, serial)| serial.parse::<u64>().is_ok()).map_or(name, |(plain, _)| plain)
 }
 
-/// Each column's type, and a name by which people know it.
+/// Each column's type, and its name for labels and messages.
 #[derive(Debug, Default)]
 pub(in crate::circuit) struct Columns {
     fields: Vec<FieldRef>,
@@ -59,7 +59,7 @@ impl Columns {
         Col(self.fields.len() - 1)
     }
 
-    /// A new column to hold `expr`, paired with it.
+    /// Adds a column for `expr`, and returns both.
     pub fn define(&mut self, name: &str, expr: Expr) -> Result<(Col, Expr)> {
         let data_type = expr.get_type(self)?;
         let column = self.add(name, data_type);

@@ -1,8 +1,8 @@
 //! Joins a relation that refers to the other side's columns, by first removing those references.
 //!
-//! Most are in predicates near the top, which become the join's conditions. For the rest, the relation is computed once
-//! for each distinct value of the columns that it refers to, its *domain*, and joined back on that value (Neumann and
-//! Kemper, "Unnesting Arbitrary Queries", 2015).
+//! Most references are in predicates near the top, which become the join's conditions. For the rest, the relation is
+//! computed once for each distinct value of the columns that it refers to, its *domain*, and joined back on that value
+//! (Neumann and Kemper, "Unnesting Arbitrary Queries", 2015).
 
 use std::rc::Rc;
 
@@ -19,7 +19,8 @@ pub(super) struct OuterRows {
     pub rel: Rel,
     /// The subquery expressions joined so far, each with its value.
     pub joined: Vec<(Expr, Expr)>,
-    /// The rows before the first such join. Every domain is drawn from these, so subqueries do not nest in each other.
+    /// The rows before the first such join. Every domain is computed from these rows, so one subquery's plan does not
+    /// contain another's.
     base: Option<Rc<Rel>>,
 }
 
@@ -50,7 +51,7 @@ impl OuterRows {
                     maps.push(exprs);
                     right = *input;
                 }
-                // The outer rows stand in for the domain, which saves computing and indexing it.
+                // The outer rows are used in place of the domain, which saves computing and indexing it.
                 Rel::Aggregate { input, calls, .. } => {
                     let mut domain = self.domain(&input, columns);
                     let keys = domain.keys.clone();
@@ -68,7 +69,7 @@ impl OuterRows {
         Ok(())
     }
 
-    /// `right` with no references to these rows, and the conditions that pair its rows with them.
+    /// Removes the references to these rows from `right`. Returns it with the conditions that join it to these rows.
     pub fn uncorrelate(&mut self, right: Rel, columns: &mut Columns) -> Result<(Rel, Vec<Expr>)> {
         let references = self.references(&right);
         if references.is_empty() {
@@ -84,11 +85,13 @@ impl OuterRows {
         Ok((right, same_values(&domain.keys, &keys, domain.columns)))
     }
 
+    /// The columns of these rows that `right` refers to.
     fn references(&self, right: &Rel) -> ColSet {
         let free = right.free_columns();
         if free.is_empty() { free } else { &free & &self.rel.columns() }
     }
 
+    /// The domain of the columns that `right` refers to.
     fn domain<'a>(&mut self, right: &Rel, columns: &'a mut Columns) -> Domain<'a> {
         let keys = self.references(right);
         let base = match self.base.take().filter(|base| keys.is_subset(&base.columns())) {
@@ -114,11 +117,13 @@ fn is_global_aggregate(mut rel: &Rel) -> bool {
     matches!(rel, Rel::Aggregate { by, .. } if by.is_empty())
 }
 
-/// Moves into `lifted` the predicates that read `outer`, from as deep as no other result depends on them.
+/// Moves the predicates that read `outer` from `rel` into `lifted`. It descends only through nodes whose results do not
+/// depend on where the predicate is applied.
 #[recursive::recursive]
 fn lift(rel: Rel, outer: &ColSet, lifted: &mut Vec<Expr>) -> Rel {
     let is_local = |expr: &Expr| columns_of([expr]).is_disjoint(outer) && !can_fail(expr);
-    // A predicate that can fail rises too, so that it still meets only the rows that the correlation selects.
+    // A predicate that can fail is lifted too, so that it is still evaluated only on the rows that the correlation
+    // selects.
     let split = |predicates: Vec<Expr>, lifted: &mut Vec<Expr>| {
         let (local, rising): (Vec<_>, Vec<_>) = predicates.into_iter().partition(is_local);
         lifted.extend(rising);
@@ -156,12 +161,13 @@ struct Domain<'a> {
 }
 
 impl Domain<'_> {
+    /// A relation with one row for each value of the domain.
     fn values(&mut self) -> KeyedRel {
         let columns: Vec<_> = self.keys.iter().map(|&key| (self.columns.copy(key), key)).collect();
         let mut by = vec![];
         let mut merged = vec![];
         for &(copy, _) in &columns {
-            // DataFusion would tell the two zeros apart, and NaNs.
+            // Normalise floats, since DataFusion would distinguish -0.0 from 0.0, and one NaN from another.
             let value = canonical(copy.expr(), self.columns.data_type(copy));
             let key = Col::of(&value).unwrap_or_else(|| self.columns.copy(copy));
             merged.extend((key != copy).then_some((key, value)));
@@ -176,11 +182,12 @@ impl Domain<'_> {
         self.keys.iter().any(|key| free.contains(key))
     }
 
+    /// Replaces the outer columns in `exprs` by `keys`.
     fn localized(&self, exprs: Vec<Expr>, keys: &[Col]) -> Vec<Expr> {
         renamed(exprs, &self.keys.iter().copied().zip(keys.iter().copied()).collect::<Vec<_>>())
     }
 
-    /// `rel`, computed for every value of the domain.
+    /// Rewrites `rel` so that it is computed for every value of the domain.
     #[recursive::recursive]
     fn push(&mut self, rel: Rel) -> Result<KeyedRel> {
         if !self.is_used_by(&rel) {
@@ -324,7 +331,7 @@ fn with_totals(
     Ok(rows.join(totals, JoinKind::Left, on).map(defaults))
 }
 
-/// Pairs rows with the results for their domain value, which `domain` holds in canonical form.
+/// The conditions that join rows to the results for their domain value, which `domain` holds in canonical form.
 fn same_values(own: &[Col], domain: &[Col], columns: &Columns) -> Vec<Expr> {
     let same = |(own, key): (&Col, &Col)| not_distinct(canonical(own.expr(), columns.data_type(*own)), key.expr());
     own.iter().zip(domain).map(same).collect()

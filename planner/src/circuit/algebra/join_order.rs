@@ -1,8 +1,8 @@
 //! Chooses the order in which comma-listed tables are joined.
 //!
-//! A circuit outlives any row counts, so the choice rests on keys alone. It prefers a *lookup*, a join on a unique key
-//! of one side, which cannot multiply rows. So a snowflake folds from its tips inwards, filtered arms first, and the
-//! fact table's rows are indexed as few times as they can be.
+//! Row counts change during the life of a circuit, so the choice depends only on keys. It prefers a *lookup*: a join on
+//! a unique key of one side, which cannot multiply rows. So in a snowflake schema the outermost dimension tables are
+//! joined first, starting with the filtered ones, and the fact table's rows are indexed as few times as possible.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -41,7 +41,7 @@ fn best_pair(parts: &[Rel], conditions: &[Expr], columns: &Columns) -> (usize, u
         let read = columns_of([expr]);
         given.iter().position(|own| !read.is_empty() && read.is_subset(own))
     };
-    // For each part and each of its neighbours, the part's columns that a join with that neighbour would fix.
+    // For each part and each of its neighbours, the part's columns that a join with that neighbour would compare.
     let mut links = vec![BTreeMap::<usize, ColSet>::new(); parts.len()];
     for (own, other) in conditions.iter().filter_map(equated).flat_map(|(a, b, _)| [(a, b), (b, a)]) {
         if let Some((part, neighbour)) = owner(own).zip(owner(other)).filter(|(part, neighbour)| part != neighbour) {

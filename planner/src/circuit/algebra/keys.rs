@@ -21,22 +21,24 @@ impl Rel {
     }
 }
 
-/// What is known of a relation's rows. The facts may mention columns that it no longer gives.
+/// The keys and functional dependencies that are known for a relation. They may mention columns that it no longer
+/// outputs.
 #[derive(Default)]
 pub(super) struct KeyFacts {
-    /// Columns that tell all rows apart, if any are known to.
+    /// A set of columns that is unique, if one is known.
     identity: Option<ColSet>,
-    /// Two rows that agree on the first set of columns agree on the second.
+    /// Functional dependencies: two rows that agree on the first set of columns agree on the second.
     dependencies: Vec<(ColSet, ColSet)>,
 }
 
 impl KeyFacts {
+    /// Whether `key` determines the whole row.
     pub fn is_unique(&self, key: &ColSet) -> bool {
         DeterminedColumns::new(self).add(key.iter().copied())
     }
 
-    /// Removes the sort keys that decide nothing: repeats, and all after the rows of a partition are told apart. Ties
-    /// are broken by all other columns, which would otherwise be indexed for nothing.
+    /// Removes the sort keys that cannot affect the order: repeated keys, and all keys after those that are already
+    /// unique within a partition. Every column is added as a tie-breaker, so without this all columns would be indexed.
     pub fn drop_redundant_keys<K>(&self, partition: &[Col], order: &mut Vec<K>, column: impl Fn(&K) -> Option<Col>) {
         let mut determined = DeterminedColumns::new(self);
         let mut used = ColSet::new();
@@ -49,6 +51,7 @@ impl KeyFacts {
         });
     }
 
+    /// Derives the facts of `rel` from those of its inputs.
     #[recursive::recursive]
     pub fn of(rel: &Rel, columns: &Columns) -> Self {
         let of = |input: &Rel| Self::of(input, columns);
@@ -95,6 +98,7 @@ impl KeyFacts {
         facts
     }
 
+    /// Records that `key` is unique.
     fn with_key(mut self, key: ColSet) -> Self {
         match &self.identity {
             Some(identity) => self.dependencies.push((key, identity.clone())),
@@ -126,15 +130,15 @@ impl KeyFacts {
         }
     }
 
-    /// The facts of pairs of rows.
+    /// The facts of an inner join, before its conditions are applied.
     fn inner_joined(mut self, mut other: Self) -> Self {
         self.identity = self.identity.zip(other.identity).map(|(left, right)| &left | &right);
         self.dependencies.append(&mut other.dependencies);
         self
     }
 
-    /// The facts of a left join. Padding looks like a right row of NULLs, so what holds of the matches holds only among
-    /// those of one left row, which has either matches or padding.
+    /// The facts of a left join. An unmatched row looks like a match with a right row of NULLs. So a dependency of the
+    /// matches holds only among the output rows of one left row, which is either matched or unmatched.
     fn left_joined(self, mut matches: Self) -> Self {
         let Some(identity) = &self.identity else { return self };
         for (from, _) in &mut matches.dependencies {
@@ -158,10 +162,12 @@ impl KeyFacts {
     }
 }
 
-/// The columns that follow from those fixed so far. Each dependency is applied once, however many calls there are.
+/// The closure of a set of columns under the functional dependencies. Each dependency is applied at most once, however
+/// often columns are added.
 struct DeterminedColumns<'a> {
     facts: &'a KeyFacts,
     known: ColSet,
+    /// Determined columns whose dependencies have not been applied yet.
     pending: Vec<Col>,
     /// For each dependency, how many of the columns that it starts from are not yet known.
     missing: Vec<usize>,

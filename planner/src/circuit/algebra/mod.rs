@@ -2,7 +2,7 @@
 //!
 //! DataFusion's plans address columns by name, within a schema that each node must keep up to date. Here a column is a
 //! number that is unique over the whole plan, and a relation has a *set* of columns. So a predicate means the same
-//! wherever it stands, the sides of a join can swap, and a correlated subquery is just a relation that uses a column
+//! anywhere in the plan, the sides of a join can swap, and a correlated subquery is just a relation that uses a column
 //! which it does not define.
 
 mod bind;
@@ -58,7 +58,7 @@ impl Query {
 }
 
 /// Decorrelates the subqueries of `plan`, places its filters and orders its joins, as [`lower`](super::lower) does for
-/// a circuit. So both executors evaluate each expression on the same rows, and fail alike.
+/// a circuit. So both executors evaluate each expression on the same rows, and raise the same errors.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     unbind::unbind(&Query::new(&plan)?, plan.schema())
 }
@@ -84,14 +84,14 @@ pub(super) enum Rel {
     Window { input: Box<Rel>, partition: Vec<Col>, order: Vec<SortCol>, calls: Vec<(Col, Expr)> },
     /// The leading rows of each partition.
     TopK { input: Box<Rel>, partition: Vec<Col>, order: Vec<SortCol>, rank_range: RankRange },
-    /// All rows of all inputs, each of which lists what it gives for `columns`.
+    /// All rows of all inputs, each of which lists its own column for each of `columns`.
     Union { inputs: Vec<(Rel, Vec<Col>)>, columns: Vec<Col> },
-    /// Repeats each row for the elements of its lists, as `(element, list)` pairs, taken side by side.
-    /// The bounds of a series may stand for its list.
+    /// Repeats each row for the elements of its lists, as `(element, list)` pairs, which advance together. The bounds
+    /// of a series may replace its list.
     Unnest { input: Box<Rel>, lists: Vec<(Col, Col)>, nulls: NullHandling },
 }
 
-/// Which rows a join gives. A right join is a left join with its sides swapped.
+/// Which rows a join outputs. A right join is a left join with its sides swapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum JoinKind {
     Inner,
@@ -152,7 +152,7 @@ impl Rel {
         }
     }
 
-    /// The columns that it gives.
+    /// The columns that it outputs.
     #[recursive::recursive]
     pub fn columns(&self) -> ColSet {
         fn with<T>(mut columns: ColSet, added: &[(Col, T)]) -> ColSet {
@@ -202,7 +202,7 @@ impl Rel {
         free
     }
 
-    /// This node and all beneath it. A shared one comes once for each reader.
+    /// This node and all beneath it. A shared node is returned once for each reader.
     pub fn nodes(&self) -> impl Iterator<Item = &Self> {
         let mut pending = vec![self];
         std::iter::from_fn(move || pending.pop().inspect(|rel| pending.extend(rel.inputs())))

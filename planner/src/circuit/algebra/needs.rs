@@ -1,4 +1,4 @@
-//! Which columns each node must give, so that nothing else is read, computed or indexed.
+//! Which columns each node must output, so that nothing else is read, computed or indexed.
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -7,8 +7,8 @@ use datafusion::logical_expr::Expr;
 use super::{Col, ColSet, Rel, SortCol, columns_of};
 
 impl Rel {
-    /// What this node needs of its inputs in order to give `needed`. One set serves all of its inputs, since each takes
-    /// from it only its own columns.
+    /// The columns that this node needs from its inputs to output `needed`. One set serves all inputs, since each input
+    /// uses only its own columns from the set.
     pub fn input_needs(&self, needed: &ColSet) -> ColSet {
         let live = |exprs: &[(Col, Expr)]| {
             columns_of(exprs.iter().filter(|(column, _)| needed.contains(column)).map(|(_, expr)| expr))

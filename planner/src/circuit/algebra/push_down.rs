@@ -27,6 +27,7 @@ use crate::{
     metric::{RunningCall, is_running},
 };
 
+/// Pushes down the filters of `rel`, and orders its joins.
 pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
     let mut readers = HashMap::new();
     let mut pending = vec![&rel];
@@ -41,15 +42,17 @@ pub(super) fn place_filters(rel: Rel, columns: &Columns) -> Rel {
     FilterPlacer { columns, readers, placed: HashMap::new() }.push(rel, vec![])
 }
 
+/// The state of one pass of filter pushdown.
 struct FilterPlacer<'a> {
     columns: &'a Columns,
     /// How many nodes read each renamed relation. One reader's filters must not reach the others.
     readers: HashMap<*const Rel, usize>,
+    /// The shared relations that have been rewritten, by their original address.
     placed: HashMap<*const Rel, Rc<Rel>>,
 }
 
 impl FilterPlacer<'_> {
-    /// `rel` filtered by `safe`, predicates that cannot fail.
+    /// Filters `rel` by the `safe` predicates, which cannot fail, and pushes them down as far as possible.
     #[recursive::recursive]
     fn push(&mut self, rel: Rel, mut safe: Vec<Expr>) -> Rel {
         match rel {
@@ -122,6 +125,7 @@ impl FilterPlacer<'_> {
         }
     }
 
+    /// Pushes `safe` through a rename, unless its input has other readers.
     fn rename(&mut self, input: Rc<Rel>, columns: Vec<(Col, Col)>, safe: Vec<Expr>) -> Rel {
         let address = Rc::as_ptr(&input);
         if self.readers.get(&address) == Some(&1) {
@@ -139,7 +143,7 @@ impl FilterPlacer<'_> {
         Rel::Rename { input, columns }.filter(safe)
     }
 
-    /// An inner join, together with the cross joins beneath it and the filter above it.
+    /// Rewrites an inner join, together with the cross joins beneath it and the filter above it.
     fn inner_joins(&mut self, rel: Rel, mut safe: Vec<Expr>, filter: Vec<Expr>) -> Rel {
         let mut tables = vec![];
         let mut conditions = vec![];
@@ -164,6 +168,7 @@ impl FilterPlacer<'_> {
         join_along_conditions(tables.collect(), conditions, self.columns)
     }
 
+    /// Pushes predicates through an outer, semi, anti or mark join.
     fn other_join(&mut self, left: Rel, right: Rel, kind: JoinKind, mut on: Vec<Expr>, mut safe: Vec<Expr>) -> Rel {
         if kind == JoinKind::Full {
             return self.push(left, vec![]).join(self.push(right, vec![]), kind, on).filter(safe);
@@ -189,7 +194,7 @@ impl FilterPlacer<'_> {
         joined.filter(safe)
     }
 
-    /// Whether `rel` is an inner join, or a left join that gives the same rows as one once `filter` has been applied.
+    /// Whether `rel` is an inner join, or a left join that returns the same rows as one once `filter` has been applied.
     fn is_inner_join(&self, rel: &Rel, filter: &[Expr]) -> bool {
         match rel {
             Rel::Join { kind: JoinKind::Left, left, right, .. } => {
@@ -213,8 +218,8 @@ impl FilterPlacer<'_> {
         }
     }
 
-    /// Cuts a window's input to the rows that `row_number() <= k`, or the like, can keep. Every call must be a ranking,
-    /// which looks only at earlier rows: `count(*) OVER (..)` beside it would still need the rest.
+    /// Limits a window's input to the rows that `row_number() <= k`, or the like, can keep. Every call must be a
+    /// ranking, which looks only at earlier rows: `count(*) OVER (..)` beside it would still need the rest.
     fn leading_only(
         &self,
         input: Rel,
@@ -259,7 +264,8 @@ fn is_running_metric(call: &Expr) -> bool {
     RunningCall::of(call).is_some()
 }
 
-/// Where no row has a peer, the default frame is that of a running metric, which need not read its whole partition.
+/// Changes the default `RANGE` frame to `ROWS`. The two are equal if no rows tie, and `ROWS` does not need to find
+/// peers.
 fn run_by_rows(call: &mut Expr) {
     if let Expr::WindowFunction(window) = call
         && is_running(&window.params.window_frame)
@@ -278,7 +284,7 @@ fn is_safe_within(predicate: &Expr, columns: &ColSet) -> bool {
 }
 
 /// As [`take_within`], and with what the other conditions imply for this side: `(a = 1 AND b = 2) OR (a = 3 AND b = 4)`
-/// stays, but gives `a = 1 OR a = 3`.
+/// stays, but implies `a = 1 OR a = 3`.
 fn take_for_side(conditions: &mut Vec<Expr>, side: &ColSet) -> Vec<Expr> {
     let mut own = take_within(conditions, side);
     own.extend(conditions.iter().filter_map(|condition| {
@@ -290,7 +296,7 @@ fn take_for_side(conditions: &mut Vec<Expr>, side: &ColSet) -> Vec<Expr> {
     own
 }
 
-/// Splits `(k AND a) OR (k AND b)` into `k` and `a OR b`, which may uncover a join key.
+/// Splits `(k AND a) OR (k AND b)` into `k` and `a OR b`, which may reveal a join key.
 fn factored(conditions: Vec<Expr>) -> Vec<Expr> {
     let mut factors = vec![];
     for condition in conditions.iter().flat_map(split_conjunction) {
@@ -312,7 +318,7 @@ fn factored(conditions: Vec<Expr>) -> Vec<Expr> {
     factors
 }
 
-/// Applies a semi join to the smallest part of `left` that has its `keys`, as one would a filter.
+/// Applies a semi join to the smallest part of `left` that has its `keys`, as if it were a filter.
 #[recursive::recursive]
 fn sink_semi_join(left: Rel, keys: &ColSet, right: Rel, on: Vec<Expr>) -> Rel {
     match left {

@@ -1,14 +1,15 @@
-//! Finds the ranges among a join's conditions, so that a row can seek its partners in place of meeting every row.
+//! Finds the ranges among a join's conditions, so that a row can look up its matches instead of being compared with
+//! every row.
 //!
-//! Each inequality between the two sides is brought to the form `ordinal(a) + gap <= ordinal(b)`, whatever its spelling.
-//! All of these say the same about two dates:
+//! Each inequality between the two sides is rewritten to the form `ordinal(a) + gap <= ordinal(b)`, however it was
+//! written. All of these say the same about two dates:
 //!
 //! ```text
 //! a + 3 <= b        b - a > 2        date_diff('day', a, b) >= 3
 //! ```
 //!
-//! An inequality is computed for every row of its side, as a join key is. So it counts only if it can fail in no other way
-//! than by overflow.
+//! An inequality is computed for every row of its side, as a join key is. So it is used only if overflow is its only
+//! possible error.
 
 use arrow::datatypes::DataType;
 use datafusion::{
@@ -46,7 +47,7 @@ pub struct Interval {
     pub end: Expr,
 }
 
-/// What every matching pair of rows satisfies. Its expressions give ordinals.
+/// A condition that every matching pair of rows satisfies. Its expressions compute ordinals.
 #[derive(Debug, Clone)]
 pub enum Range {
     /// The `point` of one side lies in the `interval` of the other.
@@ -56,7 +57,7 @@ pub enum Range {
         interval: Interval,
         /// Whether the interval has a limit at both ends.
         is_closed: bool,
-        /// The positions of the conditions that say no more than this.
+        /// The positions of the conditions that this range implies, which need no other test.
         replaces: Vec<usize>,
     },
     /// Each side's interval starts no later than the other's ends.
@@ -77,6 +78,7 @@ struct Inequality {
 }
 
 impl Inequality {
+    /// The expression that reads `side`.
     fn on(&self, side: Side) -> &Expr {
         if side == self.small_side { &self.small } else { &self.large }
     }
@@ -102,7 +104,7 @@ impl Sides<'_> {
         !self.inequalities(0, condition).is_empty()
     }
 
-    /// The narrowest range that `conditions` imply. A lone inequality takes its point from `point_side`.
+    /// The narrowest range that `conditions` imply. A single inequality takes its point from `point_side`.
     pub fn range(self, conditions: &[Expr], point_side: Side) -> Result<Option<Range>> {
         let all: Vec<_> = conditions.iter().enumerate().flat_map(|(at, expr)| self.inequalities(at, expr)).collect();
         let pairs = || all.iter().flat_map(|a| all.iter().map(move |b| (a, b)));
@@ -131,7 +133,7 @@ impl Sides<'_> {
             .transpose()
     }
 
-    /// The range in which `limits`, which are among `all`, confine one expression of `point_side`.
+    /// The range to which `limits` restrict one expression of `point_side`. `limits` are among `all`.
     fn contains(self, limits: &[&Inequality], point_side: Side, all: &[Inequality]) -> Result<Range> {
         let mut interval = Interval { start: constant_ordinal(OPEN_START).expr, end: constant_ordinal(OPEN_END).expr };
         for limit in limits {
@@ -151,7 +153,7 @@ impl Sides<'_> {
         })
     }
 
-    /// The inequalities that together say the same as `condition`, or none.
+    /// The inequalities that together are equivalent to `condition`, or none.
     fn inequalities(self, position: usize, condition: &Expr) -> Vec<Inequality> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return Vec::new() };
         let (small, large, is_strict) = match (op, &**left, &**right) {
@@ -177,11 +179,13 @@ impl Sides<'_> {
         found.collect::<Option<_>>().unwrap_or_default()
     }
 
-    /// `small + gap <= large` as one or two inequalities of the same form, with any difference of the two sides taken apart.
+    /// Rewrites `small + gap <= large` as one or two inequalities of the same form. A difference such as `a - b` is
+    /// split, so that `a` and `b` are on opposite sides.
     fn terms(self, small: &Expr, large: &Expr, gap: i128) -> Option<Vec<(Expr, Expr, i128)>> {
         let ty =
             small.get_type(self.columns).ok().filter(|ty| large.get_type(self.columns).is_ok_and(|own| own == *ty))?;
-        // A `DataFrame` compares floats by their bits and intervals by their fields, which is not the order of ordinals.
+        // A `DataFrame` compares floats by their bits and intervals by their fields, which is not the order of
+        // ordinals.
         let is_key = |expr| matches!(Role::of(expr), Role::FloatKey | Role::IntervalKey);
         if (ty.is_floating() || matches!(ty, DataType::Interval(_))) && !is_key(small) && !is_key(large) {
             return None;
@@ -224,6 +228,8 @@ impl Sides<'_> {
         }
     }
 
+    /// Builds the inequality, if `small` and `large` read different sides, have the same scale, and are safe to compute
+    /// for every row.
     fn between_sides(self, condition: usize, small: &Expr, large: &Expr, gap: i128) -> Option<Inequality> {
         let [small, large] = [small, large].map(|expr| without_conversions(expr, self.columns));
         let small_side = self.side_of(small).filter(|side| self.side_of(large) == Some(side.other()))?;
@@ -250,12 +256,13 @@ impl Sides<'_> {
     }
 }
 
-/// The ordinal of `expr` plus `shift`. NULL gives `if_null`.
+/// The ordinal of `expr` plus `shift`. The result for NULL is `if_null`.
 pub fn ordinal_of(expr: &Expr, shift: i128, if_null: Option<i128>, columns: &Columns) -> Result<Expr> {
     Ok(ordinal(Value::new(expr.clone(), expr.get_type(columns)?), shift, if_null)?.expr)
 }
 
-/// A scalar subquery's check for a second row is let through too, as it is in a join key.
+/// Whether overflow is the only error that `expr` can raise. A scalar subquery's check for a second row is accepted
+/// too, as it is in a join key.
 fn fails_only_by_overflow(expr: &Expr, columns: &Columns) -> bool {
     let operands = operands_of(expr);
     let is_numeric_cast = || {
@@ -274,7 +281,7 @@ fn is_arithmetic(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if Kernel::of(call).is_some_and(Kernel::is_arithmetic))
 }
 
-/// Whether `expr` is NULL in a row where all of `nulls` are.
+/// Whether `expr` is NULL in a row where all of `nulls` are NULL.
 pub fn is_null_with(expr: &Expr, nulls: &ColSet) -> bool {
     let role = Role::of(expr);
     let passes_null = is_arithmetic(expr)

@@ -23,7 +23,7 @@ pub fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColSet {
     columns
 }
 
-/// `expr` with each column for which `replacement` has an expression replaced.
+/// Replaces each column of `expr` for which `replacement` returns an expression.
 pub fn substituted(expr: Expr, replacement: impl Fn(Col) -> Option<Expr>) -> Expr {
     let replace = |expr| match Col::of(&expr).and_then(&replacement) {
         Some(new) => Ok(Transformed::yes(new)),
@@ -106,7 +106,7 @@ fn reads_only(expr: &Expr, side: &ColSet) -> bool {
     !used.is_empty() && used.is_subset(side)
 }
 
-/// The column that `expr` is, beneath casts that keep distinct values distinct.
+/// The column that `expr` refers to, ignoring casts that keep distinct values distinct.
 pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
     loop {
         let operand = match expr {
@@ -129,7 +129,7 @@ pub fn underlying_column(mut expr: &Expr, columns: &Columns) -> Option<Col> {
     }
 }
 
-/// Whether a cast never gives one value for two. It may still fail. BIGINT to DOUBLE does merge values, above 2^53.
+/// Whether a cast never maps two values to one. It may still fail. BIGINT to DOUBLE does merge values, above 2^53.
 fn is_injective(from: &DataType, to: &DataType) -> bool {
     use DataType::{Date32, Decimal128, Decimal256, Float32, Float64, Timestamp};
     match (from, to) {

@@ -10,7 +10,7 @@ use crate::{
     metric::RunningCall,
 };
 
-/// The operator that gives each input row and then `calls`, or `None` if a call is not a running metric.
+/// The operator that outputs each input row followed by `calls`, or `None` if a call is not a running metric.
 pub(super) fn lower(input: &CallInput, calls: &[Expr]) -> Result<Option<Operator>> {
     let mut lowered = Vec::new();
     let mut over = None;

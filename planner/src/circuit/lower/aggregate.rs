@@ -1,8 +1,8 @@
 //! Lowers aggregates.
 //!
-//! Most keep a state for each group, in one [`Aggregate`] operator. `first` and `last` are an `arg_min` and an `arg_max` by
-//! the row's sort key, and `mode` is the top one of a count by value. If some call needs all values of its group, as `list`
-//! does, all are [recomputed](Recompute) for each changed group.
+//! Most keep a state for each group, in one [`Aggregate`] operator. `first` and `last` are an `arg_min` and an
+//! `arg_max` by the row's sort key, and `mode` is the value with the highest count. If some call needs all values of
+//! its group, as `list` does, all are [recomputed](Recompute) for each changed group.
 
 use std::sync::Arc;
 
@@ -59,6 +59,7 @@ impl Graph {
         Ok(groups)
     }
 
+    /// Adds the [`Aggregate`] operator for the calls that keep a state for each group.
     fn group_states(
         &mut self,
         rows: &NodeRef,
@@ -78,7 +79,7 @@ impl Graph {
         let mut columns = by.to_vec();
         let mut exprs = Vec::new();
         for (column, function, call) in calls {
-            // Repeats make no difference to an extreme.
+            // Duplicates do not change a minimum or maximum.
             let distinct = call.params.distinct && function.ranking().is_none();
             let operands = self.operands(&rows, &call.params.args, call.params.filter.as_deref())?;
             aggregate.calls.push(AggregateCall { function, operands: Operands { distinct, ..operands } });
@@ -88,7 +89,8 @@ impl Graph {
         Ok(self.add(NewOperator::new(label, Operator::Aggregate(aggregate)).with_exprs(exprs), columns))
     }
 
-    /// The most frequent value of each group that has any, as the column `result`. Among equals, the earliest row decides.
+    /// The most frequent value of each group that has any, as the column `result`. If several are equally frequent, the
+    /// one with the earliest row wins.
     fn mode(&mut self, rows: &NodeRef, by: &[Col], result: Col, call: AggregateFunction) -> Result<NodeRef> {
         let params = call.params;
         let rows = self.filter(rows.clone(), params.filter.into_iter().map(|filter| *filter).collect())?;
@@ -105,7 +107,7 @@ impl Graph {
         let earliest = self.columns.define("earliest", AggFunction::Min.udaf().call(vec![rank.0.expr()]))?;
         let merit = packed(vec![count.0.expr().sort(false, false), earliest.0.expr().sort(true, false)]).expr;
         let mut calls = vec![count, earliest];
-        // Values that only compare equal, such as the two zeros, are given as the earliest row has them.
+        // Of values that are equal but not identical, such as -0.0 and 0.0, the one in the earliest row is returned.
         let mut spelled = key.0;
         if !is_exact {
             calls.push(self.columns.define("value", AggFunction::ArgMin.udaf().call(vec![value, rank.0.expr()]))?);
@@ -115,6 +117,7 @@ impl Graph {
         self.aggregate(&counts, by, vec![(result, AggFunction::ArgMin.udaf().call(vec![spelled.expr(), merit]))])
     }
 
+    /// Adds an operator that recomputes `calls` from all rows of each changed group.
     fn whole_groups(&mut self, rows: &NodeRef, by: &[Col], calls: Vec<(Col, Expr)>, label: String) -> Result<NodeRef> {
         let (results, calls): (Vec<Col>, Vec<_>) =
             calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();

@@ -1,8 +1,8 @@
 //! Lowers `now()` and `current_date`.
 //!
-//! The clock is one more source, with one row. The parts of an expression that depend on it alone are computed from that
-//! row, which is then joined to the others. So `day > current_date - 30` is a range join, and costs the rows that enter
-//! and leave.
+//! The clock is one more source, with one row. The parts of an expression that depend on it alone are computed from
+//! that row, which is then joined to the others. So `day > current_date - 30` is a range join, and reads only the rows
+//! that enter or leave the result.
 
 use datafusion::{
     common::tree_node::{Transformed, TreeNode, TreeNodeRecursion},

@@ -1,4 +1,4 @@
-//! The circuit under construction. Asking twice for the same operator on the same input gives the same node, so equal
+//! The circuit under construction. Adding the same operator on the same input twice returns the same node, so equal
 //! subplans are computed once and share their indexes.
 
 use std::{
@@ -28,7 +28,7 @@ use crate::{
     fingerprint::Fingerprint,
 };
 
-/// A node, and where in it each column is.
+/// A reference to a node of the circuit, with the position in that node of each algebra column.
 #[derive(Debug, Clone)]
 pub(super) struct NodeRef {
     pub node: NodeId,
@@ -36,7 +36,7 @@ pub(super) struct NodeRef {
 }
 
 impl NodeRef {
-    /// A node that gives exactly `columns`, in this order.
+    /// A node that outputs exactly `columns`, in this order.
     pub fn in_order(node: NodeId, columns: &[Col]) -> Self {
         Self { node, places: columns.iter().copied().zip(0..).collect() }
     }
@@ -61,7 +61,7 @@ impl NodeRef {
         columns.iter().map(|&column| self.position(column)).collect()
     }
 
-    /// The same node, under the new names of `(new, old)` pairs.
+    /// The same node, with its columns renamed by `(new, old)` pairs.
     pub fn renamed(&self, columns: &[(Col, Col)]) -> Self {
         let places = columns.iter().filter_map(|(new, old)| Some((*new, *self.places.get(old)?)));
         Self { node: self.node, places: places.collect() }
@@ -72,7 +72,7 @@ impl NodeRef {
 pub(super) struct NewOperator {
     label: String,
     operator: Operator,
-    /// What the operator was compiled from.
+    /// The expressions that the operator was compiled from.
     exprs: Vec<Expr>,
 }
 
@@ -86,11 +86,14 @@ impl NewOperator {
     }
 }
 
+/// The nodes that have been added so far.
 pub(super) struct Graph {
     pub columns: Columns,
-    /// Of what each node computes. Labels stay out of it, so that rewording one costs nobody their state.
+    /// The fingerprint of what each node computes. Labels are excluded, so that rewording one does not invalidate
+    /// stored state.
     pub fingerprint: Fingerprint,
     nodes: Vec<Node>,
+    /// The node for each identity, used to share equal nodes.
     known: HashMap<Identity, NodeId>,
 }
 
@@ -103,12 +106,12 @@ impl Graph {
         &self.nodes
     }
 
-    /// Adds an operator that gives `columns`.
+    /// Adds an operator that outputs `columns`.
     pub fn add(&mut self, new_operator: NewOperator, columns: Vec<Col>) -> NodeRef {
         self.add_after(&[], new_operator, columns)
     }
 
-    /// Adds an operator that gives all columns of `passed`, and then `added`.
+    /// Adds an operator that outputs all columns of `passed`, and then `added`.
     pub fn add_after(&mut self, passed: &[&NodeRef], new_operator: NewOperator, added: Vec<Col>) -> NodeRef {
         let mut fields = vec![];
         let mut places = BTreeMap::new();
@@ -137,16 +140,18 @@ impl Graph {
         uniquely_named(columns.iter().map(|&column| Field::clone(self.columns.field(column))).collect())
     }
 
+    /// The node of `node_ref`, with its schema, as the input of aggregate or window calls.
     pub fn input(&self, node_ref: &NodeRef) -> Result<CallInput> {
         Ok(CallInput { node: node_ref.node, schema: DFSchema::try_from(self.nodes[node_ref.node].schema.clone())? })
     }
 
-    /// `expr` over the field names of `node_ref`'s node, which do not depend on who reads it.
+    /// Rewrites `expr` to use the field names of the node, which are the same for all of its readers.
     pub fn local(&self, node_ref: &NodeRef, expr: Expr) -> Expr {
         let schema = &self.nodes[node_ref.node].schema;
         substituted(expr, |column| Some(ident(schema.field(*node_ref.places.get(&column)?).name())))
     }
 
+    /// The names of `columns`, separated by commas, for a label.
     pub fn names(&self, node_ref: &NodeRef, columns: &[Col]) -> Result<String> {
         let schema = &self.nodes[node_ref.node].schema;
         Ok(node_ref
@@ -157,7 +162,7 @@ impl Graph {
             .join(", "))
     }
 
-    /// Predicates that cannot fail are tested first, and so guard the others.
+    /// Adds a filter. Predicates that cannot fail are tested first, and so guard the others.
     pub fn filter(&mut self, input: NodeRef, mut predicates: Vec<Expr>) -> Result<NodeRef> {
         predicates.sort_by_key(can_fail);
         let Some(predicate) = conjunction(predicates) else { return Ok(input) };
@@ -168,7 +173,7 @@ impl Graph {
         Ok(self.add_after(&[&input], new_operator.with_exprs(vec![local]), vec![]))
     }
 
-    /// Those of `input`'s columns that are in `kept`, and no others, followed by `computed`.
+    /// Projects `input` to its columns that are in `kept`, followed by `computed`.
     pub fn project(&mut self, input: &NodeRef, kept: &ColSet, computed: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let kept = input.among(kept);
         let mut distinct = kept.clone();
@@ -182,7 +187,7 @@ impl Graph {
         Ok(self.arrange(input, exprs)?.renamed(&aliases))
     }
 
-    /// A node whose columns are exactly `exprs`: `input` itself, if it is one.
+    /// Returns a node whose columns are exactly `exprs`. That is `input` itself if it already has these columns.
     pub fn arrange(&mut self, input: &NodeRef, exprs: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let (columns, exprs): (Vec<Col>, Vec<_>) =
             exprs.into_iter().map(|(column, expr)| (column, self.local(input, expr))).unzip();
@@ -211,6 +216,7 @@ impl Graph {
         Ok(NewOperator::new(label, operator).with_exprs(exprs))
     }
 
+    /// Compiles `expr` over `input`, with a cast to `data_type` if needed.
     fn evaluator(&self, input: &CallInput, expr: &Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
         let compiled = match expr {
             Expr::Column(column) => Arc::new(Column::new(&column.name, input.position(expr)?)),
@@ -231,7 +237,7 @@ impl Graph {
         Ok(self.add(NewOperator::new("union all".into(), operator), columns))
     }
 
-    /// The nodes, ending with one that gives `output` as `schema` names it.
+    /// The nodes, ending with one that outputs `output` as `schema` names it.
     pub fn finish(mut self, result: &NodeRef, output: &[Col], schema: &DFSchema) -> Result<Vec<Node>> {
         let fields = schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));

@@ -26,6 +26,7 @@ use crate::{
 };
 
 impl Graph {
+    /// Joins `left` and `right` on the conditions `on`. The result has at least the `needed` columns.
     pub(super) fn join(
         &mut self,
         left: NodeRef,
@@ -71,7 +72,7 @@ impl Graph {
         }
     }
 
-    /// Joins two nodes that both give the `keys`, where those hold the very same values. It gives the `needed` columns.
+    /// Joins two nodes that both have the columns `keys`, on identical values. The result has the `needed` columns.
     pub(super) fn join_on_identical(
         &mut self,
         left: &NodeRef,
@@ -158,7 +159,7 @@ impl Graph {
         Ok((key.left.clone().cast_to(&common, &self.columns)?, key.right.clone().cast_to(&common, &self.columns)?))
     }
 
-    /// One side as it is indexed, and its key columns.
+    /// Projects one side to the columns that its index stores. Returns it with its key columns.
     pub(super) fn keyed(&mut self, side: &NodeRef, carried: &ColSet, keys: Vec<Expr>) -> Result<(NodeRef, Vec<Col>)> {
         let mut kept = carried.clone();
         let mut computed = vec![];
@@ -193,8 +194,8 @@ impl Graph {
     }
 }
 
-/// The conditions that can be keys, and the rest. Where rows with no match count, a test of one side alone cannot be
-/// a filter on that side, but it can be a key: `test = true`.
+/// Splits `on` into join keys and residual conditions. If unmatched rows matter to the join, a test that reads only one
+/// side cannot be a filter on that side, but it can be the key `test = true`.
 fn split(on: &[Expr], left: &ColSet, right: &ColSet, kind: JoinKind) -> (Vec<KeyPair>, Vec<Expr>) {
     let mut keys = vec![];
     let mut residual = vec![];

@@ -1,4 +1,4 @@
-//! From the algebra to a circuit, asking of each node only the columns that are needed above it.
+//! Converts the algebra to a circuit. Each node outputs only the columns that are needed above it.
 
 mod accumulate;
 mod aggregate;
@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{Error, Plan, Result, dialect::reads_clock};
 
-/// What [`lower`] makes of a plan.
+/// The result of [`lower`].
 #[derive(Debug, Clone)]
 pub enum Lowered {
     /// The operators that maintain it.
@@ -88,15 +88,16 @@ struct Lowering<'a> {
     graph: Graph,
     plan: &'a Plan,
     shared_needs: SharedNeeds,
+    /// The shared relations that have been lowered, by address.
     shared: HashMap<*const Rel, NodeRef>,
-    /// For each recursion that is being lowered, its name and the node that gives its last round.
+    /// For each recursion that is being lowered, its name and the node that outputs the rows of its previous round.
     working_rows: Vec<(String, NodeId)>,
-    /// The first part of the plan that no operator can maintain. Once this is set, the graph is of no use.
+    /// The first part of the plan that no operator can maintain. Once this is set, the graph is discarded.
     unsupported_cause: Option<String>,
 }
 
 impl Lowering<'_> {
-    /// A node that gives those of `needed` that `rel` has, and perhaps more.
+    /// Lowers `rel` to a node that has at least its columns that are in `needed`.
     #[recursive::recursive]
     fn rel(&mut self, rel: &Rel, needed: &ColSet) -> Result<NodeRef> {
         let needs = rel.input_needs(needed);
@@ -177,12 +178,13 @@ impl Lowering<'_> {
         }
     }
 
-    /// As [`Self::rel`], with no column to spare, for an operator that stores its input.
+    /// Like [`Self::rel`], but with no extra columns. It is for an operator that stores its input.
     fn narrowed(&mut self, rel: &Rel, needed: &ColSet) -> Result<NodeRef> {
         let input = self.rel(rel, needed)?;
         self.graph.project(&input, needed, vec![])
     }
 
+    /// Lowers a shared relation once, with the columns that any of its readers needs.
     fn shared(&mut self, rel: &Rc<Rel>) -> Result<NodeRef> {
         if let Some(node_ref) = self.shared.get(&Rc::as_ptr(rel)) {
             return Ok(node_ref.clone());

@@ -46,7 +46,7 @@ impl Graph {
         Ok(())
     }
 
-    /// `args` in those of `rows` that pass `filter`. They must have been [hoisted](Self::hoist_operands).
+    /// Compiles `args` and `filter` over `rows`. They must have been [hoisted](Self::hoist_operands).
     pub(super) fn operands(&self, rows: &NodeRef, args: &[Expr], filter: Option<&Expr>) -> Result<Operands> {
         let input = self.input(rows)?;
         let args: Vec<_> = args.iter().map(|arg| self.local(rows, arg.clone())).collect();
@@ -56,7 +56,7 @@ impl Graph {
 }
 
 impl CallInput {
-    /// `args`, which are its columns or literals, in every row.
+    /// Compiles `args`, which are columns of this input or literals, with no filter.
     pub(super) fn operands(&self, args: &[Expr]) -> Result<Operands> {
         let compile = |arg: &Expr| -> Result<Arc<dyn PhysicalExpr>> {
             Ok(match arg {

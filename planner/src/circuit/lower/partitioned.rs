@@ -42,7 +42,8 @@ impl Graph {
     }
 }
 
-/// `rows` by `partition` and in `order`. A column that is already part of the key orders nothing, so it is left out.
+/// `rows` by `partition` and in `order`. A column that is already part of the key does not affect the order, so it is
+/// left out.
 pub(super) fn partitioned(rows: &NodeRef, partition: &[Col], order: &[SortCol]) -> Result<Partitioned> {
     let partition = rows.positions(partition)?;
     let mut keys: Vec<(usize, _)> = vec![];

@@ -20,8 +20,8 @@ use crate::{
 };
 
 impl Graph {
-    /// The pairs of rows that have equal `keys` and satisfy `conditions`, with at least the `needed` columns. `None` if the
-    /// conditions hold no range.
+    /// The pairs of rows that have equal `keys` and satisfy `conditions`, with at least the `needed` columns. `None` if
+    /// the conditions contain no range.
     pub(super) fn pairs_in_range(
         &mut self,
         inputs: [&NodeRef; 2],
@@ -30,7 +30,8 @@ impl Graph {
         needed: &ColSet,
     ) -> Result<Option<NodeRef>> {
         let [left, right] = inputs.map(NodeRef::columns);
-        // A threshold is cheap to move only as an interval, and only if nothing reads its columns.
+        // A change to a threshold is cheap only if the threshold is the interval side and its columns are not needed.
+        // So the side whose columns are needed supplies the points.
         let point_side = if left.is_disjoint(needed) && !right.is_disjoint(needed) { Side::Right } else { Side::Left };
         let sides = Sides { left: &left, right: &right, columns: &self.columns };
         let Some(range) = sides.range(conditions, point_side)? else { return Ok(None) };
@@ -58,6 +59,7 @@ impl Graph {
         self.filter(pairs, rest).map(Some)
     }
 
+    /// Adds a [`RangeJoin`] of the `point` of `point_side` with the `interval` of the other side.
     fn points_in_intervals(
         &mut self,
         inputs: [&NodeRef; 2],
@@ -102,8 +104,8 @@ impl Graph {
         Ok(self.add_after(passed, NewOperator::new(label, Operator::RangeJoin(join)), vec![]))
     }
 
-    /// One side as it is indexed by `key`, which starts with that side of the `equalities`, and its key columns. Rows that
-    /// can match nothing are left out.
+    /// Projects one side to the columns that its index stores, and returns it with its key columns. `key` starts with
+    /// that side of the `equalities`. Rows that cannot match because of a NULL are removed.
     fn without_null_keys(
         &mut self,
         side: &NodeRef,

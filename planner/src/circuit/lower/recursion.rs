@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Lowering<'_> {
-    /// The node that gives the rows of `query` as `columns`.
+    /// The node that outputs the rows of `query` as `columns`.
     pub(super) fn recursion(&mut self, query: &RecursiveQuery, columns: &[Col]) -> Result<NodeRef> {
         let name = plain_name(&query.name);
         let base = self.part(&query.static_term, columns)?;
@@ -53,14 +53,14 @@ impl Lowering<'_> {
         Ok(self.graph.add(NewOperator::new(label, Operator::Recursion(recursion)), columns.to_vec()))
     }
 
-    /// The rows of the last round as `columns`, if `scan` reads those of a recursion that is being lowered.
+    /// If `scan` reads the working table of a recursion that is being lowered, returns that node with `columns`.
     pub(super) fn working_rows(&self, scan: &LogicalPlan, columns: &[Col]) -> Option<NodeRef> {
         let LogicalPlan::TableScan(scan) = scan else { return None };
         let (_, node) = self.working_rows.iter().find(|(name, _)| name == scan.table_name.table())?;
         Some(NodeRef::in_order(*node, columns))
     }
 
-    /// A node that gives exactly the rows of `plan`, as `columns`.
+    /// A node that outputs exactly the rows of `plan`, as `columns`.
     fn part(&mut self, plan: &LogicalPlan, columns: &[Col]) -> Result<NodeRef> {
         let query = Query::with_columns(plan, std::mem::take(&mut self.graph.columns))?;
         self.graph.columns = query.columns;

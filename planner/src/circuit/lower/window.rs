@@ -39,7 +39,8 @@ use crate::{
 
 /// Reading this many rows from a checkpoint costs about as much as reading the checkpoint.
 const MIN_CHECKPOINT_ROWS: u64 = 64;
-/// A state that holds many values gets this many rows for each, so that checkpoints stay small beside the rows.
+/// The number of rows between checkpoints for each value in the state, so that the checkpoints stay smaller than the
+/// rows.
 const CHECKPOINT_ROWS_PER_VALUE: u64 = 8;
 
 /// The `PARTITION BY` and `ORDER BY` that some calls share.
@@ -47,7 +48,7 @@ const CHECKPOINT_ROWS_PER_VALUE: u64 = 8;
 pub(super) struct WindowKeys<'a> {
     pub partition: &'a [Col],
     pub order: &'a [SortCol],
-    /// Whether they tell all rows apart.
+    /// Whether the partition and order columns together are unique.
     pub is_unique: bool,
 }
 
@@ -61,7 +62,7 @@ struct Pass {
 }
 
 impl Graph {
-    /// The rows of `rows` with the results of `calls`. `needed` are the columns that are read above.
+    /// Adds the results of `calls` to `rows`. `needed` are the columns that later nodes read.
     pub(super) fn window(
         &mut self,
         rows: &NodeRef,
@@ -89,7 +90,7 @@ impl Graph {
         if totals.is_empty() {
             return Ok(result);
         }
-        // The join comes last, so that a new total does not disturb the windows' indexes.
+        // The join comes last, so that a new total does not change the windows' indexes.
         let mut by = over.partition.to_vec();
         by.sort_by_key(|column| rows.position(*column).ok());
         by.dedup_by_key(|column| rows.position(*column).ok());
@@ -132,6 +133,7 @@ impl Graph {
         call.function.reach(&args, key.as_ref())
     }
 
+    /// Adds the [`Window`] operator for `pass`.
     fn pass(&mut self, rows: &NodeRef, over: WindowKeys, pass: Pass) -> Result<NodeRef> {
         let Pass { is_reversed, peers, mut calls } = pass;
         let directed = |order: SortOptions| if is_reversed { !order } else { order };
@@ -213,7 +215,8 @@ impl Graph {
         self.project(&marked, &(&rows.columns() | &[is_repeat].into()), vec![])
     }
 
-    /// One operator for calls that are not SQL's usual ones: the builder's running metrics, or any that need whole partitions.
+    /// Adds one operator for calls that a [`Window`] cannot compute: the builder's running metrics, or calls that need
+    /// whole partitions.
     fn whole_window(&mut self, rows: &NodeRef, over: WindowKeys, calls: Vec<(Col, Expr)>) -> Result<NodeRef> {
         let (results, calls): (Vec<Col>, Vec<_>) =
             calls.into_iter().map(|(column, call)| (column, self.local(rows, call))).unzip();
@@ -258,7 +261,8 @@ fn as_total(call: &FrameCall, over: WindowKeys) -> Option<Expr> {
     }
 }
 
-/// The partition's nth row is never more than n - 1 rows ahead, so a frame that ends there is enough.
+/// Shortens the whole-partition frame of `first_value` or `nth_value`. The partition's nth row is never more than n - 1
+/// rows ahead, so a frame that ends there is enough.
 fn with_nearer_end(mut call: FrameCall) -> FrameCall {
     if let Function::Pick(Pick { nth, from_end: false, skip_nulls: false }) = call.function.function
         && call.function.frame.is_whole_partition()

@@ -1,4 +1,4 @@
-//! Reading an index and a change to it in descending order.
+//! Reads an index and a change to it in descending order.
 //!
 //! A leaf stores each entry as its difference from the one before, so it can only be decoded forwards. This cursor
 //! decodes a whole leaf at once and then walks through the decoded entries from the end.
@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{Result, row::Entries};
 
-/// The counterpart of [`Cursor`](super::Cursor) that steps backwards. Each entry comes once, unless both of its weights
-/// are zero.
+/// The counterpart of [`Cursor`](super::Cursor) that steps backwards. Each entry is returned once, unless both of its
+/// weights are zero.
 ///
 /// ```text
 /// cursor.seek_before(entry, prefix_len)?;
@@ -23,7 +23,7 @@ use crate::{Result, row::Entries};
 /// ```
 pub struct BackCursor {
     runs: Vec<RunBackCursor>,
-    /// The first this many runs make up `before`.
+    /// How many of `runs`, from the start, belong to `before`.
     before_runs: usize,
     /// What every entry must start with.
     prefix: Vec<u8>,
@@ -33,7 +33,7 @@ pub struct BackCursor {
 }
 
 impl BackCursor {
-    /// A cursor over `before` and `change`. It gives nothing until the first seek.
+    /// A cursor over `before` and `change`. It returns no entry until the first seek.
     pub fn new(before: &ZSet, change: &ZSet) -> Self {
         Self {
             runs: before.runs.iter().chain(&change.runs).cloned().map(RunBackCursor::new).collect(),
@@ -45,7 +45,7 @@ impl BackCursor {
         }
     }
 
-    /// Makes [`step_back`](Self::step_back) give the entries below `end` that share its first `prefix_len` bytes.
+    /// Makes [`step_back`](Self::step_back) visit the entries below `end` that share its first `prefix_len` bytes.
     pub fn seek_before(&mut self, end: &[u8], prefix_len: usize) -> Result<()> {
         end[..prefix_len].clone_into(&mut self.prefix);
         self.runs.iter_mut().try_for_each(|run| run.seek_before(end, &self.prefix))
@@ -85,7 +85,7 @@ impl BackCursor {
         self.change
     }
 
-    /// Its weight in both.
+    /// Its weight after the change.
     pub fn after(&self) -> i64 {
         self.before.saturating_add(self.change)
     }
@@ -96,11 +96,13 @@ struct RunBackCursor {
     run: Arc<SortedRun>,
     /// The branches from the root down to the leaf, kept so that a seek nearby need not read them again.
     path: Vec<(BlockRef, Branch)>,
+    /// The location of the decoded leaf.
     leaf_at: Option<BlockRef>,
+    /// The entries of that leaf.
     leaf: Entries,
     /// Every entry of an earlier leaf is less than this, and no entry of this leaf is.
     fence: Vec<u8>,
-    /// How many of the leaf's entries are still to come. The last of them is the current one.
+    /// How many of the leaf's entries have not been passed yet. The last of them is the current one.
     remaining: usize,
 }
 
@@ -122,7 +124,7 @@ impl RunBackCursor {
         self.seek_before(&end, prefix)
     }
 
-    /// Moves to the greatest entry below `end`. It does not read on into leaves that lie wholly before `prefix`.
+    /// Moves to the greatest entry below `end`. It does not continue into leaves that lie wholly before `prefix`.
     fn seek_before(&mut self, end: &[u8], prefix: &[u8]) -> Result<()> {
         let mut end = end.to_vec();
         loop {

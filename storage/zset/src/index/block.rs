@@ -1,7 +1,8 @@
-//! The bytes of a run's blocks. Malformed bytes give `None`, never a panic.
+//! The encoding of a sorted run's blocks. Reading malformed bytes returns `None`, and never panics.
 //!
 //! - A **block** is a body, one byte that says whether the body is LZ4-compressed, and a CRC-32 of both. The CRC starts
-//!   from a value that depends on the file's name and the block's offset, so a sound block in the wrong place fails too.
+//!   from a value that depends on the file's name and the block's offset, so a valid block in the wrong place fails
+//!   too.
 //! - A **leaf** body is entries in order. Each is the length it shares with the previous one; the length of the rest,
 //!   with two bits for a weight of 1, -1 or other; any other weight; and the rest. Numbers are LEB128.
 //! - A **branch** body is a count, a table of (end of fence, child offset, child length), and the fences. Every entry
@@ -14,20 +15,21 @@ use super::padded::{Padded, Span};
 
 /// A leaf is closed once it reaches this size.
 pub const LEAF_BYTES: usize = 4096;
-/// The most children of a branch.
+/// The maximum number of children of a branch.
 pub const FAN_OUT: usize = 128;
 
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
+/// The size of one child's record in a branch's table.
 const SLOT_BYTES: usize = 16;
-/// In an entry's header: its weight is neither 1 nor -1, and follows.
+/// The flag in an entry's header for a weight other than 1 or -1. The weight then follows the header.
 const OTHER_WEIGHT: usize = 2;
 
-/// Where a block is in its file.
+/// The offset and the length of a block in its file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockRef(pub u64, pub u32);
 
-/// A block with its fence.
+/// A block with its *fence*, which is a lower bound on its entries.
 pub type Child = (Vec<u8>, BlockRef);
 
 fn checksum(seed: u32, offset: u64, bytes: &[u8]) -> [u8; 4] {
@@ -36,8 +38,8 @@ fn checksum(seed: u32, offset: u64, bytes: &[u8]) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-/// Appends `body` as a block that is still to be [sealed](seal). Returns whether it was compressed, which has to save a
-/// third to be worth its time.
+/// Appends `body` as a block that is still to be [sealed](seal). Returns whether it was compressed. Compression is kept
+/// only if it saves a third of the size.
 pub fn pack(body: &[u8], try_compress: bool, out: &mut Vec<u8>) -> bool {
     let packed = try_compress.then(|| lz4_flex::compress_prepend_size(body));
     let packed = packed.filter(|packed| packed.len() * 3 <= body.len() * 2);
@@ -53,7 +55,7 @@ pub fn seal(block: &mut [u8], seed: u32, offset: u64) {
     }
 }
 
-/// The body of the block at `offset`.
+/// Checks the checksum of the block at `offset`, and returns its uncompressed body.
 pub fn unseal(block: Bytes, seed: u32, offset: u64) -> Option<Bytes> {
     let (covered, crc) = block.split_last_chunk::<4>()?;
     let (codec, body) = (checksum(seed, offset, covered) == *crc).then_some(covered)?.split_last()?;
@@ -61,7 +63,7 @@ pub fn unseal(block: Bytes, seed: u32, offset: u64) -> Option<Bytes> {
         PLAIN => Some(block.slice(..body.len())),
         LZ4 => {
             let (size, packed) = lz4_flex::block::uncompressed_size(body).ok()?;
-            // LZ4 cannot grow anything further than this, so a larger claim must not be allocated.
+            // LZ4 expands data at most 255 times, so a larger size is corrupt and must not be allocated.
             (size <= packed.len() * 255).then(|| lz4_flex::decompress(packed, size).ok())?.map(Bytes::from)
         }
         _ => None,
@@ -184,6 +186,7 @@ impl Branch {
         u32::from_le_bytes(self.field(child, 0)) as usize
     }
 
+    /// The lower bound on the entries under `child`.
     pub fn fence(&self, child: usize) -> &[u8] {
         &self.fences[child.checked_sub(1).map_or(0, |previous| self.fence_end(previous))..self.fence_end(child)]
     }

@@ -1,4 +1,4 @@
-//! The merged, consolidated view of several runs.
+//! Reads several sorted runs as one, and adds up the weights of equal entries.
 
 use super::{
     ZSet,
@@ -28,7 +28,8 @@ impl KeyRange {
     }
 }
 
-/// Reads an index and a change to it together, in order. Each entry comes once, unless both of its weights are zero.
+/// Reads an index and a change to it together, in order. Each entry is returned once, unless both of its weights are
+/// zero.
 ///
 /// ```text
 /// cursor.seek(key)?;
@@ -38,18 +39,18 @@ impl KeyRange {
 /// Seeks may go anywhere, but are cheapest in ascending order: then no block is read twice.
 pub struct Cursor {
     runs: Vec<RunCursor>,
-    /// The first this many runs make up `before`.
+    /// How many of `runs`, from the start, belong to `before`.
     before_runs: usize,
     heap: Heap,
-    /// The range that it sees: its start, and its end with that one's rank.
+    /// The range that the cursor is limited to. `end_heap_key` is the heap key of `end`.
     start: Padded,
     end: Padded,
     end_heap_key: HeapKey,
-    /// Whether seeks read all that they pass.
+    /// Whether a seek reads all entries up to its target, instead of descending the tree.
     scans: bool,
     /// The last seek's target, or `None` before any.
     target: Option<Padded>,
-    /// How much of the target an entry must start with.
+    /// How many leading bytes of the target an entry must share.
     prefix_len: usize,
     /// Whether `entry` was read since the last seek.
     moved: bool,
@@ -78,24 +79,24 @@ impl Cursor {
         }
     }
 
-    /// The same cursor, blind to anything outside `range`.
+    /// Limits the cursor to the entries in `range`.
     pub fn within(mut self, range: KeyRange) -> Self {
         self.start.splice_exact(0, &range.start);
         self.end.splice_exact(0, range.end.as_deref().unwrap_or_default());
         Self { end_heap_key: range.end.map_or(HeapKey::END, |_| HeapKey::of(self.end.span(), 0)), ..self }
     }
 
-    /// The same cursor, reading its runs from start to end in place of descending to each key.
+    /// Sets whether the cursor reads its runs from start to end, instead of descending the tree to each key.
     pub fn scanning(self, scans: bool) -> Self {
         Self { scans, ..self }
     }
 
-    /// Makes [`advance`](Self::advance) give the entries that start with `prefix`.
+    /// Makes [`advance`](Self::advance) visit the entries that start with `prefix`.
     pub fn seek(&mut self, prefix: &[u8]) -> Result<()> {
         self.seek_from(prefix, prefix.len())
     }
 
-    /// Makes [`advance`](Self::advance) give the entries from `from` on that share its first `prefix_len` bytes.
+    /// Makes [`advance`](Self::advance) visit the entries from `from` on that share its first `prefix_len` bytes.
     pub fn seek_from(&mut self, from: &[u8], prefix_len: usize) -> Result<()> {
         if self.scans && self.target.is_none() && !from.is_empty() {
             self.seek(&[])?;
@@ -125,14 +126,14 @@ impl Cursor {
         Ok(())
     }
 
-    /// Moves to the next key, as `key_of` cuts it from an entry, and leaves it in `key`. Start with `None`; `None`
+    /// Moves to the next key, as `key_of` extracts it from an entry, and stores it in `key`. Start with `None`; `None`
     /// afterwards means that there are no more. The key's entries may all cancel.
     pub fn next_key(&mut self, key: &mut Option<Vec<u8>>, key_of: impl Fn(&[u8]) -> &[u8]) -> Result<()> {
         if self.target.is_none() || key.is_none() {
             self.seek(&[])?;
         }
         if let Some(done) = key {
-            // Usually the caller has read the key's entries, and the runs already stand just past them.
+            // Usually the caller has read the key's entries, and the runs are already positioned just past them.
             let just_past = self.target.as_deref().is_some_and(|target| target <= done.as_slice())
                 && (!self.moved || self.entry.starts_with(done))
                 && self.top().map(Span::bytes).is_none_or(|top| top > done.as_slice() && !top.starts_with(done));
@@ -213,7 +214,7 @@ impl Cursor {
         self.change
     }
 
-    /// Its weight in both.
+    /// Its weight after the change.
     #[inline]
     pub fn after(&self) -> i64 {
         self.before.saturating_add(self.change)

@@ -1,20 +1,20 @@
-//! Which of several runs has the least entry.
+//! A binary heap that finds the sorted run with the least entry.
 
 use super::{padded::Span, run_cursor::RunCursor};
 use crate::row::leading_bytes;
 
 /// How many bytes of an entry a [`HeapKey`] holds.
 const PREFIX_BYTES: usize = 11;
-/// Stands for the length of any entry that has more.
+/// The length that a [`HeapKey`] records for any longer entry.
 const LONG: usize = PREFIX_BYTES + 1;
 
-/// An entry's first bytes padded with zeros, a byte for its length, and 32 bits for the number of its run. Only two long
-/// entries that start alike have to be looked at to be compared.
+/// A sort key that packs an entry's first bytes (padded with zeros), one byte for its length, and 32 bits for the
+/// number of its run. The entries themselves are compared only if both are long and have the same prefix.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HeapKey(u128);
 
 impl HeapKey {
-    /// Above that of any entry.
+    /// Greater than the key of any entry.
     pub const END: Self = Self(u128::MAX);
 
     #[inline(always)]
@@ -23,17 +23,19 @@ impl HeapKey {
         Self(bytes | (entry.len().min(LONG) as u128) << 32 | u128::from(run as u32))
     }
 
+    /// The number of the entry's run.
     #[inline(always)]
     pub fn run(self) -> usize {
         self.0 as u32 as usize
     }
 
-    /// Whether the two entries are equal as far as their ranks tell. For short ones, that is all the way.
+    /// Whether the two keys have the same prefix and length. For short entries, this means that the entries are equal.
     #[inline(always)]
     pub fn ties(self, other: Self) -> bool {
         (self.0 ^ other.0) >> 32 == 0
     }
 
+    /// Whether the entry has more bytes than the key holds.
     #[inline(always)]
     pub fn is_long(self) -> bool {
         (self.0 >> 32) as u8 == LONG as u8
@@ -53,13 +55,13 @@ impl HeapKey {
 pub struct Heap(Vec<HeapKey>);
 
 impl Heap {
-    /// The rank of the least entry, or [`HeapKey::END`].
+    /// The key of the least entry, or [`HeapKey::END`].
     #[inline(always)]
     pub fn top(&self) -> HeapKey {
         self.0.first().copied().unwrap_or(HeapKey::END)
     }
 
-    /// Starts again, after any of the runs have moved.
+    /// Rebuilds the heap after any of the runs have moved.
     pub fn rebuild(&mut self, runs: &[RunCursor]) {
         let valid = runs.iter().enumerate().filter(|(_, run)| run.is_valid());
         self.0.clear();
@@ -67,7 +69,7 @@ impl Heap {
         (0..self.0.len() / 2).rev().for_each(|slot| self.sift_down(slot, self.0[slot], runs));
     }
 
-    /// Catches up after the top run, whose number is `run`, has moved.
+    /// Restores the heap's order after the top run, whose number is `run`, has moved.
     #[inline(always)]
     pub fn replace_top(&mut self, run: usize, runs: &[RunCursor]) {
         let next = if runs[run].is_valid() { Some(HeapKey::of(runs[run].entry(), run)) } else { self.0.pop() };

@@ -14,7 +14,7 @@ use crate::{
     blob::{Blob, BlobFolder, read_checked},
 };
 
-/// What it takes to read a run from its bytes.
+/// The metadata needed to read a sorted run from its bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
     pub root: BlockRef,
@@ -24,6 +24,7 @@ pub struct Tree {
     pub bytes: u64,
 }
 
+/// An immutable B-tree of weighted entries. An index is the sum of its sorted runs.
 #[derive(Debug)]
 pub struct SortedRun {
     pub tree: Tree,
@@ -32,15 +33,16 @@ pub struct SortedRun {
     pub samples: Vec<Vec<u8>>,
 }
 
+/// Where the bytes of a sorted run are.
 #[derive(Debug)]
 pub enum RunLocation {
-    /// In memory that it has reserved, or from `start` on in a temporary file.
+    /// In reserved memory, or in a temporary file from offset `start`.
     Temporary { blob: Arc<dyn Blob>, start: u64, _reserved: Option<Reservation> },
-    /// Opened when first read, so that an index that is not consulted costs nothing.
+    /// In a stored file. The file is opened on the first read, so that an unused index costs nothing.
     Stored { env: Env, folder: Arc<dyn BlobFolder>, file: String, blob: OnceLock<Result<Arc<dyn Blob>>> },
 }
 
-/// Ties a stored block's checksum to its file.
+/// The checksum seed of a file, so that a block copied from another file fails its check.
 pub fn seed_of(file: &str) -> u32 {
     crc32fast::hash(file.as_bytes())
 }
@@ -58,7 +60,7 @@ impl SortedRun {
         self.samples.iter().map(Vec::as_slice)
     }
 
-    /// The checked body of a block.
+    /// Reads a block, checks its checksum, and returns its body.
     pub fn read(&self, BlockRef(offset, len): BlockRef) -> Result<Bytes> {
         if u64::from(len) > self.tree.bytes {
             return Err(self.damaged());
@@ -83,7 +85,7 @@ impl SortedRun {
         matches!(&self.place, RunLocation::Stored { folder, .. } if folder.is_remote())
     }
 
-    /// Lets a stored run's file get `blocks` ready to be read.
+    /// Tells the run's file that `blocks` will be read soon.
     pub fn prefetch(&self, blocks: impl Iterator<Item = BlockRef>) -> Result<()> {
         let ranges = blocks.map(|BlockRef(offset, len)| offset..offset.saturating_add(len.into()));
         self.blob()?.prefetch(&Vec::from_iter(ranges)).map_err(|error| self.unreadable(error))
@@ -103,7 +105,8 @@ impl SortedRun {
         Branch::parse(&self.read(at)?).ok_or_else(|| self.damaged())
     }
 
-    /// The blocks of one level in order, with their fences: the first from the top with `enough`, or that at `height`.
+    /// Returns the blocks of one level in order, with their fences. It descends from the root until a level has
+    /// `enough` blocks, or is at `height`.
     pub fn level(&self, height: u8, enough: usize) -> Result<Vec<Child>> {
         let mut level = vec![(Vec::new(), self.tree.root)];
         for _ in height..self.tree.height {
@@ -132,6 +135,7 @@ impl SortedRun {
         }
     }
 
+    /// The error for a missing or damaged run. For a stored run it is a lost-state error, which causes a recompute.
     fn lost(&self, how: &str) -> Error {
         match &self.place {
             RunLocation::Stored { folder, file, .. } => {

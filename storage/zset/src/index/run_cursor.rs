@@ -1,7 +1,7 @@
-//! A position in one run.
+//! A cursor over one sorted run.
 //!
-//! Whatever the blocks hold, a seek lands at or above its target and each entry is above the last, or else the run is
-//! reported as damaged. Every loop over a cursor relies on that to end.
+//! Even if the blocks are corrupt, a seek ends at or above its target and each entry is greater than the previous one,
+//! or else the run is reported as damaged. Every loop over a cursor relies on this to terminate.
 
 use std::sync::Arc;
 
@@ -12,24 +12,30 @@ use super::{
 };
 use crate::Result;
 
+/// Reads one sorted run in ascending order. It keeps the current leaf and the branches above it in memory.
 pub struct RunCursor {
     run: Arc<SortedRun>,
     /// The branches from the root down to the leaf, each with the child taken.
     path: Vec<(BlockRef, Branch, usize)>,
+    /// The location of `leaf`, which is the body of the current leaf.
     leaf_at: Option<BlockRef>,
     leaf: Padded,
+    /// The current entry.
     at: Position,
     /// Where the last seek landed. Operators often read one key twice, and this saves them the search.
     mark: Position,
+    /// The leaf that `mark` is in.
     mark_leaf: Option<BlockRef>,
 }
 
+/// An entry and its position in a leaf.
 #[derive(Default)]
 struct Position {
     /// The offset of the entry after this one.
     next: usize,
     entry: Padded,
     weight: i64,
+    /// False before the first seek and after the last entry.
     valid: bool,
 }
 
@@ -42,13 +48,14 @@ impl Position {
     }
 }
 
-/// How a seek's target lies to what the cursor did since the last one.
+/// Where a seek's target is, relative to the cursor's position.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
-    /// Past every entry that the cursor has left behind.
+    /// The target is greater than every entry that the cursor has passed.
     Forward,
     /// The same target as last time.
     Again,
+    /// The target may be anywhere, so the seek starts from the root.
     Anywhere,
 }
 
@@ -58,6 +65,7 @@ impl RunCursor {
         Self { run, path, leaf_at: None, leaf, at, mark, mark_leaf: None }
     }
 
+    /// Whether the cursor is on an entry.
     #[inline]
     pub fn is_valid(&self) -> bool {
         self.at.valid
@@ -102,6 +110,7 @@ impl RunCursor {
         Ok(())
     }
 
+    /// Moves to the next entry.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
         if self.at.next >= self.leaf.len() {
@@ -153,6 +162,7 @@ impl RunCursor {
         self.path.iter().rposition(|(_, branch, child)| child + 1 < branch.len())
     }
 
+    /// Whether `target` is below the fence of the next leaf, or there is no next leaf.
     fn leaf_reaches(&self, target: &[u8]) -> bool {
         self.fork().is_none_or(|level| target < self.path[level].1.fence(self.path[level].2 + 1))
     }

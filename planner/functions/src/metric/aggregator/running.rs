@@ -21,7 +21,7 @@ pub struct Segment<'a> {
 pub enum Start<'a> {
     /// The rows begin a new group.
     Empty,
-    /// The rows continue the previous stretch, which may be in the previous batch.
+    /// The rows continue the previous segment, which may be in the previous batch.
     Carried,
     /// The rows continue from the bytes of a [`Segment::saved`]. Each metric reads its own part, and moves past it.
     Saved(&'a [u8]),

@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl<'a> Binder<'a> {
-    /// Aggregate or window calls, with each operand made a column of `rows` or a literal.
+    /// Defines a column for each aggregate or window call, after making each operand a column of `rows` or a literal.
     fn calls(&mut self, rows: &mut OuterRows, calls: Vec<(Expr, &str)>) -> Result<Vec<(Col, Expr)>> {
         let mut computed = PendingColumns::over(rows);
         let mut defined = vec![];
@@ -92,6 +92,7 @@ fn operands(call: &mut Expr) -> (&mut [Expr], Vec<&mut Expr>) {
     (arguments, filter.as_deref_mut().into_iter().chain(order.iter_mut().map(|key| &mut key.expr)).collect())
 }
 
+/// An aggregate of `input` by the columns of `by`, without repeats.
 pub(super) fn grouped(input: Rel, by: &[Col], calls: Vec<(Col, Expr)>) -> Rel {
     let mut seen = ColSet::new();
     let by = by.iter().copied().filter(|column| seen.insert(*column)).collect();

@@ -1,10 +1,10 @@
-//! An existence test with one inequality needs only the extreme of the rows that it looks among:
+//! An existence test with one inequality needs only the minimum or maximum of the subquery's rows:
 //!
 //! ```text
 //! EXISTS (FROM b WHERE b.k = a.k AND b.v > a.v)    is    (SELECT max(b.v) FROM b WHERE b.k = a.k) > a.v
 //! ```
 //!
-//! Written the first way, it pairs each outer row with half of the rows of its key.
+//! In the first form, it pairs each outer row with half of the rows of its key.
 
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 
@@ -24,7 +24,7 @@ use crate::{
 };
 
 impl Binder<'_> {
-    /// Joins `right` to `rows` by a semi, anti or mark join.
+    /// Joins `right` to `rows` by a semi, anti or mark join, and applies this rewrite if the conditions allow it.
     pub(super) fn attach_test(
         &mut self,
         rows: &mut OuterRows,

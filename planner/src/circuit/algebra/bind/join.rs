@@ -40,6 +40,7 @@ impl<'a> Binder<'a> {
         Ok(BoundRel::unordered(rel, columns))
     }
 
+    /// Binds `join` as if its type were `join_type`.
     fn join_as(&mut self, join: &'a Join, join_type: JoinType) -> Result<BoundRel> {
         let left = self.plan(&join.left)?;
         self.scopes.push((join.left.schema().clone(), left.output.clone()));
@@ -87,13 +88,13 @@ impl<'a> Binder<'a> {
                 on_pairs.push(condition);
                 continue;
             }
-            // A subquery about one side becomes a column of that side.
+            // A subquery that reads one side becomes a column of that side.
             on.push(self.expr_with(condition, &mut |binder, subquery| {
                 let reads_kept = sides_read(subquery, join)[usize::from(swapped)];
                 binder.subquery(if reads_kept { &mut kept } else { &mut other }, subquery)
             })?);
         }
-        // One about both filters the other side, which then depends on the kept one as if it were LATERAL.
+        // A subquery that reads both sides filters `other`, which then depends on `kept` as if it were LATERAL.
         if kind != JoinKind::Inner {
             self.restrict(&mut other, std::mem::take(&mut on_pairs))?;
         }
@@ -109,7 +110,7 @@ impl<'a> Binder<'a> {
         Ok(BoundRel::unordered(rows.rel, output))
     }
 
-    /// An equality between keys, as [`Self::group_keys`] makes them. Any other condition is left as it is.
+    /// Converts both sides of an equality to keys, as [`Self::group_keys`] does. Other conditions are unchanged.
     fn by_keys(&self, condition: Expr) -> Result<Expr> {
         let is_equality = equated(&condition).is_some();
         Ok(match condition {

@@ -1,4 +1,4 @@
-//! From DataFusion's logical plan to the algebra.
+//! Converts DataFusion's logical plan to the algebra.
 
 mod calls;
 mod extreme;
@@ -35,6 +35,7 @@ use crate::{
     logical::{operands_of, subquery_of},
 };
 
+/// Converts `plan` to the algebra, and adds its columns to `columns`.
 pub(super) fn bind(plan: &LogicalPlan, columns: Columns) -> Result<Query> {
     let mut binder = Binder { columns, ..Binder::default() };
     let BoundRel { rel, output, order } = binder.plan(plan)?;
@@ -62,10 +63,11 @@ type Scope = (DFSchemaRef, Vec<Col>);
 /// A [`BoundRel`] that several readers can share.
 type SharedRel = (Rc<Rel>, Vec<Col>, Vec<SortCol>);
 
+/// The state of the conversion of one plan.
 #[derive(Default)]
 struct Binder<'a> {
     columns: Columns,
-    /// What names can refer to, innermost last.
+    /// The scopes in which column names are resolved, innermost last.
     scopes: Vec<Scope>,
     /// Named subplans bound so far, so that a CTE is bound once however often it is used.
     named: HashMap<&'a LogicalPlan, SharedRel>,
@@ -142,6 +144,7 @@ impl<'a> Binder<'a> {
         Ok(BoundRel { rel: rows.rel, ..bound })
     }
 
+    /// Adds a new column for each field of `plan`.
     fn columns_for(&mut self, plan: &LogicalPlan) -> Vec<Col> {
         let fields = plan.schema().fields().iter();
         fields.map(|field| self.columns.add(field.name(), field.data_type().clone())).collect()
@@ -151,17 +154,19 @@ impl<'a> Binder<'a> {
         Ok(lit(ScalarValue::try_from(self.columns.data_type(column))?))
     }
 
+    /// Finds the column that `name` refers to, starting at the innermost scope.
     fn resolve(&self, name: &Column) -> Result<Col> {
         let find = |(schema, columns): &Scope| Some(columns[schema.maybe_index_of_column(name)?]);
         let found = self.scopes.iter().rev().find_map(find);
         found.ok_or_else(|| Error::Invalid(format!("column `{}` cannot be used here", name.name)))
     }
 
-    /// `expr` over numbered columns. Its subqueries are joined to `rows`.
+    /// Rewrites `expr` to use numbered columns, and joins its subqueries to `rows`.
     fn expr(&mut self, rows: &mut OuterRows, expr: &'a Expr) -> Result<Expr> {
         self.expr_with(expr, &mut |binder, subquery| binder.subquery(rows, subquery))
     }
 
+    /// Rewrites `expr` to use numbered columns, and replaces each subquery by the result of `subquery`.
     #[recursive::recursive]
     fn expr_with(
         &mut self,
@@ -198,7 +203,8 @@ impl<'a> Binder<'a> {
         Ok(output)
     }
 
-    /// A column of `rows` for each named key. SQL has merged the floats that count as one already; a `DataFrame` has not.
+    /// Adds a column to `rows` for each named key, with floats normalised (-0.0 and NaN). SQL has already normalised
+    /// them, but a `DataFrame` has not.
     fn group_keys(&mut self, rows: &mut OuterRows, keys: Vec<(Expr, String)>) -> Result<Vec<Col>> {
         let mut computed = PendingColumns::over(rows);
         let output = keys.into_iter().map(|(key, name)| {
@@ -230,7 +236,8 @@ impl<'a> Binder<'a> {
         Ok(self.leading_rows(input, count(&limit.skip)?.unwrap_or(0), count(&limit.fetch)?))
     }
 
-    /// SQL's limits come with a total order. A `DataFrame`'s may not, and then the columns decide, left to right.
+    /// Applies `OFFSET` and `LIMIT`. In SQL they come with a total order. In a `DataFrame` they may not, and then the
+    /// columns break ties from left to right.
     fn leading_rows(&self, mut bound: BoundRel, skip: u64, fetch: Option<u64>) -> BoundRel {
         if skip == 0 && fetch.is_none() {
             return bound;
@@ -251,7 +258,8 @@ impl<'a> Binder<'a> {
         BoundRel::unordered(Rel::Union { inputs, columns: columns.clone() }, columns)
     }
 
-    /// Rows that are all constants stay together. Otherwise each is a query of its own.
+    /// Binds `VALUES`. If all cells are constants, the rows form one relation. Otherwise each row is a branch of a
+    /// union.
     fn values(&mut self, plan: &LogicalPlan, values: &'a Values) -> Result<BoundRel> {
         let types = || values.schema.fields().iter().map(|field| field.data_type());
         let folded = |row: &Vec<Expr>| -> Option<Vec<Expr>> {
@@ -275,8 +283,8 @@ impl<'a> Binder<'a> {
         Ok(self.union(plan, inputs))
     }
 
-    /// A subplan that has a name, and so may be used again. One that holds no state is not worth sharing: each use is
-    /// better off with its own filters and columns.
+    /// Binds a named subplan, which may be used again. A stateless one is not shared, so that each use can have its own
+    /// filters and columns pushed into it.
     fn named(&mut self, plan: &'a LogicalPlan) -> Result<BoundRel> {
         if matches!(plan, LogicalPlan::TableScan(_)) {
             return self.plan(plan);
@@ -303,8 +311,9 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// Expressions on their way to becoming columns of some rows.
+/// Collects expressions that will be added to some rows as columns.
 struct PendingColumns {
+    /// The columns that the rows already have.
     present: ColSet,
     exprs: Vec<(Col, Expr)>,
 }
@@ -314,7 +323,8 @@ impl PendingColumns {
         Self { present: rows.rel.columns(), exprs: vec![] }
     }
 
-    /// A column of an outer query is copied too, so that only scalar expressions ever refer to one.
+    /// Returns a column that holds `expr`, and reuses an existing one if possible. A column of an outer query is
+    /// copied, so that only scalar expressions refer to outer columns.
     fn column(&mut self, columns: &mut Columns, name: &str, expr: Expr) -> Result<Col> {
         let present = Col::of(&expr).filter(|column| self.present.contains(column));
         let same = || self.exprs.iter().find(|(_, other)| *other == expr && !expr.is_volatile());

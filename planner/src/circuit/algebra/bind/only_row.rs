@@ -1,4 +1,4 @@
-//! The check that a scalar subquery gave at most one row.
+//! The check that a scalar subquery returned at most one row.
 
 use arrow::{array::AsArray, datatypes::DataType, datatypes::Int64Type};
 use datafusion::{

@@ -16,9 +16,11 @@ use crate::{
     metric::AggFunction,
 };
 
-/// A subquery's rewrite can read its own rows, or the outer ones, several times. Nested, that multiplies.
+/// The maximum size of a rewritten plan. A subquery's rewrite can read its own rows, or the outer ones, several times,
+/// and nested subqueries multiply this.
 const MAX_NODES: usize = 10_000;
 
+/// Fails if there are more than [`MAX_NODES`] nodes.
 pub(super) fn check_size<'a>(mut nodes: impl Iterator<Item = &'a Rel>) -> Result<()> {
     match nodes.nth(MAX_NODES) {
         None => Ok(()),
@@ -55,7 +57,7 @@ impl<'a> SubqueryTest<'a> {
     }
 }
 
-/// Rows to look for, and the conditions under which one matches an outer row.
+/// The rows of a subquery, and the conditions under which one of them matches an outer row.
 type Probe = (Rel, Vec<Expr>);
 
 impl<'a> Binder<'a> {
@@ -80,7 +82,7 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    /// The value of a subquery expression, over columns that this joins to `rows`.
+    /// Joins a subquery to `rows`, unless it is joined already, and returns the expression for its value.
     pub(super) fn subquery(&mut self, rows: &mut OuterRows, expr: &'a Expr) -> Result<Expr> {
         if let Some((_, value)) = rows.joined.iter().find(|(known, _)| known == expr) {
             return Ok(value.clone());
@@ -110,7 +112,7 @@ impl<'a> Binder<'a> {
     /// The rows that make a test true and, if asked for, those that make it NULL when none makes it true.
     ///
     /// `x = ANY (S)` is NULL when S holds a NULL, or when x is NULL and S holds anything. That is one equi-join: each
-    /// row of S offers `true`, each NULL in it also offers `false`, and the outer row looks for `x IS NULL`.
+    /// row of S has the key `true`, each NULL in S also has the key `false`, and the outer row's key is `x IS NULL`.
     fn probes(
         &mut self,
         rows: &mut OuterRows,
@@ -146,12 +148,14 @@ impl<'a> Binder<'a> {
         Ok(((shared, on), Some((Rel::Union { inputs: offers, columns }, unknown_on))))
     }
 
+    /// Binds the plan of `subquery`, and checks the size of the whole query.
     fn nested(&mut self, rows: &OuterRows, subquery: &'a Subquery) -> Result<BoundRel> {
         let bound = self.plan(&subquery.subquery)?;
         check_size(rows.rel.nodes().chain(bound.rel.nodes()))?;
         Ok(bound)
     }
 
+    /// Joins a scalar subquery to `rows`, and returns its value.
     fn scalar(&mut self, rows: &mut OuterRows, subquery: &'a Subquery) -> Result<Expr> {
         let BoundRel { rel, output, .. } = self.nested(rows, subquery)?;
         let value = only_column(&output)?;

@@ -14,7 +14,7 @@ impl<'a> Binder<'a> {
     pub(super) fn unnest(&mut self, unnest: &'a Unnest) -> Result<BoundRel> {
         let BoundRel { mut rel, output: input, .. } = self.plan(&unnest.input)?;
 
-        // The deepest lists open first, so that all of them reach their elements in the last round.
+        // The deepest lists are unnested first, so that all of them reach their elements in the last round.
         let requests = &unnest.list_type_columns;
         let mut opened: Vec<_> = requests.iter().map(|(position, _)| input[*position]).collect();
         for round in (1..=requests.iter().map(|(_, request)| request.depth).max().unwrap_or(0)).rev() {
@@ -51,7 +51,7 @@ impl<'a> Binder<'a> {
         Ok(BoundRel::unordered(rel.map(members), output))
     }
 
-    /// If `rel` ends by computing `list` as a series, adds a column of its bounds, which spares making the list.
+    /// If `rel` ends by computing `list` as a series, adds a column of its bounds, so that the list need not be built.
     fn series_bounds(&mut self, rel: &mut Rel, list: Col) -> Result<Option<Col>> {
         let Rel::Map { exprs, .. } = rel else { return Ok(None) };
         let Some((_, expr)) = exprs.iter().find(|(column, _)| *column == list) else { return Ok(None) };

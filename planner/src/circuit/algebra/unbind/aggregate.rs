@@ -64,14 +64,15 @@ fn simplified(expr: Expr) -> Expr {
     expr
 }
 
-/// `expr`, if it can be computed in two steps. A list that keeps its repeats cannot, but it is as large as its group, so
-/// a `DISTINCT` beside it may as well hold the group's values too.
+/// Returns the call if it can be computed in two steps. A list without `DISTINCT` cannot. Such a list already holds its
+/// whole group in memory, so splitting the other calls would save little.
 fn as_separable(expr: &Expr) -> Option<&AggregateFunction> {
     let Expr::AggregateFunction(call) = expr else { return None };
     let is_distinct_list = Ordered::of(&call.func).is_some() && call.params.distinct;
     (is_distinct_list || AggFunction::of_udaf(&call.func).is_some()).then_some(call)
 }
 
+/// Groups first by `by` and the `DISTINCT` arguments, and then by `by` alone.
 fn in_two_steps(
     mut input: LogicalPlan,
     by: Vec<Expr>,
@@ -122,7 +123,8 @@ fn in_two_steps(
                 merge.call(vec![carry("state", partial, params.args.clone())])
             }
             (Some(lane), Some(_)) => func.call((0..params.args.len()).map(|at| ident(key_name(lane, at))).collect()),
-            // A list keeps the first of each value, as it was written there. NULL is a value, so the rank marks the lane.
+            // A `DISTINCT` list keeps the first occurrence of each value. NULL is a valid value, so a rank that is not
+            // NULL marks the rows of this lane.
             (_, None) => {
                 let rank = row_rank(&params.order_by);
                 let value = carry("value", AggFunction::ArgMinNull.udaf(), vec![params.args[0].clone(), rank.clone()]);
@@ -135,7 +137,7 @@ fn in_two_steps(
     grouped(grouped(input, keys, first_step)?, by, second_step)
 }
 
-/// Each row of `input` `count` times, with the numbers from 0 in the column `lane`.
+/// Repeats each row of `input` `count` times, with the numbers from 0 in the column `lane`.
 fn with_lanes(input: LogicalPlan, count: usize) -> Result<LogicalPlan> {
     let numbers: Vec<_> = (0..count as u64).map(ScalarValue::from).collect();
     let numbers = ScalarValue::List(ScalarValue::new_list_nullable(&numbers, &DataType::UInt64));

@@ -1,4 +1,5 @@
-//! From the algebra back to a logical plan, for DataFusion to run. Each node gives only the columns needed above it.
+//! Converts the algebra back to a logical plan, for DataFusion to run. Each node outputs only the columns that are
+//! needed above it.
 
 mod aggregate;
 mod sweep;
@@ -45,7 +46,7 @@ pub(super) fn unbind(query: &Query, schema: &DFSchema) -> Result<LogicalPlan> {
     projection(plan, named.map(|(column, (table, field))| column.expr().alias_qualified(table.cloned(), field.name())))
 }
 
-/// A plan of those of `needed` that `rel` has.
+/// Converts `rel` to a plan that outputs only its columns that are in `needed`.
 #[recursive::recursive]
 fn plan(rel: &Rel, needed: &ColSet, columns: &Columns) -> Result<LogicalPlan> {
     let needs = rel.input_needs(needed);
@@ -123,7 +124,8 @@ fn columns_among(plan: &LogicalPlan, wanted: &ColSet) -> Vec<Column> {
     columns
 }
 
-/// A scan reads only the `needed` columns. It is told the filter above it, by which it may skip files and pages.
+/// A scan reads only the `needed` columns. It also receives the filter above it, with which it may skip files and
+/// pages.
 fn leaf(plan: &LogicalPlan, columns: &[Col], needed: &ColSet, predicates: &[Expr]) -> Result<LogicalPlan> {
     let own: Vec<_> = plan.schema().columns().into_iter().map(Expr::Column).collect();
     let plan = match (plan, source_table(plan)) {
@@ -149,8 +151,8 @@ fn leaf(plan: &LogicalPlan, columns: &[Col], needed: &ColSet, predicates: &[Expr
     projection(plan, given.map(|(column, own)| named(*column, own)))
 }
 
-/// The `kept` columns of `input`, then the elements of `lists`. Each of those is an element's name and type, and the
-/// name of its list.
+/// The `kept` columns of `input`, then the elements of `lists`. Each item of `lists` is an element's name, its type,
+/// and the name of its list.
 fn unnest(
     input: LogicalPlan,
     kept: &[Column],
@@ -169,6 +171,7 @@ fn unnest(
     Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
 }
 
+/// Builds a DataFusion join, with the equalities of `on` as its keys and the other conditions as its filter.
 fn join(
     left: (&Rel, LogicalPlan),
     right: (&Rel, LogicalPlan),
@@ -179,7 +182,7 @@ fn join(
     let left_columns = left.0.columns();
     let right_columns = right.0.columns();
     let pairs: Vec<_> = on.iter().map(|condition| key_pair(condition, &left_columns, &right_columns)).collect();
-    // One rule for NULL covers all of a DataFusion join's keys, so those of the other kind go to its filter.
+    // A DataFusion join treats NULL the same way in all keys, so equalities of the other kind go to its filter.
     let strict = pairs.iter().flatten().any(|pair| pair.equality == Equality::Equal);
     let mut keys = vec![];
     let mut residual = vec![];
@@ -216,7 +219,8 @@ fn join(
     projection(LogicalPlan::Join(join), (&left_columns & needed).into_iter().map(Col::expr).chain(added))
 }
 
-/// One `side` of a join, and its `keys` as columns. DataFusion would name each computed key for its function alone.
+/// One `side` of a join, and its `keys` as columns. DataFusion would name each computed key only after its function,
+/// and such names could collide.
 fn keyed(input: LogicalPlan, mut keys: Vec<Expr>, side: &str) -> Result<(Arc<LogicalPlan>, Vec<Expr>)> {
     let mut computed = Vec::new();
     for (number, key) in keys.iter_mut().enumerate().filter(|(_, key)| !matches!(key, Expr::Column(_))) {
@@ -226,7 +230,8 @@ fn keyed(input: LogicalPlan, mut keys: Vec<Expr>, side: &str) -> Result<(Arc<Log
     Ok((Arc::new(if computed.is_empty() { input } else { extension(input, computed)? }), keys))
 }
 
-/// The sort makes the cut where it can. Otherwise the rows are numbered.
+/// Keeps the rows in `rank_range`. It uses a sort with a limit if possible, and otherwise numbers the rows and filters
+/// them.
 fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], rank_range: RankRange) -> Result<LogicalPlan> {
     if rank_range.end == Some(0) {
         return Ok(LogicalPlan::EmptyRelation(EmptyRelation {
@@ -244,7 +249,7 @@ fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], rank_rang
         if let Some(end) = rank_range.end {
             let keys = shortened(sort_exprs(order)).into_iter().map(|key| top_k_key(key, input.schema()));
             let keys = keys.collect::<Result<_>>()?;
-            // DataFusion doubles the count in places, unchecked.
+            // DataFusion sometimes doubles the limit without checking for overflow.
             input = sorted(input, keys, Some(usize::try_from(end).unwrap_or(usize::MAX).min(usize::MAX / 4)));
         }
         if rank_range.skip == 0 {
@@ -264,8 +269,8 @@ fn top_k(mut input: LogicalPlan, partition: &[Col], order: &[SortCol], rank_rang
     filter(LogicalPlan::Window(numbered), bounds.collect())
 }
 
-/// A sort with a limit skips rows by comparing them to its last with `<` and `=`. Those operators disagree with the sort
-/// about -0.0 and about a NULL inside a list or struct, so such a key is given as bytes.
+/// A sort with a limit skips rows by comparing them to its last row with `<` and `=`. Those operators disagree with the
+/// sort about -0.0 and about a NULL inside a list or struct, so such a key is encoded as bytes.
 fn top_k_key(key: SortExpr, schema: &DFSchema) -> Result<SortExpr> {
     let data_type = key.expr.get_type(schema)?;
     Ok(if data_type.is_floating() || data_type.is_nested() { packed(vec![key]) } else { key })
@@ -275,6 +280,7 @@ fn named(column: Col, expr: Expr) -> Expr {
     with_few_keys(expr).alias(column.name())
 }
 
+/// Applies [`shortened`] to the order of a window call.
 fn with_few_keys(mut expr: Expr) -> Expr {
     if let Expr::WindowFunction(call) = &mut expr {
         call.params.order_by = shortened(take(&mut call.params.order_by));
@@ -282,7 +288,8 @@ fn with_few_keys(mut expr: Expr) -> Expr {
     expr
 }
 
-/// DataFusion takes time cubic in the number of sort keys to plan, and every column may be one, to break ties.
+/// Packs the later keys of a long order into one key. DataFusion's planning time is cubic in the number of sort keys,
+/// and every column may be a tie-breaker.
 fn shortened(mut order: Vec<SortExpr>) -> Vec<SortExpr> {
     const MAX_KEYS: usize = 16;
     if order.len() > MAX_KEYS {

@@ -31,7 +31,8 @@ pub(super) fn sweep_join(
     needed: &ColSet,
 ) -> Result<Option<LogicalPlan>> {
     let columns = sides.columns;
-    // A point ends before it starts, so that it is never held. It sorts after the intervals that start with it.
+    // A point becomes an interval that ends before it starts, so that the sweep never keeps it. It sorts after the
+    // intervals that start at the same position.
     let (intervals, later_side) = match sides.range(on, Side::Left)? {
         Some(Range::Overlap { left, right }) => ([left, right], Side::Right),
         Some(Range::Contains { is_closed: true, point_side, point, interval, .. }) => {
@@ -40,7 +41,7 @@ pub(super) fn sweep_join(
         }
         _ => return Ok(None),
     };
-    // Every condition is tested again on each pair, so a key may be left out, and NULL keys need no care.
+    // Every condition is tested again on each pair, so a key may be left out, and NULL keys need no special handling.
     let mut keys = [Vec::new(), Vec::new()];
     for key in on.iter().filter_map(|condition| key_pair(condition, sides.left, sides.right)) {
         if key.left.get_type(columns)? == key.right.get_type(columns)? {
