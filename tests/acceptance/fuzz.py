@@ -7,6 +7,7 @@ With `--listed`, the queries are the lines of a file instead.
 
 import argparse
 import collections
+import json
 import random
 import re
 import sys
@@ -20,6 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from check import Mismatch, compare, compare_in_order, expect
 from engines import POND, Refused, RippleRun
+from ordered_queries import OrderedGenerator
 from queries import COLUMNS, TABLES, Generator
 
 QUERIES_PER_POND = 50
@@ -54,6 +56,14 @@ def history(seed):
     return states
 
 
+def generate(number: int) -> tuple[str, bool]:
+    """Query `number`, and whether an operator of it may read a whole group or side."""
+    if number % 2 == 0:
+        return Generator(number).query(), True
+    generator = OrderedGenerator(number)
+    return generator.query(), generator.may_scan
+
+
 def oracle_for(state, optimised):
     """A DuckDB connection that holds the tables of `state`."""
     oracle = duckdb.connect(config={"threads": 1})
@@ -74,8 +84,9 @@ class Round:
         self.flags = SETTINGS[number % len(SETTINGS)]
         self.oracles = [oracle_for(state, True) for state in self.states]
         self.queries, self.answers = {}, {}
+        self.must_seek: set[str] = set()
 
-    def add(self, number, sql):
+    def add(self, number: int, sql: str, may_scan: bool) -> bool:
         """Takes query `number`, unless DuckDB refuses it or its result is too big to be quick."""
         try:
             columns = self.oracles[0].sql(sql).columns
@@ -86,6 +97,8 @@ class Round:
         if max(answer.num_rows for answer in answers) > MAX_ROWS:
             return False
         self.queries[f"q{number}"], self.answers[f"q{number}"] = (sql, columns, typed), answers
+        if not may_scan:
+            self.must_seek.add(f"q{number}")
         return True
 
     def failures(self, names):
@@ -119,6 +132,7 @@ class Round:
                         compare(name, own.select(self.queries[name][1]), self.answers[name][run])
                     except Mismatch as error:
                         failures.setdefault(name, f"run {run + 1}: {error}")
+            failures = self.scans(engine) | failures
             if not self.is_ordered:
                 # `verify` recomputes with DataFusion, so this judges the other executor too.
                 engine.call("verify", engine.pond)
@@ -126,6 +140,17 @@ class Round:
             with ThreadPoolExecutor(4) as pool:
                 asked = dict(zip(names, pool.map(lambda name: self.ask(engine, name), names)))
         return {name: failure for name, failure in asked.items() if failure} | failures
+
+    def scans(self, engine: RippleRun) -> dict[str, str]:
+        """A failure for each query that should seek, but that `explain` marks as reading a whole group or side."""
+        (pond,) = json.loads(engine.call("explain", engine.pond, "--json"))["ponds"]
+        return {
+            table["table"]: f"scans: {operator['label']}"
+            for table in pond["tables"]
+            if table["table"] in self.must_seek
+            for operator in table["operators"]
+            if operator["scans"]
+        }
 
     def ask(self, engine: RippleRun, name: str) -> str | None:
         """What is wrong with the rows that DataFusion's executor gives for the last state, or with their order."""
@@ -165,19 +190,19 @@ def main():
     args = parser.parse_args()
     if args.listed:
         lines = args.listed.read_text(encoding="utf-8").splitlines()
-        queries = {number: sql for number, sql in enumerate(lines, 1) if sql and not sql.startswith("#")}
+        queries = {number: (sql, True) for number, sql in enumerate(lines, 1) if sql and not sql.startswith("#")}
     else:
-        queries = {number: Generator(number).query() for number in range(args.first, args.first + args.queries)}
+        queries = {number: generate(number) for number in range(args.first, args.first + args.queries)}
     rounds, counts = collections.defaultdict(list), collections.Counter()
     for number in queries:
         rounds[number // QUERIES_PER_POND].append(number)
     for round_number, numbers in rounds.items():
         played = Round(args.engine, round_number + 1_000_000 * args.seed, is_ordered=not args.listed)
-        names = [f"q{number}" for number in numbers if played.add(number, queries[number])]
+        names = [f"q{number}" for number in numbers if played.add(number, *queries[number])]
         failures = played.failures(names)
         counts.update(agreed=len(names) - len(failures), skipped=len(numbers) - len(names))
         for name, failure in failures.items():
-            # Only a difference in rows can be DuckDB's fault. An error or a full recompute is always ours.
+            # Only a difference in rows can be DuckDB's fault. An error, a scan or a full recompute is always ours.
             rows_differ = "where DuckDB has" in failure or " rows, not " in failure
             verdict = "unjudged" if rows_differ and played.duckdb_contradicts_itself(name) else "failed"
             counts[verdict] += 1
