@@ -17,6 +17,7 @@ SCALES = [
     ("(DATE '2026-01-30' + {})", "INTERVAL {} DAY"),
     ("(TIMESTAMP '2026-01-31 22:00' + to_hours({}))", "INTERVAL {} HOUR"),
 ]
+WHOLE_FRAME = "UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 # Rows that never change. They make a partition long enough to have checkpoints, and rows that a change does not reach.
 FIXED_ROWS = (
     "SELECT (n // 6)::INTEGER AS a, nullif(n * 7 % 5, 3)::INTEGER AS b, nullif(n * n % 7, 2)::INTEGER AS c,"
@@ -71,6 +72,8 @@ class OrderedGenerator(Generator):
         }
         # Calls that read in opposite directions need their whole partition, unless the rows are known to differ.
         self.may_scan |= is_total and len(names) > 1
+        # A value over all rows reaches each of them by a cross join.
+        self.may_scan |= not partition and any(WHOLE_FRAME in call for call in calls.values())
         return (
             f"SELECT {self.select_list(local, **calls)} FROM {table} WINDOW {window} AS ({partition}ORDER BY {order})"
         )
@@ -212,6 +215,8 @@ class OrderedGenerator(Generator):
         keys = {name: f"{alias}.{name}" for name in self.some(["b", "s"], 0, 2)}
         items = {name: keys.get(name) or call(kind) for name, kind in COLUMNS.items()}
         grouping = f" GROUP BY {', '.join(keys.values())}" if keys else ""
+        # With no key, the one row of a `mode` is joined to that of the other aggregates, which counts as a cross join.
+        self.may_scan |= not keys and any("mode()" in item for item in items.values())
         return f"SELECT {self.select_list([alias], **items)} FROM {table}{grouping}"
 
     def recursive(self, depth: int) -> str:
