@@ -27,8 +27,8 @@ pub const OPEN_START_CLASS: i32 = -1;
 
 /// The ordinals of dates and timestamps count nanoseconds.
 pub const NANOS_PER_DAY: i128 = 86_400_000_000_000;
-/// The ordinal of an infinite date or timestamp.
-const INFINITY: i128 = 1 << 100;
+/// The ordinal of an infinite date or timestamp. It counts the days that subtracting dates counts for infinity.
+const INFINITY: i128 = i32::MAX as i128 * NANOS_PER_DAY;
 
 /// A family of types whose ordinals can be compared with each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -23,19 +23,19 @@ pub struct Recursion {
     pub max_rounds: u64,
 }
 
-/// The round after which a recursion counts as endless.
+/// The round after which a recursion counts as endless. `can_drop_rows` says that its recursive part has a filter or a join.
 ///
 /// A `LIMIT` takes the first rows of the whole result, so it cannot end a recursion as it does in some databases. A
-/// query that has one probably expects that, so it gets a lower limit and fails sooner.
-pub(crate) fn max_rounds(has_limit: bool) -> u64 {
-    if has_limit { 20_000 } else { 10_000_000 }
+/// recursion that keeps every row was probably written for those, so it fails sooner.
+pub(crate) fn max_rounds(can_drop_rows: bool) -> u64 {
+    if can_drop_rows { 2_000_000 } else { 20_000 }
 }
 
 /// The error for a recursion that is still going after `rounds`.
 pub fn endless_recursion(rounds: u64) -> DataFusionError {
     DataFusionError::External(Box::new(crate::Error::Limit(format!(
-        "a recursive query has not ended after {rounds} rounds; end it with a WHERE in its recursive part, or with UNION if \
-         its data has cycles. A LIMIT does not end it"
+        "a recursive query has not ended after {rounds} rounds; end it with a WHERE in its recursive part, \
+         or with UNION if its data has cycles. A LIMIT does not end it"
     ))))
 }
 

@@ -11,7 +11,7 @@ pub(crate) use ripple_functions::{
     compare::{self, as_comparable, as_key, canonical, comparable_array, holds_intervals},
     kernel::{
         BuiltInData, Call, CastKind, Kernel, Role, Value, can_fail, closure, compile, evaluate, executable,
-        flag_narrowing, is_clock, reads_clock, unrepeatable_function, volatile_function,
+        flag_narrowing, is_clock, lenient, reads_clock, unrepeatable_function, volatile_function,
     },
     logic, ordinal,
     scalars::{self as functions, arithmetic},

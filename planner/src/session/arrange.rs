@@ -52,7 +52,6 @@ impl PhysicalOptimizerRule for EnforceRequirements {
             partitions: config.execution.target_partitions,
             batch_rows: config.execution.batch_size.get(),
             joins_spill: !config.optimizer.prefer_hash_join,
-            max_rounds: max_rounds(plan.exists(|node| Ok(node.fetch().is_some()))?),
         };
         arranger.arranged(&plan, true)
     }
@@ -67,7 +66,6 @@ struct Arranger {
     partitions: usize,
     batch_rows: usize,
     joins_spill: bool,
-    max_rounds: u64,
 }
 
 impl Arranger {
@@ -137,7 +135,8 @@ impl Arranger {
             });
         }
         if plan.is::<RecursiveQueryExec>() {
-            let rounds = StageKind::Rounds { started: Arc::default(), max: self.max_rounds };
+            let drops_rows = |node: &Plan| Ok(node.is::<FilterExec>() || node.children().len() > 1 || is_unnest(node));
+            let rounds = StageKind::Rounds { started: Arc::default(), max: max_rounds(met[1].exists(drops_rows)?) };
             met[1] = Stage::plan(rounds, met[1].clone(), met[1].schema());
         }
         replace_children_if_necessary(plan, met)

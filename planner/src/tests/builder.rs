@@ -159,7 +159,10 @@ fn a_plan_knows_its_pk_its_sources_and_its_volatile_function() {
     assert_eq!((sources, plan.volatile), (vec![("a", 0.1), ("c", 0.3)], None));
     let noisy = write(&from("a", [filter("random() < 2")]), Mode::Merge, &["id"], false).unwrap();
     assert_eq!(noisy.volatile.unwrap(), "random()");
-    assert_eq!(merge(&query("FROM a WHERE EXISTS (SELECT now())")).unwrap().volatile.unwrap(), "now()");
+    let timed = query("FROM a WHERE EXISTS (SELECT now())");
+    let maintained = merge(&timed).unwrap();
+    assert_eq!((maintained.volatile, maintained.clock_step), (None, Some(1)));
+    assert_eq!(write(&timed, Mode::Append, &["id"], true).unwrap().volatile.unwrap(), "now()");
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Joins on ranges, ASOF joins and thresholds, against nested loops.
 
 use rand::{SeedableRng, rngs::StdRng};
+use ripple_engine::ErrorKind;
 
 use super::{
     assert_reads_follow_the_change, assert_rows, maintain,
     table::{Row, Table, compare},
     text,
 };
-use crate::support::{Lake, seeds};
+use crate::support::{Lake, assert_refused, seeds};
 
 type Condition = fn(&Row, &Row) -> Option<bool>;
 
@@ -31,6 +32,10 @@ const CONDITIONS: &[(&str, Condition)] = &[
     }),
     ("abs(a.v - b.id) <= 2 AND a.id <> b.id", |a, b| Some((a.v? - b.id).abs() <= 2 && a.id != b.id)),
     ("a.g = b.g AND a.x < b.x", |a, b| Some(a.g? == b.g? && !at_most(b.x?, a.x?))),
+    ("a.g = b.g AND a.v + 3 >= b.id AND (b.v IS NULL OR a.v + 3 < b.v)", |a, b| {
+        let point = a.v? + 3;
+        Some(a.g? == b.g? && point >= b.id && b.v.is_none_or(|v| point < v))
+    }),
     ("a.v - b.v > 14", |a, b| Some(a.v? - b.v? > 14)),
     ("date_diff('day', DATE '2020-01-01' + b.id::INT, DATE '2020-01-03' + a.v::INT) BETWEEN 1 AND 2", |a, b| {
         Some((1..=2).contains(&(a.v? + 2 - b.id)))
@@ -148,4 +153,25 @@ fn a_change_reads_only_its_partners() {
         lake.upsert("rate", &timed(50, 51, 20, 1));
         lake.upsert("cutoff", &timed(1, 2, 2005, 0));
     });
+}
+
+#[test]
+fn a_row_with_no_partner_raises_no_error() {
+    let queries = [
+        "SELECT a.id FROM src.a JOIN src.b ON a.k = b.k AND a.x + 1 < b.high",
+        "SELECT a.id FROM src.a JOIN src.b ON a.k = b.k AND a.x + 1 BETWEEN b.low AND b.high",
+        "SELECT a.id FROM src.a JOIN src.b ON a.k = b.k AND b.low BETWEEN a.f::INT - 5 AND a.x * 2",
+        "SELECT id FROM src.b WHERE EXISTS (FROM src.a WHERE a.k = b.k AND a.x + 1 > b.low)",
+        "SELECT id FROM src.b WHERE CASE WHEN k = 100 THEN current_date::VARCHAR::INT > 0 ELSE true END",
+    ];
+    let lake = Lake::new();
+    lake.merge("a", "id", "FROM (VALUES (1, 1, 3, 3.0::DOUBLE), (2, 2, 2147483647, 'nan'::DOUBLE)) t(id, k, x, f)");
+    lake.merge("b", "id", "SELECT 1 AS id, 1 AS k, 0 AS low, 9 AS high");
+    maintain(&lake, &queries);
+    for (number, sql) in queries.iter().enumerate() {
+        assert_rows(&lake, number, sql, vec!["1".to_owned()], 0);
+    }
+    lake.upsert("b", "SELECT 2 AS id, 2 AS k, 0 AS low, 9 AS high");
+    let with_partner = lake.try_run("out", async |pond| pond.query(queries[1]).p(1.0).merge("q1").await);
+    assert_refused(with_partner, ErrorKind::Query, &["overflow"]);
 }

@@ -7,6 +7,7 @@ mod call;
 pub mod closure;
 mod compile;
 mod guard;
+mod lenient;
 pub(crate) mod lists;
 mod role;
 pub(crate) mod rows;
@@ -35,6 +36,7 @@ pub use self::{
     call::Call,
     compile::{compile, executable},
     guard::{can_fail, flag_narrowing},
+    lenient::lenient,
     role::{BuiltInData, CastKind, Role},
     value::{Value, evaluate, is_clock, reads_clock, unrepeatable_function, volatile_function},
 };

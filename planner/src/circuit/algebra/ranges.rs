@@ -8,20 +8,20 @@
 //! a + 3 <= b        b - a > 2        date_diff('day', a, b) >= 3
 //! ```
 //!
-//! An inequality is computed for every row of its side, as a join key is. So it is used only if overflow is its only
-//! possible error.
+//! The ends of a range are computed for every row of their side, but a row that has no partner must raise no error. So if
+//! the join has any other condition, an end that fails counts as open, and the inequality is tested again on the pairs.
 
 use arrow::datatypes::DataType;
 use datafusion::{
     common::{ScalarValue, tree_node::TreeNode},
-    logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, expr::ScalarFunction, lit},
+    logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, expr::ScalarFunction, lit, utils::conjunction, when},
 };
 
 use super::{ColSet, Columns, bind::is_only_row, can_fail, columns_of, constant};
 use crate::{
     Result,
     dialect::{
-        Kernel, Role, Value,
+        Kernel, Role, Value, lenient,
         ordinal::{NANOS_PER_DAY, OPEN_END, OPEN_START, Scale, constant_ordinal, ordinal, without_conversions},
     },
     logical::operands_of,
@@ -82,12 +82,6 @@ impl Inequality {
     fn on(&self, side: Side) -> &Expr {
         if side == self.small_side { &self.small } else { &self.large }
     }
-
-    /// The limit that it puts on its expression of `point_side`, as an ordinal of the other side.
-    fn limit(&self, point_side: Side, columns: &Columns) -> Result<Expr> {
-        let (shift, open) = if point_side == self.small_side { (-self.gap, OPEN_END) } else { (self.gap, OPEN_START) };
-        ordinal_of(self.on(point_side.other()), shift, self.optional.as_ref().map(|_| open), columns)
-    }
 }
 
 /// The columns of a join's two sides.
@@ -104,53 +98,39 @@ impl Sides<'_> {
         !self.inequalities(0, condition).is_empty()
     }
 
-    /// The narrowest range that `conditions` imply. A single inequality takes its point from `point_side`.
-    pub fn range(self, conditions: &[Expr], point_side: Side) -> Result<Option<Range>> {
-        let all: Vec<_> = conditions.iter().enumerate().flat_map(|(at, expr)| self.inequalities(at, expr)).collect();
+    /// The narrowest range that `conditions` imply. `has_keys` says that the join also has equalities that are not among
+    /// them. A single inequality takes its point from `point_side` if it can.
+    pub fn range(self, conditions: &[Expr], has_keys: bool, point_side: Side) -> Result<Option<Range>> {
+        let mut all: Vec<_> =
+            conditions.iter().enumerate().flat_map(|(at, expr)| self.inequalities(at, expr)).collect();
+        let may_fail = !has_keys && (0..conditions.len()).all(|at| all.iter().any(|found| found.condition == at));
+        all.retain(|found| {
+            may_fail || [&found.small, &found.large].iter().all(|&expr| !can_fail(&lenient(expr.clone())))
+        });
+        let ends = Ends { columns: self.columns, may_fail };
         let pairs = || all.iter().flat_map(|a| all.iter().map(move |b| (a, b)));
         let opposed = || pairs().filter(|(a, b)| a.small_side == Side::Left && b.small_side == Side::Right);
-        for side in [point_side, point_side.other()] {
-            // A NULL point must match nothing, so at most one limit may be optional, and the point itself may not be.
-            let encloses = |(a, b): &(&Inequality, &Inequality)| {
-                let mut optional = a.optional.iter().chain(&b.optional);
-                a.on(side) == b.on(side) && optional.clone().count() < 2 && optional.all(|expr| expr != a.on(side))
-            };
-            if let Some((a, b)) = opposed().find(encloses) {
-                return self.contains(&[a, b], side, &all).map(Some);
-            }
-        }
-        let is_plain = |found: &Inequality| found.optional.is_none() && found.scale != Scale::Prefix;
-        if let Some((a, b)) = opposed().find(|(a, b)| is_plain(a) && is_plain(b) && a.scale == b.scale) {
-            let interval = |start: &Inequality, end: &Inequality| -> Result<_> {
-                let start = ordinal_of(&start.small, 0, None, self.columns)?;
-                Ok(Interval { start, end: end.limit(end.small_side, self.columns)? })
-            };
-            return Ok(Some(Range::Overlap { left: interval(a, b)?, right: interval(b, a)? }));
-        }
-        all.iter()
-            .find(|found| found.optional.is_none())
-            .map(|only| self.contains(&[only], point_side, &all))
-            .transpose()
-    }
 
-    /// The range to which `limits` restrict one expression of `point_side`. `limits` are among `all`.
-    fn contains(self, limits: &[&Inequality], point_side: Side, all: &[Inequality]) -> Result<Range> {
-        let mut interval = Interval { start: constant_ordinal(OPEN_START).expr, end: constant_ordinal(OPEN_END).expr };
-        for limit in limits {
-            let end = if limit.small_side == point_side { &mut interval.end } else { &mut interval.start };
-            *end = limit.limit(point_side, self.columns)?;
+        let sides = [point_side, point_side.other()];
+        let enclosed =
+            sides.into_iter().flat_map(|side| opposed().map(move |(a, b)| (side, a, b))).find(|(side, a, b)| {
+                // A NULL point must match nothing, so at most one limit may be optional, and the point itself may not be.
+                let mut optional = a.optional.iter().chain(&b.optional);
+                a.on(*side) == b.on(*side) && optional.clone().count() < 2 && optional.all(|expr| expr != a.on(*side))
+            });
+        if let Some((side, a, b)) = enclosed {
+            return if ends.is_exact(a.on(side)) { ends.contains(&[a, b], side, &all) } else { ends.overlap(a, b) }
+                .map(Some);
         }
-        let is_used = |found: &Inequality| limits.iter().any(|limit| std::ptr::eq(*limit, found));
-        let is_replaced = |condition: &usize| {
-            all.iter().filter(|found| found.condition == *condition).all(|f| is_used(f) && f.scale != Scale::Prefix)
-        };
-        Ok(Range::Contains {
-            point_side,
-            point: ordinal_of(limits[0].on(point_side), 0, None, self.columns)?,
-            interval,
-            is_closed: limits.len() == 2,
-            replaces: limits.iter().map(|limit| limit.condition).filter(is_replaced).collect(),
-        })
+        if let Some((a, b)) =
+            opposed().find(|(a, b)| a.optional.is_none() && b.optional.is_none() && a.scale == b.scale)
+        {
+            return ends.overlap(a, b).map(Some);
+        }
+        let mut single =
+            all.iter().filter(|found| found.optional.is_none()).flat_map(|found| sides.map(|side| (found, side)));
+        let single = single.find(|(found, side)| ends.is_exact(found.on(*side)));
+        single.map(|(only, side)| ends.contains(&[only], side, &all)).transpose()
     }
 
     /// The inequalities that together are equivalent to `condition`, or none.
@@ -256,6 +236,70 @@ impl Sides<'_> {
     }
 }
 
+/// Builds the ends of ranges.
+#[derive(Clone, Copy)]
+struct Ends<'a> {
+    columns: &'a Columns,
+    /// Whether an end may raise an error. That is so if nothing keeps a row from being compared with the other side.
+    may_fail: bool,
+}
+
+impl Ends<'_> {
+    /// Whether `expr` is computed as it is written, so that its ordinal decides an inequality.
+    fn is_exact(self, expr: &Expr) -> bool {
+        self.may_fail || !can_fail(expr)
+    }
+
+    /// The ordinal of `expr`, which is one side of `inequality`, plus `shift`. It is `open` where that sets no limit.
+    fn end(self, inequality: &Inequality, expr: &Expr, shift: i128, open: i128) -> Result<Expr> {
+        let is_optional = inequality.optional.as_ref() == Some(expr);
+        if self.is_exact(expr) {
+            return ordinal_of(expr, shift, is_optional.then_some(open), self.columns);
+        }
+        let or_open = ordinal_of(&lenient(expr.clone()), shift, Some(open), self.columns)?;
+        // A NULL that is known to be no failure still matches nothing.
+        let required = columns_of([expr]).into_iter().filter(|column| is_null_with(expr, &[*column].into()));
+        Ok(match conjunction(required.map(|column| column.expr().is_not_null())).filter(|_| !is_optional) {
+            Some(has_value) => when(has_value, or_open).end()?,
+            None => or_open,
+        })
+    }
+
+    /// The range to which `limits` restrict one expression of `point_side`. `limits` are among `all`.
+    fn contains(self, limits: &[&Inequality], point_side: Side, all: &[Inequality]) -> Result<Range> {
+        let mut interval = Interval { start: constant_ordinal(OPEN_START).expr, end: constant_ordinal(OPEN_END).expr };
+        for limit in limits {
+            match limit.small_side == point_side {
+                true => interval.end = self.end(limit, &limit.large, -limit.gap, OPEN_END)?,
+                false => interval.start = self.end(limit, &limit.small, limit.gap, OPEN_START)?,
+            }
+        }
+        let is_decided = |found: &Inequality| {
+            let is_used = limits.iter().any(|limit| std::ptr::eq(*limit, found));
+            is_used && found.scale != Scale::Prefix && self.is_exact(found.on(point_side.other()))
+        };
+        let is_replaced = |condition: &usize| all.iter().filter(|found| found.condition == *condition).all(is_decided);
+        Ok(Range::Contains {
+            point_side,
+            point: ordinal_of(limits[0].on(point_side), 0, None, self.columns)?,
+            interval,
+            is_closed: limits.len() == 2,
+            replaces: limits.iter().map(|limit| limit.condition).filter(is_replaced).collect(),
+        })
+    }
+
+    /// The overlap that two inequalities describe. The small expression of `a` is of the left side, and that of `b` is not.
+    fn overlap(self, a: &Inequality, b: &Inequality) -> Result<Range> {
+        let interval = |start: &Inequality, end: &Inequality| -> Result<_> {
+            Ok(Interval {
+                start: self.end(start, &start.small, 0, OPEN_START)?,
+                end: self.end(end, &end.large, -end.gap, OPEN_END)?,
+            })
+        };
+        Ok(Range::Overlap { left: interval(a, b)?, right: interval(b, a)? })
+    }
+}
+
 /// The ordinal of `expr` plus `shift`. The result for NULL is `if_null`.
 pub fn ordinal_of(expr: &Expr, shift: i128, if_null: Option<i128>, columns: &Columns) -> Result<Expr> {
     Ok(ordinal(Value::new(expr.clone(), expr.get_type(columns)?), shift, if_null)?.expr)
@@ -263,7 +307,7 @@ pub fn ordinal_of(expr: &Expr, shift: i128, if_null: Option<i128>, columns: &Col
 
 /// Whether overflow is the only error that `expr` can raise. A scalar subquery's check for a second row is accepted
 /// too, as it is in a join key.
-fn fails_only_by_overflow(expr: &Expr, columns: &Columns) -> bool {
+pub fn fails_only_by_overflow(expr: &Expr, columns: &Columns) -> bool {
     let operands = operands_of(expr);
     let is_numeric_cast = || {
         let scale = operands.first().and_then(|operand| Scale::of(&operand.get_type(columns).ok()?));

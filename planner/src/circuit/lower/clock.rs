@@ -14,7 +14,7 @@ use crate::{
     Error, Result,
     circuit::{
         Operator,
-        algebra::{Col, ColSet, JoinKind, columns_of},
+        algebra::{Col, ColSet, JoinKind, columns_of, ranges::fails_only_by_overflow},
     },
     dialect::{can_fail, is_clock, reads_clock, types::timestamp},
 };
@@ -61,7 +61,8 @@ impl Graph {
         let mut values: Vec<(Col, Expr)> = Vec::new();
         for expr in exprs {
             let replaced = expr.clone().transform_down(|part| {
-                if part.any_column_refs() || !reads_clock(&part) {
+                // A part that can fail stays in place, since a condition may guard it.
+                if part.any_column_refs() || !reads_clock(&part) || !fails_only_by_overflow(&part, &self.columns) {
                     return Ok(Transformed::no(part));
                 }
                 let value = part.transform_up(|part| match is_clock(&part) {

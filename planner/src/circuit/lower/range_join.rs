@@ -34,7 +34,7 @@ impl Graph {
         // So the side whose columns are needed supplies the points.
         let point_side = if left.is_disjoint(needed) && !right.is_disjoint(needed) { Side::Right } else { Side::Left };
         let sides = Sides { left: &left, right: &right, columns: &self.columns };
-        let Some(range) = sides.range(conditions, point_side)? else { return Ok(None) };
+        let Some(range) = sides.range(conditions, !keys.is_empty(), point_side)? else { return Ok(None) };
         let mut rest = conditions.to_vec();
         if let Range::Contains { replaces, .. } = &range {
             rest = (0..).zip(rest).filter(|(at, _)| !replaces.contains(at)).map(|(_, condition)| condition).collect();

@@ -1,9 +1,6 @@
 //! Lowers `WITH RECURSIVE`. Its two parts become nodes of the same circuit as the rest of the query.
 
-use datafusion::{
-    common::tree_node::TreeNodeRecursion,
-    logical_expr::{LogicalPlan, RecursiveQuery},
-};
+use datafusion::logical_expr::{LogicalPlan, RecursiveQuery};
 
 use super::{
     Lowering,
@@ -12,7 +9,7 @@ use super::{
 use crate::{
     Result,
     circuit::{
-        Operator, Recursion,
+        NodeId, Operator, Recursion,
         algebra::{Col, ColSet, Query, SharedNeeds, plain_name},
         recursion::{loop_of, max_rounds},
     },
@@ -34,20 +31,17 @@ impl Lowering<'_> {
             self.unsupported_cause.get_or_insert(format!("`{name}` is {cause}"));
             return Ok(base);
         };
-        let has_limit = self.plan.logical.apply_with_subqueries(|node| {
-            Ok(if matches!(node, LogicalPlan::Limit(_)) {
-                TreeNodeRecursion::Stop
-            } else {
-                TreeNodeRecursion::Continue
-            })
-        })?;
+        let keeps_every_row = |node: &NodeId| {
+            matches!(self.graph.nodes()[*node].operator, Operator::WorkingRows { .. } | Operator::Project { .. })
+        };
+        let max_rounds = max_rounds(!looped.iter().all(keeps_every_row));
         let recursion = Recursion {
             base: base.node,
             body: body.node,
             looped,
             invariants,
             is_distinct: query.is_distinct,
-            max_rounds: max_rounds(has_limit == TreeNodeRecursion::Stop),
+            max_rounds,
         };
         let label = format!("repeat {name}{}", if query.is_distinct { ", each row once" } else { "" });
         Ok(self.graph.add(NewOperator::new(label, Operator::Recursion(recursion)), columns.to_vec()))

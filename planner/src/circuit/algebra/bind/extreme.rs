@@ -19,7 +19,7 @@ use crate::{
         ranges::{Side, Sides},
         scalar::not_distinct,
     },
-    dialect::as_comparable,
+    dialect::{as_comparable, can_fail},
     metric::AggFunction,
 };
 
@@ -42,22 +42,26 @@ impl Binder<'_> {
                 if sides.is_inequality(only) =>
             {
                 match (sides.side_of(a), sides.side_of(b)) {
-                    (Some(Side::Left), Some(Side::Right)) => Some((a, *op, b)),
-                    (Some(Side::Right), Some(Side::Left)) => op.swap().map(|op| (b, op, a)),
+                    (Some(Side::Left), Some(Side::Right)) => Some((&**a, *op, &**b)),
+                    (Some(Side::Right), Some(Side::Left)) => op.swap().map(|op| (&**b, op, &**a)),
                     _ => None,
                 }
             }
             _ => None,
         };
-        let Some((outer, op, inner)) = comparison.filter(|(_, op, _)| !op.is_logic_operator()) else {
+        // With keys, the extreme would be computed from rows that no outer row reads, and those must raise no error.
+        let is_suitable = |(_, op, inner): &(_, Operator, &Expr)| {
+            !op.is_logic_operator() && (keys.is_empty() || !can_fail(inner))
+        };
+        let Some((outer, op, inner)) = comparison.filter(is_suitable) else {
             rows.attach(right, kind, on);
             return Ok(());
         };
 
-        let value = self.columns.define("value", *inner.clone())?;
+        let value = self.columns.define("value", inner.clone())?;
         let function = if matches!(op, Operator::Lt | Operator::LtEq) { AggFunction::Max } else { AggFunction::Min };
         let extreme = self.columns.define("extreme", function.udaf().call(vec![value.0.expr()]))?;
-        let mut conditions = vec![binary_expr(*outer.clone(), op, as_comparable(extreme.0.expr(), &self.columns)?)];
+        let mut conditions = vec![binary_expr(outer.clone(), op, as_comparable(extreme.0.expr(), &self.columns)?)];
         let mut computed = vec![value];
         let mut by = Vec::new();
         for key in keys {

@@ -33,7 +33,7 @@ pub(super) fn sweep_join(
     let columns = sides.columns;
     // A point becomes an interval that ends before it starts, so that the sweep never keeps it. It sorts after the
     // intervals that start at the same position.
-    let (intervals, later_side) = match sides.range(on, Side::Left)? {
+    let (intervals, later_side) = match sides.range(on, false, Side::Left)? {
         Some(Range::Overlap { left, right }) => ([left, right], Side::Right),
         Some(Range::Contains { is_closed: true, point_side, point, interval, .. }) => {
             let point = Interval { end: ordinal_of(&point, -1, None, columns)?, start: point };
