@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 use ripple_engine::Result;
 use zip::ZipArchive;
@@ -24,6 +24,8 @@ const OLE: &[u8] = b"\xd0\xcf\x11\xe0";
 /// A tar archive has its signature at this offset.
 const TAR: (usize, &[u8]) = (257, b"ustar");
 const WEB_PAGE: &str = "a web page, as a failed download leaves; fetch the table again";
+const ZERO_BYTES: &str = "line 1 has zero bytes, so this is not a text table, or it is UTF-16 with no byte-order mark; \
+                          for that, pass --encoding utf-16le or --encoding utf-16be";
 const UTF_32: &str = "UTF-32 text; save it as UTF-8";
 
 /// The signatures of files that people pass by mistake, each with its description and advice.
@@ -91,9 +93,17 @@ impl UnpackedFile {
         if unpacked.compression.is_some() {
             head = unpacked.head()?;
         }
-        unpacked.has_byte_order_mark = Encoding::for_bom(&head).is_some();
-        unpacked.encoding = options.encoding.map(|given| given.0).or(announced_encoding(&head));
+        let announced = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
+        unpacked.has_byte_order_mark = announced.is_some();
+        unpacked.encoding = options.encoding.map(|given| given.0).or(announced);
         let format = options.format.map_or_else(|| unpacked.format(&head), Ok)?;
+        let is_text = matches!(format, InputFormat::Csv | InputFormat::Tsv | InputFormat::Json);
+        if is_text
+            && unpacked.encoding.is_none()
+            && head.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0)
+        {
+            return Err(file.error(ZERO_BYTES));
+        }
         Ok((unpacked, format))
     }
 
@@ -187,16 +197,6 @@ impl UnpackedFile {
 fn extension(name: &str) -> String {
     let name = name.to_lowercase();
     name.rsplit('.').find(|part| !["gz", "zst", "zstd"].contains(part)).unwrap_or_default().to_owned()
-}
-
-/// The encoding that a file's first bytes show. UTF-16 with no byte-order mark has a zero beside each letter, and
-/// chardetng does not detect it.
-fn announced_encoding(head: &[u8]) -> Option<&'static Encoding> {
-    match head {
-        [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
-        [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
-        _ => Encoding::for_bom(head).map(|(encoding, _)| encoding),
-    }
 }
 
 /// What a file that starts with `head` is, if it is in no format that can be read.

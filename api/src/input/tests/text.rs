@@ -72,7 +72,6 @@ fn every_detected_form_equals_the_clean_file() {
     let encoded = [
         ("UTF-16LE", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
         ("UTF-16BE", utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes)),
-        ("unmarked UTF-16", utf16(CLEAN, u16::to_le_bytes)),
         ("UTF-16 JSON", utf16(&format!("\u{feff}{json}"), u16::to_le_bytes)),
         ("Windows-1252", encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned()),
         ("gzip", gzipped(CLEAN.as_bytes())),
@@ -92,6 +91,7 @@ fn each_doubt_is_refused_with_its_line_and_the_flag_that_settles_it() {
         (b"a;b\n1;1.234\n", "line 2", "--decimal comma", "a BIGINT, b BIGINT | 1, 1234"),
         (b"a,b\n1.5,\"1,2\"\n", "line 2", "--types b=VARCHAR", "a DOUBLE, b VARCHAR | 1.5, 1,2"),
         (b"a\n1/31/2024\n31/1/2024\n", "line 2", "--types a=VARCHAR", "a VARCHAR | 1/31/2024 | 31/1/2024"),
+        (b"a\0\n\0x\0\n\0", "line 1", "--encoding utf-16le", "a VARCHAR | x"),
         (b"a,b;c\nx,y;z\n", "line 1", "--delimiter ;", "a,b VARCHAR, c VARCHAR | x,y, z"),
         (b"1,x\n2,y\n", "line 1", "--columns a,b", "a BIGINT, b VARCHAR | 1, x | 2, y"),
         (b"a,A\nx,y\n", "line 1", "--skip 1 --columns a,b", "a VARCHAR, b VARCHAR | x, y"),
