@@ -206,13 +206,21 @@ fn each_operator_has_a_pinned_fingerprint() {
         ("VALUES (1, 'a'), (2, NULL)", "f0d3445c", "c894c2dd"),
         ("SELECT id, unnest([v, w]) AS x FROM a", "2d4b6b15", "43e0a455"),
         ("SELECT k, sum(v) AS s, max(w) AS m, count(DISTINCT w) AS n FROM a GROUP BY k", "0eb4c497", "e16a4d00"),
-        ("SELECT sum(v) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) AS s FROM a", "54996360", "a9e980de"),
+        (
+            "SELECT sum(v) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) AS s FROM a",
+            "54996360",
+            "a9e980de",
+        ),
         ("SELECT k, median(v) AS m FROM a GROUP BY k", "998eb3da", "cc80b777"),
         ("SELECT ntile(3) OVER (PARTITION BY k ORDER BY v DESC) AS n FROM a", "6ef27418", "c601f69c"),
         ("SELECT k, list(v) AS l FROM a GROUP BY k", "757b1cb8", "297c0f04"),
         ("SELECT a.id, b.w FROM a JOIN b ON a.v BETWEEN b.v AND b.w", "e3017f7d", "8a0b8ae2"),
         ("SELECT id, current_date AS today FROM a", "1644904f", "1141a629"),
-        ("WITH RECURSIVE up AS (SELECT id FROM b UNION SELECT k FROM a JOIN up USING (id)) FROM up", "bb1adf5d", "ab222481"),
+        (
+            "WITH RECURSIVE up AS (SELECT id FROM b UNION SELECT k FROM a JOIN up USING (id)) FROM up",
+            "bb1adf5d",
+            "ab222481",
+        ),
         ("FROM a ORDER BY v DESC LIMIT 3 OFFSET 1", "e8130886", "ed5b3a6a"),
     ];
     let mut kinds = HashSet::new();

@@ -134,7 +134,7 @@ fn truncate(call: Call) -> Result<Value> {
     }
     let ty = timestamp_type(&call.args);
     let counts_in_era = is_zoned(&ty);
-    let call = call.of(&[TEXT, ty.clone()])?;
+    let call = call.of(&[TEXT, ty.clone()])?.arithmetic(true);
     let iso_year = call.constant_text(0, "part")?.eq_ignore_ascii_case("isoyear");
     let unit = if iso_year { None } else { Some(unit(&call)?) };
     let start = move |moment: i64| match unit {

@@ -3,10 +3,17 @@
 //! The clock is one more source, with one row. The parts of an expression that depend on it alone are computed from
 //! that row, which is then joined to the others. So `day > current_date - 30` is a range join, and reads only the rows
 //! that enter or leave the result.
+//!
+//! Such a comparison may also stand inside an expression, as in `CASE WHEN day > current_date - 30`. It then becomes a
+//! column, through the union of the rows that pass it, those that pass its opposite, and those for which it is NULL.
 
+use arrow::datatypes::DataType;
 use datafusion::{
-    common::tree_node::{Transformed, TreeNode, TreeNodeRecursion},
-    logical_expr::{Expr, ExprSchemable, cast},
+    common::{
+        ScalarValue,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
+    logical_expr::{BinaryExpr, Expr, ExprSchemable, binary_expr, cast, lit},
 };
 
 use super::graph::{Graph, NewOperator, NodeRef};
@@ -14,9 +21,13 @@ use crate::{
     Error, Result,
     circuit::{
         Operator,
-        algebra::{Col, ColSet, JoinKind, columns_of, ranges::fails_only_by_overflow},
+        algebra::{
+            Col, ColSet, JoinKind, columns_of,
+            ranges::{Range, Side, Sides, fails_only_by_overflow},
+        },
     },
-    dialect::{can_fail, is_clock, reads_clock, types::timestamp},
+    dialect::{Kernel, Role, can_fail, is_clock, reads_clock, types::timestamp},
+    logical::{for_each_part, operands_of},
 };
 
 impl Graph {
@@ -28,6 +39,13 @@ impl Graph {
         let mut early: Vec<_> = pending.drain(..first_timed).collect();
         early.extend(pending.extract_if(.., |predicate| !reads_clock(predicate) && !can_fail(predicate)));
         let mut rows = self.filter(rows, early)?;
+        let nested: Vec<_> = pending
+            .iter()
+            .flat_map(|predicate| comparisons(predicate).filter(move |test| *test != predicate))
+            .cloned()
+            .collect();
+        let carried = needed | &columns_of(&pending);
+        rows = self.decide(rows, nested, &mut pending.iter_mut().collect::<Vec<_>>(), &carried)?;
         while let Some(first) = pending.iter().find(|predicate| reads_clock(predicate)) {
             // The two ends of a range go into one join.
             let read = columns_of([first]);
@@ -46,7 +64,11 @@ impl Graph {
         exprs: impl IntoIterator<Item = &'e mut Expr>,
         needed: &ColSet,
     ) -> Result<NodeRef> {
-        let timed: Vec<_> = exprs.into_iter().filter(|expr| reads_clock(expr)).collect();
+        let mut timed: Vec<_> = exprs.into_iter().filter(|expr| reads_clock(expr)).collect();
+        let tests = timed.iter().flat_map(|expr| comparisons(expr)).cloned().collect();
+        let rows = self.decide(rows, tests, &mut timed, needed)?;
+        let needed = &(needed | &columns_of(timed.iter().map(|expr| &**expr)));
+        timed.retain(|expr| reads_clock(expr));
         if timed.is_empty() {
             return Ok(rows);
         }
@@ -55,8 +77,67 @@ impl Graph {
         self.join(rows, clock, JoinKind::Inner, &[], &needed)
     }
 
+    /// Adds to `rows` a column for each of `tests` that is a threshold, and makes `exprs` read that column instead. It keeps
+    /// the `needed` columns.
+    fn decide(
+        &mut self,
+        mut rows: NodeRef,
+        tests: Vec<Expr>,
+        exprs: &mut [&mut Expr],
+        needed: &ColSet,
+    ) -> Result<NodeRef> {
+        let mut kept = needed.clone();
+        for test in tests {
+            let is_pending = exprs.iter().any(|expr| comparisons(expr).any(|other| *other == test));
+            let mut bound = test.clone();
+            let values = self.replace_clock([&mut bound])?;
+            let clock_columns = values.parts.iter().map(|(column, _)| *column).collect();
+            let sides = Sides { left: &rows.columns(), right: &clock_columns, columns: &self.columns };
+            let point = match sides.range(std::slice::from_ref(&bound), false, Side::Left)? {
+                Some(Range::Contains { point, is_closed: false, replaces, .. }) if !replaces.is_empty() => point,
+                _ => continue,
+            };
+            // The point is computed for every row, and a NULL limit would put a row in none of the three parts.
+            if !is_pending || can_fail(&point) || !values.parts.iter().all(|(_, value)| is_never_null(value)) {
+                continue;
+            }
+            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = bound.clone() else { continue };
+            let opposite = binary_expr(*left, op.negate().unwrap_or(op), *right);
+            let clock = self.clock_row(values)?;
+            let columns = rows.among(&kept);
+            let with_result = |part, result| {
+                (part, columns.iter().map(|column| column.expr()).chain([lit(ScalarValue::Boolean(result))]).collect())
+            };
+            let parts = vec![
+                with_result(self.join(rows.clone(), clock.clone(), JoinKind::Inner, &[bound], &kept)?, Some(true)),
+                with_result(self.join(rows.clone(), clock, JoinKind::Inner, &[opposite], &kept)?, Some(false)),
+                with_result(self.filter(rows, vec![point.is_null()])?, None),
+            ];
+            let result = self.columns.add("passes", DataType::Boolean);
+            rows = self.union(parts, [columns, vec![result]].concat())?;
+            kept.insert(result);
+            for expr in exprs.iter_mut() {
+                let replace =
+                    |part: Expr| Ok(if part == test { Transformed::yes(result.expr()) } else { Transformed::no(part) });
+                **expr = expr.clone().transform_down(replace)?.data;
+            }
+        }
+        Ok(rows)
+    }
+
     /// Replaces each largest part of `exprs` that reads only the clock by a column, and returns the row that has those.
     fn clock_values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>) -> Result<NodeRef> {
+        let values = self.replace_clock(exprs)?;
+        self.clock_row(values)
+    }
+
+    fn clock_row(&mut self, ClockValues { now, parts }: ClockValues) -> Result<NodeRef> {
+        let clock = self.add(NewOperator::new("read the clock".into(), Operator::Clock), vec![now]);
+        self.project(&clock, &ColSet::new(), parts)
+    }
+
+    /// The first half of [`clock_values`](Self::clock_values), which adds no node.
+    fn replace_clock<'e>(&mut self, exprs: impl IntoIterator<Item = &'e mut Expr>) -> Result<ClockValues> {
         let now = self.columns.add("now", timestamp(false, true));
         let mut values: Vec<(Col, Expr)> = Vec::new();
         for expr in exprs {
@@ -75,7 +156,30 @@ impl Graph {
             });
             *expr = replaced.map_err(Error::from)?.data;
         }
-        let clock = self.add(NewOperator::new("read the clock".into(), Operator::Clock), vec![now]);
-        self.project(&clock, &ColSet::new(), values)
+        Ok(ClockValues { now, parts: values })
     }
+}
+
+/// The columns to compute from the clock, whose own column is `now`.
+struct ClockValues {
+    now: Col,
+    parts: Vec<(Col, Expr)>,
+}
+
+/// The comparisons within `expr` that read the clock.
+fn comparisons(expr: &Expr) -> impl Iterator<Item = &Expr> {
+    let mut found = Vec::new();
+    for_each_part(expr, |part| found.extend(matches!(Role::of(part), Role::Comparison(_)).then_some(part)));
+    found.into_iter().filter(|test| reads_clock(test))
+}
+
+/// Whether `value`, which reads only the clock's column, always has a value.
+fn is_never_null(value: &Expr) -> bool {
+    let keeps_values = match value {
+        Expr::Column(_) => true,
+        Expr::Literal(constant, _) => !constant.is_null(),
+        Expr::ScalarFunction(call) if Kernel::of(call).is_some_and(Kernel::is_arithmetic) => true,
+        _ => Role::of(value).is_strict_cast() || matches!(Role::of(value), Role::FloatKey | Role::IntervalKey),
+    };
+    keeps_values && operands_of(value).into_iter().all(is_never_null)
 }

@@ -50,9 +50,8 @@ impl Binder<'_> {
             _ => None,
         };
         // With keys, the extreme would be computed from rows that no outer row reads, and those must raise no error.
-        let is_suitable = |(_, op, inner): &(_, Operator, &Expr)| {
-            !op.is_logic_operator() && (keys.is_empty() || !can_fail(inner))
-        };
+        let is_suitable =
+            |(_, op, inner): &(_, Operator, &Expr)| !op.is_logic_operator() && (keys.is_empty() || !can_fail(inner));
         let Some((outer, op, inner)) = comparison.filter(is_suitable) else {
             rows.attach(right, kind, on);
             return Ok(());
