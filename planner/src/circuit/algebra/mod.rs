@@ -12,6 +12,7 @@ mod decorrelate;
 mod join_order;
 mod keys;
 mod needs;
+mod only_row;
 mod push_down;
 pub(super) mod ranges;
 mod scalar;

@@ -17,7 +17,7 @@ use datafusion::{
     logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, expr::ScalarFunction, lit, utils::conjunction, when},
 };
 
-use super::{ColSet, Columns, bind::is_only_row, can_fail, columns_of, constant};
+use super::{ColSet, Columns, can_fail, columns_of, constant, only_row::is_only_row};
 use crate::{
     Result,
     dialect::{

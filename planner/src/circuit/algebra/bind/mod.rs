@@ -3,7 +3,6 @@
 mod calls;
 mod extreme;
 mod join;
-mod only_row;
 mod subquery;
 mod unnest;
 
@@ -24,7 +23,6 @@ use datafusion::{
 };
 
 use self::calls::grouped;
-pub(super) use self::only_row::is_only_row;
 use super::{
     Col, ColSet, Columns, Query, RankRange, Rel, SortCol, constant, decorrelate::OuterRows, scalar::whole_number,
 };

@@ -8,10 +8,12 @@ use datafusion::{
     logical_expr::{Expr, Operator, Subquery, binary_expr, expr::SetQuantifier, lit, when},
 };
 
-use super::{Binder, BoundRel, only_row::only_row};
+use super::{Binder, BoundRel};
 use crate::{
     Error, Result,
-    circuit::algebra::{Col, JoinKind, Rel, columns_of, decorrelate::OuterRows, renamed, scalar::not_distinct},
+    circuit::algebra::{
+        Col, JoinKind, Rel, columns_of, decorrelate::OuterRows, only_row::only_row, renamed, scalar::not_distinct,
+    },
     logical::subquery_of,
     metric::AggFunction,
 };

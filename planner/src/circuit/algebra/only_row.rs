@@ -13,7 +13,7 @@ pub(super) fn only_row(value: Expr, count: Expr) -> Expr {
 }
 
 /// Whether `expr` is such a check.
-pub fn is_only_row(expr: &Expr) -> bool {
+pub(super) fn is_only_row(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.func.inner().downcast_ref::<OnlyRow>().is_some())
 }
 
