@@ -32,7 +32,8 @@ pub async fn find_files(load: &Load, stored: Option<&TableInfo>) -> Result<Vec<I
     InputFile::find(Path::new(""), &patterns, risk).await
 }
 
-/// Writes `files` to the table of `load`.
+/// Writes `files` to the table of `load`. If the mode is merge only by default and the table may have been fed by
+/// upserts, it fails unless the files have every stored pk.
 pub async fn load_files(pond: &Pond, load: &Load, files: &[InputFile], observer: &SharedObserver) -> Result<()> {
     // Ids order the files, and must differ from those of any earlier load.
     let ids = chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default()..;

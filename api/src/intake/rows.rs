@@ -27,7 +27,7 @@ use crate::{
 pub struct PendingFile {
     pub file: InputFile,
     pub id: FileId,
-    /// How many of its first rows the table has already.
+    /// How many rows at the start of the file are left out of this write, because an earlier load took them.
     pub skipped_rows: u64,
     /// Whether its rows are to be removed from the table instead of added.
     pub is_retracted: bool,
@@ -62,7 +62,8 @@ pub fn count_rows(
     input.batches().map(|batch| Ok(batch?.num_rows() as u64)).sum()
 }
 
-/// The rows of `sources`, whose files `input` has opened.
+/// Returns the rows of `pending_files` without their skipped rows. `input` must have opened the same files in the same
+/// order.
 pub fn plain_rows(input: &Input, pending_files: &[PendingFile]) -> Batches {
     if pending_files.iter().all(|pending| pending.skipped_rows == 0) {
         return input.batches();
@@ -150,7 +151,7 @@ impl RowTagger {
         })
     }
 
-    /// The columns of its rows.
+    /// The schema of the tagged rows: the tag columns, and then the table's columns.
     pub fn schema(&self) -> SchemaRef {
         tagged_schema(&self.schema)
     }
@@ -160,7 +161,8 @@ impl RowTagger {
         self.schema.fields()[self.kept.len()..].iter().map(|field| field.name().as_str())
     }
 
-    /// The rows of `sources`, whose files `input` has opened.
+    /// Returns the rows of `pending_files` with their tags, and without their skipped rows. `input` must have opened
+    /// the same files in the same order.
     pub fn rows(self, input: &Input, pending_files: &[PendingFile]) -> Batches {
         each_file(input, pending_files, move |pending, batches| {
             let tagger = self.clone();
@@ -174,7 +176,7 @@ impl RowTagger {
         })
     }
 
-    /// Tags one batch, which starts at row `first_row` of its file.
+    /// Tags one batch. `first_row` is the number of its first row, counted from 0 after the file's skipped rows.
     fn tag(&self, batch: &RecordBatch, pending: &PendingFile, first_row: i64) -> Result<RecordBatch> {
         let mut deletes = BooleanArray::from(vec![pending.is_retracted; batch.num_rows()]);
         if let Some(column) = self.delete_column {

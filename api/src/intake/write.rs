@@ -49,7 +49,7 @@ pub fn reader_target(pond: &Pond, load: &Load, stored: Option<&TableInfo>) -> Ta
     }
 }
 
-/// Writes the rows of `sources`, and returns how many there were. After an error the run must not be committed.
+/// Writes the rows of `pending_files`, and returns how many there were. After an error the run must not be committed.
 pub async fn write(
     pond: &Pond,
     load: &Load,

@@ -62,6 +62,7 @@ struct TableScan {
     name: String,
     /// Assigned to the partitions round-robin.
     parts: Vec<Part>,
+    /// An estimate from before any filter, with which DataFusion plans joins.
     rows: usize,
     properties: Arc<PlanProperties>,
 }

@@ -19,14 +19,16 @@ pub(super) struct Over {
     pub frame: WindowFrame,
     /// What the frame leaves out.
     pub exclusion: Exclusion,
-    /// If set, it replaces `frame` and `exclusion`.
+    /// A frame whose bounds are computed for each row, because DataFusion cannot express them. If it is set, `frame`
+    /// and `exclusion` are not used.
     pub computed: Option<ComputedFrame>,
     pub filter: Option<Value>,
     pub distinct: bool,
     pub ignore_nulls: bool,
-    /// Whether tie-breakers are to follow `order`.
+    /// Whether more sort keys are added after `order`, so that rows that tie always come in the same sequence.
     pub breaks_ties: bool,
-    /// Whether a list of the frame's values is computed for only one row of each partition.
+    /// Whether an aggregate such as `string_agg` builds its list for only one row of each partition. The result is then
+    /// copied to the other rows, which avoids quadratic cost.
     pub lists_once: bool,
 }
 
@@ -62,7 +64,8 @@ impl Over {
         self.is_native() && self.frame.start_bound.is_unbounded() && self.frame.end_bound.is_unbounded()
     }
 
-    /// The same native frame with ties broken, if breaking them leaves it the same.
+    /// Returns a copy with `breaks_ties` set, if this is a `ROWS` frame that DataFusion can run. In any other frame,
+    /// more sort keys could change which rows it holds.
     pub fn with_ties_broken(&self) -> Option<Self> {
         (self.is_native() && self.frame.units == Units::Rows).then(|| Self { breaks_ties: true, ..self.clone() })
     }

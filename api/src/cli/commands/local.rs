@@ -35,7 +35,7 @@ pub enum PondCommand {
     Hydrate {
         #[command(flatten)]
         folder: Folder,
-        /// Hydrate only this Puddle; may be repeated
+        /// Write only this Puddle; may be repeated
         #[arg(long, value_name = "POND.TABLE")]
         puddle: Vec<String>,
     },
@@ -48,7 +48,7 @@ pub enum PondCommand {
         #[arg(long, value_name = "NAME")]
         ripple: Vec<String>,
     },
-    /// Play the Puddles in as rounds of changes, and compare each round with a full recompute
+    /// Feed the Puddles to the Pond in rounds of changes, and compare each round with a full recompute
     #[command(after_help = "Examples:\n  ripple-run pond test\n  ripple-run pond test --seed 7 --rounds 50")]
     Test {
         #[command(flatten)]

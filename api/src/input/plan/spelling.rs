@@ -90,7 +90,7 @@ pub struct SpellingChooser<S> {
 }
 
 impl<S: Ambiguity> SpellingChooser<S> {
-    /// Adds what all the `files` show to `habits`. `positions` has, for each column of each file, its place in `columns`.
+    /// Adds what all the `files` show to `history`. `positions` has, for each column of each file, its place in `columns`.
     pub fn gather(
         mut history: SpellingHistory<S>,
         files: &[FileColumns],

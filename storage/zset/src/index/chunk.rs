@@ -6,7 +6,8 @@ use super::{
     splitters::Splitters,
 };
 
-/// The offset of one entry in this many is recorded, because packed entries can only be read forwards.
+/// The number of entries from one recorded byte offset to the next. Packed entries can only be read forwards, so `get`
+/// starts at the last recorded offset at or before its entry.
 const OFFSET_EVERY: usize = 64;
 
 /// A list of unsorted entries with their weights.
