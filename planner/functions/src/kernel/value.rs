@@ -57,7 +57,7 @@ impl Value {
         Ok(Self::constant(ScalarValue::try_new_null(ty)?))
     }
 
-    /// This value, cast to the [standard](types::standard) layout of its type.
+    /// This value, cast to the standard layout of its type.
     pub fn standardised(self) -> Self {
         // Text from outside the dialect may have the Arrow type that stands for JSON here, even in a struct's field.
         let plain_text = |leaf: &DataType| if *leaf == types::JSON { types::TEXT } else { leaf.clone() };
