@@ -97,6 +97,12 @@ mod with_servers {
                 "WITH s AS (SELECT g, sum(v) AS v FROM src.t GROUP BY g) FROM s a JOIN s b USING (g) SELECT g, a.v + b.v AS v \
                  UNION ALL FROM s UNION ALL SELECT -1, count(*) FROM src.t WHERE v < 0 UNION ALL VALUES (-2, 0)",
                 "SELECT id, rank() OVER (PARTITION BY (g - 3) * 0.0::DOUBLE ORDER BY v) AS r FROM src.t ORDER BY id LIMIT 40",
+                "SELECT id FROM src.t WHERE v > (SELECT avg(v) FROM src.t)",
+                "SELECT a.id AS x, b.id AS y FROM src.t a JOIN src.t b ON a.g = b.g AND a.v BETWEEN b.v AND b.v + 20",
+                "SELECT a.id AS x, b.id AS y FROM src.t a ASOF LEFT JOIN src.t b ON a.g = b.g AND a.v > b.v",
+                "SELECT id, lag(v) OVER w AS before, sum(v) OVER w AS so_far, sum(v) OVER (w ROWS BETWEEN 1 FOLLOWING \
+                 AND UNBOUNDED FOLLOWING) AS to_come FROM src.t WINDOW w AS (PARTITION BY g ORDER BY id)",
+                "SELECT g, median(v) AS middle, mode(v // 100) AS usual, last(v ORDER BY id) AS latest FROM src.t GROUP BY g",
             ];
             for (number, sql) in queries.into_iter().enumerate() {
                 pond.query(sql).merge(format!("q{number}")).await?;

@@ -12,8 +12,10 @@ use crate::Result;
 /// split by key, and the outputs and states of the parts add up to those of the whole.
 #[derive(Debug, Clone)]
 pub struct Route {
-    /// The input's node, and the key that its rows are split by.
+    /// The input's node, and the key of its entries. For a join this is the index that it stores.
     pub rows: RowIndex,
+    /// How many of the key's first columns the rows are split by.
+    pub split_columns: usize,
     /// The operator, if it takes a [`Digest`](super::Digest) in place of the rows.
     pub digested_for: Option<Aggregate>,
 }
@@ -32,13 +34,12 @@ impl Route {
 pub fn routes(operator: &Operator) -> Vec<Route> {
     let by = |node: NodeId, columns: &[usize], digested_for: Option<Aggregate>| {
         let key = columns.iter().copied().map(IndexColumn::ascending).collect();
-        vec![Route { rows: RowIndex { node, key }, digested_for }]
+        vec![Route { rows: RowIndex { node, key }, split_columns: columns.len(), digested_for }]
     };
     match operator {
-        Operator::Join(spec) => spec.indexes().map(|rows| Route { rows, digested_for: None }).into(),
+        Operator::Join(spec) => spec.indexes().map(|rows| Route { split_columns: rows.key.len(), rows, digested_for: None }).into(),
         Operator::RangeJoin(spec) => {
-            let equal = spec.equal_columns();
-            [by(spec.points, &spec.point_key[..equal], None), by(spec.intervals, &spec.interval_key[..equal], None)].concat()
+            spec.indexes().map(|rows| Route { rows, split_columns: spec.equal_columns(), digested_for: None }).into()
         }
         Operator::Aggregate(spec) => by(spec.input, &spec.by, Some(spec.clone())),
         Operator::Accumulate(Accumulate { rows, .. })

@@ -103,7 +103,7 @@ impl StageSplitter<'_> {
             (Operator::Source { source, .. }, _) => {
                 self.rows[*source].div_ceil(SOURCE_SHARE_ROWS).clamp(1, self.shares)
             }
-            (_, Some(route)) if !route.rows.key.is_empty() => self.shares,
+            (_, Some(route)) if route.split_columns > 0 => self.shares,
             // One task only: constant rows, and the single row of an ungrouped aggregate, must not be repeated.
             _ => 1,
         };

@@ -161,7 +161,7 @@ impl Task<'_> {
     fn send(&self, route: &Route, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<()> {
         let layout = route.layout(&self.job.circuit)?;
         let send = |part: usize, entries: &Entries| {
-            let batch = wire::pack_entries(&layout, part, entries)?;
+            let batch = wire::pack_entries(&layout, route.split_columns, part, entries)?;
             self.balance.fetch_add(batch.num_rows() as i64, Relaxed);
             self.task_io.output(batch)
         };

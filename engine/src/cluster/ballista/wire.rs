@@ -69,10 +69,11 @@ fn batch<'a>(part: u16, rows: impl Iterator<Item = (&'a [u8], &'a [u8], i64)>) -
     Ok(RecordBatch::try_new(SCHEMA.clone(), vec![bytes(keys), bytes(rests), Arc::new(weights), Arc::new(parts)])?)
 }
 
-/// Packs `entries` for sending. `part` is 0 for plain rows, or says which part of a digest they are.
-pub fn pack_entries(layout: &Layout, part: usize, entries: &Entries) -> Result<RecordBatch> {
+/// Packs `entries` for sending, keyed by their first `split_columns` columns.
+/// `part` is 0 for plain rows, or says which part of a digest they are.
+pub fn pack_entries(layout: &Layout, split_columns: usize, part: usize, entries: &Entries) -> Result<RecordBatch> {
     let rows = entries.iter().filter(|(_, weight)| *weight != 0).map(|(entry, weight)| {
-        let key = layout.key(entry);
+        let key = layout.prefix(entry, split_columns);
         (key, &entry[key.len()..], weight)
     });
     batch(part.try_into().map_err(unreadable_message)?, rows)
