@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use arrow::array::RecordBatch;
 use ballista_core::{config, execution_plans::execute_physical_plan, extension::SessionConfigExt};
 use datafusion::{error::DataFusionError, physical_plan::ExecutionPlan, prelude::SessionConfig};
 use datafusion_proto::protobuf::PhysicalPlanNode;
@@ -26,7 +27,7 @@ use crate::{
 
 /// How long to wait for a scheduler's answer, and for its first executor.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How many times a job is sent before we give up on getting consistent receipts.
+/// How many times a job is sent before we give up.
 const MAX_ATTEMPTS: usize = 3;
 
 /// A scheduler that builds can be sent to.
@@ -53,8 +54,20 @@ impl Cluster {
         };
         let plan = plan(&ticket, &stages)?;
         let tasks = stages.iter().map(|stage| stage.shares).sum();
-        for _ in 0..MAX_ATTEMPTS {
-            let receipts = self.submit(request, &plan)?;
+        for attempt in 1..=MAX_ATTEMPTS {
+            let batches = match self.submit(request, &plan) {
+                Ok(batches) => batches,
+                // Ballista fails the whole job if an executor is lost while it sends rows or receipts.
+                Err(error) if attempt < MAX_ATTEMPTS && wire::unpack_error(&error).is_none() && self.has_executor() => {
+                    tracing::warn!("the job failed on the cluster, so it is sent again: {}", error.message());
+                    continue;
+                }
+                Err(error) => return Err(self.explain(&error)),
+            };
+            let mut receipts = Vec::new();
+            for batch in &batches {
+                receipts.extend(wire::unpack(batch)?.1);
+            }
             request.staging.take_over(receipts.iter().flat_map(|receipt| receipt.files.clone()));
             if wire::adds_up(&receipts, tasks) {
                 return Ok(Outcome::Built(assemble(request, receipts)?));
@@ -88,6 +101,11 @@ impl Cluster {
         }
     }
 
+    /// Whether the scheduler answers, and has an executor.
+    fn has_executor(&self) -> bool {
+        self.readiness().is_ok_and(|line| line.split(' ').nth(1) == Some("200"))
+    }
+
     /// The status line of the scheduler's readiness probe.
     fn readiness(&self) -> io::Result<String> {
         let Address { host, port } = &self.scheduler;
@@ -103,8 +121,12 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
-    /// Runs `plan` on the cluster once, and returns the receipts of its tasks.
-    fn submit(&self, request: &BuildRequest, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Receipt>> {
+    /// Runs `plan` on the cluster once, and returns the batches that hold the receipts of its tasks.
+    fn submit(
+        &self,
+        request: &BuildRequest,
+        plan: &Arc<dyn ExecutionPlan>,
+    ) -> Result<Vec<RecordBatch>, DataFusionError> {
         let settings = SessionConfig::new_with_ballista()
             .with_ballista_job_name(&request.table.full_name())
             // Each task uses one thread, so it gets one partition.
@@ -114,25 +136,11 @@ impl Cluster {
             .set_usize(config::BALLISTA_CLIENT_GRPC_HTTP2_KEEPALIVE_INTERVAL_SECONDS, 15);
         let codec = Codec::default();
         let ballista = settings.ballista_config();
-        let start = || {
-            let url = self.scheduler.to_string();
-            let session = format!("{:016x}", request.env.clock().random());
-            execute_physical_plan::<PhysicalPlanNode>(url, &ballista, plan.clone(), &codec, session, settings.clone())
-        };
-        let batches = async {
-            match start().await?.try_collect::<Vec<_>>().await {
-                // Try once more: the executor that held the receipts may have been lost just as the job ended.
-                Err(_) => start().await?.try_collect().await,
-                batches => batches,
-            }
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let batches = runtime.map_err(|error| self.failed(error))?.block_on(batches);
-        let mut receipts = Vec::new();
-        for batch in batches.map_err(|error| self.explain(&error))? {
-            receipts.extend(wire::unpack(&batch)?.1);
-        }
-        Ok(receipts)
+        let url = self.scheduler.to_string();
+        let session = format!("{:016x}", request.env.clock().random());
+        let job = execute_physical_plan::<PhysicalPlanNode>(url, &ballista, plan.clone(), &codec, session, settings);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { job.await?.try_collect().await })
     }
 
     /// Converts Ballista's error to ours, recovering the original error of a task if it contains one.
