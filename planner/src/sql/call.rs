@@ -66,6 +66,30 @@ impl<'a> Syntax<'a> {
     }
 }
 
+/// In `lag(abs(x) IGNORE NULLS) OVER w`, the parser gives `IGNORE NULLS` to `abs`. If that happened in `function`, this
+/// returns the call that was meant.
+fn with_own_null_treatment(function: &Function) -> Option<Box<Function>> {
+    function.over.as_ref()?;
+    let mut corrected = Box::new(function.clone());
+    let FunctionArguments::List(list) = &mut corrected.args else { return None };
+    let FunctionArg::Unnamed(FunctionArgExpr::Expr(last)) = list.args.last_mut()? else { return None };
+    let mut last = last;
+    corrected.null_treatment = Some(loop {
+        last = match last {
+            Sql::Function(inner) if inner.over.is_none() => break inner.null_treatment.take()?,
+            Sql::BinaryOp { right: end, .. }
+            | Sql::UnaryOp { expr: end, .. }
+            | Sql::Between { high: end, .. }
+            | Sql::Like { pattern: end, .. }
+            | Sql::ILike { pattern: end, .. }
+            | Sql::IsDistinctFrom(_, end)
+            | Sql::IsNotDistinctFrom(_, end) => end,
+            _ => return None,
+        };
+    });
+    Some(corrected)
+}
+
 impl Binder<'_> {
     /// Binds a call of any kind of function. `receiver` is the `x` in `x.function(…)`.
     pub(super) fn function(
@@ -74,6 +98,8 @@ impl Binder<'_> {
         mut receiver: Option<Value>,
         cx: &mut Context,
     ) -> Result<Value> {
+        let corrected = with_own_null_treatment(function);
+        let function = corrected.as_deref().unwrap_or(function);
         let idents: Vec<_> = function.name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
         let (name, before) = idents.split_last().ok_or_else(|| unsupported(function))?;
         if !before.is_empty() {
