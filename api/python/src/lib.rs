@@ -1,0 +1,1 @@
+//! The native part of the Python package `ripple_engine`.
