@@ -47,7 +47,7 @@ pub fn hide_in_message(message: &str) -> String {
 pub fn hide_in_error(error: Error) -> Error {
     let message = error.to_string();
     let hidden = hide_in_message(&message);
-    if hidden == message { error } else { Error::new(error.kind(), hidden) }
+    if hidden == message { error } else { error.with_message(hidden) }
 }
 
 /// A line of a definition without the credentials in its URLs and its SQL.

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use ripple_planner::{Culprit, FailedCall, UserFailure};
 
 /// The result of a call on the engine.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -20,6 +21,8 @@ pub struct Error {
     step: Option<usize>,
     /// Whether operator state is missing or wrong. The engine then recomputes the output instead of failing.
     state_lost: bool,
+    /// The calls in an expression that it came out of, until their row has been looked for.
+    failed_calls: Option<Arc<[FailedCall]>>,
 }
 
 /// What kind of thing went wrong.
@@ -48,7 +51,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of your own, for instance to fail a Ripple or a stream of [`Rows`](crate::Rows).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), wrapped: None, step: None, state_lost: false }
+        Self { kind, message: message.into(), wrapped: None, step: None, state_lost: false, failed_calls: None }
     }
 
     /// Wraps an error of your own. You can get it back with [`get_ref`](Self::get_ref). Its
@@ -72,7 +75,8 @@ impl Error {
         Self { wrapped: Some(error.into()), ..Self::new(kind, message) }
     }
 
-    /// The error that was given to [`wrap`](Self::wrap), or `None` if this error was made in another way.
+    /// The error that was given to [`wrap`](Self::wrap) or that a [`Function`](crate::Function) returned, or `None` if this
+    /// error was made in another way.
     pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
         self.wrapped.as_deref()
     }
@@ -92,6 +96,23 @@ impl Error {
     #[must_use]
     pub fn context(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// The same error with another message. It keeps what [`get_ref`](Self::get_ref) gives.
+    #[must_use]
+    pub fn with_message(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
+    /// Takes out the calls that failed, if it came from an expression.
+    pub(crate) fn take_failed_calls(&mut self) -> Option<Arc<[FailedCall]>> {
+        self.failed_calls.take()
+    }
+
+    /// The error of the row that was found to be at fault, with that row's description.
+    pub(crate) fn blaming(self, Culprit { error, description }: Culprit) -> Self {
+        let error = error.map_or(self, Self::from);
+        Self { message: format!("{} ({description})", error.message), failed_calls: None, ..error }
     }
 
     pub(crate) fn build(message: impl Into<String>) -> Self {
@@ -173,7 +194,10 @@ impl From<crate::ParseError> for Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        match error.find_root() {
+        let converted = match error.find_root() {
+            DataFusionError::External(own) if let Some(UserFailure { message, cause }) = own.downcast_ref() => {
+                Self { wrapped: cause.clone(), ..Self::new(ErrorKind::Query, message) }
+            }
             DataFusionError::External(ours) if let Some(ours) = ours.downcast_ref::<Self>() => ours.clone(),
             DataFusionError::External(ours) if let Some(ripple_planner::Error::Limit(what)) = ours.downcast_ref() => {
                 Self::new(ErrorKind::Limit, what.clone())
@@ -187,6 +211,10 @@ impl From<DataFusionError> for Error {
             }
             DataFusionError::ArrowError(error, _) => Self::new(ErrorKind::Query, error.to_string()),
             root => Self::new(ErrorKind::Query, root.message()),
+        };
+        match FailedCall::all_in(&error) {
+            none if none.is_empty() => converted,
+            calls => Self { failed_calls: Some(calls.into()), ..converted },
         }
     }
 }

@@ -64,6 +64,7 @@ mod cluster;
 mod error;
 mod feed;
 mod full;
+mod function;
 #[doc(hidden)]
 pub mod internal;
 mod job;
@@ -86,6 +87,7 @@ pub use catchment::{Catchment, Compact, Compacted, FileCheck, Query};
 pub use chrono;
 pub use datafusion;
 pub use error::{Error, ErrorKind, Result};
+pub use function::Function;
 pub use job::Wait;
 pub use names::{IntoNames, On};
 pub use object_store;

@@ -13,7 +13,7 @@ use ripple_storage::{
     store::{Cache, LocalStore, Store, open_s3},
 };
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Function, Result};
 
 /// Settings to open a [`Catchment`](crate::Catchment) with. They belong to this process, and are not stored.
 #[derive(Debug, Clone)]
@@ -29,6 +29,7 @@ pub struct CatchmentOptions {
     cache_bytes: u64,
     pub(crate) cluster: Option<String>,
     pub(crate) now: Option<DateTime<Utc>>,
+    pub(crate) functions: Vec<Function>,
 }
 
 /// The progress of a long write.
@@ -101,6 +102,7 @@ impl Default for CatchmentOptions {
             cache_bytes: 8 << 30,
             cluster: None,
             now: None,
+            functions: Vec::new(),
         }
     }
 }
@@ -120,6 +122,12 @@ impl CatchmentOptions {
     /// began. [`Begin::now`](crate::Begin::now) sets it for one run.
     pub fn now(self, now: DateTime<Utc>) -> Self {
         Self { now: Some(now), ..self }
+    }
+
+    /// Lets every query and run call `function`. It replaces an earlier one of the same name.
+    pub fn function(mut self, function: Function) -> Self {
+        self.functions.push(function);
+        self
     }
 
     /// How long a file is kept after the last version that needed it, an hour by default. A read that takes longer than

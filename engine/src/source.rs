@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use ripple_planner::{
+    UserFunction,
     catalog::{Catalog, SourceTable},
     did_you_mean,
     recipe::{Recipe, TableRef, Terminal},
@@ -177,6 +178,7 @@ pub(crate) type Sources = HashMap<String, Source>;
 /// with.
 struct Lookup<'a> {
     resolve: &'a dyn Fn(TableRef) -> Result<Source>,
+    functions: &'a [UserFunction],
     found: Mutex<Sources>,
 }
 
@@ -184,6 +186,10 @@ impl Catalog for Lookup<'_> {
     fn table(&self, reference: TableRef) -> ripple_planner::Result<Arc<SourceTable>> {
         let source = (self.resolve)(reference).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?;
         Ok(Arc::new(self.found.lock().entry(source.name()).or_insert(source).describe()))
+    }
+
+    fn functions(&self) -> &[UserFunction] {
+        self.functions
     }
 }
 
@@ -197,9 +203,14 @@ pub(crate) struct BoundPlan {
 }
 
 impl BoundPlan {
-    /// Plans `recipe` over the tables that `resolve` finds.
-    pub fn new(recipe: &Recipe, terminal: &Terminal, resolve: &dyn Fn(TableRef) -> Result<Source>) -> Result<Self> {
-        let lookup = Lookup { resolve, found: Mutex::default() };
+    /// Plans `recipe` over the tables that `resolve` finds, with the user's `functions`.
+    pub fn new(
+        recipe: &Recipe,
+        terminal: &Terminal,
+        functions: &[UserFunction],
+        resolve: &dyn Fn(TableRef) -> Result<Source>,
+    ) -> Result<Self> {
+        let lookup = Lookup { resolve, functions, found: Mutex::default() };
         let plan = Arc::new(ripple_planner::plan(recipe, terminal, &lookup)?);
         Ok(Self { plan, sources: lookup.found.into_inner(), now: chrono::Utc::now().timestamp_micros() })
     }

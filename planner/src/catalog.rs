@@ -9,6 +9,7 @@ use datafusion::{
     logical_expr::{Expr, TableProviderFilterPushDown, TableType},
     physical_plan::ExecutionPlan,
 };
+use ripple_functions::user::UserFunction;
 
 use crate::{Result, recipe::TableRef};
 
@@ -16,6 +17,11 @@ use crate::{Result, recipe::TableRef};
 pub trait Catalog {
     /// Finds `pond.table`, or a bare `table`, in any letter case.
     fn table(&self, reference: TableRef) -> Result<Arc<SourceTable>>;
+
+    /// The functions that the user has registered. Of several with one name, the last counts.
+    fn functions(&self) -> &[UserFunction] {
+        &[]
+    }
 }
 
 /// The name and columns of a table that a plan reads. It is the table provider of the plan's `TableScan` nodes.

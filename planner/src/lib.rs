@@ -24,7 +24,9 @@ use ripple_functions::error;
 pub use ripple_functions::{
     cast::{cast_as_sql, spell_out},
     error::{Error, ParseError, Result, did_you_mean},
+    kernel::{FailedCall, UserFailure},
     types::{Members, duckdb_type_name, ibis_type_name},
+    user::UserFunction,
 };
-pub use session::{session, window_values};
+pub use session::{Culprit, find_culprit, session, window_values};
 pub use sql::{Param, tables_read, with_parameters};

@@ -28,6 +28,8 @@ pub struct Plan {
     pub semantics: String,
     /// Whether a `frame` step calls functions. Unlike ours, those may give another value for the same row in a later run.
     pub has_foreign_functions: bool,
+    /// The names of the users' functions that it calls.
+    pub user_functions: Vec<String>,
     /// The function or outside table that makes the result differ between runs, if there is one.
     pub volatile: Option<String>,
     /// If it reads the clock, the step in microseconds by which that must move before the result can change.

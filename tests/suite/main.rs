@@ -6,6 +6,7 @@
 mod append;
 mod builder;
 mod cluster;
+mod faulty_rows;
 mod join_model;
 mod metrics;
 mod operators;
@@ -18,4 +19,5 @@ mod support;
 mod tables;
 mod terminal_options;
 mod types;
+mod user_functions;
 mod work;

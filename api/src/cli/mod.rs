@@ -123,6 +123,8 @@ impl Session {
         if let Some(limit) = self.global.cache_limit {
             options = options.cache_limit(limit.as_u64());
         }
+        let functions = self.built_in.iter().flat_map(|project| project.functions.iter().cloned());
+        let options = functions.fold(options, ripple_engine::CatchmentOptions::function);
         LocalContext { options, observer: self.observer() }
     }
 

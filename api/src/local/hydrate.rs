@@ -40,7 +40,7 @@ impl PuddleStore<'_> {
             let hydration = Hydration {
                 target: puddle.target.clone(),
                 dir: definition.dir.clone(),
-                puddles: self.catchment.clone(),
+                puddles: definition.with_functions(self.catchment),
                 options: local.options.clone(),
                 observer: local.observer.clone(),
             };

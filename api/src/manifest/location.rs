@@ -151,7 +151,7 @@ impl Location {
 
     /// `error`, followed by this place.
     pub fn show(&self, error: &Error) -> Error {
-        Error::new(error.kind(), format!("{}\n{self}", hide_in_message(&error.to_string())))
+        error.clone().with_message(format!("{}\n{self}", hide_in_message(&error.to_string())))
     }
 }
 

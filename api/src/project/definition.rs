@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use ripple_engine::{
-    Error, ErrorKind, Result,
+    Catchment, Error, ErrorKind, Function, Result,
     internal::{check_name, did_you_mean},
 };
 
@@ -24,6 +24,7 @@ pub struct Definition {
     pub graph: Graph,
     pub puddles: Vec<Puddle>,
     pub tests: Vec<TestEntry>,
+    pub functions: Vec<Function>,
 }
 
 impl Definition {
@@ -39,9 +40,15 @@ impl Definition {
         let puddles =
             overlay(puddles.into_iter().map(Puddle::from_manifest), &project.puddles, |puddle| &puddle.target);
         let graph = order(&name, &ripples)?;
-        let definition = Self { dir: project.dir.clone(), name, sources, ripples, graph, puddles, tests };
+        let functions = project.functions.clone();
+        let definition = Self { dir: project.dir.clone(), name, sources, ripples, graph, puddles, tests, functions };
         definition.check_sources()?;
         Ok(definition)
+    }
+
+    /// `catchment`, with the Pond's functions added to its own.
+    pub fn with_functions(&self, catchment: &Catchment) -> Catchment {
+        self.functions.iter().fold(catchment.clone(), |catchment, function| catchment.with_function(function.clone()))
     }
 
     /// Whether `pond` is a declared Source.

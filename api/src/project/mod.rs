@@ -10,7 +10,7 @@ mod steps;
 
 use std::{path::PathBuf, sync::Arc};
 
-use ripple_engine::{Catchment, Report, Result};
+use ripple_engine::{Catchment, Function, Report, Result};
 
 pub use self::{
     definition::{Definition, check_ripple_names, sources_first},
@@ -33,6 +33,7 @@ pub struct Project {
     sources: Vec<String>,
     ripples: Vec<Ripple>,
     puddles: Vec<Puddle>,
+    pub(crate) functions: Vec<Function>,
 }
 
 impl Project {
@@ -41,7 +42,7 @@ impl Project {
         let dir = dir.into();
         // Paths in messages are shorter without the dot.
         let dir = dir.strip_prefix(".").map_or_else(|_| dir.clone(), PathBuf::from);
-        Self { dir, name: None, sources: Vec::new(), ripples: Vec::new(), puddles: Vec::new() }
+        Self { dir, name: None, sources: Vec::new(), ripples: Vec::new(), puddles: Vec::new(), functions: Vec::new() }
     }
 
     /// The Pond `name`, which has no `pond.toml`. Its Puddles lie under the current folder.
@@ -67,6 +68,13 @@ impl Project {
     #[must_use]
     pub fn puddle(mut self, puddle: Puddle) -> Self {
         self.puddles.push(puddle);
+        self
+    }
+
+    /// Lets the Pond's Ripples, Puddles and tests call `function`, and also the queries of [`main`](Self::main).
+    #[must_use]
+    pub fn function(mut self, function: Function) -> Self {
+        self.functions.push(function);
         self
     }
 

@@ -88,7 +88,11 @@ impl Runner {
 
     /// Prepares the engine's run with these settings.
     pub fn begin(&self, definition: &Definition, catchment: &Catchment) -> Begin {
-        let begin = catchment.begin(&definition.name).sources(&definition.sources).purpose(self.purpose);
+        let begin = definition
+            .with_functions(catchment)
+            .begin(&definition.name)
+            .sources(&definition.sources)
+            .purpose(self.purpose);
         let begin = begin.ivm(self.ivm).thresholds(self.thresholds).require_incremental(self.require_incremental);
         let begin = self.now.into_iter().fold(begin, Begin::now);
         match &self.sources {

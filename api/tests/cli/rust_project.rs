@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use ripple_api::{
     Hydration, Project, Puddle, Ripple, TestOptions,
-    engine::{Catchment, ErrorKind, Pond, Result, Rows, Strategy, Wait},
+    engine::{Catchment, ErrorKind, Function, Pond, Result, Rows, Strategy, Wait},
 };
 use tokio::sync::Barrier;
 
@@ -155,4 +155,17 @@ fn a_function_keeps_the_state_of_undeclared_tables_until_it_is_removed() {
 fn a_projects_futures_can_be_spawned() {
     fn is_send(_: impl Send) {}
     is_send(Project::named("p").test(TestOptions::default()));
+}
+
+#[tokio::test]
+async fn a_project_lends_its_functions_to_its_manifest() {
+    let sandbox = Sandbox::new();
+    sandbox.pond("[ripples.same]\nquery = 'SELECT id, same(v) AS v FROM src.t'");
+    let int = arrow::datatypes::DataType::Int64;
+    let same = Function::new("same", [int.clone()], int, |args| Ok(args[0].clone())).unwrap();
+    let project = Project::at(sandbox.path("")).puddle(Puddle::new("src.t", numbers).merge(["id"]));
+    let without = project.test(TestOptions::default()).await.unwrap();
+    assert!(without.to_string().contains("has not registered it"), "{without}");
+    let with = project.function(same).test(TestOptions::default().rounds(3)).await.unwrap();
+    assert!(with.passed(), "{with}");
 }

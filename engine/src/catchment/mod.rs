@@ -8,11 +8,13 @@ pub(crate) mod readers;
 
 use std::{path::Path, sync::Arc};
 
+use ripple_planner::UserFunction;
+
 pub use self::{
     maintain::{Compact, Compacted, FileCheck},
     query::Query,
 };
-use crate::{Begin, CatchmentOptions, Result, shared::Shared};
+use crate::{Begin, CatchmentOptions, Function, Result, shared::Shared};
 
 /// A folder or bucket that holds Ponds' published tables. It is not a server: any number of processes may open the same one.
 ///
@@ -20,6 +22,7 @@ use crate::{Begin, CatchmentOptions, Result, shared::Shared};
 #[derive(Debug, Clone)]
 pub struct Catchment {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) functions: Arc<[UserFunction]>,
 }
 
 impl Catchment {
@@ -37,6 +40,13 @@ impl Catchment {
         CatchmentOptions::default()
     }
 
+    /// A clone whose queries and runs can also call `function`. It replaces an earlier one of the same name.
+    #[must_use]
+    pub fn with_function(&self, function: Function) -> Self {
+        let others = self.functions.iter().filter(|other| other.name != function.0.name).cloned();
+        Self { shared: self.shared.clone(), functions: others.chain([function.0.clone()]).collect() }
+    }
+
     /// Begins one run of the Pond called `pond`, which need not exist yet. Await the result to get the
     /// [`Pond`](crate::Pond), or use [`Begin::run`], which also commits and retries.
     ///
@@ -44,7 +54,9 @@ impl Catchment {
     /// [`Build`](crate::ErrorKind::Build) if the name is not valid for a Pond, and
     /// [`Storage`](crate::ErrorKind::Storage) if the store fails.
     pub fn begin(&self, pond: impl Into<String>) -> Begin {
-        Begin::new(self.shared.clone(), pond.into())
+        let mut begin = Begin::new(self.shared.clone(), pond.into());
+        begin.settings.functions = self.functions.clone();
+        begin
     }
 
     /// Runs one read-only query over `pond.table`, `pond.table__changelog` and `pond.table__droplog`. It sees one whole

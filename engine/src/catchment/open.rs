@@ -44,6 +44,7 @@ impl CatchmentOptions {
 
     /// Opens a Catchment over `store`, with `clock` as its source of time and random numbers.
     pub(crate) fn open_store(self, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Catchment> {
-        Ok(Catchment { shared: Arc::new(Shared::new(self, store, clock)?) })
+        let functions = self.functions.iter().map(|function| function.0.clone()).collect();
+        Ok(Catchment { shared: Arc::new(Shared::new(self, store, clock)?), functions })
     }
 }

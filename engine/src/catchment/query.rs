@@ -65,7 +65,7 @@ impl Query {
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
-        let bound = BoundPlan::new(&recipe, &Terminal::Read, &resolve)?;
+        let bound = BoundPlan::new(&recipe, &Terminal::Read, &self.catchment.functions, &resolve)?;
         shared.full.rows(&shared.env.metered(), &BoundPlan { now: shared.now.unwrap_or(bound.now), ..bound })
     }
 }

@@ -65,39 +65,34 @@ impl FullExecutor {
         if bound.clock().is_some() && bound.now.checked_mul(1000).is_none() {
             return Err(Error::build("the clock can only be set to a time from 1678 to 2261"));
         }
-        let batch_rows = memory::batch_rows(bound);
-        let session = |hash_joins: bool, partitions: usize| {
-            let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };
-            let mut config = SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_rows);
-            config.options_mut().optimizer.prefer_hash_join = hash_joins;
-            ripple_planner::session(
-                config.with_extension(Arc::new(BoundScanner(Arc::new(scanner)))),
-                started.resources.clone(),
-                crate::report::time_of(bound.now),
-            )
-        };
-        let hashing = session(true, env.threads());
-        let sorting = session(false, memory::sorting_partitions(env));
+        let hashing = started.session(env, bound, true);
+        let sorting = started.session(env, bound, false);
         let plan = bound.plan.logical.clone();
         let schema = nullable(bound);
         let (sender, mut receiver) = mpsc::channel(4);
         let output = schema.clone();
         let reporter = sender.clone();
         let work = async move {
-            // A hash join cannot spill. If one runs out of memory, no row has been sent yet, so we can start again
-            // with sort-merge joins.
-            let mut batches = match start_plan(&hashing, &plan, &output).await {
-                Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-                    start_plan(&sorting, &plan, &output).await
+            let send = async {
+                // A hash join cannot spill. If one runs out of memory, no row has been sent yet, so we can start again
+                // with sort-merge joins.
+                let mut batches = match start_plan(&hashing, &plan, &output).await {
+                    Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                        start_plan(&sorting, &plan, &output).await
+                    }
+                    started => started,
+                }?;
+                while let Some(batch) = batches.try_next().await? {
+                    if sender.send(Ok(batch)).await.is_err() {
+                        break;
+                    }
                 }
-                started => started,
-            }?;
-            while let Some(batch) = batches.try_next().await? {
-                if sender.send(Ok(batch)).await.is_err() {
-                    break;
-                }
+                Ok::<_, Error>(())
+            };
+            match send.await {
+                Ok(()) => Ok(()),
+                Err(error) => Err(with_culprit(&hashing, &plan, error).await),
             }
-            Ok::<_, Error>(())
         };
         let report = async move {
             let outcome = tokio::select! {
@@ -121,6 +116,43 @@ impl FullExecutor {
     pub fn push(&self, env: &Env, bound: &BoundPlan, sink: &Sink) -> Result<()> {
         let mut batches = futures::executor::block_on_stream(self.rows(env, bound)?);
         batches.try_for_each(|rows| sink(ZBatch::uniform(rows?, 1)))
+    }
+
+    /// If `error` came from an expression of `bound`'s plan, adds the key and the values of the row at fault.
+    pub fn name_row(&self, env: &Env, bound: &BoundPlan, error: Error) -> Error {
+        let search = || {
+            error.clone().take_failed_calls()?;
+            let started = self.started.get_or_init(|| start(env)).clone().ok()?;
+            let (session, plan, error) = (started.session(env, bound, true), bound.plan.clone(), error.clone());
+            let search = started.runtime.spawn(async move { with_culprit(&session, &plan.logical, error).await });
+            futures::executor::block_on(search).ok()
+        };
+        search().unwrap_or(error)
+    }
+}
+
+impl Workers {
+    /// A session that reads the sources of `bound`. Without `hash_joins`, its joins can spill.
+    fn session(&self, env: &Env, bound: &BoundPlan, hash_joins: bool) -> SessionState {
+        let scanner = scan::TableScanner { env: env.clone(), bound: bound.clone() };
+        let partitions = if hash_joins { env.threads() } else { memory::sorting_partitions(env) };
+        let mut config =
+            SessionConfig::new().with_target_partitions(partitions).with_batch_size(memory::batch_rows(bound));
+        config.options_mut().optimizer.prefer_hash_join = hash_joins;
+        ripple_planner::session(
+            config.with_extension(Arc::new(BoundScanner(Arc::new(scanner)))),
+            self.resources.clone(),
+            crate::report::time_of(bound.now),
+        )
+    }
+}
+
+/// `error`, with the row at fault if an expression of `plan` raised it.
+async fn with_culprit(session: &SessionState, plan: &LogicalPlan, mut error: Error) -> Error {
+    let Some(calls) = error.take_failed_calls() else { return error };
+    match ripple_planner::find_culprit(session, plan, &calls).await {
+        Some(culprit) => error.blaming(culprit),
+        None => error,
     }
 }
 

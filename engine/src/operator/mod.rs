@@ -22,6 +22,7 @@ mod state;
 mod sum;
 mod top_k;
 mod unnest;
+mod user_calls;
 mod window;
 mod work;
 
@@ -226,6 +227,9 @@ impl<'a> CircuitStep<'a> {
 
     /// Runs the operator of node `id`, and sends its change to `sink`.
     fn compute(&self, id: NodeId, sink: &Sink) -> Result<()> {
+        if let Some(calls) = self.circuit.user_calls(id) {
+            return user_calls::step(self, id, &calls, sink);
+        }
         let node = &self.circuit.nodes[id];
         match &node.operator {
             Operator::Source { source, columns } => self.feed.push(id, *source, columns, sink),

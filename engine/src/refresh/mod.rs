@@ -284,7 +284,7 @@ impl Refresh<'_> {
         let old_clock = self.previous.and_then(|previous| previous.clock);
         let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);
         *self.effort.lock() = cost::effort(circuit, state, &work);
-        outcome
+        outcome.map_err(|error| shared.full.name_row(self.env, bound, error))
     }
 
     /// The work after which an incremental update is given up for a rebuild. There is none if the user chose the strategy.

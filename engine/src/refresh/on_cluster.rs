@@ -26,6 +26,9 @@ impl Refresh<'_> {
         let outcome = match (&bound.plan.volatile, self.lower()?) {
             (Some(function), _) => Outcome::MustRunLocally(format!("{function} would differ between executors")),
             (_, Err(cause)) => Outcome::MustRunLocally(cause.to_owned()),
+            _ if let Some(function) = bound.plan.user_functions.first() => {
+                Outcome::MustRunLocally(format!("the function `{function}` exists only in this process"))
+            }
             _ if bound.plan.clock_step.is_some() => {
                 Outcome::MustRunLocally("now() would differ between executors".into())
             }

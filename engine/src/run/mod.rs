@@ -145,8 +145,8 @@ impl PondRun {
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<BoundPlan> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound =
-            BoundPlan { now: self.now(), ..BoundPlan::new(recipe, terminal, &|reference| find(self, reference))? };
+        let bound = BoundPlan::new(recipe, terminal, &self.settings.functions, &|reference| find(self, reference))?;
+        let bound = BoundPlan { now: self.now(), ..bound };
         bound.sources.values().for_each(|source| self.note_read(ripple, source));
         Ok(bound)
     }

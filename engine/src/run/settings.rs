@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ripple_planner::UserFunction;
 use ripple_storage::store::Store;
 
 /// What a run does with its Ripples.
@@ -28,6 +29,8 @@ pub(crate) struct Settings {
     pub require_incremental: bool,
     pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub purpose: Purpose,
+    /// The user's functions, which come from the Catchment.
+    pub functions: Arc<[UserFunction]>,
 }
 
 impl Default for Settings {
@@ -40,6 +43,7 @@ impl Default for Settings {
             require_incremental: false,
             now: None,
             purpose: Purpose::Write,
+            functions: Arc::default(),
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int32Array, ListArray, StructArray, make_comparator,
+        Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int32Array, ListArray, MapArray, StructArray,
+        make_comparator,
     },
     compute::SortOptions,
     datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType},
@@ -129,6 +130,11 @@ fn map_leaves(array: &ArrayRef, wanted: fn(&DataType) -> bool, convert: &dyn Fn(
         DataType::List(_) => {
             let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             Arc::new(ListArray::new(item, offsets, map_leaves(&values, wanted, convert), nulls))
+        }
+        DataType::Map(..) => {
+            let (entry, offsets, entries, nulls, is_sorted) = array.as_map().clone().into_parts();
+            let entries = map_leaves(&(Arc::new(entries) as ArrayRef), wanted, convert);
+            Arc::new(MapArray::new(entry, offsets, entries.as_struct().clone(), nulls, is_sorted))
         }
         DataType::Struct(_) => {
             let (fields, columns, nulls) = array.as_struct().clone().into_parts();

@@ -19,6 +19,7 @@
 //! | [`scalars`] | Operators and scalar functions |
 //! | [`aggregates`] | SQL's aggregate functions |
 //! | [`windows`] | Window functions |
+//! | [`user`] | Scalar functions that a user registers |
 //!
 //! This crate is internal to Ripple, and its API changes without notice. Link `ripple-engine` instead.
 
@@ -33,6 +34,7 @@ pub mod ordinal;
 mod registry;
 pub mod scalars;
 pub mod types;
+pub mod user;
 pub mod windows;
 
 pub use error::{Error, Result};

@@ -76,6 +76,9 @@ impl RecipePlanner<'_> {
         if !self.binder.spellings.is_empty() {
             self.fingerprint.add("spellings", &self.binder.spellings);
         }
+        for function in self.binder.user_functions.values() {
+            self.fingerprint.add("function", function.identity());
+        }
         // A stored table has no order, so the rows are sorted only when they are read directly.
         if !rows.order.is_empty() && matches!(self.terminal, Terminal::Read) {
             rows = rows.sorted();
@@ -105,6 +108,7 @@ impl RecipePlanner<'_> {
             bound_fingerprint,
             semantics,
             has_foreign_functions: self.has_foreign_functions,
+            user_functions: self.binder.user_functions.into_keys().collect(),
         })
     }
 }

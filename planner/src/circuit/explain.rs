@@ -60,6 +60,7 @@ impl Circuit {
                 )
             }
             (Index::EmittedRows(node), _) => format!("#{node} as given, to check retractions"),
+            (Index::UserResults(node), _) => format!("#{node} results of your functions, to check that they repeat"),
             (Index::Derivations(node), _) => format!("#{node} with each row's number of derivations"),
             (other, _) => other.name(),
         }

@@ -33,6 +33,8 @@ pub enum Index {
     InRecursion(NodeId, Box<Self>),
     /// The rows that this [audited](Circuit::is_audited) node has emitted.
     EmittedRows(NodeId),
+    /// The results of the [users' functions](Circuit::user_calls) at this node, by the values that they came from.
+    UserResults(NodeId),
     /// On the [enrich-once path](super::EnrichOnce), the first source's rows that have not been appended yet.
     WaitingRows,
 }
@@ -83,6 +85,7 @@ impl Index {
             Self::Derivations(node) => format!("{node} derivations"),
             Self::InRecursion(node, index) => format!("{node} rounds {}", index.name()),
             Self::EmittedRows(node) => format!("{node} given"),
+            Self::UserResults(node) => format!("{node} results"),
             Self::WaitingRows => "waiting".to_owned(),
         }
     }
@@ -119,6 +122,7 @@ impl Circuit {
             | Operator::Unnest(_) => Vec::new(),
         };
         indexes.extend(self.is_audited(node).then_some(Index::EmittedRows(node)));
+        indexes.extend(self.user_calls(node).map(|_| Index::UserResults(node)));
         indexes
     }
 

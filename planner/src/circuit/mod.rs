@@ -16,6 +16,7 @@ pub(crate) mod sweep;
 #[cfg(test)]
 mod tests;
 mod unnest;
+mod user_calls;
 mod window;
 
 use std::sync::Arc;
@@ -36,9 +37,14 @@ pub use self::{
     metrics::{Accumulate, Aggregate, AggregateCall, Aggregation, Operands},
     recursion::{Recursion, endless_recursion},
     unnest::Expansion,
+    user_calls::UserCalls,
     window::{Window, WindowCall},
 };
-pub(crate) use self::{recursion::max_rounds, unnest::UnnestNode};
+pub(crate) use self::{
+    algebra::{Suspects, suspects},
+    recursion::max_rounds,
+    unnest::UnnestNode,
+};
 use crate::{catalog::SourceTable, recipe::How};
 pub use crate::{
     dialect::{

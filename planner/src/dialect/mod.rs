@@ -10,8 +10,9 @@ pub(crate) use ripple_functions::{
     cast::{self, coerce},
     compare::{self, as_comparable, as_key, canonical, comparable_array, holds_intervals},
     kernel::{
-        BuiltInData, Call, CastKind, Kernel, Role, Value, can_fail, closure, compile, evaluate, executable,
-        flag_narrowing, is_clock, lenient, reads_clock, unrepeatable_function, volatile_function,
+        BuiltInData, Call, CastKind, FailedCall, Kernel, Role, Value, can_fail, closure, compile, evaluate, executable,
+        first_failure, flag_narrowing, is_clock, lenient, reads_clock, unrepeatable_function, user_functions,
+        volatile_function,
     },
     logic, ordinal,
     scalars::{self as functions, arithmetic},

@@ -7,6 +7,7 @@
 //! rows.
 
 mod arrange;
+mod culprit;
 mod extensions;
 mod groups;
 mod stage;
@@ -35,8 +36,11 @@ use datafusion::{
     prelude::SessionConfig,
 };
 
-pub use self::groups::window_values;
 use self::{arrange::EnforceRequirements, extensions::ExtendedPlanner};
+pub use self::{
+    culprit::{Culprit, find_culprit},
+    groups::window_values,
+};
 use crate::{circuit, dialect::executable, sql::limits::with_deep_stack};
 
 /// A session in which `create_physical_plan` gives a [`Plan`](crate::Plan)'s rows, the same as its circuit's.

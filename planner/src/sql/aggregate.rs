@@ -63,7 +63,7 @@ impl Arguments {
 
     /// Binds the aggregate. It is built from basic reductions, and `compute` supplies the value of each.
     pub fn apply(&self, distinct: bool, compute: &mut dyn FnMut(Reduction) -> Result<Value>) -> Result<Value> {
-        let bind = aggregates::find(&self.call.name).ok_or_else(|| no_such_function(&self.call.name))?;
+        let bind = aggregates::find(&self.call.name).ok_or_else(|| no_such_function(&self.call.name, &[]))?;
         bind(self.call.clone(), &mut Group { distinct, descending: self.descending, compute })
     }
 }

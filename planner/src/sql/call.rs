@@ -8,7 +8,7 @@ use sqlparser::ast::{
 
 use super::{Binder, Context, context::Feature, lambda, unsupported, window};
 use crate::{
-    Error, Result,
+    Error, Result, UserFunction,
     dialect::{Call, Value, aggregates, functions},
     did_you_mean,
     error::invalid,
@@ -110,6 +110,14 @@ impl Binder<'_> {
         }
         let syntax = Syntax::new(function, name.value.to_lowercase(), receiver)?;
         let name = syntax.name.as_str();
+        // A user's function comes first, so that a built-in one of a later release cannot take its place.
+        if let Some(own) = self.catalog.functions().iter().rfind(|own| own.name == name) {
+            if syntax.has_aggregate_clauses() {
+                return Err(syntax.not_an_aggregate());
+            }
+            self.user_functions.insert(own.name.clone(), own.clone());
+            return own.bind(self.arguments(&syntax, cx)?);
+        }
         let is_aggregate = aggregates::find(name).is_some() || !function.within_group.is_empty();
         match name {
             _ if is_aggregate || window::NAMES.contains(&name) => {
@@ -133,7 +141,9 @@ impl Binder<'_> {
             },
             "unnest" | "unlist" => self.unnest(&syntax, cx),
             "generate_subscripts" => self.subscripts(&syntax, cx),
-            name => functions::find(name).ok_or_else(|| no_such_function(name))?(self.arguments(&syntax, cx)?),
+            name => functions::find(name).ok_or_else(|| no_such_function(name, self.catalog.functions()))?(
+                self.arguments(&syntax, cx)?,
+            ),
         }
     }
 
@@ -167,8 +177,11 @@ impl Binder<'_> {
     }
 }
 
-/// The error for an unknown function, with a suggestion if a known name is similar.
-pub(super) fn no_such_function(name: &str) -> Error {
-    let known = functions::names().chain(aggregates::names()).chain(window::NAMES.iter().chain(lambda::NAMES).copied());
-    invalid!("the function `{name}` does not exist or is not supported{}", did_you_mean(name, known))
+/// The error for an unknown function, with a suggestion if the name of a built-in one or of one in `own` is similar.
+pub(super) fn no_such_function(name: &str, own: &[UserFunction]) -> Error {
+    let special = window::NAMES.iter().chain(lambda::NAMES).copied();
+    let mut known: Vec<&str> = functions::names().chain(aggregates::names()).chain(special).collect();
+    known.extend(own.iter().map(|function| function.name.as_str()));
+    let hint = did_you_mean(name, known);
+    invalid!("the function `{name}` does not exist or is not supported, and this program has not registered it{hint}")
 }

@@ -40,7 +40,7 @@ mod tables_read;
 mod unnest;
 mod window;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
@@ -53,7 +53,7 @@ pub use self::{
     parameters::{Param, with_parameters},
     tables_read::tables_read,
 };
-use crate::{PlanSource, catalog::Catalog};
+use crate::{PlanSource, UserFunction, catalog::Catalog};
 
 /// The state of binding one definition.
 pub(crate) struct Binder<'a> {
@@ -69,6 +69,8 @@ pub(crate) struct Binder<'a> {
     volatile_ctes_read: HashSet<Column>,
     /// Names that ended up in values or struct fields. Their letter case matters, so they are added to the fingerprint.
     pub spellings: Vec<String>,
+    /// The users' functions that have been called, by name.
+    pub user_functions: BTreeMap<String, UserFunction>,
     /// The queries around the one being bound, innermost last.
     enclosing: Vec<enclosing::Enclosing>,
     /// The result type of each aggregate, window or `unnest` call. A subquery may use one before its plan node exists.
@@ -93,6 +95,7 @@ impl<'a> Binder<'a> {
             ctes: vec![],
             volatile_ctes_read: HashSet::new(),
             spellings: vec![],
+            user_functions: BTreeMap::new(),
             enclosing: vec![],
             promised: HashMap::new(),
             expressions: 0,

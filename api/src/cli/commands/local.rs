@@ -142,7 +142,9 @@ impl PuddleCommand {
         let view = || async { local::view(&pond, &session.local()).await };
         match self {
             Self::Ls(_) => list_puddles(session, &pond).await,
-            Self::Query { query, .. } => query.run(session, &view().await?.catchment, Some(&pond.name)).await,
+            Self::Query { query, .. } => {
+                query.run(session, &pond.with_functions(&view().await?.catchment), Some(&pond.name)).await
+            }
             Self::Show { mut show, .. } => {
                 let view = view().await?;
                 let own = own_table(&pond.name, &show.table);

@@ -93,7 +93,7 @@ impl Job {
             let wanted = reference.qualified(table.folder().pond()).to_string();
             sources.iter().find(|source| names::same(&source.name(), &wanted)).cloned().ok_or_else(mismatch)
         };
-        let bound = BoundPlan::new(&recipe, &terminal, &find)?;
+        let bound = BoundPlan::new(&recipe, &terminal, &[], &find)?;
         match circuit::lower(&bound.plan)? {
             Lowered::Circuit(circuit) if circuit.fingerprint == fingerprint => {
                 let stages = stages(&bound, &circuit)?.map_err(|_| mismatch())?;

@@ -24,6 +24,7 @@ use datafusion::{
 
 use super::{
     Call, Operands, Value, can_fail, compile,
+    failure::is_faulty_function,
     lists::{items_of, lists_of},
     volatile_function,
 };
@@ -161,6 +162,7 @@ impl CompiledBody {
             self.or_null(&inputs.iter().map(|input| input.slice(start, rows)).collect::<Vec<_>>(), rows, ty)
         };
         match self.evaluate(inputs.to_vec(), rows) {
+            Err(error) if is_faulty_function(&error) => Err(error),
             Err(_) if rows <= 1 => Ok(new_null_array(ty, rows)),
             Err(_) => Ok(concat(&[&part(0, rows / 2)?, &part(rows / 2, rows - rows / 2)?])?),
             values => values,

@@ -10,7 +10,7 @@ use datafusion::{
     logical_expr::{Expr, expr::ScalarFunction},
 };
 
-use super::{Kernel, Operands, Role};
+use super::{Kernel, Operands, Role, failure::is_faulty_function};
 
 /// `expr`, with each of our kernels giving NULL for the rows on which it would fail.
 pub fn lenient(expr: Expr) -> Expr {
@@ -34,13 +34,10 @@ fn run_leniently(kernel: &Kernel, operands: &Operands) -> Result<ArrayRef> {
     let rows = operands.rows;
     match (kernel.run)(operands) {
         Ok(results) if results.len() == rows => return Ok(results),
+        Err(error) if is_faulty_function(&error) => return Err(error),
         _ if rows <= 1 => return Ok(new_null_array(&kernel.returns, rows)),
         _ => {}
     }
-    let part = |start: usize, len: usize| {
-        // A constant has one value for all rows.
-        let slice = |array: &ArrayRef| if array.len() == rows { array.slice(start, len) } else { array.clone() };
-        run_leniently(kernel, &Operands { arrays: operands.arrays.iter().map(slice).collect(), rows: len })
-    };
-    Ok(concat(&[&part(0, rows / 2)?, &part(rows / 2, rows - rows / 2)?])?)
+    let part = |rows| run_leniently(kernel, &operands.slice(rows));
+    Ok(concat(&[&part(0..rows / 2)?, &part(rows / 2..rows)?])?)
 }

@@ -6,6 +6,7 @@
 mod call;
 pub mod closure;
 mod compile;
+mod failure;
 mod guard;
 mod lenient;
 pub(crate) mod lists;
@@ -16,6 +17,7 @@ mod value;
 use std::{
     fmt,
     hash::{Hash, Hasher},
+    ops::Range,
     sync::Arc,
 };
 
@@ -25,7 +27,10 @@ use arrow::{
     datatypes::DataType,
 };
 use datafusion::{
-    common::{Result, ScalarValue},
+    common::{
+        Result, ScalarValue,
+        tree_node::{TreeNode, TreeNodeRecursion},
+    },
     logical_expr::{
         ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
         expr::ScalarFunction,
@@ -35,6 +40,7 @@ use datafusion::{
 pub use self::{
     call::Call,
     compile::{compile, executable},
+    failure::{FailedCall, UserFailure, first_failure},
     guard::{can_fail, flag_narrowing},
     lenient::lenient,
     role::{BuiltInData, CastKind, Role},
@@ -54,7 +60,7 @@ pub struct Kernel {
     returns: DataType,
     can_fail: bool,
     signature: Signature,
-    run: Box<KernelFn>,
+    run: Arc<KernelFn>,
 }
 
 /// What a kernel tells plan analysis about itself.
@@ -68,6 +74,8 @@ pub(crate) struct Properties {
     pub data: Option<BuiltInData>,
     /// The expression that it evaluates itself, such as a lambda's body.
     pub body: Option<Arc<Expr>>,
+    /// The name of the user's function that it runs.
+    pub user_function: Option<String>,
 }
 
 impl From<Role> for Properties {
@@ -88,7 +96,7 @@ impl Kernel {
     ) -> Self {
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
-        Self { name, properties, returns, can_fail, signature, run }
+        Self { name, properties, returns, can_fail, signature, run: run.into() }
     }
 
     /// The expression that applies this kernel to `args`.
@@ -130,6 +138,24 @@ impl Kernel {
     pub fn body(&self) -> Option<&Expr> {
         self.properties.body.as_deref()
     }
+
+    /// The names of the users' functions that it runs, itself or in its [`body`](Self::body).
+    pub fn user_functions(&self) -> Vec<String> {
+        self.properties.user_function.iter().cloned().chain(self.body().into_iter().flat_map(user_functions)).collect()
+    }
+}
+
+/// The names of the users' functions that `expr` calls.
+pub fn user_functions(expr: &Expr) -> Vec<String> {
+    let mut names = Vec::new();
+    let walk = expr.apply(|part| {
+        if let Expr::ScalarFunction(call) = part {
+            names.extend(Kernel::of(call).into_iter().flat_map(Kernel::user_functions));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    walk.expect("the visitor cannot fail");
+    names
 }
 
 impl ScalarUDFImpl for Kernel {
@@ -161,7 +187,9 @@ impl ScalarUDFImpl for Kernel {
             ColumnarValue::Scalar(value) => value.to_array_of_size(width),
         });
         let rows = if constant { 1 } else { call.number_rows };
-        let result = (self.run)(&Operands { arrays: arrays.collect::<Result<_>>()?, rows })?;
+        let operands = Operands { arrays: arrays.collect::<Result<_>>()?, rows };
+        let result = (self.run)(&operands)
+            .map_err(|error| FailedCall { run: self.run.clone(), operands: Arc::new(operands) }.raise(error))?;
         Ok(match constant {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
             false => ColumnarValue::Array(result),
@@ -202,6 +230,15 @@ impl Operands {
     /// The operands of a function with one argument.
     pub fn single(array: &ArrayRef) -> Self {
         Self { arrays: vec![array.clone()], rows: array.len() }
+    }
+
+    /// The operands of some of the rows. A constant keeps its one value.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let slice = |array: &ArrayRef| match array.len() == self.rows {
+            true => array.slice(rows.start, rows.len()),
+            false => array.clone(),
+        };
+        Self { arrays: self.arrays.iter().map(slice).collect(), rows: rows.len() }
     }
 
     /// An operand with one value for each row.

@@ -79,6 +79,19 @@ pub fn list_of(item: DataType) -> DataType {
     DataType::new_list(item, true)
 }
 
+/// The type of a map, in the layout that tables store.
+pub fn map_of(key: DataType, value: DataType) -> DataType {
+    let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+}
+
+/// The types of the keys and of the values, if `ty` is a map.
+pub fn map_parts(ty: &DataType) -> Option<(&DataType, &DataType)> {
+    let DataType::Map(entries, _) = ty else { return None };
+    let DataType::Struct(pair) = entries.data_type() else { return None };
+    Some((pair.first()?.data_type(), pair.get(1)?.data_type()))
+}
+
 /// The name of a tuple's field, where `position` counts from 0. A tuple such as `(1, 'a')` is stored as a struct.
 pub(crate) fn tuple_field(position: usize) -> String {
     format!("element{}", position + 1)
@@ -142,10 +155,10 @@ pub(crate) fn standard(ty: &DataType) -> DataType {
     }
 }
 
-/// Whether `wanted` is true of `ty`, or of a type inside its lists and structs.
+/// Whether `wanted` is true of `ty`, or of a type inside its lists, maps and structs.
 pub fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     match ty {
-        DataType::List(item) => holds(item.data_type(), wanted),
+        DataType::List(item) | DataType::Map(item, _) => holds(item.data_type(), wanted),
         DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), wanted)),
         _ => wanted(ty),
     }

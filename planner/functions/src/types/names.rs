@@ -125,7 +125,7 @@ pub fn duckdb_type_name(ty: &DataType) -> String {
             return format!("STRUCT({})", fields.collect::<Vec<_>>().join(", "));
         }
         DataType::Map(entries, _) => {
-            let parts = map_parts(&entries).map(duckdb_type_name);
+            let parts = entry_types(&entries).map(duckdb_type_name);
             return format!("MAP({})", parts.collect::<Vec<_>>().join(", "));
         }
         other => return other.to_string(),
@@ -160,14 +160,14 @@ pub fn ibis_type_name(ty: &DataType) -> Result<String> {
             format!("struct<{}>", fields.collect::<Result<Vec<_>>>()?.join(", "))
         }
         DataType::Map(entries, _) => {
-            format!("map<{}>", map_parts(&entries).map(ibis_type_name).collect::<Result<Vec<_>>>()?.join(", "))
+            format!("map<{}>", entry_types(&entries).map(ibis_type_name).collect::<Result<Vec<_>>>()?.join(", "))
         }
         other => return Err(invalid!("Ibis has no equivalent of {}; cast the column first", duckdb_type_name(&other))),
     })
 }
 
 /// The key and value types of a map.
-fn map_parts(entries: &Field) -> impl Iterator<Item = &DataType> {
+fn entry_types(entries: &Field) -> impl Iterator<Item = &DataType> {
     let fields = match entries.data_type() {
         DataType::Struct(fields) => &fields[..],
         _ => &[],

@@ -16,6 +16,7 @@ mod only_row;
 mod push_down;
 pub(super) mod ranges;
 mod scalar;
+mod suspects;
 mod unbind;
 
 use std::rc::Rc;
@@ -26,6 +27,7 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan},
 };
 
+pub(crate) use self::suspects::{Suspects, suspects};
 pub(super) use self::{
     calls::{aggregate_call, row_rank, with_ends_as_extremes},
     columns::{Col, ColSet, Columns, plain_name},
