@@ -1,0 +1,1 @@
+//! Follows PostgreSQL and Delta tables, and publishes tables as Delta.
