@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use ripple_engine::Error;
+use ripple_engine::{Error, internal::reworded};
 
 /// Matches a URL's `user:password@`, where the password may itself hold `/` or `@`, and a URL's parameters, which may
 /// hold a signature.
@@ -36,6 +36,12 @@ fn hide(text: String, pattern: &Regex) -> String {
         [&text[whole.start..secret.start], &stars, &text[secret.end..whole.end]].concat()
     };
     pattern.replace_all(&text, starred).into_owned()
+}
+
+/// `error` without the credentials of any URL in it. A run's error is stored in its Pond's history.
+pub fn hide_in_run_error(error: Error) -> Error {
+    let message = hide_in_message(&error.to_string());
+    reworded(error, message)
 }
 
 /// `message` without the credentials of any URL in it.

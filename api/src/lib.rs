@@ -50,7 +50,7 @@ pub use ripple_engine as engine;
 
 pub use crate::{
     local::{TestOptions, TestReport},
-    project::{Hydration, Project, Puddle, Ripple, Sample},
+    project::{Hydration, PartialRun, Project, Puddle, Ripple, Sample},
 };
 
 /// Runs the `ripple-run` command line, for Ponds that are defined only in `pond.toml`. See [`Project::main`].

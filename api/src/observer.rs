@@ -23,3 +23,11 @@ impl Observer for Traced {
         tracing::warn!("{message}");
     }
 }
+
+/// Shows nothing. It is for work that repeats a run whose warnings have been shown.
+#[derive(Debug)]
+pub struct Silent;
+
+impl Observer for Silent {
+    fn warn(&self, _: &str) {}
+}

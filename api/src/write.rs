@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use ripple_engine::{Builder, Mode as TableMode, Pond, Result, Rows, WriteTable};
+use ripple_engine::{Builder, Error, ErrorKind, Mode as TableMode, Pond, Result, Rows, WriteTable};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::choice::Choice;
@@ -23,6 +23,8 @@ pub enum Mode {
     Delete,
     /// The rows are changes, weighted by the column _duckstring_d.
     Zset,
+    /// No rows are stored. This is only for a query.
+    View,
 }
 
 impl Choice for Mode {
@@ -33,6 +35,7 @@ impl Choice for Mode {
         (Self::Upsert, &["upsert"]),
         (Self::Delete, &["delete"]),
         (Self::Zset, &["zset"]),
+        (Self::View, &["view"]),
     ];
 }
 
@@ -41,6 +44,7 @@ impl From<TableMode> for Mode {
         match mode {
             TableMode::Merge => Self::Merge,
             TableMode::Append => Self::Append,
+            TableMode::View => Self::View,
             _ => Self::Overwrite,
         }
     }
@@ -148,6 +152,7 @@ pub async fn write_rows(pond: &Pond, table: &str, mode: Mode, options: &TableOpt
         Mode::Upsert => pond.upsert(table, rows),
         Mode::Delete => pond.delete(table, rows),
         Mode::Zset => pond.apply_zset(table, rows),
+        Mode::View => return Err(Error::new(ErrorKind::Build, format!("`{table}` is a view, which stores no rows"))),
     };
     with_table_options(write, options).await
 }
@@ -161,7 +166,7 @@ pub fn with_table_options(write: WriteTable, options: &TableOptions) -> WriteTab
 #[derive(Debug, Clone)]
 pub struct Terminal {
     pub table: String,
-    /// `Merge`, `Append` or `Overwrite`.
+    /// `Merge`, `Append`, `Overwrite` or `View`.
     pub mode: Mode,
     pub options: TableOptions,
     pub ivm: bool,
@@ -181,6 +186,7 @@ impl Terminal {
                 append.fail_on_conflict(self.fail_on_conflict).log_drops(self.log_drops).await
             }
             Mode::Overwrite => with_options!(builder.overwrite(table), options; clustering).await,
+            Mode::View => builder.view(table).await,
             _ => {
                 with_options!(builder.merge(table), options; pk, retention, clustering)
                     .ivm(*ivm)

@@ -3,8 +3,11 @@
 use std::{fmt, sync::Arc};
 
 use arrow::error::ArrowError;
+use chrono::{DateTime, Utc};
 use datafusion::error::DataFusionError;
 use ripple_planner::{Culprit, FailedCall, UserFailure};
+
+use crate::CheckReport;
 
 /// The result of a call on the engine.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,6 +22,7 @@ pub struct Error {
     message: String,
     wrapped: Option<Arc<Cause>>,
     step: Option<usize>,
+    failed_checks: Arc<[CheckReport]>,
     /// Whether operator state is missing or wrong. The engine then recomputes the output instead of failing.
     state_lost: bool,
     /// The calls in an expression that it came out of, until their row has been looked for.
@@ -40,6 +44,8 @@ pub enum ErrorKind {
     Input,
     /// A query is wrong, or an expression failed on some row.
     Query,
+    /// A [`Check`](crate::Check) found rows. Fix the data.
+    Check,
     /// Another writer committed first. Run again.
     Conflict,
     /// The store or the cluster failed, or a stored file is damaged.
@@ -48,10 +54,30 @@ pub enum ErrorKind {
     Limit,
 }
 
+/// A run that failed.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct FailedRun {
+    /// When it began.
+    pub stamp: DateTime<Utc>,
+    /// What kind of thing went wrong.
+    pub kind: ErrorKind,
+    /// The error's message. A very long one is cut.
+    pub message: String,
+}
+
 impl Error {
     /// An error of your own, for instance to fail a Ripple or a stream of [`Rows`](crate::Rows).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), wrapped: None, step: None, state_lost: false, failed_calls: None }
+        Self {
+            kind,
+            message: message.into(),
+            wrapped: None,
+            step: None,
+            failed_checks: Arc::default(),
+            state_lost: false,
+            failed_calls: None,
+        }
     }
 
     /// Wraps an error of your own. You can get it back with [`get_ref`](Self::get_ref). Its
@@ -90,6 +116,25 @@ impl Error {
     /// such as `alias`, `join` and `filter`, count from 1. A builder that a terminal returned starts at 0 again.
     pub fn step(&self) -> Option<usize> {
         self.step
+    }
+
+    /// The checks that made a commit fail, if that is what this error is.
+    pub fn failed_checks(&self) -> &[CheckReport] {
+        &self.failed_checks
+    }
+
+    /// The error for a commit that `checks` forbid.
+    pub(crate) fn checks_failed(kind: ErrorKind, checks: Vec<CheckReport>) -> Self {
+        let mut message = checks.iter().filter_map(CheckReport::failure).collect::<Vec<_>>().join("\n");
+        if kind == ErrorKind::Check {
+            message += "\nhelp: correct the data, or give the check the severity `warn` to commit such rows";
+        }
+        Self { failed_checks: checks.into(), ..Self::new(kind, message) }
+    }
+
+    /// The same error, with the message `message`.
+    pub(crate) fn reworded(self, message: String) -> Self {
+        Self { message, ..self }
     }
 
     /// The same error, with `place` and a colon in front of its message.

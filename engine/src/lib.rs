@@ -60,9 +60,11 @@
 
 mod builder;
 mod catchment;
+mod check;
 mod cluster;
 mod error;
 mod feed;
+mod freshness;
 mod full;
 mod function;
 #[doc(hidden)]
@@ -84,16 +86,19 @@ mod table_options;
 pub use arrow;
 pub use builder::{Append, Builder, Grouped, Merge, OutputSchema, Overwrite};
 pub use catchment::{Catchment, Compact, Compacted, FileCheck, Query};
+pub use check::Check;
 pub use chrono;
 pub use datafusion;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, FailedRun, Result};
 pub use function::Function;
 pub use job::Wait;
 pub use names::{IntoNames, On};
 pub use object_store;
 pub use options::{CatchmentOptions, Progress};
 pub use pond::{Begin, Delta, Pond, ReadDelta, ReadTable, WriteTable};
-pub use report::{OperatorWork, Placement, Reason, Report, Strategy, TableReport, Verdict};
+pub use report::{
+    Behind, CheckReport, CheckResult, OperatorWork, Placement, Reason, Report, Severity, Strategy, TableReport, Verdict,
+};
 pub use ripple_planner::{
     Param, ParseError,
     circuit::OperatorInfo,

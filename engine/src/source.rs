@@ -1,18 +1,21 @@
 //! Finds the tables that a plan reads, and holds each at one version.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use ripple_planner::{
     UserFunction,
-    catalog::{Catalog, SourceTable},
+    catalog::{Catalog, SourceTable, View},
     did_you_mean,
     recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
     Env, Part, Pruner, Scan, Snapshot, Stamp, TableView, ZBatch,
-    manifest::{Mode, Position, Table},
+    manifest::{self, Mode, Position, Table},
     names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX},
     schema::log_schema,
     store::Store,
@@ -65,7 +68,14 @@ impl Source {
             return Ok(source);
         }
         let owner = pond.folder().pond();
-        let tables = pond.table_names()?;
+        if let Some((view, _)) = pond.manifest().view(table_behind(name)) {
+            return Err(Error::build(format!(
+                "`{owner}.{view}` is a view, which has no stored rows and no log; use the tables that it reads, or \
+                 store it with write = \"merge\""
+            )));
+        }
+        let mut tables = pond.table_names()?;
+        tables.extend(pond.manifest().views.keys().cloned());
         let hint = if tables.is_empty() {
             let near =
                 did_you_mean(owner, Snapshot::ponds(store)?.iter().map(String::as_str).filter(|pond| *pond != owner));
@@ -166,6 +176,25 @@ impl Source {
     }
 }
 
+/// The view `name` of `pond`, if there is one.
+pub(crate) fn find_view(pond: &Snapshot, name: &str) -> Option<View> {
+    let (name, view) = pond.manifest().view(name)?;
+    Some(View { pond: pond.folder().pond().to_owned(), name: name.clone(), sql: view.sql.clone() })
+}
+
+/// The current position of the table, log or view `name` of `pond`, if it exists.
+pub(crate) fn position_of(pond: &Snapshot, name: &str) -> Result<Option<Position>> {
+    match pond.manifest().view(name) {
+        Some((_, view)) => Ok(Some(manifest::View::position(&view.sql))),
+        None => Ok(Source::find(pond, name)?.as_ref().map(Source::position)),
+    }
+}
+
+/// The table behind `name`, which may be the name of one of its logs.
+pub(crate) fn table_behind(name: &str) -> &str {
+    [CHANGELOG_SUFFIX, DROPLOG_SUFFIX].iter().find_map(|log| names::strip_suffix(name, log)).unwrap_or(name)
+}
+
 /// `text`, or `otherwise` if it is empty.
 fn text_or(text: String, otherwise: &str) -> String {
     if text.is_empty() { otherwise.to_owned() } else { text }
@@ -179,8 +208,13 @@ pub(crate) type Sources = HashMap<String, Source>;
 struct Lookup<'a> {
     resolve: &'a dyn Fn(TableRef) -> Result<Source>,
     functions: &'a [UserFunction],
+    resolve_view: ResolveView<'a>,
     found: Mutex<Sources>,
+    views: Mutex<BTreeMap<String, View>>,
 }
+
+/// Finds the view that a name refers to, or `None` if it is not a view.
+type ResolveView<'a> = &'a dyn Fn(TableRef) -> Result<Option<View>>;
 
 impl Catalog for Lookup<'_> {
     fn table(&self, reference: TableRef) -> ripple_planner::Result<Arc<SourceTable>> {
@@ -191,6 +225,11 @@ impl Catalog for Lookup<'_> {
     fn functions(&self) -> &[UserFunction] {
         self.functions
     }
+
+    fn view(&self, reference: TableRef) -> ripple_planner::Result<Option<View>> {
+        let view = (self.resolve_view)(reference).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?;
+        Ok(view.map(|view| self.views.lock().entry(view.full_name()).or_insert(view).clone()))
+    }
 }
 
 /// A plan and the tables that it reads.
@@ -198,21 +237,31 @@ impl Catalog for Lookup<'_> {
 pub(crate) struct BoundPlan {
     pub plan: Arc<ripple_planner::Plan>,
     pub sources: Sources,
+    /// The views that are a part of the plan, by `pond.view`.
+    pub views: BTreeMap<String, View>,
     /// The time that `now()` gives.
     pub now: Stamp,
 }
 
 impl BoundPlan {
-    /// Plans `recipe` over the tables that `resolve` finds, with the user's `functions`.
+    /// Plans `recipe` over the tables and views that `resolve` and `resolve_view` find, with the user's `functions`.
     pub fn new(
         recipe: &Recipe,
         terminal: &Terminal,
         functions: &[UserFunction],
         resolve: &dyn Fn(TableRef) -> Result<Source>,
+        resolve_view: ResolveView,
     ) -> Result<Self> {
-        let lookup = Lookup { resolve, functions, found: Mutex::default() };
+        let lookup = Lookup { resolve, resolve_view, functions, found: Mutex::default(), views: Mutex::default() };
         let plan = Arc::new(ripple_planner::plan(recipe, terminal, &lookup)?);
-        Ok(Self { plan, sources: lookup.found.into_inner(), now: chrono::Utc::now().timestamp_micros() })
+        let now = chrono::Utc::now().timestamp_micros();
+        Ok(Self { plan, sources: lookup.found.into_inner(), views: lookup.views.into_inner(), now })
+    }
+
+    /// The position of each table and view that it reads, by name.
+    pub fn positions(&self) -> BTreeMap<String, Position> {
+        let views = self.views.iter().map(|(name, view)| (name.clone(), manifest::View::position(&view.sql)));
+        self.sources.iter().map(|(name, source)| (name.clone(), source.position())).chain(views).collect()
     }
 
     /// All that the plan can see of [`now`](Self::now), or `None` if it never reads the clock.

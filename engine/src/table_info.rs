@@ -1,17 +1,21 @@
 //! The description of a stored table.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
-use ripple_storage::{Snapshot, TableView, index::Index};
+use ripple_storage::{
+    Snapshot, TableView,
+    index::Index,
+    manifest::{Mode as StoredMode, Table, View},
+};
 
 use crate::{
     Mode, Result,
     report::{mode_of, time_of},
 };
 
-/// A table's description.
+/// What a table or view is and holds. A view has no rows or files of its own, so its counts are 0.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableInfo {
@@ -47,6 +51,12 @@ pub struct TableInfo {
     pub ripple: Option<String>,
     /// Whether that Ripple was removed or renamed, so that nothing updates the table and no run may read it.
     pub retired: bool,
+    /// The query of a view.
+    pub view: Option<String>,
+    /// What it holds, as given to [`Pond::describe`](crate::Pond::describe).
+    pub description: Option<String>,
+    /// What its columns mean, by name.
+    pub column_descriptions: BTreeMap<String, String>,
 }
 
 impl TableInfo {
@@ -55,6 +65,7 @@ impl TableInfo {
         let table = view.table();
         let state = pond.manifest().outputs.get(view.name()).into_iter().flat_map(|output| output.indexes.values());
         let owner = pond.manifest().owners.get(view.name()).cloned().unwrap_or_default();
+        let description = pond.manifest().descriptions.get(view.name()).cloned().unwrap_or_default();
         Self {
             pond: view.folder().pond().to_owned(),
             name: view.name().to_owned(),
@@ -72,11 +83,24 @@ impl TableInfo {
             cluster_by: table.clustering.columns.clone(),
             ripple: owner.ripple,
             retired: owner.retired,
+            view: None,
+            description: description.text,
+            column_descriptions: description.columns,
         }
     }
 
-    /// Describes the table `name` of `pond`, if it exists.
+    /// Describes the view `name` of `pond`.
+    pub(crate) fn of_view(pond: &Snapshot, name: &str, view: &View) -> Self {
+        let no_rows = Table::empty(StoredMode::Plain, view.columns.clone(), view.changed);
+        let table = Self::of(pond, &TableView::new(pond.folder().clone(), name, no_rows.into()));
+        Self { mode: Mode::View, ripple: view.ripple.clone(), view: Some(view.sql.clone()), ..table }
+    }
+
+    /// Describes the table or view `name` of `pond`, if it exists.
     pub(crate) fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
+        if let Some((name, view)) = pond.manifest().view(name) {
+            return Ok(Some(Self::of_view(pond, name, view)));
+        }
         Ok(pond.table(name)?.map(|view| Self::of(pond, &view)))
     }
 }

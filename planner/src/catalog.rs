@@ -22,6 +22,29 @@ pub trait Catalog {
     fn functions(&self) -> &[UserFunction] {
         &[]
     }
+
+    /// The view called `reference`, if that is a view and not a table.
+    fn view(&self, _reference: TableRef) -> Result<Option<View>> {
+        Ok(None)
+    }
+}
+
+/// A named query, which is planned as a part of each query that reads it.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct View {
+    /// The owning Pond, spelled as stored. The bare table names in `sql` belong to it.
+    pub pond: String,
+    /// The view, spelled as stored.
+    pub name: String,
+    /// Its query.
+    pub sql: String,
+}
+
+impl View {
+    /// Its name, as `pond.view`.
+    pub fn full_name(&self) -> String {
+        TableRef::new(&self.pond, &self.name).to_string()
+    }
 }
 
 /// The name and columns of a table that a plan reads. It is the table provider of the plan's `TableScan` nodes.

@@ -59,10 +59,18 @@ impl<'a> TableRef<'a> {
 
     /// The query for all of its rows.
     pub fn select_all(self) -> String {
-        let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
-        let parts: Vec<_> = self.pond.into_iter().chain([self.table]).map(quoted).collect();
-        format!("SELECT * FROM {}", parts.join("."))
+        format!("SELECT * FROM {}", self.quoted())
     }
+
+    /// The reference as SQL.
+    pub fn quoted(self) -> String {
+        self.pond.into_iter().chain([self.table]).map(quote_name).collect::<Vec<_>>().join(".")
+    }
+}
+
+/// `name` as a quoted SQL identifier.
+pub fn quote_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 impl fmt::Display for TableRef<'_> {
@@ -213,6 +221,8 @@ pub enum Mode {
     Append,
     /// A plain table, which is replaced whole and has no log.
     Overwrite,
+    /// A view, which stores no rows. Its readers compute them from its query.
+    View,
 }
 
 impl fmt::Display for Mode {

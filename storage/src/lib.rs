@@ -14,6 +14,7 @@ mod chain;
 pub mod cleanup;
 pub mod compact;
 mod delegate;
+pub mod failures;
 mod file_names;
 #[cfg(test)]
 mod fuzz;

@@ -22,7 +22,14 @@ pub const OFFSET_SUFFIX: &str = "__offset";
 pub const FILES_SUFFIX: &str = ".files";
 /// The suffix of the hidden table that holds copies of the rows of loaded files.
 pub const FILE_ROWS_SUFFIX: &str = ".rows";
-pub(crate) const HIDDEN_SUFFIXES: [&str; 3] = [OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX];
+/// The suffix of the hidden table that holds the rows that a check finds.
+pub const CHECK_SUFFIX: &str = ".check";
+pub(crate) const HIDDEN_SUFFIXES: [&str; 4] = [OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX, CHECK_SUFFIX];
+
+/// The hidden table of the check `name`. It is named by a hash, because a check's name may be any text.
+pub fn check_table(name: &str) -> String {
+    format!("{:016x}{CHECK_SUFFIX}", twox_hash::XxHash3_64::oneshot(name.as_bytes()))
+}
 
 /// Whether only Ripple itself reads the table `name`.
 pub fn is_hidden(name: &str) -> bool {

@@ -5,6 +5,7 @@
 
 mod append;
 mod builder;
+mod checks;
 mod cluster;
 mod faulty_rows;
 mod join_model;
@@ -20,4 +21,5 @@ mod tables;
 mod terminal_options;
 mod types;
 mod user_functions;
+mod views;
 mod work;

@@ -16,22 +16,22 @@ use crate::{
 
 /// Parses one of the names of `T`, and lists them in `--help`.
 pub fn choices<T: Choice>() -> impl TypedValueParser<Value = T> {
-    explained_choices(|_| None)
+    explained_choices(|_, value| Some(value))
 }
 
-/// Like [`choices`], with a line of help for each value.
-fn explained_choices<T: Choice>(help: fn(T) -> Option<&'static str>) -> impl TypedValueParser<Value = T> {
-    let values = T::NAMES.iter().map(|&(value, names)| {
-        let possible = PossibleValue::new(names[0]).aliases(&names[1..]);
-        help(value).into_iter().fold(possible, PossibleValue::help)
-    });
+/// Like [`choices`], but `explain` may add a line of help to each value, or leave the value out.
+fn explained_choices<T: Choice>(
+    explain: fn(T, PossibleValue) -> Option<PossibleValue>,
+) -> impl TypedValueParser<Value = T> {
+    let values =
+        T::NAMES.iter().filter_map(|&(value, names)| explain(value, PossibleValue::new(names[0]).aliases(&names[1..])));
     PossibleValuesParser::new(values).try_map(|name| T::from_name(&name).ok_or("unknown value"))
 }
 
 /// Parses the value of `--mode`.
 pub fn modes() -> impl TypedValueParser<Value = Mode> {
-    explained_choices(|mode| {
-        Some(match mode {
+    explained_choices(|mode, value| {
+        Some(value.help(match mode {
             Mode::Merge => "The rows are the whole new state, and their difference from the old is logged",
             Mode::Append => "The rows are added",
             Mode::Overwrite => "The rows replace a plain table, which has no change log",
@@ -40,7 +40,8 @@ pub fn modes() -> impl TypedValueParser<Value = Mode> {
             }
             Mode::Delete => "The rows give the pks to remove",
             Mode::Zset => "The rows are changes, weighted by the column _duckstring_d",
-        })
+            Mode::View => return None,
+        }))
     })
 }
 

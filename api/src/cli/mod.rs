@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 pub mod flags;
+mod logging;
 mod lookup;
 mod report;
 mod signals;
@@ -16,7 +17,7 @@ use std::{
 
 use bytesize::ByteSize;
 use clap::{Args, Parser};
-use ripple_engine::{Catchment, Error, ErrorKind, Result};
+use ripple_engine::{Catchment, Error, ErrorKind, Result, internal::join_errors};
 
 use self::{commands::Command, console::Console, signals::Signals};
 use crate::{
@@ -56,6 +57,9 @@ struct GlobalFlags {
     /// Print results as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Show each step of the work on standard error; twice shows details
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
     /// The number of worker threads [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -159,7 +163,10 @@ impl Session {
         if dirs.is_empty() {
             return Ok(vec![self.pond(None)?]);
         }
-        sources_first(dirs.iter().map(|dir| self.pond(Some(dir))).collect::<Result<_>>()?)
+        let mut errors = Vec::new();
+        let ponds =
+            dirs.iter().filter_map(|dir| self.pond(Some(dir)).map_err(|error| errors.push(error)).ok()).collect();
+        join_errors(errors).map_or_else(|| sources_first(ponds), Err)
     }
 
     /// Prints `json` under `--json`, and `text` otherwise.
@@ -181,6 +188,7 @@ impl Project {
 pub fn main(built_in: Option<Project>) -> ExitCode {
     let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
     let session = Session { global, console: Arc::new(Console::new()), built_in };
+    logging::show_events(session.console.clone(), session.global.verbose);
     let outcome = run(command, &session);
     session.console.end_progress();
     match outcome {

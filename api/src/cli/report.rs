@@ -1,8 +1,8 @@
 //! Formats the reports of runs for people to read.
 
 use bytesize::ByteSize;
-use chrono::TimeDelta;
-use ripple_engine::{Placement, Reason, Report, TableReport};
+use chrono::{DateTime, TimeDelta, Utc};
+use ripple_engine::{CheckResult, FailedRun, Mode, Placement, Reason, Report, TableReport};
 
 use crate::output::{
     table::list,
@@ -44,18 +44,31 @@ pub fn run(report: &Report) -> String {
     format!("{}, version {}{requests}\n{}", report.pond, report.version, tables(report))
 }
 
-/// A line for each table, and then the cause of each recompute that has one to give.
+/// A line for each table. Then come the cause of each recompute, the checks, and the tables that are still behind.
 pub fn tables(report: &Report) -> String {
-    if report.tables.is_empty() {
-        return "no table was written".into();
-    }
-    let mut text = list(&HEADINGS, report.tables.iter().map(row));
+    let mut text = match report.tables.is_empty() {
+        true => "no table was written".into(),
+        false => list(&HEADINGS, report.tables.iter().map(row)),
+    };
     let needs_no_detail = |table: &TableReport| matches!(table.reason, Some(Reason::FirstRun | Reason::IvmOff));
     for table in report.tables.iter().filter(|table| !needs_no_detail(table)) {
         text.extend(table.detail.iter().map(|detail| format!("\n{}: {detail}", table.table)));
     }
     text.extend(report.tables.iter().filter_map(|table| Some(format!("\n{}: {}", table.table, placement(table)?))));
+    text.extend(checks(report).iter().map(|line| format!("\n{line}")));
+    text.extend(report.behind.iter().map(|table| format!("\n{}: behind {}", table.table, table.sources.join(", "))));
     text
+}
+
+/// A line that counts the run's checks, and one for each that was skipped. Warnings have shown the rows of the others.
+fn checks(report: &Report) -> Vec<String> {
+    let results = [(CheckResult::Passed, "passed"), (CheckResult::Failed, "warned"), (CheckResult::Skipped, "skipped")];
+    let counts =
+        results.map(|(result, word)| (report.checks.iter().filter(|check| check.result == result).count(), word));
+    let counts: Vec<_> = counts.iter().filter(|(count, _)| *count > 0).map(|(n, word)| format!("{n} {word}")).collect();
+    let total = (!counts.is_empty()).then(|| format!("checks: {}", counts.join(", ")));
+    let skipped = report.checks.iter().filter_map(|check| Some((&check.name, check.detail.as_ref()?)));
+    total.into_iter().chain(skipped.map(|(name, why)| format!("check {name}: skipped, because {why}"))).collect()
 }
 
 /// Says where a full build ran, if the run had a cluster.
@@ -71,6 +84,9 @@ const HEADINGS: [&str; 7] = ["TABLE", "STRATEGY", ">ADDED", ">REMOVED", ">ROWS",
 
 /// Describes one table of a run, under [`HEADINGS`].
 fn row(table: &TableReport) -> Vec<String> {
+    if table.mode == Mode::View {
+        return vec![table.table.clone(), "view".into()];
+    }
     let counts = [table.added, table.removed, table.rows].map(number);
     let costs = [size(table.bytes_read), duration(table.elapsed_ms)];
     [table.table.clone(), strategy(table)].into_iter().chain(counts).chain(costs).collect()
@@ -88,13 +104,26 @@ pub fn load(report: &Report) -> String {
     report.tables.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Lists past runs, with a line for each table.
-pub fn history(runs: &[Report]) -> String {
-    let rows = runs.iter().flat_map(|run| {
-        let mut head = vec![run.version.to_string(), run.stamp.format("%Y-%m-%d %H:%M:%S%.6f").to_string()];
+/// Lists past runs in order of time, with a line for each table. The errors of the `failed` ones follow.
+pub fn history(runs: &[Report], failed: &[FailedRun]) -> String {
+    let time = |stamp: DateTime<Utc>| stamp.format("%Y-%m-%d %H:%M:%S%.6f").to_string();
+    let of_run = |run: &Report| {
+        let mut head = vec![run.version.to_string(), time(run.stamp)];
         let mut rows: Vec<_> = run.tables.iter().map(row).collect();
+        rows.extend(
+            run.checks.iter().map(|check| vec![check.name.clone(), format!("warned ({})", counted(check.rows, "row"))]),
+        );
         rows.resize_with(rows.len().max(1), || vec!["(no table)".into()]);
-        rows.into_iter().map(move |row| [std::mem::replace(&mut head, vec![String::new(); 2]), row].concat())
-    });
-    list(&[&[">VERSION", "TIME (UTC)"], &HEADINGS[..]].concat(), rows)
+        let rows = rows.into_iter().map(|row| [std::mem::replace(&mut head, vec![String::new(); 2]), row].concat());
+        (run.stamp, rows.collect::<Vec<_>>())
+    };
+    let of_failure = |run: &FailedRun| {
+        (run.stamp, vec![vec![String::new(), time(run.stamp), String::new(), format!("failed ({})", run.kind)]])
+    };
+    let mut entries: Vec<_> = runs.iter().map(of_run).chain(failed.iter().map(of_failure)).collect();
+    entries.sort_by_key(|(stamp, _)| *stamp);
+    let rows = entries.into_iter().flat_map(|(_, rows)| rows);
+    let mut text = list(&[&[">VERSION", "TIME (UTC)"], &HEADINGS[..]].concat(), rows);
+    text.extend(failed.iter().map(|run| format!("\n\n{} error[{}]: {}", time(run.stamp), run.kind, run.message)));
+    text
 }

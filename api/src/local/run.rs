@@ -42,8 +42,10 @@ pub async fn run(definition: &Definition, local: &LocalContext, only: &[String])
     let folder = outputs_folder(definition);
     let tables = scratch.catchment.tables(&definition.name).await?;
     fs::create_dir_all(&folder).map_err(|error| write_error(&folder, &error))?;
+    // A view may read the Puddles, which only a run can reach.
+    let reader = run.begin(definition, &scratch.catchment).await?;
     for table in &tables {
-        let rows = scratch.catchment.query(TableRef::new(&table.pond, &table.name).select_all()).await?;
+        let rows = reader.read_table(&table.name).await?;
         output::save(rows, &folder.join(format!("{}.parquet", table.name)), OutputFormat::Parquet.into()).await?;
     }
     for (_, stale) in outputs(definition).iter().filter(|(name, _)| !tables.iter().any(|table| table.name == *name)) {
@@ -103,10 +105,12 @@ async fn check_stand_ins(
     Ok(())
 }
 
-/// The tables that the Ripples in `only` are known to read.
+/// The tables that the Ripples in `only` are known to read, and in a run of all Ripples those that the checks read.
 fn reads<'a>(definition: &'a Definition, only: &[String]) -> impl Iterator<Item = &'a String> + use<'a> {
+    let runs_all = only.is_empty();
     let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
-    selected.flat_map(|(ripple, _)| &ripple.reads)
+    let checks = definition.checks.iter().filter(move |_| runs_all).flat_map(|check| &check.reads);
+    selected.flat_map(|(ripple, _)| &ripple.reads).chain(checks)
 }
 
 /// Turns `error` into advice to hydrate, if it names a Source's table that has no Puddle. What a Rust function reads is

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
-use ripple_engine::{Error, ErrorKind, Result, internal::did_you_mean};
+use ripple_engine::{Error, ErrorKind, Param, Result, internal::did_you_mean};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -112,6 +112,20 @@ impl<'a> Entry<'a> {
             _ => "",
         };
         digits.parse().map_err(|_| self.expected("a number"))
+    }
+
+    /// Reads text, a number, a truth value or a date, to compare with a column.
+    pub fn value(self) -> Result<Param> {
+        match self.value.get_ref() {
+            DeValue::String(_) => self.text().map(Param::from),
+            DeValue::Boolean(flag) => Ok((*flag).into()),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map(Param::from)
+                .map_err(|_| self.expected("a list of numbers of at most 64 bits")),
+            DeValue::Float(_) => self.number().map(Param::from),
+            DeValue::Datetime(time) => Ok(time.to_string().into()),
+            _ => Err(self.expected("a list of single values")),
+        }
     }
 
     /// Reads a string, and parses it as `T`.

@@ -1,5 +1,6 @@
 //! Reads `pond.toml`. Every fault in it is a `build` error that shows its line.
 
+mod checks;
 mod document;
 mod local;
 mod location;
@@ -11,15 +12,16 @@ mod tests;
 
 use std::{path::Path, sync::Arc};
 
-use ripple_engine::{Error, ErrorKind, Result};
+use ripple_engine::{Error, ErrorKind, Result, internal::join_errors};
 
 use self::document::{Entry, Section};
 pub use self::{
+    checks::CheckEntry,
     document::alternatives,
     local::{PuddleEntry, PuddleOrigin, TestEntry},
     location::{DefinitionText, Location},
     options::with_keys_for_flags,
-    ripples::{RippleEntry, RippleWork},
+    ripples::{Description, RippleEntry, RippleWork},
     steps::{BuilderStep, StepChain},
 };
 
@@ -35,6 +37,8 @@ pub struct Manifest {
     pub sources: Vec<String>,
     /// The `[ripples]` and the `[static]` tables.
     pub ripples: Vec<RippleEntry>,
+    /// The `[checks]`, and the short forms on the Ripples.
+    pub checks: Vec<CheckEntry>,
     pub puddles: Vec<PuddleEntry>,
     pub tests: Vec<TestEntry>,
 }
@@ -54,7 +58,7 @@ impl Manifest {
     /// Reads the text of a manifest whose paths start from `dir`.
     fn parse(source: &Arc<DefinitionText>, dir: &Path) -> Result<Self> {
         document::parse(source, |top| {
-            top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "puddles", "tests", "serve"]])?;
+            top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "checks", "puddles", "tests", "serve"]])?;
             let missing = || top.location.error(format!("{FILE_NAME} needs a [pond] table with the Pond's `name`"));
             let pond = top.get("pond").ok_or_else(missing)?.section()?;
             pond.allow("[pond]", &[&["name", "version"], IGNORED_POND_KEYS])?;
@@ -64,22 +68,29 @@ impl Manifest {
             ripple_engine::internal::check_name("Pond", &name).map_err(|error| location.show(&error))?;
             pond.optional("version", check_version)?;
 
-            let mut ripples = each(&top, "static", RippleEntry::parse_static)?;
-            ripples.extend(each(&top, "ripples", |entry| RippleEntry::parse(entry, &name, dir))?);
-            Ok(Self {
-                sources: each(&top, "sources", source_name)?,
-                puddles: each(&top, "puddles", |entry| PuddleEntry::parse(entry, dir))?,
-                tests: each(&top, "tests", |entry| TestEntry::parse(entry, dir))?,
+            let mut errors = Vec::new();
+            let mut ripples = each(&top, "static", &mut errors, RippleEntry::parse_static);
+            ripples.extend(each(&top, "ripples", &mut errors, |entry| RippleEntry::parse(entry, &name, dir)));
+            let mut checks: Vec<_> = ripples.iter().flat_map(|ripple| ripple.checks.clone()).collect();
+            checks.extend(each(&top, "checks", &mut errors, |entry| CheckEntry::parse(entry, dir)));
+            let manifest = Self {
+                sources: each(&top, "sources", &mut errors, source_name),
+                puddles: each(&top, "puddles", &mut errors, |entry| PuddleEntry::parse(entry, dir)),
+                tests: each(&top, "tests", &mut errors, |entry| TestEntry::parse(entry, dir)),
                 ripples,
+                checks,
                 name,
-            })
+            };
+            join_errors(errors).map_or(Ok(manifest), Err)
         })
     }
 }
 
-/// The entries of the table `key`, each as `read` takes it.
-fn each<T>(top: &Section<'_>, key: &str, read: impl Fn(Entry<'_>) -> Result<T>) -> Result<Vec<T>> {
-    top.optional(key, Entry::section)?.into_iter().flat_map(|section| section.entries).map(read).collect()
+/// The entries of the table `key`, each as `read` takes it. The faults go to `errors`, so that all are shown at once.
+fn each<T>(top: &Section<'_>, key: &str, errors: &mut Vec<Error>, read: impl Fn(Entry<'_>) -> Result<T>) -> Vec<T> {
+    let section = top.optional(key, Entry::section).map_err(|error| errors.push(error)).ok().flatten();
+    let entries = section.into_iter().flat_map(|section| section.entries);
+    entries.filter_map(|entry| read(entry).map_err(|error| errors.push(error)).ok()).collect()
 }
 
 /// Checks an entry of `[sources]`, and returns the Pond's name.

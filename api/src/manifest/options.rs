@@ -87,6 +87,7 @@ pub fn mode(section: &Section<'_>, allowed: &[Mode]) -> Result<Mode> {
 pub fn table_keys(mode: Mode) -> &'static [&'static str] {
     match mode {
         Mode::Append => &["pk", "retain_n", "retain_t", "replace_schema"],
+        Mode::View => &[],
         Mode::Overwrite => &["cluster_by", "interleave", "cluster_bits", "replace_schema"],
         _ => &["pk", "retain_n", "retain_t", "cluster_by", "interleave", "cluster_bits", "replace_schema"],
     }

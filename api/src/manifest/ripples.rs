@@ -11,6 +11,7 @@ use ripple_engine::{
 };
 
 use super::{
+    checks::{CHECK_KEYS, CheckEntry},
     document::{Entry, Section},
     location::Location,
     options::{self, QueryEntry, READ_KEYS, read_options, table_keys, table_options},
@@ -18,14 +19,16 @@ use super::{
 };
 use crate::{
     intake::{ChangeOptions, Load},
-    names::TableRef,
+    names::{TableRef, same},
     write::{Mode, Retention, TableOptions, Terminal},
 };
 
 /// The keys that order Ripples, which any Ripple may have.
 const ORDER_KEYS: &[&str] = &["parents", "reads"];
+/// The keys of a [`Description`].
+const DESCRIPTION_KEYS: &[&str] = &["description", "column_descriptions"];
 /// The values of `write` for a query. The first is the default.
-const MODES: &[Mode] = &[Mode::Merge, Mode::Append, Mode::Overwrite];
+const MODES: &[Mode] = &[Mode::Merge, Mode::Append, Mode::Overwrite, Mode::View];
 /// The values of `write` for `load`. The first is the default.
 const LOAD_MODES: &[Mode] = &[Mode::Merge, Mode::Upsert, Mode::Append, Mode::Overwrite];
 /// The keys of [`ChangeOptions`].
@@ -40,6 +43,16 @@ pub struct RippleEntry {
     /// The tables that it reads, as written.
     pub reads: Vec<String>,
     pub work: RippleWork,
+    pub checks: Vec<CheckEntry>,
+    pub description: Description,
+}
+
+/// What a Ripple's table and its columns mean.
+#[derive(Debug, Clone)]
+pub struct Description {
+    pub table: String,
+    pub text: Option<String>,
+    pub columns: Vec<(String, String)>,
 }
 
 /// What a Ripple in `pond.toml` does.
@@ -59,7 +72,7 @@ impl RippleEntry {
         let kind = section.one_of(&owner, &["steps", "sql", "query", "load"])?;
         let (work, reads) = match kind.key() {
             "steps" => {
-                section.allow(&owner, &[&["steps"], ORDER_KEYS])?;
+                section.allow(&owner, &[&["steps"], &common_keys()])?;
                 let chain = StepChain::parse(kind)?;
                 let reads = chain.reads();
                 (RippleWork::Steps(chain), reads)
@@ -68,7 +81,8 @@ impl RippleEntry {
             key => {
                 let mode = options::mode(&section, MODES)?;
                 // Duckstring's manifests may give a plain table a pk, which has no effect.
-                section.allow(&owner, &[&[key, "write", "p", "pk"], &terminal_keys(mode), ORDER_KEYS])?;
+                let stored_keys: &[&str] = if mode == Mode::View { &[] } else { &["p", "pk"] };
+                section.allow(&owner, &[&[key, "write"], stored_keys, &terminal_keys(mode), &common_keys()])?;
                 let query = QueryEntry::parse(kind, dir)?;
                 let reads = tables_read(&query.text);
                 let reads = reads.map_err(|error| query.locate(&error.context(format!("Ripple `{name}`"))))?;
@@ -79,15 +93,28 @@ impl RippleEntry {
         if let Some(declared) = section.get("reads") {
             check_reads(declared, &reads, pond)?;
         }
-        Ok(Self { name, location: entry.key_location(), parents: section.names("parents")?, reads, work })
+        Self::new(entry, &section, reads, work)
+    }
+
+    /// Completes the Ripple `entry`, which does `work`, with the keys that any Ripple may have.
+    fn new(entry: Entry<'_>, section: &Section<'_>, reads: Vec<String>, work: RippleWork) -> Result<Self> {
+        let name = entry.key().to_owned();
+        // Of several tables, these keys are about the one that has the Ripple's name, or else the last.
+        let tables = work.writes(&name);
+        let table = tables.iter().find(|table| same(table, &name)).or(tables.last()).unwrap_or(&name).clone();
+        let checks = CheckEntry::parse_short_forms(section, &table)?;
+        let text = section.optional("description", Entry::text)?;
+        let columns = section.optional("column_descriptions", |entry| entry.pairs(Entry::text))?.unwrap_or_default();
+        let description = Description { table, text, columns };
+        let parents = section.names("parents")?;
+        Ok(Self { name, location: entry.key_location(), parents, reads, work, checks, description })
     }
 
     /// A `[static]` table, which is a Ripple that loads a plain table.
     pub fn parse_static(entry: Entry<'_>) -> Result<Self> {
-        let name = entry.key().to_owned();
         let section = entry.section()?;
-        let owner = format!("[static.{name}]");
-        section.allow(&owner, &[&["path", "allow_empty"], READ_KEYS])?;
+        let owner = format!("[static.{}]", entry.key());
+        section.allow(&owner, &[&["path", "allow_empty"], READ_KEYS, CHECK_KEYS, DESCRIPTION_KEYS])?;
         let load = Load {
             table: table_name(entry)?,
             patterns: paths(section.required(&owner, "path")?)?,
@@ -99,22 +126,28 @@ impl RippleEntry {
             options: TableOptions { replace_schema: true, ..TableOptions::default() },
             read: read_options(&section)?,
         };
-        Ok(Self {
-            name,
-            location: entry.key_location(),
-            parents: Vec::new(),
-            reads: Vec::new(),
-            work: RippleWork::Load(load.into()),
-        })
+        Self::new(entry, &section, Vec::new(), RippleWork::Load(load.into()))
     }
 
     /// The tables that it writes.
     pub fn writes(&self) -> Vec<String> {
-        match &self.work {
-            RippleWork::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
-            RippleWork::Query { .. } | RippleWork::Load(_) => vec![self.name.clone()],
+        self.work.writes(&self.name)
+    }
+}
+
+impl RippleWork {
+    /// The tables that it writes, as the work of the Ripple `name`.
+    fn writes(&self, name: &str) -> Vec<String> {
+        match self {
+            Self::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
+            Self::Query { .. } | Self::Load(_) => vec![name.to_owned()],
         }
     }
+}
+
+/// The keys that any Ripple may have.
+fn common_keys() -> Vec<&'static str> {
+    [ORDER_KEYS, CHECK_KEYS, DESCRIPTION_KEYS].concat()
 }
 
 /// A `load` Ripple, whose `patterns` are in `section`.
@@ -123,7 +156,8 @@ fn load(table: String, patterns: Entry<'_>, section: &Section<'_>, owner: &str) 
     if let Some(entry) = CHANGE_KEYS.iter().find_map(|key| section.get(key)).filter(|_| mode != Mode::Upsert) {
         return Err(entry.key_location().error(format!("`{}` needs write = \"upsert\"", entry.key())));
     }
-    section.allow(owner, &[&["load", "write", "allow_empty"], table_keys(mode), CHANGE_KEYS, READ_KEYS, ORDER_KEYS])?;
+    section
+        .allow(owner, &[&["load", "write", "allow_empty"], table_keys(mode), CHANGE_KEYS, READ_KEYS, &common_keys()])?;
     if section.get("delete_value").is_some() {
         section.required(&format!("{owner}, which has `delete_value`,"), "delete_column")?;
     }

@@ -152,7 +152,7 @@ impl BuilderStep {
 pub fn terminal_keys(mode: Mode) -> Vec<&'static str> {
     let own: &[&str] = match mode {
         Mode::Append => &["ivm", "key_filter", "fail_on_conflict", "log_drops"],
-        Mode::Overwrite => &[],
+        Mode::Overwrite | Mode::View => &[],
         _ => &["ivm", "key_filter"],
     };
     [table_keys(mode), own].concat()

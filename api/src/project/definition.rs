@@ -4,12 +4,12 @@ use std::{collections::HashMap, path::PathBuf};
 
 use ripple_engine::{
     Catchment, Error, ErrorKind, Function, Result,
-    internal::{check_name, did_you_mean},
+    internal::{check_name, did_you_mean, join_errors},
 };
 
-use super::{Project, Puddle, Ripple, graph::Graph};
+use super::{Project, Puddle, Ripple, checks::ProjectCheck, graph::Graph};
 use crate::{
-    manifest::{self, Manifest, TestEntry, alternatives},
+    manifest::{self, Location, Manifest, TestEntry},
     names::{TableRef, logged_table, own_table, same},
 };
 
@@ -22,6 +22,7 @@ pub struct Definition {
     pub sources: Vec<String>,
     pub ripples: Vec<Ripple>,
     pub graph: Graph,
+    pub checks: Vec<ProjectCheck>,
     pub puddles: Vec<Puddle>,
     pub tests: Vec<TestEntry>,
     pub functions: Vec<Function>,
@@ -30,7 +31,7 @@ pub struct Definition {
 impl Definition {
     /// Reads the project's `pond.toml`, adds what its code defines, and checks the result.
     pub fn new(project: &Project) -> Result<Self> {
-        let Manifest { name, mut sources, ripples, puddles, tests } = match &project.name {
+        let Manifest { name, mut sources, ripples, checks, puddles, tests } = match &project.name {
             Some(name) => check_name("Pond", name).map(|()| Manifest { name: name.clone(), ..Manifest::default() })?,
             None => Manifest::read(&project.dir)?,
         };
@@ -39,9 +40,13 @@ impl Definition {
         let ripples = overlay(ripples, &project.ripples, |ripple| &ripple.name);
         let puddles =
             overlay(puddles.into_iter().map(Puddle::from_manifest), &project.puddles, |puddle| &puddle.target);
+        let in_code = |name: &str| project.checks.iter().any(|check| check.name() == name);
+        let checks = checks.into_iter().filter(|entry| !in_code(entry.check.name())).map(ProjectCheck::from_manifest);
+        let checks = checks.chain(project.checks.iter().cloned().map(ProjectCheck::new)).collect::<Result<_>>()?;
         let graph = order(&name, &ripples)?;
         let functions = project.functions.clone();
-        let definition = Self { dir: project.dir.clone(), name, sources, ripples, graph, puddles, tests, functions };
+        let definition =
+            Self { dir: project.dir.clone(), name, sources, ripples, graph, checks, puddles, tests, functions };
         definition.check_sources()?;
         Ok(definition)
     }
@@ -61,36 +66,36 @@ impl Definition {
         same(pond, &self.name) && self.ripples.iter().flat_map(|ripple| &ripple.writes).any(|name| same(name, table))
     }
 
-    /// Fails if a Ripple reads a Pond that is not a declared Source.
+    /// The number of the Ripple that writes the table `reference`, or the table whose log that is.
+    pub fn writer_of(&self, reference: &str) -> Option<usize> {
+        let table = own_table(&self.name, logged_table(reference))?;
+        self.ripples.iter().position(|ripple| ripple.writes.iter().any(|name| same(name, table)))
+    }
+
+    /// Fails if a Ripple or a check reads a Pond that is not a declared Source.
     fn check_sources(&self) -> Result<()> {
-        for ripple in &self.ripples {
-            let mut ponds = ripple.reads.iter().filter_map(|table| Some((TableRef::parse(table).pond?, table)));
-            if let Some((pond, table)) = ponds.find(|(pond, _)| !same(pond, &self.name) && !self.has_source(pond)) {
-                let nearest = did_you_mean(pond, self.sources.iter().map(String::as_str));
-                return Err(ripple.error(format!(
-                    "Ripple `{}` reads `{table}`, but `{pond}` is not a declared Source; \
-                     add {pond} = \"1.0.0\" to [sources]{nearest}",
-                    ripple.name
-                )));
-            }
-        }
-        Ok(())
+        let undeclared = |reader: String, reads: &[String], location: &Option<Location>| {
+            let mut ponds = reads.iter().filter_map(|table| Some((TableRef::parse(table).pond?, table)));
+            let (pond, table) = ponds.find(|(pond, _)| !same(pond, &self.name) && !self.has_source(pond))?;
+            let nearest = did_you_mean(pond, self.sources.iter().map(String::as_str));
+            let message = format!(
+                "{reader} reads `{table}`, but `{pond}` is not a declared Source; \
+                 add {pond} = \"1.0.0\" to [sources]{nearest}"
+            );
+            let error = Error::new(ErrorKind::Build, message);
+            Some(location.as_ref().map(|location| location.show(&error)).unwrap_or(error))
+        };
+        let of_ripple =
+            |ripple: &Ripple| undeclared(format!("Ripple `{}`", ripple.name), &ripple.reads, &ripple.location);
+        let of_check =
+            |entry: &ProjectCheck| undeclared(format!("check `{}`", entry.check.name()), &entry.reads, &entry.location);
+        let errors = self.ripples.iter().filter_map(of_ripple).chain(self.checks.iter().filter_map(of_check));
+        join_errors(errors).map_or(Ok(()), Err)
     }
 
     /// For each Ripple, whether `only` names it. An empty list names them all.
     pub fn select(&self, only: &[String]) -> Vec<bool> {
         self.ripples.iter().map(|ripple| only.is_empty() || only.iter().any(|name| same(name, &ripple.name))).collect()
-    }
-}
-
-/// Refuses a name in `only` that is a Ripple of none of the Ponds.
-pub fn check_ripple_names<'a>(only: &[String], ponds: impl IntoIterator<Item = &'a Definition>) -> Result<()> {
-    let known: Vec<_> = ponds.into_iter().flat_map(|pond| &pond.ripples).map(|ripple| ripple.name.as_str()).collect();
-    match only.iter().find(|name| !known.iter().any(|known| same(known, name))) {
-        Some(name) => {
-            Err(Error::new(ErrorKind::Build, format!("there is no Ripple `{name}`{}", alternatives(name, &known))))
-        }
-        None => Ok(()),
     }
 }
 

@@ -52,6 +52,16 @@ impl Graph {
         }
         marked
     }
+
+    /// Extends `marked` to all that must come before a marked node.
+    pub fn with_ancestors(&self, mut marked: Vec<bool>) -> Vec<bool> {
+        for &node in self.order.iter().rev() {
+            if marked[node] {
+                self.parents[node].iter().for_each(|&parent| marked[parent] = true);
+            }
+        }
+        marked
+    }
 }
 
 #[cfg(test)]

@@ -1,23 +1,28 @@
 //! A Pond project: a folder with a `pond.toml`, functions in Rust, or both.
 
+mod checks;
 mod definition;
+mod failures;
 mod graph;
 mod hydration;
 mod puddle;
 pub mod ripple;
 mod run;
+mod select;
 mod steps;
 
 use std::{path::PathBuf, sync::Arc};
 
-use ripple_engine::{Catchment, Function, Report, Result};
+use ripple_engine::{Catchment, Check, Function, Report, Result};
 
 pub use self::{
-    definition::{Definition, check_ripple_names, sources_first},
+    definition::{Definition, sources_first},
+    failures::PartialRun,
     hydration::{Hydration, Sample},
     puddle::Puddle,
     ripple::Ripple,
     run::Runner,
+    select::select_ripples,
 };
 use crate::observer::Traced;
 
@@ -32,6 +37,7 @@ pub struct Project {
     name: Option<String>,
     sources: Vec<String>,
     ripples: Vec<Ripple>,
+    checks: Vec<Check>,
     puddles: Vec<Puddle>,
     pub(crate) functions: Vec<Function>,
 }
@@ -42,7 +48,15 @@ impl Project {
         let dir = dir.into();
         // Paths in messages are shorter without the dot.
         let dir = dir.strip_prefix(".").map_or_else(|_| dir.clone(), PathBuf::from);
-        Self { dir, name: None, sources: Vec::new(), ripples: Vec::new(), puddles: Vec::new(), functions: Vec::new() }
+        Self {
+            dir,
+            name: None,
+            sources: Vec::new(),
+            ripples: Vec::new(),
+            checks: Vec::new(),
+            puddles: Vec::new(),
+            functions: Vec::new(),
+        }
     }
 
     /// The Pond `name`, which has no `pond.toml`. Its Puddles lie under the current folder.
@@ -61,6 +75,13 @@ impl Project {
     #[must_use]
     pub fn ripple(mut self, ripple: Ripple) -> Self {
         self.ripples.push(ripple);
+        self
+    }
+
+    /// Adds a check, which every run must pass before it commits.
+    #[must_use]
+    pub fn check(mut self, check: Check) -> Self {
+        self.checks.push(check);
         self
     }
 
@@ -85,5 +106,15 @@ impl Project {
     /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
         Runner::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
+    }
+
+    /// As [`run`](Self::run), but commits the Ripples that do not depend on a failure, as `ripple-run run --keep-going`
+    /// does.
+    ///
+    /// # Errors
+    /// If nothing could be committed, as when `pond.toml` cannot be read or the store fails. A Ripple or a check that
+    /// fails is not an error here: the result has it.
+    pub async fn run_past_failures(&self, catchment: &Catchment) -> Result<PartialRun> {
+        Runner::new(Arc::new(Traced)).execute_past_failures(&Definition::new(self)?, catchment, &[]).await
     }
 }

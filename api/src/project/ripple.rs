@@ -5,7 +5,7 @@ use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use ripple_engine::{Error, ErrorKind, IntoNames, Pond, Result};
 
-use crate::manifest::{Location, RippleEntry, RippleWork};
+use crate::manifest::{Description, Location, RippleEntry, RippleWork};
 
 /// Any error that a user's function may return.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -74,6 +74,7 @@ pub struct Ripple {
     pub(crate) parents: Vec<String>,
     pub(crate) body: RippleBody,
     pub(crate) location: Option<Location>,
+    pub(crate) description: Option<Description>,
 }
 
 impl Ripple {
@@ -88,7 +89,15 @@ impl Ripple {
     {
         let name = name.into();
         let body = RippleBody::Function(Function::new(function));
-        Self { writes: vec![name.clone()], name, reads: Vec::new(), parents: Vec::new(), body, location: None }
+        Self {
+            writes: vec![name.clone()],
+            name,
+            reads: Vec::new(),
+            parents: Vec::new(),
+            body,
+            location: None,
+            description: None,
+        }
     }
 
     /// The tables that it reads: `pond.table`, or the bare name of one of the Pond's own.
@@ -117,9 +126,23 @@ impl Ripple {
         }
     }
 
+    /// Whether it is a function, of which only a run shows what it reads and writes.
+    pub(crate) fn is_function(&self) -> bool {
+        matches!(self.body, RippleBody::Function(_))
+    }
+
+    /// Whether it is certain to have written nothing when it fails.
+    pub(crate) fn is_atomic(&self) -> bool {
+        let RippleBody::Manifest(work) = &self.body else { return false };
+        // A wrong column in a description is found after the write.
+        let describes_columns = self.description.as_ref().is_some_and(|description| !description.columns.is_empty());
+        self.writes.len() == 1 && !describes_columns && !matches!(**work, RippleWork::Load(_))
+    }
+
     pub(crate) fn from_manifest(entry: RippleEntry) -> Self {
         let writes = entry.writes();
-        let RippleEntry { name, location, parents, reads, work } = entry;
-        Self { name, reads, writes, parents, body: RippleBody::Manifest(Box::new(work)), location: Some(location) }
+        let RippleEntry { name, location, parents, reads, work, description, .. } = entry;
+        let body = RippleBody::Manifest(Box::new(work));
+        Self { name, reads, writes, parents, body, location: Some(location), description: Some(description) }
     }
 }

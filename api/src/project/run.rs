@@ -3,13 +3,14 @@
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ripple_engine::{
     Begin, Catchment, Error, ErrorKind, Pond, Purpose, Report, Result,
-    internal::{BeginExt, PondExt},
+    internal::{BeginExt, CheckPolicy, PondExt},
 };
 
-use super::{Definition, Ripple, ripple::RippleBody, steps};
+use super::{Definition, Ripple, checks, ripple::RippleBody, steps};
 use crate::{
+    credentials::hide_in_run_error,
     intake::{self, Load},
-    manifest::{RippleWork, with_keys_for_flags},
+    manifest::{Description, RippleWork, with_keys_for_flags},
     names::same,
     observer::SharedObserver,
     write::Mode,
@@ -32,9 +33,27 @@ pub struct Runner {
     /// The run's clock, if it is not the Catchment's.
     pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub purpose: Purpose,
+    pub checks: CheckPolicy,
     /// Where the Sources are, if not beside the Pond.
     pub sources: Option<Catchment>,
     pub observer: SharedObserver,
+}
+
+/// What a run does after a Ripple has failed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnFailure {
+    /// It drops the other Ripples, and returns the error.
+    Stop,
+    /// It runs all that do not wait for the failed one.
+    GoOn,
+}
+
+/// How a run's Ripples ended.
+pub(super) struct Outcomes {
+    /// For each Ripple, whether it ran to its end.
+    pub ran: Vec<bool>,
+    /// The Ripples that failed, by number and in order.
+    pub failed: Vec<(usize, Error)>,
 }
 
 impl Runner {
@@ -47,6 +66,7 @@ impl Runner {
             require_incremental: false,
             now: None,
             purpose: Purpose::Write,
+            checks: CheckPolicy::Enforce,
             sources: None,
             observer,
         }
@@ -54,22 +74,18 @@ impl Runner {
 
     /// Runs the Ripples and commits, starting again if another writer commits first.
     pub async fn execute(&self, definition: &Definition, catchment: &Catchment) -> Result<Report> {
-        self.check_python(definition)?;
+        let selected = &definition.select(&self.only);
         let work = |pond: Pond| async move {
-            // A function may write tables that it does not declare, and need not write them in every run.
-            let functions = definition.ripples.iter().filter(|ripple| matches!(ripple.body, RippleBody::Function(_)));
-            let tables: Vec<_> = definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect();
-            pond.retire_other_tables(tables, functions.map(|ripple| &ripple.name).collect::<Vec<_>>());
-            self.run_ripples(definition, &pond).await
+            let outcomes = self.run_ripples(definition, &pond, selected, OnFailure::Stop).await?;
+            checks::declare(definition, &pond, &outcomes.ran, &[]).await
         };
-        let mut report = self.begin(definition, catchment).run(work).await?;
-        // The engine lists tables as they finish, which differs from run to run.
-        let order: Vec<_> =
-            definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
-        report
-            .tables
-            .sort_by_cached_key(|table| order.iter().position(|name| same(name, &table.table)).unwrap_or(usize::MAX));
-        Ok(report)
+        match self.begin(definition, catchment).run(work).await {
+            Ok(report) => Ok(in_order(definition, report)),
+            Err(error) if error.kind() == ErrorKind::Build => {
+                Err(self.with_other_faults(definition, catchment, error).await)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Fails or warns if the Pond has Ripples in Python. They are not run, and that must not look like success.
@@ -92,7 +108,8 @@ impl Runner {
             .with_functions(catchment)
             .begin(&definition.name)
             .sources(&definition.sources)
-            .purpose(self.purpose);
+            .purpose(self.purpose)
+            .checks(self.checks);
         let begin = begin.ivm(self.ivm).thresholds(self.thresholds).require_incremental(self.require_incremental);
         let begin = self.now.into_iter().fold(begin, Begin::now);
         match &self.sources {
@@ -101,12 +118,20 @@ impl Runner {
         }
     }
 
-    /// Starts each Ripple once its parents are done. The first failure drops the rest.
-    pub async fn run_ripples(&self, definition: &Definition, pond: &Pond) -> Result<()> {
+    /// Starts each of the `selected` Ripples once its parents are done.
+    pub(super) async fn run_ripples(
+        &self,
+        definition: &Definition,
+        pond: &Pond,
+        selected: &[bool],
+        on_failure: OnFailure,
+    ) -> Result<Outcomes> {
+        self.check_python(definition)?;
+        retire_others(definition, pond);
         let Definition { graph, ripples, .. } = definition;
-        let selected = definition.select(&self.only);
         let mut waiting = graph.order().to_vec();
         let mut done = vec![false; ripples.len()];
+        let mut failed = Vec::new();
         let mut running = FuturesUnordered::new();
         loop {
             let is_ready = |index: &mut usize| graph.parents(*index).iter().all(|&parent| done[parent]);
@@ -115,11 +140,20 @@ impl Runner {
                 let is_selected = selected[index];
                 let work =
                     async move { if is_selected { self.ripple(definition, ripple, pond).await } else { Ok(()) } };
-                running.push(work.map(move |result| result.map(|()| index)).boxed());
+                running.push(work.map(move |result| (index, result)).boxed());
             }
-            let Some(finished) = running.next().await else { return Ok(()) };
-            done[finished?] = true;
+            match running.next().await {
+                Some((index, Ok(()))) => done[index] = true,
+                // After a conflict, the whole run starts again.
+                Some((_, Err(error))) if on_failure == OnFailure::Stop || error.kind() == ErrorKind::Conflict => {
+                    return Err(error);
+                }
+                Some((index, Err(error))) => failed.push((index, error)),
+                None => break,
+            }
         }
+        failed.sort_by_key(|(index, _)| *index);
+        Ok(Outcomes { ran: done.iter().zip(selected).map(|(done, selected)| *done && *selected).collect(), failed })
     }
 
     /// Runs one Ripple.
@@ -127,7 +161,7 @@ impl Runner {
         let pond = pond.ripple(&ripple.name);
         self.observer.start(&format!("running {}.{}", definition.name, ripple.name), None);
         let result = match &ripple.body {
-            RippleBody::Function(function) => function.call(pond).await,
+            RippleBody::Function(function) => function.call(pond.clone()).await,
             RippleBody::Manifest(work) => match &**work {
                 RippleWork::Steps(chain) => steps::run(&pond, chain).await,
                 RippleWork::Query { query, p, terminal } => {
@@ -143,14 +177,49 @@ impl Runner {
                 RippleWork::Load(files) => self.load(definition, files, &pond).await.map_err(with_keys_for_flags),
             },
         };
-        result.map_err(|error| error.context(format!("Ripple `{}.{}`", definition.name, ripple.name)))
+        let result = match (result, &ripple.description) {
+            (Ok(()), Some(description)) => describe(&pond, description).await,
+            (result, _) => result,
+        };
+        result
+            .map_err(|error| hide_in_run_error(error).context(format!("Ripple `{}.{}`", definition.name, ripple.name)))
     }
 
     /// Runs a `load` Ripple or a `[static]` table.
     async fn load(&self, definition: &Definition, files: &Load, pond: &Pond) -> Result<()> {
+        // The Ripple was a view before it was edited. The files must not be read with the view's columns.
+        if pond.table_info(&files.table).await?.is_some_and(|table| table.view.is_some()) {
+            pond.drop_table(&files.table).await?;
+        }
         if matches!(files.mode, Mode::Merge | Mode::Overwrite) {
             pond.check_replaceable(&files.table)?;
         }
         intake::run(pond, files, &definition.dir, &self.observer).await
     }
+}
+
+/// Retires all that the Pond holds from Ripples and checks that `definition` no longer has.
+fn retire_others(definition: &Definition, pond: &Pond) {
+    let tables: Vec<_> = definition.ripples.iter().flat_map(|ripple| &ripple.writes).collect();
+    let checks: Vec<_> = definition.checks.iter().map(|entry| entry.check.name()).collect();
+    // A function may write tables that it does not declare, and need not write them in every run.
+    let functions = definition.ripples.iter().filter(|ripple| ripple.is_function());
+    pond.retire_others(tables, checks, functions.map(|ripple| &ripple.name).collect::<Vec<_>>());
+}
+
+/// Stores a Ripple's description with its table. A `load` Ripple that has found no file yet has no table.
+async fn describe(pond: &Pond, Description { table, text, columns }: &Description) -> Result<()> {
+    match pond.table_info(table).await? {
+        Some(_) => pond.describe(table, text.as_deref(), columns.clone()).await,
+        None => Ok(()),
+    }
+}
+
+/// `report` with its tables in the order of their Ripples. The engine lists them as they finish, which differs from run
+/// to run.
+pub(super) fn in_order(definition: &Definition, mut report: Report) -> Report {
+    let order: Vec<_> = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
+    let position = |table: &str| order.iter().position(|name| same(name, table)).unwrap_or(usize::MAX);
+    report.tables.sort_by_cached_key(|table| position(&table.table));
+    report
 }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod checks;
 mod daily_files;
 mod export;
 mod feed_model;
@@ -11,6 +12,7 @@ mod load;
 mod local;
 mod manual;
 mod ownership;
+mod partial_runs;
 mod processes;
 mod reading;
 mod readme;

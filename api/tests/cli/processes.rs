@@ -1,7 +1,8 @@
 //! The binary as a process: killed, interrupted, cut off from its reader, and beside its rivals.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
     process::{Child, Command},
     thread,
     time::{Duration, Instant},
@@ -9,7 +10,7 @@ use std::{
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{SALES, Sandbox};
 
 /// Ends the process even if the test fails.
 struct Running(Child);
@@ -174,4 +175,34 @@ fn a_signal_leaves_no_temporary_or_uncommitted_file() {
             "{line}"
         );
     }
+}
+
+#[test]
+fn a_watch_serves_its_metrics_on_loopback() {
+    let sandbox = Sandbox::with_sales();
+    sandbox.pond(&format!("{SALES}[checks.'say \"no\"']\nquery = \"FROM priced WHERE revenue < 0\""));
+    let mut watch = Running(sandbox.command("run --watch --interval 20ms --metrics 0").spawn().unwrap());
+    let mut notes = BufReader::new(watch.0.stderr.take().unwrap()).lines();
+    let note = notes.next().unwrap().unwrap();
+    let address = note.split('/').nth(2).unwrap();
+    assert!(address.starts_with("127.0.0.1:"), "{note}");
+    let wait_for = |line: &str| {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let mut connection = TcpStream::connect(address).unwrap();
+            connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+            let mut metrics = String::new();
+            connection.read_to_string(&mut metrics).unwrap();
+            if metrics.contains(line) {
+                return;
+            }
+            assert!(Instant::now() < deadline, "no {line} in\n{metrics}");
+            thread::sleep(Duration::from_millis(20));
+        }
+    };
+    wait_for("ripple_table_rows{pond=\"sales\",table=\"priced\"} 3");
+    wait_for("ripple_fresh_timestamp_seconds{pond=\"sales\"} 1");
+    sandbox.load("src.line", "id,product,quantity\n4,2,-1\n", "--mode upsert");
+    wait_for("ripple_run_failures_total{pond=\"sales\"} 1");
+    wait_for(r#"ripple_check_rows{pond="sales",check="say \"no\""} 1"#);
 }

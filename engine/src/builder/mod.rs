@@ -74,7 +74,7 @@ pub struct OutputSchema {
 }
 
 impl Pond {
-    /// Starts a builder on a table: an append or merge Trickle, or a plain table.
+    /// Starts a builder on a table: an append or merge Trickle, a plain table, or a view.
     #[must_use]
     pub fn trickle(&self, reference: impl Into<String>) -> Builder {
         Builder::new(self.clone(), Root::Trickle { reference: reference.into(), p: None })
@@ -229,6 +229,7 @@ impl Builder {
     pub async fn count(&self) -> Result<u64> {
         self.read(|run, mut bound, recipe| {
             let is_bare = !matches!(recipe.root, Root::Query { .. })
+                && bound.views.is_empty()
                 && recipe.steps.iter().all(|step| matches!(step, Step::Alias(_)));
             if let (true, [source]) = (is_bare, &bound.sources_in_order()?[..])
                 && !source.is_log

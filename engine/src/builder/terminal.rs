@@ -62,6 +62,23 @@ impl Builder {
         Overwrite { builder: self, request: Request::new(table.into(), Mode::Overwrite) }
     }
 
+    /// Makes `name` a view of this builder, which must be one [query](crate::Pond::query), and returns a builder that
+    /// starts from it. A view stores no rows. Each reader, in any Pond, runs its query as a part of its own, and is
+    /// maintained from the tables under it.
+    ///
+    /// # Errors
+    /// [`Build`](crate::ErrorKind::Build) if the query is wrong, or `name` is a table whose rows could not be computed
+    /// again.
+    pub async fn view(self, name: impl Into<String>) -> Result<Self> {
+        let name = name.into();
+        let recipe = self.checked_recipe()?;
+        let report = self.pond.spawn_with_run(move |run, ripple| run.define_view(ripple, &name, &recipe)).await?;
+        Ok(Self {
+            changed: Some(report.reason.is_some()),
+            ..Self::new(self.pond, Root::Chained { table: report.table })
+        })
+    }
+
     /// Refreshes the table that `request` names, and returns a builder that starts from it.
     async fn finish(self, request: Request) -> Result<Self> {
         let recipe = self.checked_recipe()?;

@@ -1,36 +1,60 @@
 //! Lists the Ponds, tables and past runs of a Catchment. Only manifests are read.
 
 use ripple_planner::recipe::TableRef;
-use ripple_storage::Snapshot;
+use ripple_storage::{Snapshot, failures};
 
 use super::Catchment;
-use crate::{Error, Report, Result, TableInfo, job};
+use crate::{Behind, Error, FailedRun, Report, Result, TableInfo, freshness::Freshness, job, source::PinnedVersions};
 
 impl Catchment {
-    /// The names of the Ponds that have tables, in order.
+    /// The names of the Ponds that have tables or views, in order.
     ///
     /// # Errors
     /// If the store fails, or a manifest is damaged.
     pub async fn ponds(&self) -> Result<Vec<String>> {
         let store = self.shared.store.clone();
         // A run that never committed can leave an empty folder, which does not count as a Pond.
-        let has_tables =
-            |store: &_, pond: String| Ok((!Snapshot::latest(store, &pond)?.table_names()?.is_empty()).then_some(pond));
+        let has_tables = |store: &_, name: String| {
+            let pond = Snapshot::latest(store, &name)?;
+            Ok((!pond.manifest().views.is_empty() || !pond.table_names()?.is_empty()).then_some(name))
+        };
         job::run(move || {
             Snapshot::ponds(&store)?.into_iter().filter_map(|pond| has_tables(&store, pond).transpose()).collect()
         })
         .await
     }
 
-    /// The tables of `pond`, in order of name. A Pond that does not exist has none.
+    /// The tables and views of `pond`, in order of name. A Pond that does not exist has none.
     ///
     /// # Errors
     /// If the store fails, or a manifest is damaged.
     pub async fn tables(&self, pond: &str) -> Result<Vec<TableInfo>> {
-        self.with_pond(pond, |pond| pond.tables()?.map(|view| Ok(TableInfo::of(pond, &view?))).collect()).await
+        let list = |pond: &Snapshot| {
+            let views = pond.manifest().views.iter().map(|(name, view)| Ok(TableInfo::of_view(pond, name, view)));
+            let tables = pond.tables()?.map(|view| Ok(TableInfo::of(pond, &view?)));
+            let mut all = tables.chain(views).collect::<Result<Vec<_>>>()?;
+            all.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(all)
+        };
+        self.with_pond(pond, list).await
     }
 
-    /// The table called `pond.table`, if there is one.
+    /// The tables and views of `pond` that lack a change to one of their sources, or to a table further upstream.
+    ///
+    /// # Errors
+    /// If the store fails, or the Pond's manifest is damaged.
+    pub async fn behind(&self, pond: &str) -> Result<Vec<Behind>> {
+        let store = self.shared.store.clone();
+        let pond = pond.to_owned();
+        job::run(move || {
+            let pinned = PinnedVersions::default();
+            let snapshot_of = |pond: &str| pinned.get(&store, pond).ok();
+            Ok(Freshness::new(&snapshot_of).of_pond(&pinned.get(&store, &pond)?))
+        })
+        .await
+    }
+
+    /// The table or view called `pond.table`, if there is one.
     ///
     /// # Errors
     /// If `reference` names no Pond, the store fails, or a manifest is damaged.
@@ -54,6 +78,14 @@ impl Catchment {
             Ok(pond.history()?.into_iter().filter_map(|run| serde_json::from_value(run.report).ok()).collect())
         };
         self.with_pond(pond, reports).await
+    }
+
+    /// The last 100 runs of `pond` that failed in [`Begin::run`](crate::Begin::run), oldest first.
+    ///
+    /// # Errors
+    /// If the store fails, or a manifest is damaged.
+    pub async fn failed_runs(&self, pond: &str) -> Result<Vec<FailedRun>> {
+        self.with_pond(pond, |pond| Ok(failures::read(pond.folder())?)).await
     }
 
     /// Calls `read` with the latest version of `pond`, on one of the engine's threads.

@@ -10,7 +10,7 @@ use super::Catchment;
 use crate::{
     Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::{BoundPlan, PinnedVersions, Source},
+    source::{BoundPlan, PinnedVersions, Source, find_view},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -57,15 +57,16 @@ impl Query {
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
         let pinned = PinnedVersions::default();
-        let resolve = |TableRef { pond, table }: TableRef| {
+        let pond_of = |TableRef { pond, table }: TableRef| {
             let unqualified =
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
-            let pond = pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)?;
-            Source::get(&shared.store, &pond, table)?.at(self.as_of)
+            pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)
         };
+        let resolve = |name: TableRef| Source::get(&shared.store, &pond_of(name)?, name.table)?.at(self.as_of);
+        let resolve_view = |name: TableRef| Ok(find_view(&pond_of(name)?, name.table));
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
-        let bound = BoundPlan::new(&recipe, &Terminal::Read, &self.catchment.functions, &resolve)?;
+        let bound = BoundPlan::new(&recipe, &Terminal::Read, &self.catchment.functions, &resolve, &resolve_view)?;
         shared.full.rows(&shared.env.metered(), &BoundPlan { now: shared.now.unwrap_or(bound.now), ..bound })
     }
 }

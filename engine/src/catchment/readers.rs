@@ -1,4 +1,4 @@
-//! Finds the outputs and `read_delta` readers that depend on a table.
+//! Finds the outputs, views and `read_delta` readers that depend on a table.
 
 use ripple_storage::{
     Snapshot,
@@ -13,7 +13,7 @@ use crate::{Result, job, pond::DELTA_READER};
 pub struct Reader {
     /// The Pond that it is in.
     pub pond: String,
-    /// The output that it writes, or the name under which it calls `read_delta`.
+    /// Its output or view, or the name under which it calls `read_delta`.
     pub name: String,
     /// The `pond.table` that it reads.
     pub table: String,
@@ -32,12 +32,14 @@ pub async fn readers_of(catchment: &Catchment, tables: Vec<String>) -> Result<Ve
             let Ok(snapshot) = Snapshot::latest(&store, &pond) else { continue };
             let manifest = snapshot.manifest();
             let is_retired = |table: &str| manifest.owners.get(table).is_some_and(|owner| owner.retired);
-            let outputs = manifest.outputs.iter().filter(|(table, _)| !is_retired(table));
-            let outputs = outputs.map(|(table, output)| (table.as_str(), &output.sources));
+            let outputs = manifest.outputs.iter().filter(|(table, _)| !is_retired(table) && !names::is_hidden(table));
+            let outputs = outputs.map(|(table, output)| (table.as_str(), Vec::from_iter(output.sources.keys())));
+            let deltas = manifest.readers.iter();
             let deltas =
-                manifest.readers.iter().filter_map(|(key, read)| Some((key.strip_prefix(DELTA_READER)?, read)));
-            for (name, sources) in outputs.chain(deltas) {
-                let read = tables.iter().filter(|table| sources.keys().any(|source| is_table_or_log(source, table)));
+                deltas.filter_map(|(key, read)| Some((key.strip_prefix(DELTA_READER)?, read.keys().collect())));
+            let views = manifest.views.iter().map(|(name, view)| (name.as_str(), view.reads.iter().collect()));
+            for (name, sources) in outputs.chain(deltas).chain(views) {
+                let read = tables.iter().filter(|table| sources.iter().any(|source| is_table_or_log(source, table)));
                 readers.extend(read.map(|table| Reader {
                     pond: pond.clone(),
                     name: name.into(),

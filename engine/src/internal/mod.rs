@@ -20,13 +20,14 @@ pub use ripple_storage::{Temporary, cleanup};
 pub use self::export::create_object;
 pub use self::objects::{Object, Objects};
 use crate::{
-    Begin, Catchment, CatchmentOptions, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
-    run::{PondRun, ownership},
+    Begin, Catchment, CatchmentOptions, Error, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
+    run::{self, PondRun, ownership},
 };
 pub use crate::{
     catchment::readers::{Reader, readers_of},
     cluster::{Executor, Scheduler},
     job::run as blocking,
+    run::CheckPolicy,
 };
 
 /// The tables that `sql` reads, as it names them.
@@ -37,6 +38,31 @@ pub fn tables_read(sql: &str) -> Result<Vec<String>> {
 /// Refuses a name that a Pond or table (`what`) cannot have.
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(ripple_storage::names::check(what, name)?)
+}
+
+/// One error for all of `errors`, if there are any. It has the kind and the cause of the first.
+pub fn join_errors(errors: impl IntoIterator<Item = Error>) -> Option<Error> {
+    let errors: Vec<_> = errors.into_iter().collect();
+    let messages: Vec<_> = errors.iter().map(Error::to_string).collect();
+    let first = errors.into_iter().next()?;
+    Some(match messages.len() {
+        1 => first,
+        count => first.reworded(format!("there are {count} errors\n\n{}", messages.join("\n\n"))),
+    })
+}
+
+/// The same error, with its kind and cause, but with the message `message`.
+pub fn reworded(error: Error, message: String) -> Error {
+    error.reworded(message)
+}
+
+/// Adds `error` to the failed runs of the Pond, although the run `pond` goes on to commit.
+pub async fn record_failure(pond: &Pond, error: Error) -> Result<()> {
+    pond.spawn_with_run(move |run, _| {
+        run::record_failure(run.txn.staging().folder(), run.txn.staging().stamp(), &error);
+        Ok(())
+    })
+    .await
 }
 
 /// The names of all Ponds that have a folder, even those that have no table.
@@ -55,11 +81,20 @@ pub trait BeginExt {
     /// Reads other Ponds from `catchment`, such as a folder of Puddles, in place of the one that the run writes to.
     #[must_use]
     fn read_sources_from(self, catchment: &Catchment) -> Self;
+
+    /// Sets what the run does with its checks.
+    #[must_use]
+    fn checks(self, policy: CheckPolicy) -> Self;
 }
 
 impl BeginExt for Begin {
     fn read_sources_from(mut self, catchment: &Catchment) -> Self {
         self.settings.sources_from = Some(catchment.shared.store.clone());
+        self
+    }
+
+    fn checks(mut self, policy: CheckPolicy) -> Self {
+        self.settings.checks = policy;
         self
     }
 }
@@ -74,7 +109,8 @@ pub trait PondExt {
 
     /// Declares that the Pond's definition still writes `tables`, and the tables that `ripples` wrote last time. Every
     /// other table of a Ripple is retired: it keeps its rows, loses its operator state, and cannot be read in a run.
-    fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames);
+    /// Its other views, and its checks other than `checks` and those of `ripples`, are removed.
+    fn retire_others(&self, tables: impl IntoNames, checks: impl IntoNames, ripples: impl IntoNames);
 
     /// Refuses to let a Ripple replace the rows of `table` if they were written outside any Ripple.
     fn check_replaceable(&self, table: &str) -> Result<()>;
@@ -93,8 +129,8 @@ impl PondExt for Pond {
         self.write_table(table, rows).seed()
     }
 
-    fn retire_other_tables(&self, tables: impl IntoNames, ripples: impl IntoNames) {
-        self.with_run(|run| run.retire_other_tables(&tables.into_names(), &ripples.into_names()));
+    fn retire_others(&self, tables: impl IntoNames, checks: impl IntoNames, ripples: impl IntoNames) {
+        self.with_run(|run| run.retire_others(&tables.into_names(), &checks.into_names(), &ripples.into_names()));
     }
 
     fn check_replaceable(&self, table: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use super::Pond;
 use crate::{
     IntoNames, Purpose, Report, Result,
     job::{self, awaitable},
-    run::{PondRun, Settings},
+    run::{PondRun, Settings, record_failure},
     shared::{Retries, Shared},
 };
 
@@ -83,21 +83,31 @@ impl Begin {
     /// ```
     ///
     /// # Errors
-    /// The first error of `work`, after which nothing is committed, or that of the last [`Pond::commit`].
+    /// The first error of `work`, after which nothing is committed, or that of the last [`Pond::commit`]. It is added
+    /// to the Pond's [failed runs](crate::Catchment::failed_runs).
     pub async fn run<T, F>(self, mut work: impl FnMut(Pond) -> F) -> Result<Report>
     where
         F: IntoFuture<Output = Result<T>>,
     {
         let mut retries = Retries::default();
         loop {
+            let mut began = None;
             let attempt = async {
                 let pond = self.clone().await?;
+                began = pond.with_run(|run| (run.txn.staging().folder().clone(), run.txn.staging().stamp()));
                 work(pond.clone()).await?;
                 pond.commit().await
             };
-            if let Some(result) = retries.finish_or_pause(attempt.await).await {
-                return result;
+            let Some(result) = retries.finish_or_pause(attempt.await).await else { continue };
+            if let (Err(error), Some((folder, stamp)), Purpose::Write) = (&result, began, self.settings.purpose) {
+                let error = error.clone();
+                let record = move || {
+                    record_failure(&folder, stamp, &error);
+                    Ok(())
+                };
+                _ = job::run(record).await;
             }
+            return result;
         }
     }
 

@@ -1,6 +1,7 @@
 //! One run of a Pond.
 
 mod begin;
+mod declare;
 mod read;
 mod write;
 
@@ -15,7 +16,7 @@ pub use self::{
     read::{Delta, ReadDelta, ReadTable},
     write::WriteTable,
 };
-use crate::{Error, Report, Result, TableInfo, job, run::PondRun};
+use crate::{Error, Report, Result, TableInfo, job, refresh::evaluate_checks, run::PondRun};
 
 /// One run of a Pond, made by [`Catchment::begin`](crate::Catchment::begin).
 ///
@@ -66,7 +67,7 @@ impl Pond {
         Self { ripple: name.into(), ..self.clone() }
     }
 
-    /// The table `reference` as this run sees it, if there is one.
+    /// The table or view `reference` as this run sees it, if there is one.
     ///
     /// # Errors
     /// If its Pond is not a declared Source, the run has been committed, or the store fails.
@@ -109,7 +110,7 @@ impl Pond {
         set.map(drop).ok_or_else(|| self.ended())
     }
 
-    /// Removes a table with its history and state, and says whether there was one.
+    /// Removes a view, or a table with its history and state, and says whether there was one.
     ///
     /// # Errors
     /// [`ErrorKind::Build`](crate::ErrorKind::Build) if it is another Pond's, a bare Parquet file, or has been read by a
@@ -122,13 +123,16 @@ impl Pond {
     /// Publishes everything that the run wrote, atomically and durably.
     ///
     /// # Errors
+    /// [`ErrorKind::Check`](crate::ErrorKind::Check) if a [check](Self::check) finds rows.
     /// [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) if another run of this Pond committed first; begin again.
     /// After a [`Storage`](crate::ErrorKind::Storage) error nothing was published, unless its message says that it may
     /// have been.
     pub async fn commit(self) -> Result<Report> {
         job::run(move || {
             let run = self.run.write().take();
-            run.ok_or_else(|| self.ended())?.commit()
+            let run = run.ok_or_else(|| self.ended())?;
+            let checks = evaluate_checks(&run)?;
+            run.commit(checks)
         })
         .await
     }

@@ -7,7 +7,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use chrono::{DateTime, Utc};
-use ripple_planner::recipe::TableRef;
+use ripple_planner::recipe::{Recipe, Root, TableRef, Terminal};
 use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, names::WEIGHT_COLUMN, row::Layout};
 
 use super::Pond;
@@ -44,7 +44,7 @@ pub struct ReadDelta {
 awaitable!(ReadDelta => Delta);
 
 impl Pond {
-    /// Streams the current rows of a table, in no particular order.
+    /// Streams the current rows of a table or view, in no particular order.
     ///
     /// # Errors
     /// [`ErrorKind::Build`](crate::ErrorKind::Build) if there is no such table, or its Pond is not a declared Source.
@@ -91,8 +91,16 @@ impl ReadTable {
     async fn run(self) -> Result<Rows> {
         let Self { pond, reference, as_of } = self;
         pond.spawn_with_run(move |run, ripple| {
-            let source = run.source(TableRef::parse(&reference))?.at(as_of)?;
             let env = run.shared.env.metered();
+            if run.view(TableRef::parse(&reference))?.is_some() {
+                let recipe = Recipe { root: Root::Trickle { reference, p: None }, steps: Vec::new() };
+                let mut bound = run.bind(ripple, &recipe, &Terminal::Read)?;
+                for source in bound.sources.values_mut() {
+                    *source = source.clone().at(as_of)?;
+                }
+                return run.shared.full.rows(&env, &bound);
+            }
+            let source = run.source(TableRef::parse(&reference))?.at(as_of)?;
             run.note_read(ripple, &source);
             Ok(Rows::from_parts(source.schema(), source.parts(&env, &source.all_columns(), None)?).metered_by(env))
         })
@@ -119,7 +127,7 @@ impl ReadDelta {
                 }
                 _ => Change::Everything,
             };
-            run.set_position(&reader, &source);
+            run.set_position(&reader, source.name(), source.position());
             run.note_read(ripple, &source);
             Ok(Delta { env, source, change })
         })

@@ -1,6 +1,7 @@
 //! Brings one output up to date. An output is a table that a builder's terminal writes.
 
 mod append;
+mod checks;
 mod cost;
 mod decide;
 mod feed;
@@ -21,6 +22,7 @@ use ripple_storage::{
     schema::columns_of,
 };
 
+pub(crate) use self::checks::evaluate_checks;
 use self::{
     cost::Effort,
     decide::{Decision, Fallback},
@@ -321,7 +323,7 @@ impl Refresh<'_> {
             plan: Some(self.bound.plan.bound_fingerprint.clone()),
             semantics: Some(self.bound.plan.semantics.clone()),
             circuit: self.kept_circuit()?.filter(|_| indexes.is_some()).map(|circuit| circuit.fingerprint.clone()),
-            sources: self.bound.sources.iter().map(|(name, source)| (name.clone(), source.position())).collect(),
+            sources: self.bound.positions(),
             clock: self.bound.clock(),
             build,
             indexes: indexes.unwrap_or_default(),
@@ -333,7 +335,10 @@ impl Refresh<'_> {
     /// Handles an unchanged output. Retention and clustering are not part of the definition, so they are still applied.
     fn keep(&self) -> Result<Update> {
         let view = self.draft()?.view().clone();
-        Ok(self.without_computing(unchanged(&view), view))
+        let mut update = self.without_computing(unchanged(&view), view);
+        // A view that was only reformatted has a new position.
+        update.output.iter_mut().for_each(|output| output.sources = self.bound.positions());
+        Ok(update)
     }
 
     /// The update that leaves the output's state and positions as they are.

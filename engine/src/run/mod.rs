@@ -1,10 +1,13 @@
 //! The state of one run: its transaction, the versions of its Sources, and which tables it has read and written.
 
+mod checks;
+mod commit;
 pub(crate) mod ownership;
 mod settings;
+mod views;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -16,19 +19,17 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
-    compact::{collect_if_due, upkeep},
     manifest::{Output, Owner, Position},
     names::{self, DROPLOG_SUFFIX, FILE_ROWS_SUFFIX, FILES_SUFFIX, OFFSET_SUFFIX},
     store::Store,
 };
 
-pub use self::settings::Purpose;
-pub(crate) use self::settings::Settings;
+pub use self::settings::{CheckPolicy, Purpose};
+pub(crate) use self::{checks::DueCheck, commit::record_failure, settings::Settings};
 use crate::{
-    Error, ErrorKind, Report, Result, Strategy, TableReport,
-    report::time_of,
+    Error, ErrorKind, Result, Strategy, TableReport,
     shared::{Shared, WritePermit},
-    source::{BoundPlan, PinnedVersions, Source},
+    source::{BoundPlan, PinnedVersions, Source, position_of},
 };
 
 /// One run of a Pond. The public `Pond` is a shared handle to it.
@@ -38,6 +39,8 @@ pub(crate) struct PondRun {
     pub settings: Settings,
     pub txn: Transaction,
     pinned: PinnedVersions,
+    /// The Ponds, in lower case, that the run reads through views. It need not declare them.
+    sources_of_views: Mutex<HashSet<String>>,
     /// The store's count of requests when the run began.
     requests: Option<u64>,
     activity: Mutex<Activity>,
@@ -59,6 +62,12 @@ struct Activity {
     skipped: bool,
     /// Whether the run follows a definition that lists all of the Pond's Ripples.
     is_project: bool,
+    /// For each Ripple, the version of each `pond.table` that it has read.
+    inputs: HashMap<String, BTreeMap<String, Position>>,
+    /// The names of the checks that the run has declared.
+    declared_checks: HashSet<String>,
+    /// Whether the run's own writes are over, and its checks are being evaluated.
+    is_checking: bool,
 }
 
 /// The result of one write. It is applied to the run's manifest atomically.
@@ -81,6 +90,7 @@ impl PondRun {
             settings,
             txn,
             pinned: PinnedVersions::default(),
+            sources_of_views: Mutex::default(),
             requests,
             activity: Mutex::default(),
             _permit: permit,
@@ -105,6 +115,7 @@ impl PondRun {
         };
         if let Some(declared) = &self.settings.sources
             && !declared.iter().any(|source| names::same(source, name))
+            && !self.sources_of_views.lock().contains(&name.to_lowercase())
         {
             let near = did_you_mean(name, declared.iter().map(String::as_str));
             return Err(Error::build(format!(
@@ -145,10 +156,15 @@ impl PondRun {
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<BoundPlan> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = BoundPlan::new(recipe, terminal, &self.settings.functions, &|reference| find(self, reference))?;
-        let bound = BoundPlan { now: self.now(), ..bound };
-        bound.sources.values().for_each(|source| self.note_read(ripple, source));
-        Ok(bound)
+        let bound = BoundPlan::new(recipe, terminal, &self.settings.functions, &|name| find(self, name), &|name| {
+            self.view(name)
+        })?;
+        bound.positions().into_iter().for_each(|(name, position)| self.note_position(ripple, name, position));
+        if !matches!(terminal, Terminal::Read) {
+            let own = bound.views.values().filter(|view| view.pond == self.name());
+            self.activity.lock().consumed.extend(own.map(|view| view.name.to_lowercase()));
+        }
+        Ok(BoundPlan { now: self.now(), ..bound })
     }
 
     /// The run's clock. It stands still while the run lasts.
@@ -159,14 +175,21 @@ impl PondRun {
 
     /// Remembers for `sources_changed` that `ripple` has seen this version of `source`.
     pub fn note_read(&self, ripple: &str, source: &Source) {
-        self.set_position(&ripple_reader(ripple), source);
+        self.note_position(ripple, source.name(), source.position());
     }
 
-    /// Saves that `reader` has read `source` up to its current version.
-    pub fn set_position(&self, reader: &str, source: &Source) {
-        self.txn.edit(|manifest| {
-            manifest.readers.entry(reader.to_owned()).or_default().insert(source.name(), source.position())
-        });
+    /// As [`note_read`](Self::note_read), for the table or view `name` at `position`.
+    fn note_position(&self, ripple: &str, name: String, position: Position) {
+        let mut activity = self.activity.lock();
+        if !activity.is_checking {
+            activity.inputs.entry(ripple.to_owned()).or_default().insert(name.clone(), position);
+            self.set_position(&ripple_reader(ripple), name, position);
+        }
+    }
+
+    /// Saves that `reader` has read the table or view `name` up to `position`.
+    pub fn set_position(&self, reader: &str, name: String, position: Position) {
+        self.txn.edit(|manifest| manifest.readers.entry(reader.to_owned()).or_default().insert(name, position));
     }
 
     /// How far `reader` had read `source` when the run began.
@@ -178,16 +201,18 @@ impl PondRun {
     pub fn sources_changed(&self, ripple: &str) -> Result<bool> {
         let reader = ripple_reader(ripple);
         let Some(seen) = self.txn.base().manifest().readers.get(&reader) else { return Ok(true) };
+        // This lets the run look at the Ponds that the Ripple has read through views.
+        self.through_views(&Vec::from_iter(seen.keys().cloned()));
         let mut changed = false;
         for (name, position) in seen {
             let reference = TableRef::parse(name);
             let found = match self.snapshot_of(reference) {
                 Err(undeclared) if undeclared.kind() == ErrorKind::Build => None,
-                snapshot => Source::find(&snapshot?, reference.table)?,
+                snapshot => position_of(&snapshot?, reference.table)?,
             };
-            changed |= found.as_ref().map(Source::position) != Some(*position);
+            changed |= found != Some(*position);
             match found {
-                Some(source) => self.set_position(&reader, &source),
+                Some(now) => self.set_position(&reader, name.clone(), now),
                 None => drop(self.txn.edit(|manifest| manifest.readers.get_mut(&reader)?.remove(name))),
             }
         }
@@ -225,6 +250,8 @@ impl PondRun {
         let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
         let Update { tables, output, owner, mut report } =
             written.map_err(|error| conflict_if_overtaken(&self.txn, error))?;
+        // A builder or a project's Ripple is a definition, which may replace that of a view.
+        self.check_not_view(table, owner.is_some())?;
         report.bytes_read = env.bytes_read();
         report.elapsed_ms = start.elapsed().as_micros() as f64 / 1e3;
         report.work_ms = env.work_time(start.elapsed()).as_micros() as f64 / 1e3;
@@ -232,6 +259,7 @@ impl PondRun {
         let activity = self.activity.lock();
         check_unconsumed(&activity, table)?;
         self.txn.edit(|manifest| {
+            manifest.remove_view(table);
             manifest.tables.extend(tables.iter().map(|view| (view.name().to_owned(), view.table().clone())));
             match output {
                 Some(output) => manifest.outputs.insert(report.table.clone(), Arc::new(output)),
@@ -243,12 +271,18 @@ impl PondRun {
             }
         });
         drop(activity);
+        let TableReport { strategy, added, removed, bytes_read, elapsed_ms, .. } = report;
+        tracing::info!(%strategy, added, removed, bytes_read, elapsed_ms, "written");
         self.report(report.clone());
         Ok(report)
     }
 
     /// Checks that the run may write `table`, and returns the lock for doing so.
     fn table_lock(&self, table: &str) -> Result<Arc<Mutex<()>>> {
+        // Checks are evaluated one at a time, into hidden tables.
+        if self.activity.lock().is_checking {
+            return Ok(Arc::default());
+        }
         if let TableRef { pond: Some(_), table: bare } = TableRef::parse(table) {
             return Err(Error::build(format!(
                 "cannot write `{table}`: a Pond writes only its own tables, by bare names such as `{bare}`"
@@ -260,16 +294,17 @@ impl PondRun {
         Ok(activity.table_locks.entry(table.to_lowercase()).or_default().clone())
     }
 
-    /// Marks this as a project's run, and retires the tables that the project no longer writes.
-    pub fn retire_other_tables(&self, tables: &[String], ripples: &[String]) {
+    /// Marks this as a project's run, and retires the tables, views and checks that the project no longer has.
+    pub fn retire_others(&self, tables: &[String], checks: &[String], ripples: &[String]) {
         self.activity.lock().is_project = true;
-        self.txn.edit(|manifest| ownership::retire_others(manifest, tables, ripples));
+        self.txn.edit(|manifest| ownership::retire_others(manifest, tables, checks, ripples));
     }
 
     /// The Ripple to record as a table's owner. It is `None` outside a project, because only a project can tell when a
     /// Ripple has been removed.
     pub fn project_ripple<'a>(&self, ripple: &'a str) -> Option<&'a str> {
-        self.activity.lock().is_project.then_some(ripple)
+        let activity = self.activity.lock();
+        (activity.is_project && !activity.is_checking).then_some(ripple)
     }
 
     /// The owner of `stored`, which is one of the Pond's own tables.
@@ -277,11 +312,20 @@ impl PondRun {
         self.txn.snapshot().manifest().owners.get(stored.name()).cloned()
     }
 
-    /// Removes `table` and its hidden tables from the manifest, and returns whether it existed.
+    /// Removes the table or view `table`, and returns whether it existed.
     pub fn drop_table(&self, table: &str) -> Result<bool> {
         let lock = self.table_lock(table)?;
         let _guard = lock.lock();
+        if self.txn.edit(|manifest| manifest.remove_view(table)) {
+            self.activity.lock().tables.retain(|report| !names::same(&report.table, table));
+            return Ok(true);
+        }
         let Some(view) = self.txn.snapshot().table(table)? else { return Ok(false) };
+        self.remove_table(&view).map(|()| true)
+    }
+
+    /// Removes the table `view` and its hidden tables from the manifest. The caller holds its lock.
+    fn remove_table(&self, view: &TableView) -> Result<()> {
         view.check_not_bare()?;
         self.txn.edit(|manifest| {
             for suffix in ["", DROPLOG_SUFFIX, OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX] {
@@ -290,9 +334,10 @@ impl PondRun {
             manifest.notes.remove(&names::load_note(view.name()));
             manifest.outputs.remove(view.name());
             manifest.owners.remove(view.name());
+            manifest.descriptions.remove(view.name());
         });
         self.activity.lock().tables.retain(|report| report.table != view.name());
-        Ok(true)
+        Ok(())
     }
 
     /// Adds a write to the report. Several writes to one table are combined into one entry.
@@ -333,37 +378,6 @@ impl PondRun {
     /// What the run has done to its own `table` so far.
     pub fn strategy_of(&self, table: &str) -> Option<Strategy> {
         self.activity.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)
-    }
-
-    /// Does any compaction that is due, commits, and then deletes unused files.
-    pub fn commit(self) -> Result<Report> {
-        let _span = tracing::info_span!("commit", pond = self.name()).entered();
-        let pond = self.name().to_owned();
-        let base = self.txn.base().clone();
-        let Activity { tables, skipped, .. } = self.activity.into_inner();
-        let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
-        let stamp = time_of(self.txn.staging().stamp());
-        let requests = || Some(self.shared.store.requests()? - self.requests?);
-        let mut report =
-            Report { pond, version: base.manifest().version, stamp, skipped, requests: requests(), tables };
-        if self.settings.purpose == Purpose::Write && self.txn.has_changes() {
-            report.version += 1;
-            for done in
-                upkeep(&self.shared.env, &self.txn).map_err(|error| conflict_if_overtaken(&self.txn, error.into()))?
-            {
-                let Some(entry) = report.tables.iter_mut().find(|entry| entry.table == done.table) else { continue };
-                entry.bytes_read += done.bytes_read;
-                if done.folded {
-                    entry.add_upkeep("its base was compacted");
-                }
-            }
-            let head = self.txn.commit(serde_json::to_value(&report).unwrap_or_default())?;
-            report.requests = requests();
-            if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {
-                self.shared.warnings.warn(&format!("the run has committed, but its Pond's garbage stays: {error}"));
-            }
-        }
-        Ok(report)
     }
 }
 

@@ -47,7 +47,7 @@ pub(crate) fn check_replaceable(stored: &TableView) -> Result<()> {
     let name = stored.full_name();
     let rows = table.rows;
     Err(Error::build(format!(
-        "`{name}` holds {rows} rows that were loaded or written directly, and this Ripple would replace them; \
+        "`{name}` holds {rows} rows that were loaded, appended or written directly, and this Ripple would replace them; \
          give its table another name, or remove the stored one first with `ripple-run drop {name}`"
     )))
 }
@@ -66,8 +66,18 @@ pub(crate) fn check_maintained(pond: &Manifest, source: &Source) -> Result<()> {
 }
 
 /// Retires every table that a Ripple wrote, other than `tables` and those of `ripples`, and frees its operator state.
-pub(crate) fn retire_others(pond: &mut Manifest, tables: &[String], ripples: &[String]) {
+/// Views and `checks` hold no data, so those that the project no longer has are removed.
+pub(crate) fn retire_others(pond: &mut Manifest, tables: &[String], checks: &[String], ripples: &[String]) {
     let is_among = |listed: &[String], name: &str| listed.iter().any(|other| names::same(other, name));
+    let has_left = |ripple: &Option<String>| ripple.as_ref().is_some_and(|ripple| !is_among(ripples, ripple));
+    let views = pond.views.iter().filter(|(name, view)| has_left(&view.ripple) && !is_among(tables, name));
+    for name in Vec::from_iter(views.map(|(name, _)| name.clone())) {
+        pond.remove_view(&name);
+    }
+    let stored = pond.checks.iter().filter(|(name, check)| has_left(&check.ripple) && !checks.contains(name));
+    for name in Vec::from_iter(stored.map(|(name, _)| name.clone())) {
+        pond.remove_check(&name);
+    }
     for (table, owner) in &mut pond.owners {
         let Some(ripple) = &owner.ripple else { continue };
         owner.retired = !is_among(tables, table) && !is_among(ripples, ripple);

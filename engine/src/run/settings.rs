@@ -18,6 +18,18 @@ pub enum Purpose {
     Verify,
 }
 
+/// What a run does with its checks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CheckPolicy {
+    /// A check that finds rows fails the run, or warns.
+    #[default]
+    Enforce,
+    /// The results are only in the run's report.
+    Report,
+    /// No check is evaluated.
+    Skip,
+}
+
 /// The settings of one run. The methods of `Begin` that have the same names describe them.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -31,6 +43,7 @@ pub(crate) struct Settings {
     pub purpose: Purpose,
     /// The user's functions, which come from the Catchment.
     pub functions: Arc<[UserFunction]>,
+    pub checks: CheckPolicy,
 }
 
 impl Default for Settings {
@@ -44,6 +57,7 @@ impl Default for Settings {
             now: None,
             purpose: Purpose::Write,
             functions: Arc::default(),
+            checks: CheckPolicy::Enforce,
         }
     }
 }

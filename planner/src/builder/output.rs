@@ -68,6 +68,7 @@ impl RecipePlanner<'_> {
                     Mode::Merge => "Merge",
                     Mode::Append => "Append",
                     Mode::Overwrite => "Overwrite",
+                    Mode::View => "View",
                 };
                 self.fingerprint.add(mode, pk.iter().map(|&position| names[position].to_lowercase()));
                 pk

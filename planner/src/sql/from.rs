@@ -38,8 +38,13 @@ impl Relation {
 }
 
 impl Binder<'_> {
-    /// Reads one of the catalog's tables.
+    /// Reads one of the catalog's tables or views.
     pub fn scan(&mut self, reference: TableRef) -> Result<Relation> {
+        let home = self.open_views.last().map(|view| view.pond.clone());
+        let reference = home.as_deref().map_or(reference, |pond| reference.qualified(pond));
+        if let Some(view) = self.catalog.view(reference)? {
+            return self.read_view(view);
+        }
         let table = self.catalog.table(reference)?;
         let p = self.p.unwrap_or(1.0);
         let has_default_p = self.p.is_none();

@@ -38,6 +38,7 @@ mod subquery;
 mod table_function;
 mod tables_read;
 mod unnest;
+mod view;
 mod window;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -53,7 +54,10 @@ pub use self::{
     parameters::{Param, with_parameters},
     tables_read::tables_read,
 };
-use crate::{PlanSource, UserFunction, catalog::Catalog};
+use crate::{
+    PlanSource, UserFunction,
+    catalog::{Catalog, View},
+};
 
 /// The state of binding one definition.
 pub(crate) struct Binder<'a> {
@@ -64,6 +68,8 @@ pub(crate) struct Binder<'a> {
     pub p: Option<f64>,
     /// The tables that `WITH` has named, innermost last.
     ctes: Vec<(String, Relation)>,
+    /// The views whose queries are being bound, innermost last.
+    open_views: Vec<View>,
     /// Marks, by its first column, each `WITH` query that calls a function such as `random()` and has been read. A
     /// second read would give other values, and is refused.
     volatile_ctes_read: HashSet<Column>,
@@ -93,6 +99,7 @@ impl<'a> Binder<'a> {
             sources: vec![],
             p: Some(1.0),
             ctes: vec![],
+            open_views: vec![],
             volatile_ctes_read: HashSet::new(),
             spellings: vec![],
             user_functions: BTreeMap::new(),

@@ -35,6 +35,13 @@ params! {
     DateTime<Utc> => |time| format!("CAST('{}+00' AS TIMESTAMPTZ)", time.naive_utc());
 }
 
+impl std::fmt::Display for Param {
+    /// Writes the value as SQL.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.sql)
+    }
+}
+
 impl<T: Into<Self>> From<Option<T>> for Param {
     fn from(value: Option<T>) -> Self {
         value.map_or_else(|| Self { sql: "NULL".into() }, Into::into)

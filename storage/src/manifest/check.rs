@@ -21,6 +21,11 @@ pub fn manifest(manifest: &Manifest) -> Result<(), String> {
     for (name, entry) in &manifest.tables {
         table(name, entry).map_err(|part| format!("the {part} of the table {name:?} cannot be right"))?;
     }
+    for (name, view) in &manifest.views {
+        if names::check_writable(name).is_err() || !are_valid_columns(&view.columns) || !is_valid_time(view.changed) {
+            return Err(format!("the view {name:?} cannot be right"));
+        }
+    }
     let is_inside = |file: &&str| file.split('/').all(|part| !matches!(part, "" | "..") && !part.contains('\\'));
     match manifest.files().into_iter().find(|file| !is_inside(file)) {
         Some(file) => Err(format!("it names {file:?}, which is outside the Pond")),
@@ -38,7 +43,7 @@ fn table(name: &str, table: &Table) -> Result<(), &'static str> {
     let in_order = log.iter().flat_map(|segment| [segment.first, segment.last]).is_sorted();
     let checks = [
         ("name", names::check("table", stem.unwrap_or(name)).is_ok()),
-        ("columns", schema::columns_of(&schema::arrow_schema(columns)).is_ok_and(|again| again == *columns)),
+        ("columns", are_valid_columns(columns)),
         ("pk", are_columns(pk)),
         ("clustering", are_columns(&clustering.columns) && bits_fit),
         ("times", is_valid_time(table.created) && is_valid_time(table.horizon)),
@@ -46,6 +51,10 @@ fn table(name: &str, table: &Table) -> Result<(), &'static str> {
         ("files", table.files().all(is_valid_file)),
     ];
     checks.into_iter().try_for_each(|(part, is_valid)| if is_valid { Ok(()) } else { Err(part) })
+}
+
+fn are_valid_columns(columns: &[schema::Column]) -> bool {
+    schema::columns_of(&schema::arrow_schema(columns)).is_ok_and(|again| again == columns)
 }
 
 /// Whether `stamp` is small enough that adding or subtracting two such stamps cannot overflow.

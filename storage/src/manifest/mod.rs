@@ -4,6 +4,7 @@
 //! is refused, because the next commit would drop that field.
 
 mod check;
+mod declared;
 mod upgrade;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::declared::{Check, Description, View};
 use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
 
 /// The version of the manifests and data files that this release writes. It reads all earlier ones too.
@@ -40,6 +42,15 @@ pub struct Manifest {
     /// The owner of each table, by table name. A table that is only written directly has none.
     #[serde(default)]
     pub owners: BTreeMap<String, Owner>,
+    /// The views, by name. No view has the name of a table.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub views: BTreeMap<String, View>,
+    /// The checks, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checks: BTreeMap<String, Check>,
+    /// The descriptions of tables and views, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub descriptions: BTreeMap<String, Description>,
     /// How far each named reader has read each `pond.table`.
     pub readers: BTreeMap<String, BTreeMap<String, Position>>,
     /// Small values that callers commit with their runs.

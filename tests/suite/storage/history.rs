@@ -139,7 +139,7 @@ fn the_state_of_a_removed_output_is_collected_and_its_rows_stay() {
     let lake = Lake::new();
     lake.merge("t", "id", &row(1, 1));
     let ripple = async |pond: &Pond| {
-        ripple_engine::internal::PondExt::retire_other_tables(pond, "kept", ());
+        ripple_engine::internal::PondExt::retire_others(pond, "kept", (), ());
         pond.ripple("kept")
             .trickle("src.t")
             .p(1.0)
@@ -151,7 +151,7 @@ fn the_state_of_a_removed_output_is_collected_and_its_rows_stay() {
     lake.run("out", ripple);
     assert!(!lake.files("ponds/out/state").is_empty());
     lake.run("out", async |pond| {
-        ripple_engine::internal::PondExt::retire_other_tables(pond, (), ());
+        ripple_engine::internal::PondExt::retire_others(pond, (), (), ());
         Ok(())
     });
     lake.catchment.compact("out").grace(Duration::ZERO).wait().unwrap();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ripple_engine::{OperatorInfo, Purpose, Report, TableReport};
+use ripple_engine::{Mode, OperatorInfo, Purpose, Report, TableReport};
 use serde_json::json;
 
 use crate::{
@@ -35,18 +35,24 @@ impl Explain {
         let pond = session.pond(self.dir.as_deref())?;
         let run = Runner { purpose: Purpose::Explain, ..Runner::new(session.observer()) };
         let report = run.execute(&pond, &session.catchment().await?).await?;
+        let checks = report.checks.iter().filter_map(|check| check.work.as_ref());
         session.print_result(json!({ "ponds": [report] }), || match self.format {
-            ExplainFormat::Text => report.tables.iter().map(text).collect::<Vec<_>>().join("\n\n"),
+            ExplainFormat::Text => {
+                let tables = report.tables.iter().map(|table| text(table, &table.mode.to_string()));
+                tables.chain(checks.map(|check| text(check, "check"))).collect::<Vec<_>>().join("\n\n")
+            }
             ExplainFormat::Mermaid => mermaid(&report),
         })
     }
 }
 
-/// Draws the operators of one output as a tree.
-fn text(table: &TableReport) -> String {
+/// Draws the operators of one output as a tree. `kind` is its mode, or "check".
+fn text(table: &TableReport, kind: &str) -> String {
+    if table.mode == Mode::View {
+        return format!("{} (view)\n  its query is a part of each reader's", table.table);
+    }
     let detail = table.detail.as_ref().map_or_else(String::new, |detail| format!(": {detail}"));
-    let mut lines =
-        vec![format!("{} ({})", table.table, table.mode), format!("next run: {}{detail}", report::strategy(table))];
+    let mut lines = vec![format!("{} ({kind})", table.table), format!("next run: {}{detail}", report::strategy(table))];
     // An operator may feed several others, but it is drawn only once. Each item on the stack is an operator, the prefix
     // of its first line, and the prefix of its later lines.
     let mut drawn = Vec::new();

@@ -26,7 +26,7 @@ pub fn table_json(table: &TableInfo) -> Value {
         "pond": pond, "table": name, "mode": mode, "pk": pk, "rows": rows, "bytes": bytes, "changed_at": changed_at,
         "files": table.files, "index_bytes": table.index_bytes, "history_from": table.history_from,
         "retain_n": table.retain_n, "retain_t": retain_t(table), "cluster_by": table.cluster_by,
-        "ripple": table.ripple, "retired": table.retired,
+        "ripple": table.ripple, "retired": table.retired, "view": table.view, "description": table.description,
     })
 }
 
@@ -50,8 +50,9 @@ pub const TABLE_HEADINGS: [&str; 6] = ["TABLE", "MODE", "PK", ">ROWS", ">SIZE", 
 pub fn table_row(table: &TableInfo) -> Vec<String> {
     let mode = table.mode.to_string();
     let pk = table.pk.join(", ");
-    let size = report::size(table.bytes);
-    vec![full_name(table), mode, pk, number(table.rows), size, last_change(table)]
+    let [rows, size] =
+        if table.view.is_some() { Default::default() } else { [number(table.rows), report::size(table.bytes)] };
+    vec![full_name(table), mode, pk, rows, size, last_change(table)]
 }
 
 /// How long ago the table changed, and whether its Ripple is gone.
@@ -79,8 +80,23 @@ impl Ls {
             session.console.note("there are no tables; `load` makes one, and --root names another Catchment");
             return Ok(());
         }
-        let json = json!({ "tables": tables.iter().map(table_json).collect::<Vec<_>>() });
-        session.print_result(json, || list(&TABLE_HEADINGS, tables.iter().map(table_row)))
+        let mut json = Vec::new();
+        let mut rows = Vec::new();
+        for of_pond in tables.chunk_by(|a, b| a.pond == b.pond) {
+            let behind = catchment.behind(&of_pond[0].pond).await?;
+            for table in of_pond {
+                let sources = behind.iter().find(|behind| behind.table == table.name).map(|behind| &behind.sources);
+                let mut entry = table_json(table);
+                entry["behind"] = sources.cloned().unwrap_or_default().into();
+                json.push(entry);
+                let mut row = table_row(table);
+                if let (Some(changed), Some(sources)) = (row.last_mut(), sources) {
+                    *changed += &format!("; behind {}", sources.join(", "));
+                }
+                rows.push(row);
+            }
+        }
+        session.print_result(json!({ "tables": json }), || list(&TABLE_HEADINGS, rows))
     }
 }
 
@@ -102,22 +118,28 @@ impl Show {
         let select_all = TableRef::new(&table.pond, &table.name).select_all();
         let rows = catchment.query(format!("{select_all} LIMIT {}", self.limit)).await?;
         let columns = table.schema.fields().iter().map(|field| (field.name(), duckdb_type_name(field.data_type())));
+        let described = |name: &String| table.column_descriptions.get(name);
         if session.global.json {
             let mut json = table_json(&table);
-            json["columns"] = columns.map(|(name, data_type)| json!({ "name": name, "type": data_type })).collect();
+            let column = |(name, data_type): (&String, String)| {
+                let mut column = json!({ "name": name, "type": data_type });
+                described(name).into_iter().for_each(|text| column["description"] = text.as_str().into());
+                column
+            };
+            json["columns"] = columns.map(column).collect();
             // The rows are inserted as text, because a `serde_json::Value` would turn decimals into doubles.
             let head = json.to_string();
             let rows = rendered(rows, OutputFormat::Json.into()).await?;
             let head = head.strip_suffix('}').unwrap_or(&head);
             return session.console.write(format!("{head},\"first_rows\":{}}}\n", rows.trim_end()).as_bytes());
         }
-        let size = report::size(table.bytes);
-        let age = last_change(&table);
-        let about =
-            format!("{}: {}, {}, {size}, changed {age}", full_name(&table), table.mode, counted(table.rows, "row"));
         let key = |name: &String| if table.pk.contains(name) { "pk" } else { "" }.to_owned();
-        let columns =
-            list(&["COLUMN", "TYPE", ""], columns.map(|(name, data_type)| vec![name.clone(), data_type, key(name)]));
+        let column = |(name, data_type): (&String, String)| {
+            vec![name.clone(), data_type, key(name), described(name).cloned().unwrap_or_default()]
+        };
+        let described = if table.column_descriptions.is_empty() { "" } else { "DESCRIPTION" };
+        let columns = list(&["COLUMN", "TYPE", "", described], columns.map(column));
+        let about = about(&table);
         let style = OutputStyle {
             max_size: TableSize { rows: None, ..session.console.max_size() },
             ..OutputFormat::Table.into()
@@ -128,6 +150,22 @@ impl Show {
             rendered(rows, style).await?.trim_end()
         ))
     }
+}
+
+/// The first lines of `show`: what kind of table it is, and its description.
+fn about(table: &TableInfo) -> String {
+    let name = full_name(table);
+    let age = last_change(table);
+    let kind = match &table.view {
+        Some(_) => format!("{name}: view, changed {age}"),
+        None => {
+            let size = report::size(table.bytes);
+            format!("{name}: {}, {}, {size}, changed {age}", table.mode, counted(table.rows, "row"))
+        }
+    };
+    let description = table.description.iter().map(|text| format!("\n{}", text.trim()));
+    let query = table.view.iter().map(|sql| format!("\n\n{}", sql.trim().replace('\t', "    ").replace('\r', "")));
+    [kind].into_iter().chain(description).chain(query).collect()
 }
 
 /// Writes `rows` to a string.
@@ -147,7 +185,7 @@ async fn rendered(rows: Rows, style: OutputStyle) -> Result<String> {
 pub struct History {
     /// The Pond
     pond: String,
-    /// Show only the newest N runs
+    /// Show only the newest N commits, and the newest N failures
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
 }
@@ -155,9 +193,17 @@ pub struct History {
 impl History {
     pub async fn run(self, session: &Session) -> CommandResult {
         let catchment = session.catchment().await?;
-        let pond = existing_pond(&catchment, &self.pond).await?;
-        let runs = catchment.history(&pond).await?;
-        let runs = &runs[runs.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
-        session.print_result(json!({ "pond": pond, "runs": runs }), || report::history(runs))
+        let mut failed = catchment.failed_runs(&self.pond).await?;
+        let pond = match existing_pond(&catchment, &self.pond).await {
+            // A Pond whose runs have all failed has no table.
+            Err(_) if !failed.is_empty() => self.pond,
+            found => found?,
+        };
+        let mut runs = catchment.history(&pond).await?;
+        let limit = self.limit.unwrap_or(usize::MAX);
+        runs.drain(..runs.len().saturating_sub(limit));
+        failed.drain(..failed.len().saturating_sub(limit));
+        session
+            .print_result(json!({ "pond": pond, "runs": runs, "failed": failed }), || report::history(&runs, &failed))
     }
 }

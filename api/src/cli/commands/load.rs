@@ -13,6 +13,7 @@ use crate::{
         lookup::TableName,
         report,
     },
+    credentials::hide_in_run_error,
     intake::{self, ChangeOptions},
     write::Mode,
 };
@@ -69,6 +70,10 @@ impl LoadCommand {
     /// Loads the files in one run, and returns its report without printing it.
     pub async fn write(&self, session: &Session, catchment: &Catchment) -> Result<Report> {
         let stored = catchment.table_info(&self.table.to_string()).await?;
+        if stored.as_ref().is_some_and(|table| table.view.is_some()) {
+            let message = format!("`{}` is a view; load the tables that it reads, or `drop` it first", self.table);
+            return Err(Error::new(ErrorKind::Build, message));
+        }
         let implied =
             stored.as_ref().map(|table| table.mode.into()).or((!self.options.pk.is_empty()).then_some(Mode::Merge));
         let mode = self.mode().or(implied).ok_or_else(|| {
@@ -94,7 +99,7 @@ impl LoadCommand {
         let observer = &session.observer();
         catchment
             .begin(&self.table.pond)
-            .run(|run| async move { intake::load_files(&run, load, files, observer).await })
+            .run(|run| async move { intake::load_files(&run, load, files, observer).await.map_err(hide_in_run_error) })
             .await
     }
 }

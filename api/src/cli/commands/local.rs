@@ -20,7 +20,7 @@ use crate::{
     local::{self, TestOptions},
     names::{TableRef, own_table, same},
     output::table::list,
-    project::{Definition, check_ripple_names},
+    project::{Definition, select_ripples},
 };
 
 /// The subcommands of `pond`.
@@ -44,7 +44,7 @@ pub enum PondCommand {
     Run {
         #[command(flatten)]
         folder: Folder,
-        /// Run only this Ripple, over the last local run's outputs; may be repeated
+        /// Run only these Ripples, over the last local run's outputs: NAME, NAME+, +NAME or a glob; may be repeated
         #[arg(long, value_name = "NAME")]
         ripple: Vec<String>,
     },
@@ -86,8 +86,8 @@ impl PondCommand {
             }
             Self::Run { folder, ripple } => {
                 let pond = session.pond(folder.dir.as_deref())?;
-                check_ripple_names(&ripple, [&pond])?;
-                let report = local::run(&pond, &local, &ripple).await?;
+                let selected = select_ripples(&ripple, std::slice::from_ref(&pond))?.concat();
+                let report = local::run(&pond, &local, if ripple.is_empty() { &[] } else { &selected }).await?;
                 let outputs = local::outputs_folder(&pond);
                 let text = || format!("{}\n\nThe outputs are in {}.", report::tables(&report), outputs.display());
                 session.print_result(json!({ "ponds": [report] }), text)

@@ -9,10 +9,11 @@ mod init;
 mod inspect;
 mod load;
 mod local;
+mod metrics;
 mod query;
 mod run;
-
 mod verify;
+mod watch;
 
 use clap::{CommandFactory, Subcommand};
 

@@ -1,27 +1,26 @@
 //! The `run` command, which runs Ponds once, or whenever something changes.
 
-use std::{collections::BTreeSet, path::PathBuf};
-
-use chrono::{DateTime, Utc};
-use clap::Args;
-use ripple_engine::{
-    Catchment, CatchmentOptions, ErrorKind, Report, Result, TableInfo,
-    internal::{TableRef, blocking, same},
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
 };
+
+use clap::Args;
+use ripple_engine::{Catchment, CatchmentOptions, Error, Report, Result, internal::join_errors};
 use serde_json::json;
 
+use super::watch::Watch;
 use crate::{
-    cli::{CommandResult, EarlyExit, Session, report},
-    input::{self, FileStamp},
-    manifest::{self, RippleWork},
-    project::{Definition, Runner, check_ripple_names, ripple::RippleBody},
+    cli::{CommandResult, Session, report},
+    names::{TableRef, same},
+    project::{Definition, PartialRun, Runner, select_ripples},
 };
 
 const EXAMPLES: &str = "\
 Examples:
   ripple-run run                           The Pond in this folder
   ripple-run run reports sales orders      Several Ponds, Sources first
-  ripple-run run --ripple priced_line      One Ripple
+  ripple-run run --ripple priced_line+     One Ripple, and all that reads it
   ripple-run run --watch --interval 10s    Again after each change";
 
 /// The arguments of `run`.
@@ -30,10 +29,13 @@ Examples:
 pub struct RunPonds {
     /// Folders that hold a pond.toml [default: this one]
     #[arg(value_name = "DIR")]
-    dirs: Vec<PathBuf>,
-    /// Run only this Ripple; may be repeated
+    pub(super) dirs: Vec<PathBuf>,
+    /// Run only these Ripples: NAME, a glob, NAME+ with all that reads it, or +NAME with all that it reads; may be repeated
     #[arg(long, value_name = "NAME")]
     ripple: Vec<String>,
+    /// Commit the Ripples that do not depend on a failure, and then exit with 1
+    #[arg(long)]
+    keep_going: bool,
     /// Recompute every output in full; only the difference is written
     #[arg(long, conflicts_with = "require_incremental")]
     no_ivm: bool,
@@ -43,12 +45,18 @@ pub struct RunPonds {
     /// Send full builds to the scheduler at this URL; see `ripple-run cluster`
     #[arg(long, env = "RIPPLE_CLUSTER", hide_env_values = true, value_name = "URL")]
     cluster: Option<String>,
-    /// Keep running, whenever a Source, a loaded file, a definition or the time changes a result
-    #[arg(long)]
-    watch: bool,
-    /// How often --watch looks
-    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "watch")]
-    interval: humantime::Duration,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+/// How the run of one Pond ended. Under `--keep-going` it may have both a report and errors.
+pub(super) struct PondOutcome {
+    pub pond: String,
+    pub report: Option<Report>,
+    pub errors: Vec<Error>,
+    /// The Ripples that `--keep-going` left out.
+    pub left_out: Vec<String>,
+    pub elapsed: Duration,
 }
 
 impl RunPonds {
@@ -57,131 +65,85 @@ impl RunPonds {
         let options =
             self.cluster.iter().filter(|url| !url.is_empty()).fold(session.local().options, CatchmentOptions::cluster);
         let catchment = options.open(session.root()).await?;
-        match self.watch {
-            true => self.watch(session, &catchment).await,
-            false => self.once(session, &catchment, &mut Vec::new()).await,
+        match self.watch.is_on {
+            true => self.watch.run(&self, session, &catchment).await,
+            false => print(session, &self.once(session, &catchment).await?),
         }
     }
 
-    /// Runs each Pond once. Each commits on its own, so the reports of those before a failure are still printed and
-    /// added to `reports`.
-    async fn once(&self, session: &Session, catchment: &Catchment, reports: &mut Vec<Report>) -> CommandResult {
+    /// Runs each Pond once. Each commits on its own.
+    pub(super) async fn once(&self, session: &Session, catchment: &Catchment) -> Result<Vec<PondOutcome>> {
         let ponds = session.ponds(&self.dirs)?;
-        check_ripple_names(&self.ripple, &ponds)?;
-        let only = self.ripple.clone();
+        let mut outcomes = Vec::new();
+        let mut failed_tables = Vec::new();
+        for (pond, only) in ponds.iter().zip(select_ripples(&self.ripple, &ponds)?) {
+            if only.is_empty() && !self.ripple.is_empty() {
+                continue;
+            }
+            let outcome = self.run_pond(session, catchment, pond, only, &failed_tables).await;
+            let has_failed =
+                |name: &str| outcome.report.is_none() || outcome.left_out.iter().any(|out| same(out, name));
+            let not_written =
+                pond.ripples.iter().filter(|ripple| has_failed(&ripple.name)).flat_map(|ripple| &ripple.writes);
+            failed_tables.extend(not_written.map(|table| TableRef::new(&pond.name, table).to_string()));
+            let must_stop = !outcome.errors.is_empty() && !self.keep_going;
+            outcomes.push(outcome);
+            if must_stop {
+                break;
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Runs the Ripples of `pond` that `only` names. `failed_tables` are those that earlier Ponds could not write.
+    async fn run_pond(
+        &self,
+        session: &Session,
+        catchment: &Catchment,
+        pond: &Definition,
+        only: Vec<String>,
+        failed_tables: &[String],
+    ) -> PondOutcome {
         let ivm = !self.no_ivm;
         let require_incremental = self.require_incremental;
         let run =
             Runner { only, ivm, require_incremental, now: Some(session.now()), ..Runner::new(session.observer()) };
-        let mut failure = None;
-        for pond in ponds.iter().filter(|pond| self.ripple.is_empty() || pond.select(&self.ripple).contains(&true)) {
-            match run.execute(pond, catchment).await {
-                Ok(report) => reports.push(report),
-                Err(error) => {
-                    failure = Some(error);
-                    break;
-                }
+        let start = Instant::now();
+        let result = match self.keep_going {
+            true => run.execute_past_failures(pond, catchment, failed_tables).await,
+            false => {
+                let whole = |report| PartialRun { report, errors: Vec::new(), left_out: Vec::new() };
+                run.execute(pond, catchment).await.map(whole)
             }
-        }
-        let text = || reports.iter().map(report::run).collect::<Vec<_>>().join("\n\n");
-        let shown = if reports.is_empty() { Ok(()) } else { session.print_result(json!({ "ponds": reports }), text) };
-        failure.map_or(shown, |error| Err(error.into()))
-    }
-
-    /// Runs the Ponds after every change. A failure is shown once, and the next change is tried again.
-    async fn watch(&self, session: &Session, catchment: &Catchment) -> CommandResult {
-        session.ponds(&self.dirs)?;
-        session.console.note("watching for changes; Ctrl-C stops");
-        let mut seen = None;
-        let mut valid_until = None;
-        loop {
-            let inputs = Some(self.inputs(session, catchment).await.map_err(|error| error.to_string()));
-            if inputs != seen || valid_until.is_some_and(|time| time <= session.now()) {
-                seen = inputs;
-                let mut reports = Vec::new();
-                let outcome = self.once(session, catchment, &mut reports).await;
-                valid_until =
-                    reports.iter().flat_map(|report| &report.tables).filter_map(|table| table.valid_until).min();
-                if let Some(Ok(inputs)) = &mut seen {
-                    inputs.note_written(&reports);
-                }
-                match outcome {
-                    Err(EarlyExit::Failed(error)) => {
-                        session.console.error(&error);
-                        // A failure of the store may go away with no change to the inputs, so it is always tried again.
-                        seen.take_if(|_| matches!(error.kind(), ErrorKind::Storage | ErrorKind::Conflict));
-                    }
-                    outcome => outcome?,
-                }
-            }
-            tokio::time::sleep(self.interval.into()).await;
-        }
-    }
-
-    /// Looks at the files and tables that the Ponds depend on.
-    async fn inputs(&self, session: &Session, catchment: &Catchment) -> Result<WatchedState> {
-        let ponds = session.ponds(&self.dirs)?;
-        let mut inputs = WatchedState::default();
-        for pond in &ponds {
-            inputs.files.extend(files(pond).await?);
-            let is_ours = |table: &TableInfo| {
-                let is_defined =
-                    |pond: &Definition| same(&pond.name, &table.pond) && table.ripple.is_some() && !table.retired;
-                ponds.iter().any(|pond| pond.writes(&table.pond, &table.name) || is_defined(pond))
-            };
-            for source in pond.sources.iter().chain([&pond.name]) {
-                for table in catchment.tables(source).await? {
-                    if is_ours(&table) {
-                        inputs.outputs.insert(full_name(&table.pond, &table.name));
-                    } else {
-                        inputs.tables.push((full_name(source, &table.name), table.changed_at));
-                    }
-                }
-            }
-        }
-        Ok(inputs)
+        };
+        let (report, errors, left_out) = match result {
+            Ok(PartialRun { report, errors, left_out }) => (Some(report), errors, left_out),
+            Err(error) => (None, vec![error], Vec::new()),
+        };
+        // A Ripple's error names its Pond, and a check's does not.
+        let placed = |error: Error| match error.failed_checks() {
+            [] => error,
+            _ => error.context(format_args!("Pond `{}`", pond.name)),
+        };
+        let errors = errors.into_iter().map(placed).collect();
+        PondOutcome { pond: pond.name.clone(), report, errors, left_out, elapsed: start.elapsed() }
     }
 }
 
-/// The state that `--watch` compares, to decide whether to run again.
-#[derive(Default, PartialEq)]
-struct WatchedState {
-    /// The files that define the Ponds and those that they load.
-    files: Vec<(PathBuf, Option<FileStamp>)>,
-    /// The tables that the Ponds read and do not write, with the time of their last change.
-    tables: Vec<(String, DateTime<Utc>)>,
-    /// The Ponds' own tables that exist. Only their names are compared, to notice one that was dropped.
-    outputs: BTreeSet<String>,
-}
-
-impl WatchedState {
-    /// Adds the tables that the watch's own runs have written, so that their arrival does not start another run.
-    fn note_written(&mut self, reports: &[Report]) {
-        for report in reports {
-            self.outputs.extend(report.tables.iter().map(|table| full_name(&report.pond, &table.table)));
-        }
+/// Prints the reports of the Ponds that committed, and then fails if anything did.
+pub(super) fn print(session: &Session, outcomes: &[PondOutcome]) -> CommandResult {
+    let reports: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.report.as_ref()).collect();
+    let left_out = |outcome: &PondOutcome| -> Vec<_> {
+        outcome.left_out.iter().map(|ripple| TableRef::new(&outcome.pond, ripple).to_string()).collect()
+    };
+    let left_out: Vec<_> = outcomes.iter().flat_map(left_out).collect();
+    let mut json = json!({ "ponds": reports });
+    let mut texts: Vec<_> = reports.iter().copied().map(report::run).collect();
+    if !left_out.is_empty() {
+        texts.push(format!("Left out because of a failure: {}.", left_out.join(", ")));
+        json["left_out"] = left_out.into();
     }
-}
-
-/// `pond.table` in lower case.
-fn full_name(pond: &str, table: &str) -> String {
-    TableRef::new(pond, table).to_string().to_lowercase()
-}
-
-/// The files that define a Pond and those that it loads, each with its stamp.
-async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<FileStamp>)>> {
-    let mut defining = vec![pond.dir.join(manifest::FILE_NAME)];
-    let mut patterns = Vec::new();
-    for ripple in &pond.ripples {
-        let RippleBody::Manifest(work) = &ripple.body else { continue };
-        match &**work {
-            RippleWork::Query { query, .. } => defining.extend(query.file.iter().map(|file| file.path().to_owned())),
-            RippleWork::Load(load) => patterns.extend(load.patterns.iter().cloned()),
-            RippleWork::Steps(_) => {}
-        }
-    }
-    let dir = pond.dir.clone();
-    let loaded = blocking(move || input::list(&dir, &patterns)).await?.into_iter().map(|file| (file.path, file.stamp));
-    let defining = defining.into_iter().map(|path| (path.clone(), FileStamp::of(&path)));
-    Ok(defining.chain(loaded).collect())
+    let shown = if reports.is_empty() { Ok(()) } else { session.print_result(json, || texts.join("\n\n")) };
+    let errors = outcomes.iter().flat_map(|outcome| outcome.errors.iter().cloned());
+    join_errors(errors).map_or(shown, |error| Err(error.into()))
 }

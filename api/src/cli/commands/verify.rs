@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Args;
-use ripple_engine::{Error, ErrorKind, FileCheck, Purpose, Report, Result, TableReport, Verdict};
+use ripple_engine::{Error, ErrorKind, FileCheck, Mode, Purpose, Report, Result, TableReport, Verdict};
 use serde::Serialize;
 use serde_json::json;
 
@@ -79,11 +79,13 @@ fn check_verdicts(reports: &[Report]) -> Result<()> {
     Err(Error::new(ErrorKind::Delta, message))
 }
 
-/// Every table in `reports`, with its `pond.table` name.
+/// Every table and check in `reports`, with its `pond.table` name.
 fn tables(reports: &[Report]) -> impl Iterator<Item = (String, &TableReport)> {
-    reports
-        .iter()
-        .flat_map(|report| report.tables.iter().map(|table| (format!("{}.{}", report.pond, table.table), table)))
+    reports.iter().flat_map(|report| {
+        let checks = report.checks.iter().filter_map(|check| check.work.as_ref());
+        let stored = report.tables.iter().filter(|table| table.mode != Mode::View).chain(checks);
+        stored.map(|table| (format!("{}.{}", report.pond, table.table), table))
+    })
 }
 
 /// Says in words how a table compared with its recompute.

@@ -1,5 +1,5 @@
 //! `pond test`: the Puddles arrive in rounds, after each of which the Pond's tables must equal a full recompute, and
-//! the declared tests must hold on the whole Puddles.
+//! the checks and declared tests must hold on the whole Puddles.
 
 mod difference;
 mod report;
@@ -7,7 +7,7 @@ mod rounds;
 mod tester;
 
 use arrow::{array::RecordBatch, compute::concat_batches};
-use ripple_engine::{Catchment, Result, Rows};
+use ripple_engine::{Catchment, CheckReport, Mode, Result, Rows, Severity, internal::CheckPolicy};
 
 pub use self::report::TestReport;
 use self::{difference::difference, report::Check, tester::RoundTester};
@@ -69,12 +69,16 @@ pub async fn test(definition: &Definition, local: &LocalContext, options: TestOp
     let puddles = &puddles.catchment;
     check_puddles(definition, puddles, &[]).await?;
     let whole = scratch_with_self_puddles(definition, local, puddles).await?;
-    let run = Runner { sources: Some(puddles.clone()), ..Runner::new(local.observer.clone()) };
-    if let Err(error) = run.execute(definition, &whole.catchment).await {
-        return Err(explain_missing(definition, puddles, error).await);
-    }
+    let sources = Some(puddles.clone());
+    let run = Runner { sources, checks: CheckPolicy::Report, ..Runner::new(local.observer.clone()) };
+    let report = match run.execute(definition, &whole.catchment).await {
+        Ok(report) => report,
+        Err(error) => return Err(explain_missing(definition, puddles, error).await),
+    };
 
-    let tables = whole.catchment.tables(&definition.name).await?;
+    let mut tables = whole.catchment.tables(&definition.name).await?;
+    // A view has no state that could go wrong. Its query is tested in the tables that read it.
+    tables.retain(|table| table.mode != Mode::View);
     let mut tester = RoundTester::new(definition, local, puddles, &tables).await?;
     let mut checks = tester.play(&options).await?;
     if tester.incremental == 0 && options.rounds > 1 && !definition.puddles.is_empty() {
@@ -82,12 +86,22 @@ pub async fn test(definition: &Definition, local: &LocalContext, options: TestOp
             .observer
             .warn("no round took the incremental path; make a Puddle a Trickle by giving it `write` and `pk`");
     }
+    checks.extend(report.checks.iter().map(|check| line_for(check, local)));
     for test in &definition.tests {
         let failure = run_declared_test(definition, test, &run, &whole.catchment).await;
         let failure = failure.map_err(|error| with_keys_for_flags(error).context(format!("test `{}`", test.name)))?;
         checks.push(Check { name: test.name.clone(), failure });
     }
     Ok(TestReport::new(&definition.name, &options, tester.incremental, checks))
+}
+
+/// The report's line for one of the Pond's checks. One that only warns passes, with its warning.
+fn line_for(check: &CheckReport, local: &LocalContext) -> Check {
+    let mut failure = check.failure();
+    if let Some(rows) = failure.take_if(|_| check.severity == Severity::Warn) {
+        local.observer.warn(&rows);
+    }
+    Check { name: format!("check {}", check.name), failure }
 }
 
 /// The Puddles as they are defined now. Samples of a Catchment, and files placed by hand, come from `puddles/`.

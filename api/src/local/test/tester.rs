@@ -4,14 +4,17 @@
 //! append table, one with a self-Puddle, and any table that reads them. Those are compared with a twin of the Pond,
 //! which goes through the same rounds with `ivm` off.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use rand::{SeedableRng, rngs::StdRng};
-use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo};
+use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo, internal::CheckPolicy};
 
 use super::{TestOptions, collect_batch, difference::difference, report::Check, rounds::PuddleTable};
 use crate::{
     local::{LocalContext, ScratchCatchment, run::scratch_with_self_puddles},
     names::{TableRef, same},
+    observer::Silent,
     output::format_error,
     project::{Definition, Runner},
     write::{TableOptions, write_rows},
@@ -117,8 +120,8 @@ impl<'a> RoundTester<'a> {
         let Self { definition, local, .. } = *self;
         let sources = Some(self.sources.catchment.clone());
         // Thresholds are off, because nearly any change to a small Puddle would pass one. Warnings are not shown,
-        // because the run on the whole Puddles has shown them.
-        let run = Runner { sources, thresholds: false, ..Runner::new(LocalContext::default().observer) };
+        // because the run on the whole Puddles has shown them. Checks need not hold for a part of the Puddles.
+        let run = Runner { sources, thresholds: false, checks: CheckPolicy::Skip, ..Runner::new(Arc::new(Silent)) };
         let report = run.execute(definition, &self.under_test.catchment).await?;
         self.incremental += report.tables.iter().filter(|table| table.strategy == Strategy::Incremental).count();
 

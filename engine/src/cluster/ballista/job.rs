@@ -2,6 +2,7 @@
 //! client sends the definition and each executor plans it again.
 
 use ripple_planner::{
+    catalog::View,
     circuit::{self, Circuit, Lowered},
     recipe::{Recipe, TableRef, Terminal},
 };
@@ -33,6 +34,7 @@ struct Instructions {
     terminal: Terminal,
     /// Each source table, with `true` if the plan reads its log rather than its rows.
     sources: Vec<(SentTable, bool)>,
+    views: Vec<View>,
     /// The fingerprint of the client's circuit.
     circuit: String,
     keeps_state: bool,
@@ -49,6 +51,7 @@ pub fn describe(request: &BuildRequest) -> Result<Vec<u8>, String> {
         recipe: request.recipe.clone(),
         terminal: request.terminal.clone(),
         sources: sources.collect::<Result<_, &str>>()?,
+        views: request.bound.views.values().cloned().collect(),
         circuit: request.circuit.fingerprint.clone(),
         keeps_state: request.keeps_state,
         table: send(request.table)?,
@@ -84,7 +87,7 @@ impl Job {
         if release != RELEASE {
             return Err(mismatch());
         }
-        let Instructions { recipe, terminal, sources, circuit: fingerprint, keeps_state, table, needs, .. } =
+        let Instructions { recipe, terminal, sources, views, circuit: fingerprint, keeps_state, table, needs, .. } =
             serde_json::from_slice(instructions).map_err(unreadable)?;
         let table = table.open(stores)?;
         let sources = sources.iter().map(|(sent, is_log)| Ok(Source::new(sent.open(stores)?, *is_log)));
@@ -93,7 +96,11 @@ impl Job {
             let wanted = reference.qualified(table.folder().pond()).to_string();
             sources.iter().find(|source| names::same(&source.name(), &wanted)).cloned().ok_or_else(mismatch)
         };
-        let bound = BoundPlan::new(&recipe, &terminal, &[], &find)?;
+        let find_view = |reference: TableRef| {
+            let wanted = reference.qualified(table.folder().pond()).to_string();
+            Ok(views.iter().find(|view| names::same(&view.full_name(), &wanted)).cloned())
+        };
+        let bound = BoundPlan::new(&recipe, &terminal, &[], &find, &find_view)?;
         match circuit::lower(&bound.plan)? {
             Lowered::Circuit(circuit) if circuit.fingerprint == fingerprint => {
                 let stages = stages(&bound, &circuit)?.map_err(|_| mismatch())?;

@@ -1,11 +1,15 @@
 //! What a run did, table by table.
 
+mod check;
+
 use std::fmt;
 
 use chrono::{DateTime, Utc};
 use ripple_planner::{circuit::OperatorInfo, recipe::Mode};
 use ripple_storage::{Stamp, Written, manifest};
 use serde::{Deserialize, Serialize};
+
+pub use self::check::{CheckReport, CheckResult, Severity};
 
 /// What a run did. It serialises to the JSON that `ripple-run run --json` prints for a Pond.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,12 +29,41 @@ pub struct Report {
     pub requests: Option<u64>,
     /// Every table that it wrote or found up to date, in that order.
     pub tables: Vec<TableReport>,
+    /// The checks that its commit evaluated. The Pond's history keeps only those that warned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckReport>,
+    /// After a project's run, the Pond's tables that are still behind their sources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<Behind>,
+}
+
+/// A table that lacks some change to its sources.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Behind {
+    /// The table's name within its Pond.
+    pub table: String,
+    /// Each `pond.table` that has changed since the table read it, or that is behind its own sources.
+    pub sources: Vec<String>,
 }
 
 impl Report {
     /// The entry of the table called `name` in any letter case.
     pub fn table(&self, name: &str) -> Option<&TableReport> {
         self.tables.iter().find(|table| ripple_storage::names::same(&table.table, name))
+    }
+
+    /// The report as the Pond's history keeps it. Every manifest holds one, so it leaves out what is long or quotes rows.
+    pub(crate) fn for_history(&self) -> serde_json::Value {
+        let warned = self.checks.iter().filter(|check| check.result == CheckResult::Failed);
+        let brief = |check: &CheckReport| CheckReport {
+            first_rows: Vec::new(),
+            reads: Vec::new(),
+            work: None,
+            ..check.clone()
+        };
+        let kept = Self { checks: warned.map(brief).collect(), behind: Vec::new(), ..self.clone() };
+        serde_json::to_value(kept).unwrap_or_default()
     }
 }
 

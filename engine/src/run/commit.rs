@@ -1,0 +1,97 @@
+//! Ends a run: commits it and makes its report, or records that it failed.
+
+use ripple_planner::recipe::TableRef;
+use ripple_storage::{
+    Stamp,
+    compact::{collect_if_due, upkeep},
+    failures,
+    store::Folder,
+};
+
+use super::{Activity, CheckPolicy, PondRun, conflict_if_overtaken};
+use crate::{
+    Behind, CheckReport, Error, FailedRun, Purpose, Report, Result,
+    freshness::{Freshness, inputs_reader},
+    report::time_of,
+};
+
+/// The longest error message that the record of failed runs keeps, in bytes.
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
+
+impl PondRun {
+    /// Does any compaction that is due, commits, and then deletes unused files. `checks` have been evaluated, and allow
+    /// the commit.
+    pub fn commit(self, checks: Vec<CheckReport>) -> Result<Report> {
+        let _span = tracing::info_span!("commit", pond = self.name()).entered();
+        let pond = self.name().to_owned();
+        let base = self.txn.base().clone();
+        let is_write = self.settings.purpose == Purpose::Write;
+        self.save_inputs();
+        let behind = if is_write && self.activity.lock().is_project { self.tables_behind() } else { Vec::new() };
+        let Activity { tables, skipped, .. } = self.activity.into_inner();
+        let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
+        let stamp = time_of(self.txn.staging().stamp());
+        let requests = || Some(self.shared.store.requests()? - self.requests?);
+        let version = base.manifest().version;
+        let mut report = Report { pond, version, stamp, skipped, requests: requests(), tables, checks, behind };
+        if is_write && self.txn.has_changes() {
+            report.version += 1;
+            for done in
+                upkeep(&self.shared.env, &self.txn).map_err(|error| conflict_if_overtaken(&self.txn, error.into()))?
+            {
+                let Some(entry) = report.tables.iter_mut().find(|entry| entry.table == done.table) else { continue };
+                entry.bytes_read += done.bytes_read;
+                if done.folded {
+                    entry.add_upkeep("its base was compacted");
+                }
+            }
+            let head = self.txn.commit(report.for_history())?;
+            tracing::info!(version = report.version, "committed");
+            report.requests = requests();
+            if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {
+                self.shared.warnings.warn(&format!("the run has committed, but its Pond's garbage stays: {error}"));
+            }
+        }
+        if self.settings.checks == CheckPolicy::Enforce {
+            report.checks.iter().filter_map(CheckReport::failure).for_each(|rows| self.shared.warnings.warn(&rows));
+        }
+        Ok(report)
+    }
+
+    /// Saves what each Ripple that writes tables directly has read, so that it can be told when they are behind.
+    fn save_inputs(&self) {
+        let pond = self.txn.snapshot();
+        let owners = &pond.manifest().owners;
+        for (ripple, mut inputs) in std::mem::take(&mut self.activity.lock().inputs) {
+            let is_ours = |table: &str| owners.get(table).is_some_and(|owner| owner.ripple.as_ref() == Some(&ripple));
+            if owners.iter().any(|(table, owner)| !owner.computed && is_ours(table)) {
+                inputs.retain(|name, _| {
+                    let input = TableRef::parse(name);
+                    !(input.is_in(self.name()) && is_ours(input.table))
+                });
+                self.txn.edit(|manifest| manifest.readers.insert(inputs_reader(&ripple), inputs));
+            }
+        }
+    }
+
+    /// The Pond's tables that the run leaves behind their sources.
+    fn tables_behind(&self) -> Vec<Behind> {
+        let own = self.txn.snapshot();
+        let snapshot_of = |pond: &str| match TableRef::new(pond, "") {
+            reference if reference.is_in(self.name()) => Some(own.clone()),
+            reference => self.pinned.get(self.store_of(reference), pond).ok(),
+        };
+        Freshness::new(&snapshot_of).of_pond(&own)
+    }
+}
+
+/// Adds `error` to the record of the failed runs of the Pond in `folder`. The run began at `stamp`.
+pub(crate) fn record_failure(folder: &Folder, stamp: Stamp, error: &Error) {
+    let mut message = error.to_string();
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let failure = FailedRun { stamp: time_of(stamp), kind: error.kind(), message };
+    // The store may be what failed. The caller still gets the run's own error.
+    if let Err(error) = failures::record(folder, stamp, &failure) {
+        tracing::info!(%error, "the failure was not added to the Pond's history");
+    }
+}
