@@ -37,6 +37,8 @@ mod credentials;
 mod fuzz;
 mod input;
 mod intake;
+#[doc(hidden)]
+pub mod internal;
 mod limits;
 mod local;
 mod manifest;

@@ -4,11 +4,11 @@
 use std::{
     collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Condvar, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
 use futures::channel::oneshot;
-use parking_lot::{Condvar, Mutex};
 use ripple_storage::STACK_BYTES;
 
 use crate::{Error, ErrorKind, Result};
@@ -18,15 +18,38 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 type Job = Box<dyn FnOnce() + Send>;
 
+/// The threads of one process that wait for work.
+///
+/// Its locks are the standard library's. Those of `parking_lot` list their waiting threads in a global table, and in the
+/// child of a `fork` that table would point at threads that are gone.
+#[derive(Default)]
+struct Pool {
+    process: u32,
+    idle: Mutex<IdleThreads>,
+    /// Wakes an idle thread when a job is handed to it.
+    job_queued: Condvar,
+    /// The pool that takes this one's place in the child of a `fork`.
+    after_fork: OnceLock<Box<Pool>>,
+}
+
 /// The number of idle threads, and the jobs handed to them. There are never more jobs than threads.
+#[derive(Default)]
 struct IdleThreads {
     threads: usize,
     jobs: VecDeque<Job>,
 }
 
-static IDLE: Mutex<IdleThreads> = Mutex::new(IdleThreads { threads: 0, jobs: VecDeque::new() });
-/// Wakes an idle thread when a job is handed to it.
-static JOB_QUEUED: Condvar = Condvar::new();
+/// The pool of this process.
+fn pool() -> &'static Pool {
+    static FIRST: OnceLock<Box<Pool>> = OnceLock::new();
+    let process = std::process::id();
+    let new = || Box::new(Pool { process, ..Pool::default() });
+    let mut pool = FIRST.get_or_init(new);
+    while pool.process != process {
+        pool = pool.after_fork.get_or_init(new);
+    }
+    pool
+}
 
 /// Starts `work` at once, in the current `tracing` span. One job may wait for another, so a job never waits for a free
 /// thread: that could deadlock.
@@ -34,10 +57,11 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
     let span = tracing::Span::current();
     let job: Job = Box::new(move || span.in_scope(work));
     {
-        let mut idle = IDLE.lock();
+        let pool = pool();
+        let mut idle = pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
         if idle.jobs.len() < idle.threads {
             idle.jobs.push_back(job);
-            JOB_QUEUED.notify_one();
+            pool.job_queued.notify_one();
             return Ok(());
         }
     }
@@ -50,9 +74,11 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 /// Waits for another job. Returns `None` after [`KEEP_ALIVE`], and the thread then ends.
 fn next_job() -> Option<Job> {
-    let mut idle = IDLE.lock();
+    let pool = pool();
+    let mut idle = pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
     idle.threads += 1;
-    JOB_QUEUED.wait_while_for(&mut idle, |idle| idle.jobs.is_empty(), KEEP_ALIVE);
+    let woken = pool.job_queued.wait_timeout_while(idle, KEEP_ALIVE, |idle| idle.jobs.is_empty());
+    let (mut idle, _) = woken.unwrap_or_else(PoisonError::into_inner);
     idle.threads -= 1;
     idle.jobs.pop_front()
 }

@@ -58,6 +58,7 @@
 
 #![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
 
+mod abort;
 mod builder;
 mod catchment;
 mod check;

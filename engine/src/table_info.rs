@@ -96,6 +96,15 @@ impl TableInfo {
         Self { mode: Mode::View, ripple: view.ripple.clone(), view: Some(view.sql.clone()), ..table }
     }
 
+    /// Describes the tables and views of `pond`, in order of name.
+    pub(crate) fn all(pond: &Snapshot) -> Result<Vec<Self>> {
+        let views = pond.manifest().views.iter().map(|(name, view)| Ok(Self::of_view(pond, name, view)));
+        let tables = pond.tables()?.map(|view| Ok(Self::of(pond, &view?)));
+        let mut all = tables.chain(views).collect::<Result<Vec<_>>>()?;
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(all)
+    }
+
     /// Describes the table or view `name` of `pond`, if it exists.
     pub(crate) fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
         if let Some((name, view)) = pond.manifest().view(name) {

@@ -9,6 +9,7 @@ mod report;
 mod signals;
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
@@ -19,12 +20,17 @@ use bytesize::ByteSize;
 use clap::{Args, Parser};
 use ripple_engine::{Catchment, Error, ErrorKind, Result, internal::join_errors};
 
+pub use self::commands::load;
 use self::{commands::Command, console::Console, signals::Signals};
 use crate::{
     credentials::hide_in_message,
     local::LocalContext,
     observer::SharedObserver,
-    project::{Definition, Project, sources_first},
+    project::{
+        Definition, Project,
+        python::{Importer, Python},
+        sources_first,
+    },
 };
 
 const DEFAULT_ROOT: &str = "catchment";
@@ -95,10 +101,14 @@ type CommandResult = Result<(), EarlyExit>;
 
 /// The flags, the console and the project that every command can use.
 struct Session {
+    /// The name under which this program was started.
+    program: PathBuf,
     global: GlobalFlags,
     console: Arc<Console>,
     /// The project that this program was built around, if any.
     built_in: Option<Project>,
+    /// Set if this program can run Python.
+    python: Option<Python>,
 }
 
 impl Session {
@@ -154,7 +164,7 @@ impl Session {
         let real = |dir: &Path| Path::new(".").join(dir).canonicalize().ok();
         match self.built_in.as_ref().filter(|project| dir.is_none_or(|dir| real(dir) == real(&project.dir))) {
             Some(project) => Definition::new(project),
-            None => Definition::new(&Project::at(dir.unwrap_or(Path::new("")))),
+            None => Definition::new(&Project::at(dir.unwrap_or(Path::new(""))).with_python(self.python.clone())),
         }
     }
 
@@ -184,18 +194,34 @@ impl Project {
     }
 }
 
-/// Parses the arguments, runs the command, and reports its failure if it has one.
+/// Runs the command line with the arguments of the process.
 pub fn main(built_in: Option<Project>) -> ExitCode {
-    let Cli { command, global } = Cli::try_parse().unwrap_or_else(|error| without_credentials(error).exit());
-    let session = Session { global, console: Arc::new(Console::new()), built_in };
+    run_with(std::env::args_os().collect(), built_in, None).into()
+}
+
+/// Parses `args`, runs the command, reports its failure if it has one, and returns the exit code. With `import`, it can
+/// run Ponds that have Python.
+pub fn run_with(args: Vec<OsString>, built_in: Option<Project>, import: Option<Importer>) -> u8 {
+    let program = args.first().map(PathBuf::from).unwrap_or_default();
+    let Cli { command, global } = match Cli::try_parse_from(args).map_err(without_credentials) {
+        Ok(cli) => cli,
+        // This includes `--help` and `--version`.
+        Err(error) => {
+            _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let mut session = Session { program, global, console: Arc::new(Console::new()), built_in, python: None };
+    let samples = command.uses_puddles().then(|| session.root().to_owned());
+    session.python = import.map(|import| Python { import, samples });
     logging::show_events(session.console.clone(), session.global.verbose);
     let outcome = run(command, &session);
     session.console.end_progress();
     match outcome {
-        Ok(()) | Err(EarlyExit::PipeClosed) => ExitCode::SUCCESS,
+        Ok(()) | Err(EarlyExit::PipeClosed) => 0,
         Err(EarlyExit::Failed(error)) => {
             session.console.error(&error);
-            ExitCode::FAILURE
+            1
         }
     }
 }

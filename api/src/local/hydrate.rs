@@ -7,20 +7,23 @@ use ripple_engine::{Catchment, Error, ErrorKind, Result, Rows};
 use super::{LocalContext, bare_file, puddles_root};
 use crate::{
     manifest::alternatives,
-    names::same,
     output::{self, OutputFormat, write_error},
-    project::{Definition, Hydration, Puddle},
+    project::{
+        Definition, Hydration, Puddle,
+        python::{PuddleTable, warn_of_skipped_puddles},
+    },
     write::{Mode, TableOptions, write_rows},
 };
 
 /// Hydrates the Puddles that `only` names, or all of them.
 pub async fn hydrate(definition: &Definition, local: &LocalContext, only: &[String]) -> Result<()> {
+    warn_of_skipped_puddles(definition, &*local.observer);
     let targets: Vec<_> = definition.puddles.iter().map(|puddle| puddle.target.as_str()).collect();
-    if let Some(unknown) = only.iter().find(|name| !targets.iter().any(|target| same(target, name))) {
+    if let Some(unknown) = only.iter().find(|name| !definition.puddles.iter().any(|puddle| puddle.covers(name))) {
         let message = format!("no Puddle is defined for `{unknown}`{}", alternatives(unknown, &targets));
         return Err(Error::new(ErrorKind::Build, message));
     }
-    let wanted = |puddle: &&Puddle| only.is_empty() || only.iter().any(|name| same(name, &puddle.target));
+    let wanted = |puddle: &&Puddle| only.is_empty() || only.iter().any(|name| puddle.covers(name));
     let puddles: Vec<_> = definition.puddles.iter().filter(wanted).collect();
     let root = puddles_root(definition);
     PuddleStore { root: &root, catchment: &local.open(&root).await? }.hydrate(definition, local, &puddles).await
@@ -36,7 +39,7 @@ impl PuddleStore<'_> {
     /// Computes and stores each of `puddles`, in order.
     pub async fn hydrate(&self, definition: &Definition, local: &LocalContext, puddles: &[&Puddle]) -> Result<()> {
         let places = puddles.iter().map(|puddle| puddle.place(definition)).collect::<Result<Vec<_>>>()?;
-        for (puddle, (pond, table)) in puddles.iter().zip(places) {
+        for (puddle, (pond, _)) in puddles.iter().zip(places) {
             let hydration = Hydration {
                 target: puddle.target.clone(),
                 dir: definition.dir.clone(),
@@ -44,9 +47,14 @@ impl PuddleStore<'_> {
                 options: local.options.clone(),
                 observer: local.observer.clone(),
             };
-            // A self-Puddle takes the mode of whatever writes its table.
-            let mode = if pond == definition.name { Mode::Overwrite } else { puddle.mode };
-            let written = async { self.put(pond, table, mode, &puddle.pk, puddle.rows(hydration).await?).await };
+            let written = async {
+                for PuddleTable { name, mode, pk, rows } in puddle.tables(hydration).await? {
+                    // A self-Puddle takes the mode of whatever writes its table.
+                    let mode = if pond == definition.name { Mode::Overwrite } else { mode.into() };
+                    self.put(pond, &name, mode, &pk, rows).await?;
+                }
+                Ok(())
+            };
             written.await.map_err(|error| puddle.locate(error))?;
         }
         Ok(())

@@ -7,6 +7,7 @@ mod hydrate;
 
 mod run;
 mod test;
+mod writers;
 
 use std::{
     path::{Path, PathBuf},

@@ -7,7 +7,7 @@ use std::{
 
 use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, internal::PondExt};
 
-use super::{LocalContext, ScratchCatchment, bare_file, outputs_folder, puddles_root};
+use super::{LocalContext, ScratchCatchment, bare_file, outputs_folder, puddles_root, writers};
 use crate::{
     input::{InputFile, TargetTable, observed_rows, open_input},
     names::{TableRef, logged_table, own_table, same},
@@ -21,7 +21,11 @@ pub async fn run(definition: &Definition, local: &LocalContext, only: &[String])
     check_puddles(definition, &puddles, only).await?;
     let scratch = scratch_with_self_puddles(definition, local, &puddles).await?;
     let selected = definition.ripples.iter().zip(definition.select(only));
-    let left_out: Vec<_> = selected.filter(|(_, runs)| !runs).flat_map(|(ripple, _)| &ripple.writes).collect();
+    let skipped: Vec<_> = selected.filter(|(_, runs)| !runs).map(|(ripple, _)| ripple).collect();
+    let writers = writers::read(definition);
+    let undeclared = writers.iter().filter(|(_, writer)| skipped.iter().any(|ripple| same(&ripple.name, writer)));
+    let declared = skipped.iter().flat_map(|ripple| &ripple.writes);
+    let left_out: Vec<_> = declared.chain(undeclared.map(|(table, _)| table)).collect();
     // A Ripple that does not run is replaced by its result from the last local run.
     let pond = scratch.catchment.begin(&definition.name).await?;
     for (table, file) in outputs(definition).into_iter().filter(|(table, _)| left_out.contains(&table)) {
@@ -42,6 +46,7 @@ pub async fn run(definition: &Definition, local: &LocalContext, only: &[String])
     let folder = outputs_folder(definition);
     let tables = scratch.catchment.tables(&definition.name).await?;
     fs::create_dir_all(&folder).map_err(|error| write_error(&folder, &error))?;
+    writers::save(definition, &tables)?;
     // A view may read the Puddles, which only a run can reach.
     let reader = run.begin(definition, &scratch.catchment).await?;
     for table in &tables {
@@ -76,7 +81,7 @@ pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, 
     let mut needed: Vec<_> = reads(definition, only).filter(|table| !is_own(table)).collect();
     for puddle in &definition.puddles {
         puddle.place(definition)?;
-        needed.extend(Some(&puddle.target).filter(is_own));
+        needed.extend(Some(&puddle.target).filter(|target| is_own(target) && !puddle.is_whole_pond()));
     }
     for table in needed {
         if puddles.table_info(logged_table(table)).await?.is_none() {
@@ -113,7 +118,7 @@ fn reads<'a>(definition: &'a Definition, only: &[String]) -> impl Iterator<Item 
     selected.flat_map(|(ripple, _)| &ripple.reads).chain(checks)
 }
 
-/// Turns `error` into advice to hydrate, if it names a Source's table that has no Puddle. What a Rust function reads is
+/// Turns `error` into advice to hydrate, if it names a Source's table that has no Puddle. What a function reads is
 /// not known in advance, so this cannot be checked before the run.
 pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment, error: Error) -> Error {
     let message = error.to_string();
@@ -128,11 +133,11 @@ pub(super) async fn explain_missing(definition: &Definition, puddles: &Catchment
 
 /// The error for a table whose Puddle is not defined or not hydrated.
 fn missing(definition: &Definition, table: &str) -> Error {
-    let message = if definition.puddles.iter().any(|puddle| same(&puddle.target, table)) {
+    let message = if definition.puddles.iter().any(|puddle| puddle.covers(table)) {
         format!("the Puddle for `{table}` is not hydrated; run `ripple-run pond hydrate`")
     } else {
         format!(
-            "there is no Puddle for `{table}`; define one in pond.toml, then run `ripple-run pond hydrate`:\n\n    \
+            "there is no Puddle for `{table}`; define one in src/puddles.py or pond.toml, then run `ripple-run pond hydrate`:\n\n    \
              [puddles.\"{table}\"]\n    path = \"sample.csv\"    # or query = \"SELECT ...\", or catchment = \"ROOT\""
         )
     };

@@ -7,7 +7,7 @@ use ripple_engine::{
     internal::{check_name, did_you_mean, join_errors},
 };
 
-use super::{Project, Puddle, Ripple, checks::ProjectCheck, graph::Graph};
+use super::{Project, Puddle, Ripple, checks::ProjectCheck, graph::Graph, python};
 use crate::{
     manifest::{self, Location, Manifest, TestEntry},
     names::{TableRef, logged_table, own_table, same},
@@ -26,6 +26,10 @@ pub struct Definition {
     pub puddles: Vec<Puddle>,
     pub tests: Vec<TestEntry>,
     pub functions: Vec<Function>,
+    /// Whether this program can run Python.
+    pub runs_python: bool,
+    /// The files of its Python code.
+    pub python_files: Vec<PathBuf>,
 }
 
 impl Definition {
@@ -38,15 +42,27 @@ impl Definition {
         sources.extend(project.sources.iter().cloned());
         let ripples = ripples.into_iter().map(Ripple::from_manifest);
         let ripples = overlay(ripples, &project.ripples, |ripple| &ripple.name);
-        let puddles =
-            overlay(puddles.into_iter().map(Puddle::from_manifest), &project.puddles, |puddle| &puddle.target);
+        let code = project.python.as_ref().map(|python| python.code(&project.dir)).transpose()?.unwrap_or_default();
+        let ripples = python::add_ripples(&name, ripples, code.ripples)?;
+        let coded: Vec<_> = code.puddles.into_iter().map(Puddle::from_python).chain(project.puddles.clone()).collect();
+        let puddles = overlay(puddles.into_iter().map(Puddle::from_manifest), &coded, |puddle| &puddle.target);
         let in_code = |name: &str| project.checks.iter().any(|check| check.name() == name);
         let checks = checks.into_iter().filter(|entry| !in_code(entry.check.name())).map(ProjectCheck::from_manifest);
         let checks = checks.chain(project.checks.iter().cloned().map(ProjectCheck::new)).collect::<Result<_>>()?;
         let graph = order(&name, &ripples)?;
-        let functions = project.functions.clone();
-        let definition =
-            Self { dir: project.dir.clone(), name, sources, ripples, graph, checks, puddles, tests, functions };
+        let definition = Self {
+            dir: project.dir.clone(),
+            functions: [project.functions.clone(), code.functions].concat(),
+            runs_python: project.python.is_some(),
+            python_files: code.files,
+            name,
+            sources,
+            ripples,
+            graph,
+            checks,
+            puddles,
+            tests,
+        };
         definition.check_sources()?;
         Ok(definition)
     }
@@ -106,7 +122,7 @@ fn overlay<T: Clone>(manifest: impl Iterator<Item = T>, code: &[T], name: fn(&T)
 }
 
 /// Orders the Ripples by their `parents` and by the tables that they read. It fails on a repeated name or a cycle.
-fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
+pub(super) fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
     let mut by_name = HashMap::new();
     let mut writers = HashMap::new();
     for (index, ripple) in ripples.iter().enumerate() {

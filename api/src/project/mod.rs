@@ -6,6 +6,7 @@ mod failures;
 mod graph;
 mod hydration;
 mod puddle;
+pub mod python;
 pub mod ripple;
 mod run;
 mod select;
@@ -40,6 +41,7 @@ pub struct Project {
     checks: Vec<Check>,
     puddles: Vec<Puddle>,
     pub(crate) functions: Vec<Function>,
+    python: Option<python::Python>,
 }
 
 impl Project {
@@ -56,6 +58,7 @@ impl Project {
             checks: Vec::new(),
             puddles: Vec::new(),
             functions: Vec::new(),
+            python: None,
         }
     }
 
@@ -97,6 +100,11 @@ impl Project {
     pub fn function(mut self, function: Function) -> Self {
         self.functions.push(function);
         self
+    }
+
+    /// Adds what the folder defines in Python, if this program can run that.
+    pub(crate) fn with_python(self, python: Option<python::Python>) -> Self {
+        Self { python, ..self }
     }
 
     /// Runs every Ripple against `catchment` and commits, as `ripple-run run` does. If another run commits first, it

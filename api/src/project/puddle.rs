@@ -4,6 +4,7 @@ use ripple_engine::{Error, ErrorKind, IntoNames, Result, Rows, internal::check_n
 
 use super::{
     Definition, Hydration,
+    python::{PuddleTable, PythonPuddle},
     ripple::{BoxError, Function},
 };
 use crate::{
@@ -12,10 +13,14 @@ use crate::{
     write::Mode,
 };
 
-/// Where a Puddle's rows come from: a Rust function, or an entry of `pond.toml`.
+/// In a Puddle's target, this stands for the tables that its Python function names.
+const ANY_TABLE: &str = "*";
+
+/// Where a Puddle's rows come from: a function in Rust or Python, or an entry of `pond.toml`.
 #[derive(Debug, Clone)]
 enum PuddleBody {
     Function(Function<Hydration, Rows>),
+    Python(PythonPuddle),
     Manifest(Box<PuddleOrigin>),
 }
 
@@ -67,6 +72,26 @@ impl Puddle {
         Self { target, mode, pk, fixed, body: PuddleBody::Manifest(Box::new(origin)), location: Some(location) }
     }
 
+    pub(crate) fn from_python(puddle: PythonPuddle) -> Self {
+        let target = match TableRef::parse(&puddle.target) {
+            TableRef { pond: None, table: pond } => TableRef::new(pond, ANY_TABLE).to_string(),
+            _ => puddle.target.clone(),
+        };
+        let (mode, pk, fixed) = (Mode::Overwrite, Vec::new(), puddle.fixed);
+        Self { target, mode, pk, fixed, body: PuddleBody::Python(puddle), location: None }
+    }
+
+    /// Whether it stands in for a whole Pond, whose tables are known only once it is hydrated.
+    pub(crate) fn is_whole_pond(&self) -> bool {
+        matches!(self.body, PuddleBody::Python(_)) && TableRef::parse(&self.target).table == ANY_TABLE
+    }
+
+    /// Whether it stands in for `table`, which is `pond.table`.
+    pub(crate) fn covers(&self, table: &str) -> bool {
+        let ponds = TableRef::parse(&self.target).pond.zip(TableRef::parse(table).pond);
+        same(&self.target, table) || (self.is_whole_pond() && ponds.is_some_and(|(ours, other)| same(ours, other)))
+    }
+
     /// Whether it is sampled from a Catchment, which may be far away.
     pub(crate) fn is_sample(&self) -> bool {
         matches!(&self.body, PuddleBody::Manifest(origin) if matches!(**origin, PuddleOrigin::Catchment { .. }))
@@ -81,7 +106,8 @@ impl Puddle {
         let Some(pond) = ponds.iter().find(|known| same(known, pond)) else {
             return Err(fail(format!("`{pond}` is neither in [sources] nor this Pond{}", alternatives(pond, &ponds))));
         };
-        check_name("Pond", pond).and(check_name("table", table)).map_err(|error| self.at_entry(error))?;
+        let table_name = if self.is_whole_pond() { Ok(()) } else { check_name("table", table) };
+        check_name("Pond", pond).and(table_name).map_err(|error| self.at_entry(error))?;
         Ok((pond, table))
     }
 
@@ -104,13 +130,18 @@ impl Puddle {
                 PuddleOrigin::Query(Err(_)) => error.context(self.label()),
                 _ => self.at_entry(with_keys_for_flags(error)),
             },
-            PuddleBody::Function(_) => self.at_entry(error),
+            PuddleBody::Function(_) | PuddleBody::Python(_) => self.at_entry(error),
         }
     }
 
-    /// Computes the Puddle's rows.
-    pub(crate) async fn rows(&self, hydration: Hydration) -> Result<Rows> {
-        match &self.body {
+    /// Computes the Puddle's tables. Only one in Python can have several. Their names are safe to use in a path.
+    pub(crate) async fn tables(&self, hydration: Hydration) -> Result<Vec<PuddleTable>> {
+        let rows = match &self.body {
+            PuddleBody::Python(puddle) => {
+                let tables = (puddle.call)(hydration).await?;
+                tables.iter().try_for_each(|table| check_name("table", &table.name))?;
+                return Ok(tables);
+            }
             PuddleBody::Function(function) => function.call(hydration).await,
             PuddleBody::Manifest(origin) => match &**origin {
                 PuddleOrigin::Query(query) => hydration.query(query.clone()?.text).await,
@@ -120,6 +151,12 @@ impl Puddle {
                     limit.iter().fold(sample, |sample, &limit| sample.limit(limit)).await
                 }
             },
-        }
+        }?;
+        let mode = match self.mode {
+            Mode::Merge => ripple_engine::Mode::Merge,
+            Mode::Append => ripple_engine::Mode::Append,
+            _ => ripple_engine::Mode::Overwrite,
+        };
+        Ok(vec![PuddleTable { name: TableRef::parse(&self.target).table.into(), mode, pk: self.pk.clone(), rows }])
     }
 }

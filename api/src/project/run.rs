@@ -6,7 +6,7 @@ use ripple_engine::{
     internal::{BeginExt, CheckPolicy, PondExt},
 };
 
-use super::{Definition, Ripple, checks, ripple::RippleBody, steps};
+use super::{Definition, Ripple, checks, python, ripple::RippleBody, steps};
 use crate::{
     credentials::hide_in_run_error,
     intake::{self, Load},
@@ -18,9 +18,6 @@ use crate::{
 
 /// Ripples share the engine's threads and memory, so more at once would only wait for each other.
 const MAX_CONCURRENT_RIPPLES: usize = 4;
-
-/// Where a Duckstring project keeps its Ripples.
-const PYTHON_RIPPLES: &str = "src/pond.py";
 
 /// Runs a Pond's Ripples with some settings.
 #[derive(Clone)]
@@ -88,20 +85,6 @@ impl Runner {
         }
     }
 
-    /// Fails or warns if the Pond has Ripples in Python. They are not run, and that must not look like success.
-    fn check_python(&self, definition: &Definition) -> Result<()> {
-        let file = definition.dir.join(PYTHON_RIPPLES);
-        if !file.exists() {
-            return Ok(());
-        }
-        let cause = format!("the Ripples in {} are Python, which ripple-run does not run", file.display());
-        if definition.ripples.is_empty() {
-            return Err(Error::new(ErrorKind::Build, format!("{cause}; write them in pond.toml or in Rust")));
-        }
-        self.observer.warn(&format!("{cause}; remove that file once they are all in pond.toml or in Rust"));
-        Ok(())
-    }
-
     /// Prepares the engine's run with these settings.
     pub fn begin(&self, definition: &Definition, catchment: &Catchment) -> Begin {
         let begin = definition
@@ -126,7 +109,7 @@ impl Runner {
         selected: &[bool],
         on_failure: OnFailure,
     ) -> Result<Outcomes> {
-        self.check_python(definition)?;
+        python::check_ripples_can_run(definition, &*self.observer)?;
         retire_others(definition, pond);
         let Definition { graph, ripples, .. } = definition;
         let mut waiting = graph.order().to_vec();

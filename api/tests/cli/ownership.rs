@@ -108,6 +108,8 @@ fn ripples_in_python_are_never_skipped_in_silence() {
     sandbox.pond("[ripples.one]\nquery = 'SELECT 1 AS id'");
     let (code, _, warnings) = sandbox.call("run");
     assert!(code == 0 && warnings.contains("pond.py"), "{warnings}");
+    sandbox.write("src/pond.py", "from ripple_engine import ripple");
+    sandbox.fails("run", "build", &["pond.py", "pip install"]);
 }
 
 #[test]

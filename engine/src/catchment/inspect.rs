@@ -29,14 +29,7 @@ impl Catchment {
     /// # Errors
     /// If the store fails, or a manifest is damaged.
     pub async fn tables(&self, pond: &str) -> Result<Vec<TableInfo>> {
-        let list = |pond: &Snapshot| {
-            let views = pond.manifest().views.iter().map(|(name, view)| Ok(TableInfo::of_view(pond, name, view)));
-            let tables = pond.tables()?.map(|view| Ok(TableInfo::of(pond, &view?)));
-            let mut all = tables.chain(views).collect::<Result<Vec<_>>>()?;
-            all.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(all)
-        };
-        self.with_pond(pond, list).await
+        self.with_pond(pond, TableInfo::all).await
     }
 
     /// The tables and views of `pond` that lack a change to one of their sources, or to a table further upstream.

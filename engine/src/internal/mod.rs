@@ -4,6 +4,7 @@
 #![allow(clippy::missing_errors_doc, reason = "these are not part of the documentation")]
 
 mod export;
+pub mod folds;
 pub mod loads;
 mod objects;
 
@@ -63,6 +64,16 @@ pub async fn record_failure(pond: &Pond, error: Error) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// The run's own tables and views, with its writes so far.
+pub async fn own_tables(pond: &Pond) -> Result<Vec<crate::TableInfo>> {
+    pond.spawn_with_run(|run, _| crate::TableInfo::all(&run.txn.snapshot())).await
+}
+
+/// When the run began, in microseconds since 1970, or `None` if it has ended.
+pub fn run_stamp(pond: &Pond) -> Option<i64> {
+    pond.with_run(|run| run.abort.check().ok().map(|()| run.txn.staging().stamp()))?
 }
 
 /// The names of all Ponds that have a folder, even those that have no table.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ripple_planner::circuit::{Circuit, NodeId};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, abort::Abort};
 
 /// The rows that each node has emitted. Work is measured in rows and not in time, so that a run makes the same
 /// decisions on any machine.
@@ -13,13 +13,14 @@ pub(crate) struct Work {
     rows: Vec<AtomicU64>,
     total: AtomicU64,
     budget: u64,
+    abort: Abort,
 }
 
 impl Work {
-    /// Creates a counter for `circuit`, which fails once the total exceeds `budget` rows.
-    pub fn new(circuit: &Circuit, budget: Option<u64>) -> Self {
+    /// Creates a counter for `circuit`, which fails once the total exceeds `budget` rows, or the run is aborted.
+    pub fn new(circuit: &Circuit, budget: Option<u64>, abort: Abort) -> Self {
         let rows = circuit.nodes.iter().map(|_| AtomicU64::new(0)).collect();
-        Self { rows, total: AtomicU64::new(0), budget: budget.unwrap_or(u64::MAX) }
+        Self { rows, total: AtomicU64::new(0), budget: budget.unwrap_or(u64::MAX), abort }
     }
 
     pub(super) fn count(&self, node: NodeId, rows: usize) -> Result<()> {
@@ -28,7 +29,7 @@ impl Work {
         if self.is_over_budget() {
             Err(Error::new(ErrorKind::Limit, "the update cost more than a rebuild"))
         } else {
-            Ok(())
+            self.abort.check()
         }
     }
 

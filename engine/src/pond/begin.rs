@@ -21,6 +21,15 @@ pub struct Begin {
 
 awaitable!(Begin => Pond, start);
 
+/// Ends a run that has failed or been dropped. A clone that is still held would otherwise keep the next writer waiting.
+struct AbortOnDrop(Pond);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
 impl Begin {
     pub(crate) fn new(shared: Arc<Shared>, pond: String) -> Self {
         Self { shared, pond, settings: Settings::default() }
@@ -95,6 +104,7 @@ impl Begin {
             let attempt = async {
                 let pond = self.clone().await?;
                 began = pond.with_run(|run| (run.txn.staging().folder().clone(), run.txn.staging().stamp()));
+                let _guard = AbortOnDrop(pond.clone());
                 work(pond.clone()).await?;
                 pond.commit().await
             };

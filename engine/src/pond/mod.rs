@@ -44,7 +44,7 @@ use crate::{Error, Report, Result, TableInfo, job, refresh::evaluate_checks, run
 #[derive(Debug, Clone)]
 pub struct Pond {
     name: Arc<str>,
-    /// `None` once the run has been committed. Each call holds a read lock, so a commit waits for the calls in
+    /// `None` once the run has ended. Each call holds a read lock, so a commit waits for the calls in
     /// progress.
     run: Arc<RwLock<Option<PondRun>>>,
     ripple: Arc<str>,
@@ -131,10 +131,27 @@ impl Pond {
         job::run(move || {
             let run = self.run.write().take();
             let run = run.ok_or_else(|| self.ended())?;
+            run.abort.check()?;
             let checks = evaluate_checks(&run)?;
             run.commit(checks)
         })
         .await
+    }
+
+    /// Ends the run without a commit, for all of its clones. Calls in progress stop at their next batch, and the run's
+    /// files are then deleted. After a commit it does nothing.
+    pub fn abort(&self) {
+        if self.with_run(|run| run.abort.set()).is_none() {
+            return;
+        }
+        match self.run.try_write() {
+            Some(mut run) => drop(run.take()),
+            None => {
+                let run = self.run.clone();
+                // If no thread can be started, the run ends when its last clone is dropped.
+                _ = job::detach(move || drop(run.write().take()));
+            }
+        }
     }
 
     /// Calls `work` with the run and the Ripple's name, on one of the engine's threads.
@@ -146,7 +163,7 @@ impl Pond {
         job::run(move || pond.with_run(|run| work(run, &pond.ripple)).unwrap_or_else(|| Err(pond.ended()))).await
     }
 
-    /// Calls `look` with the run on this thread. Returns `None` if the run has been committed.
+    /// Calls `look` with the run on this thread. Returns `None` if the run has ended.
     pub(crate) fn with_run<T>(&self, look: impl FnOnce(&PondRun) -> T) -> Option<T> {
         // A recursive read does not queue behind a waiting commit. That would deadlock when one call waits for another.
         self.run.read_recursive().as_ref().map(look)
@@ -156,8 +173,8 @@ impl Pond {
         Arc::ptr_eq(&self.run, &other.run)
     }
 
-    /// The error for a call after the commit.
+    /// The error for a call after the run has ended.
     fn ended(&self) -> Error {
-        Error::build(format!("this run of Pond `{}` has been committed; begin another", self.name))
+        Error::build(format!("this run of Pond `{}` has been committed or aborted; begin another", self.name))
     }
 }

@@ -156,6 +156,7 @@ impl Request {
             let count = run.shared.progress.counter(&self.table);
             let mut batches = batches.map(|batch| {
                 let batch = batch?;
+                run.abort.check()?;
                 check_batch_schema(&batch, schema)?;
                 count(batch.num_rows());
                 Ok(batch)

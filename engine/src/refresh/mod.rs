@@ -277,11 +277,12 @@ impl Refresh<'_> {
         let shared = &self.run.shared;
         let count = shared.progress.counter(&self.request.table);
         let sink = &|batch: ZBatch| {
+            self.run.abort.check()?;
             count(batch.len());
             sink(named(&self.target.schema, batch)?)
         };
         let Some(circuit) = circuit else { return shared.full.push(self.env, bound, sink) };
-        let work = Work::new(circuit, if state.is_fresh() { None } else { self.budget()? });
+        let work = Work::new(circuit, if state.is_fresh() { None } else { self.budget()? }, self.run.abort.clone());
         let step = CircuitStep::new(self.env, circuit, state, feed, self.request.key_filter).counted_in(&work);
         let old_clock = self.previous.and_then(|previous| previous.clock);
         let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);

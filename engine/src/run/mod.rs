@@ -28,6 +28,7 @@ pub use self::settings::{CheckPolicy, Purpose};
 pub(crate) use self::{checks::DueCheck, commit::record_failure, settings::Settings};
 use crate::{
     Error, ErrorKind, Result, Strategy, TableReport,
+    abort::Abort,
     shared::{Shared, WritePermit},
     source::{BoundPlan, PinnedVersions, Source, position_of},
 };
@@ -38,6 +39,7 @@ pub(crate) struct PondRun {
     pub shared: Arc<Shared>,
     pub settings: Settings,
     pub txn: Transaction,
+    pub abort: Abort,
     pinned: PinnedVersions,
     /// The Ponds, in lower case, that the run reads through views. It need not declare them.
     sources_of_views: Mutex<HashSet<String>>,
@@ -89,6 +91,7 @@ impl PondRun {
             shared,
             settings,
             txn,
+            abort: Abort::default(),
             pinned: PinnedVersions::default(),
             sources_of_views: Mutex::default(),
             requests,

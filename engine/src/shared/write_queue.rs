@@ -16,7 +16,7 @@ use futures_timer::Delay;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, job};
 
 /// How often a write is tried. Writers on different machines share no queue, so one can lose several times in a row.
 const MAX_ATTEMPTS: u32 = 20;
@@ -92,7 +92,13 @@ impl Retries {
         if self.0 == MAX_ATTEMPTS || !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
             return Some(result);
         }
-        Delay::new(Duration::from_millis(rand::random_range(1..MAX_PAUSE_MS.min(20 << self.0)))).await;
+        let most = MAX_PAUSE_MS.min(20 << self.0);
+        // The child of a `fork` has lost the thread behind `Delay`, and would draw the same numbers as its siblings here.
+        let pause = move || {
+            std::thread::sleep(Duration::from_millis(rand::random_range(1..most)));
+            Ok(())
+        };
+        _ = job::run(pause).await;
         None
     }
 }

@@ -1,5 +1,6 @@
 //! Values for the `$1`, `$2` and so on of a query.
 
+use arrow::datatypes::DataType;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
 
@@ -33,6 +34,13 @@ params! {
     NaiveDate => |date| format!("CAST('{date}' AS DATE)");
     NaiveDateTime => |time| format!("CAST('{time}' AS TIMESTAMP)");
     DateTime<Utc> => |time| format!("CAST('{}+00' AS TIMESTAMPTZ)", time.naive_utc());
+}
+
+impl Param {
+    /// The value that `text` gives when it is cast to `data_type`.
+    pub fn cast(text: &str, data_type: &DataType) -> Self {
+        Self { sql: format!("CAST({} AS {})", Self::from(text), crate::duckdb_type_name(data_type)) }
+    }
 }
 
 impl std::fmt::Display for Param {

@@ -52,6 +52,16 @@ impl LocalStore {
     }
 }
 
+/// A locked file. Closing it would not unlock it while the child of a `fork` has it open too.
+#[derive(Debug)]
+struct HeldLock(File);
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 impl Store for LocalStore {
     fn open(&self, path: &str) -> io::Result<Arc<dyn Blob>> {
         let path = self.root.join(path);
@@ -139,7 +149,7 @@ impl Store for LocalStore {
     fn try_lock(&self, path: &str) -> io::Result<LockAttempt> {
         let file = self.writable(path, false)?;
         Ok(match file.try_lock() {
-            Ok(()) => LockAttempt::Acquired(Box::new(file)),
+            Ok(()) => LockAttempt::Acquired(Box::new(HeldLock(file))),
             Err(TryLockError::WouldBlock) => LockAttempt::Busy,
             Err(TryLockError::Error(_)) => LockAttempt::Unsupported,
         })

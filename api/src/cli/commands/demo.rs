@@ -177,7 +177,7 @@ impl DemoRunner<'_> {
         let typed: Vec<_> = words.iter().map(|word| shell_word(Path::new(word))).collect();
         self.say(&format!("$ ripple-run {}", typed.join(" ")))?;
         let load = LoadCommand { files: vec![self.dir.join(file)], ..LoadLine::parse_from(words).load };
-        self.say(&report::load(&load.write(self.session, &self.catchment).await?))
+        self.say(&report::load(&load.write(&self.session.observer(), &self.catchment).await?))
     }
 
     /// Prints and runs `run`. Returns its report, and its time in milliseconds.

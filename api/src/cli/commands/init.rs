@@ -12,13 +12,23 @@ use serde_json::json;
 
 use crate::{
     cli::{CommandResult, Session},
+    manifest::FILE_NAME,
     output::write_error,
 };
 
-const MANIFEST: &str = include_str!("../../../templates/init/pond.toml");
-/// The path and the contents of each file beside `pond.toml`.
-const OTHER_FILES: [(&str, &str); 3] = [
+/// The path and the contents of each file that defines the Pond.
+const DEFINITION: &[(&str, &str)] = &[
+    (FILE_NAME, include_str!("../../../templates/init/pond.toml")),
     ("sql/category_revenue.sql", include_str!("../../../templates/init/category_revenue.sql")),
+];
+/// The same for `--python`.
+const PYTHON_DEFINITION: &[(&str, &str)] = &[
+    (FILE_NAME, include_str!("../../../templates/python/pond.toml")),
+    ("src/pond.py", include_str!("../../../templates/python/pond.py")),
+    ("src/puddles.py", include_str!("../../../templates/python/puddles.py")),
+];
+/// The files that both have.
+const DATA_FILES: [(&str, &str); 2] = [
     ("data/products.csv", include_str!("../../../templates/init/products.csv")),
     ("tests/category_revenue.csv", include_str!("../../../templates/init/category_revenue.csv")),
 ];
@@ -34,6 +44,9 @@ pub struct Init {
     /// The Pond's name [default: the folder's]
     #[arg(long)]
     name: Option<String>,
+    /// Write its Ripples and Puddles in Python
+    #[arg(long)]
+    python: bool,
 }
 
 impl Init {
@@ -43,14 +56,18 @@ impl Init {
         check_name("Pond", &name).map_err(|error| Error::new(error.kind(), format!("{error}; pass --name")))?;
         let clash = SOURCES.iter().find(|source| name.eq_ignore_ascii_case(source));
         let renamed = |text: &str| clash.map_or_else(|| text.to_owned(), |source| text.replace(source, "upstream"));
-        let manifest = renamed(MANIFEST).replace("{name}", &name);
+        let templates = if self.python { PYTHON_DEFINITION } else { DEFINITION };
+        let texts: Vec<_> = templates.iter().map(|(_, text)| renamed(text).replace("{name}", &name)).collect();
 
-        let mut files = vec![(crate::manifest::FILE_NAME, manifest.as_str())];
-        files.extend(OTHER_FILES);
+        let mut files: Vec<_> = templates.iter().zip(&texts).map(|((path, _), text)| (*path, text.as_str())).collect();
+        files.extend(DATA_FILES);
         if !dir.join(".gitignore").exists() {
             files.push((".gitignore", "/catchment\n/puddles\n"));
         }
         scaffold(&dir, &files)?;
+        if self.python && session.python.is_none() {
+            session.console.note("only the ripple-run of Ripple's Python wheel can run this Pond");
+        }
         let paths: Vec<_> = files.iter().map(|(path, _)| dir.join(path).display().to_string()).collect();
         let enter = if dir.as_os_str().is_empty() { String::new() } else { format!("cd {}\n  ", shell_word(&dir)) };
         let next = "ripple-run pond test\n  ripple-run pond hydrate\n  ripple-run pond run\n  ripple-run puddle show category_revenue";

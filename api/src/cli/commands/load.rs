@@ -1,8 +1,8 @@
 //! The `load` command, which writes files to a table.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use ripple_engine::{Catchment, Error, ErrorKind, Mode as TableMode, Report, Result, TableReport};
 use serde_json::json;
 
@@ -15,6 +15,7 @@ use crate::{
     },
     credentials::hide_in_run_error,
     intake::{self, ChangeOptions},
+    observer::SharedObserver,
     write::Mode,
 };
 
@@ -47,9 +48,21 @@ pub struct LoadCommand {
     pub read: ReadFlags,
 }
 
+/// Loads files for a program that gives the command's `args`, and prints nothing.
+pub async fn load(catchment: &Catchment, args: Vec<OsString>, observer: SharedObserver) -> Result<Report> {
+    let parser = LoadCommand::augment_args(clap::Command::new("load").no_binary_name(true).disable_help_flag(true));
+    let command = parser.try_get_matches_from(args).and_then(|matches| LoadCommand::from_arg_matches(&matches));
+    let refuse = |error: clap::Error| {
+        let message = error.to_string();
+        let cause = message.trim_start_matches("error: ").split("\nUsage:").next().unwrap_or_default();
+        Error::new(ErrorKind::Build, cause.trim())
+    };
+    command.map_err(refuse)?.write(&observer, catchment).await
+}
+
 impl LoadCommand {
     pub async fn run(self, session: &Session) -> CommandResult {
-        let report = self.write(session, &session.catchment().await?).await?;
+        let report = self.write(&session.observer(), &session.catchment().await?).await?;
         let has_lost_rows = |table: &TableReport| table.mode == TableMode::Merge && table.removed > table.added;
         if self.mode().is_none() && report.tables.iter().any(has_lost_rows) {
             session.console.note("the files were the whole new state, so the rows that they lack are gone; --mode upsert keeps such rows");
@@ -68,7 +81,7 @@ impl LoadCommand {
     }
 
     /// Loads the files in one run, and returns its report without printing it.
-    pub async fn write(&self, session: &Session, catchment: &Catchment) -> Result<Report> {
+    pub async fn write(&self, observer: &SharedObserver, catchment: &Catchment) -> Result<Report> {
         let stored = catchment.table_info(&self.table.to_string()).await?;
         if stored.as_ref().is_some_and(|table| table.view.is_some()) {
             let message = format!("`{}` is a view; load the tables that it reads, or `drop` it first", self.table);
@@ -96,7 +109,6 @@ impl LoadCommand {
             read: self.read.clone().into(),
         };
         let files = &intake::find_files(load, stored.as_ref()).await?;
-        let observer = &session.observer();
         catchment
             .begin(&self.table.pond)
             .run(|run| async move { intake::load_files(&run, load, files, observer).await.map_err(hide_in_run_error) })

@@ -18,7 +18,7 @@ use crate::{
         report,
     },
     local::{self, TestOptions},
-    names::{TableRef, own_table, same},
+    names::{TableRef, own_table},
     output::table::list,
     project::{Definition, select_ripples},
 };
@@ -162,11 +162,10 @@ impl PuddleCommand {
 /// Prints the hydrated Puddles, and then those that are only defined.
 async fn list_puddles(session: &Session, pond: &Definition) -> CommandResult {
     let tables = all_tables(&session.local().open(&local::puddles_root(pond)).await?).await?;
-    let targets = pond.puddles.iter().map(|puddle| &puddle.target);
-    let not_hydrated: Vec<_> =
-        targets.filter(|target| !tables.iter().any(|table| same(&full_name(table), target))).collect();
+    let absent = pond.puddles.iter().filter(|puddle| !tables.iter().any(|table| puddle.covers(&full_name(table))));
+    let not_hydrated: Vec<_> = absent.map(|puddle| &puddle.target).collect();
     if tables.is_empty() && not_hydrated.is_empty() && !session.global.json {
-        session.console.note("there are no Puddles; define them under [puddles] in pond.toml");
+        session.console.note("there are no Puddles; define them in src/puddles.py, or under [puddles] in pond.toml");
         return Ok(());
     }
     let not_hydrated_row = |target: &&String| [target, "", "", "", "", "not hydrated"].map(String::from).to_vec();

@@ -17,6 +17,7 @@ mod watch;
 
 use clap::{CommandFactory, Subcommand};
 
+pub use self::load::load;
 use super::{Cli, CommandResult, Session};
 
 /// Every command of `ripple-run`.
@@ -66,6 +67,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether it needs a Pond's Puddles.
+    pub fn uses_puddles(&self) -> bool {
+        matches!(self, Self::Pond(_) | Self::Puddle(_))
+    }
+
     pub async fn run(self, session: &Session) -> CommandResult {
         match self {
             Self::Demo(command) => command.run(session).await,
@@ -84,9 +90,8 @@ impl Command {
             Self::Puddle(command) => command.run(session).await,
             Self::Cluster(command) => command.run(session).await,
             Self::Completions { shell } => {
-                let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
                 let mut script = Vec::new();
-                let name = program.file_stem().unwrap_or_default().to_string_lossy();
+                let name = session.program.file_stem().unwrap_or_default().to_string_lossy();
                 clap_complete::generate(shell, &mut Cli::command(), name, &mut script);
                 session.console.write(&script)
             }

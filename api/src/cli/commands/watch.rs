@@ -137,6 +137,7 @@ fn full_name(pond: &str, table: &str) -> String {
 async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<FileStamp>)>> {
     let mut defining = vec![pond.dir.join(manifest::FILE_NAME)];
     defining.extend(pond.checks.iter().filter_map(|check| check.file.clone()));
+    defining.extend(pond.python_files.iter().cloned());
     let mut patterns = Vec::new();
     for ripple in &pond.ripples {
         let RippleBody::Manifest(work) = &ripple.body else { continue };

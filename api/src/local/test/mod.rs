@@ -22,7 +22,7 @@ use crate::{
     manifest::{TestEntry, with_keys_for_flags},
     names::{TableRef, same},
     output::format_error,
-    project::{Definition, Project, Runner},
+    project::{Definition, Project, Runner, python::warn_of_skipped_puddles},
 };
 
 /// How to test a Pond. The default is eight rounds from seed 1.
@@ -65,6 +65,7 @@ impl Project {
 
 /// Compares each round with a recompute, and then runs the tests that `pond.toml` declares.
 pub async fn test(definition: &Definition, local: &LocalContext, options: TestOptions) -> Result<TestReport> {
+    warn_of_skipped_puddles(definition, &*local.observer);
     let puddles = fresh_puddles(definition, local).await?;
     let puddles = &puddles.catchment;
     check_puddles(definition, puddles, &[]).await?;
@@ -115,7 +116,7 @@ async fn fresh_puddles(definition: &Definition, local: &LocalContext) -> Result<
             let reference = TableRef::new(pond, &table.name);
             let target = reference.to_string();
             to_make.retain(|puddle| !(puddle.is_sample() && same(&puddle.target, &target)));
-            if !to_make.iter().any(|puddle| same(&puddle.target, &target)) {
+            if !to_make.iter().any(|puddle| puddle.covers(&target)) {
                 store
                     .put(pond, &table.name, table.mode.into(), &table.pk, hydrated.query(reference.select_all()).await?)
                     .await?;

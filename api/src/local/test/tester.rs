@@ -50,7 +50,8 @@ impl<'a> RoundTester<'a> {
             table.mode == ripple_engine::Mode::Append || seeds.iter().any(|seed| same(&seed.name, &table.name))
         };
         let writes = |ripple: usize, table: &TableInfo| {
-            definition.ripples[ripple].writes.iter().any(|name| same(name, &table.name))
+            let ripple = &definition.ripples[ripple];
+            table.ripple.as_ref() == Some(&ripple.name) || ripple.writes.iter().any(|name| same(name, &table.name))
         };
         let ripples = 0..definition.ripples.len();
         let roots = ripples.clone().map(|ripple| tables.iter().any(|table| is_root(table) && writes(ripple, table)));
@@ -79,7 +80,7 @@ impl<'a> RoundTester<'a> {
         for source in &self.definition.sources {
             for TableInfo { pond, name, mode, pk, .. } in self.puddles.tables(source).await? {
                 let target = format!("{pond}.{name}");
-                let fixed = self.definition.puddles.iter().any(|puddle| puddle.fixed && same(&puddle.target, &target));
+                let fixed = self.definition.puddles.iter().any(|puddle| puddle.fixed && puddle.covers(&target));
                 let rows = contents(self.puddles, &pond, &name).await?;
                 puddle_tables.push(PuddleTable { pond, table: name, mode: mode.into(), pk, fixed, rows });
             }

@@ -33,6 +33,13 @@ impl Acc {
     }
 }
 
+#[doc(hidden)]
+impl From<Fold> for Acc {
+    fn from(fold: Fold) -> Self {
+        Self { spec: AccSpec { function: AccFunction::Fold(fold), column: None }, version: 0 }
+    }
+}
+
 /// This text is part of a definition's fingerprint. Changing it would rebuild users' outputs.
 impl fmt::Display for Acc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -113,5 +120,5 @@ where
     S: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
     T: FoldValue,
 {
-    Acc { spec: AccSpec { function: AccFunction::Fold(Fold::stored(init, fold)), column: None }, version: 0 }
+    Fold::stored(init, fold).into()
 }

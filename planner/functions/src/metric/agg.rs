@@ -34,6 +34,13 @@ impl Agg {
     }
 }
 
+#[doc(hidden)]
+impl From<Fold> for Agg {
+    fn from(fold: Fold) -> Self {
+        Self { spec: AggSpec::Reduce(fold), version: 0 }
+    }
+}
+
 /// This text is part of a definition's fingerprint. Changing it would rebuild users' outputs.
 impl fmt::Display for Agg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -163,5 +170,5 @@ where
     S: Clone + Send + Sync + 'static,
     T: FoldValue,
 {
-    Agg { spec: AggSpec::Reduce(Fold::transient(init, fold)), version: 0 }
+    Fold::transient(init, fold).into()
 }

@@ -117,7 +117,7 @@ fn parse<T>(text: &str, step: &str, forms: &[Syntax<T>]) -> Result<T, String> {
 /// The end of the message for a metric `name` that is not among the `known` ones of its step.
 fn advice(name: &str, known: &[&str]) -> String {
     if matches!(name, "reduce" | "scan") {
-        "; a fold is a Rust function, so write this Ripple in Rust".to_owned()
+        "; a fold is a function, so write this Ripple in Rust or Python".to_owned()
     } else if AGG_SYNTAX.iter().any(|form| form.0 == name) {
         "; use it in `aggregate`".to_owned()
     } else if ACC_SYNTAX.iter().any(|form| form.0 == name) {

@@ -10,7 +10,7 @@ use std::{
 use arrow::{array::ArrayRef, buffer::NullBuffer, datatypes::DataType};
 use datafusion::{
     common::{exec_datafusion_err, internal_err},
-    error::Result,
+    error::{DataFusionError, Result},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -18,9 +18,12 @@ use super::{
     Aggregator,
     running::{Running, Segment, running},
 };
-use crate::metric::{
-    fold::{Columns, FoldResult, FoldValue, Row},
-    state::{put_bytes, take_bytes},
+use crate::{
+    kernel::UserFailure,
+    metric::{
+        fold::{Columns, FoldResult, FoldValue, Row},
+        state::{put_bytes, take_bytes},
+    },
 };
 
 /// A user's fold. The types of its state and its output are hidden, so that a plan can hold it.
@@ -69,6 +72,15 @@ impl Fold {
     {
         let codec = Codec { encode: rmp_serde::to_vec_named::<S>, decode: |bytes| rmp_serde::from_slice(bytes) };
         Self::new(FoldDefinition { init, step: Box::new(step), codec: Some(codec) })
+    }
+
+    /// A fold that takes a batch at a time and saves its own state. `start` receives the names of the columns.
+    pub fn in_batches(
+        data_type: DataType,
+        is_stored: bool,
+        start: impl Fn(Arc<[String]>) -> Box<dyn Running> + Send + Sync + 'static,
+    ) -> Self {
+        Self { start: Arc::new(start), data_type, is_stored }
     }
 
     fn new<S: Clone + Send + Sync + 'static, T: FoldValue>(definition: FoldDefinition<S, T>) -> Self {
@@ -176,13 +188,24 @@ struct PanicGuard {
     fold: Box<dyn Running>,
 }
 
+impl PanicGuard {
+    /// `error` with the metric's name. It keeps the user's own error, if it has one.
+    fn named(&self, error: &DataFusionError) -> DataFusionError {
+        let failed = format!("the fold `{}` failed", self.metric);
+        match error {
+            DataFusionError::External(own) if let Some(UserFailure { message, cause }) = own.downcast_ref() => {
+                UserFailure { message: format!("{failed}: {message}"), cause: cause.clone() }.into()
+            }
+            _ => exec_datafusion_err!("{failed}: {}", error.message()),
+        }
+    }
+}
+
 impl Running for PanicGuard {
     fn run(&mut self, args: &[ArrayRef], segments: &mut [Segment<'_>]) -> Result<ArrayRef> {
         // The error ends the run, so nothing sees a state that the panic left half changed.
         match catch_unwind(AssertUnwindSafe(|| self.fold.run(args, segments))) {
-            Ok(result) => {
-                result.map_err(|error| exec_datafusion_err!("the fold `{}` failed: {}", self.metric, error.message()))
-            }
+            Ok(result) => result.map_err(|error| self.named(&error)),
             Err(panic) => Err(exec_datafusion_err!("the fold `{}` panicked: {}", self.metric, message(&*panic))),
         }
     }
