@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Utc};
 use datafusion::error::DataFusionError;
-use ripple_planner::{Culprit, FailedCall, UserFailure};
+use ripple_planner::{Culprit, FailedCall, PivotChanged, UserFailure};
 
 use crate::CheckReport;
 
@@ -242,6 +242,10 @@ impl From<DataFusionError> for Error {
         let converted = match error.find_root() {
             DataFusionError::External(own) if let Some(UserFailure { message, cause }) = own.downcast_ref() => {
                 Self { wrapped: cause.clone(), ..Self::new(ErrorKind::Query, message) }
+            }
+            // No row is at fault, so none is looked for.
+            DataFusionError::External(pivot) if pivot.is::<PivotChanged>() => {
+                return Self::new(ErrorKind::Query, pivot.to_string());
             }
             DataFusionError::External(ours) if let Some(ours) = ours.downcast_ref::<Self>() => ours.clone(),
             DataFusionError::External(ours) if let Some(ripple_planner::Error::Limit(what)) = ours.downcast_ref() => {

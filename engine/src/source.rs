@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use arrow::datatypes::SchemaRef;
+use arrow::{
+    array::{AsArray, RecordBatch},
+    datatypes::SchemaRef,
+};
+use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use ripple_planner::{
     UserFunction,
@@ -21,7 +25,7 @@ use ripple_storage::{
     store::Store,
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, Rows};
 
 /// A table's rows, or its log, at one version.
 #[derive(Debug, Clone)]
@@ -207,14 +211,43 @@ pub(crate) type Sources = HashMap<String, Source>;
 /// with.
 struct Lookup<'a> {
     resolve: &'a dyn Fn(TableRef) -> Result<Source>,
-    functions: &'a [UserFunction],
     resolve_view: ResolveView<'a>,
+    extras: Extras<'a>,
     found: Mutex<Sources>,
     views: Mutex<BTreeMap<String, View>>,
+    pivots: Mutex<Vec<Vec<String>>>,
+}
+
+/// What a plan may use besides tables and views.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    pub functions: &'a [UserFunction],
+    /// The tables that stand for files, each with the path by which the query names it.
+    pub files: &'a [(String, Source)],
+    /// The values that are assumed for each `PIVOT` that does not list its own, in the order of binding.
+    pub pivots: &'a [Vec<String>],
+    /// Runs the query that finds the values of any further such `PIVOT`.
+    pub run: Option<&'a dyn Fn(BoundPlan) -> Result<Rows>>,
 }
 
 /// Finds the view that a name refers to, or `None` if it is not a view.
 type ResolveView<'a> = &'a dyn Fn(TableRef) -> Result<Option<View>>;
+
+impl Lookup<'_> {
+    /// Runs `query`, which gives one list of text.
+    fn texts_of(&self, query: LogicalPlan) -> Result<Vec<String>> {
+        let run = self.extras.run.ok_or_else(|| Error::build("a PIVOT here must list its values with IN (…)"))?;
+        let sources = self.found.lock().clone();
+        let plan = ripple_planner::Plan::of_rows(query, sources.values().map(Source::describe))?.into();
+        let rows = run(BoundPlan { plan, sources, views: BTreeMap::new(), pivots: Vec::new(), now: 0 })?;
+        let batches: Vec<RecordBatch> = futures::executor::block_on_stream(rows).collect::<Result<_>>()?;
+        let mut texts = Vec::new();
+        for list in batches.iter().flat_map(|batch| batch.column(0).as_list::<i32>().iter().flatten()) {
+            texts.extend(list.as_string::<i32>().iter().flatten().map(str::to_owned));
+        }
+        Ok(texts)
+    }
+}
 
 impl Catalog for Lookup<'_> {
     fn table(&self, reference: TableRef) -> ripple_planner::Result<Arc<SourceTable>> {
@@ -223,7 +256,22 @@ impl Catalog for Lookup<'_> {
     }
 
     fn functions(&self) -> &[UserFunction] {
-        self.functions
+        self.extras.functions
+    }
+
+    fn file(&self, path: &str) -> Option<Arc<SourceTable>> {
+        let (_, source) = self.extras.files.iter().find(|(known, _)| known == path)?;
+        Some(Arc::new(self.found.lock().entry(source.name()).or_insert_with(|| source.clone()).describe()))
+    }
+
+    fn pivot_values(&self, query: LogicalPlan) -> ripple_planner::Result<Vec<String>> {
+        let mut pivots = self.pivots.lock();
+        let values = match self.extras.pivots.get(pivots.len()) {
+            Some(assumed) => assumed.clone(),
+            None => self.texts_of(query).map_err(|error| ripple_planner::Error::Catalog(Box::new(error)))?,
+        };
+        pivots.push(values.clone());
+        Ok(values)
     }
 
     fn view(&self, reference: TableRef) -> ripple_planner::Result<Option<View>> {
@@ -239,23 +287,32 @@ pub(crate) struct BoundPlan {
     pub sources: Sources,
     /// The views that are a part of the plan, by `pond.view`.
     pub views: BTreeMap<String, View>,
+    /// The values that name the columns of each `PIVOT` that does not list them.
+    pub pivots: Vec<Vec<String>>,
     /// The time that `now()` gives.
     pub now: Stamp,
 }
 
 impl BoundPlan {
-    /// Plans `recipe` over the tables and views that `resolve` and `resolve_view` find, with the user's `functions`.
+    /// Plans `recipe` over the tables and views that `resolve` and `resolve_view` find.
     pub fn new(
         recipe: &Recipe,
         terminal: &Terminal,
-        functions: &[UserFunction],
+        extras: Extras,
         resolve: &dyn Fn(TableRef) -> Result<Source>,
         resolve_view: ResolveView,
     ) -> Result<Self> {
-        let lookup = Lookup { resolve, resolve_view, functions, found: Mutex::default(), views: Mutex::default() };
+        let (found, views, pivots) = Default::default();
+        let lookup = Lookup { resolve, resolve_view, extras, found, views, pivots };
         let plan = Arc::new(ripple_planner::plan(recipe, terminal, &lookup)?);
         let now = chrono::Utc::now().timestamp_micros();
-        Ok(Self { plan, sources: lookup.found.into_inner(), views: lookup.views.into_inner(), now })
+        Ok(Self {
+            plan,
+            sources: lookup.found.into_inner(),
+            views: lookup.views.into_inner(),
+            pivots: lookup.pivots.into_inner(),
+            now,
+        })
     }
 
     /// The position of each table and view that it reads, by name.

@@ -6,12 +6,12 @@ use arrow::datatypes::SchemaRef;
 use datafusion::{
     catalog::{Session, TableProvider},
     common::internal_datafusion_err,
-    logical_expr::{Expr, TableProviderFilterPushDown, TableType},
+    logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType},
     physical_plan::ExecutionPlan,
 };
 use ripple_functions::user::UserFunction;
 
-use crate::{Result, recipe::TableRef};
+use crate::{Result, error::invalid, recipe::TableRef};
 
 /// Resolves table names while a definition is planned.
 pub trait Catalog {
@@ -26,6 +26,16 @@ pub trait Catalog {
     /// The view called `reference`, if that is a view and not a table.
     fn view(&self, _reference: TableRef) -> Result<Option<View>> {
         Ok(None)
+    }
+
+    /// The table that has the rows of the file at `path`, if the caller has read that file for this query.
+    fn file(&self, _path: &str) -> Option<Arc<SourceTable>> {
+        None
+    }
+
+    /// The values that name the columns of a `PIVOT` with no list of them. `query` gives them as one row with one list of text.
+    fn pivot_values(&self, _query: LogicalPlan) -> Result<Vec<String>> {
+        Err(invalid!("a PIVOT here must list its values with IN (…)"))
     }
 }
 

@@ -24,9 +24,9 @@ use ripple_functions::error;
 pub use ripple_functions::{
     cast::{cast_as_sql, spell_out},
     error::{Error, ParseError, Result, did_you_mean},
-    kernel::{FailedCall, UserFailure},
+    kernel::{FailedCall, PivotChanged, UserFailure},
     types::{Members, duckdb_type_name, ibis_type_name},
     user::UserFunction,
 };
 pub use session::{Culprit, find_culprit, session, window_values};
-pub use sql::{Param, tables_read, with_parameters};
+pub use sql::{Param, files_read, tables_read, with_parameters};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
-use crate::{Result, catalog::SourceTable, error::invalid};
+use crate::{Result, catalog::SourceTable, determinism::clock_step, error::invalid};
 
 /// A definition with its names resolved and its types known.
 #[derive(Debug, Clone)]
@@ -34,6 +34,29 @@ pub struct Plan {
     pub volatile: Option<String>,
     /// If it reads the clock, the step in microseconds by which that must move before the result can change.
     pub clock_step: Option<i64>,
+}
+
+impl Plan {
+    /// The plan that only reads the rows of `logical`, which is a part of a query over `tables`.
+    ///
+    /// # Errors
+    ///
+    /// If `logical` is malformed.
+    pub fn of_rows(logical: LogicalPlan, tables: impl Iterator<Item = SourceTable>) -> Result<Self> {
+        Ok(Self {
+            clock_step: clock_step(&logical)?,
+            logical,
+            sources: tables.map(|table| PlanSource { table: table.into(), p: 1.0, has_default_p: false }).collect(),
+            pk: Vec::new(),
+            hugeint_columns: Vec::new(),
+            fingerprint: String::new(),
+            bound_fingerprint: String::new(),
+            semantics: String::new(),
+            has_foreign_functions: false,
+            user_functions: Vec::new(),
+            volatile: None,
+        })
+    }
 }
 
 /// A table that a [`Plan`] reads.

@@ -13,6 +13,7 @@ mod metrics;
 mod operators;
 mod ownership;
 mod queries;
+mod reshaping;
 mod same_values;
 mod service;
 mod storage;

@@ -47,7 +47,7 @@ impl LocalContext {
     }
 
     /// Opens an empty Catchment in a temporary folder.
-    async fn scratch(&self) -> Result<ScratchCatchment> {
+    pub async fn scratch(&self) -> Result<ScratchCatchment> {
         let folder = Temporary::folder().map_err(|error| write_error(&std::env::temp_dir(), &error))?;
         Ok(ScratchCatchment { catchment: self.open(folder.path()).await?, folder })
     }

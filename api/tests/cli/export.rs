@@ -24,6 +24,24 @@ fn a_formula_in_csv_or_tsv_needs_a_choice() {
     sandbox.ok("export src.t t.json");
 }
 
+#[test]
+fn a_query_reads_files_by_their_names() {
+    let sandbox = Sandbox::new();
+    sandbox.load("src.t", "id,name\n1,a\n2,b\n", "--pk id");
+    sandbox.write("in/sales.csv", "id,n\n1,5\n1,6\n");
+    sandbox.write("in/more.csv", "id,n\n2,7\n");
+    let query = |sql: &str| {
+        let output = sandbox.command("query --format csv").arg(sql).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert_eq!(
+        query("SELECT name, sum(sales.n) n FROM 'in/sales.csv' JOIN src.t USING (id) GROUP BY 1"),
+        "name,n\na,11\n"
+    );
+    assert_eq!(query("SELECT max FROM (SUMMARIZE FROM read_csv('in/*.csv')) WHERE column_name = 'n'"), "max\n7\n");
+    assert!(query("FROM 'in/none.csv'").contains("none.csv"));
+}
+
 #[cfg(unix)]
 #[test]
 fn a_finished_file_has_the_usual_permissions_or_those_of_the_file_that_it_replaces() {

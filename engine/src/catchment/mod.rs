@@ -12,7 +12,7 @@ use ripple_planner::UserFunction;
 
 pub use self::{
     maintain::{Compact, Compacted, FileCheck},
-    query::Query,
+    query::{FileTable, Query},
 };
 use crate::{Begin, CatchmentOptions, Function, Result, shared::Shared};
 

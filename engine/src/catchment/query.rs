@@ -5,12 +5,13 @@ use ripple_planner::{
     recipe::{Recipe, Root, TableRef, Terminal},
     with_parameters,
 };
+use ripple_storage::Snapshot;
 
 use super::Catchment;
 use crate::{
     Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::{BoundPlan, PinnedVersions, Source, find_view},
+    source::{BoundPlan, Extras, PinnedVersions, Source, find_view},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -22,13 +23,35 @@ pub struct Query {
     params: Vec<Param>,
     as_of: Option<DateTime<Utc>>,
     default_pond: Option<String>,
+    pub(crate) files: Vec<FileTable>,
+}
+
+/// A table that has the rows of a file, and stands for that file in a query.
+#[derive(Debug, Clone)]
+pub struct FileTable {
+    /// The path, as the query has it.
+    pub path: String,
+    /// The Catchment that has the table, which need not be the one that is queried.
+    pub catchment: Catchment,
+    /// The table's Pond.
+    pub pond: String,
+    /// The table's name.
+    pub table: String,
+}
+
+impl FileTable {
+    /// The path, and the table's latest version.
+    fn find(&self) -> Result<(String, Source)> {
+        let store = &self.catchment.shared.store;
+        Ok((self.path.clone(), Source::get(store, &Snapshot::latest(store, &self.pond)?, &self.table)?))
+    }
 }
 
 awaitable!(Query => Rows);
 
 impl Query {
     pub(super) fn new(catchment: Catchment, sql: String) -> Self {
-        Self { catchment, sql, params: Vec::new(), as_of: None, default_pond: None }
+        Self { catchment, sql, params: Vec::new(), as_of: None, default_pond: None, files: Vec::new() }
     }
 
     /// Sets the value of the next parameter: `$1` on the first call, `$2` on the second, and so on. The value is never
@@ -66,7 +89,10 @@ impl Query {
         let resolve_view = |name: TableRef| Ok(find_view(&pond_of(name)?, name.table));
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
-        let bound = BoundPlan::new(&recipe, &Terminal::Read, &self.catchment.functions, &resolve, &resolve_view)?;
-        shared.full.rows(&shared.env.metered(), &BoundPlan { now: shared.now.unwrap_or(bound.now), ..bound })
+        let now = shared.now.unwrap_or_else(|| Utc::now().timestamp_micros());
+        let run = |bound| shared.full.rows(&shared.env.metered(), &BoundPlan { now, ..bound });
+        let files = self.files.iter().map(FileTable::find).collect::<Result<Vec<_>>>()?;
+        let extras = Extras { functions: &self.catchment.functions, files: &files, pivots: &[], run: Some(&run) };
+        run(BoundPlan::new(&recipe, &Terminal::Read, extras, &resolve, &resolve_view)?)
     }
 }

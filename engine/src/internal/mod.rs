@@ -21,11 +21,14 @@ pub use ripple_storage::{Temporary, cleanup};
 pub use self::export::create_object;
 pub use self::objects::{Object, Objects};
 use crate::{
-    Begin, Catchment, CatchmentOptions, Error, IntoNames, Pond, Result, Rows, TableReport, WriteTable,
+    Begin, Catchment, CatchmentOptions, Error, IntoNames, Pond, Query, Result, Rows, TableReport, WriteTable,
     run::{self, PondRun, ownership},
 };
 pub use crate::{
-    catchment::readers::{Reader, readers_of},
+    catchment::{
+        FileTable,
+        readers::{Reader, readers_of},
+    },
     cluster::{Executor, Scheduler},
     job::run as blocking,
     run::CheckPolicy,
@@ -34,6 +37,17 @@ pub use crate::{
 /// The tables that `sql` reads, as it names them.
 pub fn tables_read(sql: &str) -> Result<Vec<String>> {
     Ok(ripple_planner::tables_read(sql)?)
+}
+
+/// The files that `sql` reads, as it names them.
+pub fn files_read(sql: &str) -> Result<Vec<String>> {
+    Ok(ripple_planner::files_read(sql)?)
+}
+
+/// Lets `query` read the files that `files` stand for.
+pub fn with_files(mut query: Query, files: Vec<FileTable>) -> Query {
+    query.files = files;
+    query
 }
 
 /// Refuses a name that a Pond or table (`what`) cannot have.

@@ -34,6 +34,9 @@ impl Refresh<'_> {
         }
         let sources = self.bound.sources_in_order()?;
         let last = |source: &Source| previous.sources.get(&source.name()).copied();
+        if previous.pivots.len() == self.bound.pivots.len() && previous.pivots != self.bound.pivots {
+            return full(Reason::SchemaChanged, "the values that name the columns of its PIVOT changed");
+        }
         if previous.definition != self.definition || sources.iter().any(|source| last(source).is_none()) {
             return full(Reason::DefinitionChanged, "its definition was edited");
         }

@@ -75,14 +75,35 @@ impl Request {
 
 /// Writes, explains or verifies the output of `recipe`, depending on the run's purpose.
 pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
+    // Finding the values of a PIVOT reads its whole input. So those of the last run are tried first, and the plan
+    // fails if the changes show them to be out of date. A failure with any other cause happens again.
+    let pond = run.txn.snapshot();
+    let previous = pond.manifest().table(&request.table).and_then(|(name, _)| pond.manifest().outputs.get(name));
+    if let Some(previous) = previous.filter(|previous| !previous.pivots.is_empty())
+        && let Ok(report) = refresh_assuming(run, ripple, recipe, request, &previous.pivots)
+    {
+        return Ok(report);
+    }
+    refresh_assuming(run, ripple, recipe, request, &[])
+}
+
+/// As [`refresh`], with `pivots` for the values of the plan's `PIVOT`s.
+fn refresh_assuming(
+    run: &PondRun,
+    ripple: &str,
+    recipe: &Recipe,
+    request: &Request,
+    pivots: &[Vec<String>],
+) -> Result<TableReport> {
     let pk = request.options.pk.clone().unwrap_or_default();
     let ivm = request.ivm && request.mode != Mode::Overwrite;
     let terminal = &Terminal::Write { mode: request.mode, pk, ivm };
-    let bound = run.bind(ripple, recipe, terminal)?;
+    let has_assumed_pivots = !pivots.is_empty();
+    let bound = run.bind_assuming(ripple, recipe, terminal, pivots)?;
     let definition = format!("{} {}", bound.plan.fingerprint, request.defining_options());
     run.claim(&request.table, &format!("{definition} {}", bound.plan.bound_fingerprint))?;
 
-    run.write(&request.table, |env, stored| {
+    let outcome = run.write(&request.table, |env, stored| {
         let previous = stored.and_then(|stored| run.txn.snapshot().manifest().outputs.get(stored.name()).cloned());
         let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
         // An append keeps the rows that it finds, so it may continue a table that was loaded.
@@ -99,6 +120,7 @@ pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Re
             recipe,
             terminal,
             bound: &bound,
+            has_assumed_pivots,
             definition,
             target,
             stored,
@@ -114,7 +136,11 @@ pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Re
         }?;
         update.report.valid_until = bound.clock().zip(bound.plan.clock_step).map(|(clock, step)| time_of(clock + step));
         Ok(update)
-    })
+    });
+    if outcome.is_err() && has_assumed_pivots {
+        run.release(&request.table);
+    }
+    outcome
 }
 
 /// The name, columns, pk and options that the table should have after `request`.
@@ -152,6 +178,8 @@ struct Refresh<'a> {
     recipe: &'a Recipe,
     terminal: &'a Terminal,
     bound: &'a BoundPlan,
+    /// Whether the values of the plan's `PIVOT`s are those of the last run. Only an incremental update may rely on them.
+    has_assumed_pivots: bool,
     definition: String,
     target: Target,
     stored: Option<&'a TableView>,
@@ -214,6 +242,9 @@ impl Refresh<'_> {
             },
         };
         let Fallback { reason, detail } = &fallback;
+        if self.has_assumed_pivots {
+            return Err(Error::build("a rebuild must find the values of its PIVOT anew"));
+        }
         if self.run.settings.require_incremental && *reason != Reason::FirstRun {
             return Err(Error::delta(format!(
                 "`{}` would be recomputed in full ({reason}: {detail}), but this run must be incremental; run it once without that requirement",
@@ -327,6 +358,7 @@ impl Refresh<'_> {
             sources: self.bound.positions(),
             clock: self.bound.clock(),
             build,
+            pivots: self.bound.pivots.clone(),
             indexes: indexes.unwrap_or_default(),
         };
         let tables = [written.view].into_iter().chain(ledgers).collect();

@@ -29,6 +29,7 @@ impl Refresh<'_> {
             _ if let Some(function) = bound.plan.user_functions.first() => {
                 Outcome::MustRunLocally(format!("the function `{function}` exists only in this process"))
             }
+            _ if !bound.pivots.is_empty() => Outcome::MustRunLocally("a PIVOT does not list its values".into()),
             _ if bound.plan.clock_step.is_some() => {
                 Outcome::MustRunLocally("now() would differ between executors".into())
             }

@@ -30,7 +30,7 @@ use crate::{
     Error, ErrorKind, Result, Strategy, TableReport,
     abort::Abort,
     shared::{Shared, WritePermit},
-    source::{BoundPlan, PinnedVersions, Source, position_of},
+    source::{BoundPlan, Extras, PinnedVersions, Source, position_of},
 };
 
 /// One run of a Pond. The public `Pond` is a shared handle to it.
@@ -158,10 +158,21 @@ impl PondRun {
 
     /// Plans `recipe` for the Ripple `ripple`.
     pub fn bind(&self, ripple: &str, recipe: &Recipe, terminal: &Terminal) -> Result<BoundPlan> {
+        self.bind_assuming(ripple, recipe, terminal, &[])
+    }
+
+    /// As [`bind`](Self::bind), but the values of its `PIVOT`s are taken from `pivots` and not from the sources.
+    pub fn bind_assuming(
+        &self,
+        ripple: &str,
+        recipe: &Recipe,
+        terminal: &Terminal,
+        pivots: &[Vec<String>],
+    ) -> Result<BoundPlan> {
         let find = if matches!(terminal, Terminal::Read) { Self::source } else { Self::consume };
-        let bound = BoundPlan::new(recipe, terminal, &self.settings.functions, &|name| find(self, name), &|name| {
-            self.view(name)
-        })?;
+        let run = |query| self.shared.full.rows(&self.shared.env, &BoundPlan { now: self.now(), ..query });
+        let extras = Extras { functions: &self.settings.functions, files: &[], pivots, run: Some(&run) };
+        let bound = BoundPlan::new(recipe, terminal, extras, &|name| find(self, name), &|name| self.view(name))?;
         bound.positions().into_iter().for_each(|(name, position)| self.note_position(ripple, name, position));
         if !matches!(terminal, Terminal::Read) {
             let own = bound.views.values().filter(|view| view.pond == self.name());
@@ -236,6 +247,11 @@ impl PondRun {
             )));
         }
         Ok(())
+    }
+
+    /// Undoes a [`claim`](Self::claim) whose definition has written nothing.
+    pub fn release(&self, table: &str) {
+        self.activity.lock().defined.remove(&table.to_lowercase());
     }
 
     /// Performs one write to `table`, and adds it to the manifest and the report. `write` receives an environment that

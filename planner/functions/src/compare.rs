@@ -25,7 +25,7 @@ use crate::{
     cast::coerce::common_type,
     kernel::{Call, Kernel, Operands, Role, Value, closure::Closure},
     logic,
-    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, JSON, TEXT, calendar::DAY, digits, holds, is_moment},
+    types::{BIGINT, BLOB, BOOLEAN, INTEGER, INTERVAL, JSON, TEXT, calendar::DAY, digits, holds, is_enum, is_moment},
 };
 
 /// `expr`, of type `ty`, with its floats in canonical form: -0.0 becomes 0.0, and every NaN becomes the one NaN that
@@ -200,6 +200,7 @@ pub fn alike(mut values: Vec<Value>) -> Result<Vec<Value>> {
     let ty = match common_type(values.iter().filter(|value| !value.ty.is_string()), "a comparison")? {
         DataType::Null if values.iter().any(|value| value.ty == JSON) => JSON,
         DataType::Null => TEXT,
+        ty if is_enum(&ty) && values.iter().any(|value| value.ty.is_string()) => TEXT,
         ty => ty,
     };
     values.into_iter().map(|value| value.cast(&ty)).collect()

@@ -13,7 +13,7 @@ use crate::{
     Result,
     cast::coerce::{common_type, unify},
     error::invalid,
-    kernel::{Call, Value, can_fail},
+    kernel::{Call, PivotChanged, Value, can_fail},
     types::{BOOLEAN, JSON, TEXT},
 };
 
@@ -91,6 +91,14 @@ pub(crate) fn error(call: Call) -> Result<Value> {
 /// `value`, except that a row for which `wrong` is true fails the query with `message`.
 pub fn refuse(wrong: Value, message: &str, value: Value) -> Result<Value> {
     case(vec![(wrong, error(Call::new("error", [Value::constant(message)]))?)], Some(value))
+}
+
+/// True if `is_same` is true in every row. Otherwise it fails with [`PivotChanged`].
+pub fn pivot_unchanged(is_same: Value) -> Result<Value> {
+    Call::new("pivot_unchanged", [is_same]).batches(BOOLEAN, true, |operands| match operands.array(0)? {
+        same if same.as_boolean().true_count() == same.len() => Ok(same),
+        _ => Err(datafusion::error::DataFusionError::External(Box::new(PivotChanged))),
+    })
 }
 
 /// The first of `values` that is not NULL. A later value that can fail is evaluated only for the rows that need it.

@@ -49,6 +49,7 @@ fn build(recipe: &Recipe, terminal: &Terminal, catalog: &dyn Catalog) -> Result<
         terminal,
         has_foreign_functions: false,
     };
+    build.binder.is_stored = matches!(terminal, Terminal::Write { .. });
     let mut rows = match &recipe.root {
         Root::Query { sql, p } => {
             build.set_threshold(*p)?;

@@ -27,7 +27,7 @@ pub(super) struct Arguments {
     pub filter: Option<Value>,
     pub order: Vec<SortExpr>,
     /// Whether a quantile counts from the greatest value.
-    descending: bool,
+    pub descending: bool,
 }
 
 impl Arguments {

@@ -6,10 +6,14 @@ use sqlparser::ast::{
     NullTreatment, OrderByExpr,
 };
 
-use super::{Binder, Context, context::Feature, lambda, unsupported, window};
+use super::{Binder, Context, Named, context::Feature, lambda, unsupported, window};
 use crate::{
     Error, Result, UserFunction,
-    dialect::{Call, Value, aggregates, functions},
+    dialect::{
+        Call, Value,
+        aggregates::{self, of_list},
+        functions,
+    },
     did_you_mean,
     error::invalid,
 };
@@ -130,16 +134,25 @@ impl Binder<'_> {
                     _ => self.window(&syntax, cx),
                 })
             }
-            name if syntax.has_aggregate_clauses() && functions::find(name).is_some() => Err(syntax.not_an_aggregate()),
+            name if syntax.has_aggregate_clauses()
+                && (functions::find(name).is_some() || of_list::NAMES.contains(&name)) =>
+            {
+                Err(syntax.not_an_aggregate())
+            }
             "grouping" | "grouping_id" => cx.outside_lambdas(|cx| self.grouping(&syntax, cx)),
             name if lambda::NAMES.contains(&name) => self.lambda_call(&syntax, cx),
             "columns" => match (cx.each_column.clone(), syntax.args) {
                 (Some((choice, column)), [written]) if written.to_string() == choice => Ok(cx.captured(column)),
                 _ => Err(invalid!(
-                    "COLUMNS(…) can stand only in WHERE, ORDER BY or an entry of the select list that has no alias, with one choice of columns"
+                    "COLUMNS(…) can stand only in WHERE, ORDER BY, an entry of the select list or *COLUMNS(…), with one choice of columns"
                 )),
             },
             "unnest" | "unlist" => self.unnest(&syntax, cx),
+            "regexp_split_to_table" => {
+                let parts = functions::call("regexp_split_to_array", self.arguments(&syntax, cx)?.args)?;
+                self.item_of(parts, 0, cx)
+            }
+            name if of_list::NAMES.contains(&name) => of_list::bind(self.arguments(&syntax, cx)?),
             "generate_subscripts" => self.subscripts(&syntax, cx),
             name => functions::find(name).ok_or_else(|| no_such_function(name, self.catalog.functions()))?(
                 self.arguments(&syntax, cx)?,
@@ -154,12 +167,20 @@ impl Binder<'_> {
             match (arg, syntax.name.as_str()) {
                 (FunctionArg::Unnamed(FunctionArgExpr::Wildcard | FunctionArgExpr::QualifiedWildcard(_)), "count")
                     if !syntax.distinct => {}
-                (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(sql), .. }, "struct_pack")
+                (
+                    FunctionArg::Named { name, arg: FunctionArgExpr::Expr(sql), .. },
+                    "struct_pack" | "struct_insert" | "struct_update",
+                )
                 | (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql @ Sql::Identifier(name))), "struct_pack") => {
                     self.spellings.push(name.value.clone());
                     values.extend([Value::constant(&*name.value), self.expr(sql, cx)?]);
                 }
-                (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)), _) => values.push(self.expr(sql, cx)?),
+                (FunctionArg::Unnamed(FunctionArgExpr::Expr(sql)), function) => {
+                    for Named { name, value, .. } in self.unpacked(sql, cx)? {
+                        let has_name = function == "struct_pack" && !name.is_empty();
+                        values.extend(has_name.then(|| Value::constant(name.as_str())).into_iter().chain([value]));
+                    }
+                }
                 _ => return Err(invalid!("`{}` cannot take `{arg}` as an argument", syntax.name)),
             }
         }
@@ -179,7 +200,7 @@ impl Binder<'_> {
 
 /// The error for an unknown function, with a suggestion if the name of a built-in one or of one in `own` is similar.
 pub(super) fn no_such_function(name: &str, own: &[UserFunction]) -> Error {
-    let special = window::NAMES.iter().chain(lambda::NAMES).copied();
+    let special = window::NAMES.iter().chain(lambda::NAMES).chain(of_list::NAMES).copied();
     let mut known: Vec<&str> = functions::names().chain(aggregates::names()).chain(special).collect();
     known.extend(own.iter().map(|function| function.name.as_str()));
     let hint = did_you_mean(name, known);

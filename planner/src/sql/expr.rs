@@ -5,7 +5,9 @@ use sqlparser::ast::{
     self, AccessExpr, CastKind, CeilFloorKind, DateTimeField, Expr as Sql, Ident, Spanned, Subscript, TrimWhereField,
 };
 
-use super::{Binder, Context, limits, literal::literal, same_name, unsupported};
+use super::{
+    Binder, Context, collation, limits, literal::literal, respell::mark_of, same_name, shorthand::OPEN_END, unsupported,
+};
 use crate::{
     Error, Result,
     dialect::{
@@ -65,7 +67,11 @@ impl Binder<'_> {
 
     /// Binds one node of the syntax tree. Call [`expr`](Self::expr) instead, which also checks the limits.
     fn bind(&mut self, sql: &Sql, cx: &mut Context) -> Result<Value> {
+        if let Some(test) = self.collated_test(sql, cx)? {
+            return Ok(test);
+        }
         match sql {
+            Sql::Collate { .. } => Err(collation::misplaced()),
             Sql::Identifier(name) => self.column(std::slice::from_ref(name), cx),
             Sql::CompoundIdentifier(parts) => self.column(parts, cx),
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, cx),
@@ -129,7 +135,18 @@ impl Binder<'_> {
                 let args = [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten());
                 call(name, self.exprs(args, cx)?)
             }
-            Sql::Array(list) => call("list_value", self.exprs(&list.elem, cx)?),
+            Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => call(
+                "overlay",
+                self.exprs([&**expr, overlay_what, overlay_from].into_iter().chain(overlay_for.as_deref()), cx)?,
+            ),
+            Sql::Array(list) => {
+                let items = list.elem.iter().map(|item| self.unpacked(item, cx)).collect::<Result<Vec<_>>>()?;
+                call("list_value", items.into_iter().flatten().map(|item| item.value).collect::<Vec<_>>())
+            }
+            Sql::Map(map) => {
+                let keys = call("list_value", self.exprs(map.entries.iter().map(|entry| &*entry.key), cx)?)?;
+                call("map", [keys, call("list_value", self.exprs(map.entries.iter().map(|entry| &*entry.value), cx)?)?])
+            }
             Sql::Tuple(values) => call("row", self.exprs(values, cx)?),
             Sql::Dictionary(fields) => {
                 self.spellings.extend(fields.iter().map(|field| field.key.value.clone()));
@@ -219,9 +236,21 @@ impl Binder<'_> {
                 AccessExpr::Subscript(Subscript::Index { index }) => {
                     call("list_extract", [value, self.expr(index, cx)?])?
                 }
-                AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }) => {
-                    let first = self.or_constant(lower_bound.as_ref(), 1, cx)?;
-                    call("list_slice", [value, first, self.or_constant(upper_bound.as_ref(), -1, cx)?])?
+                AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride }) => {
+                    let step = self.exprs(stride, cx)?;
+                    let backwards = step.first().map(|step| compare(step.clone(), Operator::Lt, Value::literal(0)));
+                    let backwards = backwards.transpose()?.unwrap_or(Value::constant(false));
+                    let mut args = vec![value];
+                    for (bound, end) in [(lower_bound, 1_i64), (upper_bound, -1)] {
+                        args.push(match bound.as_ref().filter(|bound| mark_of(bound) != Some(OPEN_END)) {
+                            Some(bound) => self.expr(bound, cx)?,
+                            None => logic::case(
+                                vec![(backwards.clone(), Value::constant(-end))],
+                                Some(Value::constant(end)),
+                            )?,
+                        });
+                    }
+                    call("list_slice", [args, step].concat())?
                 }
                 other => return Err(unsupported(other)),
             };
@@ -253,7 +282,15 @@ impl Binder<'_> {
 fn cast(value: Value, to: &ast::DataType, lenient: bool) -> Result<Value> {
     let convert = |value: Value, ty| if lenient { value.try_cast(&ty) } else { value.cast(&ty) };
     match (to, types::timestamp_unit(to)) {
-        (ast::DataType::JSON, _) => convert(value, types::JSON),
+        // An array of a fixed length becomes a list, once that length is checked.
+        (ast::DataType::Array(ast::ArrayElemTypeDef::SquareBracket(item, Some(length))), _) => {
+            let list = convert(value, types::list_of(types::from_sql(item)?))?;
+            let misfits = compare(call("array_length", [list.clone()])?, Operator::NotEq, Value::constant(*length))?;
+            match lenient {
+                true => logic::case(vec![(misfits.not()?, list)], None),
+                false => logic::refuse(misfits, &format!("only a list of {length} items can be cast to {to}"), list),
+            }
+        }
         (_, Some(unit)) => time::rounded(convert(value, types::TIMESTAMP)?, unit),
         _ => convert(value, types::from_sql(to)?),
     }

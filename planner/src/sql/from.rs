@@ -5,9 +5,16 @@ use std::sync::Arc;
 use datafusion::{common::TableReference, datasource::provider_as_source, logical_expr::LogicalPlanBuilder};
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableWithJoins};
 
-use super::{Binder, Clause, Context, Relation, limits, same_name, table_function::TableFunction, unsupported};
+use super::{
+    Binder, Clause, Context, Relation, limits, same_name,
+    table_function::TableFunction,
+    table_operator::{DESCRIBE, PIVOT, SUMMARIZE, TABLESAMPLE, TableOperator, UNPIVOT, USING_SAMPLE},
+    tables_read::file_named,
+    unsupported,
+};
 use crate::{
     PlanSource, Result,
+    catalog::SourceTable,
     determinism::{drawn_twice, draws_values},
     error::invalid,
     recipe::{How, TableRef},
@@ -45,7 +52,11 @@ impl Binder<'_> {
         if let Some(view) = self.catalog.view(reference)? {
             return self.read_view(view);
         }
-        let table = self.catalog.table(reference)?;
+        self.read(self.catalog.table(reference)?)
+    }
+
+    /// Adds `table` to the plan's sources, and reads it.
+    fn read(&mut self, table: Arc<SourceTable>) -> Result<Relation> {
         let p = self.p.unwrap_or(1.0);
         let has_default_p = self.p.is_none();
         match self.sources.iter_mut().find(|known| known.table.pond == table.pond && known.table.table == table.table) {
@@ -70,6 +81,9 @@ impl Binder<'_> {
             return Err(limits::too_deep());
         }
         let Some((first, rest)) = tables.split_first() else { return Ok(Relation::unit()) };
+        if let Some(sample) = TableOperator::of(&first.relation).filter(|operator| operator.kind() == USING_SAMPLE) {
+            return self.from(rest).and_then(|rows| self.sample(rows, &sample));
+        }
         let first = self.factor(&first.relation).and_then(|relation| self.joins(relation, &first.joins))?;
         rest.iter().try_fold(first, |left, table| {
             // A comma binds less tightly than JOIN. That matters only for RIGHT, FULL, USING and NATURAL joins.
@@ -116,7 +130,7 @@ impl Binder<'_> {
                 let both = left.clone().join(right.clone(), How::Inner, &[], None)?;
                 let condition = self.condition(sql, &mut Context::new(&both, Clause::Row("ON")))?;
                 let (right, condition) =
-                    if as_of { self.as_of_range(right, condition.expr)? } else { (right, condition.expr) };
+                    if as_of { self.as_of_range(&left, right, condition.expr)? } else { (right, condition.expr) };
                 return left.join(right, how, &[], Some(condition));
             }
             JoinConstraint::None => vec![],
@@ -138,12 +152,13 @@ impl Binder<'_> {
         if as_of { self.as_of_join_using(left, right, how, &keys) } else { left.join(right, how, &keys, None) }
     }
 
-    /// Binds one item of `FROM`: a table, subquery, table function, bracketed join, `PIVOT` or `UNPIVOT`.
+    /// Binds one item of `FROM`: a table, file, subquery, table function, bracketed join or table operator.
     fn factor(&mut self, factor: &TableFactor) -> Result<Relation> {
         if let Some(function) = TableFunction::of(factor) {
             return self.table_function(Relation::unit(), &function).map_err(|error| self.with_position(error, factor));
         }
         let (relation, alias) = match factor {
+            TableFactor::Table { alias, .. } if let Some(path) = file_named(factor) => (self.file(&path)?, alias),
             TableFactor::Table { name, alias, sample: None, with_ordinality: false, with_hints, .. }
                 if with_hints.is_empty() =>
             {
@@ -157,27 +172,38 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 (self.from(std::slice::from_ref(table_with_joins))?, alias)
             }
-            TableFactor::Pivot {
-                table,
-                aggregate_functions,
-                value_column,
-                value_source: ast::PivotValueSource::List(values),
-                default_on_null: None,
-                alias,
-            } if let [key] = &value_column[..] => {
-                (self.factor(table).and_then(|rows| self.pivot(&rows, aggregate_functions, key, values))?, alias)
-            }
-            TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => (
-                self.factor(table)
-                    .and_then(|rows| self.unpivot(&rows, (value, name), columns, null_inclusion.as_ref()))?,
-                alias,
-            ),
+            _ if let Some(operator) = TableOperator::of(factor) => (self.table_operator(&operator)?, operator.alias),
             other => return Err(self.with_position(unsupported(other), other)),
         };
         match alias {
             Some(alias) => relation.aliased(alias),
             None => Ok(relation),
         }
+    }
+
+    fn table_operator(&mut self, operator: &TableOperator) -> Result<Relation> {
+        let rows = self.factor(operator.table)?;
+        match operator.kind() {
+            PIVOT => self.pivot(&rows, operator),
+            UNPIVOT => self.unpivot(&rows, operator),
+            DESCRIBE => self.describe(&rows),
+            SUMMARIZE => self.summarize(&rows),
+            TABLESAMPLE => self.sample(rows, operator),
+            other => Err(unsupported(other)),
+        }
+    }
+
+    /// Reads a file. Its name without the folder and the endings is its alias.
+    fn file(&mut self, path: &str) -> Result<Relation> {
+        let table = self.catalog.file(path).filter(|_| self.open_views.is_empty()).ok_or_else(|| {
+            invalid!(
+                "only `ripple-run query` can read a file such as '{path}'; here, load a file as a table, and read that"
+            )
+        })?;
+        let mut rows = self.read(table)?;
+        let stem = path.rsplit(['/', '\\']).next().and_then(|name| name.split('.').next()).unwrap_or(path);
+        rows.columns.iter_mut().for_each(|column| column.table = vec![stem.to_owned()]);
+        Ok(rows)
     }
 
     /// Binds a table's name, which may be a `WITH` query or a table of the catalog.

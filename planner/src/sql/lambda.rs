@@ -1,4 +1,4 @@
-//! The functions that evaluate an expression themselves: `list_transform`, `list_filter` and `try`.
+//! The functions that evaluate an expression themselves: `list_transform`, `list_filter`, `list_reduce` and `try`.
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr, LambdaFunction};
@@ -6,7 +6,12 @@ use sqlparser::ast::{Expr as Sql, FunctionArg, FunctionArgExpr, LambdaFunction};
 use super::{Binder, Context, Named, call::Syntax, same_name};
 use crate::{
     Result,
-    dialect::{Value, closure::Closure, types::BIGINT},
+    dialect::{
+        Value,
+        closure::Closure,
+        coerce::common_type,
+        types::{BIGINT, list_of},
+    },
     error::invalid,
 };
 
@@ -21,6 +26,9 @@ pub(super) const NAMES: &[&str] = &[
     "list_filter",
     "array_filter",
     "filter",
+    "list_reduce",
+    "array_reduce",
+    "reduce",
 ];
 
 /// The inputs of a lambda that is being bound: its parameters, and the outer values that it captures.
@@ -79,6 +87,13 @@ impl Binder<'_> {
         let (list, lambda) = match (syntax.name.as_str(), syntax.receiver.clone(), &plain.collect::<Vec<_>>()[..]) {
             ("try", None, [body]) => return self.closure(vec![], body, cx, Ok)?.or_null(),
             ("try", ..) => return Err(invalid!("`try` takes one expression")),
+            (name, Some(list), [Sql::Lambda(lambda), initial @ ..]) if name.ends_with("reduce") => {
+                return self.reduce(list, lambda, initial, cx);
+            }
+            (name, None, [list, Sql::Lambda(lambda), initial @ ..]) if name.ends_with("reduce") => {
+                let list = self.expr(list, cx)?;
+                return self.reduce(list, lambda, initial, cx);
+            }
             (_, Some(list), [Sql::Lambda(lambda)]) => (list, lambda),
             (_, None, [list, Sql::Lambda(lambda)]) => (self.expr(list, cx)?, lambda),
             (name, ..) => return Err(invalid!("`{name}` takes a list and a lambda, such as `lambda x: x + 1`")),
@@ -110,13 +125,36 @@ impl Binder<'_> {
         }
     }
 
+    /// `list_reduce`. The result so far has the wider of the types of its first value and of the lambda's body.
+    fn reduce(&mut self, list: Value, lambda: &LambdaFunction, initial: &[&Sql], cx: &mut Context) -> Result<Value> {
+        let (DataType::List(item), 2..=3, ..=1) = (&list.ty, lambda.params.len(), initial.len()) else {
+            return Err(invalid!(
+                "`list_reduce` takes a list, a lambda such as `lambda a, b: a + b`, and maybe a first value"
+            ));
+        };
+        let initial = self.exprs(initial.iter().copied(), cx)?.pop();
+        let mut bind = |so_far: &DataType, item: &DataType, finish: &dyn Fn(Value) -> Result<Value>| {
+            let mut names = lambda.params.iter().map(|parameter| parameter.name.value.as_str());
+            let types = [so_far.clone(), item.clone(), BIGINT].into_iter().enumerate();
+            let parameters = types.map(|(at, ty)| Named::new(names.next().unwrap_or_default(), Closure::input(at, ty)));
+            self.closure(parameters.collect(), &lambda.body, cx, finish)
+        };
+        let item = item.data_type().clone();
+        let first = initial.as_ref().map(|initial| &initial.ty).filter(|ty| !ty.is_null()).unwrap_or(&item);
+        let body = bind(first, &item, &Ok)?;
+        let ty = common_type([&Value::null(first)?, &Value::null(body.returns())?], "`list_reduce`")?;
+        let item = if initial.is_some() { item } else { ty.clone() };
+        let initial = initial.map(|initial| initial.cast(&ty)).transpose()?;
+        bind(&ty, &item, &|body| body.cast(&ty))?.reduce(list.cast(&list_of(item))?, initial)
+    }
+
     /// Binds `body` as a lambda with `parameters`, and applies `finish` to its value.
     fn closure(
         &mut self,
         parameters: Vec<Named>,
         body: &Sql,
         cx: &mut Context,
-        finish: fn(Value) -> Result<Value>,
+        finish: impl Fn(Value) -> Result<Value>,
     ) -> Result<Closure> {
         cx.lambdas.push(Lambda { parameters, captured: vec![] });
         let body = self.expr(body, cx);

@@ -8,9 +8,12 @@ mod aggregate;
 mod as_of;
 mod call;
 mod chain;
+mod collation;
 mod context;
+mod describe;
 mod enclosing;
 mod expr;
+mod fill;
 mod frame;
 mod from;
 mod grammar;
@@ -30,14 +33,19 @@ mod query;
 mod relation;
 mod respell;
 mod row_limit;
+mod sample;
 mod select;
 mod select_list;
 mod set_operation;
+mod shorthand;
 mod star;
 mod subquery;
 mod table_function;
+mod table_operator;
 mod tables_read;
+mod token_tree;
 mod unnest;
+mod unpivot;
 mod view;
 mod window;
 
@@ -52,7 +60,7 @@ pub(crate) use self::{
 };
 pub use self::{
     parameters::{Param, with_parameters},
-    tables_read::tables_read,
+    tables_read::{files_read, tables_read},
 };
 use crate::{
     PlanSource, UserFunction,
@@ -66,6 +74,8 @@ pub(crate) struct Binder<'a> {
     pub sources: Vec<PlanSource>,
     /// The threshold of the tables that are read from here on.
     pub p: Option<f64>,
+    /// Whether the plan is that of a stored output, and so is used again in later runs.
+    pub is_stored: bool,
     /// The tables that `WITH` has named, innermost last.
     ctes: Vec<(String, Relation)>,
     /// The views whose queries are being bound, innermost last.
@@ -98,6 +108,7 @@ impl<'a> Binder<'a> {
             catalog,
             sources: vec![],
             p: Some(1.0),
+            is_stored: false,
             ctes: vec![],
             open_views: vec![],
             volatile_ctes_read: HashSet::new(),

@@ -5,7 +5,7 @@ use sqlparser::ast::{
 };
 
 use super::chain::chain;
-use crate::dialect::types::{duckdb_type_name, from_sql, quoted};
+use crate::dialect::types::{from_sql, name_in_plan, quoted};
 
 /// Functions whose names are keywords in DuckDB, and so are quoted.
 const KEYWORDS: &str = "day hour if first last left microsecond millisecond minute month nullif position quarter \
@@ -77,8 +77,8 @@ fn spell(sql: &Sql) -> String {
             format!("({} {not}~~{any_case} {})", spell(expr), spell(pattern))
         }
         Sql::Cast { kind, expr, data_type, .. } => {
-            let ty = from_sql(data_type)
-                .map_or_else(|_| data_type.to_string(), |ty| duckdb_type_name(&ty).replace(',', ", "));
+            let ty =
+                from_sql(data_type).map_or_else(|_| data_type.to_string(), |ty| name_in_plan(&ty).replace(',', ", "));
             format!("{}CAST({} AS {ty})", if *kind == CastKind::TryCast { "TRY_" } else { "" }, spell(expr))
         }
         Sql::Case { operand, conditions, else_result, .. } => {

@@ -177,6 +177,10 @@ fn infix(left: Value, op: &Infix, right: Value) -> Result<Value> {
             call("regexp_matches", [left, right, Value::constant("i")])?.negated_if(*op == Infix::PGRegexNotIMatch)
         }
         Infix::AtArrow => call("list_has_all", [left, right]),
+        Infix::Custom(name) if name == "&&" => call("list_has_any", [left, right]),
+        Infix::Custom(name) if name == "<->" => call("list_distance", [left, right]),
+        Infix::Custom(name) if name == "<=>" => call("list_cosine_distance", [left, right]),
+        Infix::Custom(name) if name == "^@" => call("starts_with", [left, right]),
         Infix::ArrowAt => call("list_has_all", [right, left]),
         Infix::PGLikeMatch | Infix::PGNotLikeMatch => {
             like(left, right, None, false)?.negated_if(*op == Infix::PGNotLikeMatch)

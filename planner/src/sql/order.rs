@@ -2,11 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, Sort, SortExpr};
 use sqlparser::ast::{self, Expr as Sql, OrderBy, OrderByExpr, OrderByKind, OrderByOptions};
 
-use super::{Binder, Context, Named, Relation, same_name, star::columns_argument};
+use super::{Binder, Context, Named, Relation, collation::collation_key, same_name, star::columns_argument};
 use crate::{
     Result,
     dialect::{Value, compare::packed},
@@ -30,7 +29,7 @@ pub(super) fn sort_key(value: Value, options: OrderByOptions) -> SortExpr {
 /// Sort keys that order any two rows that differ in `values`. The last keys separate values that compare as equal, such
 /// as 0.0 and -0.0.
 pub(super) fn tie_breakers<'a>(values: impl Iterator<Item = &'a Value> + Clone) -> Vec<SortExpr> {
-    let values = values.filter(|value| !matches!(value.ty, DataType::Null | DataType::Map(..)));
+    let values = values.filter(|value| !value.ty.is_null());
     let keys =
         values.clone().map(|value| value.clone().comparable().expr).chain(values.map(|value| value.expr.clone()));
     keys.map(|key| key.sort(true, false)).collect()
@@ -76,13 +75,16 @@ pub(super) fn by_position<'a>(sql: &Sql, outputs: &'a [Named]) -> Result<Option<
 impl Binder<'_> {
     /// Binds the `ORDER BY` of an aggregate or a window.
     pub(super) fn sort_keys(&mut self, keys: &[OrderByExpr], cx: &mut Context) -> Result<Vec<SortExpr>> {
-        keys.iter().map(|key| Ok(sort_key(self.expr(&key.expr, cx)?, key.options))).collect()
+        keys.iter().map(|key| Ok(sort_key(self.collated(&key.expr, cx)?, key.options))).collect()
     }
 
     /// Binds an entry of `ORDER BY` or `DISTINCT ON`. A bare name or number is looked up among `outputs` first.
     pub(super) fn output_or_expr(&mut self, sql: &Sql, outputs: &[Named], cx: &mut Context) -> Result<Value> {
         let output = match sql {
             Sql::Nested(inner) => return self.output_or_expr(inner, outputs, cx),
+            Sql::Collate { expr, collation } => {
+                return collation_key(self.output_or_expr(expr, outputs, cx)?, Some(collation));
+            }
             Sql::Identifier(name) => outputs.iter().find(|output| same_name(&output.name, &name.value)),
             Sql::Value(value) if value.value.clone().into_string().is_some() => {
                 return Err(invalid!(

@@ -16,6 +16,8 @@ use crate::{
 pub(super) struct Over {
     pub partition: Vec<Expr>,
     pub order: Vec<SortExpr>,
+    /// The values of the `ORDER BY` that the user wrote.
+    pub keys: Vec<Value>,
     pub frame: WindowFrame,
     /// What the frame leaves out.
     pub exclusion: Exclusion,
@@ -39,6 +41,7 @@ impl Over {
         Self {
             partition,
             order,
+            keys: Vec::new(),
             frame,
             exclusion: Exclusion::Nothing,
             computed: None,
@@ -82,12 +85,12 @@ impl Binder<'_> {
         let partition = self.exprs(spec.partition_by.iter().filter(|key| exclusion_of(key).is_none()), cx)?;
         let partition =
             partition.into_iter().filter(|key| key.as_constant().is_none()).map(|key| key.comparable().expr);
-        let mut keys = self.exprs(spec.order_by.iter().map(|key| &key.expr), cx)?;
+        let mut keys = spec.order_by.iter().map(|key| self.collated(&key.expr, cx)).collect::<Result<Vec<_>>>()?;
         let written = spec.window_frame.unwrap_or_default();
         let frame = self.frame(&written, exclusion, cx)?;
         let native = frame.native(&mut keys)?;
         let order = keys.iter().zip(&spec.order_by).map(|(key, sql)| sort_key(key.clone(), sql.options)).collect();
-        let over = Over { breaks_ties: false, ..Over::in_order(partition.collect(), order) };
+        let over = Over { breaks_ties: false, keys: keys.clone(), ..Over::in_order(partition.collect(), order) };
         Ok(match native {
             Some(frame) => Over { frame, exclusion, ..over },
             None => Over { computed: Some(self.computed_frame(frame, &keys, &over, cx)?), ..over },

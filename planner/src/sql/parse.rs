@@ -13,6 +13,8 @@ use super::{
     grammar::Grammar,
     limits,
     respell::{is_word, respell},
+    shorthand, table_operator,
+    token_tree::Tree,
 };
 use crate::{Result, dialect::types::quoted, error::invalid};
 
@@ -34,21 +36,22 @@ impl SqlTokens {
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         while tokens.pop_if(|last| last.token == Token::SemiColon).is_some() {}
         limits::check_tokens(&tokens)?;
-        Ok(Self { normal_form: normal_form(&tokens), tokens: respell(tokens)?, bytes: sql.len() })
+        Ok(Self { normal_form: normal_form(&tokens), tokens, bytes: sql.len() })
     }
 
     /// Parses one read-only query.
     pub fn query(self) -> Result<Box<Query>> {
+        let respelled = self.respelled(true)?;
         let starts_query = |token: &Token| match token {
             Token::Word(word) => {
                 [Keyword::SELECT, Keyword::FROM, Keyword::WITH, Keyword::VALUES].contains(&word.keyword)
             }
             other => *other == Token::LParen,
         };
-        match self.tokens.first().map(|first| &first.token) {
-            Some(first) if starts_query(first) => self.parse("query", |parser| parser.parse_query()),
-            Some(Token::Word(word)) if matches!(word.keyword, Keyword::PIVOT | Keyword::UNPIVOT) => Err(invalid!(
-                "a query's columns cannot depend on its data; write `FROM t {word} (… FOR column IN (…))`"
+        match respelled.tokens.first().map(|first| &first.token) {
+            Some(first) if starts_query(first) => respelled.parse("query", |parser| parser.parse_query()),
+            Some(first) if is_word(first, &["pivot", "unpivot"]) => Err(invalid!(
+                "syntax error: write `PIVOT table ON column USING aggregate`, or `UNPIVOT table ON columns INTO NAME a VALUE b`"
             )),
             Some(first) => {
                 Err(invalid!("SQL here can only read, so it starts with SELECT, FROM, WITH or VALUES, not `{first}`"))
@@ -59,12 +62,21 @@ impl SqlTokens {
 
     /// Parses one expression.
     pub fn expression(self) -> Result<Expr> {
-        self.parse("expression", |parser| parser.parse_expr())
+        self.respelled(false)?.parse("expression", |parser| parser.parse_expr())
     }
 
     /// Parses one select list.
     pub fn select_list(self) -> Result<Vec<SelectItem>> {
-        self.parse("select list", |parser| parser.parse_projection())
+        self.respelled(false)?.parse("select list", |parser| parser.parse_projection())
+    }
+
+    /// The tokens in the form that sqlparser can parse. `is_query` says whether they are a whole query.
+    fn respelled(mut self, is_query: bool) -> Result<Self> {
+        let trees = shorthand::expand(Tree::of(std::mem::take(&mut self.tokens)), shorthand::Holds::Other);
+        Tree::flatten(table_operator::rewrite(trees, is_query), &mut self.tokens);
+        // The rewrites add brackets, and a chain of them could make a deeper tree than the text did.
+        limits::check_tokens(&self.tokens)?;
+        Ok(Self { tokens: respell(self.tokens)?, ..self })
     }
 
     /// Calls `parse`, and fails if any token is left over. `what` names the expected input in errors.

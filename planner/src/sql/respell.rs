@@ -56,6 +56,13 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
                 tokens.next();
                 vec![Token::Caret]
             }
+            Token::Lt if *next == Token::Arrow => {
+                tokens.next();
+                vec![Token::CustomBinaryOperator("<->".into())]
+            }
+            operator @ (Token::Spaceship | Token::CaretAt | Token::Overlap) => {
+                vec![Token::CustomBinaryOperator(operator.to_string())]
+            }
             Token::EscapedStringLiteral(text) => vec![Token::SingleQuotedString(text)],
             Token::LParen
                 if is_word(before(1), &["filter"]) && *before(2) == Token::RParen && !is_word(next, &["where"]) =>
@@ -151,6 +158,8 @@ fn with_exclusions_marked(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 fn is_plain_name(keyword: Keyword, before: &Token, next: &Token) -> bool {
     use Keyword as K;
     match keyword {
+        // A function that is called on a value, as in `name.trim()`.
+        _ if *before == Token::Period && *next == Token::LParen => true,
         K::CLUSTER | K::CONNECT | K::DISTRIBUTE | K::EXPLAIN | K::FORMAT | K::GLOBAL | K::MATCH_CONDITION => true,
         K::MATCH_RECOGNIZE | K::MINUS | K::OPEN | K::OUTPUT | K::PREWHERE | K::SAMPLE | K::SET | K::SETTINGS => true,
         K::SORT | K::START | K::TOP | K::VIEW => true,

@@ -28,6 +28,17 @@ use crate::{
 /// The error for a negative count.
 const NEGATIVE: &str = "LIMIT and OFFSET each take a whole number, 0 or more";
 
+impl Relation {
+    /// The first `count` rows after the first `skip`. Both are constants.
+    pub(super) fn limited(self, count: Option<Value>, skip: Option<Value>) -> Self {
+        let mut sorted = self.sorted();
+        let boxed = |value: Value| Box::new(value.expr);
+        sorted.plan =
+            LogicalPlan::Limit(Limit { skip: skip.map(boxed), fetch: count.map(boxed), input: Arc::new(sorted.plan) });
+        sorted
+    }
+}
+
 impl Binder<'_> {
     /// Applies the `LIMIT`, `OFFSET` or `FETCH` of `query` to `rows`.
     pub(super) fn limit(&mut self, rows: Relation, query: &Query) -> Result<Relation> {
@@ -57,11 +68,7 @@ impl Binder<'_> {
         if count.iter().chain(&skip).any(|value| value.as_constant().is_none()) {
             return self.limit_by_row_number(rows, count, skip);
         }
-        let mut sorted = rows.sorted();
-        let boxed = |value: Value| Box::new(value.expr);
-        sorted.plan =
-            LogicalPlan::Limit(Limit { skip: skip.map(boxed), fetch: count.map(boxed), input: Arc::new(sorted.plan) });
-        Ok(sorted)
+        Ok(rows.limited(count, skip))
     }
 
     /// Binds a row count. A constant is checked now, and any other value at run time. NULL means no limit.
@@ -77,7 +84,7 @@ impl Binder<'_> {
     }
 
     /// `LIMIT n%`, which rounds down.
-    fn percentage(&mut self, rows: Relation, sql: &Sql, skip: Option<Value>) -> Result<Relation> {
+    pub(super) fn percentage(&mut self, rows: Relation, sql: &Sql, skip: Option<Value>) -> Result<Relation> {
         let mut cx = Context::new(&rows, Clause::Select);
         let share = Op::Divide.apply(self.expr(sql, &mut cx)?.cast(&DOUBLE)?, Value::literal(100))?;
         if compare(share.clone(), Operator::LtEq, Value::literal(1))? != Value::constant(true) {

@@ -53,8 +53,9 @@ impl Binder<'_> {
 
     /// Binds `sql AS alias`, and makes the alias visible to later expressions.
     fn aliased(&mut self, sql: &Sql, alias: &str, cx: &mut Context) -> Result<Vec<Named>> {
-        let outputs = match self.unnest_entry(sql, Some(alias), cx)? {
+        let outputs = match self.aliased_columns(sql, alias, cx)? {
             Some(columns) => columns,
+            None if let Some(columns) = self.unnest_entry(sql, Some(alias), cx)? => columns,
             None => vec![Named::new(alias, Value { adapts: false, ..self.expr(sql, cx)? })],
         };
         outputs.iter().for_each(|output| cx.add_alias(output.clone()));

@@ -13,7 +13,7 @@ use crate::{
         compare::compare,
         functions::call,
         logic::connect,
-        types::{BIGINT, JSON, TEXT, duckdb_type_name, wider},
+        types::{BIGINT, JSON, TEXT, duckdb_type_name, is_enum, wider},
     },
     error::invalid,
     logical::{projection, union},
@@ -113,7 +113,7 @@ impl Binder<'_> {
 
 /// Whether text is cast to `ty` when the two meet in a set operation. Other types are cast to text.
 fn outranks_text(ty: &DataType) -> bool {
-    *ty == JSON || ty.is_nested() || matches!(ty, DataType::Binary | DataType::FixedSizeBinary(_))
+    *ty == JSON || ty.is_nested() && !is_enum(ty) || matches!(ty, DataType::Binary | DataType::FixedSizeBinary(_))
 }
 
 /// Fails unless both sides have the same number of columns.

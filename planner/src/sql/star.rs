@@ -14,7 +14,7 @@ use crate::{
     error::invalid,
 };
 
-/// The argument of the first `COLUMNS(…)` in `sql`, unless a subquery comes before it.
+/// The argument of the first `COLUMNS(…)` in `sql`, unless a subquery or `unpack` comes before it.
 pub(super) fn columns_argument(sql: &Sql) -> Option<FunctionArgExpr> {
     let found = visit_expressions(sql, |part| match part {
         Sql::Function(function) if function.name.to_string().eq_ignore_ascii_case("columns") => match &function.args {
@@ -24,13 +24,65 @@ pub(super) fn columns_argument(sql: &Sql) -> Option<FunctionArgExpr> {
             _ => ControlFlow::Break(None),
         },
         Sql::Function(function) if matches!(function.args, FunctionArguments::Subquery(_)) => ControlFlow::Break(None),
+        _ if unpack_argument(part).is_some() => ControlFlow::Break(None),
         Sql::Subquery(_) | Sql::Exists { .. } | Sql::InSubquery { .. } => ControlFlow::Break(None),
         _ => ControlFlow::Continue(()),
     });
     found.break_value().flatten()
 }
 
+/// The argument of `sql`, if that is a call of `unpack`.
+fn unpack_argument(sql: &Sql) -> Option<&Sql> {
+    let Sql::Function(function) = sql else { return None };
+    let FunctionArguments::List(list) = &function.args else { return None };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] = &list.args[..] else { return None };
+    matches!(name_parts(&function.name)[..], [name] if same_name(name, "unpack")).then_some(argument)
+}
+
 impl Binder<'_> {
+    /// Binds one argument of a call, or one item of a list. `*COLUMNS(…)` gives several, and only those have names.
+    pub(super) fn unpacked(&mut self, sql: &Sql, cx: &mut Context) -> Result<Vec<Named>> {
+        match unpack_argument(sql).map(|argument| self.for_each_column(argument, cx)).transpose()?.flatten() {
+            Some(columns) => Ok(columns),
+            None => Ok(vec![Named::new("", self.expr(sql, cx)?)]),
+        }
+    }
+
+    /// As [`for_each_column`](Self::for_each_column), under `alias`. In that, `\0` stands for the column's name, and `\1` to
+    /// `\9` for the groups of the regular expression that chose it.
+    pub(super) fn aliased_columns(&mut self, sql: &Sql, alias: &str, cx: &mut Context) -> Result<Option<Vec<Named>>> {
+        let Some(mut columns) = self.for_each_column(sql, cx)? else { return Ok(None) };
+        let pattern = match columns_argument(sql) {
+            Some(FunctionArgExpr::Expr(Sql::Value(pattern))) => pattern.value.into_string(),
+            _ => None,
+        };
+        for column in &mut columns {
+            let mut parts = alias.split('\\');
+            let mut name = parts.next().unwrap_or_default().to_owned();
+            for part in parts {
+                match (part.chars().next().and_then(|digit| digit.to_digit(10)), &pattern) {
+                    (Some(0), _) => name += &column.name,
+                    (Some(group), Some(pattern)) => {
+                        let args = [
+                            Value::constant(&*column.name),
+                            Value::constant(&**pattern),
+                            Value::constant(i64::from(group)),
+                        ];
+                        name += call("regexp_extract", args)?.as_text().unwrap_or_default();
+                    }
+                    _ => {
+                        return Err(invalid!(
+                            "in the alias `{alias}`, a backslash must come before 0 or the number of a group"
+                        ));
+                    }
+                }
+                name += &part[1..];
+            }
+            column.name = name;
+        }
+        Ok(Some(columns))
+    }
+
     /// If `sql` contains `COLUMNS(…)`, binds it once for each matching column. Each result has that column's name.
     pub(super) fn for_each_column(&mut self, sql: &Sql, cx: &mut Context) -> Result<Option<Vec<Named>>> {
         let Some(argument) = columns_argument(sql) else { return Ok(None) };

@@ -1,15 +1,19 @@
-//! `unnest`, `range` and `generate_series` in place of a table.
+//! `unnest`, `range`, `generate_series`, `json_each` and `json_tree` in place of a table.
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableAlias, TableFactor};
 
 use super::{
     Binder, Clause, Context, Named, Relation,
-    unnest::{positions, unnested},
+    tables_read::file_named,
+    unnest::{expand_struct, positions, unnested},
 };
 use crate::{
     Result,
-    dialect::{Call, Value, functions::call},
+    dialect::{
+        Call, Value,
+        functions::{call, json},
+    },
     error::invalid,
 };
 
@@ -46,6 +50,9 @@ impl<'a> TableFunction<'a> {
             }
             _ => return None,
         };
+        if file_named(factor).is_some() {
+            return None;
+        }
         Some(Self { name, args, with_ordinality: *with_ordinality, alias: alias.as_ref() })
     }
 }
@@ -54,14 +61,20 @@ impl Binder<'_> {
     /// Joins each row of `left` to the rows that `function` returns for it.
     pub(super) fn table_function(&mut self, left: Relation, function: &TableFunction) -> Result<Relation> {
         let name = function.name.as_str();
-        if !["unnest", "range", "generate_series"].contains(&name) {
+        let walks_json = matches!(name, "json_each" | "json_tree");
+        if !(walks_json || ["unnest", "range", "generate_series"].contains(&name)) {
             return Err(invalid!(
-                "`{name}` is not a table function here: there are range, generate_series and unnest; load a file as a table"
+                "`{name}` is not a table function here: there are range, generate_series, unnest, json_each and json_tree; \
+                 load a file as a table, or give `ripple-run query` its name alone, as in FROM 'sales.csv'"
             ));
         }
         let args = function.args.iter().map(|arg| arg.ok_or_else(|| invalid!("`{name}` takes only plain arguments")));
         let args = self.exprs(args.collect::<Result<Vec<_>>>()?, &mut Context::new(&left, Clause::Row("FROM")))?;
-        let [list] = if name == "unnest" { Call::new(name, args).exactly()? } else { [call(name, args)?] };
+        let [list] = match name {
+            "unnest" => Call::new(name, args).exactly()?,
+            _ if walks_json => [json::nodes(Call::new(name, args), name == "json_tree")?],
+            _ => [call(name, args)?],
+        };
         let mut lists = vec![(name, list.clone())];
         if function.with_ordinality {
             lists.push(("ordinality", positions(list)?));
@@ -78,8 +91,13 @@ impl Binder<'_> {
             pending.push((list.expr, column));
         }
         let mut items = Relation::new(unnested(left.plan, pending)?, columns);
+        if walks_json {
+            let fields = expand_struct(items.columns.remove(0), 1)?;
+            items.columns.splice(..0, fields.into_iter().map(|field| Named { table: vec![name.to_owned()], ..field }));
+            items = self.compute(items)?;
+        }
         if let Some(alias) = function.alias {
-            if alias.columns.is_empty() {
+            if alias.columns.is_empty() && !walks_json {
                 items.columns[0].second_name =
                     Some(std::mem::replace(&mut items.columns[0].name, alias.name.value.clone()));
             }

@@ -15,7 +15,7 @@ use crate::{
     dialect::{
         Call, Value,
         functions::{call, series},
-        types::list_of,
+        types::{is_enum, list_of},
     },
     error::invalid,
     logical::extension,
@@ -47,7 +47,9 @@ pub(super) fn with_unnests(input: LogicalPlan, mut calls: Vec<(UnnestCall, Colum
 
 /// Expands a struct into one column for each field, recursively to `depth` levels.
 pub(super) fn expand_struct(column: Named, depth: usize) -> Result<Vec<Named>> {
-    let (DataType::Struct(fields), 1..) = (&column.value.ty, depth) else { return Ok(vec![column]) };
+    let (DataType::Struct(fields), 1..) = (&column.value.ty, if is_enum(&column.value.ty) { 0 } else { depth }) else {
+        return Ok(vec![column]);
+    };
     let mut columns = Vec::new();
     for name in fields.iter().map(|field| field.name().as_str()) {
         let value = call("struct_extract", [column.value.clone(), Value::constant(name)])?;
@@ -135,7 +137,7 @@ impl Binder<'_> {
     }
 
     /// Adds `list` to the lists that `cx` unnests, and returns its item.
-    fn item_of(&mut self, list: Value, rounds_left: usize, cx: &mut Context) -> Result<Value> {
+    pub(super) fn item_of(&mut self, list: Value, rounds_left: usize, cx: &mut Context) -> Result<Value> {
         cx.allow(Feature::Unnest)?;
         cx.refuse_in_lambda(Feature::Unnest)?;
         let item = item_type(&list.ty).cloned().unwrap_or(DataType::Null);

@@ -55,6 +55,7 @@ pub(super) const NAMES: &[&str] = &[
     "first_value",
     "last_value",
     "nth_value",
+    "fill",
 ];
 
 /// A call that a `Window` node will compute.
@@ -199,6 +200,7 @@ impl Binder<'_> {
         let by_peers = Over { breaks_ties: false, ignore_nulls: false, ..in_order.clone() };
         let all_rows = Over::whole(over.partition.clone());
         match call.name.as_str() {
+            "fill" => return self.fill(&call, over, cx),
             "lag" | "lead" => return self.offset(call, &in_order, cx),
             "first_value" | "last_value" | "nth_value" => return self.frame_value(call, over, &order, cx),
             "ntile" => {

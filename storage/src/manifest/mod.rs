@@ -219,6 +219,9 @@ pub struct Output {
     /// The work of its last full build, if that was counted.
     #[serde(default)]
     pub build: Option<BuildWork>,
+    /// For each `PIVOT` that does not list its values, the values that it had.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pivots: Vec<Vec<String>>,
     /// The state of its operators, by index name. It can be rebuilt from the sources.
     pub indexes: BTreeMap<String, Index>,
 }

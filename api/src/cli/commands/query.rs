@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use clap::Args;
 use ripple_engine::{
     Catchment, Error, ErrorKind, Result, Rows,
-    internal::{blocking, tables_read},
+    internal::{FileTable, blocking, files_read, tables_read, with_files},
 };
 use serde_json::json;
 
@@ -20,11 +20,15 @@ use crate::{
         flags::choices,
         lookup::{TableName, full_name},
     },
+    credentials::hide_in_run_error,
     input::parse_instant,
+    intake,
+    local::ScratchCatchment,
     manifest::DefinitionText,
     names::logged_table,
     observer::Observer,
     output::{self, Formulas, OutputFormat, OutputStyle, table::TableSize, text::counted},
+    write::Mode,
 };
 
 const QUERY_EXAMPLES: &str = "\
@@ -32,6 +36,7 @@ Examples:
   ripple-run query 'SELECT * FROM sales.priced_line LIMIT 10'
   ripple-run query 'FROM sales.priced_line__changelog' --format jsonl
   ripple-run query 'FROM shop.product' --as-of '2026-03-01 12:00' --output then.parquet
+  ripple-run query \"SUMMARIZE 'sales.csv'\"
   ripple-run query - < report.sql";
 
 const EXPORT_EXAMPLES: &str = "\
@@ -68,8 +73,15 @@ impl OutputFlags {
     }
 
     /// Starts the query `sql`, in which bare table names belong to `pond`.
-    async fn rows(&self, session: &Session, catchment: &Catchment, sql: &str, pond: Option<&str>) -> Result<Rows> {
-        let query = self.as_of.iter().fold(catchment.query(sql), |query, &time| query.as_of(time));
+    async fn rows(
+        &self,
+        session: &Session,
+        catchment: &Catchment,
+        sql: &str,
+        pond: Option<&str>,
+        files: Vec<FileTable>,
+    ) -> Result<Rows> {
+        let query = self.as_of.iter().fold(with_files(catchment.query(sql), files), |query, &time| query.as_of(time));
         let rows = pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await?;
         warn_of_retired_tables(session, catchment, sql).await;
         Ok(rows)
@@ -108,6 +120,42 @@ async fn warn_of_retired_tables(session: &Session, catchment: &Catchment, sql: &
     }
 }
 
+/// Loads each file that `sql` names into a table of a temporary Catchment, which must be kept while the query runs.
+async fn load_files(session: &Session, sql: &str) -> Result<(Option<ScratchCatchment>, Vec<FileTable>)> {
+    /// A query tells its tables apart by name, so no other Pond is likely to have this one.
+    const POND: &str = "file_in_query";
+    // Planning reports a syntax error, and shows its place.
+    let paths = files_read(sql).unwrap_or_default();
+    if paths.is_empty() {
+        return Ok((None, Vec::new()));
+    }
+    let (scratch, observer) = (session.local().scratch().await?, &session.observer());
+    let mut tables = Vec::new();
+    for (number, path) in (1..).zip(paths) {
+        let load = &intake::Load {
+            table: format!("file_{number}"),
+            patterns: vec![PathBuf::from(&path)],
+            mode: Mode::Overwrite,
+            is_mode_given: true,
+            allow_empty: true,
+            options: Default::default(),
+            changes: Default::default(),
+            read: Default::default(),
+        };
+        let files = &intake::find_files(load, None).await?;
+        let write =
+            |run| async move { intake::load_files(&run, load, files, observer).await.map_err(hide_in_run_error) };
+        scratch.catchment.begin(POND).run(write).await?;
+        tables.push(FileTable {
+            path,
+            catchment: scratch.catchment.clone(),
+            pond: POND.into(),
+            table: load.table.clone(),
+        });
+    }
+    Ok((Some(scratch), tables))
+}
+
 /// The arguments of `query`.
 #[derive(Args)]
 #[command(after_help = QUERY_EXAMPLES)]
@@ -132,8 +180,9 @@ impl QueryCommand {
             "-" => blocking(|| DefinitionText::read_from(Path::new("query"), io::stdin())).await?,
             text => DefinitionText::named("query", text.to_owned()),
         };
+        let (_scratch, files) = load_files(session, &sql.text).await?;
         session.observer().start("querying", None);
-        let rows = self.flags.rows(session, catchment, &sql.text, pond).await;
+        let rows = self.flags.rows(session, catchment, &sql.text, pond, files).await;
         let rows =
             rows.map_err(|error| sql.mentioned(&error.to_string()).map(|place| place.show(&error)).unwrap_or(error))?;
         if let Some(file) = &self.output {
@@ -168,7 +217,7 @@ impl Export {
     pub async fn run(self, session: &Session) -> CommandResult {
         session.observer().start(&format!("exporting {}", self.table), None);
         let sql = self.table.reference().select_all();
-        let rows = self.flags.rows(session, &session.catchment().await?, &sql, None).await?;
+        let rows = self.flags.rows(session, &session.catchment().await?, &sql, None, Vec::new()).await?;
         self.flags.save(session, rows, &self.file).await
     }
 }

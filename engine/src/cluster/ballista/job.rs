@@ -13,7 +13,7 @@ use super::stages::{Stage, cut};
 use crate::{
     Error, ErrorKind, Result,
     cluster::BuildRequest,
-    source::{BoundPlan, Source},
+    source::{BoundPlan, Extras, Source},
 };
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -100,7 +100,7 @@ impl Job {
             let wanted = reference.qualified(table.folder().pond()).to_string();
             Ok(views.iter().find(|view| names::same(&view.full_name(), &wanted)).cloned())
         };
-        let bound = BoundPlan::new(&recipe, &terminal, &[], &find, &find_view)?;
+        let bound = BoundPlan::new(&recipe, &terminal, Extras::default(), &find, &find_view)?;
         match circuit::lower(&bound.plan)? {
             Lowered::Circuit(circuit) if circuit.fingerprint == fingerprint => {
                 let stages = stages(&bound, &circuit)?.map_err(|_| mismatch())?;

@@ -1,10 +1,14 @@
 //! The aggregates that need all of a group's values, as a list.
 
-use std::cmp::Ordering;
+use std::{
+    cmp::{Ordering, Reverse},
+    sync::Arc,
+};
 
 use arrow::{
-    array::AsArray,
-    datatypes::{DataType, Float64Type},
+    array::{Array, AsArray, UInt32Array, UInt64Array},
+    compute::take,
+    datatypes::{DataType, Decimal128Type, Float64Type},
 };
 use datafusion::logical_expr::Operator;
 
@@ -13,16 +17,21 @@ use crate::{
     Result,
     compare::comparator,
     error::invalid,
-    kernel::{Call, Value, closure::Closure},
+    kernel::{
+        Call, Value,
+        closure::Closure,
+        lists::{items_of, lists_of, maps_of},
+    },
     logic,
     scalars::{call, list},
-    types::{BIGINT, DOUBLE, digits, is_whole},
+    types::{BIGINT, DOUBLE, digits, is_whole, list_of, map_of},
 };
 
 /// The median absolute deviation: the median distance from the median.
 pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
-    if digits(c.ty(0)).is_some() && !is_whole(c.ty(0)) {
-        return Err(c.mismatch("an integer or a float"));
+    if let Some((precision, _)) = digits(c.ty(0)).filter(|_| !is_whole(c.ty(0))) {
+        let [value] = c.exactly()?;
+        return mad_of_decimals(value.ty.clone(), group.sorted(value)?, precision > 18);
     }
     let ty = if *c.ty(0) == DataType::Float32 { DataType::Float32 } else { DOUBLE };
     let sorted = group.sorted(c.of(&[DOUBLE])?.args.remove(0))?;
@@ -35,6 +44,29 @@ pub(super) fn mad(c: Call, group: &mut Group) -> Result<Value> {
         median(&distances)
     });
     distance?.try_cast(&ty)
+}
+
+/// [`mad`] of a `sorted` list of decimals of type `ty`. DuckDB rounds a wide median down, and a narrow one towards zero.
+fn mad_of_decimals(ty: DataType, sorted: Value, is_wide: bool) -> Result<Value> {
+    let limit = 10_i128.pow(digits(&ty).map_or(0, |(digits, _)| digits.into()));
+    let median = move |sorted: &[i128]| {
+        let (low, high) = (sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]);
+        if is_wide { (low & high) + ((low ^ high) >> 1) } else { (low + high) / 2 }
+    };
+    Call::new("mad", [sorted]).rows(ty, true, move |r| {
+        let values = r.list(0);
+        let values = values.as_primitive::<Decimal128Type>().values();
+        if values.is_empty() {
+            return Ok(None);
+        }
+        let middle = median(values);
+        let mut distances: Vec<_> = values.iter().map(|value| value.saturating_sub(middle).saturating_abs()).collect();
+        distances.sort_unstable();
+        Some(median(&distances))
+            .filter(|mad| *mad < limit)
+            .map(Some)
+            .ok_or_else(|| "the result of `mad` is out of range".into())
+    })
 }
 
 fn median(sorted: &[f64]) -> Option<f64> {
@@ -108,6 +140,51 @@ pub fn most_frequent(values: Value, item: DataType) -> Result<Value> {
         let mut items: Vec<_> = items.collect();
         items.sort_by(|&a, &b| compare(a, b));
         let runs = items.chunk_by(|&a, &b| compare(a, b).is_eq());
-        runs.min_by_key(|run| (std::cmp::Reverse(run.len()), run[0])).map(|run| run[0])
+        runs.min_by_key(|run| (Reverse(run.len()), run[0])).map(|run| run[0])
     })
+}
+
+/// `histogram`: a map from each value to the number of its rows.
+pub(super) fn histogram(c: Call, group: &mut Group) -> Result<Value> {
+    let [value] = c.exactly()?;
+    let ty = map_of(value.ty.clone(), DataType::UInt64);
+    Call::new("histogram", [group.sorted(value)?]).batches(ty.clone(), false, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let tallies = tallies(lists)?;
+        let keys = UInt32Array::from_iter_values(tallies.iter().flatten().map(|(item, _)| *item as u32));
+        let counts = UInt64Array::from_iter_values(tallies.iter().flatten().map(|(_, count)| *count as u64));
+        let lengths = tallies.iter().map(|tally| Some(tally.len()).filter(|length| *length > 0)).collect();
+        maps_of(&ty, [take(lists.values(), &keys, None)?, Arc::new(counts)], lengths, true)
+    })
+}
+
+/// `approx_top_k`, which is exact: the k most frequent values. Of equally frequent ones, the first wins.
+pub(super) fn top_k(c: Call, group: &mut Group) -> Result<Value> {
+    let [value, count] = c.exactly()?;
+    let wanted = count.as_integer().and_then(|count| usize::try_from(count).ok()).filter(|count| *count > 0);
+    let wanted =
+        wanted.ok_or_else(|| invalid!("the last argument of `{}` must be a constant integer, 1 or more", c.name))?;
+    let ty = list_of(value.ty.clone());
+    Call::new("top_k", [list::without_nulls(group.list(value)?)?, count]).batches(ty, false, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let mut tallies = tallies(lists)?;
+        for tally in &mut tallies {
+            tally.sort_by_key(|(first, count)| (Reverse(*count), *first));
+            tally.truncate(wanted);
+        }
+        let items = UInt32Array::from_iter_values(tallies.iter().flatten().map(|(item, _)| *item as u32));
+        let lengths: Vec<_> = tallies.iter().map(|tally| Some(tally.len()).filter(|length| *length > 0)).collect();
+        lists_of(take(lists.values(), &items, None)?, &lengths)
+    })
+}
+
+/// For each list, its distinct items in ascending order: the position of the first of each, and how many there are.
+fn tallies(lists: &arrow::array::ListArray) -> datafusion::error::Result<Vec<Vec<(usize, usize)>>> {
+    let compare = comparator(lists.values(), lists.values())?;
+    let tally = |row| {
+        let mut items: Vec<_> = items_of(lists, row).unwrap_or_default().collect();
+        items.sort_by(|&a, &b| compare(a, b));
+        items.chunk_by(|&a, &b| compare(a, b).is_eq()).map(|run| (run[0], run.len())).collect()
+    };
+    Ok((0..lists.len()).map(tally).collect())
 }

@@ -4,6 +4,7 @@
 //! or of a group's values gathered into a list.
 
 mod holistic;
+pub mod of_list;
 mod ordered;
 mod place;
 mod quantile;
@@ -16,10 +17,10 @@ use std::{
 use arrow::datatypes::DataType;
 use datafusion::{functions_aggregate::array_agg::array_agg_udaf, logical_expr::AggregateUDF};
 
-pub use self::{holistic::most_frequent, ordered::Ordered, place::Place};
+pub use self::{holistic::most_frequent, ordered::Ordered, place::Place, quantile::part_way};
 use self::{
-    holistic::{entropy, leading, mad, mode, shape},
-    quantile::quantile,
+    holistic::{entropy, histogram, leading, mad, mode, shape, top_k},
+    quantile::{approx_quantile, quantile},
 };
 use crate::{
     Result,
@@ -29,7 +30,11 @@ use crate::{
     logic,
     metric::AggFunction,
     registry::Registry,
-    scalars::{self, arithmetic::Op},
+    scalars::{
+        self,
+        arithmetic::Op,
+        json::build::{enclosed, member},
+    },
     types::{
         self, BIGINT, BOOLEAN, INTEGER, INTERVAL, TEXT, TIMESTAMP,
         calendar::{self, DAY},
@@ -225,6 +230,20 @@ const FUNCTIONS: &[(&str, Bind)] = &[
     }),
     ("kurtosis_pop", |call, group| shape(call, group, 4, 2, |_, tails| tails - 3.0)),
     ("mad", mad),
+    ("approx_quantile", approx_quantile),
+    ("approx_top_k", top_k),
+    ("histogram", histogram),
+    ("json_group_array", |call, group| {
+        call.exactly().and_then(|[value]| scalars::call("to_json", [group.list(value)?]))
+    }),
+    ("json_group_object", |call, group| {
+        let [key, value] = call.exactly()?;
+        enclosed(
+            "{",
+            vec![scalars::call("array_to_string", [group.list(member(key, value)?)?, Value::constant(",")])?],
+            "}",
+        )
+    }),
 ];
 
 /// The name of every aggregate function.

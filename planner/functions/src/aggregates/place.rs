@@ -21,6 +21,15 @@ pub enum Rounding {
     Up,
     /// The one that `quantile_disc` returns.
     Discrete,
+    /// The earlier of the two that `approx_quantile` interpolates between.
+    CentredDown,
+    /// The later of them.
+    CentredUp,
+}
+
+/// Where `fraction` lies among `count` values, as an index, if each value stands in the middle of its equal share.
+pub(super) fn centred_index(count: i64, fraction: f64) -> f64 {
+    (count as f64 * fraction - 0.5).max(0.0)
 }
 
 impl Place {
@@ -36,6 +45,8 @@ impl Place {
         let index = match self.rounding {
             Rounding::Down => (last as f64 * fraction).floor(),
             Rounding::Up => (last as f64 * fraction).ceil(),
+            Rounding::CentredDown => centred_index(count, fraction).floor(),
+            Rounding::CentredUp => centred_index(count, fraction).ceil(),
             Rounding::Discrete => count as f64 - (count as f64 - fraction * count as f64).floor() - 1.0,
         };
         let index = (index as i64).clamp(0, last);
@@ -50,6 +61,8 @@ impl fmt::Display for Place {
             Rounding::Down => "below",
             Rounding::Up => "above",
             Rounding::Discrete => "at",
+            Rounding::CentredDown => "below_centred",
+            Rounding::CentredUp => "above_centred",
         };
         write!(f, "{rounding}_{}{}", f64::from_bits(self.fraction_bits), if self.from_top { "_from_top" } else { "" })
     }

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 
 use super::{
     Group, Reduction, constant, from_micros,
-    place::{Place, Rounding},
+    place::{Place, Rounding, centred_index},
     to_micros,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     kernel::{Call, Value},
     logic,
     scalars::{call, list},
-    types::{DOUBLE, digits, is_whole},
+    types::{DATE, DOUBLE, INTERVAL, MAX_DIGITS, decimal, digits, is_whole},
 };
 
 /// A quantile, or a list of them. Negative fractions count from the top, as do those of a descending group.
@@ -54,6 +54,53 @@ pub(super) fn quantile(c: Call, group: &mut Group, continuous: bool) -> Result<V
         return Ok(each.swap_remove(0));
     }
     logic::case(vec![(each[0].is_not_null(), call("list_value", each)?)], None)
+}
+
+/// `approx_quantile`. It is the exact value that DuckDB's sketch estimates, and gives for a few rows.
+pub(super) fn approx_quantile(c: Call, group: &mut Group) -> Result<Value> {
+    let [value, fractions] = c.exactly()?;
+    constant(&fractions, &format!("fraction of `{}`", c.name))?;
+    let is_list = matches!(fractions.ty, DataType::List(_));
+    let fractions = read_fractions(&c.name, fractions)?;
+    if fractions.iter().any(|at| *at < 0.0) {
+        return Err(invalid!("the fraction of `{}` must be between 0 and 1", c.name));
+    }
+    let finite = value.ty.is_floating().then(|| call("isfinite", [value.clone()])).transpose()?;
+    let value = finite.map_or(Ok(value.clone()), |finite| logic::case(vec![(finite, value)], None))?;
+    let mut values = SortedValues::new(value, group)?;
+    let one = |at: f64| {
+        let [low, high] =
+            [Rounding::CentredDown, Rounding::CentredUp].map(|side| values.at(Place::new(at, side, false)));
+        let share = Call::new("centred_share", [values.count()?, Value::constant(at)]);
+        part_way(low?, high?, share.map(DOUBLE, |r| centred_index(r.int(0), r.float(1)).fract())?)
+    };
+    let mut each = fractions.into_iter().map(one).collect::<Result<Vec<_>>>()?;
+    if !is_list {
+        return Ok(each.swap_remove(0));
+    }
+    logic::case(vec![(each[0].is_not_null(), call("list_value", each)?)], None)
+}
+
+/// The number or time that lies `share` of the way from `low` up to `high`, rounded to their type.
+pub fn part_way(low: Value, high: Value, share: Value) -> Result<Value> {
+    let ty = low.ty.clone();
+    let rounded = |low: i128, high: i128, share: f64| match share {
+        0.0 => low,
+        _ => (interpolate(low as f64, high as f64, share).round_ties_even() as i128).clamp(low, high.max(low)),
+    };
+    let call = |ty: &DataType| Call::new("approx_quantile", [low, high, share]).of(&[ty.clone(), ty.clone(), DOUBLE]);
+    match digits(&ty) {
+        Some((_, scale)) => {
+            let wide = decimal(MAX_DIGITS, scale);
+            call(&wide)?.map(wide, move |r| rounded(r.unscaled(0), r.unscaled(1), r.float(2)))?.try_cast(&ty)
+        }
+        None if ty == DATE => call(&ty)?.map(ty, move |r| rounded(r.int(0).into(), r.int(1).into(), r.float(2)) as i32),
+        None if ty.is_temporal() && ty != INTERVAL => {
+            call(&ty)?.map(ty, move |r| rounded(r.int(0).into(), r.int(1).into(), r.float(2)) as i64)
+        }
+        None if ty.is_null() => Value::null(&ty),
+        None => call(&DOUBLE)?.map(DOUBLE, |r| interpolate(r.float(0), r.float(1), r.float(2)))?.try_cast(&ty),
+    }
 }
 
 /// The one or more numbers in a constant fraction, or in a list of them.

@@ -66,7 +66,7 @@ pub fn common_type<'a>(values: impl IntoIterator<Item = &'a Value>, place: &str)
             })?;
         }
     }
-    Ok(if common.is_null() && !literals.is_empty() { TEXT } else { common })
+    Ok(if (common.is_null() || types::is_enum(&common)) && !literals.is_empty() { TEXT } else { common })
 }
 
 /// Casts `values` to their common type.

@@ -1,12 +1,16 @@
 //! `CAST` and `TRY_CAST`.
 
 pub mod coerce;
+pub(crate) mod enums;
+pub(crate) mod from_json;
 mod json;
 mod moment;
 mod nested;
 mod number;
 mod parse;
 mod print;
+mod split;
+pub(crate) mod to_json;
 
 use arrow::{
     array::{Array, ArrayRef, new_null_array},
@@ -15,6 +19,7 @@ use arrow::{
 };
 use datafusion::logical_expr::Expr;
 
+use self::from_json::Misfit;
 pub(crate) use self::number::rescale;
 pub(crate) use self::parse::named_moment;
 pub use self::print::print;
@@ -24,7 +29,7 @@ use crate::{
     kernel::{BuiltInData, Call, CastKind, Operands, Role, Value, evaluate, rows::map_rows},
     types::{
         BLOB, BOOLEAN, HUGEINT, INTERVAL, JSON, TEXT, TIME, UUID, WIDEST_DECIMAL, digits, duckdb_type_name, has_nanos,
-        holds, is_moment, map_leaf_types, name_in_plan, wider,
+        holds, is_enum, is_moment, map_leaf_types, name_in_plan, wider,
     },
 };
 
@@ -47,7 +52,8 @@ impl Value {
         self.convert(ty, true)
     }
 
-    /// This value in a type that results and tables can hold: each HUGEINT in it becomes DECIMAL(38,0), and JSON becomes text.
+    /// This value in a type that results and tables can hold: each HUGEINT in it becomes DECIMAL(38,0), and JSON and
+    /// enums become text.
     pub fn into_storable(self) -> Result<Self> {
         // If the value was cast from a decimal, as a metric's result is, remove that cast. The result can then be a
         // plain column.
@@ -98,7 +104,8 @@ pub fn cast_as_sql(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> 
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(to, array.len()));
     }
-    if !castable(from, to) {
+    // A write does not guess the parts of a list or struct from text.
+    if !castable(from, to) || from.is_string() && to.is_nested() {
         return Err(format!("{} cannot be cast to {}", duckdb_type_name(from), duckdb_type_name(to)));
     }
     convert(array, to, false).map_err(|error| Error::from(error).to_string().replace(TRY_CAST_ADVICE, ""))
@@ -110,11 +117,12 @@ pub fn spell_out(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(convert(array, &to, false)?)
 }
 
-/// `ty` with DECIMAL(38,0) in place of each HUGEINT, and text in place of JSON.
+/// `ty` with DECIMAL(38,0) in place of each HUGEINT, and text in place of JSON and enums.
 fn storable_type(ty: &DataType) -> DataType {
     map_leaf_types(ty, &|leaf| match *leaf {
         HUGEINT => WIDEST_DECIMAL,
         JSON => TEXT,
+        _ if is_enum(leaf) => TEXT,
         _ => leaf.clone(),
     })
 }
@@ -134,7 +142,11 @@ fn castable(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         _ if from == to => true,
         (DataType::Null, _) | (_, &TEXT) => true,
-        (_, &JSON) => matches!(*from, TEXT | BOOLEAN) || from.is_integer(),
+        (_, &JSON) => true,
+        _ if is_enum(from) => castable(&TEXT, to),
+        _ if is_enum(to) => *from == TEXT,
+        (&TEXT | &JSON, DataType::List(item) | DataType::Map(item, _)) => castable(from, item.data_type()),
+        (&TEXT | &JSON, DataType::Struct(fields)) => fields.iter().all(|field| castable(from, field.data_type())),
         (&TEXT | &JSON, _) => is_number(to) || to.is_temporal() || matches!(*to, BLOB | UUID),
         (DataType::Timestamp(..), &TIME) | (&UUID, &BLOB) | (&BLOB, &UUID) => true,
         _ if from.is_nested() => nested::castable(from, to),
@@ -146,7 +158,7 @@ fn castable(from: &DataType, to: &DataType) -> bool {
 fn always_fits(from: &DataType, to: &DataType) -> bool {
     match (digits(from), digits(to)) {
         _ if storable_type(from) == *to => true,
-        _ if holds_json(from) => *to == TEXT,
+        _ if holds_json(from) || is_enum(from) => *to == TEXT,
         (Some(_), Some(_)) if to.is_integer() => wider(from, to).as_ref() == Some(to),
         (Some(from), Some(to)) => from.0 - from.1 + u8::from(to.1 < from.1) <= to.0 - to.1,
         _ if *from == TEXT => false,
@@ -166,7 +178,14 @@ pub(crate) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> datafus
     match (array.data_type(), to) {
         (from, _) if from == to => Ok(array.clone()),
         (DataType::Null, _) => Ok(new_null_array(to, array.len())),
-        (_, &JSON) => json::from_text(&convert(array, &TEXT, lenient)?, lenient),
+        (&TEXT, &JSON) => json::from_text(array, lenient),
+        (_, &JSON) => to_json::to_json(array),
+        (from, _) if is_enum(from) => convert(&enums::to_text(array), to, lenient),
+        (&TEXT, _) if is_enum(to) => fail_on_new_nulls(array, enums::from_text(array, to)?, lenient),
+        (&TEXT, _) if to.is_nested() => fail_on_new_nulls(array, split::from_text(array, to, lenient)?, lenient),
+        (&JSON, _) if to.is_nested() => {
+            from_json::from_json(array, to, if lenient { Misfit::Null } else { Misfit::Error })
+        }
         (&JSON, _) if *to != TEXT => convert(&json::scalar_text(array, to)?, to, lenient),
         (from, &TEXT) if from.is_integer() || *from == JSON => Ok(arrow::compute::cast(array, to)?),
         (_, &TEXT) => map_rows(&operands, to, &|row| print(array, row.cell(0).1).map(Some)),

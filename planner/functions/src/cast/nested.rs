@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array},
+    array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array},
     datatypes::{DataType, Fields},
 };
 use datafusion::{common::internal_err, error::Result};
 
-use crate::types::is_tuple;
+use crate::{
+    kernel::lists::{flattened, flattened_maps, lists_of, maps_of},
+    types::{is_tuple, map_parts},
+};
 
 /// Whether one nested type can be cast to another.
 pub(super) fn castable(from: &DataType, to: &DataType) -> bool {
@@ -42,14 +45,19 @@ fn sources(from: &Fields, to: &Fields) -> Vec<Option<usize>> {
 pub(super) fn convert(array: &ArrayRef, to: &DataType, lenient: bool) -> Result<ArrayRef> {
     Ok(match (array.data_type(), to) {
         (DataType::List(_), DataType::List(item)) => {
-            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            let values = super::convert(&values, item.data_type(), lenient)?;
-            Arc::new(ListArray::try_new(item.clone(), offsets, values, nulls)?)
+            let (items, lengths) = flattened(array.as_list())?;
+            let lists = lists_of(super::convert(&items, item.data_type(), lenient)?, &lengths)?;
+            let (_, offsets, items, nulls) = lists.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?)
         }
-        (DataType::Map(..), DataType::Map(entry, is_sorted)) => {
-            let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
-            let entries = super::convert(&(Arc::new(entries) as ArrayRef), entry.data_type(), lenient)?;
-            Arc::new(MapArray::try_new(entry.clone(), offsets, entries.as_struct().clone(), nulls, *is_sorted)?)
+        (DataType::Map(..), _) if let Some((key, value)) = map_parts(to) => {
+            let ([keys, values], lengths) = flattened_maps(array)?;
+            maps_of(
+                to,
+                [super::convert(&keys, key, lenient)?, super::convert(&values, value, lenient)?],
+                lengths,
+                lenient,
+            )?
         }
         (DataType::Struct(from), DataType::Struct(fields)) => {
             let columns = sources(from, fields).into_iter().zip(fields).map(|(source, field)| match source {

@@ -15,7 +15,7 @@ use crate::{
     types::{
         BLOB, DATE, INTERVAL, JSON, TEXT, TIME, UUID,
         calendar::{self, DAY, HOUR, MINUTE, SECOND},
-        duckdb_type_name, has_nanos, is_tuple, is_whole,
+        duckdb_type_name, has_nanos, is_enum, is_tuple, is_whole,
     },
 };
 
@@ -54,6 +54,13 @@ pub fn print(array: &dyn Array, row: usize) -> RowResult<String> {
         &UUID => uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default().to_string(),
         &INTERVAL => interval(array.as_primitive::<IntervalMonthDayNanoType>().value(row)),
         &BLOB => array.as_binary::<i32>().value(row).iter().map(byte).collect(),
+        ty if is_enum(ty) => print(&super::enums::to_text(&array.slice(row, 1)), 0)?,
+        DataType::Map(..) => {
+            let entries = array.as_map().value(row);
+            let entry =
+                |at| Ok(format!("{}={}", nested_value(entries.column(0), at)?, nested_value(entries.column(1), at)?));
+            format!("{{{}}}", (0..entries.len()).map(entry).collect::<RowResult<Vec<_>>>()?.join(", "))
+        }
         DataType::List(_) => {
             let items = array.as_list::<i32>().value(row);
             let write = if *items.data_type() == JSON { print } else { nested_value };
@@ -163,7 +170,8 @@ fn nested_value(array: &dyn Array, row: usize) -> RowResult<String> {
         || text.eq_ignore_ascii_case("null")
         || text.trim_ascii() != text
         || text.contains(['"', '\'', '\\', '(', ')', ',', ':', '=', '[', ']', '{', '}']);
-    let plain = array.data_type().is_nested() || array.data_type().is_null() || array.is_null(row);
+    let ty = array.data_type();
+    let plain = ty.is_nested() && !is_enum(ty) || ty.is_null() || array.is_null(row);
     Ok(if confusing && !plain { quote(&text) } else { text })
 }
 

@@ -3,19 +3,19 @@
 //! A lambda is evaluated for each item of a list. `try` evaluates its argument so that it can catch errors. `AND` and
 //! `OR` evaluate their right side only for some rows.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use arrow::{
     array::{
-        Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+        Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, RecordBatch, RecordBatchOptions, UInt32Array,
         new_null_array,
     },
-    compute::{and_kleene, concat, filter, kernels::cmp::distinct, or_kleene, take},
+    compute::{and_kleene, concat, filter, kernels::cmp::distinct, or_kleene, take, take_arrays},
     datatypes::{DataType, Field, Schema, SchemaRef},
 };
 use datafusion::{
     common::{
-        Column, DFSchema, ExprSchema, Result as DataFusionResult,
+        Column, DFSchema, ExprSchema, Result as DataFusionResult, exec_err,
         tree_node::{Transformed, TreeNode},
     },
     logical_expr::{Expr, Operator},
@@ -61,6 +61,11 @@ impl Closure {
             Arc::new(Schema::new(types.map(|(at, ty)| Field::new(format!("${at}"), ty, true)).collect::<Vec<_>>()));
         let expr = compile(&body.expr, &DFSchema::try_from(schema.clone())?)?;
         Ok(Self { body, captured, compiled: CompiledBody { schema, expr } })
+    }
+
+    /// The type of its body.
+    pub fn returns(&self) -> &DataType {
+        &self.body.ty
     }
 
     /// A closure with no parameters, which captures the columns of `schema` that `body` reads.
@@ -138,9 +143,67 @@ impl Closure {
             lists_of(filter(&items, passes.as_boolean())?, &lengths)
         })
     }
+
+    /// `list_reduce`: applies the body to the result so far, each item of `list`, and its position. Without an `initial`
+    /// result, the first item is one. That item must already have the type of the body.
+    pub fn reduce(self, list: Value, initial: Option<Value>) -> Result<Value> {
+        let has_initial = initial.is_some();
+        let mut call = self.call(if has_initial { "list_reduce_from" } else { "list_reduce" }, Some(list));
+        call.args.extend(initial);
+        let compiled = self.compiled;
+        call.batches(self.body.ty, true, move |operands| {
+            let mut columns = operands.expanded()?;
+            let initial = has_initial.then(|| columns.pop()).flatten();
+            compiled.reduce(columns[0].as_list(), &columns[1..], initial)
+        })
+    }
 }
 
 impl CompiledBody {
+    /// Folds all `lists` at once, one position at a time. The longest come first, so those still being folded are a prefix.
+    fn reduce(
+        &self,
+        lists: &ListArray,
+        captured: &[ArrayRef],
+        initial: Option<ArrayRef>,
+    ) -> DataFusionResult<ArrayRef> {
+        let mut open: Vec<_> = (0..lists.len()).filter_map(|row| Some((row, items_of(lists, row)?))).collect();
+        open.sort_by_key(|(_, items)| Reverse(items.len()));
+        let rows = UInt32Array::from_iter_values(open.iter().map(|(row, _)| *row as u32));
+        let items_at = |position: usize, count: usize| {
+            let items = open[..count].iter().map(|(_, items)| (items.start + position) as u32);
+            take(lists.values(), &UInt32Array::from_iter_values(items), None)
+        };
+        let (mut results, first) = match initial {
+            Some(initial) => (take(&initial, &rows, None)?, 0),
+            None if open.last().is_some_and(|(_, items)| items.is_empty()) => {
+                return exec_err!("`list_reduce` has no value for an empty list; give it an initial value");
+            }
+            None => (items_at(0, open.len())?, 1),
+        };
+        let mut finished = Vec::new();
+        for position in first.. {
+            let count = open.partition_point(|(_, items)| items.len() > position);
+            if count < results.len() || count == 0 {
+                finished.push(results.slice(count, results.len() - count));
+            }
+            if count == 0 {
+                break;
+            }
+            let positions = Arc::new(Int64Array::from_value(position as i64 + 1, count));
+            let mut inputs = vec![results.slice(0, count), items_at(position, count)?, positions];
+            inputs.extend(take_arrays(captured, &rows.slice(0, count), None)?);
+            results = self.evaluate(inputs, count)?;
+        }
+        let mut places = vec![None; lists.len()];
+        open.iter().zip(0..).for_each(|((row, _), place)| places[*row] = Some(place));
+        Ok(take(
+            &concat(&finished.iter().rev().map(AsRef::as_ref).collect::<Vec<_>>())?,
+            &UInt32Array::from(places),
+            None,
+        )?)
+    }
+
     /// The inputs as a batch. The row count is given because there may be no input.
     fn batch(&self, inputs: Vec<ArrayRef>, rows: usize) -> DataFusionResult<RecordBatch> {
         Ok(RecordBatch::try_new_with_options(

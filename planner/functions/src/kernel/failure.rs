@@ -23,6 +23,11 @@ impl From<UserFailure> for DataFusionError {
     }
 }
 
+/// The values that name the columns of a `PIVOT` are no longer those that it was planned with.
+#[derive(Debug, thiserror::Error)]
+#[error("the values that name the columns of a PIVOT changed while it ran; list them with IN (…)")]
+pub struct PivotChanged;
+
 /// Whether `error` shows that a user's function is faulty. `try` must not hide that as NULL.
 pub(super) fn is_faulty_function(error: &DataFusionError) -> bool {
     let DataFusionError::External(root) = error.find_root() else { return false };

@@ -40,7 +40,7 @@ use datafusion::{
 pub use self::{
     call::Call,
     compile::{compile, executable},
-    failure::{FailedCall, UserFailure, first_failure},
+    failure::{FailedCall, PivotChanged, UserFailure, first_failure},
     guard::{can_fail, flag_narrowing},
     lenient::lenient,
     role::{BuiltInData, CastKind, Role},

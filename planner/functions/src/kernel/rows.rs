@@ -196,6 +196,7 @@ fixed_size_values! {
     bool => BooleanArray,
     i32 => PrimitiveArray<Int32Type>,
     i64 => PrimitiveArray<Int64Type>,
+    u64 => arrow::array::UInt64Array,
     i128 => PrimitiveArray<Decimal128Type>,
     f32 => arrow::array::Float32Array,
     f64 => PrimitiveArray<Float64Type>,

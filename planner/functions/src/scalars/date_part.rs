@@ -1,6 +1,7 @@
 //! Functions that name a part of a date: `date_part`, `date_trunc`, `date_diff` and their shorthands.
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
+use datafusion::logical_expr::{Case, Expr, lit};
 
 use super::{
     Function,
@@ -10,6 +11,7 @@ use crate::{
     Error, Result,
     error::invalid,
     kernel::{Call, Role, Value},
+    logic, scalars,
     types::{
         BIGINT, DOUBLE, INTERVAL, TEXT, TIME, TIMESTAMP,
         calendar::{self, DAY, HOUR, MINUTE, SECOND, Unit, month_number, month_start, to_datetime},
@@ -20,21 +22,77 @@ use crate::{
 pub(super) const FUNCTIONS: &[Function] = &[
     ("year month day hour minute second millisecond microsecond quarter week decade century millennium", part),
     ("dayofmonth dayofweek weekday isodow dayofyear weekofyear isoyear yearweek epoch", part),
-    ("date_part datepart", |call| {
-        let [_, value] = call.exactly()?;
-        part(without_nanos(Call::new(call.constant_text(0, "part")?.to_lowercase(), [value]))?)
-    }),
-    ("date_trunc datetrunc", truncate),
+    ("era julian timezone_hour timezone_minute", part),
+    ("date_part datepart", date_part),
+    ("date_trunc datetrunc", |call| for_named_part(call, truncate)),
     ("date_diff datediff", |call| {
-        // Weeks are counted from the start, and not between fixed boundaries.
-        let role = if matches!(unit(&call)?, Unit::Days(2..)) { Role::Other } else { Role::BoundaryCount };
-        count_between(call.with_role(role), boundaries_crossed)
+        for_named_part(call, |call| {
+            // Weeks are counted from the start, and not between fixed boundaries.
+            let role = if matches!(unit(&call)?, Unit::Days(2..)) { Role::Other } else { Role::BoundaryCount };
+            count_between(call.with_role(role), boundaries_crossed)
+        })
     }),
     ("date_sub datesub", |call| {
-        let zoned = timestamp_type(&call.args) != TIMESTAMP;
-        count_between(call, if zoned { whole_units_from_start } else { whole_units })
+        for_named_part(call, |call| {
+            let zoned = timestamp_type(&call.args) != TIMESTAMP;
+            count_between(call, if zoned { whole_units_from_start } else { whole_units })
+        })
     }),
 ];
+
+/// One name for each part that a row can choose.
+const PARTS: &str = "year quarter month week day hour minute second millisecond microsecond decade century millennium \
+                     dow isodow doy isoyear yearweek epoch era julian";
+
+/// `date_part`. A list of parts gives a struct, and a part that differs from row to row gives a DOUBLE.
+fn date_part(call: Call) -> Result<Value> {
+    let one = |call: Call| {
+        let [_, value] = call.exactly()?;
+        part(without_nanos(Call::new(call.constant_text(0, "part")?.to_lowercase(), [value]))?)
+    };
+    let [parts, value] = call.exactly()?;
+    let Some(names) = parts.as_texts() else {
+        let is_constant = parts.as_text().is_some();
+        return for_named_part(call, |call| if is_constant { one(call) } else { one(call)?.cast(&DOUBLE) });
+    };
+    let mut fields = Vec::new();
+    for name in names.iter().map(|name| Value::constant(name.as_str())) {
+        fields.extend([name.clone(), one(Call::new(&call.name, [name, value.clone()]))?]);
+    }
+    logic::case(vec![(value.is_not_null(), scalars::call("struct_pack", fields)?)], None)
+}
+
+/// Binds a call whose first argument names a part. If that is not a constant, the call is bound once for each part, and
+/// each row chooses among those.
+fn for_named_part(call: Call, bind: impl Fn(Call) -> Result<Value>) -> Result<Value> {
+    let Some(named) = call.args.first().filter(|named| named.as_text().is_none()) else { return bind(call) };
+    let with_part = |name: &str| {
+        let mut call = call.clone();
+        call.args[0] = Value::constant(name);
+        bind(call)
+    };
+    let (names, results): (Vec<_>, Vec<_>) =
+        PARTS.split(' ').filter_map(|name| Some((name, with_part(name).ok()?))).unzip();
+    if names.is_empty() {
+        return with_part("second");
+    }
+    let choice = Call::new(format!("choice_of_{}_parts", names.len()), [named.clone()]).of(&[TEXT])?;
+    let choice = choice.try_map(BIGINT, move |row| {
+        let written = row
+            .text(0)
+            .to_lowercase()
+            .replace("dayofweek", "dow")
+            .replace("weekday", "dow")
+            .replace("dayofyear", "doy");
+        let unit = Unit::named(&written);
+        let found = names.iter().position(|name| *name == written || unit.is_some() && Unit::named(name) == unit);
+        found.map(|at| at as i64).ok_or_else(|| unknown_part(row.text(0)).to_string())
+    })?;
+    // Each row's choice is computed once, and not for each branch.
+    let branches = results.iter().zip(0_i64..).map(|(result, at)| (Box::new(lit(at)), Box::new(result.expr.clone())));
+    let case = Case::new(Some(Box::new(choice.expr)), branches.collect(), None);
+    Ok(Value::new(Expr::Case(case), results[0].ty.clone()))
+}
 
 /// The error for a part that does not exist, or that this type of value does not have.
 fn unknown_part(part: &str) -> Error {
@@ -73,6 +131,10 @@ fn part(call: Call) -> Result<Value> {
         (Some(Unit::Months(1200)), _) => |date| period_number(date.year(), 100),
         (Some(Unit::Months(_)), _) => |date| period_number(date.year(), 1000),
         (_, "dow" | "dayofweek" | "weekday") => |date| date.weekday().num_days_from_sunday().into(),
+        (_, "julian") => return call.map_or_null(DOUBLE, |row| Some(row.moment(0)? as f64 / DAY as f64 + 2_440_588.0)),
+        (_, "era") => |date| (date.year() > 0).into(),
+        // The time zone is always UTC.
+        (_, "timezone" | "timezone_hour" | "timezone_minute") => |_| 0,
         (_, "isodow") => |date| date.weekday().number_from_monday().into(),
         (_, "doy" | "dayofyear") => |date| date.ordinal().into(),
         (_, "isoyear") => |date| date.iso_week().year().into(),

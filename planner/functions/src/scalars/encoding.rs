@@ -45,6 +45,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         })
     }),
     ("md5", |call| Ok(digest(call, &crypto::md5(), DataType::Utf8View)?.standardised())),
+    ("md5_number_upper", |call| half_of_md5(call, 0)),
+    ("md5_number_lower", |call| half_of_md5(call, 1)),
+    ("sha1", |call| {
+        Call::new("sha1", [bytes(call)?]).map(TEXT, |row| sha1_smol::Sha1::from(row.blob(0)).digest().to_string())
+    }),
     ("sha256", |call| {
         Call::new("lower_hex", [digest(call, &crypto::sha256(), BLOB)?]).map(TEXT, |row| hex::encode(row.blob(0)))
     }),
@@ -52,6 +57,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         call.exactly().and_then(|[]| Value::new(expr_fn::uuid(), TEXT).try_cast(&UUID))
     }),
 ];
+
+/// The first (0) or the second (1) eight bytes of an MD5 digest, as a little-endian number.
+fn half_of_md5(call: Call, half: usize) -> Result<Value> {
+    Call::new(call.name.clone(), [scalars::call("md5", call.args)?]).map_or_null(DataType::UInt64, move |row| {
+        Some(u64::from_str_radix(row.text(0).get(16 * half..16 * half + 16)?, 16).ok()?.swap_bytes())
+    })
+}
 
 /// Decoded bytes as text, or an error if they are not UTF-8.
 fn text(bytes: Vec<u8>) -> RowResult<String> {

@@ -1,10 +1,9 @@
 //! Functions of values of any type.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::cmp::Ordering;
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, BooleanArray, StructArray, make_array, make_comparator},
-    buffer::NullBuffer,
+    array::{Array, BooleanArray, make_comparator},
     compute::{is_null, kernels::zip::zip},
     datatypes::{DataType, Field, Fields},
 };
@@ -15,10 +14,10 @@ use crate::{
     Result,
     cast::coerce::unify,
     compare::{comparator, compare},
-    error::{did_you_mean, invalid},
+    error::invalid,
     kernel::{Call, Value},
-    logic, scalars,
-    types::{INTERVAL, JSON, is_tuple, name_in_plan, quoted, tuple_field},
+    logic,
+    types::{INTERVAL, is_enum, is_tuple, name_in_plan, quoted},
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -34,13 +33,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("least", |call| extreme(call, Ordering::Less)),
     ("typeof", |call| call.exactly().map(|[value]| Value::constant(type_of(&value.ty).as_str()))),
     ("error", logic::error),
-    ("row", |call| {
-        let fields =
-            call.args.into_iter().enumerate().flat_map(|(at, value)| [Value::constant(&*tuple_field(at)), value]);
-        pack(Call::new("struct_pack", fields.collect::<Vec<_>>()))
-    }),
-    ("struct_pack", pack),
-    ("struct_extract", extract),
+    ("cast_to_type", |call| call.exactly().and_then(|[value, like]| value.cast(&like.ty))),
 ];
 
 /// The result of `typeof`. Unlike [`name_in_plan`], it shows a tuple as TUPLE and not as a struct.
@@ -49,6 +42,7 @@ fn type_of(ty: &DataType) -> String {
         fields.iter().map(|field| name(field)).collect::<Vec<_>>().join(", ")
     };
     match ty {
+        _ if is_enum(ty) => name_in_plan(ty),
         DataType::List(item) => format!("{}[]", type_of(item.data_type())),
         DataType::Struct(fields) if is_tuple(fields) => {
             format!("TUPLE({})", list(fields, |field| type_of(field.data_type())))
@@ -83,41 +77,5 @@ fn extreme(call: Call, wanted: Ordering) -> Result<Value> {
             best = zip(&wins, &next, &best)?;
         }
         Ok(best)
-    })
-}
-
-/// `struct_pack`. Its arguments alternate between a field's name and its value.
-fn pack(call: Call) -> Result<Value> {
-    let field = |pair: &[Value]| Some(Field::new(pair[0].as_text()?, pair.get(1)?.ty.clone(), true));
-    let fields = call.args.chunks(2).map(field).collect::<Option<Fields>>().filter(|fields| !fields.is_empty());
-    let fields = fields.ok_or_else(|| call.mismatch("named arguments, such as `a := 1`"))?;
-    call.batches(DataType::Struct(fields.clone()), false, move |operands| {
-        let columns = (0..fields.len()).map(|field| operands.array(2 * field + 1)).collect::<Result<_, _>>()?;
-        Ok(Arc::new(StructArray::try_new(fields.clone(), columns, None)?) as ArrayRef)
-    })
-}
-
-/// `struct_extract`: a struct's field by name, a tuple's field by position, or a member of a JSON object.
-fn extract(call: Call) -> Result<Value> {
-    if *call.ty(0) == JSON {
-        return scalars::call("json_extract", call.args);
-    }
-    let DataType::Struct(fields) = call.ty(0).clone() else {
-        return Err(call.mismatch("a struct and the name of one of its fields"));
-    };
-    let position = call.args.get(1).and_then(Value::as_integer).and_then(|at| usize::try_from(at).ok()?.checked_sub(1));
-    let name = position.map_or_else(|| call.constant_text(1, "field name"), |at| Ok(tuple_field(at)))?;
-    let Some(index) = fields.iter().position(|field| field.name().eq_ignore_ascii_case(&name)) else {
-        let hint = did_you_mean(&name, fields.iter().map(|field| field.name().as_str()));
-        return Err(invalid!("{} has no field `{name}`{hint}", call.args[0].type_name()));
-    };
-    call.batches(fields[index].data_type().clone(), false, move |operands| {
-        let parent = &operands.arrays[0];
-        let field = operands.arrays[0].as_struct().column(index);
-        if field.data_type().is_null() {
-            return Ok(field.clone());
-        }
-        let nulls = NullBuffer::union(parent.nulls(), field.nulls());
-        Ok(make_array(field.to_data().into_builder().nulls(nulls).build()?))
     })
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, DynComparator, Int64Array, UInt32Array, new_empty_array},
-    compute::{interleave, is_null, nullif, take},
+    compute::{SortOptions, interleave, is_null, nullif, take},
     datatypes::{DataType, Int64Type},
 };
 use datafusion::{common::Result as DataFusionResult, logical_expr::Operator};
@@ -26,8 +26,11 @@ use crate::{
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    ("list_value list_pack", list_value),
+    ("list_value list_pack array_value", list_value),
     ("array_length cardinality", |mut call| {
+        if call.name == "cardinality" && matches!(call.ty(0), DataType::Map(..)) {
+            call.args[0] = super::map::part(&call, 0)?;
+        }
         // `array_length(list, 1)` asks for the first dimension, which is the list's own length.
         if call.args.len() == 2 && call.args[1].as_integer() == Some(1) {
             call.args.pop();
@@ -49,7 +52,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_prepend array_prepend", |call| {
         call.exactly().and_then(|[item, list]| scalars::call("list_concat", [one_item_list(item)?, list]))
     }),
-    ("list_position list_indexof array_position", position),
+    ("array_push_front", |call| call.exactly().and_then(|[list, item]| scalars::call("list_prepend", [item, list]))),
+    ("list_position list_indexof array_position array_indexof", position),
     ("list_contains list_has array_contains array_has", |call| {
         let [list, item] = call.exactly()?;
         let is_empty = scalars::call("array_length", [list.clone()])?.not()?;
@@ -60,13 +64,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("list_reverse array_reverse", |call| rearrange(call, |_, _, items| items.reverse())),
     ("list_sort array_sort", sort),
     ("list_reverse_sort array_reverse_sort", |call| sort(call.or_default(1, Value::constant("DESC")))),
+    ("list_grade_up array_grade_up grade_up", grade_up),
     ("list_distinct array_distinct", |call| distinct(without_nulls(call.exactly::<1>()?[0].clone())?)),
     ("list_unique array_unique", |call| scalars::call("array_length", [scalars::call("list_distinct", call.args)?])),
-    ("list_aggregate list_aggr array_aggregate", |call| {
-        let [list, _] = call.exactly()?;
-        let function = call.constant_text(1, "aggregate")?.to_lowercase();
-        aggregate(Call::new(format!("list_{function}"), [list]), &function)
-    }),
     ("list_sum", |call| aggregate(call, "sum")),
     ("list_avg", |call| aggregate(call, "avg")),
     ("list_count", |call| aggregate(call, "count")),
@@ -103,7 +103,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 /// Checks that the arguments are a list and then one value of each type in `rest`. Returns the call, and the type of
 /// the list's items.
-fn require_list(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
+pub(crate) fn require_list(call: Call, rest: &[DataType]) -> Result<(Call, DataType)> {
     let item = match call.ty(0) {
         DataType::List(item) => item.data_type().clone(),
         DataType::Null => DataType::Null,
@@ -125,7 +125,7 @@ pub(super) fn integer(array: &ArrayRef, row: usize) -> Option<i64> {
 
 /// Builds one list for each row. `pick` gives a row's items, each as the index of an array in `sources` and a position
 /// in that array, or `None` for a NULL list.
-fn gather_lists(
+pub(super) fn gather_lists(
     sources: &[&dyn Array],
     rows: usize,
     mut pick: impl FnMut(usize) -> Option<Vec<(usize, usize)>>,
@@ -211,10 +211,10 @@ pub(crate) fn choose(
     })
 }
 
-/// `value[index]`: an item of a list, a character of a text, a field of a struct, or a part of JSON.
+/// `value[index]`: an item of a list, a character of a text, a field of a struct, a value of a map, or a part of JSON.
 fn extract(call: Call) -> Result<Value> {
     match call.ty(0) {
-        DataType::Struct(_) => scalars::call("struct_extract", call.args),
+        DataType::Struct(_) | DataType::Map(..) => scalars::call("struct_extract", call.args),
         &JSON => scalars::call("json_extract", call.args),
         &TEXT => scalars::call("substr", call.or_default(2, Value::constant(1_i64)).args),
         _ => {
@@ -226,7 +226,8 @@ fn extract(call: Call) -> Result<Value> {
     }
 }
 
-/// `value[first:last]` of a list or a text. Both ends are included, and a negative one counts from the end.
+/// `value[first:last]` of a list or a text. Both ends are included, and a negative one counts from the end. A list may
+/// also have a step, which goes backwards from `first` if it is negative.
 fn slice(call: Call) -> Result<Value> {
     let bounds = |first: i64, last: i64, length: i64| {
         let start = if first < 0 { length + first } else { first - 1 };
@@ -238,14 +239,22 @@ fn slice(call: Call) -> Result<Value> {
             text::char_range(row.text(0), start, end)
         });
     }
-    let (call, item) = require_list(call, &[BIGINT, BIGINT])?;
-    call.batches(list_of(item), false, move |operands| {
+    let (call, item) = require_list(call.or_default(3, Value::constant(1_i64)), &[BIGINT, BIGINT, BIGINT])?;
+    let can_fail = call.args[3].as_integer().is_none_or(|step| step == 0);
+    call.batches(list_of(item), can_fail, move |operands| {
         let columns = operands.expanded()?;
         let lists = columns[0].as_list::<i32>();
+        if (0..operands.rows).any(|row| lists.is_valid(row) && integer(&columns[3], row) == Some(0)) {
+            return datafusion::common::exec_err!("the step of a slice cannot be 0");
+        }
         gather_lists(&[lists.values()], operands.rows, |row| {
             let items = items_of(lists, row)?;
-            let (start, end) = bounds(integer(&columns[1], row)?, integer(&columns[2], row)?, items.len() as i64);
-            Some((start..end).map(|index| (0, items.start + index as usize)).collect())
+            let [first, last, step] = [1, 2, 3].map(|operand| integer(&columns[operand], row));
+            let (low, high) = if step? > 0 { (first?, last?) } else { (last?, first?) };
+            let (start, end) = bounds(low, high, items.len() as i64);
+            let picked = (start..end).map(|index| (0, items.start + index as usize));
+            let stride = step?.unsigned_abs() as usize;
+            Some(if step? > 0 { picked.step_by(stride).collect() } else { picked.rev().step_by(stride).collect() })
         })
     })
 }
@@ -280,7 +289,7 @@ fn overlap(call: Call, decide: fn(Found) -> bool) -> Result<Value> {
 }
 
 /// Applies the aggregate `name` to the items of each list, as `list_sum` does.
-fn aggregate(call: Call, name: &str) -> Result<Value> {
+pub(crate) fn aggregate(call: Call, name: &str) -> Result<Value> {
     let (call, item) = require_list(call, &[])?;
     let function = AggFunction::named(name).ok_or_else(|| invalid!("there is no aggregate `{name}`"))?;
     let item = if item.is_null() { INTEGER } else { item };
@@ -323,24 +332,50 @@ fn rearrange(
     })
 }
 
-/// `list_sort`. The constant order becomes part of the kernel's name, so that different orders give different kernels.
-fn sort(call: Call) -> Result<Value> {
+/// Reads the constant order that follows the list in `call`. The order becomes part of the kernel's name, so that
+/// different orders give different kernels.
+fn with_order(call: Call, function: &str) -> Result<(Call, SortOptions)> {
     let mut call = call.or_default(1, Value::constant("ASC")).or_default(2, Value::constant("NULLS LAST"));
     let options = format!("{} {}", call.constant_text(1, "order")?, call.constant_text(2, "order")?).to_lowercase();
-    let (descending, nulls_first) = match options.split_once(" nulls ") {
-        Some((order @ ("asc" | "desc"), nulls @ ("first" | "last"))) => (order == "desc", nulls == "first"),
+    let order = match options.split_once(" nulls ") {
+        Some((order @ ("asc" | "desc"), nulls @ ("first" | "last"))) => {
+            SortOptions::new(order == "desc", nulls == "first")
+        }
         _ => return Err(call.mismatch("a list, 'ASC' or 'DESC', and 'NULLS FIRST' or 'NULLS LAST'")),
     };
     call.args.truncate(1);
-    rearrange(
-        Call::new(format!("list_sort_{}", options.replace(' ', "_")), call.args),
-        move |compare, is_null, items| {
-            items.sort_by(|&a, &b| {
-                let by_null = (is_null(a) != nulls_first).cmp(&(is_null(b) != nulls_first));
-                by_null.then_with(|| if descending { compare(b, a) } else { compare(a, b) })
-            });
-        },
-    )
+    Ok((Call::new(format!("{function}_{}", options.replace(' ', "_")), call.args), order))
+}
+
+/// Sorts the positions of `items` by their values. Equal ones keep their order.
+fn sort_items(order: SortOptions, compare: &DynComparator, is_null: &dyn Fn(usize) -> bool, items: &mut [usize]) {
+    items.sort_by(|&a, &b| {
+        let by_null = (is_null(a) != order.nulls_first).cmp(&(is_null(b) != order.nulls_first));
+        by_null.then_with(|| if order.descending { compare(b, a) } else { compare(a, b) })
+    });
+}
+
+fn sort(call: Call) -> Result<Value> {
+    let (call, order) = with_order(call, "list_sort")?;
+    rearrange(call, move |compare, is_null, items| sort_items(order, compare, is_null, items))
+}
+
+/// `list_grade_up`: the positions of the items, in the order that `list_sort` would give them.
+fn grade_up(call: Call) -> Result<Value> {
+    let (call, order) = with_order(call, "list_grade_up")?;
+    require_list(call, &[])?.0.batches(list_of(BIGINT), false, move |operands| {
+        let lists = operands.arrays[0].as_list::<i32>();
+        let compare = comparator(lists.values(), lists.values())?;
+        let nulls = is_null(lists.values())?;
+        let rows = || (0..lists.len()).map(|row| items_of(lists, row));
+        let positions = rows().flatten().flat_map(|items| {
+            let mut sorted: Vec<_> = items.clone().collect();
+            sort_items(order, &compare, &|item| nulls.value(item), &mut sorted);
+            sorted.into_iter().map(move |item| (item - items.start) as i64 + 1)
+        });
+        let positions = Int64Array::from(positions.collect::<Vec<_>>());
+        lists_of(Arc::new(positions), &rows().map(|items| Some(items?.len())).collect::<Vec<_>>())
+    })
 }
 
 /// `list` without its NULL items.

@@ -92,6 +92,18 @@ pub(super) const FUNCTIONS: &[Function] = &[
         DataType::Float32 => binary_float(call, floored_remainder)?.try_cast(&DataType::Float32),
         _ => binary_float(call, floored_remainder),
     }),
+    ("gamma", |call| unary_float(call, libm::tgamma)),
+    ("lgamma", |call| unary_float(call, libm::lgamma)),
+    ("signbit", |call| {
+        call.of(&[DOUBLE])?.map(BOOLEAN, |row| row.float(0).is_sign_negative() && !row.float(0).is_nan())
+    }),
+    ("bit_count", |call| {
+        let bits = 8 * call.ty(0).primitive_width().unwrap_or(8).min(16);
+        let name = format!("bit_count_{bits}");
+        let count = Call::new(name, call.of(&[HUGEINT])?.args)
+            .map(INTEGER, move |row| (row.unscaled(0) << (128 - bits)).count_ones() as i32);
+        count?.try_cast(&DataType::Int8)
+    }),
     ("factorial", |call| {
         call.of(&[BIGINT])?.checked(HUGEINT, |row| {
             (0..=33).contains(&row.int(0)).then(|| (1..=i128::from(row.int(0))).product::<i128>())

@@ -4,18 +4,27 @@
 //! it.
 
 pub mod arithmetic;
+mod bucket;
 mod date_part;
+mod display;
 mod encoding;
+mod enums;
 mod format;
 mod general;
-mod json;
+mod hash;
+pub mod json;
 pub mod list;
+mod list_pairs;
+pub(crate) mod map;
 mod math;
+mod paths;
 pub mod pattern;
 pub mod series;
 mod strftime;
+mod structs;
 mod text;
 pub mod time;
+mod vector;
 
 use std::sync::LazyLock;
 
@@ -45,6 +54,16 @@ static REGISTRY: LazyLock<Registry<Bind>> = LazyLock::new(|| {
         list::FUNCTIONS,
         series::FUNCTIONS,
         json::FUNCTIONS,
+        json::build::FUNCTIONS,
+        json::edit::FUNCTIONS,
+        list_pairs::FUNCTIONS,
+        vector::FUNCTIONS,
+        map::FUNCTIONS,
+        structs::FUNCTIONS,
+        enums::FUNCTIONS,
+        hash::FUNCTIONS,
+        paths::FUNCTIONS,
+        display::FUNCTIONS,
     ];
     Registry::new(topics.into_iter().flatten().copied())
 });

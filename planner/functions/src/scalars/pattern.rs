@@ -27,6 +27,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
             regex.replacen(row.text(0), limit, |found: &Captures| expand_replacement(row.text(2), found)).into_owned()
         })
     }),
+    ("regexp_escape", |call| {
+        call.of(&[TEXT])?.map(TEXT, |row| {
+            let is_plain = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || c == '_';
+            row.text(0).chars().flat_map(|c| (!is_plain(c)).then_some('\\').into_iter().chain([c])).collect::<String>()
+        })
+    }),
     ("regexp_extract", extract),
     ("regexp_extract_all", |call| {
         bind_regex(
@@ -247,6 +253,12 @@ fn from_re2(pattern: &str) -> String {
                 );
             }
             '-' if in_class && result.ends_with('-') && !result.ends_with(r"\-") => result += r"\-",
+            // A brace that starts neither a count nor the name in `\p{…}` or `\x{…}` stands for itself.
+            '{' if !(starts_count(chars.clone())
+                || [r"\p", r"\P", r"\x"].iter().any(|escape| result.ends_with(escape))) =>
+            {
+                result += r"\{";
+            }
             '[' | '&' | '~' if in_class => result.extend(['\\', character]),
             _ => {
                 in_class &= character != ']';
@@ -255,6 +267,16 @@ fn from_re2(pattern: &str) -> String {
         }
     }
     result
+}
+
+/// Whether the characters after a `{` are those of `{n}`, `{n,}` or `{n,m}`.
+fn starts_count(mut rest: impl Iterator<Item = char>) -> bool {
+    let mut commas = 0;
+    rest.next().is_some_and(|first| first.is_ascii_digit())
+        && rest.find(|c| {
+            commas += usize::from(*c == ',');
+            !(c.is_ascii_digit() || *c == ',' && commas == 1)
+        }) == Some('}')
 }
 
 /// All matches in `text`. Unlike the regex crate's iterator, this also finds an empty match directly after another

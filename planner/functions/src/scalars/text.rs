@@ -1,6 +1,6 @@
 //! Functions of text. Positions count characters, from 1.
 
-use std::{fmt::Write, sync::Arc};
+use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, StringArray, StringBuilder},
@@ -116,6 +116,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     ("contains", |call| match call.ty(0) {
         DataType::List(_) => scalars::call("list_contains", call.args),
+        DataType::Map(..) => scalars::call("map_contains", call.args),
         _ => text_predicate(call, |text, part| text.contains(part)),
     }),
     ("starts_with prefix", |call| text_predicate(call, |text, part| text.starts_with(part))),
@@ -163,6 +164,40 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ("nfc_normalize", |call| call.reading(Unicode).of(&[TEXT])?.map(TEXT, |row| row.text(0).nfc().collect::<String>())),
     ("jaro_similarity", |call| similarity(call, strsim::jaro)),
     ("jaro_winkler_similarity", |call| similarity(call, strsim::jaro_winkler)),
+    ("jaccard", |call| {
+        call.of(&[TEXT, TEXT])?.try_map(DOUBLE, |row| {
+            let [a, b] = [0, 1].map(|operand| row.text(operand).chars().collect::<BTreeSet<_>>());
+            match a.is_empty() || b.is_empty() {
+                true => Err("`jaccard` cannot take empty text".into()),
+                false => Ok(a.intersection(&b).count() as f64 / a.union(&b).count() as f64),
+            }
+        })
+    }),
+    ("hamming mismatches", |call| {
+        call.of(&[TEXT, TEXT])?.try_map(BIGINT, |row| match strsim::hamming(row.text(0), row.text(1)) {
+            Ok(distance) if !row.text(0).is_empty() => Ok(distance as i64),
+            _ => Err("`hamming` takes two texts of one length, which is not 0".into()),
+        })
+    }),
+    ("overlay", |call| {
+        call.or_default(3, Value::constant(-1_i64)).of(&[TEXT, TEXT, BIGINT, BIGINT])?.map(TEXT, |row| {
+            let start = row.int(2).saturating_sub(1);
+            let end = start.saturating_add(if row.int(3) < 0 { length(row.text(1)) } else { row.int(3) });
+            char_range(row.text(0), 0, start) + row.text(1) + &char_range(row.text(0), end, i64::MAX)
+        })
+    }),
+    ("length_grapheme", |call| {
+        call.reading(Unicode).of(&[TEXT])?.map(BIGINT, |row| row.text(0).graphemes(true).count() as i64)
+    }),
+    ("left_grapheme", |call| graphemes(call, |count, length| (0, if count < 0 { length + count } else { count }))),
+    ("right_grapheme", |call| {
+        graphemes(call, |count, length| (if count < 0 { count.saturating_neg() } else { length - count }, length))
+    }),
+    ("substring_grapheme", |call| {
+        let call =
+            call.reading(Unicode).or_default(2, Value::constant(i64::from(u32::MAX))).of(&[TEXT, BIGINT, BIGINT])?;
+        call.map(TEXT, |row| grapheme_range(row.text(0), |length| substring_range(row.int(1), row.int(2), || length)))
+    }),
     ("printf", format::printf),
     ("format", format::format),
 ];
@@ -182,11 +217,32 @@ pub(super) fn char_range(text: &str, start: i64, end: i64) -> String {
     text.get(offset(start)..offset(end)).unwrap_or_default().to_owned()
 }
 
-/// `substr`. A negative `start` counts from the end, and a negative `count` takes the characters before the start.
 fn substring(text: &str, start: i64, count: i64) -> String {
-    let start = if start < 0 { length(text) + start } else { start - 1 };
+    let (start, end) = substring_range(start, count, || length(text));
+    char_range(text, start, end)
+}
+
+/// The indexes that `substr` takes. A negative `start` counts from the end, and a negative `count` takes the characters
+/// before the start.
+fn substring_range(start: i64, count: i64, length: impl FnOnce() -> i64) -> (i64, i64) {
+    let start = if start < 0 { length() + start } else { start - 1 };
     let end = start.saturating_add(count);
-    char_range(text, start.min(end), start.max(end))
+    (start.min(end), start.max(end))
+}
+
+/// As [`char_range`], but of graphemes. `range` gives the indexes from their number.
+fn grapheme_range(text: &str, range: impl FnOnce(i64) -> (i64, i64)) -> String {
+    let graphemes: Vec<_> = text.graphemes(true).collect();
+    let (start, end) = range(graphemes.len() as i64);
+    let index = |index: i64| index.clamp(0, graphemes.len() as i64) as usize;
+    graphemes.get(index(start)..index(end)).unwrap_or_default().concat()
+}
+
+/// Binds `left_grapheme` or `right_grapheme`. `range` gives the indexes from the count and the text's length.
+fn graphemes(call: Call, range: fn(i64, i64) -> (i64, i64)) -> Result<Value> {
+    call.reading(Unicode)
+        .of(&[TEXT, BIGINT])?
+        .map(TEXT, move |row| grapheme_range(row.text(0), |length| range(row.int(1), length)))
 }
 
 /// Binds `lower` or `upper`. As in DuckDB, each character maps to exactly one, so `ß` does not become `SS`.

@@ -30,7 +30,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
             .map_or_null(DATE, |row| Some(day_of(month_start(month_number(row.int(0))? + 1)?) - 1))
     }),
     ("days_in_month", |call| scalars::call("day", [scalars::call("last_day", call.args)?])),
-    ("make_date", |call| call.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |row| date_from_parts(row).map(day_of))),
+    ("make_date", |call| match call.args.len() {
+        1 => call.of(&[BIGINT])?.checked(DATE, |row| calendar::in_range(row.int(0).checked_mul(DAY)?).map(day_of)),
+        _ => call.of(&[BIGINT, BIGINT, BIGINT])?.checked(DATE, |row| date_from_parts(row).map(day_of)),
+    }),
     ("make_time", |call| call.of(&[BIGINT, BIGINT, DOUBLE])?.checked(TIME, |row| time_from_parts(row, 0))),
     ("make_timestamp", |call| match call.args.len() {
         1 => call.of(&[BIGINT])?.checked(TIMESTAMP, |row| calendar::in_range(row.int(0))),
@@ -39,7 +42,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
             .checked(TIMESTAMP, |row| Some(date_from_parts(row)? + time_from_parts(row, 3)?)),
     }),
     ("make_timestamp_ns", |call| call.of(&[BIGINT])?.map(TIMESTAMP_NS, |row| row.int(0))),
-    ("make_timestamptz", |call| scalars::call("make_timestamp", call.args)?.cast(&timestamptz())),
+    ("make_timestamptz", |mut call| {
+        let zone = (call.args.len() == 7).then(|| call.args.remove(6));
+        let local = scalars::call("make_timestamp", call.args)?;
+        match zone {
+            Some(zone) => scalars::call("timezone", [zone, local]),
+            None => local.cast(&timestamptz()),
+        }
+    }),
     ("to_timestamp", |call| {
         call.of(&[DOUBLE])?.checked(timestamptz(), |row| calendar::in_range(nearest_integer(row.float(0) * 1e6)?))
     }),
@@ -78,7 +88,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
         }
         require_timestamps(call, 2)?.map_or_null(INTERVAL, |row| age(row.int(0), row.int(1)))
     }),
-    ("time_bucket", time_bucket),
+    ("normalized_interval", |call| {
+        call.of(&[INTERVAL])?.checked(INTERVAL, |row| {
+            let (months, days, micros) = calendar::fields(row.interval(0));
+            let days = days + micros.div_euclid(DAY);
+            calendar::interval(months + days.div_euclid(30), days.rem_euclid(30), micros.rem_euclid(DAY))
+        })
+    }),
+    ("time_bucket", super::bucket::time_bucket),
     ("timezone", at_time_zone),
     ("strftime", strftime::strftime),
     ("strptime", |call| strftime::strptime(call, false)),
@@ -189,39 +206,6 @@ fn age(later: i64, earlier: i64) -> Option<arrow::datatypes::IntervalMonthDayNan
     let months = month_number(later)? - month_number(earlier)? - i64::from(days < 0);
     let borrowed = if days < 0 { start.num_days_in_month().into() } else { 0 };
     calendar::interval(months, days + borrowed, time.rem_euclid(DAY))
-}
-
-/// `time_bucket(width, moment)`: the start of the bucket that contains a moment. An optional third argument moves the
-/// buckets: either an origin, or an interval to shift them by.
-fn time_bucket(call: Call) -> Result<Value> {
-    /// Monday 3 January 2000. Buckets of days and time are counted from it, and buckets of months from its month.
-    const ORIGIN: i64 = 10_959 * DAY;
-    let ty = timestamp_type(&call.args);
-    let shifted = *call.ty(2) == INTERVAL;
-    let of_dates = call.args.iter().skip(1).all(|arg| arg.ty == DATE || arg.ty == INTERVAL);
-    let origin = Value::constant(datafusion::common::ScalarValue::TimestampMicrosecond(Some(ORIGIN), None));
-    let call = call.or_default(2, origin).of(&[INTERVAL, ty.clone(), if shifted { INTERVAL } else { ty.clone() }])?;
-    let bucket = |width, moment: i64, origin: i64| match calendar::fields(width) {
-        _ if calendar::finite(moment).is_none() => Some(moment),
-        (0, days, micros) => {
-            let width = Some(days.checked_mul(DAY)?.checked_add(micros)?).filter(|width| *width > 0)?;
-            moment.checked_sub(moment.checked_sub(origin)?.rem_euclid(width))
-        }
-        (months @ 1.., 0, 0) => {
-            let month = month_number(moment)?;
-            month_start(month - (month - month_number(origin)?).rem_euclid(months))
-        }
-        _ => None,
-    };
-    let start = call.try_map(ty, move |row| {
-        let start = match shifted.then(|| row.interval(2)) {
-            Some(shift) => (shift.checked_neg().and_then(|back| calendar::add(row.int(1), back)))
-                .and_then(|moment| calendar::add(bucket(row.interval(0), moment, ORIGIN)?, shift)),
-            None => bucket(row.interval(0), row.int(1), row.int(2)),
-        };
-        start.ok_or_else(|| "`time_bucket` takes a positive width, either of months or of days and time".to_owned())
-    })?;
-    if of_dates { start.cast(&DATE) } else { Ok(start) }
 }
 
 /// `AT TIME ZONE`. A TIMESTAMPTZ gives the local time in that zone, and a TIMESTAMP is read as a local time there.

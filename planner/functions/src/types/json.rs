@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use regex::{Captures, Regex};
+use regex::{Captures, Matches, Regex};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -34,6 +34,33 @@ impl<'a> Json<'a> {
             LazyLock::new(|| pattern(&format!(r"({STRING}|[\[{{]\s*,)|,\s*([\]}}])|\b(?i:nan|infinity|inf)\b")));
         let strict = |found: &Captures| found.get(1).or(found.get(2)).map_or("0", |kept| kept.as_str()).to_owned();
         Json::parse(text).is_ok() || Json::parse(&NON_STANDARD.replace_all(text, strict)).is_ok()
+    }
+
+    /// As [`parse`](Self::parse), for a function that recurses into the value.
+    pub fn parse_shallow(text: &'a str) -> RowResult<Self> {
+        const MAX_DEPTH: usize = 128;
+        let json = Self::parse(text)?;
+        let mut depth = 0;
+        for token in json.tokens() {
+            match token.as_str() {
+                "[" | "{" if depth == MAX_DEPTH => return Err(format!("this JSON nests more than {MAX_DEPTH} deep")),
+                "[" | "{" => depth += 1,
+                "]" | "}" => depth -= 1,
+                _ => {}
+            }
+        }
+        Ok(json)
+    }
+
+    /// Its text as it was written.
+    pub fn text(self) -> &'a str {
+        self.0
+    }
+
+    /// Its strings, numbers, words and punctuation marks, in order.
+    pub fn tokens(self) -> Matches<'static, 'a> {
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|[-+.0-9a-zA-Z]+|\S")));
+        TOKEN.find_iter(self.0)
     }
 
     /// The name that `json_type` gives it.
@@ -73,14 +100,19 @@ impl<'a> Json<'a> {
 
     /// The value as DuckDB writes it: with no white space, and with strings and numbers in their shortest form.
     pub fn minified(self) -> String {
-        static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|-?[0-9][-+.0-9eE]*|\s+")));
-        let respell = |found: &Captures| match found[0].trim_ascii() {
-            "" => String::new(),
-            token if token.starts_with('"') => minify_string(token).into_owned(),
-            token => minify_number(token).into_owned(),
-        };
-        TOKEN.replace_all(self.0, respell).into_owned()
+        minify(self.0)
     }
+}
+
+/// [`Json::minified`], for text that is already known to be JSON.
+pub(crate) fn minify(json: &str) -> String {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{STRING}|-?[0-9][-+.0-9eE]*|\s+")));
+    let respell = |found: &Captures| match found[0].trim_ascii() {
+        "" => String::new(),
+        token if token.starts_with('"') => minify_string(token).into_owned(),
+        token => minify_number(token).into_owned(),
+    };
+    TOKEN.replace_all(json, respell).into_owned()
 }
 
 /// Compiles a regular expression that is written in this file.
@@ -96,6 +128,11 @@ fn read<'a, T: Deserialize<'a>>(text: &'a str) -> RowResult<T> {
 /// Rewrites a JSON string so that it has only the escapes that it needs.
 fn minify_string(token: &str) -> Cow<'_, str> {
     let Some(text) = token.contains('\\').then(|| read::<String>(token).ok()).flatten() else { return token.into() };
+    string(&text).into()
+}
+
+/// `text` as a JSON string.
+pub(crate) fn string(text: &str) -> String {
     let escape = |character: char| match character {
         '"' | '\\' | '\n' | '\r' | '\t' => character.escape_default().to_string(),
         '\u{8}' => r"\b".to_owned(),
@@ -103,7 +140,7 @@ fn minify_string(token: &str) -> Cow<'_, str> {
         ..' ' => format!(r"\u{:04X}", u32::from(character)),
         _ => character.to_string(),
     };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>()).into()
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 /// Rewrites a JSON number. An integer keeps its digits, and any other number gets the fewest digits that give the same
@@ -111,11 +148,17 @@ fn minify_string(token: &str) -> Cow<'_, str> {
 fn minify_number(token: &str) -> Cow<'_, str> {
     match token.parse::<f64>() {
         _ if token == "-0" => "0".into(),
-        Ok(value) if value.is_finite() && token.contains(['.', 'e', 'E']) => match value.abs() {
-            0.0 | 1e-6..1e21 if value.fract() == 0.0 => format!("{value}.0").into(),
-            1e-6..1e21 => value.to_string().into(),
-            _ => format!("{value:e}").into(),
-        },
+        Ok(value) if value.is_finite() && token.contains(['.', 'e', 'E']) => number(value).into(),
         _ => token.into(),
+    }
+}
+
+/// A DOUBLE as a JSON number. As in DuckDB, NaN and the infinities are words that the standard does not have.
+pub(crate) fn number(value: f64) -> String {
+    match value.abs() {
+        f64::INFINITY => if value < 0.0 { "-Infinity" } else { "Infinity" }.to_owned(),
+        0.0 | 1e-6..1e21 if value.fract() == 0.0 => format!("{value}.0"),
+        1e-6..1e21 => value.to_string(),
+        _ => format!("{value:e}"),
     }
 }

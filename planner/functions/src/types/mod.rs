@@ -3,6 +3,7 @@
 //! Throughout this crate, a "moment" is a date or a timestamp, and a "whole" number is an integer or a HUGEINT.
 
 pub(crate) mod calendar;
+pub(crate) mod enums;
 pub(crate) mod json;
 mod json_members;
 mod names;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, IntervalUnit, TimeUnit};
 
 pub use self::{
+    enums::is_enum,
     json_members::Members,
-    names::{duckdb_type_name, from_sql, ibis_type_name, quoted, timestamp_unit},
+    names::{MAP_FIELDS, duckdb_type_name, from_sql, ibis_type_name, quoted, timestamp_unit},
 };
 
 /// SQL's BOOLEAN.
@@ -132,8 +134,9 @@ pub fn is_moment(ty: &DataType) -> bool {
 }
 
 /// The name of a value's type within a plan. Unlike [`duckdb_type_name`], it tells JSON from VARCHAR.
-pub(crate) fn name_in_plan(ty: &DataType) -> String {
-    if *ty == JSON { "JSON".to_owned() } else { duckdb_type_name(ty) }
+pub fn name_in_plan(ty: &DataType) -> String {
+    names::nested_name(ty, &name_in_plan)
+        .unwrap_or_else(|| if *ty == JSON { "JSON".into() } else { duckdb_type_name(ty) })
 }
 
 /// The Arrow type in which we compute values of type `ty`. Arrow has several layouts for text, lists and times, and our
@@ -158,6 +161,7 @@ pub(crate) fn standard(ty: &DataType) -> DataType {
 /// Whether `wanted` is true of `ty`, or of a type inside its lists, maps and structs.
 pub fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     match ty {
+        _ if is_enum(ty) => wanted(ty),
         DataType::List(item) | DataType::Map(item, _) => holds(item.data_type(), wanted),
         DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), wanted)),
         _ => wanted(ty),
@@ -168,6 +172,7 @@ pub fn holds(ty: &DataType, wanted: fn(&DataType) -> bool) -> bool {
 pub(crate) fn map_leaf_types(ty: &DataType, replace: &impl Fn(&DataType) -> DataType) -> DataType {
     let inner = |field: &Arc<Field>| Field::clone(field).with_data_type(map_leaf_types(field.data_type(), replace));
     match ty {
+        _ if is_enum(ty) => replace(ty),
         DataType::List(item) => DataType::List(inner(item).into()),
         DataType::Map(entries, is_sorted) => DataType::Map(inner(entries).into(), *is_sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
@@ -182,6 +187,8 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
+        _ if is_enum(a) => wider(&TEXT, b)?,
+        _ if is_enum(b) => wider(a, &TEXT)?,
         (&JSON, &TEXT) | (&TEXT, &JSON) => JSON,
         (Boolean, other) | (other, Boolean) if is_whole(other) => other.clone(),
         _ if a.is_integer() && b.is_integer() => wider_integer(a, b),
@@ -190,6 +197,7 @@ pub fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         (DataType::Float32, other) | (other, DataType::Float32) if other.is_numeric() => DataType::Float32,
         _ if is_moment(a) && is_moment(b) => timestamp(has_nanos(a) || has_nanos(b), is_zoned(a) || is_zoned(b)),
         (List(a), List(b)) => list_of(wider(a.data_type(), b.data_type())?),
+        _ if let Some((a, b)) = map_parts(a).zip(map_parts(b)) => map_of(wider(a.0, b.0)?, wider(a.1, b.1)?),
         (Struct(a), Struct(b)) if a.len() == b.len() => {
             let fields = a.iter().zip(b).map(|(a, b)| {
                 let ty = wider(a.data_type(), b.data_type()).filter(|_| a.name().eq_ignore_ascii_case(b.name()))?;

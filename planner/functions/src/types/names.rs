@@ -1,23 +1,28 @@
 //! The names of types, in SQL and in Ibis.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
 
 use super::{
-    BIGINT, BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTEGER, INTERVAL, TEXT, TIME, TIMESTAMP, TIMESTAMP_NS, UUID,
-    decimal, list_of, standard, timestamp, timestamptz,
+    BIGINT, BLOB, BOOLEAN, DATE, DOUBLE, HUGEINT, INTEGER, INTERVAL, JSON, TEXT, TIME, TIMESTAMP, TIMESTAMP_NS, UUID,
+    decimal,
+    enums::{enum_of, is_enum, labels},
+    list_of, map_of, map_parts, standard, timestamp, timestamptz,
 };
 use crate::{Error, Result, error::invalid};
 
 /// The most brackets that the name of one type may have. Types are processed recursively, so this bounds the stack.
 const MAX_NESTING: usize = 128;
 
+/// sqlparser cannot parse the type `MAP(K, V)`, so it is rewritten as a struct whose fields have these names.
+pub const MAP_FIELDS: [&str; 2] = ["\u{1}key", "\u{1}value"];
+
 /// The Arrow type for a type that is written in SQL.
 pub fn from_sql(ty: &ast::DataType) -> Result<DataType> {
     use ast::DataType as Sql;
-    if ty.to_string().matches(['[', '(']).count() > MAX_NESTING {
+    if !matches!(ty, Sql::Enum(..)) && ty.to_string().matches(['[', '(']).count() > MAX_NESTING {
         return Err(Error::Limit(format!("this type nests more than {MAX_NESTING} deep; use a flatter one")));
     }
     Ok(match ty {
@@ -38,6 +43,21 @@ pub fn from_sql(ty: &ast::DataType) -> Result<DataType> {
         Sql::Timestamp(Some(7..=9), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => TIMESTAMP_NS,
         Sql::Timestamp(None, _) => timestamptz(),
         Sql::Array(ArrayElemTypeDef::SquareBracket(item, None)) => list_of(from_sql(item)?),
+        Sql::Struct(fields, _)
+            if let [key, value] = &fields[..]
+                && key.field_name.as_ref().is_some_and(|name| name.value == MAP_FIELDS[0]) =>
+        {
+            map_of(from_sql(&key.field_type)?, from_sql(&value.field_type)?)
+        }
+        Sql::Enum(members, None) => {
+            let labels: Vec<_> = (members.iter())
+                .map(|(ast::EnumMember::Name(label) | ast::EnumMember::NamedValue(label, _))| label.as_str())
+                .collect();
+            if labels.iter().collect::<HashSet<_>>().len() < labels.len() {
+                return Err(invalid!("{ty} repeats a label; list each once"));
+            }
+            enum_of(&labels)
+        }
         Sql::Struct(fields, _) => {
             let field = |field: &ast::StructField| {
                 let name = field.field_name.as_ref().map_or("", |name| &name.value);
@@ -67,10 +87,12 @@ pub fn from_sql(ty: &ast::DataType) -> Result<DataType> {
             "TIMESTAMPTZ_NS" => timestamp(true, true),
             "INTERVAL" => INTERVAL,
             "UUID" | "GUID" => UUID,
+            "JSON" => JSON,
             _ => {
                 return Err(invalid!(
                     "the type {ty} is not supported; use BOOLEAN, an integer type, DECIMAL, FLOAT, DOUBLE, VARCHAR, \
-                     BLOB, UUID, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, TIMESTAMP_NS, INTERVAL, or a list or struct of them"
+                     BLOB, UUID, DATE, TIME, TIMESTAMP, TIMESTAMPTZ, TIMESTAMP_NS, INTERVAL, JSON, ENUM(…), or a list, map or \
+                     struct of them"
                 ));
             }
         },
@@ -118,19 +140,25 @@ pub fn duckdb_type_name(ty: &DataType) -> String {
         | DataType::Decimal64(precision, scale)
         | DataType::Decimal128(precision, scale)
         | DataType::Decimal256(precision, scale) => return format!("DECIMAL({precision},{scale})"),
-        DataType::List(item) => return format!("{}[]", duckdb_type_name(item.data_type())),
-        DataType::Struct(fields) => {
-            let fields =
-                fields.iter().map(|field| format!("{} {}", quoted(field.name()), duckdb_type_name(field.data_type())));
-            return format!("STRUCT({})", fields.collect::<Vec<_>>().join(", "));
-        }
-        DataType::Map(entries, _) => {
-            let parts = entry_types(&entries).map(duckdb_type_name);
-            return format!("MAP({})", parts.collect::<Vec<_>>().join(", "));
-        }
-        other => return other.to_string(),
+        other => return nested_name(&other, &duckdb_type_name).unwrap_or_else(|| other.to_string()),
     };
     name.to_owned()
+}
+
+/// The name of a list, map, struct or enum, in which `inner` names the types that it holds. `None` for any other type.
+pub(super) fn nested_name(ty: &DataType, inner: &dyn Fn(&DataType) -> String) -> Option<String> {
+    let listed = |kind: &str, parts: Vec<String>| Some(format!("{kind}({})", parts.join(", ")));
+    match ty {
+        _ if is_enum(ty) => {
+            listed("ENUM", labels(ty).iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect())
+        }
+        DataType::List(item) => Some(format!("{}[]", inner(item.data_type()))),
+        DataType::Struct(fields) => {
+            let field = |field: &Arc<Field>| format!("{} {}", quoted(field.name()), inner(field.data_type()));
+            listed("STRUCT", fields.iter().map(field).collect())
+        }
+        _ => map_parts(ty).and_then(|(key, value)| listed("MAP", vec![inner(key), inner(value)])),
+    }
 }
 
 /// The Ibis type string for a type.
@@ -159,20 +187,11 @@ pub fn ibis_type_name(ty: &DataType) -> Result<String> {
                 fields.iter().map(|field| Ok(format!("{}: {}", field.name(), ibis_type_name(field.data_type())?)));
             format!("struct<{}>", fields.collect::<Result<Vec<_>>>()?.join(", "))
         }
-        DataType::Map(entries, _) => {
-            format!("map<{}>", entry_types(&entries).map(ibis_type_name).collect::<Result<Vec<_>>>()?.join(", "))
+        ref map if let Some((key, value)) = map_parts(map) => {
+            format!("map<{}, {}>", ibis_type_name(key)?, ibis_type_name(value)?)
         }
         other => return Err(invalid!("Ibis has no equivalent of {}; cast the column first", duckdb_type_name(&other))),
     })
-}
-
-/// The key and value types of a map.
-fn entry_types(entries: &Field) -> impl Iterator<Item = &DataType> {
-    let fields = match entries.data_type() {
-        DataType::Struct(fields) => &fields[..],
-        _ => &[],
-    };
-    fields.iter().map(|field| field.data_type())
 }
 
 /// `name` as an SQL identifier: in double quotes, unless it is a plain word.

@@ -73,7 +73,9 @@ impl Dialect for Grammar {
     }
 
     supports! {
+        allow_extract_custom,
         allow_extract_single_quotes,
+        support_map_literal_syntax,
         supports_array_typedef_with_brackets,
         supports_bitwise_shift_operators,
         supports_comma_separated_trim,
