@@ -7,6 +7,7 @@ mod append;
 mod builder;
 mod checks;
 mod cluster;
+mod edit_log;
 mod faulty_rows;
 mod join_model;
 mod metrics;

@@ -1,1 +1,3 @@
 //! Follows PostgreSQL and Delta tables, and publishes tables as Delta.
+
+pub mod postgres;

@@ -11,6 +11,7 @@ mod error;
 mod fold;
 mod function;
 mod options;
+mod postgres;
 mod process;
 mod project;
 mod rows;

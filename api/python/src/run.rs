@@ -1,5 +1,7 @@
 //! One run of a Pond, and the descriptions of tables.
 
+use std::collections::HashMap;
+
 use arrow_pyarrow::ToPyArrow;
 use pyo3::{prelude::*, types::PyDict};
 use ripple_engine::{
@@ -11,6 +13,7 @@ use crate::{
     builder::Builder,
     check::Check,
     options::{TableOptions, time, with_options},
+    postgres::{self, Followed},
     process::ProcessLocal,
     rows::{self, Delta, Stream},
     wait::wait,
@@ -83,6 +86,20 @@ impl Run {
     fn read_delta(&self, py: Python<'_>, reference: &str, reader: Option<&str>) -> PyResult<Delta> {
         let read = reader.into_iter().fold(self.0.get(py)?.read_delta(reference), |read, name| read.reader(name));
         Ok(Delta(ProcessLocal::new(wait(py, read)?)))
+    }
+
+    fn read_postgres(
+        &self,
+        py: Python<'_>,
+        followed: Vec<Followed>,
+        settings: HashMap<String, String>,
+        options: TableOptions,
+    ) -> PyResult<()> {
+        wait(py, postgres::database(settings).read(self.0.get(py)?, postgres::tables(followed, options)))
+    }
+
+    fn release_postgres(&self, py: Python<'_>, settings: HashMap<String, String>) -> PyResult<Option<String>> {
+        wait(py, postgres::database(settings).release_unused(self.0.get(py)?))
     }
 
     fn table_info<'py>(&self, py: Python<'py>, reference: &str) -> PyResult<Option<Bound<'py, PyDict>>> {

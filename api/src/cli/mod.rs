@@ -7,6 +7,7 @@ mod logging;
 mod lookup;
 mod report;
 mod signals;
+mod slots;
 
 use std::{
     ffi::OsString,
@@ -18,6 +19,7 @@ use std::{
 
 use bytesize::ByteSize;
 use clap::{Args, Parser};
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{Catchment, Error, ErrorKind, Result, internal::join_errors};
 
 pub use self::commands::load;
@@ -140,6 +142,11 @@ impl Session {
         let functions = self.built_in.iter().flat_map(|project| project.functions.iter().cloned());
         let options = functions.fold(options, ripple_engine::CatchmentOptions::function);
         LocalContext { options, observer: self.observer() }
+    }
+
+    /// The way to PostgreSQL.
+    fn postgres(&self) -> Postgres {
+        self.built_in.as_ref().map(|project| project.postgres.clone()).unwrap_or_default()
     }
 
     /// The value of `--root` or `RIPPLE_ROOT`. An empty variable counts as unset.

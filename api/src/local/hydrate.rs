@@ -50,7 +50,8 @@ impl PuddleStore<'_> {
             let written = async {
                 for PuddleTable { name, mode, pk, rows } in puddle.tables(hydration).await? {
                     // A self-Puddle takes the mode of whatever writes its table.
-                    let mode = if pond == definition.name { Mode::Overwrite } else { mode.into() };
+                    let is_seed = pond == definition.name && !definition.follows(pond, &name);
+                    let mode = if is_seed { Mode::Overwrite } else { mode.into() };
                     self.put(pond, &name, mode, &pk, rows).await?;
                 }
                 Ok(())

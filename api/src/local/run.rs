@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, internal::PondExt};
+use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, TableInfo, internal::PondExt};
 
 use super::{LocalContext, ScratchCatchment, bare_file, outputs_folder, puddles_root, writers};
 use crate::{
@@ -59,6 +59,14 @@ pub async fn run(definition: &Definition, local: &LocalContext, only: &[String])
     Ok(report)
 }
 
+/// The Puddles that give the earlier state of the Pond's own tables. One for a table that follows PostgreSQL is not among
+/// them: it stands in for the server.
+pub(super) async fn self_puddles(definition: &Definition, puddles: &Catchment) -> Result<Vec<TableInfo>> {
+    let mut tables = puddles.tables(&definition.name).await?;
+    tables.retain(|table| !definition.follows(&table.pond, &table.name));
+    Ok(tables)
+}
+
 /// A scratch Catchment in which the Pond's tables start from its self-Puddles.
 pub(super) async fn scratch_with_self_puddles(
     definition: &Definition,
@@ -67,7 +75,7 @@ pub(super) async fn scratch_with_self_puddles(
 ) -> Result<ScratchCatchment> {
     let scratch = local.scratch().await?;
     let pond = scratch.catchment.begin(&definition.name).await?;
-    for table in puddles.tables(&definition.name).await? {
+    for table in self_puddles(definition, puddles).await? {
         pond.seed_table(&table.name, puddles.query(TableRef::new(&table.pond, &table.name).select_all()).await?)
             .await?;
     }
@@ -83,7 +91,10 @@ pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, 
         puddle.place(definition)?;
         needed.extend(Some(&puddle.target).filter(|target| is_own(target) && !puddle.is_whole_pond()));
     }
-    for table in needed {
+    let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
+    let followed = selected.filter_map(|(ripple, _)| ripple.postgres_table());
+    let followed: Vec<_> = followed.map(|table| TableRef::new(&definition.name, table.name()).to_string()).collect();
+    for table in needed.into_iter().chain(&followed) {
         if puddles.table_info(logged_table(table)).await?.is_none() {
             return Err(missing(definition, logged_table(table)));
         }
@@ -136,9 +147,16 @@ fn missing(definition: &Definition, table: &str) -> Error {
     let message = if definition.puddles.iter().any(|puddle| puddle.covers(table)) {
         format!("the Puddle for `{table}` is not hydrated; run `ripple-run pond hydrate`")
     } else {
+        let is_followed =
+            own_table(&definition.name, table).is_some_and(|own| definition.follows(&definition.name, own));
+        let pk = if is_followed {
+            "\n    pk = \"id\"              # a local run reads this in place of PostgreSQL"
+        } else {
+            ""
+        };
         format!(
             "there is no Puddle for `{table}`; define one in src/puddles.py or pond.toml, then run `ripple-run pond hydrate`:\n\n    \
-             [puddles.\"{table}\"]\n    path = \"sample.csv\"    # or query = \"SELECT ...\", or catchment = \"ROOT\""
+             [puddles.\"{table}\"]\n    path = \"sample.csv\"    # or query = \"SELECT ...\", or catchment = \"ROOT\"{pk}"
         )
     };
     Error::new(ErrorKind::Build, message)

@@ -5,6 +5,7 @@ mod document;
 mod local;
 mod location;
 mod options;
+mod postgres;
 mod ripples;
 mod steps;
 #[cfg(test)]

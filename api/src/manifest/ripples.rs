@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ripple_connectors::postgres::PostgresTable;
 use ripple_engine::{
     Result,
     internal::{check_name, tables_read},
@@ -15,6 +16,7 @@ use super::{
     document::{Entry, Section},
     location::Location,
     options::{self, QueryEntry, READ_KEYS, read_options, table_keys, table_options},
+    postgres,
     steps::{StepChain, terminal, terminal_keys},
 };
 use crate::{
@@ -61,6 +63,7 @@ pub enum RippleWork {
     Steps(StepChain),
     Query { query: QueryEntry, p: Option<f64>, terminal: Terminal },
     Load(Box<Load>),
+    Postgres(PostgresTable),
 }
 
 impl RippleEntry {
@@ -69,7 +72,7 @@ impl RippleEntry {
         let name = entry.key().to_owned();
         let section = entry.section()?;
         let owner = format!("[ripples.{name}]");
-        let kind = section.one_of(&owner, &["steps", "sql", "query", "load"])?;
+        let kind = section.one_of(&owner, &["steps", "sql", "query", "load", "postgres"])?;
         let (work, reads) = match kind.key() {
             "steps" => {
                 section.allow(&owner, &[&["steps"], &common_keys()])?;
@@ -78,6 +81,11 @@ impl RippleEntry {
                 (RippleWork::Steps(chain), reads)
             }
             "load" => (RippleWork::Load(load(table_name(entry)?, kind, &section, &owner)?.into()), Vec::new()),
+            "postgres" => {
+                let table = postgres::table(table_name(entry)?, kind, &section)?;
+                section.allow(&owner, &[postgres::KEYS, CHECK_KEYS, DESCRIPTION_KEYS])?;
+                (RippleWork::Postgres(table), Vec::new())
+            }
             key => {
                 let mode = options::mode(&section, MODES)?;
                 // Duckstring's manifests may give a plain table a pk, which has no effect.
@@ -140,7 +148,7 @@ impl RippleWork {
     fn writes(&self, name: &str) -> Vec<String> {
         match self {
             Self::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
-            Self::Query { .. } | Self::Load(_) => vec![name.to_owned()],
+            Self::Query { .. } | Self::Load(_) | Self::Postgres(_) => vec![name.to_owned()],
         }
     }
 }

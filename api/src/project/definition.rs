@@ -109,9 +109,10 @@ impl Definition {
         join_errors(errors).map_or(Ok(()), Err)
     }
 
-    /// For each Ripple, whether `only` names it. An empty list names them all.
+    /// For each Ripple, whether it runs when `only` names those to run. An empty list names them all.
     pub fn select(&self, only: &[String]) -> Vec<bool> {
-        self.ripples.iter().map(|ripple| only.is_empty() || only.iter().any(|name| same(name, &ripple.name))).collect()
+        let is_named = |ripple: &Ripple| only.is_empty() || only.iter().any(|name| same(name, &ripple.name));
+        self.with_whole_transactions(self.ripples.iter().map(is_named).collect())
     }
 }
 

@@ -46,7 +46,7 @@ impl Runner {
         let mut failed_checks = Vec::new();
         let mut errors = Vec::new();
         loop {
-            blocked = definition.graph.with_descendants(blocked);
+            blocked = definition.graph.with_descendants(definition.with_whole_transactions(blocked));
             let to_run: Vec<_> =
                 selected.iter().zip(&blocked).map(|(selected, blocked)| *selected && !blocked).collect();
             let failed = Mutex::new(Vec::new());

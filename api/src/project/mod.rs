@@ -5,6 +5,7 @@ mod definition;
 mod failures;
 mod graph;
 mod hydration;
+mod postgres;
 mod puddle;
 pub mod python;
 pub mod ripple;
@@ -14,6 +15,7 @@ mod steps;
 
 use std::{path::PathBuf, sync::Arc};
 
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{Catchment, Check, Function, Report, Result};
 
 pub use self::{
@@ -40,6 +42,7 @@ pub struct Project {
     ripples: Vec<Ripple>,
     checks: Vec<Check>,
     puddles: Vec<Puddle>,
+    pub(crate) postgres: Postgres,
     pub(crate) functions: Vec<Function>,
     python: Option<python::Python>,
 }
@@ -57,6 +60,7 @@ impl Project {
             ripples: Vec::new(),
             checks: Vec::new(),
             puddles: Vec::new(),
+            postgres: Postgres::new(),
             functions: Vec::new(),
             python: None,
         }
@@ -88,6 +92,12 @@ impl Project {
         self
     }
 
+    /// Sets the connection of the Ripples that follow PostgreSQL. By default it comes from libpq's variables.
+    #[must_use]
+    pub fn postgres(self, postgres: Postgres) -> Self {
+        Self { postgres, ..self }
+    }
+
     /// Adds a Puddle.
     #[must_use]
     pub fn puddle(mut self, puddle: Puddle) -> Self {
@@ -113,7 +123,7 @@ impl Project {
     /// # Errors
     /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
-        Runner::new(Arc::new(Traced)).execute(&Definition::new(self)?, catchment).await
+        self.runner().execute(&Definition::new(self)?, catchment).await
     }
 
     /// As [`run`](Self::run), but commits the Ripples that do not depend on a failure, as `ripple-run run --keep-going`
@@ -123,6 +133,10 @@ impl Project {
     /// If nothing could be committed, as when `pond.toml` cannot be read or the store fails. A Ripple or a check that
     /// fails is not an error here: the result has it.
     pub async fn run_past_failures(&self, catchment: &Catchment) -> Result<PartialRun> {
-        Runner::new(Arc::new(Traced)).execute_past_failures(&Definition::new(self)?, catchment, &[]).await
+        self.runner().execute_past_failures(&Definition::new(self)?, catchment, &[]).await
+    }
+
+    fn runner(&self) -> Runner {
+        Runner { postgres: self.postgres.clone(), ..Runner::new(Arc::new(Traced)) }
     }
 }

@@ -87,8 +87,11 @@ impl Ripple {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let name = name.into();
-        let body = RippleBody::Function(Function::new(function));
+        Self::with_body(name.into(), RippleBody::Function(Function::new(function)))
+    }
+
+    /// The Ripple `name`, which writes the table of that name.
+    pub(super) fn with_body(name: String, body: RippleBody) -> Self {
         Self {
             writes: vec![name.clone()],
             name,
@@ -136,7 +139,7 @@ impl Ripple {
         let RippleBody::Manifest(work) = &self.body else { return false };
         // A wrong column in a description is found after the write.
         let describes_columns = self.description.as_ref().is_some_and(|description| !description.columns.is_empty());
-        self.writes.len() == 1 && !describes_columns && !matches!(**work, RippleWork::Load(_))
+        self.writes.len() == 1 && !describes_columns && !matches!(**work, RippleWork::Load(_) | RippleWork::Postgres(_))
     }
 
     pub(crate) fn from_manifest(entry: RippleEntry) -> Self {

@@ -1,6 +1,7 @@
 //! One run of a Pond's Ripples. Production, local runs, `explain` and `verify` all come through here.
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{
     Begin, Catchment, Error, ErrorKind, Pond, Purpose, Report, Result,
     internal::{BeginExt, CheckPolicy, PondExt},
@@ -31,8 +32,9 @@ pub struct Runner {
     pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub purpose: Purpose,
     pub checks: CheckPolicy,
-    /// Where the Sources are, if not beside the Pond.
+    /// Where the Sources are, if not beside the Pond. The run is then a local one, and asks no server.
     pub sources: Option<Catchment>,
+    pub postgres: Postgres,
     pub observer: SharedObserver,
 }
 
@@ -65,6 +67,7 @@ impl Runner {
             purpose: Purpose::Write,
             checks: CheckPolicy::Enforce,
             sources: None,
+            postgres: Postgres::new(),
             observer,
         }
     }
@@ -115,6 +118,13 @@ impl Runner {
         let mut waiting = graph.order().to_vec();
         let mut done = vec![false; ripples.len()];
         let mut failed = Vec::new();
+        if let Err((index, error)) = self.follow_postgres(definition, pond, selected).await {
+            if on_failure == OnFailure::Stop || error.kind() == ErrorKind::Conflict {
+                return Err(error);
+            }
+            waiting.retain(|index| ripples[*index].postgres_table().is_none());
+            failed.push((index, error));
+        }
         let mut running = FuturesUnordered::new();
         loop {
             let is_ready = |index: &mut usize| graph.parents(*index).iter().all(|&parent| done[parent]);
@@ -151,6 +161,8 @@ impl Runner {
                     let builder = p.iter().fold(pond.query(&query.text), |builder, &p| builder.p(p));
                     terminal.finish(builder).await.map(drop).map_err(|error| query.locate(&error))
                 }
+                // `follow_postgres` has written its table.
+                RippleWork::Postgres(_) => Ok(()),
                 RippleWork::Load(files)
                     if self.purpose == Purpose::Verify && pond.table_info(&files.table).await?.is_some() =>
                 {

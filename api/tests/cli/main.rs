@@ -13,6 +13,7 @@ mod local;
 mod manual;
 mod ownership;
 mod partial_runs;
+mod postgres;
 mod processes;
 mod reading;
 mod readme;

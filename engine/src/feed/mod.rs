@@ -4,6 +4,7 @@
 //! and its position there. So one file's rows can be withdrawn without reading any other file, even an archived one.
 
 mod amend;
+mod edits;
 mod file_rows;
 mod latest;
 mod union;
@@ -12,6 +13,7 @@ mod upsert;
 use arrow::array::RecordBatch;
 use ripple_storage::{Env, Staging, TableView, Target, Write as Kind, Written};
 
+pub use self::edits::{Edit, EditLog, Edits};
 pub(crate) use self::file_rows::TAG_COLUMNS;
 pub use self::file_rows::{tag_rows, tagged_schema};
 use crate::Result;
@@ -41,6 +43,8 @@ pub enum Feed {
     },
     /// The table is an append Trickle. It gains these rows, and loses those that are tagged as deletes.
     Amend,
+    /// The table follows the log of another database. The write has these edits, and no rows.
+    Edits(Edits),
 }
 
 /// The files of an upsert feed.
@@ -72,7 +76,7 @@ impl Feed {
         match self {
             Self::AllFiles => Kind::Replace,
             Self::SomeFiles { .. } => Kind::Change,
-            Self::Upsert { .. } => Kind::Upsert,
+            Self::Upsert { .. } | Self::Edits(_) => Kind::Upsert,
             Self::Amend => Kind::Append,
         }
     }
@@ -83,6 +87,7 @@ impl Feed {
             Self::AllFiles => union::write(write, None, batches),
             Self::SomeFiles { withdrawn } => union::write(write, Some(withdrawn), batches),
             Self::Upsert { order_by, files } => upsert::write(write, order_by.as_deref(), files.as_ref(), batches),
+            Self::Edits(edits) => Ok((edits.write(write)?, None)),
             Self::Amend => Ok((amend::write(write, batches)?, None)),
         }
     }

@@ -5,6 +5,7 @@
 
 mod export;
 pub mod folds;
+pub mod follow;
 pub mod loads;
 mod objects;
 

@@ -174,7 +174,7 @@ impl Pond {
     }
 
     /// The error for a call after the run has ended.
-    fn ended(&self) -> Error {
+    pub(crate) fn ended(&self) -> Error {
         Error::build(format!("this run of Pond `{}` has been committed or aborted; begin another", self.name))
     }
 }

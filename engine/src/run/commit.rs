@@ -18,7 +18,20 @@ use crate::{
 /// The longest error message that the record of failed runs keeps, in bytes.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
+/// Work outside the Catchment that must wait until a run has committed. It is dropped if the run does not commit.
+pub(crate) struct AfterCommit(pub Box<dyn FnOnce() -> Result<()> + Send>);
+
+impl std::fmt::Debug for AfterCommit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("AfterCommit")
+    }
+}
+
 impl PondRun {
+    pub fn after_commit(&self, work: AfterCommit) {
+        self.activity.lock().after_commit.push(work);
+    }
+
     /// Does any compaction that is due, commits, and then deletes unused files. `checks` have been evaluated, and allow
     /// the commit.
     pub fn commit(self, checks: Vec<CheckReport>) -> Result<Report> {
@@ -28,7 +41,7 @@ impl PondRun {
         let is_write = self.settings.purpose == Purpose::Write;
         self.save_inputs();
         let behind = if is_write && self.activity.lock().is_project { self.tables_behind() } else { Vec::new() };
-        let Activity { tables, skipped, .. } = self.activity.into_inner();
+        let Activity { tables, skipped, after_commit, .. } = self.activity.into_inner();
         let skipped = skipped && self.txn.snapshot().manifest().tables == base.manifest().tables;
         let stamp = time_of(self.txn.staging().stamp());
         let requests = || Some(self.shared.store.requests()? - self.requests?);
@@ -51,6 +64,9 @@ impl PondRun {
             if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {
                 self.shared.warnings.warn(&format!("the run has committed, but its Pond's garbage stays: {error}"));
             }
+        }
+        for error in after_commit.into_iter().filter_map(|AfterCommit(work)| work().err()) {
+            self.shared.warnings.warn(&format!("the run has committed, but {error}"));
         }
         if self.settings.checks == CheckPolicy::Enforce {
             report.checks.iter().filter_map(CheckReport::failure).for_each(|rows| self.shared.warnings.warn(&rows));

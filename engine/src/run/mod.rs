@@ -25,7 +25,11 @@ use ripple_storage::{
 };
 
 pub use self::settings::{CheckPolicy, Purpose};
-pub(crate) use self::{checks::DueCheck, commit::record_failure, settings::Settings};
+pub(crate) use self::{
+    checks::DueCheck,
+    commit::{AfterCommit, record_failure},
+    settings::Settings,
+};
 use crate::{
     Error, ErrorKind, Result, Strategy, TableReport,
     abort::Abort,
@@ -70,6 +74,9 @@ struct Activity {
     declared_checks: HashSet<String>,
     /// Whether the run's own writes are over, and its checks are being evaluated.
     is_checking: bool,
+    after_commit: Vec<AfterCommit>,
+    /// The connectors that the run has used.
+    connectors: HashSet<&'static str>,
 }
 
 /// The result of one write. It is applied to the run's manifest atomically.
@@ -231,6 +238,10 @@ impl PondRun {
             }
         }
         Ok(changed)
+    }
+
+    pub fn is_first_use(&self, connector: &'static str) -> bool {
+        self.activity.lock().connectors.insert(connector)
     }
 
     pub fn skip(&self) {

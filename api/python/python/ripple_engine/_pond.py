@@ -142,6 +142,38 @@ class Pond:
         """Applies rows that are weighted by `_duckstring_d`. Removing a row that is not there raises `DeltaError`."""
         return self._write("zset", name, zset, table_options(pk, **options))
 
+    def read_postgres(
+        self,
+        tables: Mapping[str, str],
+        *,
+        connection: Mapping[str, str | int] | None = None,
+        types: Mapping[str, Mapping[str, str]] | None = None,
+        retain_t: Span | None = None,
+        retain_n: int | Literal["all"] | None = None,
+    ) -> None:
+        """Brings merge Trickles up to date with their tables in PostgreSQL, as in `{"orders": "public.orders"}`.
+
+        The first run copies each, and later runs take what has committed since. They share the Pond's one replication
+        slot, so give all of them in one call, in every run. The slot moves only once the run has committed.
+
+        `connection` has libpq's keywords, such as `host` and `dbname`, in place of its variables. `types` chooses the
+        types of some columns, as in `{"orders": {"amount": "DOUBLE"}}`.
+        """
+        types = types or {}
+        if unknown := types.keys() - tables.keys():
+            raise BuildError(f"`types` names `{min(unknown)}`, which is not among the tables")
+        followed = [
+            (name, source, [(column, _native.parse_type(chosen)) for column, chosen in types.get(name, {}).items()])
+            for name, source in tables.items()
+        ]
+        self._run.read_postgres(followed, _keywords(connection), table_options(retain_t=retain_t, retain_n=retain_n))
+        for name in tables:
+            self._connection.on_write(name)
+
+    def release_postgres(self, *, connection: Mapping[str, str | int] | None = None) -> str | None:
+        """Releases the Pond's slot if `drop_table` has removed all tables that follow it, and returns its name."""
+        return self._run.release_postgres(_keywords(connection))
+
     def drop_table(self, name: str) -> bool:
         """Removes a view, or a table with its history and state, and returns whether there was one."""
         existed = self._run.drop_table(name)
@@ -291,3 +323,7 @@ class Pond:
             writer = table["ripple"]
             advice = f'add "{writer}" to the `parents` of `{self._ripple}`'
             raise BuildError(f"`{ref}` is written by the Ripple `{writer}`, which may not have run yet; {advice}")
+
+
+def _keywords(connection: Mapping[str, str | int] | None) -> dict[str, str]:
+    return {keyword: str(value) for keyword, value in (connection or {}).items()}

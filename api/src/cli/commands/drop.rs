@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use futures::lock::Mutex;
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{
-    Error, ErrorKind, Pond,
+    Error, ErrorKind, Pond, Result,
     internal::{Reader, TableRef, readers_of},
 };
 use serde_json::json;
@@ -25,7 +27,7 @@ pub struct DropTables {
     /// The tables to remove
     #[arg(required = true, value_name = "POND.TABLE")]
     tables: Vec<TableName>,
-    /// Do not ask before dropping a table that a Ripple reads
+    /// Do not ask before dropping a table that a Ripple reads, and go on if PostgreSQL cannot be reached
     #[arg(long, short)]
     yes: bool,
 }
@@ -55,18 +57,45 @@ impl DropTables {
             return Err(Error::new(ErrorKind::Build, "nothing was dropped; pass --yes to drop without asking").into());
         }
 
+        let (this, released) = (&self, &Mutex::new(Vec::new()));
         for (pond, tables) in &tables_by_pond {
             let drop_all = |run: Pond| async move {
                 for table in tables {
                     run.drop_table(table).await?;
                 }
+                let slot = this.release_slot(session, &run).await?;
+                released.lock().await.extend(slot);
                 Ok(())
             };
             catchment.begin(pond).run(drop_all).await?;
         }
         let describe = |reader: &Reader| json!({ "pond": reader.pond, "name": reader.name, "table": reader.table });
-        let json = json!({ "dropped": dropped, "readers": readers.iter().map(describe).collect::<Vec<_>>() });
-        session.print_result(json, || format!("Dropped {}.", dropped.join(", ")))
+        let mut json = json!({ "dropped": dropped, "readers": readers.iter().map(describe).collect::<Vec<_>>() });
+        let mut text = format!("Dropped {}.", dropped.join(", "));
+        let mut released = released.lock().await;
+        released.dedup();
+        if !released.is_empty() {
+            text += &format!(" Released the slot {} in PostgreSQL.", released.join(", "));
+            json["released_slots"] = json!(*released);
+        }
+        session.print_result(json, || text)
+    }
+
+    /// Releases the Pond's slot if its last table from PostgreSQL is gone, and returns the slot's name.
+    async fn release_slot(&self, session: &Session, run: &Pond) -> Result<Option<String>> {
+        match session.postgres().release_unused(run).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Err(error),
+            Err(error) if self.yes => {
+                session.console.warn(&error.to_string());
+                Postgres::forget_slot(run);
+                Ok(None)
+            }
+            Err(error) => Err(Error::new(
+                error.kind(),
+                format!("{error}\nhelp: pass --yes to drop the tables and leave the slot"),
+            )),
+            released => released,
+        }
     }
 }
 

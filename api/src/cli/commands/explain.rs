@@ -33,7 +33,7 @@ pub struct Explain {
 impl Explain {
     pub async fn run(self, session: &Session) -> CommandResult {
         let pond = session.pond(self.dir.as_deref())?;
-        let run = Runner { purpose: Purpose::Explain, ..Runner::new(session.observer()) };
+        let run = Runner { purpose: Purpose::Explain, postgres: session.postgres(), ..Runner::new(session.observer()) };
         let report = run.execute(&pond, &session.catchment().await?).await?;
         let checks = report.checks.iter().filter_map(|check| check.work.as_ref());
         session.print_result(json!({ "ponds": [report] }), || match self.format {

@@ -9,7 +9,7 @@ use crate::{
     cli::{
         CommandResult, Session,
         lookup::{all_tables, existing_pond, existing_table, full_name},
-        report,
+        report, slots,
     },
     names::TableRef,
     output::{
@@ -82,12 +82,16 @@ impl Ls {
         }
         let mut json = Vec::new();
         let mut rows = Vec::new();
+        let mut footer = String::new();
         for of_pond in tables.chunk_by(|a, b| a.pond == b.pond) {
             let behind = catchment.behind(&of_pond[0].pond).await?;
+            let slot = session.postgres().slot(&catchment, &of_pond[0].pond).await?;
+            footer.extend(slot.iter().map(|slot| format!("\n\n{}", slots::line_for_pond(slot, &of_pond[0].pond))));
             for table in of_pond {
                 let sources = behind.iter().find(|behind| behind.table == table.name).map(|behind| &behind.sources);
                 let mut entry = table_json(table);
                 entry["behind"] = sources.cloned().unwrap_or_default().into();
+                entry["postgres"] = slots::json(slot.as_ref(), &table.name);
                 json.push(entry);
                 let mut row = table_row(table);
                 if let (Some(changed), Some(sources)) = (row.last_mut(), sources) {
@@ -96,7 +100,7 @@ impl Ls {
                 rows.push(row);
             }
         }
-        session.print_result(json!({ "tables": json }), || list(&TABLE_HEADINGS, rows))
+        session.print_result(json!({ "tables": json }), || list(&TABLE_HEADINGS, rows) + &footer)
     }
 }
 
@@ -119,8 +123,10 @@ impl Show {
         let rows = catchment.query(format!("{select_all} LIMIT {}", self.limit)).await?;
         let columns = table.schema.fields().iter().map(|field| (field.name(), duckdb_type_name(field.data_type())));
         let described = |name: &String| table.column_descriptions.get(name);
+        let slot = session.postgres().slot(catchment, &table.pond).await?;
         if session.global.json {
             let mut json = table_json(&table);
+            json["postgres"] = slots::json(slot.as_ref(), &table.name);
             let column = |(name, data_type): (&String, String)| {
                 let mut column = json!({ "name": name, "type": data_type });
                 described(name).into_iter().for_each(|text| column["description"] = text.as_str().into());
@@ -139,7 +145,8 @@ impl Show {
         };
         let described = if table.column_descriptions.is_empty() { "" } else { "DESCRIPTION" };
         let columns = list(&["COLUMN", "TYPE", "", described], columns.map(column));
-        let about = about(&table);
+        let mut about = about(&table);
+        about.extend(slots::line_for_table(slot.as_ref(), &table.name).map(|line| format!("\n{line}")));
         let style = OutputStyle {
             max_size: TableSize { rows: None, ..session.console.max_size() },
             ..OutputFormat::Table.into()

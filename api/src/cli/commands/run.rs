@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::Args;
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{Catchment, CatchmentOptions, Error, Report, Result, internal::join_errors};
 use serde_json::json;
 
@@ -67,12 +68,17 @@ impl RunPonds {
         let catchment = options.open(session.root()).await?;
         match self.watch.is_on {
             true => self.watch.run(&self, session, &catchment).await,
-            false => print(session, &self.once(session, &catchment).await?),
+            false => print(session, &self.once(session, &catchment, &session.postgres()).await?),
         }
     }
 
     /// Runs each Pond once. Each commits on its own.
-    pub(super) async fn once(&self, session: &Session, catchment: &Catchment) -> Result<Vec<PondOutcome>> {
+    pub(super) async fn once(
+        &self,
+        session: &Session,
+        catchment: &Catchment,
+        postgres: &Postgres,
+    ) -> Result<Vec<PondOutcome>> {
         let ponds = session.ponds(&self.dirs)?;
         let mut outcomes = Vec::new();
         let mut failed_tables = Vec::new();
@@ -80,7 +86,7 @@ impl RunPonds {
             if only.is_empty() && !self.ripple.is_empty() {
                 continue;
             }
-            let outcome = self.run_pond(session, catchment, pond, only, &failed_tables).await;
+            let outcome = self.run_pond(session, catchment, postgres, pond, only, &failed_tables).await;
             let has_failed =
                 |name: &str| outcome.report.is_none() || outcome.left_out.iter().any(|out| same(out, name));
             let not_written =
@@ -100,14 +106,21 @@ impl RunPonds {
         &self,
         session: &Session,
         catchment: &Catchment,
+        postgres: &Postgres,
         pond: &Definition,
         only: Vec<String>,
         failed_tables: &[String],
     ) -> PondOutcome {
         let ivm = !self.no_ivm;
         let require_incremental = self.require_incremental;
-        let run =
-            Runner { only, ivm, require_incremental, now: Some(session.now()), ..Runner::new(session.observer()) };
+        let run = Runner {
+            only,
+            ivm,
+            require_incremental,
+            now: Some(session.now()),
+            postgres: postgres.clone(),
+            ..Runner::new(session.observer())
+        };
         let start = Instant::now();
         let result = match self.keep_going {
             true => run.execute_past_failures(pond, catchment, failed_tables).await,

@@ -49,7 +49,7 @@ impl Verify {
         for lost in checks.values().flat_map(|check| &check.lost_indexes) {
             observer.warn(&format!("{lost}; the next run that needs it rebuilds it"));
         }
-        let run = Runner { purpose: Purpose::Verify, ..Runner::new(observer) };
+        let run = Runner { purpose: Purpose::Verify, postgres: session.postgres(), ..Runner::new(observer) };
         let mut reports = Vec::new();
         for pond in &ponds {
             reports.push(run.execute(pond, &catchment).await?);

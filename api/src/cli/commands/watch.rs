@@ -1,9 +1,10 @@
 //! `run --watch`, which runs Ponds again whenever something that they depend on changes.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Utc};
 use clap::Args;
+use ripple_connectors::postgres::Postgres;
 use ripple_engine::{
     Catchment, ErrorKind, Report, Result, TableInfo,
     internal::{TableRef, blocking, same, tables_read},
@@ -20,10 +21,15 @@ use crate::{
     project::{Definition, ripple::RippleBody},
 };
 
+/// How many times in each interval the streams from PostgreSQL are looked at. That costs no request.
+const STREAM_LOOKS: u32 = 10;
+/// The longest pause between two such looks. A server that shuts down waits for an answer.
+const MAX_STREAM_PAUSE: Duration = Duration::from_secs(5);
+
 /// The flags of `run` that keep it running.
 #[derive(Args)]
 pub struct Watch {
-    /// Keep running, whenever a Source, a loaded file, a definition or the time changes a result
+    /// Keep running, whenever a Source, PostgreSQL, a loaded file, a definition or the time changes a result
     #[arg(long = "watch", id = "watch")]
     pub is_on: bool,
     /// How often --watch looks
@@ -45,12 +51,14 @@ impl Watch {
         session.console.note("watching for changes; Ctrl-C stops");
         let mut seen = None;
         let mut valid_until = None;
+        let postgres = session.postgres().keep_open();
+        let mut has_commits = false;
         loop {
             let looked_at = Utc::now();
             let inputs = Some(inputs(command, session, catchment).await.map_err(|error| error.to_string()));
-            if inputs != seen || valid_until.is_some_and(|time| time <= session.now()) {
+            if has_commits || inputs != seen || valid_until.is_some_and(|time| time <= session.now()) {
                 seen = inputs;
-                let outcomes = command.once(session, catchment).await;
+                let outcomes = command.once(session, catchment, &postgres).await;
                 metrics.add_runs(outcomes.as_deref());
                 let reports: Vec<_> = outcomes.iter().flatten().filter_map(|outcome| outcome.report.as_ref()).collect();
                 valid_until =
@@ -70,7 +78,20 @@ impl Watch {
             if matches!(seen, Some(Ok(_))) {
                 metrics.confirm_fresh(looked_at);
             }
-            tokio::time::sleep(self.interval.into()).await;
+            has_commits = self.pause(&postgres).await;
+        }
+    }
+
+    /// Waits for one interval. It returns early, with true, if PostgreSQL has something new.
+    async fn pause(&self, postgres: &Postgres) -> bool {
+        let start = tokio::time::Instant::now();
+        let step = (*self.interval / STREAM_LOOKS).min(MAX_STREAM_PAUSE);
+        loop {
+            tokio::time::sleep(step).await;
+            let has_commits = postgres.has_changes().await;
+            if has_commits || start.elapsed() >= *self.interval {
+                return has_commits;
+            }
         }
     }
 }
@@ -144,7 +165,7 @@ async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<FileStamp>)>> {
         match &**work {
             RippleWork::Query { query, .. } => defining.extend(query.file.iter().map(|file| file.path().to_owned())),
             RippleWork::Load(load) => patterns.extend(load.patterns.iter().cloned()),
-            RippleWork::Steps(_) => {}
+            RippleWork::Steps(_) | RippleWork::Postgres(_) => {}
         }
     }
     let dir = pond.dir.clone();

@@ -12,7 +12,10 @@ use ripple_engine::{Catchment, Error, Result, Strategy, TableInfo, internal::Che
 
 use super::{TestOptions, collect_batch, difference::difference, report::Check, rounds::PuddleTable};
 use crate::{
-    local::{LocalContext, ScratchCatchment, run::scratch_with_self_puddles},
+    local::{
+        LocalContext, ScratchCatchment,
+        run::{scratch_with_self_puddles, self_puddles},
+    },
     names::{TableRef, same},
     observer::Silent,
     output::format_error,
@@ -45,7 +48,7 @@ impl<'a> RoundTester<'a> {
         puddles: &'a Catchment,
         tables: &[TableInfo],
     ) -> Result<Self> {
-        let seeds = puddles.tables(&definition.name).await?;
+        let seeds = self_puddles(definition, puddles).await?;
         let is_root = |table: &TableInfo| {
             table.mode == ripple_engine::Mode::Append || seeds.iter().any(|seed| same(&seed.name, &table.name))
         };
@@ -74,11 +77,15 @@ impl<'a> RoundTester<'a> {
         })
     }
 
-    /// Reads the Puddles of all Sources into memory.
+    /// Reads the Puddles of all Sources, and of the tables that follow PostgreSQL, into memory.
     async fn puddle_tables(&self) -> Result<Vec<PuddleTable>> {
         let mut puddle_tables = Vec::new();
-        for source in &self.definition.sources {
+        let own = Some(&self.definition.name).filter(|name| !self.definition.has_source(name));
+        for source in self.definition.sources.iter().chain(own) {
             for TableInfo { pond, name, mode, pk, .. } in self.puddles.tables(source).await? {
+                if !self.definition.has_source(&pond) && !self.definition.follows(&pond, &name) {
+                    continue;
+                }
                 let target = format!("{pond}.{name}");
                 let fixed = self.definition.puddles.iter().any(|puddle| puddle.fixed && puddle.covers(&target));
                 let rows = contents(self.puddles, &pond, &name).await?;

@@ -142,6 +142,16 @@ impl Layout {
         &entry[..entry.len() - rest.len()]
     }
 
+    /// The fields of `entry` in order, each as its column and its bytes. Joined, they are the entry again.
+    pub fn split<'a>(&'a self, mut entry: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        self.fields.iter().map(move |Field { order, shape }| {
+            let rest = shape.skip(entry, order.mask()).unwrap_or_default();
+            let bytes = &entry[..entry.len() - rest.len()];
+            entry = rest;
+            (order.column, bytes)
+        })
+    }
+
     /// The part of `entry` that holds `column`, or `None` if that is NULL.
     pub fn value<'a>(&self, entry: &'a [u8], column: usize) -> Option<&'a [u8]> {
         let field = self.fields.iter().position(|field| field.order.column == column)?;
