@@ -52,15 +52,20 @@ impl<'a> Freshness<'a> {
         is_behind
     }
 
-    /// The sources of `table` that have changed since it read them, or that are behind themselves.
+    /// The sources of `table` that have changed since it read them, or that are behind themselves. After a restore,
+    /// it lacks the changes of all of them.
     fn ahead_of(&mut self, pond: &Snapshot, table: &str) -> Vec<String> {
+        let is_edited = pond.manifest().outputs.get(table).is_some_and(|output| output.edited.is_some());
         let read: Vec<_> = match pond.manifest().view(table) {
             Some((_, view)) => view.reads.iter().map(|name| (name, None)).collect(),
             None => {
                 last_read(pond.manifest(), table).into_iter().flatten().map(|(name, at)| (name, Some(*at))).collect()
             }
         };
-        read.into_iter().filter(|(name, read)| self.is_ahead(name, *read)).map(|(name, _)| name.clone()).collect()
+        read.into_iter()
+            .filter(|(name, read)| is_edited || self.is_ahead(name, *read))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// Whether the source `name` has moved on from the position `read`, or is behind itself.
@@ -68,7 +73,7 @@ impl<'a> Freshness<'a> {
         let TableRef { pond, table } = TableRef::parse(name);
         let Some(pond) = pond.and_then(self.snapshot_of) else { return false };
         let has_moved = read.is_some() && source::position_of(&pond, table).is_ok_and(|now| now != read);
-        has_moved || self.is_behind(&pond, source::table_behind(table))
+        has_moved || self.is_behind(&pond, source::table_behind(&pond, table))
     }
 }
 

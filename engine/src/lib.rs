@@ -59,6 +59,7 @@
 #![warn(missing_debug_implementations, unnameable_types, clippy::missing_errors_doc, clippy::return_self_not_must_use)]
 
 mod abort;
+mod as_of;
 mod builder;
 mod catchment;
 mod check;
@@ -85,8 +86,9 @@ mod table_info;
 mod table_options;
 
 pub use arrow;
+pub use as_of::AsOf;
 pub use builder::{Append, Builder, Grouped, Merge, OutputSchema, Overwrite};
-pub use catchment::{Catchment, Compact, Compacted, FileCheck, Query};
+pub use catchment::{Catchment, Compact, Compacted, Consumer, Erase, Erased, FileCheck, Query};
 pub use check::Check;
 pub use chrono;
 pub use datafusion;

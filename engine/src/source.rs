@@ -18,31 +18,44 @@ use ripple_planner::{
     recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
-    Env, Part, Pruner, Scan, Snapshot, Stamp, TableView, ZBatch,
-    manifest::{self, Mode, Position, Table},
-    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX},
+    Env, History, Part, Pruner, Scan, Snapshot, Stamp, TableView, Timeline, TimelineWriter, ZBatch,
+    manifest::{self, Mode, Position, Rename, Table},
+    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX},
     schema::log_schema,
     store::Store,
 };
 
-use crate::{Error, Result, Rows};
+use crate::{Error, ErrorKind, Result, Rows};
 
-/// A table's rows, or its log, at one version.
+/// What is read of a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Reading {
+    Rows,
+    /// Its log, which has extra columns for the weight and the stamp.
+    Log,
+    /// Each version of each row, with extra columns for its two times.
+    History,
+}
+
+/// A table's rows, its log or its history, at one version.
 #[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub view: TableView,
-    /// Whether the table's log is read instead of its rows. A log has extra columns for the weight and the stamp.
-    pub is_log: bool,
+    pub reading: Reading,
     /// The earlier time to read it at.
     pub as_of: Option<Stamp>,
 }
 
 impl Source {
-    pub fn new(view: TableView, is_log: bool) -> Self {
-        Self { view, is_log, as_of: None }
+    pub fn new(view: TableView, reading: Reading) -> Self {
+        Self { view, reading, as_of: None }
     }
 
-    /// The table `name` of `pond`, or its change log or drop log.
+    pub fn rows(view: TableView) -> Self {
+        Self::new(view, Reading::Rows)
+    }
+
+    /// The table `name` of `pond`, or its change log, drop log or history.
     pub fn find(pond: &Snapshot, name: &str) -> Result<Option<Self>> {
         if let Some(table) = names::strip_suffix(name, CHANGELOG_SUFFIX) {
             return match pond.table(table)? {
@@ -50,7 +63,7 @@ impl Source {
                     "`{}` is a plain table, which has no change log; read the table itself",
                     view.full_name()
                 ))),
-                found => Ok(found.map(|view| Self::new(view, true))),
+                found => Ok(found.map(|view| Self::new(view, Reading::Log))),
             };
         }
         if let Some(table) = names::strip_suffix(name, DROPLOG_SUFFIX) {
@@ -60,10 +73,20 @@ impl Source {
                 TableView::new(view.folder().clone(), &format!("{}{DROPLOG_SUFFIX}", view.name()), ledger.into())
             };
             let appended = pond.table(table)?.filter(|view| view.table().mode == Mode::Append);
-            return Ok(pond.table(name)?.or_else(|| appended.map(empty)).map(|view| Self::new(view, true)));
+            return Ok(pond.table(name)?.or_else(|| appended.map(empty)).map(|view| Self::new(view, Reading::Log)));
         }
-        let hidden = names::is_hidden(name);
-        Ok(pond.table(name)?.filter(|_| !hidden).map(|view| Self::new(view, false)))
+        let visible = |name: &str| Ok::<_, Error>(pond.table(name)?.filter(|_| !names::is_hidden(name)));
+        match (visible(name)?, names::strip_suffix(name, HISTORY_SUFFIX)) {
+            (None, Some(table)) => match visible(table)? {
+                Some(view) if matches!(view.table().mode, Mode::Plain | Mode::Ledger) => Err(Error::build(format!(
+                    "`{}` is {}, which keeps no history; write it as a merge Trickle",
+                    view.full_name(),
+                    view.table().mode
+                ))),
+                found => Ok(found.map(|view| Self::new(view, Reading::History))),
+            },
+            (found, _) => Ok(found.map(Self::rows)),
+        }
     }
 
     /// As [`find`](Self::find), but a missing table is an error that lists the tables that exist.
@@ -72,7 +95,11 @@ impl Source {
             return Ok(source);
         }
         let owner = pond.folder().pond();
-        if let Some((view, _)) = pond.manifest().view(table_behind(name)) {
+        if let Some(new) = pond.manifest().renamed(table_behind(pond, name)) {
+            let old = table_behind(pond, name);
+            return Err(Error::build(format!("`{owner}.{old}` was renamed to `{owner}.{new}`; use the new name")));
+        }
+        if let Some((view, _)) = pond.manifest().view(table_behind(pond, name)) {
             return Err(Error::build(format!(
                 "`{owner}.{view}` is a view, which has no stored rows and no log; use the tables that it reads, or \
                  store it with write = \"merge\""
@@ -99,17 +126,39 @@ impl Source {
         Err(Error::build(format!("there is no table `{owner}.{name}`: {hint}")))
     }
 
-    /// The same table at an earlier `time`, if one is given.
-    pub fn at(self, time: Option<chrono::DateTime<chrono::Utc>>) -> Result<Self> {
-        let as_of = time.map(|time| time.timestamp_micros());
-        as_of.filter(|_| !self.is_log).map_or(Ok(()), |time| self.view.check_history(time))?;
-        Ok(Self { as_of, ..self })
+    /// As [`get`](Self::get), for the table as it was at `time`, if one is given.
+    pub fn get_at(store: &Arc<dyn Store>, pond: &Snapshot, name: &str, time: Option<Stamp>) -> Result<Self> {
+        let current = Self::get(store, pond, name);
+        let Some(time) = time else { return current };
+        let from_its_log = current.and_then(|source| {
+            if source.reading != Reading::Log {
+                source.view.check_history(time)?;
+            }
+            Ok(source)
+        });
+        let source = match from_its_log {
+            // An earlier manifest may still have a table that was replaced or dropped.
+            Err(error) if error.kind() == ErrorKind::Build && names::check_writable(name).is_ok() => {
+                let table = pond.past(time)?.table(name)?.ok_or(error)?.view.table().clone();
+                Self::rows(TableView::new(pond.folder().clone(), name, table))
+            }
+            source => source?,
+        };
+        Ok(Self { as_of: Some(time), ..source })
+    }
+
+    /// What follows the table's name in its own name.
+    fn suffix(&self) -> &'static str {
+        match self.reading {
+            Reading::Log if self.view.table().mode != Mode::Ledger => CHANGELOG_SUFFIX,
+            Reading::History => HISTORY_SUFFIX,
+            Reading::Rows | Reading::Log => "",
+        }
     }
 
     /// Its name within its Pond.
     pub fn table_name(&self) -> String {
-        let is_changelog = self.is_log && self.view.table().mode != Mode::Ledger;
-        format!("{}{}", self.view.name(), if is_changelog { CHANGELOG_SUFFIX } else { "" })
+        format!("{}{}", self.view.name(), self.suffix())
     }
 
     /// Its full name, `pond.table`.
@@ -117,59 +166,136 @@ impl Source {
         TableRef::new(self.view.folder().pond(), &self.table_name()).to_string()
     }
 
+    pub fn is_rows(&self) -> bool {
+        self.reading == Reading::Rows
+    }
+
+    /// The versions of the table's rows, if those are what this source is.
+    pub fn history(&self) -> Option<History> {
+        (self.reading == Reading::History).then(|| self.view.history())
+    }
+
     pub fn schema(&self) -> SchemaRef {
-        if self.is_log { log_schema(self.view.schema()) } else { self.view.schema().clone() }
+        match self.reading {
+            Reading::Rows => self.view.schema().clone(),
+            Reading::Log => log_schema(self.view.schema()),
+            Reading::History => self.view.history().schema().clone(),
+        }
     }
 
     pub fn all_columns(&self) -> Vec<usize> {
         (0..self.schema().fields().len()).collect()
     }
 
-    /// Whether it is a Trickle, which has a log of its changes.
+    /// Whether it is a Trickle or its history, whose changes follow from the table's log.
     pub fn is_trickle(&self) -> bool {
-        !self.is_log && self.view.table().mode != Mode::Plain
+        self.reading != Reading::Log && self.view.table().mode != Mode::Plain
     }
 
     /// Whether its log has all changes since `last`, and its columns are still the same.
     pub fn has_log_since(&self, env: &Env, last: Position) -> Result<bool> {
-        Ok(last.schema == self.position().schema && self.is_trickle() && self.view.reaches(env, last)?)
+        let now = self.position();
+        let is_alike = (last.schema, last.horizon) == (now.schema, now.horizon);
+        Ok(is_alike && self.is_trickle() && self.view.reaches(env, last)?)
+    }
+
+    /// The earliest time that it can be read at.
+    pub fn readable_from(&self) -> Stamp {
+        let table = self.view.table();
+        // A drop log is only created with its first row.
+        if table.mode == Mode::Ledger && table.horizon <= table.created { Stamp::MIN } else { table.horizon }
     }
 
     /// About how many rows it has.
     pub fn size(&self) -> u64 {
-        let table = self.view.table();
-        if self.is_log { table.logged_rows() } else { table.rows }
+        match self.reading {
+            Reading::Rows => self.view.table().rows,
+            Reading::Log => self.view.table().logged_rows(),
+            Reading::History => self.view.history().size(),
+        }
     }
 
     /// Identifies this version, so that a reader can later tell whether it has changed.
     pub fn position(&self) -> Position {
         let position = self.view.position();
-        // Retention changes a log's rows without any write.
-        if self.is_log { Position { identity: self.view.table().horizon as u64, ..position } } else { position }
+        // Retention changes a log's rows, and a history's, without any write.
+        match self.reading {
+            Reading::Rows => position,
+            Reading::Log => Position { identity: self.identity_as(self.view.name()), ..position },
+            Reading::History => Position { horizon: Some(self.view.table().horizon), ..position },
+        }
+    }
+
+    /// The identity of a table of the manifest, for a reader that knows it as `table`.
+    fn identity_as(&self, table: &str) -> u64 {
+        let stored = self.view.table();
+        self.view.identity_as(table, if self.reading == Reading::Log { stored.horizon } else { stored.created } as u64)
+    }
+
+    /// Its entry among a reader's `positions`: the name that it had then, and the position as it would be under its
+    /// present name.
+    pub fn last_read(&self, positions: &BTreeMap<String, Position>) -> Option<(String, Position)> {
+        let identity = self.position().identity;
+        let under_own_name = positions.get_key_value(&self.name()).map(|(name, last)| (name.clone(), *last));
+        let under_former_name = |rename: &Rename| {
+            let name = format!("{}.{}{}", self.view.folder().pond(), rename.from, self.suffix());
+            let last = positions.get(&name).filter(|last| last.identity == self.identity_as(&rename.from))?;
+            Some((name, Position { identity, ..*last }))
+        };
+        match under_own_name {
+            Some((_, last)) if last.identity == identity => under_own_name,
+            _ => self.view.table().renames.iter().rev().find_map(under_former_name).or(under_own_name),
+        }
     }
 
     /// Reads `columns` of its rows. `pruner` may skip rows that a filter would reject.
     pub fn parts(&self, env: &Env, columns: &[usize], pruner: Option<Arc<dyn Pruner>>) -> Result<Vec<Part>> {
-        match self.as_of.filter(|time| !self.is_log && *time < self.view.table().changed()) {
+        if let Some(history) = self.history() {
+            return Ok(history.parts(env, self.as_of.unwrap_or(Stamp::MAX), columns, pruner)?);
+        }
+        match self.as_of.filter(|time| self.is_rows() && *time < self.view.table().changed()) {
             Some(time) => Ok(self.view.rows_as_of(env, time, columns)?),
             None => Ok(self.read(self.view.scan(env, columns).prune(pruner))),
         }
     }
 
+    /// Reads `columns` of one `share` of its rows.
+    #[cfg(feature = "cluster")]
+    pub fn share(&self, env: &Env, columns: &[usize], share: ripple_storage::Share) -> Result<Vec<Part>> {
+        match self.reading {
+            // The versions of a row may be in any of the files, so one reader must see them all.
+            Reading::History if share.index > 0 => Ok(Vec::new()),
+            Reading::History => self.parts(env, columns, None),
+            Reading::Rows | Reading::Log => Ok(self.read(self.view.scan(env, columns).share(share))),
+        }
+    }
+
+    /// Its changes after `since`, each with its stamp.
+    pub fn timeline(&self, env: &Env, since: Stamp) -> Result<Timeline> {
+        if let Some(history) = self.history() {
+            return Ok(history.timeline(env)?);
+        }
+        let timeline = TimelineWriter::new(env, &self.schema())?;
+        let scan = self.view.scan(env, &[vec![self.view.stamp_column()], self.all_columns()].concat());
+        let parts = if self.is_rows() { scan.log(since) } else { self.read(scan) };
+        env.parallel(parts, |part| part.read().try_for_each(|changes| timeline.push_stamped(&changes?)))?;
+        Ok(timeline.finish()?)
+    }
+
     /// Runs `scan` over the table's current rows, or over its log if that is what this source is.
-    pub fn read(&self, scan: Scan) -> Vec<Part> {
-        if !self.is_log {
+    fn read(&self, scan: Scan) -> Vec<Part> {
+        if self.is_rows() {
             return scan.current();
         }
         // In a log the weight is an ordinary column, and each logged row appears once.
-        let once =
-            |part: Part| Part::new(move || Ok(Box::new(part.read().map(|batch| Ok(ZBatch::uniform(batch?.rows, 1))))));
+        let once = |part: Part| part.map(|batch| Ok(ZBatch::uniform(batch.rows, 1)));
         scan.log_between(self.view.table().horizon, self.as_of.unwrap_or(Stamp::MAX)).into_iter().map(once).collect()
     }
 
     /// The description that the planner needs.
     fn describe(&self) -> SourceTable {
-        let pk = if self.is_log { Vec::new() } else { self.view.pk().to_vec() };
+        // A history has no pk, because its older versions may be from before the table had its present one.
+        let pk = if self.is_rows() { self.view.pk().to_vec() } else { Vec::new() };
         SourceTable {
             pond: self.view.folder().pond().to_owned(),
             table: self.table_name(),
@@ -194,9 +320,11 @@ pub(crate) fn position_of(pond: &Snapshot, name: &str) -> Result<Option<Position
     }
 }
 
-/// The table behind `name`, which may be the name of one of its logs.
-pub(crate) fn table_behind(name: &str) -> &str {
-    [CHANGELOG_SUFFIX, DROPLOG_SUFFIX].iter().find_map(|log| names::strip_suffix(name, log)).unwrap_or(name)
+/// The table of `pond` behind `name`, which may be the name of one of its logs or of its history.
+pub(crate) fn table_behind<'a>(pond: &Snapshot, name: &'a str) -> &'a str {
+    let is_taken = pond.manifest().table(name).is_some() || pond.manifest().view(name).is_some();
+    let mut suffixes = [CHANGELOG_SUFFIX, DROPLOG_SUFFIX].into_iter().chain((!is_taken).then_some(HISTORY_SUFFIX));
+    suffixes.find_map(|suffix| names::strip_suffix(name, suffix)).unwrap_or(name)
 }
 
 /// `text`, or `otherwise` if it is empty.

@@ -39,6 +39,8 @@ pub struct TableInfo {
     pub index_bytes: u64,
     /// The start time of the last run that changed it.
     pub changed_at: DateTime<Utc>,
+    /// The start time of the last run that erased rows from it, which does not count as a change.
+    pub erased_at: Option<DateTime<Utc>>,
     /// The earliest time that it can be read at.
     pub history_from: DateTime<Utc>,
     /// The number of runs whose changes it keeps, if that is limited.
@@ -77,6 +79,7 @@ impl TableInfo {
             bytes: table.files().map(|file| file.bytes).sum(),
             index_bytes: table.key_index.iter().chain(state).map(Index::bytes).sum(),
             changed_at: time_of(table.changed()),
+            erased_at: table.erased.map(time_of),
             history_from: time_of(table.horizon),
             retain_n: table.retention.runs,
             retain_t: table.retention.micros.map(|micros| Duration::from_micros(micros.unsigned_abs())),

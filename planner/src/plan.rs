@@ -23,6 +23,8 @@ pub struct Plan {
     /// The fingerprint of `logical`. It changes with the sources' columns, and with the edits that `fingerprint`
     /// mistakes for reformatting, such as the letter case of a JSON key. It is empty for a plan that is only read.
     pub bound_fingerprint: String,
+    /// The part of `bound_fingerprint` that does not depend on the names of its tables.
+    pub(crate) shape: String,
     /// The fingerprint of all else that decides its values, such as this release's functions and time zone rules.
     /// It is empty for a plan that is only read.
     pub semantics: String,
@@ -51,6 +53,7 @@ impl Plan {
             hugeint_columns: Vec::new(),
             fingerprint: String::new(),
             bound_fingerprint: String::new(),
+            shape: String::new(),
             semantics: String::new(),
             has_foreign_functions: false,
             user_functions: Vec::new(),

@@ -27,9 +27,20 @@ pub fn read<T: DeserializeOwned>(folder: &Folder) -> Result<Vec<T>> {
     Ok(files(folder)?.iter().filter_map(read).collect())
 }
 
-/// Deletes the whole record.
-pub fn clear(folder: &Folder) -> Result<()> {
-    folder.delete_all(&files(folder)?)
+/// Replaces each recorded failure by what `edit` makes of it, and deletes those that are damaged.
+pub fn edit<T: Serialize + DeserializeOwned>(folder: &Folder, edit: impl Fn(T) -> T) -> Result<()> {
+    for file in files(folder)? {
+        let path = folder.path(&file);
+        let edited = folder.store().read(&path).and_then(|old| match serde_json::from_slice(&old).map(&edit) {
+            Ok(failure) => match serde_json::to_vec(&failure)? {
+                new if new == old => Ok(()),
+                new => folder.store().overwrite(&path, &new),
+            },
+            Err(_) => folder.store().delete(&path),
+        });
+        edited.map_err(|error| Error::io("write", &folder.locate(&file), error))?;
+    }
+    Ok(())
 }
 
 /// The paths of the record's files, oldest first.

@@ -23,6 +23,7 @@ mod limits;
 pub mod manifest;
 pub mod names;
 mod parquet_file;
+mod past;
 mod reserve;
 mod runtime;
 pub mod schema;
@@ -36,6 +37,7 @@ mod transaction;
 
 pub use delegate::{SentTable, Stores, Ticket};
 pub use parquet_file::{Bounds, Pruner, Zones};
+pub use past::{Past, PastTable};
 pub use ripple_zset::{
     BATCH_BYTES, BATCH_ROWS, Clock, Env, Error, Reservation, Result, STACK_BYTES, Stamp, SystemClock, ZBatch, batch,
     batch_rows, row,
@@ -44,8 +46,8 @@ pub use runtime::Runtime;
 pub use snapshot::Snapshot;
 pub use staging::Staging;
 pub use table::{
-    Batches, Changes, Checks, Draft, Needs, OnMismatch, Part, Prepared, Scan, Share, TableView, TableWriter, Target,
-    Write, Written, repeated_key,
+    Batches, Changes, Checks, Draft, Erasure, History, HistoryIndexes, Needs, OnMismatch, Part, Prepared, Scan, Share,
+    TableView, TableWriter, Target, Timeline, TimelineWriter, Write, Written, repeated_key,
 };
 pub use temporary::Temporary;
 pub use transaction::Transaction;

@@ -14,6 +14,8 @@ pub const STAMP_COLUMN: &str = "_duckstring_f";
 
 /// The suffix of the name under which a table's change log is read.
 pub const CHANGELOG_SUFFIX: &str = "__changelog";
+/// The suffix of the name under which the versions of a table's rows are read, unless a table has that very name.
+pub const HISTORY_SUFFIX: &str = "__history";
 /// The suffix of the table that holds the rows that an append output dropped.
 pub const DROPLOG_SUFFIX: &str = "__droplog";
 /// The suffix of the hidden table that holds the difference between an append output's result and its rows.
@@ -30,6 +32,9 @@ pub(crate) const HIDDEN_SUFFIXES: [&str; 4] = [OFFSET_SUFFIX, FILES_SUFFIX, FILE
 pub fn check_table(name: &str) -> String {
     format!("{:016x}{CHECK_SUFFIX}", twox_hash::XxHash3_64::oneshot(name.as_bytes()))
 }
+
+/// The suffixes of the tables that belong to a table, and that are dropped, renamed and restored with it.
+pub const COMPANION_SUFFIXES: [&str; 4] = [DROPLOG_SUFFIX, OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX];
 
 /// Whether only Ripple itself reads the table `name`.
 pub fn is_hidden(name: &str) -> bool {

@@ -226,7 +226,7 @@ impl Transaction {
     }
 }
 
-/// The data and index files of the tables that `before` has and `after` lacks.
+/// The data and index files of the tables that `before` has and `after` lacks under any name.
 fn files_of_dropped_tables(before: &Manifest, after: &Manifest) -> Vec<String> {
     let mut dropped = before.clone();
     dropped.tables.retain(|name, _| !after.tables.contains_key(name));

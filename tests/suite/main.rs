@@ -22,6 +22,7 @@ mod support;
 mod tables;
 mod terminal_options;
 mod types;
+mod undo;
 mod user_functions;
 mod views;
 mod work;

@@ -83,9 +83,14 @@ impl Console {
         self.print_labelled("note", AnsiColor::Cyan, message);
     }
 
+    /// Whether there is a terminal on which to ask a question.
+    pub fn can_ask() -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
     /// Asks a yes-or-no question on the terminal. With no terminal there is nobody to ask, and the answer is yes.
     pub async fn confirm(&self, question: &str) -> Result<bool> {
-        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        if !Self::can_ask() {
             return Ok(true);
         }
         self.end_progress();

@@ -4,12 +4,14 @@ use clap::{
     Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
+use ripple_engine::AsOf;
 
 use crate::{
     choice::Choice,
     input::options::{
         ColumnTypes, DateOrder, DecimalMark, EmptyRows, InputFormat, JsonPath, ReadOptions, Symbol, TextEncoding,
     },
+    input::parse_instant,
     intake::ChangeOptions,
     write::{Mode, Retention, TableOptions},
 };
@@ -26,6 +28,13 @@ fn explained_choices<T: Choice>(
     let values =
         T::NAMES.iter().filter_map(|&(value, names)| explain(value, PossibleValue::new(names[0]).aliases(&names[1..])));
     PossibleValuesParser::new(values).try_map(|name| T::from_name(&name).ok_or("unknown value"))
+}
+
+/// Parses a version's number, or a time.
+pub fn parse_as_of(text: &str) -> Result<AsOf, &'static str> {
+    let expected =
+        "expected a version such as 41, or a time such as '2026-03-01 12:30:00' or 2026-03-01T12:30:00+01:00";
+    parse_instant(text).map(AsOf::Time).or_else(|_| text.trim().parse().map(AsOf::Version)).map_err(|_| expected)
 }
 
 /// Parses the value of `--mode`.

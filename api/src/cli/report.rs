@@ -110,6 +110,9 @@ pub fn history(runs: &[Report], failed: &[FailedRun]) -> String {
     let of_run = |run: &Report| {
         let mut head = vec![run.version.to_string(), time(run.stamp)];
         let mut rows: Vec<_> = run.tables.iter().map(row).collect();
+        if let Some(action) = &run.action {
+            rows.iter_mut().for_each(|row| row[1].clone_from(action));
+        }
         rows.extend(
             run.checks.iter().map(|check| vec![check.name.clone(), format!("warned ({})", counted(check.rows, "row"))]),
         );

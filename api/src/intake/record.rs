@@ -17,7 +17,7 @@ use crate::{
     write::Mode,
 };
 
-/// The files that a table has taken. It is stored as JSON, so every later release must read it. See `docs/format.md`.
+/// The files that a table has taken. It is stored as lines of JSON, so every later release must read it. See `docs/format.md`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileRecord {
     /// How the files were written. `None` before the first.
@@ -28,7 +28,8 @@ pub struct FileRecord {
     pub changed_at: Option<DateTime<Utc>>,
     /// Whether the engine keeps each file's rows, so that it can withdraw them.
     pub keeps_file_rows: bool,
-    /// The files, from the earliest to the latest.
+    /// The files, from the earliest to the latest. Each is stored on a line of its own, after that of the other fields.
+    #[serde(skip)]
     pub files: Vec<TakenFile>,
 }
 
@@ -62,8 +63,9 @@ struct Format1Note {
 impl FileRecord {
     /// The record of the table `stored`, whose patterns start from the folder `dir`.
     pub async fn read(pond: &Pond, stored: &TableInfo, dir: &Path) -> Result<Self> {
-        let parsed = match (read_record(pond, &stored.name).await?, pond.note(&load_note(&stored.name))) {
-            (Some(record), _) => serde_json::from_str(&record),
+        let lines = read_record(pond, &stored.name).await?;
+        let parsed = match (lines.split_first(), pond.note(&load_note(&stored.name))) {
+            (Some((first, files)), _) => Self::from_lines(first, files),
             // Other modes can read their files again, but an append must know which it has.
             (None, Some(note)) if Mode::from(stored.mode) == Mode::Append => Self::from_note(&note, dir),
             (None, _) => Ok(Self::default()),
@@ -74,6 +76,11 @@ impl FileRecord {
             let message = format!("cannot read the record of the files loaded so far ({error}); {advice}");
             Error::new(ErrorKind::Storage, message)
         })
+    }
+
+    fn from_lines(first: &str, files: &[String]) -> serde_json::Result<Self> {
+        let files = files.iter().map(|line| serde_json::from_str(line)).collect::<Result<_, _>>()?;
+        Ok(Self { files, ..serde_json::from_str(first)? })
     }
 
     /// Converts the note of format 1.
@@ -100,7 +107,8 @@ impl FileRecord {
 
     /// Stores the record as a part of the run.
     pub async fn write(&self, pond: &Pond, table: &str) -> Result<()> {
-        write_record(pond, table, serde_json::to_string(self).expect("a record has only text and numbers")).await
+        let lines = [serde_json::to_string(self)].into_iter().chain(self.files.iter().map(serde_json::to_string));
+        write_record(pond, table, lines.collect::<Result<_, _>>().expect("a record has only text and numbers")).await
     }
 
     /// An id that no file of the record has.

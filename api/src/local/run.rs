@@ -10,7 +10,7 @@ use ripple_engine::{Catchment, Error, ErrorKind, Report, Result, TableInfo, inte
 use super::{LocalContext, ScratchCatchment, bare_file, outputs_folder, puddles_root, writers};
 use crate::{
     input::{InputFile, TargetTable, observed_rows, open_input},
-    names::{TableRef, logged_table, own_table, same},
+    names::{TableRef, own_table, same, tables_behind},
     output::{self, OutputFormat, write_error},
     project::{Definition, Runner},
 };
@@ -94,10 +94,15 @@ pub(super) async fn check_puddles(definition: &Definition, puddles: &Catchment, 
     let selected = definition.ripples.iter().zip(definition.select(only)).filter(|(_, runs)| *runs);
     let followed = selected.filter_map(|(ripple, _)| ripple.postgres_table());
     let followed: Vec<_> = followed.map(|table| TableRef::new(&definition.name, table.name()).to_string()).collect();
-    for table in needed.into_iter().chain(&followed) {
-        if puddles.table_info(logged_table(table)).await?.is_none() {
-            return Err(missing(definition, logged_table(table)));
+    for read in needed.into_iter().chain(&followed) {
+        let mut lacking = None;
+        for table in Vec::from_iter(tables_behind(read)) {
+            lacking = puddles.table_info(table).await?.is_none().then_some(table);
+            if lacking.is_none() {
+                break;
+            }
         }
+        lacking.map_or(Ok(()), |table| Err(missing(definition, table)))?;
     }
     Ok(())
 }
@@ -109,7 +114,7 @@ async fn check_stand_ins(
     only: &[String],
     left_out: &[&String],
 ) -> Result<()> {
-    let own = reads(definition, only).filter_map(|table| own_table(&definition.name, logged_table(table)));
+    let own = reads(definition, only).filter_map(|table| own_table(&definition.name, table)).flat_map(tables_behind);
     let needed: Vec<_> = own.filter(|table| left_out.iter().any(|name| same(name, table))).collect();
     for table in needed {
         if tables.table_info(&format!("{}.{table}", definition.name)).await?.is_none() {

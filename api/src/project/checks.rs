@@ -7,7 +7,7 @@ use ripple_engine::{Check, Pond, Result, internal::tables_read};
 use super::Definition;
 use crate::{
     manifest::{CheckEntry, Location},
-    names::logged_table,
+    names::tables_behind,
 };
 
 /// A check of `pond.toml` or of the project's code.
@@ -37,11 +37,15 @@ impl ProjectCheck {
 /// A check on the tables of other Ripples has nothing new to look at, and one of those tables may not exist yet.
 pub(super) async fn declare(definition: &Definition, pond: &Pond, ran: &[bool], left_out: &[String]) -> Result<()> {
     for ProjectCheck { check, reads, .. } in &definition.checks {
-        let written = reads.iter().filter_map(|table| Some((logged_table(table), definition.writer_of(table)?)));
+        let written = reads.iter().filter_map(|table| Some((table, definition.writer_of(table)?)));
         let (fresh, others): (Vec<_>, Vec<_>) = written.partition(|(_, writer)| ran[*writer]);
         let mut is_due = (!fresh.is_empty() || others.is_empty()) && !left_out.iter().any(|name| name == check.name());
-        for (table, _) in others {
-            is_due = is_due && pond.table_info(table).await?.is_some();
+        for (read, _) in others {
+            let mut exists = false;
+            for table in Vec::from_iter(tables_behind(read)) {
+                exists = exists || pond.table_info(table).await?.is_some();
+            }
+            is_due = is_due && exists;
         }
         if is_due {
             pond.check(check.clone())?;

@@ -10,7 +10,7 @@ use ripple_engine::{
 use super::{Project, Puddle, Ripple, checks::ProjectCheck, graph::Graph, python};
 use crate::{
     manifest::{self, Location, Manifest, TestEntry},
-    names::{TableRef, logged_table, own_table, same},
+    names::{TableRef, own_table, same, tables_behind},
 };
 
 /// A checked project. Names are unique, each table has one writer, every Source that is read is declared, and the
@@ -84,8 +84,9 @@ impl Definition {
 
     /// The number of the Ripple that writes the table `reference`, or the table whose log that is.
     pub fn writer_of(&self, reference: &str) -> Option<usize> {
-        let table = own_table(&self.name, logged_table(reference))?;
-        self.ripples.iter().position(|ripple| ripple.writes.iter().any(|name| same(name, table)))
+        let writes = |ripple: &Ripple, table| ripple.writes.iter().any(|name| same(name, table));
+        tables_behind(own_table(&self.name, reference)?)
+            .find_map(|table| self.ripples.iter().position(|ripple| writes(ripple, table)))
     }
 
     /// Fails if a Ripple or a check reads a Pond that is not a declared Source.
@@ -140,9 +141,9 @@ pub(super) fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
         }
     }
     let parents_of = |(index, ripple): (usize, &Ripple)| {
-        let own_tables = ripple.reads.iter().filter_map(|table| own_table(pond, logged_table(table)));
-        let implied =
-            own_tables.filter_map(|table| writers.get(&table.to_lowercase())).filter(|&&writer| writer != index);
+        let own_tables = ripple.reads.iter().filter_map(|table| own_table(pond, table));
+        let writer_of = |read| tables_behind(read).find_map(|table| writers.get(&table.to_lowercase()));
+        let implied = own_tables.filter_map(writer_of).filter(|&&writer| writer != index);
         let stated = ripple.parents.iter().map(|parent| {
             by_name.get(&parent.to_lowercase()).copied().ok_or_else(|| {
                 let nearest = did_you_mean(parent, ripples.iter().map(|ripple| ripple.name.as_str()));

@@ -13,7 +13,7 @@ use super::{
     run::{OnFailure, Outcomes, in_order},
 };
 use crate::{
-    names::{TableRef, logged_table, same},
+    names::{TableRef, same, tables_behind},
     observer::Silent,
 };
 
@@ -143,8 +143,8 @@ fn must_restart(definition: &Definition, failed: &[(usize, Error)]) -> bool {
 /// Marks the Ripples that read one of `tables`, which are given as `pond.table`.
 fn readers_of(definition: &Definition, tables: &[String]) -> Vec<bool> {
     let is_among = |read: &String| {
-        let read = TableRef::parse(logged_table(read)).qualified(&definition.name).to_string();
-        tables.iter().any(|table| same(table, &read))
+        let read = TableRef::parse(read).qualified(&definition.name).to_string();
+        tables_behind(&read).any(|read| tables.iter().any(|table| same(table, read)))
     };
     definition.ripples.iter().map(|ripple| ripple.reads.iter().any(is_among)).collect()
 }

@@ -11,7 +11,7 @@ use ripple_engine::{Error, ErrorKind, Function, Mode, Pond, Result, Rows};
 
 use super::{Definition, Hydration, Ripple, definition::order, graph::Graph};
 use crate::{
-    names::{logged_table, own_table, same},
+    names::{own_table, same, tables_behind},
     observer::Observer,
 };
 
@@ -159,8 +159,8 @@ pub(super) fn add_ripples(pond: &str, mut ripples: Vec<Ripple>, python: Vec<Pyth
 
     let mut graph = order(pond, &ripples)?;
     for reader in others.clone() {
-        let mut own = ripples[reader].reads.iter().filter_map(|table| own_table(pond, logged_table(table)));
-        if own.any(|table| !written.iter().any(|known| same(known, table))) {
+        let mut own = ripples[reader].reads.iter().filter_map(|table| own_table(pond, table));
+        if own.any(|read| !tables_behind(read).any(|table| written.iter().any(|known| same(known, table)))) {
             let is_later = graph.with_descendants(only(reader));
             let writers = functions().filter(|(index, function)| function.writes.is_none() && !is_later[*index]);
             ripples[reader].parents.extend(writers.map(|(_, function)| function.name.clone()));

@@ -155,7 +155,7 @@ fn the_record_stays_out_of_the_manifest_and_goes_with_its_table() {
     assert_eq!(sandbox.json("ls")["tables"].as_array().unwrap().len(), 1);
 
     sandbox.ok("compact sales --grace 0s");
-    assert_eq!(sandbox.files("catchment/ponds/sales/data/t.files").len(), 1);
+    assert_eq!(sandbox.files("catchment/ponds/sales/data/t.files").len(), 2, "a base and a log");
     sandbox.ok("drop sales.t");
     sandbox.ok("compact sales --grace 0s");
     assert!(sandbox.files("catchment/ponds/sales").keys().all(|path| path.extension().is_none_or(|end| end == "json")));

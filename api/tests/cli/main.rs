@@ -20,4 +20,5 @@ mod readme;
 mod run;
 mod rust_project;
 mod sandbox;
+mod undo;
 mod upkeep;

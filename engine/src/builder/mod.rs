@@ -232,7 +232,7 @@ impl Builder {
                 && bound.views.is_empty()
                 && recipe.steps.iter().all(|step| matches!(step, Step::Alias(_)));
             if let (true, [source]) = (is_bare, &bound.sources_in_order()?[..])
-                && !source.is_log
+                && source.is_rows()
             {
                 return Ok(source.size());
             }

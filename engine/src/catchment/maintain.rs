@@ -6,6 +6,7 @@ use ripple_storage::{
     Env, Snapshot, Transaction,
     compact::{Collected, collect_garbage, compact_table, has_stale_orphans, trim_table},
     index::Index,
+    names::COMPANION_SUFFIXES,
 };
 use serde::Serialize;
 
@@ -124,8 +125,19 @@ impl Compact {
         let shared = &self.catchment.shared;
         let before = Snapshot::latest(&shared.store, &self.pond)?;
         let stored_name = |table: &String| Ok(Source::get(&shared.store, &before, table)?.view.name().to_owned());
-        let tables = match &self.tables {
-            Some(tables) => tables.iter().map(stored_name).collect::<Result<Vec<_>>>()?,
+        let tables: Vec<String> = match &self.tables {
+            Some(tables) => {
+                let with_companions = |name: String| {
+                    [""].into_iter().chain(COMPANION_SUFFIXES).map(move |suffix| format!("{name}{suffix}"))
+                };
+                tables
+                    .iter()
+                    .map(stored_name)
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .flat_map(with_companions)
+                    .collect()
+            }
             None => before.manifest().tables.keys().cloned().collect(),
         };
         // A folder that holds only bare Parquet files belongs to another tool, so we put no lock file in it.

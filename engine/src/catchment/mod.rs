@@ -5,6 +5,7 @@ mod maintain;
 mod open;
 mod query;
 pub(crate) mod readers;
+mod undo;
 
 use std::{path::Path, sync::Arc};
 
@@ -13,6 +14,7 @@ use ripple_planner::UserFunction;
 pub use self::{
     maintain::{Compact, Compacted, FileCheck},
     query::{FileTable, Query},
+    undo::{Consumer, Erase, Erased},
 };
 use crate::{Begin, CatchmentOptions, Function, Result, shared::Shared};
 
@@ -59,8 +61,8 @@ impl Catchment {
         begin
     }
 
-    /// Runs one read-only query over `pond.table`, `pond.table__changelog` and `pond.table__droplog`. It sees one whole
-    /// version of each Pond.
+    /// Runs one read-only query over `pond.table`, `pond.table__history`, `pond.table__changelog` and
+    /// `pond.table__droplog`. It sees one whole version of each Pond.
     ///
     /// ```
     /// # use ripple_engine::{Catchment, Wait};

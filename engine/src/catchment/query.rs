@@ -1,15 +1,17 @@
 //! Read-only queries over a whole Catchment.
 
+use std::collections::BTreeSet;
+
 use chrono::{DateTime, Utc};
 use ripple_planner::{
     recipe::{Recipe, Root, TableRef, Terminal},
-    with_parameters,
+    tables_read, with_parameters,
 };
-use ripple_storage::Snapshot;
+use ripple_storage::{Snapshot, Stamp, names};
 
 use super::Catchment;
 use crate::{
-    Error, Param, Result, Rows,
+    AsOf, Error, Param, Result, Rows,
     job::{self, awaitable},
     source::{BoundPlan, Extras, PinnedVersions, Source, find_view},
 };
@@ -21,7 +23,7 @@ pub struct Query {
     catchment: Catchment,
     sql: String,
     params: Vec<Param>,
-    as_of: Option<DateTime<Utc>>,
+    as_of: Option<AsOf>,
     default_pond: Option<String>,
     pub(crate) files: Vec<FileTable>,
 }
@@ -64,7 +66,13 @@ impl Query {
     /// Reads each table as it was after the last run that began at or before `time`. It is an error if a table no
     /// longer has that history.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
-        Self { as_of: Some(time), ..self }
+        Self { as_of: Some(time.into()), ..self }
+    }
+
+    /// Reads each table as it was at this `version` of its Pond. Each Pond counts its own versions, so the query may name
+    /// the tables of only one. It is an error if a table no longer has that history.
+    pub fn as_of_version(self, version: u64) -> Self {
+        Self { as_of: Some(version.into()), ..self }
     }
 
     /// Lets the query name the tables of `pond` by their bare names.
@@ -76,6 +84,25 @@ impl Query {
         job::run(move || self.execute().map_err(Error::in_query)).await
     }
 
+    /// The time at which `sql` reads its tables, if that is not the present.
+    fn time_to_read(&self, sql: &str, pinned: &PinnedVersions) -> Result<Option<Stamp>> {
+        let version = match self.as_of {
+            Some(AsOf::Version(version)) => version,
+            Some(AsOf::Time(time)) => return Ok(Some(time.timestamp_micros())),
+            None => return Ok(None),
+        };
+        let tables = tables_read(sql)?;
+        let named = tables.iter().filter_map(|name| TableRef::parse(name).pond.or(self.default_pond.as_deref()));
+        match &Vec::from_iter(named.map(str::to_lowercase).collect::<BTreeSet<_>>())[..] {
+            [] => Ok(None),
+            [pond] => Ok(Some(pinned.get(&self.catchment.shared.store, pond)?.stamp_of(version)?)),
+            ponds => Err(Error::build(format!(
+                "each Pond has its own version {version}, and this query reads {}; give a time instead",
+                names::list(ponds.iter().map(String::as_str))
+            ))),
+        }
+    }
+
     /// Plans the query and starts it. It blocks while manifests are read.
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
@@ -85,9 +112,10 @@ impl Query {
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
             pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)
         };
-        let resolve = |name: TableRef| Source::get(&shared.store, &pond_of(name)?, name.table)?.at(self.as_of);
-        let resolve_view = |name: TableRef| Ok(find_view(&pond_of(name)?, name.table));
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
+        let time = self.time_to_read(&sql, &pinned)?;
+        let resolve = |name: TableRef| Source::get_at(&shared.store, &pond_of(name)?, name.table, time);
+        let resolve_view = |name: TableRef| Ok(find_view(&pond_of(name)?, name.table));
         let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
         let now = shared.now.unwrap_or_else(|| Utc::now().timestamp_micros());
         let run = |bound| shared.full.rows(&shared.env.metered(), &BoundPlan { now, ..bound });

@@ -2,7 +2,7 @@
 
 use ripple_storage::{
     Snapshot,
-    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX},
+    names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX},
 };
 
 use super::Catchment;
@@ -54,9 +54,10 @@ pub async fn readers_of(catchment: &Catchment, tables: Vec<String>) -> Result<Ve
     .await
 }
 
-/// Whether `source` names `table`, its change log or its drop log.
-fn is_table_or_log(source: &str, table: &str) -> bool {
-    let mut stems =
-        ["", CHANGELOG_SUFFIX, DROPLOG_SUFFIX].into_iter().filter_map(|end| names::strip_suffix(source, end));
+/// Whether `source` names `table`, one of its logs, or its history.
+pub(super) fn is_table_or_log(source: &str, table: &str) -> bool {
+    let mut stems = ["", CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX]
+        .into_iter()
+        .filter_map(|end| names::strip_suffix(source, end));
     stems.any(|stem| names::same(stem, table))
 }

@@ -18,13 +18,13 @@ pub(super) const FILE_COLUMN: &str = "ripple:file";
 /// The tag that holds the row's position in its file.
 pub(super) const ROW_COLUMN: &str = "ripple:row";
 /// The tag that holds the [`RowKind`].
-pub(super) const KIND_COLUMN: &str = "ripple:kind";
+pub(crate) const KIND_COLUMN: &str = "ripple:kind";
 /// The number of tag columns, which come before a row's own columns.
 pub(crate) const TAG_COLUMNS: usize = 3;
 
 /// What a tagged row stands for. The numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum RowKind {
+pub(crate) enum RowKind {
     Row = 0,
     Delete = 1,
     /// A row that a later one replaced, and whose values were erased because the table limits its history.
@@ -57,8 +57,10 @@ pub(super) fn target(table: &TableView, key: &[String], on_mismatch: OnMismatch)
     let pk = key.iter().cloned().chain([FILE_COLUMN, ROW_COLUMN].map(String::from));
     let name = format!("{}{FILE_ROWS_SUFFIX}", table.name());
     let target = Target::new(&name, Mode::Merge, tagged_schema(table.schema()));
-    // It keeps no change log, because nothing reads one and it would keep withdrawn rows on disk.
-    Target { pk: Some(pk.collect()), retain_runs: Some(Some(0)), on_mismatch, ..target }
+    // An upsert's copies keep as much history as their table, because a restore takes them back too. A table that is
+    // all rows of its files reads them again after a restore.
+    let retain_runs = Some(key.is_empty().then_some(0));
+    Target { pk: Some(pk.collect()), retain_runs, on_mismatch, ..target }
 }
 
 /// Passes the rows of `files` in the hidden table `file_rows` to `take`, with negative weights.

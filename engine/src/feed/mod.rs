@@ -14,7 +14,7 @@ use arrow::array::RecordBatch;
 use ripple_storage::{Env, Staging, TableView, Target, Write as Kind, Written};
 
 pub use self::edits::{Edit, EditLog, Edits};
-pub(crate) use self::file_rows::TAG_COLUMNS;
+pub(crate) use self::file_rows::{KIND_COLUMN, RowKind, TAG_COLUMNS};
 pub use self::file_rows::{tag_rows, tagged_schema};
 use crate::Result;
 

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use ripple_storage::{
-    Checks, TableView, TableWriter, Target, Write as WriteKind, ZBatch,
+    Checks, TableWriter, Target, Write as WriteKind, ZBatch,
+    index::KeyRange,
     manifest::{Mode, Table},
     names::{FILE_ROWS_SUFFIX, FILES_SUFFIX},
 };
@@ -62,38 +63,38 @@ pub fn forget_file_rows(pond: &Pond, table: &str) {
     });
 }
 
-/// The record of the files that `table` has taken, as [`write_record`] was given it.
-pub async fn read_record(pond: &Pond, table: &str) -> Result<Option<String>> {
+/// The lines of the record of the files that `table` has taken, as [`write_record`] was given them.
+pub async fn read_record(pond: &Pond, table: &str) -> Result<Vec<String>> {
     let table = table.to_owned();
-    pond.spawn_with_run(move |run, _| {
-        run.hidden_table(&table, FILES_SUFFIX).map(|view| read_text(run, &view)).transpose()
-    })
-    .await
-}
-
-/// Concatenates the text in the first column of a hidden table.
-fn read_text(run: &PondRun, view: &TableView) -> Result<String> {
-    let mut text = String::new();
-    for part in view.scan(&run.shared.env, &[0]).current() {
-        for batch in part.read() {
-            text.extend(batch?.rows.column(0).as_string_opt::<i32>().into_iter().flatten().flatten());
+    let read = move |run: &PondRun, _: &str| {
+        let Some(view) = run.hidden_table(&table, FILES_SUFFIX) else { return Ok(Vec::new()) };
+        let mut lines = Vec::new();
+        for batch in view.sorted_rows(&run.shared.env)?.batches(&view.layout()?, KeyRange::default()) {
+            let rows = batch?.rows;
+            let texts = rows.columns().last().and_then(|column| column.as_string_opt::<i32>());
+            lines.extend(texts.into_iter().flatten().flatten().map(str::to_owned));
         }
-    }
-    Ok(text)
+        Ok(lines)
+    };
+    pond.spawn_with_run(read).await
 }
 
-/// Replaces the record of the files that `table` has loaded. It is stored as the only value of a hidden table, so that
-/// manifests stay small however many files there are.
-pub async fn write_record(pond: &Pond, table: &str, record: String) -> Result<()> {
+/// Replaces the record of the files that `table` has loaded. It is a hidden table with a row for each of `lines`, so
+/// that manifests stay small however many files there are, and so that a restore finds its earlier versions.
+pub async fn write_record(pond: &Pond, table: &str, lines: Vec<String>) -> Result<()> {
     let table = table.to_owned();
     let write = move |run: &PondRun, _: &str| {
         let snapshot = run.txn.snapshot();
         let stored = snapshot.manifest().table(&table).filter(|_| run.settings.purpose == Purpose::Write);
         let Some((name, _)) = stored else { return Ok(()) };
-        let rows = RecordBatch::try_from_iter([("record", Arc::new(StringArray::from(vec![record])) as ArrayRef)])?;
-        let target = Target::new(&format!("{name}{FILES_SUFFIX}"), Mode::Plain, rows.schema());
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..lines.len() as i64));
+        let rows = RecordBatch::try_from_iter([("line", numbers), ("json", Arc::new(StringArray::from(lines)))])?;
+        let target = Target::new(&format!("{name}{FILES_SUFFIX}"), Mode::Merge, rows.schema());
+        let target = Target { pk: Some(vec!["line".into()]), ..target };
+        let before = run.hidden_table(name, FILES_SUFFIX);
+        let staging = run.txn.staging();
         let writer =
-            TableWriter::open(&run.shared.env, run.txn.staging(), None, &target, WriteKind::Overwrite, Checks::None)?;
+            TableWriter::open(&run.shared.env, staging, before.as_ref(), &target, WriteKind::Replace, Checks::Scan)?;
         writer.push(ZBatch::uniform(rows, 1))?;
         let view = writer.finish()?.view;
         run.txn.edit(|manifest| {

@@ -12,7 +12,7 @@ use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, names::WEIGHT_COLU
 
 use super::Pond;
 use crate::{
-    Result, Rows,
+    AsOf, Result, Rows,
     job::awaitable,
     rows::{BatchIter, expand},
     source::Source,
@@ -27,7 +27,7 @@ pub(crate) const DELTA_READER: &str = "delta:";
 pub struct ReadTable {
     pond: Pond,
     reference: String,
-    as_of: Option<DateTime<Utc>>,
+    as_of: Option<AsOf>,
 }
 
 awaitable!(ReadTable => Rows);
@@ -85,23 +85,31 @@ impl ReadTable {
     /// Reads the table as it was after the last run that began at or before `time`. The table must still have that
     /// history.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
-        Self { as_of: Some(time), ..self }
+        Self { as_of: Some(time.into()), ..self }
+    }
+
+    /// Reads the table as it was at this `version` of its Pond. The table must still have that history.
+    pub fn as_of_version(self, version: u64) -> Self {
+        Self { as_of: Some(version.into()), ..self }
     }
 
     async fn run(self) -> Result<Rows> {
         let Self { pond, reference, as_of } = self;
         pond.spawn_with_run(move |run, ripple| {
             let env = run.shared.env.metered();
+            let pond = run.snapshot_of(TableRef::parse(&reference))?;
+            let time = as_of.map(|as_of| as_of.stamp(&pond)).transpose()?;
             if run.view(TableRef::parse(&reference))?.is_some() {
                 let recipe = Recipe { root: Root::Trickle { reference, p: None }, steps: Vec::new() };
                 let mut bound = run.bind(ripple, &recipe, &Terminal::Read)?;
                 for source in bound.sources.values_mut() {
-                    *source = source.clone().at(as_of)?;
+                    *source = run.source_at(source, time)?;
                 }
                 return run.shared.full.rows(&env, &bound);
             }
-            let source = run.source(TableRef::parse(&reference))?.at(as_of)?;
+            let source = run.source(TableRef::parse(&reference))?;
             run.note_read(ripple, &source);
+            let source = run.source_at(&source, time)?;
             Ok(Rows::from_parts(source.schema(), source.parts(&env, &source.all_columns(), None)?).metered_by(env))
         })
         .await
@@ -122,7 +130,7 @@ impl ReadDelta {
             let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
             let change = match run.position(&reader, &source) {
                 Some(last) if last == source.position() => Change::Nothing,
-                Some(last) if source.has_log_since(&env, last)? => {
+                Some(last) if source.is_rows() && source.has_log_since(&env, last)? => {
                     Change::Logged(source.view.changes(&env, last.stamp)?)
                 }
                 _ => Change::Everything,
@@ -153,8 +161,8 @@ enum Change {
 
 impl Delta {
     /// Whether this holds all of the table's rows instead of a change. That happens on a first read, after a plain
-    /// table was replaced or the columns changed, or when the reader has fallen behind the retained history. The reader
-    /// should then discard what it had.
+    /// table was replaced or the columns changed, when rows were erased, or when the reader has fallen behind the
+    /// retained history. The reader should then discard what it had.
     pub fn is_full(&self) -> bool {
         matches!(self.change, Change::Everything)
     }
@@ -227,13 +235,7 @@ impl Delta {
         shape: impl Fn(ZBatch) -> ripple_storage::Result<ZBatch> + Clone + Send + Sync + 'static,
     ) -> Rows {
         let delta = self.clone();
-        let shaped = move |part: Part| {
-            let shape = shape.clone();
-            Part::new(move || {
-                let shape = shape.clone();
-                Ok(Box::new(part.read().map(move |batch| shape(batch?))))
-            })
-        };
+        let shaped = move |part: Part| part.map(shape.clone());
         let batches = std::iter::once_with(move || parts(&delta)).flat_map(move |parts| -> BatchIter {
             match parts {
                 Ok(parts) => Box::new(expand(parts.into_iter().map(&shaped).collect())),

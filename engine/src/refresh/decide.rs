@@ -1,9 +1,10 @@
 //! Decides whether an output is unchanged, can be updated incrementally, or must be recomputed in full.
 
+use ripple_planner::recipe::Mode;
 use ripple_storage::{Changes, manifest::Output};
 
 use super::{Refresh, cost, feed::SourceFeed};
-use crate::{Reason, Result, source::Source};
+use crate::{Error, ErrorKind, Reason, Result, source::Source};
 
 /// How to bring an output up to date. An incremental update comes with the changes of its sources.
 pub enum Decision<'a> {
@@ -18,6 +19,18 @@ pub struct Fallback {
     pub detail: String,
 }
 
+impl Fallback {
+    /// The fallback for an `error` that says that the output's state is lost.
+    pub fn state_lost(error: &Error) -> Self {
+        // The detail is kept in the Pond's history, where no erasure reaches. So it must not quote a row.
+        let detail = match error.kind() {
+            ErrorKind::Delta => "its change removed a row that the table does not hold".to_owned(),
+            _ => error.to_string(),
+        };
+        Self { reason: Reason::StateLost, detail }
+    }
+}
+
 fn full<'a>(reason: Reason, detail: impl Into<String>) -> Result<Decision<'a>> {
     Ok(Decision::Full(Fallback { reason, detail: detail.into() }))
 }
@@ -25,6 +38,9 @@ fn full<'a>(reason: Reason, detail: impl Into<String>) -> Result<Decision<'a>> {
 impl Refresh<'_> {
     /// Decides how to refresh the output. If several reasons for a recompute apply, the first is reported.
     pub(super) fn decide(&self) -> Result<Decision<'_>> {
+        if let Some(source) = self.erased_source()? {
+            return full(Reason::Erased, format!("{source}: rows were erased from it"));
+        }
         let Some(previous) = self.previous else { return full(Reason::FirstRun, "it has not been built before") };
         if !self.request.ivm {
             return full(Reason::IvmOff, "its terminal has ivm off");
@@ -57,11 +73,41 @@ impl Refresh<'_> {
         if self.was_computed_differently() {
             return full(Reason::StateLost, "it was computed by a release whose functions or time zone rules differ");
         }
-        if sources.iter().all(|source| last(source) == Some(source.position())) && previous.clock == self.bound.clock()
-        {
-            return Ok(Decision::Unchanged);
+        let is_unchanged = sources.iter().all(|source| last(source) == Some(source.position()))
+            && previous.clock == self.bound.clock();
+        match previous.edited.zip(self.stored) {
+            None if is_unchanged => return Ok(Decision::Unchanged),
+            Some((edited, stored)) if edited.erased != stored.table().erased => {
+                return full(Reason::Erased, "rows were erased from it");
+            }
+            Some((edited, stored))
+                if self.request.mode != Mode::Merge
+                    || !Source::rows(stored.clone()).has_log_since(self.env, edited)? =>
+            {
+                return full(Reason::Restored, "it was restored");
+            }
+            _ => {}
         }
-        self.follow_changes(previous, &sources)
+        match self.follow_changes(previous, &sources) {
+            Err(error) if error.is_state_lost() => Ok(Decision::Full(Fallback::state_lost(&error))),
+            decision => decision,
+        }
+    }
+
+    /// Whether the definition was edited since `previous`. Unlike [`is_edited`](Self::is_edited), this looks at its text
+    /// too, and does not count a plan that only follows new columns of its sources.
+    pub(super) fn has_new_definition(&self, previous: &Output) -> bool {
+        let last_schemas = self
+            .bound
+            .sources
+            .iter()
+            .map(|(name, source)| previous.sources.get(name).map(|last| last.schema == source.position().schema));
+        match last_schemas.collect::<Option<Vec<bool>>>() {
+            Some(are_same) if previous.definition == self.definition => {
+                !are_same.contains(&false) && self.is_edited(previous)
+            }
+            _ => true,
+        }
     }
 
     /// Whether the definition has changed in a way that its text fingerprint does not show. Another release may bind
@@ -103,9 +149,10 @@ impl Refresh<'_> {
         }
 
         let first_source_only = self.enrich_once_path(circuit).is_some();
-        let change_of =
-            |source: &&Source| since(source).map(|last| source.view.changes(self.env, last.stamp)).transpose();
-        let changes: Vec<Option<Changes>> = sources.iter().map(change_of).collect::<Result<_, _>>()?;
+        let change_of = |(number, source): (usize, &&Source)| {
+            since(source).map(|last| self.changes_of(previous, number, source, last)).transpose()
+        };
+        let changes: Vec<Option<Changes>> = sources.iter().enumerate().map(change_of).collect::<Result<_, _>>()?;
         let limited = if !self.run.settings.thresholds {
             0
         } else if first_source_only {

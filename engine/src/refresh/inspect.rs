@@ -69,6 +69,9 @@ impl Refresh<'_> {
         if self.request.mode == Mode::Append {
             return Ok(Err("an append output holds rows that its sources may no longer give".into()));
         }
+        if previous.edited.is_some() {
+            return Ok(Err("it has been restored since it was last run".into()));
+        }
         if previous.definition != self.definition || self.has_other_columns() {
             return Ok(Err(EDITED.into()));
         }

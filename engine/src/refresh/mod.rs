@@ -4,9 +4,12 @@ mod append;
 mod checks;
 mod cost;
 mod decide;
+mod erased;
 mod feed;
+mod history;
 mod inspect;
 mod on_cluster;
+mod renamed;
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
@@ -17,7 +20,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     Checks, Draft, Env, OnMismatch, TableView, TableWriter, Target, Write, Written, ZBatch,
-    index::Index,
+    index::{Index, KeyRange},
     manifest::{BuildWork, Mode as StoredMode, Output},
     schema::columns_of,
 };
@@ -112,6 +115,9 @@ fn refresh_assuming(
         }
         let target = target(request, &bound, stored, is_computed)?;
         let previous = previous.as_deref();
+        let follow = |(previous, stored)| renamed::follow_renames(previous, stored, &bound, &definition);
+        let after_renames = previous.zip(stored).map(follow).transpose()?.flatten();
+        let previous = after_renames.as_ref().or(previous);
         let output = Refresh {
             run,
             ripple: run.project_ripple(ripple),
@@ -125,6 +131,7 @@ fn refresh_assuming(
             target,
             stored,
             previous,
+            cleaned_ledgers: &[],
             lowered: OnceLock::new(),
             placement: OnceLock::new(),
             effort: Mutex::default(),
@@ -184,6 +191,8 @@ struct Refresh<'a> {
     target: Target,
     stored: Option<&'a TableView>,
     previous: Option<&'a Output>,
+    /// The ledgers that this refresh has erased rows from. They take the place of those in the manifest.
+    cleaned_ledgers: &'a [TableView],
     /// The plan as a circuit. It is made on first use, so that an unchanged output costs little.
     lowered: OnceLock<Result<Lowered>>,
     placement: OnceLock<Placement>,
@@ -231,9 +240,7 @@ impl Refresh<'_> {
             Decision::Unchanged => return self.keep(),
             Decision::Full(fallback) => fallback,
             Decision::Incremental(feed) => match self.compute(&feed, None) {
-                Err(error) if error.is_state_lost() => {
-                    Fallback { reason: Reason::StateLost, detail: error.to_string() }
-                }
+                Err(error) if error.is_state_lost() => Fallback::state_lost(&error),
                 Err(_) if std::mem::take(&mut *self.effort.lock()).was_given_up => Fallback {
                     reason: Reason::CostlierThanRebuild,
                     detail: "following the change was more work than a rebuild".into(),
@@ -252,11 +259,25 @@ impl Refresh<'_> {
             )));
         }
         tracing::info!(%reason, detail, "recomputing in full");
-        self.update(self.compute(&SourceFeed::everything(self.env, self.bound)?, Some(*reason))?, Some(fallback))
+        match self.stored {
+            Some(stored) if self.erased_source()?.is_some() => self.recompute_after_erasure(stored, fallback),
+            _ => self.recompute(fallback),
+        }
     }
 
-    /// Computes and writes the change or, for a `recompute`, the whole result.
+    /// Computes the whole result, and writes its difference from the table.
+    fn recompute(&self, fallback: Fallback) -> Result<Update> {
+        let feed = SourceFeed::everything(self.env, self.bound)?;
+        self.update(self.compute(&feed, Some(fallback.reason))?, Some(fallback))
+    }
+
+    /// Computes and writes the change or, for a `recompute`, the whole result, with all state for the next run.
     fn compute(&self, feed: &SourceFeed, recompute: Option<Reason>) -> Result<Computed> {
+        self.with_history_indexes(self.compute_rows(feed, recompute)?, feed)
+    }
+
+    /// The part of [`compute`](Self::compute) that writes the rows and the operators' state.
+    fn compute_rows(&self, feed: &SourceFeed, recompute: Option<Reason>) -> Result<Computed> {
         let state = self.state(self.previous.filter(|_| recompute.is_none()));
         let circuit = self.kept_circuit()?;
         if self.request.mode == Mode::Append {
@@ -276,6 +297,12 @@ impl Refresh<'_> {
         let mut writer = TableWriter::open(self.env, self.run.txn.staging(), self.stored, &self.target, write, checks)?;
         if self.was_computed_differently() {
             writer.distrust_log();
+        }
+        // The circuit's change applies to its last result, so a restore since then is taken back.
+        if let (None, Some(edited)) = (recompute, self.previous.and_then(|previous| previous.edited)) {
+            let table = writer.view();
+            let undo = table.undo(self.env, edited.stamp)?;
+            undo.batches(&table.layout()?, KeyRange::default()).try_for_each(|batch| writer.push(batch?))?;
         }
         match recompute.map_or(Ok(None), |_| self.recompute_on_cluster(writer.view(), writer.needs(), &state))? {
             Some(prepared) => writer.take(prepared),
@@ -350,6 +377,7 @@ impl Refresh<'_> {
         report.most_rows = effort.most_rows;
         report.count(&written);
         report.placement = self.placement.get().cloned();
+        let unedited = self.previous.filter(|previous| !self.has_new_definition(previous));
         let output = Output {
             definition: self.definition.clone(),
             plan: Some(self.bound.plan.bound_fingerprint.clone()),
@@ -359,6 +387,8 @@ impl Refresh<'_> {
             clock: self.bound.clock(),
             build,
             pivots: self.bound.pivots.clone(),
+            defined: unedited.and_then(|previous| previous.defined).or(Some(self.run.txn.staging().stamp())),
+            edited: None,
             indexes: indexes.unwrap_or_default(),
         };
         let tables = [written.view].into_iter().chain(ledgers).collect();

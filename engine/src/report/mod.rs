@@ -21,6 +21,9 @@ pub struct Report {
     pub version: u64,
     /// When the run began: the `_duckstring_f` of its changes.
     pub stamp: DateTime<Utc>,
+    /// For a restore, a rename or an erasure, what it did, such as `restore to version 3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
     /// Whether it called [`Pond::skip`](crate::Pond::skip) and changed no table.
     #[serde(default)]
     pub skipped: bool,
@@ -202,6 +205,8 @@ pub enum Strategy {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
+    /// Rows were erased from it, or from one of its sources.
+    Erased,
     /// It had never been built.
     FirstRun,
     /// Its terminal, or the run, has `ivm` off.
@@ -214,6 +219,8 @@ pub enum Reason {
     NotDeterministic,
     /// Its query cannot be maintained.
     NotIncremental,
+    /// It was restored, and its log cannot take that back.
+    Restored,
     /// A source no longer has all of the changes since it was last read.
     BehindRetention,
     /// A plain source was republished.

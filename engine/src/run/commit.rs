@@ -13,6 +13,7 @@ use crate::{
     Behind, CheckReport, Error, FailedRun, Purpose, Report, Result,
     freshness::{Freshness, inputs_reader},
     report::time_of,
+    shared::Shared,
 };
 
 /// The longest error message that the record of failed runs keeps, in bytes.
@@ -46,7 +47,17 @@ impl PondRun {
         let stamp = time_of(self.txn.staging().stamp());
         let requests = || Some(self.shared.store.requests()? - self.requests?);
         let version = base.manifest().version;
-        let mut report = Report { pond, version, stamp, skipped, requests: requests(), tables, checks, behind };
+        let mut report = Report {
+            pond,
+            version,
+            stamp,
+            action: self.settings.action.clone(),
+            skipped,
+            requests: requests(),
+            tables,
+            checks,
+            behind,
+        };
         if is_write && self.txn.has_changes() {
             report.version += 1;
             for done in
@@ -57,6 +68,10 @@ impl PondRun {
                 if done.folded {
                     entry.add_upkeep("its base was compacted");
                 }
+            }
+            let erased_now = Some(self.txn.staging().stamp());
+            if self.txn.snapshot().manifest().tables.values().any(|table| table.erased == erased_now) {
+                forget_failure_messages(&self.shared, base.folder());
             }
             let head = self.txn.commit(report.for_history())?;
             tracing::info!(version = report.version, "committed");
@@ -109,5 +124,13 @@ pub(crate) fn record_failure(folder: &Folder, stamp: Stamp, error: &Error) {
     // The store may be what failed. The caller still gets the run's own error.
     if let Err(error) = failures::record(folder, stamp, &failure) {
         tracing::info!(%error, "the failure was not added to the Pond's history");
+    }
+}
+
+/// Removes the messages from the record of the failed runs of the Pond in `folder`, because they may quote erased rows.
+pub(crate) fn forget_failure_messages(shared: &Shared, folder: &Folder) {
+    let forget = |failure: FailedRun| FailedRun { message: "(removed when rows were erased)".into(), ..failure };
+    if let Err(error) = failures::edit(folder, forget) {
+        shared.warnings.warn(&format!("the messages of failed runs may still quote erased rows: {error}"));
     }
 }

@@ -20,14 +20,14 @@ use ripple_planner::{
 use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
     manifest::{Output, Owner, Position},
-    names::{self, DROPLOG_SUFFIX, FILE_ROWS_SUFFIX, FILES_SUFFIX, OFFSET_SUFFIX},
+    names::{self, COMPANION_SUFFIXES, DROPLOG_SUFFIX},
     store::Store,
 };
 
 pub use self::settings::{CheckPolicy, Purpose};
 pub(crate) use self::{
     checks::DueCheck,
-    commit::{AfterCommit, record_failure},
+    commit::{AfterCommit, forget_failure_messages, record_failure},
     settings::Settings,
 };
 use crate::{
@@ -151,6 +151,16 @@ impl PondRun {
         Ok(source)
     }
 
+    /// `source` as it was at `time`, if one is given.
+    pub fn source_at(&self, source: &Source, time: Option<ripple_storage::Stamp>) -> Result<Source> {
+        let name = source.name();
+        let reference = TableRef::parse(&name);
+        match time {
+            Some(_) => Source::get_at(self.store_of(reference), &self.snapshot_of(reference)?, reference.table, time),
+            None => Ok(source.clone()),
+        }
+    }
+
     /// As [`source`](Self::source), for a reader that saves its position. The run cannot write that table afterwards.
     pub fn consume(&self, reference: TableRef) -> Result<Source> {
         // The lock prevents a write between finding the table and marking it as consumed.
@@ -189,7 +199,7 @@ impl PondRun {
     }
 
     /// The run's clock. It stands still while the run lasts.
-    fn now(&self) -> ripple_storage::Stamp {
+    pub fn now(&self) -> ripple_storage::Stamp {
         let fixed = self.settings.now.map(|now| now.timestamp_micros()).or(self.shared.now);
         fixed.unwrap_or(self.txn.staging().stamp())
     }
@@ -215,7 +225,7 @@ impl PondRun {
 
     /// How far `reader` had read `source` when the run began.
     pub fn position(&self, reader: &str, source: &Source) -> Option<Position> {
-        self.txn.base().manifest().readers.get(reader)?.get(&source.name()).copied()
+        Some(source.last_read(self.txn.base().manifest().readers.get(reader)?)?.1)
     }
 
     /// Whether any table that `ripple` has read has changed since. It also saves the current versions as seen.
@@ -290,7 +300,7 @@ impl PondRun {
         check_unconsumed(&activity, table)?;
         self.txn.edit(|manifest| {
             manifest.remove_view(table);
-            manifest.tables.extend(tables.iter().map(|view| (view.name().to_owned(), view.table().clone())));
+            tables.iter().for_each(|view| manifest.insert_table(view.name(), view.table().clone()));
             match output {
                 Some(output) => manifest.outputs.insert(report.table.clone(), Arc::new(output)),
                 None => manifest.outputs.remove(&report.table),
@@ -358,8 +368,8 @@ impl PondRun {
     fn remove_table(&self, view: &TableView) -> Result<()> {
         view.check_not_bare()?;
         self.txn.edit(|manifest| {
-            for suffix in ["", DROPLOG_SUFFIX, OFFSET_SUFFIX, FILES_SUFFIX, FILE_ROWS_SUFFIX] {
-                manifest.tables.remove(&format!("{}{suffix}", view.name()));
+            for suffix in [""].into_iter().chain(COMPANION_SUFFIXES) {
+                manifest.remove_table(&format!("{}{suffix}", view.name()));
             }
             manifest.notes.remove(&names::load_note(view.name()));
             manifest.outputs.remove(view.name());
@@ -413,7 +423,7 @@ impl PondRun {
 
 /// Reports a storage error as a conflict if another run has committed meanwhile. That run may have deleted this run's
 /// files as garbage, and running again fixes it.
-fn conflict_if_overtaken(txn: &Transaction, error: Error) -> Error {
+pub(crate) fn conflict_if_overtaken(txn: &Transaction, error: Error) -> Error {
     let overtaken = (error.kind() == ErrorKind::Storage).then(|| txn.overtaken()).flatten();
     overtaken.map_or(error, Error::from)
 }

@@ -44,6 +44,8 @@ pub(crate) struct Settings {
     /// The user's functions, which come from the Catchment.
     pub functions: Arc<[UserFunction]>,
     pub checks: CheckPolicy,
+    /// What the run does, in words, if it is a restore, a rename or an erasure.
+    pub action: Option<String>,
 }
 
 impl Default for Settings {
@@ -58,6 +60,7 @@ impl Default for Settings {
             purpose: Purpose::Write,
             functions: Arc::default(),
             checks: CheckPolicy::Enforce,
+            action: None,
         }
     }
 }

@@ -42,11 +42,13 @@ impl PondRun {
         let mut found = BTreeSet::new();
         let mut waiting = tables.to_vec();
         while let Some(name) = waiting.pop() {
-            let name = source::table_behind(&name);
-            let reference = TableRef::parse(name);
+            let named = TableRef::parse(&name);
             // A Pond that cannot be read is reported when the query is planned.
-            if found.insert(name.to_lowercase())
-                && let Ok(pond) = self.snapshot_of(reference)
+            let pond = self.snapshot_of(named).ok();
+            let table = pond.as_ref().map_or(named.table, |pond| source::table_behind(pond, named.table));
+            let reference = TableRef { table, ..named };
+            if found.insert(reference.to_string().to_lowercase())
+                && let Some(pond) = pond
             {
                 waiting.extend(self.enter_view(&pond, reference.table).iter().cloned());
             }

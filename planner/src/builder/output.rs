@@ -16,7 +16,7 @@ use crate::{
     dialect::types::INTEGER,
     did_you_mean,
     error::invalid,
-    fingerprint::{Fingerprint, Names},
+    fingerprint::{Fingerprint, Names, with_tables},
     plan::check_name,
     recipe::{Mode, Recipe, Root, Step, Terminal},
     semantics,
@@ -77,6 +77,9 @@ impl RecipePlanner<'_> {
         if !self.binder.spellings.is_empty() {
             self.fingerprint.add("spellings", &self.binder.spellings);
         }
+        if !self.binder.view_tokens.is_empty() {
+            self.fingerprint.add("views", &self.binder.view_tokens);
+        }
         for function in self.binder.user_functions.values() {
             self.fingerprint.add("function", function.identity());
         }
@@ -86,13 +89,12 @@ impl RecipePlanner<'_> {
         }
         let logical = rows.into_plan()?;
         limits::check_plan(&logical)?;
-        let (bound_fingerprint, semantics) = match self.terminal {
+        let (bound_fingerprint, shape, semantics) = match self.terminal {
             Terminal::Read => Default::default(),
             Terminal::Write { .. } => {
                 let has_frame = stages.queries.iter().any(|(_, step, _)| matches!(step, Step::Frame(_)));
-                let mut bound = Fingerprint::default();
-                bound.add_plan(&logical, None, Names::AnyCase)?;
-                (bound.finish(), semantics::fingerprint(&logical, has_frame)?)
+                let shape = self.shape_fingerprint(&logical, stages)?;
+                (with_tables(&shape, &logical, |name| name)?, shape, semantics::fingerprint(&logical, has_frame)?)
             }
         };
         let foreign_table = foreign_table_in(&logical)?;
@@ -107,10 +109,28 @@ impl RecipePlanner<'_> {
             hugeint_columns,
             fingerprint: self.fingerprint.finish(),
             bound_fingerprint,
+            shape,
             semantics,
             has_foreign_functions: self.has_foreign_functions,
             user_functions: self.binder.user_functions.into_keys().collect(),
         })
+    }
+
+    /// The fingerprint of all that `logical` computes, apart from the names of its tables.
+    fn shape_fingerprint(&self, logical: &LogicalPlan, stages: &Stages) -> Result<String> {
+        let mut shape = Fingerprint::default();
+        shape.add_plan(logical, None, Names::WithoutTables)?;
+        shape.add("spellings", &self.binder.spellings);
+        shape.add("functions", self.binder.user_functions.values().flat_map(|function| function.identity()));
+        // The plan does not show all settings of a metric, such as the version of a fold.
+        match stages.metrics {
+            Some((_, Step::Aggregate { metrics, .. })) => shape.add_values("metrics", metrics.iter().map(|(_, it)| it)),
+            Some((_, Step::Accumulate { metrics, .. })) => {
+                shape.add_values("metrics", metrics.iter().map(|(_, it)| it))
+            }
+            _ => {}
+        }
+        Ok(shape.finish())
     }
 }
 

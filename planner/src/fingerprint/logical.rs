@@ -1,13 +1,13 @@
 //! The structure of DataFusion's logical plans and expressions, as parts of a fingerprint.
 
 use datafusion::{
-    common::{Column, NullEquality, NullHandling, tree_node::TreeNodeRecursion},
+    common::{Column, NullEquality, NullHandling, TableReference, tree_node::TreeNodeRecursion},
     logical_expr::{Distinct, Expr, GroupingSet, LogicalPlan, SortExpr, WindowFunctionDefinition, expr::NullTreatment},
 };
 
 use super::Fingerprint;
 use crate::{
-    Result,
+    Plan, Result,
     dialect::{Kernel, cast::print, windows},
     duckdb_type_name,
     logical::{for_each_part, operands_of},
@@ -22,6 +22,8 @@ pub(crate) enum Names {
     Exact,
     /// Letter case is ignored, as it is in SQL.
     AnyCase,
+    /// As `AnyCase`, and the names of the Catchment's tables are left out.
+    WithoutTables,
 }
 
 impl Names {
@@ -29,13 +31,51 @@ impl Names {
     fn spell(self, name: &str) -> String {
         match self {
             Self::Exact => name.to_owned(),
-            Self::AnyCase => name.to_lowercase(),
+            Self::AnyCase | Self::WithoutTables => name.to_lowercase(),
         }
     }
 
     fn column(self, column: &Column) -> String {
-        self.spell(&column.flat_name())
+        match &column.relation {
+            Some(table) => format!("{}.{}", self.table(table), self.spell(&column.name)),
+            None => self.spell(&column.name),
+        }
     }
+
+    fn table(self, table: &TableReference) -> String {
+        let name = self.spell(&table.to_string());
+        match (self, name.rsplit_once('#')) {
+            (Self::WithoutTables, _) if table.schema().is_some() => String::new(),
+            // The binder's own aliases are a table's name and a number that is unique in the plan.
+            (Self::WithoutTables, Some((_, number))) => number.to_owned(),
+            _ => name,
+        }
+    }
+}
+
+impl Plan {
+    /// The `bound_fingerprint` that it would have if each `pond.table` that it reads had the name that `name_of` gives.
+    ///
+    /// # Errors
+    /// If the plan cannot be walked.
+    pub fn bound_fingerprint_with(&self, name_of: impl Fn(String) -> String) -> Result<String> {
+        with_tables(&self.shape, &self.logical, name_of)
+    }
+}
+
+/// The fingerprint of `plan`, from its `shape` and the tables that it scans. `name_of` gives the name to use for each
+/// `pond.table`.
+pub(crate) fn with_tables(shape: &str, plan: &LogicalPlan, name_of: impl Fn(String) -> String) -> Result<String> {
+    let mut tables = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.push(name_of(scan.table_name.to_string()).to_lowercase());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.add(shape, tables);
+    Ok(fingerprint.finish())
 }
 
 impl Fingerprint {
@@ -66,8 +106,8 @@ impl Fingerprint {
             LogicalPlan::Values(values) => self.add_values("values", [values.values.len()]),
             LogicalPlan::EmptyRelation(empty) => self.add_values("empty", [empty.produce_one_row]),
             LogicalPlan::Subquery(_) => self.add_values("subquery", [true]),
-            LogicalPlan::SubqueryAlias(alias) => self.add("alias", [names.spell(&alias.alias.to_string())]),
-            LogicalPlan::TableScan(scan) => self.add("scan", [names.spell(&scan.table_name.to_string())]),
+            LogicalPlan::SubqueryAlias(alias) => self.add("alias", [names.table(&alias.alias)]),
+            LogicalPlan::TableScan(scan) => self.add("scan", [names.table(&scan.table_name)]),
             LogicalPlan::Limit(limit) => self.add_values("limit", [limit.skip.is_some(), limit.fetch.is_some()]),
             LogicalPlan::RecursiveQuery(query) => self.add_values("recursive", [query.is_distinct]),
             LogicalPlan::Sort(sort) => {

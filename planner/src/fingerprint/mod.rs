@@ -7,7 +7,7 @@ mod logical;
 
 use twox_hash::XxHash3_128;
 
-pub(crate) use self::logical::Names;
+pub(crate) use self::logical::{Names, with_tables};
 
 /// Collects the parts of a fingerprint. Each part is preceded by its length, so two different lists of parts never give
 /// the same bytes.

@@ -85,6 +85,8 @@ pub(crate) struct Binder<'a> {
     volatile_ctes_read: HashSet<Column>,
     /// Names that ended up in values or struct fields. Their letter case matters, so they are added to the fingerprint.
     pub spellings: Vec<String>,
+    /// The normal form of each view's query that was read.
+    pub view_tokens: Vec<String>,
     /// The users' functions that have been called, by name.
     pub user_functions: BTreeMap<String, UserFunction>,
     /// The queries around the one being bound, innermost last.
@@ -113,6 +115,7 @@ impl<'a> Binder<'a> {
             open_views: vec![],
             volatile_ctes_read: HashSet::new(),
             spellings: vec![],
+            view_tokens: vec![],
             user_functions: BTreeMap::new(),
             enclosing: vec![],
             promised: HashMap::new(),

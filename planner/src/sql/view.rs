@@ -17,7 +17,7 @@ impl Binder<'_> {
         }
         let tokens = SqlTokens::new(&view.sql)?;
         // An edit to the view is an edit to each definition that reads it.
-        self.spellings.extend(tokens.normal_form.iter().cloned());
+        self.view_tokens.extend(tokens.normal_form.iter().cloned());
         self.source_bytes += tokens.bytes;
 
         let ctes = take(&mut self.ctes);

@@ -78,7 +78,7 @@ pub fn collect_garbage(env: &Env, head: &Snapshot, grace: Duration) -> Result<Co
     let paths = |files: &[&StagedFile]| Vec::from_iter(files.iter().map(|file| file.path.clone()));
     folder.retain_cached(&paths(&kept));
     let files_deleted = folder.delete_all(&paths(&garbage));
-    let mut collected = collect_manifests(folder, manifests, floor.version, head.version)?;
+    let mut collected = collect_manifests(folder, manifests, floor.version, head)?;
     files_deleted?;
     collected += sum(garbage.iter().map(|file| &file.listed));
     Ok(collected)
@@ -120,8 +120,9 @@ fn never_committed<'a>(
 }
 
 /// Deletes the manifests that are before `floor` and too old to be kept as history. `manifests` must be in order.
-fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, head: u64) -> Result<Collected> {
-    let oldest_kept = floor.min((head + 1).saturating_sub(KEPT_MANIFESTS));
+fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, head: &Manifest) -> Result<Collected> {
+    let oldest_in_history = (head.version + 1).saturating_sub(KEPT_MANIFESTS).max(head.kept_from.unwrap_or(0));
+    let oldest_kept = floor.min(oldest_in_history);
     manifests.retain(|found| match found.name.strip_suffix(".tmp").and_then(|draft| draft.rsplit_once('.')) {
         Some((name, _)) => version_of_manifest(name).is_some_and(|version| version < floor),
         None => version_of_manifest(&found.name).is_some_and(|version| version < oldest_kept),
@@ -131,7 +132,7 @@ fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, he
     }
     // A crash may undo any of the deletions. `HEAD` must be durable first, so that no reader starts from a deleted
     // version.
-    let hint = HeadHint::write(folder, head).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
+    let hint = HeadHint::write(folder, head.version).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
     hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
     let paths: Vec<_> = manifests.iter().map(|found| format!("{MANIFESTS}/{}", found.name)).collect();
     // On disk, they are deleted strictly from the oldest. `Transaction::continues_history` relies on that.

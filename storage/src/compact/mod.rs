@@ -72,6 +72,7 @@ pub fn trim_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
     let view = TableView::new(snapshot.folder().clone(), name, table.clone());
+    let view = retention::follow_loaded_table(&snapshot, view);
     let view = recount_ledger(retention::trim(env, &view, txn.staging().stamp())?);
     txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
     Ok(())
@@ -100,7 +101,7 @@ fn compact_view(
     if view.name().ends_with(OFFSET_SUFFIX) && policy::should_sum_ledger(view.table(), is_full_compaction) {
         view = log::replace_by_sum(env, staging, &view)?;
     }
-    view = retention::trim(env, &view, staging.stamp())?;
+    view = retention::trim(env, &retention::follow_loaded_table(&txn.snapshot(), view), staging.stamp())?;
     // Merge the last range first, so that the positions of the remaining ranges stay valid.
     for range in policy::segments_to_merge(view.table(), is_full_compaction).into_iter().rev() {
         view = log::merge(env, staging, &view, range)?;

@@ -25,8 +25,9 @@ pub const KEPT_MANIFESTS: u64 = 100;
 /// Whether to write a new base. A full compaction does so whenever that would change anything.
 pub fn should_fold(table: &Table, is_full_compaction: bool) -> bool {
     let clustered = !table.clustering.columns.is_empty();
-    // An append table's log has no removals, so folding it helps only to cluster the rows.
-    let folds_log = table.mode == Mode::Merge || (table.mode == Mode::Append && clustered);
+    // Folding an append table's log helps only to cluster the rows, or to apply the removals of a restore.
+    let has_removals = table.pending().iter().any(|segment| segment.tally.removed > 0);
+    let folds_log = table.mode == Mode::Merge || (table.mode == Mode::Append && (clustered || has_removals));
     let misordered = !table.base.is_empty() && table.base_order.as_ref() != Some(&table.clustering);
     let wants_order = clustered || (is_full_compaction && table.mode == Mode::Merge);
     let pending: u64 = table.pending().iter().map(Segment::rows).sum();

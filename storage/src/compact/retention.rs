@@ -1,6 +1,20 @@
 //! Applies a table's retention by moving its horizon. An expired segment is dropped only once the base includes it.
 
-use crate::{Env, Result, Stamp, TableView, manifest::Table};
+use crate::{
+    Env, Result, Snapshot, Stamp, TableView,
+    manifest::Table,
+    names::{self, FILE_ROWS_SUFFIX, FILES_SUFFIX},
+};
+
+/// If `view` records the files of a loaded table, returns it with that table's horizon. Only a restore of that table
+/// reads its history.
+pub fn follow_loaded_table(pond: &Snapshot, view: TableView) -> TableView {
+    let loaded = [FILES_SUFFIX, FILE_ROWS_SUFFIX].iter().find_map(|suffix| names::strip_suffix(view.name(), suffix));
+    match loaded.and_then(|name| pond.manifest().tables.get(name)).filter(|it| it.horizon > view.table().horizon) {
+        Some(loaded) => view.with(Table { horizon: loaded.horizon, ..Table::clone(view.table()) }),
+        None => view,
+    }
+}
 
 /// Returns `view` without the history that has expired at the time `now`.
 pub fn trim(env: &Env, view: &TableView, now: Stamp) -> Result<TableView> {

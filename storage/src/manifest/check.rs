@@ -46,7 +46,7 @@ fn table(name: &str, table: &Table) -> Result<(), &'static str> {
         ("columns", are_valid_columns(columns)),
         ("pk", are_columns(pk)),
         ("clustering", are_columns(&clustering.columns) && bits_fit),
-        ("times", is_valid_time(table.created) && is_valid_time(table.horizon)),
+        ("times", [table.created, table.horizon].into_iter().chain(table.erased).all(is_valid_time)),
         ("log", table.folded <= log.len() && in_order && log.iter().all(is_valid_segment)),
         ("files", table.files().all(is_valid_file)),
     ];

@@ -28,7 +28,7 @@ impl View {
     /// The position that a reader records for a view with the query `sql`, in order to notice an edit.
     pub fn position(sql: &str) -> Position {
         // JSON readers hold integers exactly only up to 2^53.
-        Position { stamp: 0, identity: XxHash3_64::oneshot(sql.as_bytes()) >> 11, schema: 0 }
+        Position { identity: XxHash3_64::oneshot(sql.as_bytes()) >> 11, ..Position::default() }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod check;
 mod declared;
+mod lineage;
 mod upgrade;
 
 use std::{
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::declared::{Check, Description, View};
+pub use self::lineage::Rename;
 use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
 
 /// The version of the manifests and data files that this release writes. It reads all earlier ones too.
@@ -53,6 +55,12 @@ pub struct Manifest {
     pub descriptions: BTreeMap<String, Description>,
     /// How far each named reader has read each `pond.table`.
     pub readers: BTreeMap<String, BTreeMap<String, Position>>,
+    /// When rows were last erased from each table that has since been dropped, by its name in lower case.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub erasures: BTreeMap<String, Stamp>,
+    /// The manifests before this version may hold erased values, so they are deleted after the grace period.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_from: Option<u64>,
     /// Small values that callers commit with their runs.
     pub notes: BTreeMap<String, String>,
     /// The run's report, which is shown in the Pond's history.
@@ -65,7 +73,7 @@ pub struct Manifest {
 pub enum Mode {
     /// It is replaced as a whole, and has no log.
     Plain,
-    /// It only gains rows.
+    /// It only gains rows, unless a restore takes some back.
     Append,
     /// It takes any change, and logs it.
     Merge,
@@ -126,6 +134,12 @@ pub struct Table {
     /// What the reader of input files has learned about how this table's files are spelled.
     #[serde(default)]
     pub input_memory: serde_json::Value,
+    /// The stamp of the last run that erased rows from it. Its log does not show that change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<Stamp>,
+    /// The changes of its name, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renames: Vec<Rename>,
 }
 
 /// A part of a table's log: the changes of one run, or of several consecutive runs.
@@ -222,6 +236,12 @@ pub struct Output {
     /// For each `PIVOT` that does not list its values, the values that it had.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pivots: Vec<Vec<String>>,
+    /// The stamp of its first run with this definition. Format 1 has none.
+    #[serde(default)]
+    pub defined: Option<Stamp>,
+    /// If a restore or an erasure has changed the table since its last run, the table's position after that run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited: Option<Position>,
     /// The state of its operators, by index name. It can be rebuilt from the sources.
     pub indexes: BTreeMap<String, Index>,
 }
@@ -249,7 +269,7 @@ pub struct Owner {
 }
 
 /// Identifies one version of a table's rows and columns. A reader records it to know how far it has read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Position {
     /// The stamp of its latest change.
@@ -258,6 +278,12 @@ pub struct Position {
     pub identity: u64,
     /// A hash of its columns and pk.
     pub schema: u64,
+    /// The table's [`erased`](Table::erased).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<Stamp>,
+    /// For a reader of its history, the table's horizon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub horizon: Option<Stamp>,
 }
 
 /// The one field of a manifest file that every format has.
@@ -359,6 +385,8 @@ impl Table {
             hugeint_columns: Vec::new(),
             whole_state: false,
             input_memory: serde_json::Value::Null,
+            erased: None,
+            renames: Vec::new(),
         }
     }
 

@@ -67,8 +67,12 @@ impl<'a> FileSeries<'a> {
         self.finish_with_stamps(&[])
     }
 
-    /// As [`finish`](Self::finish), and records `stamps` in the last file's footer.
+    /// As [`finish`](Self::finish), and records `stamps` in the last file's footer. If there are stamps but no
+    /// rows, it writes an empty file for them.
     pub fn finish_with_stamps(mut self, stamps: &[Stamp]) -> Result<Vec<DataFile>> {
+        if self.open.is_none() && !stamps.is_empty() {
+            self.open = Some(self.create()?);
+        }
         self.close(stamps)?;
         Ok(self.files)
     }

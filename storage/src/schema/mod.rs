@@ -52,9 +52,13 @@ pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
 
 /// `schema` followed by a change log's weight and stamp.
 pub fn log_schema(schema: &Schema) -> SchemaRef {
-    let extra = [(WEIGHT_COLUMN, ColumnType::Bigint), (STAMP_COLUMN, ColumnType::Timestamptz)];
-    let extra = extra.map(|(name, column_type)| Arc::new(Field::new(name, column_type.data_type(), true)));
+    let extra = [Arc::new(Field::new(WEIGHT_COLUMN, ColumnType::Bigint.data_type(), true)), stamp_field()];
     Arc::new(Schema::new(schema.fields().iter().cloned().chain(extra).collect::<Vec<_>>()))
+}
+
+/// A change log's stamp column.
+pub(crate) fn stamp_field() -> Arc<Field> {
+    Arc::new(Field::new(STAMP_COLUMN, ColumnType::Timestamptz.data_type(), true))
 }
 
 /// The columns in which rows of `schema` would be stored.

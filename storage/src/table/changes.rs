@@ -20,8 +20,9 @@ pub struct Changes {
 impl TableView {
     /// Whether the log holds every change from `position` to this version.
     pub fn reaches(&self, env: &Env, position: Position) -> Result<bool> {
-        let Position { stamp, identity, .. } = position;
-        if self.table.mode == Mode::Plain || identity != self.position().identity || stamp < self.table.horizon {
+        let Position { stamp, identity, erased, .. } = position;
+        let is_same_table = identity == self.position().identity && erased == self.table.erased;
+        if self.table.mode == Mode::Plain || !is_same_table || stamp < self.table.horizon {
             return Ok(false);
         }
         // A stamp that this table never had comes from a commit that was lost, or from before a backup was restored.
@@ -46,14 +47,18 @@ impl TableView {
         let segments: Vec<_> = self.table.log.iter().filter(|segment| segment.last > since).collect();
         let are_whole_segments = segments.iter().all(|segment| segment.first > since);
         let one_run = segments.iter().map(|segment| segment.runs).sum::<u64>() <= 1;
-        if are_whole_segments && (one_run || self.table.mode == Mode::Append) {
+        let only_adds = self.table.mode == Mode::Append && segments.iter().all(|segment| segment.tally.removed == 0);
+        if are_whole_segments && (one_run || only_adds) {
             let tally = segments.iter().map(|segment| segment.tally).sum();
             return Ok(Changes { view: self.clone(), since, net: None, tally });
         }
-        let layout = self.layout()?;
-        let net = Part::sort(env, self.scan(env, &self.all_columns()).log(since), &layout, 1)?;
-        let tally = TallyBuilder::of(&net, &layout)?;
-        Ok(Changes { view: self.clone(), since, net: Some(net), tally })
+        let net = Part::sort(env, self.scan(env, &self.all_columns()).log(since), &self.layout()?, 1)?;
+        Changes::of_sorted(self.clone(), net)
+    }
+
+    /// The change that takes it back to its rows at `time`, which its log must reach.
+    pub fn undo(&self, env: &Env, time: Stamp) -> Result<ZSet> {
+        Part::sort(env, self.scan(env, &self.all_columns()).log(time), &self.layout()?, -1)
     }
 
     /// `columns` of the rows that it held at `time`: the current rows with the later changes undone.
@@ -62,9 +67,7 @@ impl TableView {
             return Ok(self.scan(env, columns).current());
         }
         self.check_history(time)?;
-        let layout = self.layout()?;
-        let undo = Part::sort(env, self.scan(env, &self.all_columns()).log(time), &layout, -1)?;
-        Ok(Part::of_sorted(env, &self.sorted_rows(env)?.plus(&undo), &layout, columns))
+        Ok(Part::of_sorted(env, &self.sorted_rows(env)?.plus(&self.undo(env, time)?), &self.layout()?, columns))
     }
 
     /// The error for a table whose log removes a row that the table did not hold. The first release could write such a
@@ -81,17 +84,27 @@ impl TableView {
         if time >= self.table.horizon {
             return Ok(());
         }
-        let show = |stamp| chrono::DateTime::from_timestamp_micros(stamp).unwrap_or_default();
         let name = self.full_name();
-        let asked = show(time);
-        let oldest = show(self.table.horizon);
+        let asked = show_time(time);
+        let oldest = show_time(self.table.horizon);
         Err(Error::Invalid(format!(
             "`{name}` has no history for {asked}; its oldest retained version is from {oldest}"
         )))
     }
 }
 
+/// `stamp` as a time for a message.
+pub(crate) fn show_time(stamp: Stamp) -> impl std::fmt::Display {
+    chrono::DateTime::from_timestamp_micros(stamp).unwrap_or_default()
+}
+
 impl Changes {
+    /// The change `net`, whose entries are in the layout of `view`.
+    pub(super) fn of_sorted(view: TableView, net: ZSet) -> Result<Self> {
+        let tally = TallyBuilder::of(&net, &view.layout()?)?;
+        Ok(Self { since: view.table.changed(), view, net: Some(net), tally })
+    }
+
     /// How many rows it adds, removes and touches.
     pub fn tally(&self) -> Tally {
         self.tally

@@ -73,6 +73,11 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Opens `view` for a change that keeps its mode, columns and options.
+    pub fn continuing(env: &'a Env, staging: &'a Staging, view: &TableView) -> Result<Self> {
+        Self::open(env, staging, Some(view), &Target::like(view), true)
+    }
+
     /// Writes the rows of `stored`, converted by `cast`, as the table's first write.
     fn copy_rows_from(self, stored: &TableView, cast: Cast) -> Result<Self> {
         let env = self.env;

@@ -1,12 +1,17 @@
 //! Reads and writes one table.
 
 mod changes;
+mod copy;
 mod draft;
+mod erasure;
 mod files;
+mod history;
 mod removals;
+mod rewrite;
 mod rules;
 mod scan;
 mod target;
+mod timeline;
 mod writer;
 
 use std::sync::Arc;
@@ -14,16 +19,21 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 pub use changes::Changes;
+pub(crate) use changes::show_time;
 pub use draft::{Draft, Written};
+pub use erasure::Erasure;
 pub(crate) use files::write_in_order;
+pub use history::{History, HistoryIndexes};
 pub use rules::repeated_key;
 pub use scan::{Batches, Part, Scan, Share};
 pub use target::{OnMismatch, Target};
+pub use timeline::{Timeline, TimelineWriter};
 pub use writer::{Checks, Needs, Prepared, TableWriter, Write};
 
 use crate::{
     BATCH_BYTES, BATCH_ROWS, Env, Error, Result, SystemClock, batch_rows,
     manifest::{DataFile, Mode, Position, Table},
+    names,
     parquet_file::FileReader,
     row::Layout,
     schema,
@@ -112,6 +122,11 @@ impl TableView {
         (0..self.schema.fields().len()).collect()
     }
 
+    /// The position by which a [`scan`](Self::scan) reads each row's stamp.
+    pub fn stamp_column(&self) -> usize {
+        self.schema.fields().len() + 1
+    }
+
     pub(crate) fn is_bare(&self) -> bool {
         self.bare.is_some()
     }
@@ -138,10 +153,22 @@ impl TableView {
     pub fn position(&self) -> Position {
         // The hash is stored in manifests, so its input is JSON whose form the format defines.
         let shape = serde_json::to_vec(&(&self.table.columns, &self.table.pk)).expect("names and types are JSON");
+        let identity = self.bare.as_ref().map_or(self.table.created as u64, |(_, identity)| identity >> 11);
         Position {
             stamp: self.table.changed(),
-            identity: self.bare.as_ref().map_or(self.table.created as u64, |(_, identity)| identity >> 11),
+            identity: self.identity_as(&self.name, identity),
             schema: twox_hash::XxHash3_64::oneshot(&shape) >> 11,
+            erased: self.table.erased,
+            horizon: None,
+        }
+    }
+
+    /// `identity` for a reader that knows the table as `name`. Tables of one run have the same stamps, so one that takes
+    /// the name of another must be told apart by its first name.
+    pub fn identity_as(&self, name: &str, identity: u64) -> u64 {
+        match self.table.renames.first().filter(|first| !names::same(&first.from, name)) {
+            Some(first) => twox_hash::XxHash3_64::oneshot_with_seed(identity, first.from.as_bytes()) >> 11,
+            None => identity,
         }
     }
 

@@ -35,6 +35,14 @@ impl Part {
         flatten((self.0)())
     }
 
+    /// The part whose batches are what `change` makes of this one's.
+    pub fn map(self, change: impl Fn(ZBatch) -> Result<ZBatch> + Clone + Send + Sync + 'static) -> Self {
+        Self::new(move || {
+            let change = change.clone();
+            Ok(Box::new(self.read().map(move |batch| change(batch?))))
+        })
+    }
+
     /// Parts that give `columns` of the rows in `sorted`. There are enough of them for the threads of `env`.
     pub fn of_sorted(env: &Env, sorted: &ZSet, layout: &Layout, columns: &[usize]) -> Vec<Self> {
         let part = |range: crate::index::KeyRange| {

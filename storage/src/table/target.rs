@@ -76,6 +76,12 @@ impl Target {
         }
     }
 
+    /// The target that leaves the mode, columns and options of `view` as they are.
+    pub fn like(view: &TableView) -> Self {
+        let hugeint_columns = view.table().hugeint_columns.clone();
+        Self { hugeint_columns, ..Self::new(view.name(), view.table().mode, view.schema().clone()) }
+    }
+
     /// The table as it will be just before the new rows are written by a run with the stamp `now`.
     pub(super) fn table_before_write(
         &self,

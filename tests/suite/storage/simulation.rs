@@ -1,13 +1,18 @@
-//! Runs writers, readers, an output, compaction and garbage collection in a random order, on a store that fails at
-//! random.
+//! Runs writers, readers, outputs, restores, renames, erasures, compaction and garbage collection in a random order, on
+//! a store that fails at random.
 //!
 //! After every step, each Pond must hold what the model held at its last acknowledged commit. If the step could not
 //! tell whether it committed, the Pond may hold that commit instead. Once a reader has seen such a commit, it counts as
 //! acknowledged, and later steps build on it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use chrono::{DateTime, Utc};
+use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use ripple_engine::{
     Catchment, ErrorKind, How, Pond, Result, Wait,
     arrow::array::{ArrayRef, Int64Array, RecordBatch},
@@ -18,17 +23,37 @@ use crate::support::{seeds, try_lines};
 
 const GRACE_SECONDS: i64 = 60;
 
-/// The Pond `src`: `fact` maps an id to a key and `dim` a key to a label. `event` has a row for each commit.
+/// The Pond `src`: `fact` maps an id to a key and `dim` a key to a label. `event` has a row for each commit of a writer.
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Sources {
+    /// The number of commits, of any kind, that led to it.
+    commits: u64,
+    /// Whether `dim` is called `label` now.
+    is_renamed: bool,
+    /// The rows of `dim` after each commit that changed it, oldest first.
+    earlier_dims: Vec<BTreeMap<i64, i64>>,
     fact: BTreeMap<i64, i64>,
     dim: BTreeMap<i64, i64>,
     event: BTreeMap<i64, i64>,
 }
 
 impl Sources {
+    fn dim_name(&self) -> &'static str {
+        if self.is_renamed { "label" } else { "dim" }
+    }
+
+    /// The same Pond after one more commit, which gives `dim` these rows.
+    fn with_dim(&self, dim: BTreeMap<i64, i64>) -> Self {
+        let earlier_dims = [&self.earlier_dims[..], std::slice::from_ref(&dim)].concat();
+        Self { commits: self.commits + 1, earlier_dims, dim, ..self.clone() }
+    }
+
+    /// The rows of its three tables, the name of `dim`, and the distinct rows in the history of `dim`.
     fn tables(&self) -> Vec<Vec<String>> {
-        [&self.fact, &self.dim, &self.event].map(|rows| sorted(rows.iter().map(|(a, b)| format!("{a}|{b}")))).into()
+        let line = |(a, b): (&i64, &i64)| format!("{a}|{b}");
+        let rows = [&self.fact, &self.dim, &self.event].map(|rows| sorted(rows.iter().map(line)));
+        let history = self.earlier_dims.iter().flatten().map(line).collect::<BTreeSet<_>>();
+        rows.into_iter().chain([vec![self.dim_name().to_owned()], history.into_iter().collect()]).collect()
     }
 
     fn outputs(&self) -> Vec<Vec<String>> {
@@ -53,7 +78,15 @@ fn read(pond: &Pond, tables: &[&str]) -> Result<Vec<Vec<String>>> {
     tables.iter().map(|table| try_lines(pond.read_table(*table).wait()?)).collect()
 }
 
-const SOURCES: [&str; 3] = ["src.fact", "src.dim", "src.event"];
+/// What [`Sources::tables`] models, as the run `pond` sees it.
+fn read_sources(pond: &Pond) -> Result<Vec<Vec<String>>> {
+    let dim = if pond.table_info("src.dim").wait()?.is_some() { "dim" } else { "label" };
+    let mut tables = read(pond, &["src.fact", &format!("src.{dim}"), "src.event"])?;
+    let history = pond.query(format!("SELECT DISTINCT k, label FROM src.{dim}__history")).rows().wait()?;
+    tables.extend([vec![dim.to_owned()], try_lines(history)?]);
+    Ok(tables)
+}
+
 const OUTPUTS: [&str; 2] = ["out.labelled", "out.events"];
 
 /// The Catchment under test, and the model of what it should hold.
@@ -68,6 +101,8 @@ struct World {
     writers: Vec<(Pond, Sources)>,
     /// A reader, with the version that it pinned.
     reader: Option<(Pond, Sources)>,
+    /// For each of the `earlier_dims` of `sources`, a time at which the table had those rows.
+    dim_times: Vec<DateTime<Utc>>,
     events: i64,
     trace: Vec<String>,
 }
@@ -82,7 +117,7 @@ enum Attempt {
 impl World {
     fn new(seed: u64) -> Self {
         let store = FaultyStore::new(seed);
-        let (sources, consumed, writers, reader, events, trace) = Default::default();
+        let (sources, consumed, writers, reader, dim_times, events, trace) = Default::default();
         let catchment = Self::open(&store);
         let mut world = Self {
             rng: StdRng::seed_from_u64(!seed),
@@ -92,15 +127,16 @@ impl World {
             consumed,
             writers,
             reader,
+            dim_times,
             events,
             trace,
         };
         world.write().unwrap();
         let (pond, sources) = world.writers.remove(0);
         pond.commit().wait().unwrap();
+        world.adopt(sources);
         world.consume().unwrap();
-        world.consumed = sources.clone();
-        world.sources = sources;
+        world.consumed = world.sources.clone();
         world
     }
 
@@ -127,19 +163,54 @@ impl World {
         let event = BTreeMap::from([(self.events, 0)]);
         pond.upsert("fact", batch(["id", "k"], &upserts)).pk("id").retain_n(3).wait()?;
         pond.delete("fact", batch(["id", "k"], &deletes)).wait()?;
-        pond.merge_table("dim", batch(["k", "label"], &dim)).pk("k").cluster_by(["label", "k"]).wait()?;
+        pond.merge_table(next.dim_name(), batch(["k", "label"], &dim)).pk("k").cluster_by(["label", "k"]).wait()?;
         pond.append_table("event", batch(["n", "zero"], &event)).pk("n").retain_n(2).wait()?;
         next.fact.extend(upserts);
         next.fact.retain(|id, _| !deletes.contains_key(id));
         next.event.extend(event);
-        self.writers.push((pond, Sources { dim, ..next }));
+        self.writers.push((pond, next.with_dim(dim)));
         Ok(())
+    }
+
+    /// Makes `next` the model, now that it has been committed.
+    fn adopt(&mut self, next: Sources) {
+        // The clock may have gone back, but the Pond's stamps never do.
+        let newest = self.catchment.history("src").wait().unwrap().pop().unwrap().stamp;
+        self.dim_times.resize(next.earlier_dims.len(), newest);
+        self.sources = next;
+    }
+
+    /// Restores `dim` to one of its earlier versions.
+    fn restore(&mut self) -> (Sources, Result<()>) {
+        let version = self.rng.random_range(0..self.dim_times.len());
+        let rows = self.sources.earlier_dims[version].clone();
+        let next = if rows == self.sources.dim { self.sources.clone() } else { self.sources.with_dim(rows) };
+        let table = format!("src.{}", next.dim_name());
+        (next, self.catchment.restore(&table, self.dim_times[version]).wait().map(drop))
+    }
+
+    fn rename(&self) -> (Sources, Result<()>) {
+        let Sources { commits, is_renamed, .. } = self.sources;
+        let next = Sources { commits: commits + 1, is_renamed: !is_renamed, ..self.sources.clone() };
+        let done = self.catchment.rename(&format!("src.{}", self.sources.dim_name()), next.dim_name()).wait();
+        (next, done.map(drop))
+    }
+
+    /// Erases one key of `dim`.
+    fn erase(&mut self) -> (Sources, Result<()>) {
+        let keys = Vec::from_iter(self.sources.earlier_dims.iter().flat_map(BTreeMap::keys).copied());
+        let key = keys.choose(&mut self.rng).copied().unwrap_or_default();
+        let mut next = self.sources.clone();
+        next.earlier_dims.iter_mut().chain([&mut next.dim]).for_each(|rows| rows.retain(|k, _| *k != key));
+        next.commits += u64::from(next != self.sources);
+        let erase = self.catchment.erase(format!("src.{}", next.dim_name()), "k = $1").param(key);
+        (next, erase.wait().map(drop))
     }
 
     fn consume(&self) -> Result<()> {
         let pond = self.catchment.begin("out").thresholds(false).wait()?;
         pond.trickle("src.fact")
-            .join(pond.trickle("src.dim"), "k", How::Left)
+            .join(pond.trickle(format!("src.{}", self.sources.dim_name())), "k", How::Left)
             .merge("labelled")
             .pk("id")
             .retain_n(1)
@@ -149,10 +220,10 @@ impl World {
     }
 
     fn act(&mut self) -> (&'static str, Attempt, Result<()>) {
-        match self.rng.random_range(0..12) {
+        match self.rng.random_range(0..16) {
             0..=5 if !self.writers.is_empty() && self.rng.random_bool(0.7) => {
                 let (pond, next) = self.writers.remove(self.rng.random_range(0..self.writers.len()));
-                let is_overtaken = next.event.len() <= self.sources.event.len();
+                let is_overtaken = next.commits <= self.sources.commits;
                 let done = pond.commit().wait().map(drop);
                 assert!(!(is_overtaken && done.is_ok()), "an update was lost: {:?}", self.trace);
                 ("commit", Attempt::Sources(next), done)
@@ -169,6 +240,14 @@ impl World {
                 self.store.move_clock([2 * GRACE_SECONDS, -5][self.rng.random_range(0..2)]);
                 self.reader = None;
                 ("wait", Attempt::Nothing, Ok(()))
+            }
+            correction @ 11..=14 => {
+                let (name, (next, done)) = match correction {
+                    11 | 12 => ("restore", self.restore()),
+                    13 => ("rename", self.rename()),
+                    _ => ("erase", self.erase()),
+                };
+                (name, Attempt::Sources(next), done)
             }
             _ => {
                 let pin = |pond: Pond| pond.table_info("src.fact").wait().map(|_| (pond, self.sources.clone()));
@@ -208,16 +287,16 @@ impl World {
 
     fn check(&mut self, attempt: Attempt, acknowledged: bool, in_doubt: bool) {
         let fresh = Self::open(&self.store).begin("reader").wait().unwrap();
-        let found = [&SOURCES[..], &OUTPUTS]
-            .map(|tables| read(&fresh, tables).unwrap_or_else(|e| panic!("{e}: {:#?}", self.trace)));
+        let found = [read_sources(&fresh), read(&fresh, &OUTPUTS)]
+            .map(|tables| tables.unwrap_or_else(|e| panic!("{e}: {:#?}", self.trace)));
         match attempt {
-            Attempt::Sources(next) if acknowledged || (in_doubt && found[0] == next.tables()) => self.sources = next,
+            Attempt::Sources(next) if acknowledged || (in_doubt && found[0] == next.tables()) => self.adopt(next),
             Attempt::Outputs(next) if acknowledged || (in_doubt && found[1] == next.outputs()) => self.consumed = next,
             _ => {}
         }
         assert_eq!(found, [self.sources.tables(), self.consumed.outputs()], "{:#?}", self.trace);
         if let Some((pond, pinned)) = &self.reader {
-            assert_eq!(read(pond, &SOURCES).unwrap(), pinned.tables(), "{:#?}", self.trace);
+            assert_eq!(read_sources(pond).unwrap(), pinned.tables(), "{:#?}", self.trace);
         }
     }
 }
@@ -235,7 +314,7 @@ fn play(seed: u64) -> Vec<String> {
 #[test]
 fn every_table_survives_every_fault() {
     let traces: String = seeds(20).flat_map(play).collect();
-    for seen in ["Conflict", "no space left", "no power", "no reply", "may or may not"] {
+    for seen in ["Conflict", "no space left", "no power", "no reply", "may or may not", "restore", "rename", "erase"] {
         assert!(traces.contains(seen), "no seed met `{seen}`");
     }
 }
@@ -268,4 +347,38 @@ fn a_commit_in_doubt_that_anyone_has_seen_survives_a_power_cut() {
 fn a_seed_replays_exactly() {
     let steps = |trace: Vec<String>| trace.join("\n");
     assert_eq!(steps(play(3)), steps(play(3)));
+}
+
+#[test]
+fn a_power_cut_at_any_call_of_a_restore_a_rename_or_an_erasure_leaves_the_old_state_or_the_new() {
+    let corrections = [World::restore, |world: &mut World| world.rename(), World::erase];
+    for (number, correct) in corrections.into_iter().enumerate() {
+        let mut outcomes = BTreeSet::new();
+        for calls in 1.. {
+            let mut world = World::new(1);
+            world.trace.push(format!("correction {number}, cut at call {calls}"));
+            world.write().unwrap();
+            let (pond, next) = world.writers.remove(0);
+            pond.commit().wait().unwrap();
+            world.adopt(next);
+            // A restore then has only the first version to choose.
+            world.dim_times.truncate(1);
+
+            world.store.set_fault(Fault::PowerCut(calls));
+            let (next, done) = correct(&mut world);
+            assert_ne!(next.tables(), world.sources.tables());
+            let was_cut = world.store.faults() > 0;
+            world.store.reboot();
+            world.catchment = World::open(&world.store);
+            world.check(Attempt::Sources(next.clone()), done.is_ok(), true);
+            outcomes.insert((done.is_ok(), world.sources == next));
+
+            world.consume().unwrap();
+            world.check(Attempt::Outputs(world.sources.clone()), true, false);
+            if !was_cut {
+                break;
+            }
+        }
+        assert!(outcomes.contains(&(false, false)) && outcomes.contains(&(true, true)), "{outcomes:?}");
+    }
 }

@@ -24,6 +24,7 @@ pub fn table_json(table: &TableInfo) -> Value {
     let TableInfo { pond, name, mode, pk, rows, bytes, changed_at, .. } = table;
     json!({
         "pond": pond, "table": name, "mode": mode, "pk": pk, "rows": rows, "bytes": bytes, "changed_at": changed_at,
+        "erased_at": table.erased_at,
         "files": table.files, "index_bytes": table.index_bytes, "history_from": table.history_from,
         "retain_n": table.retain_n, "retain_t": retain_t(table), "cluster_by": table.cluster_by,
         "ripple": table.ripple, "retired": table.retired, "view": table.view, "description": table.description,

@@ -4,6 +4,7 @@ mod cluster;
 mod compact;
 mod demo;
 mod drop;
+mod erase;
 mod explain;
 mod init;
 mod inspect;
@@ -12,6 +13,7 @@ mod local;
 mod metrics;
 mod query;
 mod run;
+mod undo;
 mod verify;
 mod watch;
 
@@ -47,6 +49,12 @@ pub enum Command {
     Compact(compact::Compact),
     /// Remove tables, with their history
     Drop(drop::DropTables),
+    /// Take a table or a Pond back to an earlier version, as a new commit
+    Restore(undo::Restore),
+    /// Give a table another name, and keep its history and its readers' state
+    Rename(undo::Rename),
+    /// Remove rows from a table, its history and its consumers, for good
+    Erase(erase::Erase),
     /// Start, run and test a Pond against Puddles, with no Catchment
     #[command(subcommand)]
     Pond(local::PondCommand),
@@ -86,6 +94,9 @@ impl Command {
             Self::Export(command) => command.run(session).await,
             Self::Compact(command) => command.run(session).await,
             Self::Drop(command) => command.run(session).await,
+            Self::Restore(command) => command.run(session).await,
+            Self::Rename(command) => command.run(session).await,
+            Self::Erase(command) => command.run(session).await,
             Self::Pond(command) => command.run(session).await,
             Self::Puddle(command) => command.run(session).await,
             Self::Cluster(command) => command.run(session).await,

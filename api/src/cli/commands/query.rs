@@ -6,10 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chrono::{DateTime, Utc};
 use clap::Args;
 use ripple_engine::{
-    Catchment, Error, ErrorKind, Result, Rows,
+    AsOf, Catchment, Error, ErrorKind, Result, Rows,
     internal::{FileTable, blocking, files_read, tables_read, with_files},
 };
 use serde_json::json;
@@ -17,15 +16,14 @@ use serde_json::json;
 use crate::{
     cli::{
         CommandResult, Session,
-        flags::choices,
+        flags::{choices, parse_as_of},
         lookup::{TableName, full_name},
     },
     credentials::hide_in_run_error,
-    input::parse_instant,
     intake,
     local::ScratchCatchment,
     manifest::DefinitionText,
-    names::logged_table,
+    names::tables_behind,
     observer::Observer,
     output::{self, Formulas, OutputFormat, OutputStyle, table::TableSize, text::counted},
     write::Mode,
@@ -35,6 +33,7 @@ const QUERY_EXAMPLES: &str = "\
 Examples:
   ripple-run query 'SELECT * FROM sales.priced_line LIMIT 10'
   ripple-run query 'FROM sales.priced_line__changelog' --format jsonl
+  ripple-run query 'FROM shop.product__history WHERE product_id = 7'
   ripple-run query 'FROM shop.product' --as-of '2026-03-01 12:00' --output then.parquet
   ripple-run query \"SUMMARIZE 'sales.csv'\"
   ripple-run query - < report.sql";
@@ -51,9 +50,9 @@ struct OutputFlags {
     /// How to write the rows [default: from the file's name; with no file, table]
     #[arg(long, value_parser = choices::<OutputFormat>(), ignore_case = true)]
     format: Option<OutputFormat>,
-    /// Read the tables as they were at this time, in UTC unless it has an offset
-    #[arg(long, value_name = "TIMESTAMP", value_parser = parse_instant)]
-    as_of: Option<DateTime<Utc>>,
+    /// Read the tables as they were at this version of their Pond, or at this time, in UTC unless it has an offset
+    #[arg(long, value_name = "VERSION_OR_TIME", value_parser = parse_as_of)]
+    as_of: Option<AsOf>,
     /// In CSV and TSV, put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     for_spreadsheet: bool,
@@ -81,7 +80,12 @@ impl OutputFlags {
         pond: Option<&str>,
         files: Vec<FileTable>,
     ) -> Result<Rows> {
-        let query = self.as_of.iter().fold(with_files(catchment.query(sql), files), |query, &time| query.as_of(time));
+        let query = with_files(catchment.query(sql), files);
+        let query = match self.as_of {
+            Some(AsOf::Version(version)) => query.as_of_version(version),
+            Some(AsOf::Time(time)) => query.as_of(time),
+            None => query,
+        };
         let rows = pond.iter().fold(query, |query, pond| query.default_pond(*pond)).await?;
         warn_of_retired_tables(session, catchment, sql).await;
         Ok(rows)
@@ -106,7 +110,7 @@ impl OutputFlags {
 async fn warn_of_retired_tables(session: &Session, catchment: &Catchment, sql: &str) {
     // The query has been planned already, so a name that cannot be looked up here is no reason to fail it.
     let references = tables_read(sql).unwrap_or_default();
-    let names: BTreeSet<_> = references.iter().map(|name| logged_table(name).to_lowercase()).collect();
+    let names: BTreeSet<_> = references.iter().flat_map(|name| tables_behind(name)).map(str::to_lowercase).collect();
     for name in names {
         if let Ok(Some(table)) = catchment.table_info(&name).await
             && table.retired

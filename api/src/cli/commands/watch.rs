@@ -123,7 +123,9 @@ async fn inputs(command: &RunPonds, session: &Session, catchment: &Catchment) ->
             for read in table.view.as_deref().map(tables_read).transpose()?.unwrap_or_default() {
                 to_list.extend(TableRef::parse(&read).pond.map(str::to_owned));
             }
-            inputs.tables.push((full_name(&pond, &table.name), table.changed_at));
+            inputs
+                .tables
+                .push((full_name(&pond, &table.name), table.changed_at.max(table.erased_at.unwrap_or_default())));
         }
     }
     Ok(inputs)

@@ -13,7 +13,7 @@ use super::stages::{Stage, cut};
 use crate::{
     Error, ErrorKind, Result,
     cluster::BuildRequest,
-    source::{BoundPlan, Extras, Source},
+    source::{BoundPlan, Extras, Reading, Source},
 };
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -32,8 +32,8 @@ struct Instructions {
     release: String,
     recipe: Recipe,
     terminal: Terminal,
-    /// Each source table, with `true` if the plan reads its log rather than its rows.
-    sources: Vec<(SentTable, bool)>,
+    /// Each source table, with what the plan reads of it.
+    sources: Vec<(SentTable, Reading)>,
     views: Vec<View>,
     /// The fingerprint of the client's circuit.
     circuit: String,
@@ -45,7 +45,7 @@ struct Instructions {
 /// Serialises the instructions for `request`. The error says why they cannot be sent.
 pub fn describe(request: &BuildRequest) -> Result<Vec<u8>, String> {
     let send = |view: &TableView| SentTable::of(view).ok_or(NO_ADDRESS);
-    let sources = request.bound.sources.values().map(|source| Ok((send(&source.view)?, source.is_log)));
+    let sources = request.bound.sources.values().map(|source| Ok((send(&source.view)?, source.reading)));
     let instructions = Instructions {
         release: RELEASE.to_owned(),
         recipe: request.recipe.clone(),
@@ -90,7 +90,7 @@ impl Job {
         let Instructions { recipe, terminal, sources, views, circuit: fingerprint, keeps_state, table, needs, .. } =
             serde_json::from_slice(instructions).map_err(unreadable)?;
         let table = table.open(stores)?;
-        let sources = sources.iter().map(|(sent, is_log)| Ok(Source::new(sent.open(stores)?, *is_log)));
+        let sources = sources.iter().map(|(sent, reading)| Ok(Source::new(sent.open(stores)?, *reading)));
         let sources: Vec<Source> = sources.collect::<Result<_>>()?;
         let find = |reference: TableRef| {
             let wanted = reference.qualified(table.folder().pond()).to_string();

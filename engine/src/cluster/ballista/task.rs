@@ -106,7 +106,7 @@ impl Task<'_> {
         for batch in self.task_io.input(0) {
             for index in super::plan::share_numbers(&batch?) {
                 let share = Share { index, of: self.stage.shares };
-                parts.extend(source.read(source.view.scan(self.env, columns).share(share)));
+                parts.extend(source.share(self.env, columns, share)?);
             }
         }
         Ok(parts)

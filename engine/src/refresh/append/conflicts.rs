@@ -88,8 +88,10 @@ impl ConflictRules<'_> {
         let what =
             if weight < 0 { "was changed or removed in the result" } else { "has the pk of a different stored row" };
         let or_drop = if self.may_drop { ", or set fail_on_conflict = false to keep history as it is" } else { "" };
+        let if_restored =
+            if weight < 0 { ". If a source was restored, restore this table to the same time" } else { "" };
         Error::Delta(format!(
-            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change{or_drop}"
+            "`{name}` is append-only, but the row ({row}) {what}; use `merge` for rows that change{or_drop}{if_restored}"
         ))
     }
 }

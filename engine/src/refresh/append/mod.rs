@@ -63,12 +63,13 @@ impl Refresh<'_> {
         }
         let table = draft.view().clone();
         let layout = draft.layout().clone();
-        let is_first_result =
-            recompute == Some(Reason::FirstRun) || table.table().created == self.run.txn.staging().stamp();
+        let previous = self.previous.filter(|_| table.table().created != self.run.txn.staging().stamp());
+        // After a restore or an erasure, the table and its offset no longer add up to the last result.
+        let is_first_result = previous.is_none_or(|previous| previous.edited.is_some());
         let producer = if circuit.is_some() { circuit } else { self.stateless_accumulation()? };
         let is_accumulation = producer.and_then(Circuit::appended_accumulation).is_some();
 
-        let repeats_order = is_accumulation && recompute.is_some() && !is_first_result;
+        let repeats_order = is_accumulation && recompute.is_some() && previous.is_some();
         let state = if repeats_order { self.with_arrivals(state, producer, &table)? } else { state };
         let prepared = match recompute {
             None => None,
@@ -116,7 +117,7 @@ impl Refresh<'_> {
 
     /// The circuit for an accumulation whose output keeps no state. DataFusion cannot compute it, because it does not
     /// know the order in which rows were appended.
-    fn stateless_accumulation(&self) -> Result<Option<&Circuit>> {
+    pub(super) fn stateless_accumulation(&self) -> Result<Option<&Circuit>> {
         if !appends_accumulation(&self.bound.plan.logical) {
             return Ok(None);
         }
@@ -124,7 +125,7 @@ impl Refresh<'_> {
     }
 
     /// If `producer` ends in an accumulation, adds to `state` the order in which the rows of `table` were appended.
-    fn with_arrivals(&self, state: State, producer: Option<&Circuit>, table: &TableView) -> Result<State> {
+    pub(super) fn with_arrivals(&self, state: State, producer: Option<&Circuit>, table: &TableView) -> Result<State> {
         let Some((circuit, last)) = producer.zip(producer.and_then(Circuit::appended_accumulation)) else {
             return Ok(state);
         };
@@ -133,9 +134,8 @@ impl Refresh<'_> {
             let name = self.target.schema.field(*column).name();
             fields.iter().position(|field| names::same(field.name(), name)).expect("a draft has the result's columns")
         };
-        let stamp = fields.len() + 1;
-        let columns: Vec<_> = last.input_columns.iter().map(stored_position).chain([stamp]).collect();
-        let appended = arrivals(self.env, circuit, last.accumulate, table.scan(self.env, &columns).current())?;
+        let columns: Vec<_> = last.input_columns.iter().map(stored_position).collect();
+        let appended = arrivals(self.env, circuit, last.accumulate, table.rows_with_stamps(self.env, &columns)?)?;
         Ok(state.with_temporary(&Index::Arrivals(last.node), appended))
     }
 
@@ -193,23 +193,28 @@ impl Refresh<'_> {
     }
 
     /// Collects the rows of `produce` into a Z-set in the table's layout.
-    fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
+    pub(super) fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
         produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
         Ok(sorter.finish()?)
     }
 
     /// Whether the ledger with this `suffix` exists for `table`.
-    fn has_ledger(&self, table: &TableView, suffix: &str) -> bool {
-        self.run.txn.snapshot().manifest().tables.contains_key(&format!("{}{suffix}", table.name()))
+    pub(super) fn has_ledger(&self, table: &TableView, suffix: &str) -> bool {
+        self.stored_ledger(table, suffix).is_some()
+    }
+
+    /// The ledger with this `suffix` of `table`, if it exists.
+    pub(super) fn stored_ledger(&self, table: &TableView, suffix: &str) -> Option<TableView> {
+        let cleaned = self.cleaned_ledgers.iter().find(|ledger| ledger.name().ends_with(suffix));
+        cleaned.cloned().or_else(|| self.run.hidden_table(table.name(), suffix))
     }
 
     /// Opens the ledger with this `suffix` for writing. It has the columns and pk of `table`. The drop log also has its
     /// retention.
-    fn ledger(&self, table: &TableView, suffix: &str, start_empty: bool) -> Result<Draft<'_>> {
+    pub(super) fn ledger(&self, table: &TableView, suffix: &str, start_empty: bool) -> Result<Draft<'_>> {
         let name = format!("{}{suffix}", table.name());
-        let stored = self.run.txn.snapshot().manifest().tables.get(&name).filter(|_| !start_empty).cloned();
-        let stored = stored.map(|ledger| TableView::new(table.folder().clone(), &name, ledger));
+        let stored = self.stored_ledger(table, suffix).filter(|_| !start_empty);
         let mut target = Target::new(&name, Mode::Ledger, Arc::clone(table.schema()));
         target.pk = Some(table.table().pk.clone());
         target.on_mismatch = self.target.on_mismatch;
@@ -222,7 +227,7 @@ impl Refresh<'_> {
 }
 
 /// `new - old`.
-fn difference(env: &Env, old: &ZSet, new: &ZSet) -> StorageResult<ZSet> {
+pub(super) fn difference(env: &Env, old: &ZSet, new: &ZSet) -> StorageResult<ZSet> {
     let mut both = Cursor::new(old, new);
     Sorter::collect(env, |difference| {
         while both.advance()? {
