@@ -38,6 +38,7 @@ class OrderedGenerator(Generator):
 
     def shape(self, depth: int) -> str:
         kinds = [self.windows] * 4 + [self.range_join] * 3 + [self.as_of, self.threshold, self.ranked, self.recursive]
+        kinds += [self.nested_threshold, self.nearest]
         return self.random.choice(kinds)(depth)
 
     def source(self, depth: int, may_be_long: bool = False) -> tuple[str, str]:
@@ -191,6 +192,47 @@ class OrderedGenerator(Generator):
             f"{table}, (SELECT {low} AS low, {high} AS high FROM {other}) {limits} WHERE {value} BETWEEN low AND high",
         )
         return f"SELECT {self.select_list([alias])} FROM {rows}"
+
+    def nested_threshold(self, depth: int) -> str:
+        """A comparison with a limit that stands inside an expression, or whose limit is a total of the row's group."""
+        (table, alias), (other, inner) = self.source(depth, True), self.source(0)
+        kind, function = self.pick("INTEGER", "INTEGER", "DOUBLE"), self.pick("min", "max", "avg")
+        value, operator = self.column([alias], kind), self.pick(*INEQUALITIES)
+        total = f"{function}({self.column([inner], kind)})"
+        window = f"{function}({self.column([alias], kind)}) OVER ({self.pick('', f'PARTITION BY {alias}.s')})"
+        limit = self.pick(
+            f"(SELECT {total} FROM {other})",
+            f"(SELECT {total} + 1 FROM {other} WHERE {self.column([inner])} = {self.column([alias])})",
+            f"(SELECT {'b' if kind == 'INTEGER' else 'x'} FROM src.keyed WHERE id = 2)",
+            window,
+            None,
+        )
+        self.may_scan = True
+        rows = table if limit else f"{table}, {other}"
+        test = f"{value} {operator} {limit or self.column([inner], kind)}"
+        if self.chance(0.5):
+            return f"SELECT {self.select_list([alias], c=f'CASE WHEN {test} THEN 1 WHEN NOT {test} THEN 2 END')} FROM {rows}"
+        condition = self.pick(test, f"{test} OR {self.test([alias])}", f"({test}) IS NOT TRUE")
+        return f"SELECT {self.select_list([alias])} FROM {rows} {'QUALIFY' if limit == window else 'WHERE'} {condition}"
+
+    def nearest(self, depth: int) -> str:
+        """The first partners by an inequality: an ASOF join that is written with a limit, a ranking or an extreme."""
+        (table, left), (other, right) = self.source(depth), self.source(depth)
+        time = self.column([right])
+        on = f"{self.column([left])} {self.pick(*INEQUALITIES)} {time}"
+        on += self.pick("", f" AND {self.column([left])} = {self.column([right])}", f" AND {left}.s = {right}.s")
+        order = self.order([time])
+        value = self.pick(
+            f"(SELECT {right}.c FROM {other} WHERE {on} ORDER BY {order}, {right}.c LIMIT 1)",
+            f"(SELECT {self.pick('min', 'max')}({time}) FROM {other} WHERE {on})",
+            f"(SELECT {self.pick('first', 'last')}({right}.c ORDER BY {order}, {right}.c) FROM {other} WHERE {on})",
+        )
+        ranking = f"{self.pick('rank', 'dense_rank')}() OVER (PARTITION BY {self.column([left])} ORDER BY {order})"
+        pairs = f"{table} {self.pick('INNER', 'LEFT')} JOIN {other} ON {on}"
+        return self.pick(
+            f"SELECT {self.select_list([left], c=value)} FROM {table}",
+            f"SELECT {self.select_list([left, right])} FROM {pairs} QUALIFY {ranking} <= {self.pick(1, 1, 2)}",
+        )
 
     # Order statistics and recursion
 

@@ -3,7 +3,7 @@
 use datafusion::physical_expr::expressions::Column;
 use serde::Serialize;
 
-use super::{Circuit, Functions, Index, Join, Node, NodeId, Operator, RowIndex};
+use super::{Circuit, Counting, Functions, Index, Join, Node, NodeId, Operator, RowIndex};
 use crate::recipe::How;
 
 /// One operator of a circuit.
@@ -33,9 +33,46 @@ impl Circuit {
             label: node.label.clone(),
             indexes: self.indexes(id).iter().map(|index| self.describe_index(index, &node.operator)).collect(),
             cost: cost(&node.operator),
-            scans: scans(&node.operator),
+            scans: self.scans(&node.operator),
         };
         self.nodes.iter().enumerate().map(describe).collect()
+    }
+
+    /// Whether a small change can make `operator` read a whole group, partition or side.
+    fn scans(&self, operator: &Operator) -> bool {
+        match operator {
+            Operator::Recompute(_) => true,
+            // These read the left rows only when all of them enter or leave the result.
+            Operator::Join(Join { how: How::Semi | How::Anti, .. }) => false,
+            Operator::Join(join) => {
+                join.keys.is_empty() && !(self.has_one_row(join.left) && self.has_one_row(join.right))
+            }
+            // A limit whose own columns are used, as those of text are, is paired with every row that passes it.
+            Operator::RangeJoin(join) => {
+                join.outputs_intervals && self.has_one_row(join.intervals) && !self.has_one_row(join.points)
+            }
+            Operator::Accumulate(spec) => !spec.appends && !spec.can_save_state(),
+            Operator::TopK(top) => top.end.is_none(),
+            _ => false,
+        }
+    }
+
+    /// Whether `node` is known to have at most one row.
+    #[recursive::recursive]
+    fn has_one_row(&self, node: NodeId) -> bool {
+        match &self.nodes[node].operator {
+            Operator::Clock => true,
+            Operator::Values(rows) => rows.num_rows() <= 1,
+            Operator::Aggregate(spec) => spec.by.is_empty(),
+            Operator::TopK(top) => {
+                top.rows.partition.is_empty() && top.counting == Counting::Rows && top.end == Some(1)
+            }
+            Operator::Filter { input, .. } | Operator::Project { input, .. } => self.has_one_row(*input),
+            Operator::Join(join) => {
+                join.how != How::Full && self.has_one_row(join.left) && self.has_one_row(join.right)
+            }
+            _ => false,
+        }
     }
 
     /// Describes `index` in words. `reader` is the operator that declares it.
@@ -113,17 +150,6 @@ fn cost(operator: &Operator) -> String {
         }
     };
     text.to_owned()
-}
-
-/// Whether a small change can make `operator` read a whole group, partition or side.
-fn scans(operator: &Operator) -> bool {
-    match operator {
-        Operator::Recompute(_) => true,
-        Operator::Join(join) => join.keys.is_empty(),
-        Operator::Accumulate(spec) => !spec.appends && !spec.can_save_state(),
-        Operator::TopK(top) => top.end.is_none(),
-        _ => false,
-    }
 }
 
 fn join_cost(join: &Join) -> &'static str {

@@ -11,6 +11,7 @@ mod columns;
 mod decorrelate;
 mod join_order;
 mod keys;
+mod nearest;
 mod needs;
 mod only_row;
 mod push_down;
@@ -32,7 +33,7 @@ pub(super) use self::{
     calls::{aggregate_call, row_rank, with_ends_as_extremes},
     columns::{Col, ColSet, Columns, plain_name},
     needs::SharedNeeds,
-    scalar::{KeyPair, columns_of, constant, key_pair, renamed, sort_exprs, substituted, windowed},
+    scalar::{KeyPair, columns_of, constant, equated, key_pair, renamed, sort_exprs, substituted, windowed},
 };
 use super::Counting;
 use crate::{Result, dialect::can_fail};
@@ -56,6 +57,7 @@ impl Query {
     pub fn with_columns(plan: &LogicalPlan, columns: Columns) -> Result<Self> {
         let mut query = bind::bind(plan, columns)?;
         query.rel = push_down::place_filters(query.rel, &query.columns);
+        nearest::prune_joins(&mut query.rel, &mut query.columns)?;
         Ok(query)
     }
 }
@@ -152,6 +154,22 @@ impl Rel {
             | Self::Unnest { input, .. } => vec![input],
             Self::Join { left, right, .. } => vec![left, right],
             Self::Union { inputs, .. } => inputs.iter().map(|(input, _)| input).collect(),
+        }
+    }
+
+    /// Its inputs, other than one that it shares with other nodes.
+    pub fn own_inputs(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Leaf { .. } | Self::Values { .. } => vec![],
+            Self::Rename { input, .. } => Vec::from_iter(Rc::get_mut(input)),
+            Self::Filter { input, .. }
+            | Self::Map { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Window { input, .. }
+            | Self::TopK { input, .. }
+            | Self::Unnest { input, .. } => vec![input],
+            Self::Join { left, right, .. } => vec![left, right],
+            Self::Union { inputs, .. } => inputs.iter_mut().map(|(input, _)| input).collect(),
         }
     }
 

@@ -5,25 +5,25 @@
 //! that enter or leave the result.
 //!
 //! Such a comparison may also stand inside an expression, as in `CASE WHEN day > current_date - 30`. It then becomes a
-//! column, through the union of the rows that pass it, those that pass its opposite, and those for which it is NULL.
+//! [threshold](super::threshold).
 
 use arrow::datatypes::DataType;
 use datafusion::{
-    common::{
-        ScalarValue,
-        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
-    },
-    logical_expr::{BinaryExpr, Expr, ExprSchemable, binary_expr, cast, lit},
+    common::tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    logical_expr::{Expr, ExprSchemable, cast},
 };
 
-use super::graph::{Graph, NewOperator, NodeRef};
+use super::{
+    graph::{Graph, NewOperator, NodeRef},
+    threshold::{Limits, Partners, Threshold},
+};
 use crate::{
     Error, Result,
     circuit::{
         Operator,
         algebra::{
             Col, ColSet, JoinKind, columns_of,
-            ranges::{Range, Side, Sides, fails_only_by_overflow},
+            ranges::{Sides, fails_only_by_overflow},
         },
     },
     dialect::{Kernel, Role, can_fail, is_clock, reads_clock, types::timestamp},
@@ -93,28 +93,12 @@ impl Graph {
             let values = self.replace_clock([&mut bound])?;
             let clock_columns = values.parts.iter().map(|(column, _)| *column).collect();
             let sides = Sides { left: &rows.columns(), right: &clock_columns, columns: &self.columns };
-            let point = match sides.range(std::slice::from_ref(&bound), false, Side::Left)? {
-                Some(Range::Contains { point, is_closed: false, replaces, .. }) if !replaces.is_empty() => point,
-                _ => continue,
-            };
-            // The point is computed for every row, and a NULL limit would put a row in none of the three parts.
-            if !is_pending || can_fail(&point) || !values.parts.iter().all(|(_, value)| is_never_null(value)) {
-                continue;
-            }
-            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = bound.clone() else { continue };
-            let opposite = binary_expr(*left, op.negate().unwrap_or(op), *right);
-            let clock = self.clock_row(values)?;
-            let columns = rows.among(&kept);
-            let with_result = |part, result| {
-                (part, columns.iter().map(|column| column.expr()).chain([lit(ScalarValue::Boolean(result))]).collect())
-            };
-            let parts = vec![
-                with_result(self.join(rows.clone(), clock.clone(), JoinKind::Inner, &[bound], &kept)?, Some(true)),
-                with_result(self.join(rows.clone(), clock, JoinKind::Inner, &[opposite], &kept)?, Some(false)),
-                with_result(self.filter(rows, vec![point.is_null()])?, None),
-            ];
+            let Some(threshold) = Threshold::of(&bound, sides)?.filter(|_| is_pending) else { continue };
+            let may_be_null = !values.parts.iter().all(|(_, value)| is_never_null(value));
+            let limits =
+                Limits { rows: self.clock_row(values)?, keys: Vec::new(), partners: Partners::One, may_be_null };
             let result = self.columns.add("passes", DataType::Boolean);
-            rows = self.union(parts, [columns, vec![result]].concat())?;
+            rows = self.with_result(&rows, &limits, &threshold, &kept, result)?;
             kept.insert(result);
             for expr in exprs.iter_mut() {
                 let replace =

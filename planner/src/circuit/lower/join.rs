@@ -105,7 +105,7 @@ impl Graph {
     }
 
     /// Joins two sides, each with the columns that it must carry besides its keys.
-    fn on_keys(
+    pub(super) fn on_keys(
         &mut self,
         left: (&NodeRef, &ColSet),
         right: (&NodeRef, &ColSet),

@@ -5,10 +5,12 @@ mod aggregate;
 mod clock;
 mod graph;
 mod join;
+mod limit_join;
 mod operands;
 mod partitioned;
 mod range_join;
 mod recursion;
+mod threshold;
 mod window;
 
 use std::{collections::HashMap, rc::Rc};
@@ -100,6 +102,9 @@ impl Lowering<'_> {
     /// Lowers `rel` to a node that has at least its columns that are in `needed`.
     #[recursive::recursive]
     fn rel(&mut self, rel: &Rel, needed: &ColSet) -> Result<NodeRef> {
+        if let Some(lowered) = self.with_thresholds(rel, needed)? {
+            return Ok(lowered);
+        }
         let needs = rel.input_needs(needed);
         let live = |exprs: &[(Col, Expr)]| -> Vec<_> {
             exprs.iter().filter(|(column, _)| needed.contains(column)).cloned().collect()

@@ -60,7 +60,7 @@ impl Graph {
     }
 
     /// Adds a [`RangeJoin`] of the `point` of `point_side` with the `interval` of the other side.
-    fn points_in_intervals(
+    pub(super) fn points_in_intervals(
         &mut self,
         inputs: [&NodeRef; 2],
         keys: &[KeyPair],

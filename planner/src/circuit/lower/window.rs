@@ -91,11 +91,21 @@ impl Graph {
             return Ok(result);
         }
         // The join comes last, so that a new total does not change the windows' indexes.
-        let mut by = over.partition.to_vec();
+        let (totals, by) = self.totals(rows, over.partition, totals)?;
+        self.join_on_identical(&result, &totals, &by, JoinKind::Inner, needed)
+    }
+
+    /// Aggregates `rows` by `partition`. Returns the result with its group columns.
+    pub(super) fn totals(
+        &mut self,
+        rows: &NodeRef,
+        partition: &[Col],
+        totals: Vec<(Col, Expr)>,
+    ) -> Result<(NodeRef, Vec<Col>)> {
+        let mut by = partition.to_vec();
         by.sort_by_key(|column| rows.position(*column).ok());
         by.dedup_by_key(|column| rows.position(*column).ok());
-        let totals = self.aggregate(rows, &by, totals)?;
-        self.join_on_identical(&result, &totals, &by, JoinKind::Inner, needed)
+        Ok((self.aggregate(rows, &by, totals)?, by))
     }
 
     /// The operators that can compute `calls`, or `None` if some call needs its whole partition.
@@ -239,6 +249,13 @@ impl Graph {
         let label = format!("window {names}{}", self.describe_order(rows, over.partition, over.order)?);
         Ok(self.add_after(&[rows], NewOperator::new(label, operator).with_exprs(calls), results))
     }
+}
+
+/// The aggregates by partition that `calls` equal, if the frame of each is the whole partition.
+pub(super) fn totals_only(calls: Vec<(Col, Expr)>, over: WindowKeys) -> Option<Vec<(Col, Expr)>> {
+    let total =
+        |(column, call)| Some((column, as_total(&FrameCall::of(&windowed(call, over.partition, over.order))?, over)?));
+    calls.into_iter().map(total).collect()
 }
 
 /// The aggregate by partition that `call` equals, if its frame is the whole partition.
