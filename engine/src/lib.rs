@@ -72,6 +72,7 @@ mod function;
 #[doc(hidden)]
 pub mod internal;
 mod job;
+mod key;
 mod names;
 mod operator;
 mod options;
@@ -95,6 +96,7 @@ pub use datafusion;
 pub use error::{Error, ErrorKind, FailedRun, Result};
 pub use function::Function;
 pub use job::Wait;
+pub use key::Key;
 pub use names::{IntoNames, On};
 pub use object_store;
 pub use options::{CatchmentOptions, Progress};

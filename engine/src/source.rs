@@ -18,7 +18,7 @@ use ripple_planner::{
     recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
-    Env, History, Part, Pruner, Scan, Snapshot, Stamp, TableView, Timeline, TimelineWriter, ZBatch,
+    Env, Lookups, History, Part, Pruner, Scan, Snapshot, Stamp, TableView, Timeline, TimelineWriter, ZBatch,
     manifest::{self, Mode, Position, Rename, Table},
     names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX},
     schema::log_schema,
@@ -44,11 +44,13 @@ pub(crate) struct Source {
     pub reading: Reading,
     /// The earlier time to read it at.
     pub as_of: Option<Stamp>,
+    /// Where to look rows up by pk. Only a query has this, since a run may read rows that it never commits.
+    pub lookups: Option<Arc<Lookups>>,
 }
 
 impl Source {
     pub fn new(view: TableView, reading: Reading) -> Self {
-        Self { view, reading, as_of: None }
+        Self { view, reading, as_of: None, lookups: None }
     }
 
     pub fn rows(view: TableView) -> Self {

@@ -63,7 +63,7 @@ pub(crate) fn newest(folder: &Folder, hint: Option<HeadHint>) -> Result<Manifest
 }
 
 /// Whether `hinted` is known to be the newest manifest without a listing, which is slow when there are many.
-fn is_certainly_newest(folder: &Folder, hint: Option<HeadHint>, hinted: &Manifest) -> Result<bool> {
+pub(crate) fn is_certainly_newest(folder: &Folder, hint: Option<HeadHint>, hinted: &Manifest) -> Result<bool> {
     let recorded = hint.and_then(|hint| hint.folder_identity);
     // A folder's modification time is too coarse to show a commit right after the hint, so check the next version too.
     Ok(recorded.is_some()

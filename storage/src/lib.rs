@@ -20,6 +20,7 @@ mod file_names;
 mod fuzz;
 pub mod index;
 mod limits;
+mod lookup;
 pub mod manifest;
 pub mod names;
 mod parquet_file;
@@ -36,6 +37,7 @@ mod tiers;
 mod transaction;
 
 pub use delegate::{SentTable, Stores, Ticket};
+pub use lookup::Lookups;
 pub use parquet_file::{Bounds, Pruner, Zones};
 pub use past::{Past, PastTable};
 pub use ripple_zset::{

@@ -20,6 +20,8 @@ pub struct Snapshot {
     /// The bare files that have been opened. No manifest records their versions, so each is read as it was first
     /// opened.
     opened: Arc<Mutex<HashMap<String, TableView>>>,
+    /// The hint from which the search for this version started.
+    hint: Option<HeadHint>,
 }
 
 impl Snapshot {
@@ -27,6 +29,19 @@ impl Snapshot {
     pub fn latest(store: &Arc<dyn Store>, pond: &str) -> Result<Self> {
         let (folder, hint) = find_folder(store, pond)?;
         Self::newest_in(folder, hint)
+    }
+
+    /// The newest version of the same Pond. On disk, the manifest is not read again if this is still that version.
+    pub fn refreshed(&self, store: &Arc<dyn Store>) -> Result<Self> {
+        if chain::is_certainly_newest(&self.folder, self.hint, &self.manifest)? {
+            return Ok(Self { opened: Arc::default(), ..self.clone() });
+        }
+        Self::latest(store, self.folder.pond())
+    }
+
+    /// The same Pond at an earlier `version`, if that manifest is still kept.
+    pub fn at_version(&self, version: u64) -> Result<Option<Self>> {
+        Ok(chain::read_manifest(&self.folder, version)?.map(|manifest| self.with(Arc::new(manifest))))
     }
 
     /// The names of all Ponds, in order.
@@ -44,12 +59,12 @@ impl Snapshot {
         if manifest.version > 0 && folder.store().claim_cache_sweep(&folder.path("")) {
             folder.retain_cached(&Vec::from_iter(manifest.files().into_iter().map(str::to_owned)));
         }
-        Ok(Self { folder, manifest, opened: Arc::default() })
+        Ok(Self { folder, manifest, opened: Arc::default(), hint })
     }
 
     /// The same Pond, and the same bare files, under another manifest.
     pub(crate) fn with(&self, manifest: Arc<Manifest>) -> Self {
-        Self { manifest, ..self.clone() }
+        Self { manifest, hint: None, ..self.clone() }
     }
 
     /// The Pond's folder.

@@ -14,6 +14,7 @@ mod metrics;
 mod operators;
 mod ownership;
 mod queries;
+mod readers;
 mod reshaping;
 mod same_values;
 mod service;

@@ -206,3 +206,21 @@ fn a_watch_serves_its_metrics_on_loopback() {
     wait_for("ripple_run_failures_total{pond=\"sales\"} 1");
     wait_for(r#"ripple_check_rows{pond="sales",check="say \"no\""} 1"#);
 }
+
+#[test]
+fn changes_are_followed_as_json_lines() {
+    let sandbox = Sandbox::with_sales();
+    let mut follower = Running(sandbox.command("changes src.product --follow").spawn().unwrap());
+    let mut lines = BufReader::new(follower.0.stdout.take().unwrap()).lines();
+    let mut next = |count: usize| lines.by_ref().take(count).map(Result::unwrap).collect::<Vec<_>>();
+    let first = next(4);
+    assert_eq!([&first[0], &first[3]], [r#"{"version":2,"op":"reset"}"#, r#"{"version":2,"op":"commit"}"#]);
+    sandbox.load("src.product", "product,price\n1,11\n", "--mode merge");
+    let change = [
+        r#"{"version":3,"op":"delete","row":{"product":2,"price":7}}"#,
+        r#"{"version":3,"op":"upsert","row":{"product":1,"price":11}}"#,
+        r#"{"version":3,"op":"commit"}"#,
+    ];
+    assert_eq!(next(3), change);
+    assert_eq!(sandbox.ok("changes src.product --since 2"), change.join("\n") + "\n");
+}

@@ -1,5 +1,6 @@
 //! The Catchment: the folder or bucket that holds Ponds, and the entry point of the public API.
 
+mod follow;
 mod inspect;
 mod maintain;
 mod open;

@@ -114,7 +114,10 @@ impl Query {
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
         let time = self.time_to_read(&sql, &pinned)?;
-        let resolve = |name: TableRef| Source::get_at(&shared.store, &pond_of(name)?, name.table, time);
+        let resolve = |name: TableRef| {
+            let source = Source::get_at(&shared.store, &pond_of(name)?, name.table, time)?;
+            Ok(Source { lookups: (source.is_rows() && time.is_none()).then(|| shared.lookups.clone()), ..source })
+        };
         let resolve_view = |name: TableRef| Ok(find_view(&pond_of(name)?, name.table));
         let recipe = Recipe { root: Root::Query { sql, p: Some(1.0) }, steps: Vec::new() };
         let now = shared.now.unwrap_or_else(|| Utc::now().timestamp_micros());

@@ -1,6 +1,7 @@
 //! Runs a whole plan with DataFusion, without operator state. It serves queries, `verify`, outputs with `ivm` off, and
 //! plans that cannot be maintained incrementally.
 
+mod by_key;
 mod memory;
 mod prune;
 mod scan;

@@ -18,7 +18,7 @@ use datafusion::{
 use ripple_planner::catalog::{Scanner, SourceTable};
 use ripple_storage::{BATCH_ROWS, Env, Part};
 
-use super::prune::pruner;
+use super::{by_key, prune::pruner};
 use crate::{rows::expand, source::BoundPlan};
 
 /// Creates the scans of one plan, over the table versions that it was planned with.
@@ -38,7 +38,8 @@ impl Scanner for TableScanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let source = self.bound.source(table)?;
         let columns = projection.cloned().unwrap_or_else(|| source.all_columns());
-        let parts = source.parts(&self.env, &columns, pruner(session, &table.schema, filters))?;
+        let scanned = || source.parts(&self.env, &columns, pruner(session, &table.schema, filters));
+        let parts = by_key::parts(&self.env, source, &columns, filters)?.map_or_else(scanned, Ok)?;
         // A small table gets one partition, so its rows come out in their stored order.
         let partitions = if source.size() > BATCH_ROWS as u64 { self.env.threads().min(parts.len()).max(1) } else { 1 };
         let properties = PlanProperties::new(

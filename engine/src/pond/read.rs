@@ -8,7 +8,7 @@ use arrow::{
 };
 use chrono::{DateTime, Utc};
 use ripple_planner::recipe::{Recipe, Root, TableRef, Terminal};
-use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, names::WEIGHT_COLUMN, row::Layout};
+use ripple_storage::{Changes, Env, Part, ZBatch, index::ZSet, manifest::Position, names::WEIGHT_COLUMN, row::Layout};
 
 use super::Pond;
 use crate::{
@@ -128,16 +128,10 @@ impl ReadDelta {
             let source = run.consume(TableRef::parse(&reference))?;
             let env = run.shared.env.metered();
             let reader = format!("{DELTA_READER}{}", reader.as_deref().unwrap_or(ripple));
-            let change = match run.position(&reader, &source) {
-                Some(last) if last == source.position() => Change::Nothing,
-                Some(last) if source.is_rows() && source.has_log_since(&env, last)? => {
-                    Change::Logged(source.view.changes(&env, last.stamp)?)
-                }
-                _ => Change::Everything,
-            };
+            let delta = Delta::since(env, source.clone(), run.position(&reader, &source))?;
             run.set_position(&reader, source.name(), source.position());
             run.note_read(ripple, &source);
-            Ok(Delta { env, source, change })
+            Ok(delta)
         })
         .await
     }
@@ -160,6 +154,18 @@ enum Change {
 }
 
 impl Delta {
+    /// The change to `source` since a reader was at the position `last`.
+    pub(crate) fn since(env: Env, source: Source, last: Option<Position>) -> Result<Self> {
+        let change = match last {
+            Some(last) if last == source.position() => Change::Nothing,
+            Some(last) if source.is_rows() && source.has_log_since(&env, last)? => {
+                Change::Logged(source.view.changes(&env, last.stamp)?)
+            }
+            _ => Change::Everything,
+        };
+        Ok(Self { env, source, change })
+    }
+
     /// Whether this holds all of the table's rows instead of a change. That happens on a first read, after a plain
     /// table was replaced or the columns changed, when rows were erased, or when the reader has fallen behind the
     /// retained history. The reader should then discard what it had.

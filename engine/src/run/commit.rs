@@ -74,6 +74,7 @@ impl PondRun {
                 forget_failure_messages(&self.shared, base.folder());
             }
             let head = self.txn.commit(report.for_history())?;
+            self.shared.commits.notify_waiters();
             tracing::info!(version = report.version, "committed");
             report.requests = requests();
             if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {

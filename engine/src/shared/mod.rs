@@ -1,12 +1,14 @@
 //! The resources that all runs and queries on one Catchment share.
 
+mod latest;
 mod write_queue;
 
 use std::{sync::Arc, time::Duration};
 
-use ripple_storage::{Clock, Env, Stamp, store::Store};
+use ripple_storage::{Clock, Env, Lookups, Stamp, store::Store};
+use tokio::sync::Notify;
 
-use self::write_queue::WriteQueues;
+use self::{latest::LatestVersions, write_queue::WriteQueues};
 pub(crate) use self::write_queue::{Retries, WritePermit};
 use crate::{
     CatchmentOptions, Result,
@@ -31,6 +33,10 @@ pub(crate) struct Shared {
     /// The time that `now()` gives, if the user fixed it.
     pub now: Option<Stamp>,
     pub write_queues: WriteQueues,
+    pub latest: LatestVersions,
+    pub lookups: Arc<Lookups>,
+    /// Wakes those who wait for a commit, when a run of this process has made one.
+    pub commits: Notify,
     pub progress: OnProgress,
     pub warnings: OnWarning,
 }
@@ -50,6 +56,9 @@ impl Shared {
             wait_for_turn,
             now: now.map(|now| now.timestamp_micros()),
             write_queues: WriteQueues::default(),
+            latest: LatestVersions::default(),
+            lookups: Arc::default(),
+            commits: Notify::new(),
             progress,
             warnings,
         })

@@ -5,6 +5,7 @@
 //! curl 127.0.0.1:8080/products --json '[{"product_id": 1, "name": "kettle", "cents": 2490}]'
 //! curl 127.0.0.1:8080/orders --json '[{"order_id": 1, "product_id": 1, "quantity": 2}]'
 //! curl 127.0.0.1:8080/revenue/kettle
+//! curl 127.0.0.1:8080/changes/0
 //! curl -X DELETE 127.0.0.1:8080/orders/1
 //! ```
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ripple_engine::{
-    Catchment, How, Pond, Result, Rows, agg,
+    Catchment, Delta, How, Pond, Result, Rows, agg,
     arrow::{
         array::RecordBatch,
         datatypes::{DataType, Field, Schema},
@@ -60,9 +60,26 @@ impl Shop {
         self.change(|pond| async move { pond.delete("line", key().await?).await }).await
     }
 
-    /// The revenue of every product, or of those called `name`.
-    pub async fn revenue(&self, name: Option<&str>) -> Result<Rows> {
-        self.0.query("FROM sales.revenue WHERE $1 IS NULL OR name = $1 ORDER BY name").param(name).await
+    /// The revenue of every product.
+    pub async fn revenue(&self) -> Result<Rows> {
+        self.0.query("FROM sales.revenue ORDER BY name").await
+    }
+
+    /// The revenue of the products called `name`, if they have any.
+    pub async fn revenue_of(&self, name: &str) -> Result<Option<RecordBatch>> {
+        self.0.get("sales.revenue", name).await
+    }
+
+    /// Waits until the revenue differs from that at the version `seen`. Returns the change, and the version that has it.
+    pub async fn revenue_changes(&self, mut seen: u64) -> Result<(Delta, u64)> {
+        loop {
+            self.0.next_commit("sales", seen).await?;
+            let (delta, version) = self.0.changes("sales.revenue", seen).await?;
+            if !delta.is_empty() {
+                return Ok((delta, version));
+            }
+            seen = version;
+        }
     }
 
     /// Commits a change and then its consequences, so that whoever made it reads them next.
@@ -81,7 +98,7 @@ async fn refresh(sales: Pond) -> Result<()> {
         .mutate([("revenue", "quantity * cents")])
         .aggregate("name", [("orders", agg::count()), ("cents", agg::sum("revenue"))])
         .merge("revenue")
-        .retain_n(1)
+        .retain_n(100)
         .await?;
     Ok(())
 }

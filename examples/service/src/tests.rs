@@ -51,18 +51,24 @@ fn orders_from_many_clients_add_up_and_outlast_a_restart() {
     });
     let knives = json!({ "name": "cook's knife", "orders": 10, "cents": 140 });
     assert_eq!(get(address, "/revenue"), json!([knives, { "name": "kettle", "orders": 10, "cents": 2000 }]));
-    assert_eq!(get(address, "/revenue/cook's%20knife"), json!([knives]));
+    assert_eq!(get(address, "/revenue/cook's%20knife"), knives);
+    assert_eq!(call(address, "GET /revenue/spoon", &Value::Null).0, 404);
+    let copy = get(address, "/changes/0");
+    assert_eq!((&copy["reset"], copy["upserts"].as_array().unwrap().len()), (&json!(true), 2));
 
     let (status, why) = call(address, "POST /orders", &json!([order(30), order(30)]));
     assert!(status == 422 && why.contains("order_id = 30"), "{status} {why}");
 
     drop(first);
     let (_second, address) = serve(open());
+    let waiting = std::thread::spawn(move || get(address, &format!("/changes/{}", copy["version"])));
     assert_eq!(call(address, "DELETE /orders/4", &Value::Null).0, 200);
-    assert_eq!(get(address, "/revenue/kettle"), json!([{ "name": "kettle", "orders": 9, "cents": 1800 }]));
+    let kettles = json!({ "name": "kettle", "orders": 9, "cents": 1800 });
+    assert_eq!(get(address, "/revenue/kettle"), kettles);
+    assert_eq!(waiting.join().unwrap()["upserts"], json!([kettles]));
     let last = open().history("sales").wait().unwrap().pop().unwrap();
     assert_eq!((last.tables[0].strategy, last.tables[0].added), (Strategy::Incremental, 1));
 
     assert_eq!(call(address, "POST /orders", &(0..3000).map(order).collect()).0, 200);
-    assert_eq!(get(address, "/revenue/kettle")[0]["orders"], 1500);
+    assert_eq!(get(address, "/revenue/kettle")["orders"], 1500);
 }

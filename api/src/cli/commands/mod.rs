@@ -1,5 +1,6 @@
 //! One module for each command or family of commands.
 
+mod changes;
 mod cluster;
 mod compact;
 mod demo;
@@ -33,6 +34,8 @@ pub enum Command {
     Run(run::RunPonds),
     /// Read tables with SQL
     Query(query::QueryCommand),
+    /// Print a table's changes as JSON lines, once or as they commit
+    Changes(changes::Changes),
     /// List the tables
     Ls(inspect::Ls),
     /// Show a table's columns and first rows
@@ -86,6 +89,7 @@ impl Command {
             Self::Load(command) => command.run(session).await,
             Self::Run(command) => command.run(session).await,
             Self::Query(command) => command.run(session, &session.catchment().await?, None).await,
+            Self::Changes(command) => command.run(session).await,
             Self::Ls(command) => command.run(session).await,
             Self::Show(command) => command.run(session, &session.catchment().await?).await,
             Self::History(command) => command.run(session).await,

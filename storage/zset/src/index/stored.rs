@@ -12,6 +12,7 @@ use super::{
     merge::merge,
     run::{RunLocation, SortedRun, Tree, seed_of},
     run_writer::RunWriter,
+    spill_failed,
 };
 use crate::{Env, Error, Result, blob::BlobFolder};
 
@@ -52,6 +53,14 @@ impl ZSet {
             Arc::new(SortedRun { tree: *tree, place, samples: Vec::new() })
         };
         Self { runs: runs.iter().map(open).collect() }
+    }
+
+    /// The same entries as one run in a temporary file, so that keeping them takes no memory.
+    pub fn spilled(&self, env: &Env) -> Result<Self> {
+        let file = Arc::new(tempfile::tempfile().map_err(spill_failed)?);
+        let tree = merge(env, self, RunWriter::new(&*file, 0, 0), spill_failed)?;
+        let place = RunLocation::Temporary { blob: file, start: 0, _reserved: None };
+        Ok(Self { runs: Vec::from_iter(tree.map(|tree| Arc::new(SortedRun { tree, place, samples: Vec::new() }))) })
     }
 
     /// Merges its runs into one, and writes that to `out`, which is at `offset` of `file` in `folder`. Returns `None` if
