@@ -72,11 +72,14 @@ impl Key {
         for (value, field) in self.0.iter().zip(schema.fields()) {
             let given = value.to_array()?;
             let wanted = field.data_type();
-            let cast = if given.data_type().is_string() { cast_as_sql(&given, wanted) } else { cast_exactly(&given, wanted) };
+            let cast =
+                if given.data_type().is_string() { cast_as_sql(&given, wanted) } else { cast_exactly(&given, wanted) };
             match cast {
                 Ok(column) => columns.push(column),
                 Err(_) if given.data_type().is_numeric() && wanted.is_numeric() => return Ok(None),
-                Err(why) => return Err(refuse(format!("`{}` is {}, and {why}", field.name(), duckdb_type_name(wanted)))),
+                Err(why) => {
+                    return Err(refuse(format!("`{}` is {}, and {why}", field.name(), duckdb_type_name(wanted))));
+                }
             }
         }
         Ok(Some(RecordBatch::try_new(schema, columns)?))

@@ -18,7 +18,7 @@ use ripple_planner::{
     recipe::{Recipe, TableRef, Terminal},
 };
 use ripple_storage::{
-    Env, Lookups, History, Part, Pruner, Scan, Snapshot, Stamp, TableView, Timeline, TimelineWriter, ZBatch,
+    Env, History, Lookups, Part, Pruner, Scan, Snapshot, Stamp, TableView, Timeline, TimelineWriter, ZBatch,
     manifest::{self, Mode, Position, Rename, Table},
     names::{self, CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX},
     schema::log_schema,
@@ -480,6 +480,11 @@ impl BoundPlan {
 pub(crate) struct PinnedVersions(Mutex<HashMap<String, Snapshot>>);
 
 impl PinnedVersions {
+    /// Pins `pond`, which was read in advance.
+    pub fn pin(&self, pond: Snapshot) {
+        self.0.lock().insert(pond.folder().pond().to_lowercase(), pond);
+    }
+
     /// The pinned version of `pond`. The first call pins the latest one.
     pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
         let mut pinned = self.0.lock();

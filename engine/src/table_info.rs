@@ -35,7 +35,7 @@ pub struct TableInfo {
     pub files: u64,
     /// The total size of those files.
     pub bytes: u64,
-    /// The size in bytes of its key index and its operator state.
+    /// The size in bytes of its key index and its operator state. A shared index counts for the first table by name.
     pub index_bytes: u64,
     /// The start time of the last run that changed it.
     pub changed_at: DateTime<Utc>,
@@ -65,7 +65,17 @@ impl TableInfo {
     /// Describes the table `view` of `pond`.
     pub(crate) fn of(pond: &Snapshot, view: &TableView) -> Self {
         let table = view.table();
-        let state = pond.manifest().outputs.get(view.name()).into_iter().flat_map(|output| output.indexes.values());
+        let outputs = &pond.manifest().outputs;
+        let state = outputs.get(view.name()).into_iter().flat_map(|output| {
+            let earlier = || outputs.iter().take_while(|(name, _)| *name != view.name()).map(|(_, other)| other);
+            let is_counted =
+                move |content: &String| earlier().any(|other| other.index_contents.values().any(|own| own == content));
+            let own = output
+                .indexes
+                .iter()
+                .filter(move |(name, _)| !output.index_contents.get(*name).is_some_and(is_counted));
+            own.map(|(_, index)| index)
+        });
         let owner = pond.manifest().owners.get(view.name()).cloned().unwrap_or_default();
         let description = pond.manifest().descriptions.get(view.name()).cloned().unwrap_or_default();
         Self {

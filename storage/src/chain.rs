@@ -2,7 +2,11 @@
 
 use std::io::ErrorKind;
 
-use crate::{Error, Result, manifest::Manifest, store::Folder};
+use crate::{
+    Error, Result,
+    manifest::Manifest,
+    store::{Folder, overlapped},
+};
 
 /// The folder that holds a Pond's manifests.
 pub(crate) const MANIFESTS: &str = "manifests";
@@ -51,9 +55,16 @@ fn folder_identity(folder: &Folder) -> Option<u64> {
 /// The newest manifest, or an empty one if there is none. It is an error if a later one does not descend from it.
 pub(crate) fn newest(folder: &Folder, hint: Option<HeadHint>) -> Result<Manifest> {
     let hinted_version = hint.map(|hint| hint.version);
-    let newest = match hinted_version.map(|version| read_manifest(folder, version)).transpose()?.flatten() {
+    // A bucket must always be listed, so that request need not wait for the manifest.
+    let list = || hinted_version.filter(|_| folder.is_remote()).map(|version| versions_after(folder, version));
+    let read = || hinted_version.map(|version| read_manifest(folder, version));
+    let (later, hinted) = overlapped(folder.store(), list, read);
+    let newest = match hinted.transpose()?.flatten() {
         Some(hinted) if is_certainly_newest(folder, hint, &hinted)? => hinted,
-        Some(hinted) => follow(folder, hinted)?,
+        Some(hinted) => {
+            let last = later.unwrap_or_else(|| versions_after(folder, hinted.version))?.pop();
+            follow(folder, hinted, last)?
+        }
         None => newest_listed(folder, hinted_version)?,
     };
     if newest.version > hinted_version.unwrap_or(0) {
@@ -71,9 +82,9 @@ pub(crate) fn is_certainly_newest(folder: &Folder, hint: Option<HeadHint>, hinte
         && read_if_present(folder, &manifest_file(hinted.version + 1))?.is_none())
 }
 
-/// Goes from `current` to the last manifest that is listed, and checks each one's parent.
-fn follow(folder: &Folder, mut current: Manifest) -> Result<Manifest> {
-    let Some(last) = versions_after(folder, current.version)?.pop() else { return Ok(current) };
+/// Goes from `current` to the `last` manifest that is listed after it, and checks each one's parent.
+fn follow(folder: &Folder, mut current: Manifest, last: Option<u64>) -> Result<Manifest> {
+    let Some(last) = last else { return Ok(current) };
     while current.version < last {
         match read_manifest(folder, current.version + 1)? {
             Some(next) if next.parent == current.writer => current = next,

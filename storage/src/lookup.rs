@@ -49,7 +49,9 @@ impl Lookups {
         let known = self.known(table)?;
         let stored = known.lock().stored_rows(env, table);
         match stored.map(|rows| rows_with_keys(table, &rows, keys)) {
-            Some(Err(Error::StateLost(_))) => known.lock().stored = table.table().key_index.clone().map(|index| (index, None)),
+            Some(Err(Error::StateLost(_))) => {
+                known.lock().stored = table.table().key_index.clone().map(|index| (index, None))
+            }
             Some(found) => return found,
             None => {}
         }
@@ -62,7 +64,9 @@ impl Lookups {
     pub fn is_worthwhile(&self, table: &TableView) -> Result<bool> {
         let known = self.known(table)?;
         let mut known = known.lock();
-        Ok(table.table().key_index.is_some() || !known.versions.is_empty() || std::mem::replace(&mut known.was_scanned, true))
+        Ok(table.table().key_index.is_some()
+            || !known.versions.is_empty()
+            || std::mem::replace(&mut known.was_scanned, true))
     }
 
     fn known(&self, table: &TableView) -> Result<Arc<Mutex<KeyedTable>>> {

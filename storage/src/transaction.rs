@@ -12,10 +12,10 @@ use crate::{
     Env, Error, Result, Snapshot, Staging,
     chain::{HeadHint, manifest_file, read_manifest, versions_after},
     manifest::Manifest,
-    reserve,
+    names, reserve,
     snapshot::find_folder,
     staging::WRITING,
-    store::{Folder, LockAttempt, Store, is_disk_full},
+    store::{Folder, LockAttempt, Store, is_disk_full, overlapped},
 };
 
 /// The file that writers on one machine lock.
@@ -41,6 +41,13 @@ impl Transaction {
     /// Starts from the newest version, after waiting up to `wait` for the Pond's lock. With `None`, it does not try to
     /// lock.
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
+        if store.requests().is_some() {
+            // A bucket has no locks, so the attempt only checks the store, and the read need not wait for it.
+            names::check("Pond", pond)?;
+            let lock = || wait.map(|wait| wait_for_lock(&Folder::new(store.clone(), pond), wait)).transpose();
+            let (lock, base) = overlapped(&**store, lock, || Snapshot::latest(store, pond));
+            return Ok(Self::after(env, base?, lock?));
+        }
         let (folder, hint) = find_folder(store, pond)?;
         let lock = wait.map(|wait| wait_for_lock(&folder, wait)).transpose()?;
         let mut base = Snapshot::newest_in(folder.clone(), hint)?;
@@ -110,7 +117,7 @@ impl Transaction {
     pub fn commit(self, report: serde_json::Value) -> Result<Snapshot> {
         let folder = &self.base.folder;
         let base = &self.base.manifest;
-        let manifest = Manifest {
+        let mut manifest = Manifest {
             version: base.version + 1,
             stamp: self.staging.stamp(),
             committed: self.env.clock().now().max(base.committed),
@@ -119,6 +126,7 @@ impl Transaction {
             report,
             ..Manifest::clone(&self.next.lock())
         };
+        manifest.share_indexes();
         let bytes = manifest.encode()?;
         let named = manifest.files();
         let new_files = self.staging.keep(|file| named.contains(file));

@@ -65,7 +65,8 @@ fn a_query_that_fixes_the_pk_reads_a_few_blocks() {
     lake.merge("t", "id", "SELECT hash(range) AS id, md5(range::VARCHAR) AS v FROM range(50000)");
     copy(&lake);
     let bytes_read = |table: &str| {
-        let mut rows = lake.catchment.query(format!("SELECT v FROM {table} WHERE id = hash(7::BIGINT)")).wait().unwrap();
+        let mut rows =
+            lake.catchment.query(format!("SELECT v FROM {table} WHERE id = hash(7::BIGINT)")).wait().unwrap();
         assert_eq!(rows.next_batch().wait().unwrap().unwrap().num_rows(), 1);
         rows.bytes_read()
     };

@@ -47,8 +47,12 @@ fn allowed_values<'a>(filter: &'a Expr, column: &Field) -> Option<Vec<&'a Scalar
     let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|own| own.name == *column.name());
     let constant = |expr: &'a Expr| expr.as_literal().filter(|value| value.data_type() == *column.data_type());
     match filter {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(left) => Some(vec![constant(right)?]),
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(right) => Some(vec![constant(left)?]),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(left) => {
+            Some(vec![constant(right)?])
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if is_column(right) => {
+            Some(vec![constant(left)?])
+        }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
             Some([allowed_values(left, column)?, allowed_values(right, column)?].concat())
         }

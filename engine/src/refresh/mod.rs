@@ -36,7 +36,7 @@ use crate::{
     operator::{CircuitStep, Feed, Sink, State, Work, named},
     report::time_of,
     run::{PondRun, Update, ownership},
-    source::BoundPlan,
+    source::{BoundPlan, Source},
     table_options::TableOptions,
 };
 
@@ -308,7 +308,8 @@ impl Refresh<'_> {
             Some(prepared) => writer.take(prepared),
             None => self.produce(circuit, &state, feed, &|batch| Ok(writer.push(batch)?))?,
         }
-        let (written, indexes) = self.env.both(state.is_large(), || writer.finish(), || self.save(circuit, &state));
+        let in_parallel = state.is_large() || self.run.txn.staging().folder().is_remote();
+        let (written, indexes) = self.env.both(in_parallel, || writer.finish(), || self.save(circuit, &state));
         Ok(Computed { written: written?, ledgers: Vec::new(), indexes: indexes? })
     }
 
@@ -389,10 +390,29 @@ impl Refresh<'_> {
             pivots: self.bound.pivots.clone(),
             defined: unedited.and_then(|previous| previous.defined).or(Some(self.run.txn.staging().stamp())),
             edited: None,
+            index_contents: indexes
+                .as_ref()
+                .map(|indexes| self.index_contents(indexes))
+                .transpose()?
+                .unwrap_or_default(),
             indexes: indexes.unwrap_or_default(),
         };
         let tables = [written.view].into_iter().chain(ledgers).collect();
         Ok(Update { tables, output: Some(output), owner: Some(ownership::builder(self.ripple)), report })
+    }
+
+    /// The fingerprints by which other outputs can share some of `indexes`.
+    fn index_contents(&self, indexes: &BTreeMap<String, Index>) -> Result<BTreeMap<String, String>> {
+        // The state of an append output also depends on what it has appended before.
+        let may_share = self.request.mode == Mode::Merge && indexes.values().any(Index::is_worth_sharing);
+        let Some(circuit) = self.kept_circuit()?.filter(|_| may_share) else { return Ok(BTreeMap::new()) };
+        let version = |source: &Source| {
+            serde_json::json!([source.name(), source.position(), self.bound.plan.semantics]).to_string()
+        };
+        let mut contents =
+            circuit.index_contents(&Vec::from_iter(self.bound.sources_in_order()?.into_iter().map(version)));
+        contents.retain(|name, _| indexes.get(name).is_some_and(Index::is_worth_sharing));
+        Ok(contents)
     }
 
     /// Handles an unchanged output. Retention and clustering are not part of the definition, so they are still applied.

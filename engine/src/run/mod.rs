@@ -21,7 +21,7 @@ use ripple_storage::{
     Env, Snapshot, TableView, Transaction,
     manifest::{Output, Owner, Position},
     names::{self, COMPANION_SUFFIXES, DROPLOG_SUFFIX},
-    store::Store,
+    store::{Store, overlapped},
 };
 
 pub use self::settings::{CheckPolicy, Purpose};
@@ -93,13 +93,20 @@ pub(crate) struct Update {
 impl PondRun {
     pub fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, permit: Option<WritePermit>) -> Result<Self> {
         let requests = shared.store.requests();
-        let txn = Transaction::begin(&shared.env, &shared.store, pond, permit.as_ref().map(|permit| permit.wait))?;
+        let begin = || Transaction::begin(&shared.env, &shared.store, pond, permit.as_ref().map(|permit| permit.wait));
+        let is_remote = shared.store.requests().is_some() && settings.sources_from.is_none();
+        let sources = settings.sources.as_deref().filter(|_| is_remote).unwrap_or_default();
+        let (early, txn) = overlapped(&*shared.store, || latest_of_all(&shared.store, sources), begin);
+        let txn = txn?;
+        let pinned = PinnedVersions::default();
+        // Another run may have read a later version and committed meanwhile. This run must not go back before that.
+        early.into_iter().filter(|source| !has_read_later(txn.base(), source)).for_each(|source| pinned.pin(source));
         Ok(Self {
             shared,
             settings,
             txn,
             abort: Abort::default(),
-            pinned: PinnedVersions::default(),
+            pinned,
             sources_of_views: Mutex::default(),
             requests,
             activity: Mutex::default(),
@@ -419,6 +426,22 @@ impl PondRun {
     pub fn strategy_of(&self, table: &str) -> Option<Strategy> {
         self.activity.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)
     }
+}
+
+/// The newest versions of `ponds`, read at the same time. One that cannot be read is left out, to fail when it is used.
+fn latest_of_all(store: &Arc<dyn Store>, ponds: &[String]) -> Vec<Snapshot> {
+    let Some((first, rest)) = ponds.split_first() else { return Vec::new() };
+    let (mut all, first) = overlapped(&**store, || latest_of_all(store, rest), || Snapshot::latest(store, first));
+    all.extend(first.ok());
+    all
+}
+
+/// Whether `pond` has already read something that is later than this version of `source`.
+fn has_read_later(pond: &Snapshot, source: &Snapshot) -> bool {
+    let manifest = pond.manifest();
+    let mut read =
+        manifest.outputs.values().flat_map(|output| &output.sources).chain(manifest.readers.values().flatten());
+    read.any(|(name, read)| TableRef::parse(name).is_in(source.folder().pond()) && read.stamp > source.manifest().stamp)
 }
 
 /// Reports a storage error as a conflict if another run has committed meanwhile. That run may have deleted this run's

@@ -85,6 +85,7 @@ pub(crate) fn retire_others(pond: &mut Manifest, tables: &[String], checks: &[St
             let output = Arc::make_mut(output);
             output.circuit = None;
             output.indexes.clear();
+            output.index_contents.clear();
         }
     }
 }

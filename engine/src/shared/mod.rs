@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 use ripple_storage::{Clock, Env, Lookups, Stamp, store::Store};
 use tokio::sync::Notify;
 
-use self::{latest::LatestVersions, write_queue::WriteQueues};
 pub(crate) use self::write_queue::{Retries, WritePermit};
+use self::{latest::LatestVersions, write_queue::WriteQueues};
 use crate::{
     CatchmentOptions, Result,
     cluster::Cluster,

@@ -33,7 +33,23 @@ impl Identity {
     }
 
     pub fn add_to(&self, fingerprint: &mut Fingerprint) {
-        fingerprint.add(&self.operator, self.types.iter().map(duckdb_type_name));
+        self.add_under(&self.operator, fingerprint);
+    }
+
+    /// The fingerprint of `operator`, which has this identity, without the numbers of its inputs or of its source.
+    pub fn operation(&self, operator: &Operator) -> String {
+        let mut fingerprint = Fingerprint::default();
+        match operator {
+            Operator::Source { columns, .. } => fingerprint.add_values("source", columns),
+            other => add_settings(&mut fingerprint, other),
+        }
+        self.add_under("types", &mut fingerprint);
+        fingerprint.finish()
+    }
+
+    /// Adds the types under `label`, and then the expressions.
+    fn add_under(&self, label: &str, fingerprint: &mut Fingerprint) {
+        fingerprint.add(label, self.types.iter().map(duckdb_type_name));
         self.exprs.iter().for_each(|expr| fingerprint.add_expr(expr, Names::AnyCase));
         // A packed key is in Arrow's row format, which is stable only within one version of Arrow.
         if self.exprs.iter().any(is_packed) {

@@ -6,6 +6,7 @@
 
 mod algebra;
 mod append;
+mod contents;
 mod explain;
 mod identity;
 mod index;
@@ -94,6 +95,8 @@ pub struct Node {
     pub schema: SchemaRef,
     /// What it computes, as text for `explain`.
     pub label: String,
+    /// The fingerprint of what it does to its inputs, whichever nodes of whichever circuit those are.
+    pub(crate) operation: String,
 }
 
 /// What a [`Node`] computes.

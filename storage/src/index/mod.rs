@@ -11,7 +11,7 @@ pub use ripple_zset::index::*;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 pub use self::writer::IndexWriter;
-use crate::{Env, Error, Result, limits::MAX_COUNT, store::Folder};
+use crate::{Env, Error, Result, file_names, limits::MAX_COUNT, store::Folder};
 
 /// The format number that marks an index as lost. No release reads it.
 const NO_FORMAT: u32 = 0;
@@ -91,6 +91,17 @@ impl Index {
     /// The files that hold it.
     pub fn files(&self) -> impl Iterator<Item = &str> {
         self.runs.iter().map(StoredRun::file)
+    }
+
+    /// The version for which its oldest run was written. It is `None` if the index is empty or lost.
+    pub(crate) fn written_whole_at(&self) -> Option<u64> {
+        file_names::version(self.runs.first()?.file().rsplit('/').next()?)
+    }
+
+    /// Whether it is large enough to have a file of its own. A smaller one shares a file with the other indexes of its
+    /// output, so sharing it with another output would free nothing.
+    pub fn is_worth_sharing(&self) -> bool {
+        self.bytes() > writer::SHARED_FILE_RUN_BYTES
     }
 
     /// Its size on disk.

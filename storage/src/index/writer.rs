@@ -8,7 +8,7 @@ use super::{INDEX_FORMAT, Index, StoredRun, ZSet};
 use crate::{Env, Error, Result, staging::Staging, tiers::index_runs_kept};
 
 /// Runs up to this size share one file, so that a small change has few files to sync.
-const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
+pub(super) const SHARED_FILE_RUN_BYTES: u64 = 1 << 20;
 
 /// Writes changes to any number of indexes, from any number of threads. The new indexes can be read after
 /// [`finish`](Self::finish).

@@ -6,6 +6,7 @@
 mod check;
 mod declared;
 mod lineage;
+mod sharing;
 mod upgrade;
 
 use std::{
@@ -244,6 +245,9 @@ pub struct Output {
     pub edited: Option<Position>,
     /// The state of its operators, by index name. It can be rebuilt from the sources.
     pub indexes: BTreeMap<String, Index>,
+    /// For each of `indexes` that other outputs may share, a fingerprint of its entries.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub index_contents: BTreeMap<String, String>,
 }
 
 /// How much work a full build of an output was.

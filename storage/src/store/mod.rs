@@ -155,7 +155,7 @@ impl Folder {
     }
 
     /// Whether every call is a request over a network.
-    pub(crate) fn is_remote(&self) -> bool {
+    pub fn is_remote(&self) -> bool {
         self.store.requests().is_some()
     }
 
@@ -191,4 +191,20 @@ impl BlobFolder for Folder {
     fn is_remote(&self) -> bool {
         self.is_remote()
     }
+}
+
+/// Calls `first` and `second`, which make requests to `store`. If it is remote, they wait for their answers together.
+pub fn overlapped<A: Send, B>(
+    store: &dyn Store,
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B,
+) -> (A, B) {
+    if store.requests().is_none() {
+        return (first(), second());
+    }
+    std::thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+    })
 }

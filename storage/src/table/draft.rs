@@ -173,9 +173,9 @@ impl<'a> Draft<'a> {
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
     pub fn log(self, change: &ZSet, keep_index: bool) -> Result<Written> {
         let mut table = Table::clone(&self.view.table);
-        let is_large = change.entries() >= PARALLEL_ENTRIES;
+        let in_parallel = change.entries() >= PARALLEL_ENTRIES || self.staging.folder().is_remote();
         let index = || keep_index.then(|| self.index_after(change)).transpose();
-        let (key_index, tally) = self.env.both(is_large, index, || self.write_data(&mut table, change));
+        let (key_index, tally) = self.env.both(in_parallel, index, || self.write_data(&mut table, change));
         let (tally, (key_index, is_rebuilt)) = (tally?, key_index?.unzip());
         let reindexed = is_rebuilt == Some(true) && table.rows > 0;
         Ok(Written { reindexed, ..self.finish(Table { key_index, ..table }, tally)? })

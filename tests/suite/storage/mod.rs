@@ -9,5 +9,6 @@ mod history;
 mod object_store;
 mod restore;
 mod rivals;
+mod sharing;
 mod simulation;
 mod space;

@@ -129,7 +129,8 @@ impl Graph {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 new.key().add_to(&mut self.fingerprint);
-                self.nodes.push(Node { operator, schema: uniquely_named(fields), label });
+                let operation = new.key().operation(&operator);
+                self.nodes.push(Node { operator, schema: uniquely_named(fields), label, operation });
                 *new.insert(self.nodes.len() - 1)
             }
         };
@@ -246,7 +247,7 @@ impl Graph {
         if !(is_last && in_place && self.nodes[result.node].schema == schema) {
             let exprs = output.iter().map(|column| self.local(result, column.expr())).collect();
             let NewOperator { label, operator, .. } = self.projection(result, exprs, &schema)?;
-            self.nodes.push(Node { operator, schema, label });
+            self.nodes.push(Node { operator, schema, label, operation: String::new() });
         }
         Ok(self.nodes)
     }
