@@ -15,7 +15,8 @@ mod with_servers {
     use std::sync::{Arc, mpsc};
 
     use ripple_engine::{
-        ErrorKind, How, Placement, Pond, Report, Result, Strategy, acc, agg,
+        ErrorKind, Function, How, Placement, Pond, Report, Result, Strategy, acc, agg,
+        arrow::{array::ArrayRef, datatypes::DataType::Int64},
         internal::{Executor, Scheduler},
         object_store::memory::InMemory,
     };
@@ -80,6 +81,15 @@ mod with_servers {
         }
         assert_eq!((local_reason(&report, "sum"), local_reason(&report, "ema")), (None, None));
         assert_eq!(lake.read("SELECT last FROM out.fold WHERE g = 0"), ["47"]);
+
+        let same = Function::new("same", [Int64], Int64, |args: &[ArrayRef]| Ok(args[0].clone())).unwrap();
+        let with_function = Lake::over(lake.catchment.clone().with_function(same));
+        let report = with_function.run("other", async |pond| {
+            pond.query("SELECT same(id) AS id FROM src.t").merge("function").await?;
+            pond.query("PIVOT src.t ON g USING sum(id)").merge("pivot").await
+        });
+        assert!(local_reason(&report, "function").unwrap().contains("`same`"));
+        assert!(local_reason(&report, "pivot").unwrap().contains("PIVOT"));
 
         let options = Catchment::options().cluster(&servers.url).cache_limit(0);
         let private = Lake::over(options.open_object_store(Arc::new(InMemory::new()), "root").wait().unwrap());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, AsArray, LargeStringArray, StringArray, StructArray},
+    array::{ArrayRef, AsArray, Float64Array, LargeStringArray, StringArray, StructArray},
     datatypes::{DataType, Fields},
 };
 use datafusion::{
@@ -11,10 +11,11 @@ use datafusion::{
     error::{DataFusionError, Result},
 };
 
-use super::convert;
+use super::{convert, print};
 use crate::{
+    error::RowResult,
     kernel::lists::{lists_of, maps_of},
-    types::{TEXT, is_enum, json::Json, map_parts, name_in_plan},
+    types::{JSON, TEXT, is_enum, json::Json, map_parts, name_in_plan},
 };
 
 /// What to do with JSON that does not have the wanted shape or types.
@@ -46,7 +47,7 @@ fn build(mut values: Vec<Option<Json>>, to: &DataType, misfit: Misfit) -> Result
     };
     match to {
         _ if *to == TEXT || is_enum(to) => {
-            let texts = values.into_iter().map(|value| value.map_or(Ok(None), Json::unquoted));
+            let texts = values.into_iter().map(|value| value.map_or(Ok(None), as_text));
             let texts = texts.collect::<Result<StringArray, _>>().map_err(DataFusionError::Execution)?;
             convert(&(Arc::new(texts) as ArrayRef), to, lenient)
         }
@@ -89,9 +90,20 @@ fn build(mut values: Vec<Option<Json>>, to: &DataType, misfit: Misfit) -> Result
             maps_of(to, [convert(&keys, key_type, lenient)?, values], lengths, lenient)
         }
         _ => {
-            let documents: LargeStringArray = values.into_iter().map(|value| value.map(Json::minified)).collect();
+            let spell = |json: Json| if *to == JSON { json.minified() } else { json.text().to_owned() };
+            let documents: LargeStringArray = values.into_iter().map(|value| value.map(spell)).collect();
             convert(&(Arc::new(documents) as ArrayRef), to, lenient)
         }
+    }
+}
+
+/// The text of a value. It is that of `->>`, except that a float is written as SQL writes it.
+fn as_text(json: Json) -> RowResult<Option<String>> {
+    match json.text().parse::<f64>() {
+        Ok(number) if number.is_finite() && json.text().contains(['.', 'e', 'E']) => {
+            print(&(Arc::new(Float64Array::from(vec![number])) as ArrayRef), 0).map(Some)
+        }
+        _ => json.unquoted(),
     }
 }
 

@@ -29,6 +29,8 @@ pub(super) fn scalar_text(documents: &ArrayRef, to: &DataType) -> Result<ArrayRe
             // DuckDB does not round a number in a JSON string. With its quotes, the cast fails here too.
             ("VARCHAR", _) if to_whole && text.contains(['.', 'e']) => json.minified(),
             ("VARCHAR", _) => text,
+            // A decimal keeps the digits that a float would lose.
+            ("DOUBLE", _) if matches!(to, DataType::Decimal128(..)) => json.text().to_owned(),
             (_, Ok(number)) if *to == BOOLEAN => (number != 0.0).to_string(),
             (_, Ok(number)) if to_whole && text.contains('.') => number.round_ties_even().to_string(),
             _ => text,
