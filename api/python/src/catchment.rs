@@ -4,13 +4,13 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use pyo3::{prelude::*, types::PyDict};
 use ripple_api::internal::{self, ProjectRun};
-use ripple_engine::{CatchmentOptions, Compact, Param, Pond, Query};
+use ripple_engine::{AsOf, CatchmentOptions, Compact, Erase, Param, Pond, Query};
 use serde_json::json;
 
 use crate::{
     error::{engine_exception, from_python},
     function::Function,
-    options::{RunSettings, Value, time},
+    options::{self, Point, RunSettings, Value, time},
     process::ProcessLocal,
     project,
     rows::Stream,
@@ -65,11 +65,16 @@ impl Catchment {
         sql: &str,
         params: Vec<Option<Value>>,
         pond: Option<String>,
-        as_of: Option<i64>,
+        as_of: Option<Point>,
     ) -> PyResult<Stream> {
         let query = params.into_iter().map(Param::from).fold(self.0.get(py)?.query(sql), Query::param);
         let query = pond.into_iter().fold(query, Query::default_pond);
-        wait(py, as_of.map(time).into_iter().fold(query, Query::as_of)).map(Stream::from)
+        let query = match as_of.map(options::as_of) {
+            Some(AsOf::Version(version)) => query.as_of_version(version),
+            Some(AsOf::Time(time)) => query.as_of(time),
+            None => query,
+        };
+        wait(py, query).map(Stream::from)
     }
 
     fn begin(&self, py: Python<'_>, pond: &str, settings: RunSettings) -> PyResult<Run> {
@@ -119,6 +124,26 @@ impl Catchment {
 
     fn history(&self, py: Python<'_>, pond: &str) -> PyResult<String> {
         Ok(json!(wait(py, self.0.get(py)?.history(pond))?).to_string())
+    }
+
+    fn restore(&self, py: Python<'_>, target: &str, to: Point) -> PyResult<String> {
+        Ok(json!(wait(py, self.0.get(py)?.restore(target, options::as_of(to)))?).to_string())
+    }
+
+    fn rename(&self, py: Python<'_>, table: &str, new_name: &str) -> PyResult<String> {
+        Ok(json!(wait(py, self.0.get(py)?.rename(table, new_name))?).to_string())
+    }
+
+    fn erase(
+        &self,
+        py: Python<'_>,
+        table: &str,
+        condition: &str,
+        params: Vec<Option<Value>>,
+        is_dry_run: bool,
+    ) -> PyResult<String> {
+        let erase = params.into_iter().map(Param::from).fold(self.0.get(py)?.erase(table, condition), Erase::param);
+        Ok(json!(wait(py, erase.dry_run(is_dry_run))?).to_string())
     }
 
     fn failed_runs(&self, py: Python<'_>, pond: &str) -> PyResult<String> {

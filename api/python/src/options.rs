@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use arrow_pyarrow::PyArrowType;
 use chrono::{DateTime, Utc};
 use pyo3::prelude::*;
-use ripple_engine::{Begin, Param, Purpose};
+use ripple_engine::{AsOf, Begin, Param, Purpose};
 
 use crate::error::build_error;
 
@@ -26,6 +26,14 @@ pub fn parse_size(py: Python<'_>, text: &str) -> PyResult<u64> {
 /// The time that is `micros` after 1970. Every `datetime` of Python is in range.
 pub fn time(micros: i64) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(micros).unwrap_or_default()
+}
+
+/// A point in a Pond's history: whether it is a version, and then that version or a time.
+pub type Point = (bool, i64);
+
+/// `point` in the engine's type.
+pub fn as_of((is_version, number): Point) -> AsOf {
+    if is_version { AsOf::Version(number.unsigned_abs()) } else { AsOf::Time(time(number)) }
 }
 
 /// The value of a query's parameter.

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use arrow_pyarrow::ToPyArrow;
 use pyo3::{prelude::*, types::PyDict};
 use ripple_engine::{
-    Pond, TableInfo,
+    AsOf, Pond, TableInfo,
     internal::{duckdb_type_name, loads::load_state, own_tables, run_stamp},
 };
 
 use crate::{
     builder::Builder,
     check::Check,
-    options::{TableOptions, time, with_options},
+    options::{self, Point, TableOptions, with_options},
     postgres::{self, Followed},
     process::ProcessLocal,
     rows::{self, Delta, Stream},
@@ -78,9 +78,14 @@ impl Run {
         wait(reader.py(), with_options!(write, options; pk, retention, clustering))
     }
 
-    fn read_table(&self, py: Python<'_>, reference: &str, as_of: Option<i64>) -> PyResult<Stream> {
+    fn read_table(&self, py: Python<'_>, reference: &str, as_of: Option<Point>) -> PyResult<Stream> {
         let read = self.0.get(py)?.read_table(reference);
-        wait(py, as_of.into_iter().fold(read, |read, micros| read.as_of(time(micros)))).map(Stream::from)
+        let read = match as_of.map(options::as_of) {
+            Some(AsOf::Version(version)) => read.as_of_version(version),
+            Some(AsOf::Time(time)) => read.as_of(time),
+            None => read,
+        };
+        wait(py, read).map(Stream::from)
     }
 
     fn read_delta(&self, py: Python<'_>, reference: &str, reader: Option<&str>) -> PyResult<Delta> {

@@ -46,6 +46,18 @@ def test_a_table_made_in_sql_is_saved_with_the_run(catchment, rows):
     assert catchment.tables() == []
 
 
+def test_a_result_that_is_not_fetched_to_its_end_does_not_block_the_pond(shop, rows):
+    with shop.begin("sales") as pond:
+        (n,) = pond.con.execute("SELECT 7").fetchone()
+        pond.write_table("seven", pond.con.sql(f"SELECT {n} AS n"))
+        pond.con.execute("FROM range(3)")
+        while found := pond.con.fetchone():
+            pond.read_table("orders.order_line")
+            pond.append_table("copy", {"n": list(found)})
+        pond.con.execute("FROM seven")
+    assert rows("FROM sales.seven UNION ALL FROM sales.copy") == [(0,), (1,), (2,), (7,)]
+
+
 def test_a_write_takes_over_a_table_that_sql_made(catchment, rows):
     with catchment.begin("shop") as pond:
         pond.con.execute("CREATE TABLE item AS SELECT 1 AS id")

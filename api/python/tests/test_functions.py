@@ -220,3 +220,19 @@ def test_which_edits_are_noticed(old, new, is_noticed):
         return fingerprint(scope["fold"])
 
     assert (hashed(SOURCE) != hashed(SOURCE.replace(old, new))) == is_noticed
+
+
+def test_an_edit_is_noticed_in_a_package_that_is_installed(terminal):
+    code = """
+        import sys
+        sys.path.insert(0, "site-packages")
+        import mine
+        from ripple_engine._fingerprint import fingerprint
+        print(fingerprint(mine.fold).hex())
+    """
+    hashes = []
+    for rate in [1, 1, 22]:
+        source = f"RATE = {{'a', 'b', 'c', {rate}}}\ndef fold(state, row): return state, RATE"
+        terminal.write("site-packages/mine.py", source)
+        hashes.append(terminal.script(code).communicate()[0])
+    assert hashes[0] == hashes[1] != hashes[2]

@@ -50,6 +50,22 @@ except KeyboardInterrupt:
     assert list(terminal.folder.glob("catchment/ponds/sales/data/*/*")) == []
 
 
+@pytest.mark.parametrize("read", ["repr", "Rows.to_arrow"])
+def test_an_interrupted_query_stops_although_its_traceback_is_kept(terminal, read):
+    code = f"""
+        import gc, os, signal, threading
+        from ripple_engine import Catchment, Rows
+
+        catchment = Catchment()
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            {read}(catchment.query("SELECT sum(range % 7) FROM range(1000000000000000)"))
+        except KeyboardInterrupt:
+            print([o for holder in gc.get_objects() for o in gc.get_referents(holder) if type(o).__name__ == "Stream"])
+    """
+    assert terminal.script(code).communicate() == ("[]\n", "")
+
+
 def test_ctrl_c_ends_ripple_run_inside_a_ripple(catchment, terminal):
     code = """
         @ripple

@@ -11,6 +11,7 @@ from . import _native
 from ._arrow import TableLike
 from ._function import Function
 from ._options import (
+    AsOf,
     CatchmentSettings,
     Names,
     RunSettings,
@@ -19,13 +20,14 @@ from ._options import (
     Value,
     micros,
     names,
+    point,
     size,
     span,
     table_options,
-    value,
+    values,
 )
 from ._pond import Pond
-from ._reports import Compacted, FailedRun, Report, Reports, TableInfo, Tables, from_json, parse_time
+from ._reports import Compacted, Erased, FailedRun, Report, Reports, TableInfo, Tables, from_json, parse_time
 from ._ripple import RippleFunction, in_order
 from ._rows import Rows
 from .errors import BuildError, InputError, warn
@@ -168,20 +170,19 @@ class Catchment:
         return report
 
     def query(
-        self, sql: Any, params: Sequence[Value] = (), *, pond: str | None = None, as_of: datetime | None = None
+        self, sql: Any, params: Sequence[Value] = (), *, pond: str | None = None, as_of: AsOf | None = None
     ) -> Rows:
         """Runs one read-only query in DuckDB's dialect. It sees one whole version of each Pond.
 
         Args:
-            sql: The query, which names tables as `pond.table`. It may be an Ibis expression.
+            sql: The query, which names tables as `pond.table`. `pond.table__history` has every version of each row.
+                It may be an Ibis expression.
             params: The values of `$1`, `$2` and so on. They are never read as SQL.
             pond: The Pond whose tables the query may name by their bare names.
-            as_of: Reads each table as it was at this time.
+            as_of: Reads each table as it was at this time, or at this version of its Pond.
         """
-        if isinstance(params, str | bytes | Mapping):
-            raise TypeError("`params` is a list of values, such as [7] for $1")
-        text, values = sql_text(sql), [value(param) for param in params]
-        return Rows(lambda: self._with_functions(versioned=False).query(text, values, pond, micros(as_of)))
+        args = sql_text(sql), values(params), pond, None if as_of is None else point(as_of)
+        return Rows(lambda: self._with_functions(versioned=False).query(*args))
 
     def ponds(self) -> list[str]:
         """The names of the Ponds that have tables."""
@@ -216,6 +217,25 @@ class Catchment:
         dropped = []
         self.run(pond, lambda run: dropped.append(run.drop_table(name)))
         return dropped[-1]
+
+    def restore(self, target: str, to: AsOf) -> Report:
+        """Gives `pond.table`, or all tables of a Pond, the rows that it had at a version or a time.
+
+        It is a new commit, so the history stays whole, and consumers take it as an ordinary change.
+        """
+        return Report(json.loads(self._with_functions().restore(target, point(to))))
+
+    def rename(self, table: str, new_name: str) -> Report:
+        """Renames `pond.table` within its Pond. It keeps its history, and its readers keep their state."""
+        return Report(json.loads(self._with_functions().rename(table, new_name)))
+
+    def erase(self, table: str, where: str, params: Sequence[Value] = (), *, dry_run: bool = False) -> Erased:
+        """Removes the rows that meet the SQL condition `where` from `pond.table`, and from all of its history.
+
+        This cannot be undone, so look at a `dry_run` first. Each consumer's next run erases what came from those rows.
+        The old files are deleted after the grace period, or at once by `compact` with a `grace` of zero.
+        """
+        return from_json(Erased, json.loads(self._with_functions().erase(table, where, values(params), dry_run)))
 
     def compact(self, pond: str, tables: Names | None = None, *, grace: Span | None = None) -> Compacted:
         """Merges the logs and small files of `pond`, and deletes the files that have been unused for `grace`."""

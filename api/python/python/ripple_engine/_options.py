@@ -1,6 +1,6 @@
 """Converts the arguments of public calls to the forms that the native module takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from numbers import Integral
@@ -16,6 +16,8 @@ Names: TypeAlias = str | Iterable[str]
 """One name, or several."""
 Span: TypeAlias = timedelta | str
 """A length of time. As text it is written like `"30d"` or `"1h 30m"`."""
+AsOf: TypeAlias = int | datetime
+"""A point in a Pond's history: a version, or a time."""
 Value: TypeAlias = str | bool | int | float | Decimal | bytes | date | time | datetime | timedelta | UUID | None
 """The value of a query's parameter."""
 NativeValue: TypeAlias = "str | bool | int | float | tuple[str, pa.DataType] | None"
@@ -48,6 +50,15 @@ def micros(moment: datetime | None) -> int | None:
     return (moment.replace(tzinfo=moment.tzinfo or timezone.utc) - _EPOCH) // _MICROSECOND
 
 
+def point(given: AsOf) -> tuple[bool, int]:
+    """Whether `given` is a version, and then that version or a time."""
+    if isinstance(given, datetime):
+        return False, micros(given) or 0
+    if isinstance(given, bool) or not isinstance(given, int | Integral) or not 0 <= int(given) < 2**63:
+        raise BuildError(f"{given!r} is neither a version nor a time; give a number from `history`, or a datetime")
+    return True, int(given)
+
+
 def moment(micros: int) -> datetime:
     """The time that is `micros` after 1970."""
     return _EPOCH + micros * _MICROSECOND
@@ -72,6 +83,13 @@ def value(given: Value) -> NativeValue:
     if isinstance(given, Decimal):
         return f"{given:f}", pa.scalar(Decimal(f"{given:f}")).type
     raise TypeError(f"a parameter cannot be a {type(given).__name__}; give a number, text, bytes, a date or a time")
+
+
+def values(params: Sequence[Value]) -> list[NativeValue]:
+    """The values of `$1`, `$2` and so on."""
+    if isinstance(params, str | bytes | Mapping):
+        raise TypeError("`params` is a list of values, such as [7] for $1")
+    return [value(param) for param in params]
 
 
 class TableOptions(NamedTuple):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import pyarrow as pa
 
 from . import _native
-from ._arrow import TableLike, to_reader
+from ._arrow import TableLike
 from ._check import Check
 from ._duckdb import Connection
-from ._options import Names, Span, TableOptions, micros, moment, table_options
+from ._options import AsOf, Names, Span, TableOptions, moment, point, table_options
 from ._reports import Report, TableInfo, Tables
 from ._rows import Rows
 from .errors import BuildError, DeltaError
@@ -118,7 +118,7 @@ class Pond:
         checked = table_options(pk, **options)
         if fail_on_conflict:
             return self._write("append", name, relation, checked)
-        rows = to_reader(relation).read_all()
+        rows = self._connection.reader(relation).read_all()
         try:
             return self._write("append", name, rows, checked)
         except DeltaError:
@@ -180,8 +180,8 @@ class Pond:
         self._connection.on_write(name)
         return existed
 
-    def read_table(self, ref: str, *, as_of: datetime | None = None) -> Rows:
-        """The current rows of a table, or those that it had at the time `as_of`.
+    def read_table(self, ref: str, *, as_of: AsOf | None = None) -> Rows:
+        """The current rows of a table, or those that it had at the version or time `as_of`.
 
         A Source's table also becomes a view in `con`, under its bare name.
         """
@@ -287,7 +287,7 @@ class Pond:
 
     def _write(self, kind: str, name: str, rows: TableLike, options: TableOptions) -> bool:
         # Through the C stream, the errors of our own rows would lose their class.
-        with rows.to_reader() if isinstance(rows, Rows) else to_reader(rows) as reader:
+        with rows.to_reader() if isinstance(rows, Rows) else self._connection.reader(rows) as reader:
             changed = self._run.write(kind, name, reader, options)
         self._connection.on_write(name)
         return changed
@@ -309,9 +309,9 @@ class Pond:
                 first.pop(key, None)
         return rows.take(pa.array(sorted(first.values()), pa.int64()))
 
-    def _start_read(self, ref: str, as_of: datetime | None = None) -> _native.Stream:
+    def _start_read(self, ref: str, as_of: AsOf | None = None) -> _native.Stream:
         self._check_order(ref)
-        return self._run.read_table(ref, micros(as_of))
+        return self._run.read_table(ref, None if as_of is None else point(as_of))
 
     def _is_own(self, ref: str) -> bool:
         return "." not in ref or ref.partition(".")[0].lower() == self.name.lower()

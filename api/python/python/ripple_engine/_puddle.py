@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 import pyarrow as pa
 
 from . import _native, _registry
-from ._arrow import TableLike, to_reader
+from ._arrow import TableLike
 from ._catchment import Catchment, PathLike
+from ._duckdb import read_beside
 from ._options import Names, names
 from ._rows import Rows, import_duckdb
 from .errors import BuildError, InputError
@@ -109,7 +110,7 @@ class Puddle:
             raise BuildError("it stands in for a whole Source, so name each table: p.write_table(name, rows)")
         keys = self._definition.pk if pk is None else names(pk)
         mode = _mode(write or self._definition.write, keys)
-        self._written[name.lower()] = WrittenTable(name, mode, keys, to_reader(rows).read_all())
+        self._written[name.lower()] = WrittenTable(name, mode, keys, read_beside(self._con, rows).read_all())
 
     def write_path(self, path: PathLike) -> None:
         """Takes the rows from a file or glob, relative to the Pond's folder, in any format that `load` reads.

@@ -91,6 +91,8 @@ class Report(Displayed):
         """The Pond's version after the run."""
         self.stamp = parse_time(values["stamp"])
         """When the run began."""
+        self.action: str | None = values.get("action")
+        """For a restore, a rename or an erasure, what it did."""
         self.skipped: bool = values["skipped"]
         """Whether the run called `skip` and changed no table."""
         self.tables = [from_json(TableReport, table) for table in values["tables"]]
@@ -117,8 +119,9 @@ class Report(Displayed):
         failed = (check for check in self.checks if check.result == "failed")
         notes += [f"check {check.name}: found {counted(check.rows, 'row')}" for check in failed]
         notes += [f"error[{self.failure.kind}]: {self.failure}"] if self.failure else []
+        title = ", ".join(filter(None, [self.pond, f"version {self.version}", self.action]))
         rows = [table._cells() for table in self.tables]
-        return Grid(_HEADINGS, rows, f"{self.pond}, version {self.version}", notes)
+        return Grid(_HEADINGS, rows, title, notes)
 
 
 class Reports(Displayed, list[Report]):
@@ -188,6 +191,24 @@ class Tables(Displayed, list[TableInfo]):
     def _grid(self) -> Grid:
         rows = [[f"{t.pond}.{t.name}", t.mode, ", ".join(t.pk), t.rows, t.bytes, t.changed_at] for t in self]
         return Grid(["table", "mode", "pk", "rows", "bytes", "changed_at"], rows)
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What an erasure removed or, in a dry run, would remove."""
+
+    pond: str
+    table: str
+    version: int
+    rows: int
+    """The number of current rows."""
+    earlier_versions: int
+    """The number of rows that were only in the table's history."""
+    copies: int
+    """The number of rows in its drop log, and in its copies of input files."""
+    first_rows: list[str]
+    consumers: list[dict[str, Any]]
+    """The `pond` and `name` of all that may hold rows from the table. Erase them yourself where not `is_maintained`."""
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Rows(Displayed):
             stream, peeked = self._started, self._peeked
             self._started, self._peeked = None, []
         stream = stream or self._start()
-        return stream.schema(), chain(peeked, iter(stream.next_batch, None))
+        return stream.schema(), chain(peeked, _batches_of(stream))
 
     def _grid(self) -> Grid:
         with self._lock:
@@ -116,6 +116,7 @@ class Rows(Displayed):
                 except BaseException:
                     # A stream ends at its error, so reading on from it would give only a part of the rows.
                     self._started, self._peeked = None, []
+                    del stream
                     raise
                 if batch is None:
                     break
@@ -124,6 +125,14 @@ class Rows(Displayed):
         note = counted(len(first), "row") if len(first) <= SHOWN_ROWS else f"the first {SHOWN_ROWS} rows"
         columns = [column.to_pylist() for column in first.slice(0, SHOWN_ROWS).columns]
         return Grid(first.column_names, list(zip(*columns, strict=True)), notes=[f"({note})"])
+
+
+def _batches_of(stream: _native.Stream) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from iter(stream.next_batch, None)
+    finally:
+        # A query runs until its stream is dropped. After Ctrl-C, a notebook keeps the traceback, and so this frame.
+        del stream
 
 
 def import_duckdb() -> Any:
