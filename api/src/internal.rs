@@ -20,6 +20,11 @@ pub fn main(args: Vec<OsString>, import: Importer) -> u8 {
     cli::run_with(args, None, Some(import))
 }
 
+/// Says which Python this process runs in, so that the dbt that is installed there can be started.
+pub fn set_python(executable: PathBuf) {
+    _ = crate::project::dbt::PYTHON.set(executable);
+}
+
 /// Does what `ripple-run load` does with `args`, in `catchment`.
 pub async fn load_files(catchment: &Catchment, args: Vec<OsString>, warn: fn(&str)) -> Result<Report> {
     cli::load(catchment, args, Arc::new(Warnings(warn))).await
@@ -55,7 +60,7 @@ impl ProjectRun {
         warn: fn(&str),
     ) -> Result<(Report, Option<Error>)> {
         let Self { dir, selectors, keep_going, ivm, require_incremental, now } = self;
-        let pond = Definition::new(&Project::at(dir).with_python(Some(Python { import, samples: None })))?;
+        let pond = Definition::without_dbt(&Project::at(dir).with_python(Some(Python { import, samples: None })))?;
         let only = select_ripples(&selectors, std::slice::from_ref(&pond))?.concat();
         let run = Runner { only, ivm, require_incremental, now, ..Runner::new(Arc::new(Warnings(warn))) };
         if !keep_going {

@@ -33,6 +33,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
             report(panic);
         }
     }));
+    if let Ok(executable) = module.py().import("sys")?.getattr("executable")?.extract() {
+        ripple_api::internal::set_python(executable);
+    }
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<builder::Builder>()?;
     module.add_class::<builder::Acc>()?;

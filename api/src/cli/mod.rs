@@ -30,6 +30,7 @@ use crate::{
     observer::SharedObserver,
     project::{
         Definition, Project,
+        dbt::DbtProject,
         python::{Importer, Python},
         sources_first,
     },
@@ -175,14 +176,16 @@ impl Session {
         }
     }
 
-    /// The Ponds in `dirs`, Sources first.
+    /// The Ponds in `dirs`, Sources first, with the further Ponds of their dbt projects.
     fn ponds(&self, dirs: &[PathBuf]) -> Result<Vec<Definition>> {
-        if dirs.is_empty() {
-            return Ok(vec![self.pond(None)?]);
-        }
         let mut errors = Vec::new();
-        let ponds =
-            dirs.iter().filter_map(|dir| self.pond(Some(dir)).map_err(|error| errors.push(error)).ok()).collect();
+        let mut read = |dir: Option<&Path>| self.pond(dir).map_err(|error| errors.push(error)).ok();
+        let mut ponds: Vec<_> = match dirs {
+            [] => read(None).into_iter().collect(),
+            dirs => dirs.iter().filter_map(|dir| read(Some(dir))).collect(),
+        };
+        let further: Vec<_> = ponds.iter().flat_map(|pond| &pond.dbt).flat_map(DbtProject::other_folders).collect();
+        ponds.extend(further.iter().filter_map(|dir| read(Some(dir))));
         join_errors(errors).map_or_else(|| sources_first(ponds), Err)
     }
 

@@ -11,7 +11,10 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use ripple_engine::{Error, ErrorKind, Result, internal::join_errors};
 
@@ -42,6 +45,8 @@ pub struct Manifest {
     pub checks: Vec<CheckEntry>,
     pub puddles: Vec<PuddleEntry>,
     pub tests: Vec<TestEntry>,
+    /// The folder of a dbt project.
+    pub dbt_project: Option<PathBuf>,
 }
 
 impl Manifest {
@@ -62,7 +67,7 @@ impl Manifest {
             top.allow(FILE_NAME, &[&["pond", "sources", "static", "ripples", "checks", "puddles", "tests", "serve"]])?;
             let missing = || top.location.error(format!("{FILE_NAME} needs a [pond] table with the Pond's `name`"));
             let pond = top.get("pond").ok_or_else(missing)?.section()?;
-            pond.allow("[pond]", &[&["name", "version"], IGNORED_POND_KEYS])?;
+            pond.allow("[pond]", &[&["name", "version", "dbt_project"], IGNORED_POND_KEYS])?;
             let name = pond.required("[pond]", "name")?;
             let location = name.location();
             let name = name.text()?;
@@ -78,6 +83,7 @@ impl Manifest {
                 sources: each(&top, "sources", &mut errors, source_name),
                 puddles: each(&top, "puddles", &mut errors, |entry| PuddleEntry::parse(entry, dir)),
                 tests: each(&top, "tests", &mut errors, |entry| TestEntry::parse(entry, dir)),
+                dbt_project: pond.optional("dbt_project", |entry| dbt_project(entry, dir))?,
                 ripples,
                 checks,
                 name,
@@ -92,6 +98,15 @@ fn each<T>(top: &Section<'_>, key: &str, errors: &mut Vec<Error>, read: impl Fn(
     let section = top.optional(key, Entry::section).map_err(|error| errors.push(error)).ok().flatten();
     let entries = section.into_iter().flat_map(|section| section.entries);
     entries.filter_map(|entry| read(entry).map_err(|error| errors.push(error)).ok()).collect()
+}
+
+/// Reads `dbt_project`, whose path starts from `dir`.
+fn dbt_project(entry: Entry<'_>, dir: &Path) -> Result<PathBuf> {
+    let project = Path::new(".").join(dir).join(entry.text()?).components().collect::<PathBuf>();
+    if project.join("dbt_project.yml").exists() {
+        return Ok(project);
+    }
+    Err(entry.location().error(format!("there is no dbt_project.yml in {}; name its folder", project.display())))
 }
 
 /// Checks an entry of `[sources]`, and returns the Pond's name.

@@ -7,9 +7,9 @@ use ripple_engine::{
     internal::{check_name, did_you_mean, join_errors},
 };
 
-use super::{Project, Puddle, Ripple, checks::ProjectCheck, graph::Graph, python};
+use super::{Project, Puddle, Ripple, checks::ProjectCheck, dbt::DbtProject, graph::Graph, python};
 use crate::{
-    manifest::{self, Location, Manifest, TestEntry},
+    manifest::{Location, Manifest, TestEntry},
     names::{TableRef, own_table, same, tables_behind},
 };
 
@@ -30,15 +30,23 @@ pub struct Definition {
     pub runs_python: bool,
     /// The files of its Python code.
     pub python_files: Vec<PathBuf>,
+    /// The dbt project whose models are among its Ripples.
+    pub dbt: Option<DbtProject>,
 }
 
 impl Definition {
     /// Reads the project's `pond.toml`, adds what its code defines, and checks the result.
     pub fn new(project: &Project) -> Result<Self> {
-        let Manifest { name, mut sources, ripples, checks, puddles, tests } = match &project.name {
+        let Manifest { name, mut sources, mut ripples, mut checks, puddles, tests, dbt_project } = match &project.name {
             Some(name) => check_name("Pond", name).map(|()| Manifest { name: name.clone(), ..Manifest::default() })?,
             None => Manifest::read(&project.dir)?,
         };
+        let dbt = dbt_project.map(|dir| DbtProject::new(dir, &name));
+        if let Some(compiled) = dbt.as_ref().map(DbtProject::manifest).transpose()? {
+            sources.extend(compiled.sources);
+            ripples.extend(compiled.ripples);
+            checks.extend(compiled.checks);
+        }
         sources.extend(project.sources.iter().cloned());
         let ripples = ripples.into_iter().map(Ripple::from_manifest);
         let ripples = overlay(ripples, &project.ripples, |ripple| &ripple.name);
@@ -55,6 +63,7 @@ impl Definition {
             functions: [project.functions.clone(), code.functions].concat(),
             runs_python: project.python.is_some(),
             python_files: code.files,
+            dbt,
             name,
             sources,
             ripples,
@@ -64,6 +73,17 @@ impl Definition {
             tests,
         };
         definition.check_sources()?;
+        Ok(definition)
+    }
+
+    /// As [`new`](Self::new), for a run that a program makes. Only the command line runs dbt, and the several Ponds
+    /// that a dbt project may have.
+    pub fn without_dbt(project: &Project) -> Result<Self> {
+        let definition = Self::new(project)?;
+        if definition.dbt.is_some() {
+            let message = format!("Pond `{}` has a `dbt_project`; run it with `ripple-run run`", definition.name);
+            return Err(Error::new(ErrorKind::Build, message));
+        }
         Ok(definition)
     }
 
@@ -156,25 +176,4 @@ pub(super) fn order(pond: &str, ripples: &[Ripple]) -> Result<Graph> {
         let names: Vec<_> = cycle.iter().map(|&index| ripples[index].name.as_str()).collect();
         ripples[cycle[0]].error(format!("these Ripples wait for each other: {}; break the cycle", names.join(" -> ")))
     })
-}
-
-/// Puts each Pond after those of its Sources that are among `ponds`.
-pub fn sources_first(ponds: Vec<Definition>) -> Result<Vec<Definition>> {
-    let fail = |message| Error::new(ErrorKind::Build, message);
-    for (index, pond) in ponds.iter().enumerate() {
-        if let Some(other) = ponds[..index].iter().find(|other| same(&other.name, &pond.name)) {
-            let [one, other] = [other, pond].map(|pond| pond.dir.join(manifest::FILE_NAME).display().to_string());
-            let name = &pond.name;
-            return Err(fail(format!("both {one} and {other} define the Pond `{name}`; name one of them")));
-        }
-    }
-    let sources_of = |(index, pond): (usize, &Definition)| {
-        (0..ponds.len()).filter(|&other| other != index && pond.has_source(&ponds[other].name)).collect()
-    };
-    let graph = Graph::new(ponds.iter().enumerate().map(sources_of).collect()).map_err(|cycle| {
-        let names: Vec<_> = cycle.iter().map(|&index| ponds[index].name.as_str()).collect();
-        fail(format!("these Ponds are each other's Sources: {}; break the cycle", names.join(" -> ")))
-    })?;
-    let mut ponds: Vec<_> = ponds.into_iter().map(Some).collect();
-    Ok(graph.order().iter().filter_map(|&index| ponds[index].take()).collect())
 }

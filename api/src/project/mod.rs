@@ -1,6 +1,7 @@
 //! A Pond project: a folder with a `pond.toml`, functions in Rust, or both.
 
 mod checks;
+pub mod dbt;
 mod definition;
 mod failures;
 mod graph;
@@ -10,6 +11,7 @@ mod puddle;
 pub mod python;
 pub mod ripple;
 mod run;
+mod schedule;
 mod select;
 mod steps;
 
@@ -19,12 +21,13 @@ use ripple_connectors::postgres::Postgres;
 use ripple_engine::{Catchment, Check, Function, Report, Result};
 
 pub use self::{
-    definition::{Definition, sources_first},
+    definition::Definition,
     failures::PartialRun,
     hydration::{Hydration, Sample},
     puddle::Puddle,
     ripple::Ripple,
     run::Runner,
+    schedule::{Turn, sources_first, turns},
     select::select_ripples,
 };
 use crate::observer::Traced;
@@ -123,7 +126,7 @@ impl Project {
     /// # Errors
     /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
-        self.runner().execute(&Definition::new(self)?, catchment).await
+        self.runner().execute(&Definition::without_dbt(self)?, catchment).await
     }
 
     /// As [`run`](Self::run), but commits the Ripples that do not depend on a failure, as `ripple-run run --keep-going`
@@ -133,7 +136,7 @@ impl Project {
     /// If nothing could be committed, as when `pond.toml` cannot be read or the store fails. A Ripple or a check that
     /// fails is not an error here: the result has it.
     pub async fn run_past_failures(&self, catchment: &Catchment) -> Result<PartialRun> {
-        self.runner().execute_past_failures(&Definition::new(self)?, catchment, &[]).await
+        self.runner().execute_past_failures(&Definition::without_dbt(self)?, catchment, &[]).await
     }
 
     fn runner(&self) -> Runner {

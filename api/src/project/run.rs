@@ -7,7 +7,7 @@ use ripple_engine::{
     internal::{BeginExt, CheckPolicy, PondExt},
 };
 
-use super::{Definition, Ripple, checks, python, ripple::RippleBody, steps};
+use super::{Definition, Ripple, checks, dbt::DbtProject, python, ripple::RippleBody, steps};
 use crate::{
     credentials::hide_in_run_error,
     intake::{self, Load},
@@ -113,6 +113,7 @@ impl Runner {
         on_failure: OnFailure,
     ) -> Result<Outcomes> {
         python::check_ripples_can_run(definition, &*self.observer)?;
+        definition.dbt.iter().try_for_each(DbtProject::check_built)?;
         retire_others(definition, pond);
         let Definition { graph, ripples, .. } = definition;
         let mut waiting = graph.order().to_vec();

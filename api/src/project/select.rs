@@ -3,11 +3,8 @@
 use glob::{MatchOptions, Pattern};
 use ripple_engine::{Error, ErrorKind, Result};
 
-use super::{Definition, Ripple, graph::Graph};
-use crate::{
-    manifest::alternatives,
-    names::{TableRef, same},
-};
+use super::{Definition, Ripple, schedule::ripple_graph};
+use crate::{manifest::alternatives, names::same};
 
 /// For each of `ponds`, which come Sources first, the names of the Ripples that `selectors` select. With no selector
 /// that is all of them.
@@ -17,11 +14,12 @@ use crate::{
 pub fn select_ripples(selectors: &[String], ponds: &[Definition]) -> Result<Vec<Vec<String>>> {
     let ripples: Vec<_> = ponds.iter().flat_map(|pond| pond.ripples.iter().map(move |ripple| (pond, ripple))).collect();
     let mut selected = vec![selectors.is_empty(); ripples.len()];
+    let graph = || ripple_graph(ponds).expect("`sources_first` refuses a cycle of Ripples");
     for selector in selectors {
         let pattern = selector.trim_start_matches('+').trim_end_matches('+');
         let named = matching(pattern, &ripples)?;
-        let upstream = selector.starts_with('+').then(|| whole_graph(ponds).with_ancestors(named.clone()));
-        let downstream = selector.ends_with('+').then(|| whole_graph(ponds).with_descendants(named.clone()));
+        let upstream = selector.starts_with('+').then(|| graph().with_ancestors(named.clone()));
+        let downstream = selector.ends_with('+').then(|| graph().with_descendants(named.clone()));
         for marks in [Some(named), upstream, downstream].into_iter().flatten() {
             selected.iter_mut().zip(marks).for_each(|(selected, mark)| *selected |= mark);
         }
@@ -52,22 +50,4 @@ fn matching(pattern: &str, ripples: &[(&Definition, &Ripple)]) -> Result<Vec<boo
     }
     let known: Vec<_> = ripples.iter().map(|(_, ripple)| ripple.name.as_str()).collect();
     Err(Error::new(ErrorKind::Build, format!("there is no Ripple `{pattern}`{}", alternatives(pattern, &known))))
-}
-
-/// The Ripples of all `ponds`, numbered in order, each after those that it waits for or reads from.
-fn whole_graph(ponds: &[Definition]) -> Graph {
-    let mut parents: Vec<Vec<usize>> = Vec::new();
-    let mut earlier: Vec<(&Definition, usize)> = Vec::new();
-    for pond in ponds {
-        let first = parents.len();
-        for (index, ripple) in pond.ripples.iter().enumerate() {
-            let in_sources =
-                ripple.reads.iter().filter(|table| TableRef::parse(table).pond.is_some()).flat_map(|table| {
-                    earlier.iter().filter_map(|(source, first)| Some(first + source.writer_of(table)?))
-                });
-            parents.push(pond.graph.parents(index).iter().map(|parent| first + parent).chain(in_sources).collect());
-        }
-        earlier.push((pond, first));
-    }
-    Graph::new(parents).expect("no Pond has a cycle, and each reads only the Ponds before it")
 }

@@ -91,6 +91,27 @@ fn several_ponds_run_sources_first_from_load_ripples_and_static_tables() {
 }
 
 #[test]
+fn ponds_that_read_each_other_take_turns() {
+    let sandbox = Sandbox::new();
+    let write = |name: &str, source: &str, ripples: &[(&str, &str)]| {
+        let ripples = ripples.iter().map(|(name, query)| format!("[ripples.{name}]\nquery = '{query}'\n"));
+        let head = format!("[pond]\nname = '{name}'\n[sources]\nsrc = '1.0.0'\n{source} = '1.0.0'\n");
+        sandbox.write(&format!("{name}/pond.toml"), head + &ripples.collect::<String>());
+    };
+    sandbox.load("src.n", "n\n1\n", "--pk n");
+    write("a", "b", &[("one", "FROM src.n"), ("three", "SELECT n + 1 AS n FROM b.two")]);
+    write("b", "a", &[("two", "SELECT n * 10 AS n FROM a.one")]);
+    write("c", "b", &[("four", "FROM b.two")]);
+    assert_eq!(sandbox.strategies("run c b a"), "four:first_run one:first_run three:first_run two:first_run");
+    sandbox.load("src.n", "n\n2\n", "--mode upsert");
+    sandbox.ok("run a b --ripple one+");
+    assert_eq!(sandbox.rows("a.three"), "11 21");
+
+    write("b", "a", &[("two", "FROM a.three")]);
+    sandbox.fails("run a b", "build", &["each other's Sources"]);
+}
+
+#[test]
 fn a_file_is_appended_once_from_whichever_folder_the_run_starts_in() {
     let sandbox = Sandbox::new();
     let absolute = sandbox.path("src/far/*.csv");

@@ -33,6 +33,8 @@ class RippleError(Exception):
 
     kind: ClassVar[str] = "build"
     """The word that `ripple-run` prints in `error[...]`."""
+    checks: "Sequence[CheckReport]" = ()
+    """The checks that stopped a commit: those that found rows, with the first of them, and those that could not run."""
 
 
 class BuildError(RippleError, ValueError):
@@ -63,8 +65,6 @@ class CheckError(RippleError):
     """A check found rows, so nothing was committed. Fix the data."""
 
     kind = "check"
-    checks: "Sequence[CheckReport]" = ()
-    """The checks that failed, with the first rows that each found."""
 
 
 class ConflictError(RippleError):
@@ -95,10 +95,10 @@ class RippleWarning(UserWarning):
 def from_engine(kind: str, message: str, failed_checks: str) -> RippleError:
     """The exception for an error of the engine. `failed_checks` is JSON."""
     error = next((known for known in RippleError.__subclasses__() if known.kind == kind), RippleError)(message)
-    if isinstance(error, CheckError):
+    if checks := json.loads(failed_checks):
         from ._reports import CheckReport, from_json  # That module imports this one.
 
-        error.checks = [from_json(CheckReport, check) for check in json.loads(failed_checks)]
+        error.checks = [from_json(CheckReport, check) for check in checks]
     return error
 
 

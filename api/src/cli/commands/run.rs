@@ -7,14 +7,17 @@ use std::{
 
 use clap::Args;
 use ripple_connectors::postgres::Postgres;
-use ripple_engine::{Catchment, CatchmentOptions, Error, Report, Result, internal::join_errors};
+use ripple_engine::{
+    Catchment, CatchmentOptions, Error, Report, Result,
+    internal::{blocking, join_errors},
+};
 use serde_json::json;
 
 use super::watch::Watch;
 use crate::{
     cli::{CommandResult, Session, report},
     names::{TableRef, same},
-    project::{Definition, PartialRun, Runner, select_ripples},
+    project::{Definition, PartialRun, Runner, Turn, dbt::DbtProject, select_ripples, turns},
 };
 
 const EXAMPLES: &str = "\
@@ -79,11 +82,55 @@ impl RunPonds {
         catchment: &Catchment,
         postgres: &Postgres,
     ) -> Result<Vec<PondOutcome>> {
-        let ponds = session.ponds(&self.dirs)?;
+        let mut ponds = session.ponds(&self.dirs)?;
+        let mut outcomes = Vec::new();
+        let mut has_run = Vec::new();
+        let has_failed = |outcomes: &[PondOutcome]| outcomes.iter().any(|outcome| !outcome.errors.is_empty());
+        let with_dbt: Vec<_> = ponds.iter().filter_map(|pond| Some((pond.name.clone(), pond.dbt.clone()?))).collect();
+        for (name, dbt) in with_dbt {
+            if !dbt.needs_build(session.root()) && has_tables(catchment, &ponds, &name, &dbt).await? {
+                continue;
+            }
+            // dbt reads the Sources while it compiles, so they run first. No Ripple can be selected before that.
+            let before = ponds.iter().take_while(|pond| pond.name != name && !pond.dir.starts_with(dbt.output()));
+            let sources = &ponds[..if self.ripple.is_empty() { before.count() } else { 0 }];
+            outcomes.extend(self.run_ponds(session, catchment, postgres, sources, &[], &has_run).await?);
+            has_run.extend(sources.iter().map(|pond| pond.name.clone()));
+            if has_failed(&outcomes) {
+                return Ok(outcomes);
+            }
+            let (root, observer, start) = (session.root().to_owned(), session.observer(), Instant::now());
+            if let Err(error) = blocking(move || dbt.build(&root, &*observer)).await {
+                let elapsed = start.elapsed();
+                outcomes.push(PondOutcome {
+                    pond: name,
+                    report: None,
+                    errors: vec![error],
+                    left_out: Vec::new(),
+                    elapsed,
+                });
+                return Ok(outcomes);
+            }
+            ponds = session.ponds(&self.dirs)?;
+        }
+        outcomes.extend(self.run_ponds(session, catchment, postgres, &ponds, &self.ripple, &has_run).await?);
+        Ok(outcomes)
+    }
+
+    /// Runs the Ripples that `selectors` select, in those of `ponds` that are not `done`.
+    async fn run_ponds(
+        &self,
+        session: &Session,
+        catchment: &Catchment,
+        postgres: &Postgres,
+        ponds: &[Definition],
+        selectors: &[String],
+        done: &[String],
+    ) -> Result<Vec<PondOutcome>> {
         let mut outcomes = Vec::new();
         let mut failed_tables = Vec::new();
-        for (pond, only) in ponds.iter().zip(select_ripples(&self.ripple, &ponds)?) {
-            if only.is_empty() && !self.ripple.is_empty() {
+        for Turn { pond, only } in turns(ponds, &select_ripples(selectors, ponds)?) {
+            if done.contains(&pond.name) || (only.is_empty() && !selectors.is_empty()) {
                 continue;
             }
             let outcome = self.run_pond(session, catchment, postgres, pond, only, &failed_tables).await;
@@ -141,6 +188,14 @@ impl RunPonds {
         let errors = errors.into_iter().map(placed).collect();
         PondOutcome { pond: pond.name.clone(), report, errors, left_out, elapsed: start.elapsed() }
     }
+}
+
+/// Whether the Catchment has tables for all that dbt last built for the Pond `name`. It may have been deleted since.
+async fn has_tables(catchment: &Catchment, ponds: &[Definition], name: &str, dbt: &DbtProject) -> Result<bool> {
+    let built = ponds.iter().filter(|pond| pond.name == name || pond.dir.starts_with(dbt.output()));
+    let built: Vec<_> = built.filter(|pond| !pond.ripples.is_empty()).collect();
+    let stored = catchment.ponds().await?;
+    Ok(built.iter().all(|pond| stored.iter().any(|name| same(name, &pond.name))))
 }
 
 /// Prints the reports of the Ponds that committed, and then fails if anything did.

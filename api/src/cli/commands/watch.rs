@@ -128,6 +128,13 @@ async fn inputs(command: &RunPonds, session: &Session, catchment: &Catchment) ->
                 .push((full_name(&pond, &table.name), table.changed_at.max(table.erased_at.unwrap_or_default())));
         }
     }
+    // What dbt writes during a run must not start another.
+    for dbt in ponds.iter().flat_map(|pond| &pond.dbt) {
+        let (output, written) = (dbt.output(), dbt.left_to_dbt());
+        inputs.files.retain(|(path, _)| !path.starts_with(&output));
+        inputs.tables.retain(|(name, _)| !written.contains(name));
+        inputs.files.extend(dbt.files());
+    }
     Ok(inputs)
 }
 

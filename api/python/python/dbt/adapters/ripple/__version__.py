@@ -1,0 +1,5 @@
+"""The version that `dbt --version` shows."""
+
+from ripple_engine._native import VERSION
+
+version = VERSION
