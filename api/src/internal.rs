@@ -64,9 +64,11 @@ impl ProjectRun {
         let only = select_ripples(&selectors, std::slice::from_ref(&pond))?.concat();
         let run = Runner { only, ivm, require_incremental, now, ..Runner::new(Arc::new(Warnings(warn))) };
         if !keep_going {
-            return Ok((run.execute(&pond, catchment).await?, None));
+            let mut report = run.execute(&pond, catchment).await?;
+            return join_errors(run.publish(&pond, catchment, &mut report).await).map_or(Ok((report, None)), Err);
         }
-        let partial = run.execute_past_failures(&pond, catchment, &[]).await?;
+        let mut partial = run.execute_past_failures(&pond, catchment, &[]).await?;
+        partial.errors.extend(run.publish(&pond, catchment, &mut partial.report).await);
         Ok((partial.report, join_errors(partial.errors)))
     }
 }

@@ -48,7 +48,7 @@ mod output;
 mod project;
 mod write;
 
-pub use ripple_connectors::postgres;
+pub use ripple_connectors::{delta, postgres};
 pub use ripple_engine as engine;
 
 pub use crate::{

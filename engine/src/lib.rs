@@ -102,7 +102,8 @@ pub use object_store;
 pub use options::{CatchmentOptions, Progress};
 pub use pond::{Begin, Delta, Pond, ReadDelta, ReadTable, WriteTable};
 pub use report::{
-    Behind, CheckReport, CheckResult, OperatorWork, Placement, Reason, Report, Severity, Strategy, TableReport, Verdict,
+    Behind, CheckReport, CheckResult, OperatorWork, Placement, Published, Reason, Report, Severity, Strategy,
+    TableReport, Verdict,
 };
 pub use ripple_planner::{
     Param, ParseError,

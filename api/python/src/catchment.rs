@@ -3,7 +3,10 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use pyo3::{prelude::*, types::PyDict};
-use ripple_api::internal::{self, ProjectRun};
+use ripple_api::{
+    delta::DeltaTarget,
+    internal::{self, ProjectRun},
+};
 use ripple_engine::{AsOf, CatchmentOptions, Compact, Erase, Param, Pond, Query};
 use serde_json::json;
 
@@ -152,6 +155,11 @@ impl Catchment {
 
     fn behind(&self, py: Python<'_>, pond: &str) -> PyResult<String> {
         Ok(json!(wait(py, self.0.get(py)?.behind(pond))?).to_string())
+    }
+
+    fn publish_delta(&self, py: Python<'_>, table: &str, location: PathBuf, ivm: bool) -> PyResult<String> {
+        let target = DeltaTarget::new(location).ivm(ivm);
+        Ok(json!(wait(py, target.publish(self.0.get(py)?, table))?).to_string())
     }
 
     fn compact(&self, py: Python<'_>, pond: &str, tables: Option<Vec<String>>, grace: Option<u64>) -> PyResult<String> {

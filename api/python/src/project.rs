@@ -37,6 +37,7 @@ struct LoadedRipple {
     parents: Vec<String>,
     reads: Option<Vec<String>>,
     writes: Option<Vec<String>>,
+    publish_delta: Option<PathBuf>,
     start: Py<PyAny>,
 }
 
@@ -70,12 +71,12 @@ pub fn import(dir: &Path, samples: Option<&Path>) -> Result<PythonCode> {
     })
 }
 
-fn ripple(LoadedRipple { name, parents, reads, writes, start }: LoadedRipple) -> PythonRipple {
+fn ripple(LoadedRipple { name, parents, reads, writes, publish_delta, start }: LoadedRipple) -> PythonRipple {
     let call = move |pond: Pond, unordered: Vec<String>| {
         let ended = on_python_thread(|py, reply| start.call1(py, (reply, Run::from(pond), unordered)));
         ended.map(|result| result.map(drop)).boxed()
     };
-    PythonRipple { name, parents, reads, writes, call: Arc::new(call) }
+    PythonRipple { name, parents, reads, writes, publish_delta, call: Arc::new(call) }
 }
 
 fn puddle(LoadedPuddle { target, fixed, start }: LoadedPuddle) -> PythonPuddle {

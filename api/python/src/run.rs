@@ -1,9 +1,10 @@
 //! One run of a Pond, and the descriptions of tables.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use arrow_pyarrow::ToPyArrow;
 use pyo3::{prelude::*, types::PyDict};
+use ripple_api::delta::DeltaSource;
 use ripple_engine::{
     AsOf, Pond, TableInfo,
     internal::{duckdb_type_name, loads::load_state, own_tables, run_stamp},
@@ -76,6 +77,12 @@ impl Run {
             _ => pond.write_table(table, rows),
         };
         wait(reader.py(), with_options!(write, options; pk, retention, clustering))
+    }
+
+    fn load_delta(&self, py: Python<'_>, table: &str, location: PathBuf, options: TableOptions) -> PyResult<bool> {
+        let source = DeltaSource::new(location).pk(options.pk.clone().unwrap_or_default());
+        let source = source.replace_schema(options.replace_schema);
+        wait(py, source.load_with(self.0.get(py)?, table, |write| with_options!(write, options; retention, clustering)))
     }
 
     fn read_table(&self, py: Python<'_>, reference: &str, as_of: Option<Point>) -> PyResult<Stream> {

@@ -2,7 +2,9 @@
 
 use bytesize::ByteSize;
 use chrono::{DateTime, TimeDelta, Utc};
-use ripple_engine::{CheckResult, FailedRun, Mode, Placement, Reason, Report, TableReport};
+use ripple_engine::{
+    CheckResult, FailedRun, Mode, Placement, Published, Reason, Report, TableReport, internal::TableRef,
+};
 
 use crate::output::{
     table::list,
@@ -57,7 +59,21 @@ pub fn tables(report: &Report) -> String {
     text.extend(report.tables.iter().filter_map(|table| Some(format!("\n{}: {}", table.table, placement(table)?))));
     text.extend(checks(report).iter().map(|line| format!("\n{line}")));
     text.extend(report.behind.iter().map(|table| format!("\n{}: behind {}", table.table, table.sources.join(", "))));
+    text.extend(report.published.iter().map(|target| format!("\n{}", published(target))));
     text
+}
+
+/// Says what publishing did to a Delta table.
+fn published(target: &Published) -> String {
+    let Published { table, location, added, removed, .. } = target;
+    let table = TableRef::parse(table).table;
+    let version = target.version.unwrap_or_default();
+    let change = match (added, removed) {
+        (0, 0) => "no row changed".to_owned(),
+        _ => format!("{} added, {} removed, {} written", number(*added), number(*removed), size(target.bytes_written)),
+    };
+    let detail = target.detail.as_ref().map_or_else(String::new, |detail| format!("; {detail}"));
+    format!("{table}: published to {location}, version {version} ({change}){detail}")
 }
 
 /// A line that counts the run's checks, and one for each that was skipped. Warnings have shown the rows of the others.

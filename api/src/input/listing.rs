@@ -247,7 +247,7 @@ fn nearest_file(path: &Path) -> String {
 fn delta_error(table: &str) -> Error {
     let message = format!(
         "{table} is a Delta table: only its {DELTA_LOG} says which of its files and rows are current, so they cannot be \
-         read as plain Parquet; export the table's rows to another folder with a tool that reads Delta"
+         read as plain Parquet; follow it with a Ripple in pond.toml that has `delta = {table:?}`"
     );
     Error::new(ErrorKind::Input, message)
 }

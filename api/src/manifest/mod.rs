@@ -1,6 +1,7 @@
 //! Reads `pond.toml`. Every fault in it is a `build` error that shows its line.
 
 mod checks;
+mod delta;
 mod document;
 mod local;
 mod location;
@@ -21,6 +22,7 @@ use ripple_engine::{Error, ErrorKind, Result, internal::join_errors};
 use self::document::{Entry, Section};
 pub use self::{
     checks::CheckEntry,
+    delta::DeltaEntry,
     document::alternatives,
     local::{PuddleEntry, PuddleOrigin, TestEntry},
     location::{DefinitionText, Location},

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ripple_connectors::postgres::PostgresTable;
+use ripple_connectors::{delta::DeltaTarget, postgres::PostgresTable};
 use ripple_engine::{
     Result,
     internal::{check_name, tables_read},
@@ -13,6 +13,7 @@ use ripple_engine::{
 
 use super::{
     checks::{CHECK_KEYS, CheckEntry},
+    delta::{self, DeltaEntry, PUBLISH_KEYS},
     document::{Entry, Section},
     location::Location,
     options::{self, QueryEntry, READ_KEYS, read_options, table_keys, table_options},
@@ -47,6 +48,8 @@ pub struct RippleEntry {
     pub work: RippleWork,
     pub checks: Vec<CheckEntry>,
     pub description: Description,
+    /// The Delta table that its table is published as.
+    pub publish: Option<DeltaTarget>,
 }
 
 /// What a Ripple's table and its columns mean.
@@ -64,6 +67,7 @@ pub enum RippleWork {
     Query { query: QueryEntry, p: Option<f64>, terminal: Terminal },
     Load(Box<Load>),
     Postgres(PostgresTable),
+    Delta(Box<DeltaEntry>),
 }
 
 impl RippleEntry {
@@ -72,7 +76,7 @@ impl RippleEntry {
         let name = entry.key().to_owned();
         let section = entry.section()?;
         let owner = format!("[ripples.{name}]");
-        let kind = section.one_of(&owner, &["steps", "sql", "query", "load", "postgres"])?;
+        let kind = section.one_of(&owner, &["steps", "sql", "query", "load", "postgres", "delta"])?;
         let (work, reads) = match kind.key() {
             "steps" => {
                 section.allow(&owner, &[&["steps"], &common_keys()])?;
@@ -83,8 +87,12 @@ impl RippleEntry {
             "load" => (RippleWork::Load(load(table_name(entry)?, kind, &section, &owner)?.into()), Vec::new()),
             "postgres" => {
                 let table = postgres::table(table_name(entry)?, kind, &section)?;
-                section.allow(&owner, &[postgres::KEYS, CHECK_KEYS, DESCRIPTION_KEYS])?;
+                section.allow(&owner, &[postgres::KEYS, CHECK_KEYS, DESCRIPTION_KEYS, PUBLISH_KEYS])?;
                 (RippleWork::Postgres(table), Vec::new())
+            }
+            "delta" => {
+                section.allow(&owner, &[&["delta"], table_keys(Mode::Merge), &common_keys()])?;
+                (RippleWork::Delta(DeltaEntry::parse(table_name(entry)?, kind, &section, dir)?.into()), Vec::new())
             }
             key => {
                 let mode = options::mode(&section, MODES)?;
@@ -101,7 +109,9 @@ impl RippleEntry {
         if let Some(declared) = section.get("reads") {
             check_reads(declared, &reads, pond)?;
         }
-        Self::new(entry, &section, reads, work)
+        let ripple = Self::new(entry, &section, reads, work)?;
+        let is_view = ripple.work.makes_view(&ripple.description.table);
+        Ok(Self { publish: delta::target(&section, dir, is_view)?, ..ripple })
     }
 
     /// Completes the Ripple `entry`, which does `work`, with the keys that any Ripple may have.
@@ -115,7 +125,7 @@ impl RippleEntry {
         let columns = section.optional("column_descriptions", |entry| entry.pairs(Entry::text))?.unwrap_or_default();
         let description = Description { table, text, columns };
         let parents = section.names("parents")?;
-        Ok(Self { name, location: entry.key_location(), parents, reads, work, checks, description })
+        Ok(Self { name, location: entry.key_location(), parents, reads, work, checks, description, publish: None })
     }
 
     /// A `[static]` table, which is a Ripple that loads a plain table.
@@ -148,14 +158,24 @@ impl RippleWork {
     fn writes(&self, name: &str) -> Vec<String> {
         match self {
             Self::Steps(chain) => chain.terminals().map(|terminal| terminal.table.clone()).collect(),
-            Self::Query { .. } | Self::Load(_) | Self::Postgres(_) => vec![name.to_owned()],
+            Self::Query { .. } | Self::Load(_) | Self::Postgres(_) | Self::Delta(_) => vec![name.to_owned()],
+        }
+    }
+
+    /// Whether it writes `table` as a view.
+    fn makes_view(&self, table: &str) -> bool {
+        let is_it = |terminal: &Terminal| terminal.mode == Mode::View && same(&terminal.table, table);
+        match self {
+            Self::Steps(chain) => chain.terminals().any(is_it),
+            Self::Query { terminal, .. } => is_it(terminal),
+            _ => false,
         }
     }
 }
 
 /// The keys that any Ripple may have.
 fn common_keys() -> Vec<&'static str> {
-    [ORDER_KEYS, CHECK_KEYS, DESCRIPTION_KEYS].concat()
+    [ORDER_KEYS, CHECK_KEYS, DESCRIPTION_KEYS, PUBLISH_KEYS].concat()
 }
 
 /// A `load` Ripple, whose `patterns` are in `section`.

@@ -3,6 +3,7 @@
 mod checks;
 pub mod dbt;
 mod definition;
+pub mod delta;
 mod failures;
 mod graph;
 mod hydration;
@@ -18,7 +19,7 @@ mod steps;
 use std::{path::PathBuf, sync::Arc};
 
 use ripple_connectors::postgres::Postgres;
-use ripple_engine::{Catchment, Check, Function, Report, Result};
+use ripple_engine::{Catchment, Check, Function, Report, Result, internal::join_errors};
 
 pub use self::{
     definition::Definition,
@@ -124,9 +125,13 @@ impl Project {
     /// starts again.
     ///
     /// # Errors
-    /// A fault in the definition is a `build` error. If any Ripple fails, no table changes.
+    /// A fault in the definition is a `build` error. If any Ripple fails, no table changes. If a Delta table cannot be
+    /// published, the run has committed, and the next one catches up.
     pub async fn run(&self, catchment: &Catchment) -> Result<Report> {
-        self.runner().execute(&Definition::without_dbt(self)?, catchment).await
+        let definition = Definition::without_dbt(self)?;
+        let runner = self.runner();
+        let mut report = runner.execute(&definition, catchment).await?;
+        join_errors(runner.publish(&definition, catchment, &mut report).await).map_or(Ok(report), Err)
     }
 
     /// As [`run`](Self::run), but commits the Ripples that do not depend on a failure, as `ripple-run run --keep-going`
@@ -136,7 +141,11 @@ impl Project {
     /// If nothing could be committed, as when `pond.toml` cannot be read or the store fails. A Ripple or a check that
     /// fails is not an error here: the result has it.
     pub async fn run_past_failures(&self, catchment: &Catchment) -> Result<PartialRun> {
-        self.runner().execute_past_failures(&Definition::without_dbt(self)?, catchment, &[]).await
+        let definition = Definition::without_dbt(self)?;
+        let runner = self.runner();
+        let mut run = runner.execute_past_failures(&definition, catchment, &[]).await?;
+        run.errors.extend(runner.publish(&definition, catchment, &mut run.report).await);
+        Ok(run)
     }
 
     fn runner(&self) -> Runner {

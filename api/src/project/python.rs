@@ -57,6 +57,8 @@ pub struct PythonRipple {
     pub reads: Option<Vec<String>>,
     /// The tables that it writes, if it says so.
     pub writes: Option<Vec<String>>,
+    /// Where its table is published as Delta, if it is.
+    pub publish_delta: Option<PathBuf>,
     /// Runs it. It is also given the Ripples that come neither before nor after it, whose tables it must not read.
     pub call: Arc<dyn Fn(Pond, Vec<String>) -> Pending<()> + Send + Sync>,
 }
@@ -152,6 +154,7 @@ pub(super) fn add_ripples(pond: &str, mut ripples: Vec<Ripple>, python: Vec<Pyth
         written.extend(own_name.clone().filter(|_| function.writes.is_none()));
         let writes = function.writes.clone().unwrap_or_else(|| own_name.into_iter().collect());
         let ripple = with_body(function, Vec::new()).parents(&function.parents).writes(writes);
+        let ripple = function.publish_delta.iter().fold(ripple, Ripple::publish_delta);
         ripples.push(ripple.reads(function.reads.clone().unwrap_or_default()));
     }
     let functions = || (others.end..).zip(&python);

@@ -1,11 +1,12 @@
 //! One named transformation, written in Rust or in `pond.toml`.
 
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
+use std::{fmt, panic::AssertUnwindSafe, path::PathBuf, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
+use ripple_connectors::delta::{DeltaSource, DeltaTarget};
 use ripple_engine::{Error, ErrorKind, IntoNames, Pond, Result};
 
-use crate::manifest::{Description, Location, RippleEntry, RippleWork};
+use crate::manifest::{DeltaEntry, Description, Location, RippleEntry, RippleWork};
 
 /// Any error that a user's function may return.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -75,6 +76,7 @@ pub struct Ripple {
     pub(crate) body: RippleBody,
     pub(crate) location: Option<Location>,
     pub(crate) description: Option<Description>,
+    pub(crate) publish: Option<DeltaTarget>,
 }
 
 impl Ripple {
@@ -90,6 +92,13 @@ impl Ripple {
         Self::with_body(name.into(), RippleBody::Function(Function::new(function)))
     }
 
+    /// The Ripple `name`, whose table follows a Delta table, as with `delta` in `pond.toml`.
+    pub fn delta(name: impl Into<String>, source: DeltaSource) -> Self {
+        let name = name.into();
+        let entry = DeltaEntry { table: name.clone(), source, options: Default::default() };
+        Self::with_body(name, RippleBody::Manifest(Box::new(RippleWork::Delta(entry.into()))))
+    }
+
     /// The Ripple `name`, which writes the table of that name.
     pub(super) fn with_body(name: String, body: RippleBody) -> Self {
         Self {
@@ -100,6 +109,7 @@ impl Ripple {
             body,
             location: None,
             description: None,
+            publish: None,
         }
     }
 
@@ -119,6 +129,13 @@ impl Ripple {
     #[must_use]
     pub fn parents(self, ripples: impl IntoNames) -> Self {
         Self { parents: ripples.into_names(), ..self }
+    }
+
+    /// Publishes its table as a Delta table after each run, in the folder `location` or at `s3://bucket/prefix`. Of
+    /// several tables, that is the one that has the Ripple's name, or else the last. Local runs and tests do not publish.
+    #[must_use]
+    pub fn publish_delta(self, location: impl Into<PathBuf>) -> Self {
+        Self { publish: Some(DeltaTarget::new(location)), ..self }
     }
 
     /// A `build` error about this Ripple, at its place in `pond.toml` if it has one.
@@ -144,8 +161,8 @@ impl Ripple {
 
     pub(crate) fn from_manifest(entry: RippleEntry) -> Self {
         let writes = entry.writes();
-        let RippleEntry { name, location, parents, reads, work, description, .. } = entry;
+        let RippleEntry { name, location, parents, reads, work, description, publish, .. } = entry;
         let body = RippleBody::Manifest(Box::new(work));
-        Self { name, reads, writes, parents, body, location: Some(location), description: Some(description) }
+        Self { name, reads, writes, parents, body, location: Some(location), description: Some(description), publish }
     }
 }

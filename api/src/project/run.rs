@@ -7,7 +7,7 @@ use ripple_engine::{
     internal::{BeginExt, CheckPolicy, PondExt},
 };
 
-use super::{Definition, Ripple, checks, dbt::DbtProject, python, ripple::RippleBody, steps};
+use super::{Definition, Ripple, checks, dbt::DbtProject, delta, python, ripple::RippleBody, steps};
 use crate::{
     credentials::hide_in_run_error,
     intake::{self, Load},
@@ -115,6 +115,7 @@ impl Runner {
         python::check_ripples_can_run(definition, &*self.observer)?;
         definition.dbt.iter().try_for_each(DbtProject::check_built)?;
         retire_others(definition, pond);
+        delta::note_targets(definition, pond)?;
         let Definition { graph, ripples, .. } = definition;
         let mut waiting = graph.order().to_vec();
         let mut done = vec![false; ripples.len()];
@@ -171,6 +172,7 @@ impl Runner {
                     Ok(())
                 }
                 RippleWork::Load(files) => self.load(definition, files, &pond).await.map_err(with_keys_for_flags),
+                RippleWork::Delta(entry) => delta::load(&pond, entry).await,
             },
         };
         let result = match (result, &ripple.description) {

@@ -4,6 +4,7 @@
 
 mod checks;
 mod daily_files;
+mod delta;
 mod export;
 mod feed_model;
 mod folders;

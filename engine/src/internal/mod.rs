@@ -7,6 +7,7 @@ mod export;
 pub mod folds;
 pub mod follow;
 pub mod loads;
+pub mod mirror;
 mod objects;
 
 use std::sync::Arc;

@@ -1,12 +1,7 @@
 //! The two kinds of run that write nothing: `explain` and `verify`.
 
 use ripple_planner::recipe::Mode;
-use ripple_storage::{
-    Draft, Part, TableView,
-    index::{Cursor, Sorter},
-    manifest::Output,
-    schema::Conform,
-};
+use ripple_storage::{Draft, Part, TableView, index::Sorter, manifest::Output, schema::Conform};
 
 use super::{Refresh, decide::Decision, refreshed, unchanged};
 use crate::{
@@ -15,8 +10,6 @@ use crate::{
     source::{BoundPlan, Source},
 };
 
-/// How many differing rows a verdict shows.
-const SAMPLE_ROWS: usize = 10;
 /// Why `verify` skips an output that was edited.
 const EDITED: &str = "its definition or columns have changed since it was last run";
 
@@ -107,19 +100,7 @@ impl Refresh<'_> {
         })?;
         // The table is read in the same way as by queries, so that a bug in that path is found too.
         let rows = Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;
-        let mut both = Cursor::new(&rows, &sorter.finish()?);
-        let mut missing = 0;
-        let mut extra = 0;
-        let mut sample = Vec::new();
-        while both.advance()? {
-            let lacking = both.change() - both.before();
-            let (total, word) = if lacking > 0 { (&mut missing, "missing") } else { (&mut extra, "extra") };
-            *total += lacking.unsigned_abs();
-            if lacking != 0 && sample.len() < SAMPLE_ROWS {
-                sample.push(format!("{word}: {}", layout.describe_row(both.entry())));
-            }
-        }
-        Ok(if sample.is_empty() { Verdict::Matches } else { Verdict::Differs { missing, extra, sample } })
+        Ok(Verdict::of(&rows, &sorter.finish()?, &layout)?)
     }
 
     /// The table that later builders in this run plan against: the stored table, or an empty one if a real run would

@@ -1,6 +1,8 @@
 //! What a run did, table by table.
 
 mod check;
+mod published;
+mod verdict;
 
 use std::fmt;
 
@@ -9,7 +11,10 @@ use ripple_planner::{circuit::OperatorInfo, recipe::Mode};
 use ripple_storage::{Stamp, Written, manifest};
 use serde::{Deserialize, Serialize};
 
-pub use self::check::{CheckReport, CheckResult, Severity};
+pub use self::{
+    check::{CheckReport, CheckResult, Severity},
+    published::Published,
+};
 
 /// What a run did. It serialises to the JSON that `ripple-run run --json` prints for a Pond.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,6 +43,9 @@ pub struct Report {
     /// After a project's run, the Pond's tables that are still behind their sources.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub behind: Vec<Behind>,
+    /// The Delta tables that a project published after its commit. The Pond's history does not keep them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published: Vec<Published>,
 }
 
 /// A table that lacks some change to its sources.

@@ -57,6 +57,7 @@ impl PondRun {
             tables,
             checks,
             behind,
+            published: Vec::new(),
         };
         if is_write && self.txn.has_changes() {
             report.version += 1;

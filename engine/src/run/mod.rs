@@ -422,6 +422,11 @@ impl PondRun {
         }
     }
 
+    /// Edits the report's entry for `table`, if it has one.
+    pub fn amend_report(&self, table: &str, amend: impl FnOnce(&mut TableReport)) {
+        self.activity.lock().tables.iter_mut().find(|report| names::same(&report.table, table)).map(amend);
+    }
+
     /// What the run has done to its own `table` so far.
     pub fn strategy_of(&self, table: &str) -> Option<Strategy> {
         self.activity.lock().tables.iter().find(|report| report.table == table).map(|report| report.strategy)

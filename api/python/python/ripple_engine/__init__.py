@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ._metric import Acc, Agg
     from ._pond import Pond
     from ._puddle import Puddle, puddle
-    from ._reports import CheckReport, Compacted, Erased, FailedRun, Report, TableInfo, TableReport
+    from ._reports import CheckReport, Compacted, Erased, FailedRun, Published, Report, TableInfo, TableReport
     from ._ripple import ripple
     from ._rows import Rows
     from .errors import (
@@ -61,6 +61,7 @@ __all__ = [
     "InputError",
     "LimitError",
     "Pond",
+    "Published",
     "Puddle",
     "QueryError",
     "Report",

@@ -27,7 +27,7 @@ from ._options import (
     values,
 )
 from ._pond import Pond
-from ._reports import Compacted, Erased, FailedRun, Report, Reports, TableInfo, Tables, from_json, parse_time
+from ._reports import Compacted, Erased, FailedRun, Published, Report, Reports, TableInfo, Tables, from_json, parse_time
 from ._ripple import RippleFunction, in_order
 from ._rows import Rows
 from .errors import BuildError, InputError, warn
@@ -198,6 +198,14 @@ class Catchment:
         found = self._handle().table_info(table)
         return TableInfo._of(found) if found else None
 
+    def publish_delta(self, table: str, location: PathLike, *, ivm: bool = True) -> Published:
+        """Makes the Delta table in a folder, or at an `s3://` URL, equal to `table`, which is `pond.table`.
+
+        Call it after each commit. It writes all that has changed since the last call that succeeded. The location must
+        be empty at first. With `ivm=False` all rows are compared, which mends a damaged Delta table.
+        """
+        return from_json(Published, json.loads(self._handle().publish_delta(table, os.path.expanduser(location), ivm)))
+
     def history(self, pond: str) -> Reports:
         """The reports of the recent runs of `pond`, oldest first."""
         return Reports(map(Report, json.loads(self._handle().history(pond))))
@@ -269,7 +277,12 @@ class Catchment:
             for ripple in ripples:
                 ripple.call(run)
 
-        return Report(json.loads(self._with_functions().run(pond, settings, attempt)))
+        values = json.loads(self._with_functions().run(pond, settings, attempt))
+        for ripple in ripples if settings.purpose == "write" else ():
+            if (location := ripple.publish_location()) is not None:
+                published = self._handle().publish_delta(f"{pond}.{ripple.main_table()}", location, settings.ivm)
+                values.setdefault("published", []).append(json.loads(published))
+        return Report(values)
 
     def _load_rows(self, table: str, rows: Any, mode: LoadMode | None, options: TableOptions) -> Report:
         pond, name = split_name(table)

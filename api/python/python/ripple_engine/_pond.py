@@ -1,6 +1,7 @@
 """One run of a Pond."""
 
 import json
+import os
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from types import TracebackType
@@ -173,6 +174,18 @@ class Pond:
     def release_postgres(self, *, connection: Mapping[str, str | int] | None = None) -> str | None:
         """Releases the Pond's slot if `drop_table` has removed all tables that follow it, and returns its name."""
         return self._run.release_postgres(_keywords(connection))
+
+    def load_delta(
+        self, name: str, location: str | os.PathLike[str], *, pk: Names | None = None, **options: "Unpack[WriteOptions]"
+    ) -> bool:
+        """Brings the merge Trickle `name` up to date with the Delta table in a folder, or at an `s3://` URL.
+
+        Only the versions since the last committed call are read. Where that is impossible, as after a `VACUUM`, all
+        rows are compared, and the run's report says why.
+        """
+        changed = self._run.load_delta(name, os.path.expanduser(location), table_options(pk, **options))
+        self._connection.on_write(name)
+        return changed
 
     def drop_table(self, name: str) -> bool:
         """Removes a view, or a table with its history and state, and returns whether there was one."""

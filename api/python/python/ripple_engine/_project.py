@@ -25,6 +25,7 @@ class LoadedRipple(NamedTuple):
     parents: list[str]
     reads: list[str] | None
     writes: list[str] | None
+    publish_delta: str | None
     start: Callable[[_native.Reply, _native.Run, list[str]], None]
 
 
@@ -170,7 +171,14 @@ def load(folder: Path, samples: Path | None) -> Loaded:
         Thread(target=run, daemon=True).start()
 
     ripples = [
-        LoadedRipple(found.name, found.parent_names(), found.reads, found.writes, partial(start, found.call))
+        LoadedRipple(
+            found.name,
+            found.parent_names(),
+            found.reads,
+            found.writes,
+            found.publish_location(folder),
+            partial(start, found.call),
+        )
         for found in defined
         if isinstance(found, Ripple)
     ]

@@ -70,6 +70,22 @@ class CheckReport:
 
 
 @dataclass(frozen=True)
+class Published:
+    """What publishing did to a Delta table."""
+
+    table: str
+    location: str
+    version: int | None
+    """The Delta table's latest version, if it exists."""
+    added: int
+    """The rows that it gained. An update counts here and in `removed`."""
+    removed: int
+    bytes_written: int
+    detail: str | None
+    """Why all rows were read, if they were."""
+
+
+@dataclass(frozen=True)
 class FailedRun:
     """A run that committed nothing."""
 
@@ -99,6 +115,8 @@ class Report(Displayed):
         """Every table that it wrote or found up to date."""
         self.checks = [from_json(CheckReport, check) for check in values.get("checks", [])]
         """The checks that its commit evaluated."""
+        self.published = [from_json(Published, target) for target in values.get("published", [])]
+        """The Delta tables that a project published after its commit."""
         self.failure: RippleError | None = None
         """With `keep_going`, the error of the Ripples that were left out."""
 

@@ -1,6 +1,7 @@
 """`@ripple`, and running Ripples one after another."""
 
 import inspect
+import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -25,6 +26,7 @@ class Ripple:
     parents: tuple[Parent, ...] = ()
     reads: list[str] | None = None
     writes: list[str] | None = None
+    publish_delta: str | os.PathLike[str] | None = None
 
     @staticmethod
     def of(function: RippleFunction) -> "Ripple":
@@ -35,10 +37,24 @@ class Ripple:
         if declared is None:
             return Ripple(function, _name_of(function))
         # Another decorator may have wrapped the function, and copied this attribute.
-        return Ripple(function, declared.name, declared.parents, declared.reads, declared.writes)
+        return Ripple(
+            function, declared.name, declared.parents, declared.reads, declared.writes, declared.publish_delta
+        )
 
     def parent_names(self) -> list[str]:
         return [parent if isinstance(parent, str) else Ripple.of(parent).name for parent in self.parents]
+
+    def publish_location(self, folder: str | os.PathLike[str] = "") -> str | None:
+        """Where its table is published, if it is. A path starts from `folder`."""
+        if self.publish_delta is None:
+            return None
+        location = os.path.expanduser(self.publish_delta)
+        return location if "://" in location else os.path.join(folder, location)
+
+    def main_table(self) -> str:
+        """The table that has its name, or else the last one that it writes."""
+        tables = self.writes or [self.name]
+        return next((table for table in tables if table.lower() == self.name.lower()), tables[-1])
 
     def call(self, run: _native.Run, unordered: Collection[str] = ()) -> None:
         """Runs the function as a part of `run`."""
@@ -62,6 +78,7 @@ def ripple(
     name: str | None = None,
     reads: Names | None = None,
     writes: Names | None = None,
+    publish_delta: str | os.PathLike[str] | None = None,
     always_run: bool = False,
 ) -> Callable[[F], F]: ...
 def ripple(
@@ -72,6 +89,7 @@ def ripple(
     name: str | None = None,
     reads: Names | None = None,
     writes: Names | None = None,
+    publish_delta: str | os.PathLike[str] | None = None,
     always_run: bool = False,
 ) -> F | Callable[[F], F]:
     """Makes a function a Ripple. It is called with the `Pond` in each run.
@@ -84,15 +102,17 @@ def ripple(
         name: Its name. The default is the function's.
         reads: In a project, the tables that it reads. It then runs after the Ripples that write them.
         writes: In a project, the tables that it writes. The Ripples that read them then run after it.
+        publish_delta: A folder or `s3://` URL at which its table is published as Delta after each run. That is the
+            table of its own name, or else the last in `writes`.
         always_run: Not used, because every Ripple is called in every run. Duckstring needs it.
     """
     listed = (parents,) if isinstance(parents, str) or callable(parents) else tuple(parents or ())
-    tables = [None if given is None else names(given) for given in (reads, writes)]
+    read, written = (None if given is None else names(given) for given in (reads, writes))
 
     def decorate(function: F) -> F:
         if not callable(function):
             raise BuildError(f"@ripple takes only keyword arguments, as in @ripple(name={function!r})")
-        declared = Ripple(function, name or _name_of(function), listed, *tables)
+        declared = Ripple(function, name or _name_of(function), listed, read, written, publish_delta)
         vars(function)["_ripple"] = declared
         _registry.add(declared)
         return function

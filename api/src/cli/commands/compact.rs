@@ -14,6 +14,7 @@ use crate::{
     },
     names::{TableRef, same},
     output::{table::list, text::number},
+    project::delta,
 };
 
 /// The arguments of `compact`.
@@ -52,6 +53,10 @@ impl Compact {
                 Ok(compacted) => done.push(compacted),
                 Err(error) => errors.push(error),
             }
+        }
+
+        for compacted in &mut done {
+            errors.extend(delta::vacuum(&catchment, compacted, self.grace.into()).await);
         }
 
         let row = |done: &Compacted| {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ripple_engine::{Mode, OperatorInfo, Purpose, Report, TableReport};
+use ripple_engine::{Mode, OperatorInfo, Purpose, Report, TableReport, internal::join_errors};
 use serde_json::json;
 
 use crate::{
@@ -34,12 +34,18 @@ impl Explain {
     pub async fn run(self, session: &Session) -> CommandResult {
         let pond = session.pond(self.dir.as_deref())?;
         let run = Runner { purpose: Purpose::Explain, postgres: session.postgres(), ..Runner::new(session.observer()) };
-        let report = run.execute(&pond, &session.catchment().await?).await?;
+        let catchment = session.catchment().await?;
+        let mut report = run.execute(&pond, &catchment).await?;
+        join_errors(run.publish(&pond, &catchment, &mut report).await).map_or(Ok(()), Err)?;
         let checks = report.checks.iter().filter_map(|check| check.work.as_ref());
         session.print_result(json!({ "ponds": [report] }), || match self.format {
             ExplainFormat::Text => {
                 let tables = report.tables.iter().map(|table| text(table, &table.mode.to_string()));
-                tables.chain(checks.map(|check| text(check, "check"))).collect::<Vec<_>>().join("\n\n")
+                let published = report.published.iter().map(|target| {
+                    let now = target.version.map_or_else(|| "a new table".into(), |at| format!("now at version {at}"));
+                    format!("{} (published)\n  as Delta to {}, {now}", target.table, target.location)
+                });
+                tables.chain(checks.map(|check| text(check, "check"))).chain(published).collect::<Vec<_>>().join("\n\n")
             }
             ExplainFormat::Mermaid => mermaid(&report),
         })

@@ -177,7 +177,10 @@ impl RunPonds {
             }
         };
         let (report, errors, left_out) = match result {
-            Ok(PartialRun { report, errors, left_out }) => (Some(report), errors, left_out),
+            Ok(PartialRun { mut report, mut errors, left_out }) => {
+                errors.extend(run.publish(pond, catchment, &mut report).await);
+                (Some(report), errors, left_out)
+            }
             Err(error) => (None, vec![error], Vec::new()),
         };
         // A Ripple's error names its Pond, and a check's does not.

@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Args;
-use ripple_engine::{Error, ErrorKind, FileCheck, Mode, Purpose, Report, Result, TableReport, Verdict};
+use ripple_engine::{
+    Error, ErrorKind, FileCheck, Mode, Published, Purpose, Report, Result, TableReport, Verdict, internal::join_errors,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -52,13 +54,16 @@ impl Verify {
         let run = Runner { purpose: Purpose::Verify, postgres: session.postgres(), ..Runner::new(observer) };
         let mut reports = Vec::new();
         for pond in &ponds {
-            reports.push(run.execute(pond, &catchment).await?);
+            let mut report = run.execute(pond, &catchment).await?;
+            join_errors(run.publish(pond, &catchment, &mut report).await).map_or(Ok(()), Err)?;
+            reports.push(report);
         }
 
         let text = || {
             let files = counted(checks.values().map(|check| check.files).sum(), "file");
             let size = report::size(checks.values().map(|check| check.bytes).sum());
             let lines = tables(&reports).map(|(name, table)| format!("\n{name}: {}", verdict(table)));
+            let lines = lines.chain(reports.iter().flat_map(|report| &report.published).map(published_line));
             format!("Checked {files} ({size}).{}", lines.collect::<String>())
         };
         let checked: Vec<_> = checks.iter().map(|(pond, check)| Checked { pond, check }).collect();
@@ -70,8 +75,10 @@ impl Verify {
 
 /// Fails if any output differs from its recompute.
 fn check_verdicts(reports: &[Report]) -> Result<()> {
-    let differs = |(_, table): &(_, &TableReport)| matches!(table.verdict, Some(Verdict::Differs { .. }));
-    let wrong: Vec<_> = tables(reports).filter(differs).map(|(name, _)| format!("`{name}`")).collect();
+    let differs = |verdict: &Option<Verdict>| matches!(verdict, Some(Verdict::Differs { .. }));
+    let stored = tables(reports).filter(|(_, table)| differs(&table.verdict)).map(|(name, _)| format!("`{name}`"));
+    let published = reports.iter().flat_map(|report| &report.published).filter(|target| differs(&target.verdict));
+    let wrong: Vec<_> = stored.chain(published.map(|target| format!("the Delta table {}", target.location))).collect();
     if wrong.is_empty() {
         return Ok(());
     }
@@ -92,11 +99,23 @@ fn tables(reports: &[Report]) -> impl Iterator<Item = (String, &TableReport)> {
 fn verdict(table: &TableReport) -> String {
     match &table.verdict {
         Some(Verdict::Matches) => format!("matches its recompute ({})", counted(table.rows, "row")),
-        Some(Verdict::Differs { missing, extra, sample, .. }) => {
-            let sample: String = sample.iter().map(|row| format!("\n  {}", printable(row, &[]))).collect();
-            format!("DIFFERS, with {} missing and {extra} extra{sample}", counted(*missing, "row"))
-        }
+        Some(Verdict::Differs { missing, extra, sample, .. }) => difference(*missing, *extra, sample),
         Some(Verdict::Skipped { why, .. }) => format!("not recomputed, because {why}"),
         _ => "not recomputed, because it is loaded or written directly".into(),
     }
+}
+
+/// A line that says how a published Delta table compared with its table.
+fn published_line(target: &Published) -> String {
+    let verdict = match &target.verdict {
+        Some(Verdict::Differs { missing, extra, sample, .. }) => difference(*missing, *extra, sample),
+        Some(Verdict::Skipped { why, .. }) => format!("not compared, because {why}"),
+        _ => format!("matches {}", target.table),
+    };
+    format!("\n{}: {verdict}", target.location)
+}
+
+fn difference(missing: u64, extra: u64, sample: &[String]) -> String {
+    let sample: String = sample.iter().map(|row| format!("\n  {}", printable(row, &[]))).collect();
+    format!("DIFFERS, with {} missing and {extra} extra{sample}", counted(missing, "row"))
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Utc};
 use clap::Args;
-use ripple_connectors::postgres::Postgres;
+use ripple_connectors::{delta::DeltaVersion, postgres::Postgres};
 use ripple_engine::{
     Catchment, ErrorKind, Report, Result, TableInfo,
     internal::{TableRef, blocking, same, tables_read},
@@ -18,7 +18,7 @@ use crate::{
     cli::{CommandResult, EarlyExit, Session},
     input::{self, FileStamp},
     manifest::{self, RippleWork},
-    project::{Definition, ripple::RippleBody},
+    project::{Definition, delta, ripple::RippleBody},
 };
 
 /// How many times in each interval the streams from PostgreSQL are looked at. That costs no request.
@@ -107,6 +107,7 @@ async fn inputs(command: &RunPonds, session: &Session, catchment: &Catchment) ->
     let mut to_list = Vec::new();
     for pond in &ponds {
         inputs.files.extend(files(pond).await?);
+        inputs.delta_tables.extend(delta::source_versions(pond).await);
         to_list.extend(pond.sources.iter().chain([&pond.name]).cloned());
     }
     let mut listed = BTreeSet::new();
@@ -143,6 +144,8 @@ async fn inputs(command: &RunPonds, session: &Session, catchment: &Catchment) ->
 struct WatchedState {
     /// The files that define the Ponds and those that they load.
     files: Vec<(PathBuf, Option<FileStamp>)>,
+    /// The latest version of each Delta table that the Ponds follow, if it can be found.
+    delta_tables: Vec<Option<DeltaVersion>>,
     /// The tables that the Ponds read and do not write, with the time of their last change.
     tables: Vec<(String, DateTime<Utc>)>,
     /// The Ponds' own tables that exist. Only their names are compared, to notice one that was dropped.
@@ -174,7 +177,7 @@ async fn files(pond: &Definition) -> Result<Vec<(PathBuf, Option<FileStamp>)>> {
         match &**work {
             RippleWork::Query { query, .. } => defining.extend(query.file.iter().map(|file| file.path().to_owned())),
             RippleWork::Load(load) => patterns.extend(load.patterns.iter().cloned()),
-            RippleWork::Steps(_) | RippleWork::Postgres(_) => {}
+            RippleWork::Steps(_) | RippleWork::Postgres(_) | RippleWork::Delta(_) => {}
         }
     }
     let dir = pond.dir.clone();

@@ -44,6 +44,8 @@ struct Remote {
     runtime: Arc<Runtime>,
     requests: Arc<AtomicU64>,
     upload_slots: Arc<Semaphore>,
+    /// The path of the object by which conditional puts are checked.
+    probe: &'static str,
     /// Set once the store has been seen to support conditional puts.
     is_conditional: OnceLock<()>,
 }
@@ -66,8 +68,25 @@ impl RemoteStore {
             runtime: Arc::new(Runtime::start("ripple-io", 1).map_err(io::Error::other)?),
             requests: Arc::default(),
             upload_slots: Arc::new(Semaphore::new(MAX_UPLOADS)),
+            probe: PROBE,
             is_conditional: OnceLock::new(),
         })))
+    }
+
+    /// The same store, for a folder that is not a Catchment. It checks conditional puts with the object `probe`.
+    pub fn with_probe(&self, probe: &'static str) -> Self {
+        Self(Arc::new(Remote { probe, ..Remote::clone(&self.0) }))
+    }
+
+    /// The client of the whole bucket. Its errors must go through [`hide_secrets`](Self::hide_secrets).
+    pub fn objects(&self) -> Arc<dyn ObjectStore> {
+        self.0.objects.clone()
+    }
+
+    /// `message` without the store's credentials.
+    pub fn hide_secrets(&self, message: String) -> String {
+        let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
+        secrets.fold(message, |message, secret| message.replace(secret, "[hidden]"))
     }
 
     /// The cache's key for `path`. A file that may be replaced needs its `identity`, so that each version has its own
@@ -103,13 +122,12 @@ impl RemoteStore {
     /// Converts an error of `object_store`, and hides any secrets in its message.
     fn io_error(&self, error: &object_store::Error) -> io::Error {
         use object_store::Error::{AlreadyExists, NotFound, NotImplemented, NotSupported, PermissionDenied};
-        let secrets = self.0.secrets.iter().filter(|secret| !secret.is_empty());
         let message = match error {
             // The whole error would list every path of a bulk delete.
             PermissionDenied { source, .. } => format!("permission denied: {source}"),
             _ => error.to_string(),
         };
-        let message = secrets.fold(message, |message, secret| message.replace(secret, "[hidden]"));
+        let message = self.hide_secrets(message);
         let kind = match error {
             // A missing bucket must not look like an empty Catchment.
             _ if message.contains("NoSuchBucket") => ErrorKind::Other,
@@ -147,7 +165,7 @@ impl RemoteStore {
             if self.0.is_conditional.get().is_some() {
                 return Ok(());
             }
-            match self.put(PROBE, Vec::new(), PutMode::Create) {
+            match self.put(self.0.probe, Vec::new(), PutMode::Create) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => drop(self.0.is_conditional.set(())),
                 Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
                 _ => {}
