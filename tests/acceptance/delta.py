@@ -294,6 +294,26 @@ def a_table_is_rebuilt_and_gains_and_loses_columns(engine: RippleRun) -> None:
 
 
 @check
+def restores_and_erasures_reach_the_delta_table(engine: RippleRun) -> None:
+    rows = "SELECT range AS id, md5(range::TEXT) AS note FROM range({})"
+    write(engine, "shop.item", rows.format(3000), "merge", "--pk", "id")
+    lake = publisher(engine)
+    publish(engine, lake)
+    write(engine, "shop.item", rows.format(10), "delete")
+    publish(engine, lake)
+    engine.call("restore", "shop.item", "--to", "1")
+    expect(publish(engine, lake)["added"] == 10, "a restore was not an ordinary change")
+
+    secret = sql("SELECT min(md5(range::TEXT)) AS note FROM range(3000)")["note"][0].as_py()
+    engine.call("erase", "shop.item", "--where", f"note = '{secret}'", "--yes")
+    expect(publish(engine, lake)["removed"] == 1, "the row was not erased")
+    for name in [*lake.files(), *(f"_delta_log/{name}" for name in lake.files("_delta_log"))]:
+        contents = lake.get(name)
+        text = str(pq.read_table(pa.BufferReader(contents)).to_pydict()) if name.endswith(".parquet") else ""
+        expect(secret not in text and secret.encode() not in contents, f"{name} holds the erased value")
+
+
+@check
 def other_writers_are_noticed(engine: RippleRun) -> None:
     write(engine, "shop.item", "SELECT range AS id FROM range(3000)", "merge", "--pk", "id")
     lake = publisher(engine)
