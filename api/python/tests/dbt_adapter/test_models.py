@@ -1,9 +1,10 @@
 """What single models do: keeping rows, keys, contracts, and all that is refused."""
 
+import re
 import shutil
 from pathlib import Path
 
-from dbt.adapters.ripple.kept_rows import takes_rows_from
+from dbt.adapters.ripple.kept_rows import records_its_runs, takes_rows_from
 from dbt.adapters.ripple.sql_text import split_statements
 
 
@@ -22,6 +23,7 @@ def test_a_model_that_keeps_rows_loses_none(dbt, catchment, terminal, rows):
         "by_meta": incremental(config="unique_key=['id'], meta={'ripple': {'keep_rows': true}}"),
         "by_config": incremental(newer, "full_refresh=false"),
         "by_merge": incremental(config="unique_key='id', incremental_strategy='merge', merge_exclude_columns=['v']"),
+        "by_time": "{{ config(materialized='incremental') }} select *, now() as seen from raw.events",
         "by_lookup": "from raw.events {% if load_relation(this) %} union from {{ this }} {% endif %}",
     }
     dbt.models(**keepers, follows=incremental(newer), reader="from {{ ref('by_union') }}")
@@ -37,6 +39,7 @@ def test_a_model_that_keeps_rows_loses_none(dbt, catchment, terminal, rows):
     for name in ("by_config", "by_merge"):
         assert rows(f"FROM analytics.{name}") == [(1, "a"), (2, "b"), (3, "c")]
     assert rows("FROM analytics.by_lookup") == [(1, "a"), (2, "B"), (2, "b"), (3, "c")]
+    assert rows("SELECT id FROM analytics.by_time") == [(1,), (2,), (2,), (3,)]
     assert rows("FROM analytics.follows") == [(2, "B"), (3, "c")]
 
     # Neither an edit nor a lost `target` folder may turn such a model into one that follows its source.
@@ -47,6 +50,19 @@ def test_a_model_that_keeps_rows_loses_none(dbt, catchment, terminal, rows):
     assert set(terminal.strategies("run", "target/ripple/dev/analytics")) == {"follows", "reader"}
     dbt("run", "--select", "by_meta", "--full-refresh")
     assert rows("FROM analytics.by_meta") == [(2, "B"), (3, "c")]
+
+
+def test_the_warning_about_lost_rows_brings_them_back(dbt, catchment, terminal, rows):
+    catchment.load("raw.events", {"id": [1, 2]}, pk="id")
+    newer = "where id > (select max(id) from {{ this }})"
+    dbt.models(log=incremental(newer))
+    dbt("run")
+    catchment.load("raw.events", {"id": [2, 3]}, mode="merge")
+    dbt("run")
+    terminal.ok(*re.search(r"`ripple-run (restore .*?)`", dbt.log)[1].split())
+    dbt.models(log=incremental(newer, "meta={'ripple': {'keep_rows': true}}"))
+    dbt("run")
+    assert rows("FROM analytics.log") == [(1,), (2,), (3,)]
 
 
 def test_a_watermark_is_told_from_a_read_of_rows():
@@ -64,6 +80,16 @@ def test_a_watermark_is_told_from_a_read_of_rows():
         "from s where t > (select max(t) from p.m) union all (from p.m)",
     ):
         assert takes_rows_from(sql, "p.m"), sql
+
+
+def test_a_daily_history_is_told_from_a_use_of_the_clock():
+    newer = " where day > (select max(day) from p.m)"
+    for first, records in (
+        ("select id, current_date as day from s", True),
+        ("select id, current_date - born as age, now() as seen from s", False),
+        ("select ', current_date as' as day from s", False),
+    ):
+        assert records_its_runs(first + newer, first, False) == records, first
 
 
 def test_a_semicolon_in_text_ends_no_statement():

@@ -1,5 +1,6 @@
 """Models that keep rows from earlier runs. No query of today's sources gives those rows, so they follow dbt's own rules."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from .sql_text import Token, dotted_names, quote, tokenize
 
 _CONDITIONS = {"where", "having", "on", "qualify"}
 _CLAUSES = _CONDITIONS | {"select", "from", "join", "group", "order", "union", "intersect", "except"}
+_CLOCK = re.compile(r"\b(current_date|current_timestamp|localtimestamp)\b|\b(now|today|get_current_timestamp) \(")
+_TODAY_AS_COLUMN = re.compile(r"(\bselect|,) (current_date( \( \))?|today \( \)|now \( \) : : date)( : : date)? as\b")
 
 
 def is_configured_to_keep(config: Mapping[str, Any]) -> bool:
@@ -19,6 +22,20 @@ def is_configured_to_keep(config: Mapping[str, Any]) -> bool:
         config.get("merge_update_columns") or config.get("merge_exclude_columns")
     )
     return keeps_columns or (config.get("full_refresh") is False and strategy != "microbatch")
+
+
+def records_its_runs(sql: str, first_sql: str, has_frozen_time: bool) -> bool:
+    """Whether an incremental model stamps its rows with the time, so that each run adds to a history.
+
+    `sql` is its query with `is_incremental()` true, and `first_sql` the one with it false. If they are the same, keeping
+    rows is all that the model is incremental for.
+    """
+    words, first_words = (
+        " ".join("'" if token.kind == "text" else token.keyword for token in tokenize(text))
+        for text in (sql, first_sql)
+    )
+    reads_time = has_frozen_time or bool(_CLOCK.search(words))
+    return bool(_TODAY_AS_COLUMN.search(words)) or (reads_time and words == first_words)
 
 
 def takes_rows_from(sql: str, table: str) -> bool:

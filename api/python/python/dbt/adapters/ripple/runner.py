@@ -118,6 +118,8 @@ class Runner:
             ) from error
         sql = self._database.resolve(one_query(compiled.compiled_code))
         keeps = wanted or reads_itself or kept_rows.is_configured_to_keep(config)
+        has_frozen_time = any(value.drifts for value in self._project.frozen_in(node, []) if not value.query)
+        keeps = keeps or kept_rows.records_its_runs(sql, model.sql, has_frozen_time)
         return sql if keeps or kept_rows.takes_rows_from(sql, model.name) else None
 
     def _keep(self, config: Mapping[str, Any], model: Model, stored: TableInfo | None) -> Written:
