@@ -1,13 +1,21 @@
 //! The Catchment. Reports are returned as the JSON that `ripple-run --json` prints.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    pin::pin,
+    task::Poll,
+    time::{Duration, Instant},
+};
 
+use arrow_pyarrow::ToPyArrow;
+use futures::future::{Either, poll_fn, select};
 use pyo3::{prelude::*, types::PyDict};
 use ripple_api::{
     delta::DeltaTarget,
     internal::{self, ProjectRun},
 };
-use ripple_engine::{AsOf, CatchmentOptions, Compact, Erase, Param, Pond, Query};
+use ripple_engine::{AsOf, CatchmentOptions, Compact, Erase, Key, Param, Pond, Query};
 use serde_json::json;
 
 use crate::{
@@ -16,7 +24,7 @@ use crate::{
     options::{self, Point, RunSettings, Value, time},
     process::ProcessLocal,
     project,
-    rows::Stream,
+    rows::{Delta, Stream},
     run::{Run, table_fields},
     wait::{wait, warn},
 };
@@ -111,6 +119,35 @@ impl Catchment {
     /// Loads files. `args` are those of `ripple-run load`.
     fn load_files(&self, py: Python<'_>, args: Vec<OsString>) -> PyResult<String> {
         Ok(json!(wait(py, internal::load_files(self.0.get(py)?, args, warn))?).to_string())
+    }
+
+    fn get<'py>(&self, py: Python<'py>, table: &str, key: Vec<Value>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        wait(py, self.0.get(py)?.get(table, Key::from_iter(key)))?.map(|row| row.to_pyarrow(py)).transpose()
+    }
+
+    fn changes(&self, py: Python<'_>, table: &str, since: u64) -> PyResult<(Delta, u64)> {
+        let (delta, version) = wait(py, self.0.get(py)?.changes(table, since))?;
+        Ok((Delta(ProcessLocal::new(delta)), version))
+    }
+
+    fn version(&self, py: Python<'_>, pond: &str) -> PyResult<u64> {
+        wait(py, self.0.get(py)?.version(pond))
+    }
+
+    fn next_commit(&self, py: Python<'_>, pond: &str, seen: u64, timeout: Option<u64>) -> PyResult<u64> {
+        let catchment = self.0.get(py)?;
+        let deadline = timeout.map(|timeout| Instant::now() + Duration::from_micros(timeout));
+        // `wait` polls at least every 50 ms, so this needs no timer.
+        let expired =
+            poll_fn(
+                |_| if deadline.is_some_and(|end| Instant::now() >= end) { Poll::Ready(()) } else { Poll::Pending },
+            );
+        wait(py, async {
+            match select(pin!(catchment.next_commit(pond, seen)), expired).await {
+                Either::Left((version, _)) => version,
+                Either::Right(_) => catchment.version(pond).await,
+            }
+        })
     }
 
     fn ponds(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use arrow_pyarrow::PyArrowType;
 use chrono::{DateTime, Utc};
 use pyo3::prelude::*;
-use ripple_engine::{AsOf, Begin, Param, Purpose};
+use ripple_engine::{AsOf, Begin, Key, Param, Purpose};
 
 use crate::error::build_error;
 
@@ -55,6 +55,17 @@ impl From<Value> for Param {
             Value::Integer(value) => value.into(),
             Value::Float(value) => value.into(),
             Value::Cast(text, data_type) => Self::cast(&text, &data_type.0),
+        }
+    }
+}
+
+impl From<Value> for Key {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Text(text) | Value::Cast(text, _) => text.into(),
+            Value::Boolean(value) => value.into(),
+            Value::Integer(value) => value.into(),
+            Value::Float(value) => value.into(),
         }
     }
 }

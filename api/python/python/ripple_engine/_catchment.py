@@ -32,6 +32,7 @@ from ._ripple import RippleFunction, in_order
 from ._rows import Rows
 from .errors import BuildError, InputError, warn
 from .trickle.builder import sql_text
+from .trickle.io import Delta
 
 PathLike: TypeAlias = str | os.PathLike[str]
 LoadMode: TypeAlias = Literal["merge", "append", "overwrite", "upsert", "delete", "zset"]
@@ -183,6 +184,27 @@ class Catchment:
         """
         args = sql_text(sql), values(params), pond, None if as_of is None else point(as_of)
         return Rows(lambda: self._with_functions(versioned=False).query(*args))
+
+    def get(self, table: str, key: Value | tuple[Value, ...]) -> dict[str, Any] | None:
+        """The row of `pond.table` that has the pk `key`, if there is one. For a pk of several columns, give a tuple."""
+        parts = [value(part) for part in (key if isinstance(key, tuple) else (key,))]
+        if None in parts:
+            raise TypeError("a pk cannot be None")
+        row = self._handle().get(table, parts)
+        return None if row is None else dict(row.to_pylist()[0])
+
+    def changes(self, table: str, since: int = 0) -> tuple[Delta, int]:
+        """The net change to `pond.table` after the version `since` of its Pond, and the version to pass next time."""
+        delta, version = self._handle().changes(table, since)
+        return Delta(delta), version
+
+    def version(self, pond: str) -> int:
+        """The newest version of `pond`, or 0 if it has never committed."""
+        return self._handle().version(pond)
+
+    def next_commit(self, pond: str, seen: int, *, timeout: Span | None = None) -> int:
+        """Waits until `pond` has a version after `seen`, and returns the newest. After `timeout`, that may be `seen`."""
+        return self._handle().next_commit(pond, seen, span(timeout))
 
     def ponds(self) -> list[str]:
         """The names of the Ponds that have tables."""

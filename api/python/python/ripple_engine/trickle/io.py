@@ -11,9 +11,9 @@ __all__ = ["Delta", "DeltaError"]
 
 
 class Delta:
-    """The net change that `Pond.read_delta` found."""
+    """The net change that `Pond.read_delta` or `Catchment.changes` found."""
 
-    def __init__(self, native: _native.Delta, connect: Callable[[], Any]) -> None:
+    def __init__(self, native: _native.Delta, connect: Callable[[], Any] | None = None) -> None:
         self._native = native
         self._connect = connect
 
