@@ -187,7 +187,7 @@ class Catchment:
 
     def get(self, table: str, key: Value | tuple[Value, ...]) -> dict[str, Any] | None:
         """The row of `pond.table` that has the pk `key`, if there is one. For a pk of several columns, give a tuple."""
-        parts = [value(part) for part in (key if isinstance(key, tuple) else (key,))]
+        parts = values(key if isinstance(key, tuple) else (key,))
         if None in parts:
             raise TypeError("a pk cannot be None")
         row = self._handle().get(table, parts)
