@@ -136,6 +136,9 @@ impl Source {
             if source.reading != Reading::Log {
                 source.view.check_history(time)?;
             }
+            if source.is_rows() && source.view.table().was_absent(time) {
+                return Err(Error::build(format!("`{}` was dropped or replaced at that time", source.name())));
+            }
             Ok(source)
         });
         let source = match from_its_log {

@@ -71,12 +71,21 @@ impl Past {
         self.versions.last().filter(|oldest| oldest.manifest.stamp <= self.time)
     }
 
+    /// The stamp of the version after `pond`, which must be one of [`versions`](Self::versions) but not the newest.
+    pub fn end_of(&self, pond: &Snapshot) -> Stamp {
+        let later = self.versions.iter().rfind(|later| later.manifest.version > pond.manifest.version);
+        later.unwrap_or(pond).manifest.stamp
+    }
+
     /// Finds the table that is now called `name`, or that had this name when it was dropped. It is `None` if no version
     /// shows that the table existed at the time, and an error if it existed but its rows are gone.
     pub fn table(&self, name: &str) -> Result<Option<PastTable<'_>>> {
         let head = self.versions[0].manifest();
         let newest = self.versions.iter().find_map(|pond| Some(pond.manifest.table(name)?.1));
-        let covers = |table: &Table| self.time >= if table.mode == Mode::Plain { table.horizon } else { table.created };
+        let covers = |table: &Table| {
+            let start = if table.mode == Mode::Plain { table.horizon } else { table.created };
+            start <= self.time && !table.was_absent(self.time)
+        };
         let found = self.versions.iter().find_map(|pond| {
             let name_then = newest.and_then(|table| table.name_at(pond.manifest.stamp)).unwrap_or(name);
             let (name_then, table) = pond.manifest.table(name_then).filter(|(_, table)| covers(table))?;

@@ -23,6 +23,11 @@ impl Table {
         self.renames.iter().find(|rename| rename.at > time).map(|rename| rename.from.as_str())
     }
 
+    /// Whether it was dropped or replaced at `time`, so that its log does not say what its name held then.
+    pub fn was_absent(&self, time: Stamp) -> bool {
+        self.absences.iter().any(|absence| absence.contains(&time))
+    }
+
     /// Whether it was once called `name`, in any letter case.
     pub fn was_called(&self, name: &str) -> bool {
         self.renames.iter().any(|rename| names::same(&rename.from, name))

@@ -11,6 +11,7 @@ mod upgrade;
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -141,6 +142,9 @@ pub struct Table {
     /// The changes of its name, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub renames: Vec<Rename>,
+    /// The periods for which it was dropped or replaced, each until a restore brought it back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absences: Vec<Range<Stamp>>,
 }
 
 /// A part of a table's log: the changes of one run, or of several consecutive runs.
@@ -391,6 +395,7 @@ impl Table {
             input_memory: serde_json::Value::Null,
             erased: None,
             renames: Vec::new(),
+            absences: Vec::new(),
         }
     }
 

@@ -101,6 +101,11 @@ fn every_table_has_the_history_that_it_would_have_had_without_the_rows() {
         let (lake, twin) = (quiet(), quiet());
         let (mut times, mut twin_times) = (play(&lake, seed, true), play(&twin, seed, false));
         assert!(files_with_secret(&lake).len() > OUTPUTS.len());
+        let merged = OUTPUTS.iter().map(|(name, _)| format!("out.{name}"));
+        let tables = merged.chain(["out.stateless", "further.copy", "src.person", "src.sale"].map(String::from));
+        let queries = Vec::from_iter(tables.map(|table| format!("FROM {table}")));
+        let history_of = |sql: &String| Vec::from_iter(times.iter().map(|time| read_at(&lake, sql, *time)));
+        let before = Vec::from_iter(queries.iter().map(history_of));
 
         let erased = erase(&lake, "src.person", &format!("name LIKE '{SECRET}%'"));
         assert_eq!(erased.consumers.len(), OUTPUTS.len() + 3, "{erased:#?}");
@@ -113,12 +118,14 @@ fn every_table_has_the_history_that_it_would_have_had_without_the_rows() {
         }
         assert_eq!(files_with_secret(&lake), NO_FILES, "seed {seed}");
 
-        let merged = OUTPUTS.iter().map(|(name, _)| format!("out.{name}"));
-        for table in merged.chain(["out.stateless", "further.copy", "src.person", "src.sale"].map(String::from)) {
-            let sql = format!("FROM {table}");
+        for (sql, before) in queries.iter().zip(before) {
+            let mut expected = Vec::new();
             for (step, (time, twin_time)) in times.iter().zip(&twin_times).enumerate() {
-                let expected = read_at(&twin, &sql, *twin_time);
-                assert_eq!(read_at(&lake, &sql, *time), expected, "{table}, seed {seed}, step {step}");
+                // A run that did not change the table is not in its log, and so is not repeated.
+                if step == 0 || step == before.len() || before[step] != before[step - 1] {
+                    expected = read_at(&twin, sql, *twin_time);
+                }
+                assert_eq!(read_at(&lake, sql, *time), expected, "{sql}, seed {seed}, step {step}");
             }
         }
 

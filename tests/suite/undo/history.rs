@@ -125,10 +125,10 @@ fn a_reader_costs_the_change_also_across_compaction_and_retention() {
             assert_eq!(strategies(&report), [INCREMENTAL], "step {step}");
             report.tables[0].bytes_read
         };
-        let mut most = (0..3).map(follow).max().unwrap();
+        let mut most = (0..2).map(follow).max().unwrap();
         // The run that changed every row expires here, which is a large change to the history.
-        change(3);
-        for step in 4..9 {
+        change(2);
+        for step in 3..9 {
             compact_all(&lake);
             most = most.max(follow(step));
         }

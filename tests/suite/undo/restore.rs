@@ -114,12 +114,18 @@ fn a_table_whose_schema_was_replaced_gets_its_columns_back() {
     lake.upsert("t", "SELECT 1 AS id, 'b' AS name, 7 AS n");
     restore(&lake, "src.t", 3).unwrap();
     assert_eq!(lake.read("FROM src.t"), ["1|a|NULL"]);
+
+    // The table in between is still the one of its version, so the first restore can be undone.
+    assert_eq!(read_version(&lake, "FROM src.t", 2), ["2.5"]);
+    restore(&lake, "src.t", 2).unwrap();
+    assert_eq!(lake.read("FROM src.t"), ["2.5"]);
+    assert_eq!(read_version(&lake, "FROM src.t", 4), ["1|b|7"]);
 }
 
 #[test]
 fn a_table_gets_its_earlier_pk_back_with_the_rows_that_need_it() {
     let lake = Lake::new();
-    lake.merge("t", "id", "SELECT range AS id, 0 AS k FROM range(2)");
+    lake.merge("t", "id", "SELECT range AS id, 0::BIGINT AS k FROM range(2)");
     let rekeyed = lake.rows("SELECT range AS id, range AS k FROM range(2)");
     lake.run("src", async |pond| pond.merge_table("t", rekeyed).pk("k").replace_schema(true).await);
     restore(&lake, "src.t", 1).unwrap();

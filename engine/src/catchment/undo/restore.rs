@@ -167,7 +167,11 @@ impl<'a> Restore<'a> {
         let staging = self.run.txn.staging();
         self.run.write(name, |env, stored| {
             let mut before = match returning {
-                Some(found) => found.view.copied(env, staging, name)?,
+                Some(found) => {
+                    let mut table = Table::clone(found.view.table());
+                    table.absences.push(self.past.end_of(found.pond)..staging.stamp());
+                    found.view.with(table).copied(env, staging, name)?
+                }
                 None => stored.expect("a table that was not found in the past is a current one").clone(),
             };
             let name_then = before.table().name_at(self.time).unwrap_or(name_there);
