@@ -164,7 +164,7 @@ async fn a_project_lends_its_functions_to_its_manifest() {
     let int = arrow::datatypes::DataType::Int64;
     let same = Function::new("same", [int.clone()], int, |args| Ok(args[0].clone())).unwrap();
     let project = Project::at(sandbox.path("")).puddle(Puddle::new("src.t", numbers).merge(["id"]));
-    let without = project.test(TestOptions::default()).await.unwrap();
+    let without = project.test(TestOptions::default()).await.unwrap_err();
     assert!(without.to_string().contains("has not registered it"), "{without}");
     let with = project.function(same).test(TestOptions::default().rounds(3)).await.unwrap();
     assert!(with.passed(), "{with}");
