@@ -25,11 +25,11 @@
 mod decode;
 mod log;
 mod place;
+mod publish;
 mod reader;
 mod source;
-mod target;
 
 pub use self::{
+    publish::{DeletedFiles, DeltaTarget},
     source::{DeltaSource, DeltaVersion},
-    target::{DeletedFiles, DeltaTarget},
 };
