@@ -132,7 +132,8 @@ def test_the_pond_folders_keep_the_project_fresh(dbt, raw, terminal, rows):
 
     add_order(status="lost", customer_id=9)
     ponds = json.loads(terminal.ok("run", *PONDS, "--json"))["ponds"]
-    warned = sorted(check["name"] for pond in ponds for check in pond["checks"] if check["result"] == "failed")
+    checks = (check for pond in ponds for check in pond.get("checks", []))
+    warned = sorted(check["name"] for check in checks if check["result"] == "failed")
     assert warned[0] == "dbt:analytics.revenue:frozen_value_1"
     assert warned[-1].startswith("dbt:relationships_orders_customer_id")
 

@@ -154,7 +154,7 @@ class Folders:
     def _write_pond(self, pond: str, models: list[Built], manifest: str) -> None:
         """Writes the files in an order that lets a watching `ripple-run` find each one that `pond.toml` names."""
         folder = self._path / pond
-        files = {folder / pond_toml.sql_file(one): one.model.sql + "\n" for one in models}
+        files = {folder / pond_toml.sql_file(one): one.model.sql for one in models}
         for file, text in files.items():
             _write_file(file, text)
         _write_file(folder / "pond.toml", manifest)

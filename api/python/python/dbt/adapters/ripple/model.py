@@ -74,7 +74,7 @@ def one_query(sql: str) -> str:
     if len(statements) != 1:
         raise DbtRuntimeError(f"a model or a test must be one query, and this one has {len(statements)} statements")
     # The blank lines stay, so that an error gives the line of the file that dbt compiled.
-    return "\n" * sql[: sql.index(statements[0])].count("\n") + statements[0]
+    return "\n" * sql[: sql.index(statements[0])].count("\n") + statements[0] + "\n"
 
 
 def settings(config: Mapping[str, Any]) -> dict[str, Any]:
