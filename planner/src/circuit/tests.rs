@@ -198,30 +198,30 @@ fn the_fingerprint_follows_the_definition_but_not_its_layout() {
 #[test]
 fn each_operator_has_a_pinned_fingerprint() {
     let pinned = [
-        ("FROM a", "b16bcbe2", "9d723d36"),
-        ("FROM a WHERE v > 1", "b8c92204", "cb7903e6"),
-        ("SELECT v * 2 AS x FROM a", "81c800ee", "ab792589"),
-        ("SELECT a.v, b.w FROM a LEFT JOIN b ON a.k = b.id", "4d4f1a69", "ab518e3e"),
-        ("SELECT v FROM a UNION ALL SELECT w FROM b", "babd1d58", "7c835998"),
-        ("VALUES (1, 'a'), (2, NULL)", "f0d3445c", "c894c2dd"),
-        ("SELECT id, unnest([v, w]) AS x FROM a", "2d4b6b15", "43e0a455"),
-        ("SELECT k, sum(v) AS s, max(w) AS m, count(DISTINCT w) AS n FROM a GROUP BY k", "0eb4c497", "e16a4d00"),
+        ("FROM a", "706e0064", "9d723d36"),
+        ("FROM a WHERE v > 1", "7225bb1c", "cb7903e6"),
+        ("SELECT v * 2 AS x FROM a", "03c84f28", "ab792589"),
+        ("SELECT a.v, b.w FROM a LEFT JOIN b ON a.k = b.id", "46d2885c", "ab518e3e"),
+        ("SELECT v FROM a UNION ALL SELECT w FROM b", "e89d36b4", "7c835998"),
+        ("VALUES (1, 'a'), (2, NULL)", "f921c6d9", "c894c2dd"),
+        ("SELECT id, unnest([v, w]) AS x FROM a", "24bfeb4c", "43e0a455"),
+        ("SELECT k, sum(v) AS s, max(w) AS m, count(DISTINCT w) AS n FROM a GROUP BY k", "a59be4e2", "e16a4d00"),
         (
             "SELECT sum(v) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) AS s FROM a",
-            "54996360",
+            "917ce35f",
             "a9e980de",
         ),
-        ("SELECT k, median(v) AS m FROM a GROUP BY k", "998eb3da", "cc80b777"),
-        ("SELECT ntile(3) OVER (PARTITION BY k ORDER BY v DESC) AS n FROM a", "6ef27418", "c601f69c"),
-        ("SELECT k, list(v) AS l FROM a GROUP BY k", "757b1cb8", "297c0f04"),
-        ("SELECT a.id, b.w FROM a JOIN b ON a.v BETWEEN b.v AND b.w", "e3017f7d", "8a0b8ae2"),
-        ("SELECT id, current_date AS today FROM a", "1644904f", "1141a629"),
+        ("SELECT k, median(v) AS m FROM a GROUP BY k", "049d64b4", "cc80b777"),
+        ("SELECT ntile(3) OVER (PARTITION BY k ORDER BY v DESC) AS n FROM a", "6d22771d", "c601f69c"),
+        ("SELECT k, list(v) AS l FROM a GROUP BY k", "8a9efe78", "297c0f04"),
+        ("SELECT a.id, b.w FROM a JOIN b ON a.v BETWEEN b.v AND b.w", "0951811a", "8a0b8ae2"),
+        ("SELECT id, current_date AS today FROM a", "8425f602", "1141a629"),
         (
             "WITH RECURSIVE up AS (SELECT id FROM b UNION SELECT k FROM a JOIN up USING (id)) FROM up",
-            "bb1adf5d",
+            "3c2dfeff",
             "ab222481",
         ),
-        ("FROM a ORDER BY v DESC LIMIT 3 OFFSET 1", "e8130886", "ed5b3a6a"),
+        ("FROM a ORDER BY v DESC LIMIT 3 OFFSET 1", "f3f66ea5", "ed5b3a6a"),
     ];
     let mut kinds = HashSet::new();
     let mut actual = Vec::new();
