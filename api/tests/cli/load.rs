@@ -90,11 +90,13 @@ fn names_are_limited_and_stay_inside_the_root() {
     sandbox.load(&format!("{longest}.{longest}"), "id\n1\n", "--pk id");
     sandbox.fails(&format!("load {longest}n.t in.csv --pk id"), "limit", &["128"]);
     sandbox.fails(&format!("load p.{longest}n in.csv --pk id"), "limit", &["128"]);
-    let before = sandbox.files("");
+    let failures = sandbox.path("catchment/ponds/p/failures");
+    let files = || Vec::from_iter(sandbox.files("").into_iter().filter(|(path, _)| !path.starts_with(&failures)));
+    let before = files();
     for name in ["p.../../../../out", "../p.t", "p/q.t"] {
         assert_eq!(sandbox.call(&format!("load {name} in.csv --pk id")).0, 1, "{name}");
     }
-    assert_eq!(sandbox.files(""), before);
+    assert_eq!(files(), before);
 }
 
 #[test]
