@@ -180,6 +180,7 @@ class OrderedGenerator(Generator):
         """A comparison with a scalar subquery or with a table of one row."""
         (table, alias), (other, inner), limits = self.source(depth, True), self.source(0), self.name("t")
         kind = self.pick("INTEGER", "INTEGER", "INTEGER", "DOUBLE", "VARCHAR")
+        self.may_scan |= kind == "VARCHAR"
         value, operator = self.column([alias], kind), self.pick(*INEQUALITIES)
         functions = ["min", "max"] if kind == "VARCHAR" else ["min", "max", "avg", "median"]
         low, high = (f"{self.pick(*functions)}({self.column([inner], kind)})" for _ in range(2))
