@@ -19,7 +19,9 @@ class Dbt:
     def __init__(self, folder):
         self.folder = folder
         self.log = ""
-        outputs = {"dev": {"type": "ripple", "root": "./catchment"}, "duck": {"type": "duckdb", "path": "warehouse.db"}}
+        # dbt-duckdb keeps its database open while the profile is the same, so a relative path would be the last test's.
+        duck = {"type": "duckdb", "path": str(folder / "warehouse.db")}
+        outputs = {"dev": {"type": "ripple", "root": "./catchment"}, "duck": duck}
         outputs = {name: {**output, "schema": "analytics", "threads": 4} for name, output in outputs.items()}
         self.write("profiles.yml", json.dumps({"shop": {"target": "dev", "outputs": outputs}}))
         self.write("dbt_project.yml", "name: shop\nprofile: shop\nmodels: {+materialized: table}\n")

@@ -20,6 +20,11 @@ use super::{
 /// How long the server may take to answer an ordinary query.
 const PATIENCE: Duration = Duration::from_secs(600);
 const READ_BYTES: usize = 64 << 10;
+/// A read of fewer bytes has caught up with the server.
+const SHORT_READ_BYTES: usize = 1024;
+/// The server sends each change in a packet of its own, and waking a reader for each one slows the server down. So a
+/// reader that has caught up with a stream lets packets gather for this long.
+const GATHER: Duration = Duration::from_millis(2);
 /// The server sends no message longer than this.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
@@ -56,6 +61,10 @@ pub struct Connection {
     timeout: Option<Duration>,
     /// How long [`receive`](Self::receive) waits.
     pub patience: Option<Duration>,
+    /// Whether the last message was part of a stream.
+    is_streaming: bool,
+    /// How many bytes the last read gave.
+    last_read: usize,
     place: String,
     /// The SQLSTATE of the server's last error.
     error_code: String,
@@ -84,8 +93,9 @@ impl Connection {
         let socket = socket::open(settings, wants_tls).map_err(failed)?;
         let timeout = settings.timeout;
         socket.set_timeout(timeout).map_err(failed)?;
-        let (input, error_code) = Default::default();
-        Ok(Self { socket, input, chunk: vec![0; READ_BYTES], timeout, patience: timeout, place, error_code })
+        let (input, is_streaming, last_read, error_code) = Default::default();
+        let chunk = vec![0; READ_BYTES];
+        Ok(Self { socket, input, chunk, timeout, patience: timeout, is_streaming, last_read, place, error_code })
     }
 
     fn start(&mut self, settings: &Settings, purpose: Use) -> Result<()> {
@@ -144,6 +154,7 @@ impl Connection {
             return Ok(None);
         }
         self.input.advance(5);
+        self.is_streaming = tag == b'd';
         Ok(Some((tag, self.input.split_to(length).freeze())))
     }
 
@@ -153,9 +164,15 @@ impl Connection {
             self.socket.set_timeout(timeout)?;
             self.timeout = timeout;
         }
+        if self.is_streaming && self.last_read < SHORT_READ_BYTES {
+            std::thread::sleep(GATHER);
+        }
         match self.socket.read(&mut self.chunk) {
             Ok(0) => return Err(IoKind::UnexpectedEof.into()),
-            Ok(length) => self.input.extend_from_slice(&self.chunk[..length]),
+            Ok(length) => {
+                self.input.extend_from_slice(&self.chunk[..length]);
+                self.last_read = length;
+            }
             Err(error) if matches!(error.kind(), IoKind::WouldBlock | IoKind::TimedOut) => return Ok(false),
             Err(error) if error.kind() == IoKind::Interrupted => {}
             Err(error) => return Err(error),
