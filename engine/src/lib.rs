@@ -76,6 +76,7 @@ mod key;
 mod names;
 mod operator;
 mod options;
+mod parallel_rows;
 mod pond;
 mod refresh;
 mod report;

@@ -477,24 +477,3 @@ impl BoundPlan {
         self.plan.logical.schema().inner().clone()
     }
 }
-
-/// The first version of each Pond that a run or query read. Later reads use the same version, so they are consistent.
-#[derive(Debug, Default)]
-pub(crate) struct PinnedVersions(Mutex<HashMap<String, Snapshot>>);
-
-impl PinnedVersions {
-    /// Pins `pond`, which was read in advance.
-    pub fn pin(&self, pond: Snapshot) {
-        self.0.lock().insert(pond.folder().pond().to_lowercase(), pond);
-    }
-
-    /// The pinned version of `pond`. The first call pins the latest one.
-    pub fn get(&self, store: &Arc<dyn Store>, pond: &str) -> Result<Snapshot> {
-        let mut pinned = self.0.lock();
-        let key = pond.to_lowercase();
-        if let Some(snapshot) = pinned.get(&key) {
-            return Ok(snapshot.clone());
-        }
-        Ok(pinned.entry(key).or_insert(Snapshot::latest(store, pond)?).clone())
-    }
-}

@@ -28,9 +28,9 @@ impl HeadHint {
         Ok(read_if_present(folder, HEAD)?.and_then(|bytes| Self::parse(str::from_utf8(&bytes).ok()?)))
     }
 
-    pub fn write(folder: &Folder, version: u64) -> std::io::Result<()> {
+    pub fn write(folder: &Folder, version: u64) -> std::io::Result<Self> {
         let hint = Self { version, folder_identity: folder_identity(folder) };
-        folder.store().overwrite(&folder.path(HEAD), hint.text().as_bytes())
+        folder.store().overwrite(&folder.path(HEAD), hint.text().as_bytes()).map(|()| hint)
     }
 
     /// The content of the file. The version is written twice, so that a partial write is not mistaken for another
@@ -49,7 +49,16 @@ impl HeadHint {
 
 /// The identity of the manifests' folder. A bucket has none and needs none, because it can list just the newer names.
 fn folder_identity(folder: &Folder) -> Option<u64> {
-    if folder.is_remote() { None } else { Some(folder.store().stat(&folder.path(MANIFESTS)).ok()?.identity) }
+    identity_on_disk(folder, MANIFESTS)
+}
+
+/// On disk, a number that changes whenever the manifest of `version` is written over.
+pub(crate) fn manifest_identity(folder: &Folder, version: u64) -> Option<u64> {
+    identity_on_disk(folder, &manifest_file(version))
+}
+
+fn identity_on_disk(folder: &Folder, file: &str) -> Option<u64> {
+    if folder.is_remote() { None } else { Some(folder.store().stat(&folder.path(file)).ok()?.identity) }
 }
 
 /// The newest manifest, or an empty one if there is none. It is an error if a later one does not descend from it.

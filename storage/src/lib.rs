@@ -37,6 +37,7 @@ mod tiers;
 mod transaction;
 
 pub use delegate::{SentTable, Stores, Ticket};
+pub use limits::ROW_GROUP_ROWS;
 pub use lookup::Lookups;
 pub use parquet_file::{Bounds, Pruner, Zones};
 pub use past::{Past, PastTable};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use crate::{
-    Env, Error, Result, TableView, ZBatch,
+    Env, Error, Result, Snapshot, Stamp, TableView, ZBatch,
     index::{Index, ZSet},
     manifest::Position,
 };
@@ -24,7 +24,14 @@ const MAX_MEMORY_BYTES: u64 = 256 << 10;
 
 /// The tables that a process has looked rows up in. Give it only tables that have been committed.
 #[derive(Debug)]
-pub struct Lookups(Cache<String, Arc<Mutex<KeyedTable>>>);
+pub struct Lookups(Cache<String, Known>);
+
+/// A table since its last erasure.
+#[derive(Debug, Clone)]
+struct Known {
+    erased: Option<Stamp>,
+    table: Arc<Mutex<KeyedTable>>,
+}
 
 /// What is known of one table.
 #[derive(Debug, Default)]
@@ -46,6 +53,7 @@ impl Default for Lookups {
 impl Lookups {
     /// The rows of `table` whose pk is in `keys`, in order of pk. `keys` has the pk's columns, with their types.
     pub fn find(&self, env: &Env, table: &TableView, keys: &RecordBatch) -> Result<ZBatch> {
+        env.start_caching();
         let known = self.known(table)?;
         let stored = known.lock().stored_rows(env, table);
         match stored.map(|rows| rows_with_keys(table, &rows, keys)) {
@@ -69,8 +77,28 @@ impl Lookups {
             || std::mem::replace(&mut known.was_scanned, true))
     }
 
+    /// Drops the copies of the tables of `pond` that may hold rows which have since been erased or dropped.
+    pub fn forget_erased(&self, pond: &Snapshot) {
+        let prefix = format!("{}.", pond.folder().pond());
+        self.0.retain(|name, known| {
+            let Some(name) = name.strip_prefix(&prefix) else { return true };
+            pond.manifest().table(name).is_some_and(|(_, table)| table.erased <= known.erased)
+        });
+    }
+
     fn known(&self, table: &TableView) -> Result<Arc<Mutex<KeyedTable>>> {
-        self.0.get_or_insert_with(&table.full_name(), || Ok(Arc::default()))
+        let erased = table.table().erased;
+        let new = || Known { erased, table: Arc::default() };
+        let known = self.0.get_or_insert_with(&table.full_name(), || Ok::<_, Error>(new()))?;
+        if known.erased == erased {
+            return Ok(known.table);
+        }
+        // A reader that began before the erasure gets a copy that is not kept.
+        let fresh = new();
+        if erased > known.erased {
+            self.0.insert(table.full_name(), fresh.clone());
+        }
+        Ok(fresh.table)
     }
 }
 
@@ -130,7 +158,7 @@ fn rows_with_keys(table: &TableView, rows: &ZSet, keys: &RecordBatch) -> Result<
     let mut decoder = table.layout()?.decoder();
     let mut cursor = rows.cursor();
     for key in keys {
-        cursor.seek(key)?;
+        cursor.seek_key(key)?;
         while cursor.advance()? {
             decoder.push(cursor.entry(), cursor.change())?;
         }

@@ -48,7 +48,12 @@ pub fn load_note(table: &str) -> String {
 
 /// Whether two names are the same when letter case is ignored.
 pub fn same(a: &str, b: &str) -> bool {
-    a == b || folded(a).eq(folded(b))
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { folded(a).eq(folded(b)) }
+}
+
+/// A text that is equal for all names that are the [`same`].
+pub fn key(name: &str) -> String {
+    folded(name).collect()
 }
 
 /// The characters of `name` in lower case.

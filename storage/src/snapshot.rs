@@ -17,11 +17,19 @@ use crate::{
 pub struct Snapshot {
     pub(crate) folder: Folder,
     pub(crate) manifest: Arc<Manifest>,
-    /// The bare files that have been opened. No manifest records their versions, so each is read as it was first
-    /// opened.
-    opened: Arc<Mutex<HashMap<String, TableView>>>,
+    pub(crate) bare: Arc<Mutex<BareFiles>>,
     /// The hint from which the search for this version started.
-    hint: Option<HeadHint>,
+    pub(crate) hint: Option<HeadHint>,
+    /// On disk, the identity that its manifest's file had when it was read or written.
+    pub(crate) file_identity: Option<u64>,
+}
+
+/// What is known of a Pond's bare files. No manifest records their versions, so each is read as it was first opened.
+#[derive(Debug, Default)]
+pub(crate) struct BareFiles {
+    /// Their table names, once the folder has been listed.
+    names: Option<Vec<String>>,
+    opened: HashMap<String, TableView>,
 }
 
 impl Snapshot {
@@ -33,10 +41,24 @@ impl Snapshot {
 
     /// The newest version of the same Pond. On disk, the manifest is not read again if this is still that version.
     pub fn refreshed(&self, store: &Arc<dyn Store>) -> Result<Self> {
-        if chain::is_certainly_newest(&self.folder, self.hint, &self.manifest)? {
-            return Ok(Self { opened: Arc::default(), ..self.clone() });
+        if self.is_certainly_newest()? {
+            Ok(self.without_open_files())
+        } else {
+            Self::latest(store, self.folder.pond())
         }
-        Self::latest(store, self.folder.pond())
+    }
+
+    /// The same version, which opens its bare files anew.
+    pub fn without_open_files(&self) -> Self {
+        Self { bare: Arc::default(), ..self.clone() }
+    }
+
+    /// Whether the folder on disk shows that no commit has followed this version, and no backup was copied over it.
+    pub(crate) fn is_certainly_newest(&self) -> Result<bool> {
+        Ok(self.file_identity.is_some()
+            && self.file_identity == chain::manifest_identity(&self.folder, self.manifest.version)
+            && self.hint == HeadHint::read(&self.folder)?
+            && chain::is_certainly_newest(&self.folder, self.hint, &self.manifest)?)
     }
 
     /// The same Pond at an earlier `version`, if that manifest is still kept.
@@ -59,12 +81,13 @@ impl Snapshot {
         if manifest.version > 0 && folder.store().claim_cache_sweep(&folder.path("")) {
             folder.retain_cached(&Vec::from_iter(manifest.files().into_iter().map(str::to_owned)));
         }
-        Ok(Self { folder, manifest, opened: Arc::default(), hint })
+        let file_identity = chain::manifest_identity(&folder, manifest.version);
+        Ok(Self { folder, manifest, bare: Arc::default(), hint, file_identity })
     }
 
     /// The same Pond, and the same bare files, under another manifest.
     pub(crate) fn with(&self, manifest: Arc<Manifest>) -> Self {
-        Self { manifest, hint: None, ..self.clone() }
+        Self { manifest, hint: None, file_identity: None, ..self.clone() }
     }
 
     /// The Pond's folder.
@@ -84,7 +107,8 @@ impl Snapshot {
         }
         let bare =
             self.bare_tables()?.into_iter().filter(|bare| names::same(bare, name)).min_by_key(|bare| bare != name);
-        let (Some(bare), mut opened) = (bare, self.opened.lock()) else { return Ok(None) };
+        let Some(bare) = bare else { return Ok(None) };
+        let opened = &mut self.bare.lock().opened;
         if !opened.contains_key(&bare) {
             opened.insert(bare.clone(), TableView::bare(self.folder.clone(), &bare)?);
         }
@@ -111,9 +135,13 @@ impl Snapshot {
 
     /// The table names of the bare files in the Pond's `data` folder.
     fn bare_tables(&self) -> Result<Vec<String>> {
+        let listed = &mut self.bare.lock().names;
+        if let Some(names) = listed {
+            return Ok(names.clone());
+        }
         let files = self.folder.list("data")?.into_iter().filter(|found| !found.is_folder);
         let stems = files.filter_map(|found| found.name.strip_suffix(".parquet").map(str::to_owned));
-        Ok(stems.filter(|stem| names::check_writable(stem).is_ok()).collect())
+        Ok(listed.insert(stems.filter(|stem| names::check_writable(stem).is_ok()).collect()).clone())
     }
 
     /// The manifests that are still kept, up to this one, oldest first.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Env, Error, Result, Snapshot, Staging,
-    chain::{HeadHint, manifest_file, read_manifest, versions_after},
+    chain::{HeadHint, manifest_file, manifest_identity, read_manifest, versions_after},
     manifest::Manifest,
     names, reserve,
     snapshot::find_folder,
@@ -41,7 +41,18 @@ impl Transaction {
     /// Starts from the newest version, after waiting up to `wait` for the Pond's lock. With `None`, it does not try to
     /// lock.
     pub fn begin(env: &Env, store: &Arc<dyn Store>, pond: &str, wait: Option<Duration>) -> Result<Self> {
-        if store.requests().is_some() {
+        Self::begin_knowing(env, store, pond, wait, None)
+    }
+
+    /// As [`begin`](Self::begin), but the manifest is not read again if `known` is still the newest version.
+    pub fn begin_knowing(
+        env: &Env,
+        store: &Arc<dyn Store>,
+        pond: &str,
+        wait: Option<Duration>,
+        known: Option<Snapshot>,
+    ) -> Result<Self> {
+        if store.is_remote() {
             // A bucket has no locks, so the attempt only checks the store, and the read need not wait for it.
             names::check("Pond", pond)?;
             let lock = || wait.map(|wait| wait_for_lock(&Folder::new(store.clone(), pond), wait)).transpose();
@@ -50,7 +61,12 @@ impl Transaction {
         }
         let (folder, hint) = find_folder(store, pond)?;
         let lock = wait.map(|wait| wait_for_lock(&folder, wait)).transpose()?;
-        let mut base = Snapshot::newest_in(folder.clone(), hint)?;
+        let mut base = match known {
+            Some(known) if known.folder.pond() == folder.pond() && known.is_certainly_newest()? => {
+                known.without_open_files()
+            }
+            _ => Snapshot::newest_in(folder.clone(), hint)?,
+        };
         if matches!(lock, Some(LockAttempt::Acquired(_))) && folder.store().stat(&folder.path(WRITING)).is_ok() {
             if let Err(error) = Self::remove_killed_run(env, &base) {
                 tracing::warn!(%error, "the files of a killed run stay until a later run");
@@ -98,7 +114,12 @@ impl Transaction {
         &self.base
     }
 
-    /// The Pond with this run's writes so far.
+    /// Looks at what will be committed.
+    pub fn read<R>(&self, read: impl FnOnce(&Manifest) -> R) -> R {
+        read(&self.next.lock())
+    }
+
+    /// The Pond with this run's writes so far. While it is held, the next edit has to copy the whole manifest.
     pub fn snapshot(&self) -> Snapshot {
         self.base.with(self.next.lock().clone())
     }
@@ -127,6 +148,7 @@ impl Transaction {
             ..Manifest::clone(&self.next.lock())
         };
         manifest.share_indexes();
+        manifest.drop_outdated_folds();
         let bytes = manifest.encode()?;
         let named = manifest.files();
         let new_files = self.staging.keep(|file| named.contains(file));
@@ -152,9 +174,10 @@ impl Transaction {
             let _ = folder.delete_all(&files_of_dropped_tables(base, &manifest));
         }
         // Without the hint, the next reader only has to look further.
-        let _ = HeadHint::write(folder, manifest.version);
+        let hint = HeadHint::write(folder, manifest.version).ok();
         reserve::refill(folder, bytes.len());
-        Ok(self.base.with(Arc::new(manifest)))
+        let file_identity = manifest_identity(folder, manifest.version);
+        Ok(Snapshot { hint, file_identity, ..self.base.with(Arc::new(manifest)) })
     }
 
     /// Creates the manifest file. An inner error means that the run certainly did not commit. An outer error means that

@@ -11,6 +11,7 @@ import time
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ Toml = dict[str, Any]
 class Costs:
     """What one query cost at one size. Times are in seconds, and those of runs are medians."""
 
+    load: float
     build: float
     run: float
     bytes_read: float
@@ -56,9 +58,10 @@ class Trial:
         self.engine.define(self.tables, {"result": {"query": shape["query"], "p": 1.0}})
         self.con = duckdb.connect()
         self.con.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE SCHEMA src")
+        self.load = 0.0
         for ref, table in self.tables.items():
             self.con.execute(f"CREATE TABLE {ref} AS {table['rows'].format(n=rows)}; COPY {ref} TO '{self.file}'")
-            self.engine.load(ref, self.file, "merge", table)
+            self.load += timed(partial(self.engine.load, ref, self.file, "merge", table))[0]
 
     def change(self, round_no: int) -> None:
         for ref in self.shape.get("changes", self.tables):
@@ -80,6 +83,7 @@ class Trial:
         (wrong,) = self.con.sql(f"""SELECT (SELECT count(*) FROM (FROM want EXCEPT ALL FROM '{self.file}'))
                                          + (SELECT count(*) FROM (FROM '{self.file}' EXCEPT ALL FROM want))""").fetchall()[0]
         return Costs(
+            load=self.load,
             build=build,
             run=statistics.median(seconds for seconds, _ in runs),
             bytes_read=statistics.median(report["bytes_read"] for _, report in runs),
@@ -111,7 +115,7 @@ def main() -> int:
     args = parser.parse_args()
     suite = tomllib.loads(args.suite.read_text(encoding="utf-8"))
     names, passed = args.shape or list(suite["shapes"]), 0
-    print(f"{'shape':26} {'KiB read, small':>15} {'large':>8} {'run ms':>7} {'build ms':>9} {'DuckDB ms':>9}")
+    print(f"{'shape':26} KiB read, small    large  run ms   load ms  build ms DuckDB ms")
     for name in names:
         try:
             sizes = []
@@ -128,7 +132,8 @@ def main() -> int:
         passed += verdict(small, large) == "ok"
         print(
             f"{name:26} {small.bytes_read / 1024:15,.0f} {large.bytes_read / 1024:8,.0f} {large.run * 1000:7,.0f}"
-            f" {large.build * 1000:9,.0f} {large.duckdb * 1000:9,.0f}  {verdict(small, large)}",
+            f" {large.load * 1000:9,.0f} {large.build * 1000:9,.0f} {large.duckdb * 1000:9,.0f}"
+            f"  {verdict(small, large)}",
             flush=True,
         )
     print(f"{passed} passed, {len(names) - passed} failed")

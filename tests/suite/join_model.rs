@@ -35,9 +35,16 @@ impl Tree {
         let on_left = rng.random_range(1..leaves);
         let (left, right) = (Self::random(rng, on_left, next), Self::random(rng, leaves - on_left, next));
         let width = [1, 1, 2][rng.random_range(0..3)];
-        let mut source = |side: &Self| side.columns()[rng.random_range(0..side.columns().len())].0;
-        let keys = (0..width).map(|key| ((source(&left), key), (source(&right), 1 - key))).collect();
-        Self::Join { left: Box::new(left), right: Box::new(right), keys, how: KINDS[rng.random_range(0..6)] }
+        // A join on `id` reads the source's key index, and one above an inner or left join rejoins that join's inputs.
+        let mut column = |side: &Self, usual: usize| {
+            (
+                side.columns()[rng.random_range(0..side.columns().len())].0,
+                if rng.random_ratio(1, 3) { ID } else { usual },
+            )
+        };
+        let keys = (0..width).map(|key| (column(&left, key), column(&right, 1 - key))).collect();
+        let kinds = [3, KINDS.len()][rng.random_range(0..2)];
+        Self::Join { left: Box::new(left), right: Box::new(right), keys, how: KINDS[rng.random_range(0..kinds)] }
     }
 
     /// The columns of the tree's result.
@@ -198,7 +205,7 @@ fn play(seed: u64) {
 
 #[test]
 fn random_join_trees_agree_with_nested_loops() {
-    crate::support::seeds(40).for_each(play);
+    crate::support::seeds(60).for_each(play);
 }
 
 /// Enough rows for several threads, batches and spills, with one key that holds more than a batch on each side in turn.

@@ -109,7 +109,7 @@ impl OpenFile {
         let partials = match &self.body {
             FileBody::Columnar(columnar) => {
                 let file_plan = file_plan.clone();
-                Box::new(columnar.batches()?.map(move |batch| file_plan.cast(&batch?)))
+                Box::new(columnar.batches(workers)?.map(move |batch| file_plan.cast(&batch?)))
             }
             FileBody::Text(text) => read_text(text, file_plan, workers, self.is_sampled(), report)?,
         };

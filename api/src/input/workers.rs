@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, OnceLock, mpsc},
 };
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use ripple_engine::Result;
 
 /// No more work starts while this much text is under way.
@@ -67,6 +67,14 @@ impl Workers {
             let outcome = in_flight.pop_front()?.0.recv().expect("every job sends its result");
             Some(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
         }))
+    }
+
+    /// Applies `work` to all of `items` at the same time, and returns the results in order.
+    pub fn each<T: Send, R: Send>(&self, items: &mut [T], work: impl Fn(&mut T) -> R + Send + Sync) -> Vec<R> {
+        match (items.len() > 1).then(|| self.pool()).flatten() {
+            Some(pool) => pool.install(|| items.par_iter_mut().map(work).collect()),
+            None => items.iter_mut().map(work).collect(),
+        }
     }
 
     /// The threads, or `None` if the work is to be done on the caller's thread.

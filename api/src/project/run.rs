@@ -1,5 +1,7 @@
 //! One run of a Pond's Ripples. Production, local runs, `explain` and `verify` all come through here.
 
+use std::collections::HashMap;
+
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use ripple_connectors::postgres::Postgres;
 use ripple_engine::{
@@ -12,7 +14,6 @@ use crate::{
     credentials::hide_in_run_error,
     intake::{self, Load},
     manifest::{Description, RippleWork, with_keys_for_flags},
-    names::same,
     observer::SharedObserver,
     write::Mode,
 };
@@ -216,8 +217,11 @@ async fn describe(pond: &Pond, Description { table, text, columns }: &Descriptio
 /// `report` with its tables in the order of their Ripples. The engine lists them as they finish, which differs from run
 /// to run.
 pub(super) fn in_order(definition: &Definition, mut report: Report) -> Report {
-    let order: Vec<_> = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes).collect();
-    let position = |table: &str| order.iter().position(|name| same(name, table)).unwrap_or(usize::MAX);
-    report.tables.sort_by_cached_key(|table| position(&table.table));
+    let mut positions = HashMap::new();
+    let order = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes);
+    for (position, name) in order.enumerate() {
+        positions.entry(name.to_lowercase()).or_insert(position);
+    }
+    report.tables.sort_by_cached_key(|table| positions.get(&table.table.to_lowercase()).copied().unwrap_or(usize::MAX));
     report
 }

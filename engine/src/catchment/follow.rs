@@ -110,7 +110,7 @@ impl Catchment {
     /// # Errors
     /// If the store fails, a manifest is damaged, or the Pond has not reached the version `seen`.
     pub async fn next_commit(&self, pond: &str, seen: u64) -> Result<u64> {
-        let pause = if self.shared.store.requests().is_some() { POLL_IN_BUCKET } else { POLL_ON_DISK };
+        let pause = if self.shared.store.is_remote() { POLL_IN_BUCKET } else { POLL_ON_DISK };
         loop {
             // This is made before the look, so that a commit in between is not missed.
             let committed = pin!(self.shared.commits.notified());
@@ -126,7 +126,7 @@ impl Catchment {
     async fn newest_version(&self, pond: &str, at_least: u64) -> Result<u64> {
         let shared = self.shared.clone();
         let pond = pond.to_owned();
-        job::run(move || reached_version(&shared.latest.get(&shared.store, &pond)?, at_least)).await
+        job::run(move || reached_version(&shared.latest(&pond)?, at_least)).await
     }
 }
 
@@ -147,7 +147,7 @@ fn latest_table(shared: &Shared, reference: &str) -> Result<(Snapshot, Source)> 
     let TableRef { pond: Some(pond), table } = TableRef::parse(reference) else {
         return Err(refuse(format!("`{reference}` does not say which Pond it is in; write `pond.{reference}`")));
     };
-    let pond = shared.latest.get(&shared.store, pond)?;
+    let pond = shared.latest(pond)?;
     match Source::get(&shared.store, &pond, table).map_err(Error::in_query)? {
         source if source.is_rows() => Ok((pond, source)),
         _ => Err(refuse(format!("`{reference}` is a log or a history; name the table itself, or use `query`"))),

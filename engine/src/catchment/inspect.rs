@@ -4,7 +4,7 @@ use ripple_planner::recipe::TableRef;
 use ripple_storage::{Snapshot, failures};
 
 use super::Catchment;
-use crate::{Behind, Error, FailedRun, Report, Result, TableInfo, freshness::Freshness, job, source::PinnedVersions};
+use crate::{Behind, Error, FailedRun, Report, Result, TableInfo, freshness::Freshness, job, shared::Versions};
 
 impl Catchment {
     /// The names of the Ponds that have tables or views, in order.
@@ -37,12 +37,12 @@ impl Catchment {
     /// # Errors
     /// If the store fails, or the Pond's manifest is damaged.
     pub async fn behind(&self, pond: &str) -> Result<Vec<Behind>> {
-        let store = self.shared.store.clone();
+        let shared = self.shared.clone();
         let pond = pond.to_owned();
         job::run(move || {
-            let pinned = PinnedVersions::default();
-            let snapshot_of = |pond: &str| pinned.get(&store, pond).ok();
-            Ok(Freshness::new(&snapshot_of).of_pond(&pinned.get(&store, &pond)?))
+            let versions = Versions::default();
+            let snapshot_of = |pond: &str| versions.pinned(&shared, &shared.store, pond).ok();
+            Ok(Freshness::new(&snapshot_of).of_pond(&versions.pinned(&shared, &shared.store, &pond)?))
         })
         .await
     }

@@ -13,7 +13,8 @@ use super::Catchment;
 use crate::{
     AsOf, Error, Param, Result, Rows,
     job::{self, awaitable},
-    source::{BoundPlan, Extras, PinnedVersions, Source, find_view},
+    shared::Versions,
+    source::{BoundPlan, Extras, Source, find_view},
 };
 
 /// A query that runs when awaited, and gives its [`Rows`]. Made by [`Catchment::query`].
@@ -85,7 +86,8 @@ impl Query {
     }
 
     /// The time at which `sql` reads its tables, if that is not the present.
-    fn time_to_read(&self, sql: &str, pinned: &PinnedVersions) -> Result<Option<Stamp>> {
+    fn time_to_read(&self, sql: &str, versions: &Versions) -> Result<Option<Stamp>> {
+        let shared = &self.catchment.shared;
         let version = match self.as_of {
             Some(AsOf::Version(version)) => version,
             Some(AsOf::Time(time)) => return Ok(Some(time.timestamp_micros())),
@@ -95,7 +97,7 @@ impl Query {
         let named = tables.iter().filter_map(|name| TableRef::parse(name).pond.or(self.default_pond.as_deref()));
         match &Vec::from_iter(named.map(str::to_lowercase).collect::<BTreeSet<_>>())[..] {
             [] => Ok(None),
-            [pond] => Ok(Some(pinned.get(&self.catchment.shared.store, pond)?.stamp_of(version)?)),
+            [pond] => Ok(Some(versions.pinned(shared, &shared.store, pond)?.stamp_of(version)?)),
             ponds => Err(Error::build(format!(
                 "each Pond has its own version {version}, and this query reads {}; give a time instead",
                 names::list(ponds.iter().map(String::as_str))
@@ -106,14 +108,14 @@ impl Query {
     /// Plans the query and starts it. It blocks while manifests are read.
     fn execute(self) -> Result<Rows> {
         let shared = &self.catchment.shared;
-        let pinned = PinnedVersions::default();
+        let versions = Versions::default();
         let pond_of = |TableRef { pond, table }: TableRef| {
             let unqualified =
                 || Error::build(format!("there is no table `{table}`; name it with its Pond, as in `pond.{table}`"));
-            pinned.get(&shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)
+            versions.pinned(shared, &shared.store, pond.or(self.default_pond.as_deref()).ok_or_else(unqualified)?)
         };
         let sql = if self.params.is_empty() { self.sql.clone() } else { with_parameters(&self.sql, &self.params)? };
-        let time = self.time_to_read(&sql, &pinned)?;
+        let time = self.time_to_read(&sql, &versions)?;
         let resolve = |name: TableRef| {
             let source = Source::get_at(&shared.store, &pond_of(name)?, name.table, time)?;
             Ok(Source { lookups: (source.is_rows() && time.is_none()).then(|| shared.lookups.clone()), ..source })

@@ -5,7 +5,7 @@
 use ripple_storage::{Checks, OnMismatch, TableView, TableWriter, Write as Kind, Written, ZBatch};
 
 use super::{Batches, FeedWrite, FileId, file_rows};
-use crate::Result;
+use crate::{Result, parallel_rows::push_all};
 
 /// Adds `batches` and removes the rows of the `withdrawn` files. With `None`, the batches replace the whole table.
 pub(super) fn write(
@@ -24,9 +24,7 @@ pub(super) fn write(
         table.push(batch.clone())?;
         Ok(copies.push(batch)?)
     };
-    for batch in batches {
-        push(ZBatch::uniform(batch?, 1))?;
-    }
+    push_all(env, batches, |batch| push(ZBatch::uniform(batch, 1)))?;
     file_rows::withdraw(env, copies.view(), withdrawn.unwrap_or_default(), push)?;
     Ok((table.finish()?, Some(copies.finish()?.view)))
 }

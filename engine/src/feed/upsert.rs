@@ -23,7 +23,7 @@ use super::{
     file_rows::{self, FILE_COLUMN, KIND_COLUMN, ROW_COLUMN, RowKind},
     latest::{Latest, RowOrder},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, parallel_rows::push_all};
 
 /// Applies `batches` and the withdrawn files to the table. Returns the table, and its hidden table if that changed.
 pub(super) fn write(
@@ -46,10 +46,10 @@ pub(super) fn write(
     let eraser = ValueEraser::new(&view, &layout, &order)?;
 
     let given = Sorter::new(env);
-    for batch in batches {
-        let batch = ZBatch::uniform(batch?, 1).conform(layout.schema())?;
-        given.push(&layout.encode(&eraser.erase_deleted(batch)?)?)?;
-    }
+    push_all(env, batches, |batch| {
+        let batch = ZBatch::uniform(batch, 1).conform(layout.schema())?;
+        Ok(given.push(&layout.encode(&eraser.erase_deleted(batch)?)?)?)
+    })?;
     let withdrawn = Sorter::new(env);
     let withdrawn_files = files.map(|files| files.withdrawn.as_slice()).unwrap_or_default();
     file_rows::withdraw(env, copies.view(), withdrawn_files, |batch| Ok(withdrawn.push(&layout.encode(&batch)?)?))?;

@@ -33,10 +33,10 @@ use arrow::{
     datatypes::{Field, Schema},
 };
 use parking_lot::Mutex;
-use ripple_planner::circuit::{Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
+use ripple_planner::circuit::{Access, Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
 use ripple_storage::{
-    Env, Part, Stamp, ZBatch,
-    index::{Sorter, ZSet},
+    Env, Part, Stamp, TableView, ZBatch,
+    index::{Index as StoredIndex, Sorter, ZSet},
     row::{Entries, KeyColumn, Layout},
 };
 
@@ -57,6 +57,10 @@ pub(crate) trait Feed: Sync {
     fn push(&self, node: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()>;
     /// About how many rows the change to that source has.
     fn size(&self, source: usize) -> u64;
+    /// That source as it is after the change, if joins may read its key index in place of an index of their own.
+    fn table(&self, _source: usize) -> Option<&TableView> {
+        None
+    }
 }
 
 /// Reads `parts` in parallel, and sends their rows to `sink`.
@@ -146,7 +150,31 @@ impl<'a> CircuitStep<'a> {
     /// Sends `sink` the change to the output.
     pub fn run(self, sink: &Sink) -> Result<()> {
         self.push(self.circuit.output(), sink)?;
+        for rows in self.circuit.avoidable_indexes().filter(|rows| !self.is_stored(rows)) {
+            self.state.discard(&Index::Rows(rows.clone()));
+        }
         self.state.end_step()
+    }
+
+    /// Whether the output's own state holds `rows`. The first step decides that for an index that a source may supply.
+    fn is_stored(&self, rows: &RowIndex) -> bool {
+        match self.circuit.access(rows) {
+            Access::Stored => true,
+            Access::Rejoined { .. } => false,
+            Access::SourceKey { source, .. } if self.is_first => self.key_index_of(*source).is_none(),
+            Access::SourceKey { .. } => self.state.holds(&Index::Rows(rows.clone())),
+        }
+    }
+
+    /// The table of the source at position `source` and its key index, if joins may read that.
+    fn key_index_of(&self, source: usize) -> Option<(&TableView, &StoredIndex)> {
+        let table = self.feed.table(source)?;
+        Some((table, table.table().key_index.as_ref()?))
+    }
+
+    /// Adds the rows of `batch` to the work of `node`.
+    fn count(&self, node: NodeId, batch: &ZBatch) -> Result<()> {
+        self.work.map_or(Ok(()), |work| work.count(node, batch.len()))
     }
 
     /// Sends `sink` the change to `node`. Call it from the step's own thread, never from inside a sink.
@@ -166,7 +194,7 @@ impl<'a> CircuitStep<'a> {
     /// Computes the change to `node`, counts its rows, and checks its retractions if it needs that.
     fn compute_counted(&self, node: NodeId, sink: &Sink) -> Result<()> {
         let sink = &|batch: ZBatch| {
-            self.work.map_or(Ok(()), |work| work.count(node, batch.len()))?;
+            self.count(node, &batch)?;
             if batch.is_empty() { Ok(()) } else { sink(batch) }
         };
         if self.circuit.is_audited(node) { audit::step(self, node, sink) } else { self.compute(node, sink) }
@@ -239,7 +267,7 @@ impl<'a> CircuitStep<'a> {
             Operator::Project { input, exprs } => {
                 self.push(*input, &|batch| sink(rowwise::project(batch, exprs, &node.schema)?))
             }
-            Operator::Join(spec) => join::step(self, spec, &node.schema, sink),
+            Operator::Join(spec) => join::step(self, id, spec, sink),
             Operator::RangeJoin(spec) => range_join::step(self, spec, &node.schema, sink),
             Operator::Recursion(spec) => recursion::step(self, id, spec, sink),
             Operator::WorkingRows { .. } => unreachable!("each round is given its working rows"),

@@ -1,16 +1,17 @@
 //! One output's indexes during a run: what is stored, and what its steps add.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
-use ripple_planner::circuit::{Index, NodeId};
+use ripple_planner::circuit::{Circuit, Index, NodeId, Operator};
 use ripple_storage::{
     Env, Staging,
     index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, ZSet},
+    row::Layout,
     store::Folder,
 };
 
-use super::sum::RunningSum;
+use super::{aggregate::group_keys, layout_of, sum::RunningSum};
 use crate::Result;
 
 /// Indexes by name. One that was never written is empty.
@@ -63,10 +64,21 @@ impl State {
     /// `index` as it was before this step.
     pub fn before(&self, index: &Index) -> Result<ZSet> {
         let name = index.name();
-        let meter = || self.meters.lock().entry(name.clone()).or_insert_with(|| self.env.metered()).clone();
-        let stored = self.stored.get(&name).map(|index| index.open(&meter(), &self.folder)).transpose()?;
+        let stored = self.stored.get(&name).map(|stored| stored.open(&self.meter(index), &self.folder)).transpose()?;
         let at_start = stored.or_else(|| self.temporary.get(&name).cloned()).unwrap_or_default();
         Ok(at_start.plus(&self.ended_change(&name)))
+    }
+
+    /// The handle that counts the bytes that are read for `index`.
+    pub fn meter(&self, index: &Index) -> Env {
+        self.meters.lock().entry(index.name()).or_insert_with(|| self.env.metered()).clone()
+    }
+
+    /// Whether an earlier step has kept `index`. This is certain only for an index that a source may supply, since other
+    /// indexes are not written while they are empty.
+    pub fn holds(&self, index: &Index) -> bool {
+        let name = index.name();
+        self.stored.contains_key(&name) || self.changes.lock().ended.contains_key(&name)
     }
 
     /// What the steps that have ended added to the index of this name.
@@ -112,6 +124,11 @@ impl State {
         self.changes.lock().current.get(&index.name()).cloned()
     }
 
+    /// Drops what this step has recorded for `index`, which is not to be stored.
+    pub fn discard(&self, index: &Index) {
+        self.changes.lock().current.remove(&index.name());
+    }
+
     /// Adopts the indexes, by name, of a first step that ran on other machines.
     pub fn adopt(&self, indexes: BTreeMap<String, ZSet>) -> Result<()> {
         self.changes.lock().current = indexes;
@@ -131,21 +148,40 @@ impl State {
         self.changes.lock().ended.values().map(|sum| sum.total().entries()).sum::<u64>() >= PARALLEL_ENTRIES
     }
 
-    /// Writes the changes of the steps that have ended, and returns every index.
-    pub fn write(&self, staging: &Staging) -> Result<BTreeMap<String, StoredIndex>> {
+    /// Writes the changes of the steps of `circuit` that have ended, and returns every index.
+    pub fn write(&self, circuit: &Circuit, staging: &Staging) -> Result<BTreeMap<String, StoredIndex>> {
         let writer = IndexWriter::new(&self.env, staging);
         let mut changes: Vec<_> =
             self.changes.lock().ended.iter().map(|(name, sum)| (name.clone(), sum.total())).collect();
-        changes.retain(|(_, change)| !change.is_empty());
+        let avoidable = BTreeSet::from_iter(circuit.avoidable_indexes().map(|rows| Index::Rows(rows.clone()).name()));
+        changes.retain(|(name, change)| !change.is_empty() || avoidable.contains(name));
+        let keys = key_layouts(circuit)?;
         changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.entries()));
         let add = |(name, change): (String, ZSet)| {
-            writer.add(self.stored.get(&name).unwrap_or(&StoredIndex::default()), &change).map(|index| (name, index))
+            let index = writer.add(self.stored.get(&name).unwrap_or(&StoredIndex::default()), &change, keys.get(&name));
+            index.map(|index| (name, index))
         };
         let written: Vec<_> =
             if self.is_large() { self.env.parallel(changes, add) } else { changes.into_iter().map(add).collect() }?;
         writer.finish()?;
         Ok(self.stored.clone().into_iter().chain(written).collect())
     }
+}
+
+/// The layouts of the indexes in which operators look up whole keys, by name.
+fn key_layouts(circuit: &Circuit) -> Result<BTreeMap<String, Layout>> {
+    let mut layouts = BTreeMap::new();
+    for (id, node) in circuit.nodes.iter().enumerate() {
+        for index in circuit.indexes(id) {
+            let layout = match (&index, &node.operator) {
+                (Index::Rows(rows), Operator::Join(_)) => layout_of(circuit, rows)?,
+                (Index::Groups(_), Operator::Aggregate(aggregate)) => group_keys(circuit, aggregate)?,
+                _ => continue,
+            };
+            layouts.insert(index.name(), layout);
+        }
+    }
+    Ok(layouts)
 }
 
 impl Drop for State {

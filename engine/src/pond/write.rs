@@ -19,6 +19,7 @@ use crate::{
     Error, ErrorKind, Purpose, Reason, Result, Rows, Strategy, TableReport,
     feed::{Feed, FeedWrite, TAG_COLUMNS},
     job::awaitable,
+    parallel_rows::push_all,
     rows::BatchIter,
     run::{PondRun, Update, ownership},
     table_options::{TableOptions, table_options},
@@ -169,9 +170,7 @@ impl Request {
                 written
             } else {
                 let writer = TableWriter::open(env, staging, stored, &target, self.kind, Checks::Indexed)?;
-                for batch in batches {
-                    writer.push(with_weights(&batch?, &columns, weights)?)?;
-                }
+                push_all(env, batches, |batch| Ok(writer.push(with_weights(&batch, &columns, weights)?)?))?;
                 writer.finish()?
             }
         } else {

@@ -179,7 +179,7 @@ impl Refresh<'_> {
             Some(stored) if *stored != circuit.fingerprint => {
                 full(Reason::StateLost, "its operator state is of another version")
             }
-            Some(_) => Ok(Decision::Incremental(SourceFeed::Changes(self.env, changes))),
+            Some(_) => Ok(Decision::Incremental(SourceFeed::of_changes(self.env, sources, changes))),
         }
     }
 }

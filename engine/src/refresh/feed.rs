@@ -1,7 +1,7 @@
 //! Supplies a circuit with the rows or the changes of its sources.
 
-use ripple_planner::circuit::NodeId;
-use ripple_storage::{Changes, Env, Part};
+use ripple_planner::circuit::{Access, Circuit, NodeId};
+use ripple_storage::{Changes, Env, Part, TableView};
 
 use crate::{
     Result,
@@ -10,39 +10,60 @@ use crate::{
 };
 
 /// The input for each of a plan's sources, in the plan's order.
-pub enum SourceFeed<'a> {
-    /// All rows of each source, for a full recompute.
-    Everything(&'a Env, Vec<&'a Source>),
-    /// The change of each source, or `None` if it is unchanged.
-    Changes(&'a Env, Vec<Option<Changes>>),
+pub struct SourceFeed<'a> {
+    env: &'a Env,
+    sources: Vec<&'a Source>,
+    /// For an incremental update, the change of each source that has one. Otherwise the input is all rows.
+    pub changes: Option<Vec<Option<Changes>>>,
+    /// The positions of the sources whose key indexes are damaged.
+    damaged: Vec<usize>,
 }
 
 impl<'a> SourceFeed<'a> {
+    /// All rows of each source, for a full recompute.
     pub fn everything(env: &'a Env, bound: &'a BoundPlan) -> Result<Self> {
-        Ok(Self::Everything(env, bound.sources_in_order()?))
+        Ok(Self { env, sources: bound.sources_in_order()?, changes: None, damaged: Vec::new() })
+    }
+
+    /// The `changes` that lead to these versions of the `sources`.
+    pub fn of_changes(env: &'a Env, sources: &[&'a Source], changes: Vec<Option<Changes>>) -> Self {
+        Self { env, sources: sources.to_vec(), changes: Some(changes), damaged: Vec::new() }
+    }
+
+    /// Reads the key indexes that `circuit` would use, and withholds the damaged ones. Only a source's own writer can
+    /// repair those, so every later run would be a rebuild too.
+    pub fn withhold_damaged_indexes(&mut self, circuit: &Circuit) -> Result<()> {
+        for source in 0..self.sources.len() {
+            let is_used =
+                |rows| matches!(circuit.access(rows), Access::SourceKey { source: used, .. } if *used == source);
+            let Some(table) = self.table(source).filter(|_| circuit.avoidable_indexes().any(is_used)) else { continue };
+            match table.table().key_index.as_ref().map_or(Ok(()), |index| index.check(self.env, table.folder())) {
+                Err(ripple_storage::Error::StateLost(_)) => self.damaged.push(source),
+                checked => checked?,
+            }
+        }
+        Ok(())
     }
 
     /// The given `columns` of the input for the source at position `source`.
     pub fn parts(&self, source: usize, columns: &[usize]) -> Result<Vec<Part>> {
-        match self {
-            Self::Everything(env, sources) => sources[source].parts(env, columns, None),
-            Self::Changes(env, changes) => {
-                Ok(changes[source].as_ref().map_or(Ok(Vec::new()), |change| change.parts(env, columns))?)
-            }
-        }
+        let Some(changes) = &self.changes else { return self.sources[source].parts(self.env, columns, None) };
+        Ok(changes[source].as_ref().map_or(Ok(Vec::new()), |change| change.parts(self.env, columns))?)
     }
 }
 
 impl Feed for SourceFeed<'_> {
     fn push(&self, _: NodeId, source: usize, columns: &[usize], sink: &Sink) -> Result<()> {
-        let (Self::Everything(env, _) | Self::Changes(env, _)) = self;
-        push_parts(env, self.parts(source, columns)?, sink)
+        push_parts(self.env, self.parts(source, columns)?, sink)
     }
 
     fn size(&self, source: usize) -> u64 {
-        match self {
-            Self::Everything(_, sources) => sources[source].size(),
-            Self::Changes(_, changes) => changes[source].as_ref().map_or(0, |change| change.tally().touched),
-        }
+        let Some(changes) = &self.changes else { return self.sources[source].size() };
+        changes[source].as_ref().map_or(0, |change| change.tally().touched)
+    }
+
+    fn table(&self, position: usize) -> Option<&TableView> {
+        let source = self.sources[position];
+        (source.is_rows() && source.as_of.is_none() && !self.damaged.contains(&position)).then_some(&source.view)
     }
 }

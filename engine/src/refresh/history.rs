@@ -37,9 +37,9 @@ impl Refresh<'_> {
         let Some(indexes) = &mut computed.indexes else { return Ok(computed) };
         for (number, source) in self.bound.sources_in_order()?.into_iter().enumerate() {
             let Some(history) = source.history() else { continue };
-            let change = match feed {
-                SourceFeed::Everything(..) => history.indexes(self.env)?,
-                SourceFeed::Changes(_, changes) => match &changes[number] {
+            let change = match &feed.changes {
+                None => history.indexes(self.env)?,
+                Some(changes) => match &changes[number] {
                     Some(change) => history.index(self.env, &change.sorted(self.env)?)?,
                     None => continue,
                 },
@@ -47,7 +47,7 @@ impl Refresh<'_> {
             let writer = IndexWriter::new(self.env, self.run.txn.staging());
             for (name, change) in index_names(number).into_iter().zip([change.open, change.expiring]) {
                 let index: &mut Index = indexes.entry(name).or_default();
-                *index = writer.add(index, &change)?;
+                *index = writer.add(index, &change, None)?;
             }
             writer.finish()?;
         }

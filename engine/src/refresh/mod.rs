@@ -11,11 +11,14 @@ mod inspect;
 mod on_cluster;
 mod renamed;
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use ripple_planner::{
-    circuit::{self, Circuit, Lowered},
+    circuit::{Circuit, Lowered},
     recipe::{Mode, Recipe, Terminal},
 };
 use ripple_storage::{
@@ -36,6 +39,7 @@ use crate::{
     operator::{CircuitStep, Feed, Sink, State, Work, named},
     report::time_of,
     run::{PondRun, Update, ownership},
+    shared::LoweredPlan,
     source::{BoundPlan, Source},
     table_options::TableOptions,
 };
@@ -80,8 +84,7 @@ impl Request {
 pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
     // Finding the values of a PIVOT reads its whole input. So those of the last run are tried first, and the plan
     // fails if the changes show them to be out of date. A failure with any other cause happens again.
-    let pond = run.txn.snapshot();
-    let previous = pond.manifest().table(&request.table).and_then(|(name, _)| pond.manifest().outputs.get(name));
+    let previous = run.txn.read(|pond| pond.outputs.get(pond.table(&request.table)?.0).cloned());
     if let Some(previous) = previous.filter(|previous| !previous.pivots.is_empty())
         && let Ok(report) = refresh_assuming(run, ripple, recipe, request, &previous.pivots)
     {
@@ -107,7 +110,7 @@ fn refresh_assuming(
     run.claim(&request.table, &format!("{definition} {}", bound.plan.bound_fingerprint))?;
 
     let outcome = run.write(&request.table, |env, stored| {
-        let previous = stored.and_then(|stored| run.txn.snapshot().manifest().outputs.get(stored.name()).cloned());
+        let previous = stored.and_then(|stored| run.txn.read(|pond| pond.outputs.get(stored.name()).cloned()));
         let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
         // An append keeps the rows that it finds, so it may continue a table that was loaded.
         if let Some(stored) = stored.filter(|_| !is_computed && request.mode != Mode::Append) {
@@ -194,7 +197,7 @@ struct Refresh<'a> {
     /// The ledgers that this refresh has erased rows from. They take the place of those in the manifest.
     cleaned_ledgers: &'a [TableView],
     /// The plan as a circuit. It is made on first use, so that an unchanged output costs little.
-    lowered: OnceLock<Result<Lowered>>,
+    lowered: OnceLock<Result<Arc<LoweredPlan>>>,
     placement: OnceLock<Placement>,
     effort: Mutex<Effort>,
 }
@@ -221,11 +224,14 @@ impl Refresh<'_> {
     /// The plan as a circuit, or why it cannot be one. Unlike [`circuit`](Self::circuit), this ignores how it is
     /// written.
     fn lower(&self) -> Result<Result<&Circuit, &str>> {
-        let lowered = self.lowered.get_or_init(|| Ok(circuit::lower(&self.bound.plan)?));
-        Ok(match lowered.as_ref().map_err(Error::clone)? {
+        Ok(match &self.lowered()?.lowered {
             Lowered::Circuit(circuit) => Ok(circuit),
             Lowered::NotIncremental(cause) => Err(cause),
         })
+    }
+
+    fn lowered(&self) -> Result<&LoweredPlan> {
+        self.lowered.get_or_init(|| self.run.shared.circuits.lower(self.bound)).as_deref().map_err(Error::clone)
     }
 
     /// The circuit, if the output keeps state for one.
@@ -267,7 +273,10 @@ impl Refresh<'_> {
 
     /// Computes the whole result, and writes its difference from the table.
     fn recompute(&self, fallback: Fallback) -> Result<Update> {
-        let feed = SourceFeed::everything(self.env, self.bound)?;
+        let mut feed = SourceFeed::everything(self.env, self.bound)?;
+        if let (Reason::StateLost, Some(circuit)) = (fallback.reason, self.kept_circuit()?) {
+            feed.withhold_damaged_indexes(circuit)?;
+        }
         self.update(self.compute(&feed, Some(fallback.reason))?, Some(fallback))
     }
 
@@ -346,7 +355,8 @@ impl Refresh<'_> {
         let old_clock = self.previous.and_then(|previous| previous.clock);
         let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);
         *self.effort.lock() = cost::effort(circuit, state, &work);
-        outcome.map_err(|error| shared.full.name_row(self.env, bound, error))
+        let plan = self.lowered()?.plan.clone();
+        outcome.map_err(|error| shared.full.name_row(self.env, &BoundPlan { plan, ..bound.clone() }, error))
     }
 
     /// The work after which an incremental update is given up for a rebuild. There is none if the user chose the strategy.
@@ -362,7 +372,7 @@ impl Refresh<'_> {
 
     /// Writes the operator state, if the output keeps a circuit.
     fn save(&self, circuit: Option<&Circuit>, state: &State) -> Result<Option<BTreeMap<String, Index>>> {
-        circuit.map(|_| state.write(self.run.txn.staging())).transpose()
+        circuit.map(|circuit| state.write(circuit, self.run.txn.staging())).transpose()
     }
 
     /// Builds the manifest update and the report for a computed output.

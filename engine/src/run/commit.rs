@@ -75,6 +75,9 @@ impl PondRun {
                 forget_failure_messages(&self.shared, base.folder());
             }
             let head = self.txn.commit(report.for_history())?;
+            self.shared.remember(&head);
+            // A process that has committed once is likely to run again.
+            self.shared.env.start_caching();
             self.shared.commits.notify_waiters();
             tracing::info!(version = report.version, "committed");
             report.requests = requests();
@@ -112,7 +115,7 @@ impl PondRun {
         let own = self.txn.snapshot();
         let snapshot_of = |pond: &str| match TableRef::new(pond, "") {
             reference if reference.is_in(self.name()) => Some(own.clone()),
-            reference => self.pinned.get(self.store_of(reference), pond).ok(),
+            reference => self.versions.pinned(&self.shared, self.store_of(reference), pond).ok(),
         };
         Freshness::new(&snapshot_of).of_pond(&own)
     }

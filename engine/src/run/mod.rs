@@ -33,8 +33,8 @@ pub(crate) use self::{
 use crate::{
     Error, ErrorKind, Result, Strategy, TableReport,
     abort::Abort,
-    shared::{Shared, WritePermit},
-    source::{BoundPlan, Extras, PinnedVersions, Source, position_of},
+    shared::{Shared, Versions, WritePermit},
+    source::{BoundPlan, Extras, Source, position_of},
 };
 
 /// One run of a Pond. The public `Pond` is a shared handle to it.
@@ -44,7 +44,8 @@ pub(crate) struct PondRun {
     pub settings: Settings,
     pub txn: Transaction,
     pub abort: Abort,
-    pinned: PinnedVersions,
+    /// The versions of the Sources that the run has read.
+    versions: Versions,
     /// The Ponds, in lower case, that the run reads through views. It need not declare them.
     sources_of_views: Mutex<HashSet<String>>,
     /// The store's count of requests when the run began.
@@ -93,20 +94,24 @@ pub(crate) struct Update {
 impl PondRun {
     pub fn begin(shared: Arc<Shared>, pond: &str, settings: Settings, permit: Option<WritePermit>) -> Result<Self> {
         let requests = shared.store.requests();
-        let begin = || Transaction::begin(&shared.env, &shared.store, pond, permit.as_ref().map(|permit| permit.wait));
-        let is_remote = shared.store.requests().is_some() && settings.sources_from.is_none();
+        let wait = permit.as_ref().map(|permit| permit.wait);
+        let begin = || Transaction::begin_knowing(&shared.env, &shared.store, pond, wait, shared.known.get(pond));
+        let is_remote = shared.store.is_remote() && settings.sources_from.is_none();
         let sources = settings.sources.as_deref().filter(|_| is_remote).unwrap_or_default();
-        let (early, txn) = overlapped(&*shared.store, || latest_of_all(&shared.store, sources), begin);
+        let (early, txn) = overlapped(&*shared.store, || latest_of_all(&shared, sources), begin);
         let txn = txn?;
-        let pinned = PinnedVersions::default();
+        shared.remember(txn.base());
+        let versions = Versions::default();
         // Another run may have read a later version and committed meanwhile. This run must not go back before that.
-        early.into_iter().filter(|source| !has_read_later(txn.base(), source)).for_each(|source| pinned.pin(source));
+        for source in early.into_iter().filter(|source| !has_read_later(txn.base(), source)) {
+            versions.insert(source);
+        }
         Ok(Self {
             shared,
             settings,
             txn,
             abort: Abort::default(),
-            pinned,
+            versions,
             sources_of_views: Mutex::default(),
             requests,
             activity: Mutex::default(),
@@ -140,7 +145,7 @@ impl PondRun {
                 self.name()
             )));
         }
-        self.pinned.get(self.store_of(reference), name)
+        self.versions.pinned(&self.shared, self.store_of(reference), name)
     }
 
     /// The hidden table whose name is that of the run's own `table` with `suffix`.
@@ -294,7 +299,8 @@ impl PondRun {
         let _span = tracing::info_span!("write", pond = self.name(), table).entered();
         let lock = self.table_lock(table)?;
         let _guard = lock.lock();
-        let written = write(&env, self.txn.snapshot().table(table)?.as_ref());
+        let stored = self.txn.snapshot().table(table)?;
+        let written = write(&env, stored.as_ref());
         let Update { tables, output, owner, mut report } =
             written.map_err(|error| conflict_if_overtaken(&self.txn, error))?;
         // A builder or a project's Ripple is a definition, which may replace that of a view.
@@ -356,7 +362,7 @@ impl PondRun {
 
     /// The owner of `stored`, which is one of the Pond's own tables.
     pub fn owner_of(&self, stored: &TableView) -> Option<Owner> {
-        self.txn.snapshot().manifest().owners.get(stored.name()).cloned()
+        self.txn.read(|pond| pond.owners.get(stored.name()).cloned())
     }
 
     /// Removes the table or view `table`, and returns whether it existed.
@@ -434,9 +440,9 @@ impl PondRun {
 }
 
 /// The newest versions of `ponds`, read at the same time. One that cannot be read is left out, to fail when it is used.
-fn latest_of_all(store: &Arc<dyn Store>, ponds: &[String]) -> Vec<Snapshot> {
+fn latest_of_all(shared: &Shared, ponds: &[String]) -> Vec<Snapshot> {
     let Some((first, rest)) = ponds.split_first() else { return Vec::new() };
-    let (mut all, first) = overlapped(&**store, || latest_of_all(store, rest), || Snapshot::latest(store, first));
+    let (mut all, first) = overlapped(&*shared.store, || latest_of_all(shared, rest), || shared.latest(first));
     all.extend(first.ok());
     all
 }

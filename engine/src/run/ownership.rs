@@ -3,7 +3,7 @@
 //! Two rules depend on this record. A Ripple never replaces rows that it could not compute again, and it never reads a
 //! table that nothing updates any more.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use ripple_planner::recipe::TableRef;
 use ripple_storage::{
@@ -68,7 +68,9 @@ pub(crate) fn check_maintained(pond: &Manifest, source: &Source) -> Result<()> {
 /// Retires every table that a Ripple wrote, other than `tables` and those of `ripples`, and frees its operator state.
 /// Views and `checks` hold no data, so those that the project no longer has are removed.
 pub(crate) fn retire_others(pond: &mut Manifest, tables: &[String], checks: &[String], ripples: &[String]) {
-    let is_among = |listed: &[String], name: &str| listed.iter().any(|other| names::same(other, name));
+    let [tables, ripples] =
+        &[tables, ripples].map(|listed| HashSet::from_iter(listed.iter().map(|name| names::key(name))));
+    let is_among = |listed: &HashSet<String>, name: &str| listed.contains(&names::key(name));
     let has_left = |ripple: &Option<String>| ripple.as_ref().is_some_and(|ripple| !is_among(ripples, ripple));
     let views = pond.views.iter().filter(|(name, view)| has_left(&view.ripple) && !is_among(tables, name));
     for name in Vec::from_iter(views.map(|(name, _)| name.clone())) {

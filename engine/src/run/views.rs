@@ -73,10 +73,9 @@ impl PondRun {
         self.claim(name, sql)?;
         self.remove_table_for_view(name)?;
 
-        let pond = self.txn.snapshot();
-        let previous = pond.manifest().view(name);
-        let unchanged = previous.filter(|(_, view)| view.sql == *sql);
-        let name = previous.map_or(name, |(stored, _)| stored);
+        let previous = self.txn.read(|pond| pond.view(name).map(|(name, view)| (name.clone(), view.clone())));
+        let unchanged = previous.as_ref().filter(|(_, view)| view.sql == *sql);
+        let name = previous.as_ref().map_or(name, |(stored, _)| stored);
         let changed = unchanged.map_or(self.txn.staging().stamp(), |(_, view)| view.changed);
         let ripple = self.project_ripple(ripple).map(str::to_owned);
         let view = manifest::View { sql: sql.clone(), reads, columns, changed, ripple };

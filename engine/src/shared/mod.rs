@@ -1,5 +1,6 @@
 //! The resources that all runs and queries on one Catchment share.
 
+mod circuits;
 mod latest;
 mod write_queue;
 
@@ -8,8 +9,12 @@ use std::{sync::Arc, time::Duration};
 use ripple_storage::{Clock, Env, Lookups, Stamp, store::Store};
 use tokio::sync::Notify;
 
-pub(crate) use self::write_queue::{Retries, WritePermit};
-use self::{latest::LatestVersions, write_queue::WriteQueues};
+use self::{circuits::Circuits, write_queue::WriteQueues};
+pub(crate) use self::{
+    circuits::LoweredPlan,
+    latest::Versions,
+    write_queue::{Retries, WritePermit},
+};
 use crate::{
     CatchmentOptions, Result,
     cluster::Cluster,
@@ -33,7 +38,9 @@ pub(crate) struct Shared {
     /// The time that `now()` gives, if the user fixed it.
     pub now: Option<Stamp>,
     pub write_queues: WriteQueues,
-    pub latest: LatestVersions,
+    /// The version of each Pond that was last read or written.
+    pub known: Versions,
+    pub circuits: Circuits,
     pub lookups: Arc<Lookups>,
     /// Wakes those who wait for a commit, when a run of this process has made one.
     pub commits: Notify,
@@ -49,6 +56,7 @@ impl Shared {
         let full = FullExecutor::default();
         Ok(Self {
             store,
+            circuits: Circuits::within(env.memory_limit()),
             env,
             full,
             cluster,
@@ -56,7 +64,7 @@ impl Shared {
             wait_for_turn,
             now: now.map(|now| now.timestamp_micros()),
             write_queues: WriteQueues::default(),
-            latest: LatestVersions::default(),
+            known: Versions::default(),
             lookups: Arc::default(),
             commits: Notify::new(),
             progress,

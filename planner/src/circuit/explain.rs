@@ -3,7 +3,7 @@
 use datafusion::physical_expr::expressions::Column;
 use serde::Serialize;
 
-use super::{Circuit, Counting, Functions, Index, Join, Node, NodeId, Operator, RowIndex};
+use super::{Access, Circuit, Counting, Functions, Index, Join, Node, NodeId, Operator, RowIndex};
 use crate::recipe::How;
 
 /// One operator of a circuit.
@@ -79,6 +79,9 @@ impl Circuit {
     fn describe_index(&self, index: &Index, reader: &Operator) -> String {
         let group_states = |input: NodeId, by: &[usize]| format!("#{input} state by ({})", self.names(input, by));
         match (index, reader) {
+            (Index::Rows(rows), _) if matches!(self.access(rows), Access::SourceKey { .. }) => {
+                format!("{}, from the source's key index if it has one", self.describe_rows(rows))
+            }
             (Index::Rows(rows), _) => self.describe_rows(rows),
             (Index::Groups(_), Operator::Aggregate(spec)) => group_states(spec.input, &spec.by),
             (Index::Checkpoints(_), Operator::Accumulate(spec)) => group_states(spec.rows.input, &spec.rows.partition),

@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use datafusion::physical_expr::expressions::Column;
 
-use super::{Aggregate, AggregateCall, Circuit, Equality, Join, NodeId, Operands, Operator, Partitioned, RangeJoin};
+use super::{
+    Access, Aggregate, AggregateCall, Circuit, Equality, Join, NodeId, Operands, Operator, Partitioned, RangeJoin,
+};
 use crate::metric::Ranking;
 
 /// One index of an output's operator state.
@@ -40,7 +42,7 @@ pub enum Index {
 }
 
 /// The whole rows of a node, ordered by a key and then by the other columns.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowIndex {
     /// The node whose rows it holds.
     pub node: NodeId,
@@ -49,7 +51,7 @@ pub struct RowIndex {
 }
 
 /// One column of a key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IndexColumn {
     /// Its position in the row.
     pub column: usize,
@@ -92,10 +94,15 @@ impl Index {
 }
 
 impl Circuit {
-    /// The stored indexes that the operator at `node` reads.
+    /// The indexes that the operator at `node` keeps between runs.
     pub fn indexes(&self, node: NodeId) -> Vec<Index> {
         let mut indexes = match &self.nodes[node].operator {
-            Operator::Join(join) => join.indexes().map(Index::Rows).into(),
+            Operator::Join(join) => {
+                let own =
+                    join.indexes().into_iter().filter(|rows| !matches!(self.access(rows), Access::Rejoined { .. }));
+                let starts = [0, 1].into_iter().flat_map(|side| self.start_indexes(node, side));
+                own.chain(starts.filter(|start| !join.indexes().contains(start))).map(Index::Rows).collect()
+            }
             Operator::RangeJoin(join) => join.indexes().map(Index::Rows).into(),
             Operator::Recursion(recursion) => Vec::from_iter(recursion.is_distinct.then_some(Index::Derivations(node))),
             Operator::Aggregate(aggregate) => {

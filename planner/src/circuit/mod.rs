@@ -4,6 +4,7 @@
 //! before the step, and one of positive weight is in it afterwards. So an expression that can fail is evaluated only on
 //! rows that a recompute would also evaluate it on.
 
+mod access;
 mod algebra;
 mod append;
 mod contents;
@@ -30,6 +31,7 @@ use datafusion::{
 };
 
 pub use self::{
+    access::Access,
     algebra::rewrite,
     append::{AppendedAccumulation, EnrichOnce},
     explain::OperatorInfo,
@@ -70,6 +72,7 @@ pub struct Circuit {
     pub has_foreign_functions: bool,
     /// Changes whenever stored operator state would mean something else.
     pub fingerprint: String,
+    accesses: access::Accesses,
 }
 
 impl Circuit {

@@ -69,7 +69,43 @@ fn assert_shapes(cases: &[(&str, &str)]) {
 #[test]
 fn each_side_is_indexed_with_only_the_columns_needed_above() {
     let sql = "SELECT a.v FROM a JOIN b ON a.k = b.id WHERE a.w > 0 AND b.v > 0";
-    assert_eq!(indexes(sql), ["#4 by (k) with v", "#5 by (id)"]);
+    assert_eq!(indexes(sql), ["#4 by (k) with v", "#5 by (id), from the source's key index if it has one"]);
+}
+
+/// The stored indexes that no source can supply.
+fn own_indexes(sql: &str) -> Vec<String> {
+    indexes(sql).into_iter().filter(|index| !index.contains("source's")).collect()
+}
+
+#[test]
+fn a_joins_result_is_stored_only_if_a_rejoin_could_read_far_more_rows() {
+    let star = "SELECT a.id, b.v AS x, c.v AS y FROM a JOIN b ON a.k = b.id";
+    assert_eq!(
+        own_indexes(&format!("{star} LEFT JOIN c ON a.w = c.id")),
+        ["#0 by (k) with id, w", "#0 by (w) with id, k"]
+    );
+    let stores_result =
+        |rest: &str| own_indexes(&format!("{star} {rest}")).iter().any(|index| !index.starts_with("#0"));
+    assert!(!stores_result("JOIN c ON a.id = c.id WHERE b.w > 0"));
+    assert!(stores_result("JOIN c ON a.w = c.id WHERE b.w > 0"));
+    assert!(stores_result("FULL JOIN c ON a.w = c.id"));
+    assert!(stores_result("JOIN c ON a.w + b.w = c.id"));
+}
+
+#[test]
+fn an_aggregate_moves_below_a_join_only_if_that_is_exact_and_leaves_a_row_for_each_key() {
+    let joined = "FROM a JOIN b ON a.k = b.id";
+    let (below, above) = ("aggregate(inner(aggregate(a), b))", "aggregate(inner(a, b))");
+    assert_shapes(&[
+        (&format!("SELECT b.v, sum(a.v) AS s, count(*) AS n, max(a.w) AS m {joined} GROUP BY b.v"), below),
+        (&format!("SELECT a.k, b.v % 7 AS g, min(a.v) AS s {joined} GROUP BY ALL"), below),
+        (&format!("SELECT b.v, a.w, sum(a.v) AS s {joined} GROUP BY ALL"), above),
+        (&format!("SELECT sum(a.v::DOUBLE) AS s {joined}"), above),
+        (&format!("SELECT sum(a.v * a.w) AS s {joined}"), above),
+        (&format!("SELECT sum(a.v) AS s, sum(b.v) AS t {joined}"), above),
+        (&format!("SELECT count(DISTINCT a.v) AS n {joined}"), above),
+        ("SELECT sum(a.v) AS s FROM a JOIN b USING (k)", above),
+    ]);
 }
 
 #[test]
@@ -152,7 +188,7 @@ fn a_repeated_cte_is_computed_once_whatever_each_use_takes_of_it() {
 #[test]
 fn operators_that_need_the_same_index_name_the_same_one() {
     let used = indexes("SELECT x.v AS x, y.v AS y FROM a LEFT JOIN b x ON a.k = x.id LEFT JOIN b y ON a.w = y.id");
-    assert_eq!((used.len(), &used[1]), (4, &used[3]));
+    assert_eq!((used.len(), &used[1]), (4, &used[3]), "{used:?}");
 }
 
 #[test]
@@ -201,7 +237,7 @@ fn each_operator_has_a_pinned_fingerprint() {
         ("FROM a", "706e0064", "9d723d36"),
         ("FROM a WHERE v > 1", "7225bb1c", "cb7903e6"),
         ("SELECT v * 2 AS x FROM a", "03c84f28", "ab792589"),
-        ("SELECT a.v, b.w FROM a LEFT JOIN b ON a.k = b.id", "46d2885c", "ab518e3e"),
+        ("SELECT a.v, b.w FROM a LEFT JOIN b ON a.k = b.id", "46d2885c", "768ec333"),
         ("SELECT v FROM a UNION ALL SELECT w FROM b", "e89d36b4", "7c835998"),
         ("VALUES (1, 'a'), (2, NULL)", "f921c6d9", "c894c2dd"),
         ("SELECT id, unnest([v, w]) AS x FROM a", "24bfeb4c", "43e0a455"),

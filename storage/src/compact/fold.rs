@@ -1,11 +1,9 @@
-//! Folds a table's pending log into its base. The log is kept as history.
+//! Folds a table's pending log into its base, all at once. The log is kept as history.
 
-use std::sync::Arc;
-
-use super::zorder::ZOrder;
+use super::{order, zorder::ZOrder};
 use crate::{
-    Env, Error, Part, Result, Staging, TableView, ZBatch,
-    index::{Sorter, ZSet},
+    Env, Error, Result, Staging, TableView, ZBatch,
+    index::ZSet,
     manifest::{DataFile, Table},
     row::Layout,
     table::write_in_order,
@@ -15,7 +13,7 @@ use crate::{
 pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView> {
     let table = view.table();
     let base = if !table.clustering.columns.is_empty() {
-        let (rows, layout) = sort_by_clustering(env, view)?;
+        let (rows, layout) = (sort_by_clustering(env, view)?, order::base_layout(view)?);
         write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
     } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 && !table.pk.is_empty() {
         rewrite_changed_files(env, staging, view)?
@@ -66,26 +64,14 @@ fn first_key(env: &Env, view: &TableView, layout: &Layout, file: &DataFile) -> R
     Ok(layout.encode_keys(&ZBatch::uniform(rows.slice(0, 1), 1))?.get(0).to_vec())
 }
 
-/// The current rows, sorted by the clustering and then by the pk, and the layout of their entries.
-fn sort_by_clustering(env: &Env, view: &TableView) -> Result<(ZSet, Layout)> {
-    let clustering = &view.table().clustering;
-    let columns: Vec<usize> = clustering.columns.iter().filter_map(|name| view.schema().index_of(name).ok()).collect();
-    let then_by_pk = |first: &[usize]| [first, view.pk()].concat();
-    let parts = view.scan(env, &view.all_columns()).current();
-    if !clustering.interleave {
-        let layout = Layout::keyed(view.schema().clone(), &then_by_pk(&columns))?;
-        return Ok((Part::sort(env, parts, &layout, 1)?, layout));
+/// The current rows, in the order of the table's clustering.
+fn sort_by_clustering(env: &Env, view: &TableView) -> Result<ZSet> {
+    let rows = view.table().rows;
+    let mut sample = ZSet::default();
+    if view.table().clustering.interleave {
+        let columns = order::clustering_columns(view);
+        let parts = view.scan(env, &columns).current().into_iter().enumerate().collect();
+        sample = ZOrder::sample(env, view, &columns, rows, parts)?;
     }
-    let order = ZOrder::sample(env, view, &columns)?;
-    let fields = view.schema().fields().iter().cloned().chain([Arc::new(ZOrder::field())]);
-    let schema = Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()));
-    let layout = Layout::keyed(schema.clone(), &then_by_pk(&[schema.fields().len() - 1]))?;
-    let sorter = Sorter::new(env);
-    let push = |batch: Result<ZBatch>| {
-        let batch = batch?;
-        let columns = [batch.rows.columns(), &[order.keys(&batch)?]].concat();
-        sorter.push(&layout.encode(&ZBatch::new(schema.clone(), columns, batch.weights)?)?)
-    };
-    env.parallel(parts, |part| part.read().try_for_each(push))?;
-    Ok((sorter.finish()?, layout))
+    order::sort(env, view, view.scan(env, &view.all_columns()).current(), &sample, rows)
 }

@@ -132,7 +132,7 @@ fn collect_manifests(folder: &Folder, mut manifests: Vec<Listed>, floor: u64, he
     }
     // A crash may undo any of the deletions. `HEAD` must be durable first, so that no reader starts from a deleted
     // version.
-    let hint = HeadHint::write(folder, head.version).and_then(|()| folder.store().sync(&[folder.path(HEAD)]));
+    let hint = HeadHint::write(folder, head.version).and_then(|_| folder.store().sync(&[folder.path(HEAD)]));
     hint.map_err(|error| Error::io("write", &folder.locate(HEAD), error))?;
     let paths: Vec<_> = manifests.iter().map(|found| format!("{MANIFESTS}/{}", found.name)).collect();
     // On disk, they are deleted strictly from the oldest. `Transaction::continues_history` relies on that.

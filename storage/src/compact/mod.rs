@@ -3,8 +3,10 @@
 //! None of this changes a table's rows or its position, so no reader has to recompute.
 
 mod fold;
+mod fold_pieces;
 mod garbage;
 mod log;
+mod order;
 pub(crate) mod policy;
 mod retention;
 mod zorder;
@@ -13,10 +15,11 @@ use std::sync::Arc;
 
 pub use garbage::{Collected, collect_garbage, collect_if_due, has_stale_orphans};
 
+use self::fold_pieces::FoldProgress;
 use crate::{
-    Env, Result, TableView, Transaction,
+    Env, Error, Result, TableView, Transaction,
     index::IndexWriter,
-    manifest::{Mode, Output, Table},
+    manifest::{Fold, Mode, Output, Table},
     names::OFFSET_SUFFIX,
 };
 
@@ -27,7 +30,7 @@ pub struct Upkeep {
     pub table: String,
     /// The bytes that it read.
     pub bytes_read: u64,
-    /// Whether it wrote a new base, which may have meant reading the whole table.
+    /// Whether it completed a new base.
     pub folded: bool,
 }
 
@@ -41,20 +44,55 @@ pub fn upkeep(env: &Env, txn: &Transaction) -> Result<Vec<Upkeep>> {
         if written || table.retention.micros.is_some() {
             let env = env.metered();
             let view = TableView::new(snapshot.folder().clone(), name, table.clone());
-            let (view, folded) = compact_view(&env, txn, view, false)?;
-            txn.edit(|manifest| manifest.tables.insert(name.clone(), view.table().clone()));
+            let fold = snapshot.manifest().folds.get(name).filter(|fold| fold.applies_to(table)).cloned();
+            let (view, fold) = fold_if_due(&env, txn, view, fold)?;
+            let folded = view.table().base != table.base || view.table().folded != table.folded;
+            let frozen = fold.as_ref().map_or(0, |fold| fold.segments);
+            let view = tidy_log(&env, txn, view, Effort::Bounded { frozen })?;
+            txn.edit(|manifest| {
+                manifest.tables.insert(name.clone(), view.table().clone());
+                match fold {
+                    Some(fold) => manifest.folds.insert(name.clone(), fold),
+                    None => manifest.folds.remove(name),
+                }
+            });
             done.push(Upkeep { table: name.clone(), bytes_read: env.bytes_read(), folded });
         }
     }
     Ok(done)
 }
 
+/// Folds the log of `view` if that is due, or does the next piece of a `fold`. Returns the table, and the fold if it is
+/// still under way.
+fn fold_if_due(env: &Env, txn: &Transaction, view: TableView, fold: Option<Fold>) -> Result<(TableView, Option<Fold>)> {
+    let table = view.table();
+    let allowance = policy::allowance(env, table, txn.staging().stamp());
+    let is_due = fold.is_some() || policy::should_fold(table, false);
+    // A new clustering was asked for, so it takes effect at once.
+    if policy::should_reorder(table, false) || (is_due && policy::fold_work(table) <= allowance) {
+        return Ok((fold::fold(env, txn.staging(), &view)?, None));
+    }
+    if !is_due {
+        return Ok((view, None));
+    }
+    match fold_pieces::advance(env, txn.staging(), &view, fold.unwrap_or_else(|| Fold::of(table)), allowance) {
+        Ok(FoldProgress::Partial(fold)) => Ok((view, Some(*fold))),
+        Ok(FoldProgress::Complete(view)) => Ok((view, None)),
+        // The next commit starts again.
+        Err(Error::StateLost(_)) => Ok((view, None)),
+        Err(error) => Err(error),
+    }
+}
+
 /// Fully compacts the table `name` and its indexes.
 pub fn compact_table(env: &Env, txn: &Transaction, name: &str) -> Result<()> {
     let snapshot = txn.snapshot();
     let Some((name, table)) = snapshot.manifest().table(name) else { return Ok(()) };
-    let (view, _) = compact_view(env, txn, TableView::new(snapshot.folder().clone(), name, table.clone()), true)?;
-    let mut table = Table::clone(view.table());
+    let mut view = TableView::new(snapshot.folder().clone(), name, table.clone());
+    if policy::should_reorder(table, true) || policy::should_fold(table, true) {
+        view = fold::fold(env, txn.staging(), &view)?;
+    }
+    let mut table = Table::clone(tidy_log(env, txn, view, Effort::Full)?.table());
     let mut output = snapshot.manifest().outputs.get(name).map(|output| Output::clone(output));
     let state = output.iter_mut().flat_map(|output| output.indexes.values_mut());
     let writer = IndexWriter::new(env, txn.staging());
@@ -86,28 +124,37 @@ fn recount_ledger(view: TableView) -> TableView {
     }
 }
 
-/// Does each step of compaction that is due. Returns the new table, and whether its log was folded.
-fn compact_view(
-    env: &Env,
-    txn: &Transaction,
-    mut view: TableView,
-    is_full_compaction: bool,
-) -> Result<(TableView, bool)> {
+/// How much work [`tidy_log`] may do.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    /// As much as a run may. It leaves alone the first `frozen` pending segments, which are being folded.
+    Bounded {
+        frozen: usize,
+    },
+    Full,
+}
+
+/// Trims the history of `view`, and merges its segments.
+fn tidy_log(env: &Env, txn: &Transaction, mut view: TableView, effort: Effort) -> Result<TableView> {
     let staging = txn.staging();
-    let folds = policy::should_fold(view.table(), is_full_compaction);
-    if folds {
-        view = fold::fold(env, staging, &view)?;
-    }
-    if view.name().ends_with(OFFSET_SUFFIX) && policy::should_sum_ledger(view.table(), is_full_compaction) {
+    if view.name().ends_with(OFFSET_SUFFIX) && policy::should_sum_ledger(view.table(), effort == Effort::Full) {
         view = log::replace_by_sum(env, staging, &view)?;
     }
     view = retention::trim(env, &retention::follow_loaded_table(&txn.snapshot(), view), staging.stamp())?;
+    let table = view.table();
+    let (ranges, allowance) = match effort {
+        // Rewriting a row both reads and writes it.
+        Effort::Bounded { frozen } => {
+            (policy::segments_to_merge(table, frozen), policy::allowance(env, table, staging.stamp()) / 2)
+        }
+        Effort::Full => (policy::all_segments_to_merge(table), u64::MAX),
+    };
     // Merge the last range first, so that the positions of the remaining ranges stay valid.
-    for range in policy::segments_to_merge(view.table(), is_full_compaction).into_iter().rev() {
-        view = log::merge(env, staging, &view, range)?;
+    for range in ranges.into_iter().rev() {
+        view = log::merge(env, staging, &view, range, allowance)?;
     }
-    if is_full_compaction && policy::holds_expired_runs(view.table()) {
-        view = log::merge(env, staging, &view, 0..1)?;
+    if effort == Effort::Full && policy::holds_expired_runs(view.table()) {
+        view = log::merge(env, staging, &view, 0..1, allowance)?;
     }
-    Ok((recount_ledger(view), folds))
+    Ok(recount_ledger(view))
 }

@@ -11,7 +11,8 @@ use arrow::{
 };
 
 use crate::{
-    Env, Result, TableView, ZBatch,
+    Env, Part, Result, TableView, ZBatch,
+    index::{Sorter, ZSet},
     limits::{MAX_CLUSTER_BITS, ROW_GROUP_ROWS},
     names::RESERVED_PREFIX,
     row::Layout,
@@ -41,37 +42,57 @@ struct Ranks {
 }
 
 impl ZOrder {
-    /// Samples `columns` in the table's current rows.
-    pub fn sample(env: &Env, view: &TableView, columns: &[usize]) -> Result<Self> {
-        let rows = view.table().rows;
+    /// Samples `columns` of `parts`, which have only those columns and belong to a table of `rows` rows. Each part has
+    /// its number in the table. An entry of the result is the position of a column, followed by a value.
+    pub fn sample(
+        env: &Env,
+        view: &TableView,
+        columns: &[usize],
+        rows: u64,
+        parts: Vec<(usize, Part)>,
+    ) -> Result<ZSet> {
         let step = rows.div_ceil(SAMPLE_ROWS).max(1);
-        let ranks = |&column: &usize| -> Result<Ranks> {
-            let layout = Layout::keyed(Arc::new(view.schema().project(&[column])?), &[0])?;
-            let sample_part = |(number, part): (usize, crate::Part)| -> Result<_> {
-                let mut sample = Vec::new();
-                let mut row = (number as u64) << 32;
-                for batch in part.read() {
-                    for (value, _) in layout.encode_keys(&batch?)?.iter() {
-                        row += 1;
-                        // Row numbers are hashed, because sampling at a fixed interval would be biased for periodic
-                        // data.
-                        if twox_hash::XxHash3_64::oneshot(&row.to_le_bytes()).is_multiple_of(step) {
-                            sample.push(shortened(value).to_vec());
-                        }
+        let layouts = columns.iter().map(|column| value_layout(view, *column)).collect::<Result<Vec<_>>>()?;
+        let sample = Sorter::new(env);
+        env.parallel(parts, |(number, part)| -> Result<()> {
+            let mut row = (number as u64) << 32;
+            for batch in part.read() {
+                let batch = batch?;
+                // Row numbers are hashed, because sampling at a fixed interval would be biased for periodic data.
+                let is_chosen = |weight: &i64| {
+                    row += 1;
+                    *weight > 0 && twox_hash::XxHash3_64::oneshot(&row.to_le_bytes()).is_multiple_of(step)
+                };
+                let chosen = batch.filter(&Vec::from_iter(batch.weights.iter().map(is_chosen)).into())?;
+                let mut sample = sample.collector();
+                for (position, layout) in layouts.iter().enumerate() {
+                    for (value, _) in layout.encode_keys(&chosen.project(&[position])?)?.iter() {
+                        sample.push(&[&[position as u8], shortened(value)].concat(), 1)?;
                     }
                 }
-                Ok(sample)
-            };
-            let parts = view.scan(env, &[column]).current().into_iter().enumerate().collect();
-            let mut sample = env.parallel(parts, sample_part)?.concat();
-            sample.sort_unstable();
-            Ok(Ranks { column, layout, sample })
+            }
+            Ok(())
+        })?;
+        sample.finish()
+    }
+
+    /// The order of a table of `rows` rows, from the [`sample`](Self::sample) of all of them.
+    pub fn new(view: &TableView, columns: &[usize], rows: u64, sample: &ZSet) -> Result<Self> {
+        let mut cursor = sample.cursor();
+        let ranks = |(position, &column): (usize, &usize)| -> Result<Ranks> {
+            let mut sample = Vec::new();
+            cursor.seek(&[position as u8])?;
+            while cursor.advance()? {
+                let copies = cursor.change().clamp(0, 2 * SAMPLE_ROWS as i64) as usize;
+                sample.extend(std::iter::repeat_n(cursor.entry()[1..].to_vec(), copies));
+            }
+            Ok(Ranks { column, layout: value_layout(view, column)?, sample })
         };
         let row_groups = rows.div_ceil(ROW_GROUP_ROWS as u64).next_power_of_two();
         let default_bits =
             (row_groups.ilog2() + SPARE_BITS).next_multiple_of(columns.len() as u32).min(MAX_CLUSTER_BITS);
         let bits = view.table().clustering.bits.unwrap_or(default_bits);
-        Ok(Self { columns: columns.iter().map(ranks).collect::<Result<_>>()?, bits })
+        Ok(Self { columns: columns.iter().enumerate().map(ranks).collect::<Result<_>>()?, bits })
     }
 
     /// The column that [`keys`](Self::keys) gives.
@@ -94,6 +115,10 @@ impl ZOrder {
         }
         Ok(Arc::new(Int64Array::from(keys)))
     }
+}
+
+fn value_layout(view: &TableView, column: usize) -> Result<Layout> {
+    Layout::keyed(Arc::new(view.schema().project(&[column])?), &[0])
 }
 
 fn shortened(value: &[u8]) -> &[u8] {

@@ -4,7 +4,7 @@
 mod tests;
 mod writer;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ripple_zset::blob::BlobFolder;
 pub use ripple_zset::index::*;
@@ -23,20 +23,44 @@ pub struct Index {
     format: u32,
     /// Its sorted runs, oldest first.
     runs: Vec<StoredRun>,
+    /// The merges that are under way, oldest first. They have no run in common.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    merges: Vec<Merge>,
+}
+
+/// A merge that is too large for one commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Merge {
+    /// The positions of its inputs among the index's runs.
+    runs: Range<usize>,
+    progress: PartialMerge,
 }
 
 /// The JSON that a manifest has for an index. Another release may have written it in any form.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum IndexJson {
-    Known { format: u32, runs: Vec<StoredRun> },
+    Known {
+        format: u32,
+        runs: Vec<StoredRun>,
+        #[serde(default)]
+        merges: Vec<Merge>,
+    },
     Unknown(IgnoredAny),
 }
 
 impl From<IndexJson> for Index {
     fn from(found: IndexJson) -> Self {
         match found {
-            IndexJson::Known { format: INDEX_FORMAT, runs } => Self { format: INDEX_FORMAT, runs },
+            IndexJson::Known { format: INDEX_FORMAT, runs, merges }
+                if merges
+                    .iter()
+                    .flat_map(|merge| [merge.runs.start, merge.runs.end])
+                    .chain([runs.len()])
+                    .is_sorted() =>
+            {
+                Self { format: INDEX_FORMAT, runs, merges }
+            }
             // Its format number is dropped with its runs. Otherwise the release that wrote it would see a valid, empty
             // index.
             _ => Self::lost(),
@@ -46,26 +70,26 @@ impl From<IndexJson> for Index {
 
 impl Default for Index {
     fn default() -> Self {
-        Self { format: INDEX_FORMAT, runs: Vec::new() }
+        Self { format: INDEX_FORMAT, runs: Vec::new(), merges: Vec::new() }
     }
 }
 
 impl Index {
     /// A lost index. It has no files, and its next user has to rebuild it.
     fn lost() -> Self {
-        Self { format: NO_FORMAT, runs: Vec::new() }
+        Self { format: NO_FORMAT, runs: Vec::new(), merges: Vec::new() }
     }
 
     /// Opens its entries for reading. Each file is opened only when a cursor needs it.
     pub fn open(&self, env: &Env, folder: &Folder) -> Result<ZSet> {
-        self.open_from(0, env, folder)
+        self.open_runs(0..self.runs.len(), env, folder)
     }
 
-    /// As [`open`](Self::open), but without the oldest `skipped` runs.
-    fn open_from(&self, skipped: usize, env: &Env, folder: &Folder) -> Result<ZSet> {
+    /// As [`open`](Self::open), for only some of its runs.
+    fn open_runs(&self, runs: Range<usize>, env: &Env, folder: &Folder) -> Result<ZSet> {
         self.check_readable(folder)?;
         let folder: Arc<dyn BlobFolder> = Arc::new(folder.clone());
-        Ok(ZSet::open(env, &folder, &self.runs[skipped..]))
+        Ok(ZSet::open(env, &folder, &self.runs[runs]))
     }
 
     /// Fails if the index is lost, or if the manifest gives it an impossible size.
@@ -83,14 +107,19 @@ impl Index {
 
     /// Reads every block, and verifies its checksum.
     pub fn check(&self, env: &Env, folder: &Folder) -> Result<()> {
-        let mut cursor = self.open(env, folder)?.cursor();
+        let mut cursor = self.open(&env.uncached(), folder)?.cursor();
         while cursor.advance()? {}
         Ok(())
     }
 
-    /// The files that hold it.
+    /// The files that hold it, and those of its merges so far.
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.runs.iter().map(StoredRun::file)
+        self.runs.iter().flat_map(StoredRun::files).chain(self.merges.iter().flat_map(|merge| merge.progress.files()))
+    }
+
+    /// Whether a merge of some of its runs is under way.
+    pub fn is_merging(&self) -> bool {
+        !self.merges.is_empty()
     }
 
     /// The version for which its oldest run was written. It is `None` if the index is empty or lost.

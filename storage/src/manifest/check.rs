@@ -26,6 +26,9 @@ pub fn manifest(manifest: &Manifest) -> Result<(), String> {
             return Err(format!("the view {name:?} cannot be right"));
         }
     }
+    if let Some((name, _)) = manifest.folds.iter().find(|(_, fold)| !fold.base.iter().all(is_valid_file)) {
+        return Err(format!("the fold of the table {name:?} cannot be right"));
+    }
     let is_inside = |file: &&str| file.split('/').all(|part| !matches!(part, "" | "..") && !part.contains('\\'));
     match manifest.files().into_iter().find(|file| !is_inside(file)) {
         Some(file) => Err(format!("it names {file:?}, which is outside the Pond")),

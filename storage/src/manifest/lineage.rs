@@ -44,7 +44,8 @@ impl Manifest {
 
     /// When rows were last erased from any table that is or was called `name`, even one that has been dropped.
     pub fn last_erasure(&self, name: &str) -> Option<Stamp> {
-        let named = self.tables.iter().filter(|(current, table)| names::same(current, name) || table.was_called(name));
+        let erased = self.tables.iter().filter(|(_, table)| table.erased.is_some());
+        let named = erased.filter(|(current, table)| names::same(current, name) || table.was_called(name));
         let of_dropped = self.erasures.get(&name.to_lowercase()).copied();
         named.filter_map(|(_, table)| table.erased).chain(of_dropped).max()
     }

@@ -5,6 +5,7 @@
 
 mod check;
 mod declared;
+mod fold;
 mod lineage;
 mod sharing;
 mod upgrade;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::declared::{Check, Description, View};
+pub use self::fold::Fold;
 pub use self::lineage::Rename;
 use crate::{Error, Result, Stamp, index::Index, names, schema::Column};
 
@@ -55,6 +57,9 @@ pub struct Manifest {
     /// The descriptions of tables and views, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub descriptions: BTreeMap<String, Description>,
+    /// The folds that are under way, by table name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub folds: BTreeMap<String, Fold>,
     /// How far each named reader has read each `pond.table`.
     pub readers: BTreeMap<String, BTreeMap<String, Position>>,
     /// When rows were last erased from each table that has since been dropped, by its name in lower case.
@@ -363,7 +368,7 @@ impl Manifest {
     /// Every data and index file that it lists.
     pub fn files(&self) -> HashSet<&str> {
         let data = self.tables.values().flat_map(|table| table.files()).map(|file| file.path.as_str());
-        data.chain(self.indexes().flat_map(Index::files)).collect()
+        data.chain(self.indexes().flat_map(Index::files)).chain(self.folds.values().flat_map(Fold::files)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use parquet::{
     errors::ParquetError,
     file::reader::{ChunkReader, Length},
@@ -52,7 +52,7 @@ impl CheckedFile {
             return Ok(tail);
         }
         let body = self.read_body(start, end.min(self.tail_start))?;
-        Ok(if tail.is_empty() { body } else { BytesMut::from_iter([body, tail].iter().flatten()).freeze() })
+        Ok(if tail.is_empty() { body } else { [body, tail].concat().into() })
     }
 
     /// Reads the bytes from `start` to `end`, and fails unless `is_valid` accepts them.

@@ -5,11 +5,13 @@
 //! tail.
 
 mod checked;
+mod concatenate;
 mod encoding;
 mod prune;
 mod read;
 mod write;
 
+pub(crate) use concatenate::{concatenate, have_same_columns};
 pub use prune::{Bounds, Pruner, Zones};
 pub(crate) use read::FileReader;
 pub(crate) use write::FileSeries;

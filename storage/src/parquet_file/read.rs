@@ -85,6 +85,11 @@ impl FileReader {
         stamps.collect::<Result<_, _>>().map_err(|_| self.undecodable(&"it does not list its stamps"))
     }
 
+    /// All bytes of the file, verified.
+    pub fn bytes(&self) -> Result<Bytes> {
+        self.checked(&*self.footer()?)?.read(0, self.file.bytes as usize)
+    }
+
     /// Reads the whole file, and verifies its checksums.
     pub fn check(&self) -> Result<()> {
         let file = self.checked(&*self.footer()?)?;

@@ -100,26 +100,25 @@ impl<'a> FileSeries<'a> {
         let Some(OpenFile { path, mut writer, rows }) = self.open.take() else { return Ok(()) };
         writer.flush().map_err(|error| self.failed(&path, error))?;
         let row_groups = writer.flushed_row_groups().len();
-        let (tail, checksums) = writer.inner_mut().start_tail();
-        writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums));
-        if !stamps.is_empty() {
-            let stamps: Vec<_> = stamps.iter().map(Stamp::to_string).collect();
-            writer.append_key_value_metadata(KeyValue::new(STAMPS_KEY.into(), stamps.join(",")));
-        }
+        writer.inner_mut().start_tail(stamps).into_iter().for_each(|note| writer.append_key_value_metadata(note));
         let out = writer.into_inner().map_err(|error| self.failed(&path, error))?;
-        out.upload.finish().map_err(|error| self.failed(&path, error))?;
-        self.files.push(DataFile { path, rows, row_groups, bytes: out.bytes, tail, crc: Some(out.hasher.finalize()) });
+        self.files.push(out.finish(self.staging, path, rows, row_groups)?);
         Ok(())
     }
 
     fn failed(&self, path: &str, error: impl std::fmt::Display) -> Error {
-        // Parquet puts this prefix before an error from the store.
-        Error::io("write", &self.staging.folder().locate(path), error.to_string().trim_start_matches("External: "))
+        write_failed(self.staging, path, error)
     }
 }
 
+/// The error for the data file at `path`, which could not be written.
+pub(super) fn write_failed(staging: &Staging, path: &str, error: impl std::fmt::Display) -> Error {
+    // Parquet puts this prefix before an error from the store.
+    Error::io("write", &staging.folder().locate(path), error.to_string().trim_start_matches("External: "))
+}
+
 /// Writes to an upload, and computes a checksum for each block before the tail, and one for the whole tail.
-struct ChecksumWriter {
+pub(super) struct ChecksumWriter {
     upload: Box<dyn Upload>,
     bytes: u64,
     hasher: crc32fast::Hasher,
@@ -128,14 +127,24 @@ struct ChecksumWriter {
 }
 
 impl ChecksumWriter {
-    fn new(upload: Box<dyn Upload>) -> Self {
+    pub fn new(upload: Box<dyn Upload>) -> Self {
         Self { upload, bytes: 0, hasher: crc32fast::Hasher::new(), blocks: Vec::new(), in_tail: false }
     }
 
-    /// Starts the tail after the last whole block. Returns its offset, and the blocks' checksums in hexadecimal.
-    fn start_tail(&mut self) -> (u64, String) {
+    /// Starts the tail after the last whole block. Returns the footer's notes of the blocks' checksums and of `stamps`.
+    pub fn start_tail(&mut self, stamps: &[Stamp]) -> Vec<KeyValue> {
         self.in_tail = true;
-        ((self.blocks.len() * BLOCK_BYTES) as u64, self.blocks.iter().map(|crc| format!("{crc:08x}")).collect())
+        let checksums: String = self.blocks.iter().map(|crc| format!("{crc:08x}")).collect();
+        let stamps = Vec::from_iter(stamps.iter().map(Stamp::to_string)).join(",");
+        let stamps = (!stamps.is_empty()).then(|| KeyValue::new(STAMPS_KEY.into(), stamps));
+        [KeyValue::new(CHECKSUMS_KEY.into(), checksums)].into_iter().chain(stamps).collect()
+    }
+
+    /// Completes the file at `path`, after its footer.
+    pub fn finish(self, staging: &Staging, path: String, rows: u64, row_groups: usize) -> Result<DataFile> {
+        self.upload.finish().map_err(|error| write_failed(staging, &path, error))?;
+        let tail = (self.blocks.len() * BLOCK_BYTES) as u64;
+        Ok(DataFile { path, rows, row_groups, bytes: self.bytes, tail, crc: Some(self.hasher.finalize()) })
     }
 }
 

@@ -62,6 +62,10 @@ pub trait Store: Debug + Send + Sync {
     fn requests(&self) -> Option<u64> {
         None
     }
+    /// Whether every call is a request over a network.
+    fn is_remote(&self) -> bool {
+        self.requests().is_some()
+    }
     /// If it has a cache, the same store without it.
     fn uncached(&self) -> Option<Arc<dyn Store>> {
         None
@@ -156,7 +160,7 @@ impl Folder {
 
     /// Whether every call is a request over a network.
     pub fn is_remote(&self) -> bool {
-        self.store.requests().is_some()
+        self.store.is_remote()
     }
 
     /// Deletes as many of `files` as the store allows.
@@ -199,7 +203,7 @@ pub fn overlapped<A: Send, B>(
     first: impl FnOnce() -> A + Send,
     second: impl FnOnce() -> B,
 ) -> (A, B) {
-    if store.requests().is_none() {
+    if !store.is_remote() {
         return (first(), second());
     }
     std::thread::scope(|scope| {

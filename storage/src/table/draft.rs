@@ -40,7 +40,7 @@ pub struct Draft<'a> {
     pub(super) needs_new_base: bool,
     /// Its rows by key, if they had to be read from the data files because there was no usable key index.
     scanned_rows: Option<ZSet>,
-    /// Files that another process wrote, and that may become its first base.
+    /// Files with the rows as they were given, which may become its first base.
     prepared_files: Vec<DataFile>,
 }
 
@@ -188,8 +188,13 @@ impl<'a> Draft<'a> {
         };
         if self.is_new && table.mode != Mode::Ledger {
             if !self.prepared_files.is_empty() {
-                let tally = TallyBuilder::of(change, &self.layout)?;
-                if tally.added == self.prepared_files.iter().map(|file| file.rows).sum::<u64>() {
+                // The change is all or some of the files' rows. With an entry for each of them, it is all.
+                let rows: u64 = self.prepared_files.iter().map(|file| file.rows).sum();
+                let tally = match change.entries() == rows && !table.pk.is_empty() {
+                    true => Tally { added: rows, removed: 0, touched: rows },
+                    false => TallyBuilder::of(change, &self.layout)?,
+                };
+                if tally.added == rows {
                     table.base.clone_from(&self.prepared_files);
                     return Ok(tally);
                 }
@@ -234,7 +239,7 @@ impl<'a> Draft<'a> {
     fn index_after(&self, change: &ZSet) -> Result<(Index, bool)> {
         let write = |index: &Index, change: &ZSet| {
             let writer = IndexWriter::new(self.env, self.staging);
-            let index = writer.add(index, change)?;
+            let index = writer.add(index, change, Some(&self.layout))?;
             writer.finish().map(|()| index)
         };
         if let (None, Some(index)) = (&self.scanned_rows, &self.view.table.key_index) {

@@ -29,6 +29,18 @@ pub(crate) fn write_in_order(
     // The ranges are estimated from a sample. Aim below a full file, or many ranges would end in a very small one.
     let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads);
     cuts.extend(sorted.split(parts as usize, |entry| layout.key(entry)).into_iter().map(|range| range.start));
+    write_ranges(env, staging, view, (sorted, layout), stamp, KeyRange::between(cuts))
+}
+
+/// As [`write_in_order`], for only the rows in `ranges`. Each range starts a new file.
+pub(crate) fn write_ranges(
+    env: &Env,
+    staging: &Staging,
+    view: &TableView,
+    (sorted, layout): (&ZSet, &Layout),
+    stamp: Option<Stamp>,
+    ranges: Vec<KeyRange>,
+) -> Result<(Vec<DataFile>, Tally)> {
     let columns = view.all_columns();
     let logged = log_schema(view.schema());
     let write_range = |range: KeyRange| -> Result<_> {
@@ -51,7 +63,7 @@ pub(crate) fn write_in_order(
         write(decoder.finish()?)?;
         Ok((files.finish()?, builder.tally))
     };
-    let (files, tallies): (Vec<_>, Vec<_>) = env.parallel(KeyRange::between(cuts), write_range)?.into_iter().unzip();
+    let (files, tallies): (Vec<_>, Vec<_>) = env.parallel(ranges, write_range)?.into_iter().unzip();
     Ok((files.concat(), tallies.into_iter().sum()))
 }
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod copy;
+mod direct;
 mod draft;
 mod erasure;
 mod files;
@@ -22,7 +23,7 @@ pub use changes::Changes;
 pub(crate) use changes::show_time;
 pub use draft::{Draft, Written};
 pub use erasure::Erasure;
-pub(crate) use files::write_in_order;
+pub(crate) use files::{write_in_order, write_ranges};
 pub use history::{History, HistoryIndexes};
 pub use rules::repeated_key;
 pub use scan::{Batches, Part, Scan, Share};

@@ -66,7 +66,7 @@ impl TableView {
         };
         if table.key_index.is_some() && table.files().ne(self.table.files()) {
             let writer = IndexWriter::new(env, staging);
-            table.key_index = Some(writer.add(&Index::default(), &self.with(table.clone()).sorted_rows(env)?)?);
+            table.key_index = Some(writer.add(&Index::default(), &self.with(table.clone()).sorted_rows(env)?, None)?);
             writer.finish()?;
         }
         Ok(self.with(table))

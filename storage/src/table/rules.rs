@@ -15,6 +15,10 @@ pub(super) fn resolve(env: &Env, view: &TableView, write: Write, stored: &ZSet, 
     if stored.is_empty() && matches!(write, Write::Replace | Write::Upsert) {
         return check_unique(env, view, given).map(|()| given.clone());
     }
+    // An append skips a row that is repeated, so a repeated pk is not yet an error.
+    if stored.is_empty() && write == Write::Append && check_unique(env, view, given).is_ok() {
+        return Ok(given.clone());
+    }
     let layout = view.layout()?;
     let sorter = Sorter::new(env);
     if write != Write::Replace {
@@ -109,7 +113,7 @@ impl ChangeBuilder<'_> {
         let mut old = Vec::new();
         given.next_key(&mut key, |entry| layout.key(entry))?;
         while let Some(current) = &key {
-            stored.seek(current)?;
+            stored.seek_key(current)?;
             // With a pk there is one stored row at most; without one, the key is the row.
             let copies = if stored.advance()? { stored.change() } else { 0 };
             stored.entry().clone_into(&mut old);

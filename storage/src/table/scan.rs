@@ -164,6 +164,16 @@ impl Scan {
         })
     }
 
+    /// The rows of the base and of the pending log as they are stored, with a part for each row group. Each part comes
+    /// with its file.
+    pub(crate) fn by_row_group(self) -> Vec<(DataFile, Part)> {
+        let table = self.view.table.clone();
+        let files = table.base.iter().chain(table.pending().iter().flat_map(|segment| &segment.files));
+        let files = files.flat_map(|file| std::iter::repeat_n(file.clone(), file.row_groups));
+        let groups = self.groups(&table.base, table.pending());
+        files.zip(self.parts_of(groups.chunks(1), |rows| Ok(rows.rows))).collect()
+    }
+
     /// The current rows. A weight above 1 stands for that many copies.
     pub fn current(mut self) -> Vec<Part> {
         let has_removals = self.view.table.pending().iter().any(|segment| segment.tally.removed > 0);
@@ -263,6 +273,15 @@ impl Scan {
         // Small files are not worth a thread each.
         let rows: u64 = self.view.table.files().map(|file| file.rows).sum();
         let groups_per_part = if rows < crate::index::PARALLEL_ENTRIES { usize::MAX } else { 1 };
+        self.parts_of(groups.chunks(groups_per_part), finish)
+    }
+
+    /// As [`parts`](Self::parts), with one part for each of `lists`.
+    fn parts_of<'a>(
+        self,
+        lists: impl Iterator<Item = &'a [RowGroup]>,
+        finish: impl Fn(StampedRows) -> Result<ZBatch> + Copy + Send + Sync + 'static,
+    ) -> Vec<Part> {
         let scan = Arc::new(self);
         let part = |groups: &[RowGroup]| {
             let scan = scan.clone();
@@ -275,7 +294,7 @@ impl Scan {
                 Ok(Box::new(groups.clone().into_iter().flat_map(move |group| flatten(read(group)))))
             })
         };
-        groups.chunks(groups_per_part).map(part).collect()
+        lists.map(part).collect()
     }
 
     /// Reads the scan's columns from `group`, and the key's columns too if `with_keys`.

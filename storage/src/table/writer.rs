@@ -6,20 +6,15 @@ use arrow::{
     compute::{cast, is_not_null, is_null, or},
     datatypes::Schema,
 };
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Draft, Part, TableView, Target, Written,
-    files::{TallyBuilder, with_log_columns},
-};
+use super::{Draft, Part, TableView, Target, Written, direct::DirectFiles, files::TallyBuilder};
 use crate::{
     Env, Error, Result, Staging, ZBatch,
     index::{Sorter, ZSet},
     manifest::{DataFile, Mode, Segment, Table, Tally},
-    parquet_file::FileSeries,
     row::Layout,
-    schema::{ColumnType, Conform, REPLACE_ADVICE, common_type, log_schema, position},
+    schema::{ColumnType, Conform, REPLACE_ADVICE, common_type, position},
 };
 
 /// The kinds of write. Each says what the rows that are given to a [`TableWriter`] mean.
@@ -86,16 +81,11 @@ pub struct TableWriter<'a> {
     checks: Checks,
     /// The layout of the pushed rows. For a delete, it has only the pk's columns.
     layout: Layout,
-    input: Input<'a>,
+    /// Takes the rows if they have to be compared with other rows.
+    sorter: Option<Sorter>,
+    /// Takes the rows if they can go to Parquet as they come.
+    files: Option<DirectFiles<'a>>,
     prepared: Prepared,
-}
-
-/// Where the pushed rows go.
-enum Input<'a> {
-    /// To a sorter, because they have to be compared with other rows.
-    ZSet(Sorter),
-    /// Directly to Parquet, in one series of files for each thread.
-    Direct(Mutex<Vec<FileSeries<'a>>>),
 }
 
 impl<'a> TableWriter<'a> {
@@ -132,8 +122,13 @@ impl<'a> TableWriter<'a> {
             Write::Replace => checks == Checks::None && draft.is_new,
             Write::Change | Write::Upsert | Write::Delete => false,
         };
-        let input = if is_direct { Input::Direct(Mutex::default()) } else { Input::ZSet(Sorter::new(env)) };
-        Ok(Self { draft, write, checks, layout, input, prepared: Prepared::default() })
+        // The sorted rows of a first write become its key index. Its base need not wait for them.
+        let may_become_base = draft.is_new && matches!(write, Write::Replace | Write::Upsert | Write::Append);
+        let stamp = (write == Write::Append && !draft.is_new).then_some(staging.stamp());
+        let files = DirectFiles::new(env, staging, view, stamp);
+        let files = if is_direct { Some(files) } else { may_become_base.then(|| files.only_if_large()) };
+        let sorter = (!is_direct).then(|| Sorter::new(env));
+        Ok(Self { draft, write, checks, layout, sorter, files, prepared: Prepared::default() })
     }
 
     /// The table before the write.
@@ -150,10 +145,7 @@ impl<'a> TableWriter<'a> {
 
     /// The forms in which another process must prepare the rows.
     pub fn needs(&self) -> Needs {
-        match self.input {
-            Input::ZSet(_) => self.draft.needs(),
-            Input::Direct(_) => Needs { files: true, sorted: false },
-        }
+        if self.sorter.is_some() { self.draft.needs() } else { Needs { files: true, sorted: false } }
     }
 
     /// Takes all rows of an overwrite or a replacement at once, in place of any [`push`](Self::push).
@@ -172,42 +164,20 @@ impl<'a> TableWriter<'a> {
             Error::Schema(why) => Error::Schema(format!("`{}` {why}; {REPLACE_ADVICE}", self.view().name())),
             other => other,
         })?;
-        let idle = match &self.input {
-            Input::ZSet(sorter) => return sorter.push(&self.layout.encode(&batch)?),
-            Input::Direct(idle) => idle,
-        };
-        let Draft { env, staging, view, .. } = &self.draft;
-        let schema = if self.writes_directly_to_log() { log_schema(view.schema()) } else { view.schema().clone() };
-        let files = idle.lock().pop();
-        let mut files = files.unwrap_or_else(|| FileSeries::new(env, staging, view.name(), schema.clone()));
-        for rows in batch.expand() {
-            let rows = rows?;
-            if self.writes_directly_to_log() {
-                files.write(&with_log_columns(ZBatch::uniform(rows, 1), staging.stamp(), &schema)?)?;
-            } else {
-                files.write(&rows)?;
-            }
+        if let Some(sorter) = &self.sorter {
+            sorter.push(&self.layout.encode(&batch)?)?;
         }
-        idle.lock().push(files);
-        Ok(())
-    }
-
-    /// Whether rows that skip the sorter go to the log, and not to the base.
-    fn writes_directly_to_log(&self) -> bool {
-        self.write == Write::Append && !self.draft.is_new
+        self.files.as_ref().map_or(Ok(()), |files| files.push(batch))
     }
 
     /// Completes the write.
     pub fn finish(self) -> Result<Written> {
-        let writes_directly_to_log = self.writes_directly_to_log();
-        let Self { mut draft, write, checks, input, prepared, .. } = self;
-        let given = match input {
-            Input::ZSet(sorter) => sorter.finish()?.plus(&draft.take(prepared)),
-            Input::Direct(series) => {
-                let files = draft.env.parallel(series.into_inner(), FileSeries::finish)?.concat();
-                return finish_direct(&draft, [files, prepared.files].concat(), writes_directly_to_log);
-            }
+        let Self { mut draft, write, checks, sorter, files, mut prepared, .. } = self;
+        prepared.files.extend(files.map_or(Ok(Vec::new()), DirectFiles::finish)?);
+        let Some(sorter) = sorter else {
+            return finish_direct(&draft, prepared.files, write == Write::Append && !draft.is_new);
         };
+        let given = sorter.finish()?.plus(&draft.take(prepared));
         match write {
             Write::Change if checks == Checks::None => draft.log(&given, false),
             Write::Append if draft.view().pk().is_empty() => draft.log(&given, false),

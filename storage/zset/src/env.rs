@@ -6,10 +6,14 @@ use std::{
     sync::{
         Arc, OnceLock,
         atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc,
     },
 };
 
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+
+use crate::block_cache::BlockCache;
 
 /// A time, in microseconds since 1970 in UTC.
 pub type Stamp = i64;
@@ -48,6 +52,8 @@ pub struct Env {
     pool_time: Arc<AtomicI64>,
     /// Whether work given to this handle may go to other threads.
     is_parallel: bool,
+    /// Whether reads through this handle may be answered from the block cache.
+    uses_cache: bool,
 }
 
 /// The part of an [`Env`] that all of its handles have in common.
@@ -60,14 +66,16 @@ struct Shared {
     memory_limit: usize,
     /// The total size of all current [`Reservation`]s.
     reserved: AtomicUsize,
+    blocks: OnceLock<BlockCache>,
 }
 
 impl Env {
     /// Resources for `threads` threads and about `memory_limit` bytes.
     pub fn new(clock: Arc<dyn Clock>, threads: usize, memory_limit: usize) -> Self {
         let threads = threads.max(1);
-        let shared = Shared { clock, threads, pool: OnceLock::new(), memory_limit, reserved: AtomicUsize::new(0) };
-        Self { shared: Arc::new(shared), bytes_read: Arc::default(), pool_time: Arc::default(), is_parallel: true }
+        let (pool, reserved, blocks) = Default::default();
+        let shared = Arc::new(Shared { clock, threads, pool, memory_limit, reserved, blocks });
+        Self { shared, bytes_read: Arc::default(), pool_time: Arc::default(), is_parallel: true, uses_cache: true }
     }
 
     /// A handle to the same resources, with its own count of bytes read, which starts at zero.
@@ -78,6 +86,26 @@ impl Env {
     /// A handle to the same resources that runs all work on the calling thread.
     pub fn single_threaded(&self) -> Self {
         Self { is_parallel: false, ..self.clone() }
+    }
+
+    /// A handle to the same resources that reads every block from its file.
+    pub fn uncached(&self) -> Self {
+        Self { uses_cache: false, ..self.clone() }
+    }
+
+    /// From now on, keeps the index blocks that lookups read. A process that runs only once should not call this,
+    /// because new memory costs more time than it saves.
+    pub fn start_caching(&self) {
+        self.shared.blocks.get_or_init(|| BlockCache::within(self.shared.memory_limit));
+    }
+
+    /// Drops all cached blocks.
+    pub fn clear_cache(&self) {
+        self.shared.blocks.get().inspect(|blocks| blocks.clear());
+    }
+
+    pub(crate) fn block_cache(&self) -> Option<&BlockCache> {
+        self.shared.blocks.get().filter(|_| self.uses_cache)
     }
 
     /// The bytes of data and state read through this handle and its clones.
@@ -128,6 +156,37 @@ impl Env {
             }
             None => items.into_iter().map(work).collect(),
         }
+    }
+
+    /// Applies `work` to `items` in parallel and in any order, and stops at the first error.
+    ///
+    /// The calling thread pulls the items, a few ahead of the work. So `items` may block, even on other work for the
+    /// pool. Do not call this from a thread of the pool.
+    pub fn streamed<T: Send, E: Send>(
+        &self,
+        mut items: impl Iterator<Item = Result<T, E>>,
+        work: impl Fn(T) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let Some(pool) = self.pool() else { return items.try_for_each(|item| work(item?)) };
+        let failure = Mutex::new(None);
+        let (take_slot, slots) = mpsc::sync_channel(2 * self.shared.threads);
+        let slots = Mutex::new(slots);
+        let pulled = pool.in_place_scope(|scope| {
+            while failure.lock().is_none()
+                && let Some(item) = items.next().transpose()?
+            {
+                _ = self.timed(-1, || take_slot.send(()));
+                scope.spawn(|_| {
+                    // The slot is freed first, so that a panic cannot leave the caller waiting for it.
+                    _ = slots.lock().recv();
+                    if let Err(error) = self.timed(1, || work(item)) {
+                        failure.lock().get_or_insert(error);
+                    }
+                });
+            }
+            Ok(())
+        });
+        failure.into_inner().map_or(pulled, Err)
     }
 
     /// Runs two jobs. They run in parallel only if `is_large`, because handing work to a thread takes time.

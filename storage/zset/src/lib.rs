@@ -7,6 +7,7 @@
 //! [`index::Cursor`] reads in order. The bytes of a `ZSet` are in [blobs](blob), in memory or in files.
 
 pub mod blob;
+mod block_cache;
 #[cfg(test)]
 mod damage;
 mod env;

@@ -143,7 +143,7 @@ fn the_state_of_a_removed_output_is_collected_and_its_rows_stay() {
         pond.ripple("kept")
             .trickle("src.t")
             .p(1.0)
-            .join(pond.trickle("src.t").p(1.0), "id", ripple_engine::How::Semi)
+            .join(pond.trickle("src.t").p(1.0), "v", ripple_engine::How::Semi)
             .merge("kept")
             .pk("id")
             .await

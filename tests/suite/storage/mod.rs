@@ -7,6 +7,7 @@ mod faulty_store;
 mod fixture;
 mod history;
 mod object_store;
+mod pieces;
 mod restore;
 mod rivals;
 mod sharing;

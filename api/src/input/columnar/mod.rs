@@ -23,6 +23,7 @@ use super::{
     options::{InputFormat, ReadOptions},
     plan::{ColumnContent, FileColumn, FileColumns, FileKind},
     unpacked::UnpackedFile,
+    workers::Workers,
 };
 
 /// A file whose columns have types of their own.
@@ -84,11 +85,11 @@ impl ColumnarFile {
     }
 
     /// The rows, in batches of a bounded size.
-    pub fn batches(&self) -> Result<Batches> {
+    pub fn batches(&self, workers: &Workers) -> Result<Batches> {
         let file = self.file.clone();
         let schema = self.schema.clone();
         let mut batches = catch_panics(&file, || match &self.container {
-            Container::Parquet(parquet) => parquet.batches(),
+            Container::Parquet(parquet) => parquet.batches(workers),
             container => Ok(with_file_errors(&file, open_ipc(&file, container)?)),
         })?;
         let reader_file = file.clone();

@@ -1,6 +1,6 @@
 //! Reads Parquet files that other tools have written.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::{
     array::RecordBatch,
@@ -21,7 +21,12 @@ use ripple_engine::{
 };
 
 use super::{ColumnFacts, nanoseconds, slices::MAX_BATCH_BYTES, with_file_errors};
-use crate::input::{BATCH_ROWS, Batches, columns::name_key, file::InputFile, options::ReadOptions};
+use crate::input::{BATCH_ROWS, Batches, columns::name_key, file::InputFile, options::ReadOptions, workers::Workers};
+
+/// A file with fewer rows is read by one thread.
+const MIN_PARALLEL_ROWS: i64 = 1 << 17;
+/// Decoding is the smaller part of a load, so one reader keeps this many threads busy.
+const THREADS_PER_READER: usize = 3;
 
 /// An open Parquet file. It does not keep its footer, because the footers of many files would not fit in memory.
 pub struct ParquetFile {
@@ -75,24 +80,45 @@ impl ParquetFile {
         Ok((Self { file, fine_int96 }, Arc::new(Schema::new(fields)), facts, rows))
     }
 
-    /// Reads the rows. INT96 columns that need nanoseconds are read in a second pass beside the others.
-    pub fn batches(&self) -> Result<Batches> {
+    /// Reads the rows. The columns of a large file are divided among several readers, which work at the same time. INT96
+    /// columns that need nanoseconds have a reader of their own.
+    pub fn batches(&self, workers: &Workers) -> Result<Batches> {
         let footer = Footer::read(&self.file)?;
-        let batches = footer.batches(&footer.logical, None)?;
-        if self.fine_int96.is_empty() {
-            return Ok(batches);
+        let is_large = footer.plain.metadata().file_metadata().num_rows() >= MIN_PARALLEL_ROWS;
+        let shares = if is_large { workers.threads().div_ceil(THREADS_PER_READER) } else { 1 };
+        if shares == 1 && self.fine_int96.is_empty() {
+            return footer.batches(&footer.logical, None);
+        }
+        let others =
+            Vec::from_iter((0..footer.schema.fields().len()).filter(|column| !self.fine_int96.contains(column)));
+        let shares =
+            (0..shares).map(|share| (&footer.logical, others.iter().copied().skip(share).step_by(shares).collect()));
+        let mut positions = Vec::new();
+        let mut readers = Vec::new();
+        for (metadata, columns) in shares.chain([(&footer.plain, self.fine_int96.clone())]) {
+            if !columns.is_empty() {
+                readers.push(footer.batches(metadata, Some(&columns))?);
+                positions.extend(columns);
+            }
         }
         let file = self.file.clone();
-        let fine_int96 = self.fine_int96.clone();
-        Ok(Box::new(batches.zip(footer.batches(&footer.plain, Some(&fine_int96))?).map(move |(batch, fine)| {
-            let batch = batch?;
-            let fine = fine?;
-            let names = batch.schema_ref().fields().iter().map(|field| field.name());
-            let mut columns = batch.columns().to_vec();
-            fine_int96.iter().zip(fine.columns()).for_each(|(&column, values)| columns[column] = values.clone());
-            RecordBatch::try_from_iter(names.zip(columns)).map_err(|error| file.unreadable(error))
+        let workers = if is_large { workers.clone() } else { Workers::new(Some(1)) };
+        Ok(Box::new(std::iter::from_fn(move || {
+            let parts = workers.each(&mut readers, Iterator::next);
+            parts.iter().any(Option::is_some).then(|| side_by_side(&file, parts, &positions))
         })))
     }
+}
+
+/// Joins `parts`, which hold different columns of the same rows. `positions` has the place of each of their columns.
+fn side_by_side(file: &InputFile, parts: Vec<Option<Result<RecordBatch>>>, positions: &[usize]) -> Result<RecordBatch> {
+    let mut columns = Vec::new();
+    for part in parts {
+        let part = part.ok_or_else(|| file.unreadable("its columns have different lengths"))??;
+        columns.extend(part.schema_ref().fields().iter().cloned().zip(part.columns().iter().cloned()));
+    }
+    let (fields, columns): (Vec<_>, Vec<_>) = BTreeMap::from_iter(positions.iter().zip(columns)).into_values().unzip();
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(|error| file.unreadable(error))
 }
 
 impl<'a> Footer<'a> {

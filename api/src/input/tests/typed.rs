@@ -143,6 +143,19 @@ fn unlike_decimals_structs_and_empty_lists_make_one_column() {
 }
 
 #[test]
+fn several_readers_of_a_large_file_give_the_rows_of_one() {
+    let column = |factor: i64| Arc::new(Int64Array::from_iter_values((0..140_000).map(|row| row * factor))) as ArrayRef;
+    let batch = RecordBatch::try_from_iter(["a", "b", "c", "d"].into_iter().zip([1, 2, 3, 4].map(column))).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    let file = writer.into_inner().unwrap();
+    for threads in [1, 8, 32] {
+        let target = TargetTable { threads: Some(threads), ..TargetTable::default() };
+        assert!(read(&[("t", &file)], "", target, SurveyDepth::Whole).unwrap().rows.columns() == batch.columns());
+    }
+}
+
+#[test]
 fn long_values_come_in_small_batches() {
     let long = "x".repeat(1 << 20);
     let folder = tempfile::tempdir().unwrap();

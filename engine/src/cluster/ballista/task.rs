@@ -94,7 +94,7 @@ impl Task<'_> {
         };
         if self.job.keeps_state && self.stage.is_first_copy {
             receipt.node = self.stage.head();
-            receipt.indexes = state.write(self.staging)?;
+            receipt.indexes = state.write(&circuit, self.staging)?;
         }
         Ok(receipt)
     }
@@ -196,7 +196,7 @@ impl Task<'_> {
             Ok(if needs.files { files.push(batch) } else { Ok(()) }?)
         })?;
         let indexes = IndexWriter::new(self.env, self.staging);
-        let sorted = indexes.add(&Index::default(), &sorter.finish()?)?;
+        let sorted = indexes.add(&Index::default(), &sorter.finish()?, None)?;
         indexes.finish()?;
         Ok(Receipt { data: files.finish()?.view.table().base.clone(), sorted, ..Receipt::default() })
     }

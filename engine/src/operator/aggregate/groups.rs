@@ -82,7 +82,7 @@ impl Groups<'_> {
     /// Adds the stored state of the last pending group to its partial one, and replaces its entry.
     fn update(&self, key: &[u8], stored: &mut Cursor, pending: &mut PendingGroups, entry: &mut Vec<u8>) -> Result<()> {
         let group = pending.keys.len() - 1;
-        stored.seek(key)?;
+        stored.seek_key(key)?;
         let old = stored.advance()?.then(|| stored.entry());
         let mut old_bookmarks: &[u8] = &[];
         if let Some(old) = old {

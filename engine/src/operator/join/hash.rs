@@ -1,5 +1,5 @@
-//! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table while it is
-//! sorted into its own index, so that side is never read back.
+//! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table as it comes,
+//! so that side is never read back from its index.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -79,6 +79,16 @@ impl<'a> HashTable<'a> {
         Ok(Some(Self { rules, side, rows, keys, groups, matched, has_duplicates, batch_rows, _memory: memory }))
     }
 
+    /// Encodes as much of each row of the other side as [`probe`](Self::probe) needs. If a row can have several
+    /// partners, that needs the row's size too.
+    pub fn encode_for_probe(&self, layout: &Layout, batch: &ZBatch) -> Result<Entries> {
+        Ok(if self.is_unique() { layout.encode_keys(batch) } else { layout.encode(batch) }?)
+    }
+
+    fn is_unique(&self) -> bool {
+        self.groups.len() == self.rows.len()
+    }
+
     /// Joins a batch of the other side, whose `entries` are in `layout`.
     pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
         let other = 1 - self.side;
@@ -86,7 +96,7 @@ impl<'a> HashTable<'a> {
         let mut bytes = 0;
         let numbers = self.keys.find_all(entries, |entry| layout.key(entry));
         // If all keys are unique, a row's number equals its key's number, which saves a cache miss.
-        let is_unique = self.groups.len() == self.rows.len();
+        let is_unique = self.is_unique();
         let rows_of = |key: usize| if is_unique { key as u32..key as u32 + 1 } else { self.groups[key].clone() };
         let partners: Vec<_> = numbers.iter().map(|number| number.map_or(0..0, rows_of)).collect();
         if self.rules.kept_if_matched[self.side].is_some() {

@@ -73,7 +73,7 @@ impl Side {
 
     fn seek(&mut self, key: &[u8], subset: RowSubset) -> Result<Reader<'_>> {
         let cursor = self.all.as_mut().filter(|_| subset != RowSubset::ChangeAlone).unwrap_or(&mut self.changes);
-        cursor.seek(key)?;
+        cursor.seek_key(key)?;
         Ok(Reader { cursor, subset })
     }
 

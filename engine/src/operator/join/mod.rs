@@ -1,4 +1,4 @@
-//! Joins on equal keys. The state is each side's rows, indexed by key.
+//! Joins on equal keys. The state is each side's rows, indexed by key, unless they can be [found elsewhere](lookup).
 //!
 //! For a left row `l` and a right row `r` of one key, the change to their pair is
 //!
@@ -15,17 +15,19 @@
 //! ```
 
 mod hash;
+mod lookup;
 mod merge;
 mod output;
 
 use arrow::datatypes::SchemaRef;
 use ripple_planner::{
-    circuit::{Equality, Join},
+    circuit::{Equality, Join, NodeId, RowIndex},
     recipe::How,
 };
 use ripple_storage::row::Layout;
 
-use super::{CircuitStep, Sink, layout_of};
+use self::lookup::StartIndexes;
+use super::{Arranged, BatchObserver, CircuitStep, Sink, layout_of};
 use crate::Result;
 
 /// An index into the arrays that hold something for each side.
@@ -43,7 +45,19 @@ struct OutputRules<'a> {
     kept_if_matched: [Option<bool>; 2],
 }
 
-impl OutputRules<'_> {
+impl<'a> OutputRules<'a> {
+    fn new(spec: &'a Join, schema: &'a SchemaRef) -> Self {
+        let (pairs, kept_if_matched) = match spec.how {
+            How::Left => (true, [Some(false), None]),
+            How::Right => (true, [None, Some(false)]),
+            How::Full => (true, [Some(false), Some(false)]),
+            How::Semi => (false, [Some(true), None]),
+            How::Anti => (false, [Some(false), None]),
+            _ => (true, [None, None]),
+        };
+        Self { spec, schema, pairs, kept_if_matched }
+    }
+
     /// Whether `key` can match at all. It cannot if a column that is compared with `=` is NULL.
     fn can_match(&self, layout: &Layout, key: &[u8]) -> bool {
         let mut columns = self.spec.keys.iter().enumerate();
@@ -51,19 +65,11 @@ impl OutputRules<'_> {
     }
 }
 
-/// Sends the change of the join to `sink`. A first build uses a hash join if the smaller side fits in memory.
-pub fn step(step: &CircuitStep, spec: &Join, schema: &SchemaRef, sink: &Sink) -> Result<()> {
-    let (pairs, kept_if_matched) = match spec.how {
-        How::Left => (true, [Some(false), None]),
-        How::Right => (true, [None, Some(false)]),
-        How::Full => (true, [Some(false), Some(false)]),
-        How::Semi => (false, [Some(true), None]),
-        How::Anti => (false, [Some(false), None]),
-        _ => (true, [None, None]),
-    };
-    let rules = OutputRules { spec, schema, pairs, kept_if_matched };
+/// Sends the change of the join at `node` to `sink`. A first build uses a hash join if the smaller side fits in memory.
+pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Result<()> {
+    let rules = OutputRules::new(spec, &step.circuit.nodes[node].schema);
     let indexes = spec.indexes();
-    let arrange = |side: usize| step.arrange(&indexes[side]);
+    let arrange = |side: usize| arrange_side(step, node, side, &indexes[side], &|_, _| Ok(()));
     if step.is_first {
         let small = if step.size(spec.left) < step.size(spec.right) { LEFT } else { RIGHT };
         let built = arrange(small)?;
@@ -72,9 +78,48 @@ pub fn step(step: &CircuitStep, spec: &Join, schema: &SchemaRef, sink: &Sink) ->
             && let Some(table) = hash::HashTable::build(step.env, &rules, small, &built)?
         {
             let layout = layout_of(step.circuit, streamed)?;
-            step.arrange_watching(streamed, &|batch, entries| table.probe(&layout, batch, entries, sink))?;
+            if step.is_stored(streamed) {
+                arrange_side(step, node, 1 - small, streamed, &|batch, entries| {
+                    table.probe(&layout, batch, entries, sink)
+                })?;
+            } else {
+                let starts = StartIndexes::new(step, node, 1 - small, streamed)?;
+                step.push(streamed.node, &|batch| {
+                    starts.push(&batch)?;
+                    table.probe(&layout, &batch, &table.encode_for_probe(&layout, &batch)?, sink)
+                })?;
+                starts.record(step)?;
+            }
             return table.finish(layout.schema(), sink);
         }
     }
-    merge::join(step, &rules, [&arrange(LEFT)?, &arrange(RIGHT)?], sink)
+    let mut inputs = [arrange(LEFT)?, arrange(RIGHT)?];
+    for side in [LEFT, RIGHT].into_iter().filter(|side| !step.is_stored(&indexes[*side])) {
+        let mut changes = inputs[1 - side].change.clone();
+        // This side's own change may give a row of the other side its first partner, or take its last.
+        if rules.kept_if_matched[1 - side].is_some() {
+            changes = changes.plus(&inputs[side].change);
+        }
+        inputs[side].before = lookup::partners_before(step, &rules, &indexes[side], &changes)?;
+    }
+    merge::join(step, &rules, inputs.each_ref(), sink)
+}
+
+/// Arranges `rows`, which are one `side` of the join at `node`, and fills the other indexes on them in the same pass.
+fn arrange_side(
+    step: &CircuitStep,
+    node: NodeId,
+    side: usize,
+    rows: &RowIndex,
+    watch: &BatchObserver,
+) -> Result<Arranged> {
+    let starts = StartIndexes::new(step, node, side, rows)?;
+    let was_arranged = step.is_arranged(rows);
+    let arranged =
+        step.arrange_watching(rows, &|batch, entries| starts.push(batch).and_then(|()| watch(batch, entries)))?;
+    if was_arranged {
+        starts.push_arranged(step, &arranged)?;
+    }
+    starts.record(step)?;
+    Ok(arranged)
 }

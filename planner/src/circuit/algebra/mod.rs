@@ -9,6 +9,7 @@ mod bind;
 mod calls;
 mod columns;
 mod decorrelate;
+mod eager;
 mod join_order;
 mod keys;
 mod nearest;
@@ -32,6 +33,7 @@ pub(crate) use self::suspects::{Suspects, suspects};
 pub(super) use self::{
     calls::{aggregate_call, row_rank, with_ends_as_extremes},
     columns::{Col, ColSet, Columns, plain_name},
+    eager::aggregate_below_joins,
     needs::SharedNeeds,
     scalar::{KeyPair, columns_of, constant, equated, key_pair, renamed, sort_exprs, substituted, windowed},
 };

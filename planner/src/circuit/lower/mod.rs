@@ -26,8 +26,9 @@ use self::{
     window::WindowKeys,
 };
 use super::{
-    Circuit, Expansion, NodeId, Operator, Unnest,
-    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, columns_of, constant},
+    Circuit, Expansion, Index, NodeId, Operator, Unnest,
+    access::Accesses,
+    algebra::{Col, ColSet, JoinKind, Query, Rel, SharedNeeds, aggregate_below_joins, columns_of, constant},
     source_table,
 };
 use crate::{Error, Plan, Result, dialect::reads_clock};
@@ -43,9 +44,10 @@ pub enum Lowered {
 
 /// The circuit that maintains `plan`.
 pub fn lower(plan: &Plan) -> Result<Lowered> {
-    let Query { rel, output, columns, .. } = Query::new(&plan.logical)?;
+    let Query { mut rel, output, mut columns, .. } = Query::new(&plan.logical)?;
     let pk: ColSet = plan.pk.iter().map(|&position| output[position]).collect();
     let pk_is_unique = !pk.is_empty() && rel.is_unique(&pk, &columns);
+    aggregate_below_joins(&mut rel, &mut columns)?;
 
     let needed: ColSet = output.iter().copied().collect();
     let shared_needs = SharedNeeds::new(&rel, needed.clone());
@@ -61,15 +63,18 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
     if let Some(cause) = lowering.unsupported_cause {
         return Ok(Lowered::NotIncremental(cause));
     }
-    lowering.graph.fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
-    let fingerprint = lowering.graph.fingerprint.finish();
-    let nodes = lowering.graph.finish(&result, &output, plan.logical.schema())?;
-    Ok(Lowered::Circuit(Circuit {
-        nodes,
+    let mut fingerprint = std::mem::take(&mut lowering.graph.fingerprint);
+    let circuit = Circuit {
+        nodes: lowering.graph.finish(&result, &output, plan.logical.schema())?,
         pk_is_unique,
         has_foreign_functions: plan.has_foreign_functions,
-        fingerprint,
-    }))
+        fingerprint: String::new(),
+        accesses: Accesses::new(),
+    };
+    let circuit = circuit.with_accesses(&plan.sources);
+    fingerprint.add(&plan.fingerprint, [pk_is_unique.to_string()]);
+    circuit.avoidable_indexes().for_each(|rows| fingerprint.add("avoidable", [Index::Rows(rows.clone()).name()]));
+    Ok(Lowered::Circuit(Circuit { fingerprint: fingerprint.finish(), ..circuit }))
 }
 
 /// The node that an aggregate or a window reads. The operands of its calls are columns of `schema`, or literals.

@@ -172,7 +172,7 @@ impl RunBackCursor {
 
     fn decode_leaf(&mut self, at: BlockRef) -> Result<()> {
         let mut body = Padded::default();
-        body.splice_exact(0, &self.run.read(at)?);
+        body.splice_exact(0, &self.run.read_hot(at)?);
         self.leaf.clear();
         self.remaining = 0;
         let mut entry = Vec::new();

@@ -195,6 +195,11 @@ impl Branch {
         BlockRef(u64::from_le_bytes(self.field(child, 4)), u32::from_le_bytes(self.field(child, 12)))
     }
 
+    /// Each child with its fence.
+    pub fn children(&self) -> impl Iterator<Item = Child> {
+        (0..self.len()).map(|child| (self.fence(child).to_vec(), self.child(child)))
+    }
+
     /// The child under which `target` would be.
     pub fn find(&self, target: &[u8]) -> usize {
         let (mut low, mut high) = (0, self.len());

@@ -52,6 +52,9 @@ pub struct Cursor {
     target: Option<Padded>,
     /// How many leading bytes of the target an entry must share.
     prefix_len: usize,
+    has_filters: bool,
+    /// Whether the last seek may have skipped runs.
+    is_filtered: bool,
     /// Whether `entry` was read since the last seek.
     moved: bool,
     entry: Padded,
@@ -72,6 +75,8 @@ impl Cursor {
             scans: false,
             target: None,
             prefix_len: 0,
+            has_filters: before.runs.iter().chain(&change.runs).any(|run| run.tree.filters.is_some()),
+            is_filtered: false,
             moved: false,
             entry: Padded::default(),
             before: 0,
@@ -96,8 +101,18 @@ impl Cursor {
         self.seek_from(prefix, prefix.len())
     }
 
+    /// As [`seek`](Self::seek), but it skips the runs whose filters rule `key` out. So `key` must be a whole key, as the
+    /// index was written with.
+    pub fn seek_key(&mut self, key: &[u8]) -> Result<()> {
+        self.seek_runs(key, key.len(), self.has_filters && !self.scans)
+    }
+
     /// Makes [`advance`](Self::advance) visit the entries from `from` on that share its first `prefix_len` bytes.
     pub fn seek_from(&mut self, from: &[u8], prefix_len: usize) -> Result<()> {
+        self.seek_runs(from, prefix_len, false)
+    }
+
+    fn seek_runs(&mut self, from: &[u8], prefix_len: usize, is_filtered: bool) -> Result<()> {
         if self.scans && self.target.is_none() && !from.is_empty() {
             self.seek(&[])?;
         }
@@ -107,9 +122,10 @@ impl Cursor {
             _ => Direction::Anywhere,
         };
         self.prefix_len = prefix_len;
-        if direction == Direction::Again && !self.moved {
+        if direction == Direction::Again && !self.moved && (is_filtered || !self.is_filtered) {
             return Ok(());
         }
+        self.is_filtered = is_filtered;
         self.moved = false;
         let target = self.target.get_or_insert_default();
         target.splice_exact(0, from);
@@ -120,7 +136,9 @@ impl Cursor {
             if self.scans && direction == Direction::Forward {
                 run.walk_towards(from)?;
             }
-            run.seek(target, direction)?;
+            if !(is_filtered && run.try_skip(from, direction)?) {
+                run.seek(target, direction)?;
+            }
         }
         self.heap.rebuild(&self.runs);
         Ok(())
@@ -134,7 +152,8 @@ impl Cursor {
         }
         if let Some(done) = key {
             // Usually the caller has read the key's entries, and the runs are already positioned just past them.
-            let just_past = self.target.as_deref().is_some_and(|target| target <= done.as_slice())
+            let just_past = !self.is_filtered
+                && self.target.as_deref().is_some_and(|target| target <= done.as_slice())
                 && (!self.moved || self.entry.starts_with(done))
                 && self.top().map(Span::bytes).is_none_or(|top| top > done.as_slice() && !top.starts_with(done));
             if !just_past {

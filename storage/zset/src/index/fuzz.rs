@@ -33,7 +33,7 @@ impl File {
 
     fn into_zset(self, root: BlockRef, height: u8) -> ZSet {
         let mut pages = Pages::default();
-        let tree = Tree { root, height, entries: 1, bytes: self.0.len() as u64 };
+        let tree = Tree { root, height, entries: 1, bytes: self.0.len() as u64, filters: None };
         pages.extend(&self.0);
         let place = RunLocation::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
         ZSet { runs: vec![Arc::new(SortedRun { tree, place, samples: Vec::new() })] }

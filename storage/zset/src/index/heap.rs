@@ -63,7 +63,7 @@ impl Heap {
 
     /// Rebuilds the heap after any of the runs have moved.
     pub fn rebuild(&mut self, runs: &[RunCursor]) {
-        let valid = runs.iter().enumerate().filter(|(_, run)| run.is_valid());
+        let valid = runs.iter().enumerate().filter(|(_, run)| run.is_valid() && !run.is_skipped());
         self.0.clear();
         self.0.extend(valid.map(|(number, run)| HeapKey::of(run.entry(), number)));
         (0..self.0.len() / 2).rev().for_each(|slot| self.sift_down(slot, self.0[slot], runs));

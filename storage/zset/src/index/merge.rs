@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::{
     KeyRange, ZSet,
     run::{SortedRun, Tree},
-    run_writer::RunWriter,
+    run_writer::{RunWriter, Section},
 };
 use crate::{Env, Error, Result};
 
@@ -24,18 +24,30 @@ pub fn merge<W: Write + Send>(
     if let [only] = &entries.runs[..]
         && only.is_temporary()
         && only.tree.height > 0
+        && !writer.has_filters()
     {
         return copy(env, only, writer, failed);
     }
-    let sections = env.parallel(ranges(env, entries)?, |range| {
+    let sections = merge_ranges(env, entries, ranges(env, entries)?, &writer, &failed)?;
+    Ok(writer.finish(sections).map_err(failed)?.1)
+}
+
+/// Writes the sum of the runs of `entries` in each of `ranges` as a section.
+pub fn merge_ranges<W: Write + Send>(
+    env: &Env,
+    entries: &ZSet,
+    ranges: Vec<KeyRange>,
+    writer: &RunWriter<W>,
+    failed: impl Fn(io::Error) -> Error + Sync,
+) -> Result<Vec<Section>> {
+    env.parallel(ranges, |range| {
         let mut section = writer.section(&range.start);
         let mut cursor = entries.cursor().within(range);
         while cursor.advance()? {
             section.push(cursor.span(), cursor.change()).map_err(&failed)?;
         }
         section.finish().map_err(&failed)
-    })?;
-    Ok(writer.finish(sections).map_err(failed)?.1)
+    })
 }
 
 /// Ranges that divide the largest run evenly. They are chosen from its fences, because a stored run has no samples.

@@ -9,12 +9,16 @@ mod back_cursor;
 mod block;
 mod bucket;
 mod chunk;
+mod combiner;
 mod cursor;
+mod filter;
 mod heap;
 mod merge;
 mod padded;
 mod pages;
+mod pieces;
 mod prefetch;
+mod presorted;
 mod run;
 mod run_cursor;
 mod run_writer;
@@ -26,8 +30,9 @@ use std::sync::Arc;
 
 pub use back_cursor::BackCursor;
 pub use cursor::{Cursor, KeyRange, too_many_copies};
+pub use pieces::{MAX_PIECES, MergeProgress, PartialMerge};
 pub use sorter::{Collector, Sorter, spill_failed};
-pub use stored::StoredRun;
+pub use stored::{Destination, StoredRun};
 
 use self::run::SortedRun;
 use crate::{Result, ZBatch, row::Layout};

@@ -42,7 +42,7 @@ fn prefetch_paths(run: &SortedRun, keys: &[Vec<u8>]) -> Result<()> {
             let under_one_child = keys.chunk_by(|a, b| branch.find(a) == branch.find(b));
             level.extend(under_one_child.map(|keys| (branch.child(branch.find(&keys[0])), keys)));
         }
-        run.prefetch(level.iter().map(|(at, _)| *at))?;
+        run.prefetch(&Vec::from_iter(level.iter().map(|(at, _)| *at)))?;
     }
     Ok(())
 }

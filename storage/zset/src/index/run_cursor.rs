@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{
     block::{self, BlockRef, Branch},
+    filter::FilterReader,
     padded::{Padded, Span},
     run::SortedRun,
 };
@@ -26,6 +27,9 @@ pub struct RunCursor {
     mark: Position,
     /// The leaf that `mark` is in.
     mark_leaf: Option<BlockRef>,
+    filters: FilterReader,
+    /// If it sat out the last seek, the direction that its next seek has at best.
+    skipped: Option<Direction>,
 }
 
 /// An entry and its position in a leaf.
@@ -61,8 +65,25 @@ pub enum Direction {
 
 impl RunCursor {
     pub fn new(run: Arc<SortedRun>) -> Self {
-        let (path, leaf, at, mark) = Default::default();
-        Self { run, path, leaf_at: None, leaf, at, mark, mark_leaf: None }
+        let (path, leaf, at, mark, filters) = Default::default();
+        Self { run, path, leaf_at: None, leaf, at, mark, mark_leaf: None, filters, skipped: None }
+    }
+
+    /// Sits out a seek for `key` if the run's filters rule that key out, and says whether it did.
+    #[inline]
+    pub fn try_skip(&mut self, key: &[u8], direction: Direction) -> Result<bool> {
+        if self.run.tree.filters.is_none() || !self.filters.rules_out(&self.run, key)? {
+            return Ok(false);
+        }
+        let is_behind = direction == Direction::Forward && self.skipped != Some(Direction::Anywhere);
+        self.skipped = Some(if is_behind { Direction::Forward } else { Direction::Anywhere });
+        Ok(true)
+    }
+
+    /// Whether it sat out the last seek, so that its entry means nothing.
+    #[inline]
+    pub fn is_skipped(&self) -> bool {
+        self.skipped.is_some()
     }
 
     /// Whether the cursor is on an entry.
@@ -83,6 +104,10 @@ impl RunCursor {
 
     /// Moves to the first entry that is at least `target`.
     pub fn seek(&mut self, target: Span, direction: Direction) -> Result<()> {
+        let direction = match self.skipped.take() {
+            Some(after_skip) if direction != Direction::Anywhere => after_skip,
+            _ => direction,
+        };
         match direction {
             Direction::Again if self.mark_leaf == self.leaf_at => {
                 self.at.copy_from(&self.mark);
@@ -194,7 +219,9 @@ impl RunCursor {
             at = branch.child(*child);
         }
         if self.leaf_at != Some(at) {
-            self.leaf.splice_exact(0, &self.run.read(at)?);
+            // A seek starts at the root. The leaves of a scan would only push the others out of the cache.
+            let body = if level == 0 { self.run.read_hot(at) } else { self.run.read(at) }?;
+            self.leaf.splice_exact(0, &body);
             self.leaf_at = Some(at);
         }
         self.at.next = 0;

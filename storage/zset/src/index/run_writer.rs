@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 
 use super::{
     block::{self, BlockRef, Child, FAN_OUT, LEAF_BYTES},
+    filter::{self, FILTER_KEYS},
     padded::{Padded, Span},
     pages::Pages,
-    run::Tree,
+    run::{SortedRun, Tree},
 };
+use crate::row::Layout;
 
 /// A section goes to the file in pieces of this size, so that a scan reads mostly consecutive bytes.
 const FLUSH_BYTES: usize = 2 << 20;
@@ -26,6 +28,8 @@ pub struct RunWriter<W> {
     /// The offset of the run in the file.
     start: u64,
     compresses: bool,
+    /// The layout whose keys go into the run's filters, if it gets any.
+    keys: Option<Layout>,
     /// The file, and the offset of its end.
     out: Mutex<(W, u64)>,
 }
@@ -38,6 +42,8 @@ pub struct Section {
     leaves: PendingBlocks,
     /// The branches over the leaves that are already in the file.
     branches: Vec<Child>,
+    /// The filters of its keys, which are already in the file.
+    filters: Vec<Child>,
 }
 
 /// Blocks that are waiting to be written. They have no checksums yet, because a checksum depends on the block's offset.
@@ -67,19 +73,33 @@ impl RunWriter<Pages> {
 impl<W: Write> RunWriter<W> {
     /// A writer of a run that starts at `offset` of the file that `out` writes.
     pub fn new(out: W, seed: u32, offset: u64) -> Self {
-        Self { seed, start: offset, compresses: true, out: Mutex::new((out, offset)) }
+        Self { seed, start: offset, compresses: true, keys: None, out: Mutex::new((out, offset)) }
+    }
+
+    /// Gives the run filters for the keys of this layout.
+    pub fn with_filters(self, keys: Option<&Layout>) -> Self {
+        Self { keys: keys.cloned(), ..self }
+    }
+
+    pub fn has_filters(&self) -> bool {
+        self.keys.is_some()
     }
 
     /// Starts a section. Its entries must be at least `start`, and those of earlier sections must be less.
     pub fn section(&self, start: &[u8]) -> SectionWriter<'_, W> {
-        let (section, leaf, previous) = Default::default();
-        SectionWriter { run: self, section, leaf, fence: start.to_vec(), previous, uncompressed_leaves_left: 0 }
+        let (section, leaf, previous, filter) = Default::default();
+        SectionWriter { run: self, section, leaf, fence: start.to_vec(), previous, uncompressed_leaves_left: 0, filter }
     }
 
     /// Writes the upper branches over `sections`, which must be in order. Returns the output, and the tree unless it is
     /// empty.
     pub fn finish(self, mut sections: Vec<Section>) -> io::Result<(W, Option<Tree>)> {
         let entries = sections.iter().map(|section| section.entries).sum();
+        let filters = Vec::from_iter(sections.iter_mut().flat_map(|section| section.filters.drain(..)));
+        let filters = match self.has_filters() && !filters.is_empty() {
+            true => self.append_block(Vec::new(), &block::write_branch(&filters))?.map(|(_, at)| at),
+            false => None,
+        };
         let mut level = Vec::new();
         let mut height = 1;
         match &mut sections[..] {
@@ -96,7 +116,15 @@ impl<W: Write> RunWriter<W> {
             height += 1;
         }
         let (out, end) = self.out.into_inner();
-        Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes: end - self.start })))
+        let bytes = end - self.start;
+        Ok((out, level.first().map(|(_, root)| Tree { root: *root, height, entries, bytes, filters })))
+    }
+
+    /// Writes one uncompressed block, and returns where it is.
+    fn append_block(&self, fence: Vec<u8>, body: &[u8]) -> io::Result<Option<Child>> {
+        let mut block = PendingBlocks::default();
+        block.push(fence, body, false);
+        Ok(self.append(&mut block)?.pop())
     }
 
     /// Writes the pending leaves of `section`, and the branches over them.
@@ -133,6 +161,13 @@ impl<W: Write> RunWriter<W> {
 }
 
 impl Section {
+    /// All of `run` as the first section of a longer run. It must have a branch, and its files keep their numbers.
+    pub fn of_written(run: &SortedRun) -> crate::Result<Self> {
+        let filters = run.tree.filters.map(|at| run.branch(at)).transpose()?;
+        let filters = filters.iter().flat_map(|directory| directory.children()).collect();
+        Ok(Self { entries: run.entries(), branches: run.level(1, usize::MAX)?, filters, ..Self::default() })
+    }
+
     fn is_one_leaf(&self) -> bool {
         self.branches.is_empty() && self.leaves.blocks.len() == 1
     }
@@ -148,6 +183,16 @@ pub struct SectionWriter<'a, W> {
     previous: Padded,
     /// How many more leaves to leave uncompressed.
     uncompressed_leaves_left: u32,
+    filter: PendingFilter,
+}
+
+/// The keys that are not in a filter yet.
+#[derive(Default)]
+struct PendingFilter {
+    first_key: Vec<u8>,
+    hashes: Vec<u64>,
+    /// The length of the last entry's key.
+    key_len: usize,
 }
 
 impl<W: Write> SectionWriter<'_, W> {
@@ -158,6 +203,9 @@ impl<W: Write> SectionWriter<'_, W> {
             self.set_first_fence(entry.bytes());
         }
         let mut shared = self.previous.span().shared_len(entry);
+        if self.run.keys.is_some() && (shared < self.filter.key_len || self.section.entries == 0) {
+            self.add_key(entry.bytes())?;
+        }
         if self.leaf.len() >= LEAF_BYTES {
             // The next fence is the shortest prefix of this entry that is greater than the previous entry.
             self.close_leaf(&entry.bytes()[..=shared])?;
@@ -166,6 +214,28 @@ impl<W: Write> SectionWriter<'_, W> {
         block::write_entry(&mut self.leaf, entry, shared, weight);
         self.previous.splice(0, entry);
         self.section.entries += 1;
+        Ok(())
+    }
+
+    /// Adds the key of `entry`, which is new, to the pending filter.
+    #[inline(never)]
+    fn add_key(&mut self, entry: &[u8]) -> io::Result<()> {
+        let key = self.run.keys.as_ref().map_or(entry, |layout| layout.key(entry));
+        if self.filter.hashes.len() == FILTER_KEYS {
+            self.close_filter()?;
+        }
+        if self.filter.hashes.is_empty() {
+            self.filter.first_key = key.to_vec();
+        }
+        self.filter.hashes.push(filter::hash(key));
+        self.filter.key_len = key.len();
+        Ok(())
+    }
+
+    fn close_filter(&mut self) -> io::Result<()> {
+        let first_key = std::mem::take(&mut self.filter.first_key);
+        self.section.filters.extend(self.run.append_block(first_key, &filter::write(&self.filter.hashes))?);
+        self.filter.hashes.clear();
         Ok(())
     }
 
@@ -202,6 +272,9 @@ impl<W: Write> SectionWriter<'_, W> {
     pub fn finish(mut self) -> io::Result<Section> {
         if !self.leaf.is_empty() {
             self.close_leaf(&[])?;
+        }
+        if !self.filter.hashes.is_empty() {
+            self.close_filter()?;
         }
         // A run of one leaf needs no branch. Only `RunWriter::finish` knows whether there are other leaves.
         if !self.section.is_one_leaf() {

@@ -2,22 +2,27 @@
 //!
 //! Merging runs takes as long as sorting them, so the sorter makes as few runs as memory allows. It collects entries in
 //! buffers, unsorted. Then [`Splitters`] divide them into buckets, and each bucket is sorted separately and becomes one
-//! section of a single run.
+//! section of a single run. Batches that are [already in order](super::presorted) skip all of that.
 
 use std::{
     fs::File,
     io::{self, Write},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{
     ZSet,
     bucket::Bucket,
     chunk::Chunk,
+    combiner::Combiner,
     pages::Pages,
-    run::{RunLocation, SortedRun},
+    presorted::{Presorted, is_presorted},
+    run::{RunLocation, SortedRun, Tree},
     run_writer::{RunWriter, Section, SectionWriter},
     splitters::Splitters,
 };
@@ -34,9 +39,12 @@ const MAX_BUFFERED_ENTRY_BYTES: usize = 64;
 /// A buffer never grows past this size, because larger runs would save little time.
 const MAX_BUFFER_BYTES: usize = 512 << 20;
 /// A run keeps one entry in this many as a sample, from which [`ZSet::split`] chooses its ranges.
-const SAMPLE_EVERY: usize = 1024;
+pub(super) const SAMPLE_EVERY: usize = 1024;
 /// A run this small stays in memory whatever the limit.
 const NEVER_SPILLED_BYTES: usize = 4096;
+
+/// The bytes of a sorted run, its tree, and a sample of its entries.
+pub(super) type RunInMemory = (Pages, Tree, Vec<Vec<u8>>);
 
 /// Turns entries pushed in any order, from any number of threads, into a [`ZSet`].
 ///
@@ -49,6 +57,9 @@ pub struct Sorter {
     unreserved_bytes: usize,
     /// The buffers that no [`Collector`] is using now.
     idle_buffers: Mutex<Vec<SortBuffer>>,
+    presorted: RwLock<Presorted>,
+    /// The size of the batches in `presorted`.
+    presorted_bytes: AtomicUsize,
     runs: Mutex<Vec<Arc<SortedRun>>>,
     /// The temporary file and its length.
     spill: Mutex<Option<(Arc<File>, u64)>>,
@@ -64,6 +75,7 @@ struct SortBuffer {
     closed_bytes: usize,
     /// The memory reserved for the closed chunks beyond the sorter's `unreserved_bytes`.
     reserved: Vec<Reservation>,
+    combiner: Combiner,
 }
 
 impl SortBuffer {
@@ -81,6 +93,8 @@ impl Sorter {
             env: env.clone(),
             unreserved_bytes,
             idle_buffers: Mutex::default(),
+            presorted: RwLock::default(),
+            presorted_bytes: AtomicUsize::new(0),
             runs: Mutex::default(),
             spill: Mutex::default(),
         }
@@ -101,18 +115,81 @@ impl Sorter {
 
     /// Adds entries.
     pub fn push(&self, entries: &Entries) -> Result<()> {
+        if is_presorted(entries) && self.try_push_presorted(entries)? {
+            return Ok(());
+        }
         let mut collector = self.collector();
-        entries
-            .iter_with_following_bytes()
-            .try_for_each(|(bytes, len, weight)| collector.push_start_of(bytes, len, weight))
+        let combiner = &mut collector.buffer.combiner;
+        if !combiner.try_take(entries)? {
+            return collector.push_all(entries);
+        }
+        let combined = combiner.is_full(self.unreserved_bytes).then(|| combiner.drain());
+        combined.map_or(Ok(()), |combined| collector.push_all(&combined))
+    }
+
+    /// Adds a batch that is in order to the run of such batches, and says whether that took it.
+    fn try_push_presorted(&self, entries: &Entries) -> Result<bool> {
+        let bytes = entries.bytes().len() + 2 * entries.len();
+        let mut memory = self.env.reserve(bytes);
+        // When memory is short the run ends, and spills. Ending a small one would free too little.
+        if memory.is_none() && self.presorted_bytes.load(Relaxed) >= self.unreserved_bytes {
+            self.end_presorted(false)?;
+            memory = self.env.reserve(bytes);
+        }
+        let Some(memory) = memory else { return Ok(false) };
+        let presorted = self.presorted.read();
+        let is_taken = presorted.try_add(entries, memory).map_err(spill_failed)?;
+        self.presorted_bytes.fetch_add(if is_taken { bytes } else { 0 }, Relaxed);
+        Ok(is_taken)
+    }
+
+    /// Makes a run of the presorted batches so far. Unless it `may_stay` in memory, it spills.
+    fn end_presorted(&self, may_stay: bool) -> Result<()> {
+        // Other threads wait for the spill, because they would otherwise fill the memory that is not yet free.
+        let mut presorted = self.presorted.write();
+        self.presorted_bytes.store(0, Relaxed);
+        std::mem::take(&mut *presorted)
+            .finish()
+            .map_err(spill_failed)?
+            .map_or(Ok(()), |run| self.add_run(run, may_stay))
     }
 
     /// Sorts what is left, and returns all entries that were pushed.
     pub fn finish(self) -> Result<ZSet> {
+        let combined = Vec::from_iter(self.idle_buffers.lock().iter_mut().map(|buffer| buffer.combiner.drain()));
+        combined
+            .iter()
+            .filter(|entries| !entries.is_empty())
+            .try_for_each(|entries| self.collector().push_all(entries))?;
+        self.end_presorted(true)?;
+        self.absorb_small_run()?;
+
         let mut buffers = std::mem::take(&mut *self.idle_buffers.lock());
         let chunks = buffers.iter_mut().flat_map(SortBuffer::take_chunks).collect();
         self.sort(&self.env, chunks, buffers.into_iter().flat_map(|buffer| buffer.reserved).collect())?;
         Ok(ZSet { runs: self.runs.into_inner() })
+    }
+
+    /// If the only run so far is small beside the unsorted entries, moves its entries to those. One run is quicker to
+    /// read and to store than two.
+    fn absorb_small_run(&self) -> Result<()> {
+        let unsorted: usize =
+            self.idle_buffers.lock().iter().map(|buffer| buffer.closed_bytes + buffer.open.size()).sum();
+        let small = match &mut *self.runs.lock() {
+            runs if runs.len() == 1 && 4 * runs[0].bytes() < unsorted as u64 => ZSet { runs: std::mem::take(runs) },
+            _ => return Ok(()),
+        };
+        let (mut cursor, mut collector) = (small.cursor(), self.collector());
+        while cursor.advance()? {
+            collector.push(cursor.entry(), cursor.change())?;
+        }
+        Ok(())
+    }
+
+    fn add_run(&self, (pages, tree, samples): RunInMemory, may_stay: bool) -> Result<()> {
+        let run = SortedRun { tree, place: self.place(pages, may_stay).map_err(spill_failed)?, samples };
+        self.runs.lock().push(Arc::new(run));
+        Ok(())
     }
 
     /// Starts a new chunk in `buffer`. If the buffer should not grow, sorts it into a run instead.
@@ -154,9 +231,7 @@ impl Sorter {
             let (sections, samples): (Vec<_>, Vec<_>) = env.parallel(parts, sort)?.into_iter().unzip();
             drop(reserved.take_if(|_| buckets.iter().all(|parts| parts.len() == 0)));
             if let (pages, Some(tree)) = writer.finish(sections).map_err(spill_failed)? {
-                let run =
-                    SortedRun { tree, place: self.place(pages).map_err(spill_failed)?, samples: samples.concat() };
-                self.runs.lock().push(Arc::new(run));
+                self.add_run((pages, tree, samples.concat()), true)?;
             }
         }
     }
@@ -179,9 +254,9 @@ impl Sorter {
         Ok(buckets.into_iter().map(Mutex::into_inner).collect())
     }
 
-    /// Keeps a run in memory if there is room, and otherwise writes it to the temporary file.
-    fn place(&self, run: Pages) -> io::Result<RunLocation> {
-        let reserved = self.env.reserve(run.size());
+    /// Keeps a run in memory if it `may_stay` and there is room, and otherwise writes it to the temporary file.
+    fn place(&self, run: Pages, may_stay: bool) -> io::Result<RunLocation> {
+        let reserved = may_stay.then(|| self.env.reserve(run.size())).flatten();
         if reserved.is_some() || run.size() <= NEVER_SPILLED_BYTES {
             return Ok(RunLocation::Temporary { blob: Arc::new(run), start: 0, _reserved: reserved });
         }
@@ -209,6 +284,10 @@ impl Collector<'_> {
     /// Adds an entry, unless its weight is zero.
     pub fn push(&mut self, entry: &[u8], weight: i64) -> Result<()> {
         self.push_start_of(entry, entry.len(), weight)
+    }
+
+    fn push_all(&mut self, entries: &Entries) -> Result<()> {
+        entries.iter_with_following_bytes().try_for_each(|(bytes, len, weight)| self.push_start_of(bytes, len, weight))
     }
 
     /// Adds the first `len` of `bytes` as an entry.

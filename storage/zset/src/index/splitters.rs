@@ -14,6 +14,8 @@ const MAX_BUCKETS: usize = 1024;
 const OVERSAMPLING: usize = 16;
 /// A sampled entry is cut to this length.
 const SPLITTER_BYTES: usize = 256;
+/// The range of the heads is divided into this many cells for each bucket.
+const CELLS_PER_BUCKET: usize = 16;
 
 /// The boundaries between buckets.
 pub struct Splitters {
@@ -23,6 +25,10 @@ pub struct Splitters {
     prefix: Padded,
     /// For each of `starts`, the eight bytes after the prefix. Comparing these is usually enough to find a bucket.
     heads: Vec<u64>,
+    /// For each cell, how many heads are in earlier cells. So a search has to look only at the heads in one cell.
+    cells: Vec<u16>,
+    /// A cell holds the values whose distance from the first head is equal but for this many low bits.
+    cell_bits: u32,
 }
 
 impl Splitters {
@@ -47,8 +53,16 @@ impl Splitters {
         if let (Some(first), Some(last)) = (starts.first(), starts.last()) {
             prefix.splice_exact(0, &first[..first.iter().zip(last).take_while(|(a, b)| a == b).count()]);
         }
-        let heads = starts.iter().map(|start| head(&start[prefix.len()..], start.len() - prefix.len())).collect();
-        Self { starts, prefix, heads }
+        let heads = starts.iter().map(|start| head(&start[prefix.len()..], start.len() - prefix.len()));
+        let heads = Vec::from_iter(heads);
+        let distance = |head: &u64| head - heads[0];
+        let span = heads.last().map_or(0, distance);
+        let cell_bits =
+            (span / (CELLS_PER_BUCKET * heads.len().max(1)) as u64).checked_ilog2().map_or(0, |bits| bits + 1);
+        let cells =
+            (0..(span >> cell_bits) + 2).map(|cell| heads.partition_point(|head| distance(head) >> cell_bits < cell));
+        let cells = cells.map(|earlier| earlier as u16).collect();
+        Self { starts, prefix, heads, cells, cell_bits }
     }
 
     /// The number of buckets.
@@ -61,7 +75,7 @@ impl Splitters {
         bucket.checked_sub(1).map_or(&[], |previous| &self.starts[previous])
     }
 
-    /// The number of the bucket that `entry` belongs to.
+    /// The number of the bucket that `entry` belongs to. There must be more than one bucket.
     #[inline(always)]
     pub fn bucket(&self, entry: Span) -> usize {
         let mut rest = entry;
@@ -72,7 +86,10 @@ impl Splitters {
             rest = entry.after(self.prefix.len());
         }
         let head = head(rest.room(), rest.len());
-        let bucket = self.heads.partition_point(|start| *start < head);
+        let cell = (head.saturating_sub(self.heads[0]) >> self.cell_bits).min(self.cells.len() as u64 - 2) as usize;
+        let [from, to] = [cell, cell + 1].map(|cell| usize::from(self.cells[cell]));
+        // One more head is searched, so that a cell with none takes the same branches as a cell with one.
+        let bucket = from + self.heads[from..to.max(from + 1)].partition_point(|start| *start < head);
         if self.heads.get(bucket) == Some(&head) { self.bucket_by_whole(entry.bytes()) } else { bucket }
     }
 

@@ -1,8 +1,8 @@
 //! Writing a [`ZSet`] to a file, and opening it again.
 
 use std::{
-    io::Write,
-    sync::{Arc, OnceLock},
+    io::{self, Write},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -10,23 +10,58 @@ use serde::{Deserialize, Serialize};
 use super::{
     ZSet,
     merge::merge,
-    run::{RunLocation, SortedRun, Tree, seed_of},
+    run::{RunFile, RunLocation, SortedRun, Tree, seed_of},
     run_writer::RunWriter,
     spill_failed,
 };
-use crate::{Env, Error, Result, blob::BlobFolder};
+use crate::{Env, Error, Result, blob::BlobFolder, row::Layout};
 
 /// Says where a sorted run is stored. Several runs may share one file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredRun {
-    file: String,
-    tree: Tree,
+    /// The file that holds its root.
+    pub(super) file: String,
+    pub(super) tree: Tree,
+    /// Its other files, in order, if it was [written in pieces](super::PartialMerge).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) earlier_files: Vec<String>,
+}
+
+/// The file that a sorted run is written to.
+pub struct Destination<'a> {
+    /// Takes the bytes.
+    pub out: &'a mut (dyn Write + Send),
+    /// The folder of the file.
+    pub folder: &'a Arc<dyn BlobFolder>,
+    /// Its path, relative to the folder.
+    pub file: &'a str,
+    /// If given, the run gets filters for the keys of this layout, which [`Cursor::seek_key`](super::Cursor) uses.
+    pub keys: Option<&'a Layout>,
+}
+
+impl Destination<'_> {
+    /// Turns a write error into a message.
+    pub(super) fn failure(&self) -> impl Fn(io::Error) -> Error + Sync + use<> {
+        let place = self.folder.locate(self.file);
+        move |error| Error::io("write", &place, error)
+    }
 }
 
 impl StoredRun {
-    /// The path of its file, relative to the folder.
+    /// The paths of its files, relative to the folder.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.earlier_files.iter().chain([&self.file]).map(String::as_str)
+    }
+
+    /// The path of its last file, which is usually the only one.
     pub fn file(&self) -> &str {
         &self.file
+    }
+
+    pub(super) fn open(&self, env: &Env, folder: &Arc<dyn BlobFolder>) -> SortedRun {
+        let files = self.files().map(RunFile::new).collect();
+        let place = RunLocation::Stored { env: env.clone(), folder: folder.clone(), files };
+        SortedRun { tree: self.tree, place, samples: Vec::new() }
     }
 
     /// The number of its entries.
@@ -34,7 +69,7 @@ impl StoredRun {
         self.tree.entries
     }
 
-    /// How many bytes of the file it takes.
+    /// How many bytes of its files it takes.
     pub fn bytes(&self) -> u64 {
         self.tree.bytes
     }
@@ -43,16 +78,7 @@ impl StoredRun {
 impl ZSet {
     /// The sum of `runs`, whose files are in `folder`. A file is opened only when a cursor first needs it.
     pub fn open(env: &Env, folder: &Arc<dyn BlobFolder>, runs: &[StoredRun]) -> Self {
-        let open = |StoredRun { file, tree }: &StoredRun| {
-            let place = RunLocation::Stored {
-                env: env.clone(),
-                folder: folder.clone(),
-                file: file.clone(),
-                blob: OnceLock::new(),
-            };
-            Arc::new(SortedRun { tree: *tree, place, samples: Vec::new() })
-        };
-        Self { runs: runs.iter().map(open).collect() }
+        Self { runs: runs.iter().map(|run| Arc::new(run.open(env, folder))).collect() }
     }
 
     /// The same entries as one run in a temporary file, so that keeping them takes no memory.
@@ -63,18 +89,11 @@ impl ZSet {
         Ok(Self { runs: Vec::from_iter(tree.map(|tree| Arc::new(SortedRun { tree, place, samples: Vec::new() }))) })
     }
 
-    /// Merges its runs into one, and writes that to `out`, which is at `offset` of `file` in `folder`. Returns `None` if
-    /// all weights cancel.
-    pub fn write(
-        &self,
-        env: &Env,
-        out: &mut (dyn Write + Send),
-        folder: &dyn BlobFolder,
-        file: &str,
-        offset: u64,
-    ) -> Result<Option<StoredRun>> {
-        let failed = |error| Error::io("write", &folder.locate(file), error);
-        let tree = merge(env, self, RunWriter::new(out, seed_of(file), offset), failed)?;
-        Ok(tree.map(|tree| StoredRun { file: file.to_owned(), tree }))
+    /// Merges its runs into one, and writes that to `to`, which has `offset` bytes so far. Returns `None` if all weights
+    /// cancel.
+    pub fn write(&self, env: &Env, to: Destination, offset: u64) -> Result<Option<StoredRun>> {
+        let failed = to.failure();
+        let tree = merge(env, self, RunWriter::new(to.out, seed_of(to.file), offset).with_filters(to.keys), failed)?;
+        Ok(tree.map(|tree| StoredRun { file: to.file.to_owned(), tree, earlier_files: Vec::new() }))
     }
 }

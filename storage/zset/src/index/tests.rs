@@ -3,10 +3,11 @@ use std::{collections::BTreeMap, fs::File, io, sync::Arc};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tempfile::TempDir;
 
-use super::{BackCursor, Cursor, Sorter, ZSet};
+use super::{BackCursor, Cursor, Destination, Sorter, ZSet};
 use crate::{
     Env, Error, SystemClock,
     blob::{Blob, BlobFolder},
+    row::Entries,
 };
 
 type Model = BTreeMap<Vec<u8>, i64>;
@@ -61,7 +62,7 @@ fn temporary_folder() -> Arc<dyn BlobFolder> {
 /// Writes `entries` to `file` as one run, and opens that.
 fn store(env: &Env, folder: &Arc<dyn BlobFolder>, file: &str, entries: &ZSet) -> ZSet {
     let mut out = File::create(folder.locate(file)).unwrap();
-    let run = entries.write(env, &mut out, &**folder, file, 0).unwrap();
+    let run = entries.write(env, Destination { out: &mut out, folder, file, keys: None }, 0).unwrap();
     ZSet::open(env, folder, run.as_slice())
 }
 
@@ -208,5 +209,35 @@ fn stepping_back_agrees_with_a_btree() {
             }
             assert!(!cursor.step_back().unwrap(), "seed {seed}");
         }
+    }
+}
+
+/// Batches that are in order become sections as they are, and entries that often repeat are added up before the sort.
+#[test]
+fn batches_of_any_kind_add_up() {
+    for seed in 0..8 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let env = Env::new(Arc::new(SystemClock), 3, [1 << 20, 1 << 30][seed as usize % 2]);
+        let mut model = Model::new();
+        let mut batches = Vec::new();
+        for number in 0..if seed < 4 { 60u32 } else { 500 } {
+            let mut batch = Entries::default();
+            let start = if rng.random_ratio(1, 8) { rng.random_range(0..120_000) } else { number * 2000 };
+            let is_sorted = seed < 4 && rng.random_ratio(9, 10);
+            for at in 0..2000 {
+                let (entry, weight) =
+                    if is_sorted { (start + at, 1) } else { (rng.random_range(0..3000), rng.random_range(-1..3)) };
+                batch.push(&entry.to_be_bytes(), weight);
+                *model.entry(entry.to_be_bytes().to_vec()).or_default() += weight;
+            }
+            batches.push(batch);
+        }
+        model.retain(|_, weight| *weight != 0);
+        let sorter = Sorter::new(&env);
+        env.streamed(batches.iter().map(Ok), |batch| sorter.push(batch)).unwrap();
+        let folder = temporary_folder();
+        let stored = store(&env, &folder, "run", &sorter.finish().unwrap());
+        assert!(drain(&mut stored.cursor(), usize::MAX).into_iter().eq(model), "seed {seed}");
+        assert!(env.reserve(env.memory_limit() / 2).is_some(), "memory is still reserved");
     }
 }

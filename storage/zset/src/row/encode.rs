@@ -89,7 +89,7 @@ impl ColumnEncoder {
     }
 
     /// Appends the value at `row` to `out`, in the column's sort direction.
-    #[inline]
+    #[inline(always)]
     pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
         let start = out.len();
         self.write(row, out);
@@ -99,7 +99,7 @@ impl ColumnEncoder {
     }
 
     /// Appends the value at `row` in its ascending form.
-    #[inline]
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return out.push(self.null_byte);
@@ -189,7 +189,7 @@ pub fn put_integer(out: &mut Vec<u8>, value: i128) {
 }
 
 /// Appends an integer. It has no branches, because the lengths of integers are hard to predict.
-#[inline]
+#[inline(always)]
 fn write_int(value: i64, out: &mut Vec<u8>) {
     let len = 8 - ((value ^ (value >> 63)) | 1).leading_zeros() as u8 / 8;
     let mut bytes = [select_unpredictable(value < 0, ZERO - len, LAST_SMALL + len); 9];

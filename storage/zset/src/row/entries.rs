@@ -76,6 +76,11 @@ impl Entries {
         })
     }
 
+    /// All entries, one after the other.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The number of entries.
     #[inline]
     pub fn len(&self) -> usize {

@@ -50,7 +50,15 @@ impl KeyMap {
     pub fn find_all(&self, entries: &Entries, key_of: impl Fn(&[u8]) -> &[u8]) -> Vec<Option<usize>> {
         let tag = |(bytes, len, _): (&[u8], usize, i64)| self.tag(bytes, key_of(&bytes[..len]).len());
         let tags: Vec<_> = entries.iter_with_following_bytes().map(tag).collect();
-        let mut numbers: Vec<_> = tags.iter().map(|tag| self.find_slot(*tag, |_| true)).collect();
+        // Rows that were sorted repeat a key many times.
+        let mut numbers = Vec::with_capacity(tags.len());
+        if tags.iter().take(64).zip(tags.iter().skip(1)).filter(|(a, b)| a == b).count() > 48 {
+            for same in tags.chunk_by(|a, b| a == b) {
+                numbers.resize(numbers.len() + same.len(), self.find_slot(same[0], |_| true));
+            }
+        } else {
+            numbers.extend(tags.iter().map(|tag| self.find_slot(*tag, |_| true)));
+        }
         for (row, number) in numbers.iter_mut().enumerate().filter(|(row, _)| tags[*row] >= LONG_KEY_TAG) {
             let key = key_of(entries.get(row));
             if number.is_some_and(|number| self.key(number) != key) {
@@ -61,7 +69,7 @@ impl KeyMap {
     }
 
     /// The tag of the key that is the first `len` of `bytes`.
-    #[inline]
+    #[inline(always)]
     fn tag(&self, bytes: &[u8], len: usize) -> Slot {
         if len > MAX_SHORT_KEY_BYTES {
             return LONG_KEY_TAG | Slot::from(self.hasher.hash_one(&bytes[..len])) << 32;

@@ -53,6 +53,7 @@ impl KeyColumn {
     }
 
     /// What each encoded byte is XORed with. Inverting the bytes reverses their order.
+    #[inline]
     fn mask(self) -> u8 {
         if self.descending { 0xFF } else { 0 }
     }

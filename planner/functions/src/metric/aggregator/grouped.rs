@@ -13,6 +13,8 @@ use super::{
 
 /// The number of rows whose states are prefetched into the processor's cache together.
 const PREFETCHED_ROWS: usize = 128;
+/// If neighbouring rows stay in one group for this long on average, each such stretch is added in one call.
+const MIN_STRETCH_ROWS: usize = 8;
 
 /// The accumulators of one aggregate, for groups numbered from 0.
 pub trait Accumulators: Send + Sync {
@@ -73,6 +75,17 @@ impl<A: Aggregator> Grouped<A> {
     pub fn boxed(aggregator: A) -> Box<dyn Accumulators> {
         Box::new(Self { aggregator, states: Vec::new() })
     }
+
+    /// Adds each stretch of rows that belong to one group.
+    fn add_stretches(&mut self, input: &A::Input, groups: &[usize], weights: &[i64]) -> Result<()> {
+        let mut first = 0;
+        for stretch in groups.chunk_by(|a, b| a == b) {
+            let weights = &weights[first..first + stretch.len()];
+            self.aggregator.add_all(&mut self.states[stretch[0]], input, first, weights)?;
+            first += stretch.len();
+        }
+        Ok(())
+    }
 }
 
 impl<A: Aggregator> Accumulators for Grouped<A> {
@@ -87,6 +100,11 @@ impl<A: Aggregator> Accumulators for Grouped<A> {
     fn update(&mut self, args: &[ArrayRef], groups: &[usize], weights: &[i64]) -> Result<()> {
         let input = self.aggregator.input(args)?;
         let rows_to_add = self.aggregator.rows_to_add(args);
+        if groups.windows(2).filter(|pair| pair[0] != pair[1]).count() < groups.len() / MIN_STRETCH_ROWS {
+            let Some(rows_to_add) = rows_to_add else { return self.add_stretches(&input, groups, weights) };
+            let weights = weights.iter().zip(&rows_to_add).map(|(weight, is_added)| weight * i64::from(is_added));
+            return self.add_stretches(&input, groups, &Vec::from_iter(weights));
+        }
         for (row, (&group, &weight)) in groups.iter().zip(weights).enumerate() {
             if row % PREFETCHED_ROWS == 0 {
                 // This is a prefetch: `heap_size` reads each state, and in such a short loop the processor waits for

@@ -62,6 +62,12 @@ pub(super) trait Aggregator: Send + Sync + 'static {
     /// rows is only given the weight 1.
     fn add(&self, state: &mut Self::State, input: &Self::Input, row: usize, weight: i64) -> Result<()>;
 
+    /// As [`add`](Self::add), for the rows from `first` on, which have these `weights`. A weight of 0 skips its row.
+    fn add_all(&self, state: &mut Self::State, input: &Self::Input, first: usize, weights: &[i64]) -> Result<()> {
+        let mut rows = (first..).zip(weights).filter(|(_, weight)| **weight != 0);
+        rows.try_for_each(|(row, weight)| self.add(state, input, row, *weight))
+    }
+
     /// An empty buffer for results.
     fn output(&self) -> Self::Output;
 

@@ -130,6 +130,21 @@ impl<const N: usize> Aggregator for Moments<N> {
         Ok(())
     }
 
+    fn add_all(&self, state: &mut Self::State, [a, b]: &Self::Input, first: usize, weights: &[i64]) -> Result<()> {
+        state.0 += weights.iter().sum::<i64>();
+        for (sum, term) in state.1.iter_mut().zip(self.terms) {
+            let (values, factors) = match term {
+                A => (a, None),
+                B => (b, None),
+                Aa => (a, Some(a)),
+                Ab => (a, Some(b)),
+                Bb => (b, Some(b)),
+            };
+            sum.add_all(values, factors, first, weights);
+        }
+        Ok(())
+    }
+
     fn output(&self) -> Self::Output {
         Vec::new()
     }

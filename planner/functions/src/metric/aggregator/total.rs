@@ -36,6 +36,11 @@ impl Aggregator for Count {
         Ok(())
     }
 
+    fn add_all(&self, count: &mut i64, (): &(), _: usize, weights: &[i64]) -> Result<()> {
+        *count += weights.iter().sum::<i64>();
+        Ok(())
+    }
+
     fn output(&self) -> Vec<i64> {
         Vec::new()
     }
@@ -124,6 +129,12 @@ impl Aggregator for Sum {
             None => sum.add(x.get(row), weight),
             Some(factor) => sum.add_product(x.get(row), factor.get(row), weight),
         }
+        Ok(())
+    }
+
+    fn add_all(&self, state: &mut Self::State, (x, factor): &Self::Input, first: usize, weights: &[i64]) -> Result<()> {
+        state.0 += weights.iter().sum::<i64>();
+        state.1.add_all(x, factor.as_ref(), first, weights);
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl Number {
 
 /// A column of numbers. Decimals are unscaled, so the caller must divide its result by ten to the power of their
 /// [`scale`].
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub enum Numbers {
     Integers(ScalarBuffer<i64>),
     Decimals(ScalarBuffer<i128>),
@@ -83,6 +83,16 @@ impl Numbers {
             Self::Integers(values) => Number::integer(values[row].into()),
             Self::Decimals(values) => Number::integer(values[row]),
             Self::Floats(values) => Number::float(values[row]),
+        }
+    }
+
+    /// The value at `row`, if it is a whole number of at most 64 bits in a column that has no floats.
+    #[inline]
+    pub fn small(&self, row: usize) -> Option<i64> {
+        match self {
+            Self::Integers(values) => Some(values[row]),
+            Self::Decimals(values) => values[row].try_into().ok(),
+            Self::Floats(_) => None,
         }
     }
 

@@ -4,7 +4,7 @@ use datafusion::error::Result;
 use num_bigint::BigInt;
 
 use super::{
-    BigFloat, Number,
+    BigFloat, Number, Numbers,
     real::round,
     whole::{BigInteger, shifted},
 };
@@ -45,6 +45,22 @@ impl ExactSum {
         match times(a.mantissa, weight.into()).and_then(|weighted| times(weighted, b.mantissa)) {
             Some(term) if a.is_finite() && b.is_finite() => self.add_term(term, a.exponent + b.exponent),
             _ => self.add_large_product(a, b, weight),
+        }
+    }
+
+    /// Adds `value * factor * weight` for the rows from `first` on, which have these `weights`.
+    pub fn add_all(&mut self, values: &Numbers, factors: Option<&Numbers>, first: usize, weights: &[i64]) {
+        let rows = || (first..).zip(weights.iter().copied());
+        // Integers usually add up within 128 bits, which needs no exponent.
+        let total = rows().try_fold(0i128, |total, (row, weight)| {
+            let factor = factors.map_or(Some(weight), |factors| factors.small(row)?.checked_mul(weight))?;
+            total.checked_add(i128::from(values.small(row)?) * i128::from(factor))
+        });
+        if let Some(total) = total {
+            return self.add_term(total, 0);
+        }
+        for (row, weight) in rows().filter(|(_, weight)| *weight != 0) {
+            self.add_product(values.get(row), factors.map_or(Number::ONE, |factors| factors.get(row)), weight);
         }
     }
 
@@ -222,7 +238,30 @@ mod tests {
         bytes
     }
 
+    fn column() -> impl Strategy<Value = Numbers> {
+        use prop::collection::vec;
+        prop_oneof![
+            vec(prop_oneof![-9..9i64, any::<i64>()], 8).prop_map(|values| Numbers::Integers(values.into())),
+            vec(prop_oneof![9 => -9..9i128, 1 => any::<i128>()], 8).prop_map(|values| Numbers::Decimals(values.into())),
+            vec(any::<f64>(), 8).prop_map(|values| Numbers::Floats(values.into())),
+        ]
+    }
+
     proptest! {
+        #[test]
+        fn a_batch_adds_up_as_its_rows_do(
+            values in column(),
+            factors in prop::option::of(column()),
+            weights in prop::collection::vec(prop_oneof![9 => -2..3i64, 1 => Just(1 << 58)], 0..7),
+        ) {
+            let (mut together, mut singly) = (ExactSum::default(), ExactSum::default());
+            together.add_all(&values, factors.as_ref(), 1, &weights);
+            for (row, weight) in (1..).zip(weights) {
+                singly.add_product(values.get(row), factors.as_ref().map_or(Number::ONE, |f| f.get(row)), weight);
+            }
+            prop_assert_eq!(saved(&together), saved(&singly));
+        }
+
         #[test]
         fn sums_are_exact_and_keep_no_history(
             terms in prop::collection::vec((number(), number(), prop_oneof![-2..3i64, any::<i64>()]), 0..8),

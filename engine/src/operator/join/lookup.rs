@@ -1,0 +1,192 @@
+//! Finds the earlier rows of a join's side when the output does not store them. They come from a source's key index, or
+//! are joined again from the inputs of an earlier join, as the index's [`Access`] says.
+
+use ripple_planner::circuit::{Access, Index, NodeId, Operator, RowIndex};
+use ripple_storage::{
+    Part, ZBatch,
+    index::{KeyRange, Sorter, ZSet},
+    row::Layout,
+};
+
+use super::{LEFT, OutputRules, merge};
+use crate::{
+    Error, Result,
+    operator::{Arranged, CircuitStep, Sink, layout_of, push_parts, rowwise},
+};
+
+/// Returns the rows that `index`, which is one side of a join, had before this step. They include all that can match an
+/// entry of `changes`.
+pub fn partners_before(step: &CircuitStep, rules: &OutputRules, index: &RowIndex, changes: &ZSet) -> Result<ZSet> {
+    if step.is_stored(index) || step.is_first {
+        return rows_before(step, index, &ZSet::default());
+    }
+    // Both sides' keys have the same bytes, so either layout can extract them.
+    let layout = layout_of(step.circuit, index)?;
+    let keys = Sorter::collect(step.env, |keys| {
+        let (mut changes, mut key) = (changes.cursor(), None);
+        changes.next_key(&mut key, |entry| layout.key(entry))?;
+        while let Some(current) = &key {
+            // A key with a NULL often has many rows, and needs none of them.
+            keys.push(current, rules.can_match(&layout, current).into())?;
+            changes.next_key(&mut key, |entry| layout.key(entry))?;
+        }
+        Ok(())
+    })?;
+    rows_before(step, index, &keys)
+}
+
+/// Returns the rows that `index` had before this step, for at least the given `keys`.
+fn rows_before(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
+    if step.is_stored(index) {
+        return step.state.before(&Index::Rows(index.clone()));
+    }
+    if keys.is_empty() {
+        return Ok(ZSet::default());
+    }
+    let layout = layout_of(step.circuit, index)?;
+    let found = Sorter::new(step.env);
+    let add = |from: NodeId, batch: ZBatch| Ok(found.push(&layout.encode(&pass_up(step, from, index.node, batch)?)?)?);
+    match step.circuit.access(index) {
+        Access::SourceKey { node, pk_fields, .. } => {
+            read_source(step, index, *node, &in_pk_order(step, &layout, keys, pk_fields)?, &|batch| add(*node, batch))?;
+            // The source's index already has this step's change.
+            let change = step.state.recorded(&Index::Rows(index.clone())).expect("a join arranges its rows first");
+            let mut undone = found.collector();
+            for_each_match(step, &change, keys, &layout, KeyRange::default(), |entry, weight| {
+                Ok(undone.push(entry, -weight)?)
+            })?;
+        }
+        Access::Rejoined { join, side, start } => rejoin(step, *join, *side, start, keys, &|batch| add(*join, batch))?,
+        Access::Stored => unreachable!("it was read above"),
+    }
+    Ok(found.finish()?)
+}
+
+/// Sends `sink` the earlier rows of the join at `node` that come from the rows of `start` with the given `keys`.
+fn rejoin(step: &CircuitStep, node: NodeId, side: usize, start: &RowIndex, keys: &ZSet, sink: &Sink) -> Result<()> {
+    let Operator::Join(spec) = &step.circuit.nodes[node].operator else { unreachable!("only a join is rejoined") };
+    let rules = OutputRules::new(spec, &step.circuit.nodes[node].schema);
+    let indexes = spec.indexes();
+    let (layout, other_layout) =
+        (layout_of(step.circuit, &indexes[side])?, layout_of(step.circuit, &indexes[1 - side])?);
+
+    let (stored, start_layout) = (rows_before(step, start, keys)?, layout_of(step.circuit, start)?);
+    let rows = step.sort(&layout, |sink| read_keys(step, &stored, keys, &start_layout, sink), &|_, _| Ok(()))?;
+    let before = partners_before(step, &rules, &indexes[1 - side], &rows)?;
+    // To the join, these rows are new, and their partners are not.
+    let own = Arranged { layout, before: ZSet::default(), change: rows };
+    let other = Arranged { layout: other_layout, before, change: ZSet::default() };
+    merge::join(step, &rules, if side == LEFT { [&own, &other] } else { [&other, &own] }, &|batch| {
+        step.count(node, &batch)?;
+        sink(batch)
+    })
+}
+
+/// Sends `sink` the rows that the source at `node` has now for the `pks`. The bytes count as read from `index`.
+fn read_source(step: &CircuitStep, index: &RowIndex, node: NodeId, pks: &ZSet, sink: &Sink) -> Result<()> {
+    let Operator::Source { source, columns } = &step.circuit.nodes[node].operator else {
+        unreachable!("it is a source")
+    };
+    let Some((table, key_index)) = step.key_index_of(*source) else {
+        return Err(Error::state_lost("a source no longer has the key index that one of its joins used"));
+    };
+    let rows = key_index.open(&step.state.meter(&Index::Rows(index.clone())), table.folder())?;
+    read_keys(step, &rows, pks, &table.layout()?, &|batch| sink(batch.project(columns)?))
+}
+
+/// `keys`, which are of `layout`, with their fields in the order `pk_fields`.
+fn in_pk_order(step: &CircuitStep, layout: &Layout, keys: &ZSet, pk_fields: &[usize]) -> Result<ZSet> {
+    if pk_fields.is_sorted() {
+        return Ok(keys.clone());
+    }
+    Ok(Sorter::collect(step.env, |pks| {
+        let mut keys = keys.cursor();
+        while keys.advance()? {
+            let fields = Vec::from_iter(layout.split(keys.entry()).take(pk_fields.len()).map(|(_, bytes)| bytes));
+            pks.push(&Vec::from_iter(pk_fields.iter().flat_map(|field| fields[*field]).copied()), 1)?;
+        }
+        Ok(())
+    })?)
+}
+
+/// Sends `sink` those of `rows`, which are of `layout`, that have one of the `keys`.
+fn read_keys(step: &CircuitStep, rows: &ZSet, keys: &ZSet, layout: &Layout, sink: &Sink) -> Result<()> {
+    if step.key_filter {
+        rows.prefetch(keys, |entry| layout.key(entry))?;
+    }
+    let read = |range: KeyRange| {
+        let mut decoder = layout.decoder();
+        for_each_match(step, rows, keys, layout, range, |entry, weight| {
+            decoder.push(entry, weight)?;
+            if decoder.is_full() { sink(decoder.finish()?) } else { Ok(()) }
+        })?;
+        if decoder.is_empty() { Ok(()) } else { sink(decoder.finish()?) }
+    };
+    step.env.parallel(keys.split_for(step.env.threads(), |entry| layout.key(entry)), read).map(drop)
+}
+
+/// Calls `visit` with each entry of `rows`, and its weight, whose key is among the `keys` in `range`.
+fn for_each_match(
+    step: &CircuitStep,
+    rows: &ZSet,
+    keys: &ZSet,
+    layout: &Layout,
+    range: KeyRange,
+    mut visit: impl FnMut(&[u8], i64) -> Result<()>,
+) -> Result<()> {
+    let mut rows = rows.cursor().within(range.clone()).scanning(!step.key_filter);
+    let (mut keys, mut key) = (keys.cursor().within(range), None);
+    keys.next_key(&mut key, |entry| layout.key(entry))?;
+    while let Some(current) = &key {
+        rows.seek_key(current)?;
+        while rows.advance()? {
+            visit(rows.entry(), rows.change())?;
+        }
+        keys.next_key(&mut key, |entry| layout.key(entry))?;
+    }
+    Ok(())
+}
+
+/// Passes `batch`, which has rows of the node `from`, through the filters and projections that lead to the node `to`.
+fn pass_up(step: &CircuitStep, from: NodeId, to: NodeId, batch: ZBatch) -> Result<ZBatch> {
+    let node = &step.circuit.nodes[to];
+    match &node.operator {
+        _ if to == from => Ok(batch),
+        Operator::Filter { input, predicate } => rowwise::filter(pass_up(step, from, *input, batch)?, predicate),
+        Operator::Project { input, exprs } => {
+            rowwise::project(pass_up(step, from, *input, batch)?, exprs, &node.schema)
+        }
+        _ => unreachable!("an access passes only filters and projections"),
+    }
+}
+
+/// Sorts the change to one side of a join into the indexes from which [`rejoin`] starts.
+pub struct StartIndexes(Vec<(RowIndex, Layout, Sorter)>);
+
+impl StartIndexes {
+    /// The indexes on `side` of the join at `node` that still need this step's change. `own` is the side's own index.
+    pub fn new(step: &CircuitStep, node: NodeId, side: usize, own: &RowIndex) -> Result<Self> {
+        let is_due =
+            |start: &RowIndex| start != own && !step.is_arranged(start) && (step.is_stored(start) || !step.is_first);
+        let sorter = |start: RowIndex| Ok((start.clone(), layout_of(step.circuit, &start)?, Sorter::new(step.env)));
+        step.circuit.start_indexes(node, side).into_iter().filter(is_due).map(sorter).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn push(&self, batch: &ZBatch) -> Result<()> {
+        Ok(self.0.iter().try_for_each(|(_, layout, sorter)| sorter.push(&layout.encode(batch)?))?)
+    }
+
+    /// Takes the change from `rows`, which another operator has arranged.
+    pub fn push_arranged(&self, step: &CircuitStep, rows: &Arranged) -> Result<()> {
+        let columns = Vec::from_iter(0..rows.layout.schema().fields().len());
+        let parts = || Part::of_sorted(step.env, &rows.change, &rows.layout, &columns);
+        if self.0.is_empty() { Ok(()) } else { push_parts(step.env, parts(), &|batch| self.push(&batch)) }
+    }
+
+    pub fn record(self, step: &CircuitStep) -> Result<()> {
+        for (start, _, sorter) in self.0 {
+            step.state.record(&Index::Rows(start), sorter.finish()?);
+        }
+        Ok(())
+    }
+}
