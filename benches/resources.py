@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Prints the peak memory of each kind of large work under a limit, and what more threads gain. Needs GNU time."""
+"""Prints the peak memory of large work under a limit, what more threads gain, or the cost of many tables.
+
+It needs GNU time.
+"""
 
 import argparse
 import os
@@ -12,14 +15,16 @@ from typing import NamedTuple
 
 import duckdb
 
-POND = """
+HEADER = """
 [pond]
 name = "sales"
 version = "1.0.0"
 
 [sources]
 shop = "1.0.0"
+"""
 
+ENRICH = """
 [ripples.enrich]
 steps = [
   { trickle = "shop.line" },
@@ -29,10 +34,18 @@ steps = [
 ]
 """
 
+TOTALS = """steps = [
+  { trickle = "shop.line" },
+  { aggregate = { units = "sum(quantity + NUMBER)" }, by = "product_id" },
+  { merge = "tNUMBER" },
+]
+"""
+
 
 class Usage(NamedTuple):
     seconds: float
     mebibytes: int
+    cpu_seconds: float
 
 
 class Shop:
@@ -40,7 +53,7 @@ class Shop:
 
     def __init__(self, binary: Path, folder: Path, lines: int, limit: str) -> None:
         self.binary, self.folder, self.limit, self.products = binary, folder, limit, max(1, lines // 100)
-        (folder / "pond.toml").write_text(POND, encoding="utf-8")
+        (folder / "pond.toml").write_text(HEADER + ENRICH, encoding="utf-8")
         self.load("product", self.priced(self.products, 0), "merge", "--pk", "product_id")
 
     def lines(self, ids: str, version: int, product: str | None = None) -> str:
@@ -59,13 +72,13 @@ class Shop:
         return self.call("load", f"shop.{table}", file.name, "--mode", mode, *flags)
 
     def call(self, *arguments: str) -> Usage:
-        timed = ["/usr/bin/time", "-f", "%e %M", "-o", "usage"]
+        timed = ["/usr/bin/time", "-f", "%e %M %U %S", "-o", "usage"]
         command = [*timed, str(self.binary), *arguments, "--root", "catchment", "--memory-limit", self.limit]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(f"ripple-run {' '.join(arguments)} failed:\n{done.stderr}")
-        seconds, kibibytes = (self.folder / "usage").read_text().split()
-        return Usage(float(seconds), int(kibibytes) // 1024)
+        seconds, kibibytes, user, system = (self.folder / "usage").read_text().split()
+        return Usage(float(seconds), int(kibibytes) // 1024, float(user) + float(system))
 
     def first_build(self, *flags: str) -> Usage:
         shutil.rmtree(self.folder / "catchment/ponds/sales", ignore_errors=True)
@@ -83,8 +96,11 @@ def memory(binary: Path, rows: int, limit: str) -> None:
         everything = shop.lines(f"range({rows})", 0)
         show(f"Loading {rows:,} lines", shop.load("line", everything, "merge", "--pk", "order_id"))
         show("Their first build", shop.first_build())
-        shop.load("line", shop.lines(f"range(0, {rows}, {max(1, rows // 1000)})", 1), "upsert")
-        show("A run with 1,000 of them changed", shop.call("run", "--require-incremental"))
+        for version, changed in enumerate([1000, rows // 100], 1):
+            change = shop.lines(f"range(0, {rows}, {max(1, rows // changed)})", version)
+            show(f"Loading {changed:,} changed lines", shop.load("line", change, "upsert"))
+            show("Their run", shop.call("run", "--require-incremental"))
+        size = sum(file.stat().st_size for file in (shop.folder / "catchment").rglob("*") if file.is_file())
         show("`verify`", shop.call("verify"))
         show("`compact` of the output", shop.call("compact", "sales.priced"))
         usage = shop.load("from_csv", everything, "merge", "--pk", "order_id", kind="csv")
@@ -95,6 +111,7 @@ def memory(binary: Path, rows: int, limit: str) -> None:
         shop.first_build()
         shop.load("product", shop.priced(1, 1), "upsert")
         show(f"One new price for a product with {partners:,} lines", shop.call("run", "--require-incremental"))
+    print(f"\nAfter the runs, the Catchment takes {size / 1e9:.1f} GB.")
 
 
 def threads(binary: Path, rows: int, limit: str) -> None:
@@ -107,14 +124,32 @@ def threads(binary: Path, rows: int, limit: str) -> None:
             print(f"| {count} | {seconds:.2f} |", flush=True)
 
 
+def tables(binary: Path, rows: int, limit: str) -> None:
+    print(f"\nCPU seconds for outputs over {rows:,} lines.\n")
+    print("| Outputs | First build | A run that changes all | A run that changes none |\n|---:|---:|---:|---:|")
+    for count in [300, 3000]:
+        with tempfile.TemporaryDirectory() as folder:
+            shop = Shop(binary, Path(folder), rows, limit)
+            shop.load("line", shop.lines(f"range({rows})", 0), "merge", "--pk", "order_id")
+            ripples = (f"[ripples.t{n}]\n{TOTALS.replace('NUMBER', str(n))}" for n in range(count))
+            (shop.folder / "pond.toml").write_text(HEADER + "".join(ripples), encoding="utf-8")
+            first = shop.first_build()
+            shop.load("line", shop.lines("range(1)", 1), "upsert")
+            cells = " | ".join(f"{usage.cpu_seconds:.2f}" for usage in [first, shop.call("run"), shop.call("run")])
+            print(f"| {count:,} | {cells} |", flush=True)
+
+
 def main() -> None:
+    # Each benchmark, with its default number of lines.
+    benchmarks = {"memory": (memory, 200_000_000), "threads": (threads, 10_000_000), "tables": (tables, 1000)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a release build of ripple-run")
-    parser.add_argument("--rows", type=int, default=50_000_000, help="order lines; threads are timed on a fifth")
-    parser.add_argument("--memory-limit", default="1GiB")
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--rows", type=int, help="order lines")
+    parser.add_argument("--memory-limit", default="2GiB")
     args = parser.parse_args()
-    memory(args.binary.resolve(), args.rows, args.memory_limit)
-    threads(args.binary.resolve(), args.rows // 5, args.memory_limit)
+    benchmark, default_rows = benchmarks[args.benchmark]
+    benchmark(args.binary.resolve(), args.rows or default_rows, args.memory_limit)
 
 
 if __name__ == "__main__":

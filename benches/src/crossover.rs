@@ -17,11 +17,16 @@ struct Times {
     incremental: Vec<f64>,
 }
 
+/// How many of `lines` each change touches, from one to 30%.
+pub fn change_sizes(lines: u64) -> Vec<u64> {
+    let small = (0..).map(|power| 10u64.pow(power)).take_while(|size| *size < lines / 100);
+    small.chain([1, 3, 10, 30].map(|percent| (lines * percent).div_ceil(100))).collect()
+}
+
 /// Runs this benchmark and prints its table.
 pub fn run() -> Result<()> {
     let lines: u64 = setting("RIPPLE_BENCH_ROWS", 2_000_000)?;
-    let mut sizes: Vec<u64> = (0..).map(|power| 10u64.pow(power)).take_while(|size| *size < lines / 100).collect();
-    sizes.extend([1, 3, 10, 30].map(|percent| (lines * percent).div_ceil(100)));
+    let sizes = change_sizes(lines);
     let (folder, catchment) = scratch(Catchment::options())?;
     let mut shop = Shop::load(&catchment, lines)?;
 

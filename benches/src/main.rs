@@ -3,12 +3,15 @@
 
 #![expect(clippy::disallowed_methods, reason = "no stored value depends on the maths of a benchmark")]
 
+mod bucket;
 mod clustering;
 mod crossover;
 mod harness;
 mod latency;
 mod longevity;
+mod nexmark;
 mod orders;
+mod strategy;
 mod tpch;
 
 use std::process::ExitCode;
@@ -24,7 +27,10 @@ const SUITES: &[(&str, Suite)] = &[
     ("latency", latency::run),
     ("longevity", longevity::run),
     ("clustering", clustering::run),
+    ("strategy", strategy::run),
+    ("bucket", bucket::run),
     ("tpch", tpch::run),
+    ("nexmark", nexmark::run),
 ];
 
 fn main() -> ExitCode {

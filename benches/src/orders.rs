@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use ripple_engine::{
-    Builder, Catchment, How, Merge, Pond, Rows, TableReport, Wait, acc, agg,
+    Begin, Builder, Catchment, How, Merge, Pond, Rows, TableReport, Wait, acc, agg,
     arrow::array::{
         ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
     },
@@ -53,14 +53,24 @@ pub const WORKLOADS: [Workload; 5] = [
     }),
 ];
 
-/// Runs `workload` in a Pond of its own, whose name ends in `variant`.
+/// Runs `workload` in a Pond of its own, whose name ends in `variant`. It follows a change of any size.
 pub fn refresh(
     catchment: &Catchment,
     workload: Workload,
     variant: &str,
     options: fn(Merge) -> Merge,
 ) -> Result<TableReport> {
-    let pond = catchment.begin(workload.0.replace(' ', "_") + variant).thresholds(false).wait()?;
+    refresh_in(begin(catchment, workload, variant).thresholds(false), workload, options)
+}
+
+/// A run of the Pond for `workload` whose name ends in `variant`.
+pub fn begin(catchment: &Catchment, workload: Workload, variant: &str) -> Begin {
+    catchment.begin(workload.0.replace(' ', "_") + variant).sources("shop")
+}
+
+/// Does `run`, with `workload` as its only output.
+pub fn refresh_in(run: Begin, workload: Workload, options: fn(Merge) -> Merge) -> Result<TableReport> {
+    let pond = run.wait()?;
     let (builder, pk) = workload.1(&pond);
     options(builder.merge("result").pk(pk)).wait()?;
     Ok(pond.commit().wait()?.tables.remove(0))
@@ -108,6 +118,11 @@ impl Shop {
         pond.merge_table("campaign", rows(0..sizes.campaigns, campaigns)).pk("campaign").wait()?;
         pond.commit().wait()?;
         Ok(Self { catchment: catchment.clone(), sizes, ids: 0..lines, version: 0 })
+    }
+
+    /// Makes later changes through `catchment`, which must have the same files.
+    pub fn move_to(&mut self, catchment: Catchment) {
+        self.catchment = catchment;
     }
 
     /// Touches about `touched` lines, scattered over the table: half new, 30% updated and 20% deleted. It also gives
@@ -171,7 +186,7 @@ pub fn ints(ids: &[u64], value: impl Fn(u64) -> u64) -> ArrayRef {
 }
 
 /// A text column with `value(id)` for each of `ids`.
-fn texts(ids: &[u64], value: impl Fn(u64) -> String) -> ArrayRef {
+pub fn texts(ids: &[u64], value: impl Fn(u64) -> String) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(ids.iter().map(|id| value(*id))))
 }
 
