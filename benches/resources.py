@@ -36,7 +36,7 @@ steps = [
 
 TOTALS = """steps = [
   { trickle = "shop.line" },
-  { aggregate = { units = "sum(quantity + NUMBER)" }, by = "product_id" },
+  { aggregate = { units = "sum(quantity)" }, by = "product_id" },
   { merge = "tNUMBER" },
 ]
 """

@@ -49,8 +49,8 @@ pub use runtime::Runtime;
 pub use snapshot::Snapshot;
 pub use staging::Staging;
 pub use table::{
-    Batches, Changes, Checks, Draft, Erasure, History, HistoryIndexes, Needs, OnMismatch, Part, Prepared, Scan, Share,
-    TableView, TableWriter, Target, Timeline, TimelineWriter, Write, Written, repeated_key,
+    Batches, Changes, Checks, Draft, Erasure, History, HistoryIndexes, Needs, OnMismatch, Part, Prefetch, Prepared,
+    Scan, Share, TableView, TableWriter, Target, Timeline, TimelineWriter, Write, Written, repeated_key,
 };
 pub use temporary::Temporary;
 pub use transaction::Transaction;

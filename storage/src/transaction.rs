@@ -114,12 +114,15 @@ impl Transaction {
         &self.base
     }
 
-    /// Looks at what will be committed.
-    pub fn read<R>(&self, read: impl FnOnce(&Manifest) -> R) -> R {
-        read(&self.next.lock())
+    /// Looks at the Pond with this run's writes so far. Edits wait meanwhile, so `read` must not use the transaction.
+    pub fn read<R>(&self, read: impl FnOnce(&Snapshot) -> R) -> R {
+        let next = self.next.lock();
+        let pond = self.base.with(next.clone());
+        read(&pond)
     }
 
-    /// The Pond with this run's writes so far. While it is held, the next edit has to copy the whole manifest.
+    /// The Pond with this run's writes so far. While it is held, the next edit has to copy the whole manifest, so work
+    /// that is done for each table should use [`read`](Self::read).
     pub fn snapshot(&self) -> Snapshot {
         self.base.with(self.next.lock().clone())
     }

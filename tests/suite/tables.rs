@@ -3,8 +3,8 @@
 use futures::StreamExt;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{
-    Error, ErrorKind, Pond, Reason, Rows, Strategy, Wait,
-    arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, Time64NanosecondArray},
+    Catchment, Error, ErrorKind, Pond, Reason, Rows, Strategy, Wait,
+    arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Int64Array, RecordBatch, Time64NanosecondArray},
 };
 
 use crate::support::{Lake, assert_refused, lines, outcome};
@@ -377,4 +377,26 @@ fn a_dropped_table_starts_afresh_and_its_consumer_notices() {
     assert_refused(copy(), ErrorKind::Build, &["no table `src.t`"]);
     lake.merge("t", "id", &values("(2, 'b')"));
     assert_eq!(outcome(&copy().unwrap()), (Strategy::Full, Some(Reason::BehindRetention), 1, 1));
+}
+
+#[test]
+fn a_large_first_load_finds_a_repeated_pk_in_any_batch() {
+    let lake = Lake::with(Catchment::options().threads(3));
+    let load = |table: &str, firsts: Vec<i64>| {
+        let batch = |(number, first): (i64, i64)| {
+            let columns = [Int64Array::from_iter_values(first..first + 10_000), Int64Array::from_value(number, 10_000)];
+            let columns = columns.map(|values| std::sync::Arc::new(values) as ArrayRef);
+            RecordBatch::try_from_iter(["id", "v"].into_iter().zip(columns)).unwrap()
+        };
+        let batches = Vec::from_iter((0..).zip(firsts).map(batch));
+        let rows = Rows::from_batches(batches[0].schema(), batches);
+        lake.try_run("src", async |pond| pond.merge_table(table, rows).pk("id").await)
+    };
+    let in_order = || Vec::from_iter((0..30).map(|batch| batch * 10_000));
+    for repeated in [299_999, 5, -9_999] {
+        assert_refused(load("t", [in_order(), vec![repeated]].concat()), ErrorKind::Delta, &["more than one row"]);
+    }
+    load("t", [in_order(), vec![-10_000]].concat()).unwrap();
+    lake.upsert("t", "SELECT 250000 AS id, -1 AS v");
+    assert_eq!(lake.read("SELECT count(*), count(DISTINCT id), min(v) FROM src.t"), ["310000|310000|-1"]);
 }

@@ -63,7 +63,7 @@ impl Pond {
         self.spawn_with_run(move |run, _| {
             let missing =
                 || Error::build(format!("cannot describe `{table}`: Pond `{}` has no such table", run.name()));
-            let table = TableInfo::find(&run.txn.snapshot(), &table)?.ok_or_else(missing)?;
+            let table = run.txn.read(|pond| TableInfo::find(pond, &table))?.ok_or_else(missing)?;
             let columns = columns.into_iter().map(|(column, text)| Ok((stored_column(&table, &column)?, text)));
             let description = Description { text, columns: columns.collect::<Result<_>>()? };
             run.txn.edit(|manifest| match description == Description::default() {

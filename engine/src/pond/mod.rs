@@ -75,7 +75,7 @@ impl Pond {
         let reference = reference.to_owned();
         self.spawn_with_run(move |run, _| {
             let reference = TableRef::parse(&reference);
-            TableInfo::find(&run.snapshot_of(reference)?, reference.table)
+            run.read_pond_of(reference, |pond| TableInfo::find(pond, reference.table))?
         })
         .await
     }
@@ -97,7 +97,7 @@ impl Pond {
 
     /// The value that [`set_note`](Self::set_note) last gave `key`, in this run or a committed one.
     pub fn note(&self, key: &str) -> Option<String> {
-        self.with_run(|run| run.txn.snapshot().manifest().notes.get(key).cloned())?
+        self.with_run(|run| run.txn.read(|pond| pond.manifest().notes.get(key).cloned()))?
     }
 
     /// Stores a small value with this run's commit, such as the offset of a feed that it has taken in. Every later

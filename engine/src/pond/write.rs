@@ -201,7 +201,7 @@ impl Request {
             view = view.with(Table { whole_state, ..Table::clone(view.table()) });
         }
         // After a direct write changes an output, its operator state no longer matches its rows and must be discarded.
-        let output = run.txn.snapshot().manifest().outputs.get(view.name()).map(|output| (**output).clone());
+        let output = run.txn.read(|pond| pond.manifest().outputs.get(view.name()).map(|output| (**output).clone()));
         let output = output.filter(|_| report.strategy == Strategy::Unchanged);
         let owner = stored.and_then(|stored| run.owner_of(stored));
         let owner = ownership::after_direct_write(run.project_ripple(ripple), owner, stored, &view);

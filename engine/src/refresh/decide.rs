@@ -1,7 +1,7 @@
 //! Decides whether an output is unchanged, can be updated incrementally, or must be recomputed in full.
 
 use ripple_planner::recipe::Mode;
-use ripple_storage::{Changes, manifest::Output};
+use ripple_storage::{Changes, Prefetch, manifest::Output};
 
 use super::{Refresh, cost, feed::SourceFeed};
 use crate::{Error, ErrorKind, Reason, Result, source::Source};
@@ -136,6 +136,12 @@ impl Refresh<'_> {
         };
         let since =
             |source: &Source| previous.sources.get(&source.name()).copied().filter(|last| *last != source.position());
+        let mut prefetch = Prefetch::default();
+        for (number, source) in sources.iter().enumerate() {
+            since(source)
+                .inspect(|last| prefetch.add_changes(&source.view, last.stamp, circuit.reads_key_index(number)));
+        }
+        prefetch.run();
         for source in sources.iter().filter(|source| source.is_trickle()) {
             if since(source).map(|last| source.view.reaches(self.env, last)).transpose()? == Some(false) {
                 return full(

@@ -1,6 +1,6 @@
 //! Supplies a circuit with the rows or the changes of its sources.
 
-use ripple_planner::circuit::{Access, Circuit, NodeId};
+use ripple_planner::circuit::{Circuit, NodeId};
 use ripple_storage::{Changes, Env, Part, TableView};
 
 use crate::{
@@ -34,9 +34,7 @@ impl<'a> SourceFeed<'a> {
     /// repair those, so every later run would be a rebuild too.
     pub fn withhold_damaged_indexes(&mut self, circuit: &Circuit) -> Result<()> {
         for source in 0..self.sources.len() {
-            let is_used =
-                |rows| matches!(circuit.access(rows), Access::SourceKey { source: used, .. } if *used == source);
-            let Some(table) = self.table(source).filter(|_| circuit.avoidable_indexes().any(is_used)) else { continue };
+            let Some(table) = self.table(source).filter(|_| circuit.reads_key_index(source)) else { continue };
             match table.table().key_index.as_ref().map_or(Ok(()), |index| index.check(self.env, table.folder())) {
                 Err(ripple_storage::Error::StateLost(_)) => self.damaged.push(source),
                 checked => checked?,

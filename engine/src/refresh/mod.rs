@@ -84,7 +84,7 @@ impl Request {
 pub(crate) fn refresh(run: &PondRun, ripple: &str, recipe: &Recipe, request: &Request) -> Result<TableReport> {
     // Finding the values of a PIVOT reads its whole input. So those of the last run are tried first, and the plan
     // fails if the changes show them to be out of date. A failure with any other cause happens again.
-    let previous = run.txn.read(|pond| pond.outputs.get(pond.table(&request.table)?.0).cloned());
+    let previous = run.txn.read(|pond| pond.manifest().outputs.get(pond.manifest().table(&request.table)?.0).cloned());
     if let Some(previous) = previous.filter(|previous| !previous.pivots.is_empty())
         && let Ok(report) = refresh_assuming(run, ripple, recipe, request, &previous.pivots)
     {
@@ -110,7 +110,8 @@ fn refresh_assuming(
     run.claim(&request.table, &format!("{definition} {}", bound.plan.bound_fingerprint))?;
 
     let outcome = run.write(&request.table, |env, stored| {
-        let previous = stored.and_then(|stored| run.txn.read(|pond| pond.outputs.get(stored.name()).cloned()));
+        let previous =
+            stored.and_then(|stored| run.txn.read(|pond| pond.manifest().outputs.get(stored.name()).cloned()));
         let is_computed = stored.and_then(|stored| run.owner_of(stored)).is_some_and(|owner| owner.computed);
         // An append keeps the rows that it finds, so it may continue a table that was loaded.
         if let Some(stored) = stored.filter(|_| !is_computed && request.mode != Mode::Append) {

@@ -148,19 +148,25 @@ impl PondRun {
         self.versions.pinned(&self.shared, self.store_of(reference), name)
     }
 
+    /// Calls `read` with the [version of the Pond](Self::snapshot_of) of `reference`. It must not use the transaction.
+    pub fn read_pond_of<R>(&self, reference: TableRef, read: impl FnOnce(&Snapshot) -> R) -> Result<R> {
+        Ok(if reference.is_in(self.name()) { self.txn.read(read) } else { read(&self.snapshot_of(reference)?) })
+    }
+
     /// The hidden table whose name is that of the run's own `table` with `suffix`.
     pub fn hidden_table(&self, table: &str, suffix: &str) -> Option<TableView> {
-        let snapshot = self.txn.snapshot();
-        let (name, table) = snapshot.manifest().table(&format!("{table}{suffix}"))?;
-        Some(TableView::new(snapshot.folder().clone(), name, table.clone()))
+        self.txn.read(|pond| {
+            let (name, table) = pond.manifest().table(&format!("{table}{suffix}"))?;
+            Some(TableView::new(pond.folder().clone(), name, table.clone()))
+        })
     }
 
     /// Finds a table for reading. Fails if it does not exist or has been retired.
     pub fn source(&self, reference: TableRef) -> Result<Source> {
-        let snapshot = self.snapshot_of(reference)?;
-        let source = Source::get(self.store_of(reference), &snapshot, reference.table)?;
-        ownership::check_maintained(snapshot.manifest(), &source)?;
-        Ok(source)
+        self.read_pond_of(reference, |pond| {
+            let source = Source::get(self.store_of(reference), pond, reference.table)?;
+            ownership::check_maintained(pond.manifest(), &source).map(|()| source)
+        })?
     }
 
     /// `source` as it was at `time`, if one is given.
@@ -299,7 +305,7 @@ impl PondRun {
         let _span = tracing::info_span!("write", pond = self.name(), table).entered();
         let lock = self.table_lock(table)?;
         let _guard = lock.lock();
-        let stored = self.txn.snapshot().table(table)?;
+        let stored = self.txn.read(|pond| pond.table(table))?;
         let written = write(&env, stored.as_ref());
         let Update { tables, output, owner, mut report } =
             written.map_err(|error| conflict_if_overtaken(&self.txn, error))?;
@@ -362,7 +368,7 @@ impl PondRun {
 
     /// The owner of `stored`, which is one of the Pond's own tables.
     pub fn owner_of(&self, stored: &TableView) -> Option<Owner> {
-        self.txn.read(|pond| pond.owners.get(stored.name()).cloned())
+        self.txn.read(|pond| pond.manifest().owners.get(stored.name()).cloned())
     }
 
     /// Removes the table or view `table`, and returns whether it existed.
@@ -410,9 +416,8 @@ impl PondRun {
         sum.added += next.added;
         sum.removed += next.removed;
         // Writes in one run can cancel each other, so take the net counts from the table's log if it has one.
-        let snapshot = self.txn.snapshot();
         let now = self.txn.staging().stamp();
-        match snapshot.manifest().tables.get(&sum.table) {
+        match self.txn.read(|pond| pond.manifest().tables.get(&sum.table).cloned()) {
             Some(table) if table.created == now => (sum.added, sum.removed) = (table.rows, 0),
             Some(table) if table.mode != ripple_storage::manifest::Mode::Plain => {
                 let net = table

@@ -18,9 +18,10 @@ use crate::{Error, Reason, Result, Strategy, TableReport, source};
 impl PondRun {
     /// The view `reference`, if there is one.
     pub fn view(&self, reference: TableRef) -> Result<Option<View>> {
-        let pond = self.snapshot_of(reference)?;
-        self.enter_view(&pond, reference.table);
-        Ok(source::find_view(&pond, reference.table))
+        self.read_pond_of(reference, |pond| {
+            self.enter_view(pond, reference.table);
+            source::find_view(pond, reference.table)
+        })
     }
 
     /// The tables that `name` reads if it is a view of `pond`. From now on the run may read their Ponds.
@@ -73,7 +74,8 @@ impl PondRun {
         self.claim(name, sql)?;
         self.remove_table_for_view(name)?;
 
-        let previous = self.txn.read(|pond| pond.view(name).map(|(name, view)| (name.clone(), view.clone())));
+        let previous =
+            self.txn.read(|pond| pond.manifest().view(name).map(|(name, view)| (name.clone(), view.clone())));
         let unchanged = previous.as_ref().filter(|(_, view)| view.sql == *sql);
         let name = previous.as_ref().map_or(name, |(stored, _)| stored);
         let changed = unchanged.map_or(self.txn.staging().stamp(), |(_, view)| view.changed);
@@ -92,7 +94,7 @@ impl PondRun {
 
     /// Removes the table `name`, whose place a view takes, unless its rows could not be computed again.
     fn remove_table_for_view(&self, name: &str) -> Result<()> {
-        let Some(stored) = self.txn.snapshot().table(name)? else { return Ok(()) };
+        let Some(stored) = self.txn.read(|pond| pond.table(name))? else { return Ok(()) };
         let is_computed = self.owner_of(&stored).is_some_and(|owner| owner.computed);
         if !is_computed || stored.table().mode == StoredMode::Append {
             ownership::check_replaceable(&stored)?;
@@ -102,8 +104,8 @@ impl PondRun {
 
     /// Refuses a write to `table` if that is a view, unless the write `replaces` the view's definition.
     pub(super) fn check_not_view(&self, table: &str, replaces: bool) -> Result<()> {
-        match self.txn.snapshot().manifest().view(table) {
-            Some((name, _)) if !replaces => Err(Error::build(format!(
+        match self.txn.read(|pond| pond.manifest().view(table).map(|(name, _)| name.clone())) {
+            Some(name) if !replaces => Err(Error::build(format!(
                 "cannot write rows to `{0}.{name}`, which is a view; write to the tables that it reads, or remove it \
                  first with `ripple-run drop {0}.{name}`",
                 self.name()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use datafusion::physical_expr::expressions::Column;
 
-use super::{Circuit, Index, IndexColumn, Join, NodeId, Operator, RowIndex};
+use super::{Circuit, Index, IndexColumn, Join, JoinKey, NodeId, Operator, RowIndex};
 use crate::{PlanSource, recipe::How};
 
 /// How the rows of some keys of a [`RowIndex`] are found.
@@ -47,6 +47,11 @@ impl Circuit {
         self.accesses.keys()
     }
 
+    /// Whether some join would read the key index of the source at position `source`.
+    pub fn reads_key_index(&self, source: usize) -> bool {
+        self.accesses.values().any(|access| matches!(access, Access::SourceKey { source: read, .. } if *read == source))
+    }
+
     /// The further indexes on the `side` of the join at `node`, from which later joins start to rejoin its rows.
     pub fn start_indexes(&self, node: NodeId, side: usize) -> Vec<RowIndex> {
         let mut starts = Vec::new();
@@ -60,6 +65,50 @@ impl Circuit {
             }
         }
         starts
+    }
+
+    /// Whether an aggregate groups the rows of the join at `node` by that join's key.
+    pub fn is_grouped_by_key(&self, node: NodeId) -> bool {
+        let Operator::Join(join) = &self.nodes[node].operator else { return false };
+        let left_width = self.nodes[join.left].schema.fields().len();
+        let readers = self.reader_counts();
+        let comes_from = |input: NodeId, by: usize, key: &JoinKey| {
+            let origin = self.origin(&RowIndex { node: input, key: vec![IndexColumn::ascending(by)] }, &readers);
+            origin.is_some_and(|from| {
+                from.node == node && [key.left, left_width + key.right].contains(&from.key[0].column)
+            })
+        };
+        self.nodes.iter().any(|reader| match &reader.operator {
+            Operator::Aggregate(spec) => {
+                join.keys.iter().all(|key| spec.by.iter().any(|by| comes_from(spec.input, *by, key)))
+            }
+            _ => false,
+        })
+    }
+
+    /// Traces the key of `index` down. It is `None` if the key is computed, or if a user's code is on the way, since
+    /// that may not give the same values again. `readers` counts the readers of each node.
+    fn origin(&self, index: &RowIndex, readers: &[usize]) -> Option<Origin> {
+        let mut origin = Origin { node: index.node, key: index.key.clone(), is_shared: false, is_filtered: false };
+        loop {
+            origin.is_shared |= readers[origin.node] > 1;
+            if self.is_audited(origin.node) || self.user_calls(origin.node).is_some() {
+                return None;
+            }
+            origin.node = match &self.nodes[origin.node].operator {
+                Operator::Filter { input, .. } => {
+                    origin.is_filtered = true;
+                    *input
+                }
+                Operator::Project { input, exprs } => {
+                    for key in &mut origin.key {
+                        key.column = exprs[key.column].downcast_ref::<Column>()?.index();
+                    }
+                    *input
+                }
+                _ => return Some(origin).filter(|origin| !origin.key.is_empty()),
+            };
+        }
     }
 
     /// Chooses the access to each index of each join. Until then, all are stored.
@@ -130,39 +179,15 @@ impl<'a> Chooser<'a> {
 
     #[recursive::recursive]
     fn choose(&mut self, index: &RowIndex) {
-        let Some(origin) = self.origin(index).filter(|_| !self.stored.contains(index)) else { return };
+        let Some(origin) = self.circuit.origin(index, &self.readers).filter(|_| !self.stored.contains(index)) else {
+            return;
+        };
         let rejoined = || self.rejoined(&origin).filter(|_| !self.probed.contains(index));
         let Some(access) = self.source_key(&origin).or_else(rejoined) else { return };
         if let Access::Rejoined { start, .. } = &access {
             self.choose(start);
         }
         self.chosen.insert(index.clone(), access);
-    }
-
-    /// Traces the key of `index` down. It is `None` if the key is computed, or if a user's code is on the way, since
-    /// that may not give the same values again.
-    fn origin(&self, index: &RowIndex) -> Option<Origin> {
-        let circuit = self.circuit;
-        let mut origin = Origin { node: index.node, key: index.key.clone(), is_shared: false, is_filtered: false };
-        loop {
-            origin.is_shared |= self.readers[origin.node] > 1;
-            if circuit.is_audited(origin.node) || circuit.user_calls(origin.node).is_some() {
-                return None;
-            }
-            origin.node = match &circuit.nodes[origin.node].operator {
-                Operator::Filter { input, .. } => {
-                    origin.is_filtered = true;
-                    *input
-                }
-                Operator::Project { input, exprs } => {
-                    for key in &mut origin.key {
-                        key.column = exprs[key.column].downcast_ref::<Column>()?.index();
-                    }
-                    *input
-                }
-                _ => return Some(origin).filter(|origin| !origin.key.is_empty()),
-            };
-        }
     }
 
     /// The access through a source's key index, if the key is exactly that source's pk.
@@ -199,7 +224,8 @@ impl<'a> Chooser<'a> {
         // leads to only one row to start from.
         let is_filtered =
             origin.is_filtered || (join.how == How::Inner && self.has_filter([join.right, join.left][side]));
-        let starts_at_pk = self.origin(&start).is_some_and(|start| self.source_key(&start).is_some());
+        let starts_at_pk =
+            self.circuit.origin(&start, &self.readers).is_some_and(|start| self.source_key(&start).is_some());
         let is_cheap = join.pairs_all_of(side) && !origin.is_shared && (starts_at_pk || !is_filtered);
         is_cheap.then_some(Access::Rejoined { join: origin.node, side, start })
     }

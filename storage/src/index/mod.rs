@@ -117,6 +117,10 @@ impl Index {
         self.runs.iter().flat_map(StoredRun::files).chain(self.merges.iter().flat_map(|merge| merge.progress.files()))
     }
 
+    pub(crate) fn newest_run(&self) -> Option<&StoredRun> {
+        self.runs.last()
+    }
+
     /// Whether a merge of some of its runs is under way.
     pub fn is_merging(&self) -> bool {
         !self.merges.is_empty()

@@ -1,5 +1,6 @@
 //! Reads and writes one table.
 
+mod ascending;
 mod changes;
 mod copy;
 mod direct;
@@ -7,6 +8,7 @@ mod draft;
 mod erasure;
 mod files;
 mod history;
+mod prefetch;
 mod removals;
 mod rewrite;
 mod rules;
@@ -25,6 +27,7 @@ pub use draft::{Draft, Written};
 pub use erasure::Erasure;
 pub(crate) use files::{write_in_order, write_ranges};
 pub use history::{History, HistoryIndexes};
+pub use prefetch::Prefetch;
 pub use rules::repeated_key;
 pub use scan::{Batches, Part, Scan, Share};
 pub use target::{OnMismatch, Target};

@@ -8,7 +8,9 @@ use arrow::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Part, TableView, Target, Written, direct::DirectFiles, files::TallyBuilder};
+use super::{
+    Draft, Part, TableView, Target, Written, ascending::AscendingKeys, direct::DirectFiles, files::TallyBuilder,
+};
 use crate::{
     Env, Error, Result, Staging, ZBatch,
     index::{Sorter, ZSet},
@@ -85,6 +87,7 @@ pub struct TableWriter<'a> {
     sorter: Option<Sorter>,
     /// Takes the rows if they can go to Parquet as they come.
     files: Option<DirectFiles<'a>>,
+    keys: AscendingKeys,
     prepared: Prepared,
 }
 
@@ -128,7 +131,8 @@ impl<'a> TableWriter<'a> {
         let files = DirectFiles::new(env, staging, view, stamp);
         let files = if is_direct { Some(files) } else { may_become_base.then(|| files.only_if_large()) };
         let sorter = (!is_direct).then(|| Sorter::new(env));
-        Ok(Self { draft, write, checks, layout, sorter, files, prepared: Prepared::default() })
+        let keys = AscendingKeys::new(may_become_base && !view.pk().is_empty());
+        Ok(Self { draft, write, checks, layout, sorter, files, keys, prepared: Prepared::default() })
     }
 
     /// The table before the write.
@@ -152,6 +156,7 @@ impl<'a> TableWriter<'a> {
     pub fn take(&mut self, prepared: Prepared) {
         debug_assert!(matches!(self.write, Write::Overwrite | Write::Replace));
         self.prepared = prepared;
+        self.keys = AscendingKeys::new(false);
     }
 
     /// Adds rows.
@@ -165,14 +170,16 @@ impl<'a> TableWriter<'a> {
             other => other,
         })?;
         if let Some(sorter) = &self.sorter {
-            sorter.push(&self.layout.encode(&batch)?)?;
+            let entries = self.layout.encode(&batch)?;
+            self.keys.push(&self.layout, &entries);
+            sorter.push(&entries)?;
         }
         self.files.as_ref().map_or(Ok(()), |files| files.push(batch))
     }
 
     /// Completes the write.
     pub fn finish(self) -> Result<Written> {
-        let Self { mut draft, write, checks, sorter, files, mut prepared, .. } = self;
+        let Self { mut draft, write, checks, sorter, files, keys, mut prepared, .. } = self;
         prepared.files.extend(files.map_or(Ok(Vec::new()), DirectFiles::finish)?);
         let Some(sorter) = sorter else {
             return finish_direct(&draft, prepared.files, write == Write::Append && !draft.is_new);
@@ -181,6 +188,7 @@ impl<'a> TableWriter<'a> {
         match write {
             Write::Change if checks == Checks::None => draft.log(&given, false),
             Write::Append if draft.view().pk().is_empty() => draft.log(&given, false),
+            _ if keys.are_unique() => draft.log(&given, checks == Checks::Indexed),
             _ => draft.apply(write, &given, checks == Checks::Indexed),
         }
     }

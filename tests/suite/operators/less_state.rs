@@ -186,3 +186,13 @@ fn a_row_without_a_partner_raises_no_error_in_an_aggregate_above_the_join() {
     maintain(&lake, &["SELECT name, sum(v::INTEGER) AS s FROM src.f JOIN src.d USING (k) GROUP BY name"]);
     assert_eq!(lake.read("FROM out.q0"), ["one|15"]);
 }
+
+#[test]
+fn many_groups_by_the_join_key_are_built_from_the_sorted_side() {
+    let lake = Lake::new();
+    lake.merge("f", "id", "SELECT range AS id, hash(range) % 17000 AS k, range % 9 AS v FROM range(200000)");
+    lake.merge("d", "k", "SELECT range::UBIGINT AS k, range % 5 AS w FROM range(16500)");
+    let sql = "SELECT k, sum(v * w) AS s, stddev(v * w) AS d, max(v) AS m FROM src.f JOIN src.d USING (k) GROUP BY k";
+    maintain(&lake, &[sql]);
+    assert_eq!(lake.read("FROM out.q0"), lake.read(sql));
+}

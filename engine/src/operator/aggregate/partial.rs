@@ -77,8 +77,12 @@ impl GroupTable {
 
     /// Returns the group number of each key, and adds the groups that are new.
     fn groups(&mut self, keys: &Entries) -> Vec<usize> {
-        let known = self.keys.find_all(keys, |key| key).into_iter().enumerate();
-        let groups = known.map(|(row, group)| group.unwrap_or_else(|| self.keys.insert(keys.get(row)))).collect();
+        let mut groups: Vec<usize> = Vec::with_capacity(keys.len());
+        for (row, known) in self.keys.find_all(keys, |key| key).into_iter().enumerate() {
+            // The rows of a new group often come together.
+            let as_before = || groups.last().copied().filter(|_| keys.get(row - 1) == keys.get(row));
+            groups.push(known.or_else(as_before).unwrap_or_else(|| self.keys.insert(keys.get(row))));
+        }
         self.states.resize(self.keys.len());
         groups
     }

@@ -3,7 +3,7 @@
 
 use ripple_planner::circuit::{Access, Index, NodeId, Operator, RowIndex};
 use ripple_storage::{
-    Part, ZBatch,
+    Part, TableView, ZBatch,
     index::{KeyRange, Sorter, ZSet},
     row::Layout,
 };
@@ -17,8 +17,11 @@ use crate::{
 /// Returns the rows that `index`, which is one side of a join, had before this step. They include all that can match an
 /// entry of `changes`.
 pub fn partners_before(step: &CircuitStep, rules: &OutputRules, index: &RowIndex, changes: &ZSet) -> Result<ZSet> {
-    if step.is_stored(index) || step.is_first {
-        return rows_before(step, index, &ZSet::default());
+    if changes.is_empty() && !step.is_stored(index) {
+        return Ok(ZSet::default());
+    }
+    if let Some(all) = all_before(step, index)? {
+        return Ok(all);
     }
     // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = layout_of(step.circuit, index)?;
@@ -35,10 +38,31 @@ pub fn partners_before(step: &CircuitStep, rules: &OutputRules, index: &RowIndex
     rows_before(step, index, &keys)
 }
 
+/// All rows that `index` had before this step, if they can be read where they are stored.
+fn all_before(step: &CircuitStep, index: &RowIndex) -> Result<Option<ZSet>> {
+    if step.is_stored(index) || step.is_first {
+        return step.state.before(&Index::Rows(index.clone())).map(Some);
+    }
+    let Access::SourceKey { source, node, pk_fields } = step.circuit.access(index) else { return Ok(None) };
+    let (table, rows) = source_rows(step, index, *source)?;
+    // If the join reads every column as it is, the entries of the source's index are the very ones that it needs.
+    if *node != index.node || !pk_fields.is_sorted() || source_columns(step, *node) != table.all_columns() {
+        return Ok(None);
+    }
+    let mut change = recorded_change(step, index).cursor();
+    let undone = Sorter::collect(step.env, |undone| {
+        while change.advance()? {
+            undone.push(change.entry(), -change.change())?;
+        }
+        Ok(())
+    })?;
+    Ok(Some(rows.plus(&undone)))
+}
+
 /// Returns the rows that `index` had before this step, for at least the given `keys`.
 fn rows_before(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
-    if step.is_stored(index) {
-        return step.state.before(&Index::Rows(index.clone()));
+    if let Some(all) = all_before(step, index)? {
+        return Ok(all);
     }
     if keys.is_empty() {
         return Ok(ZSet::default());
@@ -47,10 +71,12 @@ fn rows_before(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet
     let found = Sorter::new(step.env);
     let add = |from: NodeId, batch: ZBatch| Ok(found.push(&layout.encode(&pass_up(step, from, index.node, batch)?)?)?);
     match step.circuit.access(index) {
-        Access::SourceKey { node, pk_fields, .. } => {
-            read_source(step, index, *node, &in_pk_order(step, &layout, keys, pk_fields)?, &|batch| add(*node, batch))?;
-            // The source's index already has this step's change.
-            let change = step.state.recorded(&Index::Rows(index.clone())).expect("a join arranges its rows first");
+        Access::SourceKey { source, node, pk_fields } => {
+            let (table, rows) = source_rows(step, index, *source)?;
+            read_keys(step, &rows, &in_pk_order(step, &layout, keys, pk_fields)?, &table.layout()?, &|batch| {
+                add(*node, batch.project(source_columns(step, *node))?)
+            })?;
+            let change = recorded_change(step, index);
             let mut undone = found.collector();
             for_each_match(step, &change, keys, &layout, KeyRange::default(), |entry, weight| {
                 Ok(undone.push(entry, -weight)?)
@@ -82,16 +108,22 @@ fn rejoin(step: &CircuitStep, node: NodeId, side: usize, start: &RowIndex, keys:
     })
 }
 
-/// Sends `sink` the rows that the source at `node` has now for the `pks`. The bytes count as read from `index`.
-fn read_source(step: &CircuitStep, index: &RowIndex, node: NodeId, pks: &ZSet, sink: &Sink) -> Result<()> {
-    let Operator::Source { source, columns } = &step.circuit.nodes[node].operator else {
-        unreachable!("it is a source")
-    };
-    let Some((table, key_index)) = step.key_index_of(*source) else {
-        return Err(Error::state_lost("a source no longer has the key index that one of its joins used"));
-    };
-    let rows = key_index.open(&step.state.meter(&Index::Rows(index.clone())), table.folder())?;
-    read_keys(step, &rows, pks, &table.layout()?, &|batch| sink(batch.project(columns)?))
+/// The table of `source`, and the rows in its key index. Those already have this step's change, which the caller must
+/// take back. The bytes count as read from `index`.
+fn source_rows<'a>(step: &'a CircuitStep, index: &RowIndex, source: usize) -> Result<(&'a TableView, ZSet)> {
+    let lost = || Error::state_lost("a source no longer has the key index that one of its joins used");
+    let (table, key_index) = step.key_index_of(source).ok_or_else(lost)?;
+    Ok((table, key_index.open(&step.state.meter(&Index::Rows(index.clone())), table.folder())?))
+}
+
+/// The columns of its table that the source at `node` reads.
+fn source_columns<'a>(step: &'a CircuitStep, node: NodeId) -> &'a [usize] {
+    let Operator::Source { columns, .. } = &step.circuit.nodes[node].operator else { unreachable!("it is a source") };
+    columns
+}
+
+fn recorded_change(step: &CircuitStep, index: &RowIndex) -> ZSet {
+    step.state.recorded(&Index::Rows(index.clone())).expect("a join arranges its rows before any lookup")
 }
 
 /// `keys`, which are of `layout`, with their fields in the order `pk_fields`.

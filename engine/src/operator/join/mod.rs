@@ -33,6 +33,8 @@ use crate::Result;
 /// An index into the arrays that hold something for each side.
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
+/// The states of this many groups no longer fit in the processor's cache.
+const MANY_GROUPS: u64 = 1 << 14;
 
 /// Which rows a join outputs.
 struct OutputRules<'a> {
@@ -74,7 +76,11 @@ pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Resul
         let small = if step.size(spec.left) < step.size(spec.right) { LEFT } else { RIGHT };
         let built = arrange(small)?;
         let streamed = &indexes[1 - small];
+        // A merge join gives each key's rows together, which saves an aggregate of many groups its cache misses.
+        let is_better_sorted =
+            built.change.entries() >= MANY_GROUPS && step.is_stored(streamed) && step.circuit.is_grouped_by_key(node);
         if !step.is_arranged(streamed)
+            && !is_better_sorted
             && let Some(table) = hash::HashTable::build(step.env, &rules, small, &built)?
         {
             let layout = layout_of(step.circuit, streamed)?;
