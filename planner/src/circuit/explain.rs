@@ -90,7 +90,7 @@ impl Circuit {
                 let set = spec.value_sets()[*set];
                 let columns =
                     set.operands.args.iter().filter_map(|arg| arg.downcast_ref::<Column>().map(Column::index));
-                let first_user = spec.calls.iter().find(|call| call.value_set() == Some(set));
+                let first_user = spec.calls.iter().find(|call| spec.value_set(call) == Some(set));
                 let purpose =
                     first_user.filter(|_| !set.operands.distinct).map_or("DISTINCT", |call| call.function.name());
                 format!(

@@ -93,7 +93,12 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
             fingerprint.add_values("kept", kept);
             fingerprint.add_null_handling(*nulls);
         }
-        Operator::Aggregate(Aggregate { input: _, by, calls: _ }) => fingerprint.add_values("aggregate", by),
+        Operator::Aggregate(aggregate @ Aggregate { input: _, by, calls }) => {
+            fingerprint.add_values("aggregate", by);
+            for (position, _) in calls.iter().enumerate().filter(|(_, call)| aggregate.reads_from_end(call)) {
+                fingerprint.add_values("from end", [position]);
+            }
+        }
         Operator::Accumulate(Accumulate { rows, calls: _, appends }) => {
             fingerprint.add_values("accumulate", [appends]);
             add_partitions(fingerprint, rows);

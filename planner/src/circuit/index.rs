@@ -195,17 +195,31 @@ pub struct ValueSet<'a> {
 
 impl AggregateCall {
     /// The values that it must remember, or `None` if a small state is enough.
-    pub fn value_set(&self) -> Option<ValueSet<'_>> {
+    fn own_value_set(&self) -> Option<ValueSet<'_>> {
         let set = ValueSet { operands: &self.operands, ranking: self.function.ranking() };
         (set.ranking.is_some() || self.operands.distinct).then_some(set)
     }
 }
 
 impl Aggregate {
+    /// The values that `call` reads, or `None` if a small state is enough. A maximum shares those of a minimum or a
+    /// quantile, if there is one, and then [reads them from their end](Self::reads_from_end).
+    pub fn value_set<'a>(&'a self, call: &'a AggregateCall) -> Option<ValueSet<'a>> {
+        let own = call.own_value_set()?;
+        let ascending =
+            ValueSet { ranking: own.ranking.map(|ranking| Ranking { descending: false, ..ranking }), ..own };
+        Some(if self.calls.iter().any(|other| other.own_value_set() == Some(ascending)) { ascending } else { own })
+    }
+
+    /// Whether the values that `call` reads are kept in the opposite of its own order.
+    pub fn reads_from_end(&self, call: &AggregateCall) -> bool {
+        self.value_set(call) != call.own_value_set()
+    }
+
     /// The value sets of its calls, each once.
     pub fn value_sets(&self) -> Vec<ValueSet<'_>> {
         let mut sets = Vec::new();
-        for set in self.calls.iter().filter_map(AggregateCall::value_set) {
+        for set in self.calls.iter().filter_map(|call| self.value_set(call)) {
             if !sets.contains(&set) {
                 sets.push(set);
             }

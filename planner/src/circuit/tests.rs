@@ -109,6 +109,15 @@ fn an_aggregate_moves_below_a_join_only_if_that_is_exact_and_leaves_a_row_for_ea
 }
 
 #[test]
+fn opposite_extremes_share_their_values() {
+    for calls in
+        ["min(v) AS x, max(v) AS y", "max(v) AS x, median(v) AS y", "first(v ORDER BY w) AS x, last(v ORDER BY w) AS y"]
+    {
+        assert_eq!(indexes(&format!("SELECT {calls} FROM a")).len(), 2, "{calls}");
+    }
+}
+
+#[test]
 fn tie_breakers_after_a_unique_key_are_not_indexed() {
     assert_eq!(indexes("SELECT lag(v) OVER (ORDER BY id) AS x FROM a"), ["#0 by (id) with v"]);
     assert_eq!(indexes("SELECT lag(v) OVER (ORDER BY id) AS x FROM bag"), ["#0 by (id, k, v, w)"]);

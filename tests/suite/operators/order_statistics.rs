@@ -60,10 +60,38 @@ fn random_groups_follow_random_changes() {
 }
 
 #[test]
+fn a_maximum_that_shares_the_values_of_a_minimum_follows_random_changes() {
+    let sql = "SELECT g, min(v) AS a, max(v) AS b, arg_min(v, x) AS c, arg_max(v, x) AS d FROM src.t GROUP BY g";
+    for seed in seeds(6) {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let lake = Lake::new();
+        let mut table = Table::load(&lake, "t", rng, [3, 12, 200][seed as usize % 3], 4, seed % 2 == 0);
+        for _ in 0..12 {
+            maintain(&lake, &[sql]);
+            let mut rows = table.rows();
+            rows.sort_by_key(|row| row.g);
+            let line = |rows: &[Row]| {
+                let values = || rows.iter().filter_map(|row| row.v);
+                // Among rows that tie, both give the least value.
+                let [least, greatest] = [false, true].map(|descending| {
+                    let order = Order { descending, nulls_first: false };
+                    let complete = rows.iter().filter(|row| row.x.is_some() && row.v.is_some());
+                    complete.min_by(|a, b| order.compare(a.x, b.x).then(a.v.cmp(&b.v))).and_then(|row| row.v)
+                });
+                [rows[0].g, values().min(), values().max(), least, greatest].map(text).join("|")
+            };
+            assert_rows(&lake, 0, sql, rows.chunk_by(|a, b| a.g == b.g).map(line).collect(), seed);
+            table.change(&lake, rng);
+        }
+    }
+}
+
+#[test]
 fn a_change_reads_only_the_values_near_each_result() {
     let queries = [
         "SELECT g, median(v) AS a, quantile_cont(v, [0.1, 0.99]) AS b, avg(v) AS c FROM src.t GROUP BY g",
         "SELECT first(v ORDER BY id) AS a, last(id ORDER BY v DESC) AS b, any_value(v) AS c FROM src.t",
+        "SELECT g, min(-id) AS a, max(-id) AS b FROM src.t GROUP BY g",
         "SELECT g, mode(v % 100) AS a FROM src.t GROUP BY g",
     ];
     let rows = |first, end| {

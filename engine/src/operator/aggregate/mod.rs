@@ -27,7 +27,7 @@ pub use self::digest::{Digest, digest, group_keys};
 use self::{
     groups::Groups,
     partial::Partials,
-    selection::Selection,
+    selection::{Selection, Wanted},
     values::{ValueIndex, value_layout},
 };
 use super::{CircuitStep, Sink, State};
@@ -84,12 +84,13 @@ pub fn apply_digest(
     let partials = digested.plus(&partials.finish()?);
     before.prefetch(&partials, |entry| keys.key(entry))?;
     let selections = aggregate.calls.iter().filter_map(|call| {
-        let index = ranked.iter().find(|index| Some(index.values) == call.value_set())?;
-        let place = match call.function {
-            Aggregation::OrderStatistic(place) => Some(place),
-            Aggregation::Metric(_) => None,
+        let index = ranked.iter().find(|index| Some(index.values) == aggregate.value_set(call))?;
+        let wanted = match call.function {
+            Aggregation::OrderStatistic(place) => Wanted::Quantile(place),
+            Aggregation::Metric(_) if aggregate.reads_from_end(call) => Wanted::Last,
+            Aggregation::Metric(_) => Wanted::First,
         };
-        Some(Selection { index, place })
+        Some(Selection { index, wanted })
     });
     let selections = selections.collect();
     let groups = Groups { aggregate, keys, output, selections, before, partials, change: Sorter::new(env) };
@@ -126,8 +127,9 @@ fn push_distinct(
             let batch = values.finish()?;
             partials.update(&keys, |states, groups| {
                 let calls = aggregate.calls.iter().zip(&mut states.calls);
-                let mut served =
-                    calls.filter(|(call, _)| call.value_set() == Some(index.values)).flat_map(|(_, states)| states);
+                let mut served = calls
+                    .filter(|(call, _)| aggregate.value_set(call) == Some(index.values))
+                    .flat_map(|(_, states)| states);
                 Ok(served.try_for_each(|states| states.update(batch.rows.columns(), groups, &batch.weights))?)
             })?;
             keys.clear();

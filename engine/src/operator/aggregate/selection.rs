@@ -3,6 +3,8 @@
 //! Each keeps a *bookmark* in the group's state, which says where its result is in the group's sorted values. A change
 //! moves the bookmark, and only the values that it passes are read.
 
+use std::cmp::Ordering;
+
 use arrow::array::{ArrayRef, new_null_array};
 use ripple_planner::{
     circuit::Place,
@@ -11,7 +13,7 @@ use ripple_planner::{
 use ripple_storage::{
     ZBatch,
     index::{BackCursor, Cursor},
-    row::Decoder,
+    row::{Decoder, Layout},
 };
 
 use super::values::ValueIndex;
@@ -20,14 +22,23 @@ use crate::{Error, Result};
 /// Which value to select from one index of values.
 pub struct Selection<'a> {
     pub index: &'a ValueIndex<'a>,
-    /// The position of a quantile, or `None` for the first value, which is the extreme.
-    pub place: Option<Place>,
+    pub wanted: Wanted,
+}
+
+/// A position among a group's sorted values.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    First,
+    /// The first of the values that rank last. An `arg_max` may have several of one rank.
+    Last,
+    Quantile(Place),
 }
 
 /// Evaluates one [`Selection`] for groups that arrive in key order, and collects the old and the new results as two
 /// columns.
 pub struct Selector {
-    place: Option<Place>,
+    wanted: Wanted,
+    layout: Layout,
     changes: Cursor,
     values: Cursor,
     values_backwards: BackCursor,
@@ -65,12 +76,13 @@ impl<'a> Bookmark<'a> {
 }
 
 impl Selector {
-    pub fn new(Selection { index, place }: &Selection) -> Result<Self> {
+    pub fn new(Selection { index, wanted }: &Selection) -> Result<Self> {
         let ValueIndex { layout, before, change, .. } = index;
         let nulls = layout.schema().fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
         let null = layout.encode(&ZBatch::new(layout.schema().clone(), nulls, vec![1].into())?)?.get(0).to_vec();
         Ok(Self {
-            place: *place,
+            wanted: *wanted,
+            layout: layout.clone(),
             changes: change.cursor(),
             values: Cursor::new(before, change),
             values_backwards: BackCursor::new(before, change),
@@ -84,31 +96,69 @@ impl Selector {
     pub fn next(&mut self, key: &[u8], old: &[u8]) -> Result<&[u8]> {
         self.bookmark.clear();
         self.changes.seek(key)?;
-        match self.place {
-            None => self.move_extreme(key, old)?,
-            Some(place) => self.move_quantile(key, Bookmark::read(old)?, place)?,
+        match self.wanted {
+            Wanted::First => self.move_first(key, old)?,
+            Wanted::Last => self.move_last(key, old)?,
+            Wanted::Quantile(place) => self.move_quantile(key, Bookmark::read(old)?, place)?,
         }
         for (results, bookmark) in self.results.iter_mut().zip([old, &self.bookmark]) {
-            let value = if self.place.is_some() { Bookmark::read(bookmark)?.value } else { bookmark };
+            let value =
+                if matches!(self.wanted, Wanted::Quantile(_)) { Bookmark::read(bookmark)?.value } else { bookmark };
             results.push(if value.is_empty() { &self.null } else { value }, 1)?;
         }
         Ok(&self.bookmark)
     }
 
-    /// Finds the new extreme. The stored index is read only if the count of the old extreme changed, and then from that
+    /// Finds the new first value. The stored index is read only if the count of the old one changed, and then from that
     /// value on.
-    fn move_extreme(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
+    fn move_first(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
         match self.changes.advance()?.then(|| &self.changes.entry()[key.len()..]) {
             Some(changed) if old.is_empty() || changed < old => self.bookmark.extend_from_slice(changed),
             Some(changed) if changed == old => {
                 self.values.seek_from(self.changes.entry(), key.len())?;
-                while self.bookmark.is_empty() && self.values.advance()? {
-                    if self.values.after() > 0 {
-                        self.bookmark.extend_from_slice(&self.values.entry()[key.len()..]);
+                self.take_next_value(key)?;
+            }
+            _ => self.bookmark.extend_from_slice(old),
+        }
+        Ok(())
+    }
+
+    /// As [`move_first`](Self::move_first), from the other end.
+    fn move_last(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
+        let mut rank_len = 0;
+        while self.changes.advance()? {
+            let value = &self.changes.entry()[key.len()..];
+            if rank_len == 0 || !value.starts_with(&self.bookmark[..rank_len]) {
+                value.clone_into(&mut self.bookmark);
+                rank_len = self.layout.prefix(value, 1).len();
+            }
+        }
+        let old_rank = if old.is_empty() { old } else { self.layout.prefix(old, 1) };
+        match self.bookmark[..rank_len].cmp(old_rank) {
+            Ordering::Greater => {}
+            Ordering::Equal if !old.is_empty() => {
+                self.bookmark.clear();
+                // No value starts with these two bytes, so this is past every entry of the old rank.
+                self.values_backwards.seek_before(&[key, old_rank, &[u8::MAX; 2]].concat(), key.len())?;
+                while self.values_backwards.step_back()? {
+                    if self.values_backwards.after() > 0 {
+                        let rank = self.layout.prefix(&self.values_backwards.entry()[key.len()..], 1);
+                        self.values.seek(&[key, rank].concat())?;
+                        return self.take_next_value(key);
                     }
                 }
             }
-            _ => self.bookmark.extend_from_slice(old),
+            _ => old.clone_into(&mut self.bookmark),
+        }
+        Ok(())
+    }
+
+    /// Sets the empty bookmark to the next value that the group `key` still has, if there is one.
+    fn take_next_value(&mut self, key: &[u8]) -> Result<()> {
+        while self.bookmark.is_empty() && self.values.advance()? {
+            if self.values.after() > 0 {
+                self.bookmark.extend_from_slice(&self.values.entry()[key.len()..]);
+            }
         }
         Ok(())
     }
