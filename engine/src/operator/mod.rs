@@ -303,6 +303,17 @@ impl<'a> CircuitStep<'a> {
         }
     }
 
+    /// Whether `node` only filters and computes from a table, with no user's code and so with no state at all.
+    fn is_plain_source(&self, node: NodeId) -> bool {
+        match &self.circuit.nodes[node].operator {
+            Operator::Source { .. } => true,
+            Operator::Filter { input, .. } | Operator::Project { input, .. } => {
+                self.circuit.indexes(node).is_empty() && self.is_plain_source(*input)
+            }
+            _ => false,
+        }
+    }
+
     /// Estimates the number of rows in the change to `node` as that of the largest source that it depends on.
     fn size(&self, node: NodeId) -> u64 {
         let mut sizes: Vec<u64> = Vec::new();

@@ -28,11 +28,13 @@ pub fn step(step: &CircuitStep, node: NodeId, recursion: &Recursion, sink: &Sink
         result: RunningSum::default(),
     };
     let base = step.whole_change(recursion.base)?;
-    let invariants = recursion.invariants.iter().map(|input| Ok((*input, step.whole_change(*input)?)));
+    // In a first build, the first round reads a source by itself. That saves sorting all of its rows twice.
+    let sorted = recursion.invariants.iter().filter(|input| !(step.is_first && step.is_plain_source(**input)));
+    let invariants = sorted.map(|input| Ok((*input, step.whole_change(*input)?)));
     let invariants = invariants.collect::<Result<Vec<_>>>()?;
-    for sign in [-1, 1] {
+    for sign in [-1, 1].into_iter().skip(step.is_first.into()) {
         let part = |change: &ZSet| match step.is_first {
-            true => Ok(if sign > 0 { change.clone() } else { ZSet::default() }),
+            true => Ok(change.clone()),
             false => reweighed(step, change, |_, weight| Ok(if weight.signum() == sign { weight } else { 0 })),
         };
         let invariants = invariants.iter().map(|(input, change)| Ok((*input, part(change)?))).collect::<Result<_>>()?;
@@ -58,7 +60,7 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     /// Runs rounds until the changes to `base` and to the `invariants` derive no more rows. All their weights have the
-    /// given `sign`.
+    /// given `sign`. An invariant that is left out is read in the first round.
     fn run(&mut self, sign: i64, base: &ZSet, mut invariants: HashMap<NodeId, ZSet>) -> Result<()> {
         let env = self.step.env;
         let mut derived = base.clone();
@@ -72,12 +74,13 @@ impl Rounds<'_> {
             derived = self.changed_members(sign, &derived)?;
         }
         for _ in 0..self.recursion.max_rounds {
-            if derived.is_empty() && invariants.values().all(ZSet::is_empty) {
+            let is_unchanged = |input: &NodeId| invariants.get(input).is_some_and(ZSet::is_empty);
+            if derived.is_empty() && self.recursion.invariants.iter().all(is_unchanged) {
                 return Ok(());
             }
-            let mut given = invariants.clone();
+            let unchanged = self.recursion.invariants.iter().map(|input| (*input, ZSet::default())).collect();
+            let mut given = std::mem::replace(&mut invariants, unchanged);
             given.insert(self.recursion.looped[0], derived);
-            invariants.values_mut().for_each(|change| *change = ZSet::default());
             let round = self.step.round(&self.state, given);
             let next = round.whole_change(self.recursion.body)?;
             self.state.end_step()?;

@@ -18,7 +18,11 @@ pub struct RunningSum {
 
 impl RunningSum {
     pub fn add(&mut self, env: &Env, change: &ZSet) -> Result<()> {
-        let mut last = change.clone();
+        if change.is_empty() {
+            return Ok(());
+        }
+        // The new change is merged only by the next call, since it is often the last and the largest.
+        let mut last = self.parts.pop().unwrap_or_default();
         while self.parts.len() > UNMERGED_PARTS
             && let Some(previous) = self.parts.pop_if(|previous| previous.entries() <= 2 * last.entries())
         {
@@ -30,7 +34,7 @@ impl RunningSum {
                 Ok(())
             })?;
         }
-        self.parts.extend((!last.is_empty()).then_some(last));
+        self.parts.extend([last, change.clone()].into_iter().filter(|part| !part.is_empty()));
         Ok(())
     }
 

@@ -138,8 +138,17 @@ impl MergeJoin<'_> {
             for side in [LEFT, RIGHT] {
                 self.kept_alone(&key, side, changed[side], can_match)?;
             }
+            if can_match && self.rules.kept_if_matched == [None; 2] && self.has_no_more_partners(changed) {
+                break;
+            }
         }
         self.output.flush()
+    }
+
+    /// Whether a side that did not change at the last key has no rows after it, so that no more pairs can follow.
+    fn has_no_more_partners(&self, changed: [bool; 2]) -> bool {
+        let is_used_up = |side: &Side| side.next.is_none() && side.all.as_ref().is_none_or(Cursor::is_exhausted);
+        self.sides.iter().zip(changed).any(|(side, changed)| !changed && is_used_up(side))
     }
 
     /// Emits the pairs in which either row changed. A side is read in full only if the other has a change.

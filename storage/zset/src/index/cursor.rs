@@ -173,6 +173,12 @@ impl Cursor {
         Ok(())
     }
 
+    /// Whether it is known to have no entry left, whatever the last seek's prefix.
+    pub fn is_exhausted(&self) -> bool {
+        // A run that sat out the last seek may have any later entry.
+        self.target.is_some() && !self.is_filtered && self.top().is_none()
+    }
+
     /// Moves to the next entry, or returns false if the last seek has no more.
     pub fn advance(&mut self) -> Result<bool> {
         let Some(target) = &self.target else { return self.seek(&[]).and_then(|()| self.advance()) };
