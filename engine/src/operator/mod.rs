@@ -33,7 +33,7 @@ use arrow::{
     datatypes::{Field, Schema},
 };
 use parking_lot::Mutex;
-use ripple_planner::circuit::{Access, Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
+use ripple_planner::circuit::{Access, Aggregate, Circuit, Index, IndexColumn, NodeId, Operator, RowIndex};
 use ripple_storage::{
     Env, Part, Stamp, TableView, ZBatch,
     index::{Index as StoredIndex, Sorter, ZSet},
@@ -43,7 +43,7 @@ use ripple_storage::{
 pub(crate) use self::{accumulate::arrivals, state::State, work::Work};
 #[cfg(feature = "cluster")]
 pub(crate) use self::{
-    aggregate::{Digest, apply_digest, digest, group_keys},
+    aggregate::{Digest, apply_digest, digest},
     route::{Route, routes},
 };
 use crate::Result;
@@ -71,6 +71,11 @@ pub(crate) fn push_parts(env: &Env, parts: Vec<Part>, sink: &Sink) -> Result<()>
 /// How the rows of `index` are encoded.
 pub(crate) fn layout_of(circuit: &Circuit, index: &RowIndex) -> Result<Layout> {
     Ok(Layout::new(circuit.nodes[index.node].schema.clone(), &key_columns(index))?)
+}
+
+/// How the keys of the groups of `aggregate` are encoded.
+fn group_keys(circuit: &Circuit, aggregate: &Aggregate) -> Result<Layout> {
+    Ok(Layout::whole_row(Arc::new(circuit.nodes[aggregate.input].schema.project(&aggregate.by)?))?)
 }
 
 /// Converts the key of `index` to the storage layer's type.

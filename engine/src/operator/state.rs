@@ -11,7 +11,7 @@ use ripple_storage::{
     store::Folder,
 };
 
-use super::{aggregate::group_keys, layout_of, sum::RunningSum};
+use super::{group_keys, layout_of, sum::RunningSum};
 use crate::Result;
 
 /// Indexes by name. One that was never written is empty.

@@ -202,8 +202,8 @@ impl AggregateCall {
 }
 
 impl Aggregate {
-    /// The values that `call` reads, or `None` if a small state is enough. A maximum shares those of a minimum or a
-    /// quantile, if there is one, and then [reads them from their end](Self::reads_from_end).
+    /// The values that `call` reads, or `None` if a small state is enough. A maximum shares those of the same
+    /// minimum, if there is one, and then [reads them from their end](Self::reads_from_end).
     pub fn value_set<'a>(&'a self, call: &'a AggregateCall) -> Option<ValueSet<'a>> {
         let own = call.own_value_set()?;
         let ascending =

@@ -110,9 +110,11 @@ fn an_aggregate_moves_below_a_join_only_if_that_is_exact_and_leaves_a_row_for_ea
 
 #[test]
 fn opposite_extremes_share_their_values() {
-    for calls in
-        ["min(v) AS x, max(v) AS y", "max(v) AS x, median(v) AS y", "first(v ORDER BY w) AS x, last(v ORDER BY w) AS y"]
-    {
+    for calls in [
+        "min(v) AS x, max(v) AS y",
+        "arg_max(v, w) AS x, arg_min(v, w) AS y",
+        "first(v ORDER BY w) AS x, last(v ORDER BY w) AS y",
+    ] {
         assert_eq!(indexes(&format!("SELECT {calls} FROM a")).len(), 2, "{calls}");
     }
 }

@@ -2,14 +2,11 @@
 
 use std::{
     borrow::Cow,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
 };
 
 use arrow::array::AsArray;
-use ripple_planner::circuit::{Aggregate, Circuit, Operands};
+use ripple_planner::circuit::{Aggregate, Operands};
 use ripple_storage::{
     Env, ZBatch,
     index::{ZSet, too_many_copies},
@@ -23,11 +20,6 @@ use crate::{Result, operator::Sink};
 /// the index of each value set. Every entry starts with its group's key. If a change is split into pieces, the digests
 /// of the pieces add up to the digest of the whole.
 pub type Digest = Vec<ZSet>;
-
-/// The layout of the groups' keys.
-pub fn group_keys(circuit: &Circuit, aggregate: &Aggregate) -> Result<Layout> {
-    Ok(Layout::whole_row(Arc::new(circuit.nodes[aggregate.input].schema.project(&aggregate.by)?))?)
-}
 
 /// Computes the digest of the batches that `produce` sends. They are one piece of a change that has at most `pieces`
 /// pieces.

@@ -23,14 +23,14 @@ use ripple_storage::{
     row::{Entries, Layout},
 };
 
-pub use self::digest::{Digest, digest, group_keys};
+pub use self::digest::{Digest, digest};
 use self::{
     groups::Groups,
     partial::Partials,
     selection::{Selection, Wanted},
     values::{ValueIndex, value_layout},
 };
-use super::{CircuitStep, Sink, State};
+use super::{CircuitStep, Sink, State, group_keys};
 use crate::Result;
 
 /// The maximum number of rows in a group, and in a change. With both below this, no count in an accumulator can
