@@ -17,7 +17,7 @@ pub enum Access {
     SourceKey {
         /// The source's position in [`Plan::sources`](crate::Plan::sources).
         source: usize,
-        /// The node that reads the source. Only filters and projections lie between it and the index's node.
+        /// The node that reads the source. Only projections lie between it and the index's node.
         node: NodeId,
         /// For each column of the pk, its position in the index's key.
         pk_fields: Vec<usize>,
@@ -190,7 +190,8 @@ impl<'a> Chooser<'a> {
         self.chosen.insert(index.clone(), access);
     }
 
-    /// The access through a source's key index, if the key is exactly that source's pk.
+    /// The access through a source's key index, if the key is exactly that source's pk. The rows that pass a filter are
+    /// often few, and an index of only those is far quicker to read.
     fn source_key(&self, origin: &Origin) -> Option<Access> {
         let Operator::Source { source, columns } = &self.circuit.nodes[origin.node].operator else { return None };
         let pk = &self.sources[*source].table.pk;
@@ -201,7 +202,7 @@ impl<'a> Chooser<'a> {
                 .position(|key| columns[key.column] == *pk_column && *key == IndexColumn::ascending(key.column))
         };
         let pk_fields: Vec<_> = pk.iter().map(field_of).collect::<Option<_>>()?;
-        (pk_fields.len() == origin.key.len()).then_some(Access::SourceKey {
+        (pk_fields.len() == origin.key.len() && !origin.is_filtered).then_some(Access::SourceKey {
             source: *source,
             node: origin.node,
             pk_fields,

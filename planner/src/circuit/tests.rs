@@ -69,7 +69,7 @@ fn assert_shapes(cases: &[(&str, &str)]) {
 #[test]
 fn each_side_is_indexed_with_only_the_columns_needed_above() {
     let sql = "SELECT a.v FROM a JOIN b ON a.k = b.id WHERE a.w > 0 AND b.v > 0";
-    assert_eq!(indexes(sql), ["#4 by (k) with v", "#5 by (id), from the source's key index if it has one"]);
+    assert_eq!(indexes(sql), ["#4 by (k) with v", "#5 by (id)"]);
 }
 
 /// The stored indexes that no source can supply.
@@ -84,8 +84,11 @@ fn a_joins_result_is_stored_only_if_a_rejoin_could_read_far_more_rows() {
         own_indexes(&format!("{star} LEFT JOIN c ON a.w = c.id")),
         ["#0 by (k) with id, w", "#0 by (w) with id, k"]
     );
-    let stores_result =
-        |rest: &str| own_indexes(&format!("{star} {rest}")).iter().any(|index| !index.starts_with("#0"));
+    let stores_result = |rest: &str| {
+        own_indexes(&format!("{star} {rest}"))
+            .iter()
+            .any(|index| !index.starts_with("#0") && !index.ends_with("by (id) with v"))
+    };
     assert!(!stores_result("JOIN c ON a.id = c.id WHERE b.w > 0"));
     assert!(stores_result("JOIN c ON a.w = c.id WHERE b.w > 0"));
     assert!(stores_result("FULL JOIN c ON a.w = c.id"));
