@@ -1,7 +1,7 @@
 //! Helpers for the names of tables. Letter case does not count in a name.
 
 use ripple_engine::internal::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX, strip_suffix};
-pub use ripple_engine::internal::{TableRef, same};
+pub use ripple_engine::internal::{TableRef, key, same};
 
 /// The bare name of `reference`, if it is one of `pond`'s own tables.
 pub fn own_table<'a>(pond: &str, reference: &'a str) -> Option<&'a str> {

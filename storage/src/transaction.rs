@@ -1,6 +1,7 @@
 //! One run's writes, and the commit that publishes all of them or none.
 
 use std::{
+    cell::LazyCell,
     io::{self, ErrorKind},
     sync::Arc,
     time::{Duration, Instant},
@@ -154,19 +155,25 @@ impl Transaction {
         manifest.drop_outdated_folds();
         let bytes = manifest.encode()?;
         let named = manifest.files();
-        let new_files = self.staging.keep(|file| named.contains(file));
-        let new_files = new_files.map_err(|error| self.overtaken().unwrap_or(error))?;
+        // The files are synced while the manifest is prepared, but before it takes its name.
+        let new_files = LazyCell::new(|| self.staging.keep(|file| named.contains(file)));
+        let sync_files = || new_files.as_ref().map(drop).map_err(|error| io::Error::other(error.clone()));
 
-        let frees_space = new_files.is_empty() && (named.len() < base.files().len() || manifest.report.is_null());
+        let frees_space = || {
+            new_files.as_ref().is_ok_and(Vec::is_empty)
+                && (named.len() < base.files().len() || manifest.report.is_null())
+        };
         let mut disk_was_full = false;
-        let mut create = |path: &str| match folder.store().create_new(path, &bytes) {
-            Err(error) if frees_space && is_disk_full(&error) => {
+        let mut create = |path: &str| match folder.store().create_new_after(path, &bytes, &sync_files) {
+            Err(error) if is_disk_full(&error) && frees_space() => {
                 disk_was_full = true;
                 reserve::release(folder).and_then(|()| folder.store().create_new(path, &bytes))
             }
             created => created,
         };
-        let published = self.publish(&manifest, &mut create, PUBLISH_RETRIES).map_err(|error| {
+        let published = self.publish(&manifest, &mut create, PUBLISH_RETRIES);
+        let new_files = new_files.clone().map_err(|error| self.overtaken().unwrap_or(error))?;
+        let published = published.map_err(|error| {
             Error::Storage(format!("{error}. The run may or may not have been committed; look at the Pond's history"))
         })?;
         published.inspect_err(|_| self.staging.take_over(new_files))?;

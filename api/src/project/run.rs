@@ -14,6 +14,7 @@ use crate::{
     credentials::hide_in_run_error,
     intake::{self, Load},
     manifest::{Description, RippleWork, with_keys_for_flags},
+    names,
     observer::SharedObserver,
     write::Mode,
 };
@@ -220,8 +221,8 @@ pub(super) fn in_order(definition: &Definition, mut report: Report) -> Report {
     let mut positions = HashMap::new();
     let order = definition.graph.order().iter().flat_map(|&index| &definition.ripples[index].writes);
     for (position, name) in order.enumerate() {
-        positions.entry(name.to_lowercase()).or_insert(position);
+        positions.entry(names::key(name)).or_insert(position);
     }
-    report.tables.sort_by_cached_key(|table| positions.get(&table.table.to_lowercase()).copied().unwrap_or(usize::MAX));
+    report.tables.sort_by_cached_key(|table| positions.get(&names::key(&table.table)).copied().unwrap_or(usize::MAX));
     report
 }

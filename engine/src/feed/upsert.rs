@@ -133,14 +133,10 @@ fn rows_of_keys(
             }
             Ok(())
         };
-        let Some(mut keys) = keys.map(ZSet::cursor) else { return copy(&[]) };
-        let mut key = None;
-        keys.next_key(&mut key, &key_of)?;
-        while let Some(current) = &key {
-            copy(current)?;
-            keys.next_key(&mut key, &key_of)?;
+        match keys {
+            Some(keys) => keys.for_each_key(KeyRange::default(), &key_of, copy),
+            None => copy(&[]),
         }
-        Ok(())
     })
 }
 

@@ -13,7 +13,7 @@ mod objects;
 use std::sync::Arc;
 
 pub use ripple_planner::{Members, cast_as_sql, did_you_mean, duckdb_type_name, recipe::TableRef, spell_out};
-pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX, same, strip_suffix};
+pub use ripple_storage::names::{CHANGELOG_SUFFIX, DROPLOG_SUFFIX, HISTORY_SUFFIX, key, same, strip_suffix};
 pub use ripple_storage::schema::{
     ParquetForm, cast_exactly, common_type, conform, ipc_logical_types, parquet_logical_types, replace_types,
 };

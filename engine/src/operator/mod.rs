@@ -61,6 +61,10 @@ pub(crate) trait Feed: Sync {
     fn table(&self, _source: usize) -> Option<&TableView> {
         None
     }
+    /// Whether that key index is known to be damaged.
+    fn has_damaged_index(&self, _source: usize) -> bool {
+        false
+    }
 }
 
 /// Reads `parts` in parallel, and sends their rows to `sink`.
@@ -154,6 +158,7 @@ impl<'a> CircuitStep<'a> {
 
     /// Sends `sink` the change to the output.
     pub fn run(self, sink: &Sink) -> Result<()> {
+        join::take_over_indexes(&self)?;
         self.push(self.circuit.output(), sink)?;
         for rows in self.circuit.avoidable_indexes().filter(|rows| !self.is_stored(rows)) {
             self.state.discard(&Index::Rows(rows.clone()));
@@ -173,7 +178,7 @@ impl<'a> CircuitStep<'a> {
 
     /// The table of the source at position `source` and its key index, if joins may read that.
     fn key_index_of(&self, source: usize) -> Option<(&TableView, &StoredIndex)> {
-        let table = self.feed.table(source)?;
+        let table = self.feed.table(source).filter(|_| !self.feed.has_damaged_index(source))?;
         Some((table, table.table().key_index.as_ref()?))
     }
 
@@ -250,11 +255,7 @@ impl<'a> CircuitStep<'a> {
     /// Sorts the batches that `produce` sends by `layout`, and calls `watch` with each of them.
     fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &BatchObserver) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
-        produce(&|batch| {
-            let entries = layout.encode(&batch)?;
-            sorter.push(&entries)?;
-            watch(&batch, &entries)
-        })?;
+        produce(&|batch| watch(&batch, sorter.push_rows(layout, &batch)?.as_ref()))?;
         Ok(sorter.finish()?)
     }
 
@@ -332,8 +333,8 @@ impl<'a> CircuitStep<'a> {
     }
 }
 
-/// A callback that sees each batch, with its encoded entries, while a change is sorted.
-type BatchObserver<'a> = dyn Fn(&ZBatch, &Entries) -> Result<()> + Sync + 'a;
+/// A callback that sees each batch while a change is sorted, with its entries if they were encoded.
+type BatchObserver<'a> = dyn Fn(&ZBatch, Option<&Entries>) -> Result<()> + Sync + 'a;
 
 /// Returns `batch` with the column names of `schema`. A circuit addresses columns by position, and need not know their
 /// names.

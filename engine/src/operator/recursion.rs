@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 
 use ripple_planner::circuit::{Index, NodeId, Recursion, endless_recursion};
-use ripple_storage::index::{Cursor, Sorter, ZSet};
+use ripple_storage::index::{Cursor, ZSet};
 
 use super::{CircuitStep, Sink, State, sum::RunningSum};
 use crate::Result;
@@ -35,7 +35,9 @@ pub fn step(step: &CircuitStep, node: NodeId, recursion: &Recursion, sink: &Sink
     for sign in [-1, 1].into_iter().skip(step.is_first.into()) {
         let part = |change: &ZSet| match step.is_first {
             true => Ok(change.clone()),
-            false => reweighed(step, change, |_, weight| Ok(if weight.signum() == sign { weight } else { 0 })),
+            false => change.reweighed(step.env, |_, weight| -> Result<i64> {
+                Ok(if weight.signum() == sign { weight } else { 0 })
+            }),
         };
         let invariants = invariants.iter().map(|(input, change)| Ok((*input, part(change)?))).collect::<Result<_>>()?;
         rounds.run(sign, &part(&base)?, invariants)?;
@@ -66,8 +68,10 @@ impl Rounds<'_> {
         let mut derived = base.clone();
         if self.recursion.is_distinct && sign > 0 {
             let mut counts = Cursor::new(&self.stored_derivations, &self.derivations.total());
-            let restored =
-                reweighed(self.step, &self.result.total(), |row, _| Ok((weight_of(&mut counts, row)? > 0).into()))?;
+            let restored = self
+                .result
+                .total()
+                .reweighed(env, |row, _| weight_of(&mut counts, row).map(|count| (count > 0).into()))?;
             self.result.add(env, &restored)?;
             derived = self.changed_members(sign, &derived)?.plus(&restored);
         } else {
@@ -97,7 +101,7 @@ impl Rounds<'_> {
             self.derivations.add(env, derived)?;
             let mut stored = self.stored_derivations.cursor();
             let mut result = self.result.total().cursor();
-            change = reweighed(self.step, derived, |row, _| {
+            change = derived.reweighed(env, |row, _| -> Result<i64> {
                 let copies = weight_of(&mut stored, row)?.min(1) + weight_of(&mut result, row)?;
                 Ok(if (copies > 0) == (sign < 0) { sign } else { 0 })
             })?;
@@ -105,18 +109,6 @@ impl Rounds<'_> {
         self.result.add(env, &change)?;
         Ok(change)
     }
-}
-
-/// Returns the rows of `change`, each with the weight that `reweigh` returns for it.
-fn reweighed(step: &CircuitStep, change: &ZSet, mut reweigh: impl FnMut(&[u8], i64) -> Result<i64>) -> Result<ZSet> {
-    let sorter = Sorter::new(step.env);
-    let mut kept = sorter.collector();
-    let mut rows = change.cursor();
-    while rows.advance()? {
-        kept.push(rows.entry(), reweigh(rows.entry(), rows.change())?)?;
-    }
-    drop(kept);
-    Ok(sorter.finish()?)
 }
 
 /// Looks up the current weight of `row`, which is 0 if it is absent.

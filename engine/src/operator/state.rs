@@ -112,6 +112,11 @@ impl State {
         }
     }
 
+    /// Gives `index`, which was not stored so far, the `rows` that it has before this step.
+    pub fn start_from(&self, index: &Index, rows: &ZSet) -> Result<()> {
+        self.changes.lock().ended.entry(index.name()).or_default().add(&self.env, rows)
+    }
+
     /// Adds `change` to `index`.
     pub fn record(&self, index: &Index, change: ZSet) {
         let mut changes = self.changes.lock();

@@ -1,9 +1,6 @@
 //! The sum of many changes within one run.
 
-use ripple_storage::{
-    Env,
-    index::{Sorter, ZSet},
-};
+use ripple_storage::{Env, index::ZSet};
 
 use crate::Result;
 
@@ -26,13 +23,7 @@ impl RunningSum {
         while self.parts.len() > UNMERGED_PARTS
             && let Some(previous) = self.parts.pop_if(|previous| previous.entries() <= 2 * last.entries())
         {
-            let mut both = previous.plus(&last).cursor();
-            last = Sorter::collect(env, |merged| {
-                while both.advance()? {
-                    merged.push(both.entry(), both.change())?;
-                }
-                Ok(())
-            })?;
+            last = previous.plus(&last).reweighed(env, |_, weight| -> Result<i64> { Ok(weight) })?;
         }
         self.parts.extend([last, change.clone()].into_iter().filter(|part| !part.is_empty()));
         Ok(())

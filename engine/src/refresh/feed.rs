@@ -30,9 +30,9 @@ impl<'a> SourceFeed<'a> {
         Self { env, sources: sources.to_vec(), changes: Some(changes), damaged: Vec::new() }
     }
 
-    /// Reads the key indexes that `circuit` would use, and withholds the damaged ones. Only a source's own writer can
-    /// repair those, so every later run would be a rebuild too.
-    pub fn withhold_damaged_indexes(&mut self, circuit: &Circuit) -> Result<()> {
+    /// Reads the key indexes that `circuit` would use, and withholds the damaged ones, since only a source's own writer
+    /// can repair them. Returns whether there are any.
+    pub fn withhold_damaged_indexes(&mut self, circuit: &Circuit) -> Result<bool> {
         for source in 0..self.sources.len() {
             let Some(table) = self.table(source).filter(|_| circuit.reads_key_index(source)) else { continue };
             match table.table().key_index.as_ref().map_or(Ok(()), |index| index.check(self.env, table.folder())) {
@@ -40,7 +40,7 @@ impl<'a> SourceFeed<'a> {
                 checked => checked?,
             }
         }
-        Ok(())
+        Ok(!self.damaged.is_empty())
     }
 
     /// The given `columns` of the input for the source at position `source`.
@@ -62,6 +62,10 @@ impl Feed for SourceFeed<'_> {
 
     fn table(&self, position: usize) -> Option<&TableView> {
         let source = self.sources[position];
-        (source.is_rows() && source.as_of.is_none() && !self.damaged.contains(&position)).then_some(&source.view)
+        (source.is_rows() && source.as_of.is_none()).then_some(&source.view)
+    }
+
+    fn has_damaged_index(&self, source: usize) -> bool {
+        self.damaged.contains(&source)
     }
 }

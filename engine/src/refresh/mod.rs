@@ -246,7 +246,7 @@ impl Refresh<'_> {
         let fallback = match self.decide()? {
             Decision::Unchanged => return self.keep(),
             Decision::Full(fallback) => fallback,
-            Decision::Incremental(feed) => match self.compute(&feed, None) {
+            Decision::Incremental(feed) => match self.compute_change(feed) {
                 Err(error) if error.is_state_lost() => Fallback::state_lost(&error),
                 Err(_) if std::mem::take(&mut *self.effort.lock()).was_given_up => Fallback {
                     reason: Reason::CostlierThanRebuild,
@@ -269,6 +269,16 @@ impl Refresh<'_> {
         match self.stored {
             Some(stored) if self.erased_source()?.is_some() => self.recompute_after_erasure(stored, fallback),
             _ => self.recompute(fallback),
+        }
+    }
+
+    /// Computes and writes the change. If a source's key index turns out to be damaged, it starts again without that.
+    fn compute_change(&self, mut feed: SourceFeed) -> Result<Computed> {
+        match (self.compute(&feed, None), self.kept_circuit()?) {
+            (Err(error), Some(circuit)) if error.is_state_lost() && feed.withhold_damaged_indexes(circuit)? => {
+                self.compute(&feed, None)
+            }
+            (computed, _) => computed,
         }
     }
 
@@ -356,8 +366,8 @@ impl Refresh<'_> {
         let old_clock = self.previous.and_then(|previous| previous.clock);
         let outcome = step.with_clock(old_clock, bound.clock().unwrap_or_default()).run(sink);
         *self.effort.lock() = cost::effort(circuit, state, &work);
-        let plan = self.lowered()?.plan.clone();
-        outcome.map_err(|error| shared.full.name_row(self.env, &BoundPlan { plan, ..bound.clone() }, error))
+        let Err(error) = outcome else { return Ok(()) };
+        Err(shared.full.name_row(self.env, &BoundPlan { plan: self.lowered()?.plan.clone(), ..bound.clone() }, error))
     }
 
     /// The work after which an incremental update is given up for a rebuild. There is none if the user chose the strategy.

@@ -13,12 +13,25 @@ use crate::{
     store::{Folder, LocalStore},
 };
 
+fn temporary_staging() -> (tempfile::TempDir, Staging) {
+    let root = tempfile::tempdir().unwrap();
+    let folder = Folder::new(Arc::new(LocalStore::new(root.path())), "pond");
+    (root, Staging::new(folder, 1, 1, 1))
+}
+
+/// Writes `index` with the entries of `sorter` added.
+fn add(env: &Env, staging: &Staging, index: &Index, sorter: Sorter, keys: Option<&Layout>) -> Index {
+    let writer = IndexWriter::new(env, staging);
+    let index = writer.add(index, &sorter.finish().unwrap(), keys).unwrap();
+    writer.finish().unwrap();
+    index
+}
+
 #[test]
 fn a_stored_index_is_the_sum_of_its_changes_in_few_runs() {
-    let root = tempfile::tempdir().unwrap();
     let mut rng = StdRng::seed_from_u64(1);
     let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
-    let staging = Staging::new(Folder::new(Arc::new(LocalStore::new(root.path())), "pond"), 1, 1, 1);
+    let (_root, staging) = temporary_staging();
     let mut index = Index::default();
     let mut model = BTreeMap::<Vec<u8>, i64>::new();
     for _ in 0..60 {
@@ -29,9 +42,7 @@ fn a_stored_index_is_the_sum_of_its_changes_in_few_runs() {
             sorter.collector().push(&entry, weight).unwrap();
             *model.entry(entry.to_vec()).or_default() += weight;
         }
-        let writer = IndexWriter::new(&env, &staging);
-        index = writer.add(&index, &sorter.finish().unwrap(), None).unwrap();
-        writer.finish().unwrap();
+        index = add(&env, &staging, &index, sorter, None);
         assert!(index.files().count() <= 8);
     }
     model.retain(|_, weight| *weight != 0);
@@ -42,10 +53,9 @@ fn a_stored_index_is_the_sum_of_its_changes_in_few_runs() {
 
 #[test]
 fn large_merges_go_in_pieces_and_filters_hide_no_key() {
-    let root = tempfile::tempdir().unwrap();
     let mut rng = StdRng::seed_from_u64(2);
     let env = Env::new(Arc::new(SystemClock), 2, 1 << 20);
-    let staging = Staging::new(Folder::new(Arc::new(LocalStore::new(root.path())), "pond"), 1, 1, 1);
+    let (_root, staging) = temporary_staging();
     let schema = Schema::new(vec![Field::new("key", DataType::Int64, true)]);
     let layout = Layout::keyed(Arc::new(schema), &[0]).unwrap();
     let key = |number: i64| {
@@ -65,9 +75,7 @@ fn large_merges_go_in_pieces_and_filters_hide_no_key() {
             *model.entry(entry).or_default() += weight;
         }
         let metered = env.metered();
-        let writer = IndexWriter::new(&metered, &staging);
-        index = writer.add(&index, &sorter.finish().unwrap(), Some(&layout)).unwrap();
-        writer.finish().unwrap();
+        index = add(&metered, &staging, &index, sorter, Some(&layout));
         index = serde_json::from_value(serde_json::to_value(index).unwrap()).unwrap();
         rounds_merging += u32::from(index.is_merging());
         most_read = most_read.max(metered.bytes_read());
@@ -91,9 +99,8 @@ fn large_merges_go_in_pieces_and_filters_hide_no_key() {
 
 #[test]
 fn a_lookup_skips_the_runs_that_lack_its_key() {
-    let root = tempfile::tempdir().unwrap();
     let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
-    let staging = Staging::new(Folder::new(Arc::new(LocalStore::new(root.path())), "pond"), 1, 1, 1);
+    let (_root, staging) = temporary_staging();
     let schema = Schema::new(["key", "value"].map(|name| Field::new(name, DataType::Int64, true)).to_vec());
     let layout = Layout::keyed(Arc::new(schema), &[0]).unwrap();
     let rows = |keys: Vec<i64>| {
@@ -107,9 +114,7 @@ fn a_lookup_skips_the_runs_that_lack_its_key() {
         for numbers in [Vec::from_iter(-200_000..0), Vec::from_iter((0..100_000).step_by(2))] {
             let sorter = Sorter::new(&env);
             sorter.push(&layout.encode(&rows(numbers)).unwrap()).unwrap();
-            let writer = IndexWriter::new(&env, &staging);
-            index = writer.add(&index, &sorter.finish().unwrap(), keys).unwrap();
-            writer.finish().unwrap();
+            index = add(&env, &staging, &index, sorter, keys);
         }
         let metered = env.metered();
         let mut cursor = index.open(&metered, staging.folder()).unwrap().cursor();

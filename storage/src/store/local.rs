@@ -26,6 +26,8 @@ const EARLY_SYNC_BYTES: usize = 4 << 20;
 /// The most files that the process keeps open for reading. This is half of the lowest common limit on open files.
 const MAX_HELD_FILES: usize = 128;
 
+type SyncFn = fn(&Path) -> io::Result<()>;
+
 static HELD_FILES: AtomicUsize = AtomicUsize::new(0);
 
 /// A [`Store`] in a folder, which is created on the first write.
@@ -110,26 +112,27 @@ impl Store for LocalStore {
     fn sync(&self, paths: &[String]) -> io::Result<()> {
         let paths: Vec<PathBuf> = paths.iter().map(|path| self.root.join(path)).collect();
         let folders: BTreeSet<&Path> = paths.iter().map(|path| parent(path)).collect();
-        let files = paths.iter().map(|path| (path.as_path(), sync_file as fn(&Path) -> _));
+        let files = paths.iter().map(|path| (path.as_path(), sync_file as SyncFn));
         let syncs: Vec<_> = files.chain(folders.into_iter().map(|folder| (folder, sync_folder as _))).collect();
         // Syncs that wait together share one journal commit and one flush of the disk's cache.
-        std::thread::scope(|scope| {
-            let threads_started = syncs.chunks(syncs.len().div_ceil(SYNC_THREADS).max(1)).map(|group| {
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, move || group.iter().try_for_each(|(path, sync)| sync(path)))
-            });
-            let threads: Vec<_> = threads_started.collect::<io::Result<_>>()?;
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        })
+        let mut groups = syncs.chunks(syncs.len().div_ceil(SYNC_THREADS).max(1));
+        let sync_group = |group: &[(&Path, SyncFn)]| group.iter().try_for_each(|(path, sync)| sync(path));
+        let own = groups.next().unwrap_or_default();
+        beside(groups.map(|group| move || sync_group(group)), || sync_group(own))
     }
 
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        self.create_new_after(path, bytes, &|| Ok(()))
+    }
+
+    fn create_new_after(&self, path: &str, bytes: &[u8], first: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
         let draft = format!("{path}.{:016x}.tmp", rand::random::<u64>());
         let mut file = self.writable(&draft, true)?;
         let draft = self.root.join(draft);
         let path = self.root.join(path);
+        let synced = file.write_all(bytes).and_then(|()| beside([|| file.sync_all()], first));
         // Unlike a rename, a link fails if another writer has created the file.
-        let linked = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| hard_link(&draft, &path));
+        let linked = synced.and_then(|()| hard_link(&draft, &path));
         // A draft that stays behind is collected with the other garbage.
         let _ = fs::remove_file(draft);
         linked.and_then(|()| sync_folder(parent(&path)))
@@ -162,6 +165,19 @@ impl Store for LocalStore {
     fn address(&self) -> Option<String> {
         self.root.to_str().map(str::to_owned)
     }
+}
+
+/// Runs `own` on this thread, while each of `others` runs on a thread of its own.
+fn beside(
+    others: impl IntoIterator<Item = impl FnOnce() -> io::Result<()> + Send>,
+    own: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    std::thread::scope(|scope| {
+        let threads = others.into_iter().map(|work| std::thread::Builder::new().spawn_scoped(scope, work));
+        let threads: Vec<_> = threads.collect::<io::Result<_>>()?;
+        own()?;
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 /// An open file that counts towards [`MAX_HELD_FILES`].
@@ -326,6 +342,17 @@ mod tests {
             assert!(explain_link_failure(kind.into()).to_string().contains("does not support hard links"));
         }
         assert_eq!(explain_link_failure(ErrorKind::AlreadyExists.into()).kind(), ErrorKind::AlreadyExists);
+    }
+
+    #[test]
+    fn a_new_file_appears_only_after_the_work_before_it_has_succeeded() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = LocalStore::new(folder.path());
+        assert!(store.create_new_after("a/1", b"one", &|| Err(ErrorKind::StorageFull.into())).is_err());
+        assert!(store.list("a").unwrap().is_empty());
+        let is_absent = || store.stat("a/1").map_or(Ok(()), |_| Err(ErrorKind::AlreadyExists.into()));
+        store.create_new_after("a/1", b"one", &is_absent).unwrap();
+        assert_eq!((store.read("a/1").unwrap(), store.list("a").unwrap().len()), ("one".into(), 1));
     }
 
     #[test]

@@ -40,6 +40,11 @@ pub trait Store: Debug + Send + Sync {
     fn sync(&self, paths: &[String]) -> io::Result<()>;
     /// Creates a complete, durable file, or fails with `AlreadyExists`. It must be atomic, because commits rely on it.
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
+    /// As [`create_new`](Self::create_new), but the file appears only after `first` has succeeded. A store may prepare the
+    /// file meanwhile.
+    fn create_new_after(&self, path: &str, bytes: &[u8], first: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
+        first().and_then(|()| self.create_new(path, bytes))
+    }
     /// Overwrites a small file. After a crash the file may be incomplete, or have its old content.
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Removes a file. One that is already gone is no error.

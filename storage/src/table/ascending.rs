@@ -3,7 +3,7 @@
 
 use parking_lot::Mutex;
 
-use crate::row::{Entries, Layout};
+use crate::{Result, ZBatch, row::Layout};
 
 /// The proof is given up when its keys take this much memory.
 const MAX_BYTES: usize = 8 << 20;
@@ -26,20 +26,21 @@ impl AscendingKeys {
         Self(Mutex::new(is_wanted.then(Ranges::default)))
     }
 
-    /// Notes one batch, whose `entries` are of `layout`.
-    pub fn push(&self, layout: &Layout, entries: &Entries) {
-        if entries.is_empty() || self.0.lock().is_none() {
-            return;
+    /// Notes one batch, whose rows are of `layout`.
+    pub fn push(&self, layout: &Layout, batch: &ZBatch) -> Result<()> {
+        if batch.is_empty() || self.0.lock().is_none() {
+            return Ok(());
         }
-        let ascends = entries.iter().all(|(_, weight)| weight == 1)
-            && entries.iter().map(|(entry, _)| layout.key(entry)).is_sorted_by(|a, b| a < b);
-        let ends = [0, entries.len() - 1].map(|at| layout.key(entries.get(at)).to_vec());
+        let keys = layout.encode_keys(batch)?;
+        let ascends = batch.weights.iter().all(|weight| *weight == 1) && keys.ascends();
+        let ends = [0, keys.len() - 1].map(|at| keys.get(at).to_vec());
         let ranges = &mut *self.0.lock();
         *ranges = ranges.take().filter(|ranges| ascends && ranges.bytes < MAX_BYTES).map(|mut ranges| {
             ranges.bytes += RANGE_BYTES + ends[0].len() + ends[1].len();
             ranges.ends.push(ends);
             ranges
         });
+        Ok(())
     }
 
     /// Whether no two rows of all batches can have the same key.

@@ -170,9 +170,8 @@ impl<'a> TableWriter<'a> {
             other => other,
         })?;
         if let Some(sorter) = &self.sorter {
-            let entries = self.layout.encode(&batch)?;
-            self.keys.push(&self.layout, &entries);
-            sorter.push(&entries)?;
+            self.keys.push(&self.layout, &batch)?;
+            sorter.push_rows(&self.layout, &batch)?;
         }
         self.files.as_ref().map_or(Ok(()), |files| files.push(batch))
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use rand::{SeedableRng, rngs::StdRng};
-use ripple_engine::{Purpose, Reason, Strategy, Wait};
+use ripple_engine::{Purpose, Strategy, Wait};
 
 use super::{
     assert_reads_follow_the_change, assert_rows, maintain,
@@ -104,19 +104,54 @@ fn a_pk_of_two_columns_is_found_in_either_order() {
     }
 }
 
+/// Brings `sql` up to date in a run that must be incremental, and checks the rows.
+fn follow(lake: &Lake, sql: &str) {
+    let pond = lake.catchment.begin("out").require_incremental(true).wait().unwrap();
+    pond.query(sql).p(1.0).merge("q0").wait().unwrap();
+    assert_eq!(pond.commit().wait().unwrap().tables[0].strategy, Strategy::Incremental);
+    assert_eq!(lake.read("FROM out.q0"), lake.read(sql));
+}
+
 #[test]
 fn an_output_keeps_its_own_index_once_the_sources_is_damaged() {
+    for sql in ["SELECT id, label FROM src.sale JOIN src.product USING (p)", SNOWFLAKE] {
+        let lake = Lake::new();
+        load_shop(&lake, 200);
+        maintain(&lake, &[sql]);
+        let before = lake.files("ponds/src/state");
+        lake.upsert("sale", "SELECT 1 AS id, 2 AS p, 3 AS c");
+        lake.upsert("product", "SELECT 2 AS p, 4 AS b, 'new' AS label");
+        let lake_after_restart = Lake::over(ripple_engine::Catchment::open(lake.root()).wait().unwrap());
+        before.iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        follow(&lake_after_restart, sql);
+        lake_after_restart.upsert("sale", "SELECT range AS id, 2 + range % 2 AS p, 3 AS c FROM range(4)");
+        follow(&lake_after_restart, sql);
+    }
+}
+
+#[test]
+fn an_output_keeps_its_own_index_once_the_sources_is_dropped() {
     let lake = Lake::new();
     load_shop(&lake, 200);
-    let sql = ["SELECT id, label FROM src.sale JOIN src.product USING (p)"];
-    maintain(&lake, &sql);
-    let before = lake.files("ponds/src/state");
-    lake.upsert("sale", "SELECT 1 AS id, 2 AS p, 3 AS c");
-    let lake_after_restart = Lake::over(ripple_engine::Catchment::open(lake.root()).wait().unwrap());
-    before.iter().for_each(|file| std::fs::remove_file(file).unwrap());
-    assert_eq!(outcome(&maintain(&lake_after_restart, &sql)), (Strategy::Full, Some(Reason::StateLost), 1, 1));
-    lake_after_restart.upsert("sale", "SELECT 1 AS id, 3 AS p, 3 AS c");
-    assert_eq!(outcome(&maintain(&lake_after_restart, &sql)), (Strategy::Incremental, None, 1, 1));
+    // Only the engine's check of the pk needs a key index, and an output with ivm off checks by a scan.
+    let build_labels = |ivm| {
+        let sql = "SELECT p + 0 AS p, label FROM src.product";
+        lake.run("mid", async |pond| pond.query(sql).merge("labels").pk("p").ivm(ivm).await);
+        state_bytes(&lake, "mid.labels")
+    };
+    let sql = "SELECT id, label FROM src.sale JOIN mid.labels USING (p)";
+    assert!(build_labels(true) > 0);
+    maintain(&lake, &[sql]);
+    let mut sizes = vec![state_bytes(&lake, "out.q0")];
+    for round in 0..2 {
+        lake.upsert("product", &format!("SELECT 2 AS p, 4 AS b, 'label {round}' AS label"));
+        lake.upsert("sale", &format!("SELECT range AS id, 2 + (range + {round}) % 2 AS p, 3 AS c FROM range(4)"));
+        assert_eq!(build_labels(false), 0);
+        follow(&lake, sql);
+        sizes.push(state_bytes(&lake, "out.q0"));
+    }
+    // The 20 labels are indexed once.
+    assert!(sizes[1] > sizes[0] + 1000 && sizes[2] < sizes[1] + 1000, "{sizes:?}");
 }
 
 #[test]

@@ -39,10 +39,12 @@ pub fn digest(
         let within_limit = |seen: i64| seen.checked_add(rows).filter(|seen| *seen <= MAX_ROWS / pieces);
         rows_seen.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| too_many_copies())?;
 
-        let keys = keys.encode(&batch.project(&aggregate.by)?)?;
+        let groups = batch.project(&aggregate.by)?;
+        let key_integers = if sorters.is_empty() { None } else { keys.integers(&groups)? };
+        let keys = keys.encode(&groups)?;
         for sorter in &sorters {
             let operands = sorter.values.operands;
-            sorter.push(&keys, operands.evaluate(&batch.rows)?, &weights(operands, &batch))?;
+            sorter.push(&keys, key_integers.as_deref(), operands.evaluate(&batch.rows)?, &weights(operands, &batch))?;
         }
         partials.update(&keys, |states, groups| {
             groups.iter().zip(&batch.weights).for_each(|(group, weight)| states.rows[*group] += weight);

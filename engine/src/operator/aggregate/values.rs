@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::{
     array::ArrayRef,
+    buffer::ScalarBuffer,
     datatypes::{DataType, Field, Schema},
 };
 use ripple_planner::circuit::ValueSet;
@@ -44,7 +45,14 @@ impl<'a> ValueSorter<'a> {
     }
 
     /// Adds the values in `args` under their groups' `keys`.
-    pub fn push(&self, keys: &Entries, args: Vec<ArrayRef>, weights: &[i64]) -> Result<()> {
+    /// `key_integers` are the same keys as integers, if they are that.
+    pub fn push(
+        &self,
+        keys: &Entries,
+        key_integers: Option<&[ScalarBuffer<i64>]>,
+        args: Vec<ArrayRef>,
+        weights: &[i64],
+    ) -> Result<()> {
         let (competing, columns) = match self.values.ranking {
             Some(ranking) => (ranking.competing(&args), ranking.columns(&args)),
             None => (None, args),
@@ -54,6 +62,12 @@ impl<'a> ValueSorter<'a> {
             *weight *= i64::from(competes);
         }
         let values = ZBatch::new(self.layout.schema().clone(), columns, weights.into())?;
+        if let Some(keys) = key_integers {
+            let columns = || Ok(self.layout.integers(&values)?.map(|values| [keys, &values].concat()));
+            if self.sorter.try_push_integers(&values.weights, columns)? {
+                return Ok(());
+            }
+        }
         Ok(self.sorter.push(&self.layout.encode_after(keys, &values)?)?)
     }
 

@@ -1,18 +1,25 @@
 //! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table as it comes,
 //! so that side is never read back from its index.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use arrow::{
+    array::{Array, Int64Array, RecordBatch},
+    datatypes::SchemaRef,
+};
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS, Env, Reservation, ZBatch,
     index::too_many_copies,
-    row::{Entries, KeyMap, Layout},
+    row::{Entries, Layout},
 };
 
 use super::{
     LEFT, OutputRules,
-    output::{NO_ROW, OutputRows},
+    key_table::{KeyTable, NO_KEY, integer_keys},
+    output::{NO_ROW, OutputRows, narrowed},
 };
 use crate::{
     Result,
@@ -29,9 +36,9 @@ pub struct HashTable<'a> {
     side: usize,
     rows: ZBatch,
     /// The keys that can match.
-    keys: KeyMap,
+    keys: KeyTable,
     /// The rows of each key.
-    groups: Vec<std::ops::Range<u32>>,
+    groups: Vec<Range<u32>>,
     /// Whether any row has matched each key.
     matched: Vec<AtomicBool>,
     /// Whether some row's weight is not 1. If all are 1, the probe skips the weight lookup, which would be a cache miss
@@ -52,8 +59,8 @@ impl<'a> HashTable<'a> {
 
         let mut cursor = input.change.cursor();
         let mut decoder = layout.decoder();
-        let mut keys = KeyMap::default();
-        let mut groups = Vec::new();
+        let mut keys = Entries::default();
+        let mut groups: Vec<Range<u32>> = Vec::new();
         let mut widest = 1;
         let mut bytes = 0;
         while cursor.advance()? {
@@ -67,51 +74,65 @@ impl<'a> HashTable<'a> {
             }
             decoder.push(entry, cursor.change())?;
             if rules.can_match(layout, entry) {
-                let number = keys.insert(layout.key(entry));
-                groups.resize(keys.len(), row..row);
-                groups[number].end = row + 1;
+                match groups.last_mut() {
+                    Some(group) if entry.starts_with(keys.get(keys.len() - 1)) => group.end += 1,
+                    _ => {
+                        keys.push(layout.key(entry), 1);
+                        groups.push(row..row + 1);
+                    }
+                }
             }
         }
         let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
         let rows = decoder.finish()?;
+        let of_groups = |all: Int64Array| {
+            groups
+                .iter()
+                .map(|group| group.start as usize)
+                .map(|row| all.is_valid(row).then(|| all.value(row)))
+                .collect()
+        };
+        let keys = KeyTable::new(&keys, integer_keys(layout, &rows)?.map(of_groups));
+        let rows = ZBatch { rows: narrowed(rows.rows)?, ..rows };
         let matched = groups.iter().map(|_| AtomicBool::new(false)).collect();
         let has_duplicates = rows.weights.iter().any(|weight| *weight != 1);
         Ok(Some(Self { rules, side, rows, keys, groups, matched, has_duplicates, batch_rows, _memory: memory }))
     }
 
-    /// Encodes as much of each row of the other side as [`probe`](Self::probe) needs. If a row can have several
-    /// partners, that needs the row's size too.
-    pub fn encode_for_probe(&self, layout: &Layout, batch: &ZBatch) -> Result<Entries> {
-        Ok(if self.is_unique() { layout.encode_keys(batch) } else { layout.encode(batch) }?)
-    }
-
-    fn is_unique(&self) -> bool {
-        self.groups.len() == self.rows.len()
-    }
-
-    /// Joins a batch of the other side, whose `entries` are in `layout`.
-    pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: &Entries, sink: &Sink) -> Result<()> {
+    /// Joins a batch of the other side. `entries` are its rows in `layout`, if they are already encoded.
+    pub fn probe(&self, layout: &Layout, batch: &ZBatch, entries: Option<&Entries>, sink: &Sink) -> Result<()> {
         let other = 1 - self.side;
-        let mut output_rows = OutputRows::with_capacity(entries.len());
-        let mut bytes = 0;
-        let numbers = self.keys.find_all(entries, |entry| layout.key(entry));
-        // If all keys are unique, a row's number equals its key's number, which saves a cache miss.
-        let is_unique = self.is_unique();
-        let rows_of = |key: usize| if is_unique { key as u32..key as u32 + 1 } else { self.groups[key].clone() };
-        let partners: Vec<_> = numbers.iter().map(|number| number.map_or(0..0, rows_of)).collect();
+        let is_unique = self.groups.len() == self.rows.len();
+        // A row with several partners is repeated, so its size is needed to keep the batches small.
+        let encoded = (entries.is_none() && !is_unique).then(|| layout.encode(batch)).transpose()?;
+        let entries = entries.or(encoded.as_ref());
+        let sizes = entries.filter(|_| !is_unique);
+        let numbers = self.keys.find_all(layout, batch, entries)?;
         if self.rules.kept_if_matched[self.side].is_some() {
-            let unmarked =
-                numbers.iter().flatten().map(|number| &self.matched[*number]).filter(|matched| !matched.load(Relaxed));
-            unmarked.for_each(|matched| matched.store(true, Relaxed));
+            let found = numbers.iter().filter_map(|number| self.matched.get(*number as usize));
+            found.filter(|matched| !matched.load(Relaxed)).for_each(|matched| matched.store(true, Relaxed));
         }
-        for ((row, (entry, weight)), partners) in (0..).zip(entries.iter()).zip(partners) {
+        let keeps_all = self.rules.kept_if_matched[other] == Some(false) || !numbers.contains(&NO_KEY);
+        if self.rules.pairs && is_unique && !self.has_duplicates && keeps_all && batch.len() <= self.batch_rows {
+            return self.emit(&mut OutputRows::one_for_each(other, numbers, &batch.weights), &batch.rows, sink);
+        }
+        // If all keys are unique, a row's number equals its key's number, which saves a cache miss.
+        let rows_of = |key: u32| match key {
+            NO_KEY => 0..0,
+            _ if is_unique => key..key + 1,
+            _ => self.groups[key as usize].clone(),
+        };
+        let partners = Vec::from_iter(numbers.into_iter().map(rows_of));
+        let mut output_rows = OutputRows::with_capacity(batch.len());
+        let mut bytes = 0;
+        for ((row, &weight), partners) in (0..).zip(&batch.weights).zip(partners) {
             if self.rules.kept_if_matched[other] == Some(!partners.is_empty()) {
                 output_rows.push(other, row, NO_ROW, weight);
             }
             for partner in partners.take_while(|_| self.rules.pairs) {
                 let copies = if self.has_duplicates { self.rows.weights[partner as usize] } else { 1 };
                 output_rows.push(other, row, partner, weight.checked_mul(copies).ok_or_else(too_many_copies)?);
-                bytes += entry.len();
+                bytes += sizes.map_or(0, |entries| entries.get(row as usize).len());
                 if output_rows.len() >= self.batch_rows || bytes >= BATCH_BYTES {
                     self.emit(&mut output_rows, &batch.rows, sink)?;
                     bytes = 0;

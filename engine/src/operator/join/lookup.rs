@@ -26,16 +26,29 @@ pub fn partners_before(step: &CircuitStep, rules: &OutputRules, index: &RowIndex
     // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = layout_of(step.circuit, index)?;
     let keys = Sorter::collect(step.env, |keys| {
-        let (mut changes, mut key) = (changes.cursor(), None);
-        changes.next_key(&mut key, |entry| layout.key(entry))?;
-        while let Some(current) = &key {
-            // A key with a NULL often has many rows, and needs none of them.
-            keys.push(current, rules.can_match(&layout, current).into())?;
-            changes.next_key(&mut key, |entry| layout.key(entry))?;
-        }
-        Ok(())
+        // A key with a NULL often has many rows, and needs none of them.
+        let add = |key: &[u8]| keys.push(key, rules.can_match(&layout, key).into());
+        changes.for_each_key(KeyRange::default(), |entry| layout.key(entry), add)
     })?;
-    rows_before(step, index, &keys)
+    look_up(step, index, &keys)
+}
+
+/// Gives the output its own copy of each index that a source has supplied so far, but no longer can. That sorts the
+/// source once, which is much less work than a rebuild.
+pub fn take_over_indexes(step: &CircuitStep) -> Result<()> {
+    for index in step.circuit.avoidable_indexes().filter(|index| !step.is_stored(index)) {
+        let &Access::SourceKey { source, node, .. } = step.circuit.access(index) else { continue };
+        let Some(table) = step.feed.table(source).filter(|_| step.key_index_of(source).is_none()) else { continue };
+        tracing::info!(source = table.full_name(), "indexing a source whose key index is gone");
+        let (layout, columns) = (layout_of(step.circuit, index)?, source_columns(step, node));
+        let sort = |produce: &dyn Fn(&Sink) -> Result<()>| {
+            step.sort(&layout, |sink| produce(&|batch| sink(pass_up(step, node, index.node, batch)?)), &|_, _| Ok(()))
+        };
+        let rows = sort(&|sink| push_parts(step.env, table.scan(step.env, columns).current(), sink))?;
+        let change = sort(&|sink| step.feed.push(node, source, columns, sink))?;
+        step.state.start_from(&Index::Rows(index.clone()), &rows.plus(&change.negated(step.env)?))?;
+    }
+    Ok(())
 }
 
 /// All rows that `index` had before this step, if they can be read where they are stored.
@@ -49,21 +62,16 @@ fn all_before(step: &CircuitStep, index: &RowIndex) -> Result<Option<ZSet>> {
     if *node != index.node || !pk_fields.is_sorted() || source_columns(step, *node) != table.all_columns() {
         return Ok(None);
     }
-    let mut change = recorded_change(step, index).cursor();
-    let undone = Sorter::collect(step.env, |undone| {
-        while change.advance()? {
-            undone.push(change.entry(), -change.change())?;
-        }
-        Ok(())
-    })?;
-    Ok(Some(rows.plus(&undone)))
+    Ok(Some(rows.plus(&recorded_change(step, index).negated(step.env)?)))
 }
 
 /// Returns the rows that `index` had before this step, for at least the given `keys`.
 fn rows_before(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
-    if let Some(all) = all_before(step, index)? {
-        return Ok(all);
-    }
+    all_before(step, index)?.map_or_else(|| look_up(step, index, keys), Ok)
+}
+
+/// As [`rows_before`], for an index that cannot be read [whole](all_before).
+fn look_up(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
     if keys.is_empty() {
         return Ok(ZSet::default());
     }
@@ -83,7 +91,7 @@ fn rows_before(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet
             })?;
         }
         Access::Rejoined { join, side, start } => rejoin(step, *join, *side, start, keys, &|batch| add(*join, batch))?,
-        Access::Stored => unreachable!("it was read above"),
+        Access::Stored => unreachable!("a stored index is read whole"),
     }
     Ok(found.finish()?)
 }
@@ -167,16 +175,17 @@ fn for_each_match(
     mut visit: impl FnMut(&[u8], i64) -> Result<()>,
 ) -> Result<()> {
     let mut rows = rows.cursor().within(range.clone()).scanning(!step.key_filter);
-    let (mut keys, mut key) = (keys.cursor().within(range), None);
-    keys.next_key(&mut key, |entry| layout.key(entry))?;
-    while let Some(current) = &key {
-        rows.seek_key(current)?;
-        while rows.advance()? {
-            visit(rows.entry(), rows.change())?;
-        }
-        keys.next_key(&mut key, |entry| layout.key(entry))?;
-    }
-    Ok(())
+    keys.for_each_key(
+        range,
+        |entry| layout.key(entry),
+        |key| {
+            rows.seek_key(key)?;
+            while rows.advance()? {
+                visit(rows.entry(), rows.change())?;
+            }
+            Ok(())
+        },
+    )
 }
 
 /// Passes `batch`, which has rows of the node `from`, through the filters and projections that lead to the node `to`.
@@ -205,7 +214,7 @@ impl StartIndexes {
     }
 
     pub fn push(&self, batch: &ZBatch) -> Result<()> {
-        Ok(self.0.iter().try_for_each(|(_, layout, sorter)| sorter.push(&layout.encode(batch)?))?)
+        Ok(self.0.iter().try_for_each(|(_, layout, sorter)| sorter.push_rows(layout, batch).map(drop))?)
     }
 
     /// Takes the change from `rows`, which another operator has arranged.

@@ -15,6 +15,7 @@
 //! ```
 
 mod hash;
+mod key_table;
 mod lookup;
 mod merge;
 mod output;
@@ -27,6 +28,7 @@ use ripple_planner::{
 use ripple_storage::row::Layout;
 
 use self::lookup::StartIndexes;
+pub use self::lookup::take_over_indexes;
 use super::{Arranged, BatchObserver, CircuitStep, Sink, layout_of};
 use crate::Result;
 
@@ -92,7 +94,7 @@ pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Resul
                 let starts = StartIndexes::new(step, node, 1 - small, streamed)?;
                 step.push(streamed.node, &|batch| {
                     starts.push(&batch)?;
-                    table.probe(&layout, &batch, &table.encode_for_probe(&layout, &batch)?, sink)
+                    table.probe(&layout, &batch, None, sink)
                 })?;
                 starts.record(step)?;
             }

@@ -3,7 +3,8 @@
 use arrow::{
     array::{ArrayRef, RecordBatch, UInt32Array, new_null_array},
     buffer::NullBuffer,
-    compute::take_arrays,
+    compute::{cast, take_arrays},
+    datatypes::DataType,
 };
 use ripple_storage::ZBatch;
 
@@ -12,6 +13,8 @@ use crate::Result;
 
 /// The position of a missing partner, whose columns are NULL in the output.
 pub const NO_ROW: u32 = u32::MAX;
+/// A table with fewer rows fits in the processor's cache as it is.
+const MIN_NARROWED_ROWS: usize = 1 << 15;
 
 /// The output rows of one batch. Each is a position in the left rows, a position in the right rows, and a weight.
 #[derive(Default)]
@@ -23,6 +26,12 @@ pub struct OutputRows {
 impl OutputRows {
     pub fn with_capacity(output_rows: usize) -> Self {
         Self { rows: [(); 2].map(|()| Vec::with_capacity(output_rows)), weights: Vec::with_capacity(output_rows) }
+    }
+
+    /// One output row for each row of `side`, with its partner and its weight.
+    pub fn one_for_each(side: usize, partners: Vec<u32>, weights: &[i64]) -> Self {
+        let own = (0..partners.len() as u32).collect();
+        Self { rows: if side == LEFT { [own, partners] } else { [partners, own] }, weights: weights.to_vec() }
     }
 
     /// Adds the pair of `row`, which belongs to `side`, and `other`, which belongs to the other side.
@@ -44,7 +53,8 @@ impl OutputRows {
         if rules.pairs {
             columns.extend(gather(sides[RIGHT], right)?);
         }
-        Ok(ZBatch::new(rules.schema.clone(), columns, weights.into())?)
+        let columns = columns.iter().zip(rules.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        Ok(ZBatch::new(rules.schema.clone(), columns.collect::<Result<_, _>>()?, weights.into())?)
     }
 }
 
@@ -59,4 +69,19 @@ fn gather(side: &RecordBatch, rows: Vec<u32>) -> Result<Vec<ArrayRef>> {
     let present = rows.contains(&NO_ROW).then(|| rows.iter().map(|row| *row != NO_ROW).collect::<NullBuffer>());
     let rows = rows.into_iter().map(|row| if row == NO_ROW { 0 } else { row }).collect();
     Ok(take_arrays(side.columns(), &UInt32Array::new(rows, present), None)?)
+}
+
+/// `rows` with their repeated text in dictionaries, which [`OutputRows::finish`] undoes. Taking rows from a large table is bound by cache
+/// misses, so a smaller one is quicker.
+pub fn narrowed(rows: RecordBatch) -> Result<RecordBatch> {
+    if rows.num_rows() < MIN_NARROWED_ROWS {
+        return Ok(rows);
+    }
+    let dictionary = DataType::Dictionary(DataType::Int16.into(), DataType::Utf8.into());
+    // The cast fails if there are too many distinct values.
+    let narrow = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8 => cast(column, &dictionary).unwrap_or_else(|_| column.clone()),
+        _ => column.clone(),
+    };
+    Ok(RecordBatch::try_from_iter_with_nullable(rows.columns().iter().map(|column| ("", narrow(column), true)))?)
 }

@@ -195,7 +195,9 @@ impl Refresh<'_> {
     /// Collects the rows of `produce` into a Z-set in the table's layout.
     pub(super) fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
-        produce(&|batch: ZBatch| Ok(sorter.push(&draft.layout().encode(&batch.conform(draft.view().schema())?)?)?))?;
+        produce(&|batch: ZBatch| {
+            Ok(sorter.push_rows(draft.layout(), &batch.conform(draft.view().schema())?).map(drop)?)
+        })?;
         Ok(sorter.finish()?)
     }
 

@@ -1,6 +1,6 @@
 //! Reads an index and a change to it in descending order.
 //!
-//! A leaf stores each entry as its difference from the one before, so it can only be decoded forwards. This cursor
+//! A plain leaf stores each entry as its difference from the one before, so it can only be decoded forwards. This cursor
 //! decodes a whole leaf at once and then walks through the decoded entries from the end.
 
 use std::sync::Arc;
@@ -175,6 +175,17 @@ impl RunBackCursor {
         body.splice_exact(0, &self.run.read_hot(at)?);
         self.leaf.clear();
         self.remaining = 0;
+        if let Some(packed) = self.run.packed_leaf(&body)? {
+            let mut entry = Padded::default();
+            for row in 0..packed.len() {
+                let weight = packed.read(body.span(), row, &mut entry);
+                if row > 0 && *self.leaf.get(row - 1) >= *entry {
+                    return Err(self.run.damaged());
+                }
+                self.leaf.push(&entry, weight);
+            }
+            return Ok(());
+        }
         let mut entry = Vec::new();
         let mut position = 0;
         while position < body.len() || self.leaf.is_empty() {

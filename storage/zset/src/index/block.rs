@@ -4,7 +4,8 @@
 //!   from a value that depends on the file's name and the block's offset, so a valid block in the wrong place fails
 //!   too.
 //! - A **leaf** body is entries in order. Each is the length it shares with the previous one; the length of the rest,
-//!   with two bits for a weight of 1, -1 or other; any other weight; and the rest. Numbers are LEB128.
+//!   with two bits for a weight of 1, -1 or other; any other weight; and the rest. Numbers are LEB128. A leaf
+//!   of integers may be [packed](super::packed) instead.
 //! - A **branch** body is a count, a table of (end of fence, child offset, child length), and the fences. Every entry
 //!   under a child is at least its fence, and less than the next.
 
@@ -121,7 +122,7 @@ pub fn read_weighted<'a>(from: Span<'a>, position: &mut usize) -> Option<(Span<'
 }
 
 #[inline(always)]
-fn write_number(out: &mut Padded, mut value: u64) {
+pub fn write_number(out: &mut Padded, mut value: u64) {
     while value >= 0x80 {
         out.push([value as u8 | 0x80]);
         value >>= 7;
@@ -130,7 +131,7 @@ fn write_number(out: &mut Padded, mut value: u64) {
 }
 
 #[inline(always)]
-fn read_number(bytes: &[u8], position: &mut usize) -> Option<u64> {
+pub fn read_number(bytes: &[u8], position: &mut usize) -> Option<u64> {
     let mut value = 0;
     let mut shift = 0;
     loop {

@@ -25,7 +25,9 @@ const MAX_COMPARED_TIES: usize = 8;
 /// Fewer items than this are sorted by comparison alone.
 const MIN_RADIX_ITEMS: usize = 64;
 /// The most bits by which one pass of the radix sort divides items.
-const MAX_RADIX_BITS: u32 = 12;
+const MAX_RADIX_BITS: u32 = 14;
+/// A group of up to this many items is left to the insertion sort.
+const MAX_INSERTED_ITEMS: u32 = 12;
 
 /// A buffer that an inline entry is unpacked into, with its padding.
 type InlineBuffer = [u8; ITEM_BYTES + PADDING];
@@ -135,14 +137,14 @@ impl Bucket {
 
 /// Sorts `items` by the bytes that they hold, and items with the same bytes by handle.
 ///
-/// A counting sort on the highest bits that differ comes first, and leaves small groups. Comparisons are slow because
-/// their outcomes cannot be predicted.
-fn sort_items(items: &mut [u128]) {
+/// A counting sort on the highest bits that differ comes first, and leaves small groups for an insertion sort. Comparisons
+/// are slow because their outcomes cannot be predicted.
+pub fn sort_items(items: &mut [u128]) {
     if items.len() < MIN_RADIX_ITEMS {
         return items.sort_unstable();
     }
     let (low, high) = items.iter().fold((u128::MAX, 0), |(low, high), item| (low.min(*item), high.max(*item)));
-    let bits = items.len().ilog2().min(MAX_RADIX_BITS);
+    let bits = (items.len().ilog2() + 1).min(MAX_RADIX_BITS);
     let shift = (u128::BITS - (high - low).leading_zeros()).saturating_sub(bits);
     if shift < 32 {
         return items.sort_unstable();
@@ -159,10 +161,18 @@ fn sort_items(items: &mut [u128]) {
     }
     let mut start = 0;
     for end in ends {
-        if end - start > 1 {
+        if end - start > MAX_INSERTED_ITEMS {
             sort_items(&mut items[start as usize..end as usize]);
         }
         start = end;
+    }
+    for mut at in 1..items.len() {
+        let item = items[at];
+        while at > 0 && items[at - 1] > item {
+            items[at] = items[at - 1];
+            at -= 1;
+        }
+        items[at] = item;
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Cursor {
     runs: Vec<RunCursor>,
     /// How many of `runs`, from the start, belong to `before`.
     before_runs: usize,
+    /// It stays empty if there is only one run.
     heap: Heap,
     /// The range that the cursor is limited to. `end_heap_key` is the heap key of `end`.
     start: Padded,
@@ -140,7 +141,9 @@ impl Cursor {
                 run.seek(target, direction)?;
             }
         }
-        self.heap.rebuild(&self.runs);
+        if self.runs.len() > 1 {
+            self.heap.rebuild(&self.runs);
+        }
         Ok(())
     }
 
@@ -182,6 +185,17 @@ impl Cursor {
     /// Moves to the next entry, or returns false if the last seek has no more.
     pub fn advance(&mut self) -> Result<bool> {
         let Some(target) = &self.target else { return self.seek(&[]).and_then(|()| self.advance()) };
+        if self.runs.len() == 1 {
+            let run = &self.runs[0];
+            if !self.is_at_entry(run) || self.prefix_len > 0 && run.entry().shared_len(target.span()) < self.prefix_len
+            {
+                return Ok(false);
+            }
+            self.entry.splice(0, run.entry());
+            (self.before, self.change) = if self.before_runs == 1 { (run.weight(), 0) } else { (0, run.weight()) };
+            self.moved = true;
+            return self.runs[0].advance().map(|()| true);
+        }
         loop {
             let heap_key = self.heap.top();
             if !self.is_in_range(heap_key) {
@@ -247,8 +261,18 @@ impl Cursor {
 
     /// The entry that comes next, whatever the last seek's prefix.
     fn top(&self) -> Option<Span<'_>> {
+        if let [only] = &self.runs[..] {
+            return self.is_at_entry(only).then(|| only.entry());
+        }
         let heap_key = self.heap.top();
         self.is_in_range(heap_key).then(|| self.runs[heap_key.run()].entry())
+    }
+
+    /// Whether `run` is at an entry within the cursor's range.
+    #[inline(always)]
+    fn is_at_entry(&self, run: &RunCursor) -> bool {
+        let is_before_end = || self.end_heap_key == HeapKey::END || run.entry().compare(self.end.span()).is_lt();
+        run.is_valid() && !run.is_skipped() && is_before_end()
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@ use super::{
     Cursor, ZSet,
     block::{self, BlockRef, Child},
     merge::merge,
+    packed::{PendingColumns, entry_at},
     padded::Padded,
     pages::Pages,
     run::{RunLocation, SortedRun, Tree},
@@ -40,20 +41,27 @@ impl File {
     }
 }
 
+/// A leaf of `entries`, which is packed if it can be.
 fn leaf(entries: &[Vec<u8>]) -> Vec<u8> {
     let [mut leaf, mut previous, mut next] = <[Padded; 3]>::default();
+    let (mut columns, mut can_pack) = (PendingColumns::default(), true);
     for (entry, weight) in entries.iter().zip([1, -1, 1, 1 << 40].into_iter().cycle()) {
         next.splice_exact(0, entry);
         block::write_entry(&mut leaf, next.span(), previous.span().shared_len(next.span()), weight);
         previous.splice(0, next.span());
+        can_pack &= columns.try_push(next.span(), weight);
+    }
+    if can_pack {
+        columns.drain_into(&mut leaf);
     }
     leaf.to_vec()
 }
 
 /// Ascending entries with two bytes of key. Some are long, and some repeat a byte so that their leaf is compressed.
+/// The last six are integers.
 fn sample_entries() -> Vec<Vec<u8>> {
     let entry = |n: u8| [&[n / 6, n / 2][..], &[n; 60][..[0, 1, 12, 60][usize::from(n % 4)]]].concat();
-    let mut entries = Vec::from_iter((0..24).map(entry));
+    let mut entries = Vec::from_iter((0..18).map(entry).chain((0..6).map(|n| entry_at(&[[n / 2], [n << 40]], 0))));
     entries.sort();
     entries
 }

@@ -13,7 +13,9 @@ mod combiner;
 mod cursor;
 mod filter;
 mod heap;
+mod integer_sort;
 mod merge;
+mod packed;
 mod padded;
 mod pages;
 mod pieces;
@@ -35,7 +37,7 @@ pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::{Destination, StoredRun};
 
 use self::run::SortedRun;
-use crate::{Result, ZBatch, row::Layout};
+use crate::{Env, Error, Result, ZBatch, row::Layout};
 
 /// The version of the block format, of the row encoding, and of what operators keep in indexes. An index of any other
 /// version is rebuilt.
@@ -76,6 +78,41 @@ impl ZSet {
         Cursor::new(&Self::default(), self)
     }
 
+    /// The same entries, each with the opposite weight.
+    pub fn negated(&self, env: &Env) -> Result<Self> {
+        self.reweighed(env, |_, weight| weight.checked_neg().ok_or_else(too_many_copies))
+    }
+
+    /// The same entries, each with the weight that `reweigh` returns for it.
+    pub fn reweighed<E: From<Error>>(
+        &self,
+        env: &Env,
+        mut reweigh: impl FnMut(&[u8], i64) -> Result<i64, E>,
+    ) -> Result<Self, E> {
+        let sorter = Sorter::new(env);
+        let (mut entries, mut kept) = (self.cursor(), sorter.collector());
+        while entries.advance()? {
+            kept.push(entries.entry(), reweigh(entries.entry(), entries.change())?)?;
+        }
+        drop(kept);
+        Ok(sorter.finish()?)
+    }
+
+    /// Calls `visit` once with each key in `range`, in order. `key_of` returns an entry's key.
+    pub fn for_each_key<E: From<Error>>(
+        &self,
+        range: KeyRange,
+        key_of: impl Fn(&[u8]) -> &[u8],
+        mut visit: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut entries, mut key) = (self.cursor().within(range), None);
+        loop {
+            entries.next_key(&mut key, &key_of)?;
+            let Some(key) = &key else { return Ok(()) };
+            visit(key)?;
+        }
+    }
+
     /// Divides all keys into at most `parts` ranges with about the same number of entries. `key` returns an entry's
     /// key, and the entries of one key stay in one range. The sizes are estimated only from runs that came from a
     /// [`Sorter`].
@@ -113,5 +150,7 @@ impl ZSet {
 
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod integer_tests;
 #[cfg(test)]
 mod tests;

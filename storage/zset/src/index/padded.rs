@@ -55,7 +55,7 @@ impl<'a> Span<'a> {
 
     /// The eight bytes from `at` on, as a number that sorts as they do. Bytes past the end of the string are arbitrary.
     #[inline(always)]
-    fn word(self, at: usize) -> u64 {
+    pub fn word(self, at: usize) -> u64 {
         let mut bytes = [0; 8];
         bytes.copy_from_slice(&self.room[at..at + 8]);
         u64::from_be_bytes(bytes)
@@ -143,6 +143,15 @@ impl Padded {
             self.room.resize(self.len + (self.len / 4).min(1 << 20) + 2 * PADDING, 0);
         }
         self.room[at..self.len].copy_from_slice(tail);
+    }
+
+    /// Keeps the first `at` bytes, and lets `write` put up to `max_len` more after them. `write` returns how many.
+    #[inline(always)]
+    pub fn fill(&mut self, at: usize, max_len: usize, write: impl FnOnce(&mut [u8]) -> usize) {
+        if self.room.len() < at + max_len + 2 * PADDING {
+            self.room.resize(at + max_len + 2 * PADDING, 0);
+        }
+        self.len = at + write(&mut self.room[at..at + max_len]);
     }
 
     /// Appends a few bytes.

@@ -5,12 +5,14 @@
 
 use std::{collections::BTreeMap, io};
 
+use arrow::buffer::ScalarBuffer;
 use parking_lot::Mutex;
 
 use super::{
+    packed,
     padded::Padded,
     pages::Pages,
-    run_writer::{RunWriter, Section},
+    run_writer::{RunWriter, Section, SectionWriter},
     sorter::{RunInMemory, SAMPLE_EVERY},
 };
 use crate::{Reservation, row::Entries};
@@ -33,9 +35,72 @@ struct Batch {
     _memory: Reservation,
 }
 
-/// Whether `entries` are many, strictly ascending, and have no weight of zero.
-pub fn is_presorted(entries: &Entries) -> bool {
-    entries.len() >= MIN_ENTRIES && entries.iter().is_sorted_by(|a, b| a.0 < b.0 && a.1 != 0 && b.1 != 0)
+/// A batch that is in order.
+#[derive(Clone, Copy)]
+pub enum Ascending<'a> {
+    Entries(&'a Entries),
+    /// A column for each field, and the weights.
+    Integers(&'a [ScalarBuffer<i64>], &'a [i64]),
+}
+
+impl<'a> Ascending<'a> {
+    /// `entries`, if they are many, strictly ascending, and have no weight of zero.
+    pub fn entries(entries: &'a Entries) -> Option<Self> {
+        (entries.len() >= MIN_ENTRIES && entries.ascends() && entries.iter().all(|(_, weight)| weight != 0))
+            .then_some(Self::Entries(entries))
+    }
+
+    /// The rows of `columns`, on the same terms.
+    pub fn integers(columns: &'a [ScalarBuffer<i64>], weights: &'a [i64]) -> Option<Self> {
+        let values = |row: usize| columns.iter().map(move |column| column[row]);
+        let ascends = || (1..weights.len()).all(|row| values(row - 1).lt(values(row)));
+        (weights.len() >= MIN_ENTRIES && ascends() && !weights.contains(&0)).then_some(Self::Integers(columns, weights))
+    }
+
+    fn len(self) -> usize {
+        match self {
+            Self::Entries(entries) => entries.len(),
+            Self::Integers(_, weights) => weights.len(),
+        }
+    }
+
+    /// The most memory that it takes in a run.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Entries(entries) => entries.bytes().len() + 2 * entries.len(),
+            Self::Integers(columns, weights) => (columns.len() + 1) * size_of_val(weights),
+        }
+    }
+
+    fn entry(self, row: usize) -> Vec<u8> {
+        match self {
+            Self::Entries(entries) => entries.get(row).to_vec(),
+            Self::Integers(columns, _) => packed::entry_at(columns, row),
+        }
+    }
+
+    fn write(self, section: &mut SectionWriter<Pages>) -> io::Result<()> {
+        match self {
+            Self::Entries(entries) => {
+                let mut bytes = Padded::with_capacity(entries.bytes().len());
+                bytes.splice_exact(0, entries.bytes());
+                let mut rest = bytes.span();
+                for (entry, weight) in entries.iter() {
+                    section.push(rest.first(entry.len()).expect("the entries are these bytes"), weight)?;
+                    rest = rest.after(entry.len());
+                }
+            }
+            Self::Integers(columns, weights) => {
+                let leaf_rows = packed::leaf_rows(columns.len());
+                for start in (0..self.len()).step_by(leaf_rows) {
+                    let rows = start..self.len().min(start + leaf_rows);
+                    let columns = Vec::from_iter(columns.iter().map(|column| &column[rows.clone()]));
+                    section.push_columns(&columns, &weights[rows])?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Default for Presorted {
@@ -51,9 +116,9 @@ impl std::fmt::Debug for Presorted {
 }
 
 impl Presorted {
-    /// Adds `entries`, which must be [presorted](is_presorted). Returns false if they overlap an earlier batch.
-    pub fn try_add(&self, entries: &Entries, memory: Reservation) -> io::Result<bool> {
-        let (first, last) = (entries.get(0), entries.get(entries.len() - 1).to_vec());
+    /// Adds `entries`. Returns false if they overlap an earlier batch.
+    pub fn try_add(&self, entries: Ascending, memory: Reservation) -> io::Result<bool> {
+        let (first, last) = (&*entries.entry(0), entries.entry(entries.len() - 1));
         {
             let mut batches = self.batches.lock();
             if batches.range::<Vec<u8>, _>(..=&last).next_back().is_some_and(|(_, other)| *other.last >= *first) {
@@ -62,16 +127,10 @@ impl Presorted {
             batches
                 .insert(first.to_vec(), Batch { last, section: Section::default(), samples: vec![], _memory: memory });
         }
-        let mut bytes = Padded::with_capacity(entries.bytes().len());
-        bytes.splice_exact(0, entries.bytes());
-        let mut rest = bytes.span();
         let mut section = self.writer.section(first);
-        for (entry, weight) in entries.iter() {
-            section.push(rest.first(entry.len()).expect("the entries are these bytes"), weight)?;
-            rest = rest.after(entry.len());
-        }
+        entries.write(&mut section)?;
         let section = section.finish()?;
-        let samples = (0..entries.len()).step_by(SAMPLE_EVERY).map(|at| entries.get(at).to_vec()).collect();
+        let samples = (0..entries.len()).step_by(SAMPLE_EVERY).map(|at| entries.entry(at)).collect();
         if let Some(batch) = self.batches.lock().get_mut(first) {
             (batch.section, batch.samples) = (section, samples);
         }

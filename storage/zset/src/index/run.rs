@@ -9,7 +9,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::block::{self, BlockRef, Branch, Child};
+use super::{
+    block::{self, BlockRef, Branch, Child},
+    packed::PackedLeaf,
+};
 use crate::{
     Env, Error, Reservation, Result,
     blob::{Blob, BlobFolder, read_checked},
@@ -175,6 +178,11 @@ impl SortedRun {
 
     pub fn branch(&self, at: BlockRef) -> Result<Branch> {
         Branch::parse(&self.read_hot(at)?).ok_or_else(|| self.damaged())
+    }
+
+    /// The columns of a leaf with this `body`, if it is packed.
+    pub fn packed_leaf(&self, body: &[u8]) -> Result<Option<PackedLeaf>> {
+        PackedLeaf::is_packed(body).then(|| PackedLeaf::parse(body).ok_or_else(|| self.damaged())).transpose()
     }
 
     /// Returns the blocks of one level in order, with their fences. It descends from the root until a level has

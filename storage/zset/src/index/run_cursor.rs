@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{
     block::{self, BlockRef, Branch},
     filter::FilterReader,
+    packed::PackedLeaf,
     padded::{Padded, Span},
     run::SortedRun,
 };
@@ -21,6 +22,10 @@ pub struct RunCursor {
     /// The location of `leaf`, which is the body of the current leaf.
     leaf_at: Option<BlockRef>,
     leaf: Padded,
+    /// Where its columns are, if it is packed.
+    packed: Option<PackedLeaf>,
+    /// An entry of a packed leaf that is being looked at.
+    candidate: Padded,
     /// The current entry.
     at: Position,
     /// Where the last seek landed. Operators often read one key twice, and this saves them the search.
@@ -35,7 +40,7 @@ pub struct RunCursor {
 /// An entry and its position in a leaf.
 #[derive(Default)]
 struct Position {
-    /// The offset of the entry after this one.
+    /// The offset of the entry after this one, or its number if the leaf is packed.
     next: usize,
     entry: Padded,
     weight: i64,
@@ -65,8 +70,20 @@ pub enum Direction {
 
 impl RunCursor {
     pub fn new(run: Arc<SortedRun>) -> Self {
-        let (path, leaf, at, mark, filters) = Default::default();
-        Self { run, path, leaf_at: None, leaf, at, mark, mark_leaf: None, filters, skipped: None }
+        let (path, leaf, candidate, at, mark, filters) = Default::default();
+        Self {
+            run,
+            path,
+            leaf_at: None,
+            leaf,
+            packed: None,
+            candidate,
+            at,
+            mark,
+            mark_leaf: None,
+            filters,
+            skipped: None,
+        }
     }
 
     /// Sits out a seek for `key` if the run's filters rule that key out, and says whether it did.
@@ -114,11 +131,11 @@ impl RunCursor {
                 return Ok(());
             }
             Direction::Forward if !self.at.valid || self.entry().compare(target).is_ge() => {}
-            Direction::Forward if self.leaf_reaches(target.bytes()) => self.scan_to(target)?,
+            Direction::Forward if self.leaf_reaches(target.bytes()) => self.move_to(target)?,
             _ => {
                 self.descend(0, |branch| branch.find(target.bytes()))?;
                 if self.entry().compare(target).is_lt() {
-                    self.scan_to(target)?;
+                    self.move_to(target)?;
                 }
             }
         }
@@ -138,7 +155,9 @@ impl RunCursor {
     /// Moves to the next entry.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<()> {
-        if self.at.next >= self.leaf.len() {
+        if self.packed.is_some() {
+            return self.advance_packed();
+        } else if self.at.next >= self.leaf.len() {
             return self.next_leaf();
         }
         let entry = self.at.entry.span();
@@ -152,11 +171,53 @@ impl RunCursor {
         }
     }
 
-    /// Moves on from an entry below `target`, without building the entries that it passes.
+    #[inline(never)]
+    fn advance_packed(&mut self) -> Result<()> {
+        let Some(packed) = self.packed.as_ref().filter(|packed| self.at.next < packed.len()) else {
+            return self.next_leaf();
+        };
+        std::mem::swap(&mut self.at.entry, &mut self.candidate);
+        self.at.weight = packed.read(self.leaf.span(), self.at.next, &mut self.at.entry);
+        self.at.next += 1;
+        if self.candidate.span().compare(self.entry()).is_lt() { Ok(()) } else { Err(self.run.damaged()) }
+    }
+
+    /// Moves on from an entry below `target` to the first that is not. That is in this leaf, or starts the next.
+    fn move_to(&mut self, target: Span) -> Result<()> {
+        let is_found = if self.packed.is_some() { self.search_packed(target) } else { self.scan_plain(target)? };
+        if is_found {
+            return Ok(());
+        }
+        // The next leaf's fence is above the target, so its first entry is the answer.
+        self.next_leaf()?;
+        if self.at.valid && self.entry().compare(target).is_lt() { Err(self.run.damaged()) } else { Ok(()) }
+    }
+
+    /// The part of [`move_to`](Self::move_to) in a packed leaf. Returns whether the leaf has such an entry.
+    fn search_packed(&mut self, target: Span) -> bool {
+        let Some(packed) = &self.packed else { return false };
+        let (mut low, mut high) = (self.at.next, packed.len());
+        // The very next entry is often the one, so it is tried first.
+        let mut row = low;
+        while low < high {
+            let weight = packed.read(self.leaf.span(), row, &mut self.candidate);
+            if self.candidate.span().compare(target).is_lt() {
+                low = row + 1;
+            } else {
+                std::mem::swap(&mut self.at.entry, &mut self.candidate);
+                (high, self.at.weight) = (row, weight);
+            }
+            row = low.midpoint(high);
+        }
+        self.at.next = packed.len().min(high + 1);
+        high < packed.len()
+    }
+
+    /// The same in a plain leaf, without building the entries that it passes.
     ///
     /// The current entry agrees with `target` on `matched` bytes and is then lower. A following entry that shares more
     /// than that with it is lower too; any other starts with bytes of `target`, so only its suffix needs comparing.
-    fn scan_to(&mut self, target: Span) -> Result<()> {
+    fn scan_plain(&mut self, target: Span) -> Result<bool> {
         let leaf = self.leaf.span();
         let mut next = self.at.next;
         let mut matched = self.entry().shared_len(target);
@@ -172,14 +233,12 @@ impl RunCursor {
                 self.at.entry.splice(stored.shared, stored.suffix);
                 self.at.next = next;
                 self.at.weight = stored.weight;
-                return Ok(());
+                return Ok(true);
             }
             matched = stored.shared + common;
         }
-        // The next leaf's fence is above the target, so its first entry is the answer.
         self.at.next = next;
-        self.next_leaf()?;
-        if self.at.valid && self.entry().compare(target).is_lt() { Err(self.run.damaged()) } else { Ok(()) }
+        Ok(false)
     }
 
     /// The deepest level of the path that has a later child.
@@ -221,15 +280,24 @@ impl RunCursor {
         if self.leaf_at != Some(at) {
             // A seek starts at the root. The leaves of a scan would only push the others out of the cache.
             let body = if level == 0 { self.run.read_hot(at) } else { self.run.read(at) }?;
+            self.packed = self.run.packed_leaf(&body)?;
             self.leaf.splice_exact(0, &body);
             self.leaf_at = Some(at);
         }
-        self.at.next = 0;
-        let first = block::read_entry(self.leaf.span(), &mut self.at.next).filter(|first| first.shared == 0);
-        let first = first.ok_or_else(|| self.run.damaged())?;
-        self.at.entry.splice(0, first.suffix);
-        self.at.weight = first.weight;
+        self.at.weight = self.read_first_entry().ok_or_else(|| self.run.damaged())?;
         self.at.valid = true;
         Ok(())
+    }
+
+    /// Moves to the first entry of the current leaf, and returns its weight.
+    fn read_first_entry(&mut self) -> Option<i64> {
+        if let Some(packed) = &self.packed {
+            self.at.next = 1;
+            return Some(packed.read(self.leaf.span(), 0, &mut self.at.entry));
+        }
+        self.at.next = 0;
+        let first = block::read_entry(self.leaf.span(), &mut self.at.next).filter(|first| first.shared == 0)?;
+        self.at.entry.splice(0, first.suffix);
+        Some(first.weight)
     }
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::{
     block::{self, BlockRef, Child, FAN_OUT, LEAF_BYTES},
     filter::{self, FILTER_KEYS},
+    packed::{self, PackedLeaf, PendingColumns},
     padded::{Padded, Span},
     pages::Pages,
     run::{SortedRun, Tree},
@@ -28,6 +29,8 @@ pub struct RunWriter<W> {
     /// The offset of the run in the file.
     start: u64,
     compresses: bool,
+    /// Whether entries that are pushed one by one are [packed] where they can be.
+    packs: bool,
     /// The layout whose keys go into the run's filters, if it gets any.
     keys: Option<Layout>,
     /// The file, and the offset of its end.
@@ -73,12 +76,17 @@ impl RunWriter<Pages> {
 impl<W: Write> RunWriter<W> {
     /// A writer of a run that starts at `offset` of the file that `out` writes.
     pub fn new(out: W, seed: u32, offset: u64) -> Self {
-        Self { seed, start: offset, compresses: true, keys: None, out: Mutex::new((out, offset)) }
+        Self { seed, start: offset, compresses: true, packs: false, keys: None, out: Mutex::new((out, offset)) }
     }
 
     /// Gives the run filters for the keys of this layout.
     pub fn with_filters(self, keys: Option<&Layout>) -> Self {
         Self { keys: keys.cloned(), ..self }
+    }
+
+    /// Sets whether it packs entries that are pushed as bytes. That halves their size, but takes time.
+    pub fn packing(self, packs: bool) -> Self {
+        Self { packs, ..self }
     }
 
     pub fn has_filters(&self) -> bool {
@@ -88,7 +96,17 @@ impl<W: Write> RunWriter<W> {
     /// Starts a section. Its entries must be at least `start`, and those of earlier sections must be less.
     pub fn section(&self, start: &[u8]) -> SectionWriter<'_, W> {
         let (section, leaf, previous, filter) = Default::default();
-        SectionWriter { run: self, section, leaf, fence: start.to_vec(), previous, uncompressed_leaves_left: 0, filter }
+        let columns = self.packs.then(PendingColumns::default);
+        SectionWriter {
+            run: self,
+            section,
+            leaf,
+            columns,
+            fence: start.to_vec(),
+            previous,
+            uncompressed_leaves_left: 0,
+            filter,
+        }
     }
 
     /// Writes the upper branches over `sections`, which must be in order. Returns the output, and the tree unless it is
@@ -178,6 +196,8 @@ pub struct SectionWriter<'a, W> {
     run: &'a RunWriter<W>,
     section: Section,
     leaf: Padded,
+    /// Holds the current leaf in place of `leaf`, until some entry cannot be packed.
+    columns: Option<PendingColumns>,
     /// The fence of the current leaf: no entry in it is less, and every entry in earlier leaves is.
     fence: Vec<u8>,
     previous: Padded,
@@ -206,15 +226,46 @@ impl<W: Write> SectionWriter<'_, W> {
         if self.run.keys.is_some() && (shared < self.filter.key_len || self.section.entries == 0) {
             self.add_key(entry.bytes())?;
         }
-        if self.leaf.len() >= LEAF_BYTES {
-            // The next fence is the shortest prefix of this entry that is greater than the previous entry.
-            self.close_leaf(&entry.bytes()[..=shared])?;
-            shared = 0;
+        // The next fence is the shortest prefix of this entry that is greater than the previous entry.
+        if self.columns.is_none() || !self.try_pack(entry, weight, shared + 1)? {
+            if self.leaf.len() >= LEAF_BYTES {
+                self.close_leaf(&entry.bytes()[..=shared])?;
+            }
+            shared *= usize::from(!self.leaf.is_empty());
+            block::write_entry(&mut self.leaf, entry, shared, weight);
         }
-        block::write_entry(&mut self.leaf, entry, shared, weight);
         self.previous.splice(0, entry);
         self.section.entries += 1;
         Ok(())
+    }
+
+    /// Adds `entry` to a packed leaf and returns true, or else stops packing. If it starts a leaf, its first `fence_len`
+    /// bytes are the fence.
+    #[inline(never)]
+    fn try_pack(&mut self, entry: Span, weight: i64, fence_len: usize) -> io::Result<bool> {
+        if self.columns.as_ref().is_some_and(PendingColumns::is_full) {
+            self.close_leaf(&entry.bytes()[..fence_len])?;
+        }
+        if self.columns.as_mut().is_some_and(|columns| columns.try_push(entry, weight)) {
+            return Ok(true);
+        } else if self.has_open_leaf() {
+            self.close_leaf(&entry.bytes()[..fence_len])?;
+        }
+        self.columns = None;
+        Ok(false)
+    }
+
+    fn has_open_leaf(&self) -> bool {
+        !self.leaf.is_empty() || self.columns.as_ref().is_some_and(|columns| !columns.weights.is_empty())
+    }
+
+    /// Adds one packed leaf with the entries in `columns`. A section that takes these takes no other entries, and has no
+    /// filters.
+    pub fn push_columns(&mut self, columns: &[impl AsRef<[i64]>], weights: &[i64]) -> io::Result<()> {
+        packed::write_leaf(&mut self.leaf, columns, weights);
+        self.section.entries += weights.len() as u64;
+        self.fence = packed::entry_at(columns, 0);
+        self.close_leaf(&[])
     }
 
     /// Adds the key of `entry`, which is new, to the pending filter.
@@ -252,7 +303,8 @@ impl<W: Write> SectionWriter<'_, W> {
     #[inline(never)]
     fn close_leaf(&mut self, next_fence: &[u8]) -> io::Result<()> {
         let fence = std::mem::replace(&mut self.fence, next_fence.to_vec());
-        let leaf = std::mem::take(&mut self.leaf);
+        let mut leaf = std::mem::take(&mut self.leaf);
+        self.columns.iter_mut().for_each(|columns| columns.drain_into(&mut leaf));
         self.push_leaf(fence, &leaf)?;
         self.leaf = leaf;
         self.leaf.clear();
@@ -263,14 +315,14 @@ impl<W: Write> SectionWriter<'_, W> {
     pub fn push_leaf(&mut self, fence: Vec<u8>, body: &[u8]) -> io::Result<()> {
         let compressed =
             self.section.leaves.push(fence, body, self.run.compresses && self.uncompressed_leaves_left == 0);
-        let failed = !compressed && body.len() >= LEAF_BYTES;
+        let failed = !compressed && (body.len() >= LEAF_BYTES || PackedLeaf::is_packed(body));
         self.uncompressed_leaves_left =
             self.uncompressed_leaves_left.checked_sub(1).unwrap_or(if failed { UNCOMPRESSED_LEAVES } else { 0 });
         if self.section.leaves.bytes.len() >= FLUSH_BYTES { self.run.flush(&mut self.section) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> io::Result<Section> {
-        if !self.leaf.is_empty() {
+        if self.has_open_leaf() {
             self.close_leaf(&[])?;
         }
         if !self.filter.hashes.is_empty() {

@@ -2,17 +2,20 @@
 //!
 //! Merging runs takes as long as sorting them, so the sorter makes as few runs as memory allows. It collects entries in
 //! buffers, unsorted. Then [`Splitters`] divide them into buckets, and each bucket is sorted separately and becomes one
-//! section of a single run. Batches that are [already in order](super::presorted) skip all of that.
+//! section of a single run. Batches that are [already in order](super::presorted) skip all of that, and rows of
+//! integers have [a quicker sort](super::integer_sort).
 
 use std::{
     fs::File,
     io::{self, Write},
+    mem::take,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
+use arrow::buffer::ScalarBuffer;
 use parking_lot::{Mutex, RwLock};
 
 use super::{
@@ -20,13 +23,18 @@ use super::{
     bucket::Bucket,
     chunk::Chunk,
     combiner::Combiner,
+    integer_sort::IntegerRows,
+    packed,
     pages::Pages,
-    presorted::{Presorted, is_presorted},
+    presorted::{Ascending, Presorted},
     run::{RunLocation, SortedRun, Tree},
     run_writer::{RunWriter, Section, SectionWriter},
     splitters::Splitters,
 };
-use crate::{Env, Error, Reservation, Result, row::Entries};
+use crate::{
+    Env, Error, Reservation, Result, ZBatch,
+    row::{Entries, Layout},
+};
 
 /// A chunk of this size fits in the processor's cache while its entries are distributed to buckets.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -57,6 +65,8 @@ pub struct Sorter {
     unreserved_bytes: usize,
     /// The buffers that no [`Collector`] is using now.
     idle_buffers: Mutex<Vec<SortBuffer>>,
+    /// Whether some batch came as entries. Later ones then do too, so that all can be sorted into one run.
+    has_entries: AtomicBool,
     presorted: RwLock<Presorted>,
     /// The size of the batches in `presorted`.
     presorted_bytes: AtomicUsize,
@@ -76,12 +86,15 @@ struct SortBuffer {
     /// The memory reserved for the closed chunks beyond the sorter's `unreserved_bytes`.
     reserved: Vec<Reservation>,
     combiner: Combiner,
+    integers: IntegerRows,
+    /// The memory reserved for `integers` beyond the sorter's `unreserved_bytes`.
+    reserved_for_integers: Vec<Reservation>,
 }
 
 impl SortBuffer {
     fn take_chunks(&mut self) -> impl Iterator<Item = Chunk> {
         self.closed_bytes = 0;
-        self.closed.drain(..).chain([std::mem::take(&mut self.open)]).filter(|chunk| chunk.len() > 0)
+        self.closed.drain(..).chain([take(&mut self.open)]).filter(|chunk| chunk.len() > 0)
     }
 }
 
@@ -93,6 +106,7 @@ impl Sorter {
             env: env.clone(),
             unreserved_bytes,
             idle_buffers: Mutex::default(),
+            has_entries: AtomicBool::new(false),
             presorted: RwLock::default(),
             presorted_bytes: AtomicUsize::new(0),
             runs: Mutex::default(),
@@ -113,9 +127,76 @@ impl Sorter {
         Collector { sorter: self, chunk_bytes, buffer: self.idle_buffers.lock().pop().unwrap_or_default() }
     }
 
+    /// Adds the rows of `batch` as entries of `layout`. Returns those entries, if it had to encode them.
+    pub fn push_rows(&self, layout: &Layout, batch: &ZBatch) -> Result<Option<Entries>> {
+        if self.try_push_integers(&batch.weights, || layout.integers(batch))? {
+            return Ok(None);
+        }
+        let entries = layout.encode(batch)?;
+        self.push(&entries).map(|()| Some(entries))
+    }
+
+    /// Adds rows with these `weights` and returns true, if `columns` gives their [integers](Layout::integers) and they can
+    /// be sorted as such. Otherwise the caller must push them as entries.
+    pub fn try_push_integers(
+        &self,
+        weights: &[i64],
+        columns: impl FnOnce() -> Result<Option<Vec<ScalarBuffer<i64>>>>,
+    ) -> Result<bool> {
+        if weights.is_empty() || self.has_entries.load(Relaxed) {
+            return Ok(false);
+        }
+        let Some(columns) = columns()?.filter(|columns| (1..=packed::MAX_FIELDS).contains(&columns.len())) else {
+            return Ok(false);
+        };
+        if self.try_push_presorted(Ascending::integers(&columns, weights))? {
+            return Ok(true);
+        }
+        let Some(mut rows) = IntegerRows::of(&columns, weights) else { return Ok(false) };
+        let (size, mut collector) = (rows.size(), self.collector());
+        let SortBuffer { integers, reserved_for_integers, .. } = &mut collector.buffer;
+        if !integers.try_append(&mut rows) {
+            return Ok(false);
+        } else if integers.size() >= self.unreserved_bytes {
+            match (integers.size() < self.max_buffer_bytes()).then(|| self.env.reserve(size)).flatten() {
+                Some(reserved) => reserved_for_integers.push(reserved),
+                // Sort on this thread only, because the others are busy filling their own buffers.
+                None => self.sort_integers(&self.env.single_threaded(), take(integers), take(reserved_for_integers))?,
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sorts `rows` into a run, and releases the memory that was `reserved` for them.
+    fn sort_integers(&self, env: &Env, rows: IntegerRows, reserved: Vec<Reservation>) -> Result<()> {
+        let run = rows.sort(env)?;
+        drop(reserved);
+        run.map_or(Ok(()), |run| self.add_run(run, true))
+    }
+
+    /// Sorts the rows of integers that are left in the buffers, into one run if their keys allow that.
+    fn end_integers(&self) -> Result<()> {
+        let (mut all, mut reserved) = (IntegerRows::default(), Vec::new());
+        let buffers = &mut *self.idle_buffers.lock();
+        for SortBuffer { integers, reserved_for_integers, .. } in buffers {
+            if all.try_append(integers) {
+                reserved.append(reserved_for_integers);
+            } else {
+                self.sort_integers(&self.env, take(integers), take(reserved_for_integers))?;
+            }
+        }
+        self.sort_integers(&self.env, all, reserved)
+    }
+
+    /// The size at which a buffer is sorted even if there is memory for more.
+    fn max_buffer_bytes(&self) -> usize {
+        (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_BUFFER_BYTES)
+    }
+
     /// Adds entries.
     pub fn push(&self, entries: &Entries) -> Result<()> {
-        if is_presorted(entries) && self.try_push_presorted(entries)? {
+        self.has_entries.fetch_or(!entries.is_empty(), Relaxed);
+        if self.try_push_presorted(Ascending::entries(entries))? {
             return Ok(());
         }
         let mut collector = self.collector();
@@ -127,9 +208,10 @@ impl Sorter {
         combined.map_or(Ok(()), |combined| collector.push_all(&combined))
     }
 
-    /// Adds a batch that is in order to the run of such batches, and says whether that took it.
-    fn try_push_presorted(&self, entries: &Entries) -> Result<bool> {
-        let bytes = entries.bytes().len() + 2 * entries.len();
+    /// Adds a batch, if it is in order, to the run of such batches, and says whether that took it.
+    fn try_push_presorted(&self, entries: Option<Ascending>) -> Result<bool> {
+        let Some(entries) = entries else { return Ok(false) };
+        let bytes = entries.size();
         let mut memory = self.env.reserve(bytes);
         // When memory is short the run ends, and spills. Ending a small one would free too little.
         if memory.is_none() && self.presorted_bytes.load(Relaxed) >= self.unreserved_bytes {
@@ -148,10 +230,7 @@ impl Sorter {
         // Other threads wait for the spill, because they would otherwise fill the memory that is not yet free.
         let mut presorted = self.presorted.write();
         self.presorted_bytes.store(0, Relaxed);
-        std::mem::take(&mut *presorted)
-            .finish()
-            .map_err(spill_failed)?
-            .map_or(Ok(()), |run| self.add_run(run, may_stay))
+        take(&mut *presorted).finish().map_err(spill_failed)?.map_or(Ok(()), |run| self.add_run(run, may_stay))
     }
 
     /// Sorts what is left, and returns all entries that were pushed.
@@ -162,9 +241,10 @@ impl Sorter {
             .filter(|entries| !entries.is_empty())
             .try_for_each(|entries| self.collector().push_all(entries))?;
         self.end_presorted(true)?;
+        self.end_integers()?;
         self.absorb_small_run()?;
 
-        let mut buffers = std::mem::take(&mut *self.idle_buffers.lock());
+        let mut buffers = take(&mut *self.idle_buffers.lock());
         let chunks = buffers.iter_mut().flat_map(SortBuffer::take_chunks).collect();
         self.sort(&self.env, chunks, buffers.into_iter().flat_map(|buffer| buffer.reserved).collect())?;
         Ok(ZSet { runs: self.runs.into_inner() })
@@ -176,7 +256,7 @@ impl Sorter {
         let unsorted: usize =
             self.idle_buffers.lock().iter().map(|buffer| buffer.closed_bytes + buffer.open.size()).sum();
         let small = match &mut *self.runs.lock() {
-            runs if runs.len() == 1 && 4 * runs[0].bytes() < unsorted as u64 => ZSet { runs: std::mem::take(runs) },
+            runs if runs.len() == 1 && 4 * runs[0].bytes() < unsorted as u64 => ZSet { runs: take(runs) },
             _ => return Ok(()),
         };
         let (mut cursor, mut collector) = (small.cursor(), self.collector());
@@ -198,11 +278,11 @@ impl Sorter {
         let size = buffer.open.size();
         buffer.closed_bytes += size;
         if buffer.closed_bytes >= self.unreserved_bytes {
-            let max_bytes = (self.env.memory_limit() / 4 / self.env.threads()).min(MAX_BUFFER_BYTES);
-            let should_grow = buffer.closed_bytes < max_bytes && size <= buffer.open.len() * MAX_BUFFERED_ENTRY_BYTES;
+            let should_grow =
+                buffer.closed_bytes < self.max_buffer_bytes() && size <= buffer.open.len() * MAX_BUFFERED_ENTRY_BYTES;
             let Some(reserved) = should_grow.then(|| self.env.reserve(size)).flatten() else {
                 // Sort on this thread only, because the others are busy filling their own buffers.
-                let reserved = std::mem::take(&mut buffer.reserved);
+                let reserved = take(&mut buffer.reserved);
                 return self.sort(&self.env.single_threaded(), buffer.take_chunks().collect(), reserved);
             };
             buffer.reserved.push(reserved);
@@ -302,7 +382,7 @@ impl Collector<'_> {
 
 impl Drop for Collector<'_> {
     fn drop(&mut self) {
-        self.sorter.idle_buffers.lock().push(std::mem::take(&mut self.buffer));
+        self.sorter.idle_buffers.lock().push(take(&mut self.buffer));
     }
 }
 

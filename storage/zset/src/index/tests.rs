@@ -10,7 +10,7 @@ use crate::{
     row::Entries,
 };
 
-type Model = BTreeMap<Vec<u8>, i64>;
+pub(super) type Model = BTreeMap<Vec<u8>, i64>;
 
 /// Two bytes of key, then a payload that is sometimes long and often shares a prefix with its neighbours'.
 fn random_entry(rng: &mut StdRng) -> Vec<u8> {
@@ -33,7 +33,7 @@ fn random_change(env: &Env, rng: &mut StdRng, len: usize) -> (ZSet, Model) {
     (sorter.finish().unwrap(), model)
 }
 
-fn drain(cursor: &mut Cursor, max_entries: usize) -> Vec<(Vec<u8>, i64)> {
+pub(super) fn drain(cursor: &mut Cursor, max_entries: usize) -> Vec<(Vec<u8>, i64)> {
     let mut seen = Vec::new();
     while seen.len() < max_entries && cursor.advance().unwrap() {
         seen.push((cursor.entry().to_vec(), cursor.after()));
@@ -55,12 +55,12 @@ impl BlobFolder for TempDir {
     }
 }
 
-fn temporary_folder() -> Arc<dyn BlobFolder> {
+pub(super) fn temporary_folder() -> Arc<dyn BlobFolder> {
     Arc::new(tempfile::tempdir().unwrap())
 }
 
 /// Writes `entries` to `file` as one run, and opens that.
-fn store(env: &Env, folder: &Arc<dyn BlobFolder>, file: &str, entries: &ZSet) -> ZSet {
+pub(super) fn store(env: &Env, folder: &Arc<dyn BlobFolder>, file: &str, entries: &ZSet) -> ZSet {
     let mut out = File::create(folder.locate(file)).unwrap();
     let run = entries.write(env, Destination { out: &mut out, folder, file, keys: None }, 0).unwrap();
     ZSet::open(env, folder, run.as_slice())

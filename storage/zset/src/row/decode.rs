@@ -14,7 +14,10 @@ use arrow::{
     error::ArrowError,
 };
 
-use super::shape::{INTERVAL_BIAS, Shape, ZERO, int_len, split_header, split_marker};
+use super::{
+    entries::head,
+    shape::{INTERVAL_BIAS, Shape, ZERO, int_len, split_header, split_marker},
+};
 
 /// Collects the decoded values of one column, and makes an Arrow array of them.
 #[derive(Debug)]
@@ -68,13 +71,16 @@ impl ColumnDecoder {
         match &mut self.values {
             DecodedValues::Int(values) => {
                 let (body, after) = rest.split_at_checked(int_len(header))?;
-                values.push(body.iter().fold(int_start(header), |value, byte| (value << 8) | i64::from(byte ^ mask)));
+                values.push(narrow_int(header, body, mask));
                 Some(after)
             }
             DecodedValues::Wide(values) => {
                 let (body, after) = rest.split_at_checked(int_len(header))?;
                 let start = i128::from(int_start(header));
-                values.push(body.iter().fold(start, |value, byte| (value << 8) | i128::from(byte ^ mask)));
+                values.push(match body.len() {
+                    ..8 => narrow_int(header, body, mask).into(),
+                    _ => body.iter().fold(start, |value, byte| (value << 8) | i128::from(byte ^ mask)),
+                });
                 Some(after)
             }
             DecodedValues::Float(values) => {
@@ -214,6 +220,14 @@ fn int_start(header: u8) -> i64 {
         (..ZERO, _) => -1,
         _ => 0,
     }
+}
+
+/// The integer with this `header` and `body`. Each byte of the body is XORed with `mask` first.
+#[inline(always)]
+fn narrow_int(header: u8, body: &[u8], mask: u8) -> i64 {
+    let bits = 8 * body.len().min(8) as u32;
+    let low = (head(body) ^ u64::from_ne_bytes([mask; 8])).unbounded_shr(64 - bits);
+    int_start(header).unbounded_shl(bits) | low as i64
 }
 
 /// Takes `lengths`, and turns them into Arrow's offsets.

@@ -1,7 +1,5 @@
 //! Encodes the values of one column. [`shape`](super::shape) describes the bytes.
 
-use std::hint::select_unpredictable;
-
 use arrow::{
     array::{Array, ArrayRef, AsArray, BinaryArray, StringArray},
     buffer::{NullBuffer, OffsetBuffer, ScalarBuffer},
@@ -12,7 +10,7 @@ use arrow::{
 };
 
 use super::{
-    KeyColumn,
+    EncodedInt, KeyColumn,
     shape::{CONTINUES, END, INTERVAL_BIAS, LAST_SMALL, PRESENT, Shape, ZERO},
 };
 use crate::{Error, Result};
@@ -37,6 +35,16 @@ enum ColumnValues {
     Struct(Vec<ColumnEncoder>),
 }
 
+impl ColumnValues {
+    /// Wide integers, as narrow ones if they all fit. The bytes are the same.
+    fn narrowed(values: ScalarBuffer<i128>) -> Self {
+        match values.iter().all(|value| i64::try_from(*value).is_ok()) {
+            true => Self::Int(values.iter().map(|value| *value as i64).collect()),
+            false => Self::Wide(values),
+        }
+    }
+}
+
 impl ColumnEncoder {
     pub fn new(array: &ArrayRef, shape: &Shape, order: KeyColumn) -> Result<Self> {
         use DataType as T;
@@ -58,7 +66,7 @@ impl ColumnEncoder {
             (Shape::Wide, T::UInt64) => {
                 ColumnValues::Wide(raw::<u64>(array).iter().map(|value| i128::from(*value)).collect())
             }
-            (Shape::Wide, T::Decimal128(..)) => ColumnValues::Wide(raw(array)),
+            (Shape::Wide, T::Decimal128(..)) => ColumnValues::narrowed(raw(array)),
             (Shape::Interval, T::Interval(_)) => ColumnValues::Wide(packed_intervals(array, order.signed_zero)?),
             (Shape::Float, _) => {
                 ColumnValues::Float(cast(array, &T::Float64)?.as_primitive::<Float64Type>().values().clone())
@@ -88,6 +96,18 @@ impl ColumnEncoder {
         Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), null_byte, order })
     }
 
+    /// The integers whose ascending bytes are the bytes of its values, if there are such.
+    pub fn integers(&self) -> Option<ScalarBuffer<i64>> {
+        match &self.values {
+            ColumnValues::Int(values) if self.nulls.is_none() && !self.order.descending => Some(values.clone()),
+            ColumnValues::Int(values) if self.nulls.is_none() => {
+                let has_all = values.iter().all(|value| EncodedInt::inverted(*value).is_some());
+                has_all.then(|| values.iter().map(|value| EncodedInt::inverted(*value).unwrap_or_default()).collect())
+            }
+            _ => None,
+        }
+    }
+
     /// Appends the value at `row` to `out`, in the column's sort direction.
     #[inline(always)]
     pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
@@ -105,7 +125,7 @@ impl ColumnEncoder {
             return out.push(self.null_byte);
         }
         match &self.values {
-            ColumnValues::Int(values) => write_int(values[row], out),
+            ColumnValues::Int(values) => EncodedInt::of(values[row]).append(out),
             ColumnValues::Wide(values) => put_integer(out, values[row]),
             ColumnValues::Float(values) => write_float(values[row], self.order.signed_zero, out),
             ColumnValues::Text(values) => {
@@ -183,24 +203,9 @@ fn ordered_decimals(array: &ArrayRef) -> BinaryArray {
 #[inline]
 pub fn put_integer(out: &mut Vec<u8>, value: i128) {
     match i64::try_from(value) {
-        Ok(narrow) => write_int(narrow, out),
+        Ok(narrow) => EncodedInt::of(narrow).append(out),
         Err(_) => write_wide(value, out),
     }
-}
-
-/// Appends an integer. It has no branches, because the lengths of integers are hard to predict.
-#[inline(always)]
-fn write_int(value: i64, out: &mut Vec<u8>) {
-    let len = 8 - ((value ^ (value >> 63)) | 1).leading_zeros() as u8 / 8;
-    let mut bytes = [select_unpredictable(value < 0, ZERO - len, LAST_SMALL + len); 9];
-    bytes[1..].copy_from_slice(&(value << (64 - 8 * len)).to_be_bytes());
-    let is_small = (0..=i64::from(LAST_SMALL - ZERO)).contains(&value);
-    bytes[0] = select_unpredictable(is_small, ZERO.wrapping_add(value as u8), bytes[0]);
-    let len = select_unpredictable(is_small, 0, len);
-    // Copying a fixed size and then truncating is faster than copying a varying size.
-    let end = out.len() + 1 + usize::from(len);
-    out.extend_from_slice(&bytes);
-    out.truncate(end);
 }
 
 /// Appends an integer that does not fit in 64 bits.

@@ -1,5 +1,9 @@
 //! A list of weighted byte strings in one allocation.
 
+use arrow::buffer::ScalarBuffer;
+
+use super::EncodedInt;
+
 /// Entries in the order pushed, each with a weight.
 #[derive(Debug, Clone, Default)]
 pub struct Entries {
@@ -16,6 +20,19 @@ impl Entries {
             ends: Vec::with_capacity(entries),
             weights: Vec::with_capacity(entries),
         }
+    }
+
+    /// One entry for each of `weights`, with its value in each of `columns`. The room is allocated first, which is faster
+    /// than pushing them.
+    pub(super) fn of_integers(columns: &[ScalarBuffer<i64>], weights: &[i64]) -> Self {
+        let mut bytes = vec![0; weights.len() * columns.len() * EncodedInt::MAX_BYTES];
+        let (mut ends, mut at) = (vec![0; weights.len()], 0);
+        for (row, end) in ends.iter_mut().enumerate() {
+            at = columns.iter().fold(at, |at, column| EncodedInt::of(column[row]).write(&mut bytes, at));
+            *end = at;
+        }
+        bytes.truncate(at);
+        Self { bytes, ends, weights: weights.to_vec() }
     }
 
     /// Adds an entry.
@@ -76,6 +93,14 @@ impl Entries {
         })
     }
 
+    /// Whether each entry is greater than the one before it.
+    pub fn ascends(&self) -> bool {
+        // The first bytes nearly always decide, and comparing them as a number is quicker.
+        let with_start =
+            self.iter_with_following_bytes().map(|(bytes, len, _)| (leading_bytes(bytes, len.min(15)), &bytes[..len]));
+        with_start.is_sorted_by(|a, b| a < b)
+    }
+
     /// All entries, one after the other.
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -126,7 +151,7 @@ pub(crate) fn leading_bytes(bytes: &[u8], len: usize) -> u128 {
 
 /// The first eight bytes of `entry`, padded with zeros.
 #[inline]
-fn head(entry: &[u8]) -> u64 {
+pub(super) fn head(entry: &[u8]) -> u64 {
     let placed = |at: usize| u64::from(entry[at]) << (56 - 8 * at);
     // Reads that overlap cover any length without a loop.
     match (entry.first_chunk::<8>(), entry.first_chunk::<4>().zip(entry.last_chunk::<4>())) {

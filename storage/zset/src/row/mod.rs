@@ -10,18 +10,20 @@ mod decoder;
 mod describe;
 mod encode;
 mod entries;
+mod integer;
 mod key_map;
 mod shape;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::{buffer::ScalarBuffer, datatypes::SchemaRef};
 
 pub use decode::take_integer;
 pub use decoder::Decoder;
 pub use encode::put_integer;
 pub use entries::Entries;
 pub(crate) use entries::leading_bytes;
+pub(crate) use integer::EncodedInt;
 pub use key_map::KeyMap;
 
 use self::{encode::ColumnEncoder, shape::Shape};
@@ -106,19 +108,32 @@ impl Layout {
         &self.schema
     }
 
+    /// The positions of the key's columns among the rows' columns.
+    pub fn key_columns(&self) -> Vec<usize> {
+        self.fields[..self.key_fields].iter().map(|field| field.order.column).collect()
+    }
+
     /// Encodes the rows as entries, with their weights.
     pub fn encode(&self, batch: &ZBatch) -> Result<Entries> {
-        encode(&self.fields, batch, |_, _| {})
+        encode(&self.fields, batch, None)
+    }
+
+    /// The rows as a column of integers for each field, if their entries are just those integers.
+    pub fn integers(&self, batch: &ZBatch) -> Result<Option<Vec<ScalarBuffer<i64>>>> {
+        if !self.fields.iter().all(|field| matches!(field.shape, Shape::Int | Shape::Wide)) {
+            return Ok(None);
+        }
+        self.fields.iter().map(|field| Ok(field.encoder(batch)?.integers())).collect()
     }
 
     /// As [`encode`](Self::encode), but each entry starts with the element of `prefixes` at the same position.
     pub fn encode_after(&self, prefixes: &Entries, batch: &ZBatch) -> Result<Entries> {
-        encode(&self.fields, batch, |row, out| prefixes.copy_to(row, out))
+        encode(&self.fields, batch, Some(prefixes))
     }
 
     /// Encodes only the first `fields` key columns of each row. Each result is a prefix of that row's entry.
     pub fn encode_prefix(&self, batch: &ZBatch, fields: usize) -> Result<Entries> {
-        encode(&self.fields[..fields], batch, |_, _| {})
+        encode(&self.fields[..fields], batch, None)
     }
 
     /// Encodes only the key of each row.
@@ -181,14 +196,24 @@ impl Layout {
     }
 }
 
-/// Encodes `fields` of each row, after whatever `write_prefix` writes for that row.
-fn encode(fields: &[Field], batch: &ZBatch, write_prefix: impl Fn(usize, &mut Vec<u8>)) -> Result<Entries> {
-    let encoder = |field: &Field| ColumnEncoder::new(batch.rows.column(field.order.column), &field.shape, field.order);
-    let encoders = fields.iter().map(encoder).collect::<Result<Vec<_>>>()?;
+impl Field {
+    fn encoder(&self, batch: &ZBatch) -> Result<ColumnEncoder> {
+        ColumnEncoder::new(batch.rows.column(self.order.column), &self.shape, self.order)
+    }
+}
+
+/// Encodes `fields` of each row, after that row's element of `prefixes`.
+fn encode(fields: &[Field], batch: &ZBatch, prefixes: Option<&Entries>) -> Result<Entries> {
+    let encoders = fields.iter().map(|field| field.encoder(batch)).collect::<Result<Vec<_>>>()?;
+    if prefixes.is_none()
+        && let Some(columns) = encoders.iter().map(ColumnEncoder::integers).collect::<Option<Vec<_>>>()
+    {
+        return Ok(Entries::of_integers(&columns, &batch.weights));
+    }
     let mut entries = Entries::with_capacity(batch.len(), batch.len() * 6 * (fields.len() + 1));
     for (row, weight) in batch.weights.iter().enumerate() {
         entries.push_with(*weight, |out| {
-            write_prefix(row, out);
+            prefixes.inspect(|prefixes| prefixes.copy_to(row, out));
             encoders.iter().for_each(|encoder| encoder.write_field(row, out));
         });
     }

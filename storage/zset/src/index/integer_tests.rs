@@ -1,0 +1,150 @@
+//! Rows of integers, which are sorted and stored without being encoded, against a model of their encoded entries.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+use super::{
+    BackCursor, KeyRange, Sorter, ZSet,
+    merge::merge_ranges,
+    run::{RunLocation, SortedRun},
+    run_writer::RunWriter,
+    spill_failed,
+    tests::{Model, drain, store, temporary_folder},
+};
+use crate::{
+    Env, SystemClock, ZBatch,
+    row::{KeyColumn, Layout},
+};
+
+const EDGES: [i64; 12] = [i64::MIN, -(1 << 56), -257, -193, -192, -1, 0, 191, 192, 256, 1 << 56, i64::MAX];
+
+/// A value for the row with this `number`, from a column of this `kind`.
+fn value(kind: u8, number: i64, rng: &mut StdRng) -> Option<i64> {
+    Some(match kind {
+        0 => number,
+        1 => rng.random_range(0..300),
+        2 => rng.random_range(-70_000..70_000),
+        3 => 1_700_000_000_000_000 + 1_000_000 * rng.random_range(0..500),
+        4 => 7,
+        5 => *EDGES.choose(rng)?,
+        6 if rng.random_ratio(9, 10) => 5,
+        6 => rng.random_range(0..1 << 40),
+        // The range grows from batch to batch, until the rows no longer fit in a key.
+        7 => rng.random_range(0..1 << (number / 600).clamp(1, 62)),
+        _ => return (number % 20_000 != 19_999).then_some(number % 3),
+    })
+}
+
+fn batch(kinds: &[u8], numbers: std::ops::Range<i64>, weights: &[i64], rng: &mut StdRng) -> ZBatch {
+    let weights = numbers.clone().map(|_| *weights.choose(rng).unwrap()).collect();
+    let mut column = |kind| Arc::new(Int64Array::from_iter(numbers.clone().map(|at| value(kind, at, rng)))) as ArrayRef;
+    let rows = RecordBatch::try_from_iter_with_nullable(kinds.iter().map(|kind| ("x", column(*kind), true))).unwrap();
+    ZBatch { rows, weights }
+}
+
+/// The entries of `batch`, from the encoder's general path: it takes that for a batch with a NULL.
+fn add_to_model(model: &mut Model, layout: &Layout, batch: &ZBatch) {
+    let with_null = |column: &ArrayRef| arrow::compute::concat(&[column, &Int64Array::new_null(1)]).unwrap();
+    let weights = batch.weights.iter().copied().chain([0]).collect();
+    let rows = ZBatch::new(layout.schema().clone(), batch.rows.columns().iter().map(with_null).collect(), weights);
+    for (entry, weight) in layout.encode(&rows.unwrap()).unwrap().iter() {
+        *model.entry(entry.to_vec()).or_default() += weight;
+    }
+}
+
+/// The sum of `entries` as one run, packed as a large merge would pack it.
+fn merged_and_packed(env: &Env, entries: &ZSet) -> ZSet {
+    let writer = RunWriter::in_memory().packing(true);
+    let sections = merge_ranges(env, entries, entries.split(3, |entry| entry), &writer, spill_failed).unwrap();
+    let (pages, tree) = writer.finish(sections).unwrap();
+    let place = RunLocation::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
+    ZSet { runs: Vec::from_iter(tree.map(|tree| Arc::new(SortedRun { tree, place, samples: Vec::new() }))) }
+}
+
+fn assert_holds(sorted: &ZSet, model: &Model, rng: &mut StdRng, seed: u64) {
+    assert!(drain(&mut sorted.cursor(), usize::MAX).into_iter().eq(model.clone()), "seed {seed}");
+    let entries = Vec::from_iter(model.keys());
+    let mut targets = Vec::from_iter((0..200).filter_map(|_| {
+        let entry = *entries.choose(rng)?;
+        Some([&entry[..rng.random_range(1..=entry.len())], &[0xFF][..rng.random_range(0..2)]].concat())
+    }));
+    let ascending = targets.len() / 2;
+    targets[..ascending].sort();
+    let end = entries.last().map(|last| last.to_vec());
+    let mut cursor = sorted.cursor().within(KeyRange { start: Vec::new(), end: end.clone() });
+    let mut backwards = BackCursor::new(&ZSet::default(), sorted);
+    for target in targets {
+        cursor.seek_from(&target, 0).unwrap();
+        let wanted = model.range(target.clone()..).filter(|(entry, _)| Some(*entry) != end.as_ref()).take(3);
+        assert!(drain(&mut cursor, 3).iter().map(|(entry, weight)| (entry, weight)).eq(wanted), "seed {seed}");
+        backwards.seek_before(&target, 0).unwrap();
+        let found = backwards.step_back().unwrap().then(|| backwards.entry());
+        assert_eq!(found, model.range(..target).next_back().map(|(entry, _)| &entry[..]), "seed {seed}");
+    }
+}
+
+#[test]
+fn rows_of_integers_give_the_entries_of_their_encoding() {
+    for seed in 0..80 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        // The smaller limit makes the sorter spill.
+        let env = Env::new(Arc::new(SystemClock), 3, [1 << 20, 1 << 30][rng.random_range(0..2)]);
+        let kinds = Vec::from_iter((0..rng.random_range(1..5)).map(|_| rng.random_range(0..9)));
+        let weights = *[&[1][..], &[1, -1], &[1, 0, 1 << 40, -3]].choose(&mut rng).unwrap();
+        let (mut batches, mut rows) = (Vec::new(), 0);
+        while rows < [1, 3000, 40_000][seed as usize % 3] {
+            let len = *[1, 100, 1500, 4096].choose(&mut rng).unwrap();
+            batches.push(batch(&kinds, rows..rows + len, weights, &mut rng));
+            rows += len;
+        }
+        let key =
+            KeyColumn { descending: rng.random_ratio(1, 3), ..KeyColumn::ascending(rng.random_range(0..kinds.len())) };
+        let layout = Layout::new(batches[0].rows.schema(), &[key]).unwrap();
+        let mut model = Model::new();
+        batches.iter().for_each(|batch| add_to_model(&mut model, &layout, batch));
+        model.retain(|_, weight| *weight != 0);
+
+        let sorter = Sorter::new(&env);
+        env.streamed(batches.iter().map(Ok), |batch| sorter.push_rows(&layout, batch).map(drop)).unwrap();
+        let sorted = sorter.finish().unwrap();
+        let folder = temporary_folder();
+        for entries in [&sorted, &store(&env, &folder, "run", &sorted), &merged_and_packed(&env, &sorted)] {
+            assert_holds(entries, &model, &mut rng, seed);
+        }
+        drop(sorted);
+        assert!(env.reserve(env.memory_limit() / 2).is_some(), "memory is still reserved");
+    }
+}
+
+#[test]
+fn integers_take_few_more_bits_than_their_ranges_need() {
+    let mut rng = StdRng::seed_from_u64(1);
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let rows = batch(&[1, 0, 3, 4], 0..50_000, &[1], &mut rng);
+    let layout = Layout::keyed(rows.rows.schema(), &[0]).unwrap();
+    let [direct, encoded] = [(); 2].map(|()| Sorter::new(&env));
+    assert!(direct.push_rows(&layout, &rows).unwrap().is_none());
+    encoded.push(&layout.encode(&rows).unwrap()).unwrap();
+    let encoded = encoded.finish().unwrap();
+    // A leaf spans two or three keys. A number takes 16 bits, and a time in whole seconds takes 9.
+    let sizes = [direct.finish().unwrap().bytes(), merged_and_packed(&env, &encoded).bytes()];
+    assert!(sizes.iter().all(|bytes| 8 * bytes < 30 * 50_000) && encoded.bytes() > 3 * sizes[0], "{sizes:?}");
+}
+
+#[test]
+fn any_bytes_come_back_from_a_packed_merge() {
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let mut rng = StdRng::seed_from_u64(1);
+    for seed in 0..300 {
+        // These are headers of integers, and bodies that are too long or too short for them.
+        let bytes = [0, 0x17, 0x18, 0x1E, 0x1F, 0x20, 0x80, 0xBF, 0xC0, 0xE0, 0xE1, 0xE7, 0xE8, 0xFF];
+        let len = rng.random_range(0..12);
+        let model = Model::from_iter(
+            (0..rng.random_range(1..4)).map(|_| ((0..len).map(|_| *bytes.choose(&mut rng).unwrap()).collect(), 1)),
+        );
+        let sorted = Sorter::collect(&env, |sorted| model.keys().try_for_each(|entry| sorted.push(entry, 1))).unwrap();
+        assert!(drain(&mut merged_and_packed(&env, &sorted).cursor(), usize::MAX).into_iter().eq(model), "case {seed}");
+    }
+}

@@ -1,0 +1,200 @@
+//! A leaf whose entries are all integers, stored by column. It is about half the size of a plain leaf, and a seek in it
+//! is a binary search.
+//!
+//! The body is [`MARKER`], the number of entries and of fields, a column of weights, and a column for each field. A column
+//! is a base, a step, a width in bits, and a code of that width for each entry. The value is `base + code * step`.
+
+use super::{
+    block::{read_number, write_number},
+    padded::{Padded, Span},
+};
+use crate::row::EncodedInt;
+
+/// The first byte of a packed leaf. That of a plain leaf is 0.
+const MARKER: u8 = 1;
+/// A wider code might span nine bytes, so it takes 64 bits.
+const MAX_UNALIGNED_BITS: u32 = 56;
+/// A full leaf has about this many values.
+const LEAF_VALUES: usize = 1280;
+/// Rows with more fields are not packed, since a leaf would have too few of them.
+pub const MAX_FIELDS: usize = 32;
+
+/// How many entries of this many `fields` make a full leaf.
+pub fn leaf_rows(fields: usize) -> usize {
+    LEAF_VALUES / fields.max(1)
+}
+
+/// The entry that the values at `row` of `columns` stand for.
+pub fn entry_at(columns: &[impl AsRef<[i64]>], row: usize) -> Vec<u8> {
+    let mut entry = Vec::with_capacity(columns.len() * EncodedInt::MAX_BYTES);
+    columns.iter().for_each(|column| EncodedInt::of(column.as_ref()[row]).append(&mut entry));
+    entry
+}
+
+/// The least and the greatest of `values`, which must not be empty.
+pub fn range_of(values: &[i64]) -> (i64, i64) {
+    values.iter().fold((i64::MAX, i64::MIN), |(low, high), value| (low.min(*value), high.max(*value)))
+}
+
+/// Replaces `body` by the packed leaf of `columns`.
+pub fn write_leaf(body: &mut Padded, columns: &[impl AsRef<[i64]>], weights: &[i64]) {
+    body.clear();
+    body.push([MARKER]);
+    write_number(body, weights.len() as u64);
+    write_number(body, columns.len() as u64);
+    write_column(body, weights);
+    columns.iter().for_each(|column| write_column(body, column.as_ref()));
+}
+
+fn write_column(out: &mut Padded, values: &[i64]) {
+    let (base, top) = range_of(values);
+    let span = top.abs_diff(base);
+    // The step is the greatest common divisor, so that times in whole seconds and round prices take few bits.
+    let mut step = span.max(1);
+    for value in values {
+        if step == 1 {
+            break;
+        }
+        let mut rest = value.abs_diff(base) % step;
+        while rest != 0 {
+            (step, rest) = (rest, step % rest);
+        }
+    }
+    let bits = Some(u64::BITS - (span / step).leading_zeros()).filter(|bits| *bits <= MAX_UNALIGNED_BITS).unwrap_or(64);
+    [base as u64, step, bits.into()].into_iter().for_each(|number| write_number(out, number));
+    let distances = values.iter().map(|value| value.wrapping_sub(base) as u64);
+    match (bits, step) {
+        (0, _) => {}
+        (_, 1) => write_codes(out, bits, distances),
+        _ => write_codes(out, bits, distances.map(|distance| distance / step)),
+    }
+}
+
+/// Appends `codes` of `bits` each, from the low bit of each byte up.
+#[inline(always)]
+fn write_codes(out: &mut Padded, bits: u32, codes: impl ExactSizeIterator<Item = u64>) {
+    let len = (codes.len() * bits as usize).div_ceil(8);
+    out.fill(out.len(), len + 8, |room| {
+        let (mut word, mut used, mut at) = (0, 0, 0);
+        for code in codes {
+            word |= code << used;
+            room[at..at + 8].copy_from_slice(&word.to_le_bytes());
+            used += bits;
+            at += used as usize / 8;
+            word = word.unbounded_shr(used & !7);
+            used &= 7;
+        }
+        len
+    });
+}
+
+/// The entries of a leaf that is being written, for as long as they can be packed. It needs no schema: any bytes that are
+/// valid integers are taken as those, and so are read back the same.
+#[derive(Default)]
+pub struct PendingColumns {
+    pub columns: Vec<Vec<i64>>,
+    pub weights: Vec<i64>,
+}
+
+impl PendingColumns {
+    /// Adds `entry` and returns true, if it consists of as many integers as the earlier ones.
+    #[inline]
+    pub fn try_push(&mut self, entry: Span, weight: i64) -> bool {
+        let (mut values, mut fields, mut at) = ([0; MAX_FIELDS], 0, 0);
+        while at < entry.len()
+            && fields < MAX_FIELDS
+            && let Some((value, len)) = entry.room()[at..].first_chunk().and_then(EncodedInt::parse)
+        {
+            (values[fields], fields, at) = (value, fields + 1, at + len);
+        }
+        if self.weights.is_empty() {
+            self.columns.resize(fields, Vec::new());
+        }
+        let fits = at == entry.len() && fields == self.columns.len() && fields > 0;
+        if fits {
+            self.columns.iter_mut().zip(&values).for_each(|(column, value)| column.push(*value));
+            self.weights.push(weight);
+        }
+        fits
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.weights.len() * self.columns.len() >= LEAF_VALUES
+    }
+
+    /// Moves the entries, if there are any, to a packed leaf in `body`.
+    pub fn drain_into(&mut self, body: &mut Padded) {
+        if !self.weights.is_empty() {
+            write_leaf(body, &self.columns, &self.weights);
+            self.columns.iter_mut().chain([&mut self.weights]).for_each(Vec::clear);
+        }
+    }
+}
+
+/// Where the columns of a packed leaf are in its body. They have been checked to lie within it.
+#[derive(Debug)]
+pub struct PackedLeaf {
+    rows: usize,
+    pub weights: Column,
+    pub fields: Vec<Column>,
+}
+
+/// One column of a [`PackedLeaf`].
+#[derive(Debug)]
+pub struct Column {
+    base: u64,
+    step: u64,
+    bits: usize,
+    mask: u64,
+    /// The offset of its codes.
+    start: usize,
+}
+
+impl Column {
+    /// Reads the column at `position` of `body`, and moves past it.
+    fn parse(body: &[u8], position: &mut usize, rows: usize) -> Option<Self> {
+        let [base, step, bits] = [(); 3].map(|()| read_number(body, position));
+        let bits = bits.filter(|bits| *bits <= MAX_UNALIGNED_BITS.into() || *bits == 64)? as usize;
+        let start = *position;
+        *position = start.checked_add(rows.checked_mul(bits)?.div_ceil(8)).filter(|end| *end <= body.len())?;
+        Some(Self { base: base?, step: step?, bits, mask: u64::MAX.unbounded_shr(64 - bits as u32), start })
+    }
+
+    /// The value at `row`.
+    #[inline(always)]
+    pub fn get(&self, body: Span, row: usize) -> i64 {
+        let bit = row * self.bits;
+        let code = (body.word(self.start + bit / 8).swap_bytes() >> (bit % 8)) & self.mask;
+        self.base.wrapping_add(code.wrapping_mul(self.step)) as i64
+    }
+}
+
+impl PackedLeaf {
+    pub fn is_packed(body: &[u8]) -> bool {
+        body.first() == Some(&MARKER)
+    }
+
+    /// Returns `None` if the packed `body` is malformed.
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        let mut position = 1;
+        let [rows, fields] = [(); 2].map(|()| read_number(body, &mut position).filter(|count| *count > 0));
+        let rows = u32::try_from(rows?).ok()? as usize;
+        let mut column = || Column::parse(body, &mut position, rows);
+        Some(Self { rows, weights: column()?, fields: (0..fields?).map(|_| column()).collect::<Option<_>>()? })
+    }
+
+    /// The number of its entries.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    /// Puts the entry at `row` in `entry`, and returns its weight.
+    #[inline]
+    pub fn read(&self, body: Span, row: usize, entry: &mut Padded) -> i64 {
+        entry.fill(0, self.fields.len() * EncodedInt::MAX_BYTES, |room| {
+            self.fields.iter().fold(0, |at, field| EncodedInt::of(field.get(body, row)).write(room, at))
+        });
+        self.weights.get(body, row)
+    }
+}
