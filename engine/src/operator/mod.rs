@@ -123,6 +123,19 @@ pub(crate) struct Arranged {
     pub change: ZSet,
 }
 
+impl Arranged {
+    /// Sends `sink` the rows of the change.
+    fn push_change(&self, env: &Env, sink: &Sink) -> Result<()> {
+        push_entries(env, &self.change, &self.layout, sink)
+    }
+}
+
+/// Sends `sink` the rows of `entries`, which are of `layout`.
+fn push_entries(env: &Env, entries: &ZSet, layout: &Layout, sink: &Sink) -> Result<()> {
+    let columns = Vec::from_iter(0..layout.schema().fields().len());
+    push_parts(env, Part::of_sorted(env, entries, layout, &columns), sink)
+}
+
 impl<'a> CircuitStep<'a> {
     pub fn new(env: &'a Env, circuit: &'a Circuit, state: &'a State, feed: &'a dyn Feed, key_filter: bool) -> Self {
         let readers = circuit.reader_counts();
@@ -221,9 +234,7 @@ impl<'a> CircuitStep<'a> {
 
     /// Sends `sink` a `change` to `node` that is sorted by whole rows.
     fn push_sorted(&self, node: NodeId, change: &ZSet, sink: &Sink) -> Result<()> {
-        let layout = Layout::whole_row(self.circuit.nodes[node].schema.clone())?;
-        let columns = Vec::from_iter(0..layout.schema().fields().len());
-        push_parts(self.env, Part::of_sorted(self.env, change, &layout, &columns), sink)
+        push_entries(self.env, change, &Layout::whole_row(self.circuit.nodes[node].schema.clone())?, sink)
     }
 
     /// Sorts the change to the rows of `index`, and records it there.

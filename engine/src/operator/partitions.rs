@@ -32,7 +32,9 @@ impl Partitions {
     /// Divides the changed partitions between threads, and runs `work` on each thread's part.
     pub fn in_parallel(&self, step: &CircuitStep, work: impl Fn(ChangedPartitions) -> Result<()> + Sync) -> Result<()> {
         self.rows.before.prefetch(&self.rows.change, |entry| self.layout().prefix(entry, self.width))?;
-        let ranges = self.rows.change.split_for(step.env.threads(), |entry| self.layout().prefix(entry, self.width));
+        let ranges = self.rows.change.split_for_lookups(step.env.threads(), &self.rows.before, |entry| {
+            self.layout().prefix(entry, self.width)
+        })?;
         step.env.parallel(ranges, |range| work(self.changed(range))).map(drop)
     }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use ripple_planner::circuit::{Circuit, Index, NodeId, Operator};
 use ripple_storage::{
     Env, Staging,
-    index::{Index as StoredIndex, IndexWriter, PARALLEL_ENTRIES, ZSet},
+    index::{Index as StoredIndex, IndexWriter, PARALLEL_WRITE_ENTRIES, ZSet},
     row::Layout,
     store::Folder,
 };
@@ -150,7 +150,7 @@ impl State {
 
     /// Whether the changes are large enough to write in parallel.
     pub fn is_large(&self) -> bool {
-        self.changes.lock().ended.values().map(|sum| sum.total().entries()).sum::<u64>() >= PARALLEL_ENTRIES
+        self.changes.lock().ended.values().map(|sum| sum.total().entries()).sum::<u64>() >= PARALLEL_WRITE_ENTRIES
     }
 
     /// Writes the changes of the steps of `circuit` that have ended, and returns every index.

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 pub use self::writer::IndexWriter;
 use crate::{Env, Error, Result, file_names, limits::MAX_COUNT, store::Folder};
 
+/// From this many entries on, an index is written at the same time as the data files.
+pub const PARALLEL_WRITE_ENTRIES: u64 = 1024;
 /// The format number that marks an index as lost. No release reads it.
 const NO_FORMAT: u32 = 0;
 

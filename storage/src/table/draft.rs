@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
-    index::{Index, IndexWriter, PARALLEL_ENTRIES, Sorter, ZSet},
+    index::{Index, IndexWriter, PARALLEL_WRITE_ENTRIES, Sorter, ZSet},
     limits::MAX_COUNT,
     manifest::{Clustering, DataFile, Mode, Segment, Table, Tally},
     row::Layout,
@@ -173,7 +173,7 @@ impl<'a> Draft<'a> {
     /// Applies `change`, which must fit the table's rows. Without `keep_index`, the table has no key index afterwards.
     pub fn log(self, change: &ZSet, keep_index: bool) -> Result<Written> {
         let mut table = Table::clone(&self.view.table);
-        let in_parallel = change.entries() >= PARALLEL_ENTRIES || self.staging.folder().is_remote();
+        let in_parallel = change.entries() >= PARALLEL_WRITE_ENTRIES || self.staging.folder().is_remote();
         let index = || keep_index.then(|| self.index_after(change)).transpose();
         let (key_index, tally) = self.env.both(in_parallel, index, || self.write_data(&mut table, change));
         let (tally, (key_index, is_rebuilt)) = (tally?, key_index?.unzip());

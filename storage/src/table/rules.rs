@@ -24,7 +24,8 @@ pub(super) fn resolve(env: &Env, view: &TableView, write: Write, stored: &ZSet, 
     if write != Write::Replace {
         stored.prefetch(given, |entry| layout.key(entry))?;
     }
-    let stored_rows = env.parallel(given.split_for(env.threads(), |entry| layout.key(entry)), |range| {
+    let ranges = given.split_for_lookups(env.threads(), stored, |entry| layout.key(entry))?;
+    let stored_rows = env.parallel(ranges, |range| {
         let mut builder = ChangeBuilder { view, layout: &layout, change: sorter.collector() };
         match write {
             Write::Replace => builder.difference(Cursor::new(stored, given).within(range)),

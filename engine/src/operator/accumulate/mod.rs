@@ -35,7 +35,8 @@ pub fn step(step: &CircuitStep, id: NodeId, accumulate: &Accumulate, sink: &Sink
     for index in [&before, &saved] {
         index.prefetch(&change, |entry| layout.prefix(entry, rows.partition.len()))?;
     }
-    let ranges = change.split_for(env.threads(), |entry| layout.prefix(entry, rows.partition.len()));
+    let ranges =
+        change.split_for_lookups(env.threads(), &before, |entry| layout.prefix(entry, rows.partition.len()))?;
     let context =
         ReplayContext { accumulate, layout, output: &step.circuit.nodes[id].schema, saved: Sorter::new(env), sink };
     env.parallel(ranges, |range| match &arrivals {

@@ -75,7 +75,7 @@ pub fn apply_digest(
             ranked.push(index);
         } else {
             index.before.prefetch(&index.change, |entry| entry)?;
-            let ranges = index.change.split_for(env.threads(), |entry| entry);
+            let ranges = index.change.split_for_lookups(env.threads(), &index.before, |entry| entry)?;
             env.parallel(ranges, |range| push_distinct(aggregate, &keys, &index, range, &partials))?;
         }
     }
@@ -94,7 +94,7 @@ pub fn apply_digest(
     });
     let selections = selections.collect();
     let groups = Groups { aggregate, keys, output, selections, before, partials, change: Sorter::new(env) };
-    let ranges = groups.partials.split_for(env.threads(), |entry| groups.keys.key(entry));
+    let ranges = groups.partials.split_for_lookups(env.threads(), &groups.before, |entry| groups.keys.key(entry))?;
     env.parallel(ranges, |range| groups.apply(range, sink))?;
     state.record(&Index::Groups(id), groups.change.finish()?);
     Ok(())

@@ -1,5 +1,4 @@
-//! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table as it comes,
-//! so that side is never read back from its index.
+//! A hash join, for a first build whose smaller side fits in memory. The larger side probes the table a batch at a time.
 
 use std::{
     ops::Range,

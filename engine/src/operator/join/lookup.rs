@@ -3,7 +3,7 @@
 
 use ripple_planner::circuit::{Access, Index, NodeId, Operator, RowIndex};
 use ripple_storage::{
-    Part, TableView, ZBatch,
+    TableView, ZBatch,
     index::{KeyRange, Sorter, ZSet},
     row::Layout,
 };
@@ -162,7 +162,7 @@ fn read_keys(step: &CircuitStep, rows: &ZSet, keys: &ZSet, layout: &Layout, sink
         })?;
         if decoder.is_empty() { Ok(()) } else { sink(decoder.finish()?) }
     };
-    step.env.parallel(keys.split_for(step.env.threads(), |entry| layout.key(entry)), read).map(drop)
+    step.env.parallel(keys.split_for_lookups(step.env.threads(), rows, |entry| layout.key(entry))?, read).map(drop)
 }
 
 /// Calls `visit` with each entry of `rows`, and its weight, whose key is among the `keys` in `range`.
@@ -219,9 +219,7 @@ impl StartIndexes {
 
     /// Takes the change from `rows`, which another operator has arranged.
     pub fn push_arranged(&self, step: &CircuitStep, rows: &Arranged) -> Result<()> {
-        let columns = Vec::from_iter(0..rows.layout.schema().fields().len());
-        let parts = || Part::of_sorted(step.env, &rows.change, &rows.layout, &columns);
-        if self.0.is_empty() { Ok(()) } else { push_parts(step.env, parts(), &|batch| self.push(&batch)) }
+        if self.0.is_empty() { Ok(()) } else { rows.push_change(step.env, &|batch| self.push(&batch)) }
     }
 
     pub fn record(self, step: &CircuitStep) -> Result<()> {

@@ -19,8 +19,9 @@ use crate::{
 pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
     // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = &inputs[LEFT].layout;
-    let ranges =
-        inputs[LEFT].change.plus(&inputs[RIGHT].change).split_for(step.env.threads(), |entry| layout.key(entry));
+    let (changes, stored) =
+        (inputs[LEFT].change.plus(&inputs[RIGHT].change), inputs[LEFT].before.plus(&inputs[RIGHT].before));
+    let ranges = changes.split_for_lookups(step.env.threads(), &stored, |entry| layout.key(entry))?;
     for side in [LEFT, RIGHT].into_iter().filter(|_| step.key_filter) {
         inputs[side].before.prefetch(&inputs[1 - side].change, |entry| layout.key(entry))?;
     }

@@ -25,7 +25,10 @@ use ripple_planner::{
     circuit::{Equality, Join, NodeId, RowIndex},
     recipe::How,
 };
-use ripple_storage::row::Layout;
+use ripple_storage::{
+    ZBatch,
+    row::{Entries, Layout},
+};
 
 use self::lookup::StartIndexes;
 pub use self::lookup::take_over_indexes;
@@ -78,25 +81,20 @@ pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Resul
         let small = if step.size(spec.left) < step.size(spec.right) { LEFT } else { RIGHT };
         let built = arrange(small)?;
         let streamed = &indexes[1 - small];
-        // A merge join gives each key's rows together, which saves an aggregate of many groups its cache misses.
-        let is_better_sorted =
-            built.change.entries() >= MANY_GROUPS && step.is_stored(streamed) && step.circuit.is_grouped_by_key(node);
         if !step.is_arranged(streamed)
-            && !is_better_sorted
             && let Some(table) = hash::HashTable::build(step.env, &rules, small, &built)?
         {
             let layout = layout_of(step.circuit, streamed)?;
-            if step.is_stored(streamed) {
-                arrange_side(step, node, 1 - small, streamed, &|batch, entries| {
-                    table.probe(&layout, batch, entries, sink)
-                })?;
-            } else {
+            let probe = |batch: &ZBatch, entries: Option<&Entries>| table.probe(&layout, batch, entries, sink);
+            if !step.is_stored(streamed) {
                 let starts = StartIndexes::new(step, node, 1 - small, streamed)?;
-                step.push(streamed.node, &|batch| {
-                    starts.push(&batch)?;
-                    table.probe(&layout, &batch, None, sink)
-                })?;
+                step.push(streamed.node, &|batch| starts.push(&batch).and_then(|()| probe(&batch, None)))?;
                 starts.record(step)?;
+            } else if built.change.entries() >= MANY_GROUPS && step.circuit.is_grouped_by_key(node) {
+                // Sorted, each key's rows come together, which saves an aggregate of many groups its cache misses.
+                arrange(1 - small)?.push_change(step.env, &|batch| probe(&batch, None))?;
+            } else {
+                arrange_side(step, node, 1 - small, streamed, &probe)?;
             }
             return table.finish(layout.schema(), sink);
         }

@@ -82,7 +82,9 @@ pub fn step(step: &CircuitStep, node: NodeId, window: &Window, sink: &Sink) -> R
     // In a first build every row is affected, so threads can split one partition unless a function has running state.
     let ranges = match context.is_build() && window.checkpoint_rows.is_none() {
         true => change.split_for(step.env.threads(), |entry| entry),
-        false => change.split_for(step.env.threads(), |entry| context.partition_key(entry)),
+        false => {
+            change.split_for_lookups(step.env.threads(), &context.rows.before, |entry| context.partition_key(entry))?
+        }
     };
     step.env.parallel(ranges, |range| Scan::new(&context, range).run())?;
     step.state.record(&Index::Checkpoints(node), context.checkpoint_change.finish()?);

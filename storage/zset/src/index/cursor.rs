@@ -6,7 +6,7 @@ use super::{
     padded::{Padded, Span},
     run_cursor::{Direction, RunCursor},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, row::Decoder};
 
 /// The entries from `start` up to, but not including, `end`. The default holds all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -230,6 +230,14 @@ impl Cursor {
         }
     }
 
+    /// If the next entries are the rest of a packed leaf, passes them to `decoder` as whole columns. That is much quicker
+    /// than one at a time. The cursor must not have been given a seek.
+    #[inline]
+    pub(super) fn decode_rest_of_leaf(&mut self, decoder: &mut Decoder) -> Result<()> {
+        let end = self.has_end().then(|| self.end.span());
+        if let [only] = &mut self.runs[..] { only.decode_rest_of_leaf(end, decoder) } else { Ok(()) }
+    }
+
     /// The current entry.
     #[inline]
     pub fn entry(&self) -> &[u8] {
@@ -271,8 +279,12 @@ impl Cursor {
     /// Whether `run` is at an entry within the cursor's range.
     #[inline(always)]
     fn is_at_entry(&self, run: &RunCursor) -> bool {
-        let is_before_end = || self.end_heap_key == HeapKey::END || run.entry().compare(self.end.span()).is_lt();
-        run.is_valid() && !run.is_skipped() && is_before_end()
+        run.is_valid() && !run.is_skipped() && (!self.has_end() || run.entry().compare(self.end.span()).is_lt())
+    }
+
+    #[inline(always)]
+    fn has_end(&self) -> bool {
+        self.end_heap_key != HeapKey::END
     }
 
     #[inline(always)]

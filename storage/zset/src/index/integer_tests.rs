@@ -112,6 +112,12 @@ fn rows_of_integers_give_the_entries_of_their_encoding() {
         let folder = temporary_folder();
         for entries in [&sorted, &store(&env, &folder, "run", &sorted), &merged_and_packed(&env, &sorted)] {
             assert_holds(entries, &model, &mut rng, seed);
+            let mut decoded = Model::new();
+            for batch in sorted.split(3, |entry| entry).into_iter().flat_map(|range| entries.batches(&layout, range)) {
+                add_to_model(&mut decoded, &layout, &batch.unwrap());
+            }
+            decoded.retain(|_, weight| *weight != 0);
+            assert!(decoded == model, "seed {seed}");
         }
         drop(sorted);
         assert!(env.reserve(env.memory_limit() / 2).is_some(), "memory is still reserved");

@@ -46,6 +46,9 @@ pub const INDEX_FORMAT: u32 = 1;
 /// Below this many entries, work is not worth sharing between threads.
 pub const PARALLEL_ENTRIES: u64 = 16_384;
 
+/// A lookup in a large index takes as long as reading a hundred entries, so this many are worth a thread.
+const PARALLEL_LOOKUPS: u64 = 256;
+
 /// A Z-set of entries, held as sorted runs. Cloning is cheap, because the clones share the runs.
 #[derive(Debug, Clone, Default)]
 pub struct ZSet {
@@ -128,6 +131,28 @@ impl ZSet {
         self.split(self.parts_for(threads), key)
     }
 
+    /// As [`split_for`](Self::split_for), for work that looks each key up in `index`.
+    pub fn split_for_lookups(
+        &self,
+        threads: usize,
+        index: &Self,
+        key: impl Fn(&[u8]) -> &[u8],
+    ) -> Result<Vec<KeyRange>> {
+        let parts = (self.entries() / PARALLEL_LOOKUPS).min(threads as u64);
+        if index.entries() < PARALLEL_ENTRIES || parts <= self.parts_for(threads) as u64 {
+            return Ok(self.split_for(threads, key));
+        }
+        // So few entries have too few samples.
+        let (mut entries, mut cuts) = (self.cursor(), Vec::new());
+        let per_part = self.entries().div_ceil(parts);
+        for number in 1..=per_part * (parts - 1) {
+            if entries.advance()? && number.is_multiple_of(per_part) {
+                cuts.push(key(entries.entry()).to_vec());
+            }
+        }
+        Ok(KeyRange::between(cuts))
+    }
+
     /// How many ranges to divide it into for `threads` threads.
     fn parts_for(&self, threads: usize) -> usize {
         let max_parts = if threads > 1 { threads as u64 * 4 } else { 1 };
@@ -141,6 +166,7 @@ impl ZSet {
         let mut next = move || {
             while !decoder.is_full() && cursor.advance()? {
                 decoder.push(cursor.entry(), cursor.change())?;
+                cursor.decode_rest_of_leaf(&mut decoder)?;
             }
             (!decoder.is_empty()).then(|| decoder.finish()).transpose()
         };

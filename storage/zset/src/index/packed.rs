@@ -178,7 +178,7 @@ impl PackedLeaf {
     pub fn parse(body: &[u8]) -> Option<Self> {
         let mut position = 1;
         let [rows, fields] = [(); 2].map(|()| read_number(body, &mut position).filter(|count| *count > 0));
-        let rows = u32::try_from(rows?).ok()? as usize;
+        let rows = usize::from(u16::try_from(rows?).ok()?);
         let mut column = || Column::parse(body, &mut position, rows);
         Some(Self { rows, weights: column()?, fields: (0..fields?).map(|_| column()).collect::<Option<_>>()? })
     }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::{
     block::{self, BlockRef, Branch},
     filter::FilterReader,
-    packed::PackedLeaf,
+    packed::{Column, PackedLeaf},
     padded::{Padded, Span},
     run::SortedRun,
 };
-use crate::Result;
+use crate::{Result, row::Decoder};
 
 /// Reads one sorted run in ascending order. It keeps the current leaf and the branches above it in memory.
 pub struct RunCursor {
@@ -180,6 +180,26 @@ impl RunCursor {
         self.at.weight = packed.read(self.leaf.span(), self.at.next, &mut self.at.entry);
         self.at.next += 1;
         if self.candidate.span().compare(self.entry()).is_lt() { Ok(()) } else { Err(self.run.damaged()) }
+    }
+
+    /// Passes the entries from the current one to the end of its leaf to `decoder`, and moves past them. It does nothing
+    /// unless the leaf is packed, and lies wholly below `end`.
+    #[inline]
+    pub fn decode_rest_of_leaf(&mut self, end: Option<Span>, decoder: &mut Decoder) -> Result<()> {
+        let Some(packed) = self.packed.as_ref().filter(|_| self.at.valid) else { return Ok(()) };
+        let (body, rows) = (self.leaf.span(), self.at.next - 1..packed.len());
+        if !decoder.takes_integers(packed.fields.len(), rows.len()) {
+            return Ok(());
+        }
+        packed.read(body, rows.end - 1, &mut self.candidate);
+        if end.is_some_and(|end| self.candidate.span().compare(end).is_ge()) {
+            return Ok(());
+        }
+        let values = |column: &'_ Column| Vec::from_iter(rows.clone().map(|row| column.get(body, row)));
+        decoder.push_integers(packed.fields.iter().map(values), &values(&packed.weights));
+        std::mem::swap(&mut self.at.entry, &mut self.candidate);
+        self.at.next = rows.end;
+        self.next_leaf()
     }
 
     /// Moves on from an entry below `target` to the first that is not. That is in this leaf, or starts the next.

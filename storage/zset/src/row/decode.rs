@@ -99,6 +99,16 @@ impl ColumnDecoder {
         }
     }
 
+    /// Adds `integers` to a column of integers.
+    pub fn extend_integers(&mut self, integers: &[i64]) {
+        self.nulls.append_n_non_nulls(integers.len());
+        match &mut self.values {
+            DecodedValues::Int(values) => values.extend(integers),
+            DecodedValues::Wide(values) => values.extend(integers.iter().copied().map(i128::from)),
+            _ => unreachable!("the caller has checked the column's shape"),
+        }
+    }
+
     /// The one value that has been read, if it is a number.
     pub fn only_number(&self) -> Option<f64> {
         match &self.values {

@@ -12,6 +12,8 @@ pub struct Decoder {
     layout: Layout,
     /// A decoder for each field, or `None` for a field that is skipped.
     columns: Vec<Option<ColumnDecoder>>,
+    /// Whether all fields are ascending integers.
+    is_all_integers: bool,
     weights: Vec<i64>,
     /// The approximate size of the rows held.
     bytes: usize,
@@ -25,7 +27,8 @@ impl Layout {
         let column =
             |at: usize| (at >= self.key_fields || is_last(at)).then(|| ColumnDecoder::new(&self.fields[at].shape));
         let columns = (0..self.fields.len()).map(column).collect();
-        Decoder { layout: self.clone(), columns, weights: Vec::new(), bytes: 0 }
+        let is_all_integers = self.fields.iter().all(|field| field.shape.is_integer() && !field.order.descending);
+        Decoder { layout: self.clone(), columns, is_all_integers, weights: Vec::new(), bytes: 0 }
     }
 }
 
@@ -45,6 +48,21 @@ impl Decoder {
         // A NULL or a small number is far shorter in an entry than in a column.
         self.bytes += entry.len().max(8 * self.columns.len());
         Ok(())
+    }
+
+    /// Whether [`push_integers`](Self::push_integers) takes this many `rows` of this many `fields`.
+    #[inline]
+    pub(crate) fn takes_integers(&self, fields: usize, rows: usize) -> bool {
+        self.is_all_integers && fields == self.columns.len() && self.len() + rows <= BATCH_ROWS
+    }
+
+    /// Adds a row for each of `weights`, given the values of each field.
+    pub(crate) fn push_integers(&mut self, fields: impl Iterator<Item = Vec<i64>>, weights: &[i64]) {
+        for (column, values) in self.columns.iter_mut().zip(fields) {
+            column.iter_mut().for_each(|column| column.extend_integers(&values));
+        }
+        self.weights.extend(weights);
+        self.bytes += 8 * self.columns.len() * weights.len();
     }
 
     /// The number of rows held.

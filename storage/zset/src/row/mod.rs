@@ -120,7 +120,7 @@ impl Layout {
 
     /// The rows as a column of integers for each field, if their entries are just those integers.
     pub fn integers(&self, batch: &ZBatch) -> Result<Option<Vec<ScalarBuffer<i64>>>> {
-        if !self.fields.iter().all(|field| matches!(field.shape, Shape::Int | Shape::Wide)) {
+        if !self.fields.iter().all(|field| field.shape.is_integer()) {
             return Ok(None);
         }
         self.fields.iter().map(|field| Ok(field.encoder(batch)?.integers())).collect()

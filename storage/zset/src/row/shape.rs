@@ -68,6 +68,10 @@ impl Shape {
         })
     }
 
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::Int | Self::Wide)
+    }
+
     /// Whether two values can be equal in SQL and yet differ, as -0.0 and 0.0 do, or 1 day and 24 hours.
     pub fn has_equal_forms(&self) -> bool {
         match self {
