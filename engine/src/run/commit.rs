@@ -1,12 +1,7 @@
 //! Ends a run: commits it and makes its report, or records that it failed.
 
 use ripple_planner::recipe::TableRef;
-use ripple_storage::{
-    Stamp,
-    compact::{collect_if_due, upkeep},
-    failures,
-    store::Folder,
-};
+use ripple_storage::{Stamp, compact::upkeep, failures, store::Folder};
 
 use super::{Activity, CheckPolicy, PondRun, conflict_if_overtaken};
 use crate::{
@@ -81,9 +76,7 @@ impl PondRun {
             self.shared.commits.notify_waiters();
             tracing::info!(version = report.version, "committed");
             report.requests = requests();
-            if let Err(error) = collect_if_due(&self.shared.env, &base, &head, self.shared.grace) {
-                self.shared.warnings.warn(&format!("the run has committed, but its Pond's garbage stays: {error}"));
-            }
+            self.shared.collect_if_due(&base, head);
         }
         for error in after_commit.into_iter().filter_map(|AfterCommit(work)| work().err()) {
             self.shared.warnings.warn(&format!("the run has committed, but {error}"));

@@ -62,3 +62,40 @@ impl Shared {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+
+    use super::*;
+    use crate::{Catchment, Wait};
+
+    #[test]
+    fn an_erasure_drops_the_copies_that_lookups_keep() {
+        let folder = tempfile::tempdir().unwrap();
+        let catchment = Catchment::open(folder.path()).wait().unwrap();
+        let pond = catchment.begin("p").wait().unwrap();
+        pond.merge_table("t", catchment.query("SELECT range AS id FROM range(9)").wait().unwrap())
+            .pk("id")
+            .wait()
+            .unwrap();
+        pond.query("FROM t").merge("out").pk("id").wait().unwrap();
+        pond.commit().wait().unwrap();
+
+        let Shared { env, lookups, .. } = &*catchment.shared;
+        let before = catchment.shared.latest("p").unwrap();
+        let [indexed, copied] = ["t", "out"].map(|name| before.table(name).unwrap().unwrap());
+        let keys = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![3])) as ArrayRef)]).unwrap();
+        assert_eq!([&indexed, &copied].map(|table| lookups.find(env, table, &keys).unwrap().len()), [1, 1]);
+        std::fs::remove_dir_all(folder.path().join("ponds/p/state")).unwrap();
+        let index = indexed.table().key_index.as_ref().unwrap();
+        let is_cached = || index.open(env, indexed.folder()).unwrap().cursor().advance().is_ok();
+        assert!(is_cached() && lookups.is_worthwhile(&copied).unwrap());
+
+        catchment.erase("p.t", "id = 3").wait().unwrap();
+        let pond = catchment.begin("p").wait().unwrap();
+        pond.query("FROM t").merge("out").pk("id").wait().unwrap();
+        pond.commit().wait().unwrap();
+        assert!(!is_cached() && !lookups.is_worthwhile(&copied).unwrap());
+    }
+}

@@ -36,15 +36,8 @@ impl std::ops::AddAssign for Collected {
     }
 }
 
-/// Collects garbage if that is due after the commit from `previous` to `head`. A failure does not undo the commit.
-pub fn collect_if_due(env: &Env, previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<()> {
-    if is_due(previous, head, grace)? {
-        collect_garbage(env, head, grace)?;
-    }
-    Ok(())
-}
-
-fn is_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool> {
+/// Whether garbage should be collected after the commit from `previous` to `head`.
+pub fn is_collection_due(previous: &Snapshot, head: &Snapshot, grace: Duration) -> Result<bool> {
     let folder = head.folder();
     let head = head.manifest();
     if policy::has_paused(previous.manifest(), head, grace) {

@@ -13,7 +13,7 @@ mod zorder;
 
 use std::sync::Arc;
 
-pub use garbage::{Collected, collect_garbage, collect_if_due, has_stale_orphans};
+pub use garbage::{Collected, collect_garbage, has_stale_orphans, is_collection_due};
 
 use self::fold_pieces::FoldProgress;
 use crate::{

@@ -1,6 +1,7 @@
 //! Each operator that reads only part of its state, against a model that shares no code with it, and what it reads.
 
 mod clock;
+mod hash_join;
 mod less_state;
 mod limits;
 mod order_statistics;

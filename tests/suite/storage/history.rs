@@ -120,6 +120,28 @@ fn with_retention_the_files_level_off_unaided() {
 }
 
 #[test]
+fn a_busy_process_collects_garbage_beside_its_runs() {
+    let store = FaultyStore::new(0);
+    let lake = Lake::over(store.open(Catchment::options()));
+    lake.merge("t", "id", &row(1, 0));
+    (1..300).for_each(|version| drop(lake.upsert("t", &row(1, version))));
+    let (files, _) = store.usage();
+    store.move_clock(3601);
+    // The first of these commits starts the collection.
+    for version in 300..310 {
+        lake.upsert("t", &row(1, version));
+        assert_eq!(lake.read("FROM src.t"), [format!("1|{version}")]);
+    }
+    let is_collected = |_| {
+        std::thread::sleep(Duration::from_millis(10));
+        store.usage().0 < files / 3
+    };
+    assert!((0..6000).any(is_collected), "{} of {files} files are left", store.usage().0);
+    let restarted = Lake::over(store.open(Catchment::options()));
+    assert_eq!(restarted.read("SELECT count(*) FROM src.t__changelog"), [(1 + 2 * 309).to_string()]);
+}
+
+#[test]
 fn garbage_outlives_its_readers_by_the_grace_period() {
     let store = FaultyStore::new(0);
     let lake = Lake::over(store.open(Catchment::options()));

@@ -58,7 +58,9 @@ impl KeyTable {
             }
         };
         let keys = as_integers(batch.rows.column(layout.key_columns()[0]))?;
-        let number_of = |key: &i64| numbers.get(key.wrapping_sub(first) as usize).copied().unwrap_or(NO_KEY);
+        let number_of = |key: &i64| {
+            *usize::try_from(key.wrapping_sub(first)).ok().and_then(|at| numbers.get(at)).unwrap_or(&NO_KEY)
+        };
         let mut found = Vec::from_iter(keys.values().iter().map(number_of));
         for (number, is_valid) in found.iter_mut().zip(keys.nulls().into_iter().flatten()) {
             *number = if is_valid { *number } else { NO_KEY };

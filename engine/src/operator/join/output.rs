@@ -4,7 +4,7 @@ use arrow::{
     array::{ArrayRef, RecordBatch, UInt32Array, new_null_array},
     buffer::NullBuffer,
     compute::{cast, take_arrays},
-    datatypes::DataType,
+    datatypes::{DataType, Field, Schema},
 };
 use ripple_storage::ZBatch;
 
@@ -83,5 +83,7 @@ pub fn narrowed(rows: RecordBatch) -> Result<RecordBatch> {
         DataType::Utf8 => cast(column, &dictionary).unwrap_or_else(|_| column.clone()),
         _ => column.clone(),
     };
-    Ok(RecordBatch::try_from_iter_with_nullable(rows.columns().iter().map(|column| ("", narrow(column), true)))?)
+    let columns = Vec::from_iter(rows.columns().iter().map(narrow));
+    let fields = Vec::from_iter(columns.iter().map(|column| Field::new("", column.data_type().clone(), true)));
+    Ok(ripple_storage::batch(Schema::new(fields).into(), columns, rows.num_rows())?)
 }
