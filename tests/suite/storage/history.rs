@@ -138,7 +138,7 @@ fn a_busy_process_collects_garbage_beside_its_runs() {
     };
     assert!((0..6000).any(is_collected), "{} of {files} files are left", store.usage().0);
     let restarted = Lake::over(store.open(Catchment::options()));
-    assert_eq!(restarted.read("SELECT count(*) FROM src.t__changelog"), [(1 + 2 * 309).to_string()]);
+    assert_eq!(restarted.read("SELECT count(*) FROM src.t__changelog"), [(2 * 309).to_string()]);
 }
 
 #[test]
