@@ -98,6 +98,9 @@ fn add_settings(fingerprint: &mut Fingerprint, operator: &Operator) {
             for (position, _) in calls.iter().enumerate().filter(|(_, call)| aggregate.reads_from_end(call)) {
                 fingerprint.add_values("from end", [position]);
             }
+            for key in calls.iter().flat_map(|call| &call.operands.order) {
+                fingerprint.add_values("order", [key.descending, key.nulls_first]);
+            }
         }
         Operator::Accumulate(Accumulate { rows, calls: _, appends }) => {
             fingerprint.add_values("accumulate", [appends]);

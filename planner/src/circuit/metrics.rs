@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::{
     array::{ArrayRef, RecordBatch},
+    compute::SortOptions,
     datatypes::DataType,
 };
 use datafusion::{error::Result, physical_expr::PhysicalExpr};
@@ -43,6 +44,10 @@ pub enum Aggregation {
     Metric(AggFunction),
     /// The value at some position among the group's sorted values.
     OrderStatistic(Place),
+    /// The last operand of the row that comes first in the [order](Operands::order) of the operands.
+    First,
+    /// The same for the row that comes last.
+    Last,
 }
 
 impl Aggregation {
@@ -51,6 +56,8 @@ impl Aggregation {
         match self {
             Self::Metric(function) => function.name(),
             Self::OrderStatistic(_) => "quantiles",
+            Self::First => "first",
+            Self::Last => "last",
         }
     }
 
@@ -58,7 +65,8 @@ impl Aggregation {
     pub fn ranking(self) -> Option<Ranking> {
         match self {
             Self::Metric(function) => function.ranking(),
-            Self::OrderStatistic(_) => AggFunction::Min.ranking(),
+            Self::OrderStatistic(_) | Self::First => AggFunction::Min.ranking(),
+            Self::Last => AggFunction::Max.ranking(),
         }
     }
 }
@@ -74,6 +82,8 @@ pub struct Operands {
     pub distinct: bool,
     /// A column that must be true for a row to count.
     pub filter: Option<usize>,
+    /// For `first` and `last`, how each argument sorts. It is empty for other calls.
+    pub order: Vec<SortOptions>,
 }
 
 impl Operands {

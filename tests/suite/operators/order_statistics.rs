@@ -87,6 +87,45 @@ fn a_maximum_that_shares_the_values_of_a_minimum_follows_random_changes() {
 }
 
 #[test]
+fn first_and_last_follow_random_changes_whether_or_not_their_value_is_a_key() {
+    for seed in seeds(6) {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let lake = Lake::new();
+        let mut table = Table::load(&lake, "t", rng, [3, 12, 200][seed as usize % 3], 4, seed % 2 == 0);
+        let order = Order::random(rng);
+        // The two `first` calls share their values with a `last`. The other `last` calls have their own.
+        let sql = format!(
+            "SELECT g, first(v ORDER BY v DESC NULLS FIRST, {order}) AS a, last(v ORDER BY v DESC NULLS FIRST, {order}) AS b,
+                    first(v + 1 ORDER BY g, {order}, v) AS c, last(v + 1 ORDER BY g, {order}, v) AS d,
+                    last(v ORDER BY {order}, v DESC) AS e, last(g ORDER BY v) FILTER (WHERE v > 1) AS f
+             FROM src.t GROUP BY g",
+            order = order.as_sql()
+        );
+        for _ in 0..8 {
+            maintain(&lake, &[&sql]);
+            let mut rows = table.rows();
+            rows.sort_by_key(|row| row.g);
+            let line = |rows: &[Row]| {
+                let sorted = |then: fn(i64) -> i64| {
+                    let mut rows = rows.to_vec();
+                    let value = |row: &Row| (row.v.is_none(), row.v.map(then));
+                    rows.sort_by(|a, b| order.compare(a.x, b.x).then(value(a).cmp(&value(b))));
+                    Vec::from_iter(rows.iter().map(|row| row.v))
+                };
+                let (up, down, end) = (sorted(|v| v), sorted(|v| -v), rows.len() - 1);
+                let values = || rows.iter().filter_map(|row| row.v);
+                let greatest = values().max().filter(|_| values().count() == rows.len());
+                let (g, next) = (rows[0].g, |v: Option<i64>| v.map(|v| v + 1));
+                let filtered = g.filter(|_| values().any(|v| v > 1));
+                [g, greatest, values().min(), next(up[0]), next(up[end]), down[end], filtered].map(text).join("|")
+            };
+            assert_rows(&lake, 0, &sql, rows.chunk_by(|a, b| a.g == b.g).map(line).collect(), seed);
+            table.change(&lake, rng);
+        }
+    }
+}
+
+#[test]
 fn a_change_reads_only_the_values_near_each_result() {
     let queries = [
         "SELECT g, median(v) AS a, quantile_cont(v, [0.1, 0.99]) AS b, avg(v) AS c FROM src.t GROUP BY g",

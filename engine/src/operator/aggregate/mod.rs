@@ -87,14 +87,17 @@ pub fn apply_digest(
         let index = ranked.iter().find(|index| Some(index.values) == aggregate.value_set(call))?;
         let wanted = match call.function {
             Aggregation::OrderStatistic(place) => Wanted::Quantile(place),
-            Aggregation::Metric(_) if aggregate.reads_from_end(call) => Wanted::Last,
-            Aggregation::Metric(_) => Wanted::First,
+            _ if aggregate.reads_from_end(call) => Wanted::Last,
+            _ => Wanted::First,
         };
         Some(Selection { index, wanted })
     });
     let selections = selections.collect();
     let groups = Groups { aggregate, keys, output, selections, before, partials, change: Sorter::new(env) };
-    let ranges = groups.partials.split_for_lookups(env.threads(), &groups.before, |entry| groups.keys.key(entry))?;
+    // A few groups may have many changed values each.
+    let changes = ranked.iter().map(|index| &index.change).chain([&groups.partials]);
+    let largest = changes.max_by_key(|change| change.entries()).unwrap_or(&groups.partials);
+    let ranges = largest.split_for_lookups(env.threads(), &groups.before, |entry| groups.keys.key(entry))?;
     env.parallel(ranges, |range| groups.apply(range, sink))?;
     state.record(&Index::Groups(id), groups.change.finish()?);
     Ok(())

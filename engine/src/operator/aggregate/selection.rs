@@ -12,7 +12,7 @@ use ripple_planner::{
 };
 use ripple_storage::{
     ZBatch,
-    index::{BackCursor, Cursor},
+    index::{BackCursor, Cursor, ZSet},
     row::{Decoder, Layout},
 };
 
@@ -39,7 +39,10 @@ pub enum Wanted {
 pub struct Selector {
     wanted: Wanted,
     layout: Layout,
+    /// How many of a value's fields, from the start, are its rank.
+    rank_fields: usize,
     changes: Cursor,
+    changes_backwards: BackCursor,
     values: Cursor,
     values_backwards: BackCursor,
     /// The result of a group that has no value.
@@ -83,7 +86,9 @@ impl Selector {
         Ok(Self {
             wanted: *wanted,
             layout: layout.clone(),
+            rank_fields: index.values.operands.order.len().max(1),
             changes: change.cursor(),
+            changes_backwards: BackCursor::new(&ZSet::default(), change),
             values: Cursor::new(before, change),
             values_backwards: BackCursor::new(before, change),
             null,
@@ -95,7 +100,6 @@ impl Selector {
     /// Returns the new bookmark of the group `key`, given its `old` one, and records both results.
     pub fn next(&mut self, key: &[u8], old: &[u8]) -> Result<&[u8]> {
         self.bookmark.clear();
-        self.changes.seek(key)?;
         match self.wanted {
             Wanted::First => self.move_first(key, old)?,
             Wanted::Last => self.move_last(key, old)?,
@@ -112,6 +116,7 @@ impl Selector {
     /// Finds the new first value. The stored index is read only if the count of the old one changed, and then from that
     /// value on.
     fn move_first(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
+        self.changes.seek(key)?;
         match self.changes.advance()?.then(|| &self.changes.entry()[key.len()..]) {
             Some(changed) if old.is_empty() || changed < old => self.bookmark.extend_from_slice(changed),
             Some(changed) if changed == old => {
@@ -125,24 +130,28 @@ impl Selector {
 
     /// As [`move_first`](Self::move_first), from the other end.
     fn move_last(&mut self, key: &[u8], old: &[u8]) -> Result<()> {
-        let mut rank_len = 0;
-        while self.changes.advance()? {
-            let value = &self.changes.entry()[key.len()..];
-            if rank_len == 0 || !value.starts_with(&self.bookmark[..rank_len]) {
-                value.clone_into(&mut self.bookmark);
-                rank_len = self.layout.prefix(value, 1).len();
+        // Only a NULL starts with this byte, and it has no other. So this is past all entries that start with `prefix`.
+        let end_of = |prefix: &[&[u8]]| {
+            let mut end = prefix.concat();
+            end.resize(end.len() + self.layout.fields() + 1, u8::MAX);
+            end
+        };
+        self.changes_backwards.seek_before(&end_of(&[key]), key.len())?;
+        let changed = self.changes_backwards.step_back()?.then(|| &self.changes_backwards.entry()[key.len()..]);
+        let [changed_rank, old_rank] =
+            [changed.unwrap_or_default(), old].map(|value| self.layout.prefix(value, self.rank_fields));
+        match changed_rank.cmp(old_rank) {
+            Ordering::Greater => {
+                self.changes.seek(&[key, changed_rank].concat())?;
+                if self.changes.advance()? {
+                    self.bookmark.extend_from_slice(&self.changes.entry()[key.len()..]);
+                }
             }
-        }
-        let old_rank = if old.is_empty() { old } else { self.layout.prefix(old, 1) };
-        match self.bookmark[..rank_len].cmp(old_rank) {
-            Ordering::Greater => {}
             Ordering::Equal if !old.is_empty() => {
-                self.bookmark.clear();
-                // No value starts with these two bytes, so this is past every entry of the old rank.
-                self.values_backwards.seek_before(&[key, old_rank, &[u8::MAX; 2]].concat(), key.len())?;
+                self.values_backwards.seek_before(&end_of(&[key, old_rank]), key.len())?;
                 while self.values_backwards.step_back()? {
                     if self.values_backwards.after() > 0 {
-                        let rank = self.layout.prefix(&self.values_backwards.entry()[key.len()..], 1);
+                        let rank = self.layout.prefix(&self.values_backwards.entry()[key.len()..], self.rank_fields);
                         self.values.seek(&[key, rank].concat())?;
                         return self.take_next_value(key);
                     }
@@ -167,6 +176,7 @@ impl Selector {
     /// value until it reaches the wanted position.
     fn move_quantile(&mut self, key: &[u8], old: Bookmark, place: Place) -> Result<()> {
         let Bookmark { mut total, mut below, value: old_value } = old;
+        self.changes.seek(key)?;
         while self.changes.advance()? {
             total += self.changes.change();
             if self.changes.entry()[key.len()..] < *old_value {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::{
     array::ArrayRef,
     buffer::ScalarBuffer,
+    compute::SortOptions,
     datatypes::{DataType, Field, Schema},
 };
-use ripple_planner::circuit::ValueSet;
+use ripple_planner::circuit::{Operands, ValueSet};
 use ripple_storage::{
     Env, ZBatch,
     index::{Sorter, ZSet},
@@ -19,12 +20,19 @@ use crate::Result;
 
 /// The layout of one of the values in `set`.
 pub fn value_layout(set: ValueSet) -> Result<Layout> {
-    let types = &set.operands.types;
-    let types = set.ranking.map_or_else(|| types.clone(), |ranking| ranking.column_types(types));
-    let order = |column| set.ranking.filter(|_| column == 0).map(|ranking| ranking.order(&types[0]));
-    let key = |column| {
-        let (descending, nulls_first) =
-            order(column).map_or((false, false), |order| (order.descending, order.nulls_first));
+    let Operands { types, order, .. } = set.operands;
+    let (types, order) = match set.ranking {
+        Some(ranking) if order.is_empty() => {
+            let types = ranking.column_types(types);
+            let order = vec![ranking.order(&types[0])];
+            (types, order)
+        }
+        Some(ranking) if ranking.descending => (types.clone(), order.iter().map(|key| !*key).collect()),
+        _ => (types.clone(), order.clone()),
+    };
+    let key = |column: usize| {
+        let SortOptions { descending, nulls_first } =
+            order.get(column).copied().unwrap_or(SortOptions::new(false, false));
         KeyColumn { column, descending, nulls_first, signed_zero: true }
     };
     let key: Vec<_> = (0..types.len()).map(key).collect();
@@ -54,8 +62,10 @@ impl<'a> ValueSorter<'a> {
         weights: &[i64],
     ) -> Result<()> {
         let (competing, columns) = match self.values.ranking {
-            Some(ranking) => (ranking.competing(&args), ranking.columns(&args)),
-            None => (None, args),
+            Some(ranking) if self.values.operands.order.is_empty() => {
+                (ranking.competing(&args), ranking.columns(&args))
+            }
+            _ => (None, args),
         };
         let mut weights = weights.to_vec();
         for (weight, competes) in weights.iter_mut().zip(competing.iter().flatten()) {

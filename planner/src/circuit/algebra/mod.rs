@@ -31,7 +31,7 @@ use datafusion::{
 
 pub(crate) use self::suspects::{Suspects, suspects};
 pub(super) use self::{
-    calls::{aggregate_call, row_rank, with_ends_as_extremes},
+    calls::{aggregate_call, row_rank},
     columns::{Col, ColSet, Columns, plain_name},
     eager::aggregate_below_joins,
     needs::SharedNeeds,

@@ -1,14 +1,14 @@
 //! Lowers aggregates.
 //!
-//! Most keep a state for each group, in one [`Aggregate`] operator. `first` and `last` are an `arg_min` and an
-//! `arg_max` by the row's sort key, and `mode` is the value with the highest count. If some call needs all values of
-//! its group, as `list` does, all are [recomputed](Recompute) for each changed group.
+//! Most keep a state for each group, in one [`Aggregate`] operator. `mode` is the value with the highest count. If some
+//! call needs all values of its group, as `list` does, all are [recomputed](Recompute) for each changed group.
 
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use datafusion::{
     logical_expr::{
-        Expr, ExprSchemable, execution_props::ExecutionProps, expr::AggregateFunction, lit,
+        Expr, ExprSchemable, SortExpr, execution_props::ExecutionProps, expr::AggregateFunction, lit,
         physical_planning_context::PhysicalPlanningContext,
     },
     physical_expr::aggregate::LoweredAggregateBuilder,
@@ -22,7 +22,7 @@ use crate::{
     Result,
     circuit::{
         Aggregate, AggregateCall, Aggregation, Functions, Operands, Operator, Recompute,
-        algebra::{Col, ColSet, JoinKind, columns_of, row_rank, with_ends_as_extremes},
+        algebra::{Col, ColSet, JoinKind, columns_of, row_rank},
     },
     dialect::{Value, aggregates::Ordered, compare::packed, describe},
     metric::AggFunction,
@@ -40,12 +40,14 @@ impl Graph {
         let mut modes = Vec::new();
         let mut with_state = Vec::new();
         for (column, call) in &calls {
-            let Expr::AggregateFunction(call) = with_ends_as_extremes(call.clone()) else {
+            let Expr::AggregateFunction(call) = call.clone() else {
                 return self.whole_groups(rows, by, calls, label);
             };
             match (AggFunction::of_udaf(&call.func), Ordered::of(&call.func)) {
                 (Some(function), _) => with_state.push((*column, Aggregation::Metric(function), call)),
                 (_, Some(Ordered::Nth(place))) => with_state.push((*column, Aggregation::OrderStatistic(place), call)),
+                (_, Some(Ordered::First)) => with_state.push((*column, Aggregation::First, call)),
+                (_, Some(Ordered::Last)) => with_state.push((*column, Aggregation::Last, call)),
                 (_, Some(Ordered::Mode)) => modes.push((*column, call)),
                 _ => return self.whole_groups(rows, by, calls, label),
             }
@@ -69,10 +71,14 @@ impl Graph {
     ) -> Result<NodeRef> {
         let mut computed = Vec::new();
         let mut kept: ColSet = by.iter().copied().collect();
-        for (_, _, AggregateFunction { params, .. }) in &mut calls {
-            params.order_by.clear();
+        for (_, function, AggregateFunction { params, .. }) in &mut calls {
+            let order = std::mem::take(&mut params.order_by);
             self.hoist_operands(&mut params.args, params.filter.as_deref_mut(), &mut computed)?;
-            kept.extend(columns_of(params.args.iter().chain(params.filter.as_deref())));
+            if matches!(function, Aggregation::First | Aggregation::Last) {
+                params.order_by = self.keys_up_to(&params.args[0], order, by, &mut computed)?;
+            }
+            let keys = params.order_by.iter().map(|key| &key.expr);
+            kept.extend(columns_of(params.args.iter().chain(params.filter.as_deref()).chain(keys)));
         }
         let rows = if computed.is_empty() { rows.clone() } else { self.project(rows, &kept, computed)? };
         let mut aggregate = Aggregate { input: rows.node, by: rows.positions(by)?, calls: Vec::new() };
@@ -81,12 +87,36 @@ impl Graph {
         for (column, function, call) in calls {
             // Duplicates do not change a minimum or maximum.
             let distinct = call.params.distinct && function.ranking().is_none();
-            let operands = self.operands(&rows, &call.params.args, call.params.filter.as_deref())?;
-            aggregate.calls.push(AggregateCall { function, operands: Operands { distinct, ..operands } });
+            let key = |key: &SortExpr| (key.expr.clone(), SortOptions::new(!key.asc, key.nulls_first));
+            let (keys, order): (Vec<_>, Vec<_>) = call.params.order_by.iter().map(key).unzip();
+            let args = if keys.is_empty() { &call.params.args } else { &keys };
+            let operands = self.operands(&rows, args, call.params.filter.as_deref())?;
+            aggregate.calls.push(AggregateCall { function, operands: Operands { distinct, order, ..operands } });
             columns.push(column);
             exprs.push(self.local(&rows, Expr::AggregateFunction(call)));
         }
         Ok(self.add(NewOperator::new(label, Operator::Aggregate(aggregate)).with_exprs(exprs), columns))
+    }
+
+    /// The keys of `order` that decide which `value` is the first or last of a group, as columns. They end with `value`.
+    fn keys_up_to(
+        &mut self,
+        value: &Expr,
+        order: Vec<SortExpr>,
+        by: &[Col],
+        computed: &mut Vec<(Col, Expr)>,
+    ) -> Result<Vec<SortExpr>> {
+        let mut keys = Vec::new();
+        for key in order {
+            let column = self.hoist(key.expr.clone(), computed)?;
+            // Rows that tie up to here have the same value, so the later keys cannot change the result.
+            if column.expr() == *value {
+                return Ok([keys, vec![key.with_expr(column.expr())]].concat());
+            } else if !by.contains(&column) {
+                keys.push(key.with_expr(column.expr()));
+            }
+        }
+        Ok([keys, vec![value.clone().sort(true, false)]].concat())
     }
 
     /// The most frequent value of each group that has any, as the column `result`. If several are equally frequent, the

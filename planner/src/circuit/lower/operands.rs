@@ -72,6 +72,7 @@ impl CallInput {
             types: args.iter().map(|arg| arg.get_type(&self.schema)).collect::<Result<_, _>>()?,
             distinct: false,
             filter: None,
+            order: Vec::new(),
         })
     }
 }

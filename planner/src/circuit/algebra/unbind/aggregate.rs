@@ -24,7 +24,7 @@ use datafusion::{
 use super::{Col, Columns, shortened, unnest};
 use crate::{
     Result,
-    circuit::algebra::{aggregate_call, row_rank, with_ends_as_extremes},
+    circuit::algebra::{aggregate_call, row_rank},
     dialect::{Value, aggregates::Ordered},
     logical::extension,
     metric::AggFunction,
@@ -62,6 +62,18 @@ fn simplified(expr: Expr) -> Expr {
         params.order_by = shortened(std::mem::take(&mut params.order_by));
     }
     expr
+}
+
+/// `expr`, with `first` and `last` written as `arg_min` and `arg_max` by the [`row_rank`]. Those need no sorted input.
+fn with_ends_as_extremes(expr: Expr) -> Expr {
+    let Expr::AggregateFunction(AggregateFunction { func, params }) = &expr else { return expr };
+    let extreme = match Ordered::of(func) {
+        Some(Ordered::First) => AggFunction::ArgMinNull,
+        Some(Ordered::Last) => AggFunction::ArgMaxNull,
+        _ => return expr,
+    };
+    let args = vec![params.args[0].clone(), row_rank(&params.order_by)];
+    call(extreme.udaf(), args, params.filter.as_deref().cloned(), vec![])
 }
 
 /// Returns the call if it can be computed in two steps. A list without `DISTINCT` cannot. Such a list already holds its
