@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io::{self, ErrorKind, Write},
     sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -30,6 +31,8 @@ struct Disk {
     fault: Fault,
     /// The calls that went wrong.
     faults: u64,
+    /// Whether deleting a manifest has to wait.
+    holds_manifests: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,7 +51,8 @@ impl FaultyStore {
         let (visible, durable, locked) = Default::default();
         let rng = StdRng::seed_from_u64(seed);
         let now = 1_800_000_000_000_000;
-        Self(Arc::new(Mutex::new(Disk { rng, now, visible, durable, locked, fault: Fault::None, faults: 0 })))
+        let disk = Disk { rng, now, visible, durable, locked, fault: Fault::None, faults: 0, holds_manifests: false };
+        Self(Arc::new(Mutex::new(disk)))
     }
 
     pub fn open(&self, options: CatchmentOptions) -> Catchment {
@@ -69,6 +73,11 @@ impl FaultyStore {
 
     pub fn move_clock(&self, seconds: i64) {
         self.disk().now += seconds * 1_000_000;
+    }
+
+    /// Sets whether deleting a manifest has to wait. It waits for at most a minute, so that a test cannot hang.
+    pub fn hold_manifests(&self, holds: bool) {
+        self.disk().holds_manifests = holds;
     }
 
     /// Releases every lock, as the death of its holder would.
@@ -202,6 +211,11 @@ impl Store for FaultyStore {
     }
 
     fn delete(&self, path: &str) -> io::Result<()> {
+        let start = Instant::now();
+        while path.ends_with(".json") && self.disk().holds_manifests {
+            assert!(start.elapsed() < Duration::from_secs(60), "something waits for the delete of {path}");
+            std::thread::sleep(Duration::from_millis(1));
+        }
         self.call(|disk| {
             if let (Some((bytes, _)), Fault::Full(room)) = (disk.visible.remove(path), &mut disk.fault) {
                 *room += bytes.len();

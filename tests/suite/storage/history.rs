@@ -127,11 +127,13 @@ fn a_busy_process_collects_garbage_beside_its_runs() {
     (1..300).for_each(|version| drop(lake.upsert("t", &row(1, version))));
     let (files, _) = store.usage();
     store.move_clock(3601);
-    // The first of these commits starts the collection.
+    // The first of these commits starts the collection, which cannot end before they have.
+    store.hold_manifests(true);
     for version in 300..310 {
         lake.upsert("t", &row(1, version));
         assert_eq!(lake.read("FROM src.t"), [format!("1|{version}")]);
     }
+    store.hold_manifests(false);
     let is_collected = |_| {
         std::thread::sleep(Duration::from_millis(10));
         store.usage().0 < files / 3
