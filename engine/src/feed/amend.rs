@@ -25,7 +25,7 @@ pub(super) fn write(write: &FeedWrite<'_>, batches: Batches<'_>) -> Result<Writt
         let rows = batch?;
         let kinds = rows.column(rows.schema_ref().index_of(KIND_COLUMN)?).as_primitive::<Int8Type>().values();
         let weights = kinds.iter().map(|kind| if *kind == RowKind::Delete as i8 { -1 } else { 1 }).collect();
-        change.push(&layout.encode(&ZBatch { rows, weights }.conform(layout.schema())?)?)?;
+        change.push_rows(layout, &ZBatch { rows, weights }.conform(layout.schema())?)?;
     }
     let rows = view.sorted_rows(env)?.plus(&change.finish()?);
 

@@ -48,11 +48,11 @@ pub(super) fn write(
     let given = Sorter::new(env);
     push_all(env, batches, |batch| {
         let batch = ZBatch::uniform(batch, 1).conform(layout.schema())?;
-        Ok(given.push(&layout.encode(&eraser.erase_deleted(batch)?)?)?)
+        Ok(given.push_rows(&layout, &eraser.erase_deleted(batch)?)?)
     })?;
     let withdrawn = Sorter::new(env);
     let withdrawn_files = files.map(|files| files.withdrawn.as_slice()).unwrap_or_default();
-    file_rows::withdraw(env, copies.view(), withdrawn_files, |batch| Ok(withdrawn.push(&layout.encode(&batch)?)?))?;
+    file_rows::withdraw(env, copies.view(), withdrawn_files, |batch| Ok(withdrawn.push_rows(&layout, &batch)?))?;
     let withdrawn = withdrawn.finish()?;
     let change = given.finish()?.plus(&withdrawn);
 
@@ -184,10 +184,10 @@ impl UpsertResolver<'_> {
         let mut table_change = table.collector();
         let mut copies_change = copies.collector();
         let mut winners = EntryBatcher::new(self.layout, |batch| {
-            Ok(table.push(&self.table_layout.encode(&batch.conform(self.table_layout.schema())?)?)?)
+            Ok(table.push_rows(&self.table_layout, &batch.conform(self.table_layout.schema())?)?)
         });
         let mut losers =
-            EntryBatcher::new(self.layout, |batch| Ok(copies.push(&self.layout.encode(&self.eraser.expire(batch)?)?)?));
+            EntryBatcher::new(self.layout, |batch| Ok(copies.push_rows(self.layout, &self.eraser.expire(batch)?)?));
 
         let mut winner = Vec::new();
         let mut next_key = None;

@@ -266,7 +266,7 @@ impl<'a> CircuitStep<'a> {
     /// Sorts the batches that `produce` sends by `layout`, and calls `watch` with each of them.
     fn sort(&self, layout: &Layout, produce: impl FnOnce(&Sink) -> Result<()>, watch: &BatchObserver) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
-        produce(&|batch| watch(&batch, sorter.push_rows(layout, &batch)?.as_ref()))?;
+        produce(&|batch| watch(&batch, sorter.push_rows_returning_entries(layout, &batch)?.as_ref()))?;
         Ok(sorter.finish()?)
     }
 

@@ -61,8 +61,7 @@ pub fn step(step: &CircuitStep, node: NodeId, calls: &UserCalls, sink: &Sink) ->
     let change = Sorter::new(step.env);
     // In `change`, a retraction can cancel an addition. Here every result counts, so that none escapes the check.
     let seen = Sorter::new(step.env);
-    let count_as_seen =
-        |results: ZBatch| Ok::<_, Error>(seen.push(&layout.encode(&ZBatch::uniform(results.rows, 1))?)?);
+    let count_as_seen = |results: ZBatch| Ok::<_, Error>(seen.push_rows(&layout, &ZBatch::uniform(results.rows, 1))?);
     let should_repeat = AtomicBool::new(step.is_first);
     step.push(input, &|batch| {
         // A first build has no earlier results, so it computes one row again, alone. That finds a function that is random, or
@@ -71,7 +70,7 @@ pub fn step(step: &CircuitStep, node: NodeId, calls: &UserCalls, sink: &Sink) ->
             count_as_seen(evaluate(ZBatch::uniform(batch.rows.slice(batch.len() - 1, 1), 1))?.1)?;
         }
         let (output, results) = evaluate(batch)?;
-        change.push(&layout.encode(&results)?)?;
+        change.push_rows(&layout, &results)?;
         if !step.is_first {
             count_as_seen(results)?;
         }

@@ -96,7 +96,7 @@ impl Refresh<'_> {
         let count = shared.progress.counter(stored.name());
         shared.full.push(self.env, bound, &|batch| {
             count(batch.len());
-            Ok(sorter.push(&layout.encode(&batch.conform(stored.schema())?)?)?)
+            Ok(sorter.push_rows(&layout, &batch.conform(stored.schema())?)?)
         })?;
         // The table is read in the same way as by queries, so that a bug in that path is found too.
         let rows = Part::sort(self.env, stored.scan(self.env, &stored.all_columns()).current(), &layout, 1)?;

@@ -41,7 +41,7 @@ pub fn sort(env: &Env, view: &TableView, parts: Vec<Part>, sample: &ZSet, rows: 
     let push = |batch: Result<ZBatch>| {
         let batch = batch?;
         let columns = [batch.rows.columns(), &[order.keys(&batch)?]].concat();
-        sorter.push(&layout.encode(&ZBatch::new(layout.schema().clone(), columns, batch.weights)?)?)
+        sorter.push_rows(&layout, &ZBatch::new(layout.schema().clone(), columns, batch.weights)?)
     };
     env.parallel(parts, |part| part.read().try_for_each(push))?;
     sorter.finish()

@@ -52,6 +52,20 @@ impl LocalStore {
             opened => opened,
         }
     }
+
+    /// Writes `bytes` under a temporary name, calls `sync`, and then gives the file the name `path` unless that is taken.
+    fn link_draft(&self, path: &str, bytes: &[u8], sync: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        let draft = format!("{path}.{:016x}.tmp", rand::random::<u64>());
+        let mut file = self.writable(&draft, true)?;
+        let draft = self.root.join(draft);
+        let path = self.root.join(path);
+        let synced = file.write_all(bytes).and_then(|()| sync(&file));
+        // Unlike a rename, a link fails if another writer has created the file.
+        let linked = synced.and_then(|()| hard_link(&draft, &path));
+        // A draft that stays behind is collected with the other garbage.
+        let _ = fs::remove_file(draft);
+        linked.and_then(|()| sync_folder(parent(&path)))
+    }
 }
 
 /// A locked file. Closing it would not unlock it while the child of a `fork` has it open too.
@@ -122,20 +136,11 @@ impl Store for LocalStore {
     }
 
     fn create_new(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.create_new_after(path, bytes, &|| Ok(()))
+        self.link_draft(path, bytes, File::sync_all)
     }
 
     fn create_new_after(&self, path: &str, bytes: &[u8], first: &dyn Fn() -> io::Result<()>) -> io::Result<()> {
-        let draft = format!("{path}.{:016x}.tmp", rand::random::<u64>());
-        let mut file = self.writable(&draft, true)?;
-        let draft = self.root.join(draft);
-        let path = self.root.join(path);
-        let synced = file.write_all(bytes).and_then(|()| beside([|| file.sync_all()], first));
-        // Unlike a rename, a link fails if another writer has created the file.
-        let linked = synced.and_then(|()| hard_link(&draft, &path));
-        // A draft that stays behind is collected with the other garbage.
-        let _ = fs::remove_file(draft);
-        linked.and_then(|()| sync_folder(parent(&path)))
+        self.link_draft(path, bytes, |file| beside([|| file.sync_all()], first))
     }
 
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {

@@ -86,7 +86,7 @@ impl<'a> Draft<'a> {
         let sorter = Sorter::new(self.env);
         let push = |batch: Result<ZBatch>| {
             let (ZBatch { rows, weights }, schema) = (batch?, layout.schema());
-            sorter.push(&layout.encode(&ZBatch { rows: conform_with(&rows, schema, cast)?, weights })?)
+            sorter.push_rows(&layout, &ZBatch { rows: conform_with(&rows, schema, cast)?, weights })
         };
         env.parallel(stored.scan(env, &stored.all_columns()).current(), |part| part.read().try_for_each(push))?;
         let rows = sorter.finish()?;

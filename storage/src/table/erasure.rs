@@ -80,7 +80,7 @@ impl Erasure {
         let push = |batch: ZBatch| {
             let batch = batch.filter(&self.covers(&batch)?)?.conform(layout.schema())?;
             let weights = batch.weights.iter().map(|weight| (weight * sign).max(0)).collect();
-            found.push(&layout.encode(&ZBatch { weights, ..batch })?)
+            found.push_rows(&layout, &ZBatch { weights, ..batch })
         };
         env.parallel(parts, |part| part.read().try_for_each(|batch| push(batch?)))?;
         found.finish()

@@ -60,7 +60,7 @@ impl Part {
     /// Reads `parts` and sorts their rows by `layout`. If `sign` is negative, the weights are negated.
     pub fn sort(env: &Env, parts: Vec<Self>, layout: &Layout, sign: i64) -> Result<ZSet> {
         let sorter = Sorter::new(env);
-        let push = |batch: ZBatch| sorter.push_rows(layout, &if sign < 0 { batch.negate() } else { batch }).map(drop);
+        let push = |batch: ZBatch| sorter.push_rows(layout, &if sign < 0 { batch.negate() } else { batch });
         env.parallel(parts, |part| part.read().try_for_each(|batch| push(batch?)))?;
         sorter.finish()
     }

@@ -50,7 +50,7 @@ impl TimelineWriter {
 
     /// Adds changes whose first column is their stamp.
     pub fn push_stamped(&self, changes: &ZBatch) -> Result<()> {
-        self.sorter.push(&self.layout.encode(changes)?)
+        self.sorter.push_rows(&self.layout, changes)
     }
 
     /// Sorts the changes.
@@ -67,7 +67,7 @@ impl Timeline {
         let layout = Layout::whole_row(Arc::new(self.layout.schema().project(&columns)?))?;
         let net = Sorter::new(env);
         for batch in self.entries.batches(&self.layout, range) {
-            net.push(&layout.encode(&batch?.project(&columns)?)?)?;
+            net.push_rows(&layout, &batch?.project(&columns)?)?;
         }
         Ok(Part::of_sorted(env, &net.finish()?, &layout, &Vec::from_iter(0..columns.len())))
     }

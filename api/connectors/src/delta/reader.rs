@@ -124,7 +124,7 @@ impl Reader {
         env.parallel(files, |file| -> Result<()> {
             for batch in self.rows(&WeightedFile::new(file, weight))? {
                 let ZBatch { rows, weights } = batch?;
-                sorter.push(&layout.encode(&ZBatch { rows: conform(&rows, layout.schema())?, weights })?)?;
+                sorter.push_rows(layout, &ZBatch { rows: conform(&rows, layout.schema())?, weights })?;
             }
             Ok(())
         })?;

@@ -222,7 +222,7 @@ fn matches_in(run: &PondRun, table: &TableView, holder: &TableView, condition: &
     let layout = table.layout()?;
     let matches = Sorter::new(&run.shared.env);
     run.shared.full.push(&run.shared.env, &BoundPlan { now: run.now(), ..bound }, &|rows| {
-        Ok(matches.push(&layout.encode(&rows.conform(table.schema())?)?)?)
+        Ok(matches.push_rows(&layout, &rows.conform(table.schema())?)?)
     })?;
     Ok(matches.finish()?)
 }

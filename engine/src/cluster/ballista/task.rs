@@ -191,7 +191,7 @@ impl Task<'_> {
         produce(&|batch| {
             let batch = named(&names, batch)?.conform(table.schema())?;
             if needs.sorted {
-                sorter.push(&layout.encode(&batch)?)?;
+                sorter.push_rows(&layout, &batch)?;
             }
             Ok(if needs.files { files.push(batch) } else { Ok(()) }?)
         })?;

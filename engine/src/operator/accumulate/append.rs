@@ -56,7 +56,7 @@ impl<'a> Arrivals<'a> {
     pub fn arrange(&self, step: &CircuitStep, id: NodeId) -> Result<Arranged> {
         let sorter = Sorter::new(step.env);
         step.push(self.rows.input, &|batch| {
-            Ok(sorter.push(&self.layout.encode(&self.as_new(batch.rows.columns(), &batch)?)?)?)
+            Ok(sorter.push_rows(&self.layout, &self.as_new(batch.rows.columns(), &batch)?)?)
         })?;
         let rows = sorter.finish()?;
         let history = step.state.before(&Index::Arrivals(id))?;

@@ -77,7 +77,7 @@ fn look_up(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
     }
     let layout = layout_of(step.circuit, index)?;
     let found = Sorter::new(step.env);
-    let add = |from: NodeId, batch: ZBatch| Ok(found.push(&layout.encode(&pass_up(step, from, index.node, batch)?)?)?);
+    let add = |from: NodeId, batch: ZBatch| Ok(found.push_rows(&layout, &pass_up(step, from, index.node, batch)?)?);
     match step.circuit.access(index) {
         Access::SourceKey { source, node, pk_fields } => {
             let (table, rows) = source_rows(step, index, *source)?;
@@ -214,7 +214,7 @@ impl StartIndexes {
     }
 
     pub fn push(&self, batch: &ZBatch) -> Result<()> {
-        Ok(self.0.iter().try_for_each(|(_, layout, sorter)| sorter.push_rows(layout, batch).map(drop))?)
+        Ok(self.0.iter().try_for_each(|(_, layout, sorter)| sorter.push_rows(layout, batch))?)
     }
 
     /// Takes the change from `rows`, which another operator has arranged.

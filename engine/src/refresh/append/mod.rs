@@ -195,9 +195,7 @@ impl Refresh<'_> {
     /// Collects the rows of `produce` into a Z-set in the table's layout.
     pub(super) fn collect(&self, draft: &Draft, produce: impl FnOnce(&Sink) -> Result<()>) -> Result<ZSet> {
         let sorter = Sorter::new(self.env);
-        produce(&|batch: ZBatch| {
-            Ok(sorter.push_rows(draft.layout(), &batch.conform(draft.view().schema())?).map(drop)?)
-        })?;
+        produce(&|batch: ZBatch| Ok(sorter.push_rows(draft.layout(), &batch.conform(draft.view().schema())?)?))?;
         Ok(sorter.finish()?)
     }
 

@@ -151,7 +151,7 @@ impl Refresh<'_> {
         let columns = table.all_columns();
         let push = |batch: ZBatch| {
             let stamps = batch.rows.column(columns.len()).as_primitive::<TimestampMicrosecondType>();
-            early.push(&layout.encode(&batch.filter(&BooleanArray::from_unary(stamps, |stamp| stamp < time))?)?)
+            early.push_rows(&layout, &batch.filter(&BooleanArray::from_unary(stamps, |stamp| stamp < time))?)
         };
         let parts = table.rows_with_stamps(self.env, &columns)?;
         self.env.parallel(parts, |part| part.read().try_for_each(|batch| push(batch?)))?;

@@ -121,7 +121,7 @@ impl Refresh<'_> {
         let timeline = TimelineWriter::new(self.env, stored.schema())?;
         let is_replayed = self.replay(&stamps, &|stamp, change| {
             let change = change.conform(stored.schema())?;
-            rows.push(&layout.encode(&change)?)?;
+            rows.push_rows(&layout, &change)?;
             Ok(if stamp > stamps[0] { timeline.push(stamp, change) } else { Ok(()) }?)
         })?;
         let staging = self.run.txn.staging();

@@ -1,15 +1,15 @@
 //! Rows of integers, which are sorted and stored without being encoded, against a model of their encoded entries.
 
-use std::sync::Arc;
+use std::{fs::File, sync::Arc};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::{
-    BackCursor, KeyRange, Sorter, ZSet,
+    BackCursor, Destination, KeyRange, MergeProgress, PartialMerge, Sorter, ZSet,
     merge::merge_ranges,
     run::{RunLocation, SortedRun},
-    run_writer::RunWriter,
+    run_writer::{MIN_PACKED_ENTRIES, RunWriter},
     spill_failed,
     tests::{Model, drain, store, temporary_folder},
 };
@@ -56,7 +56,7 @@ fn add_to_model(model: &mut Model, layout: &Layout, batch: &ZBatch) {
 
 /// The sum of `entries` as one run, packed as a large merge would pack it.
 fn merged_and_packed(env: &Env, entries: &ZSet) -> ZSet {
-    let writer = RunWriter::in_memory().packing(true);
+    let writer = RunWriter::in_memory().packing_if_large(MIN_PACKED_ENTRIES);
     let sections = merge_ranges(env, entries, entries.split(3, |entry| entry), &writer, spill_failed).unwrap();
     let (pages, tree) = writer.finish(sections).unwrap();
     let place = RunLocation::Temporary { blob: Arc::new(pages), start: 0, _reserved: None };
@@ -107,7 +107,7 @@ fn rows_of_integers_give_the_entries_of_their_encoding() {
         model.retain(|_, weight| *weight != 0);
 
         let sorter = Sorter::new(&env);
-        env.streamed(batches.iter().map(Ok), |batch| sorter.push_rows(&layout, batch).map(drop)).unwrap();
+        env.streamed(batches.iter().map(Ok), |batch| sorter.push_rows(&layout, batch)).unwrap();
         let sorted = sorter.finish().unwrap();
         let folder = temporary_folder();
         for entries in [&sorted, &store(&env, &folder, "run", &sorted), &merged_and_packed(&env, &sorted)] {
@@ -131,7 +131,7 @@ fn integers_take_few_more_bits_than_their_ranges_need() {
     let rows = batch(&[1, 0, 3, 4], 0..50_000, &[1], &mut rng);
     let layout = Layout::keyed(rows.rows.schema(), &[0]).unwrap();
     let [direct, encoded] = [(); 2].map(|()| Sorter::new(&env));
-    assert!(direct.push_rows(&layout, &rows).unwrap().is_none());
+    assert!(direct.push_rows_returning_entries(&layout, &rows).unwrap().is_none());
     encoded.push(&layout.encode(&rows).unwrap()).unwrap();
     let encoded = encoded.finish().unwrap();
     // A leaf spans two or three keys. A number takes 16 bits, and a time in whole seconds takes 9.
@@ -152,5 +152,50 @@ fn any_bytes_come_back_from_a_packed_merge() {
         );
         let sorted = Sorter::collect(&env, |sorted| model.keys().try_for_each(|entry| sorted.push(entry, 1))).unwrap();
         assert!(drain(&mut merged_and_packed(&env, &sorted).cursor(), usize::MAX).into_iter().eq(model), "case {seed}");
+    }
+}
+
+#[test]
+fn a_large_merge_in_pieces_is_packed_and_its_filters_hide_no_key() {
+    let (env, folder) = (Env::new(Arc::new(SystemClock), 2, 1 << 30), temporary_folder());
+    let column = |values: &mut dyn Iterator<Item = i64>| Arc::new(Int64Array::from_iter_values(values)) as ArrayRef;
+    // Each even key has two rows.
+    let rows = |numbers: Vec<i64>, weight| {
+        let columns =
+            [("key", column(&mut numbers.iter().map(|n| n / 2 * 2))), ("n", column(&mut numbers.iter().copied()))];
+        ZBatch::uniform(RecordBatch::try_from_iter(columns).unwrap(), weight)
+    };
+    let count = MIN_PACKED_ENTRIES as i64;
+    let (all, removed) = (rows((0..count).collect(), 1), rows((0..count).step_by(3).collect(), -1));
+    let layout = Layout::keyed(all.rows.schema(), &[0]).unwrap();
+    let stored = |name, batch| {
+        let sorter = Sorter::new(&env);
+        sorter.push_rows(&layout, batch).unwrap();
+        store(&env, &folder, name, &sorter.finish().unwrap())
+    };
+    let inputs = stored("all", &all).plus(&stored("removed", &removed));
+
+    let (mut progress, mut pieces) = (PartialMerge::default(), 0);
+    let merged = loop {
+        pieces += 1;
+        let file = &format!("piece-{pieces}");
+        let out = &mut File::create(folder.locate(file)).unwrap();
+        let to = Destination { out, folder: &folder, file, keys: Some(&layout) };
+        match progress.advance(&env, &inputs, inputs.bytes() / 4, to).unwrap() {
+            MergeProgress::Partial(next) => progress = next,
+            MergeProgress::Complete(run) => break ZSet::open(&env, &folder, run.as_slice()),
+        }
+    };
+    // A plain entry of these takes at least seven bytes.
+    assert!(pieces > 2 && merged.bytes() < 5 * merged.entries(), "{pieces} pieces, {} bytes", merged.bytes());
+    let mut cursor = merged.cursor();
+    for key in (0..count).step_by(101) {
+        let wanted = rows((key..key + 2).filter(|n| key % 2 == 0 && n % 3 != 0).collect(), 1);
+        let wanted = layout.encode(&wanted).unwrap();
+        cursor.seek_key(&super::packed::entry_at(&[[key]], 0)).unwrap();
+        assert!(
+            drain(&mut cursor, 3).iter().map(|(entry, weight)| (&entry[..], *weight)).eq(wanted.iter()),
+            "key {key}"
+        );
     }
 }

@@ -11,8 +11,6 @@ use crate::{Env, Error, Result};
 
 /// When a run is copied, each task copies the leaves under this many branches.
 const BRANCHES_COPIED_TOGETHER: usize = 32;
-/// A merge of fewer entries does not pack them. Its run takes little disk, and will soon be merged again.
-pub const MIN_PACKED_ENTRIES: u64 = 1 << 20;
 /// How many fences are read for each boundary between ranges. With more, the ranges are more even.
 const FENCES_PER_CUT: usize = 8;
 
@@ -30,7 +28,7 @@ pub fn merge<W: Write + Send>(
     {
         return copy(env, only, writer, failed);
     }
-    let writer = writer.packing(entries.entries() >= MIN_PACKED_ENTRIES);
+    let writer = writer.packing_if_large(entries.entries());
     let sections = merge_ranges(env, entries, ranges(env, entries)?, &writer, &failed)?;
     Ok(writer.finish(sections).map_err(failed)?.1)
 }

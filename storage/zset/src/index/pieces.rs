@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Destination, KeyRange, StoredRun, ZSet,
     block::{BlockRef, Child},
-    merge::{MIN_PACKED_ENTRIES, merge_ranges},
+    merge::merge_ranges,
     padded::Padded,
     run::{FILE_NUMBER_SHIFT, SortedRun, Tree, seed_of},
     run_writer::{RunWriter, Section},
@@ -57,9 +57,8 @@ impl PartialMerge {
         let offset = ((earlier_files.len() as u64) << FILE_NUMBER_SHIFT) + next.as_ref().map_or(0, StoredRun::bytes);
         // Filters that lack the keys of some pieces would hide those keys.
         let keys = to.keys.filter(|_| self.done.as_ref().is_none_or(|done| done.tree.filters.is_some()));
-        let writer = RunWriter::new(to.out, seed_of(to.file), offset)
-            .with_filters(keys)
-            .packing(inputs.entries() >= MIN_PACKED_ENTRIES);
+        let writer =
+            RunWriter::new(to.out, seed_of(to.file), offset).with_filters(keys).packing_if_large(inputs.entries());
 
         let earlier = self.done.as_ref().map(|done| Section::of_written(&done.open(env, to.folder))).transpose()?;
         let mut sections = vec![earlier.unwrap_or_default()];

@@ -21,6 +21,8 @@ use crate::row::Layout;
 const FLUSH_BYTES: usize = 2 << 20;
 /// When a full leaf does not compress well, this many more are written without trying to compress them.
 const UNCOMPRESSED_LEAVES: u32 = 64;
+/// A merge of fewer entries does not pack them. Its run takes little disk, and will soon be merged again.
+pub const MIN_PACKED_ENTRIES: u64 = 1 << 20;
 
 /// Writes one sorted run to a file.
 pub struct RunWriter<W> {
@@ -84,9 +86,9 @@ impl<W: Write> RunWriter<W> {
         Self { keys: keys.cloned(), ..self }
     }
 
-    /// Sets whether it packs entries that are pushed as bytes. That halves their size, but takes time.
-    pub fn packing(self, packs: bool) -> Self {
-        Self { packs, ..self }
+    /// Packs the entries that are pushed as bytes, if it gets enough `entries`. That halves their size, but takes time.
+    pub fn packing_if_large(self, entries: u64) -> Self {
+        Self { packs: entries >= MIN_PACKED_ENTRIES, ..self }
     }
 
     pub fn has_filters(&self) -> bool {

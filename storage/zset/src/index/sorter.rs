@@ -127,8 +127,13 @@ impl Sorter {
         Collector { sorter: self, chunk_bytes, buffer: self.idle_buffers.lock().pop().unwrap_or_default() }
     }
 
-    /// Adds the rows of `batch` as entries of `layout`. Returns those entries, if it had to encode them.
-    pub fn push_rows(&self, layout: &Layout, batch: &ZBatch) -> Result<Option<Entries>> {
+    /// Adds the rows of `batch` as entries of `layout`.
+    pub fn push_rows(&self, layout: &Layout, batch: &ZBatch) -> Result<()> {
+        self.push_rows_returning_entries(layout, batch).map(drop)
+    }
+
+    /// As [`push_rows`](Self::push_rows), and returns the entries if it had to encode them.
+    pub fn push_rows_returning_entries(&self, layout: &Layout, batch: &ZBatch) -> Result<Option<Entries>> {
         if self.try_push_integers(&batch.weights, || layout.integers(batch))? {
             return Ok(None);
         }

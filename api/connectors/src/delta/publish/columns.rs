@@ -67,7 +67,7 @@ impl Columns {
         env.parallel(parts, |part| -> Result<()> {
             for batch in part.read() {
                 let ZBatch { rows, weights } = batch?;
-                sorter.push(&self.layout.encode(&ZBatch { rows: self.convert(&rows)?, weights })?)?;
+                sorter.push_rows(&self.layout, &ZBatch { rows: self.convert(&rows)?, weights })?;
             }
             Ok(())
         })?;
