@@ -4,6 +4,8 @@
 //! The body is [`MARKER`], the number of entries and of fields, a column of weights, and a column for each field. A column
 //! is a base, a step, a width in bits, and a code of that width for each entry. The value is `base + code * step`.
 
+use std::{hint::select_unpredictable, ops::Range};
+
 use super::{
     block::{read_number, write_number},
     padded::{Padded, Span},
@@ -189,6 +191,23 @@ impl PackedLeaf {
         self.rows
     }
 
+    /// Skips the rows from `start` on that are below the integers that `target` starts with, and returns the next row. It
+    /// compares numbers, which is much quicker than encoding entries.
+    pub fn skip_below(&self, body: Span, start: usize, target: Span) -> usize {
+        let (mut rows, mut at) = (start..self.rows, 0);
+        for field in &self.fields {
+            let parsed = target.room()[at..].first_chunk().and_then(EncodedInt::parse);
+            let Some((value, len)) = parsed.filter(|(_, len)| at + len <= target.len()) else { break };
+            rows.start = partition_point(rows.clone(), |row| field.get(body, row) < value);
+            at += len;
+            if at == target.len() {
+                break;
+            }
+            rows.end = partition_point(rows.clone(), |row| field.get(body, row) == value);
+        }
+        rows.start
+    }
+
     /// Puts the entry at `row` in `entry`, and returns its weight.
     #[inline]
     pub fn read(&self, body: Span, row: usize, entry: &mut Padded) -> i64 {
@@ -197,4 +216,16 @@ impl PackedLeaf {
         });
         self.weights.get(body, row)
     }
+}
+
+/// The first of `rows` for which `is_before` is false. It must be true for some first rows, and for no others.
+#[inline(always)]
+fn partition_point(rows: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    let (mut first, mut len) = (rows.start, rows.len());
+    while len > 1 {
+        let half = len / 2;
+        first = select_unpredictable(is_before(first + half - 1), first + half, first);
+        len -= half;
+    }
+    first + usize::from(len == 1 && is_before(first))
 }

@@ -216,8 +216,8 @@ impl RunCursor {
     /// The part of [`move_to`](Self::move_to) in a packed leaf. Returns whether the leaf has such an entry.
     fn search_packed(&mut self, target: Span) -> bool {
         let Some(packed) = &self.packed else { return false };
-        let (mut low, mut high) = (self.at.next, packed.len());
-        // The very next entry is often the one, so it is tried first.
+        let (mut low, mut high) = (packed.skip_below(self.leaf.span(), self.at.next, target), packed.len());
+        // The first entry that was not skipped is nearly always the one, so it is tried first.
         let mut row = low;
         while low < high {
             let weight = packed.read(self.leaf.span(), row, &mut self.candidate);
