@@ -14,10 +14,21 @@ pub fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
 }
 
 /// Reads what [`put_int`] wrote, and moves past it.
+#[inline(always)]
 pub fn take_int<T: TryFrom<i128>>(bytes: &mut &[u8]) -> Result<T> {
-    let last = bytes.iter().take(19).position(|byte| byte & 0x80 == 0).ok_or_else(malformed)?;
-    let zigzag = take(bytes, last + 1)?.iter().rev().fold(0u128, |high, byte| high << 7 | u128::from(byte & 0x7f));
+    // Most take one byte.
+    let (zigzag, len) = match bytes.first() {
+        Some(only @ ..0x80) => (u128::from(*only), 1),
+        _ => read_varint(bytes).ok_or_else(malformed)?,
+    };
+    *bytes = &bytes[len..];
     T::try_from((zigzag >> 1) as i128 ^ -((zigzag & 1) as i128)).map_err(|_| malformed())
+}
+
+/// The varint that `bytes` start with, and its length.
+fn read_varint(bytes: &[u8]) -> Option<(u128, usize)> {
+    let len = 1 + bytes.iter().take(19).position(|byte| byte & 0x80 == 0)?;
+    Some((bytes[..len].iter().rev().fold(0, |high, byte| high << 7 | u128::from(byte & 0x7f)), len))
 }
 
 /// Appends the length of `value`, and then its bytes.
@@ -63,6 +74,7 @@ fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
 }
 
 /// The error for bytes that are not a saved state.
+#[cold]
 fn malformed() -> datafusion::error::DataFusionError {
     internal_datafusion_err!("a metric's saved state is malformed")
 }

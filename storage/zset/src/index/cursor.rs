@@ -1,5 +1,7 @@
 //! Reads several sorted runs as one, and adds up the weights of equal entries.
 
+use std::cmp::Ordering;
+
 use super::{
     ZSet,
     heap::{Heap, HeapKey},
@@ -51,6 +53,8 @@ pub struct Cursor {
     scans: bool,
     /// The last seek's target, or `None` before any.
     target: Option<Padded>,
+    /// Takes the next target, so that it can be compared with the last.
+    next_target: Padded,
     /// How many leading bytes of the target an entry must share.
     prefix_len: usize,
     has_filters: bool,
@@ -75,6 +79,7 @@ impl Cursor {
             end_heap_key: HeapKey::END,
             scans: false,
             target: None,
+            next_target: Padded::default(),
             prefix_len: 0,
             has_filters: before.runs.iter().chain(&change.runs).any(|run| run.tree.filters.is_some()),
             is_filtered: false,
@@ -117,9 +122,11 @@ impl Cursor {
         if self.scans && self.target.is_none() && !from.is_empty() {
             self.seek(&[])?;
         }
-        let direction = match &self.target {
-            Some(last) if **last == *from => Direction::Again,
-            Some(last) if **last < *from && !(self.moved && *self.entry >= *from) => Direction::Forward,
+        self.next_target.splice_exact(0, from);
+        let next = self.next_target.span();
+        let direction = match self.target.as_ref().map(|last| last.span().compare(next)) {
+            Some(Ordering::Equal) => Direction::Again,
+            Some(Ordering::Less) if !self.moved || self.entry.span().compare(next).is_lt() => Direction::Forward,
             _ => Direction::Anywhere,
         };
         self.prefix_len = prefix_len;
@@ -129,13 +136,13 @@ impl Cursor {
         self.is_filtered = is_filtered;
         self.moved = false;
         let target = self.target.get_or_insert_default();
-        target.splice_exact(0, from);
+        std::mem::swap(target, &mut self.next_target);
         let target = target.span();
         let start = self.start.span();
         let target = if target.compare(start).is_lt() { start } else { target };
         for run in &mut self.runs {
             if self.scans && direction == Direction::Forward {
-                run.walk_towards(from)?;
+                run.walk_towards(target)?;
             }
             if !(is_filtered && run.try_skip(from, direction)?) {
                 run.seek(target, direction)?;

@@ -22,7 +22,9 @@ pub struct RunCursor {
     /// The location of `leaf`, which is the body of the current leaf.
     leaf_at: Option<BlockRef>,
     leaf: Padded,
-    /// Where its columns are, if it is packed.
+    /// The fence of the next leaf. It is empty if there is none.
+    next_fence: Padded,
+    /// Where the current leaf's columns are, if it is packed.
     packed: Option<PackedLeaf>,
     /// An entry of a packed leaf that is being looked at.
     candidate: Padded,
@@ -70,12 +72,13 @@ pub enum Direction {
 
 impl RunCursor {
     pub fn new(run: Arc<SortedRun>) -> Self {
-        let (path, leaf, candidate, at, mark, filters) = Default::default();
+        let (path, leaf, next_fence, candidate, at, mark, filters) = Default::default();
         Self {
             run,
             path,
             leaf_at: None,
             leaf,
+            next_fence,
             packed: None,
             candidate,
             at,
@@ -131,7 +134,7 @@ impl RunCursor {
                 return Ok(());
             }
             Direction::Forward if !self.at.valid || self.entry().compare(target).is_ge() => {}
-            Direction::Forward if self.leaf_reaches(target.bytes()) => self.move_to(target)?,
+            Direction::Forward if self.leaf_reaches(target) => self.move_to(target)?,
             _ => {
                 self.descend(0, |branch| branch.find(target.bytes()))?;
                 if self.entry().compare(target).is_lt() {
@@ -145,7 +148,7 @@ impl RunCursor {
     }
 
     /// Reads every leaf on the way to the one that holds `target`.
-    pub fn walk_towards(&mut self, target: &[u8]) -> Result<()> {
+    pub fn walk_towards(&mut self, target: Span) -> Result<()> {
         while self.at.valid && !self.leaf_reaches(target) {
             self.next_leaf()?;
         }
@@ -196,7 +199,7 @@ impl RunCursor {
             return Ok(());
         }
         let values = |column: &'_ Column| Vec::from_iter(rows.clone().map(|row| column.get(body, row)));
-        decoder.push_integers(packed.fields.iter().map(values), &values(&packed.weights));
+        decoder.push_integers(packed.fields.iter().map(values), &values(&packed.weights))?;
         std::mem::swap(&mut self.at.entry, &mut self.candidate);
         self.at.next = rows.end;
         self.next_leaf()
@@ -267,8 +270,9 @@ impl RunCursor {
     }
 
     /// Whether `target` is below the fence of the next leaf, or there is no next leaf.
-    fn leaf_reaches(&self, target: &[u8]) -> bool {
-        self.fork().is_none_or(|level| target < self.path[level].1.fence(self.path[level].2 + 1))
+    #[inline]
+    fn leaf_reaches(&self, target: Span) -> bool {
+        self.next_fence.is_empty() || target.compare(self.next_fence.span()).is_lt()
     }
 
     /// Moves to the first entry of the next leaf, or to the end.
@@ -304,6 +308,8 @@ impl RunCursor {
             self.leaf.splice_exact(0, &body);
             self.leaf_at = Some(at);
         }
+        let fork = self.fork().map(|level| &self.path[level]);
+        self.next_fence.splice_exact(0, fork.map_or(&[], |(_, branch, child)| branch.fence(child + 1)));
         self.at.weight = self.read_first_entry().ok_or_else(|| self.run.damaged())?;
         self.at.valid = true;
         Ok(())

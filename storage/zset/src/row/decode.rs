@@ -1,6 +1,6 @@
 //! Decodes the values of one column. Malformed bytes give `None`, never a panic.
 
-use std::sync::Arc;
+use std::{hint::select_unpredictable, ops::Range, sync::Arc};
 
 use arrow::{
     array::{
@@ -45,6 +45,40 @@ struct Strings {
     bytes: Vec<u8>,
 }
 
+impl Strings {
+    /// Adds the text that `bytes` start with, after its header, and returns the rest.
+    #[inline(always)]
+    fn read_text<'a>(&mut self, bytes: &'a [u8], mask: u8) -> Option<&'a [u8]> {
+        // Most text is short, and working on a fixed size is faster than on a varying one.
+        let len = match bytes.first_chunk().and_then(|window| short_text(window, mask)) {
+            Some((text, len)) => {
+                let end = self.bytes.len() + len;
+                self.bytes.extend_from_slice(&text);
+                self.bytes.truncate(end);
+                len
+            }
+            None => {
+                let len = memchr::memchr(mask, bytes)?;
+                self.bytes.extend(bytes[..len].iter().map(|byte| (byte ^ mask).wrapping_sub(1)));
+                len
+            }
+        };
+        self.lengths.push(len);
+        bytes.get(len + 1..)
+    }
+}
+
+/// The decoded bytes of `window`, and the length of the text that they start with, if that ends within them.
+#[inline(always)]
+fn short_text(window: &[u8; 16], mask: u8) -> Option<([u8; 16], usize)> {
+    let repeated = |byte: u8| u128::from_le_bytes([byte; 16]);
+    let encoded = u128::from_le_bytes(*window) ^ repeated(mask);
+    // No byte before the first zero borrows from the next. That zero is the first whose high bit gets set.
+    let text = encoded.wrapping_sub(repeated(1));
+    let ends = text & !encoded & repeated(0x80);
+    (ends != 0).then(|| (text.to_le_bytes(), ends.trailing_zeros() as usize / 8))
+}
+
 impl ColumnDecoder {
     pub fn new(shape: &Shape) -> Self {
         let values = match shape {
@@ -60,7 +94,7 @@ impl ColumnDecoder {
     }
 
     /// Decodes the value at the start of `bytes`, and returns the rest. Each byte is XORed with `mask` first.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&mut self, bytes: &'a [u8], mask: u8) -> Option<&'a [u8]> {
         let (header, rest) = split_header(bytes, mask)?;
         let Some(header) = header else {
@@ -70,15 +104,14 @@ impl ColumnDecoder {
         self.nulls.append_non_null();
         match &mut self.values {
             DecodedValues::Int(values) => {
-                let (body, after) = rest.split_at_checked(int_len(header))?;
-                values.push(narrow_int(header, body, mask));
-                Some(after)
+                values.push(narrow_int(header, rest, mask));
+                rest.get(int_len(header)..)
             }
             DecodedValues::Wide(values) => {
                 let (body, after) = rest.split_at_checked(int_len(header))?;
                 let start = i128::from(int_start(header));
                 values.push(match body.len() {
-                    ..8 => narrow_int(header, body, mask).into(),
+                    ..8 => narrow_int(header, rest, mask).into(),
                     _ => body.iter().fold(start, |value, byte| (value << 8) | i128::from(byte ^ mask)),
                 });
                 Some(after)
@@ -89,14 +122,32 @@ impl ColumnDecoder {
                 values.push(f64::from_bits(if ordered >> 63 == 1 { ordered ^ (1 << 63) } else { !ordered }));
                 Some(after)
             }
-            DecodedValues::Text(strings) => {
-                let len = memchr::memchr(mask, rest)?;
-                strings.bytes.extend(rest[..len].iter().map(|byte| (byte ^ mask).wrapping_sub(1)));
-                strings.lengths.push(len);
-                rest.get(len + 1..)
-            }
+            DecodedValues::Text(strings) => strings.read_text(rest, mask),
             _ => self.read_compound(rest, mask),
         }
+    }
+
+    /// Decodes the value at the start of each of the `positions` in `bytes`, and moves the position past it. `bytes` must go on
+    /// for at least nine more after the last position.
+    pub fn read_all(&mut self, bytes: &[u8], positions: &mut [Range<usize>], mask: u8) -> Option<()> {
+        // This also rules out NULLs, so that the loop for such integers needs no branch.
+        let is_narrow = |position: &Range<usize>| int_len(bytes[position.start] ^ mask) < 8;
+        let next = |position: &mut Range<usize>| {
+            let (header, rest) = (bytes[position.start] ^ mask, &bytes[position.start + 1..][..8]);
+            position.start += 1 + int_len(header);
+            narrow_int(header, rest, mask)
+        };
+        match &mut self.values {
+            DecodedValues::Int(values) if positions.iter().all(is_narrow) => {
+                values.extend(positions.iter_mut().map(next))
+            }
+            DecodedValues::Wide(values) if positions.iter().all(is_narrow) => {
+                values.extend(positions.iter_mut().map(next).map(i128::from));
+            }
+            _ => return read_each(bytes, positions, |rest| self.read(rest, mask)),
+        }
+        self.nulls.append_n_non_nulls(positions.len());
+        Some(())
     }
 
     /// Adds `integers` to a column of integers.
@@ -217,6 +268,19 @@ impl ColumnDecoder {
     }
 }
 
+/// Lets `read` take one value from the start of each of the `positions` in `bytes`, and moves the position past it.
+#[inline(always)]
+pub fn read_each<'a>(
+    bytes: &'a [u8],
+    positions: &mut [Range<usize>],
+    mut read: impl FnMut(&'a [u8]) -> Option<&'a [u8]>,
+) -> Option<()> {
+    for position in positions {
+        position.start = bytes.len() - read(&bytes[position.start..])?.len();
+    }
+    Some(())
+}
+
 /// Takes `values`, and leaves an empty vector of the same capacity, since the next batch is likely to be as large.
 pub fn take<T>(values: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(values, Vec::with_capacity(values.len()))
@@ -225,18 +289,14 @@ pub fn take<T>(values: &mut Vec<T>) -> Vec<T> {
 /// The high bits of an integer, which its header gives. The bytes after the header are shifted in below them.
 #[inline]
 fn int_start(header: u8) -> i64 {
-    match (header, int_len(header)) {
-        (_, 0) => i64::from(header - ZERO),
-        (..ZERO, _) => -1,
-        _ => 0,
-    }
+    select_unpredictable(int_len(header) == 0, header.wrapping_sub(ZERO).into(), -i64::from(header < ZERO))
 }
 
-/// The integer with this `header` and `body`. Each byte of the body is XORed with `mask` first.
+/// The integer with this `header`, whose other bytes are at the start of `rest`. Each is XORed with `mask` first.
 #[inline(always)]
-fn narrow_int(header: u8, body: &[u8], mask: u8) -> i64 {
-    let bits = 8 * body.len().min(8) as u32;
-    let low = (head(body) ^ u64::from_ne_bytes([mask; 8])).unbounded_shr(64 - bits);
+fn narrow_int(header: u8, rest: &[u8], mask: u8) -> i64 {
+    let bits = 8 * int_len(header).min(8) as u32;
+    let low = (head(rest) ^ u64::from_ne_bytes([mask; 8])).unbounded_shr(64 - bits);
     int_start(header).unbounded_shl(bits) | low as i64
 }
 

@@ -1,12 +1,20 @@
 //! Decodes entries into batches of rows.
 
+use std::ops::Range;
+
 use super::{
     Layout,
-    decode::{ColumnDecoder, take},
+    decode::{ColumnDecoder, read_each, take},
 };
 use crate::{BATCH_BYTES, BATCH_ROWS, Error, Result, ZBatch};
 
-/// Decodes entries one at a time, and collects their rows in a batch.
+/// Entries are decoded once they take this much, so that they are still in the processor's cache.
+const PENDING_BYTES: usize = 8 << 10;
+/// With this many bytes after the last entry, short values can be read in pieces of a fixed size.
+const PADDING: [u8; 16] = [0; _];
+
+/// Takes entries one at a time, and collects their rows in a batch. It decodes many entries together, a column at a time,
+/// so the error for a malformed entry may come from a later call.
 #[derive(Debug)]
 pub struct Decoder {
     layout: Layout,
@@ -14,6 +22,9 @@ pub struct Decoder {
     columns: Vec<Option<ColumnDecoder>>,
     /// Whether all fields are ascending integers.
     is_all_integers: bool,
+    /// The entries that are not decoded yet, and where each one is.
+    pending: Vec<u8>,
+    positions: Vec<Range<usize>>,
     weights: Vec<i64>,
     /// The approximate size of the rows held.
     bytes: usize,
@@ -28,7 +39,8 @@ impl Layout {
             |at: usize| (at >= self.key_fields || is_last(at)).then(|| ColumnDecoder::new(&self.fields[at].shape));
         let columns = (0..self.fields.len()).map(column).collect();
         let is_all_integers = self.fields.iter().all(|field| field.shape.is_integer() && !field.order.descending);
-        Decoder { layout: self.clone(), columns, is_all_integers, weights: Vec::new(), bytes: 0 }
+        let (pending, positions, weights) = Default::default();
+        Decoder { layout: self.clone(), columns, is_all_integers, pending, positions, weights, bytes: 0 }
     }
 }
 
@@ -36,18 +48,30 @@ impl Decoder {
     /// Adds the row that `entry` starts with. Any bytes after the row are ignored.
     #[inline]
     pub fn push(&mut self, entry: &[u8], weight: i64) -> Result<()> {
-        let mut rest = entry;
-        for (field, column) in self.layout.fields.iter().zip(&mut self.columns) {
-            let read = match column {
-                Some(column) => column.read(rest, field.order.mask()),
-                None => field.shape.skip(rest, field.order.mask()),
-            };
-            rest = read.ok_or_else(malformed)?;
-        }
+        self.positions.push(self.pending.len()..self.pending.len() + entry.len());
+        self.pending.extend_from_slice(entry);
         self.weights.push(weight);
         // A NULL or a small number is far shorter in an entry than in a column.
         self.bytes += entry.len().max(8 * self.columns.len());
-        Ok(())
+        if self.pending.len() >= PENDING_BYTES { self.decode_pending() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn decode_pending(&mut self) -> Result<()> {
+        self.pending.extend(PADDING);
+        let (bytes, positions) = (&self.pending[..], &mut self.positions[..]);
+        let read = self.layout.fields.iter().zip(&mut self.columns).try_for_each(|(field, column)| {
+            let mask = field.order.mask();
+            match column {
+                Some(column) => column.read_all(bytes, positions, mask)?,
+                None => read_each(bytes, positions, |rest| field.shape.skip(rest, mask))?,
+            }
+            // A malformed value may go on into the next entry.
+            positions.iter().all(|position| position.start <= position.end).then_some(())
+        });
+        self.pending.clear();
+        self.positions.clear();
+        read.ok_or_else(malformed)
     }
 
     /// Whether [`push_integers`](Self::push_integers) takes this many `rows` of this many `fields`.
@@ -57,12 +81,14 @@ impl Decoder {
     }
 
     /// Adds a row for each of `weights`, given the values of each field.
-    pub(crate) fn push_integers(&mut self, fields: impl Iterator<Item = Vec<i64>>, weights: &[i64]) {
+    pub(crate) fn push_integers(&mut self, fields: impl Iterator<Item = Vec<i64>>, weights: &[i64]) -> Result<()> {
+        self.decode_pending()?;
         for (column, values) in self.columns.iter_mut().zip(fields) {
             column.iter_mut().for_each(|column| column.extend_integers(&values));
         }
         self.weights.extend(weights);
         self.bytes += 8 * self.columns.len() * weights.len();
+        Ok(())
     }
 
     /// The number of rows held.
@@ -85,6 +111,7 @@ impl Decoder {
 
     /// Returns the rows held as a batch. The decoder is then empty, and can be used again.
     pub fn finish(&mut self) -> Result<ZBatch> {
+        self.decode_pending()?;
         let schema = &self.layout.schema;
         let mut arrays = vec![None; schema.fields().len()];
         for (field, column) in self.layout.fields.iter().zip(&mut self.columns) {

@@ -10,7 +10,7 @@ use arrow::{
 };
 
 use super::{
-    EncodedInt, KeyColumn,
+    EncodedInt, Entries, KeyColumn,
     shape::{CONTINUES, END, INTERVAL_BIAS, LAST_SMALL, PRESENT, Shape, ZERO},
 };
 use crate::{Error, Result};
@@ -108,14 +108,13 @@ impl ColumnEncoder {
         }
     }
 
-    /// Appends the value at `row` to `out`, in the column's sort direction.
-    #[inline(always)]
-    pub fn write_field(&self, row: usize, out: &mut Vec<u8>) {
-        let start = out.len();
-        self.write(row, out);
-        if self.order.descending {
-            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    /// An entry for each value, in the column's sort direction, with these `weights`.
+    pub fn entries(&self, weights: &[i64]) -> Entries {
+        let mut entries = Entries::with_capacity(weights.len(), 16 * weights.len());
+        for (row, weight) in weights.iter().enumerate() {
+            entries.push_with(*weight, |out| self.write(row, out));
         }
+        if self.order.descending { entries.inverted() } else { entries }
     }
 
     /// Appends the value at `row` in its ascending form.
@@ -128,11 +127,7 @@ impl ColumnEncoder {
             ColumnValues::Int(values) => EncodedInt::of(values[row]).append(out),
             ColumnValues::Wide(values) => put_integer(out, values[row]),
             ColumnValues::Float(values) => write_float(values[row], self.order.signed_zero, out),
-            ColumnValues::Text(values) => {
-                out.push(PRESENT);
-                out.extend(values.value(row).bytes().map(|byte| byte.wrapping_add(1)));
-                out.push(0);
-            }
+            ColumnValues::Text(values) => write_text(values, row, out),
             _ => self.write_compound(row, out),
         }
     }
@@ -213,6 +208,21 @@ fn write_wide(value: i128, out: &mut Vec<u8>) {
     let len = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
     out.push(if value < 0 { ZERO - len } else { LAST_SMALL + len });
     out.extend_from_slice(&value.to_be_bytes()[usize::from(16 - len)..]);
+}
+
+#[inline(always)]
+fn write_text(values: &StringArray, row: usize, out: &mut Vec<u8>) {
+    let encode = |byte: u8| byte.wrapping_add(1);
+    let (bytes, len) = (&values.value_data()[values.value_offsets()[row].as_usize()..], values.value(row).len());
+    out.push(PRESENT);
+    let end = out.len() + len;
+    // Most text is short, and working on a fixed size is faster than on a varying one.
+    match bytes.first_chunk::<16>() {
+        Some(window) if len <= window.len() => out.extend_from_slice(&window.map(encode)),
+        _ => out.extend(bytes[..len].iter().copied().map(encode)),
+    }
+    out.truncate(end);
+    out.push(0);
 }
 
 #[inline]

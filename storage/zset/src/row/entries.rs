@@ -1,8 +1,19 @@
 //! A list of weighted byte strings in one allocation.
 
+use std::borrow::Cow;
+
 use arrow::buffer::ScalarBuffer;
 
 use super::EncodedInt;
+
+/// An entry of up to this length is copied in one operation of this size, which is faster than one of a varying size.
+const WINDOW_BYTES: usize = 32;
+
+/// One field of each of several entries.
+pub(super) enum FieldValues<'a> {
+    Integers(ScalarBuffer<i64>),
+    Encoded(Cow<'a, Entries>),
+}
 
 /// Entries in the order pushed, each with a weight.
 #[derive(Debug, Clone, Default)]
@@ -22,17 +33,35 @@ impl Entries {
         }
     }
 
-    /// One entry for each of `weights`, with its value in each of `columns`. The room is allocated first, which is faster
+    /// One entry for each of `weights`, with its part of each of `fields`. The room is allocated first, which is faster
     /// than pushing them.
-    pub(super) fn of_integers(columns: &[ScalarBuffer<i64>], weights: &[i64]) -> Self {
-        let mut bytes = vec![0; weights.len() * columns.len() * EncodedInt::MAX_BYTES];
+    pub(super) fn of_fields(mut fields: Vec<FieldValues>, weights: &[i64]) -> Self {
+        if let [FieldValues::Encoded(Cow::Owned(only))] = &mut fields[..] {
+            return std::mem::take(only);
+        }
+        let max_bytes = |field: &FieldValues| match field {
+            FieldValues::Integers(values) => values.len() * EncodedInt::MAX_BYTES,
+            FieldValues::Encoded(entries) => entries.bytes.len(),
+        };
+        let mut bytes = vec![0; fields.iter().map(max_bytes).sum::<usize>() + WINDOW_BYTES];
         let (mut ends, mut at) = (vec![0; weights.len()], 0);
         for (row, end) in ends.iter_mut().enumerate() {
-            at = columns.iter().fold(at, |at, column| EncodedInt::of(column[row]).write(&mut bytes, at));
+            for field in &fields {
+                at = match field {
+                    FieldValues::Integers(values) => EncodedInt::of(values[row]).write(&mut bytes, at),
+                    FieldValues::Encoded(entries) => entries.write(row, &mut bytes, at),
+                };
+            }
             *end = at;
         }
         bytes.truncate(at);
         Self { bytes, ends, weights: weights.to_vec() }
+    }
+
+    /// The same entries with every byte inverted.
+    pub(super) fn inverted(mut self) -> Self {
+        self.bytes.iter_mut().for_each(|byte| *byte = !*byte);
+        self
     }
 
     /// Adds an entry.
@@ -49,18 +78,17 @@ impl Entries {
         self.weights.push(weight);
     }
 
-    /// Appends the entry at `index` to `out`.
+    /// Writes the entry at `index` to position `at` of `room`, and returns where it ends. It may overwrite up to
+    /// [`WINDOW_BYTES`] after that.
     #[inline(always)]
-    pub(super) fn copy_to(&self, index: usize, out: &mut Vec<u8>) {
+    fn write(&self, index: usize, room: &mut [u8], at: usize) -> usize {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         let len = self.ends[index] - start;
-        let at = out.len();
-        // Copying a fixed size and then truncating is faster than copying a varying size.
-        match self.bytes[start..].first_chunk::<16>() {
-            Some(window) if len <= window.len() => out.extend_from_slice(window),
-            _ => out.extend_from_slice(self.get(index)),
+        match self.bytes[start..].first_chunk::<WINDOW_BYTES>() {
+            Some(window) if len <= WINDOW_BYTES => room[at..at + WINDOW_BYTES].copy_from_slice(window),
+            _ => room[at..at + len].copy_from_slice(self.get(index)),
         }
-        out.truncate(at + len);
+        at + len
     }
 
     /// The entry at `index`.

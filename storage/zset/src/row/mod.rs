@@ -14,7 +14,7 @@ mod integer;
 mod key_map;
 mod shape;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use arrow::{buffer::ScalarBuffer, datatypes::SchemaRef};
 
@@ -26,7 +26,7 @@ pub(crate) use entries::leading_bytes;
 pub(crate) use integer::EncodedInt;
 pub use key_map::KeyMap;
 
-use self::{encode::ColumnEncoder, shape::Shape};
+use self::{encode::ColumnEncoder, entries::FieldValues, shape::Shape};
 use crate::{Result, ZBatch};
 
 /// One column of a key.
@@ -204,20 +204,14 @@ impl Field {
 
 /// Encodes `fields` of each row, after that row's element of `prefixes`.
 fn encode(fields: &[Field], batch: &ZBatch, prefixes: Option<&Entries>) -> Result<Entries> {
-    let encoders = fields.iter().map(|field| field.encoder(batch)).collect::<Result<Vec<_>>>()?;
-    if prefixes.is_none()
-        && let Some(columns) = encoders.iter().map(ColumnEncoder::integers).collect::<Option<Vec<_>>>()
-    {
-        return Ok(Entries::of_integers(&columns, &batch.weights));
-    }
-    let mut entries = Entries::with_capacity(batch.len(), batch.len() * 6 * (fields.len() + 1));
-    for (row, weight) in batch.weights.iter().enumerate() {
-        entries.push_with(*weight, |out| {
-            prefixes.inspect(|prefixes| prefixes.copy_to(row, out));
-            encoders.iter().for_each(|encoder| encoder.write_field(row, out));
-        });
-    }
-    Ok(entries)
+    let values = |field: &Field| {
+        let encoder = field.encoder(batch)?;
+        let encoded = || FieldValues::Encoded(Cow::Owned(encoder.entries(&batch.weights)));
+        Ok(encoder.integers().map_or_else(encoded, FieldValues::Integers))
+    };
+    let prefixes = prefixes.map(|prefixes| Ok(FieldValues::Encoded(Cow::Borrowed(prefixes))));
+    let fields = prefixes.into_iter().chain(fields.iter().map(values)).collect::<Result<_>>()?;
+    Ok(Entries::of_fields(fields, &batch.weights))
 }
 
 #[cfg(test)]

@@ -136,12 +136,33 @@ fn the_encoding_is_pinned() {
 }
 
 #[test]
+fn text_of_any_length_comes_back_between_other_fields() {
+    let texts = (0..3000).map(|row| (row % 7 > 0).then(|| "\0é".chars().cycle().take(row % 41).collect::<String>()));
+    let numbers = (0..3000).map(|row: i64| -row.pow(row as u32 % 6));
+    let (texts, numbers): (ArrayRef, ArrayRef) =
+        (Arc::new(StringArray::from_iter(texts)), Arc::new(Int64Array::from_iter_values(numbers)));
+    let rows = RecordBatch::try_from_iter([("a", texts.clone()), ("n", numbers), ("b", texts)]).unwrap();
+    let batch = ZBatch::uniform(rows.slice(1, 2998), 1);
+    for descending in [false, true] {
+        let layout = Layout::new(rows.schema(), &[KeyColumn { descending, ..KeyColumn::ascending(0) }]).unwrap();
+        let mut decoder = layout.decoder();
+        layout.encode(&batch).unwrap().iter().for_each(|(entry, weight)| decoder.push(entry, weight).unwrap());
+        assert_eq!(decoder.finish().unwrap().rows, batch.rows);
+    }
+}
+
+#[test]
 fn a_truncated_entry_is_an_error() {
     for array in ascending_samples() {
         let batch = one_column(array);
         let layout = Layout::whole_row(batch.rows.schema()).unwrap();
         for (entry, _) in layout.encode(&batch).unwrap().iter() {
-            assert!((0..entry.len()).all(|len| layout.decoder().push(&entry[..len], 1).is_err()));
+            for len in 0..entry.len() {
+                // The bytes of the next entry must not stand in for the missing ones.
+                let mut decoder = layout.decoder();
+                let pushed = [&entry[..len], entry].into_iter().try_for_each(|entry| decoder.push(entry, 1));
+                assert!(pushed.and_then(|()| decoder.finish()).is_err());
+            }
         }
     }
 }
