@@ -3,9 +3,9 @@
 
 use ripple_planner::circuit::{Access, Index, NodeId, Operator, RowIndex};
 use ripple_storage::{
-    TableView, ZBatch,
+    BATCH_BYTES, BATCH_ROWS, TableView, ZBatch,
     index::{KeyRange, Sorter, ZSet},
-    row::Layout,
+    row::{Entries, Layout},
 };
 
 use super::{LEFT, OutputRules, merge};
@@ -25,12 +25,22 @@ pub fn partners_before(step: &CircuitStep, rules: &OutputRules, index: &RowIndex
     }
     // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = layout_of(step.circuit, index)?;
-    let keys = Sorter::collect(step.env, |keys| {
-        // A key with a NULL often has many rows, and needs none of them.
-        let add = |key: &[u8]| keys.push(key, rules.can_match(&layout, key).into());
-        changes.for_each_key(KeyRange::default(), |entry| layout.key(entry), add)
+    let keys = Sorter::new(step.env);
+    step.env.parallel(changes.split_for(step.env.threads(), |entry| layout.key(entry)), |range| {
+        // In batches, the sorter sees that they are already in order.
+        let mut batch = Entries::default();
+        let add = |key: &[u8]| {
+            // A key with a NULL often has many rows, and needs none of them.
+            if rules.can_match(&layout, key) {
+                batch.push(key, 1);
+            }
+            let is_full = batch.len() >= BATCH_ROWS || batch.size() >= BATCH_BYTES;
+            if is_full { keys.push(&std::mem::take(&mut batch)) } else { Ok(()) }
+        };
+        changes.for_each_key(range, |entry| layout.key(entry), add)?;
+        keys.push(&batch)
     })?;
-    look_up(step, index, &keys)
+    look_up(step, index, &keys.finish()?)
 }
 
 /// Gives the output its own copy of each index that a source has supplied so far, but no longer can. That sorts the
@@ -84,11 +94,14 @@ fn look_up(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
             read_keys(step, &rows, &in_pk_order(step, &layout, keys, pk_fields)?, &table.layout()?, &|batch| {
                 add(*node, batch.project(source_columns(step, *node))?)
             })?;
-            let change = recorded_change(step, index);
+            let (mut change, mut keys) = (recorded_change(step, index).cursor(), keys.cursor());
             let mut undone = found.collector();
-            for_each_match(step, &change, keys, &layout, KeyRange::default(), |entry, weight| {
-                Ok(undone.push(entry, -weight)?)
-            })?;
+            while change.advance()? {
+                keys.seek(layout.key(change.entry()))?;
+                if keys.advance()? {
+                    undone.push(change.entry(), -change.change())?;
+                }
+            }
         }
         Access::Rejoined { join, side, start } => rejoin(step, *join, *side, start, keys, &|batch| add(*join, batch))?,
         Access::Stored => unreachable!("a stored index is read whole"),
@@ -156,36 +169,20 @@ fn read_keys(step: &CircuitStep, rows: &ZSet, keys: &ZSet, layout: &Layout, sink
     }
     let read = |range: KeyRange| {
         let mut decoder = layout.decoder();
-        for_each_match(step, rows, keys, layout, range, |entry, weight| {
-            decoder.push(entry, weight)?;
-            if decoder.is_full() { sink(decoder.finish()?) } else { Ok(()) }
-        })?;
+        let mut keys = keys.cursor().within(range.clone());
+        let mut rows = rows.cursor().within(range).scanning(!step.key_filter);
+        while keys.advance()? {
+            rows.seek_key(keys.entry())?;
+            while rows.advance()? {
+                decoder.push(rows.entry(), rows.change())?;
+                if decoder.is_full() {
+                    sink(decoder.finish()?)?;
+                }
+            }
+        }
         if decoder.is_empty() { Ok(()) } else { sink(decoder.finish()?) }
     };
     step.env.parallel(keys.split_for_lookups(step.env.threads(), rows, |entry| layout.key(entry))?, read).map(drop)
-}
-
-/// Calls `visit` with each entry of `rows`, and its weight, whose key is among the `keys` in `range`.
-fn for_each_match(
-    step: &CircuitStep,
-    rows: &ZSet,
-    keys: &ZSet,
-    layout: &Layout,
-    range: KeyRange,
-    mut visit: impl FnMut(&[u8], i64) -> Result<()>,
-) -> Result<()> {
-    let mut rows = rows.cursor().within(range.clone()).scanning(!step.key_filter);
-    keys.for_each_key(
-        range,
-        |entry| layout.key(entry),
-        |key| {
-            rows.seek_key(key)?;
-            while rows.advance()? {
-                visit(rows.entry(), rows.change())?;
-            }
-            Ok(())
-        },
-    )
 }
 
 /// Passes `batch`, which has rows of the node `from`, through the filters and projections that lead to the node `to`.
