@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::padded::{Padded, Span};
 
-/// A leaf is closed once it reaches this size.
-pub const LEAF_BYTES: usize = 4096;
+/// A leaf is closed once it reaches this size. A lookup has to decompress its leaf, and to scan half of it.
+pub const LEAF_BYTES: usize = 2048;
 /// The maximum number of children of a branch.
 pub const FAN_OUT: usize = 128;
 

@@ -14,6 +14,9 @@ const FIRST_PAUSE: u64 = 1 << 18;
 const BACK_OFF: u64 = 32;
 /// Combining pays if at least this many entries become one.
 const MIN_REPEATS: usize = 3;
+/// The first try ends early if this many entries have almost no repeats. Later tries go on, since values may come in a
+/// long cycle.
+const SAMPLE_ENTRIES: usize = 8192;
 
 /// One thread's table of distinct entries.
 #[derive(Debug, Default)]
@@ -47,7 +50,8 @@ impl Combiner {
 
     /// Whether the table has grown as far as it should. It may take at most `room` bytes.
     pub fn is_full(&self, room: usize) -> bool {
-        self.entries.size() >= MAX_BYTES.min(room)
+        let has_few_repeats = self.taken >= SAMPLE_ENTRIES && 100 * self.weights.len() > 99 * self.taken;
+        self.entries.size() >= MAX_BYTES.min(room) || self.failures == 0 && has_few_repeats
     }
 
     /// Empties the table, and returns its entries with their total weights.

@@ -138,8 +138,9 @@ impl ZSet {
         index: &Self,
         key: impl Fn(&[u8]) -> &[u8],
     ) -> Result<Vec<KeyRange>> {
-        let parts = (self.entries() / PARALLEL_LOOKUPS).min(threads as u64);
-        if index.entries() < PARALLEL_ENTRIES || parts <= self.parts_for(threads) as u64 {
+        // Some lookups cost far less than others, such as those past the end, so each thread gets two parts.
+        let parts = (self.entries() / PARALLEL_LOOKUPS).min(2 * threads as u64);
+        if index.entries() < PARALLEL_ENTRIES || parts.min(threads as u64) <= self.parts_for(threads) as u64 {
             return Ok(self.split_for(threads, key));
         }
         // So few entries have too few samples.
