@@ -1,6 +1,6 @@
 //! Collects a Pond's garbage after a commit.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, thread::JoinHandle};
 
 use parking_lot::Mutex;
 use ripple_storage::{
@@ -14,18 +14,16 @@ use super::Shared;
 /// that made them is also likely to outlive the collection. If it does not, the next one deletes the rest.
 const BUSY_COMMITS: u64 = 256;
 
-/// For each Pond, how many commits this process has made since it last collected that Pond's garbage.
+/// This process's collections, by Pond.
 #[derive(Debug, Default)]
-pub(crate) struct UncollectedCommits(Mutex<HashMap<String, u64>>);
+pub(crate) struct Collections(Mutex<HashMap<String, LastCollection>>);
 
-impl UncollectedCommits {
-    /// Counts a commit to `pond`, and returns the count. It starts again if this commit `collects`.
-    fn count(&self, pond: &str, collects: bool) -> u64 {
-        let mut counts = self.0.lock();
-        let count = counts.entry(pond.to_owned()).or_default();
-        *count += 1;
-        if collects { std::mem::take(count) } else { *count }
-    }
+#[derive(Debug, Default)]
+struct LastCollection {
+    /// How many commits this process has made since it began.
+    later_commits: u64,
+    /// Its thread, if it had one.
+    background: Option<JoinHandle<()>>,
 }
 
 impl Shared {
@@ -33,19 +31,28 @@ impl Shared {
     /// it is only a warning.
     pub fn collect_if_due(self: &Arc<Self>, previous: &Snapshot, head: Snapshot) {
         let is_due = is_collection_due(previous, &head, self.grace).inspect_err(|error| self.warn_of_garbage(error));
-        let is_due = is_due.unwrap_or(false);
-        let commits = self.uncollected.count(head.folder().pond(), is_due);
-        if !is_due {
+        let mut collections = self.collections.0.lock();
+        let last = collections.entry(head.folder().pond().to_owned()).or_default();
+        last.later_commits += 1;
+        // A second collection would go through the same files as the one that is still running.
+        if !is_due.unwrap_or(false) || last.background.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return;
         }
         let shared = self.clone();
         let collect = move || {
             _ = collect_garbage(&shared.env, &head, shared.grace).inspect_err(|error| shared.warn_of_garbage(error));
         };
-        if commits < BUSY_COMMITS {
-            collect();
-        } else if let Err(error) = std::thread::Builder::new().name("ripple-garbage".into()).spawn(collect) {
-            self.warn_of_garbage(&error);
+        if std::mem::take(&mut last.later_commits) < BUSY_COMMITS {
+            drop(collections);
+            return collect();
+        }
+        match std::thread::Builder::new().name("ripple-garbage".into()).spawn(collect) {
+            Ok(thread) => last.background = Some(thread),
+            Err(error) => {
+                // A warning calls the user's code, which may commit.
+                drop(collections);
+                self.warn_of_garbage(&error);
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use ripple_storage::{Clock, Env, Lookups, Stamp, store::Store};
 use tokio::sync::Notify;
 
-use self::{circuits::Circuits, garbage::UncollectedCommits, write_queue::WriteQueues};
+use self::{circuits::Circuits, garbage::Collections, write_queue::WriteQueues};
 pub(crate) use self::{
     circuits::LoweredPlan,
     latest::Versions,
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
     pub write_queues: WriteQueues,
     /// The version of each Pond that was last read or written.
     pub known: Versions,
-    uncollected: UncollectedCommits,
+    collections: Collections,
     pub circuits: Circuits,
     pub lookups: Arc<Lookups>,
     /// Wakes those who wait for a commit, when a run of this process has made one.
@@ -67,7 +67,7 @@ impl Shared {
             now: now.map(|now| now.timestamp_micros()),
             write_queues: WriteQueues::default(),
             known: Versions::default(),
-            uncollected: UncollectedCommits::default(),
+            collections: Collections::default(),
             lookups: Arc::default(),
             commits: Notify::new(),
             progress,
