@@ -1,5 +1,6 @@
 //! A merge join over the two indexes. It visits the changed keys in order, with a bounded number of rows in memory.
 
+use ripple_planner::circuit::Equality;
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS,
     index::{Cursor, KeyRange, too_many_copies},
@@ -148,7 +149,13 @@ impl MergeJoin<'_> {
 
     /// Whether a side that did not change at the last key has no rows after it, so that no more pairs can follow.
     fn has_no_more_partners(&self, changed: [bool; 2]) -> bool {
-        let is_used_up = |side: &Side| side.next.is_none() && side.all.as_ref().is_none_or(Cursor::is_exhausted);
+        // The rows whose key starts with a NULL come last.
+        let is_trailing = |entry: &[u8]| {
+            self.rules.spec.keys.first().is_some_and(|key| key.equality == Equality::Equal)
+                && self.layout.is_null(entry, 0)
+        };
+        let is_used_up =
+            |side: &Side| side.next.is_none() && side.all.as_ref().is_none_or(|all| all.is_exhausted(is_trailing));
         self.sides.iter().zip(changed).any(|(side, changed)| !changed && is_used_up(side))
     }
 

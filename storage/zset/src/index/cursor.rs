@@ -183,10 +183,11 @@ impl Cursor {
         Ok(())
     }
 
-    /// Whether it is known to have no entry left, whatever the last seek's prefix.
-    pub fn is_exhausted(&self) -> bool {
+    /// Whether it is known to have no entry left, whatever the last seek's prefix. If `is_trailing` is true for the next
+    /// entry, that and all later ones do not count.
+    pub fn is_exhausted(&self, is_trailing: impl Fn(&[u8]) -> bool) -> bool {
         // A run that sat out the last seek may have any later entry.
-        self.target.is_some() && !self.is_filtered && self.top().is_none()
+        self.target.is_some() && !self.is_filtered && self.top().map(Span::bytes).is_none_or(is_trailing)
     }
 
     /// Moves to the next entry, or returns false if the last seek has no more.
