@@ -22,7 +22,7 @@ fn main() -> std::process::ExitCode {
 #[cfg(target_os = "linux")]
 fn delay_huge_pages() -> std::io::Result<()> {
     use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
-    const DELAY: std::time::Duration = std::time::Duration::from_millis(25);
+    const DELAY: std::time::Duration = std::time::Duration::from_millis(50);
 
     if !transparent_huge_pages_are_disabled()? {
         disable_transparent_huge_pages(true)?;
