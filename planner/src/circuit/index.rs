@@ -193,6 +193,13 @@ pub struct ValueSet<'a> {
     pub ranking: Option<Ranking>,
 }
 
+impl ValueSet<'_> {
+    /// Its ranking, if the values rank by themselves. Those of `first` and `last` rank by their `ORDER BY`.
+    pub fn ranking_by_value(&self) -> Option<Ranking> {
+        self.ranking.filter(|_| self.operands.order.is_empty())
+    }
+}
+
 impl AggregateCall {
     /// The values that it must remember, or `None` if a small state is enough.
     fn own_value_set(&self) -> Option<ValueSet<'_>> {

@@ -21,14 +21,16 @@ use crate::Result;
 /// The layout of one of the values in `set`.
 pub fn value_layout(set: ValueSet) -> Result<Layout> {
     let Operands { types, order, .. } = set.operands;
-    let (types, order) = match set.ranking {
-        Some(ranking) if order.is_empty() => {
+    let (types, order) = match set.ranking_by_value() {
+        Some(ranking) => {
             let types = ranking.column_types(types);
             let order = vec![ranking.order(&types[0])];
             (types, order)
         }
-        Some(ranking) if ranking.descending => (types.clone(), order.iter().map(|key| !*key).collect()),
-        _ => (types.clone(), order.clone()),
+        None if set.ranking.is_some_and(|ranking| ranking.descending) => {
+            (types.clone(), order.iter().map(|key| !*key).collect())
+        }
+        None => (types.clone(), order.clone()),
     };
     let key = |column: usize| {
         let SortOptions { descending, nulls_first } =
@@ -61,11 +63,9 @@ impl<'a> ValueSorter<'a> {
         args: Vec<ArrayRef>,
         weights: &[i64],
     ) -> Result<()> {
-        let (competing, columns) = match self.values.ranking {
-            Some(ranking) if self.values.operands.order.is_empty() => {
-                (ranking.competing(&args), ranking.columns(&args))
-            }
-            _ => (None, args),
+        let (competing, columns) = match self.values.ranking_by_value() {
+            Some(ranking) => (ranking.competing(&args), ranking.columns(&args)),
+            None => (None, args),
         };
         let mut weights = weights.to_vec();
         for (weight, competes) in weights.iter_mut().zip(competing.iter().flatten()) {

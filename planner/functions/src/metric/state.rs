@@ -78,3 +78,23 @@ fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
 fn malformed() -> datafusion::error::DataFusionError {
     internal_datafusion_err!("a metric's saved state is malformed")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_come_back_on_both_sides_of_each_length() {
+        for value in
+            (0..127).flat_map(|bits| [-1, 0].map(|less| (1i128 << bits) + less)).flat_map(|value| [value, !value])
+        {
+            let mut bytes = Vec::new();
+            put_int(&mut bytes, value);
+            assert_eq!(bytes.len() == 1, (-64..64).contains(&value));
+            assert!(take_int::<i128>(&mut &bytes[..bytes.len() - 1]).is_err());
+            bytes.push(0x80);
+            let mut rest = &bytes[..];
+            assert_eq!((take_int::<i128>(&mut rest).unwrap(), rest), (value, &[0x80][..]));
+        }
+    }
+}

@@ -158,7 +158,10 @@ impl ExactSum {
         } else {
             let odd = self.narrow >> self.narrow.trailing_zeros();
             let bits = 129 - (odd ^ (odd >> 127)).leading_zeros() as usize;
-            put_bytes(out, &odd.to_le_bytes()[..bits.div_ceil(8)]);
+            put_int(out, bits.div_ceil(8) as u8);
+            // Copying a fixed size and then truncating is faster than copying a varying size.
+            out.extend_from_slice(&odd.to_le_bytes());
+            out.truncate(out.len() - size_of::<i128>() + bits.div_ceil(8));
             self.exponent + self.narrow.trailing_zeros() as i32
         };
         let counts = self.wide.as_ref().map(|wide| wide.not_finite).filter(|counts| *counts != [0; 3]);
@@ -173,9 +176,8 @@ impl ExactSum {
         let header: i32 = take_int(bytes)?;
         for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
             let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
-            let mut term = [if negative { 0xff } else { 0 }; 16];
-            term[..chunk.len()].copy_from_slice(chunk);
-            self.add_term(i128::from_le_bytes(term), (header >> 1) + (8 * CHUNK * i) as i32);
+            let term = chunk.iter().rev().fold(-i128::from(negative), |high, byte| high << 8 | i128::from(*byte));
+            self.add_term(term, (header >> 1) + (8 * CHUNK * i) as i32);
         }
         if header & 1 == 1 {
             for count in &mut self.wide.get_or_insert_default().not_finite {
