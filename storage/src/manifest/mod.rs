@@ -180,6 +180,16 @@ pub struct Tally {
     pub touched: u64,
 }
 
+impl Tally {
+    /// Counts a row of this `weight`. Unless it `is_new_key`, it is the second half of an update.
+    #[inline]
+    pub(crate) fn count(&mut self, weight: i64, is_new_key: bool) {
+        self.added = self.added.saturating_add(weight.max(0).unsigned_abs());
+        self.removed = self.removed.saturating_add(weight.min(0).unsigned_abs());
+        self.touched = self.touched.saturating_add(weight.unsigned_abs() * u64::from(is_new_key));
+    }
+}
+
 /// An immutable Parquet file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -25,11 +25,15 @@ pub(crate) fn write_in_order(
     stamp: Option<Stamp>,
     mut cuts: Vec<Vec<u8>>,
 ) -> Result<(Vec<DataFile>, Tally)> {
-    let threads = (sorted.entries() / (2 * PARALLEL_ENTRIES)).clamp(1, env.threads() as u64);
     // The ranges are estimated from a sample. Aim below a full file, or many ranges would end in a very small one.
-    let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads);
+    let parts = sorted.entries().div_ceil(FILE_ROWS / 8 * 7).next_multiple_of(threads_for(env, sorted.entries()));
     cuts.extend(sorted.split(parts as usize, |entry| layout.key(entry)).into_iter().map(|range| range.start));
     write_ranges(env, staging, view, (sorted, layout), stamp, KeyRange::between(cuts))
+}
+
+/// How many threads should write this many `rows`. Each writes files of its own.
+pub(super) fn threads_for(env: &Env, rows: u64) -> u64 {
+    (rows / (2 * PARALLEL_ENTRIES)).clamp(1, env.threads() as u64)
 }
 
 /// As [`write_in_order`], for only the rows in `ranges`. Each range starts a new file.
@@ -99,13 +103,10 @@ impl TallyBuilder {
 
     #[inline]
     fn count(&mut self, layout: &Layout, entry: &[u8], weight: i64) {
-        let Tally { added, removed, touched } = &mut self.tally;
-        let side = if weight > 0 { added } else { removed };
-        *side = side.saturating_add(weight.unsigned_abs());
-        // The second row of a key is the other half of an update.
-        if self.key.is_empty() || !entry.starts_with(&self.key) {
+        let is_new_key = self.key.is_empty() || !entry.starts_with(&self.key);
+        if is_new_key {
             layout.key(entry).clone_into(&mut self.key);
-            *touched = touched.saturating_add(weight.unsigned_abs());
         }
+        self.tally.count(weight, is_new_key);
     }
 }

@@ -15,6 +15,7 @@ mod rules;
 mod scan;
 mod target;
 mod timeline;
+mod unsorted;
 mod writer;
 
 use std::sync::Arc;

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Draft, Part, TableView, Target, Written, ascending::AscendingKeys, direct::DirectFiles, files::TallyBuilder,
+    unsorted,
 };
 use crate::{
     Env, Error, Result, Staging, ZBatch,
-    index::{Sorter, ZSet},
+    index::{Gathered, Holder, Sorter, ZSet},
     manifest::{DataFile, Mode, Segment, Table, Tally},
     row::Layout,
     schema::{ColumnType, Conform, REPLACE_ADVICE, common_type, position},
@@ -85,6 +86,8 @@ pub struct TableWriter<'a> {
     layout: Layout,
     /// Takes the rows if they have to be compared with other rows.
     sorter: Option<Sorter>,
+    /// Takes the rows in place of `sorter`, if all that can happen to them is that they cancel each other.
+    holder: Option<Holder>,
     /// Takes the rows if they can go to Parquet as they come.
     files: Option<DirectFiles<'a>>,
     keys: AscendingKeys,
@@ -130,9 +133,12 @@ impl<'a> TableWriter<'a> {
         let stamp = (write == Write::Append && !draft.is_new).then_some(staging.stamp());
         let files = DirectFiles::new(env, staging, view, stamp);
         let files = if is_direct { Some(files) } else { may_become_base.then(|| files.only_if_large()) };
-        let sorter = (!is_direct).then(|| Sorter::new(env));
+        let is_own_segment = write == Write::Change && !draft.is_new && !written_in_run;
+        let holder =
+            (is_own_segment && checks == Checks::None && !view.pk().is_empty()).then(|| Holder::new(env, &layout));
+        let sorter = (!is_direct && holder.is_none()).then(|| Sorter::new(env));
         let keys = AscendingKeys::new(may_become_base && !view.pk().is_empty());
-        Ok(Self { draft, write, checks, layout, sorter, files, keys, prepared: Prepared::default() })
+        Ok(Self { draft, write, checks, layout, sorter, holder, files, keys, prepared: Prepared::default() })
     }
 
     /// The table before the write.
@@ -169,7 +175,9 @@ impl<'a> TableWriter<'a> {
             Error::Schema(why) => Error::Schema(format!("`{}` {why}; {REPLACE_ADVICE}", self.view().name())),
             other => other,
         })?;
-        if let Some(sorter) = &self.sorter {
+        if let Some(holder) = &self.holder {
+            return holder.push(batch);
+        } else if let Some(sorter) = &self.sorter {
             self.keys.push(&self.layout, &batch)?;
             sorter.push_rows(&self.layout, &batch)?;
         }
@@ -178,7 +186,12 @@ impl<'a> TableWriter<'a> {
 
     /// Completes the write.
     pub fn finish(self) -> Result<Written> {
-        let Self { mut draft, write, checks, sorter, files, keys, mut prepared, .. } = self;
+        let Self { mut draft, write, checks, sorter, holder, files, keys, mut prepared, .. } = self;
+        match holder.map(Holder::finish).transpose()? {
+            Some(Gathered::Held(change)) => return unsorted::log(&draft, &change),
+            Some(Gathered::Sorted(change)) => return draft.log(&change, false),
+            None => {}
+        }
         prepared.files.extend(files.map_or(Ok(Vec::new()), DirectFiles::finish)?);
         let Some(sorter) = sorter else {
             return finish_direct(&draft, prepared.files, write == Write::Append && !draft.is_new);

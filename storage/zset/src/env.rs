@@ -88,6 +88,11 @@ impl Env {
         Self { is_parallel: false, ..self.clone() }
     }
 
+    /// A handle to the same resources that uses other threads only if `is_large`, because handing work to one takes time.
+    pub fn parallel_if(&self, is_large: bool) -> Self {
+        Self { is_parallel: self.is_parallel && is_large, ..self.clone() }
+    }
+
     /// A handle to the same resources that reads every block from its file.
     pub fn uncached(&self) -> Self {
         Self { uses_cache: false, ..self.clone() }

@@ -69,6 +69,11 @@ impl ZBatch {
         Ok(Self { rows: self.rows.project(columns)?, weights: self.weights.clone() })
     }
 
+    /// The same change for only these `rows`.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self { rows: self.rows.slice(rows.start, rows.len()), weights: self.weights.slice(rows.start, rows.len()) }
+    }
+
     /// The change that undoes this one.
     pub fn negate(self) -> Self {
         Self { weights: self.weights.iter().map(|weight| -weight).collect(), rows: self.rows }

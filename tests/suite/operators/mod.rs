@@ -5,6 +5,7 @@ mod hash_join;
 mod less_state;
 mod limits;
 mod order_statistics;
+mod probe_join;
 mod range_joins;
 mod recursion;
 mod strategy;

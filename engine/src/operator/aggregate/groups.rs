@@ -18,6 +18,9 @@ use super::{
 };
 use crate::{Error, Result, operator::Sink};
 
+/// Empty states are made in blocks, because making one at a time takes longer than loading it.
+const GROUPS_ADDED_TOGETHER: usize = 32;
+
 /// One step's work on the groups' index. An entry there is a group's key, its [`States`], and its bookmarks.
 pub struct Groups<'a> {
     pub aggregate: &'a Aggregate,
@@ -64,7 +67,9 @@ impl Groups<'_> {
             self.keys.key(partials.entry()).clone_into(&mut key);
             let group = pending.keys.len();
             pending.keys.push(&key, 1)?;
-            pending.states.iter_mut().for_each(|states| states.resize(group + 1));
+            if group.is_multiple_of(GROUPS_ADDED_TOGETHER) {
+                pending.states.iter_mut().for_each(|states| states.resize(group + GROUPS_ADDED_TOGETHER));
+            }
             while more && partials.entry().starts_with(&key) {
                 for _ in 0..partials.change() {
                     pending.states[1].load(group, &partials.entry()[key.len()..])?;
@@ -103,11 +108,15 @@ impl Groups<'_> {
             put_bytes(entry, selector.next(key, old_bookmark)?);
         }
         let new = (rows > 0 || self.aggregate.by.is_empty()).then_some(entry.as_slice());
-        for ((version, weight), weights) in [(old, -1), (new, 1)].into_iter().zip(&mut pending.weights) {
-            let version = version.filter(|_| old != new);
-            weights.push(version.map_or(0, |_| weight));
-            version.inspect(|version| pending.entries.push(version, weight));
+        let mut versions = [(old, -1), (new, 1)].map(|(version, weight)| (version.filter(|_| old != new), weight));
+        for ((version, weight), weights) in versions.iter().zip(&mut pending.weights) {
+            weights.push(version.map_or(0, |_| *weight));
         }
+        // Entries that come in order need no sort.
+        versions.sort_unstable();
+        versions
+            .iter()
+            .for_each(|(version, weight)| _ = version.inspect(|version| pending.entries.push(version, *weight)));
         Ok(())
     }
 
@@ -142,6 +151,9 @@ impl Groups<'_> {
 /// Sets the weight to 0 for the groups whose state changed but whose result did not, as is usual for a maximum.
 fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch) -> Result<()> {
     let layout = Layout::whole_row(old.rows.schema())?;
+    if layout.key_hashes(old)?.into_iter().zip(layout.key_hashes(new)?).all(|(before, after)| before != after) {
+        return Ok(());
+    }
     let (before, after) = (layout.encode(old)?, layout.encode(new)?);
     let weights = before.iter().zip(after.iter()).map(|((before, removed), (after, added))| {
         if removed + added == 0 && before == after { (0, 0) } else { (removed, added) }

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use ripple_planner::circuit::Aggregate;
 use ripple_storage::{
-    Env,
+    BATCH_BYTES, Env,
     index::{Sorter, ZSet},
     row::{Entries, KeyMap},
 };
@@ -13,6 +13,8 @@ use crate::Result;
 
 /// A larger table would miss the processor's caches so often that sorting is quicker.
 const MAX_BYTES: usize = 256 << 20;
+/// A table goes to the sorter in batches of this size. Small ones are more often in order.
+const FLUSHED_GROUPS: usize = 2048;
 
 /// A pool of hash tables of partial states. A thread takes one table for each batch. A table that grows too large is
 /// flushed into a sorter.
@@ -53,14 +55,19 @@ impl<'a> Partials<'a> {
     }
 
     fn flush(&self, table: &GroupTable) -> Result<()> {
-        let mut entries = self.sorter.collector();
+        // Groups that arrived in order then need no sort.
+        let mut entries = Entries::default();
         let mut entry = Vec::new();
         for group in 0..table.keys.len() {
             table.keys.key(group).clone_into(&mut entry);
             table.states.save(group, &mut entry)?;
-            entries.push(&entry, 1)?;
+            entries.push(&entry, 1);
+            if entries.len() >= FLUSHED_GROUPS || entries.size() >= BATCH_BYTES {
+                self.sorter.push(&entries)?;
+                entries.clear();
+            }
         }
-        Ok(())
+        Ok(self.sorter.push(&entries)?)
     }
 }
 

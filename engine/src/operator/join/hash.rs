@@ -5,10 +5,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use arrow::{
-    array::{Array, Int64Array, RecordBatch},
-    datatypes::SchemaRef,
-};
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use ripple_storage::{
     BATCH_BYTES, BATCH_ROWS, Env, Reservation, ZBatch,
     index::too_many_copies,
@@ -17,7 +14,7 @@ use ripple_storage::{
 
 use super::{
     LEFT, OutputRules,
-    key_table::{KeyTable, NO_KEY, integer_keys},
+    key_table::{KeyTable, NO_KEY},
     output::{NO_ROW, OutputRows, narrowed},
 };
 use crate::{
@@ -84,14 +81,7 @@ impl<'a> HashTable<'a> {
         }
         let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
         let rows = decoder.finish()?;
-        let of_groups = |all: Int64Array| {
-            groups
-                .iter()
-                .map(|group| group.start as usize)
-                .map(|row| all.is_valid(row).then(|| all.value(row)))
-                .collect()
-        };
-        let keys = KeyTable::new(&keys, integer_keys(layout, &rows)?.map(of_groups));
+        let keys = KeyTable::new(layout, &[&keys]);
         let rows = ZBatch { rows: narrowed(rows.rows)?, ..rows };
         let matched = groups.iter().map(|_| AtomicBool::new(false)).collect();
         let has_duplicates = rows.weights.iter().any(|weight| *weight != 1);

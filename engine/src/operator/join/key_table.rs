@@ -1,13 +1,13 @@
 //! Finds the keys of a batch among those of a hash join's table.
 
 use arrow::{
-    array::{Array, AsArray, Int64Array},
+    array::{Array, AsArray},
     compute::cast,
     datatypes::{DataType, Int64Type},
 };
 use ripple_storage::{
     ZBatch,
-    row::{Entries, KeyMap, Layout},
+    row::{Entries, KeyMap, Layout, take_integer},
 };
 
 use super::output::NO_ROW;
@@ -30,18 +30,23 @@ pub enum KeyTable {
 }
 
 impl KeyTable {
-    /// The table of `keys`, which are distinct and ascending. `integers` gives them as numbers, if they are that.
-    pub fn new(keys: &Entries, integers: Option<Int64Array>) -> Self {
-        if let Some(integers) = integers.filter(|integers| integers.null_count() == 0)
-            && let [first, .., last] = integers.values()[..]
-            && last.abs_diff(first) < MAX_SLOTS_PER_KEY * keys.len() as u64
+    /// The table of the keys in `lists`, which are of `layout`, distinct and ascending.
+    pub fn new(layout: &Layout, lists: &[&Entries]) -> Self {
+        let keys = || lists.iter().flat_map(|keys| keys.iter()).map(|(key, _)| key);
+        let count = lists.iter().map(|keys| keys.len()).sum();
+        let integer = |mut key: &[u8]| i64::try_from(take_integer(&mut key)?).ok();
+        // A NULL sorts first or last, so there is none if both ends are numbers.
+        let last = lists.iter().rfind(|keys| !keys.is_empty()).map(|keys| keys.get(keys.len() - 1));
+        if has_integer_key(layout)
+            && let Some((first, last)) = keys().next().and_then(integer).zip(last.and_then(integer))
+            && last.abs_diff(first) < MAX_SLOTS_PER_KEY * count as u64
         {
             let mut numbers = vec![NO_KEY; (last - first) as usize + 1];
-            integers.values().iter().zip(0..).for_each(|(key, number)| numbers[(key - first) as usize] = number);
+            keys().filter_map(integer).zip(0..).for_each(|(key, number)| numbers[(key - first) as usize] = number);
             return Self::Dense { first, numbers };
         }
-        let mut map = KeyMap::default();
-        keys.iter().for_each(|(key, _)| _ = map.insert(key));
+        let mut map = KeyMap::with_capacity(count);
+        keys().for_each(|key| _ = map.insert(key));
         Self::Hashed(map)
     }
 
@@ -57,7 +62,8 @@ impl KeyTable {
                 return Ok(found.into_iter().map(|number| number.map_or(NO_KEY, |number| number as u32)).collect());
             }
         };
-        let keys = as_integers(batch.rows.column(layout.key_columns()[0]))?;
+        let keys = cast(batch.rows.column(layout.key_columns()[0]), &DataType::Int64)?;
+        let keys = keys.as_primitive::<Int64Type>();
         let number_of = |key: &i64| {
             *usize::try_from(key.wrapping_sub(first)).ok().and_then(|at| numbers.get(at)).unwrap_or(&NO_KEY)
         };
@@ -69,14 +75,9 @@ impl KeyTable {
     }
 }
 
-/// The key of each row of `batch`, if the key of `layout` is one column of integers or dates.
-pub fn integer_keys(layout: &Layout, batch: &ZBatch) -> Result<Option<Int64Array>> {
-    let [column] = layout.key_columns()[..] else { return Ok(None) };
-    let keys = batch.rows.column(column);
-    let is_integer = keys.data_type().is_signed_integer() || *keys.data_type() == DataType::Date32;
-    is_integer.then(|| as_integers(keys)).transpose()
-}
-
-fn as_integers(keys: &dyn Array) -> Result<Int64Array> {
-    Ok(cast(keys, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+/// Whether the key of `layout` is one column of integers or dates.
+fn has_integer_key(layout: &Layout) -> bool {
+    let [column] = layout.key_columns()[..] else { return false };
+    let data_type = layout.schema().field(column).data_type();
+    data_type.is_signed_integer() || *data_type == DataType::Date32
 }

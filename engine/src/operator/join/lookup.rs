@@ -66,8 +66,8 @@ fn all_before(step: &CircuitStep, index: &RowIndex) -> Result<Option<ZSet>> {
     if step.is_stored(index) || step.is_first {
         return step.state.before(&Index::Rows(index.clone())).map(Some);
     }
-    let Access::SourceKey { source, node, pk_fields } = step.circuit.access(index) else { return Ok(None) };
-    let (table, rows) = source_rows(step, index, *source)?;
+    let Access::SourceKey { node, pk_fields, .. } = step.circuit.access(index) else { return Ok(None) };
+    let SourceRows { table, rows, .. } = SourceRows::open(step, index)?;
     // If the join reads every column as it is, the entries of the source's index are the very ones that it needs.
     if *node != index.node || !pk_fields.is_sorted() || source_columns(step, *node) != table.all_columns() {
         return Ok(None);
@@ -87,13 +87,12 @@ fn look_up(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
     }
     let layout = layout_of(step.circuit, index)?;
     let found = Sorter::new(step.env);
-    let add = |from: NodeId, batch: ZBatch| Ok(found.push_rows(&layout, &pass_up(step, from, index.node, batch)?)?);
+    let add = |batch: ZBatch| Ok(found.push_rows(&layout, &batch)?);
     match step.circuit.access(index) {
-        Access::SourceKey { source, node, pk_fields } => {
-            let (table, rows) = source_rows(step, index, *source)?;
-            read_keys(step, &rows, &in_pk_order(step, &layout, keys, pk_fields)?, &table.layout()?, &|batch| {
-                add(*node, batch.project(source_columns(step, *node))?)
-            })?;
+        Access::SourceKey { pk_fields, .. } => {
+            let source = SourceRows::open(step, index)?;
+            let pks = in_pk_order(step, &layout, keys, pk_fields)?;
+            read_keys(step, &source.rows, &pks, &source.layout, &|batch| add(source.as_side(batch)?))?;
             let (mut change, mut keys) = (recorded_change(step, index).cursor(), keys.cursor());
             let mut undone = found.collector();
             while change.advance()? {
@@ -103,7 +102,9 @@ fn look_up(step: &CircuitStep, index: &RowIndex, keys: &ZSet) -> Result<ZSet> {
                 }
             }
         }
-        Access::Rejoined { join, side, start } => rejoin(step, *join, *side, start, keys, &|batch| add(*join, batch))?,
+        Access::Rejoined { join, side, start } => {
+            rejoin(step, *join, *side, start, keys, &|batch| add(pass_up(step, *join, index.node, batch)?))?;
+        }
         Access::Stored => unreachable!("a stored index is read whole"),
     }
     Ok(found.finish()?)
@@ -129,12 +130,34 @@ fn rejoin(step: &CircuitStep, node: NodeId, side: usize, start: &RowIndex, keys:
     })
 }
 
-/// The table of `source`, and the rows in its key index. Those already have this step's change, which the caller must
-/// take back. The bytes count as read from `index`.
-fn source_rows<'a>(step: &'a CircuitStep, index: &RowIndex, source: usize) -> Result<(&'a TableView, ZSet)> {
-    let lost = || Error::state_lost("a source no longer has the key index that one of its joins used");
-    let (table, key_index) = step.key_index_of(source).ok_or_else(lost)?;
-    Ok((table, key_index.open(&step.state.meter(&Index::Rows(index.clone())), table.folder())?))
+/// The key index of the source that supplies one side of a join.
+pub struct SourceRows<'a> {
+    step: &'a CircuitStep<'a>,
+    table: &'a TableView,
+    /// The node that reads the source, and the node of the join's side.
+    nodes: [NodeId; 2],
+    /// Whole rows of the table, in `layout`. They already have this step's change.
+    pub rows: ZSet,
+    pub layout: Layout,
+}
+
+impl<'a> SourceRows<'a> {
+    /// Opens the key index that supplies `index`. The bytes count as read from `index`.
+    pub fn open(step: &'a CircuitStep, index: &RowIndex) -> Result<Self> {
+        let Access::SourceKey { source, node, .. } = step.circuit.access(index) else {
+            unreachable!("a source supplies the index")
+        };
+        let lost = || Error::state_lost("a source no longer has the key index that one of its joins used");
+        let (table, key_index) = step.key_index_of(*source).ok_or_else(lost)?;
+        let rows = key_index.open(&step.state.meter(&Index::Rows(index.clone())), table.folder())?;
+        Ok(Self { step, table, nodes: [*node, index.node], rows, layout: table.layout()? })
+    }
+
+    /// Turns each whole row of the table into a row of the join's side.
+    pub fn as_side(&self, batch: ZBatch) -> Result<ZBatch> {
+        let [from, to] = self.nodes;
+        pass_up(self.step, from, to, batch.project(source_columns(self.step, from))?)
+    }
 }
 
 /// The columns of its table that the source at `node` reads.

@@ -19,6 +19,8 @@ mod key_table;
 mod lookup;
 mod merge;
 mod output;
+mod partners;
+mod probe;
 
 use arrow::datatypes::SchemaRef;
 use ripple_planner::{
@@ -99,7 +101,14 @@ pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Resul
             return table.finish(layout.schema(), sink);
         }
     }
-    let mut inputs = [arrange(LEFT)?, arrange(RIGHT)?];
+    let mut inputs = match probe::probing_side(step, &rules, &indexes) {
+        None => [arrange(LEFT)?, arrange(RIGHT)?],
+        Some(side) => {
+            let other = arrange(1 - side)?;
+            let rest = probe::join(step, node, &rules, side, &other, sink)?;
+            if side == LEFT { [rest, other] } else { [other, rest] }
+        }
+    };
     for side in [LEFT, RIGHT].into_iter().filter(|side| !step.is_stored(&indexes[*side])) {
         let mut changes = inputs[1 - side].change.clone();
         // This side's own change may give a row of the other side its first partner, or take its last.

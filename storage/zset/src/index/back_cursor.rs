@@ -10,6 +10,7 @@ use super::{
     block::{self, BlockRef, Branch},
     padded::Padded,
     run::SortedRun,
+    search::partition_point,
     too_many_copies,
 };
 use crate::{Result, row::Entries};
@@ -129,12 +130,7 @@ impl RunBackCursor {
         let mut end = end.to_vec();
         loop {
             self.descend(&end)?;
-            let (mut low, mut high) = (0, self.leaf.len());
-            while low < high {
-                let middle = low.midpoint(high);
-                if *self.leaf.get(middle) < *end { low = middle + 1 } else { high = middle }
-            }
-            self.remaining = low;
+            self.remaining = partition_point(0..self.leaf.len(), |at| *self.leaf.get(at) < *end);
             // `end` shrinks in each round, so this ends even if the fences are damaged.
             if self.remaining > 0 || *self.fence <= *prefix || self.fence >= end {
                 return Ok(());

@@ -12,7 +12,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::padded::{Padded, Span};
+use super::{
+    padded::{Padded, Span},
+    search::partition_point,
+};
 
 /// A leaf is closed once it reaches this size. A lookup has to decompress its leaf, and to scan half of it.
 pub const LEAF_BYTES: usize = 2048;
@@ -203,11 +206,6 @@ impl Branch {
 
     /// The child under which `target` would be.
     pub fn find(&self, target: &[u8]) -> usize {
-        let (mut low, mut high) = (0, self.len());
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            if self.fence(middle) <= target { low = middle } else { high = middle }
-        }
-        low
+        partition_point(1..self.len(), |child| self.fence(child) <= target) - 1
     }
 }

@@ -65,3 +65,20 @@ impl Combiner {
         entries
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_try_ends_early_when_nothing_repeats() {
+        let mut entries = Entries::default();
+        (0..SAMPLE_ENTRIES as u32).for_each(|number| entries.push(&number.to_be_bytes(), 1));
+        let mut combiner = Combiner::default();
+        for ends_early in [true, false] {
+            while !combiner.try_take(&entries).unwrap() {}
+            assert_eq!(combiner.is_full(usize::MAX), ends_early);
+            assert!(combiner.drain().iter().eq(entries.iter()));
+        }
+    }
+}

@@ -137,14 +137,13 @@ impl Cursor {
         self.moved = false;
         let target = self.target.get_or_insert_default();
         std::mem::swap(target, &mut self.next_target);
-        let target = target.span();
-        let start = self.start.span();
-        let target = if target.compare(start).is_lt() { start } else { target };
+        let (key, start) = (target.span(), self.start.span());
+        let target = if key.compare(start).is_lt() { start } else { key };
         for run in &mut self.runs {
             if self.scans && direction == Direction::Forward {
                 run.walk_towards(target)?;
             }
-            if !(is_filtered && run.try_skip(from, direction)?) {
+            if !(is_filtered && run.try_skip(key, direction)?) {
                 run.seek(target, direction)?;
             }
         }

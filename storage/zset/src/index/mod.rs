@@ -13,8 +13,10 @@ mod combiner;
 mod cursor;
 mod filter;
 mod heap;
+mod holder;
 mod integer_sort;
 mod merge;
+mod net_change;
 mod packed;
 mod padded;
 mod pages;
@@ -24,6 +26,7 @@ mod presorted;
 mod run;
 mod run_cursor;
 mod run_writer;
+mod search;
 mod sorter;
 mod splitters;
 mod stored;
@@ -32,6 +35,8 @@ use std::sync::Arc;
 
 pub use back_cursor::BackCursor;
 pub use cursor::{Cursor, KeyRange, too_many_copies};
+pub use holder::{Gathered, HeldBatches, Holder, max_held_bytes};
+pub use net_change::NetChange;
 pub use pieces::{MAX_PIECES, MergeProgress, PartialMerge};
 pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::{Destination, StoredRun};
@@ -138,8 +143,8 @@ impl ZSet {
         index: &Self,
         key: impl Fn(&[u8]) -> &[u8],
     ) -> Result<Vec<KeyRange>> {
-        // Some lookups cost far less than others, such as those past the end, so each thread gets two parts.
-        let parts = (self.entries() / PARALLEL_LOOKUPS).min(2 * threads as u64);
+        // Some lookups cost far less than others, such as those past the end, so each thread gets several parts.
+        let parts = (self.entries() / PARALLEL_LOOKUPS).min(4 * threads as u64);
         if index.entries() < PARALLEL_ENTRIES || parts.min(threads as u64) <= self.parts_for(threads) as u64 {
             return Ok(self.split_for(threads, key));
         }

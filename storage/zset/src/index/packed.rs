@@ -4,11 +4,12 @@
 //! The body is [`MARKER`], the number of entries and of fields, a column of weights, and a column for each field. A column
 //! is a base, a step, a width in bits, and a code of that width for each entry. The value is `base + code * step`.
 
-use std::{hint::select_unpredictable, ops::Range};
+use std::ops::Range;
 
 use super::{
     block::{read_number, write_number},
     padded::{Padded, Span},
+    search::partition_point,
 };
 use crate::row::EncodedInt;
 
@@ -20,6 +21,8 @@ const MAX_UNALIGNED_BITS: u32 = 56;
 const LEAF_VALUES: usize = 1280;
 /// Rows with more fields are not packed, since a leaf would have too few of them.
 pub const MAX_FIELDS: usize = 32;
+/// The most entries that a [`ReadAhead`] holds.
+const MAX_ROWS_AHEAD: usize = 32;
 
 /// How many entries of this many `fields` make a full leaf.
 pub fn leaf_rows(fields: usize) -> usize {
@@ -52,23 +55,54 @@ fn write_column(out: &mut Padded, values: &[i64]) {
     let (base, top) = range_of(values);
     let span = top.abs_diff(base);
     // The step is the greatest common divisor, so that times in whole seconds and round prices take few bits.
-    let mut step = span.max(1);
-    for value in values {
-        if step == 1 {
+    let mut divisor = Divisor::new(span.max(1));
+    for distance in values.iter().map(|value| value.wrapping_sub(base) as u64) {
+        if divisor.value == 1 {
             break;
-        }
-        let mut rest = value.abs_diff(base) % step;
-        while rest != 0 {
-            (step, rest) = (rest, step % rest);
+        } else if !divisor.divides(distance) {
+            let (mut step, mut rest) = (divisor.value, distance);
+            while rest != 0 {
+                (step, rest) = (rest, step % rest);
+            }
+            divisor = Divisor::new(step);
         }
     }
+    let step = divisor.value;
     let bits = Some(u64::BITS - (span / step).leading_zeros()).filter(|bits| *bits <= MAX_UNALIGNED_BITS).unwrap_or(64);
     [base as u64, step, bits.into()].into_iter().for_each(|number| write_number(out, number));
     let distances = values.iter().map(|value| value.wrapping_sub(base) as u64);
     match (bits, step) {
         (0, _) => {}
         (_, 1) => write_codes(out, bits, distances),
-        _ => write_codes(out, bits, distances.map(|distance| distance / step)),
+        _ => write_codes(out, bits, distances.map(|distance| divisor.quotient(distance))),
+    }
+}
+
+/// Divides by multiplying with a modular inverse, which is several times as fast as a division.
+struct Divisor {
+    value: u64,
+    /// The inverse of the odd part of `value`, modulo 2^64.
+    inverse: u64,
+    max_quotient: u64,
+}
+
+impl Divisor {
+    fn new(value: u64) -> Self {
+        let odd = value >> value.trailing_zeros();
+        // Newton's method. The start is right in 3 bits, and each step doubles that.
+        let inverse = (0..5).fold(odd, |inverse, _| inverse.wrapping_mul(2u64.wrapping_sub(odd.wrapping_mul(inverse))));
+        Self { value, inverse, max_quotient: u64::MAX / value }
+    }
+
+    /// The quotient of a multiple. For any other number, it is above `max_quotient`.
+    #[inline(always)]
+    fn quotient(&self, number: u64) -> u64 {
+        number.wrapping_mul(self.inverse).rotate_right(self.value.trailing_zeros())
+    }
+
+    #[inline(always)]
+    fn divides(&self, number: u64) -> bool {
+        self.quotient(number) <= self.max_quotient
     }
 }
 
@@ -218,14 +252,64 @@ impl PackedLeaf {
     }
 }
 
-/// The first of `rows` for which `is_before` is false. It must be true for some first rows, and for no others.
-#[inline(always)]
-fn partition_point(rows: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
-    let (mut first, mut len) = (rows.start, rows.len());
-    while len > 1 {
-        let half = len / 2;
-        first = select_unpredictable(is_before(first + half - 1), first + half, first);
-        len -= half;
+/// The next few entries of a packed leaf that is being scanned. Encoding them a field at a time is quicker than encoding
+/// each when it is needed.
+#[derive(Default)]
+pub struct ReadAhead {
+    /// The rows that it holds. Each has `stride` bytes of room in `bytes`, and ends at its element of `ends`.
+    rows: Range<usize>,
+    stride: usize,
+    bytes: Padded,
+    ends: [usize; MAX_ROWS_AHEAD],
+}
+
+impl ReadAhead {
+    /// Call this before reading from another leaf.
+    pub fn clear(&mut self) {
+        self.rows = 0..0;
     }
-    first + usize::from(len == 1 && is_before(first))
+
+    /// The entry at `row` of `leaf`.
+    #[inline]
+    pub fn entry(&mut self, leaf: &PackedLeaf, body: Span, row: usize) -> Span<'_> {
+        if !self.rows.contains(&row) {
+            // A lookup needs few entries, so it reads far ahead only while the rows are read one after the other.
+            let len = if row == self.rows.end { (2 * self.rows.len()).clamp(1, MAX_ROWS_AHEAD) } else { 1 };
+            self.fill(leaf, body, row..leaf.len().min(row + len));
+        }
+        let number = row - self.rows.start;
+        Span::new(self.bytes.span().room(), self.ends[number]).after(number * self.stride)
+    }
+
+    fn fill(&mut self, leaf: &PackedLeaf, body: Span, rows: Range<usize>) {
+        self.stride = leaf.fields.len() * EncodedInt::MAX_BYTES;
+        let ends = &mut self.ends[..rows.len()];
+        ends.iter_mut().enumerate().for_each(|(number, end)| *end = number * self.stride);
+        self.bytes.fill(0, rows.len() * self.stride, |room| {
+            for field in &leaf.fields {
+                for (row, end) in rows.clone().zip(&mut *ends) {
+                    *end = EncodedInt::of(field.get(body, row)).write(room, *end);
+                }
+            }
+            room.len()
+        });
+        self.rows = rows;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Divisor;
+
+    #[test]
+    fn a_divisor_agrees_with_division() {
+        let numbers = [1, 2, 3, 6, 7, 1000, 1_000_000, 86_400_000_000, 1 << 40, (1 << 63) - 1, 1 << 63, u64::MAX];
+        for (value, factor) in numbers.into_iter().flat_map(|value| numbers.map(|factor| (value, factor))) {
+            let divisor = Divisor::new(value);
+            for number in [0, factor, value.wrapping_mul(factor), value.wrapping_mul(factor).wrapping_add(1)] {
+                let quotient = divisor.divides(number).then(|| divisor.quotient(number));
+                assert_eq!(quotient, (number % value == 0).then_some(number / value), "{number} / {value}");
+            }
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{
     block::{self, BlockRef, Branch},
     filter::FilterReader,
-    packed::{Column, PackedLeaf},
+    packed::{Column, PackedLeaf, ReadAhead},
     padded::{Padded, Span},
     run::SortedRun,
 };
@@ -28,6 +28,7 @@ pub struct RunCursor {
     packed: Option<PackedLeaf>,
     /// An entry of a packed leaf that is being looked at.
     candidate: Padded,
+    ahead: ReadAhead,
     /// The current entry.
     at: Position,
     /// Where the last seek landed. Operators often read one key twice, and this saves them the search.
@@ -72,7 +73,7 @@ pub enum Direction {
 
 impl RunCursor {
     pub fn new(run: Arc<SortedRun>) -> Self {
-        let (path, leaf, next_fence, candidate, at, mark, filters) = Default::default();
+        let (path, leaf, next_fence, candidate, ahead, at, mark, filters) = Default::default();
         Self {
             run,
             path,
@@ -81,6 +82,7 @@ impl RunCursor {
             next_fence,
             packed: None,
             candidate,
+            ahead,
             at,
             mark,
             mark_leaf: None,
@@ -91,11 +93,13 @@ impl RunCursor {
 
     /// Sits out a seek for `key` if the run's filters rule that key out, and says whether it did.
     #[inline]
-    pub fn try_skip(&mut self, key: &[u8], direction: Direction) -> Result<bool> {
-        if self.run.tree.filters.is_none() || !self.filters.rules_out(&self.run, key)? {
+    pub fn try_skip(&mut self, key: Span, direction: Direction) -> Result<bool> {
+        let is_behind = direction == Direction::Forward && self.skipped != Some(Direction::Anywhere);
+        // Moving on in the leaf that it holds is quicker than asking a filter.
+        let is_near = || is_behind && (!self.at.valid || self.leaf_reaches(key));
+        if self.run.tree.filters.is_none() || is_near() || !self.filters.rules_out(&self.run, key.bytes())? {
             return Ok(false);
         }
-        let is_behind = direction == Direction::Forward && self.skipped != Some(Direction::Anywhere);
         self.skipped = Some(if is_behind { Direction::Forward } else { Direction::Anywhere });
         Ok(true)
     }
@@ -179,10 +183,14 @@ impl RunCursor {
         let Some(packed) = self.packed.as_ref().filter(|packed| self.at.next < packed.len()) else {
             return self.next_leaf();
         };
-        std::mem::swap(&mut self.at.entry, &mut self.candidate);
-        self.at.weight = packed.read(self.leaf.span(), self.at.next, &mut self.at.entry);
+        let entry = self.ahead.entry(packed, self.leaf.span(), self.at.next);
+        if self.at.entry.span().compare(entry).is_ge() {
+            return Err(self.run.damaged());
+        }
+        self.at.entry.splice(0, entry);
+        self.at.weight = packed.weights.get(self.leaf.span(), self.at.next);
         self.at.next += 1;
-        if self.candidate.span().compare(self.entry()).is_lt() { Ok(()) } else { Err(self.run.damaged()) }
+        Ok(())
     }
 
     /// Passes the entries from the current one to the end of its leaf to `decoder`, and moves past them. It does nothing
@@ -307,6 +315,7 @@ impl RunCursor {
             self.packed = self.run.packed_leaf(&body)?;
             self.leaf.splice_exact(0, &body);
             self.leaf_at = Some(at);
+            self.ahead.clear();
         }
         let fork = self.fork().map(|level| &self.path[level]);
         self.next_fence.splice_exact(0, fork.map_or(&[], |(_, branch, child)| branch.fence(child + 1)));

@@ -8,6 +8,7 @@ use arrow::{
         ArrowNativeType, DataType, Decimal256Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
     },
 };
+use twox_hash::XxHash3_64;
 
 use super::{
     EncodedInt, Entries, KeyColumn,
@@ -115,6 +116,31 @@ impl ColumnEncoder {
             entries.push_with(*weight, |out| self.write(row, out));
         }
         if self.order.descending { entries.inverted() } else { entries }
+    }
+
+    /// Mixes each value into the hash of its row.
+    pub fn add_to_hashes(&self, hashes: &mut [u64]) {
+        const ODD_NUMBER: u64 = 0x9E37_79B9_7F4A_7C15;
+        let mix = |hash: &mut u64, value: u64| *hash = (hash.rotate_left(29) ^ value).wrapping_mul(ODD_NUMBER);
+        if let (ColumnValues::Int(values), None) = (&self.values, &self.nulls) {
+            return hashes.iter_mut().zip(values).for_each(|(hash, value)| mix(hash, *value as u64));
+        }
+        let mut bytes = Vec::new();
+        for (row, hash) in hashes.iter_mut().enumerate() {
+            let value = match &self.values {
+                _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => ODD_NUMBER,
+                ColumnValues::Int(values) => values[row] as u64,
+                // Another batch may hold the same value in a narrowed column.
+                ColumnValues::Wide(values) if i64::try_from(values[row]).is_ok() => values[row] as u64,
+                ColumnValues::Text(values) => XxHash3_64::oneshot(values.value(row).as_bytes()),
+                _ => {
+                    bytes.clear();
+                    self.write(row, &mut bytes);
+                    XxHash3_64::oneshot(&bytes)
+                }
+            };
+            mix(hash, value);
+        }
     }
 
     /// Appends the value at `row` in its ascending form.

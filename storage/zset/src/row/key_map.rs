@@ -27,6 +27,11 @@ const MAX_SHORT_KEY_BYTES: usize = 11;
 const LONG_KEY_TAG: Slot = 0xFF << 120;
 
 impl KeyMap {
+    /// An empty table with room for this many `keys`.
+    pub fn with_capacity(keys: usize) -> Self {
+        Self { keys: Entries::with_capacity(keys, 0), slots: HashTable::with_capacity(keys), ..Self::default() }
+    }
+
     /// Adds `key` if it is new, and returns its number. A new key's number is [`len`](Self::len) before the call.
     pub fn insert(&mut self, key: &[u8]) -> usize {
         self.find(key).unwrap_or_else(|| {

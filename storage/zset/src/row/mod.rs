@@ -141,6 +141,16 @@ impl Layout {
         self.encode_prefix(batch, self.key_fields)
     }
 
+    /// A hash of the key of each row.
+    pub fn key_hashes(&self, batch: &ZBatch) -> Result<Vec<u64>> {
+        hashes(&self.fields[..self.key_fields], batch)
+    }
+
+    /// A hash of what follows the key in the entry of each row.
+    pub fn non_key_hashes(&self, batch: &ZBatch) -> Result<Vec<u64>> {
+        hashes(&self.fields[self.key_fields..], batch)
+    }
+
     /// The part of `entry` that is its key.
     #[inline]
     pub fn key<'a>(&self, entry: &'a [u8]) -> &'a [u8] {
@@ -202,6 +212,15 @@ impl Field {
     }
 }
 
+/// A hash of `fields` of each row. It is the same for all rows in which those have the same bytes.
+fn hashes(fields: &[Field], batch: &ZBatch) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; batch.len()];
+    for field in fields {
+        field.encoder(batch)?.add_to_hashes(&mut hashes);
+    }
+    Ok(hashes)
+}
+
 /// Encodes `fields` of each row, after that row's element of `prefixes`.
 fn encode(fields: &[Field], batch: &ZBatch, prefixes: Option<&Entries>) -> Result<Entries> {
     let values = |field: &Field| {
@@ -217,4 +236,4 @@ fn encode(fields: &[Field], batch: &ZBatch, prefixes: Option<&Entries>) -> Resul
 #[cfg(test)]
 mod fuzz;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -14,7 +14,7 @@ fn one_column(array: ArrayRef) -> ZBatch {
 }
 
 /// Each array is strictly ascending and ends with a NULL.
-pub(super) fn ascending_samples() -> Vec<ArrayRef> {
+pub(crate) fn ascending_samples() -> Vec<ArrayRef> {
     fn some<T: Copy>(values: &[T]) -> Vec<Option<T>> {
         values.iter().copied().map(Some).chain([None]).collect()
     }
@@ -164,5 +164,20 @@ fn a_truncated_entry_is_an_error() {
                 assert!(pushed.and_then(|()| decoder.finish()).is_err());
             }
         }
+    }
+}
+
+#[test]
+fn a_value_has_one_hash_in_any_batch_and_other_values_have_others() {
+    for array in ascending_samples() {
+        let batch = one_column(array);
+        let layout = Layout::whole_row(batch.rows.schema()).unwrap();
+        let mut hashes = layout.key_hashes(&batch).unwrap();
+        for (row, hash) in hashes.iter().enumerate() {
+            assert_eq!(layout.key_hashes(&batch.slice(row..row + 1)).unwrap(), [*hash], "{batch:?}");
+        }
+        hashes.sort_unstable();
+        hashes.dedup();
+        assert_eq!(hashes.len(), batch.len(), "{batch:?}");
     }
 }
