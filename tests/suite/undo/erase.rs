@@ -1,13 +1,13 @@
 //! After an erasure, a Catchment is as if the rows had never been written, and no file holds them.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use ripple_engine::{
     Catchment, Check, Erased, ErrorKind, Pond, Reason, Result, Severity, Strategy, Wait,
-    object_store::{ObjectStore, ObjectStoreExt, memory::InMemory},
+    object_store::{ObjectStore, ObjectStoreExt, memory::InMemory, path::Path},
 };
 
 use super::{
@@ -20,6 +20,13 @@ use crate::support::{Lake, assert_refused, seeds};
 #[track_caller]
 pub fn erase(lake: &Lake, table: &str, condition: &str) -> Erased {
     lake.catchment.erase(table, condition).wait().unwrap()
+}
+
+/// The path and the bytes of each of `objects`.
+fn read_all(objects: &InMemory) -> Vec<(Path, Vec<u8>)> {
+    let listed: Vec<_> = objects.list(None).map_ok(|object| object.location).try_collect().wait().unwrap();
+    let read = |path: &Path| objects.get(path).wait().unwrap().bytes().wait().unwrap().to_vec();
+    listed.iter().map(|path| (path.clone(), read(path))).collect()
 }
 
 /// The outputs of the Pond `out`, over `src.person (id, name, city)` and `src.sale (id, person, amount)`.
@@ -85,13 +92,16 @@ fn play(lake: &Lake, seed: u64, has_secret: bool) -> Vec<DateTime<Utc>> {
 
 #[test]
 fn the_scan_finds_what_compression_hides() {
-    let lake = Lake::new();
+    // A small index is compressed only in a bucket.
+    let objects = Arc::new(InMemory::new());
+    let lake = Lake::over(Catchment::options().open_object_store(objects.clone(), "lake").wait().unwrap());
     // Other names are the least and the greatest, so that the statistics do not show the secret.
     let name = format!("CASE range WHEN 0 THEN 'A' WHEN 1 THEN '{SECRET}' ELSE repeat('z', 40 + range % 3) END");
     lake.merge("person", "id", &format!("SELECT range AS id, {name} AS name FROM range(100)"));
-    let holders = files_with_secret(&lake);
-    assert_eq!(Vec::from_iter(holders.iter().map(|file| file.extension().unwrap())), ["parquet", "idx"]);
-    assert!(holders.iter().all(|file| !shows_secret(&fs::read(file).unwrap())));
+    let mut holders = read_all(&objects);
+    holders.retain(|(_, bytes)| holds_secret(bytes));
+    assert_eq!(Vec::from_iter(holders.iter().map(|(path, _)| path.extension().unwrap())), ["parquet", "idx"]);
+    assert!(holders.iter().all(|(_, bytes)| !shows_secret(bytes)));
 }
 
 #[test]
@@ -298,9 +308,7 @@ fn it_leaves_a_bucket_and_its_cache() {
     let options = Catchment::options().cache_folder(cache.root());
     let lake = Lake::over(options.open_object_store(objects.clone(), "lake").wait().unwrap());
     let holders = || {
-        let listed: Vec<_> = objects.list(None).try_collect().wait().unwrap();
-        let read = |path| objects.get(path).wait().unwrap().bytes().wait().unwrap();
-        (listed.iter().filter(|object| holds_secret(&read(&object.location))).count(), files_with_secret(&cache).len())
+        (read_all(&objects).iter().filter(|(_, bytes)| holds_secret(bytes)).count(), files_with_secret(&cache).len())
     };
     let count =
         async |pond: &Pond| pond.query("SELECT name, count(*) AS n FROM src.person GROUP BY name").merge("n").await;

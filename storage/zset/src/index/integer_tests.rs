@@ -156,6 +156,39 @@ fn any_bytes_come_back_from_a_packed_merge() {
 }
 
 #[test]
+fn the_filters_of_a_copied_run_hide_no_key_and_rule_most_others_out() {
+    let (env, folder) = (Env::new(Arc::new(SystemClock), 2, 1 << 30), temporary_folder());
+    let mut rng = StdRng::seed_from_u64(0);
+    // The rows of the second kind have a NULL, so their leaves are plain.
+    for (number, kinds) in [[2, 4, 1], [2, 4, 8]].iter().enumerate() {
+        let rows = batch(kinds, 0..60_000, &[1], &mut rng);
+        let layout = Layout::keyed(rows.rows.schema(), &[0, 1]).unwrap();
+        let (sorter, mut model) = (Sorter::new(&env), Model::new());
+        sorter.push_rows(&layout, &rows).unwrap();
+        add_to_model(&mut model, &layout, &rows);
+        model.retain(|_, weight| *weight != 0);
+        let file = &format!("copy-{number}");
+        let out = &mut File::create(folder.locate(file)).unwrap();
+        let to = Destination { out, folder: &folder, file, keys: Some(&layout) };
+        let run = sorter.finish().unwrap().write(&env, to, 0).unwrap();
+
+        let metered = env.metered();
+        let stored = ZSet::open(&metered, &folder, run.as_slice());
+        let mut cursor = stored.cursor();
+        for key in (-70_000..70_000).step_by(1000) {
+            cursor.seek_key(&super::packed::entry_at(&[[key], [8]], 0)).unwrap();
+            assert!(!cursor.advance().unwrap());
+        }
+        assert!(metered.bytes_read() < stored.bytes() / 2, "{} of {}", metered.bytes_read(), stored.bytes());
+        // In descending order, no seek can do without the filters.
+        for (entry, weight) in model.iter().rev() {
+            cursor.seek_key(layout.key(entry)).unwrap();
+            assert!(drain(&mut cursor, usize::MAX).contains(&(entry.clone(), *weight)));
+        }
+    }
+}
+
+#[test]
 fn a_large_merge_in_pieces_is_packed_and_its_filters_hide_no_key() {
     let (env, folder) = (Env::new(Arc::new(SystemClock), 2, 1 << 30), temporary_folder());
     let column = |values: &mut dyn Iterator<Item = i64>| Arc::new(Int64Array::from_iter_values(values)) as ArrayRef;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::{
     KeyRange, ZSet,
+    padded::Padded,
     run::{SortedRun, Tree},
     run_writer::{RunWriter, Section},
 };
@@ -24,7 +25,6 @@ pub fn merge<W: Write + Send>(
     if let [only] = &entries.runs[..]
         && only.is_temporary()
         && only.tree.height > 0
-        && !writer.has_filters()
     {
         return copy(env, only, writer, failed);
     }
@@ -69,11 +69,13 @@ fn copy<W: Write + Send>(
 ) -> Result<Option<Tree>> {
     let branches = run.level(1, usize::MAX)?;
     let sections = env.parallel(branches.chunks(BRANCHES_COPIED_TOGETHER).collect(), |branches| {
-        let mut section = writer.section(&[]);
+        let (mut section, mut body) = (writer.section(&[]), Padded::default());
         for (_, at) in branches {
             let branch = run.branch(*at)?;
             for leaf in 0..branch.len() {
-                section.push_leaf(branch.fence(leaf).to_vec(), &run.read(branch.child(leaf))?).map_err(&failed)?;
+                body.splice_exact(0, &run.read(branch.child(leaf))?);
+                section.add_keys_of_leaf(body.span()).map_err(&failed)?;
+                section.push_leaf(branch.fence(leaf).to_vec(), &body).map_err(&failed)?;
             }
         }
         section.finish().map_err(&failed)

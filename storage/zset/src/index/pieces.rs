@@ -57,15 +57,14 @@ impl PartialMerge {
         let offset = ((earlier_files.len() as u64) << FILE_NUMBER_SHIFT) + next.as_ref().map_or(0, StoredRun::bytes);
         // Filters that lack the keys of some pieces would hide those keys.
         let keys = to.keys.filter(|_| self.done.as_ref().is_none_or(|done| done.tree.filters.is_some()));
-        let writer =
-            RunWriter::new(to.out, seed_of(to.file), offset).with_filters(keys).packing_if_large(inputs.entries());
-
         let earlier = self.done.as_ref().map(|done| Section::of_written(&done.open(env, to.folder))).transpose()?;
+        let (file, earlier_bytes) = (to.file, self.done.as_ref().map_or(0, StoredRun::bytes));
+        let writer = Destination { keys, ..to }.writer(offset, earlier_bytes).packing_if_large(inputs.entries());
+
         let mut sections = vec![earlier.unwrap_or_default()];
         sections.extend(merge_ranges(env, inputs, ranges, &writer, &failed)?);
-        let earlier_bytes = self.done.as_ref().map_or(0, StoredRun::bytes);
         let done = writer.finish(sections).map_err(failed)?.1.map(|tree| StoredRun {
-            file: to.file.to_owned(),
+            file: file.to_owned(),
             tree: Tree { bytes: tree.bytes + earlier_bytes, ..tree },
             earlier_files,
         });

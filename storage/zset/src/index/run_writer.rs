@@ -3,12 +3,15 @@
 //! A run is written in *sections*, which are consecutive ranges of its entries. Several threads can each write one
 //! section to the same file.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 
 use super::{
-    block::{self, BlockRef, Child, FAN_OUT, LEAF_BYTES},
+    block::{self, BlockRef, Child, FAN_OUT, LEAF_BYTES, LeafEntry},
     filter::{self, FILTER_KEYS},
     packed::{self, PackedLeaf, PendingColumns},
     padded::{Padded, Span},
@@ -30,7 +33,8 @@ pub struct RunWriter<W> {
     seed: u32,
     /// The offset of the run in the file.
     start: u64,
-    compresses: bool,
+    /// How many more bytes of leaves it writes before it starts to compress them.
+    uncompressed_bytes: AtomicU64,
     /// Whether entries that are pushed one by one are [packed] where they can be.
     packs: bool,
     /// The layout whose keys go into the run's filters, if it gets any.
@@ -71,14 +75,20 @@ impl PendingBlocks {
 impl RunWriter<Pages> {
     /// A writer of a temporary run, which is kept in memory and not compressed.
     pub fn in_memory() -> Self {
-        Self { compresses: false, ..Self::new(Pages::default(), 0, 0) }
+        Self::new(Pages::default(), 0, 0).compressing_after(u64::MAX)
     }
 }
 
 impl<W: Write> RunWriter<W> {
     /// A writer of a run that starts at `offset` of the file that `out` writes.
     pub fn new(out: W, seed: u32, offset: u64) -> Self {
-        Self { seed, start: offset, compresses: true, packs: false, keys: None, out: Mutex::new((out, offset)) }
+        let (uncompressed_bytes, out) = (AtomicU64::new(0), Mutex::new((out, offset)));
+        Self { seed, start: offset, uncompressed_bytes, packs: false, keys: None, out }
+    }
+
+    /// Leaves the first leaves that it writes uncompressed, up to this many `bytes`.
+    pub fn compressing_after(self, bytes: u64) -> Self {
+        Self { uncompressed_bytes: AtomicU64::new(bytes), ..self }
     }
 
     /// Gives the run filters for the keys of this layout.
@@ -270,6 +280,34 @@ impl<W: Write> SectionWriter<'_, W> {
         self.close_leaf(&[])
     }
 
+    /// Adds the keys in a leaf with this `body` to the filters, if the run has any. Call it for each leaf that is copied.
+    pub fn add_keys_of_leaf(&mut self, body: Span) -> io::Result<()> {
+        let Some(layout) = &self.run.keys else { return Ok(()) };
+        let malformed = || io::Error::other("a leaf in a temporary file is damaged");
+        let mut entry = Padded::default();
+        if PackedLeaf::is_packed(body.bytes()) {
+            let mut leaf = PackedLeaf::parse(body.bytes()).ok_or_else(malformed)?;
+            leaf.fields.truncate(layout.key_columns().len());
+            for row in 0..leaf.len() {
+                if row == 0 || leaf.fields.iter().any(|field| field.get(body, row) != field.get(body, row - 1)) {
+                    leaf.read(body, row, &mut entry);
+                    self.add_key(&entry)?;
+                }
+            }
+            return Ok(());
+        }
+        let mut position = 0;
+        while position < body.len() {
+            let next = block::read_entry(body, &mut position).filter(|next| next.shared <= entry.len());
+            let LeafEntry { shared, suffix, .. } = next.ok_or_else(malformed)?;
+            entry.splice(shared, suffix);
+            if shared == 0 || shared < self.filter.key_len {
+                self.add_key(&entry)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Adds the key of `entry`, which is new, to the pending filter.
     #[inline(never)]
     fn add_key(&mut self, entry: &[u8]) -> io::Result<()> {
@@ -315,9 +353,10 @@ impl<W: Write> SectionWriter<'_, W> {
 
     /// Adds a whole leaf. Its entries are not counted, so a caller that copies leaves must count them itself.
     pub fn push_leaf(&mut self, fence: Vec<u8>, body: &[u8]) -> io::Result<()> {
-        let compressed =
-            self.section.leaves.push(fence, body, self.run.compresses && self.uncompressed_leaves_left == 0);
-        let failed = !compressed && (body.len() >= LEAF_BYTES || PackedLeaf::is_packed(body));
+        let take = |left: u64| left.checked_sub(body.len() as u64);
+        let may_compress = self.run.uncompressed_bytes.fetch_update(Relaxed, Relaxed, take).is_err();
+        let compressed = self.section.leaves.push(fence, body, may_compress && self.uncompressed_leaves_left == 0);
+        let failed = may_compress && !compressed && (body.len() >= LEAF_BYTES || PackedLeaf::is_packed(body));
         self.uncompressed_leaves_left =
             self.uncompressed_leaves_left.checked_sub(1).unwrap_or(if failed { UNCOMPRESSED_LEAVES } else { 0 });
         if self.section.leaves.bytes.len() >= FLUSH_BYTES { self.run.flush(&mut self.section) } else { Ok(()) }

@@ -16,6 +16,10 @@ use super::{
 };
 use crate::{Env, Error, Result, blob::BlobFolder, row::Layout};
 
+/// On a local disk, this much of a run is not compressed. That costs little room, and makes lookups in a small table twice
+/// as fast.
+const UNCOMPRESSED_BYTES: u64 = 16 << 20;
+
 /// Says where a sorted run is stored. Several runs may share one file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredRun {
@@ -39,11 +43,17 @@ pub struct Destination<'a> {
     pub keys: Option<&'a Layout>,
 }
 
-impl Destination<'_> {
+impl<'a> Destination<'a> {
     /// Turns a write error into a message.
     pub(super) fn failure(&self) -> impl Fn(io::Error) -> Error + Sync + use<> {
         let place = self.folder.locate(self.file);
         move |error| Error::io("write", &place, error)
+    }
+
+    /// A writer that starts at `offset`, for a run that has `earlier_bytes` in other files.
+    pub(super) fn writer(self, offset: u64, earlier_bytes: u64) -> RunWriter<&'a mut (dyn Write + Send)> {
+        let uncompressed = if self.folder.is_remote() { 0 } else { UNCOMPRESSED_BYTES.saturating_sub(earlier_bytes) };
+        RunWriter::new(self.out, seed_of(self.file), offset).with_filters(self.keys).compressing_after(uncompressed)
     }
 }
 
@@ -92,8 +102,8 @@ impl ZSet {
     /// Merges its runs into one, and writes that to `to`, which has `offset` bytes so far. Returns `None` if all weights
     /// cancel.
     pub fn write(&self, env: &Env, to: Destination, offset: u64) -> Result<Option<StoredRun>> {
-        let failed = to.failure();
-        let tree = merge(env, self, RunWriter::new(to.out, seed_of(to.file), offset).with_filters(to.keys), failed)?;
-        Ok(tree.map(|tree| StoredRun { file: to.file.to_owned(), tree, earlier_files: Vec::new() }))
+        let (failed, file) = (to.failure(), to.file);
+        let tree = merge(env, self, to.writer(offset, 0), failed)?;
+        Ok(tree.map(|tree| StoredRun { file: file.to_owned(), tree, earlier_files: Vec::new() }))
     }
 }

@@ -41,22 +41,29 @@ pub(super) fn drain(cursor: &mut Cursor, max_entries: usize) -> Vec<(Vec<u8>, i6
     seen
 }
 
-impl BlobFolder for TempDir {
+#[derive(Debug)]
+struct Folder {
+    files: TempDir,
+    is_remote: bool,
+}
+
+impl BlobFolder for Folder {
     fn open(&self, file: &str) -> io::Result<Arc<dyn Blob>> {
         Ok(Arc::new(File::open(self.locate(file))?))
     }
 
     fn locate(&self, file: &str) -> String {
-        self.path().join(file).display().to_string()
+        self.files.path().join(file).display().to_string()
     }
 
     fn is_remote(&self) -> bool {
-        false
+        self.is_remote
     }
 }
 
+/// A folder that counts as remote, so that small runs are compressed too.
 pub(super) fn temporary_folder() -> Arc<dyn BlobFolder> {
-    Arc::new(tempfile::tempdir().unwrap())
+    Arc::new(Folder { files: tempfile::tempdir().unwrap(), is_remote: true })
 }
 
 /// Writes `entries` to `file` as one run, and opens that.
@@ -161,6 +168,20 @@ fn a_large_sort_on_several_threads_is_stored_whole() {
         }
         drop(sorted);
         assert!(env.reserve(memory_limit / 2).is_some(), "memory is still reserved");
+    }
+}
+
+#[test]
+fn on_a_local_disk_only_the_start_of_a_run_is_not_compressed() {
+    let env = Env::new(Arc::new(SystemClock), 2, 1 << 30);
+    let entry = |number: u32| [&number.to_be_bytes()[..], &[7; 1020]].concat();
+    let entries =
+        Sorter::collect(&env, |all| (0..32 << 10).try_for_each(|number| all.push(&entry(number), 1))).unwrap();
+    for (is_remote, mebibytes) in [(true, 0..2), (false, 16..18)] {
+        let folder: Arc<dyn BlobFolder> = Arc::new(Folder { files: tempfile::tempdir().unwrap(), is_remote });
+        let stored = store(&env, &folder, "run", &entries);
+        assert!(mebibytes.contains(&(stored.bytes() >> 20)), "{}", stored.bytes());
+        assert!(drain(&mut stored.cursor(), usize::MAX) == drain(&mut entries.cursor(), usize::MAX));
     }
 }
 
