@@ -74,6 +74,15 @@ impl ZBatch {
         Self { rows: self.rows.slice(rows.start, rows.len()), weights: self.weights.slice(rows.start, rows.len()) }
     }
 
+    /// An upper bound on the approximate size of a row, in bytes.
+    pub fn max_row_bytes(&self) -> usize {
+        let widest = |column: &ArrayRef| {
+            let varying = || (0..self.len()).map(|row| value_bytes(column, row..row + 1)).max().unwrap_or(0);
+            column.data_type().primitive_width().unwrap_or_else(varying)
+        };
+        self.rows.columns().iter().map(widest).sum()
+    }
+
     /// The change that undoes this one.
     pub fn negate(self) -> Self {
         Self { weights: self.weights.iter().map(|weight| -weight).collect(), rows: self.rows }
@@ -106,11 +115,12 @@ pub fn batch_rows(bytes: usize, rows: usize) -> usize {
     (BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
 }
 
-/// The approximate size of the values at `rows`. The array must have a type that tables store.
+/// The approximate size of the values at `rows`. The array must have a type that plans or tables use.
 fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     let within = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
     match array.data_type() {
         DataType::Utf8 => within(array.as_string().value_offsets()).len(),
+        DataType::LargeUtf8 => rows.map(|row| array.as_string::<i64>().value(row).len()).sum(),
         DataType::Binary => within(array.as_binary().value_offsets()).len(),
         DataType::List(_) => value_bytes(array.as_list::<i32>().values(), within(array.as_list().value_offsets())),
         DataType::Map(..) => value_bytes(array.as_map().entries(), within(array.as_map().value_offsets())),

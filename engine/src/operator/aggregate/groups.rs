@@ -20,6 +20,8 @@ use crate::{Error, Result, operator::Sink};
 
 /// Empty states are made in blocks, because making one at a time takes longer than loading it.
 const GROUPS_ADDED_TOGETHER: usize = 32;
+/// The states of this many groups are still in the processor's cache when they are evaluated.
+const MAX_PENDING_GROUPS: usize = 2048;
 
 /// One step's work on the groups' index. An entry there is a group's key, its [`States`], and its bookmarks.
 pub struct Groups<'a> {
@@ -77,7 +79,8 @@ impl Groups<'_> {
                 more = partials.advance()?;
             }
             self.update(&key, &mut stored, &mut pending, &mut entry)?;
-            if !more || pending.keys.is_full() || pending.selectors.iter().any(Selector::is_full) {
+            let is_full = pending.keys.is_full() || pending.selectors.iter().any(Selector::is_full);
+            if !more || is_full || pending.keys.len() == MAX_PENDING_GROUPS {
                 self.flush(&mut pending, sink)?;
             }
         }

@@ -75,6 +75,7 @@ impl<'a> OutputRules<'a> {
 }
 
 /// Sends the change of the join at `node` to `sink`. A first build uses a hash join if the smaller side fits in memory.
+/// An update first lets a [probe] take the keys that it can.
 pub fn step(step: &CircuitStep, node: NodeId, spec: &Join, sink: &Sink) -> Result<()> {
     let rules = OutputRules::new(spec, &step.circuit.nodes[node].schema);
     let indexes = spec.indexes();

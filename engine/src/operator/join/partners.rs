@@ -1,5 +1,7 @@
 //! Looks up ascending keys in the key index of a source, for a [probe](super::probe).
 
+use std::cmp::Ordering;
+
 use arrow::{array::RecordBatch, compute::concat_batches};
 use ripple_storage::{
     index::Cursor,
@@ -11,6 +13,8 @@ use crate::{Result, operator::Arranged};
 
 /// Stands in place of a partner's position, for a key that the source has a change for.
 pub const CHANGED: u32 = NO_ROW - 1;
+/// A seek takes about as long as stepping over this many entries.
+const MAX_STEPS: u64 = 8;
 
 /// Some rows of the join's side that a source supplies.
 pub struct Partners {
@@ -31,22 +35,24 @@ impl Partners {
 pub struct PartnerFinder<'a> {
     rules: &'a OutputRules<'a>,
     source: &'a SourceRows<'a>,
-    stored: Cursor,
+    stored: SourceCursor,
     decoder: Decoder,
     changed_keys: ChangedKeys<'a>,
 }
 
 impl<'a> PartnerFinder<'a> {
-    /// `side` is the side of the join that `source` supplies.
-    pub fn new(rules: &'a OutputRules, source: &'a SourceRows, side: &'a Arranged) -> Self {
-        let (stored, decoder) = (source.rows.cursor(), source.layout.decoder());
+    /// `side` is the side of the join that `source` supplies. All threads together have at most this many `keys`.
+    pub fn new(rules: &'a OutputRules, source: &'a SourceRows, side: &'a Arranged, keys: u64) -> Self {
+        let is_dense = source.rows.entries() <= keys.saturating_mul(MAX_STEPS / 2);
+        let stored = SourceCursor { cursor: source.rows.cursor(), is_dense, has_entry: None };
+        let decoder = source.layout.decoder();
         Self { rules, source, stored, decoder, changed_keys: ChangedKeys::new(side) }
     }
 
     /// Looks up `keys` until it has a batch of partners. Returns those, and what each key so far matches: the position of
     /// its partner, [`NO_ROW`] or [`CHANGED`]. No key may be less than the one before it, in this call or the last.
     pub fn find<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]>) -> Result<(Vec<u32>, Partners)> {
-        let (mut matches, mut widest) = (Vec::new(), 0);
+        let mut matches = Vec::new();
         let (mut last_key, mut found): (&[u8], u32) = (&[], NO_ROW);
         for key in keys {
             if key != last_key {
@@ -54,11 +60,11 @@ impl<'a> PartnerFinder<'a> {
                     break;
                 }
                 (last_key, found) = (key, self.find_one(key)?);
-                widest = widest.max(self.stored.entry().len());
             }
             matches.push(found);
         }
-        Ok((matches, Partners { rows: self.source.as_side(self.decoder.finish()?)?.rows, widest }))
+        let partners = self.source.as_side(self.decoder.finish()?)?;
+        Ok((matches, Partners { widest: partners.max_row_bytes(), rows: partners.rows }))
     }
 
     #[inline]
@@ -68,15 +74,43 @@ impl<'a> PartnerFinder<'a> {
         } else if self.changed_keys.contains(key)? {
             return Ok(CHANGED);
         }
-        self.stored.seek_key(key)?;
-        if !self.stored.advance()? {
-            return Ok(NO_ROW);
-        } else if !self.rules.pairs {
+        let Some(entry) = self.stored.find(key)? else { return Ok(NO_ROW) };
+        if !self.rules.pairs {
             // A semi or anti join outputs nothing of the partner.
             return Ok(0);
         }
-        self.decoder.push(self.stored.entry(), 1)?;
+        self.decoder.push(entry, 1)?;
         Ok(self.decoder.len() as u32 - 1)
+    }
+}
+
+/// Finds the entries of ascending keys, each of which has at most one.
+struct SourceCursor {
+    cursor: Cursor,
+    /// Whether the keys are so many that the next one is usually a few entries away.
+    is_dense: bool,
+    /// If it is dense and has moved, whether it is at an entry and not at the end.
+    has_entry: Option<bool>,
+}
+
+impl SourceCursor {
+    #[inline]
+    fn find(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+        if !self.is_dense {
+            self.cursor.seek_key(key)?;
+            return Ok(self.cursor.advance()?.then(|| self.cursor.entry()));
+        }
+        let mut steps = 0;
+        loop {
+            let entry = self.cursor.entry();
+            match (self.has_entry, entry[..entry.len().min(key.len())].cmp(key)) {
+                (Some(false), _) | (Some(true), Ordering::Greater) => return Ok(None),
+                (Some(true), Ordering::Equal) => return Ok(Some(self.cursor.entry())),
+                (Some(true), Ordering::Less) if steps < MAX_STEPS => steps += 1,
+                _ => self.cursor.seek_from(key, 0)?,
+            }
+            self.has_entry = Some(self.cursor.advance()?);
+        }
     }
 }
 

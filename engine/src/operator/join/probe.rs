@@ -39,8 +39,8 @@ pub fn probing_side(step: &CircuitStep, rules: &OutputRules, indexes: &[RowIndex
     sides.max_by_key(|side| step.size(indexes[*side].node))
 }
 
-/// Sends `sink` the join of the change to `side` with the keys that `other` has no change for. Returns that side with
-/// the rest of its change.
+/// Joins the change to `side` and sends the result to `sink`, but only for the keys that `other` has no change for.
+/// Returns `side` with the rest of its change.
 pub fn join(
     step: &CircuitStep,
     node: NodeId,
@@ -72,6 +72,7 @@ pub fn join(
     Ok(Arranged { layout: probe.layout, before, change: probe.rest.finish()? })
 }
 
+/// One step's work on one join.
 struct Probe<'a> {
     step: &'a CircuitStep<'a>,
     rules: &'a OutputRules<'a>,
@@ -96,7 +97,9 @@ impl Probe<'_> {
         let (env, rows) = (self.step.env, &self.source.rows);
         rows.prefetch(entries, |entry| self.layout.key(entry))?;
         let ranges = entries.split_for_lookups(env.threads(), rows, |entry| self.layout.key(entry))?;
-        env.parallel(ranges, |range| work(range, PartnerFinder::new(self.rules, &self.source, self.other)))
+        env.parallel(ranges, |range| {
+            work(range, PartnerFinder::new(self.rules, &self.source, self.other, entries.entries()))
+        })
     }
 
     /// Joins a sorted `change`, with one batch in memory at a time.
@@ -120,7 +123,11 @@ impl Probe<'_> {
     fn join_held(&self, held: HeldBatches) -> Result<()> {
         let env = self.step.env.parallel_if(held.rows() >= PARALLEL_ENTRIES);
         let keys = Sorter::new(self.step.env);
-        let push_keys = |batch: &ZBatch| keys.push(&self.layout.encode_keys(&ZBatch::uniform(batch.rows.clone(), 1))?);
+        let push_keys = |batch: &ZBatch| {
+            let batch = ZBatch::uniform(batch.rows.clone(), 1);
+            let are_integers = keys.try_push_integers(&batch.weights, || self.layout.key_integers(&batch))?;
+            if are_integers { Ok(()) } else { keys.push(&self.layout.encode_keys(&batch)?) }
+        };
         env.parallel(held.batches.iter().collect(), push_keys)?;
 
         let Some(ranges) = self.find_all(&keys.finish()?)? else {
@@ -167,16 +174,18 @@ impl Probe<'_> {
             self.rest.push_rows(&self.layout, &batch.filter(&BooleanArray::from(is_left_over))?)?;
         }
         let kept_if_matched = self.rules.kept_if_matched[self.side];
-        let keeps = [kept_if_matched == Some(false), self.rules.pairs || kept_if_matched == Some(true)];
-        let sides = if self.side == LEFT { [&batch.rows, &partners.rows] } else { [&partners.rows, &batch.rows] };
+        let is_kept = |found: &u32| match *found {
+            CHANGED => false,
+            NO_ROW => kept_if_matched == Some(false),
+            _ => self.rules.pairs || kept_if_matched == Some(true),
+        };
+        let kept = batch.filter(&BooleanArray::from(Vec::from_iter(matches.iter().map(is_kept))))?;
+        let matches = Vec::from_iter(matches.iter().copied().filter(is_kept));
         let max_rows = (BATCH_BYTES / partners.widest.max(1)).clamp(1, BATCH_ROWS);
-        for start in (0..batch.len()).step_by(max_rows) {
-            let rows = start..batch.len().min(start + max_rows);
-            let mut output = OutputRows::with_capacity(rows.len());
-            for row in rows.filter(|row| matches[*row] != CHANGED && keeps[usize::from(matches[*row] != NO_ROW)]) {
-                output.push(self.side, row as u32, matches[row], batch.weights[row]);
-            }
-            (self.sink)(output.finish(self.rules, sides)?)?;
+        for (number, matches) in matches.chunks(max_rows).enumerate() {
+            let ZBatch { rows, weights } = kept.slice(number * max_rows..number * max_rows + matches.len());
+            let sides = if self.side == LEFT { [&rows, &partners.rows] } else { [&partners.rows, &rows] };
+            (self.sink)(OutputRows::one_for_each(self.side, matches.to_vec(), &weights).finish(self.rules, sides)?)?;
         }
         Ok(())
     }

@@ -120,10 +120,12 @@ impl Layout {
 
     /// The rows as a column of integers for each field, if their entries are just those integers.
     pub fn integers(&self, batch: &ZBatch) -> Result<Option<Vec<ScalarBuffer<i64>>>> {
-        if !self.fields.iter().all(|field| field.shape.is_integer()) {
-            return Ok(None);
-        }
-        self.fields.iter().map(|field| Ok(field.encoder(batch)?.integers())).collect()
+        integers(&self.fields, batch)
+    }
+
+    /// As [`integers`](Self::integers), for only the key of each row.
+    pub fn key_integers(&self, batch: &ZBatch) -> Result<Option<Vec<ScalarBuffer<i64>>>> {
+        integers(&self.fields[..self.key_fields], batch)
     }
 
     /// As [`encode`](Self::encode), but each entry starts with the element of `prefixes` at the same position.
@@ -210,6 +212,14 @@ impl Field {
     fn encoder(&self, batch: &ZBatch) -> Result<ColumnEncoder> {
         ColumnEncoder::new(batch.rows.column(self.order.column), &self.shape, self.order)
     }
+}
+
+/// A column of integers for each of `fields`, if their bytes are just those integers.
+fn integers(fields: &[Field], batch: &ZBatch) -> Result<Option<Vec<ScalarBuffer<i64>>>> {
+    if !fields.iter().all(|field| field.shape.is_integer()) {
+        return Ok(None);
+    }
+    fields.iter().map(|field| Ok(field.encoder(batch)?.integers())).collect()
 }
 
 /// A hash of `fields` of each row. It is the same for all rows in which those have the same bytes.
