@@ -85,7 +85,7 @@ impl Env {
 
     /// A handle to the same resources that runs all work on the calling thread.
     pub fn single_threaded(&self) -> Self {
-        Self { is_parallel: false, ..self.clone() }
+        self.parallel_if(false)
     }
 
     /// A handle to the same resources that uses other threads only if `is_large`, because handing work to one takes time.

@@ -117,9 +117,9 @@ impl Groups<'_> {
         }
         // Entries that come in order need no sort.
         versions.sort_unstable();
-        versions
-            .iter()
-            .for_each(|(version, weight)| _ = version.inspect(|version| pending.entries.push(version, *weight)));
+        for (version, weight) in versions {
+            version.inspect(|version| pending.entries.push(version, weight));
+        }
         Ok(())
     }
 

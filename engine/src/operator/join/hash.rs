@@ -7,7 +7,7 @@ use std::{
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use ripple_storage::{
-    BATCH_BYTES, BATCH_ROWS, Env, Reservation, ZBatch,
+    BATCH_BYTES, Env, Reservation, ZBatch, batch_rows,
     index::too_many_copies,
     row::{Entries, Layout},
 };
@@ -79,7 +79,7 @@ impl<'a> HashTable<'a> {
                 }
             }
         }
-        let batch_rows = (BATCH_BYTES / widest).clamp(1, BATCH_ROWS);
+        let batch_rows = batch_rows(widest, 1);
         let rows = decoder.finish()?;
         let keys = KeyTable::new(layout, &[&keys]);
         let rows = ZBatch { rows: narrowed(rows.rows)?, ..rows };

@@ -1,4 +1,4 @@
-//! Finds the keys of a batch among those of a hash join's table.
+//! Finds the keys of a batch among those of a hash join's table, or among those that a probe has looked up.
 
 use arrow::{
     array::{Array, AsArray},

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::array::BooleanArray;
 use ripple_planner::circuit::{Access, NodeId, RowIndex};
 use ripple_storage::{
-    BATCH_BYTES, BATCH_ROWS, Reservation, ZBatch,
+    Reservation, ZBatch, batch_rows,
     index::{Gathered, HeldBatches, Holder, KeyRange, PARALLEL_ENTRIES, Sorter, ZSet, max_held_bytes},
     row::{Entries, Layout},
 };
@@ -181,7 +181,7 @@ impl Probe<'_> {
         };
         let kept = batch.filter(&BooleanArray::from(Vec::from_iter(matches.iter().map(is_kept))))?;
         let matches = Vec::from_iter(matches.iter().copied().filter(is_kept));
-        let max_rows = (BATCH_BYTES / partners.widest.max(1)).clamp(1, BATCH_ROWS);
+        let max_rows = batch_rows(partners.widest, 1);
         for (number, matches) in matches.chunks(max_rows).enumerate() {
             let ZBatch { rows, weights } = kept.slice(number * max_rows..number * max_rows + matches.len());
             let sides = if self.side == LEFT { [&rows, &partners.rows] } else { [&partners.rows, &rows] };

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use super::{
     KeyRange, ZSet,
-    padded::Padded,
     run::{SortedRun, Tree},
     run_writer::{RunWriter, Section},
 };
@@ -69,12 +68,12 @@ fn copy<W: Write + Send>(
 ) -> Result<Option<Tree>> {
     let branches = run.level(1, usize::MAX)?;
     let sections = env.parallel(branches.chunks(BRANCHES_COPIED_TOGETHER).collect(), |branches| {
-        let (mut section, mut body) = (writer.section(&[]), Padded::default());
+        let mut section = writer.section(&[]);
         for (_, at) in branches {
             let branch = run.branch(*at)?;
             for leaf in 0..branch.len() {
-                body.splice_exact(0, &run.read(branch.child(leaf))?);
-                section.add_keys_of_leaf(body.span()).map_err(&failed)?;
+                let body = run.read(branch.child(leaf))?;
+                section.add_keys_of_leaf(&body).map_err(&failed)?;
                 section.push_leaf(branch.fence(leaf).to_vec(), &body).map_err(&failed)?;
             }
         }

@@ -101,7 +101,7 @@ impl<W: Write> RunWriter<W> {
         Self { packs: entries >= MIN_PACKED_ENTRIES, ..self }
     }
 
-    pub fn has_filters(&self) -> bool {
+    fn has_filters(&self) -> bool {
         self.keys.is_some()
     }
 
@@ -281,10 +281,12 @@ impl<W: Write> SectionWriter<'_, W> {
     }
 
     /// Adds the keys in a leaf with this `body` to the filters, if the run has any. Call it for each leaf that is copied.
-    pub fn add_keys_of_leaf(&mut self, body: Span) -> io::Result<()> {
+    pub fn add_keys_of_leaf(&mut self, body: &[u8]) -> io::Result<()> {
         let Some(layout) = &self.run.keys else { return Ok(()) };
         let malformed = || io::Error::other("a leaf in a temporary file is damaged");
-        let mut entry = Padded::default();
+        let (mut padded, mut entry) = (Padded::with_capacity(body.len()), Padded::default());
+        padded.splice_exact(0, body);
+        let body = padded.span();
         if PackedLeaf::is_packed(body.bytes()) {
             let mut leaf = PackedLeaf::parse(body.bytes()).ok_or_else(malformed)?;
             leaf.fields.truncate(layout.key_columns().len());
