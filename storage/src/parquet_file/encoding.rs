@@ -1,6 +1,11 @@
 //! Chooses encodings and page sizes so that a wide table can be written and read within the memory limit.
 
-use arrow::datatypes::{DataType, Schema};
+use std::collections::HashSet;
+
+use arrow::{
+    array::{Array, AsArray, RecordBatch},
+    datatypes::{DataType, Float64Type},
+};
 use parquet::{
     arrow::ArrowSchemaConverter,
     basic::{Compression, Encoding},
@@ -18,11 +23,14 @@ const MIN_ENCODER_BYTES: usize = 8 << 20;
 const PAGES_BYTES: usize = 32 << 20;
 /// With less than this for each column, a row group would be mostly metadata.
 const MIN_CHUNK_BYTES: usize = 4 << 10;
+/// If this many values have no repeat, their column has too many different ones for a dictionary to make it smaller.
+const SAMPLE_VALUES: usize = 1024;
 
-/// Settings for a Parquet file of `schema`, whose row groups should take about `memory_bytes` while they are written.
+/// Settings for a Parquet file that starts with `rows`, and whose row groups should take about `memory_bytes` while they are written.
 ///
 /// The encoders may use twice that. Columns whose encoders do not fit get the plain encoding, and are only compressed.
-pub fn writer_properties(schema: &Schema, memory_bytes: usize) -> Result<WriterPropertiesBuilder, ParquetError> {
+pub fn writer_properties(rows: &RecordBatch, memory_bytes: usize) -> Result<WriterPropertiesBuilder, ParquetError> {
+    let schema = rows.schema_ref();
     let leaves = ArrowSchemaConverter::new().convert(schema)?;
     let page_bytes = (PAGES_BYTES / leaves.num_columns().max(1)).clamp(2 * MIN_CHUNK_BYTES, 1 << 20);
     let mut properties = WriterProperties::builder()
@@ -36,7 +44,9 @@ pub fn writer_properties(schema: &Schema, memory_bytes: usize) -> Result<WriterP
     let mut delta_columns = Vec::new();
     for (leaf, column) in leaves.columns().iter().enumerate() {
         // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
-        match schema.field(leaves.get_column_root_idx(leaf)).data_type() {
+        let values = rows.column(leaves.get_column_root_idx(leaf));
+        match values.data_type() {
+            DataType::Float64 if are_all_different(values) => {}
             DataType::Decimal128(19.., _) => {}
             DataType::Decimal128(..) => delta_columns.push(column.path()),
             other if other.is_integer() || other.is_temporal() => delta_columns.push(column.path()),
@@ -53,4 +63,10 @@ pub fn writer_properties(schema: &Schema, memory_bytes: usize) -> Result<WriterP
         properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
     }
     Ok(properties)
+}
+
+/// Whether a sample of `floats` has no repeat. Computed floats are often like that.
+fn are_all_different(floats: &dyn Array) -> bool {
+    let sample = floats.as_primitive::<Float64Type>().iter().flatten().take(SAMPLE_VALUES);
+    floats.len() >= SAMPLE_VALUES && HashSet::<u64>::from_iter(sample.map(f64::to_bits)).len() == SAMPLE_VALUES
 }

@@ -56,8 +56,9 @@ impl<'a> FileSeries<'a> {
         if self.open.as_ref().is_some_and(|file| self.is_full(file)) {
             self.close(&[])?;
         }
-        let mut file = self.open.take().map_or_else(|| self.create(), Ok)?;
-        file.writer.write(&self.form.encode(rows)?).map_err(|error| self.failed(&file.path, error))?;
+        let rows = self.form.encode(rows)?;
+        let mut file = self.open.take().map_or_else(|| self.create(&rows), Ok)?;
+        file.writer.write(&rows).map_err(|error| self.failed(&file.path, error))?;
         file.rows += rows.num_rows() as u64;
         self.open = Some(file);
         Ok(())
@@ -71,7 +72,7 @@ impl<'a> FileSeries<'a> {
     /// rows, it writes an empty file for them.
     pub fn finish_with_stamps(mut self, stamps: &[Stamp]) -> Result<Vec<DataFile>> {
         if self.open.is_none() && !stamps.is_empty() {
-            self.open = Some(self.create()?);
+            self.open = Some(self.create(&RecordBatch::new_empty(self.form.file_schema().clone()))?);
         }
         self.close(stamps)?;
         Ok(self.files)
@@ -84,11 +85,12 @@ impl<'a> FileSeries<'a> {
             || chunks * FOOTER_BYTES_PER_CHUNK >= 2 * self.memory_bytes
     }
 
-    fn create(&self) -> Result<OpenFile> {
+    /// Starts a file, with encodings that suit its `first_rows`.
+    fn create(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
         let path = self.staging.data_name(&self.table);
         let out = ChecksumWriter::new(self.staging.create(&path)?);
         let properties =
-            writer_properties(self.form.file_schema(), self.memory_bytes).map_err(|error| self.failed(&path, error))?;
+            writer_properties(first_rows, self.memory_bytes).map_err(|error| self.failed(&path, error))?;
         let properties = properties.set_max_row_group_row_count(Some(ROW_GROUP_ROWS)).build();
         // The manifest has the types, so an embedded Arrow schema would add nothing.
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);

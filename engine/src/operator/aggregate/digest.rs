@@ -13,7 +13,7 @@ use ripple_storage::{
     row::Layout,
 };
 
-use super::{MAX_ROWS, partial::Partials, values::ValueSorter};
+use super::{MAX_ROWS, keys::GroupKeys, partial::Partials, values::ValueSorter};
 use crate::{Result, operator::Sink};
 
 /// A summary of a change that has all that an aggregate needs: the [partial states](Partials), and then the change to
@@ -40,13 +40,13 @@ pub fn digest(
         rows_seen.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| too_many_copies())?;
 
         let groups = batch.project(&aggregate.by)?;
-        let key_integers = if sorters.is_empty() { None } else { keys.integers(&groups)? };
-        let keys = keys.encode(&groups)?;
+        let keys = GroupKeys::new(keys, &groups)?;
         for sorter in &sorters {
             let operands = sorter.values.operands;
-            sorter.push(&keys, key_integers.as_deref(), operands.evaluate(&batch.rows)?, &weights(operands, &batch))?;
+            sorter.push(&keys, operands.evaluate(&batch.rows)?, &weights(operands, &batch))?;
         }
-        partials.update(&keys, |states, groups| {
+        partials.update(&keys.of_stretches, |states, groups| {
+            let groups = &keys.for_each_row(groups);
             groups.iter().zip(&batch.weights).for_each(|(group, weight)| states.rows[*group] += weight);
             for (call, states) in aggregate.calls.iter().zip(&mut states.calls) {
                 if let Some(states) = states.as_mut().filter(|_| !call.operands.distinct) {

@@ -11,6 +11,7 @@
 
 mod digest;
 mod groups;
+mod keys;
 mod partial;
 mod selection;
 mod states;

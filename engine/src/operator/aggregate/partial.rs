@@ -1,10 +1,15 @@
 //! Folds a change into one partial state for each group that it touches.
 
+use std::{
+    cmp::Ordering,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use parking_lot::Mutex;
 use ripple_planner::circuit::Aggregate;
 use ripple_storage::{
     BATCH_BYTES, Env,
-    index::{Sorter, ZSet},
+    index::{MIN_PRESORTED_ENTRIES, Sorter, ZSet},
     row::{Entries, KeyMap},
 };
 
@@ -17,7 +22,7 @@ const MAX_BYTES: usize = 256 << 20;
 const FLUSHED_GROUPS: usize = 2048;
 
 /// A pool of hash tables of partial states. A thread takes one table for each batch. A table that grows too large is
-/// flushed into a sorter.
+/// flushed into a sorter. While many groups come in order, as they do from a join on their key, they need no table.
 ///
 /// Each entry of the result holds a group's key, the change in its row count, and the saved state of each additive
 /// call. A group may have several entries, which add up.
@@ -27,15 +32,24 @@ pub struct Partials<'a> {
     /// The tables that no thread is using.
     idle: Mutex<Vec<GroupTable>>,
     sorter: Sorter,
+    /// Whether two ordered batches have overlapped. Their groups may then come many more times, and need a table.
+    has_overlap: AtomicBool,
 }
 
 impl<'a> Partials<'a> {
     pub fn new(aggregate: &'a Aggregate, env: &'a Env) -> Self {
-        Self { aggregate, env, idle: Mutex::default(), sorter: Sorter::new(env) }
+        Self { aggregate, env, idle: Mutex::default(), sorter: Sorter::new(env), has_overlap: AtomicBool::new(false) }
     }
 
     /// Finds or adds the group of each key, and lets `update` change those groups.
     pub fn update(&self, keys: &Entries, update: impl FnOnce(&mut States, &[usize]) -> Result<()>) -> Result<()> {
+        let may_be_ordered = keys.len() > MIN_PRESORTED_ENTRIES && !self.has_overlap.load(Relaxed);
+        if let Some(ordered) = may_be_ordered.then(|| OrderedGroups::of(keys)).flatten() {
+            let mut states = States::new(self.aggregate)?;
+            states.resize(ordered.keys.len());
+            update(&mut states, &ordered.groups)?;
+            return self.flush_ordered(&ordered.keys, &states);
+        }
         let idle = self.idle.lock().pop();
         let mut table = idle.map_or_else(|| States::new(self.aggregate).map(GroupTable::new), Ok)?;
         let groups = table.groups(keys);
@@ -54,6 +68,22 @@ impl<'a> Partials<'a> {
         Ok(self.sorter.finish()?)
     }
 
+    /// Flushes the `states` of the groups with these ascending `keys`.
+    fn flush_ordered(&self, keys: &[&[u8]], states: &States) -> Result<()> {
+        // The first and the last group may have rows in the neighbouring batches too, which must not count as an overlap.
+        let (mut inner, mut ends, mut entry) = (Entries::default(), Entries::default(), Vec::new());
+        for (group, key) in keys.iter().enumerate() {
+            (*key).clone_into(&mut entry);
+            states.save(group, &mut entry)?;
+            if group == 0 || group + 1 == keys.len() { &mut ends } else { &mut inner }.push(&entry, 1);
+        }
+        if !self.sorter.try_push_ascending(&inner)? {
+            self.has_overlap.store(true, Relaxed);
+            self.sorter.push(&inner)?;
+        }
+        Ok(self.sorter.push(&ends)?)
+    }
+
     fn flush(&self, table: &GroupTable) -> Result<()> {
         // Groups that arrived in order then need no sort.
         let mut entries = Entries::default();
@@ -68,6 +98,30 @@ impl<'a> Partials<'a> {
             }
         }
         Ok(self.sorter.push(&entries)?)
+    }
+}
+
+/// The groups of a batch whose keys are in order.
+struct OrderedGroups<'a> {
+    /// The key of each group.
+    keys: Vec<&'a [u8]>,
+    /// The group of each row.
+    groups: Vec<usize>,
+}
+
+impl<'a> OrderedGroups<'a> {
+    /// Returns `None` unless `keys` are in order, and their groups are enough for a presorted batch.
+    fn of(keys: &'a Entries) -> Option<Self> {
+        let mut ordered = Self { keys: Vec::new(), groups: Vec::new() };
+        for (key, _) in keys.iter() {
+            match ordered.keys.last().map_or(Ordering::Less, |last| (*last).cmp(key)) {
+                Ordering::Less => ordered.keys.push(key),
+                Ordering::Equal => {}
+                Ordering::Greater => return None,
+            }
+            ordered.groups.push(ordered.keys.len() - 1);
+        }
+        (ordered.keys.len() >= MIN_PRESORTED_ENTRIES + 2).then_some(ordered)
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::{
     array::ArrayRef,
-    buffer::ScalarBuffer,
     compute::SortOptions,
     datatypes::{DataType, Field, Schema},
 };
@@ -13,9 +12,10 @@ use ripple_planner::circuit::{Operands, ValueSet};
 use ripple_storage::{
     Env, ZBatch,
     index::{Sorter, ZSet},
-    row::{Entries, KeyColumn, Layout},
+    row::{KeyColumn, Layout},
 };
 
+use super::keys::GroupKeys;
 use crate::Result;
 
 /// The layout of one of the values in `set`.
@@ -55,14 +55,7 @@ impl<'a> ValueSorter<'a> {
     }
 
     /// Adds the values in `args` under their groups' `keys`.
-    /// `key_integers` are the same keys as integers, if they are that.
-    pub fn push(
-        &self,
-        keys: &Entries,
-        key_integers: Option<&[ScalarBuffer<i64>]>,
-        args: Vec<ArrayRef>,
-        weights: &[i64],
-    ) -> Result<()> {
+    pub fn push(&self, keys: &GroupKeys, args: Vec<ArrayRef>, weights: &[i64]) -> Result<()> {
         let (competing, columns) = match self.values.ranking_by_value() {
             Some(ranking) => (ranking.competing(&args), ranking.columns(&args)),
             None => (None, args),
@@ -72,13 +65,14 @@ impl<'a> ValueSorter<'a> {
             *weight *= i64::from(competes);
         }
         let values = ZBatch::new(self.layout.schema().clone(), columns, weights.into())?;
-        if let Some(keys) = key_integers {
-            let columns = || Ok(self.layout.integers(&values)?.map(|values| [keys, &values].concat()));
-            if self.sorter.try_push_integers(&values.weights, columns)? {
-                return Ok(());
-            }
+        let integers = || {
+            let Some(values) = self.layout.integers(&values)? else { return Ok(None) };
+            Ok(keys.integers()?.map(|keys| [keys, values].concat()))
+        };
+        if self.sorter.try_push_integers(&values.weights, integers)? {
+            return Ok(());
         }
-        Ok(self.sorter.push(&self.layout.encode_after(keys, &values)?)?)
+        Ok(self.sorter.push(&self.layout.encode_after(keys.of_rows()?, &values)?)?)
     }
 
     pub fn finish(self) -> Result<ZSet> {

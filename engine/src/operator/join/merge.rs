@@ -183,6 +183,9 @@ impl MergeJoin<'_> {
             let mut inner = inner.seek(key, others)?;
             while inner.advance()? {
                 self.output.pair_with_outer_batch(side, inner.cursor)?;
+                if inner.cursor.change() == 0 {
+                    self.output.pair_with_stretch(side, inner.cursor)?;
+                }
             }
         }
         Ok(())
@@ -275,6 +278,27 @@ impl Output<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Does the same for the unchanged rows that follow the current one of `other`, if they can be decoded together.
+    #[inline]
+    fn pair_with_stretch(&mut self, side: usize, other: &mut Cursor) -> Result<()> {
+        let outer = &self.outer_batch.entries;
+        let (first_row, row_bytes) = (self.decoders[1 - side].len() as u32, other.entry().len());
+        let bytes_for_each = outer.size() + outer.len() * row_bytes;
+        let room = || ((BATCH_ROWS - self.output_rows.len()) / outer.len()).min((BATCH_BYTES - self.bytes) / bytes_for_each.max(1));
+        let Some(weights) = other.decode_stretch(&mut self.decoders[1 - side], room)? else { return Ok(()) };
+        let OuterBatch { entries, before, decoded } = &mut self.outer_batch;
+        for ((entry, after), (before, decoded)) in entries.iter().zip(before.iter().zip(decoded)) {
+            if *decoded == NO_ROW {
+                *decoded = decode(&mut self.decoders[side], entry)?;
+            }
+            for (other_row, weight) in (first_row..).zip(&weights) {
+                let weight = weight.checked_mul(after - before).ok_or_else(too_many_copies)?;
+                self.output_rows.push(side, *decoded, other_row, weight);
+            }
+        }
+        self.flush_if_full(weights.len() * bytes_for_each).map(drop)
     }
 
     /// Adds a row of `side` with no partner.

@@ -3,6 +3,7 @@
 use datafusion::{common::internal_datafusion_err, error::Result};
 
 /// Appends an integer as a zigzag varint, which is short for values near zero.
+#[inline]
 pub fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
     let value: i128 = value.into();
     let mut rest = ((value << 1) ^ (value >> 127)) as u128;
@@ -16,9 +17,10 @@ pub fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
 /// Reads what [`put_int`] wrote, and moves past it.
 #[inline(always)]
 pub fn take_int<T: TryFrom<i128>>(bytes: &mut &[u8]) -> Result<T> {
-    // Most take one byte.
-    let (zigzag, len) = match bytes.first() {
-        Some(only @ ..0x80) => (u128::from(*only), 1),
+    // Most take one or two bytes.
+    let (zigzag, len) = match **bytes {
+        [only @ ..0x80, ..] => (u128::from(only), 1),
+        [low, high @ ..0x80, ..] => (u128::from(high) << 7 | u128::from(low & 0x7f), 2),
         _ => read_varint(bytes).ok_or_else(malformed)?,
     };
     *bytes = &bytes[len..];
@@ -38,6 +40,7 @@ pub fn put_bytes(out: &mut Vec<u8>, value: &[u8]) {
 }
 
 /// Reads what [`put_bytes`] wrote, and moves past it.
+#[inline(always)]
 pub fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
     let length = take_int(bytes)?;
     take(bytes, length)
@@ -69,6 +72,7 @@ pub(super) fn take_option<T>(bytes: &mut &[u8], take: impl FnOnce(&mut &[u8]) ->
 }
 
 /// Removes the first `length` bytes, and returns them.
+#[inline(always)]
 fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
     bytes.split_off(..length).ok_or_else(malformed)
 }

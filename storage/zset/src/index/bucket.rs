@@ -13,6 +13,7 @@ use super::{
     cursor::too_many_copies,
     padded::{PADDING, Padded, Span},
     pages::Pages,
+    radix,
 };
 use crate::{Result, row::leading_bytes};
 
@@ -22,12 +23,6 @@ const ITEM_BYTES: usize = 12;
 const INLINE: u32 = 1 << 31;
 /// A group of up to this many tied items is sorted by comparing whole entries.
 const MAX_COMPARED_TIES: usize = 8;
-/// Fewer items than this are sorted by comparison alone.
-const MIN_RADIX_ITEMS: usize = 64;
-/// The most bits by which one pass of the radix sort divides items.
-const MAX_RADIX_BITS: u32 = 14;
-/// A group of up to this many items is left to the insertion sort.
-const MAX_INSERTED_ITEMS: u32 = 12;
 
 /// A buffer that an inline entry is unpacked into, with its padding.
 type InlineBuffer = [u8; ITEM_BYTES + PADDING];
@@ -94,7 +89,7 @@ impl Bucket {
         let mut tied = vec![(0..items.len(), 0)];
         while let Some((range, depth)) = tied.pop() {
             let mut start = range.start;
-            sort_items(&mut items[range.clone()]);
+            radix::sort(&mut items[range.clone()]);
             for group in items[range].chunk_by_mut(|a, b| a >> 32 == b >> 32) {
                 start += group.len();
                 // Items with offsets sort before inline items. A group of only inline items is already sorted by
@@ -132,47 +127,6 @@ impl Bucket {
         }
         group.sort_unstable_by(|a, b| entry(a).compare(entry(b)));
         None
-    }
-}
-
-/// Sorts `items` by the bytes that they hold, and items with the same bytes by handle.
-///
-/// A counting sort on the highest bits that differ comes first, and leaves small groups for an insertion sort. Comparisons
-/// are slow because their outcomes cannot be predicted.
-pub fn sort_items(items: &mut [u128]) {
-    if items.len() < MIN_RADIX_ITEMS {
-        return items.sort_unstable();
-    }
-    let (low, high) = items.iter().fold((u128::MAX, 0), |(low, high), item| (low.min(*item), high.max(*item)));
-    let bits = (items.len().ilog2() + 1).min(MAX_RADIX_BITS);
-    let shift = (u128::BITS - (high - low).leading_zeros()).saturating_sub(bits);
-    if shift < 32 {
-        return items.sort_unstable();
-    }
-    let digit = |item: u128| ((item - low) >> shift) as usize;
-    let mut ends = vec![0u32; 1 << bits];
-    items.iter().for_each(|item| ends[digit(*item)] += 1);
-    ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    let unsorted = items.to_vec();
-    for item in unsorted {
-        let end = &mut ends[digit(item)];
-        items[*end as usize] = item;
-        *end += 1;
-    }
-    let mut start = 0;
-    for end in ends {
-        if end - start > MAX_INSERTED_ITEMS {
-            sort_items(&mut items[start as usize..end as usize]);
-        }
-        start = end;
-    }
-    for mut at in 1..items.len() {
-        let item = items[at];
-        while at > 0 && items[at - 1] > item {
-            items[at] = items[at - 1];
-            at -= 1;
-        }
-        items[at] = item;
     }
 }
 

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::{Error, Result, row::Decoder};
 
+/// After this many entries in a row from one run, a cursor expects more of them. Looking for them takes a few searches.
+const MIN_STREAK: u8 = 3;
+
 /// The entries from `start` up to, but not including, `end`. The default holds all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct KeyRange {
@@ -65,6 +68,8 @@ pub struct Cursor {
     entry: Padded,
     before: i64,
     change: i64,
+    /// The run that the last entries since the seek came from, and no other, and how many those are modulo 256.
+    streak: (usize, u8),
 }
 
 impl Cursor {
@@ -87,6 +92,7 @@ impl Cursor {
             entry: Padded::default(),
             before: 0,
             change: 0,
+            streak: (0, 0),
         }
     }
 
@@ -135,6 +141,7 @@ impl Cursor {
         }
         self.is_filtered = is_filtered;
         self.moved = false;
+        self.streak.1 = 0;
         let target = self.target.get_or_insert_default();
         std::mem::swap(target, &mut self.next_target);
         let (key, start) = (target.span(), self.start.span());
@@ -201,6 +208,7 @@ impl Cursor {
             self.entry.splice(0, run.entry());
             (self.before, self.change) = if self.before_runs == 1 { (run.weight(), 0) } else { (0, run.weight()) };
             self.moved = true;
+            self.streak.1 = self.streak.1.wrapping_add(1);
             return self.runs[0].advance().map(|()| true);
         }
         loop {
@@ -217,6 +225,7 @@ impl Cursor {
             self.change = 0;
             self.moved = true;
             let mut number = heap_key.run();
+            self.streak = (number, if number == self.streak.0 { self.streak.1.wrapping_add(1) } else { 1 });
             loop {
                 let run = &mut self.runs[number];
                 let lane = if number < self.before_runs { &mut self.before } else { &mut self.change };
@@ -230,6 +239,7 @@ impl Cursor {
                 {
                     break;
                 }
+                self.streak.1 = 0;
             }
             if self.before != 0 || self.change != 0 {
                 return Ok(true);
@@ -237,12 +247,33 @@ impl Cursor {
         }
     }
 
-    /// If the next entries are the rest of a packed leaf, passes them to `decoder` as whole columns. That is much quicker
-    /// than one at a time. The cursor must not have been given a seek.
+    /// If the next entries are in one packed leaf, and no other run has an entry among them, passes up to `max_rows` of them
+    /// to `decoder` as whole columns. That is much quicker than one at a time. Returns their weights, unless there are none.
+    ///
+    /// Call it only after [`advance`](Self::advance) has returned true. The entries come from the same run as the current
+    /// one, so their weights are in the index if [`before`](Self::before) is not zero, and otherwise in the change.
     #[inline]
-    pub(super) fn decode_rest_of_leaf(&mut self, decoder: &mut Decoder) -> Result<()> {
-        let end = self.has_end().then(|| self.end.span());
-        if let [only] = &mut self.runs[..] { only.decode_rest_of_leaf(end, decoder) } else { Ok(()) }
+    pub fn decode_stretch(&mut self, decoder: &mut Decoder, max_rows: impl FnOnce() -> usize) -> Result<Option<Vec<i64>>> {
+        if self.streak.1 == MIN_STREAK { self.decode_streak(decoder, max_rows()) } else { Ok(None) }
+    }
+
+    #[inline(never)]
+    fn decode_streak(&mut self, decoder: &mut Decoder, max_rows: usize) -> Result<Option<Vec<i64>>> {
+        let number = self.streak.0;
+        let has_prefix = |top: Span| top.shared_len(self.entry.span()) >= self.prefix_len;
+        if !self.top().is_some_and(has_prefix) || self.runs.len() > 1 && self.heap.top().run() != number {
+            return Ok(None);
+        }
+        let others = self.heap.runners_up().map(|run| self.runs[run].entry());
+        let rows = self.runs[number].stretch(self.prefix_len, others.chain(self.has_end().then(|| self.end.span())));
+        let rows = rows.start..rows.start + rows.len().min(max_rows);
+        let weights = self.runs[number].decode(rows, decoder, &mut self.entry)?;
+        if self.runs.len() > 1 {
+            self.heap.replace_top(number, &self.runs);
+        }
+        // After a success it tries again at once. Otherwise it waits until the count wraps around, or another run comes.
+        self.streak.1 -= u8::from(!weights.is_empty());
+        Ok(Some(weights).filter(|weights| !weights.is_empty()))
     }
 
     /// The current entry.

@@ -61,6 +61,11 @@ impl Heap {
         self.0.first().copied().unwrap_or(HeapKey::END)
     }
 
+    /// The numbers of up to two runs, one of which has the least entry after that of the top run.
+    pub fn runners_up(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().skip(1).take(2).map(|heap_key| heap_key.run())
+    }
+
     /// Rebuilds the heap after any of the runs have moved.
     pub fn rebuild(&mut self, runs: &[RunCursor]) {
         let valid = runs.iter().enumerate().filter(|(_, run)| run.is_valid() && !run.is_skipped());

@@ -1,25 +1,22 @@
 //! Sorts rows of integers without encoding them as entries, which is several times as fast.
 //!
-//! Each field needs only as many bits as the range of its values, so a whole row and its weight usually fit in one
-//! 128-bit *key*. The keys are divided into buckets that fit in the processor's cache. Each bucket is sorted, and written
-//! as [packed](super::packed) leaves.
+//! Each row becomes one [key](super::integer_keys). The keys are divided into buckets that fit in the processor's cache.
+//! Each bucket is sorted, and written as [packed](super::packed) leaves.
 
 use std::io;
 
 use arrow::buffer::ScalarBuffer;
 
 use super::{
-    bucket::sort_items,
-    packed::{self, Column, PackedLeaf},
-    padded::Padded,
+    integer_keys::{KeyField, KeyFormat, PackedKeys},
+    packed,
     pages::Pages,
+    radix::{self, Word},
     run_writer::{RunWriter, Section, SectionWriter},
     sorter::{RunInMemory, SAMPLE_EVERY, spill_failed},
     too_many_copies,
 };
 use crate::{Env, Result};
-
-type Key = u128;
 
 /// The keys of a bucket of this size fit in the processor's cache twice.
 const BUCKET_ROWS: usize = 1 << 13;
@@ -28,46 +25,38 @@ const MAX_BUCKETS: usize = 2048;
 const OVERSAMPLING: usize = 16;
 /// The range of the keys is divided into up to this many cells for each bucket.
 const CELLS_PER_BUCKET: usize = 16;
-/// One task divides about this many rows among the buckets.
-const TASK_ROWS: usize = 1 << 16;
+/// One task divides at least this many rows among the buckets, and this many for each bucket if that is more.
+const MIN_TASK_ROWS: usize = 1 << 14;
+const TASK_ROWS_PER_BUCKET: usize = 48;
 
-/// Unsorted rows whose keys fit in a [`Key`].
+/// Unsorted rows that fit in keys.
 #[derive(Debug, Default)]
 pub struct IntegerRows {
+    /// Each batch has the narrowest format that holds its own rows.
     batches: Vec<Batch>,
-    /// The least and the greatest value of each field, and then of the weights.
-    ranges: Vec<(i64, i64)>,
+    /// The format that holds all rows.
+    format: KeyFormat,
     rows: usize,
 }
 
-/// Some rows, in the form of a packed leaf but in any order.
 #[derive(Debug)]
 struct Batch {
-    leaf: PackedLeaf,
-    body: Padded,
-}
-
-impl Batch {
-    /// Its columns in the order of a key's fields.
-    fn columns(&self) -> impl Iterator<Item = &Column> {
-        self.leaf.fields.iter().chain([&self.leaf.weights])
-    }
+    format: KeyFormat,
+    keys: PackedKeys,
 }
 
 impl IntegerRows {
     /// The rows of `columns`, which must not be empty, unless their keys would be too long.
     pub fn of(columns: &[ScalarBuffer<i64>], weights: &[i64]) -> Option<Self> {
-        let ranges = Vec::from_iter(columns.iter().map(|column| &**column).chain([weights]).map(packed::range_of));
-        KeyField::all(&ranges)?;
-        let mut body = Padded::default();
-        packed::write_leaf(&mut body, columns, weights);
-        let leaf = PackedLeaf::parse(&body)?;
-        Some(Self { rows: leaf.len(), batches: vec![Batch { leaf, body }], ranges })
+        let columns = Vec::from_iter(columns.iter().map(|column| &**column).chain([weights]));
+        let format = KeyFormat::new(columns.iter().copied().map(packed::range_of))?;
+        let keys = if format.fits::<u64>() { format.keys::<u64>(&columns) } else { format.keys::<u128>(&columns) };
+        Some(Self { rows: keys.len(), batches: vec![Batch { format: format.clone(), keys }], format })
     }
 
     /// The most memory that its rows take, in bytes.
     pub fn size(&self) -> usize {
-        self.rows * size_of::<Key>() + self.batches.len() * 512
+        self.rows * size_of::<u128>() + self.batches.len() * 512
     }
 
     /// Takes the rows of `other` and returns true, unless the keys would become too long.
@@ -78,243 +67,193 @@ impl IntegerRows {
         if other.rows == 0 {
             return true;
         }
-        let ranges = Vec::from_iter(self.ranges.iter().zip(&other.ranges).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))));
-        let fits = self.ranges.len() == other.ranges.len() && KeyField::all(&ranges).is_some();
-        if fits {
-            self.batches.append(&mut other.batches);
-            self.rows += std::mem::take(&mut other.rows);
-            self.ranges = ranges;
-        }
-        fits
+        let Some(format) = self.format.union(&other.format) else { return false };
+        self.format = format;
+        self.batches.append(&mut other.batches);
+        self.rows += std::mem::take(&mut other.rows);
+        true
     }
 
     /// Sorts the rows into a run, unless there are none.
     pub fn sort(self, env: &Env) -> Result<Option<RunInMemory>> {
-        let Some(fields) = KeyField::all(&self.ranges).filter(|_| self.rows > 0) else { return Ok(None) };
-        let (weight, row_fields) = fields.split_last().expect("the weight is a field");
-        let buckets = Buckets::new(self.sample(row_fields), weight.row_unit());
+        match self.rows {
+            0 => Ok(None),
+            _ if self.format.fits::<u64>() => self.sort_as::<u64>(env),
+            _ => self.sort_as::<u128>(env),
+        }
+    }
+
+    fn sort_as<K: Word>(self, env: &Env) -> Result<Option<RunInMemory>> {
+        let buckets = Buckets::<K>::new(self.sample(), &self.format);
+        let task_rows = MIN_TASK_ROWS.max(TASK_ROWS_PER_BUCKET * buckets.len());
         let mut tasks: Vec<(usize, Vec<Batch>)> = Vec::new();
         for batch in self.batches {
-            let (rows, mut batches) = tasks.pop_if(|(rows, _)| *rows < TASK_ROWS).unwrap_or_default();
-            let rows = rows + batch.leaf.len();
+            let (rows, mut batches) = tasks.pop_if(|(rows, _)| *rows < task_rows).unwrap_or_default();
+            let rows = rows + batch.keys.len();
             batches.push(batch);
             tasks.push((rows, batches));
         }
         let divided =
-            env.parallel(tasks, |(_, batches)| -> Result<_> { Ok(Divided::new(batches, &fields, &buckets)) })?;
+            env.parallel(tasks, |(_, batches)| -> Result<_> { Ok(Divided::new(batches, &self.format, &buckets)) })?;
 
-        let writer = RunWriter::in_memory();
+        let (writer, (fields, weight)) = (RunWriter::in_memory(), self.format.row_and_weight());
         let write = |bucket: usize| {
-            let parts = divided.iter().map(|part| part.keys(bucket));
-            let rows = if buckets.has_one_row(bucket) {
-                add_up(parts.flatten(), weight)
+            let parts = Vec::from_iter(divided.iter().map(|part| part.keys::<K>(bucket)));
+            let (rows, weights) = if buckets.has_one_row(bucket) {
+                add_up_one_row(parts.into_iter().flatten(), weight)?
             } else {
-                add_up(sorted(parts), weight)
+                add_up(sorted(parts), weight)?
             };
-            write_section(&rows?, row_fields, writer.section(&[])).map_err(spill_failed)
+            write_section(&rows, &weights, fields, writer.section(&[])).map_err(spill_failed)
         };
-        let is_used = |bucket: &usize| divided.iter().any(|part| part.keys(*bucket).len() > 0);
-        let used = (0..=buckets.starts.len()).filter(is_used).collect();
+        let is_used = |bucket: &usize| divided.iter().any(|part| part.keys::<K>(*bucket).len() > 0);
+        let used = (0..buckets.len()).filter(is_used).collect();
         let (sections, samples): (Vec<_>, Vec<_>) = env.parallel(used, write)?.into_iter().unzip();
         let (pages, tree) = writer.finish(sections).map_err(spill_failed)?;
         Ok(tree.map(|tree| (pages, tree, samples.concat())))
     }
 
-    /// [`OVERSAMPLING`] keys, without their weights, for each bucket that the rows should have.
-    fn sample(&self, fields: &[KeyField]) -> Vec<Key> {
+    /// [`OVERSAMPLING`] keys for each bucket that the rows should have.
+    fn sample<K: Word>(&self) -> Vec<K> {
         let wanted = (self.rows / BUCKET_ROWS).min(MAX_BUCKETS) * OVERSAMPLING;
         let (mut sample, mut rows_so_far) = (Vec::new(), 0);
-        for Batch { leaf, body } in &self.batches {
-            rows_so_far += leaf.len();
-            for number in sample.len()..wanted * rows_so_far / self.rows {
-                // Positions are hashed, because sampling at a fixed interval would be biased for periodic data.
-                let row = twox_hash::XxHash3_64::oneshot(&number.to_le_bytes()) as usize % leaf.len();
-                sample.push(
-                    fields
-                        .iter()
-                        .zip(&leaf.fields)
-                        .map(|(field, column)| field.put(column.get(body.span(), row)))
-                        .sum(),
-                );
-            }
+        for Batch { format, keys } in &self.batches {
+            rows_so_far += keys.len();
+            // Positions are hashed, because sampling at a fixed interval would be biased for periodic data.
+            let row = |number: usize| twox_hash::XxHash3_64::oneshot(&number.to_le_bytes()) as usize % keys.len();
+            let rows = (sample.len()..wanted * rows_so_far / self.rows).map(row);
+            self.format.widen(format, &Vec::from_iter(rows.flat_map(|row| keys.get(row..row + 1))), &mut sample);
         }
         sample
     }
 }
 
-/// Where one field is in a key.
-struct KeyField {
-    least: i64,
-    mask: u64,
-    shift: u32,
-}
-
-impl KeyField {
-    /// The fields for values in these `ranges`, from the high end of a key on. It is `None` if they do not fit.
-    fn all(ranges: &[(i64, i64)]) -> Option<Vec<Self>> {
-        let mut shift = Key::BITS;
-        let field = |&(least, greatest): &(i64, i64)| {
-            // A constant takes one bit too, which keeps every shift below the width of a key.
-            let unused = (greatest.abs_diff(least) | 1).leading_zeros();
-            shift = shift.checked_sub(u64::BITS - unused)?;
-            Some(Self { least, mask: if least == greatest { 0 } else { u64::MAX >> unused }, shift })
-        };
-        ranges.iter().map(field).collect()
-    }
-
-    /// For the field of the weight, the least difference between the keys of two rows, if their weights are left out.
-    fn row_unit(&self) -> Key {
-        (Key::from(self.mask) + 1) << self.shift
-    }
-
-    #[inline(always)]
-    fn put(&self, value: i64) -> Key {
-        Key::from(value.wrapping_sub(self.least) as u64) << self.shift
-    }
-
-    #[inline(always)]
-    fn get(&self, key: Key) -> i64 {
-        self.least.wrapping_add_unsigned((key >> self.shift) as u64 & self.mask)
-    }
-}
-
 /// The boundaries between buckets.
-struct Buckets {
+struct Buckets<K> {
     /// The least key of each bucket but the first. Its weight is left out, so that all copies of a row are in one bucket.
-    starts: Vec<Key>,
-    /// The [least difference](KeyField::row_unit) between two starts.
-    row_unit: Key,
+    starts: Vec<K>,
+    /// The least difference between two starts.
+    row_unit: K,
     /// For each cell, how many starts are in earlier cells. So a search has to look only at the starts in one cell.
     cells: Vec<u16>,
-    /// A cell holds the keys whose high halves are equal but for this many low bits.
+    /// A cell holds the keys that are equal but for this many low bits.
     cell_bits: u32,
 }
 
-impl Buckets {
-    fn new(mut sample: Vec<Key>, row_unit: Key) -> Self {
-        sample.sort_unstable();
+impl<K: Word> Buckets<K> {
+    fn new(mut sample: Vec<K>, format: &KeyFormat) -> Self {
+        let weight_mask = K::from(format.row_and_weight().1.mask);
+        let row_unit = weight_mask + K::from(1);
+        radix::sort(&mut sample);
         let mut starts = Vec::new();
         for keys in sample.chunks_exact(OVERSAMPLING).skip(1) {
+            let [first, last] = [keys[0], keys[OVERSAMPLING - 1]].map(|key| key & !weight_mask);
+            starts.push(first);
             // A row with very many copies gets a bucket of its own, which needs no sorting and so no memory.
-            let is_common = keys[0] == keys[OVERSAMPLING - 1];
-            starts.extend([keys[0]].into_iter().chain(keys[0].checked_add(row_unit).filter(|_| is_common)));
+            starts.extend((first == last).then(|| first + row_unit));
         }
         starts.sort_unstable();
         starts.dedup();
         let cells = (CELLS_PER_BUCKET * (starts.len() + 1)).next_power_of_two();
-        let cell_bits = u64::BITS - cells.ilog2();
-        let mut buckets = Self { starts, row_unit, cells: Vec::new(), cell_bits };
-        let earlier = |cell: usize| buckets.starts.partition_point(|start| buckets.cell(*start) < cell) as u16;
-        buckets.cells = (0..=cells).map(earlier).collect();
-        buckets
+        let cell_bits = format.bits.saturating_sub(cells.ilog2());
+        let earlier = |cell: u64| starts.partition_point(|start| (*start >> cell_bits).low() < cell) as u16;
+        Self { cells: (0..=cells as u64).map(earlier).collect(), starts, row_unit, cell_bits }
+    }
+
+    fn len(&self) -> usize {
+        self.starts.len() + 1
     }
 
     #[inline(always)]
-    fn cell(&self, key: Key) -> usize {
-        ((key >> 64) as u64 >> self.cell_bits) as usize
-    }
-
-    #[inline(always)]
-    fn of(&self, key: Key) -> u16 {
-        let [from, to] = [0, 1].map(|next| self.cells[self.cell(key) + next]);
+    fn of(&self, key: K) -> u16 {
+        let cell = (key >> self.cell_bits).low() as usize;
+        let (from, to) = (self.cells[cell], self.cells[cell + 1]);
         from + self.starts[from.into()..to.into()].partition_point(|start| *start <= key) as u16
     }
 
     /// Whether `bucket` can hold only the copies of one row.
     fn has_one_row(&self, bucket: usize) -> bool {
-        let start = bucket.checked_sub(1).map_or(0, |previous| self.starts[previous]);
-        start.checked_add(self.row_unit) == self.starts.get(bucket).copied()
+        let start = bucket.checked_sub(1).map_or(K::default(), |previous| self.starts[previous]);
+        self.starts.get(bucket).is_some_and(|end| *end - start == self.row_unit)
     }
 }
 
 /// The keys of some batches, grouped by bucket.
 struct Divided {
-    /// The first `width` bytes of each key. Its other bytes are zero.
-    bytes: Vec<u8>,
-    width: usize,
-    /// The number of the first key of each bucket, and then the number of keys.
-    starts: Vec<u32>,
+    keys: PackedKeys,
+    /// Where the keys of each bucket end.
+    ends: Vec<u32>,
 }
 
 impl Divided {
-    fn new(batches: Vec<Batch>, fields: &[KeyField], buckets: &Buckets) -> Self {
-        let mut keys = vec![0; batches.iter().map(|batch| batch.leaf.len()).sum()];
-        let mut rest = &mut keys[..];
+    fn new<K: Word>(batches: Vec<Batch>, format: &KeyFormat, buckets: &Buckets<K>) -> Self {
+        let mut keys = Vec::with_capacity(batches.iter().map(|batch| batch.keys.len()).sum());
         for batch in batches {
-            let own = rest.split_off_mut(..batch.leaf.len()).expect("there is a key for each row");
-            let body = batch.body.span();
-            for (field, column) in fields.iter().zip(batch.columns()).filter(|(field, _)| field.mask > 0) {
-                own.iter_mut().enumerate().for_each(|(row, key)| *key |= field.put(column.get(body, row)));
-            }
+            format.widen(&batch.format, &Vec::from_iter(batch.keys.get(0..batch.keys.len())), &mut keys);
         }
         let destinations = Vec::from_iter(keys.iter().map(|key| buckets.of(*key)));
-        let mut starts = vec![0; buckets.starts.len() + 2];
-        destinations.iter().for_each(|bucket| starts[usize::from(*bucket)] += 1);
-        starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        let (mut order, mut next) = (vec![0; keys.len()], starts.clone());
-        for (row, bucket) in (0u32..).zip(destinations) {
-            let next = &mut next[usize::from(bucket)];
-            order[*next as usize] = row;
-            *next += 1;
-        }
-        let width = size_of::<Key>() - fields[fields.len() - 1].shift as usize / 8;
-        let mut bytes = vec![0; keys.len() * width + size_of::<Key>()];
-        for (at, row) in order.into_iter().enumerate() {
-            bytes[at * width..][..size_of::<Key>()].copy_from_slice(&keys[row as usize].to_be_bytes());
-        }
-        Self { bytes, width, starts }
+        let mut ends = vec![0; buckets.len()];
+        destinations.iter().for_each(|bucket| ends[usize::from(*bucket)] += 1);
+        let (mut destinations, mut grouped) = (destinations.into_iter(), vec![K::default(); keys.len()]);
+        radix::scatter(&keys, |_| destinations.next().unwrap_or(0).into(), &mut ends, &mut grouped);
+        Self { keys: PackedKeys::new(&grouped, format.bits), ends }
     }
 
-    fn keys(&self, bucket: usize) -> impl ExactSizeIterator<Item = Key> {
-        let mask = Key::MAX << (Key::BITS as usize - 8 * self.width);
-        (self.starts[bucket]..self.starts[bucket + 1]).map(move |at| {
-            let bytes = self.bytes[at as usize * self.width..].first_chunk().expect("spare bytes follow the last key");
-            Key::from_be_bytes(*bytes) & mask
-        })
+    fn keys<K: Word>(&self, bucket: usize) -> impl ExactSizeIterator<Item = K> {
+        let start = bucket.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+        self.keys.get(start as usize..self.ends[bucket] as usize)
     }
 }
 
 /// The keys of `parts`, in order.
-fn sorted(parts: impl Iterator<Item = impl Iterator<Item = Key>>) -> std::vec::IntoIter<Key> {
-    let mut keys = Vec::with_capacity(2 * BUCKET_ROWS);
-    parts.for_each(|part| keys.extend(part));
-    sort_items(&mut keys);
-    keys.into_iter()
+fn sorted<K: Word>(parts: Vec<impl ExactSizeIterator<Item = K>>) -> Vec<K> {
+    let mut keys = Vec::with_capacity(parts.iter().map(ExactSizeIterator::len).sum());
+    parts.into_iter().for_each(|part| keys.extend(part));
+    radix::sort(&mut keys);
+    keys
 }
 
-/// Each row of the sorted `keys` once, with the sum of its values of `weight`, unless that is zero.
-fn add_up(keys: impl Iterator<Item = Key>, weight: &KeyField) -> Result<Vec<(Key, i64)>> {
-    let (mut rows, row_mask) = (Vec::<(Key, i64)>::with_capacity(keys.size_hint().0), !(weight.row_unit() - 1));
-    for key in keys {
-        match rows.last_mut() {
-            Some((row, sum)) if *row == key & row_mask => {
-                *sum = sum.checked_add(weight.get(key)).ok_or_else(too_many_copies)?;
-            }
-            _ => rows.push((key & row_mask, weight.get(key))),
-        }
+/// One of the sorted `keys` for each row, and the sums of their values of `weight`. A row whose sum is zero is left out.
+fn add_up<K: Word>(mut keys: Vec<K>, weight: KeyField) -> Result<(Vec<K>, Vec<i64>)> {
+    let (mut sums, row_mask) = (vec![0; keys.len()], !K::from(weight.mask));
+    let (mut rows, mut sum) = (0, 0i64);
+    // Whether a row repeats is hard to predict, so each key is written, and only the count depends on that.
+    for at in 0..keys.len() {
+        let key = keys[at];
+        sum = sum.checked_add(weight.get(key)).ok_or_else(too_many_copies)?;
+        (keys[rows], sums[rows]) = (key, sum);
+        let is_last = keys.get(at + 1).is_none_or(|next| *next & row_mask != key & row_mask);
+        rows += usize::from(is_last & (sum != 0));
+        sum = std::hint::select_unpredictable(is_last, 0, sum);
     }
-    rows.retain(|(_, sum)| *sum != 0);
-    Ok(rows)
+    keys.truncate(rows);
+    sums.truncate(rows);
+    Ok((keys, sums))
 }
 
-/// Writes the `sorted` keys with their weights. Returns the section, and a sample of its entries.
-fn write_section(
-    sorted: &[(Key, i64)],
+/// As [`add_up`], for any number of `keys` of one row.
+fn add_up_one_row<K: Word>(mut keys: impl Iterator<Item = K>, weight: KeyField) -> Result<(Vec<K>, Vec<i64>)> {
+    let total = keys.try_fold((K::default(), 0i64), |(_, sum), key| Some((key, sum.checked_add(weight.get(key))?)));
+    Ok([total.ok_or_else(too_many_copies)?].into_iter().filter(|(_, sum)| *sum != 0).unzip())
+}
+
+/// Writes the `sorted` keys with their `weights`. Returns the section, and a sample of its entries.
+fn write_section<K: Word>(
+    sorted: &[K],
+    weights: &[i64],
     fields: &[KeyField],
     mut section: SectionWriter<Pages>,
 ) -> io::Result<(Section, Vec<Vec<u8>>)> {
-    let (mut columns, mut weights) = (vec![Vec::new(); fields.len()], Vec::new());
+    let mut columns = vec![Vec::new(); fields.len()];
     let leaves = sorted.len().div_ceil(packed::leaf_rows(fields.len()));
-    for leaf in sorted.chunks(sorted.len().div_ceil(leaves.max(1)).max(1)) {
-        for (column, field) in columns.iter_mut().zip(fields) {
+    let leaf_rows = sorted.len().div_ceil(leaves.max(1)).max(1);
+    for (keys, weights) in sorted.chunks(leaf_rows).zip(weights.chunks(leaf_rows)) {
+        for (column, &field) in columns.iter_mut().zip(fields) {
             column.clear();
-            column.extend(leaf.iter().map(|(key, _)| field.get(*key)));
+            column.extend(keys.iter().map(|key| field.get(*key)));
         }
-        weights.clear();
-        weights.extend(leaf.iter().map(|(_, weight)| weight));
-        section.push_columns(&columns, &weights)?;
+        section.push_columns(&columns, weights)?;
     }
-    let entry =
-        |(key, _): &(Key, i64)| packed::entry_at(&Vec::from_iter(fields.iter().map(|field| [field.get(*key)])), 0);
+    let entry = |key: &K| packed::entry_at(&Vec::from_iter(fields.iter().map(|field| [field.get(*key)])), 0);
     Ok((section.finish()?, sorted.iter().step_by(SAMPLE_EVERY).map(entry).collect()))
 }

@@ -14,6 +14,7 @@ mod cursor;
 mod filter;
 mod heap;
 mod holder;
+mod integer_keys;
 mod integer_sort;
 mod merge;
 mod net_change;
@@ -23,6 +24,7 @@ mod pages;
 mod pieces;
 mod prefetch;
 mod presorted;
+mod radix;
 mod run;
 mod run_cursor;
 mod run_writer;
@@ -38,11 +40,12 @@ pub use cursor::{Cursor, KeyRange, too_many_copies};
 pub use holder::{Gathered, HeldBatches, Holder, max_held_bytes};
 pub use net_change::NetChange;
 pub use pieces::{MAX_PIECES, MergeProgress, PartialMerge};
+pub use presorted::MIN_PRESORTED_ENTRIES;
 pub use sorter::{Collector, Sorter, spill_failed};
 pub use stored::{Destination, StoredRun};
 
 use self::run::SortedRun;
-use crate::{Env, Error, Result, ZBatch, row::Layout};
+use crate::{BATCH_ROWS, Env, Error, Result, ZBatch, row::Layout};
 
 /// The version of the block format, of the row encoding, and of what operators keep in indexes. An index of any other
 /// version is rebuilt.
@@ -172,7 +175,8 @@ impl ZSet {
         let mut next = move || {
             while !decoder.is_full() && cursor.advance()? {
                 decoder.push(cursor.entry(), cursor.change())?;
-                cursor.decode_rest_of_leaf(&mut decoder)?;
+                let room = BATCH_ROWS - decoder.len();
+                cursor.decode_stretch(&mut decoder, || room)?;
             }
             (!decoder.is_empty()).then(|| decoder.finish()).transpose()
         };

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::{
     block::{read_number, write_number},
     padded::{Padded, Span},
-    search::partition_point,
+    search::{partition_point, partition_point_near_start},
 };
 use crate::row::EncodedInt;
 
@@ -114,12 +114,14 @@ fn write_codes(out: &mut Padded, bits: u32, codes: impl ExactSizeIterator<Item =
         let (mut word, mut used, mut at) = (0, 0, 0);
         for code in codes {
             word |= code << used;
-            room[at..at + 8].copy_from_slice(&word.to_le_bytes());
             used += bits;
-            at += used as usize / 8;
-            word = word.unbounded_shr(used & !7);
-            used &= 7;
+            if used >= u64::BITS {
+                room[at..at + 8].copy_from_slice(&word.to_le_bytes());
+                (at, used) = (at + 8, used - u64::BITS);
+                word = code.unbounded_shr(bits - used);
+            }
         }
+        room[at..at + 8].copy_from_slice(&word.to_le_bytes());
         len
     });
 }
@@ -232,7 +234,7 @@ impl PackedLeaf {
         for field in &self.fields {
             let parsed = target.room()[at..].first_chunk().and_then(EncodedInt::parse);
             let Some((value, len)) = parsed.filter(|(_, len)| at + len <= target.len()) else { break };
-            rows.start = partition_point(rows.clone(), |row| field.get(body, row) < value);
+            rows.start = partition_point_near_start(rows.clone(), |row| field.get(body, row) < value);
             at += len;
             if at == target.len() {
                 break;
@@ -240,6 +242,19 @@ impl PackedLeaf {
             rows.end = partition_point(rows.clone(), |row| field.get(body, row) == value);
         }
         rows.start
+    }
+
+    /// The end of the `rows` that have the first one's values in the fields that make up its first `prefix_len` bytes.
+    pub fn end_of_prefix(&self, body: Span, mut rows: Range<usize>, prefix_len: usize) -> usize {
+        let (mut fields, mut len) = (self.fields.iter(), 0);
+        while len < prefix_len
+            && let Some(field) = fields.next()
+        {
+            let value = field.get(body, rows.start);
+            rows.end = partition_point(rows.clone(), |row| field.get(body, row) == value);
+            len += EncodedInt::of(value).len();
+        }
+        rows.end
     }
 
     /// Puts the entry at `row` in `entry`, and returns its weight.

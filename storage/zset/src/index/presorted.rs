@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{Reservation, row::Entries};
 
-/// A smaller batch would leave too many leaves half empty.
-const MIN_ENTRIES: usize = 1024;
+/// The least size of a presorted batch. A smaller one would leave too many leaves half empty.
+pub const MIN_PRESORTED_ENTRIES: usize = 1024;
 
 /// A run in memory that is made of ascending batches.
 pub struct Presorted {
@@ -46,7 +46,7 @@ pub enum Ascending<'a> {
 impl<'a> Ascending<'a> {
     /// `entries`, if they are many, strictly ascending, and have no weight of zero.
     pub fn entries(entries: &'a Entries) -> Option<Self> {
-        (entries.len() >= MIN_ENTRIES && entries.ascends() && entries.iter().all(|(_, weight)| weight != 0))
+        (entries.len() >= MIN_PRESORTED_ENTRIES && entries.ascends() && entries.iter().all(|(_, weight)| weight != 0))
             .then_some(Self::Entries(entries))
     }
 
@@ -54,7 +54,7 @@ impl<'a> Ascending<'a> {
     pub fn integers(columns: &'a [ScalarBuffer<i64>], weights: &'a [i64]) -> Option<Self> {
         let values = |row: usize| columns.iter().map(move |column| column[row]);
         let ascends = || (1..weights.len()).all(|row| values(row - 1).lt(values(row)));
-        (weights.len() >= MIN_ENTRIES && ascends() && !weights.contains(&0)).then_some(Self::Integers(columns, weights))
+        (weights.len() >= MIN_PRESORTED_ENTRIES && ascends() && !weights.contains(&0)).then_some(Self::Integers(columns, weights))
     }
 
     fn len(self) -> usize {

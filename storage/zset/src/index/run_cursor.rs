@@ -3,7 +3,7 @@
 //! Even if the blocks are corrupt, a seek ends at or above its target and each entry is greater than the previous one,
 //! or else the run is reported as damaged. Every loop over a cursor relies on this to terminate.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{
     block::{self, BlockRef, Branch},
@@ -193,24 +193,31 @@ impl RunCursor {
         Ok(())
     }
 
-    /// Passes the entries from the current one to the end of its leaf to `decoder`, and moves past them. It does nothing
-    /// unless the leaf is packed, and lies wholly below `end`.
-    #[inline]
-    pub fn decode_rest_of_leaf(&mut self, end: Option<Span>, decoder: &mut Decoder) -> Result<()> {
-        let Some(packed) = self.packed.as_ref().filter(|_| self.at.valid) else { return Ok(()) };
-        let (body, rows) = (self.leaf.span(), self.at.next - 1..packed.len());
-        if !decoder.takes_integers(packed.fields.len(), rows.len()) {
-            return Ok(());
-        }
-        packed.read(body, rows.end - 1, &mut self.candidate);
-        if end.is_some_and(|end| self.candidate.span().compare(end).is_ge()) {
-            return Ok(());
-        }
+    /// The rows of a packed leaf, from the current one on, that share its first `prefix_len` bytes and are below all
+    /// `limits`. It may leave out some at the end, and is empty for a plain leaf.
+    pub fn stretch<'a>(&self, prefix_len: usize, limits: impl Iterator<Item = Span<'a>>) -> Range<usize> {
+        let Some(packed) = self.packed.as_ref().filter(|_| self.at.valid) else { return 0..0 };
+        let (body, start) = (self.leaf.span(), self.at.next - 1);
+        let end = packed.end_of_prefix(body, start..packed.len(), prefix_len);
+        start..limits.fold(end, |end, limit| end.min(packed.skip_below(body, start, limit)))
+    }
+
+    /// Passes `rows`, which are the start of a [`stretch`](Self::stretch), to `decoder` and moves past them. Returns their
+    /// weights, and puts their last entry in `last`. It does nothing if the decoder cannot take them as integers.
+    pub fn decode(&mut self, rows: Range<usize>, decoder: &mut Decoder, last: &mut Padded) -> Result<Vec<i64>> {
+        let fits = |packed: &&PackedLeaf| !rows.is_empty() && decoder.takes_integers(packed.fields.len());
+        let Some(packed) = self.packed.as_ref().filter(fits) else { return Ok(Vec::new()) };
+        let body = self.leaf.span();
         let values = |column: &'_ Column| Vec::from_iter(rows.clone().map(|row| column.get(body, row)));
-        decoder.push_integers(packed.fields.iter().map(values), &values(&packed.weights))?;
-        std::mem::swap(&mut self.at.entry, &mut self.candidate);
+        let weights = values(&packed.weights);
+        decoder.push_integers(packed.fields.iter().map(values), &weights)?;
+        packed.read(body, rows.end - 1, last);
+        if self.entry().compare(last.span()).is_gt() {
+            return Err(self.run.damaged());
+        }
+        self.at.entry.splice(0, last.span());
         self.at.next = rows.end;
-        self.next_leaf()
+        self.advance().map(|()| weights)
     }
 
     /// Moves on from an entry below `target` to the first that is not. That is in this leaf, or starts the next.

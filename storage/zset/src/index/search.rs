@@ -13,3 +13,10 @@ pub fn partition_point(rows: Range<usize>, is_before: impl Fn(usize) -> bool) ->
     }
     first + usize::from(len == 1 && is_before(first))
 }
+
+/// As [`partition_point`], but quicker if the answer is one of the first few rows, as it is for seeks to many keys.
+#[inline(always)]
+pub fn partition_point_near_start(rows: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    let near = rows.start + 8;
+    partition_point(if near < rows.end && !is_before(near) { rows.start..near } else { rows }, is_before)
+}

@@ -200,8 +200,7 @@ impl Sorter {
 
     /// Adds entries.
     pub fn push(&self, entries: &Entries) -> Result<()> {
-        self.has_entries.fetch_or(!entries.is_empty(), Relaxed);
-        if self.try_push_presorted(Ascending::entries(entries))? {
+        if self.try_push_ascending(entries)? {
             return Ok(());
         }
         let mut collector = self.collector();
@@ -211,6 +210,12 @@ impl Sorter {
         }
         let combined = combiner.is_full(self.unreserved_bytes).then(|| combiner.drain());
         combined.map_or(Ok(()), |combined| collector.push_all(&combined))
+    }
+
+    /// Adds `entries` and returns true, if they are many, are in order, overlap no such batch, and fit in memory.
+    pub fn try_push_ascending(&self, entries: &Entries) -> Result<bool> {
+        self.has_entries.fetch_or(!entries.is_empty(), Relaxed);
+        self.try_push_presorted(Ascending::entries(entries))
     }
 
     /// Adds a batch, if it is in order, to the run of such batches, and says whether that took it.

@@ -74,10 +74,10 @@ impl Decoder {
         read.ok_or_else(malformed)
     }
 
-    /// Whether [`push_integers`](Self::push_integers) takes this many `rows` of this many `fields`.
+    /// Whether [`push_integers`](Self::push_integers) takes rows of this many `fields`.
     #[inline]
-    pub(crate) fn takes_integers(&self, fields: usize, rows: usize) -> bool {
-        self.is_all_integers && fields == self.columns.len() && self.len() + rows <= BATCH_ROWS
+    pub(crate) fn takes_integers(&self, fields: usize) -> bool {
+        self.is_all_integers && fields == self.columns.len()
     }
 
     /// Adds a row for each of `weights`, given the values of each field.

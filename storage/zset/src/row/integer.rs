@@ -49,6 +49,11 @@ impl EncodedInt {
         (!is_small(!value)).then_some(select_unpredictable(is_small(value), GREATEST_SMALL.wrapping_sub(value), !value))
     }
 
+    /// The number of its bytes.
+    pub fn len(self) -> usize {
+        self.len
+    }
+
     /// Writes it at position `at` of `room`, and returns where it ends. It overwrites [`MAX_BYTES`](Self::MAX_BYTES).
     #[inline(always)]
     pub fn write(self, room: &mut [u8], at: usize) -> usize {

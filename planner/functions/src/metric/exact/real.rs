@@ -19,6 +19,7 @@ impl BigFloat {
         Self { mantissa: BigInteger::Small(value.into()), exponent: 0 }
     }
 
+    #[inline]
     pub fn power_of_ten(power: u32) -> Self {
         let big = || Self { mantissa: BigInteger::Big(BigInt::from(10).pow(power)), exponent: 0 };
         10i128.checked_pow(power).map_or_else(big, Self::integer)
@@ -47,7 +48,7 @@ impl BigFloat {
     /// The float nearest to the square root of `|self / divisor|`. The divisor is not zero.
     pub fn sqrt_of_quotient(&self, divisor: &Self) -> f64 {
         let (bits, exponent, inexact) = self.leading_quotient(divisor);
-        let root = bits.isqrt();
+        let root = square_root(bits);
         round(root | u128::from(inexact || root * root != bits), exponent / 2)
     }
 
@@ -67,6 +68,7 @@ impl BigFloat {
 impl Mul<&BigFloat> for &BigFloat {
     type Output = BigFloat;
 
+    #[inline]
     fn mul(self, other: &BigFloat) -> BigFloat {
         BigFloat { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
     }
@@ -75,10 +77,24 @@ impl Mul<&BigFloat> for &BigFloat {
 impl Sub for BigFloat {
     type Output = Self;
 
+    #[inline]
     fn sub(self, other: Self) -> Self {
         let exponent = self.exponent.min(other.exponent);
         Self { mantissa: self.in_units_of(exponent) - other.in_units_of(exponent), exponent }
     }
+}
+
+/// The integer square root of a [leading quotient](BigFloat::leading_quotient). It is several times as fast as `isqrt`.
+fn square_root(square: u128) -> u128 {
+    // The estimate is right in 51 bits, and one step of Newton's method comes within one of the root.
+    let estimate = (((square >> 60) as i64 as f64).sqrt() * (1u64 << 30) as f64) as i64;
+    let excess = (square as i128 - i128::from(estimate) * i128::from(estimate)) >> 32;
+    let step = excess as i64 as f64 * (1u64 << 31) as f64 / estimate as f64;
+    let mut root = u128::from((estimate + step as i64) as u64) + 1;
+    while root * root > square {
+        root -= 1;
+    }
+    root
 }
 
 /// The float nearest to `mantissa * 2^exponent`. A tie goes to the even float.
@@ -122,6 +138,13 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn square_roots_are_exact_beside_squares_and_between_them(root in 1u128 << 59..1 << 61, share in 0..=64u128) {
+            for square in [0, root * root - 1, root * root, root * root + 1, root * root + 2 * root * share / 64] {
+                prop_assert_eq!(square_root(square), square.isqrt());
+            }
+        }
+
         /// IEEE 754 requires each of these operations to be rounded correctly, so the processor's result is the
         /// reference.
         #[test]

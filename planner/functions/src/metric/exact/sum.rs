@@ -114,6 +114,7 @@ impl ExactSum {
     }
 
     /// The sum of the finite terms.
+    #[inline]
     pub fn to_big_float(&self) -> BigFloat {
         let narrow = BigFloat { mantissa: BigInteger::Small(self.narrow), exponent: self.exponent };
         let Some(wide) = &self.wide else { return narrow };
@@ -174,10 +175,16 @@ impl ExactSum {
         const CHUNK: usize = 15;
         let mantissa = take_bytes(bytes)?;
         let header: i32 = take_int(bytes)?;
-        for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
-            let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
-            let term = chunk.iter().rev().fold(-i128::from(negative), |high, byte| high << 8 | i128::from(*byte));
-            self.add_term(term, (header >> 1) + (8 * CHUNK * i) as i32);
+        match small_integer(mantissa) {
+            // Whole numbers get the exponent 0, so that adding them needs no alignment.
+            Some(small) if (0..64).contains(&(header >> 1)) => self.add_term(i128::from(small) << (header >> 1), 0),
+            _ => {
+                for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
+                    let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
+                    let term = chunk.iter().rev().fold(-i128::from(negative), |high, byte| high << 8 | i128::from(*byte));
+                    self.add_term(term, (header >> 1) + (8 * CHUNK * i) as i32);
+                }
+            }
         }
         if header & 1 == 1 {
             for count in &mut self.wide.get_or_insert_default().not_finite {
@@ -208,6 +215,14 @@ impl Wide {
         self.digits[at + 1] += i128::from(high as u64);
         self.digits[at + 2] += high >> 64;
     }
+}
+
+/// The little-endian integer in `bytes`, if they are one to eight. It has no loop, since the length is hard to predict.
+#[inline(always)]
+fn small_integer(bytes: &[u8]) -> Option<i64> {
+    let last = bytes.len().checked_sub(1).filter(|last| *last < 8)?;
+    let unused = 56 - 8 * last;
+    Some((i64::from_le_bytes(std::array::from_fn(|at| bytes[at.min(last)])) << unused) >> unused)
 }
 
 /// Splits `value` into signed pieces of 42 bits, each with its shift. A product of three such pieces fits in 128 bits.

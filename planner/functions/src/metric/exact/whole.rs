@@ -56,8 +56,10 @@ impl BigInteger {
             // This is long division. Each step takes as many bits as the remainder can be shifted by without overflow.
             let numerator = numerator.unsigned_abs();
             let denominator = denominator.unsigned_abs();
-            let mut quotient = numerator / denominator;
-            let mut remainder = numerator % denominator;
+            let first_step = left.min(numerator.leading_zeros()).min(127);
+            let mut quotient = (numerator << first_step) / denominator;
+            let mut remainder = (numerator << first_step) - quotient * denominator;
+            left -= first_step;
             while left > 0 {
                 let step = left.min(denominator.leading_zeros());
                 let digits = (remainder << step) / denominator;
@@ -80,6 +82,7 @@ impl BigInteger {
     }
 
     /// Applies the operation `small` if both values are small and it does not overflow, and otherwise `big`.
+    #[inline(always)]
     fn combine(
         &self,
         other: &Self,
@@ -97,6 +100,7 @@ impl BigInteger {
 impl Mul for &BigInteger {
     type Output = BigInteger;
 
+    #[inline]
     fn mul(self, other: Self) -> BigInteger {
         self.combine(other, i128::checked_mul, |a, b| a * b)
     }
@@ -105,6 +109,7 @@ impl Mul for &BigInteger {
 impl Sub for BigInteger {
     type Output = Self;
 
+    #[inline]
     fn sub(self, other: Self) -> Self {
         self.combine(&other, i128::checked_sub, |a, b| a - b)
     }
@@ -113,6 +118,7 @@ impl Sub for BigInteger {
 impl Shl<i32> for BigInteger {
     type Output = Self;
 
+    #[inline]
     fn shl(self, shift: i32) -> Self {
         match self {
             Self::Small(small) => {
