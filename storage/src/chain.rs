@@ -182,6 +182,12 @@ pub(crate) fn read_manifest(folder: &Folder, version: u64) -> Result<Option<Mani
     read_if_present(folder, &file)?.map(|bytes| Manifest::decode(&bytes, version, &folder.locate(&file))).transpose()
 }
 
+/// The `writer` in the manifest of `version`, if there is such a file. It is several times as fast as reading all of it.
+pub(crate) fn writer_of(folder: &Folder, version: u64) -> Result<Option<u64>> {
+    let file = manifest_file(version);
+    read_if_present(folder, &file)?.map(|bytes| Manifest::writer_in(&bytes, &folder.locate(&file))).transpose()
+}
+
 /// The versions after `version` that have a manifest, in order.
 pub(crate) fn versions_after(folder: &Folder, version: u64) -> Result<Vec<u64>> {
     let names = folder.store().names_after(&folder.path(MANIFESTS), &manifest_name(version));

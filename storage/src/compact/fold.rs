@@ -4,6 +4,7 @@ use super::{order, zorder::ZOrder};
 use crate::{
     Env, Error, Result, Staging, TableView, ZBatch,
     index::ZSet,
+    limits::ROW_GROUP_ROWS,
     manifest::{DataFile, Table},
     row::Layout,
     table::write_in_order,
@@ -15,7 +16,7 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     let base = if !table.clustering.columns.is_empty() {
         let (rows, layout) = (sort_by_clustering(env, view)?, order::base_layout(view)?);
         write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
-    } else if table.base_order.as_ref() == Some(&table.clustering) && table.base.len() > 1 && !table.pk.is_empty() {
+    } else if table.base_order.as_ref() == Some(&table.clustering) && may_keep_files(table) {
         rewrite_changed_files(env, staging, view)?
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
@@ -27,6 +28,11 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     let base_order = Some(table.clustering.clone());
     let folded = table.log.len();
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
+}
+
+/// Whether it is worth looking for base files without changes. A small table is quicker to sort in one go.
+fn may_keep_files(table: &Table) -> bool {
+    table.base.len() > 1 && table.rows > ROW_GROUP_ROWS as u64 && !table.pk.is_empty()
 }
 
 /// The new base, for a table whose base is in pk order. Each file then covers its own range of keys, and only the files

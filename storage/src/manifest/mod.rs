@@ -364,6 +364,19 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// Reads only the `writer` of the manifest in `bytes`, and checks nothing else.
+    pub(crate) fn writer_in(bytes: &[u8], place: &str) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct File {
+            pond: Pond,
+        }
+        #[derive(Deserialize)]
+        struct Pond {
+            writer: u64,
+        }
+        serde_json::from_slice(bytes).map(|file: File| file.pond.writer).map_err(|error| Error::damaged(place, error))
+    }
+
     /// The table called `name` in any letter case, with its name as stored.
     pub fn table(&self, name: &str) -> Option<(&String, &Arc<Table>)> {
         self.tables.get_key_value(name).or_else(|| self.tables.iter().find(|(stored, _)| names::same(stored, name)))

@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// Adds the sum of `held` to the log, as the run's only segment. The table has no key index afterwards.
-pub(super) fn log(draft: &Draft, held: &HeldBatches) -> Result<Written> {
+pub(super) fn log(draft: &Draft, held: HeldBatches) -> Result<Written> {
     let (env, stamp, view, layout) = (draft.env, draft.staging.stamp(), draft.view(), draft.layout());
-    let NetChange { batches, updates, sorted } = held.net_change(env, layout)?;
+    let NetChange { batches, updates, sorted, memory: _memory } = held.net_change(env, layout)?;
     let mut tally = TallyBuilder::of(&sorted, layout)?;
     batches.iter().flat_map(|batch| &batch.weights).for_each(|weight| tally.count(*weight, true));
     let tally = Tally { touched: tally.touched - updates, ..tally };

@@ -188,7 +188,7 @@ impl<'a> TableWriter<'a> {
     pub fn finish(self) -> Result<Written> {
         let Self { mut draft, write, checks, sorter, holder, files, keys, mut prepared, .. } = self;
         match holder.map(Holder::finish).transpose()? {
-            Some(Gathered::Held(change)) => return unsorted::log(&draft, &change),
+            Some(Gathered::Held(change)) => return unsorted::log(&draft, change),
             Some(Gathered::Sorted(change)) => return draft.log(&change, false),
             None => {}
         }

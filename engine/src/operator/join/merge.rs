@@ -16,13 +16,18 @@ use crate::{
     operator::{Arranged, CircuitStep, Sink},
 };
 
+/// A changed row of the smaller side usually has many partners. Joining them takes about as long as this many lookups.
+const LOOKUPS_PER_LARGE_KEY: u64 = 32;
+
 /// Sends the change of the join to `sink`. Each thread takes a range of keys.
 pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
     // Both sides' keys have the same bytes, so either layout can extract them.
     let layout = &inputs[LEFT].layout;
     let (changes, stored) =
         (inputs[LEFT].change.plus(&inputs[RIGHT].change), inputs[LEFT].before.plus(&inputs[RIGHT].before));
-    let ranges = changes.split_for_lookups(step.env.threads(), &stored, |entry| layout.key(entry))?;
+    let smaller = if inputs[LEFT].before.entries() < inputs[RIGHT].before.entries() { LEFT } else { RIGHT };
+    let lookups = changes.entries() + LOOKUPS_PER_LARGE_KEY * inputs[smaller].change.entries();
+    let ranges = changes.split_for_work(step.env.threads(), &stored, lookups, |entry| layout.key(entry))?;
     for side in [LEFT, RIGHT].into_iter().filter(|_| step.key_filter) {
         inputs[side].before.prefetch(&inputs[1 - side].change, |entry| layout.key(entry))?;
     }

@@ -35,7 +35,7 @@ pub struct HeldBatches {
     /// None of them is empty, or has a weight of zero.
     pub batches: Vec<ZBatch>,
     bytes: usize,
-    memory: Vec<Reservation>,
+    pub(super) memory: Vec<Reservation>,
 }
 
 impl HeldBatches {

@@ -146,8 +146,19 @@ impl ZSet {
         index: &Self,
         key: impl Fn(&[u8]) -> &[u8],
     ) -> Result<Vec<KeyRange>> {
+        self.split_for_work(threads, index, self.entries(), key)
+    }
+
+    /// As [`split_for_lookups`](Self::split_for_lookups), for work that takes as long as this many `lookups`.
+    pub fn split_for_work(
+        &self,
+        threads: usize,
+        index: &Self,
+        lookups: u64,
+        key: impl Fn(&[u8]) -> &[u8],
+    ) -> Result<Vec<KeyRange>> {
         // Some lookups cost far less than others, such as those past the end, so each thread gets several parts.
-        let parts = (self.entries() / PARALLEL_LOOKUPS).min(4 * threads as u64);
+        let parts = (lookups / PARALLEL_LOOKUPS).min(4 * threads as u64);
         if index.entries() < PARALLEL_ENTRIES || parts.min(threads as u64) <= self.parts_for(threads) as u64 {
             return Ok(self.split_for(threads, key));
         }

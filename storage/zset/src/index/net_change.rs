@@ -7,10 +7,13 @@ use arrow::{array::BooleanArray, compute::not};
 use hashbrown::{HashMap, HashSet};
 
 use super::{HeldBatches, PARALLEL_ENTRIES, Sorter, ZSet};
-use crate::{Env, Result, ZBatch, row::Layout};
+use crate::{Env, Reservation, Result, ZBatch, row::Layout};
 
 /// The hash table for a partition of this many rows fits in the processor's cache.
-const PARTITION_ROWS: u64 = 1 << 14;
+const PARTITION_ROWS: u64 = 1 << 13;
+/// These stand in place of a key's [tag](row_tag) once it has more than one row.
+const UPDATED: u64 = 0;
+const MAY_CANCEL: u64 = 1;
 
 /// A change in two parts, which have no key in common.
 pub struct NetChange {
@@ -21,25 +24,18 @@ pub struct NetChange {
     pub updates: u64,
     /// The sum of the other rows.
     pub sorted: ZSet,
+    /// The memory that is reserved for `batches`.
+    pub memory: Vec<Reservation>,
 }
 
-/// What the hashes say about one key.
-#[derive(Clone, Copy)]
-enum KeyRows {
-    /// It has one row so far, which has this [tag](row_tag).
-    One(u64),
-    Update,
-    MayCancel,
-}
-
-/// The hash of a row, with its lowest bit set if the row is added.
+/// The hash of a row, with its lowest bit set if the row is added. It is never [`UPDATED`] or [`MAY_CANCEL`].
 fn row_tag(hash: u64, weight: i64) -> u64 {
-    hash & !1 | u64::from(weight > 0)
+    hash & !1 | 2 | u64::from(weight > 0)
 }
 
 impl HeldBatches {
     /// The sum of its rows, which are of `layout`.
-    pub fn net_change(&self, env: &Env, layout: &Layout) -> Result<NetChange> {
+    pub fn net_change(self, env: &Env, layout: &Layout) -> Result<NetChange> {
         let env = &env.parallel_if(self.rows() >= PARALLEL_ENTRIES);
         let partitions = self.rows().div_ceil(PARTITION_ROWS) as usize;
         let divided = env.parallel(self.batches.iter().collect(), |batch| divide(layout, batch, partitions))?;
@@ -52,18 +48,14 @@ impl HeldBatches {
 
         let may_cancel = HashSet::<u64>::from_iter(may_cancel.into_iter().flatten());
         let sorter = Sorter::new(env);
-        let split = |batch: &ZBatch| -> Result<_> {
-            let is_sorted = Vec::from_iter(layout.key_hashes(batch)?.iter().map(|key| may_cancel.contains(key)));
+        let split = |batch: ZBatch| -> Result<_> {
+            let is_sorted = Vec::from_iter(layout.key_hashes(&batch)?.iter().map(|key| may_cancel.contains(key)));
             let is_sorted = BooleanArray::from(is_sorted);
             sorter.push_rows(layout, &batch.filter(&is_sorted)?)?;
             Ok(batch.filter(&not(&is_sorted)?)?)
         };
-        let batches = if may_cancel.is_empty() {
-            self.batches.clone()
-        } else {
-            env.parallel(self.batches.iter().collect(), split)?
-        };
-        Ok(NetChange { batches, updates: updates.into_iter().sum(), sorted: sorter.finish()? })
+        let batches = if may_cancel.is_empty() { self.batches } else { env.parallel(self.batches, split)? };
+        Ok(NetChange { batches, updates: updates.into_iter().sum(), sorted: sorter.finish()?, memory: self.memory })
     }
 }
 
@@ -80,18 +72,23 @@ fn divide(layout: &Layout, batch: &ZBatch, partitions: usize) -> Result<Vec<Vec<
 /// Returns how many keys of one partition are updated, and the hashes of the keys whose rows may cancel.
 fn classify(lists: &[&[(u64, u64)]]) -> (u64, Vec<u64>) {
     let mut keys = HashMap::with_capacity(lists.iter().map(|list| list.len()).sum());
+    let (mut updates, mut may_cancel) = (0, Vec::new());
     for &(key, tag) in lists.iter().copied().flatten() {
-        let add_row = |rows: &mut KeyRows| {
-            *rows = match *rows {
-                KeyRows::One(first) if (first ^ tag) & 1 == 1 && first ^ tag != 1 => KeyRows::Update,
-                _ => KeyRows::MayCancel,
+        let add_row = |first: &mut u64| match *first {
+            MAY_CANCEL => {}
+            _ if *first != UPDATED && (*first ^ tag) & 1 == 1 && *first ^ tag != 1 => {
+                updates += 1;
+                *first = UPDATED;
+            }
+            _ => {
+                updates -= u64::from(*first == UPDATED);
+                may_cancel.push(key);
+                *first = MAY_CANCEL;
             }
         };
-        keys.entry(key).and_modify(add_row).or_insert(KeyRows::One(tag));
+        keys.entry(key).and_modify(add_row).or_insert(tag);
     }
-    let updates = keys.values().filter(|rows| matches!(rows, KeyRows::Update)).count();
-    let may_cancel = keys.into_iter().filter(|(_, rows)| matches!(rows, KeyRows::MayCancel));
-    (updates as u64, may_cancel.map(|(key, _)| key).collect())
+    (updates, may_cancel)
 }
 
 #[cfg(test)]
@@ -153,11 +150,11 @@ mod tests {
                 let env = Env::new(Arc::new(SystemClock), 3, memory_limit);
                 let holder = Holder::new(&env, &layout);
                 env.parallel(rows.chunks(7 + rows.len() / 50).collect(), |rows| holder.push(batch(rows))).unwrap();
-                let NetChange { batches, updates, sorted } = match holder.finish().unwrap() {
+                let NetChange { batches, updates, sorted, .. } = match holder.finish().unwrap() {
                     Gathered::Held(held) => held.net_change(&env, &layout).unwrap(),
                     Gathered::Sorted(sorted) => {
                         assert!(memory_limit == 1 << 20 && rows.len() > 1000, "seed {seed}");
-                        NetChange { batches: Vec::new(), updates: 0, sorted }
+                        NetChange { batches: Vec::new(), updates: 0, sorted, memory: Vec::new() }
                     }
                 };
                 let mut net = drain(&mut sorted.cursor(), usize::MAX);

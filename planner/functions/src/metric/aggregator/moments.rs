@@ -259,7 +259,16 @@ impl GroupSums<'_> {
             Bb => (B, B),
             _ => (A, B),
         };
-        let real = |term| self.sum(term).not_finite().is_none().then(|| self.sum(term).to_big_float());
+        let [product, p, q] = [product, p, q].map(|term| self.sum(term));
+        // This is the usual case for integers and decimals, and takes a fraction of the time.
+        let whole = || {
+            let [p, q] = [i64::try_from(p.narrow_integer()?).ok()?, i64::try_from(q.narrow_integer()?).ok()?];
+            product.narrow_integer()?.checked_mul(self.count.into())?.checked_sub(i128::from(p) * i128::from(q))
+        };
+        if let Some(spread) = whole() {
+            return Some(BigFloat::integer(spread));
+        }
+        let real = |sum: &ExactSum| sum.not_finite().is_none().then(|| sum.to_big_float());
         Some(&BigFloat::integer(self.count) * &real(product)? - &real(p)? * &real(q)?)
     }
 

@@ -139,6 +139,12 @@ impl ExactSum {
         self.to_big_float().in_units_of(0).to_i128()
     }
 
+    /// The sum, if it is held as one integer. Most sums of integers are.
+    #[inline]
+    pub fn narrow_integer(&self) -> Option<i128> {
+        (self.wide.is_none() && self.exponent == 0).then_some(self.narrow)
+    }
+
     /// The bytes that it has allocated.
     pub fn heap_size(&self) -> usize {
         self.wide.as_ref().map_or(0, |wide| size_of::<Wide>() + size_of_val(wide.digits.as_slice()))
