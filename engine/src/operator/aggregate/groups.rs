@@ -1,6 +1,6 @@
 //! Applies partial states to the stored groups, and emits the rows that change.
 
-use arrow::{array::ArrayRef, datatypes::SchemaRef};
+use arrow::{array::{ArrayRef, make_comparator}, compute::SortOptions, datatypes::SchemaRef};
 use ripple_planner::{
     circuit::Aggregate,
     metric::state::{put_bytes, take_bytes},
@@ -145,24 +145,24 @@ impl Groups<'_> {
             states.resize(0);
         }
         if let [old, new] = &mut sides[..] {
-            cancel_equal(old, new)?;
+            cancel_equal(old, new, self.aggregate.by.len())?;
         }
         sides.into_iter().try_for_each(|side| sink(side.without_zeros()?))
     }
 }
 
 /// Sets the weight to 0 for the groups whose state changed but whose result did not, as is usual for a maximum.
-fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch) -> Result<()> {
-    let layout = Layout::whole_row(old.rows.schema())?;
-    if layout.key_hashes(old)?.into_iter().zip(layout.key_hashes(new)?).all(|(before, after)| before != after) {
-        return Ok(());
+/// The first `keys` columns are the same on both sides.
+fn cancel_equal(old: &mut ZBatch, new: &mut ZBatch, keys: usize) -> Result<()> {
+    let mut equal = Vec::from_iter((0..old.len()).filter(|row| old.weights[*row] + new.weights[*row] == 0));
+    for (before, after) in old.rows.columns().iter().zip(new.rows.columns()).skip(keys) {
+        let compare = make_comparator(before, after, SortOptions::default())?;
+        equal.retain(|row| compare(*row, *row).is_eq());
     }
-    let (before, after) = (layout.encode(old)?, layout.encode(new)?);
-    let weights = before.iter().zip(after.iter()).map(|((before, removed), (after, added))| {
-        if removed + added == 0 && before == after { (0, 0) } else { (removed, added) }
-    });
-    let (removed, added): (Vec<_>, Vec<_>) = weights.unzip();
-    old.weights = removed.into();
-    new.weights = added.into();
+    for side in [old, new].into_iter().filter(|_| !equal.is_empty()) {
+        let mut weights = side.weights.to_vec();
+        equal.iter().for_each(|row| weights[*row] = 0);
+        side.weights = weights.into();
+    }
     Ok(())
 }

@@ -176,7 +176,9 @@ impl ZSet {
     /// How many ranges to divide it into for `threads` threads.
     fn parts_for(&self, threads: usize) -> usize {
         let max_parts = if threads > 1 { threads as u64 * 4 } else { 1 };
-        (self.entries() / PARALLEL_ENTRIES).clamp(1, max_parts) as usize
+        let parts = (self.entries() / PARALLEL_ENTRIES).clamp(1, max_parts) as usize;
+        // With a part left over, all threads but one would wait for it.
+        if parts > threads { parts.next_multiple_of(threads) } else { parts }
     }
 
     /// The rows in `range`, in order, each once with its net weight.

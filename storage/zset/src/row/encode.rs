@@ -120,26 +120,34 @@ impl ColumnEncoder {
 
     /// Mixes each value into the hash of its row.
     pub fn add_to_hashes(&self, hashes: &mut [u64]) {
-        const ODD_NUMBER: u64 = 0x9E37_79B9_7F4A_7C15;
-        let mix = |hash: &mut u64, value: u64| *hash = (hash.rotate_left(29) ^ value).wrapping_mul(ODD_NUMBER);
-        if let (ColumnValues::Int(values), None) = (&self.values, &self.nulls) {
-            return hashes.iter_mut().zip(values).for_each(|(hash, value)| mix(hash, *value as u64));
-        }
         let mut bytes = Vec::new();
+        let mut of_bytes = |row: usize| {
+            bytes.clear();
+            self.write(row, &mut bytes);
+            XxHash3_64::oneshot(&bytes)
+        };
+        match &self.values {
+            ColumnValues::Int(values) => self.mix_into(hashes, |row| values[row] as u64),
+            // Another batch may hold the same value in a narrowed column.
+            ColumnValues::Wide(values) => {
+                self.mix_into(hashes, |row| i64::try_from(values[row]).map_or_else(|_| of_bytes(row), i64::cast_unsigned));
+            }
+            // Zeros and NaNs may have other bits and still the same bytes.
+            ColumnValues::Float(values) => self.mix_into(hashes, |row| {
+                if values[row].abs() > 0.0 { XxHash3_64::oneshot(&values[row].to_le_bytes()) } else { of_bytes(row) }
+            }),
+            ColumnValues::Text(values) => self.mix_into(hashes, |row| XxHash3_64::oneshot(values.value(row).as_bytes())),
+            _ => self.mix_into(hashes, of_bytes),
+        }
+    }
+
+    /// Mixes the `number` of each row that is not NULL into its hash.
+    #[inline(always)]
+    fn mix_into(&self, hashes: &mut [u64], mut number: impl FnMut(usize) -> u64) {
+        const ODD_NUMBER: u64 = 0x9E37_79B9_7F4A_7C15;
         for (row, hash) in hashes.iter_mut().enumerate() {
-            let value = match &self.values {
-                _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => ODD_NUMBER,
-                ColumnValues::Int(values) => values[row] as u64,
-                // Another batch may hold the same value in a narrowed column.
-                ColumnValues::Wide(values) if i64::try_from(values[row]).is_ok() => values[row] as u64,
-                ColumnValues::Text(values) => XxHash3_64::oneshot(values.value(row).as_bytes()),
-                _ => {
-                    bytes.clear();
-                    self.write(row, &mut bytes);
-                    XxHash3_64::oneshot(&bytes)
-                }
-            };
-            mix(hash, value);
+            let value = if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { ODD_NUMBER } else { number(row) };
+            *hash = (hash.rotate_left(29) ^ value).wrapping_mul(ODD_NUMBER);
         }
     }
 

@@ -183,7 +183,7 @@ impl ExactSum {
         let header: i32 = take_int(bytes)?;
         match small_integer(mantissa) {
             // Whole numbers get the exponent 0, so that adding them needs no alignment.
-            Some(small) if (0..64).contains(&(header >> 1)) => self.add_term(i128::from(small) << (header >> 1), 0),
+            Some(small) if (0..32).contains(&(header >> 1)) => self.add_term(small << (header >> 1), 0),
             _ => {
                 for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
                     let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
@@ -223,12 +223,21 @@ impl Wide {
     }
 }
 
-/// The little-endian integer in `bytes`, if they are one to eight. It has no loop, since the length is hard to predict.
+/// The little-endian integer in `bytes`, if they are one to twelve. It reads overlapping pieces of a fixed size, since a
+/// loop over a varying length is slow.
 #[inline(always)]
-fn small_integer(bytes: &[u8]) -> Option<i64> {
-    let last = bytes.len().checked_sub(1).filter(|last| *last < 8)?;
-    let unused = 56 - 8 * last;
-    Some((i64::from_le_bytes(std::array::from_fn(|at| bytes[at.min(last)])) << unused) >> unused)
+fn small_integer(bytes: &[u8]) -> Option<i128> {
+    let len = Some(bytes.len()).filter(|len| (1..=12).contains(len))?;
+    let last = len - 1;
+    Some(match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(low), Some(high)) => {
+            let at = (len - 4) / 2;
+            let middle = u32::from_le_bytes(*bytes[at..].first_chunk()?);
+            let below = u64::from(u32::from_le_bytes(*low)) | u64::from(middle) << (8 * at);
+            i128::from(i32::from_le_bytes(*high)) << (8 * (len - 4)) | i128::from(below)
+        }
+        _ => (i32::from(bytes[last] as i8) << (8 * last) | i32::from(bytes[last / 2]) << (last / 2 * 8) | i32::from(bytes[0])).into(),
+    })
 }
 
 /// Splits `value` into signed pieces of 42 bits, each with its shift. A product of three such pieces fits in 128 bits.
@@ -268,6 +277,15 @@ mod tests {
             vec(prop_oneof![9 => -9..9i128, 1 => any::<i128>()], 8).prop_map(|values| Numbers::Decimals(values.into())),
             vec(any::<f64>(), 8).prop_map(|values| Numbers::Floats(values.into())),
         ]
+    }
+
+    #[test]
+    fn a_mantissa_of_each_length_is_read_with_its_sign() {
+        for (len, top) in (0..=16).flat_map(|len| [0x7F, 0x80].map(|top| (len, top))) {
+            let bytes = Vec::from_iter((1..=len).map(|at| if at == len { top } else { 0xE0 + at }));
+            let wanted = (1..=12).contains(&len).then(|| BigInt::from_signed_bytes_le(&bytes));
+            assert_eq!(small_integer(&bytes).map(BigInt::from), wanted, "{bytes:?}");
+        }
     }
 
     proptest! {
