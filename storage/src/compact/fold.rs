@@ -5,7 +5,7 @@ use crate::{
     Env, Error, Result, Staging, TableView, ZBatch,
     index::ZSet,
     limits::ROW_GROUP_ROWS,
-    manifest::{DataFile, Table},
+    manifest::{DataFile, Segment, Table},
     row::Layout,
     table::write_in_order,
 };
@@ -30,9 +30,11 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
 }
 
-/// Whether it is worth looking for base files without changes. A small table is quicker to sort in one go.
+/// Whether it is worth looking for base files without changes. A small table whose log is larger than itself is quicker
+/// to sort in one go.
 fn may_keep_files(table: &Table) -> bool {
-    table.base.len() > 1 && table.rows > ROW_GROUP_ROWS as u64 && !table.pk.is_empty()
+    let pending: u64 = table.pending().iter().map(Segment::rows).sum();
+    table.base.len() > 1 && !table.pk.is_empty() && (table.rows > ROW_GROUP_ROWS as u64 || pending < table.rows)
 }
 
 /// The new base, for a table whose base is in pk order. Each file then covers its own range of keys, and only the files

@@ -70,3 +70,22 @@ fn are_all_different(floats: &dyn Array) -> bool {
     let sample = floats.as_primitive::<Float64Type>().iter().flatten().take(SAMPLE_VALUES);
     floats.len() >= SAMPLE_VALUES && HashSet::<u64>::from_iter(sample.map(f64::to_bits)).len() == SAMPLE_VALUES
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Float64Array;
+
+    use super::*;
+
+    #[test]
+    fn floats_get_a_dictionary_unless_a_whole_sample_has_no_repeat() {
+        for (rows, distinct, has_dictionary) in [(5000, 5000, false), (5000, 1000, true), (100, 100, true)] {
+            let values = Float64Array::from_iter_values((0..rows).map(|row| f64::from(row % distinct)));
+            let batch = RecordBatch::try_from_iter([("x", Arc::new(values) as _)]).unwrap();
+            let properties = writer_properties(&batch, 1 << 20).unwrap().build();
+            assert_eq!(properties.dictionary_enabled(&"x".into()), has_dictionary, "{distinct} of {rows}");
+        }
+    }
+}

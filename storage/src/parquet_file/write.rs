@@ -89,8 +89,7 @@ impl<'a> FileSeries<'a> {
     fn create(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
         let path = self.staging.data_name(&self.table);
         let out = ChecksumWriter::new(self.staging.create(&path)?);
-        let properties =
-            writer_properties(first_rows, self.memory_bytes).map_err(|error| self.failed(&path, error))?;
+        let properties = writer_properties(first_rows, self.memory_bytes).map_err(|error| self.failed(&path, error))?;
         let properties = properties.set_max_row_group_row_count(Some(ROW_GROUP_ROWS)).build();
         // The manifest has the types, so an embedded Arrow schema would add nothing.
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);

@@ -9,6 +9,7 @@ mod probe_join;
 mod range_joins;
 mod recursion;
 mod strategy;
+mod stretches;
 mod table;
 mod windows;
 

@@ -1,6 +1,10 @@
 //! Applies partial states to the stored groups, and emits the rows that change.
 
-use arrow::{array::{ArrayRef, make_comparator}, compute::SortOptions, datatypes::SchemaRef};
+use arrow::{
+    array::{ArrayRef, make_comparator},
+    compute::SortOptions,
+    datatypes::SchemaRef,
+};
 use ripple_planner::{
     circuit::Aggregate,
     metric::state::{put_bytes, take_bytes},

@@ -16,8 +16,10 @@ use crate::{
     operator::{Arranged, CircuitStep, Sink},
 };
 
-/// A changed row of the smaller side usually has many partners. Joining them takes about as long as this many lookups.
-const LOOKUPS_PER_LARGE_KEY: u64 = 32;
+/// Joining this many rows of one key takes about as long as one lookup.
+const ROWS_PER_LOOKUP: u64 = 4;
+/// A changed row is never expected to have more partners than this.
+const MAX_EXPECTED_PARTNERS: u64 = 128;
 
 /// Sends the change of the join to `sink`. Each thread takes a range of keys.
 pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sink: &Sink) -> Result<()> {
@@ -25,9 +27,8 @@ pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sin
     let layout = &inputs[LEFT].layout;
     let (changes, stored) =
         (inputs[LEFT].change.plus(&inputs[RIGHT].change), inputs[LEFT].before.plus(&inputs[RIGHT].before));
-    let smaller = if inputs[LEFT].before.entries() < inputs[RIGHT].before.entries() { LEFT } else { RIGHT };
-    let lookups = changes.entries() + LOOKUPS_PER_LARGE_KEY * inputs[smaller].change.entries();
-    let ranges = changes.split_for_work(step.env.threads(), &stored, lookups, |entry| layout.key(entry))?;
+    let ranges =
+        changes.split_for_work(step.env.threads(), &stored, work_in_lookups(inputs), |entry| layout.key(entry))?;
     for side in [LEFT, RIGHT].into_iter().filter(|_| step.key_filter) {
         inputs[side].before.prefetch(&inputs[1 - side].change, |entry| layout.key(entry))?;
     }
@@ -45,6 +46,16 @@ pub fn join(step: &CircuitStep, rules: &OutputRules, inputs: [&Arranged; 2], sin
         MergeJoin { rules, layout, sides, output }.run()
     };
     step.env.parallel(ranges, join_range).map(drop)
+}
+
+/// About how many lookups would take as long as the join. The more rows one side has for each of the other's, the more
+/// partners a changed row of the other has.
+fn work_in_lookups([left, right]: [&Arranged; 2]) -> u64 {
+    let work = |own: &Arranged, other: &Arranged| {
+        let partners = (other.before.entries() / own.before.entries().max(1)).min(MAX_EXPECTED_PARTNERS);
+        own.change.entries() * (1 + partners / ROWS_PER_LOOKUP)
+    };
+    work(left, right) + work(right, left)
 }
 
 /// The cursors over one side of the join.
@@ -291,7 +302,10 @@ impl Output<'_> {
         let outer = &self.outer_batch.entries;
         let (first_row, row_bytes) = (self.decoders[1 - side].len() as u32, other.entry().len());
         let bytes_for_each = outer.size() + outer.len() * row_bytes;
-        let room = || ((BATCH_ROWS - self.output_rows.len()) / outer.len()).min((BATCH_BYTES - self.bytes) / bytes_for_each.max(1));
+        let room = || {
+            ((BATCH_ROWS - self.output_rows.len()) / outer.len())
+                .min((BATCH_BYTES - self.bytes) / bytes_for_each.max(1))
+        };
         let Some(weights) = other.decode_stretch(&mut self.decoders[1 - side], room)? else { return Ok(()) };
         let OuterBatch { entries, before, decoded } = &mut self.outer_batch;
         for ((entry, after), (before, decoded)) in entries.iter().zip(before.iter().zip(decoded)) {

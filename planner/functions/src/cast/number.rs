@@ -83,6 +83,11 @@ fn from_decimal(array: &Decimal128Array, scale: u8, to: &DataType) -> Result<Arr
         DataType::Float32 => to_float!(Float32Type, f32),
         DataType::Decimal128(precision, to_scale) => {
             let limit = power_of_ten(precision);
+            if to_scale.cast_unsigned() == scale
+                && array.values().iter().all(|value| (1 - limit..limit).contains(value))
+            {
+                return Ok(Arc::new(array.clone().with_data_type(to.clone())));
+            }
             let convert = rescale(i32::from(to_scale) - i32::from(scale));
             let values =
                 array.unary_opt::<_, Decimal128Type>(|value| convert(value).filter(|value| value.abs() < limit));

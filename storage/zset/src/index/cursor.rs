@@ -253,7 +253,11 @@ impl Cursor {
     /// Call it only after [`advance`](Self::advance) has returned true. The entries come from the same run as the current
     /// one, so their weights are in the index if [`before`](Self::before) is not zero, and otherwise in the change.
     #[inline]
-    pub fn decode_stretch(&mut self, decoder: &mut Decoder, max_rows: impl FnOnce() -> usize) -> Result<Option<Vec<i64>>> {
+    pub fn decode_stretch(
+        &mut self,
+        decoder: &mut Decoder,
+        max_rows: impl FnOnce() -> usize,
+    ) -> Result<Option<Vec<i64>>> {
         if self.streak.1 == MIN_STREAK { self.decode_streak(decoder, max_rows()) } else { Ok(None) }
     }
 

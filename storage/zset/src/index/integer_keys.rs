@@ -71,7 +71,8 @@ impl KeyFormat {
     /// Appends `keys` to `out` in this format. They have the format `narrow`, which this one is a [union](Self::union) of.
     pub fn widen<K: Word>(&self, narrow: &Self, keys: &[K], out: &mut Vec<K>) {
         let both = || self.fields.iter().zip(&narrow.fields);
-        let offset = both().fold(K::default(), |sum, (to, from)| sum + (K::from(from.least.abs_diff(to.least)) << to.shift));
+        let offset =
+            both().fold(K::default(), |sum, (to, from)| sum + (K::from(from.least.abs_diff(to.least)) << to.shift));
         let start = out.len();
         out.resize(start + keys.len(), offset);
         for (to, from) in both().filter(|(_, from)| from.mask > 0) {

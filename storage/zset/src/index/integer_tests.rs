@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::{
-    BackCursor, Destination, KeyRange, MergeProgress, PartialMerge, Sorter, ZSet,
+    BackCursor, Cursor, Destination, KeyRange, MergeProgress, PartialMerge, Sorter, ZSet,
     merge::merge_ranges,
     run::{RunLocation, SortedRun},
     run_writer::{MIN_PACKED_ENTRIES, RunWriter},
@@ -121,6 +121,76 @@ fn rows_of_integers_give_the_entries_of_their_encoding() {
         }
         drop(sorted);
         assert!(env.reserve(env.memory_limit() / 2).is_some(), "memory is still reserved");
+    }
+}
+
+#[test]
+fn stretches_of_several_runs_give_the_same_rows_as_single_entries() {
+    let env = Env::new(Arc::new(SystemClock), 1, 1 << 30);
+    let mut rows_in_stretches = 0;
+    for seed in 0..24 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let kinds = [[1, 0], [4, 2], [1, 1], [6, 3]][seed as usize % 4];
+        let large = batch(&kinds, 0..12_000, &[1, 2], &mut rng);
+        let layout = Layout::keyed(large.rows.schema(), &[0]).unwrap();
+        let sorted = |rows: &ZBatch| {
+            let sorter = Sorter::new(&env);
+            sorter.push_rows(&layout, rows).unwrap();
+            sorter.finish().unwrap()
+        };
+        // One run cancels some rows of the large one, and one has a NULL and so is not packed.
+        let small = [large.slice(0..200).negate(), batch(&[kinds[0], 8], 19_900..20_000, &[1], &mut rng)];
+        let before = small.iter().fold(sorted(&large), |all, rows| all.plus(&sorted(rows)));
+        let change = sorted(&batch(&kinds, 0..rng.random_range(1..3000), &[1, -1], &mut rng));
+        let range = before.split(3, |entry| entry).choose(&mut rng).unwrap().clone();
+        let [mut cursor, mut single] = [(); 2].map(|()| Cursor::new(&before, &change).within(range.clone()));
+        for (entry, _) in layout.encode(&large.slice(0..12)).unwrap().iter() {
+            let prefix = &entry[..rng.random_range(0..=entry.len())];
+            [&mut cursor, &mut single].into_iter().for_each(|cursor| cursor.seek(prefix).unwrap());
+            while cursor.advance().unwrap() {
+                assert!(single.advance().unwrap(), "seed {seed}");
+                let [found, wanted] = [&cursor, &single].map(|at| (at.entry(), at.before(), at.change()));
+                assert_eq!(found, wanted, "seed {seed}");
+                let (is_stored, max_rows) = (cursor.before() != 0, *[0, 2, 1000].choose(&mut rng).unwrap());
+                let mut decoder = layout.decoder();
+                let Some(weights) = cursor.decode_stretch(&mut decoder, || max_rows).unwrap() else { continue };
+                let rows = decoder.finish().unwrap();
+                assert!(rows.weights == weights && weights.len() <= max_rows, "seed {seed}");
+                for (entry, weight) in layout.encode(&rows).unwrap().iter() {
+                    assert!(single.advance().unwrap(), "seed {seed}");
+                    let found = if is_stored { (entry, weight, 0) } else { (entry, 0, weight) };
+                    assert_eq!(found, (single.entry(), single.before(), single.change()), "seed {seed}");
+                }
+                rows_in_stretches += weights.len();
+            }
+            assert!(!single.advance().unwrap(), "seed {seed}");
+        }
+    }
+    assert!(rows_in_stretches > 20_000, "{rows_in_stretches}");
+}
+
+#[test]
+fn keys_of_every_width_keep_the_order_of_their_rows() {
+    let env = Env::new(Arc::new(SystemClock), 2, 1 << 30);
+    // These lie on both sides of what a `u64` and a `u128` can hold.
+    for (seed, bits) in (0..).zip([[0, 0], [0, 63], [31, 32], [0, 64], [64, 0], [63, 64], [64, 63], [64, 64]]) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut column = |bits: u32| {
+            let span = u64::MAX.unbounded_shr(64 - bits);
+            let offsets = (0..20_000).map(|row| [0, span, span, rng.random_range(0..=span)][row % 4]);
+            let values = Int64Array::from_iter_values(offsets.map(|offset| i64::MIN.wrapping_add_unsigned(offset)));
+            ("x", Arc::new(values) as ArrayRef, true)
+        };
+        let rows = ZBatch::uniform(RecordBatch::try_from_iter_with_nullable(bits.map(&mut column)).unwrap(), 1);
+        let layout = Layout::keyed(rows.rows.schema(), &[0]).unwrap();
+        let (sorter, mut model) = (Sorter::new(&env), Model::new());
+        for part in [0..1, 1..3, 3..20_000] {
+            let is_encoded = sorter.push_rows_returning_entries(&layout, &rows.slice(part.clone())).unwrap().is_some();
+            assert_eq!(is_encoded, bits == [64, 64] && part.start > 0, "{bits:?}");
+        }
+        add_to_model(&mut model, &layout, &rows);
+        model.retain(|_, weight| *weight != 0);
+        assert_holds(&sorter.finish().unwrap(), &model, &mut rng, seed);
     }
 }
 

@@ -54,7 +54,8 @@ impl<'a> Ascending<'a> {
     pub fn integers(columns: &'a [ScalarBuffer<i64>], weights: &'a [i64]) -> Option<Self> {
         let values = |row: usize| columns.iter().map(move |column| column[row]);
         let ascends = || (1..weights.len()).all(|row| values(row - 1).lt(values(row)));
-        (weights.len() >= MIN_PRESORTED_ENTRIES && ascends() && !weights.contains(&0)).then_some(Self::Integers(columns, weights))
+        (weights.len() >= MIN_PRESORTED_ENTRIES && ascends() && !weights.contains(&0))
+            .then_some(Self::Integers(columns, weights))
     }
 
     fn len(self) -> usize {

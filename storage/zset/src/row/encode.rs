@@ -130,13 +130,17 @@ impl ColumnEncoder {
             ColumnValues::Int(values) => self.mix_into(hashes, |row| values[row] as u64),
             // Another batch may hold the same value in a narrowed column.
             ColumnValues::Wide(values) => {
-                self.mix_into(hashes, |row| i64::try_from(values[row]).map_or_else(|_| of_bytes(row), i64::cast_unsigned));
+                self.mix_into(hashes, |row| {
+                    i64::try_from(values[row]).map_or_else(|_| of_bytes(row), i64::cast_unsigned)
+                });
             }
             // Zeros and NaNs may have other bits and still the same bytes.
             ColumnValues::Float(values) => self.mix_into(hashes, |row| {
                 if values[row].abs() > 0.0 { XxHash3_64::oneshot(&values[row].to_le_bytes()) } else { of_bytes(row) }
             }),
-            ColumnValues::Text(values) => self.mix_into(hashes, |row| XxHash3_64::oneshot(values.value(row).as_bytes())),
+            ColumnValues::Text(values) => {
+                self.mix_into(hashes, |row| XxHash3_64::oneshot(values.value(row).as_bytes()))
+            }
             _ => self.mix_into(hashes, of_bytes),
         }
     }
@@ -146,7 +150,8 @@ impl ColumnEncoder {
     fn mix_into(&self, hashes: &mut [u64], mut number: impl FnMut(usize) -> u64) {
         const ODD_NUMBER: u64 = 0x9E37_79B9_7F4A_7C15;
         for (row, hash) in hashes.iter_mut().enumerate() {
-            let value = if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { ODD_NUMBER } else { number(row) };
+            let value =
+                if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { ODD_NUMBER } else { number(row) };
             *hash = (hash.rotate_left(29) ^ value).wrapping_mul(ODD_NUMBER);
         }
     }

@@ -187,7 +187,8 @@ impl ExactSum {
             _ => {
                 for (i, chunk) in mantissa.chunks(CHUNK).enumerate() {
                     let negative = (i + 1) * CHUNK >= mantissa.len() && chunk[chunk.len() - 1] >= 0x80;
-                    let term = chunk.iter().rev().fold(-i128::from(negative), |high, byte| high << 8 | i128::from(*byte));
+                    let term =
+                        chunk.iter().rev().fold(-i128::from(negative), |high, byte| high << 8 | i128::from(*byte));
                     self.add_term(term, (header >> 1) + (8 * CHUNK * i) as i32);
                 }
             }
@@ -236,7 +237,10 @@ fn small_integer(bytes: &[u8]) -> Option<i128> {
             let below = u64::from(u32::from_le_bytes(*low)) | u64::from(middle) << (8 * at);
             i128::from(i32::from_le_bytes(*high)) << (8 * (len - 4)) | i128::from(below)
         }
-        _ => (i32::from(bytes[last] as i8) << (8 * last) | i32::from(bytes[last / 2]) << (last / 2 * 8) | i32::from(bytes[0])).into(),
+        _ => (i32::from(bytes[last] as i8) << (8 * last)
+            | i32::from(bytes[last / 2]) << (last / 2 * 8)
+            | i32::from(bytes[0]))
+        .into(),
     })
 }
 
