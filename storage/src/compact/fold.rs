@@ -1,11 +1,10 @@
 //! Folds a table's pending log into its base, all at once. The log is kept as history.
 
-use super::{order, zorder::ZOrder};
+use super::{order, policy, zorder::ZOrder};
 use crate::{
     Env, Error, Result, Staging, TableView, ZBatch,
     index::ZSet,
-    limits::ROW_GROUP_ROWS,
-    manifest::{DataFile, Segment, Table},
+    manifest::{DataFile, Table},
     row::Layout,
     table::write_in_order,
 };
@@ -16,7 +15,7 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     let base = if !table.clustering.columns.is_empty() {
         let (rows, layout) = (sort_by_clustering(env, view)?, order::base_layout(view)?);
         write_in_order(env, staging, view, (&rows, &layout), None, Vec::new())?.0
-    } else if table.base_order.as_ref() == Some(&table.clustering) && may_keep_files(table) {
+    } else if table.base_order.as_ref() == Some(&table.clustering) && policy::may_keep_base_files(table) {
         rewrite_changed_files(env, staging, view)?
     } else {
         write_in_order(env, staging, view, (&view.sorted_rows(env)?, &view.layout()?), None, Vec::new())?.0
@@ -28,13 +27,6 @@ pub fn fold(env: &Env, staging: &Staging, view: &TableView) -> Result<TableView>
     let base_order = Some(table.clustering.clone());
     let folded = table.log.len();
     Ok(view.with(Table { base, base_order, folded, ..Table::clone(table) }))
-}
-
-/// Whether it is worth looking for base files without changes. A small table whose log is larger than itself is quicker
-/// to sort in one go.
-fn may_keep_files(table: &Table) -> bool {
-    let pending: u64 = table.pending().iter().map(Segment::rows).sum();
-    table.base.len() > 1 && !table.pk.is_empty() && (table.rows > ROW_GROUP_ROWS as u64 || pending < table.rows)
 }
 
 /// The new base, for a table whose base is in pk order. Each file then covers its own range of keys, and only the files

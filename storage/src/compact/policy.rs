@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Env, Stamp,
-    limits::{FILE_ROWS, piece_bytes},
+    limits::{FILE_ROWS, ROW_GROUP_ROWS, piece_bytes},
     manifest::{DataFile, Manifest, Mode, Segment, Table},
     tiers::tiers_kept,
 };
@@ -64,10 +64,20 @@ pub fn should_fold(table: &Table, is_full_compaction: bool) -> bool {
     // Folding an append table's log helps only to cluster the rows, or to apply the removals of a restore.
     let has_removals = table.pending().iter().any(|segment| segment.tally.removed > 0);
     let folds_log = table.mode == Mode::Merge || (table.mode == Mode::Append && (clustered || has_removals));
-    let pending: u64 = table.pending().iter().map(Segment::rows).sum();
     let base: u64 = table.base.iter().map(|file| file.rows).sum();
     let limit = if is_full_compaction { 0 } else { (base / 2).clamp(MIN_FOLD_ROWS, MAX_PENDING_ROWS) };
-    folds_log && pending > limit
+    folds_log && pending_rows(table) > limit
+}
+
+/// Whether a fold should look for base files without changes. A small table whose log is larger than itself is quicker to
+/// sort in one go.
+pub fn may_keep_base_files(table: &Table) -> bool {
+    let is_small_and_outgrown = table.rows <= ROW_GROUP_ROWS as u64 && pending_rows(table) >= table.rows;
+    table.base.len() > 1 && !table.pk.is_empty() && !is_small_and_outgrown
+}
+
+fn pending_rows(table: &Table) -> u64 {
+    table.pending().iter().map(Segment::rows).sum()
 }
 
 /// Whether to replace the log of an offset ledger by its sum, which is all that is ever read of it.

@@ -23,10 +23,11 @@ const MIN_ENCODER_BYTES: usize = 8 << 20;
 const PAGES_BYTES: usize = 32 << 20;
 /// With less than this for each column, a row group would be mostly metadata.
 const MIN_CHUNK_BYTES: usize = 4 << 10;
-/// If this many values have no repeat, their column has too many different ones for a dictionary to make it smaller.
+/// If this many values have no repeat, a dictionary is unlikely to make their column smaller.
 const SAMPLE_VALUES: usize = 1024;
 
-/// Settings for a Parquet file that starts with `rows`, and whose row groups should take about `memory_bytes` while they are written.
+/// Settings for a Parquet file that starts with `rows`. Its row groups should take about `memory_bytes` while they are
+/// written.
 ///
 /// The encoders may use twice that. Columns whose encoders do not fit get the plain encoding, and are only compressed.
 pub fn writer_properties(rows: &RecordBatch, memory_bytes: usize) -> Result<WriterPropertiesBuilder, ParquetError> {
@@ -43,8 +44,8 @@ pub fn writer_properties(rows: &RecordBatch, memory_bytes: usize) -> Result<Writ
     let mut dictionary_columns = Vec::new();
     let mut delta_columns = Vec::new();
     for (leaf, column) in leaves.columns().iter().enumerate() {
-        // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
         let values = rows.column(leaves.get_column_root_idx(leaf));
+        // Building a dictionary of numbers takes longer than the rest of the write, and bit-packing is as small.
         match values.data_type() {
             DataType::Float64 if are_all_different(values) => {}
             DataType::Decimal128(19.., _) => {}

@@ -68,8 +68,9 @@ pub struct Cursor {
     entry: Padded,
     before: i64,
     change: i64,
-    /// The run that the last entries since the seek came from, and no other, and how many those are modulo 256.
-    streak: (usize, u8),
+    /// How many entries in a row, since the last seek and modulo 256, came from the run `streak_run` and from no other.
+    streak: u8,
+    streak_run: usize,
 }
 
 impl Cursor {
@@ -92,7 +93,8 @@ impl Cursor {
             entry: Padded::default(),
             before: 0,
             change: 0,
-            streak: (0, 0),
+            streak: 0,
+            streak_run: 0,
         }
     }
 
@@ -141,7 +143,7 @@ impl Cursor {
         }
         self.is_filtered = is_filtered;
         self.moved = false;
-        self.streak.1 = 0;
+        self.streak = 0;
         let target = self.target.get_or_insert_default();
         std::mem::swap(target, &mut self.next_target);
         let (key, start) = (target.span(), self.start.span());
@@ -208,7 +210,7 @@ impl Cursor {
             self.entry.splice(0, run.entry());
             (self.before, self.change) = if self.before_runs == 1 { (run.weight(), 0) } else { (0, run.weight()) };
             self.moved = true;
-            self.streak.1 = self.streak.1.wrapping_add(1);
+            self.streak = self.streak.wrapping_add(1);
             return self.runs[0].advance().map(|()| true);
         }
         loop {
@@ -225,7 +227,8 @@ impl Cursor {
             self.change = 0;
             self.moved = true;
             let mut number = heap_key.run();
-            self.streak = (number, if number == self.streak.0 { self.streak.1.wrapping_add(1) } else { 1 });
+            self.streak = if number == self.streak_run { self.streak.wrapping_add(1) } else { 1 };
+            self.streak_run = number;
             loop {
                 let run = &mut self.runs[number];
                 let lane = if number < self.before_runs { &mut self.before } else { &mut self.change };
@@ -239,7 +242,7 @@ impl Cursor {
                 {
                     break;
                 }
-                self.streak.1 = 0;
+                self.streak = 0;
             }
             if self.before != 0 || self.change != 0 {
                 return Ok(true);
@@ -258,12 +261,12 @@ impl Cursor {
         decoder: &mut Decoder,
         max_rows: impl FnOnce() -> usize,
     ) -> Result<Option<Vec<i64>>> {
-        if self.streak.1 == MIN_STREAK { self.decode_streak(decoder, max_rows()) } else { Ok(None) }
+        if self.streak == MIN_STREAK { self.decode_streak(decoder, max_rows()) } else { Ok(None) }
     }
 
     #[inline(never)]
     fn decode_streak(&mut self, decoder: &mut Decoder, max_rows: usize) -> Result<Option<Vec<i64>>> {
-        let number = self.streak.0;
+        let number = self.streak_run;
         let has_prefix = |top: Span| top.shared_len(self.entry.span()) >= self.prefix_len;
         if !self.top().is_some_and(has_prefix) || self.runs.len() > 1 && self.heap.top().run() != number {
             return Ok(None);
@@ -276,7 +279,7 @@ impl Cursor {
             self.heap.replace_top(number, &self.runs);
         }
         // After a success it tries again at once. Otherwise it waits until the count wraps around, or another run comes.
-        self.streak.1 -= u8::from(!weights.is_empty());
+        self.streak -= u8::from(!weights.is_empty());
         Ok(Some(weights).filter(|weights| !weights.is_empty()))
     }
 
