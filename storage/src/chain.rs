@@ -182,10 +182,13 @@ pub(crate) fn read_manifest(folder: &Folder, version: u64) -> Result<Option<Mani
     read_if_present(folder, &file)?.map(|bytes| Manifest::decode(&bytes, version, &folder.locate(&file))).transpose()
 }
 
-/// The `writer` in the manifest of `version`, if there is such a file. It is several times as fast as reading all of it.
-pub(crate) fn writer_of(folder: &Folder, version: u64) -> Result<Option<u64>> {
+/// Whether the manifest of `version` exists, and is the one that `writer` wrote.
+pub(crate) fn was_written_by(folder: &Folder, version: u64, writer: u64) -> Result<bool> {
     let file = manifest_file(version);
-    read_if_present(folder, &file)?.map(|bytes| Manifest::writer_in(&bytes, &folder.locate(&file))).transpose()
+    let Some(bytes) = read_if_present(folder, &file)? else { return Ok(false) };
+    // Damage must not pass for another writer, so only a match skips the checks.
+    Ok(Manifest::writer_in(&bytes) == Some(writer)
+        || Manifest::decode(&bytes, version, &folder.locate(&file))?.writer == writer)
 }
 
 /// The versions after `version` that have a manifest, in order.
@@ -201,5 +204,26 @@ fn read_if_present(folder: &Folder, file: &str) -> Result<Option<bytes::Bytes>> 
     match folder.store().read(&folder.path(file)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(|error| Error::io("read", &folder.locate(file), error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::LocalStore;
+
+    #[test]
+    fn a_damaged_writer_is_an_error_and_not_another_writer() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = Folder::new(Arc::new(LocalStore::new(root.path())), "p");
+        let write = |bytes: &[u8]| folder.store().overwrite(&folder.path(&manifest_file(1)), bytes).unwrap();
+        assert!(!was_written_by(&folder, 1, 12345).unwrap());
+        let bytes = Manifest { version: 1, writer: 12345, ..Manifest::default() }.encode().unwrap();
+        write(&bytes);
+        assert_eq!([12345, 12346].map(|writer| was_written_by(&folder, 1, writer).unwrap()), [true, false]);
+        write(str::from_utf8(&bytes).unwrap().replace(":12345", ":12346").as_bytes());
+        assert!(was_written_by(&folder, 1, 12345).unwrap_err().to_string().contains("checksum"));
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Env, Error, Result, Snapshot, Staging,
-    chain::{HeadHint, manifest_file, manifest_identity, read_manifest, versions_after, writer_of},
+    chain::{HeadHint, manifest_file, manifest_identity, read_manifest, versions_after, was_written_by},
     manifest::Manifest,
     names, reserve,
     snapshot::find_folder,
@@ -241,7 +241,7 @@ impl Transaction {
         } else {
             // On disk, manifests are collected oldest first. If our version had been collected, its parent would be
             // gone too.
-            writer_of(folder, manifest.version - 1)? == Some(manifest.parent)
+            was_written_by(folder, manifest.version - 1, manifest.parent)?
         };
         if is_new || read_manifest(folder, manifest.version + 1)?.is_some_and(|next| next.parent == self.writer) {
             return Ok(true);

@@ -364,8 +364,8 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Reads only the `writer` of the manifest in `bytes`, and checks nothing else.
-    pub(crate) fn writer_in(bytes: &[u8], place: &str) -> Result<u64> {
+    /// Reads only the `writer` of the manifest in `bytes`, and checks nothing. That is several times as fast as decoding it.
+    pub(crate) fn writer_in(bytes: &[u8]) -> Option<u64> {
         #[derive(Deserialize)]
         struct File {
             pond: Pond,
@@ -374,7 +374,7 @@ impl Manifest {
         struct Pond {
             writer: u64,
         }
-        serde_json::from_slice(bytes).map(|file: File| file.pond.writer).map_err(|error| Error::damaged(place, error))
+        serde_json::from_slice(bytes).ok().map(|file: File| file.pond.writer)
     }
 
     /// The table called `name` in any letter case, with its name as stored.
